@@ -1,0 +1,67 @@
+# Language standards, flags, and whether CUDA is built.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Both devices must round alike, so neither compiler may fuse a multiply with an add.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wextra;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>")
+# GCC 12 reports overlaps and uninitialised reads inside std::string and std::optional that are not.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict;-Wno-maybe-uninitialized>")
+endif()
+if(HASHERY_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
+endif()
+
+if(HASHERY_SANITIZERS)
+  add_compile_options(-fsanitize=${HASHERY_SANITIZERS} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${HASHERY_SANITIZERS})
+endif()
+
+set(HASHERY_WITH_CUDA ${HASHERY_CUDA})
+if(HASHERY_CUDA STREQUAL "AUTO")
+  find_program(HASHERY_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  if(NOT CMAKE_CUDA_COMPILER AND HASHERY_NVCC)
+    set(CMAKE_CUDA_COMPILER ${HASHERY_NVCC})
+  endif()
+  if(CMAKE_CUDA_COMPILER)
+    set(HASHERY_WITH_CUDA ON)
+  else()
+    set(HASHERY_WITH_CUDA OFF)
+  endif()
+endif()
+
+if(HASHERY_WITH_CUDA)
+  # Unless told otherwise, build for one architecture: that of the first GPU here, or Hopper.
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE capability ERROR_QUIET)
+    if(capability MATCHES "^([0-9]+)\\.([0-9])")
+      set(CMAKE_CUDA_ARCHITECTURES ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
+    else()
+      set(CMAKE_CUDA_ARCHITECTURES 90)
+    endif()
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12.4 REQUIRED)
+  # CMake 3.25 does not know nvcc's flag for C++20 in every toolkit.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>")
+  # A static runtime loads the driver on first use, so the programs start without one.
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  message(STATUS "Hashery: building the CUDA device for ${CMAKE_CUDA_ARCHITECTURES}")
+else()
+  message(STATUS "Hashery: building without CUDA")
+endif()

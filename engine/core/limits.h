@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace hashery {
+
+inline constexpr int kMaxNameLength = 128;
+inline constexpr int kMaxRank = 8;
+inline constexpr int kMaxKeyVectorLength = 8;
+inline constexpr int kMaxKeyBytes = 64;
+inline constexpr int kMaxColumns = 32;
+inline constexpr int64_t kMaxRowBytes = int64_t{64} << 10;
+inline constexpr int kMaxVoxelDims = 8;
+
+// Keys, points or batch items in one call.
+inline constexpr int64_t kMaxElements = int64_t{1} << 28;
+
+// Rows in one table. A slot has 31 bits for a row, and an insert numbers its elements after the
+// last row.
+inline constexpr int64_t kMaxRows = (int64_t{1} << 31) - kMaxElements;
+
+// Protocol Buffers stops at 2 GiB. The default takes 4M keys with 256 bytes of values each.
+inline constexpr int64_t kLargestMessageBytes = int64_t{2047} << 20;
+inline constexpr int64_t kDefaultMaxMessageBytes = int64_t{1536} << 20;
+
+}  // namespace hashery

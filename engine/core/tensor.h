@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/core/dtype.h"
+
+namespace hashery {
+
+using Shape = std::vector<int64_t>;
+
+// A dtype and a shape: of a whole tensor, or of one key or one row's value.
+struct TensorType {
+  DType dtype = DType::kInt64;
+  Shape shape;
+
+  // The size of a type that CheckedBytes accepts.
+  int64_t bytes() const;
+  // The size, or an error if an axis is negative, there are too many, or their product overflows.
+  absl::StatusOr<int64_t> CheckedBytes() const;
+  // The type of `count` values of this type.
+  TensorType Times(int64_t count) const;
+  // Such as "int64" or "float32[3, 64]".
+  std::string ToString() const;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+// A tensor in host memory that something else owns: little-endian, in C order, at any alignment.
+struct TensorView {
+  TensorType type;
+  std::span<const std::byte> data;
+
+  // Views a contiguous range of numbers, as a vector unless a shape is given.
+  template <typename Range>
+  static TensorView Of(const Range& values, Shape shape = {}) {
+    const std::span span(values);
+    if (shape.empty()) shape.push_back(std::ssize(span));
+    return {{DTypeOf<typename decltype(span)::value_type>(), std::move(shape)},
+            std::as_bytes(span)};
+  }
+
+  // The length of the first axis.
+  int64_t length() const { return type.shape.empty() ? 0 : type.shape.front(); }
+  // Checks that the shape is sound and that `data` has exactly its bytes.
+  absl::Status Validate() const;
+  // Validate, and then checks that this is a list of values of type `element`.
+  absl::Status ValidateListOf(const TensorType& element) const;
+};
+
+// A tensor that owns its bytes. They are a string so that they move into and out of a message.
+struct Tensor {
+  TensorType type;
+  std::string data;
+
+  static Tensor CopyOf(const TensorView& view) {
+    return {view.type, {reinterpret_cast<const char*>(view.data.data()), view.data.size()}};
+  }
+
+  TensorView view() const { return {type, std::as_bytes(std::span(data))}; }
+  int64_t length() const { return type.shape.empty() ? 0 : type.shape.front(); }
+
+  // The elements, or nothing if T is not the dtype.
+  template <typename T>
+  std::span<const T> values() const {
+    if (type.dtype != DTypeOf<T>()) return {};
+    return {reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T)};
+  }
+};
+
+// One column's values for the keys of a request.
+struct ColumnView {
+  std::string name;
+  TensorView values;
+};
+
+}  // namespace hashery

@@ -1,0 +1,4 @@
+add_subdirectory(engine)
+if(NOT HASHERY_ENGINE_ONLY)
+  add_subdirectory(client)
+endif()
