@@ -1,0 +1,26 @@
+# hashery_generate(OUTPUT_VARIABLE ROOT FILE [WITH_SERVICES])
+# Runs protoc on ROOT/FILE.proto and appends the C++ sources to OUTPUT_VARIABLE.
+function(hashery_generate output root file)
+  set(directory ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${directory})
+  set(files ${directory}/${file}.pb.cc ${directory}/${file}.pb.h)
+  set(arguments --cpp_out=${directory})
+  if("WITH_SERVICES" IN_LIST ARGN)
+    list(APPEND files ${directory}/${file}.grpc.pb.cc ${directory}/${file}.grpc.pb.h)
+    list(APPEND arguments --grpc_out=${directory}
+         --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  endif()
+  add_custom_command(OUTPUT ${files} DEPENDS ${root}/${file}.proto
+                     COMMAND protobuf::protoc -I${root} ${arguments} ${root}/${file}.proto)
+  set(${output} ${${output}} ${files} PARENT_SCOPE)
+endfunction()
+
+hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/tensor)
+foreach(service session table voxel)
+  hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${service} WITH_SERVICES)
+endforeach()
+
+hashery_library(proto
+  SOURCES ${generated} convert.cc
+  LINKS hashery::core gRPC::grpc++ protobuf::libprotobuf)
+target_include_directories(hashery_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)

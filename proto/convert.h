@@ -1,0 +1,40 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "engine/core/session_info.h"
+#include "engine/core/table_spec.h"
+#include "engine/core/tensor.h"
+#include "engine/core/voxelize_settings.h"
+#include "hashery/v1/session.pb.h"
+#include "hashery/v1/table.pb.h"
+#include "hashery/v1/tensor.pb.h"
+#include "hashery/v1/voxel.pb.h"
+
+// Between the messages of hashery.v1 and the types of engine/core, for the server and the client.
+// FromProto refuses only what the core types cannot hold, such as an unknown enum value; their own
+// Validate methods check the rest.
+
+namespace hashery {
+
+// The view points into `message`.
+absl::StatusOr<TensorView> FromProto(const v1::Tensor& message);
+absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
+absl::StatusOr<OnConflict> FromProto(v1::OnConflict rule);
+absl::StatusOr<SessionInfo> FromProto(const v1::Session& message);
+absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message);
+ServerInfo FromProto(const v1::ServerInfo& message);
+Dropped FromProto(const v1::Dropped& message);
+
+// Validates the tensor and moves its bytes out of `message`.
+absl::StatusOr<Tensor> TakeTensor(v1::Tensor& message);
+
+void ToProto(const TensorView& tensor, v1::Tensor* message);
+void ToProto(const ColumnView& column, v1::ColumnValues* message);
+void ToProto(const TableSpec& spec, v1::TableSpec* message);
+void ToProto(const SessionInfo& info, v1::Session* message);
+void ToProto(const VoxelizeSettings& settings, v1::VoxelizeSettings* message);
+void ToProto(const ServerInfo& info, v1::ServerInfo* message);
+void ToProto(const Dropped& dropped, v1::Dropped* message);
+v1::OnConflict ToProto(OnConflict rule);
+
+}  // namespace hashery
