@@ -1,0 +1,65 @@
+"""Fixtures for tests against real server processes."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from server_process import ServerProcess, StartError
+
+_session_numbers = itertools.count()
+
+
+def _serve(process):
+    with process:
+        yield process
+        assert process.stop() == 0, process.log
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    """The folder with hasheryd and hashery."""
+    default = Path(__file__).resolve().parents[2] / "build" / "bin"
+    folder = Path(os.environ.get("HASHERY_BIN_DIR") or default).resolve()
+    if not (folder / "hasheryd").is_file():
+        pytest.fail(f"no hasheryd in {folder}: run `make build`, or set HASHERY_BIN_DIR")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder with real scans and ids."""
+    if not os.environ.get("HASHERY_SAMPLE_DIR"):
+        pytest.skip("HASHERY_SAMPLE_DIR is not set")
+    return Path(os.environ["HASHERY_SAMPLE_DIR"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def cpu_server(bin_dir):
+    """A server on the CPU that all tests share."""
+    yield from _serve(ServerProcess(bin_dir, device="cpu"))
+
+
+@pytest.fixture(scope="session")
+def cuda_server(bin_dir):
+    """A server on the first GPU that all tests share."""
+    try:
+        process = ServerProcess(bin_dir, device="cuda:0")
+    except StartError as error:
+        # Only a clean refusal means that there is no GPU; a crash is a failure.
+        if error.returncode != 1 or os.environ.get("HASHERY_REQUIRE_GPU") == "1":
+            raise
+        pytest.skip(f"no GPU: {error.log.strip()}")
+    yield from _serve(process)
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def server(request):
+    """Each device's shared server in turn. Its `device` is "cpu" or "cuda:0"."""
+    return request.getfixturevalue(f"{request.param}_server")
+
+
+@pytest.fixture
+def name():
+    """A session name that no other test uses."""
+    return f"test-{next(_session_numbers)}"

@@ -1,0 +1,90 @@
+"""Runs the real hasheryd for a test."""
+
+import os
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+PATIENCE_SECONDS = 60
+READY_PREFIX = "listening on "
+
+
+class StartError(Exception):
+    """The server ended before it listened."""
+
+    def __init__(self, returncode, log):
+        super().__init__(f"hasheryd ended with status {returncode}: {log.strip()}")
+        self.returncode = returncode
+        self.log = log
+
+
+def clean_environment(**overrides):
+    """The tests' own environment, without the settings that a developer's shell may hold."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("HASHERY_")}
+    return kept | overrides
+
+
+class ServerProcess:
+    """A running server, stopped at the end of a `with` block.
+
+    `listen` and `device` become flags; give `()` and `None` to leave those flags out.
+    """
+
+    def __init__(self, bin_dir, *flags, listen=("127.0.0.1:0",), device="cpu", env=None):
+        self.device = device
+        command = [Path(bin_dir) / "hasheryd", *flags]
+        command += [word for address in listen for word in ("--listen", address)]
+        command += ["--device", device] if device else []
+        self._folder = tempfile.TemporaryDirectory(prefix="hashery-")
+        self._log_path = Path(self._folder.name) / "stderr"
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                command,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                cwd=self._folder.name,
+                env=clean_environment(**(env or {})),
+            )
+        watchdog = threading.Timer(PATIENCE_SECONDS, self.process.kill)
+        watchdog.start()
+        try:
+            self.addresses = [self._read_address() for _ in range(max(len(listen), 1))]
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            watchdog.cancel()
+        self.address = self.addresses[0]
+
+    @property
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def stop(self):
+        """Sends SIGTERM and returns the exit status."""
+        self.process.terminate()
+        return self.process.wait(PATIENCE_SECONDS)
+
+    def close(self):
+        try:
+            self.stop()
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self.process.stdout.close()
+            self._folder.cleanup()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _read_address(self):
+        line = self.process.stdout.readline()
+        if not line:
+            raise StartError(self.process.wait(), self.log)
+        assert line.startswith(READY_PREFIX), line
+        return line.removeprefix(READY_PREFIX).rstrip("\n")
