@@ -1,0 +1,52 @@
+"""The client of Hashery: GPU hash tables and voxelization over gRPC.
+
+>>> import hashery
+>>> with hashery.connect("127.0.0.1:7411") as client:
+...     users = client.create_table("users", key="int64", exist_ok=True)
+...     users.insert([5, 9, 5]).rows
+array([0, 1, 0])
+"""
+
+from hashery._client import Client, connect
+from hashery._errors import (
+    AlreadyExistsError,
+    DeadlineExceededError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+from hashery._info import Counters, ServerInfo, SessionInfo
+from hashery._results import Dropped, EraseResult, FindResult, InsertResult, VoxelizeResult
+from hashery._table import Table
+from hashery._tensor import TensorType
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AlreadyExistsError",
+    "Client",
+    "Counters",
+    "DeadlineExceededError",
+    "Dropped",
+    "EraseResult",
+    "Error",
+    "FindResult",
+    "InsertResult",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "ResourceExhaustedError",
+    "ServerInfo",
+    "SessionInfo",
+    "Table",
+    "TensorType",
+    "UnavailableError",
+    "VoxelizeResult",
+    "connect",
+]
+
+# Tracebacks and pickles then name the public path, which outlives any private module.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+del _name

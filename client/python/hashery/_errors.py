@@ -1,0 +1,59 @@
+"""The errors that calls raise."""
+
+
+class Error(Exception):
+    """The base of every error. `code` is the name of the gRPC status code."""
+
+    code: str = "UNKNOWN"
+
+
+class InvalidArgumentError(Error, ValueError):
+    """An argument is wrong. Nothing changed."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class NotFoundError(Error, LookupError):
+    """No session has that name."""
+
+    code = "NOT_FOUND"
+
+
+class AlreadyExistsError(Error):
+    """The name is taken."""
+
+    code = "ALREADY_EXISTS"
+
+
+class ResourceExhaustedError(Error):
+    """A limit on memory, rows, message size or queued requests was reached. Nothing changed."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+
+class UnavailableError(Error):
+    """The server cannot be reached, or is shutting down."""
+
+    code = "UNAVAILABLE"
+
+
+class DeadlineExceededError(Error):
+    """No reply came within the client's timeout. A write may still have happened."""
+
+    code = "DEADLINE_EXCEEDED"
+
+
+_BY_CODE: dict[str, type[Error]] = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+def error_for(code: str, message: str) -> Error:
+    error = _BY_CODE.get(code, Error)(message)
+    error.code = code
+    return error
+
+
+def wrong_argument(field: str, given: object, expected: str) -> InvalidArgumentError:
+    shown = repr(given)
+    if len(shown) > 80:
+        shown = shown[:77] + "..."
+    return InvalidArgumentError(f"{field}: got {shown}, expected {expected}")

@@ -1,0 +1,52 @@
+"""The messages, enums and methods of hashery.v1, in a descriptor pool of their own."""
+
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any, NamedTuple, TypeAlias
+
+from google.protobuf import descriptor_pb2, message_factory
+
+# The classes are made at run time, so a type checker cannot know their fields.
+Message: TypeAlias = Any
+
+_FILES = descriptor_pb2.FileDescriptorSet.FromString(
+    (resources.files("hashery") / "protocol.binpb").read_bytes()
+).file
+_CLASSES = message_factory.GetMessages(list(_FILES))
+
+
+class Method(NamedTuple):
+    name: str
+    path: str
+    reply_class: Any
+
+
+def message(type_name: str, /, **fields: object) -> Message:
+    return _CLASSES[f"hashery.v1.{type_name}"](**fields)
+
+
+def methods() -> Iterator[Method]:
+    for file in _FILES:
+        for service in file.service:
+            for method in service.method:
+                path = f"/{file.package}.{service.name}/{method.name}"
+                yield Method(method.name, path, _CLASSES[method.output_type.lstrip(".")])
+
+
+def _enum_words(type_name: str) -> dict[str, int]:
+    """Each value's number by the word that users type, such as "keep" for ON_CONFLICT_KEEP."""
+    (enum,) = (enum for file in _FILES for enum in file.enum_type if enum.name == type_name)
+    unspecified, *values = enum.value
+    prefix = unspecified.name.removesuffix("UNSPECIFIED")
+    return {value.name.removeprefix(prefix).lower(): value.number for value in values}
+
+
+DTYPES = _enum_words("DType")
+INDEX_KINDS = _enum_words("IndexKind")
+CONFLICT_RULES = _enum_words("OnConflict")
+CONVENTIONS = _enum_words("Convention")
+
+
+def word_for(words: dict[str, int], number: int) -> str:
+    """A newer server may send a value that this client has no word for."""
+    return next((word for word, known in words.items() if known == number), f"unknown-{number}")
