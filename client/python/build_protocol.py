@@ -21,7 +21,8 @@ def compile_protocol(root: Path) -> None:
         raise RuntimeError(f"protoc could not compile the files in {sources}")
 
 
-class ProtocolHook(BuildHookInterface[Any, Any]):
+# The number of type parameters differs between releases of hatchling.
+class ProtocolHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         compile_protocol(Path(self.root))
 

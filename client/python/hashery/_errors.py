@@ -53,7 +53,9 @@ def error_for(code: str, message: str) -> Error:
 
 
 def wrong_argument(field: str, given: object, expected: str) -> InvalidArgumentError:
-    shown = repr(given)
+    # Python refuses to print an integer of thousands of digits.
+    is_huge = isinstance(given, int) and given.bit_length() > 256
+    shown = "an integer of more than 256 bits" if is_huge else repr(given)
     if len(shown) > 80:
         shown = shown[:77] + "..."
     return InvalidArgumentError(f"{field}: got {shown}, expected {expected}")
