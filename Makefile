@@ -1,0 +1,37 @@
+# A thin front for the CMake presets. Each target installs what it needs and is missing.
+
+.PHONY: build demo test lint format sanitize bench clean help
+.NOTPARALLEL:
+
+# The path reaches the script as it was typed, whatever characters it holds.
+unexport SCAN
+demo: export DEMO_SCAN := $(value SCAN)
+
+build: ## Build the programs into build/bin, and install the Python client in .venv
+	@scripts/build.sh dev
+	@scripts/setup_python.sh
+
+demo: ## Run tables and voxels through a server; SCAN=FILE uses your own point cloud
+	@scripts/demo.sh "$$DEMO_SCAN"
+
+test: build ## Run every test
+	@scripts/test.sh
+
+lint: ## Run the formatters, linters and type checker; FILES="..." checks only those
+	@scripts/lint.sh $(FILES)
+
+format: ## Rewrite the sources in the project's format
+	@scripts/lint.sh --fix $(FILES)
+
+sanitize: ## Run the engine's tests under ASan, UBSan and TSan
+	@scripts/sanitize.sh
+
+bench: ## Run hashery-bench; ARGS="..." passes flags
+	@scripts/build.sh dev hasheryd hashery-bench >&2
+	@build/bin/hashery-bench $(ARGS)
+
+clean: ## Remove everything built, and .venv
+	rm -rf build .venv client/python/hashery/protocol.binpb .mypy_cache .pytest_cache .ruff_cache
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile

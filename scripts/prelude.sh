@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Sourced by every script: strict mode, the checkout as the working folder, and messages.
+
+set -euo pipefail
+shopt -s inherit_errexit
+cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# The entries of scripts/requirements/$1.txt, one a line.
+requirements() { grep -Ev '^(#|$)' "scripts/requirements/$1.txt"; }
+
+# One job for each core, or fewer if memory is short: compiling a gRPC file takes about 1 GiB.
+job_count() {
+  local cores gibibytes
+  cores=$(nproc)
+  gibibytes=$(awk '/^MemTotal:/ { print int($2 / 2^20) }' /proc/meminfo)
+  echo "${JOBS:-$((cores <= gibibytes ? cores : (gibibytes > 0 ? gibibytes : 1)))}"
+}

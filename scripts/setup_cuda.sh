@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Prints the path of the nvcc to build with, or nothing for a build without CUDA.
+# A machine with a GPU and no suitable nvcc gets one from NVIDIA's wheels, inside .venv.
+source "$(dirname "$0")/prelude.sh"
+
+readonly oldest_nvcc=12.4 oldest_driver=580 oldest_gpu=7.5
+readonly wheels=$PWD/.venv/cuda
+readonly toolkit=$wheels/nvidia/cu13
+
+is_at_least() { [[ $1 =~ ^[0-9] ]] && printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
+
+without_cuda() {
+  say "Building for the CPU only: $*"
+  exit 0
+}
+
+install_wheels() {
+  scripts/setup_python.sh
+  say "Installing the CUDA compiler into .venv/cuda: $(requirements cuda | xargs)"
+  rm -rf "$wheels"
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check --target "$wheels" \
+    --requirement scripts/requirements/cuda.txt >&2
+  # Wheels hold no links, and nvcc and CMake look for these two.
+  ln -s lib "$toolkit/lib64"
+  ln -s libcudart.so.13 "$toolkit/lib/libcudart.so"
+  cp scripts/requirements/cuda.txt "$wheels/installed.txt"
+}
+
+[[ ${CUDA:-} != off ]] || without_cuda "CUDA=off"
+
+if [[ -n ${CUDA_HOME:-} ]]; then
+  candidates=("$CUDA_HOME/bin/nvcc")
+else
+  candidates=("$(command -v nvcc || true)" /usr/local/cuda/bin/nvcc)
+fi
+for nvcc in "${candidates[@]}"; do
+  [[ -x $nvcc ]] || continue
+  release=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
+  if is_at_least "$release" $oldest_nvcc; then
+    echo "$nvcc"
+    exit 0
+  fi
+  say "Passing over $nvcc: it is CUDA $release, and the build needs $oldest_nvcc or newer"
+done
+
+gpus=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) ||
+  without_cuda "found no suitable nvcc, and nvidia-smi reports no GPU"
+IFS=', ' read -r driver capability <<<"$gpus"
+is_at_least "$capability" $oldest_gpu ||
+  without_cuda "the GPU has compute capability $capability, and $oldest_gpu or newer is needed"
+is_at_least "$driver" $oldest_driver ||
+  without_cuda "NVIDIA driver $driver is too old for CUDA 13. To use the GPU, install driver" \
+    "$oldest_driver or newer, or a CUDA toolkit ($oldest_nvcc or newer) that suits this driver"
+
+cmp --silent scripts/requirements/cuda.txt "$wheels/installed.txt" || install_wheels
+echo "$toolkit/bin/nvcc"

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Runs the C++ tests and then the end-to-end tests, on a finished build.
+source "$(dirname "$0")/prelude.sh"
+
+scripts/setup_python.sh test
+
+failed=()
+ctest --preset dev --parallel "$(job_count)" --progress || failed+=(ctest)
+.venv/bin/python -m pytest --quiet || failed+=(pytest)
+((${#failed[@]} == 0)) || fail "tests failed in: ${failed[*]}"
