@@ -1,0 +1,11 @@
+# Debian's package file for libzip insists on command-line tools that are not needed.
+find_path(HASHERY_ZIP_INCLUDE zip.h REQUIRED)
+find_library(HASHERY_ZIP_LIBRARY zip REQUIRED)
+
+hashery_library(formats
+  SOURCES array_reader.cc array_records.cc byte_source.cc csv_reader.cc csv_records.cc
+          csv_splitter.cc field_names.cc file_format.cc line_reader.cc npy.cc npz.cc
+          number_parser.cc output.cc points.cc records.cc values.cc
+  LINKS hashery::core)
+target_include_directories(hashery_formats SYSTEM PRIVATE ${HASHERY_ZIP_INCLUDE})
+target_link_libraries(hashery_formats PRIVATE ${HASHERY_ZIP_LIBRARY})

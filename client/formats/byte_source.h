@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace hashery::formats {
+
+// Bytes of a known size: a file, or a member of an archive.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+
+  virtual int64_t size() const = 0;
+  // Fills all of `out`, or fails.
+  virtual absl::Status ReadAt(int64_t offset, std::span<char> out) = 0;
+
+  // Up to `limit` bytes, fewer at the end.
+  absl::StatusOr<std::string> ReadUpTo(int64_t offset, int64_t limit);
+};
+
+class InputFile final : public ByteSource {
+ public:
+  // "-" is standard input. It, and any other pipe, is first copied to a file with no name, so that
+  // every reader can seek.
+  static absl::StatusOr<std::unique_ptr<InputFile>> Open(const std::string& path);
+
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile() override;
+
+  int descriptor() const { return descriptor_; }
+  int64_t size() const override { return size_; }
+  absl::Status ReadAt(int64_t offset, std::span<char> out) override;
+
+ private:
+  explicit InputFile(int descriptor) : descriptor_(descriptor) {}
+  absl::StatusOr<std::unique_ptr<InputFile>> Spool() const;
+
+  int descriptor_;
+  int64_t size_ = 0;
+};
+
+// The error in errno. Its code is never one that stands for a missing session or server.
+absl::Status FileError(absl::string_view what);
+
+// Writes all of `bytes` to a file descriptor.
+absl::Status WriteAll(int descriptor, absl::string_view bytes);
+
+}  // namespace hashery::formats

@@ -1,0 +1,179 @@
+#include "client/formats/csv_reader.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery::formats {
+namespace {
+
+using Lines = std::vector<CsvLine>;
+
+constexpr size_t kSampleLines = 64;
+
+// Stops at an error, which comes up again when the file is read.
+Lines Sample(ByteSource& source, char delimiter) {
+  CsvSplitter splitter(source, delimiter);
+  Lines lines;
+  for (CsvLine line; lines.size() < kSampleLines && splitter.Next(line).value_or(false);) {
+    // A long run of comments must not crowd out the data. Only the last can be a header.
+    if (line.is_comment && !lines.empty() && lines.back().is_comment) lines.pop_back();
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+// How well a delimiter fits: the numbers that it sets free in the lines of the commonest width,
+// then that width. Zero if it does not split them.
+std::pair<int64_t, size_t> Fit(ByteSource& source, char delimiter) {
+  std::map<size_t, int> lines_by_width;
+  std::map<size_t, int64_t> numbers_by_width;
+  size_t commonest = 0;
+  for (const CsvLine& line : Sample(source, delimiter)) {
+    const size_t width = delimiter == ' ' ? line.width() : line.fields.size();
+    numbers_by_width[width] += std::count_if(line.fields.begin(), line.fields.end(), IsNumber);
+    const int seen = ++lines_by_width[width];
+    if (seen >= lines_by_width[commonest]) commonest = width;
+  }
+  if (commonest <= 1) return {0, 0};
+  return {numbers_by_width[commonest], commonest};
+}
+
+char ChooseDelimiter(ByteSource& source) {
+  char best = ',';
+  std::pair<int64_t, size_t> best_fit;
+  for (const char delimiter : {'\t', ';', '|', ','}) {
+    if (const auto fit = Fit(source, delimiter); fit > best_fit) {
+      best = delimiter;
+      best_fit = fit;
+    }
+  }
+  // Spaces also turn up inside fields, so they come last.
+  return best_fit.first == 0 && Fit(source, ' ').first > 0 ? ' ' : best;
+}
+
+// Anything that starts like a number is data, so that a mistyped one is reported and not skipped.
+bool LooksLikeData(const CsvLine& line) {
+  return !line.is_comment &&
+         std::any_of(line.fields.begin(), line.fields.end(), [](const std::string& field) {
+           const size_t start = field.find_first_not_of("+-.[(");
+           return IsNumber(field) || (start < field.size() && absl::ascii_isdigit(field[start]));
+         });
+}
+
+// Positions in the sample.
+struct Opening {
+  std::optional<size_t> header;
+  size_t first_record = 0;
+};
+
+Opening FindOpening(const Lines& lines,
+                    const std::function<bool(absl::string_view)>& is_expected_name) {
+  for (size_t i = 0; i < lines.size() && !IsNumber(lines[i].fields.front()); ++i) {
+    const std::vector<std::string>& fields = lines[i].fields;
+    if (lines[i].is_comment && i + 1 < lines.size() &&
+        (!LooksLikeData(lines[i + 1]) || lines[i].width() != lines[i + 1].width())) {
+      continue;
+    }
+    if (std::any_of(fields.begin(), fields.end(), is_expected_name)) return {i, i + 1};
+  }
+  const size_t data = std::find_if(lines.begin(), lines.end(), LooksLikeData) - lines.begin();
+  if (data == 0) return {};
+  if (data == lines.size()) return {0, 1};
+  // A title fills one field, even where a spreadsheet pads it with empty ones.
+  const CsvLine& above = lines[data - 1];
+  const int width = lines[data].width();
+  if (above.is_comment ? above.width() == width : (above.width() > 1 || width == 1)) {
+    return {data - 1, data};
+  }
+  return {std::nullopt, data};
+}
+
+}  // namespace
+
+CsvReader::CsvReader(std::unique_ptr<ByteSource> source, char delimiter)
+    : source_(std::move(source)),
+      splitter_(*source_, delimiter),
+      numbers_(delimiter == ';' ? ',' : '.') {}
+
+absl::StatusOr<CsvReader> CsvReader::Open(
+    std::unique_ptr<ByteSource> source,
+    const std::function<bool(absl::string_view)>& is_expected_name) {
+  HASHERY_ASSIGN_OR_RETURN(const std::string start, source->ReadUpTo(0, 4));
+  if (start == "PK\3\4") {
+    return InvalidArgument("got a workbook or a zip archive, expected text; save it as CSV");
+  }
+  const char delimiter = ChooseDelimiter(*source);
+  const Lines lines = Sample(*source, delimiter);
+  const Opening opening = FindOpening(lines, is_expected_name);
+  CsvReader reader(std::move(source), delimiter);
+
+  for (size_t i = opening.first_record; i < lines.size() && reader.width_ == 0; ++i) {
+    if (lines[i].is_comment) continue;
+    reader.first_record_ = lines[i];
+    reader.width_ = lines[i].width();
+  }
+  if (opening.header) {
+    reader.width_ = lines[*opening.header].width();
+    reader.header_ = lines[*opening.header].fields;
+    reader.header_.resize(reader.width_);
+  }
+  for (size_t i = 0; i < opening.first_record; ++i) {
+    while (reader.line_.number < lines[i].number) {
+      HASHERY_ASSIGN_OR_RETURN(const bool more, reader.splitter_.Next(reader.line_));
+      if (!more) return InvalidArgument("the file changed while it was being read");
+    }
+    if (i == opening.header || lines[i].is_comment) continue;
+    reader.notes_.push_back(absl::StrCat("skipped line ", lines[i].number,
+                                         " as a title: ", Quoted(lines[i].fields.front())));
+  }
+  return reader;
+}
+
+absl::StatusOr<bool> CsvReader::Next() {
+  do {
+    HASHERY_ASSIGN_OR_RETURN(const bool more, splitter_.Next(line_));
+    if (!more) {
+      HASHERY_RETURN_IF_ERROR(numbers_.Finish());
+      return false;
+    }
+  } while (line_.is_comment);
+  if (std::ssize(line_.fields) < width_ || line_.width() > width_) {
+    return InvalidArgument("line ", line_.number, ": got ", line_.width(),
+                           line_.width() == 1 ? " field" : " fields", ", expected ", width_,
+                           header_.empty() ? " like the first record" : " like the header");
+  }
+  return true;
+}
+
+absl::Status CsvReader::ReadField(int position, DType dtype, int64_t count, char* out) {
+  const std::string& text = field(position);
+  const absl::Status status = count == 1 ? numbers_.Parse(text, line_.number, dtype, out)
+                                         : ReadList(text, dtype, count, out);
+  if (status.ok()) return status;
+  return WithContext(status, absl::StrCat("line ", line_.number, ", ",
+                                          header_.empty() ? absl::StrCat("field ", position + 1)
+                                                          : ColumnField(header_[position])));
+}
+
+absl::Status CsvReader::ReadList(absl::string_view text, DType dtype, int64_t count, char* out) {
+  const std::vector<absl::string_view> values =
+      absl::StrSplit(text, absl::ByAnyChar("[](){}, \n"), absl::SkipEmpty());
+  if (std::ssize(values) != count) {
+    return InvalidArgument("got ", Quoted(text), ", expected a list of ", count, " values");
+  }
+  for (const absl::string_view value : values) {
+    HASHERY_RETURN_IF_ERROR(numbers_.Parse(value, line_.number, dtype, out));
+    out += ByteWidth(dtype);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hashery::formats

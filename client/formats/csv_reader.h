@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/formats/csv_splitter.h"
+#include "client/formats/number_parser.h"
+
+namespace hashery::formats {
+
+// The records of delimited text as people save it. It works out the delimiter from the first lines,
+// and which of them are a title, the header and data.
+class CsvReader {
+ public:
+  // A line with a field that `is_expected_name` accepts is the header. Failing that, it is the last
+  // line of words before the numbers start, if it is as wide as they are.
+  static absl::StatusOr<CsvReader> Open(
+      std::unique_ptr<ByteSource> source,
+      const std::function<bool(absl::string_view)>& is_expected_name);
+
+  // Empty if there is none.
+  const std::vector<std::string>& header() const { return header_; }
+  // The number of fields in a record.
+  int width() const { return width_; }
+  // Has no fields if the file has no records.
+  const CsvLine& first_record() const { return first_record_; }
+  // Says which lines were skipped as a title, if any were.
+  const std::vector<std::string>& notes() const { return notes_; }
+
+  // Moves to the next record. Returns false at the end.
+  absl::StatusOr<bool> Next();
+  const std::string& field(int position) const { return line_.fields[position]; }
+  // Reads a field of this record that holds `count` values: one, or a list such as "[1, 2, 3]".
+  absl::Status ReadField(int position, DType dtype, int64_t count, char* out);
+
+ private:
+  CsvReader(std::unique_ptr<ByteSource> source, char delimiter);
+  absl::Status ReadList(absl::string_view text, DType dtype, int64_t count, char* out);
+
+  std::unique_ptr<ByteSource> source_;
+  CsvSplitter splitter_;
+  NumberParser numbers_;
+  std::vector<std::string> header_;
+  int width_ = 0;
+  CsvLine first_record_;
+  std::vector<std::string> notes_;
+  CsvLine line_;
+};
+
+}  // namespace hashery::formats

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/formats/records.h"
+
+// Decides, by their names, which of a file's fields hold a table's key and each of its columns.
+
+namespace hashery::formats {
+
+// Positions among the file's fields: one for the whole value, or one for each of its elements.
+using Fields = std::vector<int>;
+
+struct FieldMap {
+  Fields key;
+  std::vector<Fields> columns;  // In the table's order. Empty for one that is not to be read.
+  std::vector<std::string> notes;
+};
+
+// Whether a field may hold a single element, as in CSV, or is always a whole value, as in .npz.
+enum class FieldKind : uint8_t { kElementOrValue, kValue };
+
+absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldKind kind,
+                                   const TableSpec& table, const RecordOptions& options);
+
+// Whether MapFields looks for a field of this name.
+bool IsExpectedName(absl::string_view name, const TableSpec& table, const RecordOptions& options);
+
+// The number of elements in a value of this type.
+inline int64_t Elements(const TensorType& type) { return type.bytes() / ByteWidth(type.dtype); }
+
+// Names for a message: quoted, and cut short if there are many.
+std::string ListNames(const std::vector<std::string>& names);
+
+}  // namespace hashery::formats

@@ -1,0 +1,44 @@
+#include "client/formats/file_format.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "client/formats/npy.h"
+#include "engine/core/status.h"
+
+namespace hashery::formats {
+
+std::string Extension(absl::string_view path) {
+  const size_t dot = path.find_last_of("./");
+  if (dot == absl::string_view::npos || path[dot] != '.') return "";
+  return absl::AsciiStrToLower(path.substr(dot));
+}
+
+std::optional<DType> RawIntegerType(absl::string_view extension) {
+  if (!absl::StartsWith(extension, ".i") && !absl::StartsWith(extension, ".u")) return std::nullopt;
+  const auto dtype =
+      ParseDType(absl::StrCat(extension[1] == 'u' ? "u" : "", "int", extension.substr(2)));
+  if (!dtype.ok()) return std::nullopt;
+  return *dtype;
+}
+
+absl::StatusOr<FileFormat> DetectFormat(absl::string_view path, ByteSource& source) {
+  const std::string extension = Extension(path);
+  if (extension == ".npy") return FileFormat::kNpy;
+  if (extension == ".npz") return FileFormat::kNpz;
+  for (const absl::string_view text : {".csv", ".tsv", ".txt", ".xyz"}) {
+    if (extension == text) return FileFormat::kText;
+  }
+  if (extension == ".bin" || RawIntegerType(extension)) return FileFormat::kRaw;
+  if (!extension.empty()) return FileFormat::kUnsupported;
+
+  HASHERY_ASSIGN_OR_RETURN(const std::string start, source.ReadUpTo(0, kNpyMagic.size()));
+  if (start == kNpyMagic) return FileFormat::kNpy;
+  return absl::StartsWith(start, "PK\3\4") ? FileFormat::kNpz : FileFormat::kText;
+}
+
+std::string DisplayName(absl::string_view path) {
+  return path == "-" ? "standard input" : absl::Utf8SafeCHexEscape(path);
+}
+
+}  // namespace hashery::formats

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "client/formats/byte_source.h"
+#include "engine/core/dtype.h"
+
+namespace hashery::formats {
+
+enum class FileFormat : uint8_t { kUnsupported, kText, kNpy, kNpz, kRaw };
+
+// The last extension, in lower case and with its dot, or nothing.
+std::string Extension(absl::string_view path);
+
+// The dtype that an extension such as ".u64" names.
+std::optional<DType> RawIntegerType(absl::string_view extension);
+
+// Goes by the extension, and by the first bytes where there is none, as for standard input.
+absl::StatusOr<FileFormat> DetectFormat(absl::string_view path, ByteSource& source);
+
+// How messages refer to a file that is read.
+std::string DisplayName(absl::string_view path);
+
+}  // namespace hashery::formats

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/formats/array_reader.h"
+#include "client/formats/byte_source.h"
+#include "client/formats/records.h"
+
+// The formats behind RecordReader.
+
+namespace hashery::formats {
+
+struct OpenedRecords {
+  std::unique_ptr<RecordReader::Source> source;
+  std::vector<std::string> notes;
+};
+
+absl::StatusOr<OpenedRecords> OpenCsvRecords(std::unique_ptr<ByteSource> file,
+                                             const TableSpec& table, const RecordOptions& options);
+absl::StatusOr<OpenedRecords> OpenNpzRecords(const InputFile& file, const TableSpec& table,
+                                             const RecordOptions& options);
+absl::StatusOr<OpenedRecords> OpenKeyArray(ArrayReader keys, const TableSpec& table);
+
+}  // namespace hashery::formats

@@ -1,0 +1,95 @@
+#include "client/formats/records.h"
+
+#include <algorithm>
+
+#include "client/formats/file_format.h"
+#include "client/formats/npy.h"
+#include "client/formats/record_sources.h"
+#include "engine/core/byte_size.h"
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery::formats {
+namespace {
+
+constexpr int64_t kBatchBytes = int64_t{64} << 20;
+
+absl::StatusOr<OpenedRecords> OpenSource(const std::string& path, const TableSpec& table,
+                                         const RecordOptions& options) {
+  HASHERY_ASSIGN_OR_RETURN(auto file, InputFile::Open(path));
+  HASHERY_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(path, *file));
+  if (format == FileFormat::kText) return OpenCsvRecords(std::move(file), table, options);
+  if (format == FileFormat::kNpz) return OpenNpzRecords(*file, table, options);
+  if (format == FileFormat::kUnsupported) {
+    return InvalidArgument("got the extension ", Quoted(Extension(path)),
+                           ", expected .csv, .tsv, .txt, .npy, .npz, or raw keys as .bin, .i8 to ",
+                           ".i64 or .u8 to .u64");
+  }
+  if (!options.key_column.empty()) {
+    return InvalidArgument("it holds only keys, with no column ", Quoted(options.key_column),
+                           "; leave out --key-column");
+  }
+  const TensorType raw_key{RawIntegerType(Extension(path)).value_or(table.key.dtype),
+                           table.key.shape};
+  HASHERY_ASSIGN_OR_RETURN(ArrayReader keys, format == FileFormat::kNpy
+                                                 ? OpenNpy(std::move(file))
+                                                 : ArrayReader::OpenRaw(std::move(file), raw_key));
+  return OpenKeyArray(std::move(keys), table);
+}
+
+int64_t Bytes(const Records& records) {
+  size_t bytes = records.keys.data.size();
+  for (const Records::Column& column : records.columns) bytes += column.values.data.size();
+  return static_cast<int64_t>(bytes);
+}
+
+void Append(const Tensor& more, Tensor& all) {
+  all.type.shape.front() += more.length();
+  all.data += more.data;
+}
+
+}  // namespace
+
+std::vector<ColumnView> Records::column_views() const {
+  std::vector<ColumnView> views;
+  views.reserve(columns.size());
+  for (const Column& column : columns) views.push_back({column.name, column.values.view()});
+  return views;
+}
+
+absl::StatusOr<RecordReader> RecordReader::Open(const std::string& path, const TableSpec& table,
+                                                const RecordOptions& options) {
+  HASHERY_RETURN_IF_ERROR(table.Validate());
+  RecordReader reader;
+  reader.display_name_ = DisplayName(path);
+  HASHERY_ASSIGN_OR_RETURN(OpenedRecords opened,
+                           WithContext(OpenSource(path, table, options), reader.display_name_));
+  reader.source_ = std::move(opened.source);
+  for (const std::string& note : opened.notes) {
+    reader.notes_.push_back(absl::StrCat(reader.display_name_, ": ", note));
+  }
+  return reader;
+}
+
+absl::StatusOr<Records> RecordReader::Next(int64_t limit) {
+  if (limit < 1) return InvalidArgument("limit: got ", limit, ", expected at least 1");
+  return WithContext(source_->Next(limit), display_name_);
+}
+
+absl::StatusOr<Records> RecordReader::ReadAll(int64_t byte_limit) {
+  HASHERY_ASSIGN_OR_RETURN(Records all, Next(1));
+  if (all.size() == 0) return all;
+  const int64_t batch_size = kBatchBytes / Bytes(all);
+  while (Bytes(all) <= byte_limit) {
+    HASHERY_ASSIGN_OR_RETURN(const Records batch, Next(batch_size));
+    if (batch.size() == 0) return all;
+    Append(batch.keys, all.keys);
+    for (size_t i = 0; i < all.columns.size(); ++i) {
+      Append(batch.columns[i].values, all.columns[i].values);
+    }
+  }
+  return ResourceExhausted(display_name_, ": its records take more than the limit of ",
+                           FormatByteSize(byte_limit), "; split the file");
+}
+
+}  // namespace hashery::formats
