@@ -1,0 +1,7 @@
+add_executable(hashery
+  command_line.cc flag_values.cc json_printer.cc main.cc table_commands.cc text_printer.cc
+  value_text.cc voxelize_command.cc)
+target_link_libraries(hashery PRIVATE
+  hashery::client hashery::formats CLI11::CLI11 nlohmann_json::nlohmann_json)
+# These run for microseconds and would take many seconds to optimise.
+set_source_files_properties(command_line.cc json_printer.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "client/cli/invocation.h"
+
+// The text of each flag, read into its value.
+
+namespace hashery::cli {
+
+// "int64", "float32x64" or "float32x4x4".
+absl::StatusOr<TensorType> ParseType(absl::string_view text);
+std::string FormatType(const TensorType& type);
+
+// "embedding:float32x64".
+absl::StatusOr<ColumnSpec> ParseColumn(absl::string_view text);
+
+absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_t most);
+absl::StatusOr<Convention> ParseConvention(absl::string_view text);
+
+// A single size stands for three.
+absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text);
+// The lower corner and then the upper.
+absl::Status ParseRange(absl::string_view text, VoxelizeSettings& settings);
+
+// Checks what no flag can alone, such as that the range has as many axes as the voxel size.
+absl::Status CheckTogether(const Invocation& invocation);
+
+}  // namespace hashery::cli

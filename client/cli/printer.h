@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "client/cpp/client.h"
+
+namespace hashery::cli {
+
+// What an insert, a find or an erase did.
+struct KeyCounts {
+  std::string name;
+  int64_t keys = 0;  // In the file.
+  int64_t hits = 0;  // Of those, the ones inserted, found or erased.
+  int64_t size = 0;  // Of the table, after an insert or an erase.
+};
+
+struct PointFile {
+  std::string path;
+  int64_t points = 0;
+  int64_t fields = 0;
+};
+
+// Shows each command's result. A command makes one call.
+class Printer {
+ public:
+  virtual ~Printer() = default;
+
+  virtual void Info(const std::string& address, const ServerInfo& info) = 0;
+  virtual void List(const std::vector<SessionInfo>& sessions) = 0;
+  virtual void Describe(const SessionInfo& session) = 0;
+  virtual void Created(const SessionInfo& session) = 0;
+  virtual void Cleared(const std::string& name) = 0;
+  virtual void Removed(const std::string& name) = 0;
+  virtual void Inserted(const KeyCounts& counts) = 0;
+  virtual void Erased(const KeyCounts& counts) = 0;
+  virtual void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply) = 0;
+  virtual void FoundAndWrote(const KeyCounts& counts, const std::string& output) = 0;
+  // `output` is empty if no file was written.
+  virtual void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
+                         const std::string& output) = 0;
+};
+
+std::unique_ptr<Printer> NewTextPrinter(std::ostream& out);
+std::unique_ptr<Printer> NewJsonPrinter(std::ostream& out);
+
+}  // namespace hashery::cli

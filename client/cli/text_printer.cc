@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/flag_values.h"
+#include "client/cli/printer.h"
+#include "client/cli/value_text.h"
+#include "client/formats/file_format.h"
+#include "engine/core/byte_size.h"
+
+namespace hashery::cli {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+// Such as "13,079".
+std::string Grouped(int64_t count) {
+  std::string text = absl::StrCat(count);
+  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, ",");
+  return text;
+}
+
+std::string Counted(int64_t count, absl::string_view noun, absl::string_view plural_ending = "s") {
+  return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : plural_ending);
+}
+
+std::string ColumnsText(const TableSpec& table) {
+  Cells columns;
+  for (const ColumnSpec& column : table.columns) {
+    columns.push_back(absl::StrCat(column.name, ":", FormatType(column.type)));
+  }
+  return columns.empty() ? "none" : absl::StrJoin(columns, ", ");
+}
+
+std::string WorkText(const Counters& counters) {
+  return absl::StrCat(Counted(counters.requests, "request"), " in ",
+                      Counted(counters.launches, "launch", "es"), ", with ",
+                      Counted(counters.elements, "element"));
+}
+
+class TextPrinter final : public Printer {
+ public:
+  explicit TextPrinter(std::ostream& out) : out_(out) {}
+
+  void Info(const std::string& address, const ServerInfo& info) override {
+    Align({{"server", address},
+           {"version", info.version},
+           {"device", absl::StrCat(info.device, " (", info.device_description, ")")},
+           {"memory", absl::StrCat(FormatByteSize(info.memory_bytes), " of ",
+                                   FormatByteSize(info.memory_limit_bytes))},
+           {"message limit", FormatByteSize(info.max_message_bytes)},
+           {"sessions", Grouped(info.sessions)},
+           {"work", WorkText(info.counters)}});
+  }
+
+  void List(const std::vector<SessionInfo>& sessions) override {
+    std::vector<Cells> lines = {{"NAME", "KIND", "SIZE", "MEMORY", "KEY", "COLUMNS"}};
+    for (const SessionInfo& session : sessions) {
+      lines.push_back({session.name, "table", Grouped(session.size),
+                       FormatByteSize(session.memory_bytes), FormatType(session.table.key),
+                       ColumnsText(session.table)});
+    }
+    Align(lines);
+  }
+
+  void Describe(const SessionInfo& session) override {
+    const TableSpec& table = session.table;
+    Align({{"name", session.name},
+           {"kind", "table"},
+           {"key", FormatType(table.key)},
+           {"columns", ColumnsText(table)},
+           {"index", std::string(Name(table.index))},
+           {"size", Grouped(session.size)},
+           {"capacity", Grouped(session.capacity)},
+           {"max rows", table.max_rows == 0 ? "no limit" : Grouped(table.max_rows)},
+           {"memory", FormatByteSize(session.memory_bytes)},
+           {"work", WorkText(session.counters)}});
+  }
+
+  void Created(const SessionInfo& session) override {
+    out_ << "table " << session.name << " is ready, with " << Counted(session.size, "key") << '\n';
+  }
+  void Cleared(const std::string& name) override { out_ << "cleared " << name << '\n'; }
+  void Removed(const std::string& name) override { out_ << "removed " << name << '\n'; }
+  void Inserted(const KeyCounts& counts) override { Changed("inserted", counts); }
+  void Erased(const KeyCounts& counts) override { Changed("erased", counts); }
+
+  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply) override {
+    Cells header = {"key", "row", "found"};
+    for (const FindReply::Column& column : reply.columns) header.push_back(column.name);
+    Align(counts.keys + 1, [&](int64_t line) {
+      if (line == 0) return header;
+      const auto text = [&](const Tensor& values) {
+        return ValueText(values, line - 1, NonFinite::kSpelled);
+      };
+      Cells cells = {text(keys), text(reply.rows), reply.found(line - 1) ? "true" : "false"};
+      for (const FindReply::Column& column : reply.columns) cells.push_back(text(column.values));
+      return cells;
+    });
+  }
+
+  void FoundAndWrote(const KeyCounts& counts, const std::string& output) override {
+    out_ << "found " << Grouped(counts.hits) << " of " << Counted(counts.keys, "key") << "; wrote "
+         << formats::DisplayName(output) << '\n';
+  }
+
+  void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
+                 const std::string& output) override {
+    std::vector<Cells> lines;
+    const auto add = [&](std::string label, std::string text) {
+      lines.push_back({std::move(label), std::move(text)});
+    };
+    for (const PointFile& file : files) {
+      add("read", absl::StrCat(Counted(file.points, "point"), " of ", Counted(file.fields, "field"),
+                               " from ", formats::DisplayName(file.path)));
+    }
+    add("voxels", Grouped(reply.voxel_coords.length()));
+    add("points kept", Grouped(reply.point_indices.length()));
+    const auto add_dropped = [&](int64_t points, absl::string_view why) {
+      if (points > 0) add("dropped", absl::StrCat(Counted(points, "point"), " ", why));
+    };
+    add_dropped(reply.dropped.non_finite_points, "not finite");
+    add_dropped(reply.dropped.out_of_range_points, "out of range");
+    add_dropped(reply.dropped.max_voxels_points, "by --max-voxels");
+    add_dropped(reply.dropped.max_points_per_voxel_points, "by --max-points");
+    add("grid shape", absl::StrJoin(reply.grid_shape, " x "));
+    add("device", reply.device);
+    if (!output.empty()) add("wrote", formats::DisplayName(output));
+    Align(lines);
+  }
+
+ private:
+  void Changed(absl::string_view verb, const KeyCounts& counts) {
+    out_ << verb << ' ' << Grouped(counts.hits) << " of " << Counted(counts.keys, "key") << "; "
+         << counts.name << " holds " << Grouped(counts.size) << '\n';
+  }
+
+  void Align(const std::vector<Cells>& lines) {
+    Align(std::ssize(lines), [&](int64_t line) { return lines[line]; });
+  }
+
+  // Asks for each line twice, so that a long table is never held as text.
+  void Align(int64_t lines, const std::function<Cells(int64_t)>& cells_of) {
+    std::vector<size_t> widths(cells_of(0).size());
+    for (int64_t line = 0; line < lines; ++line) {
+      const Cells cells = cells_of(line);
+      for (size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], cells[i].size());
+    }
+    for (int64_t line = 0; line < lines && out_; ++line) {
+      Cells cells = cells_of(line);
+      for (size_t i = 0; i + 1 < cells.size(); ++i) cells[i].resize(widths[i], ' ');
+      out_ << absl::StrJoin(cells, "  ") << '\n';
+    }
+  }
+
+  std::ostream& out_;
+};
+
+}  // namespace
+
+std::unique_ptr<Printer> NewTextPrinter(std::ostream& out) {
+  return std::make_unique<TextPrinter>(out);
+}
+
+}  // namespace hashery::cli
