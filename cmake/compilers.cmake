@@ -56,9 +56,10 @@ if(HASHERY_WITH_CUDA)
     endif()
   endif()
   enable_language(CUDA)
-  find_package(CUDAToolkit 12.4 REQUIRED)
-  # CMake 3.25 does not know nvcc's flag for C++20 in every toolkit.
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>")
+  find_package(CUDAToolkit 12.8 REQUIRED)
+  # CMake 3.25.1 does not know nvcc's flag for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   # A static runtime loads the driver on first use, so the programs start without one.
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   message(STATUS "Hashery: building the CUDA device for ${CMAKE_CUDA_ARCHITECTURES}")

@@ -1,0 +1,83 @@
+#include "engine/device/cpu/cpu_device.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "engine/core/arithmetic.h"
+#include "engine/device/cpu/host_memory.h"
+#include "engine/device/cpu/radix_sort.h"
+
+namespace hashery {
+namespace {
+
+// Less work than this is done sooner than another thread wakes up.
+constexpr int64_t kShortestChunk = 16384;
+constexpr int64_t kChunksPerThread = 4;
+
+int ThreadCount(const CpuDevice::Options& options) {
+  if (options.threads > 0) return options.threads;
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+}  // namespace
+
+CpuDevice::CpuDevice(const Options& options)
+    : Device("cpu",
+             absl::StrCat(ThreadCount(options), " CPU thread", ThreadCount(options) > 1 ? "s" : ""),
+             /*is_cpu=*/true,
+             options.memory_limit > 0 ? options.memory_limit : HostMemoryBytes() / 4 * 3),
+      pool_(ThreadCount(options)) {}
+
+int64_t CpuDevice::ChunkLength(int64_t count, int64_t pieces_per_element) const {
+  if (threads() == 1) return count;
+  return std::max(CeilDiv(kShortestChunk, pieces_per_element),
+                  CeilDiv(count, threads() * kChunksPerThread));
+}
+
+void CpuDevice::RunChunks(int64_t chunks, absl::FunctionRef<void(int64_t)> task) {
+  pool_.Run(chunks, task);
+}
+
+std::unique_ptr<Mapping> CpuDevice::NewMapping() { return NewHostMapping(); }
+
+void CpuDevice::ForEachBlock(int64_t bytes, absl::FunctionRef<void(int64_t, int64_t)> task) {
+  constexpr int64_t kBlock = Mapping::kUnit;
+  pool_.Run(CeilDiv(bytes, kBlock),
+            [&](int64_t i) { task(i * kBlock, std::min(kBlock, bytes - i * kBlock)); });
+}
+
+void CpuDevice::Fill(void* to, uint8_t byte, int64_t bytes) {
+  ForEachBlock(bytes, [=](int64_t offset, int64_t length) {
+    std::memset(static_cast<char*>(to) + offset, byte, length);
+  });
+}
+
+void CpuDevice::Copy(void* to, const void* from, int64_t bytes) {
+  ForEachBlock(bytes, [=](int64_t offset, int64_t length) {
+    std::memcpy(static_cast<char*>(to) + offset, static_cast<const char*>(from) + offset, length);
+  });
+}
+
+int64_t CpuDevice::SortScratchBytes(int64_t count, int /*key_bytes*/) {
+  return RadixSortScratchBytes(pool_, count);
+}
+
+void CpuDevice::Sort(SortJob<uint32_t>& job) { RadixSort(pool_, job); }
+void CpuDevice::Sort(SortJob<uint64_t>& job) { RadixSort(pool_, job); }
+
+absl::StatusOr<void*> CpuDevice::AllocateBytes(int64_t bytes, MemoryKind /*kind*/) {
+  return AllocateHostMemory(bytes);
+}
+
+void CpuDevice::FreeBytes(void* data, int64_t /*bytes*/, MemoryKind /*kind*/) { std::free(data); }
+
+absl::Status CpuDevice::ReadBytes(void* to, const void* from, int64_t bytes) {
+  std::memcpy(to, from, bytes);
+  return absl::OkStatus();
+}
+
+}  // namespace hashery

@@ -1,0 +1,62 @@
+#pragma once
+
+// The CPU executor. executor.h says what each loop promises.
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "engine/core/arithmetic.h"
+#include "engine/device/cpu/cpu_device.h"
+
+namespace hashery::cpu {
+
+// About as many cache misses as a core keeps in flight.
+inline constexpr int64_t kPrefetchDistance = 16;
+
+template <typename Step, typename Body>
+void ForEach(CpuDevice& device, int64_t count, int64_t pieces, const Step& step, const Body& body) {
+  const int64_t length = device.ChunkLength(count, pieces);
+  device.RunChunks(CeilDiv(count, length), [&](int64_t chunk) {
+    // Local copies stay in registers: a store through one of their pointers cannot change them.
+    const Step local_step = step;
+    const Body local_body = body;
+    const int64_t end = std::min(count, (chunk + 1) * length);
+    for (int64_t i = chunk * length; i < end; ++i) {
+      if constexpr (requires { local_step.Prefetch(i); }) {
+        if (i + kPrefetchDistance < end) local_step.Prefetch(i + kPrefetchDistance);
+      }
+      local_body(i);
+    }
+  });
+}
+
+template <typename Step>
+uint64_t Scan(CpuDevice& device, int64_t count, const Step& step) {
+  const int64_t length = device.ChunkLength(count, 1);
+  const int64_t chunks = CeilDiv(count, length);
+  std::vector<uint64_t> before(chunks);
+  device.RunChunks(chunks - 1, [&](int64_t chunk) {
+    uint64_t sum = 0;
+    for (int64_t i = chunk * length; i < (chunk + 1) * length; ++i) sum += step.Count(i);
+    before[chunk] = sum;
+  });
+  uint64_t total = 0;
+  for (uint64_t& sum : before) total += std::exchange(sum, total);
+
+  device.RunChunks(chunks, [&](int64_t chunk) {
+    const Step local_step = step;
+    const int64_t end = std::min(count, (chunk + 1) * length);
+    uint64_t sum = before[chunk];
+    for (int64_t i = chunk * length; i < end; ++i) {
+      const uint64_t own = local_step.Count(i);
+      local_step.Emit(i, sum, own);
+      sum += own;
+    }
+    if (chunk == chunks - 1) total = sum;
+  });
+  return total;
+}
+
+}  // namespace hashery::cpu

@@ -1,0 +1,54 @@
+#include "engine/device/cpu/thread_pool.h"
+
+#include <algorithm>
+
+namespace hashery {
+
+ThreadPool::ThreadPool(int threads) {
+  for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { Work(); });
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  work_posted_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::Loop::Drain() {
+  for (int64_t i = next++; i < count; i = next++) task(i);
+}
+
+void ThreadPool::Run(int64_t count, absl::FunctionRef<void(int64_t)> task) {
+  Loop loop{task, count};
+  const int64_t wanted = std::min<int64_t>(count, threads()) - 1;
+  if (wanted <= 0) return loop.Drain();
+
+  std::unique_lock lock(mutex_);
+  loop_ = &loop;
+  lock.unlock();
+  for (int64_t i = 0; i < wanted; ++i) work_posted_.notify_one();
+  loop.Drain();
+  lock.lock();
+  loop_ = nullptr;
+  worker_left_.wait(lock, [this] { return busy_workers_ == 0; });
+}
+
+void ThreadPool::Work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    work_posted_.wait(lock, [this] { return stopping_ || loop_ != nullptr; });
+    if (stopping_) return;
+    Loop* loop = loop_;
+    ++busy_workers_;
+    lock.unlock();
+    loop->Drain();
+    lock.lock();
+    loop_ = nullptr;
+    if (--busy_workers_ == 0) worker_left_.notify_one();
+  }
+}
+
+}  // namespace hashery

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace hashery {
+
+// Runs one parallel loop at a time. The calling thread counts as one of the threads.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(workers_.size()) + 1; }
+
+  // Calls task(i) for each i below `count`, and returns when all have ended.
+  void Run(int64_t count, absl::FunctionRef<void(int64_t)> task);
+
+ private:
+  struct Loop {
+    absl::FunctionRef<void(int64_t)> task;
+    int64_t count;
+    std::atomic<int64_t> next = 0;
+
+    void Drain();
+  };
+
+  void Work();
+
+  std::mutex mutex_;
+  std::condition_variable work_posted_;
+  std::condition_variable worker_left_;
+  Loop* loop_ = nullptr;   // Guarded by mutex_. Null once no task is left to take.
+  int busy_workers_ = 0;   // Guarded by mutex_.
+  bool stopping_ = false;  // Guarded by mutex_.
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,151 @@
+#include "engine/device/cuda/cuda_device.h"
+
+#include <cstring>
+
+#include "engine/core/byte_size.h"
+#include "engine/device/cuda/launch.h"
+#include "engine/device/cuda/virtual_memory.h"
+
+namespace hashery::gpu {
+namespace {
+
+// The pool keeps this share of the GPU's memory for reuse, and leaves the rest to other processes.
+constexpr int64_t kKeptShare = 16;
+
+absl::Status Unusable(absl::string_view cause) { return absl::FailedPreconditionError(cause); }
+
+absl::Status CheckDriver() {
+  int version = 0;
+  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
+    return Unusable("no NVIDIA driver is installed");
+  }
+  if (version / 1000 < CUDART_VERSION / 1000) {
+    return Unusable(absl::StrCat("the NVIDIA driver supports CUDA ", version / 1000,
+                                 ", and this program needs CUDA ", CUDART_VERSION / 1000));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal, int64_t memory_limit) {
+  HASHERY_RETURN_IF_ERROR(CheckDriver());
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    return Unusable(cudaGetErrorString(error));
+  }
+  if (ordinal >= count) return Unusable(absl::StrCat("the number of visible GPUs is ", count));
+
+  cudaDeviceProp properties{};
+  if (const cudaError_t error = cudaGetDeviceProperties(&properties, ordinal);
+      error != cudaSuccess) {
+    return Unusable(cudaGetErrorString(error));
+  }
+  auto device = std::make_unique<CudaDevice>(ordinal, properties, memory_limit);
+  if (const cudaError_t error = device->Initialize(); error != cudaSuccess) {
+    return Unusable(absl::StrCat(device->description(), " (sm_", properties.major, properties.minor,
+                                 "): ", cudaGetErrorString(error)));
+  }
+  HASHERY_RETURN_IF_ERROR(CheckVirtualMemory(ordinal));
+  return device;
+}
+
+absl::StatusOr<int64_t> WaitForScanTotal(Device& device) {
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  return static_cast<int64_t>(*static_cast<CudaDevice&>(device).scan_total());
+}
+
+absl::Status OutOfGpuMemory(int64_t bytes) {
+  return ResourceExhausted("out of memory: the GPU has no room for ", FormatByteSize(bytes),
+                           " more");
+}
+
+CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t memory_limit)
+    : Device(absl::StrCat("cuda:", ordinal), properties.name, /*is_cpu=*/false,
+             memory_limit > 0 ? memory_limit : static_cast<int64_t>(properties.totalGlobalMem)),
+      ordinal_(ordinal),
+      total_memory_(static_cast<int64_t>(properties.totalGlobalMem)) {}
+
+cudaError_t CudaDevice::Initialize() {
+  cudaMemPoolProps pool{};
+  pool.allocType = cudaMemAllocationTypePinned;
+  pool.location = {cudaMemLocationTypeDevice, ordinal_};
+  uint64_t kept_bytes = total_memory_ / kKeptShare;
+
+  Record(cudaSetDevice(ordinal_));
+  Record(CheckKernelsLoad());
+  Record(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  Record(cudaMemPoolCreate(&pool_, &pool));
+  if (fault_ != cudaSuccess) return fault_;
+  Record(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
+  Record(cudaMalloc(reinterpret_cast<void**>(&scan_sums_), sizeof(ScanSums)));
+  Record(cudaMallocHost(reinterpret_cast<void**>(&mailbox_), sizeof(Mailbox)));
+  return fault_;
+}
+
+CudaDevice::~CudaDevice() {
+  if (stream_ != nullptr) cudaStreamSynchronize(stream());
+  cudaFreeHost(mailbox_);
+  cudaFree(scan_sums_);
+  if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
+  if (stream_ != nullptr) cudaStreamDestroy(stream_);
+}
+
+cudaStream_t CudaDevice::stream() {
+  Record(cudaSetDevice(ordinal_));
+  return stream_;
+}
+
+void CudaDevice::Record(cudaError_t error) {
+  if (fault_ == cudaSuccess) fault_ = error;
+}
+
+void CudaDevice::TrimPool() {
+  Record(cudaStreamSynchronize(stream()));
+  Record(cudaMemPoolTrimTo(pool_, 0));
+}
+
+std::unique_ptr<Mapping> CudaDevice::NewMapping() { return NewGpuMapping(*this); }
+
+void CudaDevice::Fill(void* to, uint8_t byte, int64_t bytes) {
+  if (bytes > 0) Record(cudaMemsetAsync(to, byte, bytes, stream()));
+}
+
+void CudaDevice::Copy(void* to, const void* from, int64_t bytes) {
+  if (bytes > 0) Record(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
+}
+
+absl::Status CudaDevice::Wait() {
+  Record(cudaStreamSynchronize(stream()));
+  if (fault_ == cudaSuccess) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat(name(), " has failed: ", cudaGetErrorString(fault_)));
+}
+
+absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
+  cudaStream_t queue = stream();
+  if (kind == MemoryKind::kStaging) return staging_.Allocate(bytes);
+  void* data = nullptr;
+  const cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_, queue);
+  if (error == cudaSuccess) return data;
+  if (error == cudaErrorMemoryAllocation) {
+    // Clears the error, which the next launch would otherwise report as its own.
+    cudaGetLastError();
+    return OutOfGpuMemory(bytes);
+  }
+  Record(error);
+  return Wait();
+}
+
+void CudaDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
+  if (kind == MemoryKind::kStaging) return staging_.Free(data, bytes);
+  Record(cudaFreeAsync(data, stream()));
+}
+
+absl::Status CudaDevice::ReadBytes(void* to, const void* from, int64_t bytes) {
+  Copy(mailbox_->read.data(), from, bytes);
+  HASHERY_RETURN_IF_ERROR(Wait());
+  std::memcpy(to, mailbox_->read.data(), bytes);
+  return absl::OkStatus();
+}
+
+}  // namespace hashery::gpu

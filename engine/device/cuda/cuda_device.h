@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "engine/device/cuda/pinned_pool.h"
+#include "engine/device/device.h"
+
+namespace hashery::gpu {
+
+// What the first kernel of a scan leaves for the second.
+struct ScanSums {
+  static constexpr int kBlocks = 1024;
+  static constexpr int kWarps = 8192;
+
+  std::array<uint64_t, kBlocks> of_block;
+  std::array<uint64_t, kWarps> before_warp;  // Within its block.
+};
+
+// One GPU, with one stream and a stream-ordered pool of its own.
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t memory_limit);
+  ~CudaDevice() override;
+
+  cudaError_t Initialize();
+
+  // Also makes this GPU the calling thread's current one.
+  cudaStream_t stream();
+  // Keeps the first fault for Wait. Results are unknown after one, so the device stays failed.
+  void Record(cudaError_t error);
+  // Returns the pool's unused memory to the driver.
+  void TrimPool();
+
+  int ordinal() const { return ordinal_; }
+  ScanSums* scan_sums() const { return scan_sums_; }
+  uint64_t* scan_total() const { return &mailbox_->scan_total; }
+
+  std::unique_ptr<Mapping> NewMapping() override;
+  void Fill(void* to, uint8_t byte, int64_t bytes) override;
+  void Copy(void* to, const void* from, int64_t bytes) override;
+  int64_t SortScratchBytes(int64_t count, int key_bytes) override;
+  void Sort(SortJob<uint32_t>& job) override;
+  void Sort(SortJob<uint64_t>& job) override;
+  absl::Status Wait() override;
+
+ private:
+  // Pinned host memory that kernels can write.
+  struct Mailbox {
+    uint64_t scan_total;
+    std::array<std::byte, kLargestRead> read;
+  };
+
+  absl::StatusOr<void*> AllocateBytes(int64_t bytes, MemoryKind kind) override;
+  void FreeBytes(void* data, int64_t bytes, MemoryKind kind) override;
+  absl::Status ReadBytes(void* to, const void* from, int64_t bytes) override;
+
+  const int ordinal_;
+  const int64_t total_memory_;
+  cudaStream_t stream_ = nullptr;
+  cudaMemPool_t pool_ = nullptr;
+  ScanSums* scan_sums_ = nullptr;
+  Mailbox* mailbox_ = nullptr;
+  PinnedPool staging_;
+  cudaError_t fault_ = cudaSuccess;
+};
+
+absl::Status OutOfGpuMemory(int64_t bytes);
+
+// Whether this program holds kernels that the current GPU can run. Defined beside the sort's.
+cudaError_t CheckKernelsLoad();
+
+}  // namespace hashery::gpu

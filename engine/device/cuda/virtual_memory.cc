@@ -1,0 +1,173 @@
+#include "engine/device/cuda/virtual_memory.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace hashery::gpu {
+namespace {
+
+// Large enough to map a GiB in under a millisecond, and small enough to give memory back in parts.
+constexpr int64_t kLargestPiece = int64_t{64} << 20;
+// Addresses cost nothing, so a mapping reserves this many times its size and seldom moves.
+constexpr int64_t kAddressHeadroom = 16;
+
+// Looked up at run time, so that the program links to no driver library.
+struct Driver {
+  decltype(&cuMemAddressReserve) reserve = Find<decltype(reserve)>("cuMemAddressReserve");
+  decltype(&cuMemAddressFree) unreserve = Find<decltype(unreserve)>("cuMemAddressFree");
+  decltype(&cuMemCreate) create = Find<decltype(create)>("cuMemCreate");
+  decltype(&cuMemRelease) release = Find<decltype(release)>("cuMemRelease");
+  decltype(&cuMemMap) map = Find<decltype(map)>("cuMemMap");
+  decltype(&cuMemUnmap) unmap = Find<decltype(unmap)>("cuMemUnmap");
+  decltype(&cuMemSetAccess) set_access = Find<decltype(set_access)>("cuMemSetAccess");
+  decltype(&cuMemGetAllocationGranularity) granularity =
+      Find<decltype(granularity)>("cuMemGetAllocationGranularity");
+
+  template <typename Function>
+  static Function Find(const char* name) {
+    constexpr unsigned kCuda12 = 12000;
+    void* address = nullptr;
+    cudaGetDriverEntryPointByVersion(name, &address, kCuda12, cudaEnableDefault);
+    return reinterpret_cast<Function>(address);
+  }
+
+  bool complete() const {
+    return reserve && unreserve && create && release && map && unmap && set_access && granularity;
+  }
+};
+
+const Driver& GetDriver() {
+  static const Driver driver;
+  return driver;
+}
+
+CUmemAllocationProp MemoryOn(int ordinal) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  return properties;
+}
+
+// Pieces of physical memory, mapped end to end in a reserved range of addresses.
+class GpuMapping final : public Mapping {
+ public:
+  explicit GpuMapping(CudaDevice& device) : device_(device) {}
+
+  ~GpuMapping() override {
+    Shrink(0);
+    if (range_.bytes > 0) driver_.unreserve(range_.start, range_.bytes);
+  }
+
+  absl::Status Grow(int64_t bytes) override {
+    device_.stream();
+    const int64_t before = this->bytes();
+    bool grown = bytes <= range_.bytes || MoveToRangeOf(bytes * kAddressHeadroom);
+    while (grown && this->bytes() < bytes) {
+      grown = AddPiece(std::min(kLargestPiece, bytes - this->bytes()));
+    }
+    if (grown) return absl::OkStatus();
+    Shrink(before);
+    return OutOfGpuMemory(bytes - before);
+  }
+
+  void Shrink(int64_t bytes) override {
+    if (bytes >= this->bytes()) return;
+    WaitForUsers();
+    for (; !pieces_.empty() && pieces_.back().offset >= bytes; pieces_.pop_back()) {
+      Unmap(pieces_.back(), range_);
+      driver_.release(pieces_.back().handle);
+    }
+  }
+
+  std::byte* data() const override {
+    return reinterpret_cast<std::byte*>(range_.start);  // NOLINT(performance-no-int-to-ptr)
+  }
+  int64_t bytes() const override {
+    return pieces_.empty() ? 0 : pieces_.back().offset + pieces_.back().bytes;
+  }
+
+ private:
+  struct Range {
+    CUdeviceptr start = 0;
+    int64_t bytes = 0;
+  };
+  struct Piece {
+    CUmemGenericAllocationHandle handle;
+    int64_t offset;
+    int64_t bytes;
+  };
+
+  // Unlike freeing from the pool, unmapping does not wait its turn in the stream.
+  void WaitForUsers() { device_.Record(cudaStreamSynchronize(device_.stream())); }
+
+  bool Map(const Piece& piece, const Range& range) const {
+    const CUdeviceptr address = range.start + piece.offset;
+    const CUmemAccessDesc access{MemoryOn(device_.ordinal()).location,
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    if (driver_.map(address, piece.bytes, 0, piece.handle, 0) != CUDA_SUCCESS) return false;
+    if (driver_.set_access(address, piece.bytes, &access, 1) == CUDA_SUCCESS) return true;
+    Unmap(piece, range);
+    return false;
+  }
+
+  void Unmap(const Piece& piece, const Range& range) const {
+    driver_.unmap(range.start + piece.offset, piece.bytes);
+  }
+
+  bool AddPiece(int64_t piece_bytes) {
+    Piece piece{.offset = bytes(), .bytes = piece_bytes};
+    const CUmemAllocationProp memory = MemoryOn(device_.ordinal());
+    if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) {
+      device_.TrimPool();
+      if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) return false;
+    }
+    if (!Map(piece, range_)) {
+      driver_.release(piece.handle);
+      return false;
+    }
+    pieces_.push_back(piece);
+    return true;
+  }
+
+  // Maps the same pieces at new addresses before it lets go of the old ones.
+  bool MoveToRangeOf(int64_t range_bytes) {
+    Range target{.bytes = range_bytes};
+    if (driver_.reserve(&target.start, target.bytes, kUnit, 0, 0) != CUDA_SUCCESS) return false;
+    WaitForUsers();
+    size_t mapped = 0;
+    while (mapped < pieces_.size() && Map(pieces_[mapped], target)) ++mapped;
+
+    const bool moved = mapped == pieces_.size();
+    const Range abandoned = moved ? std::exchange(range_, target) : target;
+    for (size_t i = 0; i < mapped; ++i) Unmap(pieces_[i], abandoned);
+    if (abandoned.bytes > 0) driver_.unreserve(abandoned.start, abandoned.bytes);
+    return moved;
+  }
+
+  CudaDevice& device_;
+  const Driver& driver_ = GetDriver();
+  Range range_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace
+
+absl::Status CheckVirtualMemory(int ordinal) {
+  const Driver& driver = GetDriver();
+  const CUmemAllocationProp memory = MemoryOn(ordinal);
+  size_t unit = 0;
+  if (driver.complete() &&
+      driver.granularity(&unit, &memory, CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
+      Mapping::kUnit % unit == 0) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError("this GPU does not support virtual memory management");
+}
+
+std::unique_ptr<Mapping> NewGpuMapping(CudaDevice& device) {
+  return std::make_unique<GpuMapping>(device);
+}
+
+}  // namespace hashery::gpu

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "engine/core/status.h"
+#include "engine/device/buffer.h"
+#include "engine/device/memory_budget.h"
+
+namespace hashery {
+
+// A range of device memory that changes size without copying. Its address may change.
+class Mapping {
+ public:
+  static constexpr int64_t kUnit = int64_t{2} << 20;
+
+  Mapping() = default;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  virtual ~Mapping() = default;
+
+  // Sizes are multiples of kUnit. A failed Grow changes nothing, and Shrink may keep more than
+  // asked.
+  virtual absl::Status Grow(int64_t bytes) = 0;
+  virtual void Shrink(int64_t bytes) = 0;
+
+  virtual std::byte* data() const = 0;
+  virtual int64_t bytes() const = 0;
+};
+
+// A stable sort of 32-bit values by bits [begin_bit, end_bit) of their keys. Sorting swaps each
+// pointer with its spare if that is where the result ends up.
+template <typename Key>
+struct SortJob {
+  Key* keys;
+  Key* spare_keys;
+  uint32_t* values;
+  uint32_t* spare_values;
+  int64_t count;
+  int begin_bit;
+  int end_bit;
+  std::byte* scratch;
+  int64_t scratch_bytes;
+};
+
+// Memory, and one queue of work that runs in order: a CUDA stream, or CPU threads. Queued work
+// cannot be refused; a fault in it comes out of the next Wait. executor.h queues steps here.
+//
+// One thread at a time may use a device, which must outlive its buffers. Its name, description and
+// budget may be read from any thread.
+class Device {
+ public:
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  // "cpu" or "cuda:N".
+  const std::string& name() const { return name_; }
+  const std::string& description() const { return description_; }
+  bool is_cpu() const { return is_cpu_; }
+  MemoryBudget& budget() { return budget_; }
+
+  template <typename T = std::byte>
+  absl::StatusOr<Buffer<T>> Allocate(int64_t count, MemoryKind kind = MemoryKind::kDevice) {
+    const BufferDeleter deleter{this, kind, count * static_cast<int64_t>(sizeof(T))};
+    HASHERY_ASSIGN_OR_RETURN(void* data, AllocateCharged(deleter.bytes, kind));
+    return Buffer<T>(data, deleter);
+  }
+
+  // An empty mapping. GrowableBuffer charges it to the budget.
+  virtual std::unique_ptr<Mapping> NewMapping() = 0;
+
+  virtual void Fill(void* to, uint8_t byte, int64_t bytes) = 0;
+  // Either side may be device or host memory. Staging memory must stay as it is until Wait.
+  virtual void Copy(void* to, const void* from, int64_t bytes) = 0;
+
+  // Sorter is the front for these three.
+  virtual int64_t SortScratchBytes(int64_t count, int key_bytes) = 0;
+  virtual void Sort(SortJob<uint32_t>& job) = 0;
+  virtual void Sort(SortJob<uint64_t>& job) = 0;
+
+  // Returns when all queued work is done.
+  virtual absl::Status Wait() = 0;
+
+  // Waits, and returns the small value at a device address.
+  template <typename T>
+  absl::StatusOr<T> Read(const T* from) {
+    static_assert(sizeof(T) <= kLargestRead);
+    T value;
+    HASHERY_RETURN_IF_ERROR(ReadBytes(&value, from, sizeof(T)));
+    return value;
+  }
+
+ protected:
+  static constexpr int64_t kLargestRead = 256;
+
+  Device(std::string name, std::string description, bool is_cpu, int64_t memory_limit)
+      : name_(std::move(name)),
+        description_(std::move(description)),
+        is_cpu_(is_cpu),
+        budget_(memory_limit) {}
+
+ private:
+  friend struct BufferDeleter;
+
+  absl::StatusOr<void*> AllocateCharged(int64_t bytes, MemoryKind kind);
+  virtual absl::StatusOr<void*> AllocateBytes(int64_t bytes, MemoryKind kind) = 0;
+  virtual void FreeBytes(void* data, int64_t bytes, MemoryKind kind) = 0;
+  virtual absl::Status ReadBytes(void* to, const void* from, int64_t bytes) = 0;
+
+  const std::string name_;
+  const std::string description_;
+  const bool is_cpu_;
+  MemoryBudget budget_;
+};
+
+}  // namespace hashery

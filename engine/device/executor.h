@@ -1,0 +1,66 @@
+#pragma once
+
+// Runs steps. A step is the work for one element, written once as a small struct of plain views
+// with HASHERY_HOST_DEVICE methods; the device's executor owns the loop around it. Elements run in
+// any order and at the same time, and a step starts after the one queued before it has ended.
+//
+// Code that queues steps is ordinary C++. Each folder's one .cu file lists its steps with the
+// macros of cuda/launch.cuh, and a step missing from that list is a link error.
+
+#include <cstdint>
+
+#include "engine/device/cpu/loops.h"
+#include "engine/device/cuda/launch.h"
+#include "engine/device/device.h"
+#include "engine/device/tile.h"
+
+namespace hashery {
+
+// Calls step(i) for each i below `count`. If the step has Prefetch(i), the CPU calls it a little
+// ahead.
+template <typename Step>
+void ForEach(Device& device, int64_t count, const Step& step) {
+  if (count == 0) return;
+  if constexpr (HASHERY_WITH_CUDA) {
+    if (!device.is_cpu()) return gpu::ForEach(device, count, step);
+  }
+  cpu::ForEach(static_cast<CpuDevice&>(device), count, 1, step, step);
+}
+
+// Calls step(i, tile) on each thread of a tile, for elements of `pieces` pieces each.
+template <typename Step>
+void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step) {
+  if (count == 0) return;
+  if constexpr (HASHERY_WITH_CUDA) {
+    if (!device.is_cpu()) return gpu::ForEachTile(device, count, pieces, step);
+  }
+  cpu::ForEach(static_cast<CpuDevice&>(device), count, pieces, step,
+               [step](int64_t i) { step(i, Tile{}); });
+}
+
+// A prefix sum with both ends fused in: calls step.Emit(i, before, own), where `own` is
+// step.Count(i) and `before` is the sum of the counts of the elements before i. Count may be called
+// twice, and must not read what Emit writes for another element.
+template <typename Step>
+void Scan(Device& device, int64_t count, const Step& step) {
+  if (count == 0) return;
+  if constexpr (HASHERY_WITH_CUDA) {
+    if (!device.is_cpu()) return gpu::Scan(device, count, step);
+  }
+  cpu::Scan(static_cast<CpuDevice&>(device), count, step);
+}
+
+// Scan, which then waits for the device and returns the sum of all counts.
+template <typename Step>
+absl::StatusOr<int64_t> ScanAndCount(Device& device, int64_t count, const Step& step) {
+  if (count == 0) return 0;
+  if constexpr (HASHERY_WITH_CUDA) {
+    if (!device.is_cpu()) {
+      gpu::Scan(device, count, step);
+      return gpu::WaitForScanTotal(device);
+    }
+  }
+  return static_cast<int64_t>(cpu::Scan(static_cast<CpuDevice&>(device), count, step));
+}
+
+}  // namespace hashery

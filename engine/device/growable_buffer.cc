@@ -1,0 +1,50 @@
+#include "engine/device/growable_buffer.h"
+
+#include <utility>
+
+#include "engine/core/arithmetic.h"
+
+namespace hashery {
+
+GrowableBuffer::~GrowableBuffer() { Trim(0); }
+
+absl::Status GrowableBuffer::Reserve(int64_t bytes) {
+  if (bytes <= this->bytes()) return absl::OkStatus();
+  if (mapping_) return Grow(*mapping_, bytes);
+
+  if (bytes < Mapping::kUnit) {
+    HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> larger, device_->Allocate(bytes));
+    device_->Copy(larger.data(), pooled_.data(), pooled_.bytes());
+    pooled_ = std::move(larger);
+    return absl::OkStatus();
+  }
+  std::unique_ptr<Mapping> mapping = device_->NewMapping();
+  HASHERY_RETURN_IF_ERROR(Grow(*mapping, bytes));
+  device_->Copy(mapping->data(), pooled_.data(), pooled_.bytes());
+  pooled_ = {};
+  mapping_ = std::move(mapping);
+  return absl::OkStatus();
+}
+
+void GrowableBuffer::Trim(int64_t bytes) {
+  if (mapping_) {
+    const int64_t before = mapping_->bytes();
+    mapping_->Shrink(RoundUp(bytes, Mapping::kUnit));
+    device_->budget().Refund(before - mapping_->bytes());
+  }
+  if (bytes == 0) {
+    mapping_.reset();
+    pooled_ = {};
+  }
+}
+
+absl::Status GrowableBuffer::Grow(Mapping& mapping, int64_t bytes) {
+  const int64_t target = RoundUp(bytes, Mapping::kUnit);
+  const int64_t added = target - mapping.bytes();
+  HASHERY_RETURN_IF_ERROR(device_->budget().Charge(added));
+  absl::Status status = mapping.Grow(target);
+  if (!status.ok()) device_->budget().Refund(added);
+  return status;
+}
+
+}  // namespace hashery

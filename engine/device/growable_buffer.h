@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "engine/device/device.h"
+
+namespace hashery {
+
+// Device memory that keeps its contents as it grows. Once it is larger than a mapping's unit it
+// grows by mapping more pages, with no copy and no second allocation; until then it lives in the
+// device's pool, so that a small table stays small. Growing may change its address.
+class GrowableBuffer {
+ public:
+  explicit GrowableBuffer(Device& device) : device_(&device) {}
+  GrowableBuffer(GrowableBuffer&&) = default;
+  GrowableBuffer& operator=(GrowableBuffer&&) = delete;
+  ~GrowableBuffer();
+
+  // Makes room for at least `bytes`. New bytes are uninitialised. A failure changes nothing.
+  absl::Status Reserve(int64_t bytes);
+  // Gives back what it can of the memory past `bytes`.
+  void Trim(int64_t bytes);
+
+  template <typename T = std::byte>
+  T* data() const {
+    return reinterpret_cast<T*>(mapping_ ? mapping_->data() : pooled_.data());
+  }
+  int64_t bytes() const { return mapping_ ? mapping_->bytes() : pooled_.bytes(); }
+
+ private:
+  absl::Status Grow(Mapping& mapping, int64_t bytes);
+
+  Device* device_;
+  Buffer<std::byte> pooled_;
+  std::unique_ptr<Mapping> mapping_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <utility>
+
+#include "absl/status/status.h"
+
+namespace hashery {
+
+// Counts a device's memory against its limit. Every allocation passes through here.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+
+  absl::Status Charge(int64_t bytes);
+  void Refund(int64_t bytes) { used_ -= bytes; }
+
+  int64_t used() const { return used_; }
+  int64_t limit() const { return limit_; }
+
+  // For tests: a charge fails whenever `should_fail` returns true.
+  void InjectFaults(std::function<bool()> should_fail) { should_fail_ = std::move(should_fail); }
+
+ private:
+  const int64_t limit_;
+  std::atomic<int64_t> used_ = 0;
+  std::function<bool()> should_fail_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,50 @@
+#include "engine/device/open_device.h"
+
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "engine/core/names.h"
+#include "engine/device/cpu/cpu_device.h"
+#include "engine/device/cuda/launch.h"
+
+namespace hashery {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu([[maybe_unused]] int ordinal,
+                                                [[maybe_unused]] int64_t memory_limit) {
+  if constexpr (HASHERY_WITH_CUDA) {
+    return gpu::Open(ordinal, memory_limit);
+  } else {
+    return absl::FailedPreconditionError("this program was built without CUDA");
+  }
+}
+
+std::unique_ptr<Device> OpenCpu(int64_t memory_limit) {
+  return std::make_unique<CpuDevice>(CpuDevice::Options{.memory_limit = memory_limit});
+}
+
+}  // namespace
+
+absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit) {
+  if (name == "cpu") return OpenedDevice{OpenCpu(memory_limit), "as requested"};
+  if (name == "auto") {
+    absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(0, memory_limit);
+    if (gpu.ok()) return OpenedDevice{*std::move(gpu), "it is the first usable GPU"};
+    return OpenedDevice{OpenCpu(memory_limit),
+                        absl::StrCat("no usable GPU: ", gpu.status().message())};
+  }
+
+  absl::string_view digits = name;
+  int ordinal = 0;
+  if (!absl::ConsumePrefix(&digits, "cuda:") || !absl::SimpleAtoi(digits, &ordinal) ||
+      ordinal < 0) {
+    return InvalidArgument("device: got ", Quoted(name), ", expected auto, cpu or cuda:N");
+  }
+  HASHERY_ASSIGN_OR_RETURN(
+      std::unique_ptr<Device> gpu,
+      WithContext(OpenGpu(ordinal, memory_limit), absl::StrCat("cannot use cuda:", ordinal)));
+  return OpenedDevice{std::move(gpu), "as requested"};
+}
+
+}  // namespace hashery

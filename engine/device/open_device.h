@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "engine/device/device.h"
+
+namespace hashery {
+
+struct OpenedDevice {
+  std::unique_ptr<Device> device;
+  std::string reason;  // Why this one, for the log.
+};
+
+// Opens "cpu", "cuda:N", or "auto": the first GPU if it is usable, and otherwise the CPU. A memory
+// limit of 0 means all of a GPU's memory, or three quarters of the host's.
+absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit = 0);
+
+}  // namespace hashery

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/device/device.h"
+
+namespace hashery {
+
+// Holds pairs of a key and a 32-bit value on the device and sorts them, stably. It takes all its
+// memory at creation, so that sorting cannot fail half-way through a request.
+template <typename Key>
+class Sorter {
+ public:
+  static absl::StatusOr<Sorter> Create(Device& device, int64_t count) {
+    constexpr int64_t kAlignment = 256;
+    const auto aligned = [](int64_t bytes) { return (bytes + kAlignment - 1) & -kAlignment; };
+    const int64_t key_bytes = aligned(count * int64_t{sizeof(Key)});
+    const int64_t value_bytes = aligned(count * int64_t{sizeof(uint32_t)});
+    const int64_t scratch_bytes = device.SortScratchBytes(count, sizeof(Key));
+
+    Sorter sorter(device);
+    HASHERY_ASSIGN_OR_RETURN(sorter.memory_,
+                             device.Allocate(2 * (key_bytes + value_bytes) + scratch_bytes));
+    std::byte* keys = sorter.memory_.data();
+    std::byte* values = keys + 2 * key_bytes;
+    sorter.job_ = {.keys = reinterpret_cast<Key*>(keys),
+                   .spare_keys = reinterpret_cast<Key*>(keys + key_bytes),
+                   .values = reinterpret_cast<uint32_t*>(values),
+                   .spare_values = reinterpret_cast<uint32_t*>(values + value_bytes),
+                   .count = count,
+                   .scratch = values + 2 * value_bytes,
+                   .scratch_bytes = scratch_bytes};
+    return sorter;
+  }
+
+  // Fill these, sort, and ask for them again.
+  Key* keys() const { return job_.keys; }
+  uint32_t* values() const { return job_.values; }
+
+  // Orders the pairs by bits [begin_bit, end_bit) of the key. Time grows with the number of bits.
+  void Sort(int begin_bit, int end_bit) {
+    job_.begin_bit = begin_bit;
+    job_.end_bit = end_bit;
+    if (job_.count > 1 && begin_bit < end_bit) device_->Sort(job_);
+  }
+
+ private:
+  explicit Sorter(Device& device) : device_(&device) {}
+
+  Device* device_;
+  Buffer<std::byte> memory_;
+  SortJob<Key> job_{};
+};
+
+}  // namespace hashery
