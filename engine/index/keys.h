@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "engine/core/arithmetic.h"
+#include "engine/core/hash.h"
+#include "engine/core/host_device.h"
+
+namespace hashery {
+
+// What an index keeps of a key. For keys of up to kExactBytes it is one-to-one, so comparing
+// fingerprints is comparing keys. For longer ones it is a tag, and a match is confirmed in the
+// rows.
+struct Fingerprint {
+  static constexpr int kExactBytes = 12;
+
+  uint64_t hash;
+  uint32_t rest;
+
+  HASHERY_HOST_DEVICE bool operator==(const Fingerprint& other) const {
+    return hash == other.hash && rest == other.rest;
+  }
+};
+
+// Packed keys in device memory, as plain bytes. The branches on their width go the same way for
+// every element, and so cost nothing beside a random read.
+class Keys {
+ public:
+  Keys(const void* data, int bytes)
+      : data_(static_cast<const std::byte*>(data)),
+        bytes_(bytes),
+        alignment_(CommonAlignment(8, bytes, data)) {}
+
+  HASHERY_HOST_DEVICE const std::byte* data() const { return data_; }
+  HASHERY_HOST_DEVICE int bytes() const { return bytes_; }
+  HASHERY_HOST_DEVICE bool have_exact_fingerprints() const {
+    return bytes_ <= Fingerprint::kExactBytes;
+  }
+
+  HASHERY_HOST_DEVICE Fingerprint FingerprintOf(int64_t i, uint64_t seed) const {
+    uint64_t later_word = 0;
+    for (int offset = (bytes_ - 1) & ~7; offset > 0; offset -= 8) {
+      later_word = Word(i, offset);
+      seed = Mix(seed ^ later_word);
+    }
+    const uint64_t hash = Mix(seed ^ Word(i, 0));
+    return {hash, static_cast<uint32_t>(hash ^ later_word)};
+  }
+
+  HASHERY_HOST_DEVICE bool Equal(int64_t i, const Keys& others, int64_t j) const {
+    for (int offset = 0; offset < bytes_; offset += 8) {
+      if (Word(i, offset) != others.Word(j, offset)) return false;
+    }
+    return true;
+  }
+
+ private:
+  template <typename T>
+  HASHERY_HOST_DEVICE static uint64_t Load(const std::byte* from) {
+#ifdef __CUDA_ARCH__
+    return *reinterpret_cast<const T*>(from);
+#else
+    T value;
+    std::memcpy(&value, from, sizeof(T));
+    return value;
+#endif
+  }
+
+  // Eight bytes of key i, with zeros past its end.
+  HASHERY_HOST_DEVICE uint64_t Word(int64_t i, int offset) const {
+    const std::byte* from = data_ + i * bytes_ + offset;
+    const int left = bytes_ - offset;
+    if (alignment_ == 8) return Load<uint64_t>(from);
+    if (alignment_ == 4)
+      return Load<uint32_t>(from) | (left > 4 ? Load<uint32_t>(from + 4) << 32 : 0);
+    uint64_t word = 0;
+    for (int k = 0; k < 8 && k < left; ++k) word |= Load<uint8_t>(from + k) << (8 * k);
+    return word;
+  }
+
+  const std::byte* data_;
+  int bytes_;
+  int alignment_;
+};
+
+}  // namespace hashery

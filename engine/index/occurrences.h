@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/device/atomics.h"
+#include "engine/device/device.h"
+#include "engine/index/keys.h"
+
+namespace hashery {
+
+// Finds, for each element of a batch, the first or the last element that has the same key. It takes
+// its memory at creation, so that a request can set it aside before it changes anything.
+class Occurrences {
+ public:
+  enum class Which : uint8_t { kFirst, kLast };
+
+  static absl::StatusOr<Occurrences> Create(Device& device, int64_t count, uint64_t seed);
+
+  // Returns one position for each element, in device memory that the next call overwrites. If
+  // `known_rows` is given, elements that have a row there are left out, and point to themselves.
+  const uint32_t* Find(Which which, const Keys& keys, const int64_t* known_rows = nullptr);
+
+ private:
+  Occurrences(Device& device, int64_t count, uint64_t seed, Buffer<uint32_t> memory)
+      : device_(&device), count_(count), seed_(seed), memory_(std::move(memory)) {}
+
+  Device* device_;
+  int64_t count_;
+  uint64_t seed_;
+  Buffer<uint32_t> memory_;
+};
+
+namespace occurrences {
+
+// A scratch hash table whose cells hold turns. A turn is a position, counted from the end when the
+// last occurrence is wanted, and equal keys leave their lowest in one cell.
+struct Cells {
+  static constexpr uint32_t kEmpty = 0xffffffff;
+
+  uint32_t* turns;
+  uint32_t count;
+  int64_t last_position;
+  bool from_the_end;
+
+  // Its own inverse.
+  HASHERY_HOST_DEVICE uint32_t TurnOf(int64_t position) const {
+    return static_cast<uint32_t>(from_the_end ? last_position - position : position);
+  }
+};
+
+struct Enter {
+  Cells cells;
+  Keys keys;
+  uint64_t seed;
+  const int64_t* known_rows;
+  uint32_t* cell_of;
+
+  HASHERY_HOST_DEVICE bool IsLeftOut(int64_t i) const {
+    return known_rows != nullptr && known_rows[i] >= 0;
+  }
+  HASHERY_HOST_DEVICE uint32_t Home(int64_t i) const {
+    return static_cast<uint32_t>(ScaleToRange(keys.FingerprintOf(i, seed).hash, cells.count));
+  }
+  void Prefetch(int64_t i) const {
+    if (!IsLeftOut(i)) __builtin_prefetch(cells.turns + Home(i));
+  }
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    cell_of[i] = IsLeftOut(i) ? Cells::kEmpty : FindCell(i);
+  }
+
+  HASHERY_HOST_DEVICE uint32_t FindCell(int64_t i) const {
+    const uint32_t turn = cells.TurnOf(i);
+    for (uint32_t cell = Home(i);; cell = cell + 1 == cells.count ? 0 : cell + 1) {
+      uint32_t seen = AtomicLoad(cells.turns + cell);
+      if (seen == Cells::kEmpty) seen = AtomicCompareAndSwap(cells.turns + cell, seen, turn);
+      if (seen == Cells::kEmpty) return cell;
+      if (keys.Equal(i, keys, cells.TurnOf(seen))) {
+        if (turn < seen) AtomicMin(cells.turns + cell, turn);
+        return cell;
+      }
+    }
+  }
+};
+
+// Replaces each element's cell with the position that won it.
+struct ReadWinners {
+  Cells cells;
+  uint32_t* cell_of;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    const uint32_t cell = cell_of[i];
+    cell_of[i] = cell == Cells::kEmpty ? static_cast<uint32_t>(i) : cells.TurnOf(cells.turns[cell]);
+  }
+};
+
+}  // namespace occurrences
+}  // namespace hashery
