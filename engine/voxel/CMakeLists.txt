@@ -1,0 +1,4 @@
+hashery_library(voxel
+  SOURCES lattice.cc voxelize.cc
+  CUDA_SOURCES kernels.cu
+  LINKS hashery::device)

@@ -1,0 +1,112 @@
+#include "engine/voxel/lattice.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/core/dtype.h"
+#include "engine/device/executor.h"
+
+namespace hashery {
+namespace {
+
+using voxel_steps::EncodedBounds;
+
+template <typename Real>
+absl::StatusOr<Real> Narrow(absl::string_view field, double value) {
+  if (std::abs(value) <= std::numeric_limits<Real>::max()) return static_cast<Real>(value);
+  return InvalidArgument(field, ": got ", value, ", which the points' dtype, ",
+                         Name(DTypeOf<Real>()), ", cannot hold");
+}
+
+template <typename Real>
+absl::StatusOr<Real> InverseOf(double voxel_size) {
+  HASHERY_ASSIGN_OR_RETURN(const Real size, Narrow<Real>("voxel_size", voxel_size));
+  if (size >= std::numeric_limits<Real>::min()) return Real{1} / size;
+  return InvalidArgument("voxel_size: got ", voxel_size, ", which is too small for the points' ",
+                         "dtype, ", Name(DTypeOf<Real>()));
+}
+
+// The highest multiple of `size` that, once rounded, is not above `lowest`.
+template <typename Real>
+Real RoundDown(Real lowest, double size) {
+  const double steps = std::floor(lowest / size);
+  for (const double candidate : {steps * size, (steps - 1) * size}) {
+    if (std::abs(candidate) > std::numeric_limits<Real>::max()) break;
+    // Adding zero turns -0 into 0.
+    if (static_cast<Real>(candidate) <= lowest) return static_cast<Real>(candidate) + Real{0};
+  }
+  return lowest;
+}
+
+template <typename Real>
+absl::StatusOr<EncodedBounds> BoundsOf(Device& device, const Points<Real>& points, int dims) {
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<EncodedBounds> bounds, device.Allocate<EncodedBounds>(1));
+  device.Fill(bounds.data(), 0xff, bounds.bytes());
+  using Step = voxel_steps::FindBounds<Real>;
+  ForEach(device, CeilDiv(points.count, Step::kRunLength), Step{points, dims, bounds.data()});
+  return device.Read(bounds.data());
+}
+
+// `bounds` is null if the settings have a range.
+template <typename Real>
+absl::StatusOr<typename Lattice<Real>::Axis> MakeAxis(const VoxelizeSettings& settings,
+                                                      const EncodedBounds* bounds, int number) {
+  typename Lattice<Real>::Axis axis{};
+  HASHERY_ASSIGN_OR_RETURN(axis.inverse_size, InverseOf<Real>(settings.voxel_size[number]));
+  Real cells = 0;
+  if (bounds == nullptr) {
+    HASHERY_ASSIGN_OR_RETURN(axis.min, Narrow<Real>("range_min", settings.range_min[number]));
+    HASHERY_ASSIGN_OR_RETURN(axis.max, Narrow<Real>("range_max", settings.range_max[number]));
+    cells = std::max(Real{1}, std::ceil((axis.max - axis.min) * axis.inverse_size));
+  } else if (const double lowest = EncodedBounds::Decode(bounds->lowest[number]);
+             std::isfinite(lowest)) {
+    axis.min = RoundDown(static_cast<Real>(lowest), settings.voxel_size[number]);
+    axis.max = static_cast<Real>(-EncodedBounds::Decode(bounds->negated_highest[number]));
+    cells = std::floor((axis.max - axis.min) * axis.inverse_size);
+  } else {
+    return axis;  // There is no finite point, and so no cell.
+  }
+
+  // In double, since float32 cannot add one to a large count.
+  const double needed = static_cast<double>(cells) + (bounds == nullptr ? 0 : 1);
+  if (needed > std::numeric_limits<int32_t>::max()) {
+    return InvalidArgument(
+        "voxel_size: ", settings.voxel_size[number], " cuts the range ", axis.min, " to ", axis.max,
+        " of axis ", number, " into ", needed,
+        " cells, expected fewer than 2^31; use larger voxels or a smaller range");
+  }
+  axis.cells = static_cast<int32_t>(needed);
+  return axis;
+}
+
+}  // namespace
+
+template <typename Real>
+absl::StatusOr<Lattice<Real>> MakeLattice(Device& device, const Points<Real>& points,
+                                          const VoxelizeSettings& settings, int64_t batch) {
+  const bool has_range = !settings.range_min.empty();
+  EncodedBounds bounds{};
+  if (!has_range) {
+    HASHERY_ASSIGN_OR_RETURN(bounds, BoundsOf(device, points, settings.dims()));
+  }
+
+  Lattice<Real> lattice{.dims = settings.dims(), .cells = 1};
+  int64_t cells_in_batch = std::max<int64_t>(batch, 1);
+  for (int number = 0; number < lattice.dims; ++number) {
+    auto& axis = lattice.axes[number];
+    HASHERY_ASSIGN_OR_RETURN(axis, MakeAxis<Real>(settings, has_range ? nullptr : &bounds, number));
+    if (__builtin_mul_overflow(cells_in_batch, axis.cells, &cells_in_batch)) {
+      return InvalidArgument("voxel_size: the range has 2^63 cells or more, over ", batch,
+                             " batch items; use larger voxels or a smaller range");
+    }
+    lattice.cells *= axis.cells;
+  }
+  return lattice;
+}
+
+template absl::StatusOr<Lattice<float>> MakeLattice(Device&, const Points<float>&,
+                                                    const VoxelizeSettings&, int64_t);
+template absl::StatusOr<Lattice<double>> MakeLattice(Device&, const Points<double>&,
+                                                     const VoxelizeSettings&, int64_t);
+
+}  // namespace hashery
