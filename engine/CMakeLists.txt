@@ -1,1 +1,6 @@
 add_subdirectory(core)
+add_subdirectory(device)
+add_subdirectory(index)
+add_subdirectory(table)
+add_subdirectory(voxel)
+add_subdirectory(runtime)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/runtime/batcher.h"
+#include "engine/runtime/job_context.h"
+#include "engine/runtime/requests.h"
+#include "engine/runtime/session.h"
+
+namespace hashery {
+
+// Checks an insert, find or erase against the session's definition, and makes its job. Neighbouring
+// jobs with the same verb, rule and columns run as one batch: since a table applies elements in
+// order, their concatenation gives what they would give one by one.
+absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
+                                                 std::shared_ptr<Session> session,
+                                                 const TableRequest& request,
+                                                 const Callback<TableResult>& done);
+
+}  // namespace hashery
