@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/core/limits.h"
+#include "server/listen_address.h"
+
+namespace hashery {
+
+inline constexpr int kExitFailed = 1;
+inline constexpr int kExitWrongUsage = 2;
+
+struct ServerFlags {
+  std::vector<ListenAddress> listen;
+  std::string device = "auto";
+  int64_t memory_limit = 0;
+  int64_t max_message_bytes = kDefaultMaxMessageBytes;
+};
+
+// Reads the command line and the HASHERY_* variables. If there is nothing to run, as after --help
+// or a mistake, prints why and returns the exit status.
+std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* argv);
+
+}  // namespace hashery

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace hashery {
+
+// "HOST:PORT", "[IPV6]:PORT" or "unix:PATH".
+class ListenAddress {
+ public:
+  static absl::StatusOr<ListenAddress> Parse(absl::string_view text);
+
+  // Whether only this machine can reach it.
+  bool is_local() const;
+  // Fails if something that gRPC would silently replace is at a Unix socket's path.
+  absl::Status CheckPathIsFree() const;
+
+  std::string ToString() const;
+  // The same address with the port that was really bound.
+  ListenAddress WithPort(int port) const;
+
+ private:
+  std::string socket_path_;
+  std::string host_;
+  int port_ = 0;
+};
+
+}  // namespace hashery

@@ -1,0 +1,74 @@
+#include "server/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+
+#include <chrono>
+
+#include "absl/strings/str_join.h"
+#include "engine/core/names.h"
+#include "grpc/health/v1/health.pb.h"
+#include "server/services.h"
+
+namespace hashery {
+namespace {
+
+constexpr std::chrono::seconds kDrainTime(10);
+
+void EnableHealthAndReflection() {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  // gRPC's own health service has no descriptors. Using ours links them in for reflection to find.
+  grpc::health::v1::HealthCheckRequest::descriptor();
+}
+
+}  // namespace
+
+Server::Server() = default;
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
+                                                      const std::vector<ListenAddress>& addresses) {
+  EnableHealthAndReflection();
+  std::unique_ptr<Server> server(new Server());
+  server->services_.push_back(NewSessionService(runtime));
+  server->services_.push_back(NewTableService(runtime));
+  server->services_.push_back(NewVoxelService(runtime));
+
+  grpc::ServerBuilder builder;
+  for (const auto& service : server->services_) builder.RegisterService(service.get());
+  // The runtime limits replies, since it can refuse one before the request has changed anything.
+  builder.SetMaxReceiveMessageSize(static_cast<int>(runtime.Info().max_message_bytes));
+  // By default a second server would share the port, and get half of the connections.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  std::vector<int> ports(addresses.size());
+  std::vector<std::string> names;
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    HASHERY_RETURN_IF_ERROR(addresses[i].CheckPathIsFree());
+    builder.AddListeningPort(addresses[i].ToString(), grpc::InsecureServerCredentials(), &ports[i]);
+    names.push_back(Quoted(addresses[i].ToString()));
+  }
+
+  server->grpc_ = builder.BuildAndStart();
+  if (server->grpc_ == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot listen on ", absl::StrJoin(names, " and "),
+        ": the address is in use, or cannot be bound here; choose another with --listen"));
+  }
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    server->addresses_.push_back(addresses[i].WithPort(ports[i]));
+  }
+  for (const char* service : {"SessionService", "TableService", "VoxelService"}) {
+    server->grpc_->GetHealthCheckService()->SetServingStatus(absl::StrCat("hashery.v1.", service),
+                                                             true);
+  }
+  return server;
+}
+
+Server::~Server() {
+  if (grpc_ == nullptr) return;
+  grpc_->GetHealthCheckService()->Shutdown();
+  grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+}
+
+}  // namespace hashery

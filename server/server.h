@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/runtime/runtime.h"
+#include "server/listen_address.h"
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace hashery {
+
+// Serves a runtime over gRPC, with the standard health and reflection services.
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime,
+                                                       const std::vector<ListenAddress>& addresses);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  // Stops taking calls, and lets those in progress finish.
+  ~Server();
+
+  // In the order given, with the real port in place of 0.
+  const std::vector<ListenAddress>& addresses() const { return addresses_; }
+
+ private:
+  Server();
+
+  std::vector<ListenAddress> addresses_;
+  std::vector<std::unique_ptr<grpc::Service>> services_;
+  std::unique_ptr<grpc::Server> grpc_;
+};
+
+}  // namespace hashery
