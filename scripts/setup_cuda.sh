@@ -3,7 +3,8 @@
 # A machine with a GPU and no suitable nvcc gets one from NVIDIA's wheels, inside .venv.
 source "$(dirname "$0")/prelude.sh"
 
-readonly oldest_nvcc=12.4 oldest_driver=580 oldest_gpu=7.5
+oldest_nvcc=$(sed -n 's/.*find_package(CUDAToolkit \([0-9.]*\).*/\1/p' cmake/compilers.cmake)
+readonly oldest_nvcc oldest_driver=580 oldest_gpu=7.5
 readonly wheels=$PWD/.venv/cuda
 readonly toolkit=$wheels/nvidia/cu13
 
@@ -36,7 +37,7 @@ fi
 for nvcc in "${candidates[@]}"; do
   [[ -x $nvcc ]] || continue
   release=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
-  if is_at_least "$release" $oldest_nvcc; then
+  if is_at_least "$release" "$oldest_nvcc"; then
     echo "$nvcc"
     exit 0
   fi
