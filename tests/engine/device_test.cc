@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "engine/device/growable_buffer.h"
+#include "engine/device/open_device.h"
+#include "engine/device/sorter.h"
+#include "tests/engine/devices.h"
+#include "tests/status_matchers.h"
+
+namespace hashery {
+namespace {
+
+using testing::Each;
+constexpr absl::StatusCode kExhausted = absl::StatusCode::kResourceExhausted;
+
+class DeviceTest : public OnEveryDevice {
+ protected:
+  template <typename Key>
+  void CheckSort(int64_t count, int begin_bit, int end_bit) {
+    std::mt19937_64 random(count);
+    std::vector<Key> keys(count);
+    for (Key& key : keys) key = static_cast<Key>(random());
+    std::vector<uint32_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+
+    ASSERT_OK_AND_ASSIGN(Sorter<Key> sorter, Sorter<Key>::Create(device(), count));
+    device().Copy(sorter.keys(), keys.data(), count * sizeof(Key));
+    device().Copy(sorter.values(), order.data(), count * sizeof(uint32_t));
+    sorter.Sort(begin_bit, end_bit);
+    std::ranges::stable_sort(order, {}, [&](uint32_t i) {
+      return (uint64_t{keys[i]} << (64 - end_bit)) >> (64 - end_bit + begin_bit);
+    });
+    EXPECT_EQ(Download(sorter.values(), count), order);
+  }
+};
+
+TEST_P(DeviceTest, SortIsStableAndReadsOnlyTheChosenBits) {
+  for (const int64_t count : {0, 1, 1000, 70000}) {
+    CheckSort<uint32_t>(count, 0, 13);
+    CheckSort<uint64_t>(count, 29, 64);
+  }
+}
+
+TEST_P(DeviceTest, AGrowableBufferKeepsItsContentsAsItGrowsAndIsTrimmed) {
+  GrowableBuffer buffer(device());
+  ASSERT_OK(buffer.Reserve(100));
+  device().Fill(buffer.data(), 7, 100);
+  // Within the pool, into a mapping, within its addresses, and past them.
+  for (const int64_t bytes : {5000, 3 << 20, 9 << 20, 200 << 20}) {
+    ASSERT_OK(buffer.Reserve(bytes));
+    device().Fill(buffer.data() + bytes - 100, 9, 100);
+    EXPECT_THAT(Download(buffer.data<uint8_t>(), 100), Each(7));
+    EXPECT_EQ(device().budget().used(), buffer.bytes());
+  }
+  buffer.Trim(9 << 20);
+  EXPECT_EQ(device().budget().used(), 10 << 20);
+  EXPECT_THAT(Download(buffer.data<uint8_t>() + (9 << 20) - 100, 100), Each(9));
+}
+
+TEST_P(DeviceTest, AskingForTooMuchFailsAndLeavesTheDeviceUsable) {
+  GrowableBuffer buffer(device());
+  EXPECT_THAT(buffer.Reserve(device().budget().limit() + 1),
+              FailsWith(kExhausted, "out of memory"));
+  EXPECT_THAT(device().Allocate(int64_t{1} << 60), FailsWith(kExhausted, "out of memory"));
+  CheckSort<uint32_t>(100, 0, 32);
+}
+
+HASHERY_RUN_ON_EVERY_DEVICE(DeviceTest);
+
+using GpuTest = DeviceTest;
+
+TEST_P(GpuTest, RunningOutOfRealMemoryIsAnErrorAndNotAFault) {
+  // The budget allows all of the GPU's memory, but the driver holds some of it.
+  const int64_t all = device().budget().limit() / Mapping::kUnit * Mapping::kUnit;
+  GrowableBuffer buffer(device());
+  EXPECT_THAT(buffer.Reserve(all), FailsWith(kExhausted, "the GPU has no room"));
+  EXPECT_THAT(device().Allocate(all), FailsWith(kExhausted, "the GPU has no room"));
+  CheckSort<uint32_t>(100000, 0, 32);
+}
+
+HASHERY_RUN_ON(GpuTest, "cuda");
+
+TEST(OpenDevice, NamesWhatIsWrong) {
+  EXPECT_THAT(OpenDevice("gpu"), FailsWith(absl::StatusCode::kInvalidArgument, "cpu or cuda:N"));
+  EXPECT_THAT(OpenDevice("cuda:999"),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "cannot use cuda:999"));
+}
+
+}  // namespace
+}  // namespace hashery

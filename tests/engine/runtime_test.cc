@@ -1,0 +1,183 @@
+#include "engine/runtime/runtime.h"
+
+#include <future>
+#include <set>
+#include <thread>
+
+#include "tests/engine/devices.h"
+#include "tests/engine/table_model.h"
+#include "tests/status_matchers.h"
+
+namespace hashery {
+namespace {
+
+using absl::StatusCode;
+using testing::ElementsAre;
+using Ids = std::vector<int64_t>;
+
+// Calls `start` with a callback, and gives what `keep` makes of the result.
+template <typename Result, typename Start, typename Keep>
+auto Ask(const Start& start, Keep keep) {
+  using Kept = std::invoke_result_t<Keep, absl::StatusOr<Result>>;
+  const auto promise = std::make_shared<std::promise<Kept>>();
+  start(
+      [promise, keep](const absl::StatusOr<Result>& result) { promise->set_value(keep(result)); });
+  return promise->get_future();
+}
+
+class RuntimeTest : public OnEveryDevice {
+ protected:
+  void SetUp() override {
+    OnEveryDevice::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    runtime_ = std::make_unique<Runtime>(device(), RuntimeOptions{.max_message_bytes = 1 << 20});
+    ASSERT_OK(Create("t", spec_));
+  }
+  void TearDown() override {
+    runtime_.reset();
+    OnEveryDevice::TearDown();
+  }
+
+  absl::StatusOr<SessionInfo> Create(const std::string& name, const TableSpec& spec,
+                                     bool exist_ok = false) {
+    const auto start = [&](auto done) { runtime_->CreateTable(name, spec, exist_ok, done); };
+    return Ask<SessionInfo>(start, [](auto result) { return result; }).get();
+  }
+  std::future<Outcome> Send(const Call& call) {
+    return Ask<TableResult>(
+        [&](auto done) { runtime_->Submit(RequestFor("t", spec_, call), done); }, OutcomeOf);
+  }
+  absl::Status Try(const TableRequest& request) {
+    return Ask<TableResult>([&](auto done) { runtime_->Submit(request, done); },
+                            StatusOf<TableResult>)
+        .get();
+  }
+  std::future<absl::Status> Delete() {
+    return Ask<std::monostate>([&](auto done) { runtime_->Delete("t", done); },
+                               StatusOf<std::monostate>);
+  }
+
+  // Keeps the device's thread busy until the promise is kept or dropped, so that requests queue up.
+  std::promise<void> Hold() {
+    std::promise<void> release;
+    runtime_->CreateTable("t", spec_, true,
+                          [released = release.get_future().share()](auto) { released.wait(); });
+    return release;
+  }
+
+  Runtime& runtime() { return *runtime_; }
+  const TableSpec& spec() const { return spec_; }
+
+ private:
+  const TableSpec spec_{.key = {DType::kInt64},
+                        .columns = {{"value", {DType::kFloat32, {3}}}, {"seen", {DType::kBool}}},
+                        .max_rows = 150};
+  std::unique_ptr<Runtime> runtime_;
+};
+
+TEST_P(RuntimeTest, MergedRequestsGetWhatSerialOnesWouldRefusalsIncluded) {
+  RandomCalls random(spec(), 1, 400, 120);
+  std::vector<Call> calls;
+  for (int run = 0; run < 60; ++run) {
+    const Verb verb = random.Next().verb;
+    for (int i = 0; i < 8; ++i) calls.push_back(random.Next(verb));
+  }
+  std::promise<void> hold = Hold();
+  std::vector<std::future<Outcome>> outcomes;
+  outcomes.reserve(calls.size());
+  for (const Call& call : calls) outcomes.push_back(Send(call));
+  hold.set_value();
+
+  TableModel model(spec());
+  int refused = 0;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Outcome expected = model.Apply(calls[i]);
+    refused += expected.code == StatusCode::kOk ? 0 : 1;
+    EXPECT_EQ(outcomes[i].get(), expected) << "for call " << i;
+  }
+  const Counters counters = runtime().Describe("t")->counters;
+  EXPECT_GT(refused, 0);
+  EXPECT_EQ(counters.requests, calls.size());
+  EXPECT_LT(counters.launches, counters.requests * 2 / 3);
+}
+
+TEST_P(RuntimeTest, ConcurrentCallersAgreeOnEachKeysRowAndOneInsertsIt) {
+  Ids keys(100);
+  std::iota(keys.begin(), keys.end(), 0);
+  std::vector<std::future<std::pair<Ids, int>>> callers;
+  callers.reserve(8);
+  for (int caller = 0; caller < 8; ++caller) {
+    callers.push_back(std::async(std::launch::async, [&, caller] {
+      std::pair<Ids, int> seen = {Ids(100), 0};
+      for (int64_t step = 0; step < 100; ++step) {
+        const int64_t key = (step + int64_t{13} * caller) % 100;
+        const Call call{Verb::kInsert, BytesOf(Ids{key})};
+        const Outcome outcome = Send(call).get();
+        seen.first[key] = outcome.rows.at(0);
+        seen.second += outcome.changed.at(0);
+      }
+      return seen;
+    }));
+  }
+  std::set<Ids> numberings;
+  int inserted = 0;
+  for (auto& caller : callers) {
+    const auto [rows, count] = caller.get();
+    numberings.insert(rows);
+    inserted += count;
+  }
+  EXPECT_THAT(numberings, ElementsAre(testing::UnorderedElementsAreArray(keys)));
+  EXPECT_EQ(inserted, 100);
+}
+
+TEST_P(RuntimeTest, RequestsBehindADeletionAreNotFoundAndItsMemoryIsFreed) {
+  const Call call{Verb::kInsert, BytesOf(Ids{1})};
+  std::promise<void> hold = Hold();
+  std::future<Outcome> before = Send(call);
+  std::future<absl::Status> deleted = Delete();
+  std::future<Outcome> after = Send(call);
+  std::future<absl::Status> deleted_again = Delete();
+  hold.set_value();
+  EXPECT_THAT(before.get().rows, ElementsAre(0));
+  EXPECT_EQ(deleted.get(), absl::OkStatus());
+  EXPECT_EQ(after.get().code, StatusCode::kNotFound);
+  EXPECT_THAT(deleted_again.get(), FailsWith(StatusCode::kNotFound, "\"t\""));
+  EXPECT_EQ(runtime().Info().memory_bytes, 0);
+}
+
+TEST_P(RuntimeTest, ExistOkChecksTheSchema) {
+  EXPECT_THAT(Create("t", spec()), FailsWith(StatusCode::kAlreadyExists, "already exists"));
+  EXPECT_EQ(Create("t", {spec().key, {spec().columns[1], spec().columns[0]}}, true)->table.max_rows,
+            150);
+  EXPECT_THAT(Create("t", {{DType::kInt32}}, true),
+              FailsWith(StatusCode::kAlreadyExists, "the request has key int32, no columns"));
+}
+
+TEST_P(RuntimeTest, ABadRequestNamesItsCauseAndChangesNothing) {
+  const Ids keys = {1, 2};
+  const auto insert = [&](std::vector<ColumnView> columns) {
+    return Try({Verb::kInsert, "t", TensorView::Of(keys), std::move(columns)});
+  };
+  const auto invalid = [](const char* text) {
+    return FailsWith(StatusCode::kInvalidArgument, text);
+  };
+  const std::vector<float> floats(6);
+  const TensorView good = TensorView::Of(floats, {2, 3});
+  const std::array bytes = {std::byte{0}, std::byte{2}};
+
+  EXPECT_THAT(insert({{"value", TensorView::Of(floats, {3, 2})}}),
+              invalid("column \"value\": got float32[3, 2], expected float32[2, 3]"));
+  EXPECT_THAT(insert({{"valu", good}}), invalid("the table has value, seen"));
+  EXPECT_THAT(insert({{"value", good}, {"value", good}}), invalid("more than once"));
+  EXPECT_THAT(insert({{"seen", {{DType::kBool, {2}}, bytes}}}), invalid("expected 0 or 1"));
+  EXPECT_THAT(Try({Verb::kInsert, "t", good}), invalid("keys: got float32[2, 3]"));
+  EXPECT_THAT(Try({Verb::kInsert, "t/", good}), invalid("session name"));
+  EXPECT_THAT(Try({Verb::kFind, "t", TensorView::Of(Ids(60000))}),
+              FailsWith(StatusCode::kResourceExhausted, "message size limit"));
+  EXPECT_EQ(runtime().Describe("t")->counters.requests, 0);
+}
+
+HASHERY_RUN_ON(RuntimeTest, "cpu", "cuda");
+
+}  // namespace
+}  // namespace hashery

@@ -1,0 +1,153 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "tests/engine/device_table.h"
+#include "tests/engine/devices.h"
+
+namespace hashery {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using Ids = std::vector<int64_t>;
+
+Ids Sequence(int64_t first, int64_t count) {
+  Ids ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
+
+Call Insert(const Ids& keys) { return {Verb::kInsert, BytesOf(keys)}; }
+Call Insert(const Ids& keys, const Ids& values, OnConflict rule = OnConflict::kKeep) {
+  return {Verb::kInsert, BytesOf(keys), {{0, BytesOf(values)}}, rule};
+}
+Call Find(const Ids& keys) { return {Verb::kFind, BytesOf(keys)}; }
+Call Erase(const Ids& keys) { return {Verb::kErase, BytesOf(keys)}; }
+
+class TableTest : public OnEveryDevice {
+ protected:
+  DeviceTable NewTable(int64_t capacity = 0, int64_t max_rows = 0) {
+    return {device(),
+            {.key = {DType::kInt64},
+             .columns = {{"value", {DType::kInt64}}},
+             .capacity = capacity,
+             .max_rows = max_rows},
+            index_options()};
+  }
+};
+
+TEST_P(TableTest, EveryKeyIsAllowed) {
+  Ids keys = {0, INT64_MIN, -2, -1};
+  std::ranges::copy(Sequence(1, 1000), std::back_inserter(keys));
+  for (const int64_t capacity : {0, 2000}) {
+    DeviceTable table = NewTable(capacity);
+    EXPECT_THAT(table.Apply(Find(keys)).rows, Each(-1));
+    table.Apply(Insert(keys));
+    EXPECT_EQ(table->size(), 1004);
+    EXPECT_EQ(table.Apply(Find(keys)).rows, Sequence(0, 1004));
+  }
+}
+
+TEST_P(TableTest, AKeyThatHashesToAllOnesIsAllowed) {
+  constexpr uint64_t kUnmixedAllOnes = 0xcf9a04affa6badc0;
+  static_assert(Mix(kUnmixedAllOnes) == ~uint64_t{0});
+  const auto key = static_cast<int64_t>(kUnmixedAllOnes ^ index_options().seed);
+  DeviceTable table = NewTable(100);
+  EXPECT_THAT(table.Apply(Find({key})).rows, ElementsAre(-1));
+  EXPECT_THAT(table.Apply(Insert({1, key, key})).rows, ElementsAre(0, 1, 1));
+  EXPECT_THAT(table.Apply(Insert({key})).rows, ElementsAre(1));
+  EXPECT_THAT(table.Apply(Erase({key, key})).changed, ElementsAre(1, 0));
+}
+
+TEST_P(TableTest, LongKeysWithTheSameFingerprintStayApart) {
+  const auto first_word = [](uint64_t later) { return Mix(index_options().seed ^ later); };
+  const uint64_t other = uint64_t{1} << 32;
+  const std::vector<uint64_t> words = {first_word(0), 0, first_word(other), other};
+  const Keys keys(words.data(), 16);
+  ASSERT_EQ(keys.FingerprintOf(0, index_options().seed),
+            keys.FingerprintOf(1, index_options().seed));
+
+  DeviceTable table(device(), {.key = {DType::kUint64, {2}}, .capacity = 8}, index_options());
+  const std::string both = BytesOf(words);
+  EXPECT_THAT(table.Apply({Verb::kInsert, both}).rows, ElementsAre(0, 1));
+  table.Apply({Verb::kErase, both.substr(16)});
+  EXPECT_THAT(table.Apply({Verb::kFind, both}).rows, ElementsAre(0, -1));
+}
+
+TEST_P(TableTest, ATableOfCapacityOneMissesPromptlyAndGrows) {
+  DeviceTable table = NewTable(1);
+  table.Apply(Insert({7}));
+  EXPECT_THAT(table.Apply(Find({8})).rows, ElementsAre(-1));
+  table.Apply(Insert(Sequence(8, 1000)));
+  EXPECT_EQ(table.Apply(Find(Sequence(7, 1001))).rows, Sequence(0, 1001));
+}
+
+TEST_P(TableTest, AFullTableRefusesTheWholeRequest) {
+  DeviceTable table = NewTable(0, /*max_rows=*/4);
+  EXPECT_EQ(table.Apply(Insert(Sequence(1, 5))).code, absl::StatusCode::kResourceExhausted);
+  EXPECT_THAT(table.Apply(Find(Sequence(1, 5))).rows, Each(-1));
+  EXPECT_THAT(table.Apply(Insert({1, 2, 3, 4, 1})).rows, ElementsAre(0, 1, 2, 3, 0));
+}
+
+TEST_P(TableTest, DuplicatesInARequestApplyInOrder) {
+  for (const auto& [rule, value] : {std::pair{OnConflict::kKeep, 1}, {OnConflict::kReplace, 3}}) {
+    DeviceTable table = NewTable(10);
+    const Outcome inserted = table.Apply(Insert({5, 9, 5}, {1, 2, 3}, rule));
+    EXPECT_THAT(inserted.rows, ElementsAre(0, 1, 0));
+    EXPECT_THAT(inserted.changed, ElementsAre(1, 1, 0));
+    EXPECT_THAT(table.Apply(Find({5, 9})).columns, ElementsAre(BytesOf(Ids{value, 2})));
+  }
+}
+
+TEST_P(TableTest, AReusedRowDoesNotShowItsOldValues) {
+  DeviceTable table = NewTable();
+  table.Apply(Insert({1, 2, 3}, {10, 20, 30}));
+  table.Apply(Erase({1, 3}));
+  EXPECT_THAT(table.Apply(Insert({4, 5, 6})).rows, ElementsAre(2, 0, 3));
+  EXPECT_THAT(table.Apply(Find({4, 5, 2})).columns, ElementsAre(BytesOf(Ids{0, 0, 20})));
+}
+
+TEST_P(TableTest, GrowthKeepsRowsAndValuesAndErasedKeysStayErased) {
+  DeviceTable table = NewTable();
+  table.Apply(Insert(Sequence(0, 100), Sequence(500, 100)));
+  table.Apply(Erase(Sequence(0, 10)));
+  // Enough to move each array from the pool into a mapping, and then to extend that.
+  table.Apply(Insert(Sequence(1000, 270000)));
+  table.Apply(Insert(Sequence(1000000, 300000)));
+  EXPECT_THAT(table.Apply(Find(Sequence(0, 10))).rows, Each(-1));
+  const Outcome found = table.Apply(Find(Sequence(10, 90)));
+  EXPECT_EQ(found.rows, Sequence(10, 90));
+  EXPECT_THAT(found.columns, ElementsAre(BytesOf(Sequence(510, 90))));
+}
+
+TEST_P(TableTest, NeitherChurnNorRepeatedKeysMakeATableGrow) {
+  DeviceTable table = NewTable(64);
+  table.Apply(Insert(Sequence(0, 64)));
+  for (int64_t first = 0; first < 3200; first += 32) {
+    table.Apply(Erase(Sequence(first, 32)));
+    table.Apply(Insert(Sequence(first + 64, 32)));
+  }
+  table.Apply(Insert(Ids(10000, 3200)));
+  EXPECT_EQ(table->size(), 64);
+  EXPECT_EQ(table->capacity(), NewTable(64)->capacity());
+}
+
+TEST_P(TableTest, ClearingStartsRowsFromZeroEvenWithNoMemory) {
+  for (const bool no_memory : {false, true}) {
+    DeviceTable table = NewTable(8);
+    table.Apply(Insert(Sequence(0, 1000)));
+    table.Apply(Erase({0, 5}));
+    device().budget().InjectFaults([=] { return no_memory; });
+    table->Clear();
+    device().budget().InjectFaults(nullptr);
+    table.Apply(Insert(Sequence(2000, 8)));
+    table.Apply(Insert(Sequence(3000, 5000)));
+    EXPECT_THAT(table.Apply(Find({1, 2000, 2005, 3000})).rows, ElementsAre(-1, 0, 5, 8));
+  }
+}
+
+HASHERY_RUN_ON_EVERY_DEVICE_AND_CLAIM(TableTest);
+
+}  // namespace
+}  // namespace hashery

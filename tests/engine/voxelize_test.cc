@@ -1,0 +1,226 @@
+#include "engine/voxel/voxelize.h"
+
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "tests/engine/devices.h"
+#include "tests/status_matchers.h"
+
+namespace hashery {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+using Longs = std::vector<int64_t>;
+constexpr absl::StatusCode kInvalid = absl::StatusCode::kInvalidArgument;
+
+struct HostVoxels {
+  std::vector<int32_t> coords;
+  Longs indices;
+  Longs point_splits = {0};
+  Longs batch_splits = {0};
+  Shape shape;
+  Dropped dropped;
+
+  bool operator==(const HostVoxels&) const = default;
+};
+
+VoxelizeSettings Cube(int dims, double size, double min, double max) {
+  return {std::vector(dims, size), std::vector(dims, min), std::vector(dims, max)};
+}
+
+// The convention written out with a map, whose keys have x last so that x is fastest.
+template <typename Real>
+HostVoxels Reference(const std::vector<Real>& points, int64_t columns, const Longs& splits,
+                     const VoxelizeSettings& settings) {
+  HostVoxels out;
+  const auto scaled = [&](Real x, int axis) {
+    return (x - static_cast<Real>(settings.range_min[axis])) *
+           (1 / static_cast<Real>(settings.voxel_size[axis]));
+  };
+  for (int axis = 0; axis < settings.dims(); ++axis) {
+    out.shape.push_back(std::ceil(scaled(static_cast<Real>(settings.range_max[axis]), axis)));
+  }
+  for (size_t item = 0; item + 1 < splits.size(); ++item) {
+    std::map<std::vector<int32_t>, Longs> voxels;
+    for (int64_t i = splits[item]; i < splits[item + 1]; ++i) {
+      std::vector<int32_t> cell;
+      bool finite = true;
+      for (int axis = settings.dims() - 1; axis >= 0; --axis) {
+        const Real x = points[i * columns + axis];
+        finite = finite && std::isfinite(x);
+        if (x >= static_cast<Real>(settings.range_min[axis]) &&
+            x <= static_cast<Real>(settings.range_max[axis])) {
+          cell.push_back(std::min<int32_t>(scaled(x, axis), out.shape[axis] - 1));
+        }
+      }
+      if (std::ssize(cell) == settings.dims()) {
+        voxels[cell].push_back(i);
+      } else {
+        ++(finite ? out.dropped.out_of_range_points : out.dropped.non_finite_points);
+      }
+    }
+    int64_t rank = 0;
+    for (const auto& [cell, members] : voxels) {
+      if (rank++ >= settings.max_voxels.value_or(INT64_MAX)) {
+        out.dropped.voxels += 1;
+        out.dropped.max_voxels_points += std::ssize(members);
+        continue;
+      }
+      const int64_t kept =
+          std::min(std::ssize(members), settings.max_points_per_voxel.value_or(INT64_MAX));
+      out.dropped.max_points_per_voxel_points += std::ssize(members) - kept;
+      out.coords.insert(out.coords.end(), cell.rbegin(), cell.rend());
+      out.indices.insert(out.indices.end(), members.begin(), members.begin() + kept);
+      out.point_splits.push_back(std::ssize(out.indices));
+    }
+    out.batch_splits.push_back(std::ssize(out.point_splits) - 1);
+  }
+  return out;
+}
+
+class VoxelizeTest : public OnEveryDevice {
+ protected:
+  template <typename Real = float>
+  absl::StatusOr<HostVoxels> Run(const std::vector<Real>& points, int64_t columns,
+                                 const VoxelizeSettings& settings, Longs splits = {}) {
+    const int64_t count = std::ssize(points) / columns;
+    if (splits.empty()) splits = {0, count};
+    const Buffer<Real> on_device = Upload(points);
+    HASHERY_ASSIGN_OR_RETURN(const Voxels voxels,
+                             Voxelize(device(), {DTypeOf<Real>(), {count, columns}},
+                                      on_device.data(), splits, settings));
+    return HostVoxels{Download(voxels.voxel_coords.data(), voxels.count * settings.dims()),
+                      Download(voxels.point_indices.data(), voxels.kept_points),
+                      Download(voxels.point_row_splits.data(), voxels.count + 1),
+                      Download(voxels.batch_splits.data(), std::ssize(splits)),
+                      voxels.grid_shape,
+                      voxels.dropped};
+  }
+
+  template <typename Real>
+  void CheckRandomCloud(uint32_t seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
+    const int dims = 1 + static_cast<int>(seed % 8);
+    const int64_t columns = dims + below(3);
+    const int64_t count = below(seed % 5 == 0 ? 20000 : 600);
+    // The finest size needs 64-bit labels from five axes up.
+    VoxelizeSettings settings = Cube(dims, std::array{0.05, 0.7, 2.5}[below(3)], -2.3, 2.6);
+    if (below(2) == 0) settings.max_points_per_voxel = 1 + below(4);
+    if (below(2) == 0) settings.max_voxels = 1 + below(40);
+
+    std::vector<Real> points(count * columns);
+    for (Real& x : points) {
+      x = static_cast<Real>(below(101) - 47) * Real{0.05};
+      if (below(200) == 0) x = below(2) == 0 ? NAN : -INFINITY;
+    }
+    Longs splits = {0, count};
+    for (int64_t cuts = below(5); cuts > 0; --cuts) splits.push_back(count * below(5) / 4);
+    std::ranges::sort(splits);
+    ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run(points, columns, settings, splits));
+    ASSERT_TRUE(voxels == Reference(points, columns, splits, settings)) << "with seed " << seed;
+  }
+};
+
+TEST_P(VoxelizeTest, AgreesWithTheReferenceOnRandomClouds) {
+  for (uint32_t seed = 0; seed < 48; ++seed) {
+    CheckRandomCloud<float>(seed);
+    CheckRandomCloud<double>(100 + seed);
+  }
+}
+
+TEST_P(VoxelizeTest, APointOnTheUpperBoundIsInTheLastCellOfItsOwnItem) {
+  ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run({2, .5, .5, .5, 1.5, .5, 2, 2, 2, 0, 0, 0}, 3,
+                                                    Cube(3, 1, 0, 2), {0, 3, 4}));
+  EXPECT_THAT(voxels.coords, ElementsAre(1, 0, 0, 0, 1, 0, 1, 1, 1, 0, 0, 0));
+  EXPECT_THAT(voxels.indices, ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(voxels.batch_splits, ElementsAre(0, 3, 4));
+}
+
+TEST_P(VoxelizeTest, ARangeThatIsNoMultipleOfTheSizeGetsAPartialCell) {
+  ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run({2.25}, 1, Cube(1, 1, 0, 2.5)));
+  EXPECT_THAT(voxels.shape, ElementsAre(3));
+  EXPECT_THAT(voxels.coords, ElementsAre(2));
+}
+
+TEST_P(VoxelizeTest, ARangeOfNoWidthHasOneCell) {
+  ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run({4, 5}, 1, Cube(1, 1, 5, 5)));
+  EXPECT_THAT(voxels.shape, ElementsAre(1));
+  EXPECT_THAT(voxels.indices, ElementsAre(1));
+}
+
+TEST_P(VoxelizeTest, NothingToDoGivesNoVoxels) {
+  for (const VoxelizeSettings& settings : {Cube(1, 1, 0, 2), VoxelizeSettings{{1}}}) {
+    for (const std::vector<float>& points : {std::vector<float>{}, {INFINITY}}) {
+      ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run(points, 1, settings));
+      EXPECT_THAT(voxels.coords, IsEmpty());
+      EXPECT_THAT(voxels.point_splits, ElementsAre(0));
+      EXPECT_THAT(voxels.batch_splits, ElementsAre(0, 0));
+      EXPECT_EQ(voxels.dropped, Dropped{.non_finite_points = std::ssize(points)});
+    }
+  }
+  EXPECT_EQ(Run({9}, 1, Cube(1, 1, 0, 2))->dropped, Dropped{.out_of_range_points = 1});
+  EXPECT_THAT(Run({}, 1, Cube(1, 1, 0, 2), {0})->batch_splits, ElementsAre(0));
+}
+
+TEST_P(VoxelizeTest, AnEmptyBatchItemKeepsItsPlace) {
+  EXPECT_THAT(Run({1, 1}, 1, Cube(1, 1, 0, 2), {0, 1, 1, 2})->batch_splits,
+              ElementsAre(0, 1, 1, 2));
+}
+
+TEST_P(VoxelizeTest, AHotVoxelKeepsItsLowestIndices) {
+  VoxelizeSettings settings = Cube(3, 1, 0, 2);
+  settings.max_points_per_voxel = 5;
+  EXPECT_THAT(Run(std::vector<float>(300000, .5), 3, settings)->indices,
+              ElementsAre(0, 1, 2, 3, 4));
+}
+
+TEST_P(VoxelizeTest, RoundsAsOpen3dDoes) {
+  EXPECT_THAT(Run({0.65F, 0.45F, 1.3F}, 1, Cube(1, 0.05, 0, 2))->coords, ElementsAre(9, 13, 26));
+}
+
+TEST_P(VoxelizeTest, WithoutARangeTheLowerCornerIsAMultipleOfTheSize) {
+  ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run({-0.5, 0.5, NAN, 2, -1}, 1, {{1}}));
+  EXPECT_THAT(voxels.shape, ElementsAre(4));
+  EXPECT_THAT(voxels.coords, ElementsAre(0, 1, 3));
+  EXPECT_THAT(voxels.indices, ElementsAre(0, 4, 1, 3));
+}
+
+TEST_P(VoxelizeTest, WithoutARangeNoFinitePointIsLost) {
+  for (int tenths = -40; tenths < 40; ++tenths) {
+    const double x = tenths * 0.1;
+    const std::vector<double> far = {x, 4e6 + x, x + 0.3, 4e6 + 7 * x};
+    EXPECT_EQ(Run(far, 2, {{0.1, 0.1}})->dropped, Dropped{});
+    EXPECT_EQ(Run(std::vector<float>(far.begin(), far.end()), 2, {{0.1, 0.1}})->dropped, Dropped{});
+  }
+}
+
+TEST_P(VoxelizeTest, AHugeRangeWorksOrIsRefusedButNeverWraps) {
+  const std::vector<double> corner = {2e6, 2e6, 2e6};
+  EXPECT_THAT(Run(corner, 3, Cube(3, 1, 0, 2e6))->coords, ElementsAre(1999999, 1999999, 1999999));
+  EXPECT_THAT(Run(corner, 3, Cube(3, 1, 0, 2e6), {0, 0, 1}), FailsWith(kInvalid, "2^63 cells"));
+  EXPECT_THAT(Run(corner, 3, Cube(3, 1, 0, 3e9)), FailsWith(kInvalid, "fewer than 2^31"));
+  EXPECT_THAT(Run({-3e38F, 3e38F}, 1, {{1}}), FailsWith(kInvalid, "fewer than 2^31"));
+}
+
+TEST_P(VoxelizeTest, BadSettingsNameTheirField) {
+  const std::vector<float> two = {1, 1, 1, 1, 1, 1};
+  EXPECT_THAT(Run(two, 2, Cube(3, 1, 0, 2)), FailsWith(kInvalid, "got 2 values a point"));
+  for (const double size : {0.0, -1.0, double{NAN}, 1e-60, 1e60}) {
+    EXPECT_THAT(Run(two, 3, Cube(3, size, 0, 2)), FailsWith(kInvalid, "voxel_size"));
+  }
+  EXPECT_THAT(Run(two, 3, Cube(3, 1, 3, 2)), FailsWith(kInvalid, "range_min"));
+  EXPECT_THAT(Run(two, 3, Cube(3, 1, 0, 1e60)), FailsWith(kInvalid, "range_max"));
+  EXPECT_THAT(Run(two, 3, {{1, 1, 1}, {0, 0, 0}}), FailsWith(kInvalid, "range_max"));
+  EXPECT_THAT(Run(two, 3, {.voxel_size = {1}, .max_voxels = 0}), FailsWith(kInvalid, "max_voxels"));
+  for (const Longs& splits : {Longs{0, 2, 1, 2}, Longs{0, 3}, Longs{0, 1}, Longs{1, 2}}) {
+    EXPECT_THAT(Run(two, 3, Cube(3, 1, 0, 2), splits), FailsWith(kInvalid, "row_splits"));
+  }
+}
+
+HASHERY_RUN_ON_EVERY_DEVICE(VoxelizeTest);
+
+}  // namespace
+}  // namespace hashery
