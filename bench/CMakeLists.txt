@@ -1,0 +1,9 @@
+hashery_library(bench
+  SOURCES ceilings.cc measure.cc scans.cc server.cc tables.cc voxelize.cc
+  CUDA_SOURCES kernels.cu
+  LINKS hashery::server hashery::client hashery::formats)
+
+add_executable(hashery-bench main.cc)
+target_link_libraries(hashery-bench PRIVATE hashery::bench CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Nothing in this file is timed, and CLI11 is slow to optimise.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

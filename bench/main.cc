@@ -1,0 +1,93 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "bench/measure.h"
+#include "engine/core/limits.h"
+#include "engine/core/version.h"
+#include "engine/device/open_device.h"
+
+namespace hashery::bench {
+namespace {
+
+constexpr const char* kFooter =
+    R"(The JSON report goes to standard output, and progress to standard error.
+
+Examples:
+  hashery-bench > report.json
+  hashery-bench --only ceilings,voxelize --scans scans/*.bin)";
+
+struct Flags {
+  std::string device = "auto";
+  int64_t keys = 0;
+  int repeats = 7;
+  std::vector<std::string> scans;
+  std::vector<std::string> only;
+};
+
+using Suite = std::pair<std::string, absl::Status (*)(Run&)>;
+
+std::vector<Suite> Suites() {
+  return {{"ceilings", MeasureCeilings},
+          {"tables", MeasureTables},
+          {"voxelize", MeasureVoxelize},
+          {"server", MeasureServer}};
+}
+
+void PrintReport(const Run& run) {
+  nlohmann::ordered_json report = {{"version", Version()},
+                                   {"device", run.device.name()},
+                                   {"device_description", run.device.description()},
+                                   {"keys", run.keys},
+                                   {"repeats", run.repeats},
+                                   {"scans", run.scan_files}};
+  for (const Figure& figure : run.figures) {
+    report["figures"][figure.name] = {{"value", figure.value}, {"unit", figure.unit}};
+  }
+  std::cout << report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
+}
+
+absl::Status Measure(const Flags& flags) {
+  HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device));
+  Device& device = *opened.device;
+  std::cerr << "device " << device.name() << ": " << opened.reason << '\n';
+  const int64_t default_keys = int64_t{1} << (device.is_cpu() ? 22 : 26);
+  Run run{device, flags.keys > 0 ? flags.keys : default_keys, flags.repeats, flags.scans};
+  for (const auto& [name, measure] : Suites()) {
+    if (flags.only.empty() || std::ranges::count(flags.only, name) > 0) {
+      HASHERY_RETURN_IF_ERROR(WithContext(measure(run), name));
+    }
+  }
+  PrintReport(run);
+  return absl::OkStatus();
+}
+
+int Main(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Measures the machine's ceilings, the engine and the server in one run.",
+               "hashery-bench");
+  app.footer(kFooter);
+  app.add_option("--device", flags.device, "auto, cpu or cuda:N");
+  app.add_option("--keys", flags.keys, "Keys in a table. Default 2^26 on a GPU, 2^22 on the CPU")
+      ->check(CLI::Range(int64_t{1024}, kMaxElements));
+  app.add_option("--repeats", flags.repeats, "Timed runs behind each median. Default 7")
+      ->check(CLI::Range(1, 1000));
+  app.add_option("--scans", flags.scans, "Lidar scans to voxelize. Default made-up ones");
+  app.add_option("--only", flags.only, "The parts to run, with commas between")
+      ->delimiter(',')
+      ->check(CLI::IsMember(Suites()));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  const absl::Status status = Measure(flags);
+  if (!status.ok()) std::cerr << "hashery-bench: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace hashery::bench
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only running out of host memory throws.
+int main(int argc, char** argv) { return hashery::bench::Main(argc, argv); }

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/device/device.h"
+
+namespace hashery::bench {
+
+struct Figure {
+  std::string name;  // Such as "table.find_hit".
+  double value;
+  std::string unit;
+};
+
+// One run of the benchmark: its settings, and the figures so far.
+struct Run {
+  Device& device;
+  int64_t keys;
+  int repeats;
+  std::vector<std::string> scan_files;
+  std::vector<Figure> figures;
+
+  // Also prints it to standard error, as progress.
+  void Report(const std::string& name, double value, const std::string& unit);
+  // Reports billions of elements a second, and its share of the named ceiling if that was measured.
+  void ReportRate(const std::string& name, int64_t elements, double seconds,
+                  const std::string& ceiling = "");
+};
+
+using Action = std::function<absl::Status()>;
+
+double Now();
+double Quantile(std::vector<double> values, double share);
+
+// The median time from the call of `work` until the device is idle, on the host's clock, after one
+// run to warm up. `prepare` runs before each, outside the time.
+absl::StatusOr<double> MedianSeconds(Device& device, int repeats, const Action& work,
+                                     const Action& prepare = nullptr);
+
+absl::Status MeasureCeilings(Run& run);
+absl::Status MeasureTables(Run& run);
+absl::Status MeasureVoxelize(Run& run);
+absl::Status MeasureServer(Run& run);
+
+}  // namespace hashery::bench

@@ -1,0 +1,66 @@
+#include "bench/scans.h"
+
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "client/formats/points.h"
+#include "engine/core/names.h"
+
+namespace hashery::bench {
+namespace {
+
+// A 64-beam lidar over flat ground, among obstacles at random distances.
+Tensor MadeUpScan(uint32_t seed) {
+  constexpr int kBeams = 64;
+  constexpr int kDirections = 1950;
+  constexpr int kDirectionsPerObstacle = 30;
+  constexpr float kHeight = 1.7F;
+  std::mt19937 random(seed);
+  std::uniform_real_distribution<float> distance(5, 60);
+  std::vector<float> points;
+  float obstacle = 0;
+  for (int direction = 0; direction < kDirections; ++direction) {
+    if (direction % kDirectionsPerObstacle == 0) obstacle = distance(random);
+    const float azimuth =
+        2 * std::numbers::pi_v<float> * static_cast<float>(direction) / kDirections;
+    for (int beam = 0; beam < kBeams; ++beam) {
+      const float slope = 0.035F - 0.0075F * static_cast<float>(beam);
+      const float range = slope < 0 ? std::min(obstacle, -kHeight / slope) : obstacle;
+      points.insert(points.end(),
+                    {range * std::cos(azimuth), range * std::sin(azimuth), range * slope, 0});
+    }
+  }
+  return Tensor::CopyOf(TensorView::Of(points, {int64_t{kBeams} * kDirections, 4}));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Tensor>> LoadScans(const Run& run) {
+  constexpr uint32_t kMadeUpScans = 6;
+  std::vector<Tensor> scans;
+  for (uint32_t seed = 0; run.scan_files.empty() && seed < kMadeUpScans; ++seed) {
+    scans.push_back(MadeUpScan(seed));
+  }
+  for (const std::string& path : run.scan_files) {
+    HASHERY_ASSIGN_OR_RETURN(formats::PointCloud cloud, formats::ReadPoints(path));
+    scans.push_back(std::move(cloud.points));
+    const TensorType& first = scans.front().type;
+    const TensorType like_first{first.dtype, {scans.back().length(), first.shape[1]}};
+    if (scans.back().type != like_first) {
+      return InvalidArgument(Quoted(path), ": got ", scans.back().type.ToString(), ", expected ",
+                             like_first.ToString(), ", like the first scan");
+    }
+  }
+  return scans;
+}
+
+VoxelizeSettings SecondSettings() {
+  return {.voxel_size = {0.05, 0.05, 0.1},
+          .range_min = {0, -40, -3},
+          .range_max = {70.4, 40, 1},
+          .max_points_per_voxel = 5,
+          .max_voxels = 40000};
+}
+
+}  // namespace hashery::bench

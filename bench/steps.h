@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/core/arithmetic.h"
+#include "engine/core/hash.h"
+
+namespace hashery::bench {
+
+// Numbers the elements of a batch, and gives each number its own random key. Element i gets
+// first + i, or, shuffled, its place in a random permutation of `count`; and then that modulo
+// `distinct`.
+struct Numbering {
+  int64_t first;
+  int64_t count;
+  int64_t distinct;
+  bool shuffled;
+
+  HASHERY_HOST_DEVICE int64_t At(int64_t i) const {
+    return first + (shuffled ? Permute(i) : i) % distinct;
+  }
+  HASHERY_HOST_DEVICE static uint64_t KeyOf(int64_t number) { return Mix(number + 1); }
+
+  // A Feistel network over an even number of bits, applied again until it lands below `count`.
+  HASHERY_HOST_DEVICE int64_t Permute(int64_t i) const {
+    int half = 1;
+    while (int64_t{1} << (2 * half) < count) ++half;
+    const uint64_t mask = (uint64_t{1} << half) - 1;
+    auto x = static_cast<uint64_t>(i);
+    do {
+      for (uint64_t round = 1; round <= 4; ++round) {
+        x = (x & mask) << half | (((x >> half) ^ Mix((x & mask) + (round << 40))) & mask);
+      }
+    } while (x >= static_cast<uint64_t>(count));
+    return static_cast<int64_t>(x);
+  }
+};
+
+struct MakeKeys {
+  Numbering numbering;
+  uint64_t* keys;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    keys[i] = Numbering::KeyOf(numbering.At(i));
+  }
+};
+
+// Counts the elements whose row is not their number, or, if they should be absent, not -1.
+struct CountWrongRows {
+  Numbering numbering;
+  bool absent;
+  const int64_t* rows;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
+    return rows[i] == (absent ? -1 : numbering.At(i)) ? 0 : 1;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
+};
+
+// The least that a find can do: read a key, follow it through `depth` random reads, write a result.
+struct RandomReads {
+  const uint64_t* keys;
+  const uint64_t* memory;
+  uint64_t words;
+  int depth;
+  uint64_t* results;
+
+  void Prefetch(int64_t i) const { __builtin_prefetch(memory + ScaleToRange(keys[i], words)); }
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    const uint64_t key = keys[i];
+    uint64_t value = memory[ScaleToRange(key, words)];
+    for (int read = 1; read < depth; ++read) value = memory[ScaleToRange(value ^ key, words)];
+    results[i] = value;
+  }
+};
+
+struct RandomWrites {
+  const uint64_t* keys;
+  uint64_t* memory;
+  uint64_t words;
+
+  void Prefetch(int64_t i) const { __builtin_prefetch(memory + ScaleToRange(keys[i], words), 1); }
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    memory[ScaleToRange(keys[i], words)] = keys[i];
+  }
+};
+
+}  // namespace hashery::bench
