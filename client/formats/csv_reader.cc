@@ -7,7 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 
@@ -68,6 +67,15 @@ bool LooksLikeData(const CsvLine& line) {
          });
 }
 
+// Above a single column, only this tells a header from a bad first value such as "n/a".
+bool LooksLikeName(absl::string_view text) {
+  for (const absl::string_view missing : {"na", "none", "null"}) {
+    if (absl::EqualsIgnoreCase(text, missing)) return false;
+  }
+  return absl::ascii_isalpha(text.front()) && !IsNumber(text.substr(text.rfind(' ') + 1)) &&
+         text.find_first_of("/#!?") == absl::string_view::npos;
+}
+
 // Positions in the sample.
 struct Opening {
   std::optional<size_t> header;
@@ -90,6 +98,9 @@ Opening FindOpening(const Lines& lines,
   // A title fills one field, even where a spreadsheet pads it with empty ones.
   const CsvLine& above = lines[data - 1];
   const int width = lines[data].width();
+  if (width == 1 && above.width() == 1 && !above.is_comment && !LooksLikeName(above.fields[0])) {
+    return {};
+  }
   if (above.is_comment ? above.width() == width : (above.width() > 1 || width == 1)) {
     return {data - 1, data};
   }
