@@ -44,7 +44,7 @@ absl::Status WriteFound(const std::string& path, const Tensor& keys, const FindR
                                     {plural ? "rows" : "row", reply.rows.view()},
                                     {"found", found.view()}};
   for (ColumnView& array : arrays) {
-    while (reply.column(array.name) != nullptr) array.name.insert(0, "_");
+    while (reply.column(array.name) != nullptr) array.name = absl::StrCat("_", array.name);
   }
   for (const auto& [name, values] : reply.columns) arrays.push_back({name, values.view()});
   return formats::WriteArrays(path, arrays);

@@ -17,7 +17,7 @@ using Cells = std::vector<std::string>;
 // Such as "13,079".
 std::string Grouped(int64_t count) {
   std::string text = absl::StrCat(count);
-  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, ",");
+  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, 1, ',');
   return text;
 }
 

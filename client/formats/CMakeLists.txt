@@ -9,3 +9,7 @@ hashery_library(formats
   LINKS hashery::core)
 target_include_directories(hashery_formats SYSTEM PRIVATE ${HASHERY_ZIP_INCLUDE})
 target_link_libraries(hashery_formats PRIVATE ${HASHERY_ZIP_LIBRARY})
+# Parsing these is most of the time that each small file takes to compile.
+target_precompile_headers(hashery_formats PRIVATE
+  <algorithm> <functional> <map> <memory> <span> <vector> <absl/status/statusor.h>
+  <absl/strings/ascii.h> <absl/strings/str_cat.h> <absl/strings/str_split.h>)
