@@ -1,0 +1,6 @@
+hashery_test(formats SOURCES formats_test.cc LINKS hashery::formats)
+
+hashery_test(client SOURCES client_test.cc LINKS hashery::client)
+target_compile_definitions(client_test PRIVATE
+  HASHERY_BUILD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+add_dependencies(client_test hasheryd)

@@ -1,0 +1,102 @@
+"""Flags, help, exit statuses and the session commands."""
+
+import json
+
+import pytest
+from cli_process import Cli
+
+COMMANDS = ["", "info", "ls", "describe", "clear", "rm", "table", "voxelize"]
+COMMANDS += [f"table {verb}" for verb in ("create", "insert", "find", "erase")]
+
+
+@pytest.fixture
+def cli(bin_dir, cpu_server, tmp_path):
+    return Cli(bin_dir, cpu_server.address, tmp_path)
+
+
+@pytest.fixture
+def offline(bin_dir, tmp_path):
+    return Cli(bin_dir, f"unix:{tmp_path}/none.sock", tmp_path)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example(offline, command):
+    examples = offline.run(*command.split(), "--help").stdout.partition("Examples:")[2]
+    assert f"hashery {command}" in examples
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "Subcommands:"),
+        ("table", "insert"),
+        ("frobnicate", "frobnicate"),
+        ("describe", "NAME is required"),
+        ("ls --server nonsense", "expected HOST:PORT"),
+        ("table create t --key int65", 'unknown dtype "int65"'),
+        ("table create t --key float32", "expected an integer"),
+        ("table create t --column score", "NAME:TYPE"),
+        ("table create t --index btree", "linear"),
+        ("table create t --capacity 1e3", "--capacity"),
+        ("table insert t a.csv b.csv", "b.csv"),
+        ("table insert t a.csv --on-conflict merge", "keep, replace"),
+        ("table find t a.csv -o out.txt", ".csv or .npz"),
+        ("voxelize a.bin", "--voxel-size is required"),
+        ("voxelize a.bin --voxel-size 0", "voxel_size"),
+        ("voxelize a.bin --voxel-size -1", "voxel_size"),
+        ("voxelize a.bin --voxel-size nan", "voxel_size"),
+        ("voxelize a.bin --voxel-size 1 --range=0,0,1,1", "got 4 numbers, expected 6"),
+        ("voxelize a.bin --voxel-size 1 --range=2,0,0,1,1,1", "range_min"),
+        ("voxelize a.bin --voxel-size 1 --max-points 0", "--max-points"),
+        ("voxelize a.bin --voxel-size 1 --convention other", "open3d"),
+        ("voxelize a.bin --voxel-size 1 -o out.txt", ".npz"),
+    ],
+)
+def test_wrong_usage_exits_with_2_before_it_needs_a_server(offline, command, message):
+    assert message in offline.error(*command.split(), status=2)
+
+
+def test_with_no_server_it_says_how_to_start_one(offline):
+    message = offline.error("ls")
+    assert "none.sock" in message
+    assert "hasheryd" in message
+
+
+def test_global_flags_stand_anywhere_and_beat_the_environment(offline, cpu_server, name):
+    flags = ["--server", cpu_server.address, "--json"]
+    words = ["table", "create", name, "--exist-ok"]
+    for position in range(len(words) + 1):
+        done = offline.run(*words[:position], *flags, *words[position:])
+        assert json.loads(done.stdout)["name"] == name
+
+
+def test_a_proxy_is_not_used_for_loopback(cli, cpu_server):
+    not_a_proxy = f"http://{cpu_server.address}"
+    env = {"http_proxy": not_a_proxy, "grpc_proxy": not_a_proxy}
+    env |= {"no_proxy": "", "no_grpc_proxy": ""}
+    assert cli.json("info", env=env)["device"] == "cpu"
+
+
+def test_a_session_is_described_listed_cleared_and_removed(cli, name):
+    cli.run("table", "create", "--column", "a:float32x2x3", name, "--column", "b:bool")
+    cli.run("table", "insert", name, "-", stdin="1\n2\n")
+    described = cli.json("describe", name)
+    assert (described["name"], described["kind"], described["size"]) == (name, "table", 2)
+    assert described["columns"][0] == {"name": "a", "dtype": "float32", "shape": [2, 3]}
+    assert described in cli.json("ls")
+
+    header, *lines = cli.run("ls").stdout.splitlines()
+    line = next(line for line in lines if line.split()[0] == name)
+    assert line[header.index("COLUMNS") :] == "a:float32x2x3, b:bool"
+
+    assert "--exist-ok" in cli.error("table", "create", name)
+    cli.run("clear", name)
+    assert cli.json("describe", name)["size"] == 0
+    cli.run("rm", name)
+    assert "hashery ls" in cli.error("describe", name)
+
+
+@pytest.mark.parametrize("word", ["ls", "find"])
+def test_a_session_may_be_named_like_a_command(cli, word):
+    cli.run("table", "create", word)
+    assert cli.json("rm", word)["name"] == word
