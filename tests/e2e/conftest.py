@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from server_process import ServerProcess, StartError
 
+import hashery
+
 _session_numbers = itertools.count()
 
 
@@ -63,3 +65,17 @@ def server(request):
 def name():
     """A session name that no other test uses."""
     return f"test-{next(_session_numbers)}"
+
+
+@pytest.fixture
+def client(server):
+    """A client of each device's server in turn."""
+    with hashery.connect(server.address, timeout=120) as connected:
+        yield connected
+
+
+@pytest.fixture
+def cpu_client(cpu_server):
+    """For behaviour that the device has no part in."""
+    with hashery.connect(cpu_server.address, timeout=120) as connected:
+        yield connected

@@ -1,0 +1,72 @@
+"""The demo and the manual's example work as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from server_process import clean_environment
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run_demo(bin_dir, output, *scan):
+    """Runs the demo, and checks that its server is gone afterwards."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    result = subprocess.run(
+        ["bash", ROOT / "scripts" / "demo_tour.sh", bin_dir, output, *scan],
+        env=clean_environment(PATH=path),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert "listening on" in result.stdout, result.stderr
+    assert not processes_working_in(output)
+    return result
+
+
+def processes_working_in(folder):
+    return [link for link in Path("/proc").glob("[0-9]*/cwd") if leads_to(link, folder)]
+
+
+def leads_to(link, folder):
+    try:
+        return link.samefile(folder)
+    except OSError:
+        return False
+
+
+def test_the_demo_voxelizes_a_street_of_its_own(bin_dir, tmp_path):
+    result = run_demo(bin_dir, tmp_path)
+    assert result.returncode == 0, result.stderr
+    points = np.fromfile(tmp_path / "street.bin", "<f4").reshape(-1, 4)
+    with np.load(tmp_path / "voxels.npz") as voxels:
+        assert len(voxels["point_indices"]) == len(points) > 100_000
+
+
+def test_the_demo_voxelizes_the_users_scan(bin_dir, tmp_path):
+    scan = tmp_path / "my $scan's points.bin"
+    np.array([[0, 0, 0, 1], [5, 0, 0, 1], [0.01, 0, 0, 1]], "<f4").tofile(scan)
+    result = run_demo(bin_dir, tmp_path, scan)
+    assert result.returncode == 0, result.stderr
+    with np.load(tmp_path / "voxels.npz") as voxels:
+        assert voxels["point_indices"].tolist() == [0, 2, 1]
+
+
+def test_the_demo_fails_on_a_broken_scan_and_still_stops_its_server(bin_dir, tmp_path):
+    scan = tmp_path / "broken.bin"
+    scan.write_bytes(bytes(17))
+    result = run_demo(bin_dir, tmp_path, scan)
+    assert result.returncode == 1
+    assert "17 bytes" in result.stderr
+
+
+def test_the_python_manuals_example_runs(client, name):
+    manual = (ROOT / "docs" / "python.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    example, connections = re.subn(r'connect\(".*"\)', f"connect({client.address!r})", example)
+    assert connections == 1
+    exec(example.replace('"users"', repr(name)), {})
+    assert len(client.table(name)) == 2

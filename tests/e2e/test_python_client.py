@@ -1,0 +1,160 @@
+"""The Python client's own behaviour: connecting, arguments, results and errors."""
+
+import pickle
+import signal
+import socket
+
+import numpy as np
+import pytest
+from server_process import ServerProcess
+
+import hashery
+
+
+def test_the_address_defaults_to_the_environment(cpu_server, monkeypatch):
+    monkeypatch.setenv("HASHERY_SERVER", cpu_server.address)
+    with hashery.connect() as client:
+        assert client.address == cpu_server.address
+
+
+def test_a_proxy_is_not_used_for_loopback(cpu_server, monkeypatch):
+    with socket.socket() as dead_proxy:
+        dead_proxy.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{dead_proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_grpc_proxy", "none")
+        with hashery.connect(cpu_server.address) as client:
+            assert client.info().device == "cpu"
+
+
+def test_connecting_to_nothing_names_the_address():
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        with pytest.raises(hashery.UnavailableError, match=f"{address}; is hasheryd running"):
+            hashery.connect(address)
+
+
+@pytest.mark.parametrize("pattern", ["http://{}", "{}/", "{} ", "{}00000", "unix:"])
+def test_an_ill_formed_address_is_refused(cpu_server, pattern):
+    with pytest.raises(hashery.InvalidArgumentError, match="HOST:PORT or unix:PATH"):
+        hashery.connect(pattern.format(cpu_server.address))
+
+
+def test_a_server_that_does_not_answer_runs_into_the_timeout(bin_dir):
+    with ServerProcess(bin_dir) as server:
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(hashery.DeadlineExceededError, match=r"timeout of 0\.1 s"):
+                hashery.connect(server.address, timeout=0.1)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+
+
+def test_leaving_a_with_block_closes_the_client_and_keeps_its_tables(cpu_client, name):
+    with hashery.connect(cpu_client.address) as client:
+        table = client.create_table(name)
+        table.insert([1])
+    with pytest.raises(hashery.Error, match="closed"):
+        table.find([1])
+    assert len(cpu_client.table(name)) == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("int32", ("int32", ())),
+        (np.float32, ("float32", ())),
+        (np.dtype(">u2"), ("uint16", ())),
+        (bool, ("bool", ())),
+        (("bfloat16", 8), ("bfloat16", (8,))),
+        ((np.uint8, [2, np.int64(3)]), ("uint8", (2, 3))),
+        (hashery.TensorType("int8", (4,)), ("int8", (4,))),
+    ],
+    ids=str,
+)
+def test_a_type_is_a_dtype_with_an_optional_shape(cpu_client, name, given, expected):
+    cpu_client.create_table(name, columns={"value": given})
+    assert cpu_client.table(name).columns == {"value": expected}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"key": "integer"}, "key: got 'integer', expected one of bool, int8"),
+        ({"key": None}, "key: got None"),
+        ({"key": ("int32", 1.5)}, "key shape: got 1.5"),
+        ({"columns": {"a": "complex64"}}, "column \"a\": got 'complex64'"),
+        ({"columns": {1: "int8"}}, "column name: got 1"),
+        ({"columns": ["a"]}, "columns: got 'list', expected a dict"),
+        ({"index": "tree"}, "index: got 'tree', expected one of linear"),
+        ({"capacity": 1e6}, "capacity: got 1000000.0, expected an integer"),
+        ({"capacity": 2**63}, "capacity: .* fits int64"),
+        ({"max_rows": 0}, "max_rows: got 0, expected at least 1"),
+        ({"name": b"users"}, "name: got b'users', expected a string"),
+        ({"name": "\ud800"}, "name: .* valid Unicode"),
+    ],
+    ids=ascii,
+)
+def test_a_wrong_option_is_named(cpu_client, name, options, cause):
+    with pytest.raises(hashery.InvalidArgumentError, match=cause):
+        cpu_client.create_table(**{"name": name} | options)
+
+
+def test_a_wrong_insert_names_the_choices(cpu_client, name):
+    table = cpu_client.create_table(name, columns={"a": "int8", "b": "int8"})
+    with pytest.raises(hashery.InvalidArgumentError, match='column "c": the table has a, b'):
+        table.insert([1], {"c": [1]})
+    with pytest.raises(hashery.InvalidArgumentError, match="expected one of keep, replace"):
+        table.insert([1], on_conflict="update")
+    assert len(table) == 0
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"), [(None, ["aa", "bb"]), ([], []), (["bb"], ["bb"]), ("bb", ["bb"])]
+)
+def test_find_returns_the_columns_asked_for(cpu_client, name, columns, expected):
+    table = cpu_client.create_table(name, columns={"aa": "int8", "bb": "int8"})
+    got = table.find([1], columns=columns)
+    assert list(got.columns) == expected
+    assert ("aa" in got) == ("aa" in expected)
+    with pytest.raises(KeyError, match="cc"):
+        got["cc"]
+
+
+def test_returned_arrays_are_writable_and_have_the_documented_dtypes(cpu_client, name):
+    table = cpu_client.create_table(name, columns={"a": "float16", "b": "bfloat16"})
+    done, got, gone = table.insert([1]), table.find([1]), table.erase([1])
+    voxels = cpu_client.voxelize([[0, 0, 0]], 1)
+    arrays = {
+        "int64": [done.rows, got.rows, voxels.point_indices, voxels.point_row_splits],
+        "bool": [done.inserted, got.found, gone.erased],
+        "int32": [voxels.voxel_coords],
+        "float16": [got["a"]],
+        "float32": [got["b"]],
+    }
+    for dtype, group in arrays.items():
+        for array in group:
+            assert (array.dtype, array.flags.writeable) == (dtype, True)
+
+
+def test_reprs_sum_up(cpu_client, name):
+    table = cpu_client.create_table(name, columns={"v": ("float32", 64)})
+    address = cpu_client.address
+    assert repr(cpu_client) == f"<hashery.Client at {address}>"
+    assert repr(table) == f"<hashery.Table '{name}' at {address}: key int64, columns v float32[64]>"
+    assert "2 of 3 keys inserted" in repr(table.insert([1, 2, 1]))
+    assert "1 of 2 keys found, columns ['v']" in repr(table.find([1, 3]))
+    assert "1 of 1 keys erased" in repr(table.erase([1]))
+    assert "2 points in 1 voxels" in repr(cpu_client.voxelize([[0, 0, 0]] * 2, 1))
+
+
+def test_an_empty_table_is_still_true(cpu_client, name):
+    assert cpu_client.create_table(name)
+
+
+def test_an_error_keeps_its_class_and_code_between_processes(cpu_client, name):
+    with pytest.raises(hashery.Error) as raised:
+        cpu_client.table(name)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert type(copy) is hashery.NotFoundError
+    assert (copy.code, str(copy)) == ("NOT_FOUND", str(raised.value))

@@ -1,0 +1,37 @@
+"""Calls a server with messages that the client would refuse to send."""
+
+import grpc
+import numpy as np
+
+from hashery._protocol import DTYPES, message, methods
+
+
+def tensor(values, element="int64", **overrides):
+    """A well-formed Tensor's fields, with `overrides` put over them."""
+    array = np.asarray(values, element)
+    return {"dtype": DTYPES[element], "shape": array.shape, "data": array.tobytes()} | overrides
+
+
+def channel(address):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    return grpc.insecure_channel(address, options)
+
+
+def call_with_bytes(address, method_name, payload):
+    (method,) = (method for method in methods() if method.name == method_name)
+    with channel(address) as connection:
+        return method.reply_class.FromString(connection.unary_unary(method.path)(payload, 60))
+
+
+def call(address, method_name, **fields):
+    payload = message(f"{method_name}Request", **fields).SerializeToString()
+    return call_with_bytes(address, method_name, payload)
+
+
+def refusal(address, method_name, **fields):
+    """The code's name and the message of a call that must fail."""
+    try:
+        call(address, method_name, **fields)
+    except grpc.RpcError as error:
+        return error.code().name, error.details()
+    raise AssertionError(f"the server accepted this {method_name}")
