@@ -166,8 +166,8 @@ absl::StatusOr<bool> CsvReader::Next() {
 
 absl::Status CsvReader::ReadField(int position, DType dtype, int64_t count, char* out) {
   const std::string& text = field(position);
-  const absl::Status status = count == 1 ? numbers_.Parse(text, line_.number, dtype, out)
-                                         : ReadList(text, dtype, count, out);
+  absl::Status status = count == 1 ? numbers_.Parse(text, line_.number, dtype, out)
+                                   : ReadList(text, dtype, count, out);
   if (status.ok()) return status;
   return WithContext(status, absl::StrCat("line ", line_.number, ", ",
                                           header_.empty() ? absl::StrCat("field ", position + 1)
