@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/names.h"
 #include "grpc/health/v1/health.pb.h"
+#include "proto/grpc_target.h"
 #include "server/services.h"
 
 namespace hashery {
@@ -46,7 +47,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   std::vector<std::string> names;
   for (size_t i = 0; i < addresses.size(); ++i) {
     HASHERY_RETURN_IF_ERROR(addresses[i].CheckPathIsFree());
-    builder.AddListeningPort(addresses[i].ToString(), grpc::InsecureServerCredentials(), &ports[i]);
+    builder.AddListeningPort(EscapeSocketPath(addresses[i].ToString()),
+                             grpc::InsecureServerCredentials(), &ports[i]);
     names.push_back(Quoted(addresses[i].ToString()));
   }
 

@@ -66,8 +66,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address) {
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
   if (IsOnThisHost(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  const std::string target =
-      absl::StrCat(absl::StartsWith(address, kUnixPrefix) ? "" : "dns:///", address);
+  const std::string target = absl::StrCat(absl::StartsWith(address, kUnixPrefix) ? "" : "dns:///",
+                                          EscapeSocketPath(address));
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 
