@@ -8,17 +8,26 @@ array([0, 1, 0])
 """
 
 from hashery._client import Client, connect
+from hashery._defaults import Normal, Uniform
 from hashery._errors import (
     AlreadyExistsError,
     DeadlineExceededError,
     Error,
+    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     ResourceExhaustedError,
     UnavailableError,
 )
-from hashery._info import Counters, ServerInfo, SessionInfo
-from hashery._results import Dropped, EraseResult, FindResult, InsertResult, VoxelizeResult
+from hashery._info import Counters, ServerInfo, SessionInfo, TableStats
+from hashery._results import (
+    Dropped,
+    EraseResult,
+    FindResult,
+    InsertResult,
+    RowBatch,
+    VoxelizeResult,
+)
 from hashery._table import Table
 from hashery._tensor import TensorType
 
@@ -32,16 +41,21 @@ __all__ = [
     "Dropped",
     "EraseResult",
     "Error",
+    "FailedPreconditionError",
     "FindResult",
     "InsertResult",
     "InvalidArgumentError",
+    "Normal",
     "NotFoundError",
     "ResourceExhaustedError",
+    "RowBatch",
     "ServerInfo",
     "SessionInfo",
     "Table",
+    "TableStats",
     "TensorType",
     "UnavailableError",
+    "Uniform",
     "VoxelizeResult",
     "connect",
 ]

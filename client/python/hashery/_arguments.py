@@ -1,8 +1,12 @@
 """Checks of the arguments that a message could not carry. The server checks the rest."""
 
+import numbers
 import operator
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, TypeVar
+
+import numpy as np
 
 from hashery._errors import wrong_argument
 
@@ -19,14 +23,38 @@ def text(field: str, given: object) -> str:
     return str(given)
 
 
-def integer(field: str, given: Any) -> int:
+def integer(field: str, given: Any, dtype: str = "int64") -> int:
     try:
         value = operator.index(given)
     except TypeError:
         raise wrong_argument(field, given, "an integer") from None
-    if not -(2**63) <= value < 2**63:
-        raise wrong_argument(field, given, "an integer that fits int64")
+    if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise wrong_argument(field, given, f"an integer that fits {dtype}")
     return value
+
+
+def real(field: str, given: object) -> float:
+    # NumPy counts a timedelta64 as an integer, whatever its unit.
+    if not isinstance(given, numbers.Real) or isinstance(given, np.timedelta64):
+        raise wrong_argument(field, given, "a number")
+    try:
+        return float(given)
+    except OverflowError:
+        raise wrong_argument(field, given, "a number that fits float64") from None
+
+
+def seconds(field: str, given: object) -> float:
+    value = given.total_seconds() if isinstance(given, timedelta) else real(field, given)
+    if not value > 0:
+        raise wrong_argument(field, given, "seconds above 0, or None")
+    return value
+
+
+def flag(field: str, given: object) -> bool:
+    # Taking any value by its truth would read "false" as True.
+    if not isinstance(given, bool | np.bool_):
+        raise wrong_argument(field, given, "True or False")
+    return bool(given)
 
 
 def limit(field: str, given: object) -> int | None:
@@ -44,9 +72,9 @@ def choice(field: str, given: object, words: Mapping[str, int]) -> int:
     return words[given]
 
 
-def by_column(given: Mapping[str, _Value] | None) -> dict[str, _Value]:
+def by_column(field: str, given: Mapping[str, _Value] | None) -> dict[str, _Value]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
-        raise wrong_argument("columns", type(given).__name__, "a dict whose keys are column names")
+        raise wrong_argument(field, type(given).__name__, "a dict whose keys are column names")
     return {text("column name", name): value for name, value in given.items()}

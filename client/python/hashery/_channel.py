@@ -2,12 +2,14 @@
 
 import ipaddress
 import re
+import threading
+from collections.abc import Generator
 from urllib.parse import quote
 
 import grpc
 from google.protobuf.message import EncodeError
 
-from hashery._errors import ResourceExhaustedError, error_for, wrong_argument
+from hashery._errors import Error, ResourceExhaustedError, error_for, wrong_argument
 from hashery._protocol import Message, methods
 
 # Protocol Buffers stops here.
@@ -35,27 +37,74 @@ class Channel:
                 method.path, response_deserializer=method.reply_class.FromString
             )
             for method in methods()
+            if not method.streams
+        }
+        self._streams: dict[str, grpc.UnaryStreamMultiCallable[bytes, Message]] = {
+            method.name: self._channel.unary_stream(
+                method.path, response_deserializer=method.reply_class.FromString
+            )
+            for method in methods()
+            if method.streams
         }
 
     def call(self, method: str, request: Message) -> Message:
-        if self.closed:
-            raise error_for("FAILED_PRECONDITION", "the client is closed")
         payload = self._serialize(request)
         try:
             return self._calls[method](payload, timeout=self._timeout)
         except grpc.RpcError as error:
             code, details = error.code().name, error.details() or ""
-        if code == "UNAVAILABLE":
-            details = f"no server is available at {self.address}; is hasheryd running? ({details})"
-        elif code == "DEADLINE_EXCEEDED":
-            details = f"no reply from {self.address} within the timeout of {self._timeout} s"
-        raise error_for(code, details)
+        raise self._error(code, details)
+
+    def stream(self, method: str, request: Message) -> Generator[Message, None, None]:
+        """Yields each reply, and cancels the call when it is closed or dropped.
+
+        The timeout applies to each wait, so that the time the caller spends on a reply is free.
+        """
+        replies = self._streams[method](self._serialize(request))
+        timed_out = threading.Event()
+
+        def give_up() -> None:
+            timed_out.set()
+            replies.cancel()
+
+        def next_reply() -> Message | None:
+            if self._timeout is None:
+                return next(replies, None)
+            timer = threading.Timer(min(self._timeout, threading.TIMEOUT_MAX), give_up)
+            timer.start()
+            try:
+                return next(replies, None)
+            finally:
+                timer.cancel()
+
+        try:
+            while (reply := next_reply()) is not None:
+                yield reply
+                self._require_open()
+            return
+        except grpc.RpcError as error:
+            code, details = error.code().name, error.details() or ""
+        finally:
+            replies.cancel()
+        raise self._error("DEADLINE_EXCEEDED" if timed_out.is_set() else code, details)
 
     def close(self) -> None:
         self.closed = True
         self._channel.close()
 
+    def _require_open(self) -> None:
+        if self.closed:
+            raise error_for("FAILED_PRECONDITION", "the client is closed")
+
+    def _error(self, code: str, details: str) -> Error:
+        if code == "UNAVAILABLE":
+            details = f"no server is available at {self.address}; is hasheryd running? ({details})"
+        elif code == "DEADLINE_EXCEEDED":
+            details = f"no reply from {self.address} within the timeout of {self._timeout} s"
+        return error_for(code, details)
+
     def _serialize(self, request: Message) -> bytes:
+        self._require_open()
         try:
             payload: bytes = request.SerializeToString()
         except (EncodeError, ValueError):

@@ -5,18 +5,20 @@ from __future__ import annotations
 import builtins
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
 
 from numpy.typing import ArrayLike
 
-from hashery import _arguments, _voxelize
+from hashery import _arguments, _table, _voxelize
 from hashery._channel import Channel
+from hashery._defaults import Default, write_default
 from hashery._errors import wrong_argument
 from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
-from hashery._protocol import CONVENTIONS, INDEX_KINDS, Message, message
-from hashery._results import VoxelizeResult
-from hashery._table import Table
-from hashery._tensor import TensorType, TypeLike, column_field, write_list, write_type
+from hashery._protocol import CONVENTIONS, FULL_RULES, INDEX_KINDS, Message, message
+from hashery._results import FindResult, VoxelizeResult
+from hashery._table import Lookup, Table
+from hashery._tensor import TensorType, TypeLike, column_field, read_type, write_list, write_type
 
 _DEFAULT_ADDRESS = "127.0.0.1:7411"
 
@@ -25,7 +27,7 @@ def connect(address: str | None = None, *, timeout: float | None = None) -> Clie
     """Connects to the server at "HOST:PORT" or "unix:PATH", and checks that it answers.
 
     The address defaults to $HASHERY_SERVER, and then to 127.0.0.1:7411. `timeout` is the most
-    seconds that any one call may take.
+    seconds that any one call, or the wait for one page of a scan, may take.
     """
     if address is None:
         address = os.environ.get("HASHERY_SERVER") or _DEFAULT_ADDRESS
@@ -62,26 +64,34 @@ class Client:
         *,
         key: TypeLike = "int64",
         columns: Mapping[str, TypeLike] | None = None,
+        defaults: Mapping[str, Default] | None = None,
         index: str = "linear",
         capacity: int | None = None,
         max_rows: int | None = None,
+        when_full: str = "refuse",
+        ttl: float | timedelta | None = None,
+        reuse_rows: bool = True,
         exist_ok: bool = False,
     ) -> Table:
         """Makes an empty table.
 
         A type is a dtype, such as `"int64"`, or a dtype and a shape, such as `("float32", 64)`.
-        `capacity` is the room made at first; the table grows by itself, up to `max_rows`. With
-        `exist_ok`, a table of that name with the same key and columns is opened as it is.
+        A column's default is zero, unless `defaults` gives it a number, a `Uniform` or a `Normal`.
+        `capacity` is the room made at first; the table grows by itself, up to `max_rows`, where
+        `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
+        With `exist_ok`, a table of that name with the same key and columns is opened as it is.
         """
         request = _named("CreateSessionRequest", name)
         request.exist_ok = bool(exist_ok)
         spec = request.table
         write_type(spec.key, "key", key)
-        for column, kind in _arguments.by_column(columns).items():
-            write_type(spec.columns.add(name=column).type, column_field(column), kind)
+        _write_columns(spec, columns, defaults)
         spec.index = _arguments.choice("index", index, INDEX_KINDS)
         spec.capacity = 0 if capacity is None else _arguments.integer("capacity", capacity)
         spec.max_rows = _arguments.limit("max_rows", max_rows) or 0
+        spec.when_full = _arguments.choice("when_full", when_full, FULL_RULES)
+        spec.ttl_seconds = 0 if ttl is None else _arguments.seconds("ttl", ttl)
+        spec.reuse_rows = _arguments.flag("reuse_rows", reuse_rows)
         return Table(self._channel, read_session_info(self._channel.call("CreateSession", request)))
 
     def table(self, name: str) -> Table:
@@ -108,6 +118,18 @@ class Client:
     def delete(self, name: str) -> None:
         """Removes a session and frees its memory."""
         self._channel.call("DeleteSession", _named("DeleteSessionRequest", name))
+
+    def rename(self, name: str, new_name: str, *, replace: bool = False) -> None:
+        """Gives a session another name in one step.
+
+        With `replace`, a session that has the new name is deleted, and its callers see the old
+        session or this one, never a gap.
+        """
+        _table.rename(self._channel, name, new_name, replace)
+
+    def find_many(self, lookups: Iterable[Lookup]) -> builtins.list[FindResult]:
+        """Does several finds in one call: each is `(table, keys)` or `(table, keys, columns)`."""
+        return _table.find_many(self._channel, lookups)
 
     def voxelize(
         self,
@@ -155,6 +177,20 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<hashery.Client at {self.address}{', closed' if self._channel.closed else ''}>"
+
+
+def _write_columns(
+    spec: Message, columns: Mapping[str, TypeLike] | None, defaults: Mapping[str, Default] | None
+) -> None:
+    added = {}
+    for name, kind in _arguments.by_column("columns", columns).items():
+        added[name] = spec.columns.add(name=name)
+        write_type(added[name].type, column_field(name), kind)
+    for name, default in _arguments.by_column("defaults", defaults).items():
+        if name not in added:
+            raise wrong_argument("defaults", name, f"a name in columns: {list(added)}")
+        field, dtype = f"{column_field(name)}: default", read_type(added[name].type).dtype
+        write_default(added[name].default_value, field, default, dtype)
 
 
 def _named(type_name: str, name: str) -> Message:

@@ -20,9 +20,15 @@ class NotFoundError(Error, LookupError):
 
 
 class AlreadyExistsError(Error):
-    """The name is taken."""
+    """The name is taken, or a key to import is present or repeated."""
 
     code = "ALREADY_EXISTS"
+
+
+class FailedPreconditionError(Error):
+    """A row to import was already handed out, or the client is closed. Nothing changed."""
+
+    code = "FAILED_PRECONDITION"
 
 
 class ResourceExhaustedError(Error):

@@ -19,6 +19,7 @@ class Method(NamedTuple):
     name: str
     path: str
     reply_class: Any
+    streams: bool
 
 
 def message(type_name: str, /, **fields: object) -> Message:
@@ -30,7 +31,8 @@ def methods() -> Iterator[Method]:
         for service in file.service:
             for method in service.method:
                 path = f"/{file.package}.{service.name}/{method.name}"
-                yield Method(method.name, path, _CLASSES[method.output_type.lstrip(".")])
+                reply_class = _CLASSES[method.output_type.lstrip(".")]
+                yield Method(method.name, path, reply_class, method.server_streaming)
 
 
 def _enum_words(type_name: str) -> dict[str, int]:
@@ -44,6 +46,8 @@ def _enum_words(type_name: str) -> dict[str, int]:
 DTYPES = _enum_words("DType")
 INDEX_KINDS = _enum_words("IndexKind")
 CONFLICT_RULES = _enum_words("OnConflict")
+MISSING_RULES = _enum_words("OnMissing")
+FULL_RULES = _enum_words("WhenFull")
 CONVENTIONS = _enum_words("Convention")
 
 

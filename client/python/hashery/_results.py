@@ -8,22 +8,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class InsertResult:
-    """Each key's row, and whether that element added its key."""
-
-    rows: NDArray[np.int64]
-    inserted: NDArray[np.bool_]
-
-    def __repr__(self) -> str:
-        return f"<hashery.InsertResult: {self.inserted.sum()} of {len(self.rows)} keys inserted>"
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FindResult:
-    """Each key's row and values. A miss has row -1 and zeros; `result[name]` gives a column."""
-
-    rows: NDArray[np.int64]
-    found: NDArray[np.bool_]
+class _WithColumns:
     columns: dict[str, NDArray[Any]]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -33,6 +18,48 @@ class FindResult:
 
     def __contains__(self, name: object) -> bool:
         return name in self.columns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowBatch(_WithColumns):
+    """Whole rows: their numbers, keys and values. `batch[name]` gives a column.
+
+    From `Table.read_rows`, a row that holds no key is -1, with zeros for its key and values.
+    """
+
+    rows: NDArray[np.int64]
+    keys: NDArray[Any]
+    found: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"<hashery.RowBatch: {len(self)} rows, columns {list(self.columns)}>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InsertResult(_WithColumns):
+    """Each key's row, and whether that element added its key. A skipped key has row -1.
+
+    `result[name]` gives a column that `return_columns` named. `evicted` is None unless
+    `return_evicted` asked for it.
+    """
+
+    rows: NDArray[np.int64]
+    inserted: NDArray[np.bool_]
+    evicted: RowBatch | None
+
+    def __repr__(self) -> str:
+        return f"<hashery.InsertResult: {self.inserted.sum()} of {len(self.rows)} keys inserted>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FindResult(_WithColumns):
+    """Each key's row and values. A miss has row -1 and defaults; `result[name]` gives a column."""
+
+    rows: NDArray[np.int64]
+    found: NDArray[np.bool_]
 
     def __repr__(self) -> str:
         found = f"{self.found.sum()} of {len(self.rows)} keys found"

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hashery import _arguments
 from hashery._convert import Array, convert
-from hashery._errors import wrong_argument
+from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._protocol import DTYPES, Message, word_for
 
 TypeLike: TypeAlias = DTypeLike | tuple[DTypeLike, int | Sequence[int]]
+
+_BYTE_STRINGS = (bytes, bytearray, UUID)
 
 
 class TensorType(NamedTuple):
@@ -49,9 +52,14 @@ def write_list(message: Message, field: str, given: object, element: TensorType)
     array = convert(field, given, element.dtype)
     if array.shape == (0,):
         array = array.reshape(0, *element.shape)
-    message.dtype = DTYPES[element.dtype]
+    write_tensor(message, array, element.dtype)
+
+
+def write_tensor(message: Message, array: Array, dtype: str) -> None:
+    """Fills a Tensor with an array from `convert`."""
+    message.dtype = DTYPES[dtype]
     message.shape.extend(array.shape)
-    if element.dtype == "bfloat16":
+    if dtype == "bfloat16":
         array = np.asarray(array.view(np.uint32) >> 16, np.uint16)
     message.data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
 
@@ -78,10 +86,37 @@ def _dtype_name(given: Any) -> object:
 
 
 def _unpack_bytes(field: str, given: object, length: int) -> object:
-    """Reads a list of `bytes`, such as digests, as uint8[n, length]."""
-    if not (isinstance(given, list | tuple) and given and isinstance(given[0], bytes)):
+    """Reads byte strings, such as digests and UUIDs, as uint8[n, length]. Numbers pass through."""
+    if isinstance(given, _BYTE_STRINGS):
+        raise wrong_argument(field, given, "a list, even of one")
+    elements = given
+    if hasattr(given, "__array__") and not np.ma.is_masked(given):
+        array = np.asarray(given)
+        if array.dtype.type in (np.bytes_, np.void) and array.dtype.names is None:
+            return _view_as_bytes(field, array, length)
+        if array.dtype.kind == "O":
+            elements = array.tolist()
+    if not (isinstance(elements, list | tuple) and elements):
         return given
-    for element in given:
-        if not isinstance(element, bytes) or len(element) != length:
-            raise wrong_argument(field, element, f"{length} bytes")
-    return np.frombuffer(b"".join(given), np.uint8).reshape(len(given), length)
+    if not isinstance(elements[0], (*_BYTE_STRINGS, np.void)):
+        return given
+    joined = b"".join(_bytes_of(field, element, length) for element in elements)
+    return np.frombuffer(joined, np.uint8).reshape(len(elements), length)
+
+
+def _view_as_bytes(field: str, array: Array, length: int) -> Array:
+    if array.ndim != 1 or (array.size and array.itemsize != length):
+        shown = f"{array.dtype.kind}{array.itemsize}{list(array.shape)}"
+        raise InvalidArgumentError(f"{field}: got {shown}, expected S{length}[n] or V{length}[n]")
+    return np.frombuffer(array.tobytes(), np.uint8).reshape(len(array), length)
+
+
+def _bytes_of(field: str, element: object, length: int) -> bytes | bytearray:
+    data = element
+    if isinstance(element, UUID):
+        data = element.bytes
+    elif isinstance(element, np.void):
+        data = element.item()
+    if not isinstance(data, bytes | bytearray) or len(data) != length:
+        raise wrong_argument(field, element, f"{length} bytes")
+    return data
