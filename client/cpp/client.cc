@@ -34,55 +34,121 @@ absl::StatusOr<SessionInfo> GetSession(const internal::Connection& connection,
   return FromProto(session);
 }
 
+absl::Status Select(const std::vector<std::string>& names, v1::ColumnSelection* selection) {
+  for (const std::string& name : names) {
+    HASHERY_RETURN_IF_ERROR(ValidateName("column name", name));
+    selection->add_names(name);
+  }
+  return absl::OkStatus();
+}
+
+template <typename Request>
+absl::StatusOr<Request> RequestWithSelection(
+    absl::string_view name, const std::optional<std::vector<std::string>>& columns) {
+  HASHERY_ASSIGN_OR_RETURN(Request request, RequestFor<Request>(name));
+  if (columns) HASHERY_RETURN_IF_ERROR(Select(*columns, request.mutable_columns()));
+  return request;
+}
+
+absl::StatusOr<v1::FindRequest> FindRequestFor(absl::string_view name, const TensorView& keys,
+                                               const FindOptions& options) {
+  HASHERY_ASSIGN_OR_RETURN(auto request,
+                           RequestWithSelection<v1::FindRequest>(name, options.columns));
+  ToProto(keys, request.mutable_keys());
+  return request;
+}
+
+// Checks the names, and adds up the values' bytes.
+absl::StatusOr<int64_t> CheckedBytes(const std::vector<ColumnView>& columns) {
+  int64_t bytes = 0;
+  for (const ColumnView& column : columns) {
+    HASHERY_RETURN_IF_ERROR(ValidateName("column name", column.name));
+    bytes += std::ssize(column.values.data);
+  }
+  return bytes;
+}
+
+template <typename Reply, typename Message>
+absl::StatusOr<Reply> TakeRowsAndColumns(Message& message) {
+  Reply reply;
+  HASHERY_ASSIGN_OR_RETURN(reply.rows, TakeTensor(*message.mutable_rows()));
+  for (v1::ColumnValues& column : *message.mutable_columns()) {
+    HASHERY_ASSIGN_OR_RETURN(Tensor values, TakeTensor(*column.mutable_values()));
+    reply.columns.push_back({column.name(), std::move(values)});
+  }
+  return reply;
+}
+
+absl::StatusOr<RowsReply> TakeRowBatch(v1::RowBatch& message) {
+  HASHERY_ASSIGN_OR_RETURN(RowsReply reply, TakeRowsAndColumns<RowsReply>(message));
+  HASHERY_ASSIGN_OR_RETURN(reply.keys, TakeTensor(*message.mutable_keys()));
+  return reply;
+}
+
+absl::StatusOr<TableStats> ToStats(const absl::StatusOr<v1::TableStats>& response) {
+  HASHERY_RETURN_IF_ERROR(response.status());
+  return FromProto(*response);
+}
+
 }  // namespace
 
-const Tensor* FindReply::column(absl::string_view name) const {
+const Tensor* ReplyColumns::column(absl::string_view name) const {
   for (const Column& candidate : columns) {
     if (candidate.name == name) return &candidate.values;
   }
   return nullptr;
 }
 
+RowBatchView RowsReply::view() const {
+  RowBatchView batch{rows.view(), keys.view()};
+  for (const auto& [name, values] : columns) batch.columns.push_back({name, values.view()});
+  return batch;
+}
+
+ScanReader::ScanReader(std::unique_ptr<internal::PageStream> stream) : stream_(std::move(stream)) {}
+ScanReader::ScanReader(ScanReader&& other) noexcept = default;
+ScanReader& ScanReader::operator=(ScanReader&& other) noexcept = default;
+ScanReader::~ScanReader() = default;
+
+absl::StatusOr<std::optional<RowsReply>> ScanReader::Next() {
+  v1::RowBatch page;
+  HASHERY_ASSIGN_OR_RETURN(const bool more, stream_->Next(page));
+  std::optional<RowsReply> reply;
+  if (more) {
+    HASHERY_ASSIGN_OR_RETURN(reply, TakeRowBatch(page));
+  }
+  return reply;
+}
+
 absl::StatusOr<InsertReply> TableHandle::Insert(const TensorView& keys,
                                                 const std::vector<ColumnView>& columns,
                                                 const InsertOptions& options) const {
-  int64_t value_bytes = 0;
-  for (const ColumnView& column : columns) {
-    HASHERY_RETURN_IF_ERROR(ValidateName("column name", column.name));
-    value_bytes += std::ssize(column.values.data);
-  }
+  HASHERY_ASSIGN_OR_RETURN(const int64_t value_bytes, CheckedBytes(columns));
   HASHERY_ASSIGN_OR_RETURN(
       auto request, RequestWithKeys<v1::InsertRequest>(*connection_, name(), keys, value_bytes));
   for (const ColumnView& column : columns) ToProto(column, request.add_columns());
   request.set_on_conflict(ToProto(options.on_conflict));
+  request.set_on_missing(ToProto(options.on_missing));
+  request.set_return_evicted(options.return_evicted);
+  if (!options.return_columns.empty()) {
+    HASHERY_RETURN_IF_ERROR(Select(options.return_columns, request.mutable_return_columns()));
+  }
 
   HASHERY_ASSIGN_OR_RETURN(v1::InsertResponse response, connection_->Call(request));
-  InsertReply reply;
-  HASHERY_ASSIGN_OR_RETURN(reply.rows, TakeTensor(*response.mutable_rows()));
+  HASHERY_ASSIGN_OR_RETURN(InsertReply reply, TakeRowsAndColumns<InsertReply>(response));
   HASHERY_ASSIGN_OR_RETURN(reply.inserted, TakeTensor(*response.mutable_inserted()));
+  if (response.has_evicted()) {
+    HASHERY_ASSIGN_OR_RETURN(reply.evicted, TakeRowBatch(*response.mutable_evicted()));
+  }
   return reply;
 }
 
 absl::StatusOr<FindReply> TableHandle::Find(const TensorView& keys,
                                             const FindOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto request,
-                           RequestWithKeys<v1::FindRequest>(*connection_, name(), keys));
-  if (options.columns) {
-    v1::ColumnSelection* selection = request.mutable_columns();
-    for (const std::string& column : *options.columns) {
-      HASHERY_RETURN_IF_ERROR(ValidateName("column name", column));
-      selection->add_names(column);
-    }
-  }
-
+  HASHERY_RETURN_IF_ERROR(connection_->CheckRequestSize(std::ssize(keys.data)));
+  HASHERY_ASSIGN_OR_RETURN(const auto request, FindRequestFor(name(), keys, options));
   HASHERY_ASSIGN_OR_RETURN(v1::FindResponse response, connection_->Call(request));
-  FindReply reply;
-  HASHERY_ASSIGN_OR_RETURN(reply.rows, TakeTensor(*response.mutable_rows()));
-  for (v1::ColumnValues& column : *response.mutable_columns()) {
-    HASHERY_ASSIGN_OR_RETURN(Tensor values, TakeTensor(*column.mutable_values()));
-    reply.columns.push_back({column.name(), std::move(values)});
-  }
-  return reply;
+  return TakeRowsAndColumns<FindReply>(response);
 }
 
 absl::StatusOr<EraseReply> TableHandle::Erase(const TensorView& keys) const {
@@ -92,6 +158,56 @@ absl::StatusOr<EraseReply> TableHandle::Erase(const TensorView& keys) const {
   EraseReply reply;
   HASHERY_ASSIGN_OR_RETURN(reply.erased, TakeTensor(*response.mutable_erased()));
   return reply;
+}
+
+absl::StatusOr<RowsReply> TableHandle::ReadRows(const TensorView& rows,
+                                                const FindOptions& options) const {
+  HASHERY_RETURN_IF_ERROR(connection_->CheckRequestSize(std::ssize(rows.data)));
+  HASHERY_ASSIGN_OR_RETURN(auto request,
+                           RequestWithSelection<v1::ReadRowsRequest>(name(), options.columns));
+  ToProto(rows, request.mutable_rows());
+  HASHERY_ASSIGN_OR_RETURN(v1::RowBatch response, connection_->Call(request));
+  return TakeRowBatch(response);
+}
+
+absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {
+  HASHERY_ASSIGN_OR_RETURN(auto request,
+                           RequestWithSelection<v1::ScanRequest>(name(), options.columns));
+  request.set_page_rows(options.page_rows);
+  return ScanReader(connection_->Call(request));
+}
+
+absl::Status TableHandle::ImportRows(const RowBatchView& batch,
+                                     const ImportRowsOptions& options) const {
+  HASHERY_ASSIGN_OR_RETURN(const int64_t value_bytes, CheckedBytes(batch.columns));
+  HASHERY_RETURN_IF_ERROR(connection_->CheckRequestSize(std::ssize(batch.rows.data) +
+                                                        std::ssize(batch.keys.data) + value_bytes));
+  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::ImportRowsRequest>(name()));
+  ToProto(batch, request.mutable_batch());
+  request.set_end_row(options.end_row);
+  return connection_->Call(request).status();
+}
+
+absl::StatusOr<TableStats> TableHandle::Stats() const {
+  HASHERY_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::GetStatsRequest>(name()));
+  return ToStats(connection_->Call(request));
+}
+
+absl::StatusOr<TableStats> TableHandle::Reserve(int64_t capacity) const {
+  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::ReserveRequest>(name()));
+  request.set_capacity(capacity);
+  return ToStats(connection_->Call(request));
+}
+
+absl::StatusOr<TableStats> TableHandle::Shrink() const {
+  HASHERY_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::ShrinkRequest>(name()));
+  return ToStats(connection_->Call(request));
+}
+
+absl::StatusOr<TableStats> TableHandle::SetIndex(IndexKind index) const {
+  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::SetIndexRequest>(name()));
+  request.set_index(ToProto(index));
+  return ToStats(connection_->Call(request));
 }
 
 absl::StatusOr<int64_t> TableHandle::Size() const {
@@ -126,6 +242,22 @@ absl::StatusOr<TableHandle> Client::OpenTable(absl::string_view name) const {
   return TableHandle(connection_, std::move(info));
 }
 
+absl::StatusOr<std::vector<FindReply>> Client::FindMany(const std::vector<Lookup>& lookups) const {
+  int64_t bytes = 0;
+  for (const Lookup& lookup : lookups) bytes += std::ssize(lookup.keys.data);
+  HASHERY_RETURN_IF_ERROR(connection_->CheckRequestSize(bytes));
+  v1::FindManyRequest request;
+  for (const auto& [table, keys, options] : lookups) {
+    HASHERY_ASSIGN_OR_RETURN(*request.add_finds(), FindRequestFor(table, keys, options));
+  }
+  HASHERY_ASSIGN_OR_RETURN(v1::FindManyResponse response, connection_->Call(request));
+  std::vector<FindReply> replies;
+  for (v1::FindResponse& find : *response.mutable_finds()) {
+    HASHERY_ASSIGN_OR_RETURN(replies.emplace_back(), TakeRowsAndColumns<FindReply>(find));
+  }
+  return replies;
+}
+
 absl::StatusOr<std::vector<SessionInfo>> Client::List() const {
   HASHERY_ASSIGN_OR_RETURN(const v1::ListSessionsResponse response,
                            connection_->Call(v1::ListSessionsRequest()));
@@ -147,6 +279,15 @@ absl::Status Client::Clear(absl::string_view name) const {
 
 absl::Status Client::Delete(absl::string_view name) const {
   HASHERY_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::DeleteSessionRequest>(name));
+  return connection_->Call(request).status();
+}
+
+absl::Status Client::Rename(absl::string_view name, absl::string_view new_name,
+                            const RenameOptions& options) const {
+  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::RenameSessionRequest>(name));
+  HASHERY_RETURN_IF_ERROR(ValidateName("new name", new_name));
+  request.set_new_name(std::string(new_name));
+  request.set_replace(options.replace);
   return connection_->Call(request).status();
 }
 

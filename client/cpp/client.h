@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/table_handle.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
@@ -20,10 +21,6 @@
 // proto/hashery/v1 describe each field of the replies.
 
 namespace hashery {
-
-namespace internal {
-class Connection;
-}  // namespace internal
 
 inline constexpr absl::string_view kDefaultServerAddress = "127.0.0.1:7411";
 
@@ -39,36 +36,16 @@ struct CreateOptions {
   bool exist_ok = false;
 };
 
-struct InsertOptions {
-  OnConflict on_conflict = OnConflict::kKeep;
+struct RenameOptions {
+  // Deletes a session that has the new name, in the same step.
+  bool replace = false;
 };
 
-struct FindOptions {
-  // The columns to return. Left out, all of them; an empty vector asks for rows only.
-  std::optional<std::vector<std::string>> columns;
-};
-
-struct InsertReply {
-  Tensor rows;      // int64[n]
-  Tensor inserted;  // bool[n]
-};
-
-struct FindReply {
-  struct Column {
-    std::string name;
-    Tensor values;  // Zero for a key that is absent.
-  };
-
-  Tensor rows;  // int64[n], with -1 for a key that is absent.
-  std::vector<Column> columns;
-
-  bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
-  // A column's values, or null if the reply has no such column.
-  const Tensor* column(absl::string_view name) const;
-};
-
-struct EraseReply {
-  Tensor erased;  // bool[n]
+// One table's part of FindMany.
+struct Lookup {
+  std::string table;
+  TensorView keys;
+  FindOptions options;
 };
 
 struct VoxelizeReply {
@@ -80,33 +57,6 @@ struct VoxelizeReply {
   std::vector<double> range_min;
   Dropped dropped;
   std::string device;
-};
-
-// A table on a server. It is cheap to copy, safe to use from many threads at once, and may outlive
-// the Client that gave it. Keys and values must have exactly the table's dtypes.
-class TableHandle {
- public:
-  const std::string& name() const { return opened_->name; }
-  // The definition, as of when the table was opened.
-  const TableSpec& spec() const { return opened_->table; }
-
-  // `columns` may be any of the table's. A new row holds zero in the others.
-  absl::StatusOr<InsertReply> Insert(const TensorView& keys,
-                                     const std::vector<ColumnView>& columns = {},
-                                     const InsertOptions& options = {}) const;
-  absl::StatusOr<FindReply> Find(const TensorView& keys, const FindOptions& options = {}) const;
-  absl::StatusOr<EraseReply> Erase(const TensorView& keys) const;
-  // The number of keys.
-  absl::StatusOr<int64_t> Size() const;
-
- private:
-  friend class Client;
-  TableHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
-      : connection_(std::move(connection)),
-        opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}
-
-  std::shared_ptr<const internal::Connection> connection_;
-  std::shared_ptr<const SessionInfo> opened_;
 };
 
 // One connection to a server. Copies share it, and any number of threads may call at once.
@@ -122,6 +72,8 @@ class Client {
   absl::StatusOr<TableHandle> CreateTable(absl::string_view name, const TableSpec& spec,
                                           const CreateOptions& options = {}) const;
   absl::StatusOr<TableHandle> OpenTable(absl::string_view name) const;
+  // One reply for each lookup, in order. It fails if any of them does.
+  absl::StatusOr<std::vector<FindReply>> FindMany(const std::vector<Lookup>& lookups) const;
 
   // Every session, sorted by name.
   absl::StatusOr<std::vector<SessionInfo>> List() const;
@@ -129,6 +81,9 @@ class Client {
   // Empties a session and keeps its definition.
   absl::Status Clear(absl::string_view name) const;
   absl::Status Delete(absl::string_view name) const;
+  // With `replace`, callers of the new name see the old session or this one, and never a gap.
+  absl::Status Rename(absl::string_view name, absl::string_view new_name,
+                      const RenameOptions& options = {}) const;
 
   // Groups float32 or float64 [n, k] points by cell. A single voxel size stands for three axes,
   // unless the range has one axis too.

@@ -10,6 +10,15 @@
 
 namespace hashery::internal {
 
+// The replies to a scan. It may outlive its connection, and cancels the scan when destroyed.
+class PageStream {
+ public:
+  virtual ~PageStream() = default;
+
+  // Returns false at the end. After that or an error, it gives the same again.
+  virtual absl::StatusOr<bool> Next(v1::RowBatch& page) = 0;
+};
+
 // Carries the messages of hashery.v1 to one server and back. Thread-safe.
 class Connection {
  public:
@@ -30,6 +39,15 @@ class Connection {
   virtual absl::StatusOr<v1::InsertResponse> Call(const v1::InsertRequest&) const = 0;
   virtual absl::StatusOr<v1::FindResponse> Call(const v1::FindRequest&) const = 0;
   virtual absl::StatusOr<v1::EraseResponse> Call(const v1::EraseRequest&) const = 0;
+  virtual absl::StatusOr<v1::Session> Call(const v1::RenameSessionRequest&) const = 0;
+  virtual absl::StatusOr<v1::FindManyResponse> Call(const v1::FindManyRequest&) const = 0;
+  virtual absl::StatusOr<v1::RowBatch> Call(const v1::ReadRowsRequest&) const = 0;
+  virtual absl::StatusOr<v1::ImportRowsResponse> Call(const v1::ImportRowsRequest&) const = 0;
+  virtual absl::StatusOr<v1::TableStats> Call(const v1::ReserveRequest&) const = 0;
+  virtual absl::StatusOr<v1::TableStats> Call(const v1::ShrinkRequest&) const = 0;
+  virtual absl::StatusOr<v1::TableStats> Call(const v1::SetIndexRequest&) const = 0;
+  virtual absl::StatusOr<v1::TableStats> Call(const v1::GetStatsRequest&) const = 0;
+  virtual std::unique_ptr<PageStream> Call(const v1::ScanRequest&) const = 0;
   virtual absl::StatusOr<v1::VoxelizeResponse> Call(const v1::VoxelizeRequest&) const = 0;
 };
 

@@ -18,6 +18,7 @@
 #include "hashery/v1/session.grpc.pb.h"
 #include "hashery/v1/table.grpc.pb.h"
 #include "hashery/v1/voxel.grpc.pb.h"
+#include "proto/grpc_target.h"
 
 namespace hashery::internal {
 namespace {
@@ -76,6 +77,93 @@ absl::Status TooLarge(int64_t bytes, absl::string_view whose, int64_t limit) {
                            " limit of ", FormatByteSize(limit), "; send it in parts");
 }
 
+// gRPC wraps the system's words in several layers of its own.
+absl::string_view Cause(absl::string_view message) {
+  if (!absl::StartsWith(message, "failed to connect") || !absl::StrContains(message, ": ")) {
+    return message;
+  }
+  return message.substr(message.rfind(": ") + 2);
+}
+
+absl::Status Explain(const grpc::Status& status, absl::string_view address, Timeout timeout) {
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  if (code == absl::StatusCode::kDeadlineExceeded && timeout) {
+    return {code,
+            absl::StrCat("no reply from ", Quoted(address), " within ", timeout->count(), " ms")};
+  }
+  if (code == absl::StatusCode::kUnavailable) {
+    return {code, absl::StrCat("no server is available at ", Quoted(address), " (",
+                               Cause(status.error_message()), ")")};
+  }
+  return {code, status.error_message()};
+}
+
+std::chrono::system_clock::time_point Deadline(Timeout timeout) {
+  if (!timeout) return std::chrono::system_clock::time_point::max();
+  // Longer spans overflow the clock's nanoseconds.
+  constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
+  return std::chrono::system_clock::now() + std::min(*timeout, kLongest);
+}
+
+// It waits on a queue of its own, so that the timeout holds for each page and not the whole scan.
+class GrpcPageStream final : public PageStream {
+ public:
+  GrpcPageStream(Tables& tables, const v1::ScanRequest& request, std::string address,
+                 Timeout timeout)
+      : address_(std::move(address)),
+        timeout_(timeout),
+        reader_(tables.AsyncScan(&context_, request, &queue_, this)) {
+    if (!Wait()) Finish();
+  }
+
+  ~GrpcPageStream() override {
+    if (!outcome_) {
+      context_.TryCancel();
+      Finish();
+    }
+  }
+
+  absl::StatusOr<bool> Next(v1::RowBatch& page) override {
+    if (!outcome_) {
+      reader_->Read(&page, this);
+      if (Wait()) return true;
+      Finish();
+    }
+    HASHERY_RETURN_IF_ERROR(*outcome_);
+    return false;
+  }
+
+ private:
+  // Whether the one pending step succeeded in time.
+  bool Wait() {
+    void* tag = nullptr;
+    bool succeeded = false;
+    if (queue_.AsyncNext(&tag, &succeeded, Deadline(timeout_)) != grpc::CompletionQueue::TIMEOUT) {
+      return succeeded;
+    }
+    timed_out_ = true;
+    context_.TryCancel();
+    queue_.Next(&tag, &succeeded);
+    return false;
+  }
+
+  void Finish() {
+    grpc::Status status;
+    reader_->Finish(&status, this);
+    Wait();
+    if (timed_out_) status = {grpc::StatusCode::DEADLINE_EXCEEDED, ""};
+    outcome_ = Explain(status, address_, timeout_);
+  }
+
+  const std::string address_;
+  const Timeout timeout_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;  // Keeps the channel open.
+  const std::unique_ptr<grpc::ClientAsyncReader<v1::RowBatch>> reader_;
+  bool timed_out_ = false;
+  std::optional<absl::Status> outcome_;
+};
+
 class GrpcConnection final : public Connection {
  public:
   GrpcConnection(absl::string_view address, Timeout timeout)
@@ -131,6 +219,33 @@ class GrpcConnection final : public Connection {
   absl::StatusOr<v1::EraseResponse> Call(const v1::EraseRequest& request) const override {
     return Send(tables_, &Tables::Erase, request, timeout_);
   }
+  absl::StatusOr<v1::Session> Call(const v1::RenameSessionRequest& request) const override {
+    return Send(sessions_, &Sessions::RenameSession, request, timeout_);
+  }
+  absl::StatusOr<v1::FindManyResponse> Call(const v1::FindManyRequest& request) const override {
+    return Send(tables_, &Tables::FindMany, request, timeout_);
+  }
+  absl::StatusOr<v1::RowBatch> Call(const v1::ReadRowsRequest& request) const override {
+    return Send(tables_, &Tables::ReadRows, request, timeout_);
+  }
+  absl::StatusOr<v1::ImportRowsResponse> Call(const v1::ImportRowsRequest& request) const override {
+    return Send(tables_, &Tables::ImportRows, request, timeout_);
+  }
+  absl::StatusOr<v1::TableStats> Call(const v1::ReserveRequest& request) const override {
+    return Send(tables_, &Tables::Reserve, request, timeout_);
+  }
+  absl::StatusOr<v1::TableStats> Call(const v1::ShrinkRequest& request) const override {
+    return Send(tables_, &Tables::Shrink, request, timeout_);
+  }
+  absl::StatusOr<v1::TableStats> Call(const v1::SetIndexRequest& request) const override {
+    return Send(tables_, &Tables::SetIndex, request, timeout_);
+  }
+  absl::StatusOr<v1::TableStats> Call(const v1::GetStatsRequest& request) const override {
+    return Send(tables_, &Tables::GetStats, request, timeout_);
+  }
+  std::unique_ptr<PageStream> Call(const v1::ScanRequest& request) const override {
+    return std::make_unique<GrpcPageStream>(tables_, request, address_, timeout_);
+  }
   absl::StatusOr<v1::VoxelizeResponse> Call(const v1::VoxelizeRequest& request) const override {
     return Send(voxels_, &VoxelCalls::Voxelize, request, timeout_);
   }
@@ -147,36 +262,11 @@ class GrpcConnection final : public Connection {
       return TooLarge(bytes, "gRPC's", kLargestMessageBytes);
     }
     grpc::ClientContext context;
-    if (timeout) {
-      // Longer spans overflow the clock's nanoseconds.
-      constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
-      context.set_deadline(std::chrono::system_clock::now() + std::min(*timeout, kLongest));
-    }
+    context.set_deadline(Deadline(timeout));
     Reply reply;
     const grpc::Status status = (stub.*method)(&context, request, &reply);
-    if (!status.ok()) return Explain(status, timeout);
+    if (!status.ok()) return Explain(status, address_, timeout);
     return reply;
-  }
-
-  absl::Status Explain(const grpc::Status& status, Timeout timeout) const {
-    const auto code = static_cast<absl::StatusCode>(status.error_code());
-    if (code == absl::StatusCode::kDeadlineExceeded && timeout) {
-      return {code, absl::StrCat("no reply from ", Quoted(address_), " within ", timeout->count(),
-                                 " ms")};
-    }
-    if (code == absl::StatusCode::kUnavailable) {
-      return {code, absl::StrCat("no server is available at ", Quoted(address_), " (",
-                                 Cause(status.error_message()), ")")};
-    }
-    return {code, status.error_message()};
-  }
-
-  // gRPC wraps the system's words in several layers of its own.
-  static absl::string_view Cause(absl::string_view message) {
-    if (!absl::StartsWith(message, "failed to connect") || !absl::StrContains(message, ": ")) {
-      return message;
-    }
-    return message.substr(message.rfind(": ") + 2);
   }
 
   const std::string address_;

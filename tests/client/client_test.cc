@@ -117,6 +117,69 @@ TEST_F(ClientTest, SessionsAreOpenedListedClearedAndDeleted) {
   EXPECT_THAT(client_->OpenTable("\xff"), FailsWith(StatusCode::kInvalidArgument, "session name"));
 }
 
+TEST_F(ClientTest, InsertReturnsColumnsAndEvictedRowsAndCanSkipAbsentKeys) {
+  TableSpec spec = spec_;
+  spec.max_rows = 1;
+  spec.when_full = WhenFull::kEvict;
+  ASSERT_OK_AND_ASSIGN(const TableHandle cache, client_->CreateTable("cache", spec));
+  ASSERT_OK(cache.Insert(TensorView::Of(Keys{5}), {{"score", TensorView::Of(std::vector{2.F})}}));
+  ASSERT_OK_AND_ASSIGN(const InsertReply skipped,
+                       cache.Insert(TensorView::Of(Keys{5, 6}), {},
+                                    {.on_missing = OnMissing::kSkip, .return_columns = {"score"}}));
+  EXPECT_THAT(Values<int64_t>(skipped.rows), ElementsAre(0, -1));
+  EXPECT_THAT(Values<float>(skipped.columns.at(0).values), ElementsAre(2, 0));
+  EXPECT_FALSE(skipped.evicted.has_value());
+
+  ASSERT_OK_AND_ASSIGN(const InsertReply done,
+                       cache.Insert(TensorView::Of(Keys{7}), {}, {.return_evicted = true}));
+  EXPECT_THAT(Values<int64_t>(done.evicted.value().keys), ElementsAre(5));
+  EXPECT_THAT(Values<float>(done.evicted.value().columns.at(0).values), ElementsAre(2));
+}
+
+TEST_F(ClientTest, ScannedPagesAreImportedAtTheirRowsAndPublishedByRename) {
+  ASSERT_OK(users_->Insert(TensorView::Of(Keys{10, 11, 12, 13})));
+  ASSERT_OK(users_->Erase(TensorView::Of(Keys{11})));
+  ASSERT_OK_AND_ASSIGN(const TableHandle copy, client_->CreateTable("copy", spec_));
+  ASSERT_OK_AND_ASSIGN(ScanReader scan, users_->Scan({.page_rows = 2}));
+  for (;;) {
+    ASSERT_OK_AND_ASSIGN(const auto page, scan.Next());
+    if (!page) break;
+    EXPECT_LE(page->rows.length(), 2);
+    ASSERT_OK(copy.ImportRows(page->view(),
+                              {.end_row = page->keys.values<int64_t>().back() == 13 ? 9 : 0}));
+  }
+  EXPECT_FALSE(scan.Next().value().has_value());
+
+  EXPECT_THAT(client_->Rename("copy", "users"), FailsWith(StatusCode::kAlreadyExists, "users"));
+  ASSERT_OK(client_->Rename("copy", "users", {.replace = true}));
+  ASSERT_OK_AND_ASSIGN(const RowsReply read, users_->ReadRows(TensorView::Of(Keys{3, 1, 0})));
+  EXPECT_THAT(Values<int64_t>(read.rows), ElementsAre(3, -1, 0));
+  EXPECT_THAT(Values<int64_t>(read.keys), ElementsAre(13, 0, 10));
+  EXPECT_EQ(users_->Stats().value().end_row, 9);
+}
+
+TEST_F(ClientTest, ScanOutlivesItsClientAndIsCancelledWhenDropped) {
+  Keys keys(1'000'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  ASSERT_OK(users_->Insert(TensorView::Of(keys)));
+  EXPECT_THAT(users_->Scan({.columns = std::vector<std::string>{"none"}}).value().Next(),
+              FailsWith(StatusCode::kInvalidArgument, "none"));
+  ASSERT_OK_AND_ASSIGN(ScanReader scan, users_->Scan({.page_rows = 1}));
+  client_.reset();
+  users_.reset();
+  EXPECT_THAT(Values<int64_t>(scan.Next().value().value().keys), ElementsAre(0));
+}
+
+TEST_F(ClientTest, FindManyAnswersEachLookupInOrder) {
+  ASSERT_OK_AND_ASSIGN(const TableHandle items, client_->CreateTable("items", {}));
+  const Keys keys = {5, 9};
+  ASSERT_OK(items.Insert(TensorView::Of(Keys{9})));
+  ASSERT_OK_AND_ASSIGN(const auto got, client_->FindMany({{"items", TensorView::Of(keys)},
+                                                          {"users", TensorView::Of(keys)}}));
+  EXPECT_THAT(Values<int64_t>(got.at(0).rows), ElementsAre(-1, 0));
+  EXPECT_NE(got.at(1).column("score"), nullptr);
+}
+
 TEST_F(ClientTest, CopiesOfAHandleOutliveTheClientAndShareATableAcrossThreads) {
   client_.reset();
   std::vector<Keys> rows(8);
@@ -168,11 +231,13 @@ TEST_F(ClientTest, RequestOverTwoGibibytesIsRefusedWithoutBeingRead) {
 }
 
 TEST_F(ClientTest, CallToAServerThatHangsTimesOut) {
-  const std::chrono::milliseconds brief(50);
+  const std::chrono::milliseconds brief(300);
   ASSERT_OK_AND_ASSIGN(const Client impatient, Client::Connect(address_, {.timeout = brief}));
+  ASSERT_OK_AND_ASSIGN(const TableHandle users, impatient.OpenTable("users"));
   kill(server_, SIGSTOP);
   ASSERT_EQ(waitpid(server_, nullptr, WUNTRACED), server_);
-  EXPECT_THAT(impatient.Info(), FailsWith(StatusCode::kDeadlineExceeded, "within 50 ms"));
+  EXPECT_THAT(impatient.Info(), FailsWith(StatusCode::kDeadlineExceeded, "within 300 ms"));
+  EXPECT_THAT(users.Scan().value().Next(), FailsWith(StatusCode::kDeadlineExceeded, "300 ms"));
   EXPECT_THAT(Client::Connect(address_, {.connect_timeout = brief}),
               FailsWith(StatusCode::kUnavailable, address_));
 }

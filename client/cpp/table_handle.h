@@ -1,0 +1,150 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "engine/core/session_info.h"
+#include "engine/core/table_spec.h"
+#include "engine/core/tensor.h"
+
+// The client's calls on one table. proto/hashery/v1/table.proto describes each field.
+
+namespace hashery {
+
+namespace internal {
+class Connection;
+class PageStream;
+}  // namespace internal
+
+struct InsertOptions {
+  OnConflict on_conflict = OnConflict::kKeep;
+  OnMissing on_missing = OnMissing::kInsert;
+  // Columns to return as they are after the insert, which makes find-or-insert one call.
+  std::vector<std::string> return_columns;
+  bool return_evicted = false;
+};
+
+struct FindOptions {
+  // The columns to return. Left out, all of them; an empty vector asks for none.
+  std::optional<std::vector<std::string>> columns;
+};
+
+struct ScanOptions {
+  // As in FindOptions.
+  std::optional<std::vector<std::string>> columns;
+  // The most rows in a page, or 0 for about 2 MiB of them.
+  int64_t page_rows = 0;
+};
+
+struct ImportRowsOptions {
+  // Raises the table's end_row to this afterwards, if it is lower.
+  int64_t end_row = 0;
+};
+
+// The part of a reply that holds columns' values.
+struct ReplyColumns {
+  struct Column {
+    std::string name;
+    Tensor values;
+  };
+
+  std::vector<Column> columns;
+
+  // A column's values, or null if the reply has no such column.
+  const Tensor* column(absl::string_view name) const;
+};
+
+// Whole rows of a table.
+struct RowsReply : ReplyColumns {
+  Tensor rows;  // int64[n]
+  Tensor keys;
+
+  // What ImportRows takes.
+  RowBatchView view() const;
+};
+
+struct InsertReply : ReplyColumns {
+  Tensor rows;                       // int64[n], with -1 for a key that was skipped.
+  Tensor inserted;                   // bool[n]
+  std::optional<RowsReply> evicted;  // With return_evicted.
+};
+
+// A key that is absent has each column's default.
+struct FindReply : ReplyColumns {
+  Tensor rows;  // int64[n], with -1 for a key that is absent.
+
+  bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
+};
+
+struct EraseReply {
+  Tensor erased;  // bool[n]
+};
+
+// The pages of one scan, for one thread at a time. Destroying it cancels the rest of the scan.
+class ScanReader {
+ public:
+  ScanReader(ScanReader&& other) noexcept;
+  ScanReader& operator=(ScanReader&& other) noexcept;
+  ~ScanReader();
+
+  // The next page, which is never empty, or nothing at the end. The end and an error are final:
+  // later calls give the same.
+  absl::StatusOr<std::optional<RowsReply>> Next();
+
+ private:
+  friend class TableHandle;
+  explicit ScanReader(std::unique_ptr<internal::PageStream> stream);
+
+  std::unique_ptr<internal::PageStream> stream_;
+};
+
+// A table on a server. It is cheap to copy, safe to use from many threads at once, and may outlive
+// the Client that gave it. Each call goes to whichever table has the name then. Keys and values
+// must have exactly the table's dtypes.
+class TableHandle {
+ public:
+  const std::string& name() const { return opened_->name; }
+  // The definition, as of when the table was opened.
+  const TableSpec& spec() const { return opened_->table; }
+
+  // `columns` may be any of the table's. A new row holds the default in the others.
+  absl::StatusOr<InsertReply> Insert(const TensorView& keys,
+                                     const std::vector<ColumnView>& columns = {},
+                                     const InsertOptions& options = {}) const;
+  absl::StatusOr<FindReply> Find(const TensorView& keys, const FindOptions& options = {}) const;
+  absl::StatusOr<EraseReply> Erase(const TensorView& keys) const;
+
+  // Reads rows by their int64 numbers. One that holds no key comes back as -1, with zeros.
+  absl::StatusOr<RowsReply> ReadRows(const TensorView& rows, const FindOptions& options = {}) const;
+  // Starts reading the table in row order, while other calls go on. The server's refusal, such as
+  // of an unknown column, comes from the reader's first Next.
+  absl::StatusOr<ScanReader> Scan(const ScanOptions& options = {}) const;
+  // Adds new keys at given rows, which must rise from at least the table's end_row.
+  absl::Status ImportRows(const RowBatchView& batch, const ImportRowsOptions& options = {}) const;
+
+  // The number of keys.
+  absl::StatusOr<int64_t> Size() const;
+  // Looks up every key, to measure the probe lengths.
+  absl::StatusOr<TableStats> Stats() const;
+  // These three move no key to another row, and leave the probe lengths out of their reply.
+  absl::StatusOr<TableStats> Reserve(int64_t capacity) const;
+  absl::StatusOr<TableStats> Shrink() const;
+  absl::StatusOr<TableStats> SetIndex(IndexKind index) const;
+
+ private:
+  friend class Client;
+  TableHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
+      : connection_(std::move(connection)),
+        opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}
+
+  std::shared_ptr<const internal::Connection> connection_;
+  std::shared_ptr<const SessionInfo> opened_;
+};
+
+}  // namespace hashery
