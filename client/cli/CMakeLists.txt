@@ -1,6 +1,7 @@
 add_executable(hashery
-  command_line.cc flag_values.cc json_printer.cc main.cc table_commands.cc text_printer.cc
-  value_text.cc voxelize_command.cc)
+  batch_loader.cc command_line.cc export_command.cc flag_values.cc import_command.cc
+  json_printer.cc main.cc progress.cc table_commands.cc text_printer.cc value_text.cc
+  voxelize_command.cc)
 target_link_libraries(hashery PRIVATE
   hashery::client hashery::formats CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_precompile_headers(hashery REUSE_FROM hashery_formats)

@@ -10,6 +10,7 @@
 #include "absl/strings/escaping.h"
 #include "client/cli/flag_values.h"
 #include "client/cli/invocation.h"
+#include "client/formats/spec_text.h"
 #include "engine/core/limits.h"
 #include "engine/core/status.h"
 #include "engine/core/version.h"
@@ -54,6 +55,12 @@ CLI::Option* AddOption(CLI::App* app, const std::string& names, const std::strin
     return true;
   };
   return app->add_option(names, CLI::callback_t(read_all), help)->type_name(value_name);
+}
+
+void AddSwitch(CLI::App* app, const std::string& name, const std::string& help, bool& target,
+               bool value = true) {
+  const auto set = [&target, value] { target = value; };
+  app->add_flag_callback(name, set, help)->disable_flag_override();
 }
 
 class CommandLine {
@@ -111,9 +118,7 @@ class CommandLine {
               absl::StrCat("HOST:PORT or unix:PATH (default: $HASHERY_SERVER, or ",
                            kDefaultServerAddress, ")"),
               Text(result_.server));
-    app->add_flag_callback(
-           "--json", [this] { result_.json = true; }, "Print one JSON value")
-        ->disable_flag_override();
+    AddSwitch(app, "--json", "Print one JSON value", result_.json);
     return app;
   }
 
@@ -136,11 +141,21 @@ class CommandLine {
   }
 
   CLI::App* WithRecords(CLI::App* app) {
-    AddFile(WithName(app), "CSV, .npy, .npz, or raw keys (.bin, .i64, .u64, ...); - is stdin");
+    AddFile(WithName(app),
+            "CSV, .npy, .npz, .safetensors, or raw keys (.bin, .u64, ...); - is stdin");
     AddOption(app, "--key-column", "NAME",
               "The column or array with the keys; x,y,z for a vector (default: key or id)",
-              Text(result_.key_column));
+              Text(result_.records.key_column));
+    AddSwitch(app, "--hex", "Keys in text are hex, such as 68fd1e64", result_.records.hex);
+    AddSwitch(app, "--skip-blank-keys", "Pass over lines of text whose key is empty",
+              result_.records.skip_blank_keys);
     return app;
+  }
+
+  void AddOnConflict(CLI::App* app) {
+    AddOption(app, "--on-conflict", "RULE",
+              "For a key that is present: keep (default), replace, add, min or max",
+              Parsed(result_.insert.on_conflict, ParseOnConflict));
   }
 
   void AddSessionCommands() {
@@ -152,11 +167,17 @@ class CommandLine {
     WithName(Add(&app_, Command::kClear, "clear", "Empty a session and keep its definition",
                  "hashery clear users"));
     WithName(Add(&app_, Command::kRemove, "rm", "Delete a session", "hashery rm users"));
+    CLI::App* rename =
+        WithName(Add(&app_, Command::kRename, "rename", "Give a session another name, in one step",
+                     "hashery rename users-v2 users --replace"));
+    AddOption(rename, "NEW_NAME", "", "Its name afterwards", Text(result_.new_name))->required();
+    AddSwitch(rename, "--replace", "Delete a session that has the new name, in the same step",
+              result_.rename.replace);
   }
 
   void AddTableCommands() {
     CLI::App* table =
-        SetUp(app_.add_subcommand("table", "Create a table, or insert, find or erase keys"),
+        SetUp(app_.add_subcommand("table", "Create, fill, read, export and tune tables"),
               "hashery table create ids --key uint64\n  hashery table insert ids clicks.u64");
     AddTableCreate(table);
 
@@ -164,9 +185,9 @@ class CommandLine {
         Add(table, Command::kTableInsert, "insert", "Insert a file's keys and values, all or none",
             "hashery table insert users users.npz\n"
             "  hashery table insert users clicks.csv --key-column user_id --on-conflict replace"));
-    AddOption(insert, "--on-conflict", "RULE",
-              "For a key that is present: keep (default) or replace its values",
-              Parsed(result_.insert.on_conflict, ParseOnConflict));
+    AddOnConflict(insert);
+    AddOption(insert, "--on-missing", "RULE", "For a key that is absent: insert (default) or skip",
+              Parsed(result_.insert.on_missing, ParseOnMissing));
 
     CLI::App* find = WithRecords(Add(table, Command::kTableFind, "find", "Look up a file's keys",
                                      "echo 42 | hashery table find users -\n"
@@ -176,33 +197,83 @@ class CommandLine {
 
     WithRecords(Add(table, Command::kTableErase, "erase", "Erase a file's keys, all or none",
                     "hashery table erase users closed.csv --key-column user_id"));
+    AddTableTransfers(table);
+    AddTableUpkeep(table);
+  }
+
+  void AddTableTransfers(CLI::App* table) {
+    CLI::App* to_file = WithName(Add(table, Command::kTableExport, "export",
+                                     "Write a table's keys, rows and values to a file",
+                                     "hashery table export users -o users.safetensors\n"
+                                     "  hashery table export ids -o ids.csv --hex"));
+    AddOption(to_file, "-o,--output", "FILE",
+              "A .safetensors, .npz or .csv file; - is CSV on stdout", Text(result_.output))
+        ->required();
+    AddSwitch(to_file, "--hex", "Write the keys in CSV as hex", result_.records.hex);
+
+    CLI::App* from_file = WithRecords(
+        Add(table, Command::kTableImport, "import",
+            "Load a file of any size; an empty or missing table keeps the file's rows",
+            "hashery table import users users.safetensors\n"
+            "  hashery table import ids clicks.csv --key-column C1 --hex --skip-blank-keys"));
+    AddOnConflict(from_file);
+    AddSwitch(from_file, "--renumber", "Leave the file's rows out, and insert its keys in order",
+              result_.renumber);
+  }
+
+  void AddTableUpkeep(CLI::App* table) {
+    WithName(Add(table, Command::kTableStats, "stats",
+                 "Show a table's load, memory and probe lengths", "hashery table stats users"));
+    CLI::App* reserve =
+        WithName(Add(table, Command::kTableReserve, "reserve", "Make room ahead of time",
+                     "hashery table reserve users 1000000"));
+    AddOption(reserve, "CAPACITY", "", "The keys to have room for, those present included",
+              Count(result_.table.capacity, 0, kMaxRows))
+        ->required();
+    WithName(Add(table, Command::kTableShrink, "shrink",
+                 "Give back spare memory; keys keep their rows", "hashery table shrink users"));
+    CLI::App* set_index = WithName(Add(table, Command::kTableSetIndex, "set-index",
+                                       "Change a table's index; keys keep their rows",
+                                       "hashery table set-index users cuckoo"));
+    AddOption(set_index, "KIND", "", "linear, cuckoo or slab",
+              Parsed(result_.table.index, ParseIndexKind))
+        ->required();
   }
 
   void AddTableCreate(CLI::App* table) {
     CLI::App* create =
         WithName(Add(table, Command::kTableCreate, "create", "Create a table",
                      "hashery table create users --key int64 --column embedding:float32x64\n"
-                     "  hashery table create blocks --key int32x3 --column hits:int64 --exist-ok"));
+                     "  hashery table create blocks --key int32x3 --column hits:int64 --exist-ok\n"
+                     "  hashery table create cache --column v:float16x128=normal:0,0.01 \\\n"
+                     "      --max-rows 1000000 --when-full evict --ttl 12h"));
     TableSpec& spec = result_.table;
     AddOption(create, "--key", "TYPE",
               "An integer, a vector or bytes: int64 (default), int32x3, uint8x16, ...",
-              Parsed(spec.key, ParseType));
-    AddOption(create, "--column", "NAME:TYPE", "A column, such as score:float32; may be repeated",
+              Parsed(spec.key, formats::ParseType));
+    AddOption(create, "--column", "NAME:TYPE[=DEFAULT]",
+              "A column, such as score:float32; may be repeated. The default is a number,\n"
+              "uniform:LOW,HIGH[,SEED] or normal:MEAN,STDDEV[,SEED]",
               [&spec](const auto& text) {
-                return Assign(ParseColumn(text), spec.columns.emplace_back());
+                return Assign(formats::ParseColumn(text), spec.columns.emplace_back());
               })
         ->take_all();
-    AddOption(create, "--index", "KIND", "The index: linear (default)",
+    AddOption(create, "--index", "KIND", "The index: linear (default), cuckoo or slab",
               Parsed(spec.index, ParseIndexKind));
     AddOption(create, "--capacity", "N", "Rows to make room for now; the table grows by itself",
               Count(spec.capacity, 0, kMaxRows));
-    AddOption(create, "--max-rows", "N", "Refuse an insert that would pass this many keys",
+    AddOption(create, "--max-rows", "N", "The most keys that the table may hold",
               Count(spec.max_rows, 1, kMaxRows));
-    create
-        ->add_flag_callback(
-            "--exist-ok", [this] { result_.create.exist_ok = true; },
-            "Succeed if the table exists with this key and these columns")
-        ->disable_flag_override();
+    AddOption(create, "--when-full", "RULE",
+              "At --max-rows: refuse (default), or evict the least recently used",
+              Parsed(spec.when_full, ParseWhenFull));
+    AddOption(create, "--ttl", "TIME",
+              "Erase a key this long after its last insert: 90s, 15m, 12h, 7d",
+              Parsed(spec.ttl_seconds, ParseTimeToLive));
+    AddSwitch(create, "--no-reuse-rows", "Never give an erased key's row to another",
+              spec.reuse_rows, false);
+    AddSwitch(create, "--exist-ok", "Succeed if the table exists with this key and these columns",
+              result_.create.exist_ok);
   }
 
   void AddVoxelize() {

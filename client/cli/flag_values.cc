@@ -4,7 +4,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/formats/file_format.h"
+#include "engine/core/limits.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 
@@ -37,46 +39,39 @@ absl::Status CheckVoxelize(const Invocation& invocation) {
   return settings.Validate();
 }
 
-absl::Status CheckFind(const Invocation& invocation) {
+absl::Status CheckOutput(const Invocation& invocation) {
   const std::string& output = invocation.output;
   if (output == "-" && invocation.json) {
     return InvalidArgument("--json and --output - both want standard output; leave one out");
   }
+  const bool is_export = invocation.command == Command::kTableExport;
   const std::string extension = formats::Extension(output);
-  if (output.empty() || output == "-" || extension == ".csv" || extension == ".npz") {
+  if (output.empty() || output == "-" || extension == ".csv" || extension == ".npz" ||
+      (is_export && extension == ".safetensors")) {
     return absl::OkStatus();
   }
-  return InvalidArgument("--output: got ", Quoted(output), ", expected a .csv or .npz file, or -");
+  return InvalidArgument("--output: got ", Quoted(output), ", expected a ",
+                         is_export ? ".safetensors, " : "", ".csv or .npz file, or -");
 }
 
 }  // namespace
 
-absl::StatusOr<TensorType> ParseType(absl::string_view text) {
-  const std::vector<absl::string_view> parts = absl::StrSplit(text, 'x');
-  TensorType type;
-  HASHERY_ASSIGN_OR_RETURN(type.dtype, ParseDType(parts.front()));
-  for (size_t i = 1; i < parts.size(); ++i) {
-    if (!absl::SimpleAtoi(parts[i], &type.shape.emplace_back())) {
-      return InvalidArgument("got ", Quoted(text), ", expected a type such as int64 or int32x3");
-    }
+absl::StatusOr<double> ParseTimeToLive(absl::string_view text) {
+  absl::string_view number = text;
+  double unit = 1;
+  for (const auto& [suffix, seconds] :
+       {std::pair("ms", 1e-3), {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}) {
+    if (!absl::ConsumeSuffix(&number, suffix)) continue;
+    unit = seconds;
+    break;
   }
-  return type;
-}
-
-std::string FormatType(const TensorType& type) {
-  std::string text(Name(type.dtype));
-  for (const int64_t length : type.shape) absl::StrAppend(&text, "x", length);
-  return text;
-}
-
-absl::StatusOr<ColumnSpec> ParseColumn(absl::string_view text) {
-  const size_t colon = text.find(':');
-  if (colon == absl::string_view::npos) {
-    return InvalidArgument("got ", Quoted(text),
-                           ", expected NAME:TYPE, such as embedding:float32x64");
+  if (double count = 0; absl::SimpleAtod(number, &count) && count * unit >= kShortestTtlSeconds &&
+                        count * unit <= kLongestTtlSeconds) {
+    return count * unit;
   }
-  HASHERY_ASSIGN_OR_RETURN(TensorType type, ParseType(text.substr(colon + 1)));
-  return ColumnSpec{std::string(text.substr(0, colon)), std::move(type)};
+  return InvalidArgument("got ", Quoted(text),
+                         ", expected a time such as 90s, 15m, 12h or 7d, from ",
+                         kShortestTtlSeconds, " to ", kLongestTtlSeconds, " seconds");
 }
 
 absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_t most) {
@@ -112,7 +107,9 @@ absl::Status ParseRange(absl::string_view text, VoxelizeSettings& settings) {
 
 absl::Status CheckTogether(const Invocation& invocation) {
   if (invocation.command == Command::kTableCreate) return invocation.table.Validate();
-  if (invocation.command == Command::kTableFind) return CheckFind(invocation);
+  if (invocation.command == Command::kTableFind || invocation.command == Command::kTableExport) {
+    return CheckOutput(invocation);
+  }
   if (invocation.command == Command::kVoxelize) return CheckVoxelize(invocation);
   return absl::OkStatus();
 }

@@ -12,12 +12,8 @@
 
 namespace hashery::cli {
 
-// "int64", "float32x64" or "float32x4x4".
-absl::StatusOr<TensorType> ParseType(absl::string_view text);
-std::string FormatType(const TensorType& type);
-
-// "embedding:float32x64".
-absl::StatusOr<ColumnSpec> ParseColumn(absl::string_view text);
+// Seconds, from "90", "500ms", "90s", "15m", "1.5h" or "7d".
+absl::StatusOr<double> ParseTimeToLive(absl::string_view text);
 
 absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_t most);
 absl::StatusOr<Convention> ParseConvention(absl::string_view text);

@@ -7,6 +7,7 @@
 
 #include "client/cpp/client.h"
 #include "client/formats/points.h"
+#include "client/formats/records.h"
 
 namespace hashery::cli {
 
@@ -18,10 +19,17 @@ enum class Command : uint8_t {
   kDescribe,
   kClear,
   kRemove,
+  kRename,
   kTableCreate,
   kTableInsert,
   kTableFind,
   kTableErase,
+  kTableExport,
+  kTableImport,
+  kTableStats,
+  kTableReserve,
+  kTableShrink,
+  kTableSetIndex,
   kVoxelize,
 };
 
@@ -32,13 +40,16 @@ struct Invocation {
   bool json = false;
 
   std::string name;
+  std::string new_name;
+  RenameOptions rename;
   std::vector<std::string> files;
   std::string output;
 
   TableSpec table;
   CreateOptions create;
   InsertOptions insert;
-  std::string key_column;
+  formats::RecordOptions records;
+  bool renumber = false;
 
   VoxelizeSettings voxelize;
   formats::PointOptions points;

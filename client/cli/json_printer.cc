@@ -1,9 +1,10 @@
-// The one file that includes nlohmann's JSON, which is slow to compile.
+// The one file of the command that includes nlohmann's JSON, which is slow to compile.
 
 #include <nlohmann/json.hpp>
 
 #include "client/cli/printer.h"
 #include "client/cli/value_text.h"
+#include "client/formats/spec_text.h"
 
 namespace hashery::cli {
 namespace {
@@ -31,6 +32,8 @@ Json ToJson(const SessionInfo& session) {
   for (const ColumnSpec& column : table.columns) {
     columns.push_back(Json::object({{"name", column.name}}));
     columns.back().update(ToJson(column.type));
+    const std::string value = formats::FormatDefault(column.default_value);
+    if (!value.empty()) columns.back()["default"] = value;
   }
   return {{"name", session.name},
           {"kind", "table"},
@@ -40,8 +43,21 @@ Json ToJson(const SessionInfo& session) {
           {"index", std::string(Name(table.index))},
           {"capacity", session.capacity},
           {"max_rows", table.max_rows == 0 ? Json() : Json(table.max_rows)},
+          {"when_full", std::string(Name(table.when_full))},
+          {"ttl_seconds", table.ttl_seconds == 0 ? Json() : Json(table.ttl_seconds)},
+          {"reuse_rows", table.reuse_rows},
+          {"end_row", session.end_row},
+          {"evicted", session.evicted},
+          {"expired", session.expired},
           {"memory_bytes", session.memory_bytes},
           {"counters", ToJson(session.counters)}};
+}
+
+Json ToJson(const char* verb, const KeyCounts& counts) {
+  Json json = {
+      {"name", counts.name}, {"keys", counts.keys}, {verb, counts.hits}, {"size", counts.size}};
+  if (counts.skipped) json["skipped"] = *counts.skipped;
+  return json;
 }
 
 Json ToJson(const Dropped& dropped) {
@@ -78,11 +94,42 @@ class JsonPrinter final : public Printer {
   void Created(const SessionInfo& session) override { Print(ToJson(session)); }
   void Cleared(const std::string& name) override { Print({{"name", name}, {"cleared", true}}); }
   void Removed(const std::string& name) override { Print({{"name", name}, {"removed", true}}); }
-  void Inserted(const KeyCounts& counts) override { Changed("inserted", counts); }
-  void Erased(const KeyCounts& counts) override { Changed("erased", counts); }
+  void Inserted(const KeyCounts& counts) override { Print(ToJson("inserted", counts)); }
+  void Erased(const KeyCounts& counts) override { Print(ToJson("erased", counts)); }
+
+  void Renamed(const std::string& name, const std::string& new_name) override {
+    Print({{"name", new_name}, {"old_name", name}});
+  }
+
+  void Stats(const std::string& name, const TableStats& stats, bool with_probe_lengths) override {
+    Json json = {{"name", name},
+                 {"index", std::string(Name(stats.index))},
+                 {"size", stats.size},
+                 {"capacity", stats.capacity},
+                 {"end_row", stats.end_row},
+                 {"load", stats.load},
+                 {"index_bytes", stats.index_bytes},
+                 {"row_bytes", stats.row_bytes},
+                 {"evicted", stats.evicted},
+                 {"expired", stats.expired}};
+    if (with_probe_lengths) json["probe_lengths"] = stats.probe_lengths;
+    Print(json);
+  }
+
+  void Exported(const std::string& name, int64_t keys, const std::string& output) override {
+    Print({{"name", name}, {"keys", keys}, {"output", output}});
+  }
+
+  void Imported(const ImportResult& result) override {
+    Json json = ToJson("inserted", result.counts);
+    json["created"] = result.created;
+    json["rows_kept"] = result.rows_kept;
+    Print(json);
+  }
 
   // Written as it goes: a tree of millions of records would take many times their memory.
-  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply) override {
+  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
+             bool hex) override {
     std::vector<std::string> names;
     names.reserve(reply.columns.size());
     for (const FindReply::Column& column : reply.columns) names.push_back(Dump(column.name));
@@ -92,7 +139,7 @@ class JsonPrinter final : public Printer {
       const auto text = [i](const Tensor& values) {
         return ValueText(values, i, NonFinite::kNull);
       };
-      out_ << (i == 0 ? "\n" : ",\n") << R"({"key":)" << text(keys) << R"(,"row":)"
+      out_ << (i == 0 ? "\n" : ",\n") << R"({"key":)" << KeyText(keys, i, hex, "\"") << R"(,"row":)"
            << text(reply.rows) << R"(,"found":)" << (reply.found(i) ? "true" : "false")
            << R"(,"columns":{)";
       for (size_t column = 0; column < names.size(); ++column) {
@@ -130,11 +177,6 @@ class JsonPrinter final : public Printer {
 
  private:
   void Print(const Json& json) { out_ << Dump(json) << '\n'; }
-
-  void Changed(const char* verb, const KeyCounts& counts) {
-    Print(
-        {{"name", counts.name}, {"keys", counts.keys}, {verb, counts.hits}, {"size", counts.size}});
-  }
 
   std::ostream& out_;
 };

@@ -36,6 +36,10 @@ absl::Status Run(const Context& context) {
       HASHERY_RETURN_IF_ERROR(client.Delete(name));
       printer.Removed(name);
       break;
+    case Command::kRename:
+      HASHERY_RETURN_IF_ERROR(client.Rename(name, invocation.new_name, invocation.rename));
+      printer.Renamed(name, invocation.new_name);
+      break;
     case Command::kTableCreate: {
       HASHERY_RETURN_IF_ERROR(
           client.CreateTable(name, invocation.table, invocation.create).status());
@@ -49,6 +53,15 @@ absl::Status Run(const Context& context) {
       return RunFind(context);
     case Command::kTableErase:
       return RunErase(context);
+    case Command::kTableExport:
+      return RunExport(context);
+    case Command::kTableImport:
+      return RunImport(context);
+    case Command::kTableStats:
+    case Command::kTableReserve:
+    case Command::kTableShrink:
+    case Command::kTableSetIndex:
+      return RunUpkeep(context);
     case Command::kVoxelize:
       return RunVoxelize(context);
   }
@@ -63,7 +76,10 @@ std::string Advice(const absl::Status& status, const Invocation& invocation) {
   if (absl::IsNotFound(status) && !invocation.name.empty()) {
     return "`hashery ls` lists the sessions, and `hashery table create` makes one.\n";
   }
-  if (absl::IsAlreadyExists(status)) {
+  if (absl::IsAlreadyExists(status) && invocation.command == Command::kRename) {
+    return "Pass --replace to delete it in the same step.\n";
+  }
+  if (absl::IsAlreadyExists(status) && invocation.command == Command::kTableCreate) {
     return absl::StrCat(invocation.create.exist_ok ? "Choose another name" : "Pass --exist-ok",
                         ", or delete it with `hashery rm ", invocation.name, "`.\n");
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -13,9 +14,16 @@ namespace hashery::cli {
 // What an insert, a find or an erase did.
 struct KeyCounts {
   std::string name;
-  int64_t keys = 0;  // In the file.
-  int64_t hits = 0;  // Of those, the ones inserted, found or erased.
-  int64_t size = 0;  // Of the table, after an insert or an erase.
+  int64_t keys = 0;                // In the file.
+  int64_t hits = 0;                // Of those, the ones inserted, found or erased.
+  int64_t size = 0;                // Of the table, after an insert or an erase.
+  std::optional<int64_t> skipped;  // Under --on-missing skip, the ones that were absent.
+};
+
+struct ImportResult {
+  KeyCounts counts;
+  bool created = false;
+  bool rows_kept = false;
 };
 
 struct PointFile {
@@ -35,9 +43,14 @@ class Printer {
   virtual void Created(const SessionInfo& session) = 0;
   virtual void Cleared(const std::string& name) = 0;
   virtual void Removed(const std::string& name) = 0;
+  virtual void Renamed(const std::string& name, const std::string& new_name) = 0;
+  virtual void Stats(const std::string& name, const TableStats& stats, bool with_probe_lengths) = 0;
+  virtual void Exported(const std::string& name, int64_t keys, const std::string& output) = 0;
+  virtual void Imported(const ImportResult& result) = 0;
   virtual void Inserted(const KeyCounts& counts) = 0;
   virtual void Erased(const KeyCounts& counts) = 0;
-  virtual void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply) = 0;
+  virtual void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
+                     bool hex) = 0;
   virtual void FoundAndWrote(const KeyCounts& counts, const std::string& output) = 0;
   // `output` is empty if no file was written.
   virtual void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include "client/cli/commands.h"
+#include "client/cli/value_text.h"
 #include "client/formats/file_format.h"
 #include "client/formats/output.h"
 #include "client/formats/records.h"
+#include "engine/core/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {
@@ -19,12 +21,13 @@ absl::StatusOr<Input> ReadInput(const Context& context) {
   const Invocation& invocation = context.invocation;
   HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
   HASHERY_ASSIGN_OR_RETURN(TableHandle table, context.client.OpenTable(invocation.name));
-  const formats::RecordOptions options{.key_column = invocation.key_column,
-                                       .keys_only = invocation.command != Command::kTableInsert};
+  formats::RecordOptions options = invocation.records;
+  options.keys_only = invocation.command != Command::kTableInsert;
   HASHERY_ASSIGN_OR_RETURN(
       auto reader, formats::RecordReader::Open(invocation.files.front(), table.spec(), options));
   for (const std::string& note : reader.notes()) context.remarks << "note: " << note << '\n';
   HASHERY_ASSIGN_OR_RETURN(formats::Records records, reader.ReadAll(server.max_message_bytes));
+  NoteBlankKeys(context, reader);
   return Input{std::move(table), std::move(records)};
 }
 
@@ -37,7 +40,7 @@ absl::StatusOr<KeyCounts> CountChanges(const TableHandle& table, const Tensor& c
 }
 
 absl::Status WriteFound(const std::string& path, const Tensor& keys, const FindReply& reply,
-                        const Tensor& found) {
+                        const Tensor& found, bool hex) {
   // A CSV line is one record; an array holds them all, and is named as in the clients.
   const bool plural = formats::Extension(path) == ".npz";
   std::vector<ColumnView> arrays = {{plural ? "keys" : "key", keys.view()},
@@ -47,17 +50,51 @@ absl::Status WriteFound(const std::string& path, const Tensor& keys, const FindR
     while (reply.column(array.name) != nullptr) array.name = absl::StrCat("_", array.name);
   }
   for (const auto& [name, values] : reply.columns) arrays.push_back({name, values.view()});
-  return formats::WriteArrays(path, arrays);
+  return formats::WriteArrays(path, arrays, {.hex = hex});
+}
+
+absl::StatusOr<TableStats> Upkeep(const TableHandle& table, const Invocation& invocation) {
+  if (invocation.command == Command::kTableReserve) return table.Reserve(invocation.table.capacity);
+  if (invocation.command == Command::kTableShrink) return table.Shrink();
+  if (invocation.command == Command::kTableSetIndex) return table.SetIndex(invocation.table.index);
+  return table.Stats();
 }
 
 }  // namespace
+
+int64_t RowsInBatch(const TableSpec& table, const ServerInfo& server, int64_t bytes) {
+  constexpr int64_t kFramingBytes = 128;  // More than a tensor's dtype, shape and tags take.
+  int64_t room = server.max_message_bytes - kMaxNameLength - 2 * kFramingBytes;
+  int64_t row_bytes = table.key.bytes() + static_cast<int64_t>(sizeof(int64_t));
+  for (const ColumnSpec& column : table.columns) {
+    room -= std::ssize(column.name) + kFramingBytes;
+    row_bytes += column.type.bytes();
+  }
+  return std::max<int64_t>(std::min(bytes, room) / row_bytes, 1);
+}
+
+void NoteBlankKeys(const Context& context, const formats::RecordReader& reader) {
+  if (reader.blank_keys() == 0) return;
+  context.remarks << "note: skipped " << Counted(reader.blank_keys(), "line") << " with no key\n";
+}
+
+absl::Status RunUpkeep(const Context& context) {
+  const Invocation& invocation = context.invocation;
+  HASHERY_ASSIGN_OR_RETURN(const TableHandle table, context.client.OpenTable(invocation.name));
+  HASHERY_ASSIGN_OR_RETURN(const TableStats stats, Upkeep(table, invocation));
+  context.printer.Stats(table.name(), stats, invocation.command == Command::kTableStats);
+  return absl::OkStatus();
+}
 
 absl::Status RunInsert(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(const Input input, ReadInput(context));
   HASHERY_ASSIGN_OR_RETURN(const InsertReply reply, input.table.Insert(input.records.keys.view(),
                                                                        input.records.column_views(),
                                                                        context.invocation.insert));
-  HASHERY_ASSIGN_OR_RETURN(const KeyCounts counts, CountChanges(input.table, reply.inserted));
+  HASHERY_ASSIGN_OR_RETURN(KeyCounts counts, CountChanges(input.table, reply.inserted));
+  if (context.invocation.insert.on_missing == OnMissing::kSkip) {
+    counts.skipped = std::ranges::count(reply.rows.values<int64_t>(), -1);
+  }
   context.printer.Inserted(counts);
   return absl::OkStatus();
 }
@@ -73,11 +110,12 @@ absl::Status RunFind(const Context& context) {
                          .hits = std::ranges::count(found.data, '\1')};
 
   const std::string& output = context.invocation.output;
+  const bool hex = context.invocation.records.hex;
   if (output.empty()) {
-    context.printer.Found(counts, keys, reply);
+    context.printer.Found(counts, keys, reply, hex);
     return absl::OkStatus();
   }
-  HASHERY_RETURN_IF_ERROR(WriteFound(output, keys, reply, found));
+  HASHERY_RETURN_IF_ERROR(WriteFound(output, keys, reply, found, hex));
   if (output != "-") context.printer.FoundAndWrote(counts, output);
   return absl::OkStatus();
 }

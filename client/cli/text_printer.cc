@@ -1,12 +1,14 @@
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/flag_values.h"
 #include "client/cli/printer.h"
 #include "client/cli/value_text.h"
 #include "client/formats/file_format.h"
+#include "client/formats/spec_text.h"
 #include "engine/core/byte_size.h"
 
 namespace hashery::cli {
@@ -14,21 +16,12 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-// Such as "13,079".
-std::string Grouped(int64_t count) {
-  std::string text = absl::StrCat(count);
-  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, 1, ',');
-  return text;
-}
-
-std::string Counted(int64_t count, absl::string_view noun, absl::string_view plural_ending = "s") {
-  return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : plural_ending);
-}
+using formats::FormatType;
 
 std::string ColumnsText(const TableSpec& table) {
   Cells columns;
   for (const ColumnSpec& column : table.columns) {
-    columns.push_back(absl::StrCat(column.name, ":", FormatType(column.type)));
+    columns.push_back(formats::FormatColumn(column));
   }
   return columns.empty() ? "none" : absl::StrJoin(columns, ", ");
 }
@@ -66,16 +59,23 @@ class TextPrinter final : public Printer {
 
   void Describe(const SessionInfo& session) override {
     const TableSpec& table = session.table;
-    Align({{"name", session.name},
-           {"kind", "table"},
-           {"key", FormatType(table.key)},
-           {"columns", ColumnsText(table)},
-           {"index", std::string(Name(table.index))},
-           {"size", Grouped(session.size)},
-           {"capacity", Grouped(session.capacity)},
-           {"max rows", table.max_rows == 0 ? "no limit" : Grouped(table.max_rows)},
-           {"memory", FormatByteSize(session.memory_bytes)},
-           {"work", WorkText(session.counters)}});
+    Align(
+        {{"name", session.name},
+         {"kind", "table"},
+         {"key", FormatType(table.key)},
+         {"columns", ColumnsText(table)},
+         {"index", std::string(Name(table.index))},
+         {"size", Grouped(session.size)},
+         {"capacity", Grouped(session.capacity)},
+         {"max rows", table.max_rows == 0 ? "no limit" : Grouped(table.max_rows)},
+         {"when full", std::string(Name(table.when_full))},
+         {"ttl", table.ttl_seconds == 0 ? "none" : formats::FormatNumber(table.ttl_seconds) + "s"},
+         {"reuse rows", table.reuse_rows ? "yes" : "no"},
+         {"end row", Grouped(session.end_row)},
+         {"evicted", Grouped(session.evicted)},
+         {"expired", Grouped(session.expired)},
+         {"memory", FormatByteSize(session.memory_bytes)},
+         {"work", WorkText(session.counters)}});
   }
 
   void Created(const SessionInfo& session) override {
@@ -83,10 +83,54 @@ class TextPrinter final : public Printer {
   }
   void Cleared(const std::string& name) override { out_ << "cleared " << name << '\n'; }
   void Removed(const std::string& name) override { out_ << "removed " << name << '\n'; }
+  void Renamed(const std::string& name, const std::string& new_name) override {
+    out_ << "renamed " << name << " to " << new_name << '\n';
+  }
+
+  void Stats(const std::string& name, const TableStats& stats, bool with_probe_lengths) override {
+    Align({{"name", name},
+           {"index", std::string(Name(stats.index))},
+           {"size", Grouped(stats.size)},
+           {"capacity", Grouped(stats.capacity)},
+           {"end row", Grouped(stats.end_row)},
+           {"load", absl::StrFormat("%.3f", stats.load)},
+           {"index memory", FormatByteSize(stats.index_bytes)},
+           {"row memory", FormatByteSize(stats.row_bytes)},
+           {"evicted", Grouped(stats.evicted)},
+           {"expired", Grouped(stats.expired)}});
+    if (!with_probe_lengths || stats.size == 0) return;
+    constexpr int kLongestCountedProbe = 32;
+    constexpr double kFullBar = 40;
+    std::vector<Cells> lines = {{"READS", "KEYS", "SHARE"}};
+    for (int reads = 1; reads <= std::ssize(stats.probe_lengths); ++reads) {
+      const int64_t keys = stats.probe_lengths[reads - 1];
+      const double share = static_cast<double>(keys) / static_cast<double>(stats.size);
+      const std::string bar(static_cast<size_t>(std::ceil(share * kFullBar)), '#');
+      lines.push_back({absl::StrCat(reads, reads == kLongestCountedProbe ? "+" : ""), Grouped(keys),
+                       absl::StrFormat("%5.1f%%%s%s", 100 * share, bar.empty() ? "" : "  ", bar)});
+    }
+    out_ << '\n';
+    Align(lines);
+  }
+
+  void Exported(const std::string& name, int64_t keys, const std::string& output) override {
+    out_ << "exported " << Counted(keys, "key") << " of " << name << " to "
+         << formats::DisplayName(output) << '\n';
+  }
+
+  void Imported(const ImportResult& result) override {
+    const KeyCounts& counts = result.counts;
+    out_ << (result.created ? absl::StrCat("created ", counts.name, "; ") : "") << "imported "
+         << Counted(counts.keys, "record") << " with " << Counted(counts.hits, "new key")
+         << (result.rows_kept ? ", keeping rows; " : ", as ordinary inserts; ") << counts.name
+         << " holds " << Grouped(counts.size) << '\n';
+  }
+
   void Inserted(const KeyCounts& counts) override { Changed("inserted", counts); }
   void Erased(const KeyCounts& counts) override { Changed("erased", counts); }
 
-  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply) override {
+  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
+             bool hex) override {
     Cells header = {"key", "row", "found"};
     for (const FindReply::Column& column : reply.columns) header.push_back(column.name);
     Align(counts.keys + 1, [&](int64_t line) {
@@ -94,7 +138,8 @@ class TextPrinter final : public Printer {
       const auto text = [&](const Tensor& values) {
         return ValueText(values, line - 1, NonFinite::kSpelled);
       };
-      Cells cells = {text(keys), text(reply.rows), reply.found(line - 1) ? "true" : "false"};
+      Cells cells = {KeyText(keys, line - 1, hex), text(reply.rows),
+                     reply.found(line - 1) ? "true" : "false"};
       for (const FindReply::Column& column : reply.columns) cells.push_back(text(column.values));
       return cells;
     });
@@ -132,6 +177,12 @@ class TextPrinter final : public Printer {
 
  private:
   void Changed(absl::string_view verb, const KeyCounts& counts) {
+    if (counts.skipped) {
+      out_ << "matched " << Grouped(counts.keys - *counts.skipped) << " of "
+           << Counted(counts.keys, "key") << " and skipped " << Grouped(*counts.skipped) << "; "
+           << counts.name << " holds " << Grouped(counts.size) << '\n';
+      return;
+    }
     out_ << verb << ' ' << Grouped(counts.hits) << " of " << Counted(counts.keys, "key") << "; "
          << counts.name << " holds " << Grouped(counts.size) << '\n';
   }

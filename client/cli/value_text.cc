@@ -1,6 +1,8 @@
 #include "client/cli/value_text.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/formats/hex_keys.h"
 #include "client/formats/values.h"
 
 namespace hashery::cli {
@@ -32,6 +34,30 @@ std::string ValueText(const Tensor& tensor, int64_t position, NonFinite non_fini
   std::string text;
   Append(tensor, 1, position, non_finite, text);
   return text;
+}
+
+std::string KeyText(const Tensor& keys, int64_t position, bool hex, absl::string_view quote) {
+  if (!hex) return ValueText(keys, position, NonFinite::kSpelled);
+  const TensorType key = formats::EntryType(keys.type);
+  const int64_t part_bytes = formats::IsByteKey(key) ? key.bytes() : ByteWidth(key.dtype);
+  std::string text;
+  for (int64_t offset = 0; offset < key.bytes(); offset += part_bytes) {
+    absl::StrAppend(&text, offset == 0 ? "" : ", ", quote);
+    formats::AppendHex(key.dtype, keys.data.substr(position * key.bytes() + offset, part_bytes),
+                       text);
+    absl::StrAppend(&text, quote);
+  }
+  return key.shape.empty() || formats::IsByteKey(key) ? text : absl::StrCat("[", text, "]");
+}
+
+std::string Grouped(int64_t count) {
+  std::string text = absl::StrCat(count);
+  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, 1, ',');
+  return text;
+}
+
+std::string Counted(int64_t count, absl::string_view noun, absl::string_view plural_ending) {
+  return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : plural_ending);
 }
 
 }  // namespace hashery::cli

@@ -50,11 +50,23 @@ absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Spool() const {
   return copy;
 }
 
+absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Duplicate() const {
+  const int descriptor = dup(descriptor_);
+  if (descriptor < 0) return FileError("cannot open it");
+  std::unique_ptr<InputFile> file(new InputFile(descriptor));
+  file->size_ = size_;
+  return file;
+}
+
 InputFile::~InputFile() { close(descriptor_); }
 
 absl::Status InputFile::ReadAt(int64_t offset, std::span<char> out) {
+  return ReadAll(descriptor_, offset, out);
+}
+
+absl::Status ReadAll(int descriptor, int64_t offset, std::span<char> out) {
   while (!out.empty()) {
-    const ssize_t count = pread(descriptor_, out.data(), out.size(), offset);
+    const ssize_t count = pread(descriptor, out.data(), out.size(), offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return FileError("cannot read it");
     if (count == 0) return InvalidArgument("cut short at byte ", offset);

@@ -9,6 +9,9 @@
 
 namespace hashery::formats {
 
+// How much is read or written at a time when bytes are only passed on.
+inline constexpr int64_t kCopyBytes = int64_t{1} << 20;
+
 // Bytes of a known size: a file, or a member of an archive.
 class ByteSource {
  public:
@@ -32,6 +35,9 @@ class InputFile final : public ByteSource {
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile() override;
 
+  // The same file again, whatever has since happened to its name.
+  absl::StatusOr<std::unique_ptr<InputFile>> Duplicate() const;
+
   int descriptor() const { return descriptor_; }
   int64_t size() const override { return size_; }
   absl::Status ReadAt(int64_t offset, std::span<char> out) override;
@@ -46,6 +52,9 @@ class InputFile final : public ByteSource {
 
 // The error in errno. Its code is never one that stands for a missing session or server.
 absl::Status FileError(absl::string_view what);
+
+// Fills all of `out` from a file descriptor.
+absl::Status ReadAll(int descriptor, int64_t offset, std::span<char> out);
 
 // Writes all of `bytes` to a file descriptor.
 absl::Status WriteAll(int descriptor, absl::string_view bytes);

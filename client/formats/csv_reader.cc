@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "client/formats/hex_keys.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 
@@ -83,16 +84,23 @@ struct Opening {
 };
 
 Opening FindOpening(const Lines& lines,
-                    const std::function<bool(absl::string_view)>& is_expected_name) {
+                    const std::function<bool(absl::string_view)>& is_expected_name, bool hex_keys) {
+  const auto key_digits = [hex_keys](const CsvLine& line) {
+    return hex_keys && !line.is_comment ? HexDigits(line.fields.front()).size() : 0;
+  };
   for (size_t i = 0; i < lines.size() && !IsNumber(lines[i].fields.front()); ++i) {
     const std::vector<std::string>& fields = lines[i].fields;
+    if (key_digits(lines[i]) > kLongestHexName) break;
     if (lines[i].is_comment && i + 1 < lines.size() &&
         (!LooksLikeData(lines[i + 1]) || lines[i].width() != lines[i + 1].width())) {
       continue;
     }
     if (std::any_of(fields.begin(), fields.end(), is_expected_name)) return {i, i + 1};
   }
-  const size_t data = std::find_if(lines.begin(), lines.end(), LooksLikeData) - lines.begin();
+  const auto is_data = [&](const CsvLine& line) {
+    return LooksLikeData(line) || key_digits(line) > 0;
+  };
+  const size_t data = std::ranges::find_if(lines, is_data) - lines.begin();
   if (data == 0) return {};
   if (data == lines.size()) return {0, 1};
   // A title fills one field, even where a spreadsheet pads it with empty ones.
@@ -116,14 +124,14 @@ CsvReader::CsvReader(std::unique_ptr<ByteSource> source, char delimiter)
 
 absl::StatusOr<CsvReader> CsvReader::Open(
     std::unique_ptr<ByteSource> source,
-    const std::function<bool(absl::string_view)>& is_expected_name) {
+    const std::function<bool(absl::string_view)>& is_expected_name, bool hex_keys) {
   HASHERY_ASSIGN_OR_RETURN(const std::string start, source->ReadUpTo(0, 4));
   if (start == "PK\3\4") {
     return InvalidArgument("got a workbook or a zip archive, expected text; save it as CSV");
   }
   const char delimiter = ChooseDelimiter(*source);
   const Lines lines = Sample(*source, delimiter);
-  const Opening opening = FindOpening(lines, is_expected_name);
+  const Opening opening = FindOpening(lines, is_expected_name, hex_keys);
   CsvReader reader(std::move(source), delimiter);
 
   for (size_t i = opening.first_record; i < lines.size() && reader.width_ == 0; ++i) {
@@ -166,8 +174,11 @@ absl::StatusOr<bool> CsvReader::Next() {
 
 absl::Status CsvReader::ReadField(int position, DType dtype, int64_t count, char* out) {
   const std::string& text = field(position);
-  absl::Status status = count == 1 ? numbers_.Parse(text, line_.number, dtype, out)
-                                   : ReadList(text, dtype, count, out);
+  return AtField(position, count == 1 ? numbers_.Parse(text, line_.number, dtype, out)
+                                      : ReadList(text, dtype, count, out));
+}
+
+absl::Status CsvReader::AtField(int position, const absl::Status& status) const {
   if (status.ok()) return status;
   return WithContext(status, absl::StrCat("line ", line_.number, ", ",
                                           header_.empty() ? absl::StrCat("field ", position + 1)

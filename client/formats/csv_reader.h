@@ -11,15 +11,19 @@
 
 namespace hashery::formats {
 
+// Hex digits no longer than this, such as "C1" or "face", could also be a field's name.
+inline constexpr size_t kLongestHexName = 4;
+
 // The records of delimited text as people save it. It works out the delimiter from the first lines,
 // and which of them are a title, the header and data.
 class CsvReader {
  public:
   // A line with a field that `is_expected_name` accepts is the header. Failing that, it is the last
-  // line of words before the numbers start, if it is as wide as they are.
+  // line of words before the numbers start, if it is as wide as they are. With `hex_keys`, a line
+  // that starts with hex digits is data too.
   static absl::StatusOr<CsvReader> Open(
       std::unique_ptr<ByteSource> source,
-      const std::function<bool(absl::string_view)>& is_expected_name);
+      const std::function<bool(absl::string_view)>& is_expected_name, bool hex_keys = false);
 
   // Empty if there is none.
   const std::vector<std::string>& header() const { return header_; }
@@ -35,6 +39,8 @@ class CsvReader {
   const std::string& field(int position) const { return line_.fields[position]; }
   // Reads a field of this record that holds `count` values: one, or a list such as "[1, 2, 3]".
   absl::Status ReadField(int position, DType dtype, int64_t count, char* out);
+  // Puts the line and the field in front of an error.
+  absl::Status AtField(int position, const absl::Status& status) const;
 
  private:
   CsvReader(std::unique_ptr<ByteSource> source, char delimiter);

@@ -10,15 +10,27 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/core/limits.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
 namespace {
 
-// In order of preference. `table find` adds the underscore if a column has the plain name.
 constexpr std::array<absl::string_view, 6> kKeyNames = {"_key", "_keys", "key",
                                                         "keys", "id",    "ids"};
+
+// What UnusedName can make of "key" or "row", in order of preference. Arrays are named in the
+// plural, and CSV fields in the singular.
+std::vector<std::string> OwnNames(absl::string_view noun, FieldKind kind) {
+  std::vector<std::string> names;
+  for (const bool plural : {kind == FieldKind::kValue, kind != FieldKind::kValue}) {
+    for (int marks = kMaxColumns; marks >= 0; --marks) {
+      names.push_back(absl::StrCat(std::string(marks, '_'), noun, plural ? "s" : ""));
+    }
+  }
+  return names;
+}
 
 // The 3 of "name[3]", "name_3", "name.3" or "name3".
 std::optional<int> ElementNumber(absl::string_view field, absl::string_view name) {
@@ -60,6 +72,29 @@ class FieldPool {
         fields, TakeOne(name, [&](int field) { return IsSameName(names_[field], name); }));
     if (!fields.empty() || type.shape.empty() || kind_ == FieldKind::kValue) return fields;
     return TakeElements(name, Elements(type));
+  }
+
+  // The fields as the writers name them: "name", or "name[0]", "name[1]" and so on in a run.
+  absl::StatusOr<Fields> TakeAsWritten(const ColumnSpec& column) {
+    HASHERY_ASSIGN_OR_RETURN(Fields fields, TakeExact(column.name));
+    if (!fields.empty() || kind_ == FieldKind::kValue) return fields;
+    const std::string prefix = column.name + "[";
+    const auto matches = [&](int field) { return absl::StartsWith(names_[field], prefix); };
+    std::copy_if(free_.begin(), free_.end(), std::back_inserter(fields), matches);
+    if (column.type.shape.empty() || std::ssize(fields) != Elements(column.type)) return Fields();
+    for (int i = 0; i < std::ssize(fields); ++i) {
+      if (ElementNumber(names_[fields[i]], column.name) != i) return Fields();
+    }
+    std::erase_if(free_, matches);
+    return fields;
+  }
+  absl::StatusOr<Fields> TakeFirstOf(const std::vector<std::string>& names,
+                                     const TensorType& type) {
+    for (const std::string& name : names) {
+      HASHERY_ASSIGN_OR_RETURN(Fields fields, Take(name, type));
+      if (!fields.empty()) return fields;
+    }
+    return Fields();
   }
 
   Fields TakeRest() { return std::exchange(free_, {}); }
@@ -121,16 +156,20 @@ absl::StatusOr<Fields> TakeNamedKey(FieldPool pool, const std::string& key_colum
   return fields;
 }
 
-absl::StatusOr<Fields> TakeKey(FieldPool& pool, const TensorType& key, FieldKind kind) {
-  for (const absl::string_view name : kKeyNames) {
-    HASHERY_ASSIGN_OR_RETURN(Fields fields, pool.Take(name, key));
-    if (!fields.empty()) return fields;
-  }
+absl::StatusOr<Fields> TakeKeyByUsualName(FieldPool& pool, const TensorType& key, FieldKind kind) {
+  std::vector<std::string> names = OwnNames("key", kind);
+  names.insert(names.end(), {"id", "ids"});
+  return pool.TakeFirstOf(names, key);
+}
+
+bool RestFitsKey(const FieldPool& pool, const TensorType& key, FieldKind kind) {
+  const int64_t count = std::ssize(pool.FreeNames());
+  return count == 1 || (kind == FieldKind::kElementOrValue && count == Elements(key));
+}
+
+absl::StatusOr<Fields> TakeRestAsKey(FieldPool& pool, const TensorType& key, FieldKind kind) {
+  if (RestFitsKey(pool, key, kind)) return pool.TakeRest();
   const std::vector<std::string> rest = pool.FreeNames();
-  if (rest.size() == 1 ||
-      (kind == FieldKind::kElementOrValue && std::ssize(rest) == Elements(key))) {
-    return pool.TakeRest();
-  }
   if (rest.empty()) return InvalidArgument("it has no column for the key; name one \"key\"");
   return InvalidArgument("cannot tell which of ", ListNames(rest), " holds the ", key.ToString(),
                          " key; choose with --key-column");
@@ -148,7 +187,7 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
   }
   // Exact names go first, so that a column "f" cannot take the field of a column "f1" or "F".
   for (const ColumnSpec& column : table.columns) {
-    HASHERY_ASSIGN_OR_RETURN(map.columns.emplace_back(), pool.TakeExact(column.name));
+    HASHERY_ASSIGN_OR_RETURN(map.columns.emplace_back(), pool.TakeAsWritten(column));
   }
   std::vector<std::string> absent;
   for (size_t i = 0; i < table.columns.size(); ++i) {
@@ -158,7 +197,17 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
     if (map.columns[i].empty()) absent.push_back(column.name);
   }
   if (map.key.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(map.key, TakeKey(pool, table.key, kind));
+    HASHERY_ASSIGN_OR_RETURN(map.key, TakeKeyByUsualName(pool, table.key, kind));
+  }
+  // A field named "row" may also be part of the key, as in "row,col".
+  if (options.rows != RowField::kNone && !(map.key.empty() && RestFitsKey(pool, table.key, kind))) {
+    HASHERY_ASSIGN_OR_RETURN(map.rows, pool.TakeFirstOf(OwnNames("row", kind), TensorType()));
+    std::erase_if(map.rows, [&](int field) {
+      return options.rows == RowField::kSkip || std::ranges::count(map.key, field) > 0;
+    });
+  }
+  if (map.key.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(map.key, TakeRestAsKey(pool, table.key, kind));
   }
   if (options.keys_only) {
     map.columns.assign(table.columns.size(), {});
@@ -173,9 +222,15 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
     map.notes.push_back(absl::StrCat("ignored ", ListNames(ignored), ": not in the table"));
   }
   if (!absent.empty()) {
-    map.notes.push_back(absl::StrCat("no values for ", ListNames(absent), ": new rows hold zero"));
+    map.notes.push_back(
+        absl::StrCat("no values for ", ListNames(absent), ": new rows hold the default"));
   }
   return map;
+}
+
+std::string UnusedName(std::string name, const TableSpec& table) {
+  while (table.FindColumn(name).ok()) name = absl::StrCat("_", name);
+  return name;
 }
 
 bool IsExpectedName(absl::string_view name, const TableSpec& table, const RecordOptions& options) {

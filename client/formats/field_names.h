@@ -16,6 +16,7 @@ using Fields = std::vector<int>;
 
 struct FieldMap {
   Fields key;
+  Fields rows;                  // Empty unless they are asked for and the file has them.
   std::vector<Fields> columns;  // In the table's order. Empty for one that is not to be read.
   std::vector<std::string> notes;
 };
@@ -25,6 +26,9 @@ enum class FieldKind : uint8_t { kElementOrValue, kValue };
 
 absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldKind kind,
                                    const TableSpec& table, const RecordOptions& options);
+
+// `name`, with as many '_' in front as it takes to differ from every column.
+std::string UnusedName(std::string name, const TableSpec& table);
 
 // Whether MapFields looks for a field of this name.
 bool IsExpectedName(absl::string_view name, const TableSpec& table, const RecordOptions& options);

@@ -26,14 +26,19 @@ absl::StatusOr<FileFormat> DetectFormat(absl::string_view path, ByteSource& sour
   const std::string extension = Extension(path);
   if (extension == ".npy") return FileFormat::kNpy;
   if (extension == ".npz") return FileFormat::kNpz;
+  if (extension == ".safetensors") return FileFormat::kSafetensors;
   for (const absl::string_view text : {".csv", ".tsv", ".txt", ".xyz"}) {
     if (extension == text) return FileFormat::kText;
   }
   if (extension == ".bin" || RawIntegerType(extension)) return FileFormat::kRaw;
   if (!extension.empty()) return FileFormat::kUnsupported;
 
-  HASHERY_ASSIGN_OR_RETURN(const std::string start, source.ReadUpTo(0, kNpyMagic.size()));
-  if (start == kNpyMagic) return FileFormat::kNpy;
+  HASHERY_ASSIGN_OR_RETURN(const std::string start, source.ReadUpTo(0, 9));
+  if (absl::StartsWith(start, kNpyMagic)) return FileFormat::kNpy;
+  // The high half of the header's length, and the header's first character.
+  if (start.size() == 9 && start.substr(4) == std::string("\0\0\0\0{", 5)) {
+    return FileFormat::kSafetensors;
+  }
   return absl::StartsWith(start, "PK\3\4") ? FileFormat::kNpz : FileFormat::kText;
 }
 

@@ -11,7 +11,7 @@
 
 namespace hashery::formats {
 
-enum class FileFormat : uint8_t { kUnsupported, kText, kNpy, kNpz, kRaw };
+enum class FileFormat : uint8_t { kUnsupported, kText, kNpy, kNpz, kSafetensors, kRaw };
 
 // The last extension, in lower case and with its dot, or nothing.
 std::string Extension(absl::string_view path);

@@ -4,12 +4,13 @@
 #include <zip.h>
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 #include <deque>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/formats/npy.h"
-#include "client/formats/values.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 
@@ -73,25 +74,90 @@ class Member final : public ByteSource {
   int64_t offset_ = 0;
 };
 
-// libzip only reads its sources, but declares them writable.
-zip_buffer_fragment_t Fragment(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<zip_uint8_t*>(const_cast<std::byte*>(bytes.data())), bytes.size()};
-}
+// Feeds libzip one .npy file, as it asks for the bytes.
+class NpyFeed {
+ public:
+  NpyFeed(const ArraySource& array, absl::Status& failure)
+      : bytes_(array.bytes),
+        widens_(array.type.dtype == DType::kBfloat16),
+        pending_(NpyHeader({widens_ ? DType::kFloat32 : array.type.dtype, array.type.shape})),
+        size_(std::ssize(pending_) + bytes_->size() * (widens_ ? 2 : 1)),
+        failure_(failure) {}
 
-bool AddMember(zip* archive, const std::string& name, const std::string& header,
-               std::span<const std::byte> data) {
-  const std::array fragments = {Fragment(std::as_bytes(std::span(header))), Fragment(data)};
-  zip_source_t* source =
-      zip_source_buffer_fragment(archive, fragments.data(), data.empty() ? 1 : 2, 0);
+  static zip_int64_t Answer(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    NpyFeed& feed = *static_cast<NpyFeed*>(self);
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_READABLE;
+      case ZIP_SOURCE_STAT: {
+        // The size tells libzip whether the member needs zip64.
+        auto* status = static_cast<zip_stat_t*>(data);
+        zip_stat_init(status);
+        status->size = feed.size_;
+        status->valid = ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      }
+      case ZIP_SOURCE_READ:
+        return feed.Read(static_cast<char*>(data), length);
+      case ZIP_SOURCE_ERROR: {
+        const zip_error_t error{.zip_err = ZIP_ER_READ};
+        return zip_error_to_data(&error, data, length);
+      }
+      default:
+        return 0;
+    }
+  }
+
+ private:
+  int64_t Read(char* out, size_t length) {
+    if (handed_ == pending_.size()) failure_.Update(Refill());
+    if (!failure_.ok()) return -1;
+    const size_t count = pending_.copy(out, length, handed_);
+    handed_ += count;
+    return static_cast<int64_t>(count);
+  }
+
+  absl::Status Refill() {
+    HASHERY_ASSIGN_OR_RETURN(pending_, bytes_->ReadUpTo(offset_, kCopyBytes));
+    offset_ += std::ssize(pending_);
+    handed_ = 0;
+    if (!widens_) return absl::OkStatus();
+    std::string wide(2 * pending_.size(), '\0');
+    for (size_t i = 0; i < pending_.size(); i += 2) std::memcpy(&wide[2 * i + 2], &pending_[i], 2);
+    pending_ = std::move(wide);
+    return absl::OkStatus();
+  }
+
+  ByteSource* bytes_;
+  bool widens_;
+  std::string pending_;
+  int64_t size_;
+  absl::Status& failure_;
+  size_t handed_ = 0;
+  int64_t offset_ = 0;
+};
+
+bool AddMember(zip* archive, const std::string& name, NpyFeed& feed) {
+  zip_source_t* source = zip_source_function(archive, NpyFeed::Answer, &feed);
   if (source == nullptr) return false;
   const int64_t position = zip_file_add(archive, name.c_str(), source, ZIP_FL_ENC_UTF_8);
   if (position < 0) zip_source_free(source);
   return position >= 0 && zip_set_file_compression(archive, position, ZIP_CM_STORE, 0) == 0;
 }
 
+absl::StatusOr<ArrayReader> OpenMember(const std::shared_ptr<zip>& archive, int position,
+                                       const std::string& name) {
+  zip_stat_t status;
+  if (zip_stat_index(archive.get(), position, 0, &status) != 0 || status.size > INT64_MAX) {
+    return InvalidArgument("the archive's entry for ", Quoted(name), " is damaged");
+  }
+  return WithContext(OpenNpy(std::make_unique<Member>(archive, position, status.size)),
+                     absl::StrCat("array ", Quoted(name)));
+}
+
 }  // namespace
 
-absl::StatusOr<NpzArchive> NpzArchive::Open(const InputFile& file) {
+absl::StatusOr<ArrayArchive> OpenNpz(const InputFile& file) {
   const int descriptor = dup(file.descriptor());
   if (descriptor < 0) return FileError("cannot open it");
   int code = 0;
@@ -100,51 +166,52 @@ absl::StatusOr<NpzArchive> NpzArchive::Open(const InputFile& file) {
     close(descriptor);
     return InvalidArgument("not a .npz file, or one that is cut short: ", ErrorText(code));
   }
-  NpzArchive archive;
-  archive.archive_.reset(opened, zip_discard);
+  const std::shared_ptr<zip> owner(opened, zip_discard);
+  ArrayArchive archive;
   for (int64_t i = 0; i < zip_get_num_entries(opened, 0); ++i) {
     const char* name = zip_get_name(opened, i, 0);
     if (name == nullptr) return InvalidArgument("the archive is damaged: ", zip_strerror(opened));
-    archive.names_.emplace_back(absl::StripSuffix(name, ".npy"));
+    archive.names.emplace_back(absl::StripSuffix(name, ".npy"));
   }
-  if (archive.names_.empty()) return InvalidArgument("the archive holds no arrays");
+  if (archive.names.empty()) return InvalidArgument("the archive holds no arrays");
+  const char* comment = zip_get_archive_comment(opened, nullptr, ZIP_FL_ENC_RAW);
+  for (const absl::string_view line : absl::StrSplit(absl::NullSafeStringView(comment), '\n')) {
+    if (const size_t equals = line.find('='); equals != absl::string_view::npos) {
+      archive.metadata.emplace(line.substr(0, equals), line.substr(equals + 1));
+    }
+  }
+  archive.open_array = [owner, names = archive.names](int position) {
+    return OpenMember(owner, position, names[position]);
+  };
   return archive;
 }
 
-absl::StatusOr<ArrayReader> NpzArchive::OpenArray(int position) const {
-  zip_stat_t status;
-  if (zip_stat_index(archive_.get(), position, 0, &status) != 0 || status.size > INT64_MAX) {
-    return InvalidArgument("the archive's entry for ", Quoted(names_[position]), " is damaged");
-  }
-  return WithContext(OpenNpy(std::make_unique<Member>(archive_, position, status.size)),
-                     absl::StrCat("array ", Quoted(names_[position])));
-}
-
-absl::Status WriteNpz(const std::string& path, const std::vector<ColumnView>& arrays) {
-  // libzip reads these when the archive is closed.
-  std::deque<std::string> headers;
-  std::deque<Tensor> widened;
+absl::Status WriteNpz(const OutputFile& file, const std::vector<ArraySource>& arrays,
+                      const Metadata& metadata) {
+  // libzip reads the feeds when the archive is closed.
+  absl::Status feed_failure;
+  std::deque<NpyFeed> feeds;
 
   int code = 0;
   std::unique_ptr<zip, void (*)(zip*)> archive(
-      zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code), zip_discard);
-  if (archive == nullptr)
+      zip_open(file.temporary_path().c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code), zip_discard);
+  if (archive == nullptr) {
     return absl::FailedPreconditionError("cannot write it: " + ErrorText(code));
-  const auto failure = [&] {
-    return absl::FailedPreconditionError(
-        absl::StrCat("cannot write it: ", zip_strerror(archive.get())));
-  };
-  for (const ColumnView& array : arrays) {
-    TensorView values = array.values;
-    if (values.type.dtype == DType::kBfloat16) {
-      HASHERY_ASSIGN_OR_RETURN(widened.emplace_back(),
-                               Convert(Tensor::CopyOf(values), DType::kFloat32));
-      values = widened.back().view();
-    }
-    const std::string& header = headers.emplace_back(NpyHeader(values.type));
-    if (!AddMember(archive.get(), array.name + ".npy", header, values.data)) return failure();
   }
-  if (zip_close(archive.get()) != 0) return failure();
+  const auto failure = [&] {
+    feed_failure.Update(absl::FailedPreconditionError(
+        absl::StrCat("cannot write it: ", zip_strerror(archive.get()))));
+    return feed_failure;
+  };
+  for (const ArraySource& array : arrays) {
+    NpyFeed& feed = feeds.emplace_back(array, feed_failure);
+    if (!AddMember(archive.get(), array.name + ".npy", feed)) return failure();
+  }
+  const std::string comment = absl::StrJoin(metadata, "\n", absl::PairFormatter("="));
+  if (zip_set_archive_comment(archive.get(), comment.data(), comment.size()) != 0 ||
+      zip_close(archive.get()) != 0) {
+    return failure();
+  }
   std::ignore = archive.release();  // A close that succeeds frees it.
   return absl::OkStatus();
 }

@@ -53,13 +53,13 @@ absl::StatusOr<PointCloud> ReadRaw(std::unique_ptr<InputFile> file, int fields) 
 }
 
 absl::StatusOr<PointCloud> ReadNpz(const InputFile& file) {
-  HASHERY_ASSIGN_OR_RETURN(const NpzArchive archive, NpzArchive::Open(file));
-  const std::vector<std::string>& names = archive.names();
+  HASHERY_ASSIGN_OR_RETURN(const ArrayArchive archive, OpenNpz(file));
+  const std::vector<std::string>& names = archive.names;
   const auto match = names.size() == 1 ? names.begin() : std::ranges::find(names, "points");
   if (match == names.end()) {
     return InvalidArgument("got the arrays ", ListNames(names), ", expected one named \"points\"");
   }
-  return ReadArray(archive.OpenArray(static_cast<int>(match - names.begin())));
+  return ReadArray(archive.open_array(static_cast<int>(match - names.begin())));
 }
 
 // Such as "X" or "x (m)".

@@ -19,8 +19,10 @@ struct OpenedRecords {
 
 absl::StatusOr<OpenedRecords> OpenCsvRecords(std::unique_ptr<ByteSource> file,
                                              const TableSpec& table, const RecordOptions& options);
-absl::StatusOr<OpenedRecords> OpenNpzRecords(const InputFile& file, const TableSpec& table,
-                                             const RecordOptions& options);
+absl::StatusOr<OpenedRecords> OpenArchiveRecords(const ArrayArchive& archive,
+                                                 const TableSpec& table,
+                                                 const RecordOptions& options);
 absl::StatusOr<OpenedRecords> OpenKeyArray(ArrayReader keys, const TableSpec& table);
+absl::StatusOr<TableSpec> InferArchiveTable(const ArrayArchive& archive, RecordOptions options);
 
 }  // namespace hashery::formats

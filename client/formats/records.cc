@@ -4,7 +4,9 @@
 
 #include "client/formats/file_format.h"
 #include "client/formats/npy.h"
+#include "client/formats/npz.h"
 #include "client/formats/record_sources.h"
+#include "client/formats/safetensors.h"
 #include "engine/core/byte_size.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -14,17 +16,11 @@ namespace {
 
 constexpr int64_t kBatchBytes = int64_t{64} << 20;
 
-absl::StatusOr<OpenedRecords> OpenSource(const std::string& path, const TableSpec& table,
+absl::StatusOr<OpenedRecords> OpenSource(const std::string& path, const InputFile& opened,
+                                         FileFormat format, const TableSpec& table,
                                          const RecordOptions& options) {
-  HASHERY_ASSIGN_OR_RETURN(auto file, InputFile::Open(path));
-  HASHERY_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(path, *file));
+  HASHERY_ASSIGN_OR_RETURN(auto file, opened.Duplicate());
   if (format == FileFormat::kText) return OpenCsvRecords(std::move(file), table, options);
-  if (format == FileFormat::kNpz) return OpenNpzRecords(*file, table, options);
-  if (format == FileFormat::kUnsupported) {
-    return InvalidArgument("got the extension ", Quoted(Extension(path)),
-                           ", expected .csv, .tsv, .txt, .npy, .npz, or raw keys as .bin, .i8 to ",
-                           ".i64 or .u8 to .u64");
-  }
   if (!options.key_column.empty()) {
     return InvalidArgument("it holds only keys, with no column ", Quoted(options.key_column),
                            "; leave out --key-column");
@@ -38,7 +34,7 @@ absl::StatusOr<OpenedRecords> OpenSource(const std::string& path, const TableSpe
 }
 
 int64_t Bytes(const Records& records) {
-  size_t bytes = records.keys.data.size();
+  size_t bytes = records.keys.data.size() + (records.rows ? records.rows->data.size() : 0);
   for (const Records::Column& column : records.columns) bytes += column.values.data.size();
   return static_cast<int64_t>(bytes);
 }
@@ -57,13 +53,56 @@ std::vector<ColumnView> Records::column_views() const {
   return views;
 }
 
+absl::StatusOr<RecordFile> RecordFile::Open(const std::string& path) {
+  RecordFile file;
+  file.path_ = path;
+  const auto open = [&]() -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(file.file_, InputFile::Open(path));
+    HASHERY_ASSIGN_OR_RETURN(file.format_, DetectFormat(path, *file.file_));
+    if (file.format_ == FileFormat::kNpz) {
+      HASHERY_ASSIGN_OR_RETURN(file.archive_, OpenNpz(*file.file_));
+    } else if (file.format_ == FileFormat::kSafetensors) {
+      HASHERY_ASSIGN_OR_RETURN(file.archive_, OpenSafetensors(*file.file_));
+    } else if (file.format_ == FileFormat::kUnsupported) {
+      return InvalidArgument("got the extension ", Quoted(Extension(path)),
+                             ", expected .csv, .tsv, .txt, .npy, .npz, .safetensors, or raw keys ",
+                             "as .bin, .i8 to .i64 or .u8 to .u64");
+    }
+    return absl::OkStatus();
+  };
+  HASHERY_RETURN_IF_ERROR(WithContext(open(), DisplayName(path)));
+  return file;
+}
+
+absl::StatusOr<std::optional<TableDefinition>> RecordFile::StoredDefinition() const {
+  return WithContext(FromMetadata(archive_ ? archive_->metadata : Metadata()), DisplayName(path_));
+}
+
+absl::StatusOr<std::optional<TableSpec>> RecordFile::InferTable(
+    const RecordOptions& options) const {
+  std::optional<TableSpec> table;
+  if (!archive_) return table;
+  HASHERY_ASSIGN_OR_RETURN(table,
+                           WithContext(InferArchiveTable(*archive_, options), DisplayName(path_)));
+  return table;
+}
+
 absl::StatusOr<RecordReader> RecordReader::Open(const std::string& path, const TableSpec& table,
+                                                const RecordOptions& options) {
+  HASHERY_ASSIGN_OR_RETURN(const RecordFile file, RecordFile::Open(path));
+  return Open(file, table, options);
+}
+
+absl::StatusOr<RecordReader> RecordReader::Open(const RecordFile& file, const TableSpec& table,
                                                 const RecordOptions& options) {
   HASHERY_RETURN_IF_ERROR(table.Validate());
   RecordReader reader;
-  reader.display_name_ = DisplayName(path);
-  HASHERY_ASSIGN_OR_RETURN(OpenedRecords opened,
-                           WithContext(OpenSource(path, table, options), reader.display_name_));
+  reader.display_name_ = DisplayName(file.path_);
+  HASHERY_ASSIGN_OR_RETURN(
+      OpenedRecords opened,
+      WithContext(file.archive_ ? OpenArchiveRecords(*file.archive_, table, options)
+                                : OpenSource(file.path_, *file.file_, file.format_, table, options),
+                  reader.display_name_));
   reader.source_ = std::move(opened.source);
   for (const std::string& note : opened.notes) {
     reader.notes_.push_back(absl::StrCat(reader.display_name_, ": ", note));
@@ -84,6 +123,7 @@ absl::StatusOr<Records> RecordReader::ReadAll(int64_t byte_limit) {
     HASHERY_ASSIGN_OR_RETURN(const Records batch, Next(batch_size));
     if (batch.size() == 0) return all;
     Append(batch.keys, all.keys);
+    if (all.rows) Append(*batch.rows, *all.rows);
     for (size_t i = 0; i < all.columns.size(); ++i) {
       Append(batch.columns[i].values, all.columns[i].values);
     }

@@ -41,7 +41,9 @@ struct Half {
 
 double FromHalf(uint16_t bits, const Half& half) {
   const int rest = bits & ~kHalfSignBit;
-  if (rest > half.infinity) return std::numeric_limits<double>::quiet_NaN();
+  if (rest > half.infinity) {
+    return std::copysign(std::numeric_limits<double>::quiet_NaN(), rest == bits ? 1 : -1);
+  }
   const int steps = std::max((rest >> half.fraction_bits) - 1, 0);
   const double size = rest == half.infinity
                           ? std::numeric_limits<double>::infinity()
@@ -51,8 +53,7 @@ double FromHalf(uint16_t bits, const Half& half) {
 }
 
 uint16_t ToHalf(double value, const Half& half) {
-  if (std::isnan(value)) return half.infinity | (1 << (half.fraction_bits - 1));
-  int rest = half.infinity;
+  int rest = half.infinity | (std::isnan(value) ? 1 << (half.fraction_bits - 1) : 0);
   if (std::isfinite(value)) {
     const int exponent = std::max(std::ilogb(value), half.least_exponent);
     const double units = std::nearbyint(std::ldexp(std::abs(value), half.fraction_bits - exponent));
@@ -96,6 +97,11 @@ bool MayBeRounded(double value, DType dtype) {
 
 bool ConvertValue(DType from, const char* in, DType to, char* out) {
   if (!IsFloat(from)) return StoreInteger(LoadInteger(from, in), to, out);
+  // A bfloat16 that .npz holds as float32 comes back with every bit, a NaN's payload too.
+  if (from == DType::kFloat32 && to == DType::kBfloat16 && Load<uint16_t>(in) == 0) {
+    Store(Load<uint16_t>(in + 2), out);
+    return true;
+  }
   const double value = LoadFloat(from, in);
   if (IsFloat(to)) return StoreFloat(value, to, out);
   return std::isfinite(value) && std::trunc(value) == value && !MayBeRounded(value, from) &&

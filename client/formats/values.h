@@ -21,6 +21,11 @@ struct Integer {
 bool StoreInteger(Integer value, DType dtype, char* out);
 bool StoreFloat(double value, DType float_dtype, char* out);
 
+// The type of one entry along an array's first axis.
+inline TensorType EntryType(const TensorType& array) {
+  return {array.dtype, {array.shape.begin() + 1, array.shape.end()}};
+}
+
 // What a dtype holds, to follow "expected" in a message.
 std::string DescribeValues(DType dtype);
 

@@ -1,0 +1,249 @@
+// An import reads its file twice: once to check all of it, and once to send it.
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "client/cli/batch_loader.h"
+#include "client/cli/commands.h"
+#include "client/cli/progress.h"
+#include "client/cli/value_text.h"
+#include "engine/core/byte_size.h"
+#include "engine/core/limits.h"
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery::cli {
+namespace {
+
+using formats::RecordReader;
+using formats::Records;
+
+constexpr int64_t kBatchBytes = int64_t{8} << 20;
+// Records whose rows do not rise are sorted in memory, up to this size.
+constexpr int64_t kLargestSortedBytes = int64_t{256} << 20;
+constexpr absl::string_view kRenumberAdvice = "pass --renumber to leave the file's rows out";
+
+class Import {
+ public:
+  Import(const Context& context, formats::RecordFile file)
+      : context_(context),
+        name_(context.invocation.name),
+        file_name_(formats::DisplayName(context.invocation.files.front())),
+        file_(std::move(file)),
+        options_(context.invocation.records),
+        progress_(context.remarks) {}
+
+  absl::StatusOr<ImportResult> Run() {
+    HASHERY_RETURN_IF_ERROR(ChooseTable());
+    HASHERY_RETURN_IF_ERROR(CheckFile());
+    if (!rows_rise_) HASHERY_RETURN_IF_ERROR(SortByRow());
+    HASHERY_RETURN_IF_ERROR(existing_ ? FillExistingTable() : FillNewTable());
+    HASHERY_ASSIGN_OR_RETURN(const SessionInfo session, context_.client.Describe(name_));
+    result_.counts.name = name_;
+    result_.counts.size = session.size;
+    result_.created = !existing_;
+    NoteHowItWent();
+    return result_;
+  }
+
+ private:
+  absl::Status ChooseTable() {
+    HASHERY_ASSIGN_OR_RETURN(const auto stored, file_.StoredDefinition());
+    if (stored) end_row_ = stored->end_row;
+    const absl::StatusOr<SessionInfo> session = context_.client.Describe(name_);
+    if (session.ok()) {
+      existing_ = *session;
+      spec_ = session->table;
+    } else if (!absl::IsNotFound(session.status())) {
+      return session.status();
+    } else if (stored) {
+      spec_ = stored->spec;
+    } else {
+      HASHERY_ASSIGN_OR_RETURN(const auto inferred, file_.InferTable(options_));
+      if (!inferred) {
+        return absl::NotFoundError(absl::StrCat("there is no table ", Quoted(name_), ", and ",
+                                                file_name_,
+                                                " does not say which types it should have"));
+      }
+      spec_ = *inferred;
+    }
+    const bool wants_rows = !context_.invocation.renumber && (!existing_ || existing_->size == 0);
+    options_.rows = wants_rows ? formats::RowField::kRead : formats::RowField::kSkip;
+
+    HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context_.client.Info());
+    batch_size_ = RowsInBatch(spec_, server, kBatchBytes);
+    // An insert never evicts its own keys.
+    if (spec_.when_full == WhenFull::kEvict) batch_size_ = std::min(batch_size_, spec_.max_rows);
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckFile() {
+    HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file_, spec_, options_));
+    for (const std::string& note : reader.notes()) context_.remarks << "note: " << note << '\n';
+    int64_t& count = result_.counts.keys;
+    for (int64_t previous = -1;;) {
+      HASHERY_RETURN_IF_ERROR(progress_.Show("checking", count, 0, "records"));
+      HASHERY_ASSIGN_OR_RETURN(const Records batch, reader.Next(batch_size_));
+      result_.rows_kept = batch.rows.has_value();
+      if (batch.size() == 0) break;
+      for (int64_t i = 0; batch.rows && i < batch.size(); ++i) {
+        const int64_t row = batch.rows->values<int64_t>()[i];
+        if (row < 0 || row >= kMaxRows) {
+          return InvalidArgument(file_name_, ": record ", count + i + 1, ": got the row ", row,
+                                 ", expected 0 to ", kMaxRows - 1, "; ", kRenumberAdvice);
+        }
+        rows_rise_ = rows_rise_ && row > previous;
+        lowest_row_ = std::min(lowest_row_, row);
+        previous = row;
+      }
+      count += batch.size();
+    }
+    progress_.Erase();
+    NoteBlankKeys(context_, reader);
+    return absl::OkStatus();
+  }
+
+  absl::Status SortByRow() {
+    HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file_, spec_, options_));
+    absl::StatusOr<Records> all = reader.ReadAll(kLargestSortedBytes);
+    if (absl::IsResourceExhausted(all.status())) {
+      return InvalidArgument(file_name_, ": its rows do not rise, and it has more than ",
+                             FormatByteSize(kLargestSortedBytes),
+                             " of records; sort it by row, or ", kRenumberAdvice);
+    }
+    HASHERY_ASSIGN_OR_RETURN(unsorted_, std::move(all));
+    if (!unsorted_.rows) return FileChanged();
+    const std::span<const int64_t> rows = unsorted_.rows->values<int64_t>();
+    const auto row_at = [rows](int64_t position) { return rows[position]; };
+    order_.resize(rows.size());
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::sort(order_, {}, row_at);
+    if (const auto twin = std::ranges::adjacent_find(order_, {}, row_at); twin != order_.end()) {
+      return InvalidArgument(file_name_, ": records ", std::min(twin[0], twin[1]) + 1, " and ",
+                             std::max(twin[0], twin[1]) + 1, " both have the row ", rows[*twin],
+                             "; change one, or ", kRenumberAdvice);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status FillExistingTable() {
+    HASHERY_ASSIGN_OR_RETURN(const TableHandle table, context_.client.OpenTable(name_));
+    int64_t end_row = existing_->end_row;
+    // Unlike a clear, this cannot lose a key that another client has inserted meanwhile.
+    if (lowest_row_ < end_row && spec_.reuse_rows) {
+      HASHERY_ASSIGN_OR_RETURN(const TableStats stats, table.Shrink());
+      end_row = stats.end_row;
+    }
+    if (lowest_row_ < end_row) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("table ", Quoted(name_), " has already handed out the rows below ", end_row,
+                       ", and ", file_name_, " starts at row ", lowest_row_,
+                       "; run `hashery clear ", name_, "` first, or ", kRenumberAdvice));
+    }
+    BatchLoader loader(table, context_.invocation.insert.on_conflict);
+    const absl::Status status = Fill(table, loader);
+    if (status.ok()) return status;
+    return WithOutcome(
+        status,
+        absl::StrCat(
+            "the first ", Grouped(loader.loaded()), " of ", Counted(result_.counts.keys, "record"),
+            rows_rise_ ? "" : " by row", " went in",
+            loader.uncertain() == 0
+                ? ", and no others"
+                : absl::StrCat(", and the next ", Grouped(loader.uncertain()), " may have")));
+  }
+
+  // Under a temporary name, so that nobody sees it half full.
+  absl::Status FillNewTable() {
+    const Client& client = context_.client;
+    const std::string suffix = absl::StrCat(".import-", absl::Hex(std::random_device()()));
+    const std::string temporary = name_.substr(0, kMaxNameLength - suffix.size()) + suffix;
+    HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.CreateTable(temporary, spec_));
+    BatchLoader loader(table, context_.invocation.insert.on_conflict);
+    absl::Status status = Fill(table, loader);
+    if (status.ok()) status = client.Rename(temporary, name_);
+    if (status.ok()) return status;
+    const absl::Status deleted = client.Delete(temporary);
+    return WithOutcome(status, deleted.ok() ? "nothing was imported"
+                                            : absl::StrCat("a part may be left, which `hashery rm ",
+                                                           temporary, "` deletes"));
+  }
+
+  absl::Status Fill(const TableHandle& table, BatchLoader& loader) {
+    const int64_t total = result_.counts.keys;
+    HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file_, spec_, options_));
+    for (;;) {
+      HASHERY_RETURN_IF_ERROR(progress_.Show("importing", loader.loaded(), total, "records"));
+      HASHERY_ASSIGN_OR_RETURN(const Records batch,
+                               rows_rise_ ? reader.Next(batch_size_) : NextSorted(loader.loaded()));
+      if (batch.size() > 0) {
+        HASHERY_RETURN_IF_ERROR(loader.Load(batch));
+        continue;
+      }
+      if (loader.loaded() != total) return FileChanged();
+      result_.counts.hits = loader.inserted();
+      if (!batch.rows) return absl::OkStatus();
+      return table.ImportRows({batch.rows->view(), batch.keys.view()}, {.end_row = end_row_});
+    }
+  }
+
+  absl::StatusOr<Records> NextSorted(int64_t start) const {
+    return Gather(unsorted_, std::span(order_).subspan(
+                                 start, std::min(batch_size_, std::ssize(order_) - start)));
+  }
+
+  void NoteHowItWent() {
+    progress_.Erase();
+    const KeyCounts& counts = result_.counts;
+    if (result_.rows_kept && counts.hits < counts.keys) {
+      context_.remarks << "note: " << Counted(counts.keys - counts.hits, "record")
+                       << " repeated a key, which keeps its lowest row; --on-conflict "
+                       << Name(context_.invocation.insert.on_conflict) << " settled the values\n";
+    } else if (!result_.rows_kept && !context_.invocation.renumber) {
+      context_.remarks << "note: the table chose the rows, since "
+                       << (options_.rows == formats::RowField::kRead ? "the file has none"
+                                                                     : "it already had keys")
+                       << '\n';
+    }
+  }
+
+  absl::Status FileChanged() const {
+    return InvalidArgument(file_name_, ": the file changed while it was being read");
+  }
+
+  static absl::Status WithOutcome(const absl::Status& status, absl::string_view outcome) {
+    return {status.code(), absl::StrCat(status.message(), "; ", outcome)};
+  }
+
+  const Context& context_;
+  const std::string name_;
+  const std::string file_name_;
+  const formats::RecordFile file_;
+  formats::RecordOptions options_;
+  Progress progress_;
+
+  std::optional<SessionInfo> existing_;
+  TableSpec spec_;
+  int64_t end_row_ = 0;  // As the file gives it.
+  int64_t batch_size_ = 1;
+
+  bool rows_rise_ = true;
+  int64_t lowest_row_ = kMaxRows;
+  // Where the rows do not rise: the whole file, and its positions in row order.
+  Records unsorted_;
+  std::vector<int64_t> order_;
+
+  ImportResult result_;
+};
+
+}  // namespace
+
+absl::Status RunImport(const Context& context) {
+  HASHERY_ASSIGN_OR_RETURN(auto file, formats::RecordFile::Open(context.invocation.files.front()));
+  HASHERY_ASSIGN_OR_RETURN(const ImportResult result, Import(context, std::move(file)).Run());
+  context.printer.Imported(result);
+  return absl::OkStatus();
+}
+
+}  // namespace hashery::cli

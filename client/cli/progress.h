@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <ostream>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace hashery::cli {
+
+// Accompanies long work. If standard error is a terminal, it keeps one line there up to date. While
+// it exists, a first SIGINT, SIGTERM or SIGHUP comes out of Show as kCancelled, so that the work
+// can clean up after itself; a second ends the process.
+class Progress {
+ public:
+  explicit Progress(std::ostream& out);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // Such as "exporting 1,000 of 4,000 keys (25%)". A total of 0 is one that is not known.
+  absl::Status Show(absl::string_view verb, int64_t done, int64_t total, absl::string_view unit);
+  // Makes way for other output.
+  void Erase();
+
+ private:
+  std::ostream& out_;
+  const bool is_terminal_;
+  bool is_shown_ = false;
+  std::chrono::steady_clock::time_point shown_at_;
+};
+
+}  // namespace hashery::cli

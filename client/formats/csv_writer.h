@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/formats/output_file.h"
+#include "engine/core/tensor.h"
+
+// Arrays of one length as CSV, a record to a line. With `hex`, the first array holds keys that are
+// written as hex_keys.h says.
+
+namespace hashery::formats {
+
+// An array of vectors becomes the fields name[0], name[1] and so on.
+absl::Status WriteCsvHeader(const OutputFile& file, const std::vector<ColumnView>& arrays,
+                            bool hex);
+absl::Status WriteCsvRecords(const OutputFile& file, const std::vector<ColumnView>& arrays,
+                             bool hex);
+
+}  // namespace hashery::formats

@@ -1,0 +1,64 @@
+#include "client/formats/output_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <random>
+
+#include "client/formats/byte_source.h"
+#include "client/formats/file_format.h"
+#include "engine/core/status.h"
+
+namespace hashery::formats {
+
+absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
+  std::string temporary;
+  int descriptor = -1;
+  if (path == "-") {
+    descriptor = dup(STDOUT_FILENO);
+  } else {
+    struct stat old{};
+    const bool replaces = stat(path.c_str(), &old) == 0;
+    if (replaces && !S_ISREG(old.st_mode)) {
+      return absl::FailedPreconditionError("cannot write it: it exists, and is not a plain file");
+    }
+    temporary = absl::StrCat(path, ".", absl::Hex(std::random_device()()));
+    // A private file stays private.
+    descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                      replaces ? (old.st_mode & 0666) | 0600 : 0666);
+  }
+  if (descriptor < 0) return FileError("cannot write it");
+  return std::unique_ptr<OutputFile>(new OutputFile(path, std::move(temporary), descriptor));
+}
+
+OutputFile::~OutputFile() {
+  close(descriptor_);
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
+}
+
+absl::Status OutputFile::Write(absl::string_view bytes) const {
+  return WriteAll(descriptor_, bytes);
+}
+
+absl::Status OutputFile::Commit() {
+  if (temporary_path_.empty()) return absl::OkStatus();
+  // A library may have put another file at the temporary path.
+  const int written = open(temporary_path_.c_str(), O_RDONLY | O_CLOEXEC);
+  if (written < 0) return FileError("cannot write it");
+  absl::Status status;
+  if (fsync(written) != 0 || std::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
+    status = FileError("cannot write it");
+  } else {
+    temporary_path_.clear();
+  }
+  close(written);
+  return status;
+}
+
+std::string OutputName(absl::string_view path) {
+  return path == "-" ? "standard output" : DisplayName(path);
+}
+
+}  // namespace hashery::formats

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "engine/core/table_spec.h"
+
+// Types and columns as text, the same on the command line and in an exported file.
+
+namespace hashery::formats {
+
+// "int64", "float32x64" or "float32x4x4".
+absl::StatusOr<TensorType> ParseType(absl::string_view text);
+std::string FormatType(const TensorType& type);
+
+// "NAME:TYPE", and for a default, "=1.5", "=uniform:LOW,HIGH[,SEED]" or
+// "=normal:MEAN,STDDEV[,SEED]".
+absl::StatusOr<ColumnSpec> ParseColumn(absl::string_view text);
+std::string FormatColumn(const ColumnSpec& column);
+
+// The part after "=", or nothing for a column that was given no default.
+std::string FormatDefault(const ColumnDefault& value);
+
+// The shortest text that reads back as the same number.
+std::string FormatNumber(double number);
+
+}  // namespace hashery::formats

@@ -1,0 +1,78 @@
+#include "client/formats/table_definition.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "client/formats/spec_text.h"
+#include "engine/core/limits.h"
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery::formats {
+namespace {
+
+constexpr const char* kVersion = "1";
+
+absl::StatusOr<TableDefinition> Parse(Metadata entries) {
+  TableDefinition definition;
+  TableSpec& spec = definition.spec;
+  HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(ParseType(entries["hashery.key"]), "key"));
+  for (const absl::string_view column :
+       absl::StrSplit(entries["hashery.columns"], ' ', absl::SkipEmpty())) {
+    HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(), ParseColumn(column));
+  }
+  HASHERY_ASSIGN_OR_RETURN(spec.index, ParseIndexKind(entries["hashery.index"]));
+  HASHERY_ASSIGN_OR_RETURN(spec.when_full, ParseWhenFull(entries["hashery.when_full"]));
+
+  absl::Status status;
+  const auto read = [&](const std::string& name, auto parse, auto& target, const char* expected) {
+    const std::string& text = entries["hashery." + name];
+    if (parse(text, &target)) return;
+    status.Update(InvalidArgument(name, ": got ", Quoted(text), ", expected ", expected));
+  };
+  read("capacity", absl::SimpleAtoi<int64_t>, spec.capacity, "a whole number");
+  read("max_rows", absl::SimpleAtoi<int64_t>, spec.max_rows, "a whole number");
+  read("reuse_rows", absl::SimpleAtob, spec.reuse_rows, "true or false");
+  read("ttl_seconds", absl::SimpleAtod, spec.ttl_seconds, "a number");
+  read("end_row", absl::SimpleAtoi<int64_t>, definition.end_row, "a whole number");
+  HASHERY_RETURN_IF_ERROR(status);
+  HASHERY_RETURN_IF_ERROR(spec.Validate());
+  if (definition.end_row < 0 || definition.end_row > kMaxRows) {
+    return InvalidArgument("end_row: got ", definition.end_row, ", expected 0 to ", kMaxRows);
+  }
+  return definition;
+}
+
+}  // namespace
+
+Metadata ToMetadata(const TableDefinition& definition) {
+  const TableSpec& spec = definition.spec;
+  std::string columns;
+  for (const ColumnSpec& column : spec.columns) {
+    absl::StrAppend(&columns, columns.empty() ? "" : " ", FormatColumn(column));
+  }
+  return {{"hashery.version", kVersion},
+          {"hashery.key", FormatType(spec.key)},
+          {"hashery.columns", columns},
+          {"hashery.index", std::string(Name(spec.index))},
+          {"hashery.capacity", absl::StrCat(spec.capacity)},
+          {"hashery.max_rows", absl::StrCat(spec.max_rows)},
+          {"hashery.reuse_rows", spec.reuse_rows ? "true" : "false"},
+          {"hashery.when_full", std::string(Name(spec.when_full))},
+          {"hashery.ttl_seconds", FormatNumber(spec.ttl_seconds)},
+          {"hashery.end_row", absl::StrCat(definition.end_row)}};
+}
+
+absl::StatusOr<std::optional<TableDefinition>> FromMetadata(const Metadata& metadata) {
+  std::optional<TableDefinition> definition;
+  const auto version = metadata.find("hashery.version");
+  if (version == metadata.end()) return definition;
+  if (version->second != kVersion) {
+    return InvalidArgument("hashery.version: got ", Quoted(version->second), ", expected ",
+                           kVersion,
+                           "; import it with the release that exported it, or a later one");
+  }
+  HASHERY_ASSIGN_OR_RETURN(definition, WithContext(Parse(metadata), "its table's definition"));
+  return definition;
+}
+
+}  // namespace hashery::formats

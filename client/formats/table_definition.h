@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "client/formats/array_archive.h"
+#include "engine/core/table_spec.h"
+
+// What an exported file says of its table, beside the rows. docs/cli.md lists the entries.
+
+namespace hashery::formats {
+
+struct TableDefinition {
+  TableSpec spec;
+  int64_t end_row = 0;
+};
+
+Metadata ToMetadata(const TableDefinition& definition);
+// Nothing if the metadata is not that of an export.
+absl::StatusOr<std::optional<TableDefinition>> FromMetadata(const Metadata& metadata);
+
+}  // namespace hashery::formats
