@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 
 #include "engine/core/host_device.h"
 
@@ -21,6 +22,24 @@ constexpr int64_t NextPowerOfTwo(int64_t value) {
 
 // The number of bits that `value` needs.
 constexpr int BitWidth(uint64_t value) { return static_cast<int>(std::bit_width(value)); }
+
+// The position of the lowest set bit, of which there must be one.
+HASHERY_HOST_DEVICE int LowestBit(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(static_cast<int>(bits)) - 1;
+#else
+  return __builtin_ctz(bits);
+#endif
+}
+
+// std::bit_cast, for both devices.
+template <typename To, typename From>
+HASHERY_HOST_DEVICE To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
 
 // Maps a hash evenly onto [0, count) by its top bits, with no division.
 HASHERY_HOST_DEVICE uint64_t ScaleToRange(uint64_t hash, uint64_t count) {

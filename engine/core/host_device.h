@@ -7,9 +7,11 @@
 #define HASHERY_HOST_DEVICE inline __attribute__((always_inline))
 #endif
 
-// Unrolls the next loop on the GPU, which keeps an array that the loop indexes in registers.
+// Unrolls the next short loop, which keeps an array that it indexes in registers.
 #ifdef __CUDA_ARCH__
 #define HASHERY_UNROLL _Pragma("unroll")
-#else
+#elif defined(__CUDACC__)
 #define HASHERY_UNROLL
+#else
+#define HASHERY_UNROLL _Pragma("GCC unroll 8")
 #endif

@@ -4,8 +4,8 @@
 
 #include "engine/core/host_device.h"
 
-// Relaxed atomics on uint32_t and uint64_t, for steps. Each read-modify-write returns the old
-// value. A step sees everything that earlier steps wrote, so none needs a stronger order.
+// Relaxed atomics on 32- and 64-bit words, for steps. Each read-modify-write returns the old
+// value. A step sees everything that earlier steps wrote, so only a lock needs a stronger order.
 
 namespace hashery {
 
@@ -58,6 +58,19 @@ HASHERY_HOST_DEVICE Word AtomicMin(Word* word, Word value) {
 }
 
 template <typename Word>
+HASHERY_HOST_DEVICE Word AtomicMax(Word* word, Word value) {
+#ifdef __CUDA_ARCH__
+  return atomicMax(CudaWord(word), value);
+#else
+  Word seen = AtomicLoad(word);
+  while (value > seen && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+  return seen;
+#endif
+}
+
+template <typename Word>
 HASHERY_HOST_DEVICE Word AtomicAdd(Word* word, Word value) {
 #ifdef __CUDA_ARCH__
   return atomicAdd(CudaWord(word), value);
@@ -72,6 +85,26 @@ HASHERY_HOST_DEVICE Word AtomicXor(Word* word, Word bits) {
   return atomicXor(CudaWord(word), bits);
 #else
   return __atomic_fetch_xor(word, bits, __ATOMIC_RELAXED);
+#endif
+}
+
+// These two take and give back a lock, and order the accesses between them.
+HASHERY_HOST_DEVICE uint64_t ExchangeAcquire(uint64_t* word, uint64_t value) {
+#ifdef __CUDA_ARCH__
+  const uint64_t before = atomicExch(CudaWord(word), value);
+  __threadfence();
+  return before;
+#else
+  return __atomic_exchange_n(word, value, __ATOMIC_ACQUIRE);
+#endif
+}
+
+HASHERY_HOST_DEVICE void StoreRelease(uint64_t* word, uint64_t value) {
+#ifdef __CUDA_ARCH__
+  __threadfence();
+  atomicExch(CudaWord(word), value);
+#else
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
 #endif
 }
 

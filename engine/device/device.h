@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/core/host_device.h"
 #include "engine/core/status.h"
 #include "engine/device/buffer.h"
 #include "engine/device/memory_budget.h"
@@ -43,6 +44,12 @@ struct SortJob {
   int end_bit;
   std::byte* scratch;
   int64_t scratch_bytes;
+
+  // Ends a pass that moved the pairs into the spares.
+  HASHERY_HOST_DEVICE void SwapWithSpares() {
+    keys = std::exchange(spare_keys, keys);
+    values = std::exchange(spare_values, values);
+  }
 };
 
 // Memory, and one queue of work that runs in order: a CUDA stream, or CPU threads. Queued work

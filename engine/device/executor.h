@@ -24,7 +24,20 @@ void ForEach(Device& device, int64_t count, const Step& step) {
   if constexpr (HASHERY_WITH_CUDA) {
     if (!device.is_cpu()) return gpu::ForEach(device, count, step);
   }
-  cpu::ForEach(static_cast<CpuDevice&>(device), count, 1, step, step);
+  cpu::ForEach(static_cast<CpuDevice&>(device), count, 1, step,
+               [](const Step& local, int64_t i) { local(i); });
+}
+
+// Calls step(i, active), for steps whose threads help each other. On the GPU every thread of a warp
+// is called, and those past `count` are not active.
+template <typename Step>
+void ForEachInWarps(Device& device, int64_t count, const Step& step) {
+  if (count == 0) return;
+  if constexpr (HASHERY_WITH_CUDA) {
+    if (!device.is_cpu()) return gpu::ForEachInWarps(device, count, step);
+  }
+  cpu::ForEach(static_cast<CpuDevice&>(device), count, 1, step,
+               [](const Step& local, int64_t i) { local(i, true); });
 }
 
 // Calls step(i, tile) on each thread of a tile, for elements of `pieces` pieces each.
@@ -35,7 +48,7 @@ void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step
     if (!device.is_cpu()) return gpu::ForEachTile(device, count, pieces, step);
   }
   cpu::ForEach(static_cast<CpuDevice&>(device), count, pieces, step,
-               [step](int64_t i) { step(i, Tile{}); });
+               [](const Step& local, int64_t i) { local(i, Tile{}); });
 }
 
 // A prefix sum with both ends fused in: calls step.Emit(i, before, own), where `own` is

@@ -15,6 +15,7 @@ absl::Status MemoryBudget::Charge(int64_t bytes) {
                                FormatByteSize(limit_));
     }
   } while (!used_.compare_exchange_weak(used, used + bytes));
+  if (used + bytes > peak_) peak_ = used + bytes;
   return absl::OkStatus();
 }
 

@@ -20,12 +20,16 @@ class MemoryBudget {
   int64_t used() const { return used_; }
   int64_t limit() const { return limit_; }
 
+  // The most that was in use at once since the last call.
+  int64_t TakePeak() { return peak_.exchange(used_); }
+
   // For tests: a charge fails whenever `should_fail` returns true.
   void InjectFaults(std::function<bool()> should_fail) { should_fail_ = std::move(should_fail); }
 
  private:
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;
+  std::atomic<int64_t> peak_ = 0;
   std::function<bool()> should_fail_;
 };
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 
+#include "engine/core/arithmetic.h"
 #include "engine/core/host_device.h"
 #include "engine/core/limits.h"
 #include "engine/core/voxelize_settings.h"
@@ -69,15 +69,11 @@ struct EncodedBounds {
   std::array<uint64_t, kMaxVoxelDims> negated_highest;
 
   HASHERY_HOST_DEVICE static uint64_t Encode(double x) {
-    uint64_t bits = 0;
-    memcpy(&bits, &x, sizeof(bits));
+    const auto bits = BitCast<uint64_t>(x);
     return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
   }
   static double Decode(uint64_t code) {
-    const uint64_t bits = (code & kSignBit) != 0 ? code & ~kSignBit : ~code;
-    double x = 0;
-    memcpy(&x, &bits, sizeof(x));
-    return x;
+    return BitCast<double>((code & kSignBit) != 0 ? code & ~kSignBit : ~code);
   }
 };
 

@@ -19,15 +19,14 @@ template <typename Step, typename Body>
 void ForEach(CpuDevice& device, int64_t count, int64_t pieces, const Step& step, const Body& body) {
   const int64_t length = device.ChunkLength(count, pieces);
   device.RunChunks(CeilDiv(count, length), [&](int64_t chunk) {
-    // Local copies stay in registers: a store through one of their pointers cannot change them.
+    // A local copy stays in registers: a store through one of its pointers cannot change it.
     const Step local_step = step;
-    const Body local_body = body;
     const int64_t end = std::min(count, (chunk + 1) * length);
     for (int64_t i = chunk * length; i < end; ++i) {
       if constexpr (requires { local_step.Prefetch(i); }) {
         if (i + kPrefetchDistance < end) local_step.Prefetch(i + kPrefetchDistance);
       }
-      local_body(i);
+      body(local_step, i);
     }
   });
 }

@@ -60,8 +60,7 @@ void RadixSort(ThreadPool& pool, SortJob<Key>& job) {
   const auto bits = static_cast<int>(CeilDiv(total_bits, CeilDiv(total_bits, kWidestDigit)));
   for (int shift = job.begin_bit; shift < job.end_bit; shift += bits) {
     SortByDigit(pool, job, shift, std::min(bits, job.end_bit - shift));
-    std::swap(job.keys, job.spare_keys);
-    std::swap(job.values, job.spare_values);
+    job.SwapWithSpares();
   }
 }
 

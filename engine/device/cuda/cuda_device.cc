@@ -64,6 +64,7 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t me
     : Device(absl::StrCat("cuda:", ordinal), properties.name, /*is_cpu=*/false,
              memory_limit > 0 ? memory_limit : static_cast<int64_t>(properties.totalGlobalMem)),
       ordinal_(ordinal),
+      multiprocessors_(properties.multiProcessorCount),
       total_memory_(static_cast<int64_t>(properties.totalGlobalMem)) {}
 
 cudaError_t CudaDevice::Initialize() {

@@ -36,6 +36,7 @@ class CudaDevice final : public Device {
   void TrimPool();
 
   int ordinal() const { return ordinal_; }
+  int multiprocessors() const { return multiprocessors_; }
   ScanSums* scan_sums() const { return scan_sums_; }
   uint64_t* scan_total() const { return &mailbox_->scan_total; }
 
@@ -59,6 +60,7 @@ class CudaDevice final : public Device {
   absl::Status ReadBytes(void* to, const void* from, int64_t bytes) override;
 
   const int ordinal_;
+  const int multiprocessors_;
   const int64_t total_memory_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;

@@ -13,6 +13,8 @@
 
 #define HASHERY_FOR_EACH_KERNEL(...) \
   template void hashery::gpu::ForEach(Device&, int64_t, const __VA_ARGS__&)
+#define HASHERY_WARP_KERNEL(...) \
+  template void hashery::gpu::ForEachInWarps(Device&, int64_t, const __VA_ARGS__&)
 #define HASHERY_TILE_KERNEL(...) \
   template void hashery::gpu::ForEachTile(Device&, int64_t, int64_t, const __VA_ARGS__&)
 #define HASHERY_SCAN_KERNEL(...) \
@@ -32,6 +34,12 @@ template <typename Step>
 __global__ void __launch_bounds__(kBlockSize)
     ForEachKernel(int64_t count, const __grid_constant__ Step step) {
   if (ThreadNumber() < count) step(ThreadNumber());
+}
+
+template <typename Step>
+__global__ void __launch_bounds__(kBlockSize)
+    WarpKernel(int64_t count, const __grid_constant__ Step step) {
+  step(ThreadNumber(), ThreadNumber() < count);
 }
 
 template <typename Step>
@@ -121,6 +129,13 @@ template <typename Step>
 void ForEach(Device& device, int64_t count, const Step& step) {
   auto& gpu = static_cast<CudaDevice&>(device);
   ForEachKernel<<<CeilDiv(count, kBlockSize), kBlockSize, 0, gpu.stream()>>>(count, step);
+  gpu.Record(cudaGetLastError());
+}
+
+template <typename Step>
+void ForEachInWarps(Device& device, int64_t count, const Step& step) {
+  auto& gpu = static_cast<CudaDevice&>(device);
+  WarpKernel<<<CeilDiv(count, kBlockSize), kBlockSize, 0, gpu.stream()>>>(count, step);
   gpu.Record(cudaGetLastError());
 }
 

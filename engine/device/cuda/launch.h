@@ -16,6 +16,8 @@ absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal, int64_t memory_limit);
 template <typename Step>
 void ForEach(Device& device, int64_t count, const Step& step);
 template <typename Step>
+void ForEachInWarps(Device& device, int64_t count, const Step& step);
+template <typename Step>
 void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step);
 template <typename Step>
 void Scan(Device& device, int64_t count, const Step& step);

@@ -1,6 +1,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "engine/device/cuda/cuda_device.h"
+#include "engine/device/cuda/short_sort.cuh"
 
 namespace hashery::gpu {
 namespace {
@@ -16,19 +17,26 @@ cudaError_t SortWithCub(SortJob<Key>& job, cudaStream_t stream) {
   const cudaError_t error = cub::DeviceRadixSort::SortPairs(job.scratch, scratch_bytes, keys,
                                                             values, static_cast<int>(job.count),
                                                             job.begin_bit, job.end_bit, stream);
-  job.keys = keys.Current();
-  job.spare_keys = keys.Alternate();
-  job.values = values.Current();
-  job.spare_values = values.Alternate();
+  if (keys.selector != 0) job.SwapWithSpares();
   job.scratch_bytes = static_cast<int64_t>(scratch_bytes);
   return error;
 }
+
+int64_t ShortSortBlocks(int64_t count) { return CeilDiv(count, short_sort::kPairsPerBlock); }
 
 template <typename Key>
 int64_t ScratchBytes(CudaDevice& device, int64_t count) {
   SortJob<Key> job{.count = count, .end_bit = 8 * sizeof(Key)};
   device.Record(SortWithCub(job, device.stream()));
-  return job.scratch_bytes;
+  const int64_t blocks = std::min<int64_t>(ShortSortBlocks(count), device.multiprocessors());
+  return std::max(job.scratch_bytes, blocks * short_sort::kScratchBytesPerBlock);
+}
+
+template <typename Key>
+void SortOn(CudaDevice& device, SortJob<Key>& job) {
+  const bool is_short = ShortSortBlocks(job.count) <= device.multiprocessors();
+  if (is_short && short_sort::TryToSort(job, device.stream())) return;
+  device.Record(SortWithCub(job, device.stream()));
 }
 
 }  // namespace
@@ -43,7 +51,7 @@ int64_t CudaDevice::SortScratchBytes(int64_t count, int key_bytes) {
                                        : ScratchBytes<uint64_t>(*this, count);
 }
 
-void CudaDevice::Sort(SortJob<uint32_t>& job) { Record(SortWithCub(job, stream())); }
-void CudaDevice::Sort(SortJob<uint64_t>& job) { Record(SortWithCub(job, stream())); }
+void CudaDevice::Sort(SortJob<uint32_t>& job) { SortOn(*this, job); }
+void CudaDevice::Sort(SortJob<uint64_t>& job) { SortOn(*this, job); }
 
 }  // namespace hashery::gpu
