@@ -11,6 +11,9 @@ inline constexpr int kMaxKeyBytes = 64;
 inline constexpr int kMaxColumns = 32;
 inline constexpr int64_t kMaxRowBytes = int64_t{64} << 10;
 inline constexpr int kMaxVoxelDims = 8;
+inline constexpr int kMaxFindsInOneCall = 1024;
+inline constexpr double kShortestTtlSeconds = 0.001;
+inline constexpr double kLongestTtlSeconds = 1e9;
 
 // Keys, points or batch items in one call.
 inline constexpr int64_t kMaxElements = int64_t{1} << 28;

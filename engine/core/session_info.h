@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "engine/core/table_spec.h"
 
-// What a server reports. proto/hashery/v1/session.proto describes each field.
+// What a server reports. proto/hashery/v1 describes each field.
 
 namespace hashery {
 
@@ -22,6 +23,22 @@ struct SessionInfo {
   int64_t capacity = 0;
   int64_t memory_bytes = 0;
   Counters counters;
+  int64_t end_row = 0;
+  int64_t evicted = 0;
+  int64_t expired = 0;
+};
+
+struct TableStats {
+  IndexKind index = IndexKind::kLinear;
+  int64_t size = 0;
+  int64_t capacity = 0;
+  int64_t end_row = 0;
+  double load = 0;
+  int64_t index_bytes = 0;
+  int64_t row_bytes = 0;
+  int64_t evicted = 0;
+  int64_t expired = 0;
+  std::vector<int64_t> probe_lengths;
 };
 
 struct ServerInfo {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 #include <span>
 
 #include "absl/strings/str_join.h"
@@ -12,8 +14,11 @@
 namespace hashery {
 namespace {
 
-constexpr std::array<absl::string_view, 1> kIndexNames = {"linear"};
-constexpr std::array<absl::string_view, 2> kConflictNames = {"keep", "replace"};
+constexpr std::array<absl::string_view, 3> kIndexNames = {"linear", "cuckoo", "slab"};
+constexpr std::array<absl::string_view, 5> kConflictNames = {"keep", "replace", "add", "min",
+                                                             "max"};
+constexpr std::array<absl::string_view, 2> kMissingNames = {"insert", "skip"};
+constexpr std::array<absl::string_view, 2> kFullNames = {"refuse", "evict"};
 
 template <typename Enum>
 absl::StatusOr<Enum> ParseWord(absl::string_view field, std::span<const absl::string_view> names,
@@ -44,6 +49,41 @@ absl::Status ValidateColumnType(const TensorType& type) {
   return absl::OkStatus();
 }
 
+// A random default's numbers lie within `reach` of zero.
+absl::Status ValidateRandomDefault(DType dtype, double reach) {
+  if (!IsFloat(dtype))
+    return InvalidArgument("a random one needs a float column, not ", Name(dtype));
+  constexpr double kLargestFloat16 = 65504;
+  const double largest = dtype == DType::kFloat16 ? kLargestFloat16 : 1e38;
+  if (reach <= largest) return absl::OkStatus();
+  return InvalidArgument("its numbers reach ", reach, ", expected at most ", largest);
+}
+
+absl::Status ValidateDefault(const ColumnDefault& value, DType dtype) {
+  if (const auto* constant = std::get_if<Tensor>(&value)) {
+    HASHERY_RETURN_IF_ERROR(constant->view().Validate());
+    if (constant->type != TensorType{dtype}) {
+      return InvalidArgument("got ", constant->type.ToString(), ", expected one ", Name(dtype));
+    }
+    if (dtype == DType::kBool && static_cast<uint8_t>(constant->data[0]) > 1) {
+      return InvalidArgument("expected 0 or 1 for a bool");
+    }
+  } else if (const auto* uniform = std::get_if<UniformDefault>(&value)) {
+    if (!(uniform->low <= uniform->high)) {
+      return InvalidArgument("low: got ", uniform->low, ", expected at most high, ", uniform->high);
+    }
+    return ValidateRandomDefault(dtype, std::max(-uniform->low, uniform->high));
+  } else if (const auto* normal = std::get_if<NormalDefault>(&value)) {
+    if (!(normal->stddev >= 0)) {
+      return InvalidArgument("stddev: got ", normal->stddev, ", expected at least 0");
+    }
+    constexpr double kFarthestDeviations = 10;
+    return ValidateRandomDefault(dtype,
+                                 std::abs(normal->mean) + kFarthestDeviations * normal->stddev);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ValidateColumns(const std::vector<ColumnSpec>& columns) {
   if (columns.size() > kMaxColumns) {
     return InvalidArgument("columns: got ", columns.size(), ", expected at most ", kMaxColumns);
@@ -56,6 +96,8 @@ absl::Status ValidateColumns(const std::vector<ColumnSpec>& columns) {
       return InvalidArgument(field, " is defined more than once");
     }
     HASHERY_RETURN_IF_ERROR(WithContext(ValidateColumnType(column.type), field));
+    HASHERY_RETURN_IF_ERROR(
+        WithContext(ValidateDefault(column.default_value, column.type.dtype), field + ": default"));
     row_bytes += column.type.bytes();
   }
   if (row_bytes > kMaxRowBytes) {
@@ -74,6 +116,16 @@ absl::Status ValidateRowCount(absl::string_view field, int64_t rows) {
 
 absl::string_view Name(IndexKind index) { return kIndexNames.at(static_cast<int>(index) - 1); }
 absl::string_view Name(OnConflict rule) { return kConflictNames.at(static_cast<int>(rule) - 1); }
+absl::string_view Name(OnMissing rule) { return kMissingNames.at(static_cast<int>(rule) - 1); }
+absl::string_view Name(WhenFull rule) { return kFullNames.at(static_cast<int>(rule) - 1); }
+
+absl::StatusOr<OnMissing> ParseOnMissing(absl::string_view name) {
+  return ParseWord<OnMissing>("on_missing", kMissingNames, name);
+}
+
+absl::StatusOr<WhenFull> ParseWhenFull(absl::string_view name) {
+  return ParseWord<WhenFull>("when_full", kFullNames, name);
+}
 
 absl::StatusOr<IndexKind> ParseIndexKind(absl::string_view name) {
   return ParseWord<IndexKind>("index", kIndexNames, name);
@@ -87,7 +139,16 @@ absl::Status TableSpec::Validate() const {
   HASHERY_RETURN_IF_ERROR(WithContext(ValidateKey(key), "key"));
   HASHERY_RETURN_IF_ERROR(ValidateColumns(columns));
   HASHERY_RETURN_IF_ERROR(ValidateRowCount("capacity", capacity));
-  return ValidateRowCount("max_rows", max_rows);
+  HASHERY_RETURN_IF_ERROR(ValidateRowCount("max_rows", max_rows));
+  if (when_full == WhenFull::kEvict && max_rows == 0) {
+    return InvalidArgument("when_full: evict needs max_rows");
+  }
+  if (ttl_seconds != 0 &&
+      !(ttl_seconds >= kShortestTtlSeconds && ttl_seconds <= kLongestTtlSeconds)) {
+    return InvalidArgument("ttl_seconds: got ", ttl_seconds, ", expected 0 for none, or ",
+                           kShortestTtlSeconds, " to ", kLongestTtlSeconds);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int> TableSpec::FindColumn(absl::string_view name) const {
@@ -100,8 +161,26 @@ absl::StatusOr<int> TableSpec::FindColumn(absl::string_view name) const {
                          known.empty() ? "no columns" : absl::StrJoin(known, ", "));
 }
 
+absl::StatusOr<std::vector<int>> TableSpec::SelectColumns(
+    const std::optional<std::vector<std::string>>& names) const {
+  std::vector<int> selected(names ? 0 : columns.size());
+  std::iota(selected.begin(), selected.end(), 0);
+  if (!names) return selected;
+  for (const std::string& name : *names) {
+    HASHERY_ASSIGN_OR_RETURN(const int column, FindColumn(name));
+    if (std::ranges::count(selected, column) > 0) {
+      return InvalidArgument(ColumnField(name), " is asked for more than once");
+    }
+    selected.push_back(column);
+  }
+  return selected;
+}
+
 bool TableSpec::HasSchemaOf(const TableSpec& other) const {
-  return key == other.key && std::ranges::is_permutation(columns, other.columns);
+  const auto alike = [](const ColumnSpec& a, const ColumnSpec& b) {
+    return a.name == b.name && a.type == b.type;
+  };
+  return key == other.key && std::ranges::is_permutation(columns, other.columns, alike);
 }
 
 std::string TableSpec::SchemaToString() const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -10,19 +12,43 @@
 
 namespace hashery {
 
-// The numbers of these two are those of their namesakes in hashery.v1.
-enum class IndexKind : uint8_t { kLinear = 1 };
-enum class OnConflict : uint8_t { kKeep = 1, kReplace };
+// The numbers of these are those of their namesakes in hashery.v1.
+enum class IndexKind : uint8_t { kLinear = 1, kCuckoo, kSlab };
+enum class OnConflict : uint8_t { kKeep = 1, kReplace, kAdd, kMin, kMax };
+enum class OnMissing : uint8_t { kInsert = 1, kSkip };
+enum class WhenFull : uint8_t { kRefuse = 1, kEvict };
 
 // The words that users type, such as "linear" and "keep".
 absl::string_view Name(IndexKind index);
 absl::string_view Name(OnConflict rule);
+absl::string_view Name(OnMissing rule);
+absl::string_view Name(WhenFull rule);
 absl::StatusOr<IndexKind> ParseIndexKind(absl::string_view name);
 absl::StatusOr<OnConflict> ParseOnConflict(absl::string_view name);
+absl::StatusOr<OnMissing> ParseOnMissing(absl::string_view name);
+absl::StatusOr<WhenFull> ParseWhenFull(absl::string_view name);
+
+// A column's default: zero, one scalar of its dtype, or random numbers seeded by the key.
+struct UniformDefault {
+  double low = 0;
+  double high = 1;
+  uint64_t seed = 0;
+
+  bool operator==(const UniformDefault&) const = default;
+};
+struct NormalDefault {
+  double mean = 0;
+  double stddev = 1;
+  uint64_t seed = 0;
+
+  bool operator==(const NormalDefault&) const = default;
+};
+using ColumnDefault = std::variant<std::monostate, Tensor, UniformDefault, NormalDefault>;
 
 struct ColumnSpec {
   std::string name;
   TensorType type;  // Of one row's value.
+  ColumnDefault default_value;
 
   bool operator==(const ColumnSpec&) const = default;
 };
@@ -34,11 +60,17 @@ struct TableSpec {
   IndexKind index = IndexKind::kLinear;
   int64_t capacity = 0;
   int64_t max_rows = 0;
+  bool reuse_rows = true;
+  WhenFull when_full = WhenFull::kRefuse;
+  double ttl_seconds = 0;
 
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.
   absl::StatusOr<int> FindColumn(absl::string_view name) const;
-  // Whether the key and the columns are the same, the columns in any order.
+  // The positions of the named columns, or without names, of all.
+  absl::StatusOr<std::vector<int>> SelectColumns(
+      const std::optional<std::vector<std::string>>& names) const;
+  // Whether the key and the columns' names and types are the same, the columns in any order.
   bool HasSchemaOf(const TableSpec& other) const;
   // Such as "key int64, columns embedding float32[64]".
   std::string SchemaToString() const;

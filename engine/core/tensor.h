@@ -72,12 +72,21 @@ struct Tensor {
     if (type.dtype != DTypeOf<T>()) return {};
     return {reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T)};
   }
+
+  bool operator==(const Tensor&) const = default;
 };
 
 // One column's values for the keys of a request.
 struct ColumnView {
   std::string name;
   TensorView values;
+};
+
+// Whole rows of a table.
+struct RowBatchView {
+  TensorView rows;
+  TensorView keys;
+  std::vector<ColumnView> columns;
 };
 
 }  // namespace hashery

@@ -1,4 +1,4 @@
 hashery_library(index
-  SOURCES index.cc linear_index.cc occurrences.cc
+  SOURCES cuckoo_index.cc index.cc linear_index.cc occurrences.cc slab_index.cc
   CUDA_SOURCES kernels.cu
   LINKS hashery::device)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "engine/core/table_spec.h"
 #include "engine/device/device.h"
@@ -9,24 +10,30 @@
 
 namespace hashery {
 
-// Choices that never change a result.
+// Choices that never change a result. Tests and benchmarks set all but the seed to reach rare
+// paths.
 struct IndexOptions {
   // Random, so that no one can choose keys that pile up.
   uint64_t seed = 0;
-  // Off only to test on a new GPU the claim that older ones use.
+  // Off, a new GPU claims slots as older ones do.
   bool allow_wide_claim = true;
+  // The shortest batch that the linear index sorts by hash before it claims. 0 lets it decide.
+  int64_t shortest_partitioned_batch = 0;
+  // The share of a cuckoo index's slots that the capacity asked for takes.
+  double cuckoo_load = 0.9;
+  // The keys that one cuckoo insert may displace before it gives up.
+  int cuckoo_moves = 256;
 };
 
-// Leads from a key to its row. It is derived from the rows, which its table can add again at any
+// Leads from a key to its row. It is derived from the rows, and can be rebuilt from them at any
 // time. All pointers are to device memory.
 class Index {
  public:
-  // An empty index with room for at least `capacity` keys.
+  // An empty index with a capacity of at least `capacity`.
   static absl::StatusOr<std::unique_ptr<Index>> Create(Device& device, IndexKind kind,
                                                        int64_t capacity,
                                                        const IndexOptions& options);
 
-  Index() = default;
   Index(const Index&) = delete;
   Index& operator=(const Index&) = delete;
   virtual ~Index() = default;
@@ -34,22 +41,33 @@ class Index {
   // The most keys that it should hold at once.
   virtual int64_t capacity() const = 0;
   // How many more keys can be added before what erased ones left behind must be cleared out.
-  virtual int64_t headroom() const = 0;
+  virtual int64_t headroom() const { return capacity(); }
+  // The slots that a lookup's first read can reach.
+  virtual int64_t first_slots() const = 0;
   virtual int64_t bytes() const = 0;
+  // How often adding keys failed and led to a rebuild.
+  int64_t failures() const { return failures_; }
 
+  // Takes the memory to hold `size` keys, up to the capacity. Nothing else here allocates and
+  // fails.
+  virtual absl::Status Reserve(int64_t /*size*/) { return absl::OkStatus(); }
   virtual void Clear() = 0;
 
   // Writes each key's row, or kNoRow.
   virtual void Find(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) = 0;
 
-  // Adds those of the first `count` rows of a sequence that are not erased, `live_count` in all.
-  // Their keys are distinct and absent, and they fit.
-  virtual void Add(const StoredKeys& stored, const RowSequence& rows, int64_t count,
-                   int64_t live_count) = 0;
+  // Adds the first `count` rows of a sequence, which `stored` already holds.
+  absl::Status Add(const StoredKeys& stored, const RowSequence& rows, int64_t count);
+  // Starts again from the live rows.
+  absl::Status Rebuild(const StoredKeys& stored);
 
   // Removes the keys. Of the elements that have the same present key, any one gets the row; all
   // others get kNoRow.
   virtual void Remove(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) = 0;
+  virtual void RemoveRows(const StoredKeys& stored, const uint32_t* rows, int64_t count) = 0;
+
+  // Entry k counts the keys that k + 1 reads find.
+  virtual absl::StatusOr<std::vector<int64_t>> ProbeLengths(const StoredKeys& stored) = 0;
 
   // A shortcut past Find and Add, for when the keys fit even if all are new. Gives absent keys the
   // rows of `new_rows` in order of first appearance, and returns how many there were.
@@ -59,6 +77,23 @@ class Index {
                                         bool* /*inserted*/) {
     return absl::UnimplementedError("this index cannot claim");
   }
+
+ protected:
+  Index(Device& device, const IndexOptions& options) : device_(device), options_(options) {}
+
+  Device& device() const { return device_; }
+  const IndexOptions& options() const { return options_; }
+
+ private:
+  // Adds those of the first `count` rows that are not erased, `live_count` in all. False if some
+  // key found no place, which leaves the index incomplete. `attempt` counts the failures just
+  // before.
+  virtual absl::StatusOr<bool> TryToAdd(const StoredKeys& stored, const RowSequence& rows,
+                                        int64_t count, int64_t live_count, int attempt) = 0;
+
+  Device& device_;
+  IndexOptions options_;
+  int64_t failures_ = 0;
 };
 
 }  // namespace hashery

@@ -19,6 +19,11 @@ struct Fingerprint {
   uint64_t hash;
   uint32_t rest;
 
+  // For a key of up to 8 bytes, the hash is all there is to it.
+  HASHERY_HOST_DEVICE static Fingerprint OfShortKey(uint64_t hash) {
+    return {hash, static_cast<uint32_t>(hash)};
+  }
+
   HASHERY_HOST_DEVICE bool operator==(const Fingerprint& other) const {
     return hash == other.hash && rest == other.rest;
   }
@@ -40,6 +45,8 @@ class Keys {
   }
 
   HASHERY_HOST_DEVICE Fingerprint FingerprintOf(int64_t i, uint64_t seed) const {
+    if (bytes_ == 8 && alignment_ == 8)
+      return Fingerprint::OfShortKey(Mix(seed ^ Load<uint64_t>(data_ + 8 * i)));
     uint64_t later_word = 0;
     for (int offset = (bytes_ - 1) & ~7; offset > 0; offset -= 8) {
       later_word = Word(i, offset);
@@ -56,18 +63,6 @@ class Keys {
     return true;
   }
 
- private:
-  template <typename T>
-  HASHERY_HOST_DEVICE static uint64_t Load(const std::byte* from) {
-#ifdef __CUDA_ARCH__
-    return *reinterpret_cast<const T*>(from);
-#else
-    T value;
-    std::memcpy(&value, from, sizeof(T));
-    return value;
-#endif
-  }
-
   // Eight bytes of key i, with zeros past its end.
   HASHERY_HOST_DEVICE uint64_t Word(int64_t i, int offset) const {
     const std::byte* from = data_ + i * bytes_ + offset;
@@ -78,6 +73,18 @@ class Keys {
     uint64_t word = 0;
     for (int k = 0; k < 8 && k < left; ++k) word |= Load<uint8_t>(from + k) << (8 * k);
     return word;
+  }
+
+ private:
+  template <typename T>
+  HASHERY_HOST_DEVICE static uint64_t Load(const std::byte* from) {
+#ifdef __CUDA_ARCH__
+    return *reinterpret_cast<const T*>(from);
+#else
+    T value;
+    std::memcpy(&value, from, sizeof(T));
+    return value;
+#endif
   }
 
   const std::byte* data_;

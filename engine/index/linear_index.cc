@@ -1,82 +1,107 @@
-#include "engine/index/linear_index.h"
-
 #include <algorithm>
 #include <utility>
 
-#include "engine/device/executor.h"
+#include "engine/device/sorter.h"
+#include "engine/index/kinds.h"
 #include "engine/index/linear_steps.h"
 
 namespace hashery {
 namespace {
 
+using linear::Layout;
+
 constexpr int64_t kFewestSlots = 32;
 
-class LinearIndex final : public Index {
+class LinearIndex final : public IndexWithLayout<Layout> {
  public:
-  LinearIndex(Device& device, Buffer<Slot> slots, const IndexOptions& options)
-      : device_(device),
-        options_(options),
-        slots_(std::move(slots)),
-        buckets_{.slots = slots_.data(),
-                 .slot_mask = static_cast<uint64_t>(slots_.size() - 1),
-                 .hash_shift = 64 - BitWidth(slots_.size() / linear::kBucketSlots - 1)} {
+  LinearIndex(Device& device, const IndexOptions& options, Buffer<Slot> slots)
+      : IndexWithLayout(device, options), slots_(std::move(slots)) {
     Clear();
   }
 
   int64_t capacity() const override { return slots_.size() / 2; }
   // The gap above capacity() keeps a full table under churn from being cleared at every insert.
   int64_t headroom() const override { return slots_.size() / 8 * 5 - used_slots_; }
+  int64_t first_slots() const override { return slots_.size(); }
   int64_t bytes() const override { return slots_.bytes(); }
 
   void Clear() override {
-    device_.Fill(slots_.data(), Slot::kEmptyByte, slots_.bytes());
+    device().Fill(slots_.data(), Slot::kEmptyByte, slots_.bytes());
     used_slots_ = 0;
-  }
-
-  void Find(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) override {
-    ForEach(device_, count, linear::Find{buckets_, {keys, stored.keys, options_.seed}, rows});
-  }
-
-  void Add(const StoredKeys& stored, const RowSequence& rows, int64_t count,
-           int64_t live_count) override {
-    ForEach(device_, count,
-            linear::Add{buckets_, stored, rows, options_.seed, options_.allow_wide_claim});
-    used_slots_ += live_count;
-  }
-
-  void Remove(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) override {
-    ForEach(device_, count, linear::Remove{buckets_, {keys, stored.keys, options_.seed}, rows});
   }
 
   bool CanClaim(const Keys& keys) const override { return keys.have_exact_fingerprints(); }
 
   absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,
                                 int64_t* rows, bool* inserted) override {
-    device_.Fill(inserted, 1, count);
-    ForEach(device_, count,
-            linear::Claim{buckets_, keys, options_.seed, options_.allow_wide_claim,
-                          new_rows.first_fresh, rows, inserted});
-    HASHERY_ASSIGN_OR_RETURN(
-        const int64_t added,
-        ScanAndCount(device_, count, linear::NumberWinners{new_rows, inserted, rows}));
-    used_slots_ += added;
-    if (added == 0) return 0;
+    linear::Claim claim{
+        layout(), keys,    options().seed, options().allow_wide_claim, new_rows.first_fresh,
+        rows,     inserted};
+    const linear::NumberWinners number{new_rows, inserted, rows};
+    device().Fill(inserted, 1, count);
 
-    const Query query{keys, keys, options_.seed};
-    if (added < count || new_rows.free_count > 0) {
-      ForEach(device_, count,
-              linear::CommitWinners{buckets_, query, new_rows.first_fresh, inserted, rows});
+    // Out of order, each element that is not new costs two more random writes. So the start of the
+    // batch goes first, to show whether the rest is worth sorting.
+    bool partition = IsWorthPartitioning(keys, count);
+    if (partition) {
+      const int64_t sample = CeilDiv(count, 64);
+      ForEach(device(), sample, claim);
+      HASHERY_ASSIGN_OR_RETURN(const int64_t won, ScanAndCount(device(), sample, number));
+      partition = won >= sample - sample / 512;
+      claim.first_position = sample;
     }
-    if (added < count) ForEach(device_, count, linear::ResolveLosers{buckets_, query, rows});
+    if (!partition || !ClaimInPartitions(claim, count - claim.first_position)) {
+      ForEach(device(), count - claim.first_position, claim);
+    }
+
+    HASHERY_ASSIGN_OR_RETURN(const int64_t added, ScanAndCount(device(), count, number));
+    used_slots_ += added;
+    if (added > 0 && (added < count || new_rows.free_count > 0)) {
+      ForEachInWarps(device(), count,
+                     linear::Settle{SearchFor(keys, keys), new_rows.first_fresh, inserted, rows});
+    }
     return added;
   }
 
  private:
-  Device& device_;
-  const IndexOptions options_;
+  Layout layout() const override {
+    const auto last_bucket = static_cast<uint32_t>(slots_.size() / Layout::kSlots - 1);
+    return {slots_.data(), last_bucket, 64 - BitWidth(last_bucket)};
+  }
+
+  absl::StatusOr<bool> TryToAdd(const StoredKeys& stored, const RowSequence& rows, int64_t count,
+                                int64_t live_count, int /*attempt*/) override {
+    ForEach(device(), count, linear::Add{layout(), EntriesOf(stored, rows)});
+    used_slots_ += live_count;
+    return true;
+  }
+
+  // It pays when the index is far larger than the cache, and the batch puts several keys in each of
+  // its memory pages.
+  bool IsWorthPartitioning(const Keys& keys, int64_t count) const {
+    if (keys.bytes() > int{sizeof(uint64_t)}) return false;
+    if (const int64_t shortest = options().shortest_partitioned_batch; shortest > 0) {
+      return count >= shortest;
+    }
+    return !device().is_cpu() && count >= std::max(int64_t{1} << 23, slots_.size() / 4);
+  }
+
+  // Claims in the order of the top hash bits, so that the part of the index being written stays in
+  // the cache. False if there is no memory for that.
+  bool ClaimInPartitions(const linear::Claim& claim, int64_t count) {
+    constexpr int kPartitionBits = 8;
+    absl::StatusOr<Sorter<uint64_t>> sorter = Sorter<uint64_t>::Create(device(), count);
+    if (!sorter.ok()) return false;
+    ForEach(device(), count,
+            linear::ListHashes{claim.keys, claim.seed, claim.first_position, sorter->keys(),
+                               sorter->values()});
+    sorter->Sort(64 - kPartitionBits, 64);
+    ForEach(device(), count, linear::ClaimListed{claim, sorter->keys(), sorter->values()});
+    return true;
+  }
+
   const Buffer<Slot> slots_;
-  const linear::Buckets buckets_;
-  int64_t used_slots_ = 0;  // Live or erased.
+  int64_t used_slots_ = 0;  // Live or blocked.
 };
 
 }  // namespace
@@ -86,7 +111,7 @@ absl::StatusOr<std::unique_ptr<Index>> NewLinearIndex(Device& device, int64_t ca
   HASHERY_ASSIGN_OR_RETURN(
       Buffer<Slot> slots,
       device.Allocate<Slot>(NextPowerOfTwo(std::max(2 * capacity, kFewestSlots))));
-  return std::make_unique<LinearIndex>(device, std::move(slots), options);
+  return std::make_unique<LinearIndex>(device, options, std::move(slots));
 }
 
 }  // namespace hashery

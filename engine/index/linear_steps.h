@@ -5,159 +5,107 @@
 // start of the bucket that the top bits of its hash choose.
 //
 // Invariants:
-//  - A slot goes from empty to live to erased, and back only when the whole index is cleared. So a
-//    bucket fills from the front, and a probe ends at the first bucket whose last slot is empty.
+//  - A slot goes from empty to live to blocked, and back only when the whole index is cleared. So a
+//    probe ends at the first bucket with an empty slot.
 //  - At most 5/8 of the slots are not empty, so every probe ends.
 //
 // Claiming inserts a batch deterministically in one pass of random accesses, when all goes well:
 //  1. Element i puts an absent key in its slot with the provisional row first_fresh + i. Elements
 //     with the same key meet in that slot, and an atomic minimum leaves the earliest. Whoever loses
-//     a meeting is marked as not inserted.
+//     a meeting is marked as not inserted, and notes who won it.
 //  2. A scan gives the winners their rows. If all keys were new and no erased row is waiting, those
 //     are the provisional rows, and the work is done.
-//  3. Otherwise the winners write their rows to their slots, and then the losers read them.
+//  3. Otherwise the winners write their rows to their slots, and the losers copy the winners'.
 
 #include <cstdint>
 
-#include "engine/core/host_device.h"
-#include "engine/index/slot.h"
+#include "engine/index/search.h"
 
 namespace hashery::linear {
 
-inline constexpr int kBucketSlots = 4;
+struct Layout {
+  static constexpr int kSlots = 4;
+  static constexpr int kKeySlots = kSlots;
+  static constexpr uint64_t kVacatedWord = Slot::kBlockedWord;
 
-// The row of a loser between the first step and the last.
-inline constexpr int64_t kPendingRow = -2;
-
-struct Match {
-  Slot* slot = nullptr;  // Null for a miss.
-  uint64_t rest_and_row = 0;
-
-  HASHERY_HOST_DEVICE int64_t row() const {
-    return slot == nullptr ? kNoRow : static_cast<int64_t>(rest_and_row >> 32);
-  }
-};
-
-struct Buckets {
   Slot* slots;
-  uint64_t slot_mask;
+  uint32_t bucket_mask;
   int hash_shift;
 
-  HASHERY_HOST_DEVICE uint64_t Home(uint64_t hash) const {
-    return (hash >> hash_shift) * kBucketSlots;
+  HASHERY_HOST_DEVICE uint32_t First(uint64_t hash) const {
+    return static_cast<uint32_t>(hash >> hash_shift);
   }
-  HASHERY_HOST_DEVICE uint64_t After(uint64_t first) const {
-    return (first + kBucketSlots) & slot_mask;
+  HASHERY_HOST_DEVICE uint32_t After(uint32_t bucket) const { return (bucket + 1) & bucket_mask; }
+  HASHERY_HOST_DEVICE uint32_t Next(uint64_t /*hash*/, uint32_t bucket, int /*reads*/,
+                                    const BucketScan& scan) const {
+    return scan.last_slot_row == Slot::kEmpty ? kNoBucket : After(bucket);
   }
-  void Prefetch(const Fingerprint& print) const { __builtin_prefetch(slots + Home(print.hash)); }
-
-  // Issues every read of a bucket before the first is used.
-  struct Bucket {
-    Slot slots[kBucketSlots];  // NOLINT(modernize-avoid-c-arrays): stays in registers.
-  };
-  HASHERY_HOST_DEVICE Bucket Load(uint64_t first) const {
-    Bucket bucket;
-    HASHERY_UNROLL
-    for (int k = 0; k < kBucketSlots; ++k) bucket.slots[k] = LoadSlot(slots + first + k);
-    return bucket;
-  }
-
-  HASHERY_HOST_DEVICE Match Locate(const Query& query, int64_t i) const {
-    const Fingerprint print = query.FingerprintOf(i);
-    for (uint64_t first = Home(print.hash);; first = After(first)) {
-      const Bucket bucket = Load(first);
-      HASHERY_UNROLL
-      for (int k = 0; k < kBucketSlots; ++k) {
-        const Slot& seen = bucket.slots[k];
-        if (query.Matches(i, print, seen)) return {slots + first + k, seen.rest_and_row};
-      }
-      if (bucket.slots[kBucketSlots - 1].empty()) return {};
-    }
-  }
-};
-
-struct Find {
-  Buckets buckets;
-  Query query;
-  int64_t* rows;
-
-  void Prefetch(int64_t i) const { buckets.Prefetch(query.FingerprintOf(i)); }
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const { rows[i] = buckets.Locate(query, i).row(); }
-};
-
-struct Remove {
-  Buckets buckets;
-  Query query;
-  int64_t* rows;
-
-  void Prefetch(int64_t i) const { buckets.Prefetch(query.FingerprintOf(i)); }
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    constexpr uint64_t kErasedWord = uint64_t{Slot::kErased} << 32;
-    const Match match = buckets.Locate(query, i);
-    const bool removed =
-        match.slot != nullptr && AtomicCompareAndSwap(&match.slot->rest_and_row, match.rest_and_row,
-                                                      kErasedWord) == match.rest_and_row;
-    rows[i] = removed ? match.row() : kNoRow;
+  HASHERY_HOST_DEVICE Slot* SlotsOf(uint32_t bucket) const {
+    return slots + uint64_t{bucket} * kSlots;
   }
 };
 
 struct Add {
-  Buckets buckets;
-  StoredKeys stored;
-  RowSequence rows;
-  uint64_t seed;
-  bool allow_wide_claim;
+  Layout layout;
+  NewEntries entries;
 
-  void Prefetch(int64_t rank) const {
-    buckets.Prefetch(stored.keys.FingerprintOf(rows[rank], seed));
-  }
+  void Prefetch(int64_t rank) const { PrefetchBucket(layout, entries.At(rank).hash); }
   HASHERY_HOST_DEVICE void operator()(int64_t rank) const {
-    const int64_t row = rows[rank];
-    if (stored.IsErased(row)) return;
-    const Slot entry = Slot::Of(stored.keys.FingerprintOf(row, seed), row);
-    for (uint64_t first = buckets.Home(entry.hash);; first = buckets.After(first)) {
-      const Buckets::Bucket bucket = buckets.Load(first);
+    if (!entries.Has(rank)) return;
+    const Slot entry = entries.At(rank);
+    for (uint32_t bucket = layout.First(entry.hash);; bucket = layout.After(bucket)) {
+      Slot* slots = layout.SlotsOf(bucket);
       int k = 0;
       HASHERY_UNROLL
-      for (const Slot& seen : bucket.slots) k += seen.empty() ? 0 : 1;
-      for (; k < kBucketSlots; ++k) {
-        if (FillSlot(buckets.slots + first + k, entry, allow_wide_claim).empty()) return;
+      for (int j = 0; j < Layout::kSlots; ++j) k += LoadSlot(slots + j).empty() ? 0 : 1;
+      for (; k < Layout::kSlots; ++k) {
+        if (FillSlot(slots + k, entry, entries.allow_wide_claim).empty()) return;
       }
     }
   }
 };
 
+// A loser's row, between the first step and the last, is the position that it lost to in this form.
+// It is below kNoRow, and its own inverse.
+HASHERY_HOST_DEVICE int64_t LostTo(int64_t position) { return -2 - position; }
+
 // Needs exact fingerprints, and `inserted` set to true.
 struct Claim {
-  Buckets buckets;
+  Layout layout;
   Keys keys;
   uint64_t seed;
   bool allow_wide_claim;
   int64_t first_fresh;
   int64_t* rows;
   bool* inserted;
+  int64_t first_position = 0;
 
-  void Prefetch(int64_t i) const { buckets.Prefetch(keys.FingerprintOf(i, seed)); }
-
+  void Prefetch(int64_t i) const {
+    PrefetchBucket(layout, keys.FingerprintOf(first_position + i, seed).hash);
+  }
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    const Slot entry = Slot::Of(keys.FingerprintOf(i, seed), first_fresh + i);
-    for (uint64_t first = buckets.Home(entry.hash);; first = buckets.After(first)) {
-      const Buckets::Bucket bucket = buckets.Load(first);
+    Place(first_position + i, keys.FingerprintOf(first_position + i, seed));
+  }
+
+  HASHERY_HOST_DEVICE void Place(int64_t i, const Fingerprint& print) const {
+    const Slot entry = Slot::Of(print, first_fresh + i);
+    for (uint32_t bucket = layout.First(entry.hash);; bucket = layout.After(bucket)) {
+      Slot* slots = layout.SlotsOf(bucket);
       // Slots before `k` hold other keys, and `seen` is what slot k held.
-      int k = kBucketSlots;
+      int k = Layout::kSlots;
       Slot seen{};
       HASHERY_UNROLL
-      for (int j = kBucketSlots - 1; j >= 0; --j) {
-        if (bucket.slots[j].empty() || bucket.slots[j].rest() == entry.rest()) {
+      for (int j = Layout::kSlots - 1; j >= 0; --j) {
+        const Slot slot = LoadSlot(slots + j);
+        if (slot.empty() || slot.rest() == entry.rest()) {
           k = j;
-          seen = bucket.slots[j];
+          seen = slot;
         }
       }
-      while (k < kBucketSlots) {
-        Slot* slot = buckets.slots + first + k;
-        if (seen.empty()) seen = FillSlot(slot, entry, allow_wide_claim);
-        if (seen.empty() || Meet(i, entry, slot, seen)) return;
-        if (++k < kBucketSlots) seen = LoadSlot(buckets.slots + first + k);
+      while (k < Layout::kSlots) {
+        if (seen.empty()) seen = FillSlot(slots + k, entry, allow_wide_claim);
+        if (seen.empty() || Meet(i, entry, slots + k, seen)) return;
+        if (++k < Layout::kSlots) seen = LoadSlot(slots + k);
       }
     }
   }
@@ -176,18 +124,40 @@ struct Claim {
     if (hash_landed ? seen.hash != entry.hash : !keys.Equal(i, keys, seen.row() - first_fresh)) {
       return false;
     }
-    uint64_t loser = entry.rest_and_row;
-    if (loser < seen.rest_and_row) {
-      const uint64_t rival = AtomicMin(&slot->rest_and_row, loser);
-      if (rival > loser) loser = rival;
-    }
-    MarkNotInserted(static_cast<int64_t>(loser >> 32) - first_fresh, kPendingRow);
+    uint64_t word = seen.rest_and_row;
+    if (entry.rest_and_row < word) word = AtomicMin(&slot->rest_and_row, entry.rest_and_row);
+    const int64_t rival = static_cast<int64_t>(word >> 32) - first_fresh;
+    MarkNotInserted(rival < i ? i : rival, LostTo(rival < i ? rival : i));
     return true;
   }
 
   HASHERY_HOST_DEVICE void MarkNotInserted(int64_t i, int64_t row) const {
     inserted[i] = false;
     rows[i] = row;
+  }
+};
+
+// For keys of up to 8 bytes, from position `first` on.
+struct ListHashes {
+  Keys keys;
+  uint64_t seed;
+  int64_t first;
+  uint64_t* hashes;
+  uint32_t* positions;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    hashes[i] = keys.FingerprintOf(first + i, seed).hash;
+    positions[i] = static_cast<uint32_t>(first + i);
+  }
+};
+
+struct ClaimListed {
+  Claim claim;
+  const uint64_t* hashes;
+  const uint32_t* positions;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    claim.Place(positions[i], Fingerprint::OfShortKey(hashes[i]));
   }
 };
 
@@ -202,34 +172,25 @@ struct NumberWinners {
   }
 };
 
-struct CommitWinners {
-  Buckets buckets;
-  Query query;
+struct Settle {
+  Search<Layout> search;
   int64_t first_fresh;
   const bool* inserted;
-  const int64_t* rows;
-
-  void Prefetch(int64_t i) const {
-    if (inserted[i]) buckets.Prefetch(query.FingerprintOf(i));
-  }
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    if (!inserted[i] || rows[i] == first_fresh + i) return;
-    const Match match = buckets.Locate(query, i);
-    const Fingerprint rest_only{0, static_cast<uint32_t>(match.rest_and_row)};
-    AtomicStore(&match.slot->rest_and_row, Slot::Of(rest_only, rows[i]).rest_and_row);
-  }
-};
-
-struct ResolveLosers {
-  Buckets buckets;
-  Query query;
   int64_t* rows;
 
   void Prefetch(int64_t i) const {
-    if (rows[i] == kPendingRow) buckets.Prefetch(query.FingerprintOf(i));
+    if (inserted[i]) search.Prefetch(i);
   }
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    if (rows[i] == kPendingRow) rows[i] = buckets.Locate(query, i).row();
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    int64_t row = active ? rows[i] : 0;
+    const bool moved = active && row >= 0 && row != first_fresh + i && inserted[i];
+    if (row < 0) {
+      // The one that it lost to may have lost in turn, always to an earlier position.
+      while (row < 0) row = AtomicLoad(rows + LostTo(row));
+      AtomicStore(rows + i, row);
+    }
+    const Match match = search(i, moved);
+    if (moved) AtomicStore(&match.slot->rest_and_row, match.WordWith(row));
   }
 };
 

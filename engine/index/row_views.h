@@ -16,9 +16,14 @@ inline constexpr int64_t kNoRow = -1;
 struct StoredKeys {
   Keys keys;
   const uint32_t* erased_bits;
+  int64_t end;   // Rows below this are live or erased.
+  int64_t size;  // The live ones.
 
   HASHERY_HOST_DEVICE bool IsErased(int64_t row) const {
     return ((erased_bits[row >> 5] >> (row & 31)) & 1) != 0;
+  }
+  HASHERY_HOST_DEVICE bool IsLive(int64_t row) const {
+    return row >= 0 && row < end && !IsErased(row);
   }
 };
 

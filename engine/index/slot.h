@@ -5,17 +5,18 @@
 #include "engine/core/host_device.h"
 #include "engine/device/atomics.h"
 #include "engine/index/keys.h"
-#include "engine/index/row_views.h"
 
 namespace hashery {
 
-// One entry of an index. The row field marks a slot as empty or erased, so every key is allowed.
+// One entry of an index. The row field marks a slot as empty or blocked, so every key is allowed.
 // `rest` and the row share a word, which one 64-bit compare-and-swap claims.
 struct alignas(16) Slot {
   static constexpr uint8_t kEmptyByte = 0xff;
   static constexpr uint64_t kEmptyWord = ~uint64_t{0};
   static constexpr uint32_t kEmpty = 0xffffffff;
-  static constexpr uint32_t kErased = 0xfffffffe;
+  // Neither empty nor live: erased, or locked for a moment.
+  static constexpr uint32_t kBlocked = 0xfffffffe;
+  static constexpr uint64_t kBlockedWord = uint64_t{kBlocked} << 32;
 
   uint64_t hash;
   uint64_t rest_and_row;
@@ -26,9 +27,11 @@ struct alignas(16) Slot {
 
   HASHERY_HOST_DEVICE uint32_t rest() const { return static_cast<uint32_t>(rest_and_row); }
   HASHERY_HOST_DEVICE uint32_t row() const { return static_cast<uint32_t>(rest_and_row >> 32); }
-  HASHERY_HOST_DEVICE Fingerprint fingerprint() const { return {hash, rest()}; }
   HASHERY_HOST_DEVICE bool empty() const { return row() == kEmpty; }
-  HASHERY_HOST_DEVICE bool live() const { return row() < kErased; }
+  HASHERY_HOST_DEVICE bool live() const { return row() < kBlocked; }
+  HASHERY_HOST_DEVICE bool Holds(const Fingerprint& print) const {
+    return ((hash ^ print.hash) | (rest() ^ print.rest) | static_cast<uint64_t>(!live())) == 0;
+  }
 };
 
 // One 16-byte read. While other elements write, each half is some value that it has held.
@@ -41,7 +44,7 @@ HASHERY_HOST_DEVICE Slot LoadSlot(const Slot* slot) {
 #endif
 }
 
-// Whether FillSlot can write a whole slot at once: sm_90 has a 128-bit compare-and-swap.
+// Whether a whole slot can be written at once: sm_90 has 128-bit atomics.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 #define HASHERY_HAS_WIDE_CLAIM 1
 #else
@@ -61,20 +64,18 @@ HASHERY_HOST_DEVICE Slot FillSlot(Slot* slot, const Slot& entry, [[maybe_unused]
   return before;
 }
 
-// The keys of a request, with what it takes to recognise them in slots.
-struct Query {
-  Keys keys;
-  Keys stored;
-  uint64_t seed;
-
-  HASHERY_HOST_DEVICE Fingerprint FingerprintOf(int64_t i) const {
-    return keys.FingerprintOf(i, seed);
-  }
-
-  HASHERY_HOST_DEVICE bool Matches(int64_t i, const Fingerprint& print, const Slot& slot) const {
-    return slot.fingerprint() == print && slot.live() &&
-           (keys.have_exact_fingerprints() || keys.Equal(i, stored, slot.row()));
-  }
-};
+// Puts `entry` in the slot and returns what was there, or returns `entry` if the slot was locked.
+HASHERY_HOST_DEVICE Slot ExchangeSlot(Slot* slot, const Slot& entry,
+                                      [[maybe_unused]] bool allow_wide) {
+#if HASHERY_HAS_WIDE_CLAIM
+  if (allow_wide) return atomicExch(slot, entry);
+#endif
+  const uint64_t word = ExchangeAcquire(&slot->rest_and_row, Slot::kBlockedWord);
+  if (word == Slot::kBlockedWord) return entry;
+  const Slot before{AtomicLoad(&slot->hash), word};
+  AtomicStore(&slot->hash, entry.hash);
+  StoreRelease(&slot->rest_and_row, entry.rest_and_row);
+  return before;
+}
 
 }  // namespace hashery

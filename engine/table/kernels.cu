@@ -1,4 +1,7 @@
 #include "engine/device/cuda/launch.cuh"
+#include "engine/table/defaults.h"
+#include "engine/table/reduce.h"
+#include "engine/table/row_steps.h"
 #include "engine/table/steps.h"
 
 namespace hashery {
@@ -6,10 +9,26 @@ namespace hashery {
 HASHERY_TILE_KERNEL(table_steps::Gather);
 HASHERY_TILE_KERNEL(table_steps::WriteInserted);
 HASHERY_TILE_KERNEL(table_steps::WriteLast);
+HASHERY_SCAN_KERNEL(table_steps::CountDistinctKeys);
 HASHERY_SCAN_KERNEL(table_steps::NumberNewKeys);
 HASHERY_FOR_EACH_KERNEL(table_steps::ShareRowsOfFirsts);
 HASHERY_FOR_EACH_KERNEL(table_steps::HandRowsToFirsts);
 HASHERY_SCAN_KERNEL(table_steps::ListRemovedRows);
+
+HASHERY_TILE_KERNEL(table_steps::DefaultsForMisses);
+HASHERY_TILE_KERNEL(table_steps::DefaultsForInserted);
+HASHERY_FOR_EACH_KERNEL(table_steps::ListRowsToReduce);
+HASHERY_TILE_KERNEL(table_steps::Reduce);
+
 HASHERY_FOR_EACH_KERNEL(table_steps::FlipErasedBits);
+HASHERY_SCAN_KERNEL(table_steps::FindEndOfLiveRows);
+HASHERY_SCAN_KERNEL(table_steps::KeepFreeRowsBelow);
+HASHERY_SCAN_KERNEL(table_steps::ListLiveRows);
+HASHERY_FOR_EACH_KERNEL(table_steps::KeepLiveRows);
+HASHERY_FOR_EACH_KERNEL(table_steps::SplitImportedRows);
+HASHERY_FOR_EACH_KERNEL(table_steps::StampRows);
+HASHERY_SCAN_KERNEL(table_steps::ListOldRows);
+HASHERY_SCAN_KERNEL(table_steps::ListOldestRows);
+HASHERY_FOR_EACH_KERNEL(table_steps::WidenRows);
 
 }  // namespace hashery

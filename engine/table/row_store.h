@@ -10,54 +10,70 @@
 namespace hashery {
 
 // A table's rows: the truth from which its index is derived. Keys and each column are packed arrays
-// with one entry a row. Rows below end() are live or erased; an erased one has its bit set and is
-// on the free list, a stack.
+// with one entry a row. Rows below end() are live or erased; an erased one has its bit set and, if
+// rows are reused, is on the free list, a stack.
 class RowStore {
  public:
   RowStore(Device& device, const TableSpec& spec);
 
-  int64_t size() const { return end_ - free_count_; }
+  int64_t size() const { return size_; }
   int64_t end() const { return end_; }
   int64_t capacity() const { return capacity_; }
   int64_t bytes() const;
 
-  std::byte* keys() const { return keys_.data(); }
-  std::byte* column(int number) const { return columns_[number].values.data(); }
+  std::byte* keys() const { return arrays_[kKeys].memory.data(); }
+  std::byte* column(int number) const { return arrays_[kFirstColumn + number].memory.data(); }
+  // Stamps, for a table that evicts and for one that has a time to live. They start at zero.
+  uint64_t* last_use() const { return arrays_[kLastUse].memory.data<uint64_t>(); }
+  uint64_t* last_write() const { return arrays_[kLastWrite].memory.data<uint64_t>(); }
   StoredKeys stored_keys() const;
 
   // Makes room for rows below `capacity`. A failure changes nothing.
   absl::Status Reserve(int64_t capacity);
 
-  // The rows that new keys get next, and what end() becomes if they take `count`.
+  // The rows that new keys get next.
   RowSequence next_rows() const;
-  int64_t EndAfterTaking(int64_t count) const;
+  // What end() becomes once `released` rows are released and then `count` taken.
+  int64_t EndAfterTaking(int64_t count, int64_t released = 0) const;
   void Take(int64_t count);
+  // Makes the rows from end() up to `end` live.
+  void ExtendTo(int64_t end);
 
-  // Returns where to list up to `most` rows to erase. Release then erases the first `count` listed.
-  absl::StatusOr<uint32_t*> ReserveFreeList(int64_t most);
+  // Erasing is three steps: make room to list up to `most` rows, list them, and release the first
+  // `count` listed. With a time to live there is always room, so that expiry cannot fail.
+  absl::Status ReserveReleaseList(int64_t most);
+  uint32_t* release_list() const { return free_list_.data<uint32_t>() + free_count_; }
   void Release(int64_t count);
 
+  // Drops the erased rows after the last live one, if rows are reused, and all spare memory.
+  absl::Status Shrink();
   // Forgets every row, and keeps the memory for `capacity` of them.
   void Clear(int64_t capacity);
 
  private:
-  struct Column {
-    GrowableBuffer values;
+  struct Array {
+    GrowableBuffer memory;
     int64_t row_bytes;
   };
+  static constexpr int kKeys = 0;
+  static constexpr int kLastUse = 1;
+  static constexpr int kLastWrite = 2;
+  static constexpr int kFirstColumn = 3;
 
   absl::Status ReserveArrays(int64_t capacity);
-  void TrimArrays(int64_t capacity);
-  void FlipErasedBits(int64_t first_listed, int64_t count);
+  void TrimTo(int64_t capacity);
+  absl::Status DropTrailingErasedRows();
+  void FlipErasedBits(int64_t count);
 
   Device& device_;
-  const int key_bytes_;
-  GrowableBuffer keys_;
-  std::vector<Column> columns_;
+  const bool reuse_rows_;
+  const bool expires_;
+  std::vector<Array> arrays_;
   GrowableBuffer erased_bits_;
   GrowableBuffer free_list_;
   int64_t capacity_ = 0;
   int64_t end_ = 0;
+  int64_t size_ = 0;
   int64_t free_count_ = 0;
 };
 

@@ -1,8 +1,9 @@
 #pragma once
 
+// Steps over the elements of a batch.
+
 #include <cstdint>
 
-#include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
 #include "engine/table/row_copy.h"
 
@@ -36,10 +37,24 @@ struct WriteLast {
   const int64_t* rows;
   const uint32_t* last;
 
-  void Prefetch(int64_t i) const { copy.PrefetchTarget(rows[i]); }
-  HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
-    if (last[i] == i) copy(rows[i], i, tile);
+  void Prefetch(int64_t i) const {
+    if (rows[i] >= 0) copy.PrefetchTarget(rows[i]);
   }
+  HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
+    if (last[i] == i && rows[i] >= 0) copy(rows[i], i, tile);
+  }
+};
+
+// Counts present keys in the upper half of the sum and absent ones in the lower.
+struct CountDistinctKeys {
+  const uint32_t* first;
+  const int64_t* rows;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
+    if (first[i] != i) return 0;
+    return rows[i] == kNoRow ? 1 : uint64_t{1} << 32;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
 };
 
 // Gives a row to the first occurrence of each absent key.
@@ -89,15 +104,6 @@ struct ListRemovedRows {
   HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, uint64_t own) const {
     erased[i] = own != 0;
     if (own != 0) list[before] = static_cast<uint32_t>(rows[i]);
-  }
-};
-
-struct FlipErasedBits {
-  const uint32_t* rows;
-  uint32_t* erased_bits;
-
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    AtomicXor(erased_bits + (rows[i] >> 5), uint32_t{1} << (rows[i] & 31));
   }
 };
 

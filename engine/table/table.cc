@@ -2,168 +2,92 @@
 
 #include <algorithm>
 #include <random>
-#include <utility>
 
 #include "engine/core/limits.h"
 #include "engine/device/executor.h"
+#include "engine/table/row_steps.h"
 #include "engine/table/steps.h"
 
 namespace hashery {
 
-absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, const TableSpec& spec) {
+TableOptions TableOptions::Default() {
   std::random_device entropy;
-  return Create(device, spec, {.seed = std::uniform_int_distribution<uint64_t>()(entropy)});
+  return {.index = {.seed = std::uniform_int_distribution<uint64_t>()(entropy)}};
 }
 
 absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, const TableSpec& spec,
-                                                     const IndexOptions& index_options) {
+                                                     const TableOptions& options) {
   HASHERY_RETURN_IF_ERROR(spec.Validate());
-  std::unique_ptr<Table> table(new Table(device, spec, index_options));
-  HASHERY_RETURN_IF_ERROR(table->rows_.Reserve(table->initial_capacity()));
-  HASHERY_ASSIGN_OR_RETURN(table->index_, table->NewIndex(table->initial_capacity()));
+  std::unique_ptr<Table> table(new Table(device, spec, options));
+  const int64_t capacity = std::min(spec.capacity, table->size_limit());
+  HASHERY_RETURN_IF_ERROR(table->rows_.Reserve(capacity));
+  HASHERY_ASSIGN_OR_RETURN(table->index_, table->NewIndex(spec.index, capacity));
   return table;
 }
 
-Table::Table(Device& device, const TableSpec& spec, const IndexOptions& index_options)
-    : device_(device), spec_(spec), index_options_(index_options), rows_(device, spec) {}
+Table::Table(Device& device, const TableSpec& spec, const TableOptions& options)
+    : device_(device),
+      spec_(spec),
+      key_column_{.type = spec.key},
+      index_options_(options.index),
+      rows_(device, spec) {
+  if (spec.when_full == WhenFull::kEvict) recency_.emplace(device, rows_);
+  if (spec.ttl_seconds > 0) expiry_.emplace(device, rows_, spec.ttl_seconds, options.clock);
+}
 
 Keys Table::KeysAt(const void* data) const { return {data, static_cast<int>(spec_.key.bytes())}; }
 
-int64_t Table::initial_capacity() const { return std::min(spec_.capacity, row_limit()); }
+ColumnAccess Table::KeyColumn() const { return {device_, key_column_, rows_.keys()}; }
 
-int64_t Table::row_limit() const { return spec_.max_rows > 0 ? spec_.max_rows : kMaxRows; }
-
-absl::StatusOr<std::unique_ptr<Index>> Table::NewIndex(int64_t capacity) const {
-  return Index::Create(device_, spec_.index, capacity, index_options_);
+ColumnAccess Table::Column(int number) const {
+  return {device_, spec_.columns[number], rows_.column(number)};
 }
 
-void Table::Find(const FindBatch& batch) {
-  index_->Find(KeysAt(batch.keys), batch.count, rows_.stored_keys(), batch.rows);
-  for (const ColumnOutput& output : batch.columns) {
-    const RowCopy copy(output.values, rows_.column(output.column),
-                       spec_.columns[output.column].type.bytes());
-    ForEachTile(device_, batch.count, copy.pieces(), table_steps::Gather{copy, batch.rows});
-  }
+int64_t Table::size_limit() const { return spec_.max_rows > 0 ? spec_.max_rows : kMaxRows; }
+
+absl::StatusOr<Recency::Requests> Table::PrepareStamps(RequestEnds request_ends) {
+  if (recency_) return recency_->Prepare(request_ends);
+  return Recency::Requests{};
 }
 
-absl::Status Table::Insert(const InsertBatch& batch) {
-  const bool claim = FitsEvenIfAllAreNew(batch.count) && index_->CanClaim(KeysAt(batch.keys));
-  const bool replace = batch.on_conflict == OnConflict::kReplace && !batch.columns.empty();
-  HASHERY_ASSIGN_OR_RETURN(
-      Occurrences occurrences,
-      Occurrences::Create(device_, !claim || replace ? batch.count : 0, index_options_.seed));
-
-  HASHERY_ASSIGN_OR_RETURN(const int64_t added, claim ? AddKeysByClaiming(batch)
-                                                      : AddKeysByCounting(batch, occurrences));
-  const uint32_t* last = replace && added < batch.count
-                             ? occurrences.Find(Occurrences::Which::kLast, KeysAt(batch.keys))
-                             : nullptr;
-  WriteColumns(batch, added, last);
-  return absl::OkStatus();
-}
-
-bool Table::FitsEvenIfAllAreNew(int64_t count) const {
-  return size() + count <= std::min(row_limit(), index_->capacity()) &&
-         count <= index_->headroom() && rows_.EndAfterTaking(count) <= rows_.capacity();
-}
-
-absl::StatusOr<int64_t> Table::AddKeysByClaiming(const InsertBatch& batch) {
-  HASHERY_ASSIGN_OR_RETURN(const int64_t added,
-                           index_->Claim(KeysAt(batch.keys), batch.count, rows_.next_rows(),
-                                         batch.rows, batch.inserted));
-  rows_.Take(added);
-  if (added > 0) WriteInserted(batch, rows_.keys(), batch.keys, spec_.key.bytes());
-  return added;
-}
-
-// Counts the new keys before it changes anything, so the table grows, or refuses, only by what the
-// batch really adds.
-absl::StatusOr<int64_t> Table::AddKeysByCounting(const InsertBatch& batch,
-                                                 Occurrences& occurrences) {
+absl::Status Table::Find(const FindBatch& batch) {
+  HASHERY_ASSIGN_OR_RETURN(const Recency::Requests requests, PrepareStamps(batch.request_ends));
   const Keys keys = KeysAt(batch.keys);
   index_->Find(keys, batch.count, rows_.stored_keys(), batch.rows);
-  const uint32_t* first = occurrences.Find(Occurrences::Which::kFirst, keys, batch.rows);
-  const RowSequence new_rows = rows_.next_rows();
-  HASHERY_ASSIGN_OR_RETURN(
-      const int64_t added,
-      ScanAndCount(device_, batch.count,
-                   table_steps::NumberNewKeys{first, new_rows, batch.rows, batch.inserted}));
-  if (added == 0) return 0;
-  HASHERY_RETURN_IF_ERROR(MakeRoomFor(added));
-
-  if (added < batch.count) {
-    ForEach(device_, batch.count, table_steps::ShareRowsOfFirsts{first, batch.rows});
-  }
-  rows_.Take(added);
-  WriteInserted(batch, rows_.keys(), batch.keys, keys.bytes());
-  index_->Add(rows_.stored_keys(), new_rows, added, added);
-  return added;
-}
-
-absl::Status Table::MakeRoomFor(int64_t added) {
-  if (size() + added > row_limit()) {
-    return ResourceExhausted("the table is full: it holds ", size(), " keys, the request adds ",
-                             added, ", and ", spec_.max_rows > 0 ? "max_rows" : "the limit", " is ",
-                             row_limit());
-  }
-  std::unique_ptr<Index> larger;
-  if (size() + added > index_->capacity()) {
-    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(size() + added));
-  }
-  HASHERY_RETURN_IF_ERROR(
-      ReserveRows(rows_.EndAfterTaking(added), (larger ? larger : index_)->capacity()));
-
-  if (larger) {
-    index_ = std::move(larger);
-  } else if (added > index_->headroom()) {
-    index_->Clear();
-  } else {
-    return absl::OkStatus();
-  }
-  index_->Add(rows_.stored_keys(), RowSequence{}, rows_.end(), size());
+  ReadColumns({keys, batch.count, batch.rows}, batch.columns);
+  if (recency_) recency_->Stamp(requests, batch.rows, batch.count);
   return absl::OkStatus();
 }
 
-absl::Status Table::ReserveRows(int64_t end, int64_t index_capacity) {
-  if (end <= rows_.capacity()) return absl::OkStatus();
-  // A quarter to spare lets most later inserts claim, but is no reason to fail this one.
-  const int64_t generous = std::min({end + end / 4, index_capacity, row_limit()});
-  if (generous > end && rows_.Reserve(generous).ok()) return absl::OkStatus();
-  return rows_.Reserve(end);
+void Table::ReadColumns(const PlacedKeys& batch, const std::vector<ColumnOutput>& outputs) const {
+  for (const auto& [column, values] : outputs) Column(column).ReadOrDefault(batch, values);
 }
 
-void Table::WriteInserted(const InsertBatch& batch, void* column, const void* values,
-                          int64_t bytes) {
-  const RowCopy copy(column, values, bytes);
-  ForEachTile(device_, batch.count, copy.pieces(),
-              table_steps::WriteInserted{copy, batch.rows, batch.inserted});
+void Table::ReadRows(const int64_t* asked, int64_t count, const RowsOutput& output) {
+  ForEach(device_, count, table_steps::KeepLiveRows{rows_.stored_keys(), asked, output.rows});
+  KeyColumn().Read(output.rows, count, output.keys);
+  for (const auto& [column, values] : output.columns)
+    Column(column).Read(output.rows, count, values);
 }
 
-void Table::WriteColumns(const InsertBatch& batch, int64_t added,
-                         const uint32_t* last_occurrences) {
-  for (int column = 0; column < std::ssize(spec_.columns); ++column) {
-    const int64_t bytes = spec_.columns[column].type.bytes();
-    const auto input = std::ranges::find(batch.columns, column, &ColumnInput::column);
-    const void* values = input == batch.columns.end() ? nullptr : input->values;
-    if (values != nullptr && last_occurrences != nullptr) {
-      const RowCopy copy(rows_.column(column), values, bytes);
-      ForEachTile(device_, batch.count, copy.pieces(),
-                  table_steps::WriteLast{copy, batch.rows, last_occurrences});
-    } else if (added > 0) {
-      WriteInserted(batch, rows_.column(column), values, bytes);
-    }
-  }
+absl::StatusOr<int64_t> Table::ListRows(int64_t first, int64_t end, int64_t most, int64_t* rows) {
+  HASHERY_ASSIGN_OR_RETURN(
+      const int64_t live,
+      ScanAndCount(device_, std::max<int64_t>(std::min(end, rows_.end()) - first, 0),
+                   table_steps::ListLiveRows{rows_.stored_keys(), first,
+                                             static_cast<uint64_t>(most), rows}));
+  return std::min(live, most);
 }
 
 absl::Status Table::Erase(const EraseBatch& batch) {
   HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> rows, device_.Allocate<int64_t>(batch.count));
   HASHERY_ASSIGN_OR_RETURN(Occurrences occurrences,
                            Occurrences::Create(device_, batch.count, index_options_.seed));
-  HASHERY_ASSIGN_OR_RETURN(uint32_t* list, rows_.ReserveFreeList(batch.count));
+  HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(batch.count));
 
   const Keys keys = KeysAt(batch.keys);
   index_->Remove(keys, batch.count, rows_.stored_keys(), rows.data());
-  const table_steps::ListRemovedRows list_rows{rows.data(), list, batch.erased};
+  const table_steps::ListRemovedRows list_rows{rows.data(), rows_.release_list(), batch.erased};
   HASHERY_ASSIGN_OR_RETURN(const int64_t removed, ScanAndCount(device_, batch.count, list_rows));
   if (removed > 0 && removed < batch.count) {
     // Some elements got no row, perhaps because a later one with the same key did.
@@ -175,15 +99,9 @@ absl::Status Table::Erase(const EraseBatch& batch) {
   return absl::OkStatus();
 }
 
-void Table::Clear() {
-  rows_.Clear(initial_capacity());
-  // With no memory for a smaller index, the one at hand serves as well.
-  absl::StatusOr<std::unique_ptr<Index>> smaller = NewIndex(initial_capacity());
-  if (smaller.ok()) {
-    index_ = *std::move(smaller);
-  } else {
-    index_->Clear();
-  }
+void Table::RemoveListedRows(int64_t count) {
+  index_->RemoveRows(rows_.stored_keys(), rows_.release_list(), count);
+  rows_.Release(count);
 }
 
 }  // namespace hashery

@@ -5,88 +5,102 @@
 #include <optional>
 #include <vector>
 
-#include "engine/core/table_spec.h"
+#include "engine/core/session_info.h"
 #include "engine/index/index.h"
 #include "engine/index/occurrences.h"
+#include "engine/table/batches.h"
+#include "engine/table/columns.h"
+#include "engine/table/expiry.h"
+#include "engine/table/recency.h"
 #include "engine/table/row_store.h"
 
 namespace hashery {
 
-// Packed values of one column, one for each key of a batch.
-struct ColumnInput {
-  int column;
-  const void* values;
-};
-struct ColumnOutput {
-  int column;
-  void* values;
-};
+struct TableOptions {
+  // With a random seed.
+  static TableOptions Default();
 
-// A batch has at most kMaxElements keys. Each pointer is to `count` entries of device memory.
-struct InsertBatch {
-  const void* keys;
-  int64_t count;
-  std::vector<ColumnInput> columns;
-  OnConflict on_conflict = OnConflict::kKeep;
-  int64_t* rows;
-  bool* inserted;
-};
-struct FindBatch {
-  const void* keys;
-  int64_t count;
-  int64_t* rows;
-  std::vector<ColumnOutput> columns;
-};
-struct EraseBatch {
-  const void* keys;
-  int64_t count;
-  bool* erased;
+  IndexOptions index;
+  Clock clock = SteadyTime;
 };
 
 // A hash table on one device. Every operation is deterministic: its results are those of applying
-// the elements one at a time, in order, on any device. Each takes all the memory that it needs
-// before it changes anything, so one that fails leaves the table as it was.
+// the elements one at a time, in order, on any device and under any index. Each takes all the
+// memory that it needs before it changes anything, so one that fails leaves the table as it was.
 //
 // Outputs are ready after the device's next Wait. Like its device, a table serves one thread at a
 // time.
 class Table {
  public:
-  static absl::StatusOr<std::unique_ptr<Table>> Create(Device& device, const TableSpec& spec);
-  static absl::StatusOr<std::unique_ptr<Table>> Create(Device& device, const TableSpec& spec,
-                                                       const IndexOptions& index_options);
+  static absl::StatusOr<std::unique_ptr<Table>> Create(
+      Device& device, const TableSpec& spec, const TableOptions& options = TableOptions::Default());
 
   const TableSpec& spec() const { return spec_; }
+  const Index& index() const { return *index_; }
   int64_t size() const { return rows_.size(); }
-  int64_t capacity() const { return index_->capacity(); }
-  int64_t bytes() const { return rows_.bytes() + index_->bytes(); }
+  // Without the probe lengths.
+  TableStats stats() const;
 
-  absl::Status Insert(const InsertBatch& batch);
-  void Find(const FindBatch& batch);
+  // insert.cc. Returns the number of keys evicted. A batch of several requests that would have to
+  // evict is refused, since eviction happens between requests.
+  absl::StatusOr<int64_t> Insert(const InsertBatch& batch);
+
+  // import.cc
+  absl::Status Import(const ImportBatch& batch);
+
+  // table.cc
+  absl::Status Find(const FindBatch& batch);
   absl::Status Erase(const EraseBatch& batch);
+  // `asked` may be output.rows.
+  void ReadRows(const int64_t* asked, int64_t count, const RowsOutput& output);
+  // Lists the first `most` live rows from `first` up to `end`, and returns how many it listed.
+  absl::StatusOr<int64_t> ListRows(int64_t first, int64_t end, int64_t most, int64_t* rows);
+
+  // upkeep.cc. The owner calls Expire between requests.
+  absl::Status Expire();
+  absl::Status Reserve(int64_t capacity);
+  absl::Status Shrink();
+  absl::Status SetIndex(IndexKind kind);
+  absl::StatusOr<std::vector<int64_t>> ProbeLengths();
   // Returns to the state of a new table.
   void Clear();
 
  private:
-  Table(Device& device, const TableSpec& spec, const IndexOptions& index_options);
+  Table(Device& device, const TableSpec& spec, const TableOptions& options);
 
   Keys KeysAt(const void* data) const;
-  int64_t initial_capacity() const;
-  int64_t row_limit() const;
-  absl::StatusOr<std::unique_ptr<Index>> NewIndex(int64_t capacity) const;
+  ColumnAccess KeyColumn() const;
+  ColumnAccess Column(int number) const;
+  int64_t size_limit() const;
+  absl::StatusOr<Recency::Requests> PrepareStamps(RequestEnds request_ends);
+  void ReadColumns(const PlacedKeys& batch, const std::vector<ColumnOutput>& outputs) const;
+  void RemoveListedRows(int64_t count);
 
   bool FitsEvenIfAllAreNew(int64_t count) const;
-  absl::StatusOr<int64_t> AddKeysByClaiming(const InsertBatch& batch);
-  absl::StatusOr<int64_t> AddKeysByCounting(const InsertBatch& batch, Occurrences& occurrences);
-  absl::Status MakeRoomFor(int64_t added);
+  absl::StatusOr<int64_t> EvictFor(const InsertBatch& batch, Occurrences& occurrences);
+  absl::StatusOr<PlacedKeys> PlaceKeys(const InsertBatch& batch, bool claim,
+                                       Occurrences& occurrences);
+  absl::StatusOr<int64_t> NumberNewKeys(const InsertBatch& batch, Occurrences& occurrences);
+  void WriteColumns(const PlacedKeys& placed, const InsertBatch& batch, Occurrences& occurrences,
+                    std::optional<Sorter<uint32_t>>& sorter);
+  void StampWrite(const Recency::Requests& requests, const PlacedKeys& placed);
+
+  absl::StatusOr<std::unique_ptr<Index>> NewIndex(IndexKind kind, int64_t capacity) const;
+  absl::Status UseIndex(std::unique_ptr<Index> index);
+  // For `added` more keys, after `evicted` have gone, in rows below `end`.
+  absl::Status MakeRoom(int64_t added, int64_t evicted, int64_t end);
   absl::Status ReserveRows(int64_t end, int64_t index_capacity);
-  void WriteInserted(const InsertBatch& batch, void* column, const void* values, int64_t bytes);
-  void WriteColumns(const InsertBatch& batch, int64_t added, const uint32_t* last_occurrences);
 
   Device& device_;
-  const TableSpec spec_;
+  TableSpec spec_;
+  const ColumnSpec key_column_;
   const IndexOptions index_options_;
   RowStore rows_;
   std::unique_ptr<Index> index_;
+  std::optional<Recency> recency_;
+  std::optional<Expiry> expiry_;
+  int64_t evicted_ = 0;
+  int64_t expired_ = 0;
 };
 
 }  // namespace hashery

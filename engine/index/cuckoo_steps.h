@@ -1,0 +1,71 @@
+#pragma once
+
+// The cuckoo index: any number of buckets, each four slots in 64 bytes. A key is in one of three
+// buckets that its hash chooses, so a lookup makes at most three reads at any load, and erasing
+// leaves nothing behind.
+//
+// A new key takes an empty slot in the first of its buckets that has one. If none does, it changes
+// places with a random key of those buckets, which then looks for a slot in the same way. Each move
+// is an atomic exchange, so every key is always either in a slot or in one thread's hands. No
+// lookup runs meanwhile. A thread that runs out of moves drops its key and says so, and the index
+// is rebuilt from the rows.
+
+#include <cstdint>
+
+#include "engine/index/search.h"
+
+namespace hashery::cuckoo {
+
+inline constexpr int kChoices = 3;
+
+struct Layout {
+  static constexpr int kSlots = 4;
+  static constexpr int kKeySlots = kSlots;
+  static constexpr uint64_t kVacatedWord = Slot::kEmptyWord;
+
+  Slot* slots;
+  uint64_t buckets;
+
+  HASHERY_HOST_DEVICE uint32_t Choice(uint64_t hash, int choice) const {
+    return static_cast<uint32_t>(ScaleToRange(choice == 0 ? hash : Mix(hash + choice), buckets));
+  }
+  HASHERY_HOST_DEVICE uint32_t First(uint64_t hash) const { return Choice(hash, 0); }
+  HASHERY_HOST_DEVICE uint32_t Next(uint64_t hash, uint32_t /*bucket*/, int reads,
+                                    const BucketScan& /*scan*/) const {
+    return reads < kChoices ? Choice(hash, reads) : kNoBucket;
+  }
+};
+
+struct Add {
+  Layout layout;
+  NewEntries entries;
+  int most_moves;
+  uint32_t* failed;
+
+  void Prefetch(int64_t rank) const { PrefetchBucket(layout, entries.At(rank).hash); }
+
+  HASHERY_HOST_DEVICE void operator()(int64_t rank, bool active) const {
+    active = active && entries.Has(rank);
+    Slot carried = active ? entries.At(rank) : Slot{};
+    uint64_t random = carried.hash;
+    int choice = 0;
+    int moves = 0;
+    while (AnyInWarp(active)) {
+      uint32_t bucket = active ? layout.Choice(carried.hash, choice) : kNoBucket;
+      const uint32_t empties = ScanBucket<Layout::kSlots>(layout.slots, bucket, {}).empties;
+      if (!active || (empties == 0 && ++choice < kChoices)) continue;
+
+      random = Mix(random + 1);
+      if (empties == 0)
+        bucket = layout.Choice(carried.hash, static_cast<int>(ScaleToRange(random, kChoices)));
+      const uint64_t slot = empties == 0 ? random % Layout::kSlots : LowestBit(empties);
+      carried = ExchangeSlot(layout.slots + uint64_t{bucket} * Layout::kSlots + slot, carried,
+                             entries.allow_wide_claim);
+      choice = 0;
+      active = !carried.empty() && ++moves <= most_moves;
+      if (moves > most_moves) AtomicStore(failed, uint32_t{1});
+    }
+  }
+};
+
+}  // namespace hashery::cuckoo

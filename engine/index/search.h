@@ -1,0 +1,140 @@
+#pragma once
+
+// Finding a key, under any index. A layout says where to look:
+//
+//   kSlots, kKeySlots              the slots in a bucket, and how many of them hold keys
+//   kVacatedWord                   what an erased key leaves behind
+//   slots                          the buckets, end to end
+//   First(hash)                    the first bucket to read
+//   Next(hash, bucket, reads, scan)  the next one after a miss in `bucket`, or kNoBucket
+
+#include <cstdint>
+
+#include "engine/index/bucket_scan.h"
+#include "engine/index/row_views.h"
+
+namespace hashery {
+
+struct Match {
+  int64_t row = kNoRow;
+  Slot* slot = nullptr;
+  uint32_t rest = 0;
+  int reads = 0;
+
+  HASHERY_HOST_DEVICE uint64_t WordWith(int64_t any_row) const {
+    return Slot::Of({0, rest}, any_row).rest_and_row;
+  }
+};
+
+template <typename Layout>
+void PrefetchBucket(const Layout& layout, uint64_t hash) {
+  const Slot* first = layout.slots + uint64_t{layout.First(hash)} * Layout::kSlots;
+  for (int k = 0; k < Layout::kSlots; k += 4) __builtin_prefetch(first + k);
+}
+
+template <typename Layout>
+struct Search {
+  Layout layout;
+  Keys keys;
+  Keys stored;
+  uint64_t seed;
+
+  void Prefetch(int64_t i) const { PrefetchBucket(layout, keys.FingerprintOf(i, seed).hash); }
+
+  // Every thread of a warp calls this together.
+  HASHERY_HOST_DEVICE Match operator()(int64_t i, bool active) const {
+    const Fingerprint print = active ? keys.FingerprintOf(i, seed) : Fingerprint{};
+    Match match{.rest = print.rest};
+    uint32_t bucket = active ? layout.First(print.hash) : kNoBucket;
+    while (AnyInWarp(bucket != kNoBucket)) {
+      const BucketScan scan = ScanBucket<Layout::kSlots>(layout.slots, bucket, print);
+      if (bucket == kNoBucket) continue;
+      ++match.reads;
+      const bool found = Confirm(i, layout.slots + uint64_t{bucket} * Layout::kSlots, scan, match);
+      bucket = found ? kNoBucket : layout.Next(print.hash, bucket, match.reads, scan);
+    }
+    return match;
+  }
+
+  // A long key's fingerprint is only a tag, so its row has the last word.
+  HASHERY_HOST_DEVICE bool Confirm(int64_t i, Slot* bucket, const BucketScan& scan,
+                                   Match& match) const {
+    uint32_t row = scan.first_match_row;
+    for (uint32_t left = scan.matches & ((1U << Layout::kKeySlots) - 1); left != 0;) {
+      if (row < Slot::kBlocked && (keys.have_exact_fingerprints() || keys.Equal(i, stored, row))) {
+        match.row = row;
+        match.slot = bucket + LowestBit(left);
+        return true;
+      }
+      left &= left - 1;
+      if (left != 0) row = LoadSlot(bucket + LowestBit(left)).row();
+    }
+    return false;
+  }
+};
+
+template <typename Layout>
+struct FindKeys {
+  Search<Layout> search;
+  int64_t* rows;
+
+  void Prefetch(int64_t i) const { search.Prefetch(i); }
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const Match match = search(i, active);
+    if (active) rows[i] = match.row;
+  }
+};
+
+template <typename Layout>
+struct RemoveKeys {
+  Search<Layout> search;
+  const uint32_t* picks;  // Which of the keys to remove. Null for all.
+  int64_t* rows;          // May be null.
+
+  void Prefetch(int64_t i) const { search.Prefetch(picks == nullptr ? i : picks[i]); }
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const Match match = search(active && picks != nullptr ? picks[i] : i, active);
+    const uint64_t word = match.WordWith(match.row);
+    const bool removed =
+        match.slot != nullptr &&
+        AtomicCompareAndSwap(&match.slot->rest_and_row, word, Layout::kVacatedWord) == word;
+    // A wide claim expects all of an empty slot to be empty.
+    if (removed && Layout::kVacatedWord == Slot::kEmptyWord) {
+      AtomicStore(&match.slot->hash, Slot::kEmptyWord);
+    }
+    if (active && rows != nullptr) rows[i] = removed ? match.row : kNoRow;
+  }
+};
+
+inline constexpr int kProbeLengths = 32;
+
+// Leaves out the keys that one read finds, which are most, and would all add to one counter.
+template <typename Layout>
+struct CountLongProbes {
+  Search<Layout> search;
+  StoredKeys stored;
+  uint64_t* histogram;
+
+  void Prefetch(int64_t row) const { search.Prefetch(row); }
+  HASHERY_HOST_DEVICE void operator()(int64_t row, bool active) const {
+    const int reads = search(row, active && !stored.IsErased(row)).reads;
+    if (reads < 2) return;
+    AtomicAdd(histogram + (reads < kProbeLengths ? reads : kProbeLengths) - 1, uint64_t{1});
+  }
+};
+
+// The keys that a step adds to an index: those of a sequence of rows, less the erased ones.
+struct NewEntries {
+  StoredKeys stored;
+  RowSequence rows;
+  uint64_t seed;
+  bool allow_wide_claim;
+
+  HASHERY_HOST_DEVICE bool Has(int64_t rank) const { return !stored.IsErased(rows[rank]); }
+  HASHERY_HOST_DEVICE Slot At(int64_t rank) const {
+    const int64_t row = rows[rank];
+    return Slot::Of(stored.keys.FingerprintOf(row, seed), row);
+  }
+};
+
+}  // namespace hashery

@@ -1,0 +1,96 @@
+#include "engine/table/columns.h"
+
+#include <algorithm>
+
+#include "engine/device/executor.h"
+#include "engine/table/defaults.h"
+#include "engine/table/reduce.h"
+#include "engine/table/steps.h"
+
+namespace hashery {
+namespace {
+
+using table_steps::DefaultValue;
+
+int64_t NumbersIn(const TensorType& type) { return type.bytes() / ByteWidth(type.dtype); }
+
+// The name is part of it, so that two columns with one seed still differ.
+uint64_t SeedOf(const ColumnSpec& column, uint64_t seed) {
+  for (const char c : column.name) seed = Mix(Mix(seed) ^ static_cast<uint8_t>(c));
+  return seed;
+}
+
+// Nothing for zero.
+std::optional<DefaultValue> DefaultOf(const ColumnSpec& column) {
+  DefaultValue value{.dtype = column.type.dtype,
+                     .width = static_cast<int>(ByteWidth(column.type.dtype)),
+                     .numbers = NumbersIn(column.type)};
+  if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
+    std::ranges::copy(constant->data, reinterpret_cast<char*>(&value.bits));
+  } else if (const auto* uniform = std::get_if<UniformDefault>(&column.default_value)) {
+    value.kind = DefaultValue::Kind::kUniform;
+    value.bits = SeedOf(column, uniform->seed);
+    value.offset = uniform->low;
+    value.scale = uniform->high - uniform->low;
+  } else if (const auto* normal = std::get_if<NormalDefault>(&column.default_value)) {
+    value.kind = DefaultValue::Kind::kNormal;
+    value.bits = SeedOf(column, normal->seed);
+    value.offset = normal->mean;
+    value.scale = normal->stddev;
+  } else {
+    return std::nullopt;
+  }
+  return value;
+}
+
+}  // namespace
+
+void ColumnAccess::Read(const int64_t* rows, int64_t count, void* output) const {
+  const RowCopy copy(output, data_, bytes_);
+  ForEachTile(device_, count, copy.pieces(), table_steps::Gather{copy, rows});
+}
+
+void ColumnAccess::ReadOrDefault(const PlacedKeys& batch, void* output) const {
+  Read(batch.rows, batch.count, output);
+  if (const std::optional<DefaultValue> value = DefaultOf(spec_)) {
+    ForEachTile(device_, batch.count, value->numbers,
+                table_steps::DefaultsForMisses{*value, batch.keys, batch.rows, output});
+  }
+}
+
+void ColumnAccess::WriteInserted(const PlacedKeys& batch, const void* values) const {
+  if (batch.added == 0) return;
+  if (const std::optional<DefaultValue> value = DefaultOf(spec_); value && values == nullptr) {
+    ForEachTile(
+        device_, batch.count, value->numbers,
+        table_steps::DefaultsForInserted{*value, batch.keys, batch.rows, batch.inserted, data_});
+  } else if (batch.first_row && values != nullptr) {
+    device_.Copy(data_ + *batch.first_row * bytes_, values, batch.count * bytes_);
+  } else {
+    const RowCopy copy(data_, values, bytes_);
+    ForEachTile(device_, batch.count, copy.pieces(),
+                table_steps::WriteInserted{copy, batch.rows, batch.inserted});
+  }
+}
+
+void ColumnAccess::WriteLast(const PlacedKeys& batch, const void* values,
+                             const uint32_t* last) const {
+  const RowCopy copy(data_, values, bytes_);
+  ForEachTile(device_, batch.count, copy.pieces(), table_steps::WriteLast{copy, batch.rows, last});
+}
+
+void ColumnAccess::Reduce(const PlacedKeys& batch, const void* values, OnConflict rule,
+                          const Sorter<uint32_t>& by_row, int64_t end_row) const {
+  const int64_t numbers = NumbersIn(spec_.type);
+  ForEachTile(device_, batch.count, numbers,
+              table_steps::Reduce{rule, spec_.type.dtype, numbers, data_, values, by_row.keys(),
+                                  by_row.values(), batch.count, end_row, batch.inserted});
+}
+
+void SortByRow(Device& device, const PlacedKeys& batch, int64_t end_row, Sorter<uint32_t>& sorter) {
+  ForEach(device, batch.count,
+          table_steps::ListRowsToReduce{batch.rows, end_row, sorter.keys(), sorter.values()});
+  sorter.Sort(0, BitWidth(end_row));
+}
+
+}  // namespace hashery

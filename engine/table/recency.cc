@@ -1,0 +1,104 @@
+#include "engine/table/recency.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/device/executor.h"
+#include "engine/device/sorter.h"
+#include "engine/table/row_steps.h"
+
+namespace hashery {
+namespace {
+
+using table_steps::ListOldRows;
+
+constexpr int64_t kListedShare = 16;
+constexpr int64_t kShortestList = 64;
+
+}  // namespace
+
+absl::StatusOr<Recency::Requests> Recency::Prepare(std::span<const int64_t> request_ends) {
+  HASHERY_ASSIGN_OR_RETURN(Buffer<int64_t> ends, device_.Allocate<int64_t>(std::max<int64_t>(
+                                                     std::ssize(request_ends) - 1, 0)));
+  device_.Copy(ends.data(), request_ends.data(), ends.bytes());
+  return Requests{std::move(ends)};
+}
+
+void Recency::Stamp(const Requests& requests, const int64_t* rows, int64_t count) {
+  ForEach(device_, count,
+          table_steps::StampRows{rows, requests.ends.data(), requests.ends.size(), now_ + 1,
+                                 rows_.last_use()});
+  now_ += requests.ends.size() + 1;
+}
+
+absl::Status Recency::LineUp(int64_t count) {
+  const ListOldRows still_old{{rows_.stored_keys(), rows_.last_use(), newest_listed_},
+                              oldest_.data() + next_};
+  const int64_t left = listed_ - next_;
+  for (window_ = 0; window_ < left;) {
+    window_ = std::min(left, std::max(2 * count, 4 * window_));
+    HASHERY_ASSIGN_OR_RETURN(const int64_t ready, ScanAndCount(device_, window_, still_old));
+    if (ready >= count) return absl::OkStatus();
+  }
+  const int64_t size = rows_.size();
+  HASHERY_RETURN_IF_ERROR(
+      ListOldest(std::min(size, std::max({2 * count, size / kListedShare, kShortestList}))));
+  window_ = count;
+  return absl::OkStatus();
+}
+
+absl::Status Recency::Pick(int64_t count, uint32_t* list) {
+  uint32_t* used = oldest_.data() + listed_;
+  Scan(device_, window_,
+       ListOldRows{{rows_.stored_keys(), rows_.last_use(), newest_listed_},
+                   oldest_.data() + next_,
+                   static_cast<uint64_t>(count),
+                   list,
+                   used});
+  HASHERY_ASSIGN_OR_RETURN(const uint32_t entries, device_.Read(used));
+  next_ += entries;
+  return absl::OkStatus();
+}
+
+void Recency::Forget() {
+  oldest_ = {};
+  listed_ = next_ = 0;
+}
+
+absl::StatusOr<int64_t> Recency::CountRowsUpTo(uint64_t stamp) const {
+  return ScanAndCount(device_, rows_.end(),
+                      ListOldRows{{rows_.stored_keys(), rows_.last_use(), stamp}});
+}
+
+absl::Status Recency::ListOldest(int64_t count) {
+  Forget();
+  HASHERY_ASSIGN_OR_RETURN(Sorter<uint64_t> sorter, Sorter<uint64_t>::Create(device_, count));
+  HASHERY_ASSIGN_OR_RETURN(oldest_, device_.Allocate<uint32_t>(count + 1));
+
+  // Bisects for the stamp at which `count` rows are reached. `older` rows are at or below
+  // `too_old`.
+  uint64_t too_old = 0;
+  int64_t older = 0;
+  for (newest_listed_ = now_; newest_listed_ - too_old > 1;) {
+    const uint64_t middle = too_old + (newest_listed_ - too_old) / 2;
+    HASHERY_ASSIGN_OR_RETURN(const int64_t rows, CountRowsUpTo(middle));
+    if (rows >= count) {
+      newest_listed_ = middle;
+    } else {
+      too_old = middle;
+      older = rows;
+    }
+  }
+  Scan(device_, rows_.end(),
+       table_steps::ListOldestRows{{rows_.stored_keys(), rows_.last_use(), newest_listed_},
+                                   static_cast<uint64_t>(older),
+                                   static_cast<uint64_t>(count),
+                                   sorter.keys(),
+                                   sorter.values()});
+  sorter.Sort(0, BitWidth(newest_listed_));
+  device_.Copy(oldest_.data(), sorter.values(), count * int64_t{sizeof(uint32_t)});
+  listed_ = count;
+  return absl::OkStatus();
+}
+
+}  // namespace hashery

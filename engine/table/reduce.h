@@ -1,0 +1,122 @@
+#pragma once
+
+// The add, min and max rules. Elements are sorted by row, stably, and one tile then folds each
+// row's elements in their original order, so a float sum is the one that a serial loop would give.
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "engine/core/float16.h"
+#include "engine/core/table_spec.h"
+#include "engine/device/tile.h"
+
+namespace hashery::table_steps {
+
+template <typename T>
+HASHERY_HOST_DEVICE T Combine(OnConflict rule, T a, T b) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return rule == OnConflict::kMin ? a && b : a || b;
+  } else if constexpr (std::is_integral_v<T>) {
+    using Unsigned = std::make_unsigned_t<T>;
+    if (rule == OnConflict::kAdd)
+      return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
+    return (a < b) == (rule == OnConflict::kMin) ? a : b;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    // Devices disagree on which NaN comes out of an operation.
+    constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
+    if (rule == OnConflict::kAdd) return std::isnan(a + b) ? kNan : a + b;
+    if (std::isnan(a) || std::isnan(b)) return kNan;
+    const bool a_is_lower = a < b || (a == b && std::signbit(a));
+    return a_is_lower == (rule == OnConflict::kMin) ? a : b;
+  } else {
+    // A float32 sum has enough spare bits that rounding it again gives the correctly rounded sum.
+    return T::From(Combine(rule, a.ToFloat(), b.ToFloat()));
+  }
+}
+
+// Elements without a row sort last, under `end`.
+struct ListRowsToReduce {
+  const int64_t* rows;
+  int64_t end;
+  uint32_t* sorted_rows;
+  uint32_t* positions;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    sorted_rows[i] = static_cast<uint32_t>(rows[i] < 0 ? end : rows[i]);
+    positions[i] = static_cast<uint32_t>(i);
+  }
+};
+
+struct Reduce {
+  OnConflict rule;
+  DType dtype;
+  int64_t numbers;  // In one value.
+  void* column;
+  const void* values;
+  const uint32_t* sorted_rows;
+  const uint32_t* positions;
+  int64_t count;
+  int64_t end;
+  const bool* inserted;  // An element that added its key is in the column already.
+
+  HASHERY_HOST_DEVICE void operator()(int64_t at, const Tile& tile) const {
+    if (sorted_rows[at] == end || (at > 0 && sorted_rows[at - 1] == sorted_rows[at])) return;
+    switch (dtype) {
+      case DType::kBool:
+        return Fold<bool>(at, tile);
+      case DType::kInt8:
+        return Fold<int8_t>(at, tile);
+      case DType::kInt16:
+        return Fold<int16_t>(at, tile);
+      case DType::kInt32:
+        return Fold<int32_t>(at, tile);
+      case DType::kInt64:
+        return Fold<int64_t>(at, tile);
+      case DType::kUint8:
+        return Fold<uint8_t>(at, tile);
+      case DType::kUint16:
+        return Fold<uint16_t>(at, tile);
+      case DType::kUint32:
+        return Fold<uint32_t>(at, tile);
+      case DType::kUint64:
+        return Fold<uint64_t>(at, tile);
+      case DType::kFloat16:
+        return Fold<Float16>(at, tile);
+      case DType::kBfloat16:
+        return Fold<Bfloat16>(at, tile);
+      case DType::kFloat32:
+        return Fold<float>(at, tile);
+      case DType::kFloat64:
+        return Fold<double>(at, tile);
+    }
+  }
+
+  // Gallops, so that the fold's reads do not each wait for a test of the row.
+  HASHERY_HOST_DEVICE int64_t EndOfRun(int64_t last) const {
+    const auto continues = [&](int64_t step) {
+      return last + step < count && sorted_rows[last + step] == sorted_rows[last];
+    };
+    int64_t step = 1;
+    for (; continues(step); step *= 2) last += step;
+    while ((step /= 2) > 0) last += continues(step) ? step : 0;
+    return last + 1;
+  }
+
+  template <typename T>
+  HASHERY_HOST_DEVICE void Fold(int64_t first, const Tile& tile) const {
+    T* stored = static_cast<T*>(column) + sorted_rows[first] * numbers;
+    const int64_t stop = EndOfRun(first);
+    if (inserted[positions[first]] && ++first == stop) return;
+    for (int64_t j = tile.lane; j < numbers; j += tile.size) {
+      T result = stored[j];
+      for (int64_t at = first; at < stop; ++at) {
+        result = Combine(rule, result, static_cast<const T*>(values)[positions[at] * numbers + j]);
+      }
+      stored[j] = result;
+    }
+  }
+};
+
+}  // namespace hashery::table_steps

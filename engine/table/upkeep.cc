@@ -1,0 +1,126 @@
+// Growing, shrinking, expiring and measuring a table.
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/core/limits.h"
+#include "engine/table/table.h"
+
+namespace hashery {
+
+TableStats Table::stats() const {
+  return {.index = spec_.index,
+          .size = size(),
+          .capacity = index_->capacity(),
+          .end_row = rows_.end(),
+          .load = static_cast<double>(size()) / static_cast<double>(index_->first_slots()),
+          .index_bytes = index_->bytes(),
+          .row_bytes = rows_.bytes() + (recency_ ? recency_->bytes() : 0),
+          .evicted = evicted_,
+          .expired = expired_};
+}
+
+absl::StatusOr<std::vector<int64_t>> Table::ProbeLengths() {
+  return index_->ProbeLengths(rows_.stored_keys());
+}
+
+absl::Status Table::Expire() {
+  if (!expiry_) return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(const int64_t count, expiry_->ListExpired());
+  RemoveListedRows(count);
+  expired_ += count;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Index>> Table::NewIndex(IndexKind kind, int64_t capacity) const {
+  return Index::Create(device_, kind, capacity, index_options_);
+}
+
+absl::Status Table::UseIndex(std::unique_ptr<Index> index) {
+  index_ = std::move(index);
+  return size() == 0 ? absl::OkStatus() : index_->Rebuild(rows_.stored_keys());
+}
+
+absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
+  const int64_t new_size = size() + added - evicted;
+  if (new_size > size_limit()) {
+    return ResourceExhausted("the table is full: it holds ", size(), " keys, the request adds ",
+                             added, ", and ", spec_.max_rows > 0 ? "max_rows" : "the limit", " is ",
+                             size_limit());
+  }
+  if (end > kMaxRows) {
+    return ResourceExhausted("the table has run out of row numbers: it needs ", end,
+                             ", and the limit is ", kMaxRows);
+  }
+  std::unique_ptr<Index> larger;
+  if (new_size > index_->capacity()) {
+    const int64_t half_again = std::min(index_->capacity() / 2 * 3, size_limit());
+    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, std::max(new_size, half_again)));
+  }
+  Index& index = larger ? *larger : *index_;
+  HASHERY_RETURN_IF_ERROR(index.Reserve(new_size));
+  HASHERY_RETURN_IF_ERROR(ReserveRows(end, index.capacity()));
+
+  if (larger) return UseIndex(std::move(larger));
+  // A rebuild before an eviction would not make the room, so that is left to the call after it.
+  if (evicted == 0 && added > index_->headroom()) return index_->Rebuild(rows_.stored_keys());
+  return absl::OkStatus();
+}
+
+absl::Status Table::ReserveRows(int64_t end, int64_t index_capacity) {
+  if (end <= rows_.capacity()) return absl::OkStatus();
+  // A quarter to spare lets most later inserts claim, but is no reason to fail this one.
+  int64_t generous = std::min(end + end / 4, kMaxRows);
+  if (const int64_t most_keys = std::min(index_capacity, size_limit()); end <= most_keys) {
+    generous = std::min(generous, most_keys);
+  }
+  if (generous > end && rows_.Reserve(generous).ok()) return absl::OkStatus();
+  return rows_.Reserve(end);
+}
+
+absl::Status Table::Reserve(int64_t capacity) {
+  if (capacity < 0 || capacity > size_limit()) {
+    return InvalidArgument("capacity: got ", capacity, ", expected 0 to ", size_limit(),
+                           spec_.max_rows > 0 ? ", which is max_rows" : "");
+  }
+  const int64_t added = std::max<int64_t>(capacity - size(), 0);
+  std::unique_ptr<Index> larger;
+  if (capacity > index_->capacity()) {
+    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, capacity));
+  } else {
+    HASHERY_RETURN_IF_ERROR(index_->Reserve(capacity));
+  }
+  HASHERY_RETURN_IF_ERROR(rows_.Reserve(std::min(rows_.EndAfterTaking(added), kMaxRows)));
+  return larger ? UseIndex(std::move(larger)) : absl::OkStatus();
+}
+
+absl::Status Table::Shrink() {
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> fitted, NewIndex(spec_.index, size()));
+  HASHERY_RETURN_IF_ERROR(rows_.Shrink());
+  if (recency_) recency_->Forget();
+  return fitted->bytes() < index_->bytes() ? UseIndex(std::move(fitted)) : absl::OkStatus();
+}
+
+absl::Status Table::SetIndex(IndexKind kind) {
+  if (kind == spec_.index) return absl::OkStatus();
+  // What was reserved stays reserved.
+  const int64_t capacity = std::min(rows_.capacity(), index_->capacity());
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index, NewIndex(kind, capacity));
+  spec_.index = kind;
+  return UseIndex(std::move(index));
+}
+
+void Table::Clear() {
+  const int64_t capacity = std::min(spec_.capacity, size_limit());
+  rows_.Clear(capacity);
+  if (recency_) recency_->Forget();
+  // With no memory for a smaller index, the one at hand serves as well.
+  if (absl::StatusOr<std::unique_ptr<Index>> smaller = NewIndex(spec_.index, capacity);
+      smaller.ok()) {
+    index_ = *std::move(smaller);
+  } else {
+    index_->Clear();
+  }
+}
+
+}  // namespace hashery
