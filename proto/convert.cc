@@ -10,8 +10,10 @@ namespace hashery {
 namespace {
 
 static_assert(v1::DType_MAX == static_cast<int>(DType::kFloat64));
-static_assert(v1::IndexKind_MAX == static_cast<int>(IndexKind::kLinear));
-static_assert(v1::OnConflict_MAX == static_cast<int>(OnConflict::kReplace));
+static_assert(v1::IndexKind_MAX == static_cast<int>(IndexKind::kSlab));
+static_assert(v1::OnConflict_MAX == static_cast<int>(OnConflict::kMax));
+static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kSkip));
+static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
 static_assert(v1::Convention_MAX == static_cast<int>(Convention::kOpen3d));
 
 // For the enums whose unspecified value means the first real one.
@@ -36,6 +38,42 @@ template <typename Message>
 void TypeToProto(const TensorType& type, Message* message) {
   message->set_dtype(static_cast<v1::DType>(type.dtype));
   message->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+}
+
+absl::StatusOr<ColumnSpec> ColumnFromProto(const v1::ColumnSpec& message) {
+  ColumnSpec column{message.name()};
+  HASHERY_ASSIGN_OR_RETURN(column.type, TypeFromProto(message.type()));
+  const v1::ColumnDefault& value = message.default_value();
+  if (value.has_constant()) {
+    HASHERY_ASSIGN_OR_RETURN(const TensorView constant,
+                             WithContext(FromProto(value.constant()), "default"));
+    column.default_value = Tensor::CopyOf(constant);
+  } else if (value.has_uniform()) {
+    const auto& uniform = value.uniform();
+    column.default_value = UniformDefault{uniform.low(), uniform.high(), uniform.seed()};
+  } else if (value.has_normal()) {
+    const auto& normal = value.normal();
+    column.default_value = NormalDefault{normal.mean(), normal.stddev(), normal.seed()};
+  }
+  return column;
+}
+
+void ColumnToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
+  message->set_name(column.name);
+  TypeToProto(column.type, message->mutable_type());
+  if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
+    ToProto(constant->view(), message->mutable_default_value()->mutable_constant());
+  } else if (const auto* uniform = std::get_if<UniformDefault>(&column.default_value)) {
+    auto* out = message->mutable_default_value()->mutable_uniform();
+    out->set_low(uniform->low);
+    out->set_high(uniform->high);
+    out->set_seed(uniform->seed);
+  } else if (const auto* normal = std::get_if<NormalDefault>(&column.default_value)) {
+    auto* out = message->mutable_default_value()->mutable_normal();
+    out->set_mean(normal->mean);
+    out->set_stddev(normal->stddev);
+    out->set_seed(normal->seed);
+  }
 }
 
 Counters CountersFromProto(const v1::Counters& message) {
@@ -78,29 +116,77 @@ absl::StatusOr<OnConflict> FromProto(v1::OnConflict rule) {
 
 v1::OnConflict ToProto(OnConflict rule) { return static_cast<v1::OnConflict>(rule); }
 
+absl::StatusOr<OnMissing> FromProto(v1::OnMissing rule) {
+  return EnumFromProto<OnMissing>("on_missing", rule, v1::OnMissing_MAX);
+}
+
+v1::OnMissing ToProto(OnMissing rule) { return static_cast<v1::OnMissing>(rule); }
+
+absl::StatusOr<IndexKind> FromProto(v1::IndexKind index) {
+  return EnumFromProto<IndexKind>("index", index, v1::IndexKind_MAX);
+}
+
+v1::IndexKind ToProto(IndexKind index) { return static_cast<v1::IndexKind>(index); }
+
+void ToProto(const RowBatchView& batch, v1::RowBatch* message) {
+  ToProto(batch.rows, message->mutable_rows());
+  ToProto(batch.keys, message->mutable_keys());
+  for (const ColumnView& column : batch.columns) ToProto(column, message->add_columns());
+}
+
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
-  TableSpec spec{.capacity = message.capacity(), .max_rows = message.max_rows()};
+  TableSpec spec{.capacity = message.capacity(),
+                 .max_rows = message.max_rows(),
+                 .reuse_rows = !message.has_reuse_rows() || message.reuse_rows(),
+                 .ttl_seconds = message.ttl_seconds()};
   HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(TypeFromProto(message.key()), "key"));
   for (const v1::ColumnSpec& column : message.columns()) {
-    HASHERY_ASSIGN_OR_RETURN(TensorType type,
-                             WithContext(TypeFromProto(column.type()), ColumnField(column.name())));
-    spec.columns.push_back({column.name(), std::move(type)});
+    HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(),
+                             WithContext(ColumnFromProto(column), ColumnField(column.name())));
   }
-  HASHERY_ASSIGN_OR_RETURN(spec.index,
-                           EnumFromProto<IndexKind>("index", message.index(), v1::IndexKind_MAX));
+  HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
+  HASHERY_ASSIGN_OR_RETURN(
+      spec.when_full, EnumFromProto<WhenFull>("when_full", message.when_full(), v1::WhenFull_MAX));
   return spec;
 }
 
 void ToProto(const TableSpec& spec, v1::TableSpec* message) {
   TypeToProto(spec.key, message->mutable_key());
-  for (const ColumnSpec& column : spec.columns) {
-    v1::ColumnSpec* added = message->add_columns();
-    added->set_name(column.name);
-    TypeToProto(column.type, added->mutable_type());
-  }
-  message->set_index(static_cast<v1::IndexKind>(spec.index));
+  for (const ColumnSpec& column : spec.columns) ColumnToProto(column, message->add_columns());
+  message->set_index(ToProto(spec.index));
   message->set_capacity(spec.capacity);
   message->set_max_rows(spec.max_rows);
+  message->set_reuse_rows(spec.reuse_rows);
+  message->set_when_full(static_cast<v1::WhenFull>(spec.when_full));
+  message->set_ttl_seconds(spec.ttl_seconds);
+}
+
+absl::StatusOr<TableStats> FromProto(const v1::TableStats& message) {
+  HASHERY_ASSIGN_OR_RETURN(const IndexKind index, FromProto(message.index()));
+  return TableStats{
+      .index = index,
+      .size = message.size(),
+      .capacity = message.capacity(),
+      .end_row = message.end_row(),
+      .load = message.load(),
+      .index_bytes = message.index_bytes(),
+      .row_bytes = message.row_bytes(),
+      .evicted = message.evicted(),
+      .expired = message.expired(),
+      .probe_lengths = {message.probe_lengths().begin(), message.probe_lengths().end()}};
+}
+
+void ToProto(const TableStats& stats, v1::TableStats* message) {
+  message->set_index(ToProto(stats.index));
+  message->set_size(stats.size);
+  message->set_capacity(stats.capacity);
+  message->set_end_row(stats.end_row);
+  message->set_load(stats.load);
+  message->set_index_bytes(stats.index_bytes);
+  message->set_row_bytes(stats.row_bytes);
+  message->set_evicted(stats.evicted);
+  message->set_expired(stats.expired);
+  message->mutable_probe_lengths()->Assign(stats.probe_lengths.begin(), stats.probe_lengths.end());
 }
 
 absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
@@ -110,7 +196,10 @@ absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
                      .size = message.size(),
                      .capacity = message.capacity(),
                      .memory_bytes = message.memory_bytes(),
-                     .counters = CountersFromProto(message.counters())};
+                     .counters = CountersFromProto(message.counters()),
+                     .end_row = message.end_row(),
+                     .evicted = message.evicted(),
+                     .expired = message.expired()};
 }
 
 void ToProto(const SessionInfo& info, v1::Session* message) {
@@ -119,6 +208,9 @@ void ToProto(const SessionInfo& info, v1::Session* message) {
   message->set_size(info.size);
   message->set_capacity(info.capacity);
   message->set_memory_bytes(info.memory_bytes);
+  message->set_end_row(info.end_row);
+  message->set_evicted(info.evicted);
+  message->set_expired(info.expired);
   CountersToProto(info.counters, message->mutable_counters());
 }
 

@@ -20,6 +20,9 @@ namespace hashery {
 absl::StatusOr<TensorView> FromProto(const v1::Tensor& message);
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 absl::StatusOr<OnConflict> FromProto(v1::OnConflict rule);
+absl::StatusOr<OnMissing> FromProto(v1::OnMissing rule);
+absl::StatusOr<IndexKind> FromProto(v1::IndexKind index);
+absl::StatusOr<TableStats> FromProto(const v1::TableStats& message);
 absl::StatusOr<SessionInfo> FromProto(const v1::Session& message);
 absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message);
 ServerInfo FromProto(const v1::ServerInfo& message);
@@ -35,6 +38,10 @@ void ToProto(const SessionInfo& info, v1::Session* message);
 void ToProto(const VoxelizeSettings& settings, v1::VoxelizeSettings* message);
 void ToProto(const ServerInfo& info, v1::ServerInfo* message);
 void ToProto(const Dropped& dropped, v1::Dropped* message);
+void ToProto(const RowBatchView& batch, v1::RowBatch* message);
+void ToProto(const TableStats& stats, v1::TableStats* message);
 v1::OnConflict ToProto(OnConflict rule);
+v1::OnMissing ToProto(OnMissing rule);
+v1::IndexKind ToProto(IndexKind index);
 
 }  // namespace hashery

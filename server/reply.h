@@ -4,10 +4,16 @@
 
 #include <string>
 #include <utility>
+#include <variant>
 
 #include "engine/runtime/requests.h"
 
 namespace hashery {
+
+// Abseil's codes are gRPC's.
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
 
 // The answer to one unary call, which may be given later and from another thread.
 class Reply {
@@ -18,8 +24,7 @@ class Reply {
   grpc::ServerUnaryReactor* reactor() const { return reactor_; }
 
   grpc::ServerUnaryReactor* Finish(const absl::Status& status) const {
-    // Abseil's codes are gRPC's.
-    reactor_->Finish({static_cast<grpc::StatusCode>(status.code()), std::string(status.message())});
+    reactor_->Finish(ToGrpc(status));
     return reactor_;
   }
 
@@ -30,6 +35,15 @@ class Reply {
       if (result.ok()) fill(*result);
       reply.Finish(result.status());
     };
+  }
+
+  // The same for a result that is the whole response, and for none.
+  template <typename Result, typename Response>
+  Callback<Result> With(Response* response) const {
+    return Then<Result>([response](const Result& result) { ToProto(result, response); });
+  }
+  Callback<std::monostate> Empty() const {
+    return Then<std::monostate>([](std::monostate /*nothing*/) {});
   }
 
  private:

@@ -17,7 +17,8 @@ class SessionService final : public v1::SessionService::CallbackService {
     if (!request->has_table()) return reply.Finish(InvalidArgument("kind: expected a table"));
     const absl::StatusOr<TableSpec> spec = FromProto(request->table());
     if (!spec.ok()) return reply.Finish(spec.status());
-    runtime_.CreateTable(request->name(), *spec, request->exist_ok(), Describe(reply, response));
+    runtime_.CreateTable(request->name(), *spec, request->exist_ok(),
+                         reply.With<SessionInfo>(response));
     return reply.reactor();
   }
 
@@ -25,7 +26,7 @@ class SessionService final : public v1::SessionService::CallbackService {
                                        const v1::GetSessionRequest* request,
                                        v1::Session* response) override {
     const Reply reply(context);
-    Describe(reply, response)(runtime_.Describe(request->name()));
+    reply.With<SessionInfo>(response)(runtime_.Describe(request->name()));
     return reply.reactor();
   }
 
@@ -40,7 +41,7 @@ class SessionService final : public v1::SessionService::CallbackService {
                                          const v1::ClearSessionRequest* request,
                                          v1::Session* response) override {
     const Reply reply(context);
-    runtime_.Clear(request->name(), Describe(reply, response));
+    runtime_.Clear(request->name(), reply.With<SessionInfo>(response));
     return reply.reactor();
   }
 
@@ -48,7 +49,16 @@ class SessionService final : public v1::SessionService::CallbackService {
                                           const v1::DeleteSessionRequest* request,
                                           v1::DeleteSessionResponse* /*response*/) override {
     const Reply reply(context);
-    runtime_.Delete(request->name(), reply.Then<std::monostate>([](std::monostate) {}));
+    runtime_.Delete(request->name(), reply.Empty());
+    return reply.reactor();
+  }
+
+  grpc::ServerUnaryReactor* RenameSession(grpc::CallbackServerContext* context,
+                                          const v1::RenameSessionRequest* request,
+                                          v1::Session* response) override {
+    const Reply reply(context);
+    runtime_.Rename(request->name(), request->new_name(), request->replace(),
+                    reply.With<SessionInfo>(response));
     return reply.reactor();
   }
 
@@ -60,11 +70,6 @@ class SessionService final : public v1::SessionService::CallbackService {
   }
 
  private:
-  static Callback<SessionInfo> Describe(const Reply& reply, v1::Session* response) {
-    return reply.Then<SessionInfo>(
-        [response](const SessionInfo& info) { ToProto(info, response); });
-  }
-
   Runtime& runtime_;
 };
 

@@ -23,6 +23,8 @@ namespace hashery {
 template <typename Result>
 using Callback = std::function<void(absl::StatusOr<Result>)>;
 
+using ColumnNames = std::optional<std::vector<std::string>>;
+
 struct TableRequest {
   enum class Verb : uint8_t { kInsert, kFind, kErase };
 
@@ -32,14 +34,45 @@ struct TableRequest {
   // Insert only.
   std::vector<ColumnView> columns;
   OnConflict on_conflict = OnConflict::kKeep;
-  // Find only. Left out, every column.
-  std::optional<std::vector<std::string>> returned_columns;
+  OnMissing on_missing = OnMissing::kInsert;
+  bool return_evicted = false;
+  // Left out, every column for a find and none for an insert.
+  ColumnNames returned_columns;
 };
 
 struct TableResult {
   TensorView rows;     // Insert and find.
   TensorView changed;  // Whether each element inserted or erased its key.
   std::vector<ColumnView> columns;
+  std::optional<RowBatchView> evicted;
+};
+
+struct ReadRowsRequest {
+  std::string name;
+  TensorView rows;
+  ColumnNames columns;
+};
+
+struct ScanRequest {
+  std::string name;
+  ColumnNames columns;
+  int64_t page_rows = 0;
+};
+
+// A scan in progress.
+class Pages {
+ public:
+  virtual ~Pages() = default;
+
+  // Gives the next page, or nothing at the end. Until then, do not ask again or destroy this
+  // object.
+  virtual void Next(const Callback<std::optional<RowBatchView>>& done) = 0;
+};
+
+struct ImportRowsRequest {
+  std::string name;
+  RowBatchView batch;
+  int64_t end_row = 0;
 };
 
 struct VoxelizeRequest {

@@ -1,70 +1,92 @@
 #include "engine/runtime/table_job.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <utility>
 
-#include "engine/core/limits.h"
-#include "engine/runtime/staging.h"
+#include "engine/runtime/staged_rows.h"
+#include "engine/runtime/validation.h"
 
 namespace hashery {
 namespace {
 
 using Verb = TableRequest::Verb;
-using Bytes = std::span<const std::byte>;
 using Jobs = std::span<const std::unique_ptr<Job>>;
 
-// Everything about a request but its data. Jobs with equal operations can merge.
+// Everything about a request but its data.
 struct Operation {
+  std::string name;
   Verb verb;
   OnConflict on_conflict;
-  std::vector<int> written;  // Rising.
+  OnMissing on_missing;
+  bool return_evicted;
+  std::vector<int> written;
   std::vector<int> returned;
 
   bool operator==(const Operation&) const = default;
+
+  // Columns are returned as they are after the whole batch, so later requests must not change them.
+  bool CanMerge() const {
+    return returned.empty() || written.empty() || on_conflict == OnConflict::kKeep;
+  }
 };
 
-// The order of the staged arrays. Columns follow these.
+// The order of the staged arrays.
 constexpr size_t kKeys = 0;
 constexpr size_t kFirstWritten = 1;
 constexpr size_t kRows = 0;
 constexpr size_t kChanged = 1;
 constexpr size_t kFirstReturned = 2;
 
-// The bytes that each output array has for one key.
-std::vector<int64_t> OutputWidths(const TableSpec& spec, const Operation& operation) {
-  std::vector<int64_t> widths = {operation.verb == Verb::kErase ? 0 : int64_t{sizeof(int64_t)},
-                                 operation.verb == Verb::kFind ? 0 : int64_t{sizeof(bool)}};
-  for (const int column : operation.returned) widths.push_back(spec.columns[column].type.bytes());
-  return widths;
+std::vector<int64_t> OutputBytes(const TableSpec& spec, const Operation& operation, int64_t count) {
+  std::vector<int64_t> bytes = {
+      operation.verb == Verb::kErase ? 0 : count * int64_t{sizeof(int64_t)},
+      operation.verb == Verb::kFind ? 0 : count};
+  for (const int column : operation.returned)
+    bytes.push_back(count * spec.columns[column].type.bytes());
+  return bytes;
+}
+
+std::vector<int> AllColumns(const TableSpec& spec) { return *spec.SelectColumns(std::nullopt); }
+
+// Each key may evict one, but no more go than the table holds.
+int64_t MostEvicted(const TableSpec& spec, const Operation& operation, int64_t count) {
+  if (!operation.return_evicted || spec.when_full != WhenFull::kEvict) return 0;
+  return std::min(count, spec.max_rows);
+}
+
+ReplySize LargestReply(const TableSpec& spec, const Operation& operation, int64_t count) {
+  const std::vector<int64_t> arrays = OutputBytes(spec, operation, count);
+  ReplySize size{std::accumulate(arrays.begin(), arrays.end(), int64_t{0}), std::ssize(arrays)};
+  if (operation.return_evicted) {
+    size.bytes +=
+        MostEvicted(spec, operation, count) * StagedRows::RowBytes(spec, AllColumns(spec));
+    size.tensors += 2 + std::ssize(spec.columns);
+  }
+  return size;
 }
 
 class TableJob final : public Job {
  public:
   TableJob(JobContext& context, std::shared_ptr<Session> session, Operation operation,
-           int64_t count, std::vector<Bytes> inputs, Callback<TableResult> done)
+           int64_t count, Staging::Arrays inputs, int64_t reply_bytes, Callback<TableResult> done)
       : context_(context),
         session_(std::move(session)),
         operation_(std::move(operation)),
         count_(count),
         inputs_(std::move(inputs)),
-        output_widths_(OutputWidths(session_->spec(), operation_)),
-        done_(std::move(done)) {
-    bytes_ = reply_bytes();
-    for (const Bytes input : inputs_) bytes_ += std::ssize(input);
+        done_(std::move(done)),
+        bytes_(reply_bytes) {
+    for (const auto input : inputs_) bytes_ += std::ssize(input);
   }
 
-  int64_t reply_bytes() const {
-    return count_ * std::accumulate(output_widths_.begin(), output_widths_.end(), int64_t{0});
-  }
   int64_t bytes() const override { return bytes_; }
 
   bool CanJoin(const Job& first) const override {
     const auto* other = dynamic_cast<const TableJob*>(&first);
     // Large jobs gain nothing from it, and must not add up to more than a batch may hold.
     constexpr int64_t kLargestJoined = int64_t{1} << 20;
-    return other != nullptr && other->operation_ == operation_ &&
+    return other != nullptr && other->operation_ == operation_ && operation_.CanMerge() &&
            std::max(count_, other->count_) <= kLargestJoined;
   }
 
@@ -79,89 +101,94 @@ class TableJob final : public Job {
   void Refuse(const absl::Status& reason) override { done_(reason); }
 
  private:
+  // What a batch leaves for its jobs' answers.
+  struct Outputs {
+    Staging arrays;
+    std::optional<StagedRows> evicted;
+    int64_t evicted_count = 0;
+  };
+
   static const TableJob& Of(const std::unique_ptr<Job>& job) {
     return static_cast<const TableJob&>(*job);
   }
 
   // Answers the jobs only if it succeeds.
   absl::Status RunTogether(Jobs batch) {
-    HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->table());
+    HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(operation_.name));
+    std::vector<Staging::Arrays> parts;
+    std::vector<int64_t> ends;
     int64_t count = 0;
-    for (const auto& job : batch) count += Of(job).count_;
-    std::vector<int64_t> output_bytes = output_widths_;
-    for (int64_t& bytes : output_bytes) bytes *= count;
-    HASHERY_ASSIGN_OR_RETURN(const Staging outputs, Staging::Create(context_.device, output_bytes));
-    HASHERY_ASSIGN_OR_RETURN(const Staging inputs, GatherInputs(batch));
+    for (const auto& job : batch) {
+      parts.push_back(Of(job).inputs_);
+      ends.push_back(count += Of(job).count_);
+    }
+    HASHERY_ASSIGN_OR_RETURN(Outputs outputs, AllocateOutputs(count));
+    HASHERY_ASSIGN_OR_RETURN(const Staging inputs, Staging::Upload(context_.device, parts));
 
-    inputs.Upload();
-    absl::Status status = Apply(*table, count, inputs, outputs);
-    if (status.ok()) outputs.Download();
+    absl::Status status = Apply(*table, ends, inputs, outputs);
+    if (status.ok()) outputs.arrays.Download();
+    if (outputs.evicted && outputs.evicted_count > 0) outputs.evicted->Download();
     status.Update(context_.device.Wait());
     session_->Publish();
-    if (status.ok() || batch.size() == 1) {
-      context_.counters.CountLaunch(std::ssize(batch), count);
-      session_->counters().CountLaunch(std::ssize(batch), count);
-    }
+    if (status.ok() || batch.size() == 1) session_->CountLaunch(context_, std::ssize(batch), count);
     HASHERY_RETURN_IF_ERROR(status);
 
-    int64_t first = 0;
-    for (const auto& job : batch) {
-      Of(job).Answer(outputs, first);
-      first += Of(job).count_;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      Of(batch[i]).Answer(outputs, ends[i] - Of(batch[i]).count_);
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Staging> GatherInputs(Jobs batch) const {
-    std::vector<int64_t> sizes(inputs_.size());
-    for (size_t array = 0; array < sizes.size(); ++array) {
-      for (const auto& job : batch) sizes[array] += std::ssize(Of(job).inputs_[array]);
+  absl::StatusOr<Outputs> AllocateOutputs(int64_t count) const {
+    const TableSpec& spec = session_->spec();
+    HASHERY_ASSIGN_OR_RETURN(
+        Staging arrays, Staging::Create(context_.device, OutputBytes(spec, operation_, count)));
+    Outputs outputs{std::move(arrays)};
+    if (operation_.return_evicted) {
+      HASHERY_ASSIGN_OR_RETURN(outputs.evicted,
+                               StagedRows::Create(context_.device, spec, AllColumns(spec),
+                                                  MostEvicted(spec, operation_, count)));
     }
-    HASHERY_ASSIGN_OR_RETURN(Staging staging, Staging::Create(context_.device, sizes));
-    for (size_t array = 0; array < sizes.size(); ++array) {
-      std::byte* to = staging.on_host(array);
-      for (const auto& job : batch) to = std::ranges::copy(Of(job).inputs_[array], to).out;
-    }
-    return staging;
+    return outputs;
   }
 
-  absl::Status Apply(Table& table, int64_t count, const Staging& in, const Staging& out) const {
+  absl::Status Apply(Table& table, RequestEnds ends, const Staging& in, Outputs& out) const {
     const void* keys = in.on_device(kKeys);
-    auto* rows = out.on_device<int64_t>(kRows);
-    bool* changed = out.on_device<bool>(kChanged);
-    std::vector<ColumnInput> written;
-    for (const int column : operation_.written) {
-      written.push_back({column, in.on_device(kFirstWritten + written.size())});
-    }
-    std::vector<ColumnOutput> returned;
-    for (const int column : operation_.returned) {
-      returned.push_back({column, out.on_device(kFirstReturned + returned.size())});
-    }
-
-    switch (operation_.verb) {
-      case Verb::kInsert:
-        return table.Insert({keys, count, written, operation_.on_conflict, rows, changed});
-      case Verb::kErase:
-        return table.Erase({keys, count, changed});
-      case Verb::kFind:
-        table.Find({keys, count, rows, returned});
-    }
+    auto* rows = out.arrays.on_device<int64_t>(kRows);
+    bool* changed = out.arrays.on_device<bool>(kChanged);
+    const auto returned = out.arrays.Columns<ColumnOutput>(operation_.returned, kFirstReturned);
+    if (operation_.verb == Verb::kFind)
+      return table.Find({keys, ends.back(), rows, returned, ends});
+    if (operation_.verb == Verb::kErase) return table.Erase({keys, ends.back(), changed});
+    HASHERY_ASSIGN_OR_RETURN(
+        out.evicted_count,
+        table.Insert({.keys = keys,
+                      .count = ends.back(),
+                      .columns = in.Columns<ColumnInput>(operation_.written, kFirstWritten),
+                      .on_conflict = operation_.on_conflict,
+                      .rows = rows,
+                      .inserted = changed,
+                      .on_missing = operation_.on_missing,
+                      .returned = returned,
+                      .evicted = out.evicted ? &out.evicted->output() : nullptr,
+                      .request_ends = ends}));
     return absl::OkStatus();
   }
 
   // This job's elements start at `first` in the batch.
-  void Answer(const Staging& outputs, int64_t first) const {
-    const auto slice = [&](size_t array, const TensorType& element) {
-      const int64_t width = output_widths_[array];
-      return TensorView{element.Times(width == 0 ? 0 : count_),
-                        Bytes(outputs.on_host(array) + first * width, count_ * width)};
-    };
-    TableResult result{slice(kRows, {DType::kInt64}), slice(kChanged, {DType::kBool})};
+  void Answer(const Outputs& outputs, int64_t first) const {
+    const Staging& arrays = outputs.arrays;
+    TableResult result;
+    if (operation_.verb != Verb::kErase)
+      result.rows = arrays.View(kRows, {DType::kInt64}, first, count_);
+    if (operation_.verb != Verb::kFind)
+      result.changed = arrays.View(kChanged, {DType::kBool}, first, count_);
     for (const int number : operation_.returned) {
       const ColumnSpec& column = session_->spec().columns[number];
-      result.columns.push_back(
-          {column.name, slice(kFirstReturned + result.columns.size(), column.type)});
+      result.columns.push_back({column.name, arrays.View(kFirstReturned + result.columns.size(),
+                                                         column.type, first, count_)});
     }
+    if (outputs.evicted) result.evicted = outputs.evicted->View(outputs.evicted_count);
     done_(std::move(result));
   }
 
@@ -169,86 +196,33 @@ class TableJob final : public Job {
   const std::shared_ptr<Session> session_;
   const Operation operation_;
   const int64_t count_;
-  const std::vector<Bytes> inputs_;
-  const std::vector<int64_t> output_widths_;
+  const Staging::Arrays inputs_;
   const Callback<TableResult> done_;
   int64_t bytes_;
 };
-
-absl::Status ValidateKeys(const TensorView& keys, const TensorType& key) {
-  HASHERY_RETURN_IF_ERROR(keys.ValidateListOf(key));
-  if (keys.length() <= kMaxElements) return absl::OkStatus();
-  return InvalidArgument("got ", keys.length(), ", expected at most ", kMaxElements);
-}
-
-absl::Status ValidateValues(const TensorView& values, const TensorType& expected) {
-  HASHERY_RETURN_IF_ERROR(values.Validate());
-  if (values.type != expected) {
-    return InvalidArgument("got ", values.type.ToString(), ", expected ", expected.ToString());
-  }
-  if (expected.dtype != DType::kBool) return absl::OkStatus();
-  const auto bad = std::ranges::find_if(values.data, [](std::byte b) { return b > std::byte{1}; });
-  if (bad == values.data.end()) return absl::OkStatus();
-  return InvalidArgument("got the byte ", static_cast<int>(*bad), " for a bool, expected 0 or 1");
-}
-
-// By column number.
-absl::StatusOr<std::map<int, Bytes>> WrittenColumns(const TableSpec& spec,
-                                                    const TableRequest& request) {
-  std::map<int, Bytes> written;
-  for (const ColumnView& given : request.columns) {
-    HASHERY_ASSIGN_OR_RETURN(const int column, spec.FindColumn(given.name));
-    const TensorType expected = spec.columns[column].type.Times(request.keys.length());
-    if (const absl::Status status = ValidateValues(given.values, expected); !status.ok()) {
-      return WithContext(status, ColumnField(given.name));
-    }
-    if (!written.emplace(column, given.values.data).second) {
-      return InvalidArgument(ColumnField(given.name), " is given more than once");
-    }
-  }
-  return written;
-}
-
-absl::StatusOr<std::vector<int>> ReturnedColumns(const TableSpec& spec,
-                                                 const TableRequest& request) {
-  std::vector<int> returned;
-  if (!request.returned_columns) {
-    returned.resize(request.verb == Verb::kFind ? spec.columns.size() : 0);
-    std::iota(returned.begin(), returned.end(), 0);
-    return returned;
-  }
-  for (const std::string& name : *request.returned_columns) {
-    HASHERY_ASSIGN_OR_RETURN(const int column, spec.FindColumn(name));
-    if (std::ranges::count(returned, column) > 0) {
-      return InvalidArgument(ColumnField(name), " is asked for more than once");
-    }
-    returned.push_back(column);
-  }
-  return returned;
-}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
                                                  std::shared_ptr<Session> session,
                                                  const TableRequest& request,
-                                                 const Callback<TableResult>& done) {
+                                                 const Callback<TableResult>& done,
+                                                 ReplySize& reply) {
   const TableSpec& spec = session->spec();
-  HASHERY_RETURN_IF_ERROR(WithContext(ValidateKeys(request.keys, spec.key), "keys"));
-  Operation operation{request.verb, request.on_conflict};
-  HASHERY_ASSIGN_OR_RETURN(operation.returned, ReturnedColumns(spec, request));
-  HASHERY_ASSIGN_OR_RETURN(const auto written, WrittenColumns(spec, request));
-  std::vector<Bytes> inputs = {request.keys.data};
-  for (const auto& [column, values] : written) {
-    operation.written.push_back(column);
-    inputs.push_back(values);
+  HASHERY_ASSIGN_OR_RETURN(KeysAndValues inputs,
+                           ValidateKeysAndValues(spec, request.keys, request.columns));
+  Operation operation{request.name,       request.verb,           request.on_conflict,
+                      request.on_missing, request.return_evicted, std::move(inputs.columns)};
+  if (request.verb == Verb::kFind || request.returned_columns) {
+    HASHERY_ASSIGN_OR_RETURN(operation.returned, spec.SelectColumns(request.returned_columns));
   }
 
-  const auto tensors = static_cast<int64_t>(kFirstReturned + operation.returned.size());
-  auto job = std::make_unique<TableJob>(context, std::move(session), std::move(operation),
-                                        request.keys.length(), std::move(inputs), done);
-  HASHERY_RETURN_IF_ERROR(context.CheckReplySize(job->reply_bytes(), tensors));
-  return job;
+  const int64_t count = request.keys.length();
+  const ReplySize own = LargestReply(spec, operation, count);
+  reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
+  HASHERY_RETURN_IF_ERROR(context.CheckReplySize(reply.bytes, reply.tensors));
+  return std::make_unique<TableJob>(context, std::move(session), std::move(operation), count,
+                                    std::move(inputs.arrays), own.bytes, done);
 }
 
 }  // namespace hashery

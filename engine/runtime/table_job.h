@@ -9,12 +9,19 @@
 
 namespace hashery {
 
+// Adds up over the finds of one call.
+struct ReplySize {
+  int64_t bytes = 0;
+  int64_t tensors = 0;
+};
+
 // Checks an insert, find or erase against the session's definition, and makes its job. Neighbouring
 // jobs with the same verb, rule and columns run as one batch: since a table applies elements in
 // order, their concatenation gives what they would give one by one.
 absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
                                                  std::shared_ptr<Session> session,
                                                  const TableRequest& request,
-                                                 const Callback<TableResult>& done);
+                                                 const Callback<TableResult>& done,
+                                                 ReplySize& reply);
 
 }  // namespace hashery

@@ -36,10 +36,7 @@ class VoxelizeJob final : public Job {
  private:
   absl::StatusOr<Voxels> Compute() const {
     Device& device = context_.device;
-    HASHERY_ASSIGN_OR_RETURN(const Staging points,
-                             Staging::Create(device, {std::ssize(points_.data)}));
-    std::ranges::copy(points_.data, points.on_host(0));
-    points.Upload();
+    HASHERY_ASSIGN_OR_RETURN(const Staging points, Staging::Upload(device, {{points_.data}}));
     absl::StatusOr<Voxels> voxels =
         Voxelize(device, points_.type, points.on_device(0), row_splits_, settings_);
     if (!voxels.ok()) HASHERY_RETURN_IF_ERROR(device.Wait());

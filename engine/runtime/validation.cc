@@ -1,0 +1,55 @@
+#include "engine/runtime/validation.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/limits.h"
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery {
+namespace {
+
+absl::Status ValidateValues(const TensorView& values, const TensorType& expected) {
+  HASHERY_RETURN_IF_ERROR(values.Validate());
+  if (values.type != expected) {
+    return InvalidArgument("got ", values.type.ToString(), ", expected ", expected.ToString());
+  }
+  if (expected.dtype != DType::kBool) return absl::OkStatus();
+  const auto bad = std::ranges::find_if(values.data, [](std::byte b) { return b > std::byte{1}; });
+  if (bad == values.data.end()) return absl::OkStatus();
+  return InvalidArgument("got the byte ", static_cast<int>(*bad), " for a bool, expected 0 or 1");
+}
+
+}  // namespace
+
+absl::Status ValidateList(absl::string_view field, const TensorView& list,
+                          const TensorType& element) {
+  HASHERY_RETURN_IF_ERROR(WithContext(list.ValidateListOf(element), field));
+  if (list.length() <= kMaxElements) return absl::OkStatus();
+  return InvalidArgument(field, ": got ", list.length(), ", expected at most ", kMaxElements);
+}
+
+absl::StatusOr<KeysAndValues> ValidateKeysAndValues(const TableSpec& spec, const TensorView& keys,
+                                                    const std::vector<ColumnView>& columns) {
+  HASHERY_RETURN_IF_ERROR(ValidateList("keys", keys, spec.key));
+  std::map<int, std::span<const std::byte>> by_column;
+  for (const ColumnView& given : columns) {
+    HASHERY_ASSIGN_OR_RETURN(const int column, spec.FindColumn(given.name));
+    const TensorType expected = spec.columns[column].type.Times(keys.length());
+    if (const absl::Status status = ValidateValues(given.values, expected); !status.ok()) {
+      return WithContext(status, ColumnField(given.name));
+    }
+    if (!by_column.emplace(column, given.values.data).second) {
+      return InvalidArgument(ColumnField(given.name), " is given more than once");
+    }
+  }
+  KeysAndValues checked{.arrays = {keys.data}};
+  for (const auto& [column, values] : by_column) {
+    checked.columns.push_back(column);
+    checked.arrays.push_back(values);
+  }
+  return checked;
+}
+
+}  // namespace hashery
