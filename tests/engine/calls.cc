@@ -33,7 +33,13 @@ TableRequest RequestFor(const std::string& name, const TableSpec& spec, const Ca
   TableRequest request{.verb = call.verb,
                        .name = name,
                        .keys = view(spec.key, call.keys),
-                       .on_conflict = call.on_conflict};
+                       .on_conflict = call.on_conflict,
+                       .on_missing = call.on_missing,
+                       .return_evicted = call.returns};
+  if (call.returns) {
+    request.returned_columns.emplace();
+    for (const ColumnSpec& column : spec.columns) request.returned_columns->push_back(column.name);
+  }
   for (const auto& [number, values] : call.columns) {
     request.columns.push_back({spec.columns[number].name, view(spec.columns[number].type, values)});
   }
@@ -46,6 +52,12 @@ Outcome OutcomeOf(const absl::StatusOr<TableResult>& result) {
                   .changed = ElementsOf<uint8_t>(result->changed)};
   for (const ColumnView& column : result->columns) {
     outcome.columns.push_back(Tensor::CopyOf(column.values).data);
+  }
+  if (const auto& evicted = result->evicted) {
+    outcome.evicted = {Tensor::CopyOf(evicted->rows).data, Tensor::CopyOf(evicted->keys).data};
+    for (const ColumnView& column : evicted->columns) {
+      outcome.evicted.push_back(Tensor::CopyOf(column.values).data);
+    }
   }
   return outcome;
 }
@@ -84,7 +96,9 @@ Call RandomCalls::Next(Verb verb) {
   }
   if (verb != Verb::kInsert) return call;
 
-  call.on_conflict = Below(2) == 0 ? OnConflict::kKeep : OnConflict::kReplace;
+  call.on_conflict = static_cast<OnConflict>(1 + Below(5));
+  call.on_missing = Below(6) == 0 ? OnMissing::kSkip : OnMissing::kInsert;
+  call.returns = Below(3) == 0;
   for (int column = 0; column < std::ssize(spec_.columns); ++column) {
     if (Below(5) > 0) call.columns[column] = Values(spec_.columns[column].type.Times(count));
   }
@@ -100,6 +114,16 @@ Call RandomCalls::FindEverything() const {
 std::string RandomCalls::Values(const TensorType& type) {
   std::string bytes(type.bytes(), '\0');
   for (char& byte : bytes) byte = static_cast<char>(Below(type.dtype == DType::kBool ? 2 : 256));
+  if (!IsFloat(type.dtype)) return bytes;
+  // Most floats are of like size, so that the order of a sum matters. Some are zeros, and the rest,
+  // with their random exponents, include NaNs, infinities and subnormals.
+  const int64_t width = ByteWidth(type.dtype);
+  for (int64_t at = 0; at < std::ssize(bytes); at += width) {
+    const int64_t kind = Below(16);
+    char& top = bytes[at + width - 1];
+    if (kind == 0) std::fill_n(&bytes[at], width - 1, '\0');
+    if (kind < 13) top = static_cast<char>((top & 0x80) | (kind == 0 ? 0 : 0x40));
+  }
   return bytes;
 }
 

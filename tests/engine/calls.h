@@ -3,6 +3,7 @@
 // Table calls and their outcomes as plain bytes, so that the model, a table and a runtime can be
 // given the same ones.
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <ostream>
@@ -16,18 +17,23 @@ namespace hashery {
 
 using Verb = TableRequest::Verb;
 
+inline constexpr std::array kIndexes = {IndexKind::kLinear, IndexKind::kCuckoo, IndexKind::kSlab};
+
 struct Call {
   Verb verb;
   std::string keys;
   std::map<int, std::string> columns;
   OnConflict on_conflict = OnConflict::kKeep;
+  OnMissing on_missing = OnMissing::kInsert;
+  bool returns = false;  // Whether an insert returns every column and the evicted rows.
 };
 
 struct Outcome {
   absl::StatusCode code = absl::StatusCode::kOk;
   std::vector<int64_t> rows;
   std::vector<uint8_t> changed;
-  std::vector<std::string> columns;  // A find returns all of them.
+  std::vector<std::string> columns;
+  std::vector<std::string> evicted;  // Rows, keys, and then each column.
 
   bool operator==(const Outcome&) const = default;
 };

@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "engine/core/byte_size.h"
+#include "engine/core/float16.h"
 #include "engine/core/names.h"
 #include "engine/core/table_spec.h"
 #include "tests/status_matchers.h"
@@ -53,6 +56,47 @@ TEST(TableSpec, EachLimitIsNamed) {
               IsInvalid("65544 bytes"));
   EXPECT_THAT(validate({id, std::vector<ColumnSpec>(33)}), IsInvalid("got 33"));
   EXPECT_THAT(validate({.key = id, .capacity = -1}), IsInvalid("capacity"));
+}
+
+TEST(TableSpec, BadOptionsAndDefaultsAreNamed) {
+  const TensorType id{DType::kInt64};
+  const auto with_default = [&](DType dtype, const ColumnDefault& value) {
+    return TableSpec{id, {{"a", {dtype}, value}}}.Validate();
+  };
+  EXPECT_THAT(with_default(DType::kInt8, UniformDefault{}), IsInvalid("needs a float column"));
+  EXPECT_THAT(with_default(DType::kFloat32, UniformDefault{2, 1}), IsInvalid("low: got 2"));
+  EXPECT_THAT(with_default(DType::kFloat32, NormalDefault{0, NAN}), IsInvalid("stddev"));
+  EXPECT_THAT(with_default(DType::kFloat32, NormalDefault{NAN, 1}), IsInvalid("reach"));
+  EXPECT_THAT(with_default(DType::kFloat16, UniformDefault{0, 1e5}), IsInvalid("65504"));
+  EXPECT_THAT(with_default(DType::kInt8, Tensor{{DType::kUint8}, "x"}), IsInvalid("one int8"));
+  EXPECT_THAT((TableSpec{.key = id, .when_full = WhenFull::kEvict}.Validate()),
+              IsInvalid("max_rows"));
+  EXPECT_THAT((TableSpec{.key = id, .ttl_seconds = -1}.Validate()), IsInvalid("ttl_seconds"));
+}
+
+TEST(Float16, ConvertsAsTheCompilerDoesAtAndBetweenAllValues) {
+  for (uint32_t bits = 0; bits < 0x10000; ++bits) {
+    const auto native = static_cast<float>(BitCast<_Float16>(static_cast<uint16_t>(bits)));
+    const float ours = Float16{static_cast<uint16_t>(bits)}.ToFloat();
+    ASSERT_EQ(std::isnan(ours), std::isnan(native));
+    if (std::isnan(native)) continue;
+    ASSERT_EQ(BitCast<uint32_t>(ours), BitCast<uint32_t>(native));
+    const auto next = static_cast<float>(BitCast<_Float16>(static_cast<uint16_t>(bits + 1)));
+    const float tie =
+        std::isfinite(next) ? (native + next) / 2 : native + std::copysign(16.0F, native);
+    for (const float x : {native, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)}) {
+      ASSERT_EQ(Float16::From(x).bits, BitCast<uint16_t>(static_cast<_Float16>(x))) << x;
+    }
+  }
+}
+
+TEST(Bfloat16, RoundsTiesToEvenAndKeepsNanANan) {
+  const auto narrow = [](uint32_t bits) { return Bfloat16::From(BitCast<float>(bits)).bits; };
+  EXPECT_EQ(narrow(0x3f808000), 0x3f80);
+  EXPECT_EQ(narrow(0x3f818000), 0x3f82);
+  EXPECT_EQ(narrow(0xbf808001), 0xbf81);
+  EXPECT_EQ(narrow(0x7f7fffff), 0x7f80);
+  EXPECT_EQ(narrow(0xff800001), 0x7fc0);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 namespace hashery {
 
-DeviceTable::DeviceTable(Device& device, const TableSpec& spec, const IndexOptions& options)
+DeviceTable::DeviceTable(Device& device, const TableSpec& spec, const TableOptions& options)
     : device_(device), table_(Table::Create(device, spec, options).value()) {}
 
 std::byte* DeviceTable::Place(const TensorType& type, const std::string* contents) {
@@ -23,19 +23,27 @@ Outcome DeviceTable::Apply(const Call& call, const std::function<bool()>& should
   bool* changed = reinterpret_cast<bool*>(Place({DType::kBool, {count}}));
   std::vector<ColumnInput> inputs;
   std::vector<ColumnOutput> outputs;
+  RowsOutput evicted{reinterpret_cast<int64_t*>(Place({DType::kInt64, {count}})),
+                     Place(spec.key.Times(count))};
   for (int column = 0; column < std::ssize(spec.columns); ++column) {
     const TensorType type = spec.columns[column].type.Times(count);
     if (call.columns.contains(column))
       inputs.push_back({column, Place(type, &call.columns.at(column))});
-    if (call.verb == Verb::kFind) outputs.push_back({column, Place(type)});
+    if (call.verb == Verb::kFind || call.returns) outputs.push_back({column, Place(type)});
+    if (call.returns) evicted.columns.push_back({column, Place(type)});
   }
 
   device_.budget().InjectFaults(should_fail);
   absl::Status status;
-  if (call.verb == Verb::kFind) table_->Find({keys, count, rows, outputs});
+  int64_t evicted_count = 0;
+  if (call.verb == Verb::kFind) status = table_->Find({keys, count, rows, outputs});
   if (call.verb == Verb::kErase) status = table_->Erase({keys, count, changed});
   if (call.verb == Verb::kInsert) {
-    status = table_->Insert({keys, count, inputs, call.on_conflict, rows, changed});
+    const absl::StatusOr<int64_t> result =
+        table_->Insert({keys, count, inputs, call.on_conflict, rows, changed, call.on_missing,
+                        outputs, call.returns ? &evicted : nullptr});
+    status = result.status();
+    evicted_count = result.value_or(0);
   }
   device_.budget().InjectFaults(nullptr);
 
@@ -45,11 +53,19 @@ Outcome DeviceTable::Apply(const Call& call, const std::function<bool()>& should
     device_.Copy(to.data(), from, length * int64_t{sizeof(to[0])});
     status.Update(device_.Wait());
   };
+  const auto download_columns = [&](auto& to, const std::vector<ColumnOutput>& from,
+                                    int64_t length) {
+    for (const auto& [column, values] : from) {
+      download(to.emplace_back(), values, length * spec.columns[column].type.bytes());
+    }
+  };
   if (call.verb != Verb::kErase) download(outcome.rows, rows, count);
   if (call.verb != Verb::kFind) download(outcome.changed, changed, count);
-  for (const ColumnOutput& output : outputs) {
-    download(outcome.columns.emplace_back(), output.values,
-             count * spec.columns[output.column].type.bytes());
+  download_columns(outcome.columns, outputs, count);
+  if (call.returns) {
+    download(outcome.evicted.emplace_back(), evicted.rows, evicted_count * 8);
+    download(outcome.evicted.emplace_back(), evicted.keys, evicted_count * spec.key.bytes());
+    download_columns(outcome.evicted, evicted.columns, evicted_count);
   }
   arrays_.clear();
   return status.ok() ? outcome : Outcome{status.code()};

@@ -13,9 +13,10 @@ namespace hashery {
 // to its dtype half of the time, and outputs start poisoned.
 class DeviceTable {
  public:
-  DeviceTable(Device& device, const TableSpec& spec, const IndexOptions& options);
+  DeviceTable(Device& device, const TableSpec& spec, const TableOptions& options);
 
   Table* operator->() const { return table_.get(); }
+  Table& operator*() const { return *table_; }
 
   // `should_fail` sees each allocation that the table itself makes.
   Outcome Apply(const Call& call, const std::function<bool()>& should_fail = nullptr);

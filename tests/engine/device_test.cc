@@ -36,7 +36,7 @@ class DeviceTest : public OnEveryDevice {
 };
 
 TEST_P(DeviceTest, SortIsStableAndReadsOnlyTheChosenBits) {
-  for (const int64_t count : {0, 1, 1000, 70000}) {
+  for (const int64_t count : {0, 1, 1000, 70000, 400000}) {
     CheckSort<uint32_t>(count, 0, 13);
     CheckSort<uint64_t>(count, 29, 64);
   }

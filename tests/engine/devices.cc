@@ -55,8 +55,8 @@ void OnEveryDevice::TearDown() {
   EXPECT_EQ(device_->budget().used(), 0);
 }
 
-IndexOptions OnEveryDevice::index_options() {
-  return {.seed = 0x5eed, .allow_wide_claim = GetParam() != "cuda_narrow"};
+TableOptions OnEveryDevice::table_options() {
+  return {{.seed = 0x5eed, .allow_wide_claim = GetParam() != "cuda_narrow"}};
 }
 
 }  // namespace hashery

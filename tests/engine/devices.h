@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/device/device.h"
-#include "engine/index/index.h"
+#include "engine/table/table.h"
 
 namespace hashery {
 
@@ -24,7 +24,7 @@ class OnEveryDevice : public testing::TestWithParam<std::string> {
   void TearDown() override;
 
   Device& device() { return *device_; }
-  static IndexOptions index_options();
+  static TableOptions table_options();
 
   template <typename T>
   Buffer<T> Upload(const std::vector<T>& values) {

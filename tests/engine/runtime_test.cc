@@ -1,6 +1,7 @@
 #include "engine/runtime/runtime.h"
 
 #include <future>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -75,30 +76,77 @@ class RuntimeTest : public OnEveryDevice {
   std::unique_ptr<Runtime> runtime_;
 };
 
-TEST_P(RuntimeTest, MergedRequestsGetWhatSerialOnesWouldRefusalsIncluded) {
-  RandomCalls random(spec(), 1, 400, 120);
-  std::vector<Call> calls;
-  for (int run = 0; run < 60; ++run) {
-    const Verb verb = random.Next().verb;
-    for (int i = 0; i < 8; ++i) calls.push_back(random.Next(verb));
-  }
-  std::promise<void> hold = Hold();
-  std::vector<std::future<Outcome>> outcomes;
-  outcomes.reserve(calls.size());
-  for (const Call& call : calls) outcomes.push_back(Send(call));
-  hold.set_value();
+TEST_P(RuntimeTest, MergedRequestsGetWhatSerialOnesWouldThroughRefusalsAndEvictions) {
+  for (const WhenFull when_full : {WhenFull::kRefuse, WhenFull::kEvict}) {
+    TableSpec table = spec();
+    table.when_full = when_full;
+    ASSERT_OK(Delete().get());
+    ASSERT_OK(Create("t", table));
+    RandomCalls random(table, 1, 400, 120);
+    std::vector<Call> calls;
+    for (int run = 0; run < 80; ++run) {
+      const Call first = random.Next();
+      for (int i = 0; i < 8; ++i) {
+        Call& call = calls.emplace_back(random.Next(first.verb));
+        call.on_conflict = first.on_conflict;
+        call.on_missing = first.on_missing;
+        call.returns = first.returns;
+      }
+    }
+    std::promise<void> hold = Hold();
+    std::vector<std::future<Outcome>> outcomes;
+    outcomes.reserve(calls.size());
+    for (const Call& call : calls) outcomes.push_back(Send(call));
+    hold.set_value();
 
-  TableModel model(spec());
-  int refused = 0;
-  for (size_t i = 0; i < calls.size(); ++i) {
-    const Outcome expected = model.Apply(calls[i]);
-    refused += expected.code == StatusCode::kOk ? 0 : 1;
-    EXPECT_EQ(outcomes[i].get(), expected) << "for call " << i;
+    TableModel model(table);
+    int refused = 0;
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const Outcome expected = model.Apply(calls[i]);
+      refused += expected.code == StatusCode::kOk ? 0 : 1;
+      EXPECT_EQ(outcomes[i].get(), expected) << "for call " << i;
+    }
+    const SessionInfo info = runtime().Describe("t").value();
+    EXPECT_GT(when_full == WhenFull::kEvict ? info.evicted : refused, 0);
+    EXPECT_EQ(info.counters.requests, calls.size());
+    EXPECT_LT(info.counters.launches, info.counters.requests * 2 / 3);
   }
-  const Counters counters = runtime().Describe("t")->counters;
-  EXPECT_GT(refused, 0);
-  EXPECT_EQ(counters.requests, calls.size());
-  EXPECT_LT(counters.launches, counters.requests * 2 / 3);
+}
+
+TEST_P(RuntimeTest, ARequestUnderWayFinishesOnTheTableThatARenameReplaces) {
+  const Call insert{Verb::kInsert, BytesOf(Ids{1, 2, 3})};
+  Send(insert).get();
+  ASSERT_OK(Create("next", spec()));
+  ASSERT_OK_AND_ASSIGN(std::unique_ptr<Pages> scan, runtime().Scan({.name = "t", .page_rows = 2}));
+  const auto page_length = [&] {
+    const auto length = [](const auto& page) { return page.value() ? (*page)->rows.length() : 0; };
+    return Ask<std::optional<RowBatchView>>([&](auto done) { scan->Next(done); }, length).get();
+  };
+  const auto rename = [&](bool replace) {
+    return Ask<SessionInfo>([&](auto done) { runtime().Rename("next", "t", replace, done); },
+                            StatusOf<SessionInfo>)
+        .get();
+  };
+  EXPECT_EQ(page_length(), 2);
+  EXPECT_THAT(rename(false), FailsWith(StatusCode::kAlreadyExists, "set replace"));
+  ASSERT_OK(rename(true));
+  EXPECT_EQ(page_length(), 1);
+  EXPECT_EQ(page_length(), 0);
+  scan.reset();
+  EXPECT_THAT(Send(insert).get().changed, ElementsAre(1, 1, 1));
+  EXPECT_EQ(runtime().Info().sessions, 1);
+}
+
+TEST_P(RuntimeTest, KeysExpireWithoutTraffic) {
+  TableSpec table = spec();
+  table.ttl_seconds = 0.005;
+  ASSERT_OK(Delete().get());
+  ASSERT_OK(Create("t", table));
+  Send({Verb::kInsert, BytesOf(Ids{1, 2})}).get();
+  for (int wait = 0; wait < 60000 && runtime().Describe("t")->size > 0; ++wait) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  EXPECT_EQ(runtime().Describe("t")->expired, 2);
 }
 
 TEST_P(RuntimeTest, ConcurrentCallersAgreeOnEachKeysRowAndOneInsertsIt) {

@@ -2,33 +2,94 @@
 
 #include "tests/engine/device_table.h"
 #include "tests/engine/devices.h"
+#include "tests/status_matchers.h"
 
 namespace hashery {
 namespace {
 
-// Every width of piece that a copy can use, and one row wider than a warp moves at once.
-std::vector<ColumnSpec> AwkwardColumns() {
-  return {{"flag", {DType::kBool}},
-          {"halves", {DType::kFloat16, {3}}},
-          {"point", {DType::kFloat32, {3}}},
-          {"count", {DType::kInt64}},
-          {"block", {DType::kFloat64, {6, 12}}}};
-}
+const TensorType kId{DType::kInt64};
+const std::vector<ColumnSpec> kOneColumn = {{"value", {DType::kFloat32}}};
+
+struct Traffic {
+  int64_t distinct_keys;
+  int64_t longest_batch;
+  int rounds;
+  bool upkeep = false;  // Whether to shrink, reserve and change the index now and then.
+  bool faults = false;  // Whether to fail each allocation of each call in turn.
+};
 
 class TableAgainstModel : public OnEveryDevice {
  protected:
-  void Check(const TableSpec& spec, int64_t distinct_keys, int64_t longest_batch, int rounds) {
-    SCOPED_TRACE(spec.SchemaToString());
-    RandomCalls calls(spec, /*seed=*/spec.key.bytes() + rounds, distinct_keys, longest_batch);
-    TableModel model(spec);
-    DeviceTable table(device(), spec, index_options());
-    for (int round = 0; round < rounds; ++round) {
-      const Call call = calls.Next();
-      ASSERT_EQ(table.Apply(call), model.Apply(call)) << "in round " << round;
-      ASSERT_EQ(table->size(), model.size());
+  void CheckEveryIndex(TableSpec spec, const Traffic& traffic) {
+    for (const IndexKind index : kIndexes) {
+      spec.index = index;
+      Check(spec, traffic);
     }
-    ASSERT_EQ(table.Apply(calls.FindEverything()), model.Apply(calls.FindEverything()));
   }
+
+  void Check(const TableSpec& spec, const Traffic& traffic,
+             TableOptions options = table_options()) {
+    SCOPED_TRACE(absl::StrCat(spec.SchemaToString(), " under ", Name(spec.index)));
+    RandomCalls calls(spec, spec.key.bytes() + traffic.rounds, traffic.distinct_keys,
+                      traffic.longest_batch);
+    TableModel model(spec);
+    std::chrono::seconds now(0);
+    options.clock = [&] { return now; };
+    DeviceTable table(device(), spec, options);
+    const auto check_contents = [&] {
+      ASSERT_EQ(table.Apply(calls.FindEverything()), model.Apply(calls.FindEverything()));
+    };
+    // Runs `attempt` until it succeeds, letting it make one more allocation each time.
+    const auto persist = [&](const std::function<bool(const std::function<bool()>&)>& attempt) {
+      for (int allowed = 0, asked = 0; !HasFailure(); ++allowed, asked = 0) {
+        if (attempt([&] { return traffic.faults && asked++ >= allowed; }) || asked <= allowed)
+          return;
+        ++refusals_;
+        check_contents();
+      }
+    };
+
+    for (int round = 0; round < traffic.rounds && !HasFailure(); ++round) {
+      SCOPED_TRACE(round);
+      const Call call = calls.Next();
+      Outcome outcome;
+      persist([&](const auto& fail) {
+        return (outcome = table.Apply(call, fail)).code == absl::StatusCode::kOk;
+      });
+      ASSERT_EQ(outcome, model.Apply(call));
+
+      if (traffic.upkeep && round % 5 == 0) {
+        const int choice = round / 5 % 5;
+        persist([&](const auto& fail) { return Upkeep(*table, choice, fail).ok(); });
+        if (choice == 3) model.Shrink();
+      }
+      ++now;
+      model.Wait(1);
+      ASSERT_OK(table->Expire());
+      ASSERT_EQ(table->size(), model.size());
+      ASSERT_EQ(table->stats().end_row, model.end_row());
+    }
+    check_contents();
+    last_stats_ = table->stats();
+    last_index_failures_ = table->index().failures();
+  }
+
+  absl::Status Upkeep(Table& table, int choice, const std::function<bool()>& fail) {
+    const int64_t limit = table.spec().max_rows;
+    device().budget().InjectFaults(fail);
+    absl::Status status;
+    if (choice < 3) status = table.SetIndex(kIndexes.at(choice));
+    if (choice == 3) status = table.Shrink();
+    if (choice == 4) status = table.Reserve(limit > 0 ? limit : 2 * table.size());
+    device().budget().InjectFaults(nullptr);
+    return status;
+  }
+
+  // NOLINTBEGIN(readability-identifier-naming): a fixture's members are its tests' own.
+  int refusals_ = 0;
+  TableStats last_stats_;
+  int64_t last_index_failures_ = 0;
+  // NOLINTEND(readability-identifier-naming)
 };
 
 TEST_P(TableAgainstModel, AgreesForEveryKindOfKey) {
@@ -36,52 +97,93 @@ TEST_P(TableAgainstModel, AgreesForEveryKindOfKey) {
       {DType::kInt8},        {DType::kUint16},     {DType::kInt32},      {DType::kInt64},
       {DType::kInt32, {2}},  {DType::kInt32, {3}}, {DType::kInt32, {4}}, {DType::kInt16, {5}},
       {DType::kUint8, {13}}, {DType::kInt32, {7}}, {DType::kInt64, {8}}, {DType::kUint8, {63}}};
-  for (const TensorType& key : keys) Check({key, {{"value", {DType::kInt32}}}}, 1500, 600, 80);
+  for (const TensorType& key : keys) CheckEveryIndex({key, kOneColumn}, {1000, 500, 40});
 }
 
-TEST_P(TableAgainstModel, AgreesForEveryWidthOfColumn) {
-  Check({{DType::kInt64}, AwkwardColumns()}, 500, 200, 80);
+TEST_P(TableAgainstModel, AgreesForEveryDtypeUnderEveryRule) {
+  TableSpec spec{kId};
+  for (int number = 1; number <= static_cast<int>(DType::kFloat64); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    ColumnSpec& column =
+        spec.columns.emplace_back(ColumnSpec{std::string(Name(dtype)), {dtype, {1 + number % 3}}});
+    if (number % 2 == 1) column.default_value = Tensor{{dtype}, std::string(ByteWidth(dtype), 1)};
+  }
+  CheckEveryIndex(spec, {100, 150, 80});
+}
+
+TEST_P(TableAgainstModel, AgreesForRowsWiderThanAWarp) {
+  Check({kId, {{"block", {DType::kFloat64, {6, 12}}}, {"odd", {DType::kUint8, {77}}}}},
+        {200, 100, 60});
 }
 
 TEST_P(TableAgainstModel, AgreesWhenEveryBatchFitsAndIsClaimed) {
-  Check({.key = {DType::kInt64}, .capacity = 1 << 16}, 5000, 4000, 60);
-  Check({.key = {DType::kInt32, {3}}, .capacity = 1 << 16}, 5000, 4000, 60);
+  Check({.key = kId, .capacity = 1 << 16}, {5000, 4000, 60});
+  Check({.key = {DType::kInt32, {3}}, .capacity = 1 << 16}, {5000, 4000, 60});
+}
+
+TEST_P(TableAgainstModel, AgreesWhenClaimsAreSortedByHash) {
+  TableOptions options = table_options();
+  options.index.shortest_partitioned_batch = 1;
+  Check({.key = kId, .capacity = 1 << 14}, {5000, 300, 150}, options);
+  Check({.key = {DType::kInt32}, .capacity = 1 << 14}, {5000, 100, 60, false, /*faults=*/true},
+        options);
 }
 
 TEST_P(TableAgainstModel, AgreesUnderLongChurnOfASmallTable) {
-  Check({{DType::kUint64}, {{"value", {DType::kInt8}}}}, 90, 24, 1000);
+  CheckEveryIndex({{DType::kUint64}, kOneColumn}, {90, 40, 500});
+}
+
+TEST_P(TableAgainstModel, AgreesWhenCuckooChainsFail) {
+  TableOptions options = table_options();
+  options.index.cuckoo_moves = 1;
+  Check({.key = kId, .index = IndexKind::kCuckoo, .max_rows = 300, .when_full = WhenFull::kEvict},
+        {2000, 200, 100}, options);
+  EXPECT_GT(last_index_failures_, 0);
 }
 
 TEST_P(TableAgainstModel, AgreesOnWhatMaxRowsRefuses) {
-  Check({.key = {DType::kInt32}, .columns = {{"value", {DType::kInt64}}}, .max_rows = 100}, 300, 80,
-        300);
+  CheckEveryIndex({.key = {DType::kInt32}, .columns = kOneColumn, .max_rows = 100}, {300, 80, 150});
+}
+
+TEST_P(TableAgainstModel, AgreesOnWhatIsEvicted) {
+  TableSpec spec{.key = kId, .columns = kOneColumn, .max_rows = 40, .when_full = WhenFull::kEvict};
+  CheckEveryIndex(spec, {300, 90, 150});
+  EXPECT_GT(last_stats_.evicted, 100);
+  spec.max_rows = 1200;
+  spec.reuse_rows = false;
+  Check(spec, {20000, 150, 500});
+  EXPECT_GT(last_stats_.evicted, 300);
+}
+
+TEST_P(TableAgainstModel, AgreesOnWhatExpires) {
+  for (const bool reuse_rows : {true, false}) {
+    CheckEveryIndex({.key = {DType::kInt64, {2}}, .reuse_rows = reuse_rows, .ttl_seconds = 9},
+                    {300, 100, 80});
+    EXPECT_GT(last_stats_.expired, 20);
+  }
+}
+
+TEST_P(TableAgainstModel, AgreesThroughShrinkingReservingAndChangingTheIndex) {
+  for (const bool reuse_rows : {true, false}) {
+    Check({.key = kId, .columns = kOneColumn, .reuse_rows = reuse_rows},
+          {200, 600, 300, /*upkeep=*/true});
+  }
 }
 
 TEST_P(TableAgainstModel, AgreesOnLargeBatches) {
-  Check({{DType::kInt64}, {{"value", {DType::kFloat32, {16}}}}}, 60000, 150000, 11);
+  CheckEveryIndex({kId, {{"value", {DType::kFloat32, {4}}}}}, {40000, 100000, 11});
 }
 
 TEST_P(TableAgainstModel, IsWholeAfterEachAllocationFailsInTurn) {
-  const TableSpec spec{{DType::kInt64}, {{"a", {DType::kInt32}}, {"b", {DType::kUint8, {5}}}}};
-  RandomCalls calls(spec, 3, 400, 200);
-  TableModel model(spec);
-  DeviceTable table(device(), spec, index_options());
-  int refusals = 0;
-  for (int round = 0; round < 40; ++round) {
-    const Call call = calls.Next();
-    for (int allowed = 0;; ++allowed) {
-      int asked = 0;
-      const Outcome outcome = table.Apply(call, [&] { return asked++ >= allowed; });
-      if (outcome.code == absl::StatusCode::kOk) {
-        ASSERT_EQ(outcome, model.Apply(call));
-        break;
-      }
-      ++refusals;
-      ASSERT_EQ(outcome.code, absl::StatusCode::kResourceExhausted);
-      ASSERT_EQ(table.Apply(calls.FindEverything()), model.Apply(calls.FindEverything()));
-    }
-  }
-  EXPECT_GT(refusals, 40);
+  const Traffic traffic{150, 120, 30, /*upkeep=*/false, /*faults=*/true};
+  TableSpec spec{kId, {{"a", {DType::kInt32}}, {"b", {DType::kUint8, {5}}}}};
+  CheckEveryIndex(spec, traffic);
+  spec.max_rows = 60;
+  spec.when_full = WhenFull::kEvict;
+  spec.ttl_seconds = 20;
+  Check(spec, {150, 80, 100, /*upkeep=*/true, /*faults=*/true});
+  EXPECT_GT(refusals_, 200);
+  EXPECT_GT(last_stats_.evicted, 0);
 }
 
 HASHERY_RUN_ON_EVERY_DEVICE_AND_CLAIM(TableAgainstModel);

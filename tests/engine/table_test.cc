@@ -1,29 +1,14 @@
 #include <gmock/gmock.h>
 
-#include <numeric>
-
 #include "tests/engine/device_table.h"
 #include "tests/engine/devices.h"
+#include "tests/engine/id_calls.h"
 
 namespace hashery {
 namespace {
 
 using testing::Each;
 using testing::ElementsAre;
-using Ids = std::vector<int64_t>;
-
-Ids Sequence(int64_t first, int64_t count) {
-  Ids ids(count);
-  std::iota(ids.begin(), ids.end(), first);
-  return ids;
-}
-
-Call Insert(const Ids& keys) { return {Verb::kInsert, BytesOf(keys)}; }
-Call Insert(const Ids& keys, const Ids& values, OnConflict rule = OnConflict::kKeep) {
-  return {Verb::kInsert, BytesOf(keys), {{0, BytesOf(values)}}, rule};
-}
-Call Find(const Ids& keys) { return {Verb::kFind, BytesOf(keys)}; }
-Call Erase(const Ids& keys) { return {Verb::kErase, BytesOf(keys)}; }
 
 class TableTest : public OnEveryDevice {
  protected:
@@ -33,7 +18,7 @@ class TableTest : public OnEveryDevice {
              .columns = {{"value", {DType::kInt64}}},
              .capacity = capacity,
              .max_rows = max_rows},
-            index_options()};
+            table_options()};
   }
 };
 
@@ -52,27 +37,34 @@ TEST_P(TableTest, EveryKeyIsAllowed) {
 TEST_P(TableTest, AKeyThatHashesToAllOnesIsAllowed) {
   constexpr uint64_t kUnmixedAllOnes = 0xcf9a04affa6badc0;
   static_assert(Mix(kUnmixedAllOnes) == ~uint64_t{0});
-  const auto key = static_cast<int64_t>(kUnmixedAllOnes ^ index_options().seed);
-  DeviceTable table = NewTable(100);
-  EXPECT_THAT(table.Apply(Find({key})).rows, ElementsAre(-1));
-  EXPECT_THAT(table.Apply(Insert({1, key, key})).rows, ElementsAre(0, 1, 1));
-  EXPECT_THAT(table.Apply(Insert({key})).rows, ElementsAre(1));
-  EXPECT_THAT(table.Apply(Erase({key, key})).changed, ElementsAre(1, 0));
+  const auto key = static_cast<int64_t>(kUnmixedAllOnes ^ table_options().index.seed);
+  for (const IndexKind index : kIndexes) {
+    DeviceTable table(device(), {.key = {DType::kInt64}, .index = index, .capacity = 100},
+                      table_options());
+    EXPECT_THAT(table.Apply(Find({key})).rows, ElementsAre(-1));
+    EXPECT_THAT(table.Apply(Insert({1, key, key})).rows, ElementsAre(0, 1, 1));
+    EXPECT_THAT(table.Apply(Insert({key})).rows, ElementsAre(1));
+    EXPECT_THAT(table.Apply(Erase({key, key})).changed, ElementsAre(1, 0));
+  }
 }
 
 TEST_P(TableTest, LongKeysWithTheSameFingerprintStayApart) {
-  const auto first_word = [](uint64_t later) { return Mix(index_options().seed ^ later); };
+  const auto first_word = [](uint64_t later) { return Mix(table_options().index.seed ^ later); };
   const uint64_t other = uint64_t{1} << 32;
   const std::vector<uint64_t> words = {first_word(0), 0, first_word(other), other};
   const Keys keys(words.data(), 16);
-  ASSERT_EQ(keys.FingerprintOf(0, index_options().seed),
-            keys.FingerprintOf(1, index_options().seed));
+  ASSERT_EQ(keys.FingerprintOf(0, table_options().index.seed),
+            keys.FingerprintOf(1, table_options().index.seed));
 
-  DeviceTable table(device(), {.key = {DType::kUint64, {2}}, .capacity = 8}, index_options());
   const std::string both = BytesOf(words);
-  EXPECT_THAT(table.Apply({Verb::kInsert, both}).rows, ElementsAre(0, 1));
-  table.Apply({Verb::kErase, both.substr(16)});
-  EXPECT_THAT(table.Apply({Verb::kFind, both}).rows, ElementsAre(0, -1));
+  for (const IndexKind index : kIndexes) {
+    DeviceTable table(device(), {.key = {DType::kUint64, {2}}, .index = index, .capacity = 8},
+                      table_options());
+    EXPECT_THAT(table.Apply({Verb::kInsert, both}).rows, ElementsAre(0, 1));
+    EXPECT_THAT(table.Apply({Verb::kFind, both}).rows, ElementsAre(0, 1));
+    table.Apply({Verb::kErase, both.substr(16)});
+    EXPECT_THAT(table.Apply({Verb::kFind, both}).rows, ElementsAre(0, -1));
+  }
 }
 
 TEST_P(TableTest, ATableOfCapacityOneMissesPromptlyAndGrows) {
@@ -91,7 +83,11 @@ TEST_P(TableTest, AFullTableRefusesTheWholeRequest) {
 }
 
 TEST_P(TableTest, DuplicatesInARequestApplyInOrder) {
-  for (const auto& [rule, value] : {std::pair{OnConflict::kKeep, 1}, {OnConflict::kReplace, 3}}) {
+  for (const auto& [rule, value] : {std::pair{OnConflict::kKeep, 1},
+                                    {OnConflict::kReplace, 3},
+                                    {OnConflict::kAdd, 4},
+                                    {OnConflict::kMin, 1},
+                                    {OnConflict::kMax, 3}}) {
     DeviceTable table = NewTable(10);
     const Outcome inserted = table.Apply(Insert({5, 9, 5}, {1, 2, 3}, rule));
     EXPECT_THAT(inserted.rows, ElementsAre(0, 1, 0));
@@ -130,7 +126,7 @@ TEST_P(TableTest, NeitherChurnNorRepeatedKeysMakeATableGrow) {
   }
   table.Apply(Insert(Ids(10000, 3200)));
   EXPECT_EQ(table->size(), 64);
-  EXPECT_EQ(table->capacity(), NewTable(64)->capacity());
+  EXPECT_EQ(table->stats().capacity, NewTable(64)->stats().capacity);
 }
 
 TEST_P(TableTest, ClearingStartsRowsFromZeroEvenWithNoMemory) {
