@@ -1,7 +1,7 @@
 hashery_library(bench
-  SOURCES ceilings.cc measure.cc scans.cc server.cc tables.cc voxelize.cc
+  SOURCES ceilings.cc cpu.cc measure.cc scans.cc server.cc table_bench.cc tables.cc voxelize.cc
   CUDA_SOURCES kernels.cu
-  LINKS hashery::server hashery::client hashery::formats)
+  LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map)
 
 add_executable(hashery-bench main.cc)
 target_link_libraries(hashery-bench PRIVATE hashery::bench CLI11::CLI11 nlohmann_json::nlohmann_json)

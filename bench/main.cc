@@ -28,10 +28,9 @@ struct Flags {
 using Suite = std::pair<std::string, absl::Status (*)(Run&)>;
 
 std::vector<Suite> Suites() {
-  return {{"ceilings", MeasureCeilings},
-          {"tables", MeasureTables},
-          {"voxelize", MeasureVoxelize},
-          {"server", MeasureServer}};
+  return {{"ceilings", MeasureCeilings}, {"tables", MeasureTables}, {"churn", MeasureChurn},
+          {"growth", MeasureGrowth},     {"scale", MeasureScale},   {"cpu", MeasureCpu},
+          {"voxelize", MeasureVoxelize}, {"server", MeasureServer}};
 }
 
 void PrintReport(const Run& run) {
@@ -54,7 +53,7 @@ absl::Status Measure(const Flags& flags) {
   const int64_t default_keys = int64_t{1} << (device.is_cpu() ? 22 : 26);
   Run run{device, flags.keys > 0 ? flags.keys : default_keys, flags.repeats, flags.scans};
   for (const auto& [name, measure] : Suites()) {
-    if (flags.only.empty() || std::ranges::count(flags.only, name) > 0) {
+    if (flags.only.empty() ? name != "scale" : std::ranges::count(flags.only, name) > 0) {
       HASHERY_RETURN_IF_ERROR(WithContext(measure(run), name));
     }
   }
@@ -73,7 +72,9 @@ int Main(int argc, char** argv) {
   app.add_option("--repeats", flags.repeats, "Timed runs behind each median. Default 7")
       ->check(CLI::Range(1, 1000));
   app.add_option("--scans", flags.scans, "Lidar scans to voxelize. Default made-up ones");
-  app.add_option("--only", flags.only, "The parts to run, with commas between")
+  app.add_option("--only", flags.only,
+                 "The parts to run, with commas between. Default all but scale, which grows a "
+                 "table to 16 times --keys")
       ->delimiter(',')
       ->check(CLI::IsMember(Suites()));
   try {

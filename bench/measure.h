@@ -10,7 +10,7 @@
 namespace hashery::bench {
 
 struct Figure {
-  std::string name;  // Such as "table.find_hit".
+  std::string name;  // Such as "linear.find_hit".
   double value;
   std::string unit;
 };
@@ -42,6 +42,10 @@ absl::StatusOr<double> MedianSeconds(Device& device, int repeats, const Action& 
 
 absl::Status MeasureCeilings(Run& run);
 absl::Status MeasureTables(Run& run);
+absl::Status MeasureChurn(Run& run);
+absl::Status MeasureGrowth(Run& run);
+absl::Status MeasureScale(Run& run);
+absl::Status MeasureCpu(Run& run);
 absl::Status MeasureVoxelize(Run& run);
 absl::Status MeasureServer(Run& run);
 

@@ -45,14 +45,17 @@ struct MakeKeys {
   }
 };
 
-// Counts the elements whose row is not their number, or, if they should be absent, not -1.
+// Counts the elements whose row is not -1 if they are `absent`, and otherwise those that have none
+// or, if they are `numbered`, one that is not their number.
 struct CountWrongRows {
   Numbering numbering;
   bool absent;
+  bool numbered;
   const int64_t* rows;
 
   HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
-    return rows[i] == (absent ? -1 : numbering.At(i)) ? 0 : 1;
+    if (absent) return rows[i] == -1 ? 0 : 1;
+    return (numbered ? rows[i] == numbering.At(i) : rows[i] >= 0) ? 0 : 1;
   }
   HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
 };

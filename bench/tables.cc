@@ -1,156 +1,142 @@
 #include <algorithm>
 
-#include "bench/measure.h"
-#include "bench/steps.h"
-#include "engine/device/executor.h"
-#include "engine/table/table.h"
+#include "bench/table_bench.h"
 
 namespace hashery::bench {
 namespace {
 
-// A table of random int64 keys, with everything on the device. Each measurement checks its results.
-class TableBench {
- public:
-  TableBench(Run& run, std::string prefix, int64_t count)
-      : run_(run), device_(run.device), prefix_(std::move(prefix)), count_(count) {}
+constexpr std::array kIndexes = {IndexKind::kLinear, IndexKind::kCuckoo, IndexKind::kSlab};
+constexpr int64_t kMillion = int64_t{1} << 20;
 
-  absl::Status Create(int64_t value_bytes) {
-    TableSpec spec{.key = {DType::kInt64}, .capacity = count_};
-    if (value_bytes > 0) spec.columns.push_back({"value", {DType::kUint8, {value_bytes}}});
-    HASHERY_ASSIGN_OR_RETURN(table_, Table::Create(device_, spec));
-    HASHERY_ASSIGN_OR_RETURN(keys_, device_.Allocate<uint64_t>(count_));
-    HASHERY_ASSIGN_OR_RETURN(rows_, device_.Allocate<int64_t>(count_));
-    HASHERY_ASSIGN_OR_RETURN(changed_, device_.Allocate<bool>(count_));
-    HASHERY_ASSIGN_OR_RETURN(values_, device_.Allocate(count_ * value_bytes));
-    const int64_t words = values_.bytes() / 8;
-    ForEach(device_, words,
-            MakeKeys{{0, words, words, false}, reinterpret_cast<uint64_t*>(values_.data())});
-    return absl::OkStatus();
-  }
+TableSpec SpecOf(IndexKind index, int64_t capacity, int64_t value_words = 0) {
+  TableSpec spec{.key = {DType::kInt64}, .index = index, .capacity = capacity};
+  if (value_words > 0) spec.columns.push_back({"value", {DType::kInt64, {value_words}}});
+  return spec;
+}
 
-  absl::Status Fill() {
-    table_->Clear();
-    Use({0, count_, count_, false});
-    return Insert(count_);
-  }
-
-  absl::Status MeasureInsert(const std::string& name, int64_t batch, int64_t repeats_of_a_key = 1) {
-    Use({0, count_, count_ / repeats_of_a_key, repeats_of_a_key > 1});
-    const Action clear = [this] {
-      table_->Clear();
-      return absl::OkStatus();
-    };
-    HASHERY_RETURN_IF_ERROR(Time(name, "", [&] { return Insert(batch); }, clear));
-    HASHERY_RETURN_IF_ERROR(ExpectSize(name, numbering_.distinct));
-    return numbering_.shuffled ? absl::OkStatus() : ExpectRows(name, false);
-  }
-
-  absl::Status MeasureFind(const std::string& name, const std::string& ceiling, bool absent) {
-    Use({absent ? count_ : 0, count_, count_, true});
-    FindBatch batch{keys_.data(), count_, rows_.data()};
-    if (values_.bytes() > 0) batch.columns.push_back({0, values_.data()});
-    HASHERY_RETURN_IF_ERROR(Time(name, ceiling, [&] {
-      table_->Find(batch);
-      return absl::OkStatus();
-    }));
-    return ExpectRows(name, absent);
-  }
-
-  absl::Status MeasureErase(const std::string& name) {
-    const Action refill = [this] {
-      absl::Status status = Fill();
-      Use({0, count_, count_, true});
-      return status;
-    };
-    HASHERY_RETURN_IF_ERROR(Time(
-        name, "", [this] { return table_->Erase({keys_.data(), count_, changed_.data()}); },
-        refill));
-    return ExpectSize(name, 0);
-  }
-
-  void ReportMemory(const std::string& name) {
-    run_.Report(prefix_ + name,
-                static_cast<double>(table_->bytes()) / static_cast<double>(table_->size()), "B");
-  }
-
- private:
-  void Use(const Numbering& numbering) {
-    numbering_ = numbering;
-    ForEach(device_, count_, MakeKeys{numbering, keys_.data()});
-  }
-
-  absl::Status Insert(int64_t batch_length) {
-    for (int64_t at = 0; at < count_; at += batch_length) {
-      InsertBatch batch{.keys = keys_.data() + at,
-                        .count = std::min(batch_length, count_ - at),
-                        .rows = rows_.data() + at,
-                        .inserted = changed_.data() + at};
-      if (values_.bytes() > 0) {
-        batch.columns.push_back({0, values_.data() + at * (values_.bytes() / count_)});
-      }
-      HASHERY_RETURN_IF_ERROR(table_->Insert(batch));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Time(const std::string& name, const std::string& ceiling, const Action& work,
-                    const Action& prepare = nullptr) {
-    HASHERY_ASSIGN_OR_RETURN(const double seconds,
-                             MedianSeconds(device_, run_.repeats, work, prepare));
-    run_.ReportRate(prefix_ + name, count_, seconds, ceiling);
-    return absl::OkStatus();
-  }
-
-  absl::Status ExpectSize(const std::string& name, int64_t size) const {
-    if (table_->size() == size) return absl::OkStatus();
-    return absl::InternalError(absl::StrCat(name, " left ", table_->size(), " keys, not ", size));
-  }
-
-  absl::Status ExpectRows(const std::string& name, bool absent) {
-    HASHERY_ASSIGN_OR_RETURN(
-        const int64_t wrong,
-        ScanAndCount(device_, count_, CountWrongRows{numbering_, absent, rows_.data()}));
-    if (wrong == 0) return absl::OkStatus();
-    return absl::InternalError(absl::StrCat(name, " gave ", wrong, " wrong rows"));
-  }
-
-  Run& run_;
-  Device& device_;
-  const std::string prefix_;
-  const int64_t count_;
-  std::unique_ptr<Table> table_;
-  Numbering numbering_{};
-  Buffer<uint64_t> keys_;
-  Buffer<int64_t> rows_;
-  Buffer<bool> changed_;
-  Buffer<std::byte> values_;
-};
-
-absl::Status MeasureSet(Run& run) {
-  TableBench bench(run, "table.", run.keys);
-  HASHERY_RETURN_IF_ERROR(bench.Create(0));
+absl::Status MeasureSet(Run& run, IndexKind index) {
+  HASHERY_ASSIGN_OR_RETURN(TableBench bench, TableBench::Create(run, absl::StrCat(Name(index), "."),
+                                                                run.keys, SpecOf(index, run.keys)));
   HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert_each_key_8_times", run.keys, 8));
-  HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert_in_batches_of_1m", 1 << 20));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert_in_batches_of_1m", kMillion));
   HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert", run.keys));
   HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find_hit", "one_read", false));
   HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find_miss", "one_read", true));
   return bench.MeasureErase("erase");
 }
 
-absl::Status MeasureValues(Run& run, int64_t count, int64_t value_bytes, const char* ceiling) {
-  TableBench bench(run, absl::StrCat("table.value_", value_bytes, "_bytes."), count);
-  HASHERY_RETURN_IF_ERROR(bench.Create(value_bytes));
+absl::Status MeasureValues(Run& run, int64_t count, int64_t words, const char* ceiling) {
+  HASHERY_ASSIGN_OR_RETURN(
+      TableBench bench, TableBench::Create(run, absl::StrCat("linear.value_", 8 * words, "_bytes."),
+                                           count, SpecOf(IndexKind::kLinear, count, words)));
   HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert", count));
-  bench.ReportMemory("bytes_per_row");
-  return bench.MeasureFind("find_hit", ceiling, false);
+  HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find_hit", ceiling, false));
+  return bench.MeasureAdd("add");
+}
+
+absl::Status MeasureCrowdedCuckoo(Run& run) {
+  TableOptions options = TableOptions::Default();
+  options.index.cuckoo_load = 0.97;
+  HASHERY_ASSIGN_OR_RETURN(TableBench bench,
+                           TableBench::Create(run, "cuckoo.load_0.97.", run.keys,
+                                              SpecOf(IndexKind::kCuckoo, run.keys), options));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert", run.keys));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find_hit", "", false));
+  return bench.MeasureFind("find_miss", "", true);
+}
+
+// Lets a table with an 8-byte value grow by itself until it is full at `run.keys` or more, and then
+// adds one key.
+absl::Status MeasureGrowthOf(Run& run, IndexKind index) {
+  const std::string prefix = absl::StrCat(Name(index), ".growth.");
+  const int64_t batch = run.keys / 16;
+  HASHERY_ASSIGN_OR_RETURN(TableBench bench,
+                           TableBench::Create(run, prefix, batch, SpecOf(index, 0, 1)));
+  const Table& table = bench.table();
+  const auto add = [&](int64_t count) {
+    bench.Use({table.size(), count, count, false});
+    return bench.Insert(count);
+  };
+  while (table.size() < run.keys || table.size() < table.stats().capacity) {
+    const int64_t room = table.stats().capacity - table.size();
+    HASHERY_RETURN_IF_ERROR(add(room > 0 ? std::min(room, batch) : batch));
+  }
+  const TableStats full = table.stats();
+  const auto rows = static_cast<double>(full.size);
+  run.Report(prefix + "rows_when_full", rows, "rows");
+  bench.ReportBytesPerRow("bytes_per_row_when_full");
+  bench.Use({0, batch, batch, true});
+  HASHERY_ASSIGN_OR_RETURN(const double find,
+                           MedianSeconds(run.device, run.repeats, [&] { return bench.Find(); }));
+  run.ReportRate(prefix + "find_oldest_when_full", batch, find);
+
+  MemoryBudget& budget = run.device.budget();
+  const int64_t others = budget.used() - full.index_bytes - full.row_bytes;
+  budget.TakePeak();
+  const double start = Now();
+  HASHERY_RETURN_IF_ERROR(add(1));
+  HASHERY_RETURN_IF_ERROR(run.device.Wait());
+  run.Report(prefix + "pause", (Now() - start) * 1e3, "ms");
+  run.Report(prefix + "peak_bytes_per_row", static_cast<double>(budget.TakePeak() - others) / rows,
+             "B");
+  bench.ReportBytesPerRow("bytes_per_row_after");
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status MeasureTables(Run& run) {
-  HASHERY_RETURN_IF_ERROR(MeasureSet(run));
-  HASHERY_RETURN_IF_ERROR(MeasureValues(run, run.keys, 8, "two_reads"));
-  return MeasureValues(run, run.keys / 4, 256, "");
+  for (const IndexKind index : kIndexes) HASHERY_RETURN_IF_ERROR(MeasureSet(run, index));
+  HASHERY_RETURN_IF_ERROR(MeasureCrowdedCuckoo(run));
+  HASHERY_RETURN_IF_ERROR(MeasureValues(run, run.keys, 1, "two_reads"));
+  return MeasureValues(run, run.keys / 4, 32, "");
+}
+
+absl::Status MeasureChurn(Run& run) {
+  const int64_t keys = run.keys / 16 * 16;
+  for (const IndexKind index : kIndexes) {
+    HASHERY_ASSIGN_OR_RETURN(
+        TableBench bench,
+        TableBench::Create(run, absl::StrCat(Name(index), "."), keys, SpecOf(index, keys)));
+    bench.Use({0, keys, keys, false});
+    HASHERY_RETURN_IF_ERROR(bench.Insert(keys));
+    HASHERY_RETURN_IF_ERROR(bench.MeasureChurn("find_after_100_rounds_of_churn", 100));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MeasureGrowth(Run& run) {
+  for (const IndexKind index : kIndexes) HASHERY_RETURN_IF_ERROR(MeasureGrowthOf(run, index));
+  return absl::OkStatus();
+}
+
+absl::Status MeasureScale(Run& run) {
+  const int64_t total = 16 * run.keys;
+  for (const IndexKind index : kIndexes) {
+    const std::string prefix = absl::StrCat(Name(index), ".scale.");
+    HASHERY_ASSIGN_OR_RETURN(TableBench bench,
+                             TableBench::Create(run, prefix, run.keys, SpecOf(index, 0)));
+    const auto time_batches = [&](const std::string& name, bool shuffled,
+                                  const Action& work) -> absl::Status {
+      double seconds = 0;
+      for (int64_t first = 0; first < total; first += run.keys) {
+        bench.Use({first, run.keys, run.keys, shuffled});
+        HASHERY_RETURN_IF_ERROR(run.device.Wait());
+        const double start = Now();
+        HASHERY_RETURN_IF_ERROR(work());
+        HASHERY_RETURN_IF_ERROR(run.device.Wait());
+        seconds += Now() - start;
+        HASHERY_RETURN_IF_ERROR(bench.CheckRows(false));
+      }
+      run.ReportRate(prefix + name, total, seconds);
+      return absl::OkStatus();
+    };
+    HASHERY_RETURN_IF_ERROR(
+        time_batches("insert_with_growth", false, [&] { return bench.Insert(run.keys); }));
+    HASHERY_RETURN_IF_ERROR(time_batches("find_hit", true, [&] { return bench.Find(); }));
+    run.Report(prefix + "keys", static_cast<double>(bench.table().size()), "keys");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace hashery::bench
