@@ -142,7 +142,7 @@ class Import {
                        "; run `hashery clear ", name_, "` first, or ", kRenumberAdvice));
     }
     BatchLoader loader(table, context_.invocation.insert.on_conflict);
-    const absl::Status status = Fill(table, loader);
+    absl::Status status = Fill(table, loader);
     if (status.ok()) return status;
     return WithOutcome(
         status,

@@ -29,6 +29,15 @@ class Cli:
         assert done.returncode == status, done.stderr
         return done
 
+    def start(self, *words, **streams):
+        """Returns the process while it runs."""
+        return subprocess.Popen(
+            [self._program, *map(str, words)],
+            cwd=self._folder,
+            env=clean_environment(HASHERY_SERVER=self._address),
+            **streams,
+        )
+
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)
 

@@ -41,7 +41,9 @@ def test_a_full_table_refuses_the_whole_file(cli, name):
     assert cli.json("describe", name)["size"] == 0
 
 
-@pytest.mark.parametrize(("rule", "value"), [("keep", 1), ("replace", 3)])
+@pytest.mark.parametrize(
+    ("rule", "value"), [("keep", 1), ("replace", 3), ("add", 4), ("min", 1), ("max", 3)]
+)
 def test_duplicates_follow_the_conflict_rule(cli, name, rule, value):
     cli.run("table", "create", name, "--column", "v:int32")
     text = "key,v\n5,1\n9,2\n5,3\n"
@@ -49,6 +51,51 @@ def test_duplicates_follow_the_conflict_rule(cli, name, rule, value):
     assert done == {"name": name, "keys": 3, "inserted": 2, "size": 2}
     got = find(cli, name, [5, 9])
     assert [(each["row"], each["columns"]["v"]) for each in got] == [(0, value), (1, 2)]
+
+
+def test_on_missing_skip_updates_only_the_keys_that_are_present(cli, name):
+    cli.run("table", "create", name, "--column", "v:int32=-7")
+    cli.run("table", "insert", name, "-", stdin="5\n")
+    flags = ["--on-conflict", "add", "--on-missing", "skip"]
+    done = cli.json("table", "insert", name, "-", *flags, stdin="5,10\n6,10\n")
+    assert (done["skipped"], done["size"]) == (1, 1)
+    assert [got["columns"]["v"] for got in find(cli, name, [5, 6])] == [3, -7]
+
+
+def test_random_defaults_follow_their_distributions(cli, name):
+    columns = ["--column=u:float32x500=uniform:2,3", "--column=n:float64x500=normal:-5,0.1,9"]
+    cli.run("table", "create", name, *columns)
+    values = find(cli, name, [1])[0]["columns"]
+    assert 2 <= min(values["u"]) < 2.1 < 2.9 < max(values["u"]) <= 3
+    assert (np.mean(values["n"]), np.std(values["n"])) == pytest.approx((-5, 0.1), abs=0.03)
+
+
+def test_describe_shows_the_options_and_the_evictions(cli, name):
+    flags = ["--max-rows", 2, "--when-full", "evict", "--ttl", "1.5h", "--no-reuse-rows"]
+    cli.run("table", "create", name, "--index", "slab", "--column=v:float16=0.5", *flags)
+    for key in range(3):
+        cli.run("table", "insert", name, "-", stdin=str(key))
+    described = cli.json("describe", name)
+    expected = {"index": "slab", "when_full": "evict", "ttl_seconds": 5400, "reuse_rows": False}
+    expected |= {"size": 2, "end_row": 3, "evicted": 1, "expired": 0}
+    assert {field: described[field] for field in expected} == expected
+    assert "v:float16=0.5" in cli.run("describe", name).stdout
+
+
+def test_reserve_set_index_and_shrink_move_no_key(cli, name):
+    cli.run("table", "create", name)
+    cli.run("table", "insert", name, "-", stdin=lines(range(1000)))
+    cli.run("table", "erase", name, "-", stdin=lines(range(900, 1000)))
+    assert cli.json("table", "reserve", name, 100_000)["capacity"] >= 100_000
+    assert cli.json("table", "set-index", name, "cuckoo")["index"] == "cuckoo"
+    shrunk = cli.json("table", "shrink", name)
+    assert (shrunk["end_row"], shrunk["capacity"] < 100_000) == (900, True)
+    assert [got["row"] for got in find(cli, name, range(900))] == list(range(900))
+
+    lengths = cli.json("table", "stats", name)["probe_lengths"]
+    assert sum(lengths) == 900
+    histogram = cli.run("table", "stats", name).stdout.partition("READS")[2].splitlines()[1:]
+    assert [int(line.split()[1]) for line in histogram] == lengths
 
 
 def test_a_large_id_in_text_is_exact(cli, name):

@@ -5,8 +5,9 @@ import json
 import pytest
 from cli_process import Cli
 
-COMMANDS = ["", "info", "ls", "describe", "clear", "rm", "table", "voxelize"]
-COMMANDS += [f"table {verb}" for verb in ("create", "insert", "find", "erase")]
+COMMANDS = ["", "info", "ls", "describe", "clear", "rm", "rename", "table", "voxelize"]
+COMMANDS += [f"table {verb}" for verb in ("create", "insert", "find", "erase", "export")]
+COMMANDS += [f"table {verb}" for verb in ("import", "stats", "reserve", "shrink", "set-index")]
 
 
 @pytest.fixture
@@ -38,6 +39,19 @@ def test_every_help_has_an_example(offline, command):
         ("table create t --column score", "NAME:TYPE"),
         ("table create t --index btree", "linear"),
         ("table create t --capacity 1e3", "--capacity"),
+        ("table create t --column v:int8=300", "-128 to 127"),
+        ("table create t --column v:int8=normal:0,1", "needs a float column"),
+        ("table create t --column v:float32=uniform:1", "uniform:LOW,HIGH"),
+        ("table create t --column v:float32=1,5", "expected one number"),
+        ("table create t --when-full evict", "max_rows"),
+        ("table create t --ttl 0", "such as 90s"),
+        ("table create t --ttl soon", "such as 90s"),
+        ("table export t", "--output is required"),
+        ("table export t -o out.parquet", ".safetensors, .csv or .npz"),
+        ("table export t -o - --json", "leave one out"),
+        ("table reserve t many", "whole number"),
+        ("table set-index t btree", "linear, cuckoo, slab"),
+        ("rename t", "NEW_NAME is required"),
         ("table insert t a.csv b.csv", "b.csv"),
         ("table insert t a.csv --on-conflict merge", "keep, replace"),
         ("table find t a.csv -o out.txt", ".csv or .npz"),
@@ -94,6 +108,17 @@ def test_a_session_is_described_listed_cleared_and_removed(cli, name):
     assert cli.json("describe", name)["size"] == 0
     cli.run("rm", name)
     assert "hashery ls" in cli.error("describe", name)
+
+
+def test_rename_replaces_a_session_only_when_told_to(cli, name):
+    for table, keys in ((name, "1\n"), (f"{name}-next", "1\n2\n")):
+        cli.run("table", "create", table)
+        cli.run("table", "insert", table, "-", stdin=keys)
+    assert "--replace" in cli.error("rename", f"{name}-next", name)
+    assert cli.json("describe", name)["size"] == 1
+    assert cli.json("rename", f"{name}-next", name, "--replace")["name"] == name
+    assert cli.json("describe", name)["size"] == 2
+    assert "hashery ls" in cli.error("describe", f"{name}-next")
 
 
 @pytest.mark.parametrize("word", ["ls", "find"])
