@@ -9,6 +9,8 @@ from server_process import ServerProcess, StartError
 
 import hashery
 
+pytest.register_assert_rewrite("refusals")
+
 _session_numbers = itertools.count()
 
 

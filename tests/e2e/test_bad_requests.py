@@ -1,13 +1,12 @@
 """A bad request gets the proper code and a message that names the cause, and changes nothing."""
 
 import math
-import re
 
 import grpc
 import numpy as np
 import pytest
 import wire
-from server_process import ServerProcess
+from refusals import assert_as_filled, assert_refused, cases, create_filled
 from wire import tensor
 
 import hashery
@@ -60,6 +59,9 @@ BAD_INSERTS = {
     ),
     "column twice": ({"columns": [GOOD_PAIRS, GOOD_PAIRS]}, 'column "pair".*more than once'),
     "unknown on_conflict": ({"on_conflict": 99}, "on_conflict: .*99"),
+    "unknown on_missing": ({"on_missing": 99}, "on_missing: .*99"),
+    "unknown returned column": ({"return_columns": {"names": ["other"]}}, 'unknown column "other"'),
+    "returned twice": ({"return_columns": {"names": ["pair"] * 2}}, '"pair".*more than once'),
 }
 
 BAD_TABLES = {
@@ -110,30 +112,15 @@ NAMED_METHODS = {method: {"keys": NEW_KEYS} for method in KEYED_METHODS} | {
     "GetSession": {},
     "ClearSession": {},
     "DeleteSession": {},
+    "RenameSession": {"new_name": "never-made"},
+    "ReadRows": {"rows": NEW_KEYS},
+    "Scan": {},
+    "ImportRows": {"batch": {"rows": NEW_KEYS, "keys": NEW_KEYS}},
+    "Reserve": {"capacity": 1},
+    "Shrink": {},
+    "SetIndex": {"index": "INDEX_KIND_SLAB"},
+    "GetStats": {},
 }
-
-
-def cases(table):
-    return pytest.mark.parametrize(("given", "cause"), table.values(), ids=table.keys())
-
-
-def assert_refused(refusal, code, cause):
-    assert refusal[0] == code, refusal
-    assert re.search(cause, refusal[1]), refusal
-
-
-def create_filled(client, name):
-    table = client.create_table(name, columns={"pair": ("float32", 2)})
-    table.insert([1, 2], {"pair": [[1, 2], [3, 4]]})
-    return table
-
-
-def assert_as_filled(table):
-    got = table.find([1, 2, 7])
-    assert got.rows.tolist() == [0, 1, -1]
-    assert got["pair"].tolist() == [[1, 2], [3, 4], [0, 0]]
-    assert len(table) == 2
-    assert table.insert([100]).rows.tolist() == [2]
 
 
 @pytest.mark.parametrize("method", KEYED_METHODS)
@@ -204,87 +191,3 @@ def test_bytes_that_are_no_message_are_refused(client, name):
     # gRPC itself may answer, and its versions differ on the code.
     assert raised.value.code().name in ("INVALID_ARGUMENT", "INTERNAL", "UNIMPLEMENTED")
     assert_as_filled(table)
-
-
-@pytest.fixture(scope="module")
-def small_messages(bin_dir, server):
-    with (
-        ServerProcess(bin_dir, "--max-message-size", "1MiB", device=server.device) as process,
-        hashery.connect(process.address) as client,
-    ):
-        yield client
-
-
-def test_a_request_over_the_size_limit_is_refused(small_messages, name):
-    table = create_filled(small_messages, name)
-    keys = np.arange(2**17 + 1)
-    refusal = wire.refusal(small_messages.address, "Erase", name=name, keys=tensor(keys))
-    assert_refused(refusal, "RESOURCE_EXHAUSTED", "1048576|1 ?MiB")
-    with pytest.raises(hashery.ResourceExhaustedError, match=r"1048576.*--max-message-size"):
-        table.erase(keys)
-    assert_as_filled(table)
-
-
-def test_a_find_whose_reply_is_over_the_size_limit_is_refused(small_messages, name):
-    table = create_filled(small_messages, name)
-    with pytest.raises(hashery.ResourceExhaustedError, match="reply"):
-        table.find(np.arange(100_000))
-    assert table.find(np.arange(100_000), columns=[]).found.sum() == 2
-
-
-def test_an_insert_whose_reply_is_over_the_size_limit_adds_nothing(small_messages, name):
-    table = small_messages.create_table(name, key="int32")
-    with pytest.raises(hashery.ResourceExhaustedError, match="reply"):
-        table.insert(np.arange(200_000))
-    assert len(table) == 0
-
-
-def test_a_voxelize_whose_reply_is_over_the_size_limit_is_refused(small_messages):
-    points = np.arange(100_000, dtype=np.float32)[:, None]
-    with pytest.raises(hashery.ResourceExhaustedError, match="reply"):
-        small_messages.voxelize(points, [1])
-    assert len(small_messages.voxelize(points, [1], max_voxels=10).voxel_coords) == 10
-
-
-@pytest.fixture(scope="module")
-def little_memory(bin_dir, server):
-    with (
-        ServerProcess(bin_dir, "--memory-limit", "64MiB", device=server.device) as process,
-        hashery.connect(process.address) as client,
-    ):
-        yield client
-
-
-def test_an_insert_past_the_memory_limit_leaves_the_table_whole(little_memory, name):
-    table = little_memory.create_table(name, columns={"block": ("uint8", 4096)})
-    table.insert([-1], {"block": np.full((1, 4096), 9)})
-    with pytest.raises(hashery.ResourceExhaustedError, match="memory"):
-        table.insert(np.arange(20_000))
-    assert len(table) == 1
-    got = table.find([-1, 0])
-    assert got.rows.tolist() == [0, -1]
-    assert (got["block"][0] == 9).all()
-    assert table.insert([5]).rows.tolist() == [1]
-    little_memory.delete(name)
-
-
-def test_a_table_past_the_memory_limit_is_not_created(little_memory, name):
-    with pytest.raises(hashery.ResourceExhaustedError, match="memory"):
-        little_memory.create_table(name, capacity=10**8)
-    assert name not in [session.name for session in little_memory.list()]
-
-
-def test_a_voxelize_past_the_memory_limit_is_refused_and_the_next_works(little_memory):
-    points = np.arange(5_000_000, dtype=np.float32)[:, None]
-    with pytest.raises(hashery.ResourceExhaustedError, match="memory"):
-        little_memory.voxelize(points, [1])
-    assert len(little_memory.voxelize(points[:10], [1]).voxel_coords) == 10
-
-
-def test_deleting_a_table_makes_room_for_another(little_memory, name):
-    for _ in range(4):
-        table = little_memory.create_table(name, columns={"block": ("uint8", 4096)})
-        assert table.insert(np.arange(6000)).inserted.all()
-        info = little_memory.info()
-        assert 6000 * 4096 <= info.memory_bytes <= info.memory_limit_bytes
-        little_memory.delete(name)

@@ -3,6 +3,7 @@
 import pickle
 import signal
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -50,6 +51,22 @@ def test_a_server_that_does_not_answer_runs_into_the_timeout(bin_dir):
             server.process.send_signal(signal.SIGCONT)
 
 
+def test_the_timeout_of_a_scan_is_for_each_page(bin_dir):
+    with ServerProcess(bin_dir) as server, hashery.connect(server.address) as patient:
+        patient.create_table("t", columns={"block": ("uint8", 2**14)}).insert(range(2**12))
+        with hashery.connect(server.address, timeout=1) as client:
+            pages = client.table("t").scan(page_rows=16)
+            next(pages)
+            time.sleep(1.1)
+            next(pages)
+            server.process.send_signal(signal.SIGSTOP)
+            try:
+                with pytest.raises(hashery.DeadlineExceededError, match="timeout of 1 s"):
+                    list(pages)
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+
+
 def test_leaving_a_with_block_closes_the_client_and_keeps_its_tables(cpu_client, name):
     with hashery.connect(cpu_client.address) as client:
         table = client.create_table(name)
@@ -77,6 +94,10 @@ def test_a_type_is_a_dtype_with_an_optional_shape(cpu_client, name, given, expec
     assert cpu_client.table(name).columns == {"value": expected}
 
 
+def with_default(default):
+    return {"columns": {"a": "int8"}, "defaults": {"a": default}}
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -90,6 +111,20 @@ def test_a_type_is_a_dtype_with_an_optional_shape(cpu_client, name, given, expec
         ({"capacity": 1e6}, "capacity: got 1000000.0, expected an integer"),
         ({"capacity": 2**63}, "capacity: .* fits int64"),
         ({"max_rows": 0}, "max_rows: got 0, expected at least 1"),
+        ({"when_full": "drop"}, "when_full: got 'drop', expected one of refuse, evict"),
+        ({"reuse_rows": "false"}, "reuse_rows: got 'false', expected True or False"),
+        ({"ttl": 0}, "ttl: got 0, expected seconds above 0"),
+        ({"ttl": "1h"}, "ttl: got '1h', expected a number"),
+        ({"ttl": np.timedelta64(5, "ns")}, "ttl: .* expected a number"),
+        ({"ttl": 10**400}, "ttl: .* fits float64"),
+        ({"defaults": {"a": 1}}, "defaults: got 'a', expected a name in columns"),
+        ({"defaults": 1}, "defaults: got 'int', expected a dict"),
+        (with_default(300), 'column "a": default: got 300, expected -128 to 127'),
+        (with_default(0.5), 'column "a": default: got 0.5, expected int8'),
+        (with_default([1, 2]), "default: got .* expected one number"),
+        (with_default(hashery.Normal), "default: got .* expected one number"),
+        (with_default(hashery.Normal("0")), "default: mean: got '0'"),
+        (with_default(hashery.Uniform(seed=-1)), "default: seed: got -1, .* fits uint64"),
         ({"name": b"users"}, "name: got b'users', expected a string"),
         ({"name": "\ud800"}, "name: .* valid Unicode"),
     ],
@@ -106,7 +141,28 @@ def test_a_wrong_insert_names_the_choices(cpu_client, name):
         table.insert([1], {"c": [1]})
     with pytest.raises(hashery.InvalidArgumentError, match="expected one of keep, replace"):
         table.insert([1], on_conflict="update")
+    with pytest.raises(hashery.InvalidArgumentError, match="expected one of insert, skip"):
+        table.insert([1], on_missing="ignore")
+    with pytest.raises(hashery.InvalidArgumentError, match="return_columns: got True"):
+        table.insert([1], return_columns=True)
     assert len(table) == 0
+
+
+def test_a_wrong_lookup_says_what_a_lookup_is(cpu_client, name):
+    table = cpu_client.create_table(name)
+    for lookups in ([(name, [1])], (table, [1]), {table: [1]}, [(table,)], None):
+        with pytest.raises(hashery.InvalidArgumentError, match=r"expected a list of \(table, keys"):
+            cpu_client.find_many(lookups)
+
+
+def test_a_lookup_in_a_table_of_another_server_is_refused(bin_dir, cpu_client, name):
+    cpu_client.create_table(name)
+    with (
+        ServerProcess(bin_dir) as server,
+        hashery.connect(server.address) as other,
+        pytest.raises(hashery.InvalidArgumentError, match=f"a table at {cpu_client.address}"),
+    ):
+        cpu_client.find_many([(other.create_table(name), [1])])
 
 
 @pytest.mark.parametrize(
@@ -144,6 +200,7 @@ def test_reprs_sum_up(cpu_client, name):
     assert repr(table) == f"<hashery.Table '{name}' at {address}: key int64, columns v float32[64]>"
     assert "2 of 3 keys inserted" in repr(table.insert([1, 2, 1]))
     assert "1 of 2 keys found, columns ['v']" in repr(table.find([1, 3]))
+    assert "2 rows, columns ['v']" in repr(next(table.scan()))
     assert "1 of 1 keys erased" in repr(table.erase([1]))
     assert "2 points in 1 voxels" in repr(cpu_client.voxelize([[0, 0, 0]] * 2, 1))
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+from dtypes import INTEGER_DTYPES
 from numpy.testing import assert_array_equal
 
 import hashery
-
-INTEGER_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
 def rows_by_first_appearance(keys):
