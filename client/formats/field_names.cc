@@ -200,7 +200,9 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
     HASHERY_ASSIGN_OR_RETURN(map.key, TakeKeyByUsualName(pool, table.key, kind));
   }
   // A field named "row" may also be part of the key, as in "row,col".
-  if (options.rows != RowField::kNone && !(map.key.empty() && RestFitsKey(pool, table.key, kind))) {
+  const bool rest_is_key =
+      map.key.empty() && pool.FreeNames().size() > 1 && RestFitsKey(pool, table.key, kind);
+  if (options.rows != RowField::kNone && !rest_is_key) {
     HASHERY_ASSIGN_OR_RETURN(map.rows, pool.TakeFirstOf(OwnNames("row", kind), TensorType()));
     std::erase_if(map.rows, [&](int field) {
       return options.rows == RowField::kSkip || std::ranges::count(map.key, field) > 0;

@@ -95,6 +95,10 @@ def test_a_field_named_row_may_be_part_of_the_key(cli, name, flags):
     assert as_csv(cli, name) == "key[0],key[1],row\n7,1,0\n7,2,1\n"
 
 
+def test_rows_are_not_taken_for_keys_that_are_missing(cli, table):
+    assert "no column for the key" in cli.error("table", "import", table, "-", stdin="row,v\n0,1\n")
+
+
 def test_a_csv_cannot_create_a_table(cli, name):
     assert "hashery table create" in cli.error("table", "import", name, "-", stdin=CLEAN)
 
