@@ -4,6 +4,7 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/hash.h"
+#include "engine/device/cache.h"
 
 namespace hashery::bench {
 
@@ -68,7 +69,7 @@ struct RandomReads {
   int depth;
   uint64_t* results;
 
-  void Prefetch(int64_t i) const { __builtin_prefetch(memory + ScaleToRange(keys[i], words)); }
+  void Prefetch(int64_t i) const { PrefetchToCache(memory + ScaleToRange(keys[i], words)); }
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
     const uint64_t key = keys[i];
     uint64_t value = memory[ScaleToRange(key, words)];
@@ -82,7 +83,7 @@ struct RandomWrites {
   uint64_t* memory;
   uint64_t words;
 
-  void Prefetch(int64_t i) const { __builtin_prefetch(memory + ScaleToRange(keys[i], words), 1); }
+  void Prefetch(int64_t i) const { PrefetchToCache(memory + ScaleToRange(keys[i], words)); }
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
     memory[ScaleToRange(keys[i], words)] = keys[i];
   }

@@ -32,6 +32,14 @@ HASHERY_HOST_DEVICE int LowestBit(uint32_t bits) {
 #endif
 }
 
+HASHERY_HOST_DEVICE int CountBits(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
 // std::bit_cast, for both devices.
 template <typename To, typename From>
 HASHERY_HOST_DEVICE To BitCast(From from) {

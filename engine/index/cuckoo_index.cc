@@ -26,6 +26,7 @@ class CuckooIndex final : public IndexWithLayout<Layout> {
     const double load = std::max(kFullLoad, options().cuckoo_load);
     return static_cast<int64_t>(std::ceil(static_cast<double>(slots_.size()) * load));
   }
+  int64_t next_capacity() const override { return capacity() / 2 * 3; }
   int64_t first_slots() const override { return slots_.size(); }
   int64_t bytes() const override { return slots_.bytes() + failed_.bytes(); }
 

@@ -4,11 +4,15 @@
 // buckets that its hash chooses, so a lookup makes at most three reads at any load, and erasing
 // leaves nothing behind.
 //
-// A new key takes an empty slot in the first of its buckets that has one. If none does, it changes
-// places with a random key of those buckets, which then looks for a slot in the same way. Each move
-// is an atomic exchange, so every key is always either in a slot or in one thread's hands. No
-// lookup runs meanwhile. A thread that runs out of moves drops its key and says so, and the index
-// is rebuilt from the rows.
+// A new key takes an empty slot in its first bucket, or else the place of a guest there: a key
+// whose first bucket is another. The guest does likewise, and may find that an erase has made room
+// at home, which keeps most keys one read away under churn. Failing that, a key takes an empty slot
+// in its other buckets, or changes places with a random key of the three, which then looks for a
+// slot.
+//
+// Each move is an atomic exchange, so every key is always either in a slot or in one thread's
+// hands. No lookup runs meanwhile. A thread that runs out of moves drops its key and says so, and
+// the index is rebuilt from the rows.
 
 #include <cstdint>
 
@@ -44,23 +48,38 @@ struct Add {
 
   void Prefetch(int64_t rank) const { PrefetchBucket(layout, entries.At(rank).hash); }
 
+  HASHERY_HOST_DEVICE uint32_t GuestsIn(uint32_t bucket) const {
+    uint32_t guests = 0;
+    HASHERY_UNROLL
+    for (int k = 0; k < Layout::kSlots; ++k) {
+      const uint64_t hash = AtomicLoad(&layout.slots[uint64_t{bucket} * Layout::kSlots + k].hash);
+      guests |= layout.First(hash) == bucket ? 0 : 1U << k;
+    }
+    return guests;
+  }
+
   HASHERY_HOST_DEVICE void operator()(int64_t rank, bool active) const {
     active = active && entries.Has(rank);
     Slot carried = active ? entries.At(rank) : Slot{};
     uint64_t random = carried.hash;
     int choice = 0;
     int moves = 0;
+    // A key that a random move put out would only come back for the guest that it made.
+    bool walking = false;
     while (AnyInWarp(active)) {
       uint32_t bucket = active ? layout.Choice(carried.hash, choice) : kNoBucket;
-      const uint32_t empties = ScanBucket<Layout::kSlots>(layout.slots, bucket, {}).empties;
-      if (!active || (empties == 0 && ++choice < kChoices)) continue;
+      uint32_t places = ScanBucket<Layout::kSlots>(layout.slots, bucket, {}).empties;
+      if (active && places == 0 && choice == 0 && !walking) places = GuestsIn(bucket);
+      if (!active || (places == 0 && ++choice < kChoices)) continue;
 
-      random = Mix(random + 1);
-      if (empties == 0)
+      if (places == 0) {
+        walking = true;
+        random = Mix(random + 1);
         bucket = layout.Choice(carried.hash, static_cast<int>(ScaleToRange(random, kChoices)));
-      const uint64_t slot = empties == 0 ? random % Layout::kSlots : LowestBit(empties);
-      carried = ExchangeSlot(layout.slots + uint64_t{bucket} * Layout::kSlots + slot, carried,
-                             entries.allow_wide_claim);
+        places = 1U << (random % Layout::kSlots);
+      }
+      carried = ExchangeSlot(layout.slots + uint64_t{bucket} * Layout::kSlots + LowestBit(places),
+                             carried, entries.allow_wide_claim);
       choice = 0;
       active = !carried.empty() && ++moves <= most_moves;
       if (moves > most_moves) AtomicStore(failed, uint32_t{1});

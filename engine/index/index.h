@@ -40,6 +40,8 @@ class Index {
 
   // The most keys that it should hold at once.
   virtual int64_t capacity() const = 0;
+  // What to ask of its successor when it is full. Most kinds round that up a long way themselves.
+  virtual int64_t next_capacity() const { return capacity() + 1; }
   // How many more keys can be added before what erased ones left behind must be cleared out.
   virtual int64_t headroom() const { return capacity(); }
   // The slots that a lookup's first read can reach.

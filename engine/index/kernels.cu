@@ -13,7 +13,7 @@ HASHERY_FOR_EACH_KERNEL(linear::Add);
 HASHERY_FOR_EACH_KERNEL(linear::Claim);
 HASHERY_FOR_EACH_KERNEL(linear::ListHashes);
 HASHERY_FOR_EACH_KERNEL(linear::ClaimListed);
-HASHERY_SCAN_KERNEL(linear::NumberWinners);
+HASHERY_SCAN_KERNEL(linear::RankWinners);
 HASHERY_WARP_KERNEL(linear::Settle);
 
 HASHERY_WARP_KERNEL(FindKeys<cuckoo::Layout>);

@@ -9,6 +9,7 @@ namespace hashery {
 namespace {
 
 using linear::Layout;
+using linear::WinnerGroup;
 
 constexpr int64_t kFewestSlots = 32;
 
@@ -37,7 +38,13 @@ class LinearIndex final : public IndexWithLayout<Layout> {
     linear::Claim claim{
         layout(), keys,    options().seed, options().allow_wide_claim, new_rows.first_fresh,
         rows,     inserted};
-    const linear::NumberWinners number{new_rows, inserted, rows};
+    HASHERY_ASSIGN_OR_RETURN(const Buffer<WinnerGroup> groups,
+                             device().Allocate<WinnerGroup>(CeilDiv(count, WinnerGroup::kSize)));
+    const auto rank_winners = [&](int64_t first_elements) {
+      return ScanAndCount(
+          device(), CeilDiv(first_elements, WinnerGroup::kSize),
+          linear::RankWinners{Keys(inserted, WinnerGroup::kSize), first_elements, groups.data()});
+    };
     device().Fill(inserted, 1, count);
 
     // Out of order, each element that is not new costs two more random writes. So the start of the
@@ -46,7 +53,7 @@ class LinearIndex final : public IndexWithLayout<Layout> {
     if (partition) {
       const int64_t sample = CeilDiv(count, 64);
       ForEach(device(), sample, claim);
-      HASHERY_ASSIGN_OR_RETURN(const int64_t won, ScanAndCount(device(), sample, number));
+      HASHERY_ASSIGN_OR_RETURN(const int64_t won, rank_winners(sample));
       partition = won >= sample - sample / 512;
       claim.first_position = sample;
     }
@@ -54,11 +61,11 @@ class LinearIndex final : public IndexWithLayout<Layout> {
       ForEach(device(), count - claim.first_position, claim);
     }
 
-    HASHERY_ASSIGN_OR_RETURN(const int64_t added, ScanAndCount(device(), count, number));
+    HASHERY_ASSIGN_OR_RETURN(const int64_t added, rank_winners(count));
     used_slots_ += added;
-    if (added > 0 && (added < count || new_rows.free_count > 0)) {
+    if (added > 0) {
       ForEachInWarps(device(), count,
-                     linear::Settle{SearchFor(keys, keys), new_rows.first_fresh, inserted, rows});
+                     linear::Settle{SearchFor(keys, keys), new_rows, groups.data(), rows});
     }
     return added;
   }
@@ -89,14 +96,18 @@ class LinearIndex final : public IndexWithLayout<Layout> {
   // Claims in the order of the top hash bits, so that the part of the index being written stays in
   // the cache. False if there is no memory for that.
   bool ClaimInPartitions(const linear::Claim& claim, int64_t count) {
-    constexpr int kPartitionBits = 8;
+    // Partitions of 16 MiB measured best, and 8 bits are one pass of the sort.
+    const int bits = std::clamp(BitWidth(slots_.bytes() >> 25), 1, 8);
     absl::StatusOr<Sorter<uint64_t>> sorter = Sorter<uint64_t>::Create(device(), count);
     if (!sorter.ok()) return false;
     ForEach(device(), count,
             linear::ListHashes{claim.keys, claim.seed, claim.first_position, sorter->keys(),
                                sorter->values()});
-    sorter->Sort(64 - kPartitionBits, 64);
-    ForEach(device(), count, linear::ClaimListed{claim, sorter->keys(), sorter->values()});
+    sorter->Sort(64 - bits, 64);
+    ForEach(
+        device(), count,
+        linear::ClaimListed{claim, sorter->keys(), sorter->values(),
+                            UINT64_MAX / std::max<int64_t>(count, 1), uint64_t{3} << (62 - bits)});
     return true;
   }
 

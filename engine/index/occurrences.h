@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "engine/device/atomics.h"
+#include "engine/device/cache.h"
 #include "engine/device/device.h"
 #include "engine/index/keys.h"
 
@@ -62,7 +63,7 @@ struct Enter {
     return static_cast<uint32_t>(ScaleToRange(keys.FingerprintOf(i, seed).hash, cells.count));
   }
   void Prefetch(int64_t i) const {
-    if (!IsLeftOut(i)) __builtin_prefetch(cells.turns + Home(i));
+    if (!IsLeftOut(i)) PrefetchToCache(cells.turns + Home(i));
   }
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {

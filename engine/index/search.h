@@ -10,6 +10,7 @@
 
 #include <cstdint>
 
+#include "engine/device/cache.h"
 #include "engine/index/bucket_scan.h"
 #include "engine/index/row_views.h"
 
@@ -29,7 +30,7 @@ struct Match {
 template <typename Layout>
 void PrefetchBucket(const Layout& layout, uint64_t hash) {
   const Slot* first = layout.slots + uint64_t{layout.First(hash)} * Layout::kSlots;
-  for (int k = 0; k < Layout::kSlots; k += 4) __builtin_prefetch(first + k);
+  for (int k = 0; k < Layout::kSlots; k += 4) PrefetchToCache(first + k);
 }
 
 template <typename Layout>

@@ -7,6 +7,7 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/host_device.h"
+#include "engine/device/cache.h"
 #include "engine/device/tile.h"
 
 namespace hashery {
@@ -22,8 +23,8 @@ class RowCopy {
         width_(std::min(CommonAlignment(16, bytes, to), CommonAlignment(16, bytes, from))) {}
 
   int64_t pieces() const { return bytes_ / width_; }
-  void PrefetchSource(int64_t row) const { __builtin_prefetch(from_ + row * bytes_); }
-  void PrefetchTarget(int64_t row) const { __builtin_prefetch(to_ + row * bytes_, 1); }
+  void PrefetchSource(int64_t row) const { PrefetchToCache(from_ + row * bytes_); }
+  void PrefetchTarget(int64_t row) const { PrefetchToCache(to_ + row * bytes_); }
 
   // Writes zeros if there is no source array or `from_row` is negative.
   HASHERY_HOST_DEVICE void operator()(int64_t to_row, int64_t from_row,

@@ -54,8 +54,8 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   }
   std::unique_ptr<Index> larger;
   if (new_size > index_->capacity()) {
-    const int64_t half_again = std::min(index_->capacity() / 2 * 3, size_limit());
-    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, std::max(new_size, half_again)));
+    const int64_t next = std::min(index_->next_capacity(), size_limit());
+    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, std::max(new_size, next)));
   }
   Index& index = larger ? *larger : *index_;
   HASHERY_RETURN_IF_ERROR(index.Reserve(new_size));

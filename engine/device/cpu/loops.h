@@ -18,7 +18,7 @@ inline constexpr int64_t kPrefetchDistance = 16;
 template <typename Step, typename Body>
 void ForEach(CpuDevice& device, int64_t count, int64_t pieces, const Step& step, const Body& body) {
   const int64_t length = device.ChunkLength(count, pieces);
-  device.RunChunks(CeilDiv(count, length), [&](int64_t chunk) {
+  device.RunChunks(CeilDiv(count, length), [&](int64_t chunk) __attribute__((flatten)) {
     // A local copy stays in registers: a store through one of its pointers cannot change it.
     const Step local_step = step;
     const int64_t end = std::min(count, (chunk + 1) * length);
