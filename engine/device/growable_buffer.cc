@@ -1,5 +1,6 @@
 #include "engine/device/growable_buffer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/core/arithmetic.h"
@@ -12,12 +13,7 @@ absl::Status GrowableBuffer::Reserve(int64_t bytes) {
   if (bytes <= this->bytes()) return absl::OkStatus();
   if (mapping_) return Grow(*mapping_, bytes);
 
-  if (bytes < Mapping::kUnit) {
-    HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> larger, device_->Allocate(bytes));
-    device_->Copy(larger.data(), pooled_.data(), pooled_.bytes());
-    pooled_ = std::move(larger);
-    return absl::OkStatus();
-  }
+  if (bytes < Mapping::kUnit) return MoveToPool(bytes);
   std::unique_ptr<Mapping> mapping = device_->NewMapping();
   HASHERY_RETURN_IF_ERROR(Grow(*mapping, bytes));
   device_->Copy(mapping->data(), pooled_.data(), pooled_.bytes());
@@ -32,10 +28,17 @@ void GrowableBuffer::Trim(int64_t bytes) {
     mapping_->Shrink(RoundUp(bytes, Mapping::kUnit));
     device_->budget().Refund(before - mapping_->bytes());
   }
-  if (bytes == 0) {
-    mapping_.reset();
-    pooled_ = {};
-  }
+  // If even the smaller buffer cannot be had, the contents stay where they are.
+  if (bytes < std::min(Mapping::kUnit, this->bytes())) MoveToPool(bytes).IgnoreError();
+}
+
+absl::Status GrowableBuffer::MoveToPool(int64_t bytes) {
+  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> moved, device_->Allocate(bytes));
+  device_->Copy(moved.data(), data(), std::min(bytes, this->bytes()));
+  if (mapping_) device_->budget().Refund(mapping_->bytes());
+  mapping_.reset();
+  pooled_ = std::move(moved);
+  return absl::OkStatus();
 }
 
 absl::Status GrowableBuffer::Grow(Mapping& mapping, int64_t bytes) {

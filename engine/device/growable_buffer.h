@@ -30,6 +30,7 @@ class GrowableBuffer {
   int64_t bytes() const { return mapping_ ? mapping_->bytes() : pooled_.bytes(); }
 
  private:
+  absl::Status MoveToPool(int64_t bytes);
   absl::Status Grow(Mapping& mapping, int64_t bytes);
 
   Device* device_;

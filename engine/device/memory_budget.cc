@@ -9,10 +9,13 @@ absl::Status MemoryBudget::Charge(int64_t bytes) {
   const bool injected = should_fail_ && should_fail_();
   int64_t used = used_;
   do {
-    if (injected || bytes > limit_ - used) {
-      return ResourceExhausted("out of memory: needed ", FormatByteSize(bytes), " more, with ",
-                               FormatByteSize(used), " in use and a memory limit of ",
-                               FormatByteSize(limit_));
+    if (injected || bytes > limit_ - spare_ - used) {
+      return ResourceExhausted(
+          "out of memory: needed ", FormatByteSize(bytes), " more, with ", FormatByteSize(used),
+          " in use and a memory limit of ", FormatByteSize(limit_),
+          spare_ == 0
+              ? ""
+              : absl::StrCat(", of which growth leaves ", FormatByteSize(spare_), " for requests"));
     }
   } while (!used_.compare_exchange_weak(used, used + bytes));
   if (used + bytes > peak_) peak_ = used + bytes;

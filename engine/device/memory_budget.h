@@ -12,6 +12,21 @@ namespace hashery {
 // Counts a device's memory against its limit. Every allocation passes through here.
 class MemoryBudget {
  public:
+  // While this lives, charges leave a sixteenth of the limit, and `extra` bytes, untouched. Tables
+  // grow under it, so that a full device can still find and erase. For the device's thread.
+  class KeepSpare {
+   public:
+    KeepSpare(MemoryBudget& budget, int64_t extra) : budget_(budget) {
+      budget_.spare_ = budget_.limit_ / 16 + extra;
+    }
+    KeepSpare(const KeepSpare&) = delete;
+    KeepSpare& operator=(const KeepSpare&) = delete;
+    ~KeepSpare() { budget_.spare_ = 0; }
+
+   private:
+    MemoryBudget& budget_;
+  };
+
   explicit MemoryBudget(int64_t limit) : limit_(limit) {}
 
   absl::Status Charge(int64_t bytes);
@@ -28,6 +43,7 @@ class MemoryBudget {
 
  private:
   const int64_t limit_;
+  int64_t spare_ = 0;
   std::atomic<int64_t> used_ = 0;
   std::atomic<int64_t> peak_ = 0;
   std::function<bool()> should_fail_;

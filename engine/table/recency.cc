@@ -40,9 +40,9 @@ absl::Status Recency::LineUp(int64_t count) {
     HASHERY_ASSIGN_OR_RETURN(const int64_t ready, ScanAndCount(device_, window_, still_old));
     if (ready >= count) return absl::OkStatus();
   }
-  const int64_t size = rows_.size();
-  HASHERY_RETURN_IF_ERROR(
-      ListOldest(std::min(size, std::max({2 * count, size / kListedShare, kShortestList}))));
+  // Listing passes over erased rows too, so the more there are, the longer the list should last.
+  HASHERY_RETURN_IF_ERROR(ListOldest(
+      std::min(rows_.size(), std::max({2 * count, rows_.end() / kListedShare, kShortestList}))));
   window_ = count;
   return absl::OkStatus();
 }
@@ -77,8 +77,9 @@ absl::Status Recency::ListOldest(int64_t count) {
 
   // Bisects for the stamp at which `count` rows are reached. `older` rows are at or below
   // `too_old`.
-  uint64_t too_old = 0;
-  int64_t older = 0;
+  const bool all = count == rows_.size();
+  uint64_t too_old = all ? now_ : 0;
+  int64_t older = all ? count : 0;
   for (newest_listed_ = now_; newest_listed_ - too_old > 1;) {
     const uint64_t middle = too_old + (newest_listed_ - too_old) / 2;
     HASHERY_ASSIGN_OR_RETURN(const int64_t rows, CountRowsUpTo(middle));
@@ -90,7 +91,7 @@ absl::Status Recency::ListOldest(int64_t count) {
     }
   }
   Scan(device_, rows_.end(),
-       table_steps::ListOldestRows{{rows_.stored_keys(), rows_.last_use(), newest_listed_},
+       table_steps::ListOldestRows{{rows_.stored_keys(), rows_.last_use(), too_old + 1},
                                    static_cast<uint64_t>(older),
                                    static_cast<uint64_t>(count),
                                    sorter.keys(),

@@ -93,8 +93,11 @@ void RowStore::ExtendTo(int64_t end) {
 
 absl::Status RowStore::ReserveReleaseList(int64_t most) {
   if (most == 0) return absl::OkStatus();
-  return free_list_.Reserve(std::min(NextPowerOfTwo(free_count_ + most), capacity_) *
-                            kListEntryBytes);
+  const int64_t needed = std::min(free_count_ + most, capacity_);
+  if (free_list_.Reserve(std::min(NextPowerOfTwo(needed), capacity_) * kListEntryBytes).ok()) {
+    return absl::OkStatus();
+  }
+  return free_list_.Reserve(needed * kListEntryBytes);
 }
 
 void RowStore::Release(int64_t count) {

@@ -20,6 +20,7 @@ absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, const Table
   HASHERY_RETURN_IF_ERROR(spec.Validate());
   std::unique_ptr<Table> table(new Table(device, spec, options));
   const int64_t capacity = std::min(spec.capacity, table->size_limit());
+  const MemoryBudget::KeepSpare spare = table->KeepSpareFor(capacity);
   HASHERY_RETURN_IF_ERROR(table->rows_.Reserve(capacity));
   HASHERY_ASSIGN_OR_RETURN(table->index_, table->NewIndex(spec.index, capacity));
   return table;

@@ -87,6 +87,7 @@ class Table {
 
   absl::StatusOr<std::unique_ptr<Index>> NewIndex(IndexKind kind, int64_t capacity) const;
   absl::Status UseIndex(std::unique_ptr<Index> index);
+  MemoryBudget::KeepSpare KeepSpareFor(int64_t rows) const;
   // For `added` more keys, after `evicted` have gone, in rows below `end`.
   absl::Status MakeRoom(int64_t added, int64_t evicted, int64_t end);
   absl::Status ReserveRows(int64_t end, int64_t index_capacity);

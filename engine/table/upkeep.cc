@@ -41,6 +41,11 @@ absl::Status Table::UseIndex(std::unique_ptr<Index> index) {
   return size() == 0 ? absl::OkStatus() : index_->Rebuild(rows_.stored_keys());
 }
 
+// The free list grows only as keys are erased, which is just what a full table must be able to do.
+MemoryBudget::KeepSpare Table::KeepSpareFor(int64_t rows) const {
+  return {device_.budget(), rows * int64_t{sizeof(uint32_t)}};
+}
+
 absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   const int64_t new_size = size() + added - evicted;
   if (new_size > size_limit()) {
@@ -52,6 +57,7 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
     return ResourceExhausted("the table has run out of row numbers: it needs ", end,
                              ", and the limit is ", kMaxRows);
   }
+  const MemoryBudget::KeepSpare spare = KeepSpareFor(end);
   std::unique_ptr<Index> larger;
   if (new_size > index_->capacity()) {
     const int64_t next = std::min(index_->next_capacity(), size_limit());
@@ -84,6 +90,7 @@ absl::Status Table::Reserve(int64_t capacity) {
                            spec_.max_rows > 0 ? ", which is max_rows" : "");
   }
   const int64_t added = std::max<int64_t>(capacity - size(), 0);
+  const MemoryBudget::KeepSpare spare = KeepSpareFor(capacity);
   std::unique_ptr<Index> larger;
   if (capacity > index_->capacity()) {
     HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, capacity));
@@ -95,10 +102,12 @@ absl::Status Table::Reserve(int64_t capacity) {
 }
 
 absl::Status Table::Shrink() {
-  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> fitted, NewIndex(spec_.index, size()));
   HASHERY_RETURN_IF_ERROR(rows_.Shrink());
   if (recency_) recency_->Forget();
-  return fitted->bytes() < index_->bytes() ? UseIndex(std::move(fitted)) : absl::OkStatus();
+  // With no memory for a smaller index, the one at hand stays.
+  absl::StatusOr<std::unique_ptr<Index>> fitted = NewIndex(spec_.index, size());
+  if (!fitted.ok() || (*fitted)->bytes() >= index_->bytes()) return absl::OkStatus();
+  return UseIndex(*std::move(fitted));
 }
 
 absl::Status Table::SetIndex(IndexKind kind) {

@@ -191,3 +191,11 @@ def test_bytes_that_are_no_message_are_refused(client, name):
     # gRPC itself may answer, and its versions differ on the code.
     assert raised.value.code().name in ("INVALID_ARGUMENT", "INTERNAL", "UNIMPLEMENTED")
     assert_as_filled(table)
+
+
+def test_a_very_long_message_keeps_its_code(client, name):
+    columns = {f"{number:0>128}": "int8" for number in range(32)}
+    client.create_table(name, key="int64", columns=columns)
+    for _ in range(30):
+        with pytest.raises(hashery.AlreadyExistsError, match=r"already exists.*\.\.\.$"):
+            client.create_table(name, key="int32", columns=columns, exist_ok=True)

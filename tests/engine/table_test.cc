@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "engine/device/cpu/cpu_device.h"
 #include "tests/engine/device_table.h"
 #include "tests/engine/devices.h"
 #include "tests/engine/id_calls.h"
@@ -143,7 +144,40 @@ TEST_P(TableTest, ClearingStartsRowsFromZeroEvenWithNoMemory) {
   }
 }
 
+TEST_P(TableTest, AFailedReserveKeepsNoMemory) {
+  DeviceTable table = NewTable();
+  table.Apply(Insert({7}, {70}));
+  const int64_t before = device().budget().used();
+  for (const int64_t capacity : {1000, 1000000}) {
+    // The index and the keys get their memory, and the column does not.
+    int asked = 0;
+    device().budget().InjectFaults([&] { return ++asked == 3; });
+    EXPECT_EQ(table->Reserve(capacity).code(), absl::StatusCode::kResourceExhausted);
+    device().budget().InjectFaults(nullptr);
+    EXPECT_EQ(device().budget().used(), before);
+  }
+  EXPECT_THAT(table.Apply(Find({7})).columns, ElementsAre(BytesOf(Ids{70})));
+}
+
 HASHERY_RUN_ON_EVERY_DEVICE_AND_CLAIM(TableTest);
+
+TEST(TableInLimitedMemory, CanStillBeEmptiedAndShrunkOnceItIsFull) {
+  for (const IndexKind index : kIndexes) {
+    CpuDevice device({.threads = 1, .memory_limit = 8 << 20});
+    DeviceTable table(device, {{DType::kInt64}, {{"value", {DType::kInt64, {8}}}}, index}, {});
+    for (const int64_t batch : {2048, 64}) {
+      while (table.Apply(Insert(Sequence(table->size(), batch))).code == absl::StatusCode::kOk) {
+      }
+    }
+    ASSERT_GT(table->size(), 30000);
+    for (int64_t first = 1; table->size() > 1; first += 256) {
+      ASSERT_EQ(table.Apply(Erase(Sequence(first, 256))).code, absl::StatusCode::kOk);
+    }
+    EXPECT_EQ(table->Shrink(), absl::OkStatus());
+    EXPECT_LT(device.budget().used(), 4096);
+    EXPECT_THAT(table.Apply(Find({0, 1})).rows, ElementsAre(0, -1));
+  }
+}
 
 }  // namespace
 }  // namespace hashery
