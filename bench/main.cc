@@ -90,5 +90,4 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace hashery::bench
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only running out of host memory throws.
 int main(int argc, char** argv) { return hashery::bench::Main(argc, argv); }

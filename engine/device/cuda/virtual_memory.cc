@@ -81,9 +81,7 @@ class GpuMapping final : public Mapping {
     }
   }
 
-  std::byte* data() const override {
-    return reinterpret_cast<std::byte*>(range_.start);  // NOLINT(performance-no-int-to-ptr)
-  }
+  std::byte* data() const override { return reinterpret_cast<std::byte*>(range_.start); }
   int64_t bytes() const override {
     return pieces_.empty() ? 0 : pieces_.back().offset + pieces_.back().bytes;
   }
