@@ -63,22 +63,17 @@ void Scan(Device& device, int64_t count, const Step& step) {
   cpu::Scan(static_cast<CpuDevice&>(device), count, step);
 }
 
-// Scan, which then waits for the device and returns the sum of all counts. What `meanwhile` queues,
-// which must not be a scan, runs after the scan and during the wait.
+// Scan, which then waits for the device and returns the sum of all counts.
 template <typename Step>
-absl::StatusOr<int64_t> ScanAndCount(
-    Device& device, int64_t count, const Step& step, absl::FunctionRef<void()> meanwhile = [] {}) {
+absl::StatusOr<int64_t> ScanAndCount(Device& device, int64_t count, const Step& step) {
   if (count == 0) return 0;
   if constexpr (HASHERY_WITH_CUDA) {
     if (!device.is_cpu()) {
       gpu::Scan(device, count, step);
-      meanwhile();
       return gpu::WaitForScanTotal(device);
     }
   }
-  const uint64_t total = cpu::Scan(static_cast<CpuDevice&>(device), count, step);
-  meanwhile();
-  return static_cast<int64_t>(total);
+  return static_cast<int64_t>(cpu::Scan(static_cast<CpuDevice&>(device), count, step));
 }
 
 }  // namespace hashery

@@ -40,11 +40,10 @@ class LinearIndex final : public IndexWithLayout<Layout> {
         rows,     inserted};
     HASHERY_ASSIGN_OR_RETURN(const Buffer<WinnerGroup> groups,
                              device().Allocate<WinnerGroup>(CeilDiv(count, WinnerGroup::kSize)));
-    const auto rank_winners = [&](int64_t first_elements, absl::FunctionRef<void()> then) {
+    const auto rank_winners = [&](int64_t first_elements) {
       return ScanAndCount(
           device(), CeilDiv(first_elements, WinnerGroup::kSize),
-          linear::RankWinners{Keys(inserted, WinnerGroup::kSize), first_elements, groups.data()},
-          then);
+          linear::RankWinners{Keys(inserted, WinnerGroup::kSize), first_elements, groups.data()});
     };
     device().Fill(inserted, 1, count);
 
@@ -54,7 +53,7 @@ class LinearIndex final : public IndexWithLayout<Layout> {
     if (partition) {
       const int64_t sample = CeilDiv(count, 64);
       ForEach(device(), sample, claim);
-      HASHERY_ASSIGN_OR_RETURN(const int64_t won, rank_winners(sample, [] {}));
+      HASHERY_ASSIGN_OR_RETURN(const int64_t won, rank_winners(sample));
       partition = won >= sample - sample / 512;
       claim.first_position = sample;
     }
@@ -62,12 +61,12 @@ class LinearIndex final : public IndexWithLayout<Layout> {
       ForEach(device(), count - claim.first_position, claim);
     }
 
-    const auto settle = [&] {
+    HASHERY_ASSIGN_OR_RETURN(const int64_t added, rank_winners(count));
+    used_slots_ += added;
+    if (added > 0) {
       ForEachInWarps(device(), count,
                      linear::Settle{SearchFor(keys, keys), new_rows, groups.data(), rows});
-    };
-    HASHERY_ASSIGN_OR_RETURN(const int64_t added, rank_winners(count, settle));
-    used_slots_ += added;
+    }
     return added;
   }
 
