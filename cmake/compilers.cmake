@@ -56,7 +56,12 @@ if(HASHERY_WITH_CUDA)
     endif()
   endif()
   enable_language(CUDA)
-  find_package(CUDAToolkit 12.8 REQUIRED)
+  # Not find_package(CUDAToolkit), which in CMake 3.25 fails on a toolkit without nvToolsExt.
+  set(HASHERY_OLDEST_NVCC 12.8)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS HASHERY_OLDEST_NVCC)
+    message(FATAL_ERROR "nvcc ${CMAKE_CUDA_COMPILER_VERSION} is older than ${HASHERY_OLDEST_NVCC}; "
+                        "install a newer one, or pass -DHASHERY_CUDA=OFF")
+  endif()
   # CMake 3.25.1 does not know nvcc's flag for C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

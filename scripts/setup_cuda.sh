@@ -3,7 +3,7 @@
 # A machine with a GPU and no suitable nvcc gets one from NVIDIA's wheels, inside .venv.
 source "$(dirname "$0")/prelude.sh"
 
-oldest_nvcc=$(sed -n 's/.*find_package(CUDAToolkit \([0-9.]*\).*/\1/p' cmake/compilers.cmake)
+oldest_nvcc=$(sed -n 's/.*set(HASHERY_OLDEST_NVCC \([0-9.]*\).*/\1/p' cmake/compilers.cmake)
 readonly oldest_nvcc oldest_driver=580 oldest_gpu=7.5
 readonly wheels=$PWD/.venv/cuda
 readonly toolkit=$wheels/nvidia/cu13
