@@ -63,10 +63,11 @@ def test_the_demo_fails_on_a_broken_scan_and_still_stops_its_server(bin_dir, tmp
     assert "17 bytes" in result.stderr
 
 
-def test_the_python_manuals_example_runs(client, name):
-    manual = (ROOT / "docs" / "python.md").read_text()
+@pytest.mark.parametrize(("page", "table"), [("docs/python.md", "users"), ("README.md", "clicks")])
+def test_the_manuals_python_examples_run(client, name, page, table):
+    manual = (ROOT / page).read_text()
     (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     example, connections = re.subn(r'connect\(".*"\)', f"connect({client.address!r})", example)
     assert connections == 1
-    exec(example.replace('"users"', repr(name)), {})
+    exec(example.replace(f'"{table}"', repr(name)), {})
     assert len(client.table(name)) == 2
