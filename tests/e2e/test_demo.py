@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from server_process import clean_environment
 
 ROOT = Path(__file__).resolve().parents[2]
