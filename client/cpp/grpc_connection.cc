@@ -285,7 +285,13 @@ absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(absl::string_
                                                                    const ConnectOptions& options) {
   HASHERY_RETURN_IF_ERROR(ValidateAddress(address));
   auto connection = std::make_shared<const GrpcConnection>(address, options.timeout);
-  const absl::Status status = connection->LearnLimit(options.connect_timeout);
+  absl::Status status = connection->LearnLimit(options.connect_timeout);
+  // gRPC 1.51 reads errno late after connect(). Abseil's one-time start-up can overwrite it
+  // meanwhile, and a good connection is then dropped with "No such file or directory".
+  if (absl::IsUnavailable(status)) {
+    connection = std::make_shared<const GrpcConnection>(address, options.timeout);
+    status = connection->LearnLimit(options.connect_timeout);
+  }
   if (absl::IsDeadlineExceeded(status)) return absl::UnavailableError(status.message());
   if (absl::IsUnimplemented(status)) {
     return absl::UnavailableError(

@@ -1,6 +1,9 @@
 """Flags, help, exit statuses and the session commands."""
 
 import json
+import select
+import socket
+import threading
 
 import pytest
 from cli_process import Cli
@@ -125,3 +128,21 @@ def test_rename_replaces_a_session_only_when_told_to(cli, name):
 def test_a_session_may_be_named_like_a_command(cli, word):
     cli.run("table", "create", word)
     assert cli.json("rm", word)["name"] == word
+
+
+def test_a_first_connection_that_fails_is_tried_again(bin_dir, cpu_server, tmp_path):
+    host, port = cpu_server.address.rsplit(":", 1)
+
+    def drop_one_then_forward(listener):
+        listener.accept()[0].close()
+        with listener.accept()[0] as near, socket.create_connection((host, port)) as far:
+            while True:
+                ready = select.select([near, far], [], [])[0][0]
+                if not (data := ready.recv(65536)):
+                    return
+                (far if ready is near else near).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drop_one_then_forward, args=[listener], daemon=True).start()
+        cli = Cli(bin_dir, f"127.0.0.1:{listener.getsockname()[1]}", tmp_path)
+        assert json.loads(cli.run("info", "--json").stdout)["device"] == "cpu"
