@@ -5,6 +5,7 @@
 
 #include "engine/core/names.h"
 #include "engine/core/status.h"
+#include "proto/enums.h"
 
 namespace hashery {
 namespace {
@@ -14,16 +15,8 @@ static_assert(v1::IndexKind_MAX == static_cast<int>(IndexKind::kSlab));
 static_assert(v1::OnConflict_MAX == static_cast<int>(OnConflict::kMax));
 static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kSkip));
 static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
-static_assert(v1::Convention_MAX == static_cast<int>(Convention::kOpen3d));
-
-// For the enums whose unspecified value means the first real one.
-template <typename Enum>
-absl::StatusOr<Enum> EnumFromProto(absl::string_view field, int number, int last) {
-  if (number < 0 || number > last) {
-    return InvalidArgument(field, ": got the unknown value ", number, ", expected 0 to ", last);
-  }
-  return static_cast<Enum>(std::max(number, 1));
-}
+static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
+static_assert(v1::Durability_MAX == static_cast<int>(Durability::kNone));
 
 // Tensor and TensorType both have these two fields.
 template <typename Message>
@@ -77,13 +70,16 @@ void ColumnToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
 }
 
 Counters CountersFromProto(const v1::Counters& message) {
-  return {message.requests(), message.launches(), message.elements()};
+  return {message.requests(), message.launches(), message.elements(), message.log_syncs(),
+          message.snapshots()};
 }
 
 void CountersToProto(const Counters& counters, v1::Counters* message) {
   message->set_requests(counters.requests);
   message->set_launches(counters.launches);
   message->set_elements(counters.elements);
+  message->set_log_syncs(counters.log_syncs);
+  message->set_snapshots(counters.snapshots);
 }
 
 }  // namespace
@@ -128,6 +124,22 @@ absl::StatusOr<IndexKind> FromProto(v1::IndexKind index) {
 
 v1::IndexKind ToProto(IndexKind index) { return static_cast<v1::IndexKind>(index); }
 
+absl::StatusOr<Durability> FromProto(v1::Durability durability) {
+  return EnumFromProto<Durability>("durability", durability, v1::Durability_MAX);
+}
+
+v1::Durability ToProto(Durability durability) { return static_cast<v1::Durability>(durability); }
+
+RequestId FromProto(const v1::RequestId& message) {
+  return {message.client(), message.sequence(), message.oldest_pending()};
+}
+
+void ToProto(const RequestId& id, v1::RequestId* message) {
+  message->set_client(id.client);
+  message->set_sequence(id.sequence);
+  message->set_oldest_pending(id.oldest_pending);
+}
+
 void ToProto(const RowBatchView& batch, v1::RowBatch* message) {
   ToProto(batch.rows, message->mutable_rows());
   ToProto(batch.keys, message->mutable_keys());
@@ -147,6 +159,7 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
   HASHERY_ASSIGN_OR_RETURN(
       spec.when_full, EnumFromProto<WhenFull>("when_full", message.when_full(), v1::WhenFull_MAX));
+  HASHERY_ASSIGN_OR_RETURN(spec.durability, FromProto(message.durability()));
   return spec;
 }
 
@@ -159,6 +172,7 @@ void ToProto(const TableSpec& spec, v1::TableSpec* message) {
   message->set_reuse_rows(spec.reuse_rows);
   message->set_when_full(static_cast<v1::WhenFull>(spec.when_full));
   message->set_ttl_seconds(spec.ttl_seconds);
+  message->set_durability(ToProto(spec.durability));
 }
 
 absl::StatusOr<TableStats> FromProto(const v1::TableStats& message) {
@@ -190,21 +204,32 @@ void ToProto(const TableStats& stats, v1::TableStats* message) {
 }
 
 absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
-  HASHERY_ASSIGN_OR_RETURN(TableSpec table, FromProto(message.table()));
-  return SessionInfo{.name = message.name(),
-                     .table = std::move(table),
-                     .size = message.size(),
-                     .capacity = message.capacity(),
-                     .memory_bytes = message.memory_bytes(),
-                     .counters = CountersFromProto(message.counters()),
-                     .end_row = message.end_row(),
-                     .evicted = message.evicted(),
-                     .expired = message.expired()};
+  SessionInfo info{.name = message.name(),
+                   .size = message.size(),
+                   .capacity = message.capacity(),
+                   .memory_bytes = message.memory_bytes(),
+                   .counters = CountersFromProto(message.counters()),
+                   .end_row = message.end_row(),
+                   .evicted = message.evicted(),
+                   .expired = message.expired(),
+                   .problem = message.problem(),
+                   .disk_bytes = message.disk_bytes()};
+  if (message.has_table()) {
+    info.kind = SessionKind::kTable;
+    HASHERY_ASSIGN_OR_RETURN(info.table, FromProto(message.table()));
+  } else if (message.has_grid()) {
+    info.kind = SessionKind::kGrid;
+    HASHERY_ASSIGN_OR_RETURN(info.grid, FromProto(message.grid()));
+  }
+  return info;
 }
 
 void ToProto(const SessionInfo& info, v1::Session* message) {
   message->set_name(info.name);
-  ToProto(info.table, message->mutable_table());
+  if (info.kind == SessionKind::kTable) ToProto(info.table, message->mutable_table());
+  if (info.kind == SessionKind::kGrid) ToProto(info.grid, message->mutable_grid());
+  message->set_problem(info.problem);
+  message->set_disk_bytes(info.disk_bytes);
   message->set_size(info.size);
   message->set_capacity(info.capacity);
   message->set_memory_bytes(info.memory_bytes);
@@ -240,7 +265,12 @@ absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message) 
   VoxelizeSettings settings{
       .voxel_size = {message.voxel_size().begin(), message.voxel_size().end()},
       .range_min = {message.range_min().begin(), message.range_min().end()},
-      .range_max = {message.range_max().begin(), message.range_max().end()}};
+      .range_max = {message.range_max().begin(), message.range_max().end()},
+      .ragged = !message.has_ragged() || message.ragged(),
+      .dense = message.dense(),
+      .means = message.means(),
+      .point_voxels = message.point_voxels(),
+      .batch_index = message.batch_index()};
   if (message.has_max_points_per_voxel()) {
     settings.max_points_per_voxel = message.max_points_per_voxel();
   }
@@ -260,6 +290,11 @@ void ToProto(const VoxelizeSettings& settings, v1::VoxelizeSettings* message) {
   }
   if (settings.max_voxels) message->set_max_voxels(*settings.max_voxels);
   message->set_convention(static_cast<v1::Convention>(settings.convention));
+  message->set_ragged(settings.ragged);
+  message->set_dense(settings.dense);
+  message->set_means(settings.means);
+  message->set_point_voxels(settings.point_voxels);
+  message->set_batch_index(settings.batch_index);
 }
 
 Dropped FromProto(const v1::Dropped& message) {

@@ -11,6 +11,10 @@ inline constexpr int kMaxKeyBytes = 64;
 inline constexpr int kMaxColumns = 32;
 inline constexpr int64_t kMaxRowBytes = int64_t{64} << 10;
 inline constexpr int kMaxVoxelDims = 8;
+inline constexpr int kMaxFeatures = 32;
+// Within these, no distance between cells overflows or vanishes when it is squared.
+inline constexpr double kSmallestGridVoxel = 1e-100;
+inline constexpr double kLargestGridVoxel = 1e100;
 inline constexpr int kMaxFindsInOneCall = 1024;
 inline constexpr double kShortestTtlSeconds = 0.001;
 inline constexpr double kLongestTtlSeconds = 1e9;

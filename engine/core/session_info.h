@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/grid_spec.h"
 #include "engine/core/table_spec.h"
 
 // What a server reports. proto/hashery/v1 describes each field.
@@ -14,11 +15,18 @@ struct Counters {
   int64_t requests = 0;
   int64_t launches = 0;
   int64_t elements = 0;
+  int64_t log_syncs = 0;
+  int64_t snapshots = 0;
 };
+
+// Unknown for a session whose definition cannot be read.
+enum class SessionKind : uint8_t { kUnknown, kTable, kGrid };
 
 struct SessionInfo {
   std::string name;
-  TableSpec table;
+  SessionKind kind = SessionKind::kUnknown;
+  TableSpec table;  // For a table.
+  GridSpec grid;    // For a grid.
   int64_t size = 0;
   int64_t capacity = 0;
   int64_t memory_bytes = 0;
@@ -26,6 +34,8 @@ struct SessionInfo {
   int64_t end_row = 0;
   int64_t evicted = 0;
   int64_t expired = 0;
+  std::string problem;
+  int64_t disk_bytes = 0;
 };
 
 struct TableStats {

@@ -20,15 +20,6 @@ constexpr std::array<absl::string_view, 5> kConflictNames = {"keep", "replace", 
 constexpr std::array<absl::string_view, 2> kMissingNames = {"insert", "skip"};
 constexpr std::array<absl::string_view, 2> kFullNames = {"refuse", "evict"};
 
-template <typename Enum>
-absl::StatusOr<Enum> ParseWord(absl::string_view field, std::span<const absl::string_view> names,
-                               absl::string_view name) {
-  const auto match = std::find(names.begin(), names.end(), name);
-  if (match != names.end()) return static_cast<Enum>(match - names.begin() + 1);
-  return InvalidArgument(field, ": got ", Quoted(name), ", expected one of ",
-                         absl::StrJoin(names, ", "));
-}
-
 absl::Status ValidateKey(const TensorType& key) {
   HASHERY_RETURN_IF_ERROR(key.CheckedBytes().status());
   const int64_t longest = key.dtype == DType::kUint8 ? kMaxKeyBytes : kMaxKeyVectorLength;
@@ -107,12 +98,12 @@ absl::Status ValidateColumns(const std::vector<ColumnSpec>& columns) {
   return absl::OkStatus();
 }
 
+}  // namespace
+
 absl::Status ValidateRowCount(absl::string_view field, int64_t rows) {
   if (rows >= 0 && rows <= kMaxRows) return absl::OkStatus();
   return InvalidArgument(field, ": got ", rows, ", expected 0 to ", kMaxRows);
 }
-
-}  // namespace
 
 absl::string_view Name(IndexKind index) { return kIndexNames.at(static_cast<int>(index) - 1); }
 absl::string_view Name(OnConflict rule) { return kConflictNames.at(static_cast<int>(rule) - 1); }

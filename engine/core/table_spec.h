@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "engine/core/durability.h"
 #include "engine/core/tensor.h"
 
 namespace hashery {
@@ -53,6 +54,9 @@ struct ColumnSpec {
   bool operator==(const ColumnSpec&) const = default;
 };
 
+// Checks a setting that counts rows.
+absl::Status ValidateRowCount(absl::string_view field, int64_t rows);
+
 // The definition of a table. proto/hashery/v1/table.proto describes each field.
 struct TableSpec {
   TensorType key;
@@ -63,6 +67,7 @@ struct TableSpec {
   bool reuse_rows = true;
   WhenFull when_full = WhenFull::kRefuse;
   double ttl_seconds = 0;
+  Durability durability = Durability::kSync;
 
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.

@@ -1,12 +1,15 @@
 #include "engine/core/voxelize_settings.h"
 
+#include <array>
 #include <cmath>
 
 #include "engine/core/limits.h"
-#include "engine/core/status.h"
+#include "engine/core/names.h"
 
 namespace hashery {
 namespace {
+
+constexpr std::array<absl::string_view, 2> kConventionNames = {"open3d", "mmcv"};
 
 absl::Status ValidateCorner(absl::string_view field, const std::vector<double>& corner, int dims) {
   if (std::ssize(corner) != dims) {
@@ -29,6 +32,14 @@ absl::Status ValidateLimit(absl::string_view field, const std::optional<int64_t>
 
 }  // namespace
 
+absl::string_view Name(Convention convention) {
+  return kConventionNames.at(static_cast<int>(convention) - 1);
+}
+
+absl::StatusOr<Convention> ParseConvention(absl::string_view name) {
+  return ParseWord<Convention>("convention", kConventionNames, name);
+}
+
 absl::Status VoxelizeSettings::Validate() const {
   if (voxel_size.empty() || voxel_size.size() > kMaxVoxelDims) {
     return InvalidArgument("voxel_size: got ", voxel_size.size(), " numbers, expected 1 to ",
@@ -50,6 +61,9 @@ absl::Status VoxelizeSettings::Validate() const {
     }
   }
   HASHERY_RETURN_IF_ERROR(ValidateLimit("max_points_per_voxel", max_points_per_voxel));
+  if (dense && !max_points_per_voxel) {
+    return InvalidArgument("dense: it needs max_points_per_voxel, the length of each voxel");
+  }
   return ValidateLimit("max_voxels", max_voxels);
 }
 

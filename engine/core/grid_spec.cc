@@ -1,0 +1,128 @@
+#include "engine/core/grid_spec.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "engine/core/limits.h"
+#include "engine/core/names.h"
+
+namespace hashery {
+namespace {
+
+constexpr std::array<absl::string_view, 4> kRuleNames = {"mean", "min", "max", "latest"};
+
+absl::Status ValidateFinite(absl::string_view field, std::span<const double> numbers) {
+  for (const double number : numbers) {
+    if (!std::isfinite(number)) {
+      return InvalidArgument(field, ": got ", number, ", expected a finite number");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateRegion(const std::optional<Region>& region) {
+  if (!region) return absl::OkStatus();
+  if (const auto* sphere = std::get_if<Sphere>(&*region)) {
+    if (sphere->radius >= 0) return ValidateFinite("center", sphere->center);
+    return InvalidArgument("radius: got ", sphere->radius, ", expected at least 0");
+  }
+  const Box& box = std::get<Box>(*region);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (!(box.min[axis] <= box.max[axis])) {
+      return InvalidArgument("min: got ", box.min[axis], " on axis ", axis,
+                             ", expected at most max, ", box.max[axis]);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateFeatures(const std::vector<FeatureSpec>& features) {
+  if (features.size() > kMaxFeatures) {
+    return InvalidArgument("features: got ", features.size(), ", expected at most ", kMaxFeatures);
+  }
+  for (const FeatureSpec& feature : features) {
+    HASHERY_RETURN_IF_ERROR(ValidateName("feature name", feature.name));
+    if (std::ranges::count(features, feature.name, &FeatureSpec::name) > 1) {
+      return InvalidArgument("feature ", Quoted(feature.name), " is defined more than once");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// With every digit that a map's origin needs, which StrCat would round away.
+std::string PositionToString(const Position& position) {
+  return absl::StrFormat("%.15g, %.15g, %.15g", position[0], position[1], position[2]);
+}
+
+}  // namespace
+
+absl::string_view Name(FeatureRule rule) { return kRuleNames.at(static_cast<int>(rule) - 1); }
+
+absl::StatusOr<FeatureRule> ParseFeatureRule(absl::string_view name) {
+  return ParseWord<FeatureRule>("feature rule", kRuleNames, name);
+}
+
+absl::Status GridSpec::Validate() const {
+  for (const double size : voxel_size) {
+    if (!(size >= kSmallestGridVoxel && size <= kLargestGridVoxel)) {
+      return InvalidArgument("voxel_size: got ", size, ", expected ", kSmallestGridVoxel, " to ",
+                             kLargestGridVoxel);
+    }
+  }
+  HASHERY_RETURN_IF_ERROR(ValidateFinite("origin", origin));
+  HASHERY_RETURN_IF_ERROR(ValidateFeatures(features));
+  HASHERY_RETURN_IF_ERROR(ValidateRowCount("capacity", capacity));
+  return ValidateRowCount("max_voxels", max_voxels);
+}
+
+bool GridSpec::HasSchemaOf(const GridSpec& other) const {
+  return voxel_size == other.voxel_size && origin == other.origin && features == other.features;
+}
+
+std::string GridSpec::SchemaToString() const {
+  const auto add = [](std::string* text, const FeatureSpec& feature) {
+    absl::StrAppend(text, feature.name, " ", Name(feature.rule));
+  };
+  return absl::StrCat("voxel_size ", PositionToString(voxel_size), ", origin ",
+                      PositionToString(origin), features.empty() ? ", no features" : ", features ",
+                      absl::StrJoin(features, ", ", add));
+}
+
+TableSpec GridSpec::ToTable() const {
+  TableSpec table{.key = {DType::kInt32, {3}},
+                  .columns = {{"voxel", {DType::kUint64, {6}}}},
+                  .index = index,
+                  .capacity = capacity,
+                  .max_rows = max_voxels,
+                  .durability = durability};
+  if (!features.empty()) {
+    table.columns.push_back({"features", {DType::kFloat64, {std::ssize(features)}}});
+  }
+  return table;
+}
+
+absl::Status VoxelFilter::Validate() const {
+  HASHERY_RETURN_IF_ERROR(WithContext(ValidateRegion(inside), "inside"));
+  HASHERY_RETURN_IF_ERROR(WithContext(ValidateRegion(outside), "outside"));
+  if (older_than && std::isnan(*older_than)) {
+    return InvalidArgument("older_than: got nan, expected a time");
+  }
+  if (min_count >= 0) return absl::OkStatus();
+  return InvalidArgument("min_count: got ", min_count, ", expected at least 0");
+}
+
+absl::Status InsertPointsOptions::Validate() const {
+  if (pose) HASHERY_RETURN_IF_ERROR(ValidateFinite("pose", *pose));
+  if (time) HASHERY_RETURN_IF_ERROR(ValidateFinite("time", {&*time, 1}));
+  if (!(min_range >= 0)) {
+    return InvalidArgument("min_range: got ", min_range, ", expected at least 0");
+  }
+  if (!max_range || *max_range >= min_range) return absl::OkStatus();
+  return InvalidArgument("max_range: got ", *max_range, ", expected at least min_range, ",
+                         min_range);
+}
+
+}  // namespace hashery

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/core/table_spec.h"
+
+namespace hashery {
+
+// What grids take and give. proto/hashery/v1/grid.proto describes each field.
+
+using Position = std::array<double, 3>;
+
+// The numbers are those of hashery.v1.FeatureRule.
+enum class FeatureRule : uint8_t { kMean = 1, kMin, kMax, kLatest };
+
+// The words that users type, such as "mean".
+absl::string_view Name(FeatureRule rule);
+absl::StatusOr<FeatureRule> ParseFeatureRule(absl::string_view name);
+
+struct FeatureSpec {
+  std::string name;
+  FeatureRule rule = FeatureRule::kMean;
+
+  bool operator==(const FeatureSpec&) const = default;
+};
+
+struct GridSpec {
+  Position voxel_size{};
+  Position origin{};
+  std::vector<FeatureSpec> features;
+  IndexKind index = IndexKind::kLinear;
+  int64_t capacity = 0;
+  int64_t max_voxels = 0;
+  Durability durability = Durability::kSync;
+
+  absl::Status Validate() const;
+  // Whether the voxel size, the origin and the features are the same.
+  bool HasSchemaOf(const GridSpec& other) const;
+  // Such as "voxel_size 0.1, 0.1, 0.1, origin 0, 0, 0, features intensity mean".
+  std::string SchemaToString() const;
+  // The table that holds the voxels. docs/storage-format.md describes its columns.
+  TableSpec ToTable() const;
+};
+
+struct Box {
+  Position min{};
+  Position max{};
+};
+
+struct Sphere {
+  Position center{};
+  double radius = 0;
+};
+
+using Region = std::variant<Box, Sphere>;
+
+struct VoxelFilter {
+  std::optional<Region> inside;
+  std::optional<Region> outside;
+  std::optional<double> older_than;
+  int64_t min_count = 0;
+
+  bool has_condition() const { return inside || outside || older_than || min_count > 0; }
+  absl::Status Validate() const;
+};
+
+// The top three rows of a 4x4 matrix, row by row.
+using Pose = std::array<double, 12>;
+
+// Where and when the points of one insert were seen, and which of them to keep.
+struct InsertPointsOptions {
+  std::optional<Pose> pose;
+  std::optional<double> time;
+  double min_range = 0;
+  std::optional<double> max_range;
+
+  absl::Status Validate() const;
+};
+
+struct InsertedPoints {
+  int64_t points_kept = 0;
+  int64_t new_voxels = 0;
+  int64_t non_finite_points = 0;
+  int64_t out_of_range_points = 0;
+
+  bool operator==(const InsertedPoints&) const = default;
+};
+
+}  // namespace hashery
