@@ -20,7 +20,7 @@ def channel(address):
 def call_with_bytes(address, method_name, payload):
     (method,) = (method for method in methods() if method.name == method_name)
     with channel(address) as connection:
-        if method.streams:
+        if method.shape == "unary_stream":
             replies = connection.unary_stream(method.path)(payload, 60)
             return [method.reply_class.FromString(reply) for reply in replies]
         return method.reply_class.FromString(connection.unary_unary(method.path)(payload, 60))

@@ -11,6 +11,7 @@ from hashery._client import Client, connect
 from hashery._defaults import Normal, Uniform
 from hashery._errors import (
     AlreadyExistsError,
+    DataLossError,
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
@@ -19,13 +20,18 @@ from hashery._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from hashery._grid import Grid
 from hashery._info import Counters, ServerInfo, SessionInfo, TableStats
+from hashery._regions import Box, Sphere
 from hashery._results import (
     Dropped,
     EraseResult,
+    EraseVoxelsResult,
     FindResult,
+    InsertPointsResult,
     InsertResult,
     RowBatch,
+    VoxelBatch,
     VoxelizeResult,
 )
 from hashery._table import Table
@@ -35,14 +41,19 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AlreadyExistsError",
+    "Box",
     "Client",
     "Counters",
+    "DataLossError",
     "DeadlineExceededError",
     "Dropped",
     "EraseResult",
+    "EraseVoxelsResult",
     "Error",
     "FailedPreconditionError",
     "FindResult",
+    "Grid",
+    "InsertPointsResult",
     "InsertResult",
     "InvalidArgumentError",
     "Normal",
@@ -51,11 +62,13 @@ __all__ = [
     "RowBatch",
     "ServerInfo",
     "SessionInfo",
+    "Sphere",
     "Table",
     "TableStats",
     "TensorType",
     "UnavailableError",
     "Uniform",
+    "VoxelBatch",
     "VoxelizeResult",
     "connect",
 ]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hashery._convert import convert
 from hashery._errors import wrong_argument
 
 _Value = TypeVar("_Value")
@@ -50,6 +51,16 @@ def seconds(field: str, given: object) -> float:
     return value
 
 
+def per_axis(field: str, given: object, axes: int) -> list[float]:
+    """One number for each axis. A single number stands for all of `axes`."""
+    if given is None:
+        return []
+    values = convert(field, given, "float64")
+    if values.ndim > 1:
+        raise wrong_argument(field, given, "a number, or one for each axis")
+    return [float(values)] * axes if values.ndim == 0 else [float(x) for x in values]
+
+
 def flag(field: str, given: object) -> bool:
     # Taking any value by its truth would read "false" as True.
     if not isinstance(given, bool | np.bool_):
@@ -72,9 +83,11 @@ def choice(field: str, given: object, words: Mapping[str, int]) -> int:
     return words[given]
 
 
-def by_column(field: str, given: Mapping[str, _Value] | None) -> dict[str, _Value]:
+def by_name(
+    field: str, given: Mapping[str, _Value] | None, noun: str = "column"
+) -> dict[str, _Value]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
-        raise wrong_argument(field, type(given).__name__, "a dict whose keys are column names")
-    return {text("column name", name): value for name, value in given.items()}
+        raise wrong_argument(field, type(given).__name__, f"a dict whose keys are {noun} names")
+    return {text(f"{noun} name", name): value for name, value in given.items()}

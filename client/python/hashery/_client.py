@@ -10,41 +10,63 @@ from datetime import timedelta
 
 from numpy.typing import ArrayLike
 
-from hashery import _arguments, _table, _voxelize
+from hashery import _arguments, _backup, _session, _table, _voxelize
 from hashery._channel import Channel
 from hashery._defaults import Default, write_default
 from hashery._errors import wrong_argument
+from hashery._grid import Grid
 from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
-from hashery._protocol import CONVENTIONS, FULL_RULES, INDEX_KINDS, Message, message
+from hashery._protocol import (
+    CONVENTIONS,
+    DURABILITIES,
+    FEATURE_RULES,
+    FULL_RULES,
+    INDEX_KINDS,
+    Message,
+    message,
+)
 from hashery._results import FindResult, VoxelizeResult
 from hashery._table import Lookup, Table
-from hashery._tensor import TensorType, TypeLike, column_field, read_type, write_list, write_type
+from hashery._tensor import (
+    TensorType,
+    TypeLike,
+    column_field,
+    read_type,
+    write_list,
+    write_points,
+    write_type,
+)
 
 _DEFAULT_ADDRESS = "127.0.0.1:7411"
 
 
-def connect(address: str | None = None, *, timeout: float | None = None) -> Client:
+def connect(
+    address: str | None = None, *, timeout: float | None = None, retry_time: float = 30
+) -> Client:
     """Connects to the server at "HOST:PORT" or "unix:PATH", and checks that it answers.
 
     The address defaults to $HASHERY_SERVER, and then to 127.0.0.1:7411. `timeout` is the most
-    seconds that any one call, or the wait for one page of a scan, may take.
+    seconds that any one call, or the wait for one page of a scan, may take. A call that finds the
+    server gone or recovering is sent again for up to `retry_time` seconds, and applies once.
     """
     if address is None:
         address = os.environ.get("HASHERY_SERVER") or _DEFAULT_ADDRESS
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise wrong_argument("timeout", timeout, "seconds above 0, or None")
-    channel = Channel(_arguments.text("address", address), None if timeout == math.inf else timeout)
-    client = Client(channel)
+    if not _arguments.real("retry_time", retry_time) >= 0:
+        raise wrong_argument("retry_time", retry_time, "seconds, or 0 for no retries")
+    address = _arguments.text("address", address)
+    channel = Channel(address, None if timeout == math.inf else timeout, float(retry_time))
     try:
-        channel.max_message_bytes = client.info().max_message_bytes
+        channel.open()
     except BaseException:
-        client.close()
+        channel.close()
         raise
-    return client
+    return Client(channel)
 
 
 class Client:
-    """A connection from `hashery.connect`. Threads may share it and its tables."""
+    """A connection from `hashery.connect`. Threads may share it and its handles."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -71,6 +93,7 @@ class Client:
         when_full: str = "refuse",
         ttl: float | timedelta | None = None,
         reuse_rows: bool = True,
+        durability: str = "sync",
         exist_ok: bool = False,
     ) -> Table:
         """Makes an empty table.
@@ -79,9 +102,10 @@ class Client:
         A column's default is zero, unless `defaults` gives it a number, a `Uniform` or a `Normal`.
         `capacity` is the room made at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
+        `durability` is "sync", "async", "snapshot" or "none": what an acknowledged write survives.
         With `exist_ok`, a table of that name with the same key and columns is opened as it is.
         """
-        request = _named("CreateSessionRequest", name)
+        request = _session.named("CreateSessionRequest", name)
         request.exist_ok = bool(exist_ok)
         spec = request.table
         write_type(spec.key, "key", key)
@@ -92,14 +116,51 @@ class Client:
         spec.when_full = _arguments.choice("when_full", when_full, FULL_RULES)
         spec.ttl_seconds = 0 if ttl is None else _arguments.seconds("ttl", ttl)
         spec.reuse_rows = _arguments.flag("reuse_rows", reuse_rows)
-        return Table(self._channel, read_session_info(self._channel.call("CreateSession", request)))
+        spec.durability = _arguments.choice("durability", durability, DURABILITIES)
+        info = read_session_info(self._channel.call("CreateSession", request))
+        return Table(self._channel, _session.usable_as("table", self._channel, info))
 
     def table(self, name: str) -> Table:
         """Opens an existing table."""
-        info = self.describe(name)
-        if info.kind != "table":
-            raise wrong_argument("name", name, "the name of a table")
-        return Table(self._channel, info)
+        return Table(self._channel, _session.usable_as("table", self._channel, self.describe(name)))
+
+    def create_grid(
+        self,
+        name: str,
+        voxel_size: ArrayLike,
+        *,
+        origin: ArrayLike = 0,
+        features: Mapping[str, str] | None = None,
+        index: str = "linear",
+        capacity: int | None = None,
+        max_voxels: int | None = None,
+        durability: str = "sync",
+        exist_ok: bool = False,
+    ) -> Grid:
+        """Makes an empty grid, whose cells are `floor((position - origin) / voxel_size)`.
+
+        `features` names the points' columns after x, y and z, in order, and gives each a rule:
+        "mean", "min", "max" or "latest". With `exist_ok`, a grid of that name with the same voxel
+        size, origin and features is opened as it is.
+        """
+        request = _session.named("CreateSessionRequest", name)
+        request.exist_ok = bool(exist_ok)
+        spec = request.grid
+        spec.voxel_size.extend(_arguments.per_axis("voxel_size", voxel_size, 3))
+        spec.origin.extend(_arguments.per_axis("origin", origin, 3))
+        for feature, rule in _arguments.by_name("features", features, "feature").items():
+            number = _arguments.choice(f'feature "{feature}"', rule, FEATURE_RULES)
+            spec.features.add(name=feature, rule=number)
+        spec.index = _arguments.choice("index", index, INDEX_KINDS)
+        spec.capacity = 0 if capacity is None else _arguments.integer("capacity", capacity)
+        spec.max_voxels = _arguments.limit("max_voxels", max_voxels) or 0
+        spec.durability = _arguments.choice("durability", durability, DURABILITIES)
+        info = read_session_info(self._channel.call("CreateSession", request))
+        return Grid(self._channel, _session.usable_as("grid", self._channel, info))
+
+    def grid(self, name: str) -> Grid:
+        """Opens an existing grid."""
+        return Grid(self._channel, _session.usable_as("grid", self._channel, self.describe(name)))
 
     def list(self) -> builtins.list[SessionInfo]:
         """Describes every session, sorted by name."""
@@ -108,16 +169,15 @@ class Client:
 
     def describe(self, name: str) -> SessionInfo:
         """A session's definition, size, memory and counters."""
-        reply = self._channel.call("GetSession", _named("GetSessionRequest", name))
-        return read_session_info(reply)
+        return _session.describe(self._channel, name)
 
     def clear(self, name: str) -> None:
         """Empties a session and keeps its definition."""
-        self._channel.call("ClearSession", _named("ClearSessionRequest", name))
+        self._channel.call("ClearSession", _session.named("ClearSessionRequest", name))
 
     def delete(self, name: str) -> None:
-        """Removes a session and frees its memory."""
-        self._channel.call("DeleteSession", _named("DeleteSessionRequest", name))
+        """Removes a session and its files."""
+        self._channel.call("DeleteSession", _session.named("DeleteSessionRequest", name))
 
     def rename(self, name: str, new_name: str, *, replace: bool = False) -> None:
         """Gives a session another name in one step.
@@ -125,7 +185,27 @@ class Client:
         With `replace`, a session that has the new name is deleted, and its callers see the old
         session or this one, never a gap.
         """
-        _table.rename(self._channel, name, new_name, replace)
+        _session.rename(self._channel, name, new_name, replace)
+
+    def snapshot(self, name: str) -> SessionInfo:
+        """Saves a session in the server's data directory now, and cuts its log."""
+        return _session.snapshot(self._channel, name)
+
+    def backup(self, name: str, path: str | os.PathLike[str]) -> int:
+        """Writes a session, as of one moment, to a file on this machine, and returns its size.
+
+        Other calls go on meanwhile. `path` changes only once the whole backup is on disk.
+        """
+        return _backup.backup(self._channel, name, path)
+
+    def restore(
+        self, name: str, path: str | os.PathLike[str], *, replace: bool = False
+    ) -> SessionInfo:
+        """Makes a session of any name from a backup, with the same definition and rows.
+
+        With `replace`, it takes the place of a session that has the name, in one step.
+        """
+        return _backup.restore(self._channel, name, path, replace)
 
     def find_many(self, lookups: Iterable[Lookup]) -> builtins.list[FindResult]:
         """Does several finds in one call: each is `(table, keys)` or `(table, keys, columns)`."""
@@ -142,25 +222,40 @@ class Client:
         max_voxels: int | None = None,
         convention: str = "open3d",
         row_splits: ArrayLike | None = None,
+        ragged: bool = True,
+        dense: bool = False,
+        means: bool = False,
+        point_voxels: bool = False,
+        batch_index: bool = False,
     ) -> VoxelizeResult:
         """Groups points by the cell that they fall in.
 
         `points` is [n, k]. As many leading columns as `voxel_size` has entries, or three for a
         single number, are the position. Without a range, every finite point is in range.
         `row_splits` divides the points into batch items, and `max_voxels` applies to each.
+        `convention` is "open3d", or "mmcv", which is also spconv's.
+
+        `ragged` asks for `point_indices` and `point_row_splits`, `dense` for `voxels` and `counts`,
+        `means` for `means` and `counts`, and `point_voxels` for each point's voxel. `batch_index`
+        puts each voxel's batch item in front of its cell.
         """
-        sizes = _voxelize.per_axis("voxel_size", voxel_size, 3)
+        sizes = _arguments.per_axis("voxel_size", voxel_size, 3)
         settings = message(
             "VoxelizeSettings",
             voxel_size=sizes,
-            range_min=_voxelize.per_axis("range_min", range_min, len(sizes)),
-            range_max=_voxelize.per_axis("range_max", range_max, len(sizes)),
+            range_min=_arguments.per_axis("range_min", range_min, len(sizes)),
+            range_max=_arguments.per_axis("range_max", range_max, len(sizes)),
             max_points_per_voxel=_arguments.limit("max_points_per_voxel", max_points_per_voxel),
             max_voxels=_arguments.limit("max_voxels", max_voxels),
             convention=_arguments.choice("convention", convention, CONVENTIONS),
+            ragged=_arguments.flag("ragged", ragged),
+            dense=_arguments.flag("dense", dense),
+            means=_arguments.flag("means", means),
+            point_voxels=_arguments.flag("point_voxels", point_voxels),
+            batch_index=_arguments.flag("batch_index", batch_index),
         )
         request = message("VoxelizeRequest", settings=settings)
-        _voxelize.write_points(request.points, points, len(sizes))
+        write_points(request.points, points, len(sizes))
         if row_splits is not None:
             write_list(request.row_splits, "row_splits", row_splits, TensorType("int64"))
         return _voxelize.read_result(self._channel.call("Voxelize", request))
@@ -183,15 +278,11 @@ def _write_columns(
     spec: Message, columns: Mapping[str, TypeLike] | None, defaults: Mapping[str, Default] | None
 ) -> None:
     added = {}
-    for name, kind in _arguments.by_column("columns", columns).items():
+    for name, kind in _arguments.by_name("columns", columns).items():
         added[name] = spec.columns.add(name=name)
         write_type(added[name].type, column_field(name), kind)
-    for name, default in _arguments.by_column("defaults", defaults).items():
+    for name, default in _arguments.by_name("defaults", defaults).items():
         if name not in added:
             raise wrong_argument("defaults", name, f"a name in columns: {list(added)}")
         field, dtype = f"{column_field(name)}: default", read_type(added[name].type).dtype
         write_default(added[name].default_value, field, default, dtype)
-
-
-def _named(type_name: str, name: str) -> Message:
-    return message(type_name, name=_arguments.text("name", name))

@@ -26,19 +26,25 @@ class AlreadyExistsError(Error):
 
 
 class FailedPreconditionError(Error):
-    """A row to import was already handed out, or the client is closed. Nothing changed."""
+    """The session or the client is in no state for this call, such as a grid used as a table."""
 
     code = "FAILED_PRECONDITION"
 
 
 class ResourceExhaustedError(Error):
-    """A limit on memory, rows, message size or queued requests was reached. Nothing changed."""
+    """A limit on memory, disk, rows, message size or queued requests was reached."""
 
     code = "RESOURCE_EXHAUSTED"
 
 
+class DataLossError(Error):
+    """A session's files, or a backup, are damaged."""
+
+    code = "DATA_LOSS"
+
+
 class UnavailableError(Error):
-    """The server cannot be reached, or is shutting down."""
+    """The server could not be reached within the retry time. A write may still have happened."""
 
     code = "UNAVAILABLE"
 

@@ -1,9 +1,17 @@
 """What a server says about itself and its sessions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from hashery._defaults import Default, read_default
-from hashery._protocol import FULL_RULES, INDEX_KINDS, Message, word_for
+from hashery._protocol import (
+    DURABILITIES,
+    FEATURE_RULES,
+    FULL_RULES,
+    INDEX_KINDS,
+    Message,
+    word_for,
+)
 from hashery._tensor import TensorType, read_type
 
 
@@ -14,6 +22,8 @@ class Counters:
     requests: int
     launches: int
     elements: int
+    log_syncs: int
+    snapshots: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,22 +42,37 @@ class ServerInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class SessionInfo:
-    """A session's definition and state. `max_rows` and `ttl` are None if there is no limit."""
+    """A session's definition and state.
+
+    `kind` is "table", "grid", or "unknown" if the definition cannot be read or is of a newer kind.
+    A field that the kind does not have is None or empty, and so is a limit that is not set.
+    `problem` says why the session is out of service, and is None while it serves.
+    """
 
     name: str
     kind: str
-    key: TensorType
-    columns: dict[str, TensorType]
-    defaults: dict[str, Default]
-    index: str
-    max_rows: int | None
-    reuse_rows: bool
-    when_full: str
-    ttl: float | None
+    problem: str | None
+    durability: str | None = None
+    index: str | None = None
+
+    key: TensorType | None = None
+    columns: dict[str, TensorType] = field(default_factory=dict)
+    defaults: dict[str, Default] = field(default_factory=dict)
+    max_rows: int | None = None
+    reuse_rows: bool | None = None
+    when_full: str | None = None
+    ttl: float | None = None
+
+    voxel_size: tuple[float, ...] | None = None
+    origin: tuple[float, ...] | None = None
+    features: dict[str, str] = field(default_factory=dict)
+    max_voxels: int | None = None
+
     size: int
     capacity: int
     end_row: int
     memory_bytes: int
+    disk_bytes: int
     evicted: int
     expired: int
     counters: Counters
@@ -87,25 +112,25 @@ def read_server_info(message: Message) -> ServerInfo:
 
 
 def read_session_info(message: Message) -> SessionInfo:
-    table = message.table
+    kind = message.WhichOneof("kind") or "unknown"
+    definition = {}
+    if kind == "table":
+        definition = _read_table_spec(message.table)
+    elif kind == "grid":
+        definition = _read_grid_spec(message.grid)
     return SessionInfo(
         name=message.name,
-        kind=message.WhichOneof("kind") or "unknown",
-        key=read_type(table.key),
-        columns={column.name: read_type(column.type) for column in table.columns},
-        defaults={column.name: read_default(column.default_value) for column in table.columns},
-        index=word_for(INDEX_KINDS, table.index),
-        max_rows=table.max_rows or None,
-        reuse_rows=table.reuse_rows or not table.HasField("reuse_rows"),
-        when_full=word_for(FULL_RULES, table.when_full) if table.when_full else "refuse",
-        ttl=table.ttl_seconds or None,
+        kind=kind,
+        problem=message.problem or None,
         size=message.size,
         capacity=message.capacity,
         end_row=message.end_row,
         memory_bytes=message.memory_bytes,
+        disk_bytes=message.disk_bytes,
         evicted=message.evicted,
         expired=message.expired,
         counters=_read_counters(message.counters),
+        **definition,
     )
 
 
@@ -124,5 +149,38 @@ def read_table_stats(message: Message) -> TableStats:
     )
 
 
+def _read_table_spec(spec: Message) -> dict[str, Any]:
+    return {
+        "durability": word_for(DURABILITIES, spec.durability),
+        "index": word_for(INDEX_KINDS, spec.index),
+        "key": read_type(spec.key),
+        "columns": {column.name: read_type(column.type) for column in spec.columns},
+        "defaults": {column.name: read_default(column.default_value) for column in spec.columns},
+        "max_rows": spec.max_rows or None,
+        "reuse_rows": spec.reuse_rows or not spec.HasField("reuse_rows"),
+        "when_full": word_for(FULL_RULES, spec.when_full) if spec.when_full else "refuse",
+        "ttl": spec.ttl_seconds or None,
+    }
+
+
+def _read_grid_spec(spec: Message) -> dict[str, Any]:
+    return {
+        "durability": word_for(DURABILITIES, spec.durability),
+        "index": word_for(INDEX_KINDS, spec.index),
+        "voxel_size": tuple(spec.voxel_size),
+        "origin": tuple(spec.origin),
+        "features": {
+            feature.name: word_for(FEATURE_RULES, feature.rule) for feature in spec.features
+        },
+        "max_voxels": spec.max_voxels or None,
+    }
+
+
 def _read_counters(message: Message) -> Counters:
-    return Counters(requests=message.requests, launches=message.launches, elements=message.elements)
+    return Counters(
+        requests=message.requests,
+        launches=message.launches,
+        elements=message.elements,
+        log_syncs=message.log_syncs,
+        snapshots=message.snapshots,
+    )

@@ -19,7 +19,8 @@ class Method(NamedTuple):
     name: str
     path: str
     reply_class: Any
-    streams: bool
+    # The name of gRPC's maker of stubs for it, such as "unary_stream".
+    shape: str
 
 
 def message(type_name: str, /, **fields: object) -> Message:
@@ -32,7 +33,9 @@ def methods() -> Iterator[Method]:
             for method in service.method:
                 path = f"/{file.package}.{service.name}/{method.name}"
                 reply_class = _CLASSES[method.output_type.lstrip(".")]
-                yield Method(method.name, path, reply_class, method.server_streaming)
+                sides = (method.client_streaming, method.server_streaming)
+                shape = "_".join("stream" if streams else "unary" for streams in sides)
+                yield Method(method.name, path, reply_class, shape)
 
 
 def _enum_words(type_name: str) -> dict[str, int]:
@@ -49,6 +52,8 @@ CONFLICT_RULES = _enum_words("OnConflict")
 MISSING_RULES = _enum_words("OnMissing")
 FULL_RULES = _enum_words("WhenFull")
 CONVENTIONS = _enum_words("Convention")
+DURABILITIES = _enum_words("Durability")
+FEATURE_RULES = _enum_words("FeatureRule")
 
 
 def word_for(words: dict[str, int], number: int) -> str:

@@ -77,6 +77,59 @@ class EraseResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class InsertPointsResult:
+    """How many points went into a grid, how many voxels they added, and what was left out."""
+
+    points_kept: int
+    new_voxels: int
+    non_finite_points: int
+    out_of_range_points: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VoxelBatch:
+    """Voxels of a grid. `batch[name]` gives a feature, and only `Grid.nearest` fills `distances`.
+
+    Where there is no voxel, the row is -1, the cell and the count are 0, and every float is NaN.
+    """
+
+    rows: NDArray[np.int64]
+    found: NDArray[np.bool_]
+    coords: NDArray[np.int32]
+    counts: NDArray[np.int64]
+    centroids: NDArray[np.float64]
+    times: NDArray[np.float64]
+    features: dict[str, NDArray[np.float64]]
+    distances: NDArray[np.float64] | None
+
+    def __getitem__(self, name: str) -> NDArray[np.float64]:
+        if name not in self.features:
+            raise KeyError(f"no feature {name!r} in this result, which has {list(self.features)}")
+        return self.features[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.features
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        found = f"{self.found.sum()} of {len(self)} voxels found"
+        return f"<hashery.VoxelBatch: {found}, features {list(self.features)}>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EraseVoxelsResult:
+    """How many voxels went. For an erase by `cells`, `erased` says which cells removed one."""
+
+    count: int
+    erased: NDArray[np.bool_] | None
+
+    def __repr__(self) -> str:
+        return f"<hashery.EraseVoxelsResult: {self.count} voxels erased>"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Dropped:
     """What voxelize left out. A point counts under the first reason that applies."""
 
@@ -91,18 +144,25 @@ class Dropped:
 class VoxelizeResult:
     """Voxel `i` is the cell `voxel_coords[i]`, and holds the points whose indices are
     `point_indices[point_row_splits[i]:point_row_splits[i + 1]]`. Batch item `b` has the voxels
-    from `batch_splits[b]` up to `batch_splits[b + 1]`.
+    from `batch_splits[b]` up to `batch_splits[b + 1]`. An array that the call did not ask for is
+    None.
     """
 
     voxel_coords: NDArray[np.int32]
-    point_indices: NDArray[np.int64]
-    point_row_splits: NDArray[np.int64]
+    point_indices: NDArray[np.int64] | None
+    point_row_splits: NDArray[np.int64] | None
     batch_splits: NDArray[np.int64]
+    voxels: NDArray[np.floating[Any]] | None
+    counts: NDArray[np.int32] | None
+    means: NDArray[np.floating[Any]] | None
+    point_voxels: NDArray[np.int64] | None
     grid_shape: tuple[int, ...]
     range_min: tuple[float, ...]
     dropped: Dropped
     device: str
 
     def __repr__(self) -> str:
-        kept = f"{len(self.point_indices)} points in {len(self.voxel_coords)} voxels"
+        kept = f"{len(self.voxel_coords)} voxels"
+        if self.point_indices is not None:
+            kept = f"{len(self.point_indices)} points in {kept}"
         return f"<hashery.VoxelizeResult: {kept}, grid {self.grid_shape}, on {self.device}>"

@@ -11,9 +11,10 @@ from hashery import _arguments
 from hashery._channel import Channel
 from hashery._convert import Array
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._info import SessionInfo, TableStats, read_session_info, read_table_stats
+from hashery._info import TableStats, read_table_stats
 from hashery._protocol import CONFLICT_RULES, INDEX_KINDS, MISSING_RULES, Message, message
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch
+from hashery._session import Session
 from hashery._tensor import TensorType, column_field, read_tensor, write_list
 
 Values: TypeAlias = ArrayLike | Sequence[bytes | bytearray | UUID]
@@ -23,23 +24,16 @@ Lookup: TypeAlias = tuple["Table", Values] | tuple["Table", Values, ColumnNames]
 _ROW = TensorType("int64")
 
 
-class Table:
+class Table(Session):
     """A named table on a server, from `Client.create_table` or `Client.table`.
 
     Each call happens wholly or not at all, as if its keys were taken one at a time, in order.
     """
 
-    def __init__(self, channel: Channel, info: SessionInfo) -> None:
-        self._channel = channel
-        self._info = info
-
-    @property
-    def name(self) -> str:
-        return self._info.name
-
     @property
     def key(self) -> TensorType:
         """The type of one key."""
+        assert self._info.key is not None
         return self._info.key
 
     @property
@@ -143,26 +137,6 @@ class Table:
         """Measures the table, which takes about as long as finding all its keys."""
         return self._call_for_stats("GetStats")
 
-    def rename(self, new_name: str, *, replace: bool = False) -> None:
-        """Does `Client.rename`, and moves this handle to the new name."""
-        self._info = rename(self._channel, self.name, new_name, replace)
-
-    def describe(self) -> SessionInfo:
-        """The table's definition, size, memory and counters, fresh from the server."""
-        request = message("GetSessionRequest", name=self.name)
-        return read_session_info(self._channel.call("GetSession", request))
-
-    def clear(self) -> None:
-        """Removes every key. Rows count from 0 again."""
-        self._channel.call("ClearSession", message("ClearSessionRequest", name=self.name))
-
-    def __len__(self) -> int:
-        return self.describe().size
-
-    def __bool__(self) -> bool:
-        # Otherwise `if table:` would call the server, and take an empty table for no table.
-        return True
-
     def __repr__(self) -> str:
         columns = ", ".join(f"{name} {kind}" for name, kind in self._info.columns.items())
         schema = f"key {self.key}, " + (f"columns {columns}" if columns else "no columns")
@@ -188,7 +162,7 @@ class Table:
         return read_table_stats(self._channel.call(method, request))
 
     def _write_columns(self, request: Message, columns: Mapping[str, Values] | None) -> None:
-        for name, values in _arguments.by_column("columns", columns).items():
+        for name, values in _arguments.by_name("columns", columns).items():
             column = request.columns.add(name=name)
             write_list(column.values, column_field(name), values, self._column_type(name))
 
@@ -214,16 +188,6 @@ def find_many(channel: Channel, lookups: Iterable[Lookup]) -> list[FindResult]:
             raise wrong_argument("lookups", table, f"a table at {channel.address}")
         request.finds.append(table._find_request(*lookup[1:]))
     return [_read_found(reply) for reply in channel.call("FindMany", request).finds]
-
-
-def rename(channel: Channel, name: str, new_name: str, replace: bool) -> SessionInfo:
-    request = message(
-        "RenameSessionRequest",
-        name=_arguments.text("name", name),
-        new_name=_arguments.text("new_name", new_name),
-        replace=_arguments.flag("replace", replace),
-    )
-    return read_session_info(channel.call("RenameSession", request))
 
 
 def _select(request: Message, field: str, columns: ColumnNames) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hashery import _arguments
-from hashery._convert import Array, convert
+from hashery._convert import Array, as_numbers, convert
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._protocol import DTYPES, Message, word_for
 
@@ -55,6 +55,14 @@ def write_list(message: Message, field: str, given: object, element: TensorType)
     write_tensor(message, array, element.dtype)
 
 
+def write_points(message: Message, given: object, columns: int) -> None:
+    """Keeps the points' precision, since it decides which cell a point on a border is in."""
+    points = as_numbers("points", given)
+    is_single = points.dtype.kind == "f" and points.dtype.itemsize <= 4
+    row = TensorType("float32" if is_single else "float64", (columns,))
+    write_list(message, "points", points, row)
+
+
 def write_tensor(message: Message, array: Array, dtype: str) -> None:
     """Fills a Tensor with an array from `convert`."""
     message.dtype = DTYPES[dtype]
@@ -72,6 +80,10 @@ def read_tensor(message: Message) -> Array:
         return bits.view(np.float32).reshape(shape)
     stored = np.dtype(dtype).newbyteorder("<")
     return np.frombuffer(message.data, stored).reshape(shape).astype(dtype)
+
+
+def read_optional_tensor(reply: Message, field: str) -> Array | None:
+    return read_tensor(getattr(reply, field)) if reply.HasField(field) else None
 
 
 def _dtype_name(given: Any) -> object:
