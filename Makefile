@@ -1,6 +1,6 @@
 # A thin front for the CMake presets. Each target installs what it needs and is missing.
 
-.PHONY: build demo test lint format sanitize bench clean help
+.PHONY: build demo test lint format sanitize fuzz bench clean help
 .NOTPARALLEL:
 
 # The path reaches the script as it was typed, whatever characters it holds.
@@ -25,6 +25,9 @@ format: ## Rewrite the sources in the project's format
 
 sanitize: ## Run the engine's tests under ASan, UBSan and TSan
 	@scripts/sanitize.sh
+
+fuzz: ## Fuzz the file readers; TARGETS="..." picks some, FUZZ_SECONDS=N sets the time for each
+	@scripts/fuzz.sh $(TARGETS)
 
 bench: ## Run hashery-bench; ARGS="..." passes flags
 	@scripts/build.sh dev hasheryd hashery-bench >&2

@@ -1,4 +1,5 @@
 add_subdirectory(engine)
+add_subdirectory(fuzz)
 if(NOT HASHERY_ENGINE_ONLY)
   add_subdirectory(client)
 endif()

@@ -1,0 +1,18 @@
+option(HASHERY_FUZZ "Link the fuzz targets with libFuzzer, which needs Clang" OFF)
+
+add_library(fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz_target.cc)
+target_link_libraries(fuzz_target PUBLIC hashery::core)
+
+# hashery_fuzz(name [SOURCES ...] LINKS ...)
+# Adds the program name_fuzz from name_fuzz.cc. Without HASHERY_FUZZ nothing is built by default,
+# but the source still gets the compile command that clang-tidy needs.
+function(hashery_fuzz name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  if(HASHERY_FUZZ)
+    add_executable(${name}_fuzz ${name}_fuzz.cc ${arg_SOURCES})
+    target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzz OBJECT EXCLUDE_FROM_ALL ${name}_fuzz.cc ${arg_SOURCES})
+  endif()
+  target_link_libraries(${name}_fuzz PRIVATE fuzz_target ${arg_LINKS})
+endfunction()
