@@ -1,9 +1,8 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -11,6 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/connect_options.h"
+#include "client/cpp/grid_handle.h"
 #include "client/cpp/table_handle.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
@@ -22,23 +23,33 @@
 
 namespace hashery {
 
-inline constexpr absl::string_view kDefaultServerAddress = "127.0.0.1:7411";
-
-struct ConnectOptions {
-  // How long Connect waits for a host that neither answers nor refuses.
-  std::chrono::milliseconds connect_timeout = std::chrono::seconds(10);
-  // How long each later call may take. A write that times out may still have happened.
-  std::optional<std::chrono::milliseconds> timeout;
-};
-
 struct CreateOptions {
-  // Opens the table if it exists with the same key and columns.
+  // Opens a table that exists with the same key and columns, or a grid with the same voxel size,
+  // origin and features.
   bool exist_ok = false;
 };
 
 struct RenameOptions {
   // Deletes a session that has the new name, in the same step.
   bool replace = false;
+};
+
+// Hears how many bytes have been moved, and about how many there are. An error from it stops the
+// work, which then changes nothing.
+using TransferProgress = std::function<absl::Status(int64_t done, int64_t total)>;
+
+struct BackupOptions {
+  TransferProgress progress;
+};
+
+struct BackupReply {
+  int64_t bytes = 0;  // The file's size.
+};
+
+struct RestoreOptions {
+  // Deletes a session that has the name, in the same step.
+  bool replace = false;
+  TransferProgress progress;
 };
 
 // One table's part of FindMany.
@@ -48,11 +59,16 @@ struct Lookup {
   FindOptions options;
 };
 
+// A tensor that the settings did not ask for is empty.
 struct VoxelizeReply {
-  Tensor voxel_coords;      // int32[voxels, dims]
-  Tensor point_indices;     // int64[kept]
-  Tensor point_row_splits;  // int64[voxels + 1]
+  Tensor voxel_coords;      // int32[voxels, dims], or dims + 1 with batch_index.
+  Tensor point_indices;     // int64[kept], with ragged.
+  Tensor point_row_splits;  // int64[voxels + 1], with ragged.
   Tensor batch_splits;      // int64[batch + 1]
+  Tensor voxels;            // [voxels, max_points_per_voxel, k], with dense.
+  Tensor counts;            // int32[voxels], with dense or means.
+  Tensor means;             // [voxels, k], with means.
+  Tensor point_voxels;      // int64[n], with point_voxels.
   std::vector<int64_t> grid_shape;
   std::vector<double> range_min;
   Dropped dropped;
@@ -63,7 +79,7 @@ struct VoxelizeReply {
 class Client {
  public:
   // Opens a connection of its own to "HOST:PORT" or "unix:PATH". Gives kUnavailable if no server
-  // answers there.
+  // listens there, and waits for one that is recovering.
   static absl::StatusOr<Client> Connect(absl::string_view address = kDefaultServerAddress,
                                         const ConnectOptions& options = {});
 
@@ -71,11 +87,17 @@ class Client {
 
   absl::StatusOr<TableHandle> CreateTable(absl::string_view name, const TableSpec& spec,
                                           const CreateOptions& options = {}) const;
+  // Gives kFailedPrecondition for a grid, and for a session that is out of service.
   absl::StatusOr<TableHandle> OpenTable(absl::string_view name) const;
   // One reply for each lookup, in order. It fails if any of them does.
   absl::StatusOr<std::vector<FindReply>> FindMany(const std::vector<Lookup>& lookups) const;
 
-  // Every session, sorted by name.
+  // A single voxel size, as in {.voxel_size = {0.1}}, stands for three.
+  absl::StatusOr<GridHandle> CreateGrid(absl::string_view name, GridSpec spec,
+                                        const CreateOptions& options = {}) const;
+  absl::StatusOr<GridHandle> OpenGrid(absl::string_view name) const;
+
+  // Every session, sorted by name. One that is out of service has a `problem`.
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   absl::StatusOr<SessionInfo> Describe(absl::string_view name) const;
   // Empties a session and keeps its definition.
@@ -84,6 +106,16 @@ class Client {
   // With `replace`, callers of the new name see the old session or this one, and never a gap.
   absl::Status Rename(absl::string_view name, absl::string_view new_name,
                       const RenameOptions& options = {}) const;
+
+  // Writes the session to the server's disk and cuts its log.
+  absl::StatusOr<SessionInfo> Snapshot(absl::string_view name) const;
+  // Copies the session, as of one moment, to a file on this host. The file appears whole and
+  // flushed to disk, or not at all. "-" is standard output.
+  absl::StatusOr<BackupReply> Backup(absl::string_view name, const std::string& path,
+                                     const BackupOptions& options = {}) const;
+  // Makes a session from a backup file, in one step. "-" is standard input.
+  absl::StatusOr<SessionInfo> Restore(absl::string_view name, const std::string& path,
+                                      const RestoreOptions& options = {}) const;
 
   // Groups float32 or float64 [n, k] points by cell. A single voxel size stands for three axes,
   // unless the range has one axis too.

@@ -1,54 +1,130 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <utility>
 
-#include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
-#include "client/cpp/client.h"
+#include "client/cpp/request_ids.h"
+#include "client/cpp/retrier.h"
+#include "client/cpp/transport.h"
+#include "engine/core/limits.h"
+#include "engine/core/names.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
 
-// The replies to a scan. It may outlive its connection, and cancels the scan when destroyed.
-class PageStream {
- public:
-  virtual ~PageStream() = default;
+// A write that the server applies once, however often it is sent.
+template <typename Request>
+concept HasRequestId = requires(Request request) { request.mutable_request_id(); };
 
-  // Returns false at the end. After that or an error, it gives the same again.
-  virtual absl::StatusOr<bool> Next(v1::RowBatch& page) = 0;
-};
-
-// Carries the messages of hashery.v1 to one server and back. Thread-safe.
-class Connection {
+// Calls to one server, with request ids and retries, over any transport. Thread-safe.
+class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // Succeeds once the server has answered.
   static absl::StatusOr<std::shared_ptr<const Connection>> Open(absl::string_view address,
                                                                 const ConnectOptions& options);
-  virtual ~Connection() = default;
 
   // Refuses a request of this size if the server would, so that its bytes are never copied.
-  virtual absl::Status CheckRequestSize(int64_t bytes) const = 0;
+  absl::Status CheckRequestSize(int64_t bytes) const;
 
-  virtual absl::StatusOr<v1::ServerInfo> Call(const v1::GetServerInfoRequest&) const = 0;
-  virtual absl::StatusOr<v1::Session> Call(const v1::CreateSessionRequest&) const = 0;
-  virtual absl::StatusOr<v1::Session> Call(const v1::GetSessionRequest&) const = 0;
-  virtual absl::StatusOr<v1::ListSessionsResponse> Call(const v1::ListSessionsRequest&) const = 0;
-  virtual absl::StatusOr<v1::Session> Call(const v1::ClearSessionRequest&) const = 0;
-  virtual absl::StatusOr<v1::DeleteSessionResponse> Call(const v1::DeleteSessionRequest&) const = 0;
-  virtual absl::StatusOr<v1::InsertResponse> Call(const v1::InsertRequest&) const = 0;
-  virtual absl::StatusOr<v1::FindResponse> Call(const v1::FindRequest&) const = 0;
-  virtual absl::StatusOr<v1::EraseResponse> Call(const v1::EraseRequest&) const = 0;
-  virtual absl::StatusOr<v1::Session> Call(const v1::RenameSessionRequest&) const = 0;
-  virtual absl::StatusOr<v1::FindManyResponse> Call(const v1::FindManyRequest&) const = 0;
-  virtual absl::StatusOr<v1::RowBatch> Call(const v1::ReadRowsRequest&) const = 0;
-  virtual absl::StatusOr<v1::ImportRowsResponse> Call(const v1::ImportRowsRequest&) const = 0;
-  virtual absl::StatusOr<v1::TableStats> Call(const v1::ReserveRequest&) const = 0;
-  virtual absl::StatusOr<v1::TableStats> Call(const v1::ShrinkRequest&) const = 0;
-  virtual absl::StatusOr<v1::TableStats> Call(const v1::SetIndexRequest&) const = 0;
-  virtual absl::StatusOr<v1::TableStats> Call(const v1::GetStatsRequest&) const = 0;
-  virtual std::unique_ptr<PageStream> Call(const v1::ScanRequest&) const = 0;
-  virtual absl::StatusOr<v1::VoxelizeResponse> Call(const v1::VoxelizeRequest&) const = 0;
+  // For a read, or a call that changes nothing more the second time.
+  template <typename Request>
+    requires(!HasRequestId<Request>)
+  auto Call(const Request& request) const {
+    return Retry(Effect::kRepeatable, request);
+  }
+
+  template <HasRequestId Request>
+  auto Write(Request& request) const {
+    const RequestId id = ids_.Take();
+    ToProto(id, request.mutable_request_id());
+    auto reply = Retry(Effect::kWrite, request);
+    ids_.Release(id);
+    return reply;
+  }
+
+  // For a write that has no id. It waits for the server as others do, and is then sent once.
+  template <typename Request>
+  absl::Status WriteOnce(const Request& request) const {
+    return RunOnce([&](Timeout timeout) { return transport_->Send(request, timeout).status(); });
+  }
+
+  // The same for a restore. `send` gets the most bytes that a piece may carry, and writes them all.
+  absl::StatusOr<v1::Session> Restore(
+      absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const;
+
+  // The stream keeps the connection open, and is started again until its first reply has come.
+  template <typename Message, typename Request>
+  std::unique_ptr<Download<Message>> Stream(Request request) const {
+    return std::make_unique<RetriedDownload<Message, Request>>(shared_from_this(),
+                                                               std::move(request));
+  }
+
+ private:
+  template <typename Message, typename Request>
+  class RetriedDownload final : public Download<Message> {
+   public:
+    RetriedDownload(std::shared_ptr<const Connection> connection, Request request)
+        : connection_(std::move(connection)), request_(std::move(request)), replies_(Start()) {}
+
+    absl::StatusOr<bool> Next(Message& message) override {
+      if (!more_.ok()) return more_;
+      const Retrier& retrier = connection_->retrier_;
+      absl::Status status;
+      if (std::exchange(has_begun_, true)) {
+        more_ = replies_->Next(message);
+        status = retrier.Explain(Effect::kRepeatable, more_.status());
+      } else {
+        status = retrier.Run(Effect::kRepeatable, [&](Timeout) {
+          if (!more_.ok()) replies_ = Start();
+          more_ = replies_->Next(message);
+          return more_.status();
+        });
+      }
+      if (!status.ok()) more_ = status;
+      return more_;
+    }
+
+   private:
+    std::unique_ptr<Download<Message>> Start() const {
+      return connection_->transport_->Start(request_, connection_->retrier_.timeout());
+    }
+
+    const std::shared_ptr<const Connection> connection_;
+    const Request request_;
+    std::unique_ptr<Download<Message>> replies_;
+    bool has_begun_ = false;
+    absl::StatusOr<bool> more_ = true;
+  };
+
+  Connection(absl::string_view address, const ConnectOptions& options);
+
+  static absl::Status TooLargeToEncode(int64_t bytes);
+  absl::Status LearnLimit(Timeout timeout) const;
+  absl::Status AwaitServer() const;
+  absl::Status RunOnce(Retrier::Attempt attempt) const;
+
+  template <typename Request>
+  auto Retry(Effect effect, const Request& request) const {
+    decltype(transport_->Send(request, Timeout())) reply;
+    // Past 2 GiB, gRPC ends the process when it serialises a message.
+    const auto bytes = static_cast<int64_t>(request.ByteSizeLong());
+    const auto attempt = [&](Timeout timeout) {
+      reply = transport_->Send(request, timeout);
+      return reply.status();
+    };
+    const absl::Status status =
+        bytes > kLargestMessageBytes ? TooLargeToEncode(bytes) : retrier_.Run(effect, attempt);
+    if (!status.ok()) reply = status;
+    return reply;
+  }
+
+  const std::unique_ptr<Transport> transport_;
+  const Retrier retrier_;
+  mutable RequestIds ids_;
+  mutable std::atomic<int64_t> server_limit_ = 0;
 };
 
 }  // namespace hashery::internal

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/page_reader.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
@@ -19,7 +20,6 @@ namespace hashery {
 
 namespace internal {
 class Connection;
-class PageStream;
 }  // namespace internal
 
 struct InsertOptions {
@@ -86,23 +86,7 @@ struct EraseReply {
   Tensor erased;  // bool[n]
 };
 
-// The pages of one scan, for one thread at a time. Destroying it cancels the rest of the scan.
-class ScanReader {
- public:
-  ScanReader(ScanReader&& other) noexcept;
-  ScanReader& operator=(ScanReader&& other) noexcept;
-  ~ScanReader();
-
-  // The next page, which is never empty, or nothing at the end. The end and an error are final:
-  // later calls give the same.
-  absl::StatusOr<std::optional<RowsReply>> Next();
-
- private:
-  friend class TableHandle;
-  explicit ScanReader(std::unique_ptr<internal::PageStream> stream);
-
-  std::unique_ptr<internal::PageStream> stream_;
-};
+using ScanReader = PageReader<RowsReply>;
 
 // A table on a server. It is cheap to copy, safe to use from many threads at once, and may outlive
 // the Client that gave it. Each call goes to whichever table has the name then. Keys and values

@@ -22,6 +22,9 @@ absl::StatusOr<TableDefinition> Parse(Metadata entries) {
   }
   HASHERY_ASSIGN_OR_RETURN(spec.index, ParseIndexKind(entries["hashery.index"]));
   HASHERY_ASSIGN_OR_RETURN(spec.when_full, ParseWhenFull(entries["hashery.when_full"]));
+  if (const auto durability = entries.find("hashery.durability"); durability != entries.end()) {
+    HASHERY_ASSIGN_OR_RETURN(spec.durability, ParseDurability(durability->second));
+  }
 
   absl::Status status;
   const auto read = [&](const std::string& name, auto parse, auto& target, const char* expected) {
@@ -59,6 +62,7 @@ Metadata ToMetadata(const TableDefinition& definition) {
           {"hashery.reuse_rows", spec.reuse_rows ? "true" : "false"},
           {"hashery.when_full", std::string(Name(spec.when_full))},
           {"hashery.ttl_seconds", FormatNumber(spec.ttl_seconds)},
+          {"hashery.durability", std::string(Name(spec.durability))},
           {"hashery.end_row", absl::StrCat(definition.end_row)}};
 }
 

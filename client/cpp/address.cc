@@ -1,0 +1,46 @@
+#include "client/cpp/address.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "client/cpp/connect_options.h"
+#include "engine/core/names.h"
+
+namespace hashery::internal {
+namespace {
+
+constexpr absl::string_view kUnixPrefix = "unix:";
+
+absl::string_view HostOf(absl::string_view address) {
+  return address.substr(0, address.rfind(':'));
+}
+
+}  // namespace
+
+absl::Status ValidateAddress(absl::string_view address) {
+  if (IsUnixSocket(address) && address != kUnixPrefix) return absl::OkStatus();
+  const absl::string_view host = HostOf(address);
+  const bool bracketed = absl::StartsWith(host, "[") && absl::EndsWith(host, "]");
+  const auto is_allowed = [&](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains(bracketed ? "[]:.%" : "-._", c);
+  };
+  int port = 0;
+  if (!host.empty() && host != address && std::all_of(host.begin(), host.end(), is_allowed) &&
+      absl::SimpleAtoi(address.substr(host.size() + 1), &port) && port >= 1 && port <= 65535) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("server address: got ", Quoted(address),
+                         ", expected HOST:PORT or unix:PATH, such as ", kDefaultServerAddress);
+}
+
+bool IsUnixSocket(absl::string_view address) { return absl::StartsWith(address, kUnixPrefix); }
+
+bool IsOnThisHost(absl::string_view address) {
+  const absl::string_view host = HostOf(address);
+  return IsUnixSocket(address) || absl::EqualsIgnoreCase(host, "localhost") ||
+         absl::StartsWith(host, "127.") || host == "[::1]" || host == "0.0.0.0" || host == "[::]";
+}
+
+}  // namespace hashery::internal

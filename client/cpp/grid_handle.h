@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "client/cpp/page_reader.h"
+#include "engine/core/grid_spec.h"
+#include "engine/core/session_info.h"
+#include "engine/core/tensor.h"
+
+// The client's calls on one grid. proto/hashery/v1/grid.proto describes each field.
+
+namespace hashery {
+
+namespace internal {
+class Connection;
+}  // namespace internal
+
+struct VoxelScanOptions {
+  VoxelFilter filter;
+  // The most voxels in a page, or 0 for about 2 MiB of them.
+  int64_t page_rows = 0;
+};
+
+// One voxel for each entry of a request or of a page. Where there is none, the row is -1, the cell
+// and the count are 0, and every float is NaN.
+struct VoxelsReply {
+  struct Feature {
+    std::string name;
+    Tensor values;  // float64[n]
+  };
+
+  Tensor rows;       // int64[n]
+  Tensor coords;     // int32[n, 3]
+  Tensor counts;     // int64[n]
+  Tensor centroids;  // float64[n, 3]
+  Tensor times;      // float64[n]
+  std::vector<Feature> features;
+  Tensor distances;  // float64[n], from Nearest only.
+
+  bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
+  // A feature's values, or null if the grid has no such feature.
+  const Tensor* feature(absl::string_view name) const;
+};
+
+struct EraseVoxelsReply {
+  int64_t count = 0;
+  Tensor erased;  // bool[n], from EraseCells only.
+};
+
+using VoxelScanReader = PageReader<VoxelsReply>;
+
+// A grid on a server. It is cheap to copy, safe to use from many threads at once, and may outlive
+// the Client that gave it. Each call goes to whichever grid has the name then. Points are float32
+// or float64 [n, k] with x, y and z first, and cells are int32[n, 3].
+class GridHandle {
+ public:
+  const std::string& name() const { return opened_->name; }
+  // The definition, as of when the grid was opened.
+  const GridSpec& spec() const { return opened_->grid; }
+
+  // The columns after the position are the grid's features, in order. Further ones are ignored.
+  absl::StatusOr<InsertedPoints> Insert(const TensorView& points,
+                                        const InsertPointsOptions& options = {}) const;
+
+  // The voxel that each point is in.
+  absl::StatusOr<VoxelsReply> Find(const TensorView& points) const;
+  absl::StatusOr<VoxelsReply> FindCells(const TensorView& cells) const;
+  // The voxel whose centroid is nearest to each point, if it is within `radius`.
+  absl::StatusOr<VoxelsReply> Nearest(const TensorView& points, double radius) const;
+  // Starts reading voxels in row order, while other calls go on. The server's refusal comes from
+  // the reader's first Next.
+  absl::StatusOr<VoxelScanReader> Scan(const VoxelScanOptions& options = {}) const;
+
+  // Erases the voxels that meet every condition. There must be one; Client::Clear erases all.
+  absl::StatusOr<EraseVoxelsReply> Erase(const VoxelFilter& filter) const;
+  absl::StatusOr<EraseVoxelsReply> EraseCells(const TensorView& cells) const;
+
+  // The number of voxels.
+  absl::StatusOr<int64_t> Size() const;
+
+ private:
+  friend class Client;
+  GridHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
+      : connection_(std::move(connection)),
+        opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}
+
+  std::shared_ptr<const internal::Connection> connection_;
+  std::shared_ptr<const SessionInfo> opened_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,73 @@
+#include "client/cpp/retrier.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "engine/core/names.h"
+
+namespace hashery::internal {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+constexpr milliseconds kFirstPause(10);
+constexpr milliseconds kLongestPause(250);
+
+Clock::time_point After(Timeout span) {
+  return Clock::now() + std::clamp(span.value_or(kLongestWait), milliseconds(0), kLongestWait);
+}
+
+milliseconds Until(Clock::time_point end) {
+  return std::max(std::chrono::ceil<milliseconds>(end - Clock::now()), milliseconds(0));
+}
+
+absl::Status WithUnknownOutcome(const absl::Status& status) {
+  return {status.code(), absl::StrCat(status.message(), "; the outcome of the write is unknown")};
+}
+
+bool IsUnanswered(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
+}
+
+}  // namespace
+
+absl::Status Retrier::Run(Effect effect, Attempt attempt) const {
+  const Clock::time_point deadline = After(timeout());
+  absl::Status status = attempt(timeout());
+  if (!absl::IsUnavailable(status)) return Explain(effect, status);
+
+  const Clock::time_point end = std::min(deadline, After(options_.retry_time));
+  for (milliseconds pause = kFirstPause; absl::IsUnavailable(status) && Clock::now() + pause < end;
+       pause = std::min(2 * pause, kLongestPause)) {
+    std::this_thread::sleep_for(pause);
+    await_connection_(Until(end));
+    if (Clock::now() >= deadline) break;
+    status = attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt);
+  }
+  // A repeat that finds a full queue or a damaged session tells nothing of the attempts before it.
+  const bool is_unsettled = absl::IsResourceExhausted(status) ||
+                            absl::IsFailedPrecondition(status) || absl::IsDataLoss(status);
+  if (effect == Effect::kWrite && is_unsettled) return WithUnknownOutcome(status);
+  return Explain(effect, status);
+}
+
+absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
+  const Clock::time_point deadline = After(timeout());
+  HASHERY_RETURN_IF_ERROR(Run(Effect::kRepeatable, probe));
+  return Explain(Effect::kWrite, attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt));
+}
+
+absl::Status Retrier::Explain(Effect effect, const absl::Status& status) const {
+  if (!IsUnanswered(status)) return status;
+  const Timeout limit = timeout();
+  const absl::Status explained(
+      status.code(),
+      absl::IsDeadlineExceeded(status) && limit
+          ? absl::StrCat("no reply from ", Quoted(address_), " within ", limit->count(), " ms")
+          : absl::StrCat("no server is available at ", Quoted(address_), " (", status.message(),
+                         ")"));
+  return effect == Effect::kWrite ? WithUnknownOutcome(explained) : explained;
+}
+
+}  // namespace hashery::internal

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "client/cpp/connect_options.h"
+
+namespace hashery::internal {
+
+using Timeout = std::optional<std::chrono::milliseconds>;
+
+// Longer spans overflow a clock's nanoseconds.
+inline constexpr std::chrono::milliseconds kLongestWait = std::chrono::years(100);
+
+enum class Effect : uint8_t {
+  kRepeatable,  // A read, or a call that changes nothing more the second time.
+  kWrite,
+};
+
+// Decides when a call is sent again, and words the error that ends it. Thread-safe.
+class Retrier {
+ public:
+  // Sends the call once, and waits at most this long.
+  using Attempt = absl::FunctionRef<absl::Status(Timeout)>;
+  // Returns when there is a connection to send on, or after this long.
+  using AwaitConnection = std::function<void(std::chrono::milliseconds)>;
+
+  Retrier(std::string address, const ConnectOptions& options, AwaitConnection await_connection)
+      : address_(std::move(address)),
+        options_(options),
+        await_connection_(std::move(await_connection)) {}
+
+  // Repeats the attempt while it gives kUnavailable, within the retry time and the timeout.
+  absl::Status Run(Effect effect, Attempt attempt) const;
+  // For a write that is not safe to repeat: runs `probe` until the server answers, and then makes
+  // one attempt.
+  absl::Status RunOnce(Attempt probe, Attempt attempt) const;
+  // The error for the caller, from that of a last attempt.
+  absl::Status Explain(Effect effect, const absl::Status& status) const;
+
+  Timeout timeout() const { return options_.timeout; }
+
+ private:
+  const std::string address_;
+  const ConnectOptions options_;
+  const AwaitConnection await_connection_;
+};
+
+}  // namespace hashery::internal
