@@ -1,103 +1,134 @@
 """Times voxelizing in PyTorch on CUDA: the peer that hashery-bench is compared with.
 
-The job is Hashery's, under the open3d convention with the SECOND detector's settings. The scans
-are on the device beforehand and are taken in rotation. Prints one JSON object.
+The jobs are Hashery's, under the open3d convention: one scan and a batch of 16 with the SECOND
+detector's settings, and 10 million points at 0.1 m. The points are on the device beforehand, and
+the scans are taken in rotation. Prints one JSON object.
 """
 
-import argparse
 import json
-import statistics
 import sys
-import time
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from voxelize_jobs import (
+    CITY,
+    SECOND,
+    Scan,
+    Settings,
+    city,
+    median_milliseconds,
+    scans_from_command_line,
+)
 
 try:
     import torch
 except ImportError:
     sys.exit("this benchmark needs PyTorch with CUDA: pip install torch")
 
-VOXEL_SIZE = (0.05, 0.05, 0.1)
-RANGE_MIN = (0.0, -40.0, -3.0)
-RANGE_MAX = (70.4, 40.0, 1.0)
-MAX_POINTS_PER_VOXEL = 5
-MAX_VOXELS = 40_000
 
-WARM_UP_CALLS = 30
-TIMED_CALLS = 300
+class Batch(NamedTuple):
+    points: torch.Tensor
+    # Each point's batch item. Making it is not timed.
+    items: torch.Tensor
+
+    @staticmethod
+    def of(scans: Sequence[Scan], device: str) -> "Batch":
+        items = np.repeat(np.arange(len(scans), dtype=np.int32), [len(scan) for scan in scans])
+        return Batch(*(torch.from_numpy(x).to(device) for x in (np.concatenate(scans), items)))
+
+
+class Voxels(NamedTuple):
+    voxel_coords: torch.Tensor
+    point_indices: torch.Tensor
+    point_row_splits: torch.Tensor
+    # None for a single cloud.
+    batch_splits: torch.Tensor | None
 
 
 class Voxelizer:
     """Holds what depends only on the settings, so that a timed call copies nothing in."""
 
-    def __init__(self, device: str) -> None:
-        low, high = np.array(RANGE_MIN, np.float32), np.array(RANGE_MAX, np.float32)
-        inverse_size = np.float32(1) / np.array(VOXEL_SIZE, np.float32)
+    def __init__(self, settings: Settings, batch_size: int, device: str) -> None:
+        low, high = np.array([settings.range_min, settings.range_max], np.float32)
+        inverse_size = np.float32(1) / np.array(settings.voxel_size, np.float32)
         nx, ny, nz = (int(cells) for cells in np.ceil((high - low) * inverse_size))
+        self.settings = settings
+        self.batch_size = batch_size
+        self.volume = nx * ny * nz
+        # int32 sorts faster than int64.
+        self.key_type = torch.int32 if self.volume * batch_size < 2**31 else torch.int64
         self.low = torch.tensor(low, device=device)
         self.high = torch.tensor(high, device=device)
         self.inverse_size = torch.tensor(inverse_size, device=device)
-        # This grid's linear index fits int32, which sorts faster than int64.
-        self.cells = torch.tensor([nx, ny, nz], dtype=torch.int32, device=device)
+        self.cells = torch.tensor([nx, ny, nz], dtype=self.key_type, device=device)
         self.last_cell = self.cells - 1
-        self.strides = torch.tensor([1, nx, nx * ny], dtype=torch.int32, device=device)
-        self.ranks = torch.arange(MAX_POINTS_PER_VOXEL, device=device)
+        self.strides = torch.tensor([1, nx, nx * ny], dtype=self.key_type, device=device)
+        self.first_keys = torch.arange(batch_size + 1, dtype=self.key_type, device=device)
+        self.first_keys *= self.volume
+        self.ranks = torch.arange(settings.max_points_per_voxel or 0, device=device)
 
-    def __call__(self, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Returns voxel_coords, point_indices and point_row_splits."""
-        positions = points[:, :3]
+    def __call__(self, batch: Batch) -> Voxels:
+        positions = batch.points[:, :3]
         inside = ((positions >= self.low) & (positions <= self.high)).all(dim=1).nonzero()[:, 0]
-        cells = ((positions[inside] - self.low) * self.inverse_size).to(torch.int32)
-        keys = (torch.minimum(cells, self.last_cell) * self.strides).sum(dim=1, dtype=torch.int32)
+        cells = ((positions[inside] - self.low) * self.inverse_size).to(self.key_type)
+        keys = (torch.minimum(cells, self.last_cell) * self.strides).sum(1, dtype=self.key_type)
+        if self.batch_size > 1:
+            keys += self.first_keys[batch.items[inside]]
 
         sorted_keys, order = torch.sort(keys, stable=True)
         voxel_keys, counts = torch.unique_consecutive(sorted_keys, return_counts=True)
-        voxel_keys, counts = voxel_keys[:MAX_VOXELS], counts[:MAX_VOXELS]
+        ends = counts.cumsum(dim=0)
+        batch_splits = None
+        if self.settings.max_points_per_voxel is not None:
+            chosen = self._first_voxels(voxel_keys)
+            voxel_keys, counts = voxel_keys[chosen], counts[chosen]
+            starts = ends[chosen] - counts
+            order = order[(starts[:, None] + self.ranks)[self.ranks < counts[:, None]]]
+            ends = counts.clamp(max=self.settings.max_points_per_voxel).cumsum(dim=0)
+        if self.batch_size > 1:
+            batch_splits = torch.searchsorted(voxel_keys, self.first_keys)
+        coords = (voxel_keys[:, None] // self.strides) % self.cells
+        return Voxels(coords, inside[order], torch.nn.functional.pad(ends, (1, 0)), batch_splits)
 
-        starts = counts.cumsum(dim=0) - counts
-        kept = (starts[:, None] + self.ranks)[self.ranks < counts[:, None]]
-        point_indices = inside[order[kept]]
-        ends = counts.clamp(max=MAX_POINTS_PER_VOXEL).cumsum(dim=0)
-        point_row_splits = torch.nn.functional.pad(ends, (1, 0))
-        voxel_coords = (voxel_keys[:, None] // self.strides) % self.cells
-        return voxel_coords, point_indices, point_row_splits
+    def _first_voxels(self, voxel_keys: torch.Tensor) -> slice | torch.Tensor:
+        """Those that `max_voxels` keeps."""
+        if self.batch_size == 1:
+            return slice(self.settings.max_voxels)
+        first_of_item = torch.searchsorted(voxel_keys, self.first_keys)[voxel_keys // self.volume]
+        ranks = torch.arange(len(voxel_keys), device=voxel_keys.device) - first_of_item
+        return (ranks < self.settings.max_voxels).nonzero()[:, 0]
 
 
-def read_scan(path: Path) -> torch.Tensor:
-    if not path.is_file():
-        sys.exit(f"{path}: no such file")
-    size = path.stat().st_size
-    if size % 16 != 0:
-        sys.exit(f"{path}: got {size} bytes, expected a multiple of 16 (four float32 a point)")
-    return torch.from_numpy(np.fromfile(path, np.float32).reshape(-1, 4))
+def measure(settings: Settings, batches: list[list[Scan]], calls: int) -> dict[str, object]:
+    voxelize = Voxelizer(settings, len(batches[0]), "cuda")
+    on_device = [Batch.of(scans, "cuda") for scans in batches]
+
+    def call(batch: Batch) -> Voxels:
+        voxels = voxelize(batch)
+        torch.cuda.synchronize()
+        return voxels
+
+    with torch.inference_mode():
+        results = [call(batch) for batch in on_device]
+        return {
+            "milliseconds": median_milliseconds(call, on_device, calls),
+            "voxels": [len(voxels.voxel_coords) for voxels in results],
+            "points_kept": [len(voxels.point_indices) for voxels in results],
+        }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help="float32 x, y, z, r")
-    paths = parser.parse_args().scans
+    scans = scans_from_command_line(__doc__)
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
-
-    scans = [read_scan(path).to("cuda") for path in paths]
-    voxelize = Voxelizer("cuda")
-    seconds = []
-    with torch.inference_mode():
-        results = [voxelize(scan) for scan in scans]
-        for call in range(WARM_UP_CALLS + TIMED_CALLS):
-            scan = scans[call % len(scans)]
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            voxelize(scan)
-            torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - start)
-
+    count = len(scans)
+    sixteens = [[scans[(first + item) % count] for item in range(16)] for first in range(count)]
     report = {
         "torch": str(torch.__version__),
-        "milliseconds": 1000 * statistics.median(seconds[WARM_UP_CALLS:]),
-        "voxels": [len(coords) for coords, _, _ in results],
-        "points_kept": [len(indices) for _, indices, _ in results],
+        "one_scan": measure(SECOND, [[scan] for scan in scans], 300),
+        "sixteen_scans": measure(SECOND, sixteens, 300),
+        "ten_million_points": measure(CITY, [[city(scans, 10**7)]], 50),
     }
     print(json.dumps(report))
 
