@@ -36,6 +36,8 @@ class CsvReader {
 
   // Moves to the next record. Returns false at the end.
   absl::StatusOr<bool> Next();
+  int64_t line_number() const { return line_.number; }
+  int64_t bytes_read() const { return splitter_.bytes_read(); }
   const std::string& field(int position) const { return line_.fields[position]; }
   // Reads a field of this record that holds `count` values: one, or a list such as "[1, 2, 3]".
   absl::Status ReadField(int position, DType dtype, int64_t count, char* out);

@@ -25,6 +25,7 @@ class CsvSplitter {
 
   // Reads the next line that has any text in a field. Returns false at the end.
   absl::StatusOr<bool> Next(CsvLine& line);
+  int64_t bytes_read() const { return lines_.offset(); }
 
  private:
   absl::Status Split(CsvLine& line);

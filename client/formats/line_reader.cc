@@ -48,13 +48,23 @@ absl::Status LineReader::Refill() {
   return absl::OkStatus();
 }
 
+int64_t LineReader::offset() const {
+  if (encoding_ != Encoding::kBytes) return source_offset_;
+  // After a lone CR, binary data may start with the byte of an LF, so the earlier lines decide.
+  const int64_t unread = std::ssize(buffer_) - static_cast<int64_t>(buffer_offset_);
+  return std::min(source_offset_ - unread + (after_return_ && has_crlf_ ? 1 : 0), source_->size());
+}
+
 absl::StatusOr<bool> LineReader::Next(std::string& line) {
   line.clear();
   for (bool ended = false; !ended;) {
     if (buffer_offset_ == buffer_.size()) HASHERY_RETURN_IF_ERROR(Refill());
     if (buffer_.empty() && line.empty()) return false;
     if (buffer_.empty()) break;
-    if (std::exchange(after_return_, false) && buffer_[buffer_offset_] == '\n') ++buffer_offset_;
+    if (std::exchange(after_return_, false) && buffer_[buffer_offset_] == '\n') {
+      ++buffer_offset_;
+      has_crlf_ = true;
+    }
 
     const auto begin = buffer_.begin() + static_cast<int64_t>(buffer_offset_);
     const auto end = std::find_if(begin, buffer_.end(),

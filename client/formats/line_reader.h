@@ -20,6 +20,8 @@ class LineReader {
   absl::StatusOr<bool> Next(std::string& line);
   // Of the last line read, from 1.
   int64_t line_number() const { return line_number_; }
+  // Where the next line starts, or binary data after a header. It is approximate in UTF-16.
+  int64_t offset() const;
 
  private:
   enum class Encoding : uint8_t { kBytes, kUtf16Little, kUtf16Big };
@@ -32,6 +34,7 @@ class LineReader {
   std::string buffer_;
   size_t buffer_offset_ = 0;
   bool after_return_ = false;
+  bool has_crlf_ = false;
   int64_t line_number_ = 0;
 };
 

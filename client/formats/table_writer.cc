@@ -1,10 +1,6 @@
 #include "client/formats/table_writer.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "client/formats/csv_writer.h"
@@ -16,36 +12,6 @@
 #include "engine/core/status.h"
 
 namespace hashery::formats {
-
-// A file with no name, which is written to its end and then read once.
-class TableWriter::Spool final : public ByteSource {
- public:
-  explicit Spool(int descriptor) : descriptor_(descriptor) {}
-  Spool(const Spool&) = delete;
-  Spool& operator=(const Spool&) = delete;
-  ~Spool() override { close(descriptor_); }
-
-  absl::Status Append(std::span<const std::byte> bytes) {
-    size_ += std::ssize(bytes);
-    return WriteAll(descriptor_, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  }
-
-  void OnRead(std::function<absl::Status(int64_t)> listener) { on_read_ = std::move(listener); }
-
-  int64_t size() const override { return size_; }
-  absl::Status ReadAt(int64_t offset, std::span<char> out) override {
-    HASHERY_RETURN_IF_ERROR(ReadAll(descriptor_, offset, out));
-    // Where the file system allows this, an export never takes twice its size on disk.
-    std::ignore =
-        fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, std::ssize(out));
-    return on_read_(std::ssize(out));
-  }
-
- private:
-  int descriptor_;
-  int64_t size_ = 0;
-  std::function<absl::Status(int64_t)> on_read_;
-};
 
 TableWriter::TableWriter(const std::string& path, TableDefinition definition,
                          const WriteOptions& options)
@@ -94,13 +60,8 @@ absl::Status TableWriter::Start(const std::string& path) {
     for (const ColumnSpec& array : arrays_) empty.push_back({array.name, {array.type.Times(0)}});
     return WriteCsvHeader(*file_, empty, options_.hex);
   }
-  // Beside the output, since TMPDIR is often small or in memory.
   while (spools_.size() < arrays_.size()) {
-    std::string name = path + ".XXXXXX";
-    const int descriptor = mkostemp(name.data(), O_CLOEXEC);
-    if (descriptor < 0) return FileError("cannot write it");
-    unlink(name.c_str());
-    spools_.push_back(std::make_unique<Spool>(descriptor));
+    HASHERY_ASSIGN_OR_RETURN(spools_.emplace_back(), Spool::CreateBeside(path));
   }
   return absl::OkStatus();
 }

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/formats/output.h"
 #include "client/formats/output_file.h"
+#include "client/formats/spool.h"
 #include "client/formats/table_definition.h"
 
 namespace hashery::formats {
@@ -32,8 +33,6 @@ class TableWriter {
   absl::Status Finish(const Progress& progress = nullptr);
 
  private:
-  class Spool;
-
   TableWriter(const std::string& path, TableDefinition definition, const WriteOptions& options);
   absl::Status Start(const std::string& path);
   absl::Status Write(const RowBatchView& batch);

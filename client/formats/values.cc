@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "client/formats/unaligned.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
@@ -64,18 +65,6 @@ uint16_t ToHalf(double value, const Half& half) {
   return rest | (std::signbit(value) ? kHalfSignBit : 0);
 }
 
-template <typename T>
-T Load(const char* in) {
-  T value;
-  std::memcpy(&value, in, sizeof(value));
-  return value;
-}
-
-template <typename T>
-void Store(T value, char* out) {
-  std::memcpy(out, &value, sizeof(value));
-}
-
 double LoadFloat(DType dtype, const char* in) {
   if (dtype == DType::kFloat64) return Load<double>(in);
   if (dtype == DType::kFloat32) return Load<float>(in);
@@ -109,6 +98,13 @@ bool ConvertValue(DType from, const char* in, DType to, char* out) {
 }
 
 }  // namespace
+
+double LoadNumber(DType dtype, const char* in) {
+  if (IsFloat(dtype)) return LoadFloat(dtype, in);
+  const Integer value = LoadInteger(dtype, in);
+  const auto size = static_cast<double>(value.magnitude);
+  return value.negative ? -size : size;
+}
 
 bool StoreInteger(Integer value, DType dtype, char* out) {
   if (IsFloat(dtype)) {

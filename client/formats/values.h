@@ -17,6 +17,9 @@ struct Integer {
   uint64_t magnitude = 0;
 };
 
+// The nearest double to the value at `in`.
+double LoadNumber(DType dtype, const char* in);
+
 // Each writes one value at `out`, or returns false if `dtype` cannot hold it.
 bool StoreInteger(Integer value, DType dtype, char* out);
 bool StoreFloat(double value, DType float_dtype, char* out);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/formats/array_archive.h"
+#include "client/formats/bounds.h"
+#include "client/formats/output_file.h"
+
+// Writes PLY and PCD in the forms that Open3D and PCL read.
+
+namespace hashery::formats {
+
+struct CloudToWrite {
+  std::vector<ArraySource> arrays;  // The positions, [n, 3], and then each column.
+  Bounds bounds;
+  // The positions in `arrays` of red, green and blue, or none.
+  std::vector<size_t> colors;
+  double brightest = 0;  // The largest finite value in those.
+};
+
+// The names that an array's values get in a file: its own, or name_0, name_1 and so on.
+std::vector<std::string> ValueNames(const std::string& name, const TensorType& entry);
+
+absl::Status WritePly(const OutputFile& file, const CloudToWrite& cloud);
+absl::Status WritePcd(const OutputFile& file, const CloudToWrite& cloud);
+
+}  // namespace hashery::formats

@@ -1,0 +1,240 @@
+#include "client/formats/point_reader.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "client/formats/field_names.h"
+#include "client/formats/file_format.h"
+#include "client/formats/npy.h"
+#include "client/formats/npz.h"
+#include "client/formats/point_sources.h"
+#include "engine/core/byte_size.h"
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery::formats {
+namespace {
+
+// Small enough for the cache, and for progress to move.
+constexpr int64_t kPassChunkPoints = 1 << 15;
+
+absl::StatusOr<OpenedPoints> OpenArray(absl::StatusOr<ArrayReader> array) {
+  HASHERY_RETURN_IF_ERROR(array.status());
+  return OpenArrayPoints(*std::move(array));
+}
+
+absl::StatusOr<OpenedPoints> OpenRaw(std::unique_ptr<InputFile> file, absl::string_view path,
+                                     std::optional<int> given_fields) {
+  const bool is_nuscenes = absl::EndsWithIgnoreCase(path, ".pcd.bin");
+  const int fields = given_fields.value_or(is_nuscenes ? 5 : 4);
+  if (fields < 1 || fields > kMaxPointFields) {
+    return InvalidArgument("fields: got ", fields, ", expected 1 to ", kMaxPointFields);
+  }
+  auto array = ArrayReader::OpenRaw(std::move(file), {DType::kFloat32, {fields}});
+  if (!array.ok()) {
+    return InvalidArgument(array.status().message(), "; --fields sets the floats to a point");
+  }
+  HASHERY_ASSIGN_OR_RETURN(OpenedPoints opened, OpenArray(std::move(array)));
+  if (fields >= 4) opened.columns[3] = "intensity";
+  if (fields == 5 && is_nuscenes) opened.columns[4] = "ring";
+  return opened;
+}
+
+absl::StatusOr<OpenedPoints> OpenNpzPoints(const InputFile& file) {
+  HASHERY_ASSIGN_OR_RETURN(const ArrayArchive archive, OpenNpz(file));
+  const std::vector<std::string>& names = archive.names;
+  const auto match = names.size() == 1 ? names.begin() : std::ranges::find(names, "points");
+  if (match == names.end()) {
+    return InvalidArgument("got the arrays ", ListNames(names), ", expected one named \"points\"");
+  }
+  return OpenArray(archive.open_array(static_cast<int>(match - names.begin())));
+}
+
+// The extension that the first bytes call for, or nothing.
+absl::string_view ExtensionOfContent(absl::string_view start) {
+  if (absl::StartsWith(start, "LASF")) return ".las";
+  absl::ConsumePrefix(&start, "\xef\xbb\xbf");
+  for (const absl::string_view mark : {"ply\n", "ply\r", "ply \n", "ply \r"}) {
+    if (absl::StartsWith(start, mark)) return ".ply";
+  }
+  for (const absl::string_view mark : {"# .PCD", "VERSION .", "VERSION 0.", "FIELDS "}) {
+    if (absl::StartsWith(start, mark)) return ".pcd";
+  }
+  return "";
+}
+
+absl::StatusOr<OpenedPoints> OpenPoints(std::unique_ptr<InputFile> file, const std::string& path,
+                                        const PointOptions& options) {
+  std::string extension = Extension(path);
+  HASHERY_ASSIGN_OR_RETURN(const std::string start, file->ReadUpTo(0, 16));
+  if (extension == ".bin" || (extension.empty() && options.fields)) {
+    return OpenRaw(std::move(file), path, options.fields);
+  }
+  if (const absl::string_view found = ExtensionOfContent(start); !found.empty()) {
+    extension = std::string(found);
+  }
+  if (extension == ".ply") return OpenPly(std::move(file));
+  if (extension == ".pcd") return OpenPcd(std::move(file));
+  if (extension == ".las" || extension == ".laz") return OpenLas(std::move(file));
+  HASHERY_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(path, *file));
+  if (format == FileFormat::kNpy) return OpenArray(OpenNpy(std::move(file)));
+  if (format == FileFormat::kNpz) return OpenNpzPoints(*file);
+  if (format == FileFormat::kText || extension == ".asc" || extension == ".xyzn" ||
+      extension == ".xyzrgb") {
+    return OpenTextPoints(std::move(file));
+  }
+  return InvalidArgument(
+      "got the extension ", Quoted(extension),
+      ", expected .bin, .npy, .npz, .ply, .pcd, .las, .laz, .csv, .tsv, .txt or .xyz");
+}
+
+Tensor PickColumns(const Tensor& points, const std::vector<int64_t>& picked) {
+  const int64_t width = ByteWidth(points.type.dtype);
+  Tensor result{{points.type.dtype, {points.length(), std::ssize(picked)}}};
+  result.data.resize(result.type.bytes());
+  char* out = result.data.data();
+  for (int64_t i = 0; i < points.length(); ++i) {
+    for (const int64_t column : picked) {
+      out = std::copy_n(&points.data[(i * points.type.shape[1] + column) * width], width, out);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+struct PointReader::State {
+  absl::StatusOr<OpenedPoints> OpenAgain() const {
+    HASHERY_ASSIGN_OR_RETURN(auto copy, file->Duplicate());
+    return OpenPoints(std::move(copy), path, options);
+  }
+
+  void AddNote(absl::string_view note) { notes.push_back(absl::StrCat(name, ": ", note)); }
+
+  // The position in the file of each column.
+  absl::StatusOr<std::vector<int64_t>> FindFeatures(const std::vector<std::string>& features) {
+    const std::vector<std::string>& stored = opened.columns;
+    if (stored.size() < 3 || stored[2] != "z") {
+      return InvalidArgument("got the columns ", ListNames(stored), ", expected x, y and z");
+    }
+    std::vector<int64_t> positions = {0, 1, 2};
+    for (const std::string& feature : features) {
+      positions.push_back(std::ranges::find(stored, PlainName(feature)) - stored.begin());
+    }
+    for (int64_t i = 3; i < std::ssize(positions); ++i) {
+      if (positions[i] < std::ssize(stored)) continue;
+      if (opened.has_names || i >= std::ssize(stored) || std::ranges::count(positions, i) > 0) {
+        return InvalidArgument("got the columns ", ListNames(stored), ", expected one named ",
+                               Quoted(features[i - 3]));
+      }
+      positions[i] = i;
+      AddNote(absl::StrCat("took value ", i + 1, " of each point as ", Quoted(features[i - 3])));
+    }
+    return positions;
+  }
+
+  std::string path;
+  std::string name;
+  PointOptions options;
+  std::unique_ptr<InputFile> file;
+  OpenedPoints opened;
+  std::vector<std::string> notes;
+  std::vector<std::string> columns;
+  std::vector<int64_t> picked;  // Empty for all.
+  bool has_started = false;
+  absl::Status failure;  // A source is not asked again after an error.
+};
+
+PointReader::PointReader(std::unique_ptr<State> state) : state_(std::move(state)) {}
+PointReader::PointReader(PointReader&&) noexcept = default;
+PointReader& PointReader::operator=(PointReader&&) noexcept = default;
+PointReader::~PointReader() = default;
+
+absl::StatusOr<PointReader> PointReader::Open(const std::string& path,
+                                              const PointOptions& options) {
+  auto state = std::make_unique<State>();
+  state->path = path;
+  state->name = DisplayName(path);
+  state->options = options;
+  HASHERY_ASSIGN_OR_RETURN(state->file, WithContext(InputFile::Open(path), state->name));
+  HASHERY_ASSIGN_OR_RETURN(state->opened, WithContext(state->OpenAgain(), state->name));
+  state->columns = state->opened.columns;
+  for (const std::string& note : state->opened.notes) state->AddNote(note);
+  return PointReader(std::move(state));
+}
+
+DType PointReader::dtype() const { return state_->opened.dtype; }
+const std::vector<std::string>& PointReader::columns() const { return state_->columns; }
+const std::vector<std::string>& PointReader::notes() const { return state_->notes; }
+int64_t PointReader::bytes_total() const { return state_->file->size(); }
+
+int64_t PointReader::bytes_read() const {
+  return static_cast<int64_t>(state_->opened.source->fraction_read() *
+                              static_cast<double>(bytes_total()));
+}
+
+absl::Status PointReader::SelectFeatures(const std::vector<std::string>& names) {
+  HASHERY_ASSIGN_OR_RETURN(state_->picked, WithContext(state_->FindFeatures(names), state_->name));
+  state_->columns = {"x", "y", "z"};
+  for (const std::string& name : names) state_->columns.push_back(PlainName(name));
+  return absl::OkStatus();
+}
+
+absl::Status PointReader::Rewind() {
+  if (!state_->has_started) return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(OpenedPoints again, WithContext(state_->OpenAgain(), state_->name));
+  if (again.columns != state_->opened.columns || again.dtype != dtype()) {
+    return InvalidArgument(state_->name, ": the file changed while it was being read");
+  }
+  state_->opened = std::move(again);
+  state_->has_started = false;
+  state_->failure = absl::OkStatus();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensor> PointReader::Next(int64_t limit) {
+  if (limit < 1)
+    return InvalidArgument(state_->name, ": limit: got ", limit, ", expected 1 or more");
+  HASHERY_RETURN_IF_ERROR(state_->failure);
+  state_->has_started = true;
+  const int64_t widest = std::max(std::ssize(columns()), std::ssize(state_->opened.columns));
+  limit = std::min(limit, kLargestChunkBytes / (widest * ByteWidth(dtype())));
+  auto points = WithContext(state_->opened.source->Next(limit), state_->name);
+  state_->failure = points.status();
+  if (!points.ok() || state_->picked.empty()) return points;
+  return PickColumns(*points, state_->picked);
+}
+
+absl::StatusOr<PointSummary> PointReader::Check(const Progress& progress) {
+  HASHERY_RETURN_IF_ERROR(Rewind());
+  PointSummary summary;
+  for (bool more = true; more;) {
+    HASHERY_ASSIGN_OR_RETURN(const Tensor points, Next(kPassChunkPoints));
+    summary.count += points.length();
+    summary.bounds.Add(points.view());
+    if (progress) HASHERY_RETURN_IF_ERROR(progress(bytes_read(), bytes_total()));
+    more = points.length() > 0;
+  }
+  HASHERY_RETURN_IF_ERROR(Rewind());
+  return summary;
+}
+
+absl::StatusOr<Tensor> PointReader::ReadAll(int64_t byte_limit, const Progress& progress) {
+  Tensor all{{dtype(), {0, std::ssize(columns())}}};
+  for (;;) {
+    HASHERY_ASSIGN_OR_RETURN(const Tensor points, Next(kPassChunkPoints));
+    if (progress) HASHERY_RETURN_IF_ERROR(progress(bytes_read(), bytes_total()));
+    if (points.length() == 0) return all;
+    if (std::ssize(points.data) > byte_limit - std::ssize(all.data)) {
+      return ResourceExhausted(state_->name, ": its points take more than the limit of ",
+                               FormatByteSize(byte_limit), "; split the file");
+    }
+    all.data += points.data;
+    all.type.shape.front() += points.length();
+  }
+}
+
+}  // namespace hashery::formats
