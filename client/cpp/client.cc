@@ -20,9 +20,8 @@ absl::StatusOr<SessionInfo> Create(const internal::Connection& connection,
                                    v1::CreateSessionRequest request, const CreateOptions& options) {
   request.set_exist_ok(options.exist_ok);
   HASHERY_ASSIGN_OR_RETURN(const v1::Session session, connection.Write(request));
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, FromProto(session));
-  HASHERY_RETURN_IF_ERROR(internal::CheckServes(info, info.kind));
-  return info;
+  return internal::UsableAs(request.has_grid() ? SessionKind::kGrid : SessionKind::kTable,
+                            connection, FromProto(session));
 }
 
 absl::Status Report(const TransferProgress& progress, int64_t done, int64_t total) {
@@ -132,10 +131,11 @@ absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::st
   const std::string file_name = formats::OutputName(path);
   HASHERY_ASSIGN_OR_RETURN(const auto file,
                            WithContext(formats::OutputFile::Create(path), file_name));
-  const auto chunks = connection_->Stream<v1::BackupChunk>(std::move(request));
+  internal::Connection::Stream<v1::BackupRequest, v1::BackupChunk> chunks(connection_,
+                                                                          std::move(request));
   BackupReply reply;
   for (v1::BackupChunk chunk;;) {
-    HASHERY_ASSIGN_OR_RETURN(const bool more, chunks->Next(chunk));
+    HASHERY_ASSIGN_OR_RETURN(const bool more, chunks.Next(chunk));
     if (!more) break;
     HASHERY_RETURN_IF_ERROR(WithContext(file->Write(chunk.data()), file_name));
     reply.bytes += std::ssize(chunk.data());

@@ -87,7 +87,7 @@ class Client {
 
   absl::StatusOr<TableHandle> CreateTable(absl::string_view name, const TableSpec& spec,
                                           const CreateOptions& options = {}) const;
-  // Gives kFailedPrecondition for a grid, and for a session that is out of service.
+  // Gives kFailedPrecondition for a grid, and the problem of a session that is out of service.
   absl::StatusOr<TableHandle> OpenTable(absl::string_view name) const;
   // One reply for each lookup, in order. It fails if any of them does.
   absl::StatusOr<std::vector<FindReply>> FindMany(const std::vector<Lookup>& lookups) const;

@@ -20,7 +20,7 @@ template <typename Request>
 concept HasRequestId = requires(Request request) { request.mutable_request_id(); };
 
 // Calls to one server, with request ids and retries, over any transport. Thread-safe.
-class Connection : public std::enable_shared_from_this<Connection> {
+class Connection {
  public:
   // Succeeds once the server has answered.
   static absl::StatusOr<std::shared_ptr<const Connection>> Open(absl::string_view address,
@@ -55,43 +55,34 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::StatusOr<v1::Session> Restore(
       absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const;
 
-  // The stream keeps the connection open, and is started again until its first reply has come.
-  template <typename Message, typename Request>
-  std::unique_ptr<Download<Message>> Stream(Request request) const {
-    return std::make_unique<RetriedDownload<Message, Request>>(shared_from_this(),
-                                                               std::move(request));
-  }
-
- private:
-  template <typename Message, typename Request>
-  class RetriedDownload final : public Download<Message> {
+  // The replies to a request, which is sent again until the first of them has come. It keeps the
+  // connection open, and destroying it cancels the rest.
+  template <typename Request, typename Message>
+  class Stream {
    public:
-    RetriedDownload(std::shared_ptr<const Connection> connection, Request request)
-        : connection_(std::move(connection)), request_(std::move(request)), replies_(Start()) {}
+    Stream(std::shared_ptr<const Connection> connection, Request request)
+        : connection_(std::move(connection)),
+          request_(std::move(request)),
+          replies_(connection_->transport_->Start(request_, connection_->retrier_.timeout())) {}
 
-    absl::StatusOr<bool> Next(Message& message) override {
+    // Returns false at the end. After that or an error, it gives the same again.
+    absl::StatusOr<bool> Next(Message& message) {
       if (!more_.ok()) return more_;
       const Retrier& retrier = connection_->retrier_;
-      absl::Status status;
-      if (std::exchange(has_begun_, true)) {
-        more_ = replies_->Next(message);
-        status = retrier.Explain(Effect::kRepeatable, more_.status());
-      } else {
-        status = retrier.Run(Effect::kRepeatable, [&](Timeout) {
-          if (!more_.ok()) replies_ = Start();
-          more_ = replies_->Next(message);
-          return more_.status();
-        });
-      }
+      const auto attempt = [&](Timeout timeout) {
+        if (!more_.ok()) replies_ = connection_->transport_->Start(request_, timeout);
+        more_ = replies_->Next(message, timeout);
+        return more_.status();
+      };
+      const absl::Status status =
+          std::exchange(has_begun_, true)
+              ? retrier.Explain(Effect::kRepeatable, attempt(retrier.timeout()))
+              : retrier.Run(Effect::kRepeatable, attempt);
       if (!status.ok()) more_ = status;
       return more_;
     }
 
    private:
-    std::unique_ptr<Download<Message>> Start() const {
-      return connection_->transport_->Start(request_, connection_->retrier_.timeout());
-    }
-
     const std::shared_ptr<const Connection> connection_;
     const Request request_;
     std::unique_ptr<Download<Message>> replies_;
@@ -99,6 +90,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     absl::StatusOr<bool> more_ = true;
   };
 
+ private:
   Connection(absl::string_view address, const ConnectOptions& options);
 
   static absl::Status TooLargeToEncode(int64_t bytes);

@@ -95,8 +95,7 @@ absl::StatusOr<VoxelScanReader> GridHandle::Scan(const VoxelScanOptions& options
   HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::ScanVoxelsRequest>(name()));
   ToProto(options.filter, request.mutable_filter());
   request.set_page_rows(options.page_rows);
-  return VoxelScanReader(
-      internal::Pages(connection_->Stream<v1::VoxelBatch>(std::move(request)), TakeVoxels));
+  return VoxelScanReader(internal::Pages(connection_, std::move(request), TakeVoxels));
 }
 
 absl::StatusOr<EraseVoxelsReply> GridHandle::Erase(const VoxelFilter& filter) const {

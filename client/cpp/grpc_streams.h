@@ -35,6 +35,7 @@ class GrpcSteps {
  public:
   explicit GrpcSteps(Timeout timeout) : timeout_(timeout) {}
 
+  void set_timeout(Timeout timeout) { timeout_ = timeout; }
   grpc::ClientContext* context() { return &context_; }
   grpc::CompletionQueue* queue() { return &queue_; }
   const std::optional<absl::Status>& outcome() const { return outcome_; }
@@ -69,7 +70,7 @@ class GrpcSteps {
   }
 
  private:
-  const Timeout timeout_;
+  Timeout timeout_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   bool timed_out_ = false;
@@ -86,8 +87,9 @@ class GrpcDownload final : public Download<Message> {
   }
   ~GrpcDownload() override { steps_.Abandon(*reader_); }
 
-  absl::StatusOr<bool> Next(Message& message) override {
+  absl::StatusOr<bool> Next(Message& message, Timeout timeout) override {
     if (!steps_.outcome()) {
+      steps_.set_timeout(timeout);
       reader_->Read(&message, this);
       if (steps_.Wait()) return true;
       steps_.Finish(*reader_);

@@ -19,34 +19,54 @@ absl::StatusOr<Request> RequestFor(absl::string_view name) {
   return request;
 }
 
-// Checks that a session is in service and of this kind.
-inline absl::Status CheckServes(const SessionInfo& session, SessionKind kind) {
-  if (session.problem.empty() && session.kind == kind) return absl::OkStatus();
-  const auto noun = [](SessionKind of) {
-    if (of == SessionKind::kUnknown) return "of a kind that this client does not know";
-    return of == SessionKind::kTable ? "a table" : "a grid";
-  };
-  return absl::FailedPreconditionError(
-      absl::StrCat("session ", Quoted(session.name), " is ",
-                   session.problem.empty() ? absl::StrCat(noun(session.kind), ", not ", noun(kind))
-                                           : absl::StrCat("out of service: ", session.problem)));
-}
-
-// With `kind`, the session must also pass CheckServes.
-inline absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
-                                              std::optional<SessionKind> kind = std::nullopt) {
+inline absl::StatusOr<SessionInfo> GetSession(const Connection& connection,
+                                              absl::string_view name) {
   HASHERY_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::GetSessionRequest>(name));
   HASHERY_ASSIGN_OR_RETURN(const v1::Session session, connection.Call(request));
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, FromProto(session));
-  if (kind) HASHERY_RETURN_IF_ERROR(CheckServes(info, *kind));
-  return info;
+  return FromProto(session);
+}
+
+inline absl::Status ReadNothing(const Connection& connection, const std::string& name,
+                                SessionKind kind) {
+  if (kind == SessionKind::kTable) {
+    HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::ReadRowsRequest>(name));
+    ToProto(TensorView{{DType::kInt64, {0}}}, request.mutable_rows());
+    return connection.Call(request).status();
+  }
+  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::FindVoxelsRequest>(name));
+  ToProto(TensorView{{DType::kInt32, {0, 3}}}, request.mutable_cells());
+  return connection.Call(request).status();
+}
+
+// Passes on a session that is in service and of this kind.
+inline absl::StatusOr<SessionInfo> UsableAs(SessionKind kind, const Connection& connection,
+                                            absl::StatusOr<SessionInfo> session) {
+  if (session.ok() && !session->problem.empty()) {
+    // Only a call for data has the problem's status code. It also waits out a reload.
+    HASHERY_RETURN_IF_ERROR(ReadNothing(connection, session->name, kind));
+    session = GetSession(connection, session->name);
+  }
+  if (!session.ok() || session->kind == kind) return session;
+  const auto noun = [](SessionKind of) {
+    if (of == SessionKind::kUnknown) return "of a kind that needs a newer client";
+    return of == SessionKind::kTable ? "a table" : "a grid";
+  };
+  return absl::FailedPreconditionError(absl::StrCat("session ", Quoted(session->name), " is ",
+                                                    noun(session->kind), ", not ", noun(kind)));
+}
+
+inline absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
+                                              SessionKind kind) {
+  return UsableAs(kind, connection, GetSession(connection, name));
 }
 
 // What a PageReader reads from. `take` makes a page of a message.
-template <typename Message, typename Page>
-auto Pages(std::unique_ptr<Download<Message>> replies, absl::StatusOr<Page> (*take)(Message&)) {
-  return [stream = std::shared_ptr(std::move(replies)),
-          take]() -> absl::StatusOr<std::optional<Page>> {
+template <typename Request, typename Message, typename Page>
+auto Pages(std::shared_ptr<const Connection> connection, Request request,
+           absl::StatusOr<Page> (*take)(Message&)) {
+  auto stream = std::make_shared<Connection::Stream<Request, Message>>(std::move(connection),
+                                                                       std::move(request));
+  return [stream = std::move(stream), take]() -> absl::StatusOr<std::optional<Page>> {
     Message message;
     HASHERY_ASSIGN_OR_RETURN(const bool more, stream->Next(message));
     std::optional<Page> page;

@@ -143,8 +143,7 @@ absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {
   HASHERY_ASSIGN_OR_RETURN(auto request,
                            RequestWithSelection<v1::ScanRequest>(name(), options.columns));
   request.set_page_rows(options.page_rows);
-  return ScanReader(
-      internal::Pages(connection_->Stream<v1::RowBatch>(std::move(request)), TakeRowBatch));
+  return ScanReader(internal::Pages(connection_, std::move(request), TakeRowBatch));
 }
 
 absl::Status TableHandle::ImportRows(const RowBatchView& batch,

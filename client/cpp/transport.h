@@ -21,7 +21,7 @@ class Download {
   virtual ~Download() = default;
 
   // Returns false at the end. After that or an error, it gives the same again.
-  virtual absl::StatusOr<bool> Next(Message& message) = 0;
+  virtual absl::StatusOr<bool> Next(Message& message, Timeout timeout) = 0;
 };
 
 // The pieces of a restore. Destroying it before Finish cancels the restore.
@@ -71,7 +71,7 @@ class Transport {
   virtual Reply<v1::EraseVoxelsResponse> Send(const v1::EraseVoxelsRequest&, Timeout) = 0;
   virtual Reply<v1::VoxelizeResponse> Send(const v1::VoxelizeRequest&, Timeout) = 0;
 
-  // A stream's timeout holds for each message.
+  // The timeout holds for each step of a stream, and not for all of it.
   virtual Replies<v1::RowBatch> Start(const v1::ScanRequest&, Timeout) = 0;
   virtual Replies<v1::VoxelBatch> Start(const v1::ScanVoxelsRequest&, Timeout) = 0;
   virtual Replies<v1::BackupChunk> Start(const v1::BackupRequest&, Timeout) = 0;
