@@ -1,4 +1,7 @@
-hashery_test(formats SOURCES formats_test.cc LINKS hashery::formats)
+find_package(PNG REQUIRED)
+hashery_test(formats
+  SOURCES formats_test.cc point_fixtures.cc point_output_test.cc point_reader_test.cc
+  LINKS hashery::formats laszip nlohmann_json::nlohmann_json PNG::PNG)
 
 hashery_test(client SOURCES client_test.cc LINKS hashery::client)
 target_compile_definitions(client_test PRIVATE

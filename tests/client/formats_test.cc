@@ -8,7 +8,7 @@
 #include "client/formats/points.h"
 #include "client/formats/records.h"
 #include "client/formats/values.h"
-#include "tests/status_matchers.h"
+#include "tests/client/folder_test.h"
 
 // tests/e2e/test_cli_files.py covers the files that NumPy writes and reads.
 
@@ -17,8 +17,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 
 template <typename T>
 std::vector<T> Values(const Tensor& tensor) {
@@ -36,20 +34,8 @@ std::string Utf16(absl::string_view ascii, bool big_endian) {
   return bytes;
 }
 
-class FormatsTest : public ::testing::Test {
+class FormatsTest : public FolderTest {
  protected:
-  void SetUp() override {
-    folder_ = ::testing::TempDir() + "hashery-formats-XXXXXX";
-    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
-  }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
-
-  std::string Path(const std::string& name) const { return folder_ + "/" + name; }
-  std::string File(const std::string& name, const std::string& bytes) const {
-    std::ofstream(Path(name), std::ios::binary) << bytes;
-    return Path(name);
-  }
-
   absl::StatusOr<Records> Read(const std::string& path, const RecordOptions& options = {}) {
     HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(path, table_, options));
     notes_ = reader.notes();
@@ -59,7 +45,6 @@ class FormatsTest : public ::testing::Test {
     return Read(File("in.csv", text), options);
   }
 
-  std::string folder_;
   TableSpec table_{.key = {DType::kInt64}, .columns = {{"score", {DType::kFloat32}}}};
   std::vector<std::string> notes_;
 };
