@@ -16,19 +16,23 @@ namespace hashery::formats {
 namespace {
 
 // Loose enough for numbers that were saved with three digits.
-constexpr double kTolerance = 0.01;
+constexpr double kTolerance = 0.02;
+
+constexpr int kTumValues = 8;
+constexpr int kTumW = 7;
 
 // For each value of TUM's form, the names that a header may give it.
-constexpr std::array<std::array<absl::string_view, 3>, 8> kTumNames = {{{"timestamp", "time", "t"},
-                                                                        {"tx", "x", "px"},
-                                                                        {"ty", "y", "py"},
-                                                                        {"tz", "z", "pz"},
-                                                                        {"qx", "qx", "qx"},
-                                                                        {"qy", "qy", "qy"},
-                                                                        {"qz", "qz", "qz"},
-                                                                        {"qw", "qw", "w"}}};
+constexpr std::array<std::array<absl::string_view, 3>, kTumValues> kTumNames = {
+    {{"timestamp", "time", "t"},
+     {"tx", "x", "px"},
+     {"ty", "y", "py"},
+     {"tz", "z", "pz"},
+     {"qx", "qx", "qx"},
+     {"qy", "qy", "qy"},
+     {"qz", "qz", "qz"},
+     {"qw", "qw", "w"}}};
 
-// The position in TUM's form that a name such as "q_W" or "x (m)" stands for, or 8.
+// The position in TUM's form that a name such as "q_W" or "x (m)" stands for, or kTumValues.
 int TumPosition(absl::string_view name) {
   std::string plain = absl::AsciiStrToLower(name.substr(0, name.find_first_of("[(")));
   std::erase_if(plain, [](char c) { return !absl::ascii_isalpha(c); });
@@ -38,23 +42,33 @@ int TumPosition(absl::string_view name) {
   return static_cast<int>(std::ranges::find_if(kTumNames, has_it) - kTumNames.begin());
 }
 
-// The fields in the order of the form. A header may put TUM's in another, as with w first.
-absl::StatusOr<Fields> OrderFields(const CsvReader& reader) {
-  Fields fields(reader.width());
-  for (int i = 0; i < reader.width(); ++i) fields[i] = i;
-  if (reader.width() != 8 || reader.header().empty()) return fields;
-  const auto position = [&](int field) { return TumPosition(reader.header()[field]); };
-  const auto fits = [&](int i) { return position(fields[i]) == i || position(fields[i]) == 8; };
-  if (std::ranges::all_of(fields, fits)) return fields;
-  // The time goes by many names, so it is the one that is left.
-  std::ranges::sort(fields, {}, [&](int field) { return position(field) % 8; });
-  for (int i = 0; i < 8; ++i) {
-    if (position(fields[i]) % 8 != i) {
-      return InvalidArgument("got the header ", ListNames(reader.header()),
-                             ", expected timestamp, tx, ty, tz, qx, qy, qz and qw");
-    }
+// The fields to read, in the order of the form. A header may put TUM's in another, as with w first,
+// and among other fields.
+absl::StatusOr<Fields> ChooseFields(const CsvReader& reader) {
+  const std::vector<std::string>& header = reader.header();
+  std::vector<int> positions(header.size());
+  std::ranges::transform(header, positions.begin(), TumPosition);
+  const auto field_of = [&positions](int position) {
+    return static_cast<int>(std::ranges::find(positions, position) - positions.begin());
+  };
+  const int width = reader.width();
+  Fields fields;
+  // With w in its usual place, names that are not known do no harm.
+  const bool is_usual = width == kTumValues && field_of(kTumW) == kTumW && field_of(1) == width;
+  if (is_usual || field_of(kTumW) == std::ssize(header)) {
+    for (int i = 0; i < width; ++i) fields.push_back(i);
+    if (width % 4 == 0 && width <= 16) return fields;
+    return InvalidArgument("line ", std::max(reader.first_record().number, reader.line_number()),
+                           ": got ", width, width == 1 ? " field" : " fields",
+                           ", expected 12 (KITTI), 8 (TUM), ",
+                           "or a 4x4 matrix as 4 to a line or 16");
   }
-  return fields;
+  for (int i = 0; i < kTumValues; ++i) fields.push_back(field_of(i));
+  // The time goes by many names, so it may be the one field that is left.
+  if (fields[0] == width && width == kTumValues) fields[0] = field_of(kTumValues);
+  if (std::ranges::count(fields, width) == 0) return fields;
+  return InvalidArgument("got the header ", ListNames(header),
+                         ", expected timestamp, tx, ty, tz, qx, qy, qz and qw");
 }
 
 absl::StatusOr<Pose> FromTum(const std::vector<double>& values) {
@@ -73,6 +87,19 @@ absl::StatusOr<Pose> FromTum(const std::vector<double>& values) {
   // clang-format on
 }
 
+// Whether the rows are at right angles and of one length. Numbers in the wrong order are not.
+bool KeepsShapes(const Pose& pose) {
+  const auto dot = [&pose](int a, int b) {
+    return pose[a] * pose[b] + pose[a + 1] * pose[b + 1] + pose[a + 2] * pose[b + 2];
+  };
+  for (int a = 0; a < 12; a += 4) {
+    for (int b = a; b < 12; b += 4) {
+      if (!(std::abs(dot(a, b) / dot(0, 0) - (a == b ? 1 : 0)) <= kTolerance)) return false;
+    }
+  }
+  return true;
+}
+
 // From 12 values or 16.
 absl::StatusOr<Pose> FromMatrix(const std::vector<double>& values) {
   for (size_t i = 12; i < values.size(); ++i) {
@@ -82,17 +109,9 @@ absl::StatusOr<Pose> FromMatrix(const std::vector<double>& values) {
   }
   Pose pose;
   std::copy_n(values.begin(), pose.size(), pose.begin());
-  return pose;
-}
-
-bool IsRigid(const Pose& pose) {
-  for (int a = 0; a < 12; a += 4) {
-    for (int b = a; b < 12; b += 4) {
-      const double dot = pose[a] * pose[b] + pose[a + 1] * pose[b + 1] + pose[a + 2] * pose[b + 2];
-      if (!(std::abs(dot - (a == b ? 1 : 0)) <= kTolerance)) return false;
-    }
-  }
-  return true;
+  if (KeepsShapes(pose)) return pose;
+  return InvalidArgument("got a matrix that stretches or shears, expected a rotation; the numbers ",
+                         "go row by row, and each row ends with its translation");
 }
 
 absl::Status ReadValues(CsvReader& reader, const Fields& fields, std::vector<double>& values) {
@@ -109,27 +128,21 @@ absl::Status ReadValues(CsvReader& reader, const Fields& fields, std::vector<dou
 
 absl::StatusOr<Trajectory> Read(const std::string& path) {
   HASHERY_ASSIGN_OR_RETURN(auto file, InputFile::Open(path));
-  const auto is_tum_name = [](absl::string_view name) { return TumPosition(name) == 7; };
+  const auto is_tum_name = [](absl::string_view name) { return TumPosition(name) == kTumW; };
   HASHERY_ASSIGN_OR_RETURN(CsvReader reader, CsvReader::Open(std::move(file), is_tum_name));
-  const int width = reader.width();
-  if (!reader.first_record().fields.empty() && width != 4 && width != 8 && width != 12 &&
-      width != 16) {
-    return InvalidArgument("line ", reader.first_record().number, ": got ", width,
-                           width == 1 ? " field" : " fields", ", expected 12 (KITTI), 8 (TUM), ",
-                           "or a 4x4 matrix as 4 to a line or 16");
-  }
-  HASHERY_ASSIGN_OR_RETURN(const Fields fields, OrderFields(reader));
+  HASHERY_ASSIGN_OR_RETURN(const Fields fields, ChooseFields(reader));
+  const bool is_tum = fields.size() == kTumValues;
   Trajectory trajectory{.notes = reader.notes()};
   std::vector<double> values;
   for (;;) {
     HASHERY_ASSIGN_OR_RETURN(const bool more, reader.Next());
     if (!more) break;
     HASHERY_RETURN_IF_ERROR(ReadValues(reader, fields, values));
-    if (width == 4 && values.size() < 16) continue;
+    if (fields.size() == 4 && values.size() < 16) continue;
     HASHERY_ASSIGN_OR_RETURN(trajectory.poses.emplace_back(),
-                             WithContext(width == 8 ? FromTum(values) : FromMatrix(values),
+                             WithContext(is_tum ? FromTum(values) : FromMatrix(values),
                                          absl::StrCat("line ", reader.line_number())));
-    if (width == 8) trajectory.times.push_back(values.front());
+    if (is_tum) trajectory.times.push_back(values.front());
     values.clear();
   }
   if (values.size() == 12 && trajectory.poses.empty()) {
@@ -138,11 +151,6 @@ absl::StatusOr<Trajectory> Read(const std::string& path) {
     return InvalidArgument("cut short: the last matrix has ", values.size() / 4, " of its 4 rows");
   }
   if (trajectory.poses.empty()) return InvalidArgument("it holds no poses");
-  const auto& poses = trajectory.poses;
-  if (const auto bent = std::ranges::find_if_not(poses, IsRigid); bent != poses.end()) {
-    trajectory.notes.push_back(absl::StrCat("pose ", bent - poses.begin() + 1,
-                                            " scales or shears; a matrix is read row by row"));
-  }
   return trajectory;
 }
 

@@ -16,7 +16,6 @@ namespace {
 
 using ::testing::DoubleNear;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Pointwise;
 
@@ -148,6 +147,8 @@ TEST_F(PosesTest, EachFormGivesTheSameMatrix) {
        {"0 -1 0 5 1 0 0 6 0 0 1 7.5\n", "0 -1 0 5 1 0 0 6 0 0 1 7.5 0 0 0 1",
         "  0 -1 0 5\n  1  0 0 6\n  0  0 1 7.5\n  0  0 0 1\n", "0,-1,0,5\n1,0,0,6\n0,0,1,7.5\n",
         "# trajectory\n# timestamp tx ty tz qx qy qz qw\n1.5 5 6 7.5 0 0 0.7071 0.7071\n",
+        "#timestamp [ns],p_RS_R_x [m],p_RS_R_y,p_RS_R_z,q_RS_w [],q_RS_x,q_RS_y,q_RS_z,note\n"
+        "1403636580838555648,5,6,7.5,0.7071,0,0,0.7071,fine\n",
         "\xef\xbb\xbfRun two\r\nQW;QX;QY;QZ;X;Y;Z;Stamp\r\n0,7071;0;0;0,7071;5;6;7,5;1,5\r\n"}) {
     ASSERT_OK_AND_ASSIGN(const Trajectory got, ReadPoses(File("poses.txt", text)));
     EXPECT_THAT(got.poses, ElementsAre(Pointwise(DoubleNear(1e-12),
@@ -165,7 +166,7 @@ TEST_F(PosesTest, AQuaternionTurnsAboutItsAxisAndTumsTimesAreKept) {
   EXPECT_THAT(got.notes, IsEmpty());
 }
 
-TEST_F(PosesTest, AFaultIsNamedAndAMatrixThatIsNotRigidGetsANote) {
+TEST_F(PosesTest, AFaultIsNamed) {
   for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
            {"", "poses.txt: it holds no poses"},
            {"1 2 3 0 0 0 1", "line 1: got 7 fields, expected 12 (KITTI), 8 (TUM)"},
@@ -173,11 +174,11 @@ TEST_F(PosesTest, AFaultIsNamedAndAMatrixThatIsNotRigidGetsANote) {
            {"0 0 0 0 1 2 3 4", "line 1: got a quaternion of length 5.477"},
            {"0 nan 0 0 0 0 0 1", "line 1, field 2: got nan"},
            {"1 0 0 0\n0 1 0 0\n0 0 1 0\n5 6 7 1", "is the matrix transposed?"},
+           {"1 0 0 0 1 0 0 0 1 5 6 7", "line 1: got a matrix that stretches or shears"},
+           {"t qw qx qy qz a b c\n0 1 0 0 0 0 0 0", "expected timestamp, tx, ty, tz"},
            {"1 0 0 0\n0 1 0 0\n", "the last matrix has 2 of its 4 rows"}}) {
     EXPECT_THAT(ReadPoses(File("poses.txt", text)), FailsWith(kInvalid, message));
   }
-  EXPECT_THAT(ReadPoses(File("poses.txt", "1 0 0 0 1 0 0 0 1 5 6 7")).value().notes,
-              ElementsAre(HasSubstr("pose 1 scales or shears")));
 }
 
 }  // namespace
