@@ -28,7 +28,7 @@ for name in "$@"; do
   mkdir -p "$corpus"
   say "Fuzzing $name for $seconds seconds"
   if HASHERY_FUZZ_CORPUS=$corpus "${fixed_addresses[@]}" "$folder/bin/${name}_fuzz" "$corpus" \
-    -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=256 -print_final_stats=1 \
+    -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=256 -print_funcs=0 -print_final_stats=1 \
     -artifact_prefix="$folder/$name-" 2>"$log"; then
     echo "$name: clean after $(awk '/number_of_executed_units/ { print $2 }' "$log") executions"
   else

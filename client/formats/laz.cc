@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "client/formats/byte_cursor.h"
 #include "client/formats/unaligned.h"
 #include "engine/core/status.h"
 
@@ -37,6 +38,12 @@ constexpr std::array<std::array<uint16_t, 5>, 11> kItemTypes = {{{6, 0},
                                                                  {10, 13, 14},
                                                                  {10, 12, 13, 14}}};
 
+constexpr int kExtraBytes = 0;
+constexpr int kExtendedPoint = 10;
+constexpr int kExtraLayers = 14;  // Extra bytes, each in a layer of its own.
+// From kExtendedPoint on: the point, its colour, its colour with infrared, and its waveform.
+constexpr std::array<int, 4> kLayersOfItem = {9, 1, 2, 1};
+
 absl::Status CheckCompression(const LasHeader& header) {
   const std::string& record = header.compression;
   if (record.empty()) return InvalidArgument("it is compressed, but has no LASzip record");
@@ -53,7 +60,8 @@ absl::Status CheckCompression(const LasHeader& header) {
   for (int i = 0; i < items; ++i) {
     const char* item = &record[kItemsAt + i * kItemBytes];
     const int version = Load<uint16_t>(item + 4);
-    const bool follows_extra_bytes = i > 0 && (types[i - 1] == 0 || types[i - 1] == 14);
+    const bool follows_extra_bytes =
+        i > 0 && (types[i - 1] == kExtraBytes || types[i - 1] == kExtraLayers);
     if (Load<uint16_t>(item) != types[i] || version == 0 || follows_extra_bytes) return damaged;
   }
   return absl::OkStatus();
@@ -90,6 +98,39 @@ absl::StatusOr<std::optional<int64_t>> FindChunkTable(ByteSource& file, const La
                            chunks * chunk_points, " present");
   }
   return table;
+}
+
+// In the formats from 6 on, a chunk is a plain point, its count, the size of each layer, and the
+// layers. So the file's structure and count can be checked without decompressing it.
+absl::Status CheckLayers(ByteCursor chunks, const LasHeader& header) {
+  int64_t layers = 0;
+  for (size_t at = kItemsAt; at < header.compression.size(); at += kItemBytes) {
+    const int type = Load<uint16_t>(&header.compression[at]);
+    layers += type == kExtraLayers ? Load<uint16_t>(&header.compression[at + 2])
+                                   : kLayersOfItem[type - kExtendedPoint];
+  }
+  const uint32_t chunk_points = Load<uint32_t>(&header.compression[kChunkPointsAt]);
+  int64_t count = 0;
+  for (std::string start(header.record_bytes + 4 + 4 * layers, '\0'); chunks.remaining() > 0;) {
+    const int64_t begin = chunks.offset();
+    const auto damaged = [begin] {
+      return InvalidArgument("the chunk at byte ", begin, " is damaged");
+    };
+    if (std::ssize(start) > chunks.remaining()) return damaged();
+    HASHERY_RETURN_IF_ERROR(chunks.Read(start));
+    const char* numbers = &start[header.record_bytes];
+    int64_t bytes = 0;
+    for (int64_t i = 1; i <= layers; ++i) bytes += Load<uint32_t>(numbers + 4 * i);
+    if (!chunks.Skip(bytes).ok()) return damaged();
+    const auto points = Load<uint32_t>(numbers);
+    const bool may_be_short = chunk_points == kVaryingChunks || chunks.remaining() == 0;
+    if (points > chunk_points || (points < chunk_points && !may_be_short)) return damaged();
+    count += points;
+  }
+  if (count < header.count) return TooFew(header.count, count);
+  if (count == header.count) return absl::OkStatus();
+  return InvalidArgument("its header is wrong: ", header.count, " points promised, ", count,
+                         " present");
 }
 
 // LASzip reads from a std::istream.
@@ -148,6 +189,10 @@ class LazPoints final : public CountedPoints {
 
   absl::Status Start() {
     if (laszip_create(&laszip_) != 0) return ResourceExhausted("cannot start LASzip");
+    // The newer formats can pass over the layers that are not kept.
+    laszip_decompress_selective(
+        laszip_, laszip_DECOMPRESS_SELECTIVE_Z | laszip_DECOMPRESS_SELECTIVE_CLASSIFICATION |
+                     laszip_DECOMPRESS_SELECTIVE_INTENSITY | laszip_DECOMPRESS_SELECTIVE_RGB);
     if (laszip_BOOL is_compressed = 0;
         laszip_open_reader_stream(laszip_, stream_, &is_compressed) == 0 &&
         laszip_get_point_pointer(laszip_, &point_) == 0) {
@@ -198,6 +243,9 @@ absl::StatusOr<std::unique_ptr<PointSource>> OpenLaz(std::unique_ptr<ByteSource>
                                                      const LasHeader& header) {
   HASHERY_RETURN_IF_ERROR(CheckCompression(header));
   HASHERY_ASSIGN_OR_RETURN(const std::optional<int64_t> end, FindChunkTable(*file, header));
+  if (header.is_extended()) {
+    HASHERY_RETURN_IF_ERROR(CheckLayers({*file, header.points_begin + 8, *end}, header));
+  }
   auto points = std::make_unique<LazPoints>(std::move(file), header, end);
   HASHERY_RETURN_IF_ERROR(points->Start());
   return points;

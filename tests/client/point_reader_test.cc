@@ -161,6 +161,8 @@ TEST_F(PointReaderTest, AFaultIsNamed) {
   const std::string ply = PlyFixture("ascii", 3), pcd = PcdFixture("ascii", 3);
   const std::string binary_ply = PlyFixture("binary_little_endian", 3);
   const std::string las = LasFixture(2, 3, 1065), laz = LazFixture(2, 3, 120);
+  const std::string layered = LazFixture(4, 6, 120);
+  const int first_layer = Load<int32_t>(&layered[96]) + 8 + 33 + 4;
   const std::string compressed = PcdFixture("binary_compressed", 3);
   const auto counted = [](const std::string& bytes, const std::string& count) {
     return Replaced(Replaced(bytes, "HEIGHT 3", "HEIGHT " + count), "POINTS 3", "POINTS " + count);
@@ -177,6 +179,9 @@ TEST_F(PointReaderTest, AFaultIsNamed) {
            {"a.laz", Patched(laz, 107, ~0U), "promised, at most 150 present"},
            {"a.laz", Patched(laz, 107, 125), "its header is wrong"},
            {"a.laz", Patched(laz, 107, 110), "its header is wrong"},
+           {"a.laz", Patched(layered, 247, 121), "121 points promised, 120 present"},
+           {"a.laz", Patched(layered, 247, 119), "119 points promised, 120 present"},
+           {"a.laz", Patched(layered, first_layer, 1 << 30), "is damaged"},
            {"a.laz", Patched(laz, 450, 0x55aa55aa), "damaged"},
            {"a.ply", Replaced(binary_ply, "vertex 3", "vertex 9000000000000000000"),
             "9,000,000,000,000,000,000 points promised, 3 present"},
@@ -195,6 +200,16 @@ TEST_F(PointReaderTest, AFaultIsNamed) {
            {"a.pcd", Replaced(pcd, "-2.75", "west"), "line 13, column \"x\": got \"west\""},
            {"a.bin", std::string(17, 0), "got 17 bytes, expected a multiple of 16"}}) {
     EXPECT_THAT(Check(name, bytes), FailsWith(kInvalid, message));
+  }
+}
+
+TEST_F(PointReaderTest, ALazFileWithAnErasedStretchIsRefused) {
+  const std::string sound = LazFixture(2, 3, 50);
+  const int64_t first_point = Load<int32_t>(&sound[96]) + 8;
+  const auto table = Load<int64_t>(&sound[first_point - 8]);
+  for (int64_t from = first_point + 37; from < table - 16; ++from) {
+    const std::string erased = std::string(sound).replace(from, table - from, table - from, '\xff');
+    EXPECT_THAT(Check("a.laz", erased), FailsWith(kInvalid, "damaged")) << from;
   }
 }
 
