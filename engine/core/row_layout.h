@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/core/table_spec.h"
+
+namespace hashery {
+
+// A table's rows as tables and storage both see them: packed arrays with one entry a row. Stored
+// files refer to the arrays by these numbers.
+inline constexpr int kKeyArray = 0;
+inline constexpr int kLastUseArray = 1;
+inline constexpr int kLastWriteArray = 2;
+inline constexpr int kFirstColumnArray = 3;
+
+// One bit for each array.
+using ArraySet = uint64_t;
+
+constexpr ArraySet ArrayBit(int array) { return ArraySet{1} << array; }
+
+class RowArrays {
+ public:
+  explicit RowArrays(const TableSpec& spec) {
+    constexpr int64_t kStampBytes = sizeof(uint64_t);
+    widths_ = {spec.key.bytes(), spec.when_full == WhenFull::kEvict ? kStampBytes : 0,
+               spec.ttl_seconds > 0 ? kStampBytes : 0};
+    for (const ColumnSpec& column : spec.columns) widths_.push_back(column.type.bytes());
+    for (int array = 0; array < count(); ++array) all_ |= width(array) > 0 ? ArrayBit(array) : 0;
+  }
+
+  int count() const { return static_cast<int>(widths_.size()); }
+  // The bytes of one entry, which is 0 for stamps that the table does not keep.
+  int64_t width(int array) const { return widths_[array]; }
+
+  ArraySet all() const { return all_; }
+  ArraySet stamps() const { return all_ & (ArrayBit(kLastUseArray) | ArrayBit(kLastWriteArray)); }
+
+  int64_t RowBytes(ArraySet arrays) const {
+    int64_t bytes = 0;
+    for (int array = 0; array < count(); ++array) {
+      if ((arrays & ArrayBit(array)) != 0) bytes += width(array);
+    }
+    return bytes;
+  }
+
+ private:
+  std::vector<int64_t> widths_;
+  ArraySet all_ = 0;
+};
+
+// All of a table's state but its arrays, in host memory.
+struct RowLayout {
+  int64_t end = 0;
+  int64_t size = 0;
+  std::vector<uint32_t> erased_bits;  // Rows past its end are live.
+  std::vector<uint32_t> free_rows;    // The last is reused first.
+  IndexKind index = IndexKind::kLinear;
+  int64_t evicted = 0;
+  int64_t expired = 0;
+};
+
+}  // namespace hashery

@@ -1,0 +1,94 @@
+#include "engine/storage/change.h"
+
+#include <limits>
+
+#include "engine/core/limits.h"
+#include "engine/core/status.h"
+
+namespace hashery {
+namespace {
+
+constexpr int64_t kRowBytes = sizeof(uint32_t);
+constexpr int64_t kLargestTotal = std::numeric_limits<int64_t>::max() / 2;
+
+struct EffectEncoder {
+  Record& record;
+  const Owner& owner;
+
+  void operator()(const effect::Release& release) const {
+    record.AddNumbers(std::ssize(release.rows) / kRowBytes);
+    record.AddBytes(release.rows, owner);
+  }
+  void operator()(const effect::Take& take) const { record.AddNumbers(take.count); }
+  void operator()(const effect::Extend& extend) const { record.AddNumbers(extend.end); }
+  void operator()(const effect::Write& write) const {
+    record.AddNumbers(write.arrays, write.count, write.first);
+    record.AddBytes(write.rows, owner);
+    record.AddBytes(write.values, owner);
+  }
+  void operator()(const effect::Truncate& truncate) const { record.AddNumbers(truncate.end); }
+  void operator()(const effect::Clear& /*clear*/) const {}
+  void operator()(const effect::SetTotals& totals) const {
+    record.AddNumbers(totals.evicted, totals.expired);
+  }
+  void operator()(const effect::SetIndex& set) const { record.AddNumbers(set.index); }
+  void operator()(const effect::Remember& remember) const {
+    const RequestId& id = remember.id;
+    record.AddNumbers(id.client, id.sequence, id.oldest_pending, std::ssize(remember.result));
+    record.AddBytes(remember.result, owner);
+  }
+};
+
+int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
+
+effect::Write TakeWrite(Decoder& decoder, const RowArrays& arrays) {
+  effect::Write write{decoder.Take<ArraySet>(), TakeRowCount(decoder),
+                      decoder.TakeBetween(effect::Write::kListed, kMaxRows)};
+  if (write.arrays == 0 || (write.arrays & ~arrays.all()) != 0) decoder.Fail();
+  if (write.first == effect::Write::kListed) write.rows = decoder.TakeArray(write.count, kRowBytes);
+  write.values = decoder.TakeArray(write.count, arrays.RowBytes(write.arrays));
+  return write;
+}
+
+Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
+  switch (decoder.TakeBetween<uint8_t>(1, std::variant_size_v<Effect>)) {
+    case 1:
+      return effect::Release{decoder.TakeArray(TakeRowCount(decoder), kRowBytes)};
+    case 2:
+      return effect::Take{TakeRowCount(decoder)};
+    case 3:
+      return effect::Extend{TakeRowCount(decoder)};
+    case 4:
+      return TakeWrite(decoder, arrays);
+    case 5:
+      return effect::Truncate{TakeRowCount(decoder)};
+    case 6:
+      return effect::Clear{};
+    case 7:
+      return effect::SetTotals{decoder.TakeBetween<int64_t>(0, kLargestTotal),
+                               decoder.TakeBetween<int64_t>(0, kLargestTotal)};
+    case 8:
+      return effect::SetIndex{decoder.TakeBetween(IndexKind::kLinear, IndexKind::kSlab)};
+    default:
+      return effect::Remember{
+          {decoder.Take<uint64_t>(), decoder.Take<uint64_t>(), decoder.Take<uint64_t>()},
+          decoder.TakeArray(decoder.Take<int64_t>(), 1)};
+  }
+}
+
+}  // namespace
+
+void AddEffect(Record& change, const Effect& effect, const Owner& owner) {
+  change.AddNumbers(static_cast<uint8_t>(effect.index() + 1));
+  std::visit(EffectEncoder{change, owner}, effect);
+}
+
+absl::StatusOr<std::vector<Effect>> DecodeChange(Bytes payload, const RowArrays& arrays) {
+  Decoder decoder(payload);
+  std::vector<Effect> effects;
+  while (!decoder.at_end()) effects.push_back(TakeEffect(decoder, arrays));
+  if (decoder.failed()) return InvalidArgument("effect ", effects.size() - 1, " is malformed");
+  return effects;
+}
+
+}  // namespace hashery

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "engine/core/durability.h"
+#include "engine/core/row_layout.h"
+#include "engine/storage/frames.h"
+
+namespace hashery {
+
+// A change is what one batch of requests did to a table, as a list of effects in one frame. Effects
+// hold results and not requests, so that replaying them depends on no arithmetic, clock or policy.
+namespace effect {
+
+// Erases live rows, which go on the free list in this order if rows are reused.
+struct Release {
+  Bytes rows;  // uint32 each.
+};
+
+// Makes rows live as new keys do: off the free list, and then from the end.
+struct Take {
+  int64_t count;
+};
+
+// Makes the rows from the table's end up to this one live.
+struct Extend {
+  int64_t end;
+};
+
+// Sets some arrays' entries, for the rows listed or else for those from `first` on.
+struct Write {
+  static constexpr int64_t kListed = -1;
+
+  ArraySet arrays;
+  int64_t count;
+  int64_t first = kListed;
+  Bytes rows;    // uint32 each.
+  Bytes values;  // All of the first array's entries, then the second's, and so on.
+};
+
+// Forgets the rows from `end` on, which are all erased.
+struct Truncate {
+  int64_t end;
+};
+
+struct Clear {};
+
+struct SetTotals {
+  int64_t evicted;
+  int64_t expired;
+};
+
+struct SetIndex {
+  IndexKind index;
+};
+
+// What a request with an id was told. A sequence of 0 only raises the client's oldest_pending.
+struct Remember {
+  RequestId id;
+  Bytes result;
+};
+
+}  // namespace effect
+
+// The stored tag is one more than the position here.
+using Effect =
+    std::variant<effect::Release, effect::Take, effect::Extend, effect::Write, effect::Truncate,
+                 effect::Clear, effect::SetTotals, effect::SetIndex, effect::Remember>;
+
+// More than an effect takes apart from its arrays.
+inline constexpr int64_t kEffectOverhead = 40;
+
+// `change` has the type kChange. `owner` keeps the effect's arrays alive, or else they are copied.
+void AddEffect(Record& change, const Effect& effect, const Owner& owner = nullptr);
+
+// The effects point into `payload`. RowLedger checks whether they fit the table's state.
+absl::StatusOr<std::vector<Effect>> DecodeChange(Bytes payload, const RowArrays& arrays);
+
+}  // namespace hashery

@@ -1,0 +1,212 @@
+#include "engine/storage/data_directory.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "engine/core/names.h"
+
+namespace hashery {
+namespace {
+
+constexpr absl::string_view kFormatPrefix = "hashery data directory, format ";
+constexpr absl::string_view kNewEnding = "new";
+constexpr absl::string_view kDeletedEnding = "deleted";
+// RFC 4648's, in lower case. It is safe where names ignore case, and 128 bytes still fit a name.
+constexpr absl::string_view kBase32 = "abcdefghijklmnopqrstuvwxyz234567";
+
+// Calls emit with each `to_bits` of the values' `from_bits`, the last filled up if `pad` is set.
+template <typename Value, typename Emit>
+void Regroup(absl::string_view text, int from_bits, int to_bits, bool pad, Value value, Emit emit) {
+  uint32_t bits = 0;
+  int count = 0;
+  const uint32_t mask = (1U << to_bits) - 1;
+  for (const char c : text) {
+    bits = bits << from_bits | (value(c) & ((1U << from_bits) - 1));
+    for (count += from_bits; count >= to_bits;) emit(bits >> (count -= to_bits) & mask);
+  }
+  if (pad && count > 0) emit(bits << (to_bits - count) & mask);
+}
+
+std::string EncodeName(const std::string& name) {
+  std::string text;
+  Regroup(
+      name, 8, 5, true, [](char c) { return static_cast<uint32_t>(c); },
+      [&](uint32_t digit) { text += kBase32[digit]; });
+  return text;
+}
+
+std::optional<std::string> DecodeName(const std::string& text) {
+  std::string name;
+  Regroup(
+      text, 5, 8, false, [](char c) { return static_cast<uint32_t>(kBase32.find(c)); },
+      [&](uint32_t byte) { name += static_cast<char>(byte); });
+  if (EncodeName(name) != text || !ValidateName("name", name).ok()) return std::nullopt;
+  return name;
+}
+
+absl::Status MakeDurably(FileSystem& file_system, const std::filesystem::path& path) {
+  if (!absl::IsNotFound(file_system.List(path).status())) return absl::OkStatus();
+  const std::filesystem::path parent = path.has_parent_path() ? path.parent_path() : ".";
+  if (parent != path) HASHERY_RETURN_IF_ERROR(MakeDurably(file_system, parent));
+  HASHERY_RETURN_IF_ERROR(file_system.MakeDirectory(path));
+  return file_system.SyncDirectory(parent);
+}
+
+// Nothing if the text is not a format line.
+absl::StatusOr<std::optional<uint64_t>> ReadVersion(File& file) {
+  constexpr int64_t kLongestLine = 256;
+  HASHERY_ASSIGN_OR_RETURN(const int64_t size, file.Size());
+  std::string text(std::min(size, kLongestLine), '\0');
+  HASHERY_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(text))));
+  absl::string_view line = absl::string_view(text).substr(0, text.find('\n'));
+  uint64_t version = 0;
+  if (absl::ConsumePrefix(&line, kFormatPrefix) && absl::SimpleAtoi(line, &version) &&
+      version > 0) {
+    return version;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(const std::string& path,
+                                                                   FileSystem& file_system) {
+  std::unique_ptr<DataDirectory> directory(new DataDirectory(file_system, path));
+  HASHERY_RETURN_IF_ERROR(MakeDurably(file_system, path));
+  HASHERY_RETURN_IF_ERROR(directory->Lock(/*writable=*/true));
+  // A process that was killed may have left any of these changed in memory only.
+  HASHERY_RETURN_IF_ERROR(file_system.MakeDirectory(directory->sessions_path_));
+  HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(path));
+  HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(directory->sessions_path_));
+  HASHERY_RETURN_IF_ERROR(directory->ListSessions());
+  // If it fails, the next change tries again. The sessions can serve meanwhile.
+  directory->Settle().IgnoreError();
+  return directory;
+}
+
+absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::OpenToRead(const std::string& path,
+                                                                         FileSystem& file_system) {
+  std::unique_ptr<DataDirectory> directory(new DataDirectory(file_system, path));
+  HASHERY_RETURN_IF_ERROR(directory->Lock(/*writable=*/false));
+  HASHERY_RETURN_IF_ERROR(directory->ListSessions());
+  return directory;
+}
+
+// The format file comes before the sessions' folder, so without that it may be torn or missing.
+absl::Status DataDirectory::Lock(bool writable) {
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> entries, file_system_.List(path_));
+  const bool is_new = writable && std::ranges::count(entries, "sessions") == 0;
+  if (!is_new && std::ranges::count(entries, "FORMAT") == 0) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        QuotedPath(path_), " is not a Hashery data directory: it has no file named FORMAT"));
+  }
+  HASHERY_ASSIGN_OR_RETURN(
+      lock_,
+      file_system_.Open(path_ + "/FORMAT", writable ? OpenMode::kUpdateOrCreate : OpenMode::kRead));
+  HASHERY_ASSIGN_OR_RETURN(const bool locked, lock_->TryToLock(writable));
+  if (!locked) {
+    return absl::FailedPreconditionError(absl::StrCat("the data directory ", QuotedPath(path_),
+                                                      " is in use by another Hashery process"));
+  }
+  HASHERY_ASSIGN_OR_RETURN(const std::optional<uint64_t> version, ReadVersion(*lock_));
+  if (version > kFormatVersion) return NewerFormat(path_, *version);
+  if (!is_new) {
+    if (version) return absl::OkStatus();
+    return Damaged(lock_->path(), 0, absl::StrCat("expected the line \"", kFormatPrefix, "N\""));
+  }
+  const std::string line = absl::StrCat(kFormatPrefix, kFormatVersion, "\n");
+  HASHERY_RETURN_IF_ERROR(lock_->Write(0, BytesIn(line)));
+  HASHERY_RETURN_IF_ERROR(lock_->Sync());
+  // The directory itself may be the work of a process that was killed before it could flush that.
+  file_system_.SyncDirectory(path_ + "/..").IgnoreError();
+  return file_system_.SyncDirectory(path_);
+}
+
+// Entries with names of any other form are someone else's, and are left alone.
+absl::Status DataDirectory::ListSessions() {
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> entries,
+                           file_system_.List(sessions_path_));
+  std::multimap<uint64_t, std::pair<std::string, Folder>> named;
+  for (const std::string& entry : entries) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(entry, absl::MaxSplits('.', 1));
+    const auto& [first, second] = parts;
+    const auto folder = std::make_shared<SessionFiles>(file_system_, sessions_path_ + "/" + entry);
+    uint64_t serial = 0;
+    if ((second == kNewEnding || second == kDeletedEnding) && absl::SimpleAtoi(first, &serial)) {
+      garbage_.push_back(folder);
+    } else if (const auto name = DecodeName(first); name && absl::SimpleAtoi(second, &serial)) {
+      named.insert({serial, {*name, folder}});
+    }
+    last_serial_ = std::max<uint64_t>(last_serial_, serial);
+  }
+  for (const auto& [serial, session] : named) {
+    if (const Folder replaced = std::exchange(sessions_[session.first], session.second)) {
+      owed_moves_.emplace_back(replaced, FreshPath(kDeletedEnding));
+      garbage_.push_back(replaced);
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string DataDirectory::FreshPath(absl::string_view ending) {
+  return absl::StrCat(sessions_path_, "/", ++last_serial_, ".", ending);
+}
+
+absl::StatusOr<DataDirectory::Folder> DataDirectory::NewFolder() {
+  const std::string path = FreshPath(kNewEnding);
+  HASHERY_RETURN_IF_ERROR(file_system_.MakeDirectory(path));
+  return std::make_shared<SessionFiles>(file_system_, path);
+}
+
+void DataDirectory::Discard(const Folder& folder) { folder->Remove(); }
+
+absl::Status DataDirectory::Name(const Folder& folder, const std::string& name) {
+  const auto is_folder = [&](const auto& entry) { return entry.second == folder; };
+  if (absl::Status moved = MoveDurably(
+          folder, absl::StrCat(sessions_path_, "/", EncodeName(name), ".", ++last_serial_));
+      !moved.ok()) {
+    if (std::ranges::none_of(sessions_, is_folder)) garbage_.push_back(folder);
+    Settle().IgnoreError();
+    return moved;
+  }
+  std::erase_if(sessions_, is_folder);
+  if (const Folder replaced = std::exchange(sessions_[name], folder)) {
+    owed_moves_.emplace_back(replaced, FreshPath(kDeletedEnding));
+    garbage_.push_back(replaced);
+    Settle().IgnoreError();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DataDirectory::Delete(const std::string& name) {
+  const absl::Status moved = MoveDurably(sessions_.at(name), FreshPath(kDeletedEnding));
+  if (moved.ok()) garbage_.push_back(sessions_.extract(name).mapped());
+  Settle().IgnoreError();
+  return moved;
+}
+
+absl::Status DataDirectory::MoveDurably(const Folder& folder, const std::string& path) {
+  HASHERY_RETURN_IF_ERROR(Settle());
+  const std::string before = folder->path();
+  HASHERY_RETURN_IF_ERROR(folder->MoveTo(path));
+  absl::Status synced = file_system_.SyncDirectory(sessions_path_);
+  if (!synced.ok()) owed_moves_.emplace_back(folder, before);
+  return synced;
+}
+
+absl::Status DataDirectory::Settle() {
+  for (const auto& [folder, path] : owed_moves_) {
+    if (folder->path() != path) HASHERY_RETURN_IF_ERROR(folder->MoveTo(path));
+  }
+  if (!owed_moves_.empty()) HASHERY_RETURN_IF_ERROR(file_system_.SyncDirectory(sessions_path_));
+  owed_moves_.clear();
+  for (const Folder& folder : std::exchange(garbage_, {})) folder->Remove();
+  return absl::OkStatus();
+}
+
+}  // namespace hashery

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/storage/session_files.h"
+
+namespace hashery {
+
+// Which folder holds which session. There is no list of them, whose damage would cost them all:
+// each folder is named for its session, in base32, and for a serial number. So one rename creates,
+// renames or deletes a session. It also replaces one, since the higher serial wins.
+//
+// One thread at a time may call, but for NewFolder and Discard.
+class DataDirectory {
+ public:
+  using Folder = std::shared_ptr<SessionFiles>;
+
+  // Creates the directory if need be, locks it, and clears away what a crash left half done.
+  static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
+      const std::string& path, FileSystem& file_system = LocalFileSystem());
+  // Changes nothing. It too fails while a server has the directory.
+  static absl::StatusOr<std::unique_ptr<DataDirectory>> OpenToRead(const std::string& path,
+                                                                   FileSystem& file_system);
+
+  const std::map<std::string, Folder>& sessions() const { return sessions_; }
+
+  // An empty folder that is no session until Name is called, and is gone after a crash until then.
+  absl::StatusOr<Folder> NewFolder();
+  // For a new folder that never got a name.
+  static void Discard(const Folder& folder);
+
+  // Gives a new folder or a session this name, and deletes any other session that has it. After a
+  // failure here or in Delete, nothing has changed, unless a crash follows before the next success.
+  absl::Status Name(const Folder& folder, const std::string& name);
+  absl::Status Delete(const std::string& name);
+
+ private:
+  DataDirectory(FileSystem& file_system, const std::string& path)
+      : file_system_(file_system), path_(path), sessions_path_(path + "/sessions") {}
+
+  absl::Status Lock(bool writable);
+  absl::Status ListSessions();
+  std::string FreshPath(absl::string_view ending);
+  absl::Status MoveDurably(const Folder& folder, const std::string& path);
+  absl::Status Settle();
+
+  FileSystem& file_system_;
+  const std::string path_;
+  const std::string sessions_path_;
+  std::unique_ptr<File> lock_;
+  std::atomic<uint64_t> last_serial_ = 0;
+  std::map<std::string, Folder> sessions_;
+  // Moves that must be on disk before any other is made, or an old session could come back.
+  std::vector<std::pair<Folder, std::string>> owed_moves_;
+  // Folders to remove after those moves.
+  std::vector<Folder> garbage_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,138 @@
+#include "engine/storage/definition.h"
+
+#include "engine/core/status.h"
+
+namespace hashery {
+namespace {
+
+enum class DefaultKind : uint8_t { kZero, kConstant, kUniform, kNormal };
+
+// Every list and text in a definition is shorter than 256.
+void AddLength(Record& record, size_t length) { record.AddNumbers(static_cast<uint8_t>(length)); }
+
+void AddText(Record& record, const std::string& text) {
+  AddLength(record, text.size());
+  record.AddBytes(BytesIn(text));
+}
+
+std::string TakeText(Decoder& decoder) {
+  std::string text;
+  AppendBytes(text, decoder.TakeArray(decoder.Take<uint8_t>(), 1));
+  return text;
+}
+
+void AddType(Record& record, const TensorType& type) {
+  record.AddNumbers(type.dtype);
+  AddLength(record, type.shape.size());
+  for (const int64_t length : type.shape) record.AddNumbers(length);
+}
+
+TensorType TakeType(Decoder& decoder) {
+  TensorType type{decoder.TakeBetween(DType::kBool, DType::kFloat64)};
+  type.shape.resize(decoder.Take<uint8_t>());
+  for (int64_t& length : type.shape) length = decoder.Take<int64_t>();
+  return type;
+}
+
+void AddDefault(Record& record, const ColumnDefault& value) {
+  if (const auto* constant = std::get_if<Tensor>(&value)) {
+    record.AddNumbers(DefaultKind::kConstant);
+    AddText(record, constant->data);
+  } else if (const auto* uniform = std::get_if<UniformDefault>(&value)) {
+    record.AddNumbers(DefaultKind::kUniform, uniform->low, uniform->high, uniform->seed);
+  } else if (const auto* normal = std::get_if<NormalDefault>(&value)) {
+    record.AddNumbers(DefaultKind::kNormal, normal->mean, normal->stddev, normal->seed);
+  } else {
+    record.AddNumbers(DefaultKind::kZero);
+  }
+}
+
+template <typename Random>
+Random TakeRandom(Decoder& decoder) {
+  return {decoder.Take<double>(), decoder.Take<double>(), decoder.Take<uint64_t>()};
+}
+
+ColumnDefault TakeDefault(Decoder& decoder, DType dtype) {
+  const DefaultKind kind = decoder.TakeBetween(DefaultKind::kZero, DefaultKind::kNormal);
+  if (kind == DefaultKind::kConstant) return Tensor{{dtype}, TakeText(decoder)};
+  if (kind == DefaultKind::kUniform) return TakeRandom<UniformDefault>(decoder);
+  if (kind == DefaultKind::kNormal) return TakeRandom<NormalDefault>(decoder);
+  return {};
+}
+
+void AddTable(Record& record, const TableSpec& table) {
+  record.AddNumbers(table.reuse_rows, table.when_full, table.ttl_seconds);
+  AddType(record, table.key);
+  AddLength(record, table.columns.size());
+  for (const ColumnSpec& column : table.columns) {
+    AddText(record, column.name);
+    AddType(record, column.type);
+    AddDefault(record, column.default_value);
+  }
+}
+
+// `table` has the options that every kind shares.
+TableSpec TakeTable(Decoder& decoder, TableSpec table) {
+  table.reuse_rows = decoder.TakeBetween<uint8_t>(0, 1) != 0;
+  table.when_full = decoder.TakeBetween(WhenFull::kRefuse, WhenFull::kEvict);
+  table.ttl_seconds = decoder.Take<double>();
+  table.key = TakeType(decoder);
+  table.columns.resize(decoder.Take<uint8_t>());
+  for (ColumnSpec& column : table.columns) {
+    column.name = TakeText(decoder);
+    column.type = TakeType(decoder);
+    column.default_value = TakeDefault(decoder, column.type.dtype);
+  }
+  return table;
+}
+
+void AddGrid(Record& record, const GridSpec& grid) {
+  for (const double size : grid.voxel_size) record.AddNumbers(size);
+  for (const double origin : grid.origin) record.AddNumbers(origin);
+  AddLength(record, grid.features.size());
+  for (const FeatureSpec& feature : grid.features) {
+    AddText(record, feature.name);
+    record.AddNumbers(feature.rule);
+  }
+}
+
+GridSpec TakeGrid(Decoder& decoder, const TableSpec& shared) {
+  GridSpec grid{.index = shared.index,
+                .capacity = shared.capacity,
+                .max_voxels = shared.max_rows,
+                .durability = shared.durability};
+  for (double& size : grid.voxel_size) size = decoder.Take<double>();
+  for (double& origin : grid.origin) origin = decoder.Take<double>();
+  grid.features.resize(decoder.Take<uint8_t>());
+  for (FeatureSpec& feature : grid.features) {
+    feature = {TakeText(decoder), decoder.TakeBetween(FeatureRule::kMean, FeatureRule::kLatest)};
+  }
+  return grid;
+}
+
+}  // namespace
+
+Record EncodeDefinition(const SessionSpec& spec) {
+  Record record(FrameType::kDefinition);
+  const TableSpec& table = spec.table;
+  record.AddNumbers(spec.kind(), table.durability, table.index, table.capacity, table.max_rows);
+  spec.grid ? AddGrid(record, *spec.grid) : AddTable(record, table);
+  return record;
+}
+
+absl::StatusOr<SessionSpec> DecodeDefinition(Bytes payload) {
+  Decoder decoder(payload);
+  const SessionKind kind = decoder.TakeBetween(SessionKind::kTable, SessionKind::kGrid);
+  TableSpec shared;
+  shared.durability = decoder.TakeBetween(Durability::kSync, Durability::kNone);
+  shared.index = decoder.TakeBetween(IndexKind::kLinear, IndexKind::kSlab);
+  shared.capacity = decoder.Take<int64_t>();
+  shared.max_rows = decoder.Take<int64_t>();
+  SessionSpec spec = kind == SessionKind::kGrid ? SessionSpec::Of(TakeGrid(decoder, shared))
+                                                : SessionSpec::Of(TakeTable(decoder, shared));
+  if (decoder.failed() || !decoder.at_end()) return InvalidArgument("the definition is malformed");
+  HASHERY_RETURN_IF_ERROR(spec.Validate());
+  return spec;
+}
+
+}  // namespace hashery

@@ -1,0 +1,226 @@
+#include "engine/storage/log_writer.h"
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "engine/core/byte_size.h"
+#include "engine/core/status.h"
+
+namespace hashery {
+namespace {
+
+constexpr int64_t kMostUnwrittenBytes = int64_t{4} << 30;
+constexpr size_t kMostWaiters = 65536;
+constexpr int64_t kLeastReserve = int64_t{64} << 10;
+constexpr int64_t kMostReserve = int64_t{64} << 20;
+// Left for the file system's own needs, so that a session can still be deleted.
+constexpr int64_t kSpareDiskBytes = int64_t{256} << 10;
+// A group ends at about this size, so that the first of many large records is answered early.
+constexpr int64_t kGroupBytes = int64_t{8} << 20;
+constexpr int64_t kWritebackBytes = int64_t{4} << 20;
+
+}  // namespace
+
+LogWriter::LogWriter(WorkerPool& pool, AppendableFile file, Options options)
+    : pool_(pool),
+      options_(std::move(options)),
+      header_(file.header),
+      file_(std::move(file.file)),
+      frames_([this](int64_t offset, Bytes piece) { return WritePiece(offset, piece); }, file.end),
+      hinted_(file.end.offset),
+      appended_(file.end.offset),
+      reserved_(file.end.offset),
+      stages_{Progress{file.end.offset}, Progress{file.end.offset}} {}
+
+int64_t LogWriter::length() const {
+  const std::lock_guard lock(mutex_);
+  return appended_;
+}
+
+absl::Status LogWriter::Reserve(int64_t bytes) {
+  Lock lock(mutex_);
+  HASHERY_RETURN_IF_ERROR(failure_);
+  const int64_t unwritten = appended_ - progress(Stage::kWritten).offset;
+  const size_t waiters = stages_[0].waiting.size() + stages_[1].waiting.size();
+  if (unwritten > kMostUnwrittenBytes || waiters > kMostWaiters) {
+    return ResourceExhausted("the disk is behind: ", waiters, " requests and ",
+                             FormatByteSize(unwritten), " wait for it; try again later");
+  }
+  const int64_t needed = appended_ + bytes;
+  if (needed > reserved_) {
+    lock.unlock();
+    HASHERY_RETURN_IF_ERROR(ReserveUpTo(needed, kSpareDiskBytes));
+    lock.lock();
+  }
+  const int64_t ahead = std::clamp(std::max(8 * bytes, appended_ / 8), kLeastReserve, kMostReserve);
+  if (reserved_ - needed >= ahead / 2 || is_reserving_) return absl::OkStatus();
+  is_reserving_ = pool_.Post([this, self = shared_from_this(), needed, ahead] {
+    // Space that may never be used is taken only where there is plenty.
+    ReserveUpTo(needed + ahead, kSpareDiskBytes + 4 * ahead).IgnoreError();
+    const std::lock_guard done(mutex_);
+    is_reserving_ = false;
+    idle_.notify_all();
+  });
+  return absl::OkStatus();
+}
+
+absl::Status LogWriter::ReserveUpTo(int64_t end, int64_t spare) {
+  Lock lock(mutex_);
+  const int64_t start = reserved_;
+  lock.unlock();
+  if (end > start) HASHERY_RETURN_IF_ERROR(file_->Reserve(start, end - start, spare));
+  lock.lock();
+  reserved_ = std::max(reserved_, end);
+  return absl::OkStatus();
+}
+
+void LogWriter::Append(Record record) {
+  Lock lock(mutex_);
+  if (!failure_.ok()) return;
+  appended_ += record.frame_bytes();
+  queue_.push_back(std::move(record));
+  Advance(lock);
+}
+
+bool LogWriter::HasReached(Stage stage) const {
+  const std::lock_guard lock(mutex_);
+  return failure_.ok() && !is_held_ && stages_.at(static_cast<size_t>(stage)).offset == appended_;
+}
+
+void LogWriter::When(Stage stage, Waiter waiter) {
+  Lock lock(mutex_);
+  progress(stage).waiting.push_back({appended_, std::move(waiter)});
+  if (stage == Stage::kFlushed) flush_wanted_ = appended_;
+  Advance(lock);
+}
+
+absl::Status LogWriter::WaitFor(Stage stage) {
+  const auto reached = std::make_shared<std::promise<absl::Status>>();
+  When(stage, [reached](const absl::Status& status) { reached->set_value(status); });
+  return reached->get_future().get();
+}
+
+void LogWriter::Follow(LogWriter& previous) {
+  {
+    const std::lock_guard lock(mutex_);
+    is_held_ = true;
+  }
+  previous.When(Stage::kFlushed, [this, self = shared_from_this()](const absl::Status& status) {
+    Lock lock(mutex_);
+    is_held_ = false;
+    Advance(lock, status);
+  });
+}
+
+absl::Status LogWriter::Close() {
+  absl::Status status = WaitFor(Stage::kFlushed);
+  Lock lock(mutex_);
+  idle_.wait(lock,
+             [this] { return !stages_[0].is_running && !stages_[1].is_running && !is_reserving_; });
+  if (std::exchange(is_closed_, true)) return status;
+  const int64_t length = appended_;
+  lock.unlock();
+  if (status.ok()) status = file_->Truncate(length);
+  // This puts the header's last mark on disk too.
+  if (status.ok()) status = file_->Sync();
+  file_.reset();
+  return status;
+}
+
+absl::Status LogWriter::WritePiece(int64_t offset, Bytes piece) {
+  HASHERY_RETURN_IF_ERROR(file_->Write(offset, piece));
+  if (const int64_t end = offset + std::ssize(piece); end - hinted_ >= kWritebackBytes) {
+    file_->StartSyncing(hinted_, end - hinted_);
+    hinted_ = end;
+  }
+  return absl::OkStatus();
+}
+
+void LogWriter::WriteQueued() {
+  Lock lock(mutex_);
+  std::vector<Record> group;
+  int64_t bytes = 0;
+  while (group.size() < queue_.size() && bytes < kGroupBytes) {
+    bytes += group.emplace_back(std::move(queue_[group.size()])).frame_bytes();
+  }
+  queue_.erase(queue_.begin(), queue_.begin() + std::ssize(group));
+  lock.unlock();
+
+  absl::Status status;
+  for (size_t i = 0; i < group.size() && status.ok(); ++i) status = frames_.Add(group[i]);
+  if (status.ok()) status = frames_.Flush();
+  group.clear();
+  if (!status.ok()) options_.on_failure(status);
+
+  lock.lock();
+  Progress& written = progress(Stage::kWritten);
+  written.is_running = false;
+  if (status.ok()) written.offset += bytes;
+  ScheduleFlush();
+  Advance(lock, status);
+}
+
+void LogWriter::FlushWritten() {
+  Lock lock(mutex_);
+  FileHeader marked = header_;
+  marked.flushed = progress(Stage::kWritten).offset;
+  lock.unlock();
+
+  absl::Status status = file_->Sync();
+  if (status.ok() && header_.kind == FileKind::kLog) {
+    status = file_->Write(0, BytesIn(marked.Encode()));
+  }
+  status.ok() ? options_.on_flush() : options_.on_failure(status);
+
+  lock.lock();
+  Progress& flushed = progress(Stage::kFlushed);
+  flushed.is_running = false;
+  if (status.ok()) flushed.offset = marked.flushed;
+  Advance(lock, status);
+}
+
+void LogWriter::ScheduleFlush() {
+  if (!options_.flush_interval || std::exchange(has_flush_scheduled_, true)) return;
+  pool_.PostAfter(*options_.flush_interval, [this, weak = weak_from_this()] {
+    const std::shared_ptr<LogWriter> self = weak.lock();
+    if (self == nullptr) return;
+    Lock lock(mutex_);
+    has_flush_scheduled_ = false;
+    flush_wanted_ = appended_;
+    Advance(lock);
+  });
+}
+
+void LogWriter::Advance(Lock& lock, const absl::Status& outcome) {
+  failure_.Update(outcome);
+  Progress& written = progress(Stage::kWritten);
+  Progress& flushed = progress(Stage::kFlushed);
+  const auto start = [this](Progress& stage, void (LogWriter::*loop)()) {
+    if (stage.is_running) return;
+    stage.is_running = pool_.Post([self = shared_from_this(), loop] { (*self.*loop)(); });
+    if (!stage.is_running) failure_.Update(absl::UnavailableError("storage has stopped"));
+  };
+  if (failure_.ok() && !is_held_) {
+    if (!queue_.empty()) start(written, &LogWriter::WriteQueued);
+    if (flushed.offset < std::min(flush_wanted_, written.offset)) {
+      start(flushed, &LogWriter::FlushWritten);
+    }
+  }
+
+  const absl::Status status = failure_;
+  std::vector<Record> dropped;
+  if (!status.ok()) dropped.swap(queue_);
+  std::vector<Waiter> due;
+  for (Progress& stage : stages_) {
+    for (; !stage.waiting.empty(); stage.waiting.pop_front()) {
+      if (status.ok() && (is_held_ || stage.waiting.front().offset > stage.offset)) break;
+      due.push_back(std::move(stage.waiting.front().waiter));
+    }
+  }
+  idle_.notify_all();
+  lock.unlock();
+  for (Waiter& waiter : due) std::exchange(waiter, nullptr)(status);
+}
+
+}  // namespace hashery

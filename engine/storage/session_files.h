@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "engine/storage/log_writer.h"
+
+namespace hashery {
+
+// One session's folder. Its state is the newest snapshot, followed by the logs from that snapshot's
+// generation on. A file gets its real name only when it is on disk, so its header is never torn.
+// Any thread may call, also while DataDirectory moves the folder.
+class SessionFiles {
+ public:
+  SessionFiles(FileSystem& file_system, std::string path)
+      : file_system_(file_system), path_(std::move(path)) {}
+
+  // "3.log" or "3.snapshot".
+  static std::string NameOf(FileKind kind, uint64_t generation);
+
+  std::string path() const;
+
+  // Rising.
+  absl::StatusOr<std::vector<uint64_t>> Generations(FileKind kind) const;
+  absl::StatusOr<std::unique_ptr<File>> Open(FileKind kind, uint64_t generation,
+                                             OpenMode mode = OpenMode::kRead) const;
+  // Of the files that it can examine.
+  int64_t DiskBytes() const;
+
+  // Making a file is three steps: begin a draft, fill and flush it, and publish it.
+  absl::StatusOr<std::unique_ptr<File>> OpenDraft(FileKind kind, OpenMode mode) const;
+  absl::StatusOr<AppendableFile> BeginDraft(const FileHeader& header) const;
+  absl::Status PublishDraft(FileKind kind, uint64_t generation) const;
+  void RemoveDraft(FileKind kind) const;
+
+  // All three steps, for a file that has just these records.
+  absl::Status Create(const FileHeader& header, const std::vector<Record>& records) const;
+  absl::StatusOr<AppendableFile> CreateLog(uint64_t session_id, uint64_t generation) const;
+
+  // Removes the files of every generation outside this range, and those that it cannot, later.
+  void KeepOnly(uint64_t first, uint64_t last) const;
+  absl::Status SyncFolder() const;
+
+ private:
+  friend class DataDirectory;
+
+  absl::Status MoveTo(const std::string& path);
+  // Removes the folder. Later calls find nothing, and leave nothing.
+  void Remove();
+
+  FileSystem& file_system_;
+  mutable std::mutex mutex_;
+  std::string path_;  // Guarded by mutex_, for as long as a call uses it.
+};
+
+}  // namespace hashery
