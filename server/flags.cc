@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kExamples = R"(Examples:
   hasheryd
-  hasheryd --device cuda:1 --memory-limit 20GiB
+  hasheryd --device cuda:1 --data-dir /var/lib/hashery --memory-limit 20GiB
   hasheryd --listen 127.0.0.1:0 --listen unix:/run/hashery.sock)";
 
 constexpr int64_t kSmallestMessageLimit = 1024;
@@ -22,6 +22,7 @@ constexpr int64_t kSmallestMessageLimit = 1024;
 struct Words {
   std::vector<std::string> listen = {"127.0.0.1:7411"};
   std::string device = "auto";
+  std::string data_dir = "./hashery-data";
   std::string memory_limit;
   std::string max_message_size;
   bool insecure = false;
@@ -37,7 +38,8 @@ absl::StatusOr<int64_t> ReadSize(absl::string_view flag, const std::string& text
 }
 
 absl::StatusOr<ServerFlags> Interpret(const Words& words) {
-  ServerFlags flags{.device = words.device};
+  if (words.data_dir.empty()) return InvalidArgument("--data-dir: expected a path");
+  ServerFlags flags{.device = words.device, .data_dir = words.data_dir};
   for (const std::string& text : words.listen) {
     HASHERY_ASSIGN_OR_RETURN(const ListenAddress address,
                              WithContext(ListenAddress::Parse(text), "--listen"));
@@ -75,6 +77,9 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   app.add_option("--device", words.device, "Default auto: the first GPU if usable, else the CPU")
       ->type_name("auto|cpu|cuda:N")
       ->envname("HASHERY_DEVICE");
+  app.add_option("--data-dir", words.data_dir, "Where sessions are kept. Default ./hashery-data")
+      ->type_name("DIR")
+      ->envname("HASHERY_DATA_DIR");
   app.add_option("--memory-limit", words.memory_limit,
                  "Default all of a GPU's memory, or 3/4 of the host's")
       ->type_name("SIZE")

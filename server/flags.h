@@ -16,6 +16,7 @@ inline constexpr int kExitWrongUsage = 2;
 struct ServerFlags {
   std::vector<ListenAddress> listen;
   std::string device = "auto";
+  std::string data_dir;
   int64_t memory_limit = 0;
   int64_t max_message_bytes = kDefaultMaxMessageBytes;
 };

@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <iostream>
@@ -28,27 +29,56 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
+// Each session with a log keeps it open, and a limit on file size should fail a write as a full
+// disk does, not end the process.
+void PrepareForFiles() {
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+// In one write, so that lines from several threads do not mix.
+void Log(const std::string& line) { std::cerr << line + '\n'; }
+
+// Returns on a stop signal, once the calls in progress have finished.
+absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& stop_signals) {
+  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
+                           Server::Start(runtime, flags.listen));
+  int received = -1;
+  const auto should_stop = [&] {
+    const timespec no_wait{};
+    return (received = sigtimedwait(&stop_signals, nullptr, &no_wait)) > 0;
+  };
+  if (runtime.Recover(should_stop).ok()) {
+    server->SetServing();
+    for (const ListenAddress& address : server->addresses()) {
+      std::cout << "listening on " << address.ToString() << '\n';
+    }
+    std::cout.flush();
+    sigwait(&stop_signals, &received);
+  }
+  Log(absl::StrCat("stopping on ", received == SIGINT ? "SIGINT" : "SIGTERM"));
+  return absl::OkStatus();
+}
+
 absl::Status Serve(const ServerFlags& flags) {
   const sigset_t stop_signals = BlockStopSignals();
   KeepFreedMemory();
+  PrepareForFiles();
 
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device, flags.memory_limit));
   Device& device = *opened.device;
   std::cerr << "device " << device.name() << ": " << opened.reason << " (" << device.description()
             << ", memory limit " << FormatByteSize(device.budget().limit()) << ")\n";
 
-  Runtime runtime(device, {.max_message_bytes = flags.max_message_bytes});
-  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Start(runtime, flags.listen));
-  for (const ListenAddress& address : server->addresses()) {
-    std::cout << "listening on " << address.ToString() << '\n';
-  }
-  std::cout.flush();
-
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  std::cerr << "stopping on " << (received == SIGINT ? "SIGINT" : "SIGTERM") << '\n';
-  return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<DataDirectory> directory,
+                           DataDirectory::Open(flags.data_dir));
+  Runtime runtime(device, *directory, {.max_message_bytes = flags.max_message_bytes, .log = Log});
+  HASHERY_RETURN_IF_ERROR(Listen(runtime, flags, stop_signals));
+  return runtime.Stop();
 }
 
 }  // namespace

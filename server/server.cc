@@ -2,15 +2,14 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
 
 #include <chrono>
 
 #include "absl/strings/str_join.h"
 #include "engine/core/names.h"
-#include "grpc/health/v1/health.pb.h"
 #include "proto/grpc_target.h"
+#include "server/health_service.h"
 #include "server/services.h"
 
 namespace hashery {
@@ -18,29 +17,24 @@ namespace {
 
 constexpr std::chrono::seconds kDrainTime(10);
 
-void EnableHealthAndReflection() {
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  // gRPC's own health service has no descriptors. Using ours links them in for reflection to find.
-  grpc::health::v1::HealthCheckRequest::descriptor();
-}
-
 }  // namespace
 
-Server::Server() = default;
+Server::Server() : health_(std::make_unique<HealthService>()) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
                                                       const std::vector<ListenAddress>& addresses) {
-  EnableHealthAndReflection();
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Server> server(new Server());
   server->services_.push_back(NewSessionService(runtime));
+  server->services_.push_back(NewStorageService(runtime));
   server->services_.push_back(NewTableService(runtime));
   server->services_.push_back(NewVoxelService(runtime));
 
   grpc::ServerBuilder builder;
+  builder.RegisterService(server->health_.get());
   for (const auto& service : server->services_) builder.RegisterService(service.get());
   // The runtime limits replies, since it can refuse one before the request has changed anything.
-  builder.SetMaxReceiveMessageSize(static_cast<int>(runtime.Info().max_message_bytes));
+  builder.SetMaxReceiveMessageSize(static_cast<int>(runtime.options().max_message_bytes));
   // By default a second server would share the port, and get half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   std::vector<int> ports(addresses.size());
@@ -61,16 +55,14 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   for (size_t i = 0; i < addresses.size(); ++i) {
     server->addresses_.push_back(addresses[i].WithPort(ports[i]));
   }
-  for (const char* service : {"SessionService", "TableService", "VoxelService"}) {
-    server->grpc_->GetHealthCheckService()->SetServingStatus(absl::StrCat("hashery.v1.", service),
-                                                             true);
-  }
   return server;
 }
 
+void Server::SetServing() { health_->SetServing(true); }
+
 Server::~Server() {
   if (grpc_ == nullptr) return;
-  grpc_->GetHealthCheckService()->Shutdown();
+  health_->Stop();
   grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
 }
 

@@ -13,6 +13,8 @@ class Service;
 
 namespace hashery {
 
+class HealthService;
+
 // Serves a runtime over gRPC, with the standard health and reflection services.
 class Server {
  public:
@@ -23,6 +25,9 @@ class Server {
   // Stops taking calls, and lets those in progress finish.
   ~Server();
 
+  // The health check says not serving until this is called.
+  void SetServing();
+
   // In the order given, with the real port in place of 0.
   const std::vector<ListenAddress>& addresses() const { return addresses_; }
 
@@ -30,6 +35,7 @@ class Server {
   Server();
 
   std::vector<ListenAddress> addresses_;
+  const std::unique_ptr<HealthService> health_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> grpc_;
 };

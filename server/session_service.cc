@@ -6,6 +6,16 @@
 namespace hashery {
 namespace {
 
+absl::StatusOr<SessionSpec> ReadSpec(const v1::CreateSessionRequest& request) {
+  if (request.has_grid()) {
+    HASHERY_ASSIGN_OR_RETURN(const GridSpec grid, FromProto(request.grid()));
+    return SessionSpec::Of(grid);
+  }
+  if (!request.has_table()) return InvalidArgument("kind: expected a table or a grid");
+  HASHERY_ASSIGN_OR_RETURN(const TableSpec table, FromProto(request.table()));
+  return SessionSpec::Of(table);
+}
+
 class SessionService final : public v1::SessionService::CallbackService {
  public:
   explicit SessionService(Runtime& runtime) : runtime_(runtime) {}
@@ -14,11 +24,11 @@ class SessionService final : public v1::SessionService::CallbackService {
                                           const v1::CreateSessionRequest* request,
                                           v1::Session* response) override {
     const Reply reply(context);
-    if (!request->has_table()) return reply.Finish(InvalidArgument("kind: expected a table"));
-    const absl::StatusOr<TableSpec> spec = FromProto(request->table());
+    const absl::StatusOr<SessionSpec> spec = ReadSpec(*request);
     if (!spec.ok()) return reply.Finish(spec.status());
-    runtime_.CreateTable(request->name(), *spec, request->exist_ok(),
-                         reply.With<SessionInfo>(response));
+    runtime_.Submit(CreateRequest{request->name(), *spec, request->exist_ok(),
+                                  FromProto(request->request_id())},
+                    reply.With<SessionInfo>(response));
     return reply.reactor();
   }
 
@@ -33,7 +43,9 @@ class SessionService final : public v1::SessionService::CallbackService {
   grpc::ServerUnaryReactor* ListSessions(grpc::CallbackServerContext* context,
                                          const v1::ListSessionsRequest* /*request*/,
                                          v1::ListSessionsResponse* response) override {
-    for (const SessionInfo& info : runtime_.List()) ToProto(info, response->add_sessions());
+    const absl::StatusOr<std::vector<SessionInfo>> all = runtime_.List();
+    if (!all.ok()) return Reply(context).Finish(all.status());
+    for (const SessionInfo& info : *all) ToProto(info, response->add_sessions());
     return Reply(context).Finish(absl::OkStatus());
   }
 
@@ -41,7 +53,8 @@ class SessionService final : public v1::SessionService::CallbackService {
                                          const v1::ClearSessionRequest* request,
                                          v1::Session* response) override {
     const Reply reply(context);
-    runtime_.Clear(request->name(), reply.With<SessionInfo>(response));
+    runtime_.Clear(request->name(), FromProto(request->request_id()),
+                   reply.With<SessionInfo>(response));
     return reply.reactor();
   }
 
@@ -65,8 +78,9 @@ class SessionService final : public v1::SessionService::CallbackService {
   grpc::ServerUnaryReactor* GetServerInfo(grpc::CallbackServerContext* context,
                                           const v1::GetServerInfoRequest* /*request*/,
                                           v1::ServerInfo* response) override {
-    ToProto(runtime_.Info(), response);
-    return Reply(context).Finish(absl::OkStatus());
+    const Reply reply(context);
+    reply.With<ServerInfo>(response)(runtime_.Info());
+    return reply.reactor();
   }
 
  private:

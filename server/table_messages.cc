@@ -43,6 +43,7 @@ absl::StatusOr<TableRequest> ReadRequest(const v1::InsertRequest& message) {
   HASHERY_ASSIGN_OR_RETURN(request.on_missing, FromProto(message.on_missing()));
   request.return_evicted = message.return_evicted();
   request.returned_columns = ReadNames(message.has_return_columns(), message.return_columns());
+  request.id = FromProto(message.request_id());
   return request;
 }
 
@@ -53,7 +54,9 @@ absl::StatusOr<TableRequest> ReadRequest(const v1::FindRequest& message) {
 }
 
 absl::StatusOr<TableRequest> ReadRequest(const v1::EraseRequest& message) {
-  return ReadNameAndKeys(Verb::kErase, message);
+  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kErase, message));
+  request.id = FromProto(message.request_id());
+  return request;
 }
 
 absl::StatusOr<std::vector<TableRequest>> ReadRequest(const v1::FindManyRequest& message) {
@@ -77,12 +80,31 @@ absl::StatusOr<ReadRowsRequest> ReadRequest(const v1::ReadRowsRequest& message) 
 }
 
 absl::StatusOr<ImportRowsRequest> ReadRequest(const v1::ImportRowsRequest& message) {
-  ImportRowsRequest request{.name = message.name(), .end_row = message.end_row()};
+  ImportRowsRequest request{
+      .name = message.name(), .end_row = message.end_row(), .id = FromProto(message.request_id())};
   const v1::RowBatch& batch = message.batch();
   HASHERY_ASSIGN_OR_RETURN(request.batch.rows, WithContext(FromProto(batch.rows()), "rows"));
   HASHERY_ASSIGN_OR_RETURN(request.batch.keys, WithContext(FromProto(batch.keys()), "keys"));
   HASHERY_ASSIGN_OR_RETURN(request.batch.columns, ReadColumns(batch));
   return request;
+}
+
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::ReserveRequest& message) {
+  return UpkeepRequest{UpkeepRequest::Verb::kReserve, message.name(), message.capacity()};
+}
+
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::ShrinkRequest& message) {
+  return UpkeepRequest{UpkeepRequest::Verb::kShrink, message.name()};
+}
+
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::SetIndexRequest& message) {
+  HASHERY_ASSIGN_OR_RETURN(const IndexKind index, FromProto(message.index()));
+  return UpkeepRequest{
+      .verb = UpkeepRequest::Verb::kSetIndex, .name = message.name(), .index = index};
+}
+
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::GetStatsRequest& message) {
+  return UpkeepRequest{UpkeepRequest::Verb::kMeasure, message.name()};
 }
 
 ScanRequest ReadRequest(const v1::ScanRequest& message) {

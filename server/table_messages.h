@@ -16,6 +16,10 @@ absl::StatusOr<TableRequest> ReadRequest(const v1::EraseRequest& message);
 absl::StatusOr<std::vector<TableRequest>> ReadRequest(const v1::FindManyRequest& message);
 absl::StatusOr<ReadRowsRequest> ReadRequest(const v1::ReadRowsRequest& message);
 absl::StatusOr<ImportRowsRequest> ReadRequest(const v1::ImportRowsRequest& message);
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::ReserveRequest& message);
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::ShrinkRequest& message);
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::SetIndexRequest& message);
+absl::StatusOr<UpkeepRequest> ReadRequest(const v1::GetStatsRequest& message);
 ScanRequest ReadRequest(const v1::ScanRequest& message);
 
 void ToProto(const TableResult& result, v1::InsertResponse* response);

@@ -3,6 +3,7 @@
 #include "hashery/v1/table.grpc.pb.h"
 #include "proto/convert.h"
 #include "server/reply.h"
+#include "server/scan_stream.h"
 #include "server/services.h"
 #include "server/table_messages.h"
 
@@ -11,35 +12,6 @@ namespace {
 
 using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
-
-// Asks for a page only when the last one has been sent. gRPC calls OnDone once the call has ended.
-class ScanStream final : public grpc::ServerWriteReactor<v1::RowBatch> {
- public:
-  explicit ScanStream(absl::StatusOr<std::unique_ptr<Pages>> pages) {
-    if (!pages.ok()) {
-      Finish(ToGrpc(pages.status()));
-      return;
-    }
-    pages_ = *std::move(pages);
-    SendNextPage();
-  }
-
-  void OnWriteDone(bool sent) override { sent ? SendNextPage() : Finish(grpc::Status::CANCELLED); }
-  void OnDone() override { delete this; }
-
- private:
-  void SendNextPage() {
-    pages_->Next([this](const absl::StatusOr<std::optional<RowBatchView>>& page) {
-      if (!page.ok() || !page->has_value()) return Finish(ToGrpc(page.status()));
-      message_.Clear();
-      ToProto(**page, &message_);
-      StartWrite(&message_);
-    });
-  }
-
-  std::unique_ptr<Pages> pages_;
-  v1::RowBatch message_;
-};
 
 class TableService final : public v1::TableService::CallbackService {
  public:
@@ -77,7 +49,7 @@ class TableService final : public v1::TableService::CallbackService {
 
   grpc::ServerWriteReactor<v1::RowBatch>* Scan(Context* /*context*/,
                                                const v1::ScanRequest* request) override {
-    return new ScanStream(runtime_.Scan(ReadRequest(*request)));
+    return new ScanStream<RowBatchView, v1::RowBatch>(runtime_.Scan(ReadRequest(*request)));
   }
 
   Reactor* ImportRows(Context* context, const v1::ImportRowsRequest* message,
@@ -91,32 +63,22 @@ class TableService final : public v1::TableService::CallbackService {
 
   Reactor* Reserve(Context* context, const v1::ReserveRequest* request,
                    v1::TableStats* response) override {
-    const Reply reply(context);
-    runtime_.Reserve(request->name(), request->capacity(), reply.With<TableStats>(response));
-    return reply.reactor();
+    return Serve<TableStats>(context, *request, response);
   }
 
   Reactor* Shrink(Context* context, const v1::ShrinkRequest* request,
                   v1::TableStats* response) override {
-    const Reply reply(context);
-    runtime_.Shrink(request->name(), reply.With<TableStats>(response));
-    return reply.reactor();
+    return Serve<TableStats>(context, *request, response);
   }
 
   Reactor* SetIndex(Context* context, const v1::SetIndexRequest* request,
                     v1::TableStats* response) override {
-    const Reply reply(context);
-    const absl::StatusOr<IndexKind> index = FromProto(request->index());
-    if (!index.ok()) return reply.Finish(index.status());
-    runtime_.SetIndex(request->name(), *index, reply.With<TableStats>(response));
-    return reply.reactor();
+    return Serve<TableStats>(context, *request, response);
   }
 
   Reactor* GetStats(Context* context, const v1::GetStatsRequest* request,
                     v1::TableStats* response) override {
-    const Reply reply(context);
-    runtime_.GetStats(request->name(), reply.With<TableStats>(response));
-    return reply.reactor();
+    return Serve<TableStats>(context, *request, response);
   }
 
  private:

@@ -56,7 +56,7 @@ struct SortJob {
 // cannot be refused; a fault in it comes out of the next Wait. executor.h queues steps here.
 //
 // One thread at a time may use a device, which must outlive its buffers. Its name, description and
-// budget may be read from any thread.
+// budget may be read from any thread, and any thread may drop a buffer that is in host memory.
 class Device {
  public:
   Device(const Device&) = delete;

@@ -41,8 +41,9 @@ void Batcher::Stop() {
 
 absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job) const {
   if (stopping_) return absl::UnavailableError("the server is shutting down");
-  if (queue.jobs_.empty() || (std::ssize(queue.jobs_) < options_.max_queued_jobs &&
-                              queue.bytes_ + job.bytes() <= options_.max_queued_bytes)) {
+  if (!job.needs_room() || queue.jobs_.empty() ||
+      (std::ssize(queue.jobs_) < options_.max_queued_jobs &&
+       queue.bytes_ + job.bytes() <= options_.max_queued_bytes)) {
     return absl::OkStatus();
   }
   return ResourceExhausted("the queue is full: ", queue.jobs_.size(), " requests of ",

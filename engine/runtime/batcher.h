@@ -23,6 +23,8 @@ class Job {
 
   // The bytes that it moves, which is its cost against a queue's limit and share.
   virtual int64_t bytes() const { return 0; }
+  // Whether a full queue refuses it.
+  virtual bool needs_room() const { return true; }
   // Whether it may share a launch with `first`, an earlier job of the same queue.
   virtual bool CanJoin(const Job& /*first*/) const { return false; }
   // Runs and answers a batch, of which this job is the first.

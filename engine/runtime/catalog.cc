@@ -1,45 +1,153 @@
 #include "engine/runtime/catalog.h"
 
-#include <algorithm>
-#include <utility>
+#include <random>
 
 #include "engine/core/names.h"
-#include "engine/runtime/action_job.h"
+#include "engine/runtime/device_call.h"
+#include "engine/storage/definition.h"
 
 namespace hashery {
 namespace {
-
-// Requests expire keys by themselves, so this bounds only how stale an idle session's size is.
-constexpr std::chrono::microseconds kShortestProdInterval = std::chrono::milliseconds(10);
 
 std::string NameIsTaken(const std::string& name) {
   return absl::StrCat("a session named ", Quoted(name), " already exists");
 }
 
-}  // namespace
-
-Catalog::Catalog(Device& device, Batcher& batcher)
-    : device_(device), batcher_(batcher), prodder_([this] { ProdExpiringSessions(); }) {}
-
-Catalog::~Catalog() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
+// The snapshot of a session that has just been created.
+absl::Status WriteFirstSnapshot(const CreateRequest& request, Upload& upload) {
+  std::random_device entropy;
+  const FileHeader header{FileKind::kSnapshot, std::uniform_int_distribution<uint64_t>()(entropy),
+                          1};
+  std::string bytes = header.Encode();
+  FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
+    AppendBytes(bytes, piece);
+    return absl::OkStatus();
+  });
+  HASHERY_RETURN_IF_ERROR(frames.Add(EncodeDefinition(request.spec)));
+  if (request.id.is_set()) {
+    Recorder created;
+    created.Remember(request.id, KeepResult({WriteKind::kCreate}));
+    HASHERY_RETURN_IF_ERROR(frames.Add(created.ToRecord()));
   }
-  changed_.notify_one();
-  prodder_.join();
+  HASHERY_RETURN_IF_ERROR(frames.Add(Record(FrameType::kEnd)));
+  HASHERY_RETURN_IF_ERROR(frames.Flush());
+  return upload.Write(BytesIn(bytes));
 }
 
-absl::StatusOr<std::shared_ptr<Session>> Catalog::Find(const std::string& name) const {
+}  // namespace
+
+// Creating and restoring are one thing: a snapshot goes into a new folder, is loaded, and is named.
+class Catalog::NewSession final : public Upload {
+ public:
+  static absl::StatusOr<std::unique_ptr<NewSession>> Begin(Catalog& catalog,
+                                                           const std::string& name, bool replace) {
+    HASHERY_ASSIGN_OR_RETURN(DataDirectory::Folder folder, catalog.directory_.NewFolder());
+    auto upload = std::make_unique<NewSession>(catalog, name, replace, folder);
+    HASHERY_ASSIGN_OR_RETURN(upload->draft_,
+                             folder->OpenDraft(FileKind::kSnapshot, OpenMode::kCreateEmpty));
+    return upload;
+  }
+
+  NewSession(Catalog& catalog, std::string name, bool replace, DataDirectory::Folder folder)
+      : catalog_(catalog), name_(std::move(name)), replace_(replace), folder_(std::move(folder)) {}
+
+  ~NewSession() override {
+    if (folder_) DataDirectory::Discard(folder_);
+  }
+
+  absl::Status Write(Bytes bytes) override {
+    HASHERY_RETURN_IF_ERROR(draft_->Write(length_, bytes));
+    draft_->StartSyncing(length_, std::ssize(bytes));
+    length_ += std::ssize(bytes);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<SessionInfo> Finish() override {
+    HASHERY_RETURN_IF_ERROR(Load());
+    const std::lock_guard lock(catalog_.changing_);
+    return Name();
+  }
+
+  absl::Status Load() {
+    HASHERY_RETURN_IF_ERROR(draft_->Sync());
+    HASHERY_ASSIGN_OR_RETURN(session_, catalog_.keeper_.Adopt(name_, folder_));
+    return absl::OkStatus();
+  }
+
+  // Called with changing_ held.
+  absl::StatusOr<SessionInfo> Name() {
+    HASHERY_RETURN_IF_ERROR(catalog_.CheckNameIsFree(name_, replace_));
+    // From here on the directory removes the folder if it has to.
+    folder_ = nullptr;
+    HASHERY_ASSIGN_OR_RETURN(SessionInfo info, catalog_.Name(session_, name_));
+    catalog_.expiry_.Watch(session_);
+    return info;
+  }
+
+ private:
+  Catalog& catalog_;
+  const std::string name_;
+  const bool replace_;
+  DataDirectory::Folder folder_;
+  std::unique_ptr<File> draft_;
+  int64_t length_ = 0;
+  SessionPtr session_;
+};
+
+absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
+  const std::lock_guard changing(changing_);
+  const auto& folders = directory_.sessions();
+  if (!folders.empty()) context_.options.log(absl::StrCat("sessions to recover: ", folders.size()));
+  for (const auto& [name, folder] : folders) {
+    if (should_stop()) return absl::CancelledError("recovery was stopped");
+    HASHERY_ASSIGN_OR_RETURN(SessionPtr session, keeper_.Recover(name, folder, should_stop));
+    const std::lock_guard lock(mutex_);
+    sessions_[name] = std::move(session);
+  }
+  for (const SessionPtr& session : All()) {
+    keeper_.Resume(*session);
+    expiry_.Watch(session);
+  }
+  const std::lock_guard lock(mutex_);
+  serving_ = absl::OkStatus();
+  return absl::OkStatus();
+}
+
+absl::Status Catalog::Close() {
+  const std::lock_guard changing(changing_);
+  {
+    const std::lock_guard lock(mutex_);
+    serving_ = absl::UnavailableError("the server is shutting down");
+  }
+  expiry_.Stop();
+  absl::Status status;
+  for (const SessionPtr& session : All()) {
+    const absl::Status closed = keeper_.Close(*session);
+    if (!closed.ok() && !status.ok()) context_.options.log(std::string(closed.message()));
+    status.Update(closed);
+  }
+  const std::lock_guard lock(mutex_);
+  sessions_.clear();
+  return status;
+}
+
+absl::Status Catalog::CheckServing() const {
+  const std::lock_guard lock(mutex_);
+  return serving_;
+}
+
+absl::StatusOr<Catalog::SessionPtr> Catalog::Find(const std::string& name) const {
   HASHERY_RETURN_IF_ERROR(ValidateName("session name", name));
   const std::lock_guard lock(mutex_);
+  HASHERY_RETURN_IF_ERROR(serving_);
   const auto entry = sessions_.find(name);
   if (entry == sessions_.end()) return SessionNotFound(name);
   return entry->second;
 }
 
-std::vector<SessionInfo> Catalog::List() const {
+absl::StatusOr<std::vector<SessionInfo>> Catalog::List() const {
   const std::lock_guard lock(mutex_);
+  HASHERY_RETURN_IF_ERROR(serving_);
   std::vector<SessionInfo> all;
   all.reserve(sessions_.size());
   for (const auto& [name, session] : sessions_) all.push_back(session->Describe());
@@ -51,72 +159,103 @@ int64_t Catalog::size() const {
   return std::ssize(sessions_);
 }
 
-absl::StatusOr<SessionInfo> Catalog::CreateTable(const std::string& name, const TableSpec& spec,
-                                                 bool exist_ok) {
-  if (const absl::StatusOr<std::shared_ptr<Session>> existing = Find(name); existing.ok()) {
-    const TableSpec& present = (*existing)->spec();
-    if (!exist_ok) return absl::AlreadyExistsError(NameIsTaken(name));
-    if (present.HasSchemaOf(spec)) return (*existing)->Describe();
-    return absl::AlreadyExistsError(absl::StrCat(NameIsTaken(name), " with ",
-                                                 present.SchemaToString(), "; the request has ",
-                                                 spec.SchemaToString()));
-  }
-  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Table> table, Table::Create(device_, spec));
-  HASHERY_RETURN_IF_ERROR(device_.Wait());
-  const auto session = std::make_shared<Session>(batcher_, name, std::move(table));
+std::vector<Catalog::SessionPtr> Catalog::All() const {
   const std::lock_guard lock(mutex_);
-  sessions_.emplace(name, session);
-  if (spec.ttl_seconds > 0) changed_.notify_one();
+  std::vector<SessionPtr> all;
+  all.reserve(sessions_.size());
+  for (const auto& [name, session] : sessions_) all.push_back(session);
+  return all;
+}
+
+absl::Status Catalog::CheckNameIsFree(const std::string& name, bool replace) const {
+  const absl::Status found = Find(name).status();
+  if (found.ok() && !replace) {
+    return absl::AlreadyExistsError(absl::StrCat(NameIsTaken(name), "; set replace to delete it"));
+  }
+  return absl::IsNotFound(found) ? absl::OkStatus() : found;
+}
+
+absl::StatusOr<SessionInfo> Catalog::Create(const CreateRequest& request) {
+  const std::lock_guard changing(changing_);
+  const absl::StatusOr<SessionPtr> existing = Find(request.name);
+  if (existing.ok()) return OpenExisting(**existing, request);
+  if (!absl::IsNotFound(existing.status())) return existing.status();
+  HASHERY_ASSIGN_OR_RETURN(const auto created, NewSession::Begin(*this, request.name, false));
+  HASHERY_RETURN_IF_ERROR(WriteFirstSnapshot(request, *created));
+  HASHERY_RETURN_IF_ERROR(created->Load());
+  return created->Name();
+}
+
+absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const CreateRequest& request) {
+  const absl::Status problem = session.problem();
+  if (!problem.ok() && (request.exist_ok || absl::IsUnavailable(problem))) return problem;
+  if (!request.exist_ok) {
+    const auto check_it_made_it = [&] {
+      if (session.FindRepeat(request.id, {WriteKind::kCreate}).value_or(nullptr)) {
+        return absl::OkStatus();
+      }
+      return absl::AlreadyExistsError(NameIsTaken(request.name));
+    };
+    HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, check_it_made_it));
+  }
+  const SessionSpec& present = session.definition();
+  if (present.HasSchemaOf(request.spec)) return session.Describe();
+  return absl::AlreadyExistsError(absl::StrCat(NameIsTaken(request.name), " with ",
+                                               present.SchemaToString(), "; the request has ",
+                                               request.spec.SchemaToString()));
+}
+
+absl::StatusOr<std::unique_ptr<Upload>> Catalog::BeginRestore(const std::string& name,
+                                                              bool replace) {
+  HASHERY_RETURN_IF_ERROR(CheckNameIsFree(name, replace));
+  return NewSession::Begin(*this, name, replace);
+}
+
+absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::string& name) {
+  HASHERY_RETURN_IF_ERROR(directory_.Name(session->files(), name));
+  SessionPtr replaced;
+  const std::lock_guard lock(mutex_);
+  if (const auto old = sessions_.find(session->name());
+      old != sessions_.end() && old->second == session) {
+    sessions_.erase(old);
+  }
+  replaced = std::exchange(sessions_[name], session);
+  if (replaced) replaced->Retire();
+  session->Rename(name);
   return session->Describe();
+}
+
+absl::StatusOr<Catalog::SessionPtr> Catalog::FindAfterItsQueue(const std::string& name) {
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name));
+  HASHERY_RETURN_IF_ERROR(
+      CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, session->queue()));
+  return session;
 }
 
 absl::StatusOr<SessionInfo> Catalog::Rename(const std::string& name, const std::string& new_name,
                                             bool replace) {
-  HASHERY_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Find(name));
-  const std::lock_guard lock(mutex_);
-  if (!replace && name != new_name && sessions_.contains(new_name)) {
-    return absl::AlreadyExistsError(
-        absl::StrCat(NameIsTaken(new_name), "; set replace to delete it"));
-  }
-  sessions_.erase(name);
-  sessions_[new_name] = session;
-  session->Rename(new_name);
-  return session->Describe();
+  const std::lock_guard changing(changing_);
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name));
+  if (name == new_name) return session->Describe();
+  HASHERY_RETURN_IF_ERROR(CheckNameIsFree(new_name, replace));
+  return Name(session, new_name);
 }
 
 absl::Status Catalog::Delete(const std::string& name) {
-  HASHERY_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Find(name));
-  session->DropTable();
-  const std::lock_guard lock(mutex_);
-  sessions_.erase(name);
-  return absl::OkStatus();
-}
-
-void Catalog::ProdExpiringSessions() {
-  std::unique_lock lock(mutex_);
-  while (!stopping_) {
-    std::vector<std::weak_ptr<Session>> expiring;
-    auto interval = std::chrono::microseconds::max();
-    for (const auto& [name, session] : sessions_) {
-      if (session->spec().ttl_seconds == 0) continue;
-      expiring.push_back(session);
-      interval = std::min(interval, SweepInterval(session->spec().ttl_seconds));
-    }
-    if (expiring.empty()) {
-      changed_.wait(lock);
-      continue;
-    }
-    const auto prod = [expiring] {
-      for (const std::weak_ptr<Session>& each : expiring) {
-        // A session that has gone meanwhile has nothing to expire.
-        if (const auto session = each.lock()) session->Open(std::nullopt).IgnoreError();
-      }
-      return absl::OkStatus();
-    };
-    batcher_.Submit(expiry_queue_,
-                    std::make_unique<ActionJob>(prod, [](const absl::Status& /*later*/) {}));
-    changed_.wait_for(lock, std::max(interval, kShortestProdInterval));
+  const std::lock_guard changing(changing_);
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name));
+  HASHERY_RETURN_IF_ERROR(directory_.Delete(name));
+  session->Retire();
+  {
+    const std::lock_guard lock(mutex_);
+    sessions_.erase(name);
   }
+  // Kept until this thread is done, so that the device's does not close the file.
+  std::shared_ptr<LogWriter> log;
+  return CallOnDevice(context_.batcher, [&] {
+    log = session->Unload();
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace hashery

@@ -1,49 +1,64 @@
 #pragma once
 
-#include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <vector>
 
-#include "engine/runtime/session.h"
+#include "engine/runtime/expiry_timer.h"
+#include "engine/runtime/keeper.h"
+#include "engine/storage/data_directory.h"
 
 namespace hashery {
 
-// The sessions by name. Any thread may look; only the device's thread makes changes. A thread of
-// its own prods the sessions that have a time to live, so that their keys expire without traffic
-// too.
+// The sessions by name. A change goes to disk first and shows here only then. Any thread may look.
+// The calls that make changes block, one at a time, and so must not come from the device's thread.
 class Catalog {
  public:
-  Catalog(Device& device, Batcher& batcher);
-  Catalog(const Catalog&) = delete;
-  Catalog& operator=(const Catalog&) = delete;
-  // The batcher must have stopped.
-  ~Catalog();
+  using SessionPtr = std::shared_ptr<Session>;
 
-  absl::StatusOr<std::shared_ptr<Session>> Find(const std::string& name) const;
-  std::vector<SessionInfo> List() const;
+  Catalog(JobContext& context, DataDirectory& directory, Keeper& keeper)
+      : context_(context), directory_(directory), keeper_(keeper) {}
+
+  // Loads every session. Until it has, and from Close on, the calls below fail with UNAVAILABLE.
+  absl::Status Recover(const std::function<bool()>& should_stop);
+  // After the keeper has stopped.
+  absl::Status Close();
+
+  absl::Status CheckServing() const;
+  // Also gives a session that is out of service.
+  absl::StatusOr<SessionPtr> Find(const std::string& name) const;
+  absl::StatusOr<std::vector<SessionInfo>> List() const;
   int64_t size() const;
 
-  absl::StatusOr<SessionInfo> CreateTable(const std::string& name, const TableSpec& spec,
-                                          bool exist_ok);
+  absl::StatusOr<SessionInfo> Create(const CreateRequest& request);
+  absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
   absl::StatusOr<SessionInfo> Rename(const std::string& name, const std::string& new_name,
                                      bool replace);
   absl::Status Delete(const std::string& name);
 
  private:
-  void ProdExpiringSessions();
+  class NewSession;
 
-  Device& device_;
-  Batcher& batcher_;
+  std::vector<SessionPtr> All() const;
+  absl::StatusOr<SessionInfo> OpenExisting(Session& session, const CreateRequest& request);
+  absl::Status CheckNameIsFree(const std::string& name, bool replace) const;
+  // These two are called with changing_ held.
+  absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name);
+  absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name);
+
+  JobContext& context_;
+  DataDirectory& directory_;
+  Keeper& keeper_;
+  ExpiryTimer expiry_;
+  std::mutex changing_;
+
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<std::string, std::shared_ptr<Session>> sessions_;  // Guarded by mutex_.
-  bool stopping_ = false;                                     // Guarded by mutex_.
-  const std::shared_ptr<Batcher::Queue> expiry_queue_ = std::make_shared<Batcher::Queue>();
-  std::thread prodder_;
+  std::map<std::string, SessionPtr> sessions_;  // Guarded by mutex_.
+  absl::Status serving_ =                       // Guarded by mutex_.
+      absl::UnavailableError("the server is recovering its sessions; try again soon");
 };
 
 }  // namespace hashery

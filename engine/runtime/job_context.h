@@ -1,23 +1,47 @@
 #pragma once
 
-#include <cstdint>
+#include <atomic>
+#include <functional>
+#include <memory>
 #include <mutex>
+#include <string>
 
 #include "engine/core/byte_size.h"
+#include "engine/core/limits.h"
 #include "engine/core/session_info.h"
 #include "engine/device/device.h"
+#include "engine/runtime/batcher.h"
+#include "engine/storage/request_window.h"
+#include "engine/storage/worker_pool.h"
 
 namespace hashery {
 
-// Counters that one thread adds to while others read.
+struct RuntimeOptions {
+  int64_t max_message_bytes = kDefaultMaxMessageBytes;
+  BatcherOptions batcher;
+  // A snapshot starts by itself when a session's files pass twice its live data by this much.
+  int64_t snapshot_slack_bytes = int64_t{64} << 20;
+  // What a snapshot reads in one turn on the device, and so how long it holds up a request.
+  int64_t snapshot_page_bytes = int64_t{2} << 20;
+  // For sessions whose durability is async.
+  std::chrono::microseconds flush_interval = std::chrono::seconds(1);
+  WindowLimits request_window;
+  // Takes one line at a time, from any thread.
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+};
+
+// Counters that some threads add to while others read.
 class SharedCounters {
  public:
-  void CountLaunch(int64_t requests, int64_t elements) {
+  void Add(const Counters& more) {
     const std::lock_guard lock(mutex_);
-    counters_.requests += requests;
-    counters_.launches += 1;
-    counters_.elements += elements;
+    counters_.requests += more.requests;
+    counters_.launches += more.launches;
+    counters_.elements += more.elements;
+    counters_.log_syncs += more.log_syncs;
+    counters_.snapshots += more.snapshots;
   }
+
   Counters Read() const {
     const std::lock_guard lock(mutex_);
     return counters_;
@@ -28,22 +52,31 @@ class SharedCounters {
   Counters counters_;  // Guarded by mutex_.
 };
 
-// What all jobs of a runtime share.
+// What all the parts of a runtime share.
 struct JobContext {
-  Device& device;
-  const int64_t max_reply_bytes;
-  SharedCounters counters;
+  // Each session that is being written keeps up to two of these busy.
+  static constexpr int kDiskThreads = 32;
+
+  JobContext(Device& device, RuntimeOptions options)
+      : device(device), options(std::move(options)), batcher(this->options.batcher) {}
 
   // Checks a reply that holds `tensors` tensors of `bytes` in all.
   absl::Status CheckReplySize(int64_t bytes, int64_t tensors) const {
     // More than a tensor's name, dtype, shape and framing take on the wire.
     constexpr int64_t kOverheadPerTensor = 256;
     const int64_t total = bytes + tensors * kOverheadPerTensor;
-    if (total <= max_reply_bytes) return absl::OkStatus();
+    const int64_t limit = options.max_message_bytes;
+    if (total <= limit) return absl::OkStatus();
     return ResourceExhausted("the reply would be ", total,
-                             " bytes, over the message size limit of ", max_reply_bytes, " (",
-                             FormatByteSize(max_reply_bytes), "); ask for less in one request");
+                             " bytes, over the message size limit of ", limit, " (",
+                             FormatByteSize(limit), "); ask for less in one request");
   }
+
+  Device& device;
+  const RuntimeOptions options;
+  SharedCounters counters;
+  Batcher batcher;
+  WorkerPool disk{kDiskThreads};
 };
 
 }  // namespace hashery

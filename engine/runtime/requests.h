@@ -12,18 +12,42 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/core/table_spec.h"
+#include "engine/core/session_spec.h"
 #include "engine/core/tensor.h"
 #include "engine/core/voxelize_settings.h"
 
 namespace hashery {
 
-// Called once: on the caller's thread if the request is refused, and otherwise on the device's,
-// which it must not keep waiting.
+// Called once: on the caller's thread if the request is refused, and otherwise on one of the
+// runtime's, which it must not keep waiting.
 template <typename Result>
 using Callback = std::function<void(absl::StatusOr<Result>)>;
 
 using ColumnNames = std::optional<std::vector<std::string>>;
+
+struct CreateRequest {
+  std::string name;
+  SessionSpec spec;
+  bool exist_ok = false;
+  RequestId id;
+};
+
+// A backup on its way to becoming a session. Dropping it unfinished leaves nothing behind.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+  virtual absl::Status Write(std::span<const std::byte> bytes) = 0;
+  virtual absl::StatusOr<SessionInfo> Finish() = 0;
+};
+
+struct UpkeepRequest {
+  enum class Verb : uint8_t { kMeasure, kReserve, kShrink, kSetIndex };
+
+  Verb verb;
+  std::string name;
+  int64_t capacity = 0;
+  IndexKind index = IndexKind::kLinear;
+};
 
 struct TableRequest {
   enum class Verb : uint8_t { kInsert, kFind, kErase };
@@ -38,6 +62,8 @@ struct TableRequest {
   bool return_evicted = false;
   // Left out, every column for a find and none for an insert.
   ColumnNames returned_columns;
+  // Insert and erase.
+  RequestId id;
 };
 
 struct TableResult {
@@ -60,19 +86,21 @@ struct ScanRequest {
 };
 
 // A scan in progress.
+template <typename Page>
 class Pages {
  public:
   virtual ~Pages() = default;
 
   // Gives the next page, or nothing at the end. Until then, do not ask again or destroy this
   // object.
-  virtual void Next(const Callback<std::optional<RowBatchView>>& done) = 0;
+  virtual void Next(const Callback<std::optional<Page>>& done) = 0;
 };
 
 struct ImportRowsRequest {
   std::string name;
   RowBatchView batch;
   int64_t end_row = 0;
+  RequestId id;
 };
 
 struct VoxelizeRequest {

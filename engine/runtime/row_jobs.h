@@ -20,10 +20,8 @@ absl::StatusOr<std::unique_ptr<Job>> NewImportRowsJob(JobContext& context,
                                                       const ImportRowsRequest& request,
                                                       const Callback<std::monostate>& done);
 
-// A scan reads a table in row order, each page as a job of its own. Between pages it holds only a
-// row number, so a slow reader stalls nobody. Rows never move, which is why no key is missed.
-absl::StatusOr<std::unique_ptr<Pages>> NewScan(JobContext& context,
-                                               std::shared_ptr<Session> session,
-                                               const ScanRequest& request);
+absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> NewScan(JobContext& context,
+                                                             std::shared_ptr<Session> session,
+                                                             const ScanRequest& request);
 
 }  // namespace hashery

@@ -1,14 +1,13 @@
 #include "engine/runtime/runtime.h"
 
 #include <mutex>
-#include <utility>
 
 #include "engine/core/names.h"
 #include "engine/core/version.h"
-#include "engine/runtime/action_job.h"
 #include "engine/runtime/catalog.h"
 #include "engine/runtime/row_jobs.h"
 #include "engine/runtime/table_job.h"
+#include "engine/runtime/upkeep_jobs.h"
 #include "engine/runtime/voxelize_job.h"
 
 namespace hashery {
@@ -16,20 +15,7 @@ namespace {
 
 using SessionPtr = std::shared_ptr<Session>;
 
-// A job that answers with what `action` returns.
-template <typename Result, typename Action>
-absl::StatusOr<std::unique_ptr<Job>> AnswerWith(const Callback<Result>& done, Action action) {
-  const auto run = [done, action] {
-    done(action());
-    return absl::OkStatus();
-  };
-  return std::make_unique<ActionJob>(run, done);
-}
-
-absl::StatusOr<TableStats> StatsAfter(const absl::Status& change, const Table& table) {
-  HASHERY_RETURN_IF_ERROR(change);
-  return table.stats();
-}
+absl::string_view Name(SessionKind kind) { return kind == SessionKind::kGrid ? "grid" : "table"; }
 
 // Answers a call once each of its parts has, with the first failure if there is one.
 class Countdown {
@@ -53,71 +39,87 @@ class Countdown {
 
 }  // namespace
 
-Runtime::Runtime(Device& device, const RuntimeOptions& options)
-    : context_{device, options.max_message_bytes},
-      batcher_(options.batcher),
-      catalog_(std::make_unique<Catalog>(device, batcher_)) {}
+Runtime::Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options)
+    : context_(device, options),
+      keeper_(std::make_unique<Keeper>(context_)),
+      catalog_(std::make_unique<Catalog>(context_, directory, *keeper_)) {}
 
-Runtime::~Runtime() { batcher_.Stop(); }
+Runtime::~Runtime() { Stop().IgnoreError(); }
+
+absl::Status Runtime::Recover(const std::function<bool()>& should_stop) {
+  return catalog_->Recover(should_stop);
+}
+
+// Each part waits only for those that stop after it.
+absl::Status Runtime::Stop() {
+  catalog_thread_.Stop();
+  keeper_->Stop();
+  absl::Status status = catalog_->Close();
+  context_.batcher.Stop();
+  context_.disk.Stop();
+  return status;
+}
+
+absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name,
+                                                std::optional<SessionKind> kind) const {
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, catalog_->Find(name));
+  HASHERY_RETURN_IF_ERROR(session->problem());
+  if (!kind || session->kind() == *kind) return session;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the session ", Quoted(name), " is a ", Name(session->kind()), ", not a ", Name(*kind)));
+}
 
 template <typename Result, typename MakeJob>
-void Runtime::SubmitTo(const std::string& name, const Callback<Result>& done,
-                       const MakeJob& make_job) {
-  const absl::StatusOr<SessionPtr> session = catalog_->Find(name);
+void Runtime::SubmitTo(const std::string& name, std::optional<SessionKind> kind,
+                       const Callback<Result>& done, const MakeJob& make_job) {
+  const absl::StatusOr<SessionPtr> session = FindServing(name, kind);
   if (!session.ok()) return done(session.status());
   absl::StatusOr<std::unique_ptr<Job>> job = make_job(*session);
   if (!job.ok()) return done(job.status());
   (*session)->Submit(*std::move(job));
 }
 
-template <typename Result, typename Action>
-void Runtime::RunOnTable(const std::string& name, const Callback<Result>& done,
-                         const Action& action) {
-  SubmitTo(name, done, [&](const SessionPtr& session) {
-    return AnswerWith(done, [=, this]() -> absl::StatusOr<Result> {
-      HASHERY_ASSIGN_OR_RETURN(Table* const table, session->Open(name));
-      absl::StatusOr<Result> result = action(*table, *session);
-      HASHERY_RETURN_IF_ERROR(context_.device.Wait());
-      session->Publish();
-      return result;
-    });
-  });
+template <typename Result, typename Change>
+void Runtime::ChangeCatalog(const Callback<Result>& done, const Change& change) {
+  if (const absl::Status serving = catalog_->CheckServing(); !serving.ok()) return done(serving);
+  if (const int64_t most = options().batcher.max_queued_jobs;
+      catalog_thread_.backlog() >= static_cast<size_t>(most)) {
+    return done(ResourceExhausted("the queue is full: ", most,
+                                  " requests to create, rename or delete wait; try again later"));
+  }
+  if (!catalog_thread_.Post([done, change] { done(change()); })) {
+    done(absl::UnavailableError("the server is shutting down"));
+  }
 }
 
-void Runtime::CreateTable(const std::string& name, const TableSpec& spec, bool exist_ok,
-                          const Callback<SessionInfo>& done) {
-  absl::Status status = ValidateName("session name", name);
-  status.Update(spec.Validate());
+void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& done) {
+  absl::Status status = ValidateName("session name", request.name);
+  status.Update(request.spec.Validate());
+  status.Update(request.id.Validate());
   if (!status.ok()) return done(status);
-  batcher_.Submit(create_queue_, *AnswerWith(done, [=, this] {
-                    return catalog_->CreateTable(name, spec, exist_ok);
-                  }));
+  ChangeCatalog(done, [=, this] { return catalog_->Create(request); });
 }
 
-void Runtime::Clear(const std::string& name, const Callback<SessionInfo>& done) {
-  RunOnTable(name, done, [](Table& table, Session& session) {
-    table.Clear();
-    session.Publish();
-    return session.Describe();
+void Runtime::Clear(const std::string& name, const RequestId& id,
+                    const Callback<SessionInfo>& done) {
+  if (const absl::Status status = id.Validate(); !status.ok()) return done(status);
+  SubmitTo(name, std::nullopt, done, [&](const SessionPtr& session) {
+    return NewClearJob(context_, session, name, id, done);
   });
 }
 
 void Runtime::Rename(const std::string& name, const std::string& new_name, bool replace,
                      const Callback<SessionInfo>& done) {
-  if (const absl::Status status = ValidateName("new_name", new_name); !status.ok())
+  if (const absl::Status status = ValidateName("new_name", new_name); !status.ok()) {
     return done(status);
-  SubmitTo(name, done, [&](const SessionPtr& session) {
-    return AnswerWith(
-        done, [=, this, keep = session] { return catalog_->Rename(name, new_name, replace); });
-  });
+  }
+  ChangeCatalog(done, [=, this] { return catalog_->Rename(name, new_name, replace); });
 }
 
 void Runtime::Delete(const std::string& name, const Callback<std::monostate>& done) {
-  SubmitTo(name, done, [&](const SessionPtr& session) {
-    return AnswerWith(done, [=, this, keep = session]() -> absl::StatusOr<std::monostate> {
-      HASHERY_RETURN_IF_ERROR(catalog_->Delete(name));
-      return std::monostate{};
-    });
+  ChangeCatalog(done, [=, this]() -> absl::StatusOr<std::monostate> {
+    HASHERY_RETURN_IF_ERROR(catalog_->Delete(name));
+    return std::monostate{};
   });
 }
 
@@ -126,22 +128,39 @@ absl::StatusOr<SessionInfo> Runtime::Describe(const std::string& name) const {
   return session->Describe();
 }
 
-std::vector<SessionInfo> Runtime::List() const { return catalog_->List(); }
+absl::StatusOr<std::vector<SessionInfo>> Runtime::List() const { return catalog_->List(); }
 
-ServerInfo Runtime::Info() const {
-  return {.version = Version(),
-          .device = context_.device.name(),
-          .device_description = context_.device.description(),
-          .memory_bytes = context_.device.budget().used(),
-          .memory_limit_bytes = context_.device.budget().limit(),
-          .max_message_bytes = context_.max_reply_bytes,
-          .sessions = catalog_->size(),
-          .counters = context_.counters.Read()};
+absl::StatusOr<ServerInfo> Runtime::Info() const {
+  HASHERY_RETURN_IF_ERROR(catalog_->CheckServing());
+  return ServerInfo{.version = Version(),
+                    .device = context_.device.name(),
+                    .device_description = context_.device.description(),
+                    .memory_bytes = context_.device.budget().used(),
+                    .memory_limit_bytes = context_.device.budget().limit(),
+                    .max_message_bytes = options().max_message_bytes,
+                    .sessions = catalog_->size(),
+                    .counters = context_.counters.Read()};
+}
+
+absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name) {
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name));
+  HASHERY_RETURN_IF_ERROR(keeper_->Snapshot(*session));
+  return session->Describe();
+}
+
+absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name) {
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name));
+  return keeper_->BeginBackup(*session);
+}
+
+absl::StatusOr<std::unique_ptr<Upload>> Runtime::BeginRestore(const std::string& name,
+                                                              bool replace) {
+  return catalog_->BeginRestore(name, replace);
 }
 
 void Runtime::Submit(const TableRequest& request, const Callback<TableResult>& done) {
   ReplySize reply;
-  SubmitTo(request.name, done, [&](const SessionPtr& session) {
+  SubmitTo(request.name, SessionKind::kTable, done, [&](const SessionPtr& session) {
     return NewTableJob(context_, session, request, done, reply);
   });
 }
@@ -160,7 +179,7 @@ void Runtime::FindMany(const std::vector<TableRequest>& finds,
       countdown->Finish(result.status());
     };
     auto& [session, job] = jobs.emplace_back();
-    HASHERY_ASSIGN_OR_RETURN(session, catalog_->Find(finds[i].name));
+    HASHERY_ASSIGN_OR_RETURN(session, FindServing(finds[i].name, SessionKind::kTable));
     HASHERY_ASSIGN_OR_RETURN(job, NewTableJob(context_, session, finds[i], finish, reply));
     return absl::OkStatus();
   };
@@ -173,48 +192,40 @@ void Runtime::FindMany(const std::vector<TableRequest>& finds,
 }
 
 void Runtime::Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done) {
-  SubmitTo(request.name, done, [&](const SessionPtr& session) {
+  SubmitTo(request.name, SessionKind::kTable, done, [&](const SessionPtr& session) {
     return NewReadRowsJob(context_, session, request, done);
   });
 }
 
 void Runtime::Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done) {
-  SubmitTo(request.name, done, [&](const SessionPtr& session) {
+  SubmitTo(request.name, SessionKind::kTable, done, [&](const SessionPtr& session) {
     return NewImportRowsJob(context_, session, request, done);
   });
 }
 
-absl::StatusOr<std::unique_ptr<Pages>> Runtime::Scan(const ScanRequest& request) {
-  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, catalog_->Find(request.name));
-  return NewScan(context_, std::move(session), request);
-}
-
-void Runtime::Reserve(const std::string& name, int64_t capacity, const Callback<TableStats>& done) {
-  RunOnTable(name, done,
-             [=](Table& table, Session&) { return StatsAfter(table.Reserve(capacity), table); });
-}
-
-void Runtime::Shrink(const std::string& name, const Callback<TableStats>& done) {
-  RunOnTable(name, done, [](Table& table, Session&) { return StatsAfter(table.Shrink(), table); });
-}
-
-void Runtime::SetIndex(const std::string& name, IndexKind index, const Callback<TableStats>& done) {
-  RunOnTable(name, done,
-             [=](Table& table, Session&) { return StatsAfter(table.SetIndex(index), table); });
-}
-
-void Runtime::GetStats(const std::string& name, const Callback<TableStats>& done) {
-  RunOnTable(name, done, [](Table& table, Session&) -> absl::StatusOr<TableStats> {
-    TableStats stats = table.stats();
-    HASHERY_ASSIGN_OR_RETURN(stats.probe_lengths, table.ProbeLengths());
-    return stats;
+void Runtime::Submit(const UpkeepRequest& request, const Callback<TableStats>& done) {
+  SubmitTo(request.name, std::nullopt, done, [&](const SessionPtr& session) {
+    if (request.verb != UpkeepRequest::Verb::kSetIndex || HasLog(session->spec().durability)) {
+      return NewUpkeepJob(context_, session, request, done);
+    }
+    return NewUpkeepJob(context_, session, request, [=, this](absl::StatusOr<TableStats> stats) {
+      if (!stats.ok()) return done(std::move(stats));
+      keeper_->SaveDefinition(session,
+                              [=](const absl::Status& saved) { done(saved.ok() ? stats : saved); });
+    });
   });
 }
 
+absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Runtime::Scan(const ScanRequest& request) {
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, FindServing(request.name, SessionKind::kTable));
+  return NewScan(context_, std::move(session), request);
+}
+
 void Runtime::Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done) {
+  if (const absl::Status serving = catalog_->CheckServing(); !serving.ok()) return done(serving);
   absl::StatusOr<std::unique_ptr<Job>> job = NewVoxelizeJob(context_, request, done);
   if (!job.ok()) return done(job.status());
-  batcher_.Submit(voxelize_queue_, *std::move(job));
+  context_.batcher.Submit(voxelize_queue_, *std::move(job));
 }
 
 }  // namespace hashery

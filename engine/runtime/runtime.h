@@ -6,43 +6,49 @@
 #include <variant>
 #include <vector>
 
-#include "engine/core/limits.h"
-#include "engine/core/session_info.h"
-#include "engine/runtime/batcher.h"
 #include "engine/runtime/job_context.h"
 #include "engine/runtime/requests.h"
+#include "engine/storage/backup.h"
+#include "engine/storage/data_directory.h"
 
 namespace hashery {
 
 class Catalog;
+class Keeper;
 class Session;
-class Table;
 
-struct RuntimeOptions {
-  int64_t max_message_bytes = kDefaultMaxMessageBytes;
-  BatcherOptions batcher;
-};
-
-// The named sessions of one device, and the only way to it. Any thread may call. A request is
-// checked on the caller's thread, and then waits in its session's queue for the device's thread.
+// The named sessions of one device and one data directory, and the only way to them. Any thread may
+// call. A request is checked on the caller's thread, waits in its session's queue for the device's
+// thread, and is answered when its session's log allows.
 class Runtime {
  public:
-  explicit Runtime(Device& device, const RuntimeOptions& options = {});
+  Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options = {});
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
 
-  void CreateTable(const std::string& name, const TableSpec& spec, bool exist_ok,
-                   const Callback<SessionInfo>& done);
-  void Clear(const std::string& name, const Callback<SessionInfo>& done);
+  // Loads the directory's sessions. Every call before it returns fails with UNAVAILABLE. A session
+  // that cannot be loaded is only out of service, so it fails only if `should_stop` says so.
+  absl::Status Recover(const std::function<bool()>& should_stop = [] { return false; });
+  // Finishes the queued requests, refuses later ones, and puts on disk all that each session's
+  // durability keeps. The destructor calls it if nobody has.
+  absl::Status Stop();
+
+  void Submit(const CreateRequest& request, const Callback<SessionInfo>& done);
+  void Clear(const std::string& name, const RequestId& id, const Callback<SessionInfo>& done);
   void Rename(const std::string& name, const std::string& new_name, bool replace,
               const Callback<SessionInfo>& done);
   void Delete(const std::string& name, const Callback<std::monostate>& done);
 
-  // These three answer at once, from what the last finished request left.
+  // These three answer at once, from what the last answered request left.
   absl::StatusOr<SessionInfo> Describe(const std::string& name) const;
-  std::vector<SessionInfo> List() const;
-  ServerInfo Info() const;
+  absl::StatusOr<std::vector<SessionInfo>> List() const;
+  absl::StatusOr<ServerInfo> Info() const;
+
+  // These three block, as does what they return, which must not outlive the runtime.
+  absl::StatusOr<SessionInfo> Snapshot(const std::string& name);
+  absl::StatusOr<Backup> BeginBackup(const std::string& name);
+  absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
 
   void Submit(const TableRequest& request, const Callback<TableResult>& done);
   // Passes each find's result to `each`, with its position, and then calls `done`.
@@ -51,31 +57,32 @@ class Runtime {
                 const Callback<std::monostate>& done);
   void Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done);
   void Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done);
-  // The result must not outlive the runtime.
-  absl::StatusOr<std::unique_ptr<Pages>> Scan(const ScanRequest& request);
-
-  void Reserve(const std::string& name, int64_t capacity, const Callback<TableStats>& done);
-  void Shrink(const std::string& name, const Callback<TableStats>& done);
-  void SetIndex(const std::string& name, IndexKind index, const Callback<TableStats>& done);
-  void GetStats(const std::string& name, const Callback<TableStats>& done);
+  void Submit(const UpkeepRequest& request, const Callback<TableStats>& done);
+  // A scan must not outlive the runtime.
+  absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Scan(const ScanRequest& request);
 
   void Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done);
 
   const std::string& device_name() const { return context_.device.name(); }
+  const RuntimeOptions& options() const { return context_.options; }
 
  private:
+  // Fails if the session is out of service, or is not of the kind, when one is given.
+  absl::StatusOr<std::shared_ptr<Session>> FindServing(
+      const std::string& name, std::optional<SessionKind> kind = std::nullopt) const;
   // Queues the job that make_job(session) returns, or passes the failure to `done`.
   template <typename Result, typename MakeJob>
-  void SubmitTo(const std::string& name, const Callback<Result>& done, const MakeJob& make_job);
-  // Answers with what action(table, session) returns in the session's turn.
-  template <typename Result, typename Action>
-  void RunOnTable(const std::string& name, const Callback<Result>& done, const Action& action);
+  void SubmitTo(const std::string& name, std::optional<SessionKind> kind,
+                const Callback<Result>& done, const MakeJob& make_job);
+  // Answers with what `change` returns, from the thread that changes the catalog.
+  template <typename Result, typename Change>
+  void ChangeCatalog(const Callback<Result>& done, const Change& change);
 
   JobContext context_;
-  const std::shared_ptr<Batcher::Queue> create_queue_ = std::make_shared<Batcher::Queue>();
   const std::shared_ptr<Batcher::Queue> voxelize_queue_ = std::make_shared<Batcher::Queue>();
-  Batcher batcher_;
+  const std::unique_ptr<Keeper> keeper_;
   const std::unique_ptr<Catalog> catalog_;
+  WorkerPool catalog_thread_{1};
 };
 
 }  // namespace hashery

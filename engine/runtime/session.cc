@@ -1,24 +1,40 @@
 #include "engine/runtime/session.h"
 
-#include <utility>
-
 #include "engine/core/names.h"
 #include "engine/runtime/action_job.h"
 
 namespace hashery {
+namespace {
+
+absl::Status OutcomeIsUnknown(const absl::Status& cause) {
+  return absl::UnavailableError(
+      absl::StrCat(cause.message(),
+                   "; the session is being reloaded from disk, and a write may or may not be "
+                   "in it: send it again with the same request id"));
+}
+
+}  // namespace
 
 absl::Status SessionNotFound(absl::string_view name) {
   return absl::NotFoundError(absl::StrCat("there is no session named ", Quoted(name)));
 }
 
-Session::Session(Batcher& batcher, std::string name, std::unique_ptr<Table> table)
-    : batcher_(batcher), spec_(table->spec()), table_(std::move(table)), name_(std::move(name)) {
-  Publish();
-}
+Session::Session(JobContext& context, Needs needs, std::string name,
+                 std::optional<SessionSpec> spec, std::shared_ptr<SessionFiles> files)
+    : context_(context),
+      needs_(std::move(needs)),
+      kind_(spec ? spec->kind() : SessionKind::kUnknown),
+      spec_(std::move(spec).value_or(SessionSpec())),
+      files_(std::move(files)),
+      name_(std::move(name)),
+      problem_(absl::UnavailableError("it is being loaded")),
+      published_{.stats = {.index = spec_.table.index}, .disk_bytes = files_->DiskBytes()} {}
 
 // The last owner may be on any thread, so a job takes the table to the device's. The queue is empty
-// by now, and so cannot be full.
+// by now, and so cannot be full. Closing a deleted log frees its blocks, which is for a disk
+// thread.
 Session::~Session() {
+  if (journal_.log) context_.disk.Post([log = std::move(journal_.log)] {});
   if (table_ == nullptr) return;
   Submit(std::make_unique<ActionJob>(
       [table = std::shared_ptr<Table>(std::move(table_))] { return absl::OkStatus(); },
@@ -27,41 +43,175 @@ Session::~Session() {
 
 SessionInfo Session::Describe() const {
   const std::lock_guard lock(mutex_);
-  SessionInfo info{.name = name_,
-                   .table = spec_,
-                   .size = published_.size,
-                   .capacity = published_.capacity,
-                   .memory_bytes = published_.index_bytes + published_.row_bytes,
-                   .counters = counters_.Read(),
-                   .end_row = published_.end_row,
-                   .evicted = published_.evicted,
-                   .expired = published_.expired};
-  info.table.index = published_.index;
-  return info;
+  const TableStats& stats = published_.stats;
+  SessionSpec spec = spec_.WithIndex(stats.index);
+  return {.name = name_,
+          .kind = kind_,
+          .table = spec.grid ? TableSpec() : std::move(spec.table),
+          .grid = std::move(spec.grid).value_or(GridSpec()),
+          .size = stats.size,
+          .capacity = stats.capacity,
+          .memory_bytes = stats.index_bytes + stats.row_bytes,
+          .counters = counters_.Read(),
+          .end_row = stats.end_row,
+          .evicted = stats.evicted,
+          .expired = stats.expired,
+          .problem = std::string(problem_.message()),
+          .disk_bytes = published_.disk_bytes};
 }
 
-absl::StatusOr<Table*> Session::Open(const std::optional<std::string>& name) {
-  if (table_ == nullptr || (name && *name != name_)) return SessionNotFound(name.value_or(name_));
-  if (spec_.ttl_seconds > 0) {
-    HASHERY_RETURN_IF_ERROR(table_->Expire());
-    Publish();
-  }
-  return table_.get();
-}
-
-void Session::Publish() {
+std::string Session::name() const {
   const std::lock_guard lock(mutex_);
-  published_ = table_->stats();
-}
-
-void Session::CountLaunch(JobContext& context, int64_t requests, int64_t elements) {
-  context.counters.CountLaunch(requests, elements);
-  counters_.CountLaunch(requests, elements);
+  return name_;
 }
 
 void Session::Rename(const std::string& name) {
   const std::lock_guard lock(mutex_);
   name_ = name;
+}
+
+void Session::Count(const Counters& more) {
+  context_.counters.Add(more);
+  counters_.Add(more);
+}
+
+absl::Status Session::problem() const {
+  const std::lock_guard lock(mutex_);
+  if (problem_.ok()) return problem_;
+  return WithContext(problem_, absl::StrCat("the session ", Quoted(name_), " is out of service"));
+}
+
+void Session::SetProblem(const absl::Status& problem) {
+  const std::lock_guard lock(mutex_);
+  problem_ = problem;
+}
+
+void Session::Fence(const absl::Status& cause) {
+  std::unique_lock lock(mutex_);
+  if (!problem_.ok()) return;
+  problem_ = OutcomeIsUnknown(cause);
+  lock.unlock();
+  needs_.reload(shared_from_this());
+}
+
+std::shared_ptr<LogWriter> Session::NewLog(AppendableFile file) {
+  const std::weak_ptr<Session> weak = weak_from_this();
+  LogWriter::Options options{.on_flush =
+                                 [weak] {
+                                   if (const auto session = weak.lock())
+                                     session->Count({.log_syncs = 1});
+                                 },
+                             .on_failure =
+                                 [weak](const absl::Status& cause) {
+                                   if (const auto session = weak.lock()) session->Fence(cause);
+                                 }};
+  if (spec().durability == Durability::kAsync) {
+    options.flush_interval = context_.options.flush_interval;
+  }
+  return std::make_shared<LogWriter>(context_.disk, std::move(file), std::move(options));
+}
+
+void Session::Install(LoadedSession loaded) {
+  table_ = std::move(loaded.table);
+  journal_ = std::move(loaded.journal);
+  if (loaded.log) journal_.log = NewLog(*std::move(loaded.log));
+  Publish({++version_, table_->stats(), journal_.disk_bytes()});
+  SetProblem(absl::OkStatus());
+}
+
+std::shared_ptr<LogWriter> Session::Unload() {
+  table_.reset();
+  return std::exchange(journal_, Journal()).log;
+}
+
+std::shared_ptr<LogWriter> Session::SwitchLog(AppendableFile next) {
+  std::shared_ptr<LogWriter> old = std::exchange(journal_.log, NewLog(std::move(next)));
+  old->Append(Record(FrameType::kEnd));
+  journal_.log->Follow(*old);
+  journal_.closed_bytes += old->length();
+  return old;
+}
+
+absl::StatusOr<Table*> Session::Open(const std::optional<std::string>& name) {
+  HASHERY_RETURN_IF_ERROR(problem());
+  if (const std::string now = this->name(); table_ == nullptr || name.value_or(now) != now) {
+    return SessionNotFound(name.value_or(now));
+  }
+  if (spec().ttl_seconds > 0) HASHERY_RETURN_IF_ERROR(Expire());
+  return table_.get();
+}
+
+absl::Status Session::Expire() {
+  std::optional<Recorder> recorder;
+  const absl::Status status = table_->Expire([&](int64_t count) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(recorder, BeginWrite({.released = count}));
+    return absl::OkStatus();
+  });
+  // On a full disk the keys stay until a later sweep, so that reads go on.
+  if (!recorder) return absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
+  recorder->Erased();
+  HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+  Commit(*recorder);
+  WhenVisible(Access::kWrite, [](const absl::Status& /*fenced*/) {});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteShape& write) const {
+  HASHERY_ASSIGN_OR_RETURN(KeptResult kept, journal_.window.Find(id));
+  if (kept) HASHERY_RETURN_IF_ERROR(OpenKeptResult(*kept, write).status());
+  return kept;
+}
+
+absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
+  if (journal_.destination() == nullptr) return Recorder();
+  if (journal_.log) {
+    HASHERY_RETURN_IF_ERROR(journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays())));
+  }
+  return Recorder::Create(context_.device, *table_, bounds);
+}
+
+void Session::Commit(const Recorder& recorder) {
+  for (const auto& [id, result] : recorder.results()) journal_.window.Add(id, result);
+  ++journal_.writes;
+  if (journal_.destination() == nullptr) return;
+  Record change = recorder.ToRecord();
+  if (change.empty()) return;
+  journal_.recorded_bytes += change.frame_bytes();
+  journal_.destination()->Append(std::move(change));
+  AskForSnapshotIfDue();
+}
+
+void Session::AskForSnapshotIfDue() {
+  if (journal_.log == nullptr) return;
+  const int64_t most =
+      2 * journal_.LiveBytes(table_->rows()) + context_.options.snapshot_slack_bytes;
+  if (journal_.disk_bytes() > most && !wants_snapshot_.exchange(true)) {
+    needs_.snapshot(shared_from_this());
+  }
+}
+
+void Session::WhenVisible(Access access, LogWriter::Waiter then) {
+  if (table_ == nullptr) return then(absl::OkStatus());
+  const State state{++version_, table_->stats(), journal_.disk_bytes()};
+  const bool is_sync = spec().durability == Durability::kSync;
+  const auto stage = is_sync ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
+  LogWriter* writer = is_sync || access == Access::kWrite ? journal_.destination() : nullptr;
+  if (writer == nullptr || writer->HasReached(stage)) {
+    Publish(state);
+    return then(absl::OkStatus());
+  }
+  // Writes wait for an open snapshot only so that they cannot outrun it. Its failure is not theirs.
+  writer->When(stage, [self = shared_from_this(), state, is_log = journal_.log != nullptr,
+                       then = std::move(then)](const absl::Status& status) {
+    if (is_log && !status.ok()) return then(OutcomeIsUnknown(status));
+    self->Publish(state);
+    then(absl::OkStatus());
+  });
+}
+
+void Session::Publish(const State& state) {
+  const std::lock_guard lock(mutex_);
+  if (state.version > published_.version) published_ = state;
 }
 
 }  // namespace hashery

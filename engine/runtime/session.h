@@ -1,54 +1,148 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 
-#include "engine/core/session_info.h"
-#include "engine/runtime/batcher.h"
+#include "engine/core/session_spec.h"
 #include "engine/runtime/job_context.h"
-#include "engine/table/table.h"
+#include "engine/runtime/journal.h"
+#include "engine/runtime/kept_results.h"
+#include "engine/runtime/requests.h"
+#include "engine/storage/session_files.h"
 
 namespace hashery {
 
 absl::Status SessionNotFound(absl::string_view name);
 
-// A named table and its queue. Only the device's thread touches the table; any thread may read the
-// rest. Requests share its ownership, so those under way when it is replaced finish on it.
-class Session {
+// A table as it comes from disk, with what is needed to go on writing there.
+struct LoadedSession {
+  std::unique_ptr<Table> table;
+  Journal journal;
+  std::optional<AppendableFile> log;
+};
+
+// A named table, its queue and its files. Requests share its ownership, so those under way when it
+// is replaced finish on it.
+//
+// A write goes: Open, FindRepeat, BeginWrite, change the table, wait for the device, Commit,
+// Answer. The table is ahead of the disk from then until the log catches up, so every answer, to a
+// read or a refusal too, waits for the log as far as the durability asks. If the log fails instead,
+// the session is fenced: nobody is answered from this table again, and another is loaded from disk.
+class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Batcher& batcher, std::string name, std::unique_ptr<Table> table);
+  enum class Access : uint8_t { kRead, kWrite };
+
+  // What a session needs done in the background. Neither may block.
+  struct Needs {
+    std::function<void(std::shared_ptr<Session>)> snapshot;
+    std::function<void(std::shared_ptr<Session>)> reload;
+  };
+
+  // It is out of service until Install. The spec is missing if it could not be read.
+  Session(JobContext& context, Needs needs, std::string name, std::optional<SessionSpec> spec,
+          std::shared_ptr<SessionFiles> files);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  // As created. The key and the columns never change.
-  const TableSpec& spec() const { return spec_; }
-  SessionInfo Describe() const;
+  // Any thread may call these.
 
-  void Submit(std::unique_ptr<Job> job) { batcher_.Submit(queue_, std::move(job)); }
+  SessionKind kind() const { return kind_; }
+  // As loaded. All but the index stays as it is.
+  const SessionSpec& definition() const { return spec_; }
+  const TableSpec& spec() const { return spec_.table; }
+  const std::shared_ptr<SessionFiles>& files() const { return files_; }
+  const std::shared_ptr<Batcher::Queue>& queue() const { return queue_; }
+  void Submit(std::unique_ptr<Job> job) { context_.batcher.Submit(queue_, std::move(job)); }
+
+  // As of the last request that was answered.
+  SessionInfo Describe() const;
+  std::string name() const;
+  void Rename(const std::string& name);
+  void Count(const Counters& more);
+
+  // Why it is out of service, or OK.
+  absl::Status problem() const;
+  void SetProblem(const absl::Status& problem);
+
+  // Whether it has been deleted or replaced, and its files are gone.
+  bool is_retired() const { return is_retired_; }
+  void Retire() { is_retired_ = true; }
+
+  // Held through a snapshot or a reload, and while a backup opens the files.
+  std::mutex& upkeep_mutex() { return upkeep_mutex_; }
+  // Lets Commit ask for a snapshot again.
+  void AllowSnapshot() { wants_snapshot_ = false; }
 
   // The rest is for the device's thread.
 
-  // Starts a request: erases what has expired, and gives the table. It fails if the session has
-  // been deleted, or if it no longer has the name, when one is given, that the request asked for.
+  void Install(LoadedSession loaded);
+  // Frees the table, and gives up the log, which the caller closes.
+  std::shared_ptr<LogWriter> Unload();
+  // Goes on in a new log, and gives up the old one, which the caller closes.
+  std::shared_ptr<LogWriter> SwitchLog(AppendableFile next);
+  Journal& journal() { return journal_; }
+
+  // Starts a request: erases what has expired, and gives the table. It fails if the session is out
+  // of service or deleted, or no longer has the name, when one is given, that the request asked
+  // for.
   absl::StatusOr<Table*> Open(const std::optional<std::string>& name);
-  // Makes the table's state visible to Describe. Call it before answering a write.
-  void Publish();
-  void CountLaunch(JobContext& context, int64_t requests, int64_t elements);
-  void Rename(const std::string& name);
-  void DropTable() { table_.reset(); }
+
+  // What the request with this id was told, or null if it is new.
+  absl::StatusOr<KeptResult> FindRepeat(const RequestId& id, const WriteShape& write) const;
+  // Sets aside the disk space and the memory to record a write.
+  absl::StatusOr<Recorder> BeginWrite(const WriteBounds& bounds);
+  void Commit(const Recorder& recorder);
+  void AskForSnapshotIfDue();
+
+  // Once the table as it is now may be seen, makes Describe show it and calls `then`, here or on
+  // another thread. It gets an error if that can never be.
+  void WhenVisible(Access access, LogWriter::Waiter then);
+
+  // `owner` keeps alive what the result points into.
+  template <typename Result>
+  void Answer(Access access, Callback<Result> done, absl::StatusOr<Result> result,
+              Owner owner = nullptr) {
+    WhenVisible(access, [done = std::move(done), result = std::move(result),
+                         owner = std::move(owner)](const absl::Status& status) mutable {
+      done(status.ok() ? std::move(result) : status);
+    });
+  }
 
  private:
-  Batcher& batcher_;
-  const TableSpec spec_;
+  struct State {
+    int64_t version = 0;
+    TableStats stats;
+    int64_t disk_bytes = 0;
+  };
+
+  absl::Status Expire();
+  std::shared_ptr<LogWriter> NewLog(AppendableFile file);
+  void Fence(const absl::Status& cause);
+  void Publish(const State& state);
+
+  JobContext& context_;
+  const Needs needs_;
+  const SessionKind kind_;
+  const SessionSpec spec_;
+  const std::shared_ptr<SessionFiles> files_;
   const std::shared_ptr<Batcher::Queue> queue_ = std::make_shared<Batcher::Queue>();
-  std::unique_ptr<Table> table_;
   SharedCounters counters_;
+  std::mutex upkeep_mutex_;
+  std::atomic<bool> is_retired_ = false;
+  std::atomic<bool> wants_snapshot_ = false;
+
+  std::unique_ptr<Table> table_;
+  Journal journal_;
+  int64_t version_ = 0;
+
   mutable std::mutex mutex_;
-  std::string name_;      // Changed on the device's thread, under mutex_.
-  TableStats published_;  // Guarded by mutex_.
+  std::string name_;      // Guarded by mutex_.
+  absl::Status problem_;  // Guarded by mutex_.
+  State published_;       // Guarded by mutex_.
 };
 
 }  // namespace hashery

@@ -19,6 +19,7 @@ class StagedRows {
 
   const RowsOutput& output() const { return output_; }
   void Download() const { staging_.Download(); }
+  std::shared_ptr<const void> owner() const { return staging_.owner(); }
   // The first `count` rows, once the download is done.
   RowBatchView View(int64_t count) const;
 

@@ -14,9 +14,11 @@ absl::StatusOr<Staging> Staging::Create(Device& device, const std::vector<int64_
     staging.offsets_.push_back(total);
     total += RoundUp(bytes, kAlignment);
   }
-  HASHERY_ASSIGN_OR_RETURN(staging.on_device_, device.Allocate(total));
-  HASHERY_ASSIGN_OR_RETURN(staging.on_host_,
-                           device.Allocate(device.is_cpu() ? 0 : total, MemoryKind::kStaging));
+  HASHERY_ASSIGN_OR_RETURN(staging.on_device_, device.Allocate(device.is_cpu() ? 0 : total));
+  HASHERY_ASSIGN_OR_RETURN(
+      Buffer<std::byte> on_host,
+      device.Allocate(total, device.is_cpu() ? MemoryKind::kDevice : MemoryKind::kStaging));
+  staging.on_host_ = std::make_shared<Buffer<std::byte>>(std::move(on_host));
   return staging;
 }
 
@@ -30,7 +32,7 @@ absl::StatusOr<Staging> Staging::Upload(Device& device, const std::vector<Arrays
     std::byte* to = staging.on_host(array);
     for (const Arrays& part : parts) to = std::copy(part[array].begin(), part[array].end(), to);
   }
-  device.Copy(staging.on_device_.data(), staging.on_host_.data(), staging.on_host_.bytes());
+  device.Copy(staging.on_device_.data(), staging.on_host_->data(), staging.on_device_.bytes());
   return staging;
 }
 

@@ -23,7 +23,7 @@ class Staging {
 
   template <typename T = std::byte>
   T* on_device(size_t array) const {
-    return reinterpret_cast<T*>(on_device_.data() + offsets_[array]);
+    return reinterpret_cast<T*>(device_memory() + offsets_[array]);
   }
 
   // Pairs column numbers with the device's arrays from `first_array` on.
@@ -36,21 +36,22 @@ class Staging {
   }
 
   // Copies are queued, so the caller waits for the device before it reads or drops this object.
-  void Download() const { device_->Copy(on_host_.data(), on_device_.data(), on_host_.bytes()); }
+  void Download() const { device_->Copy(on_host_->data(), on_device_.data(), on_device_.bytes()); }
+  // Keeps the host's side alive, on any thread.
+  std::shared_ptr<const void> owner() const { return on_host_; }
   // Part of an array, on the host.
   TensorView View(size_t array, const TensorType& element, int64_t first, int64_t count) const;
 
  private:
   explicit Staging(Device& device) : device_(&device) {}
 
-  std::byte* on_host(size_t array) const {
-    return (device_->is_cpu() ? on_device_ : on_host_).data() + offsets_[array];
-  }
+  std::byte* device_memory() const { return (device_->is_cpu() ? *on_host_ : on_device_).data(); }
+  std::byte* on_host(size_t array) const { return on_host_->data() + offsets_[array]; }
 
   Device* device_;
   std::vector<int64_t> offsets_;
-  Buffer<std::byte> on_device_;
-  Buffer<std::byte> on_host_;  // Empty on the CPU device.
+  Buffer<std::byte> on_device_;  // Empty on the CPU device.
+  std::shared_ptr<Buffer<std::byte>> on_host_;
 };
 
 }  // namespace hashery

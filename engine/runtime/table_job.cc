@@ -1,7 +1,7 @@
 #include "engine/runtime/table_job.h"
 
 #include <algorithm>
-#include <numeric>
+#include <set>
 #include <utility>
 
 #include "engine/runtime/staged_rows.h"
@@ -13,66 +13,18 @@ namespace {
 using Verb = TableRequest::Verb;
 using Jobs = std::span<const std::unique_ptr<Job>>;
 
-// Everything about a request but its data.
-struct Operation {
-  std::string name;
-  Verb verb;
-  OnConflict on_conflict;
-  OnMissing on_missing;
-  bool return_evicted;
-  std::vector<int> written;
-  std::vector<int> returned;
-
-  bool operator==(const Operation&) const = default;
-
-  // Columns are returned as they are after the whole batch, so later requests must not change them.
-  bool CanMerge() const {
-    return returned.empty() || written.empty() || on_conflict == OnConflict::kKeep;
-  }
-};
-
-// The order of the staged arrays.
-constexpr size_t kKeys = 0;
-constexpr size_t kFirstWritten = 1;
-constexpr size_t kRows = 0;
-constexpr size_t kChanged = 1;
-constexpr size_t kFirstReturned = 2;
-
-std::vector<int64_t> OutputBytes(const TableSpec& spec, const Operation& operation, int64_t count) {
-  std::vector<int64_t> bytes = {
-      operation.verb == Verb::kErase ? 0 : count * int64_t{sizeof(int64_t)},
-      operation.verb == Verb::kFind ? 0 : count};
-  for (const int column : operation.returned)
-    bytes.push_back(count * spec.columns[column].type.bytes());
-  return bytes;
-}
-
-std::vector<int> AllColumns(const TableSpec& spec) { return *spec.SelectColumns(std::nullopt); }
-
-// Each key may evict one, but no more go than the table holds.
-int64_t MostEvicted(const TableSpec& spec, const Operation& operation, int64_t count) {
-  if (!operation.return_evicted || spec.when_full != WhenFull::kEvict) return 0;
-  return std::min(count, spec.max_rows);
-}
-
-ReplySize LargestReply(const TableSpec& spec, const Operation& operation, int64_t count) {
-  const std::vector<int64_t> arrays = OutputBytes(spec, operation, count);
-  ReplySize size{std::accumulate(arrays.begin(), arrays.end(), int64_t{0}), std::ssize(arrays)};
-  if (operation.return_evicted) {
-    size.bytes +=
-        MostEvicted(spec, operation, count) * StagedRows::RowBytes(spec, AllColumns(spec));
-    size.tensors += 2 + std::ssize(spec.columns);
-  }
-  return size;
-}
+using Access = Session::Access;
+using Operation = TableOperation;
 
 class TableJob final : public Job {
  public:
   TableJob(JobContext& context, std::shared_ptr<Session> session, Operation operation,
-           int64_t count, Staging::Arrays inputs, int64_t reply_bytes, Callback<TableResult> done)
+           const RequestId& id, int64_t count, Staging::Arrays inputs, int64_t reply_bytes,
+           Callback<TableResult> done)
       : context_(context),
         session_(std::move(session)),
         operation_(std::move(operation)),
+        id_(id),
         count_(count),
         inputs_(std::move(inputs)),
         done_(std::move(done)),
@@ -93,7 +45,7 @@ class TableJob final : public Job {
   void Run(Jobs batch) override {
     const absl::Status status = RunTogether(batch);
     if (status.ok()) return;
-    if (batch.size() == 1) return Refuse(status);
+    if (batch.size() == 1) return session_->Answer<TableResult>(Access::kRead, done_, status);
     // The failure changed nothing, so each job can now earn its own status.
     for (const std::unique_ptr<Job>& job : batch) job->Run({&job, 1});
   }
@@ -112,89 +64,176 @@ class TableJob final : public Job {
     return static_cast<const TableJob&>(*job);
   }
 
+  bool is_write() const { return operation_.verb != Verb::kFind; }
+
+  WriteShape shape() const {
+    return {operation_.verb == Verb::kInsert ? WriteKind::kInsert : WriteKind::kErase, count_};
+  }
+
   // Answers the jobs only if it succeeds.
   absl::Status RunTogether(Jobs batch) {
     HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(operation_.name));
     std::vector<Staging::Arrays> parts;
     std::vector<int64_t> ends;
+    std::set<std::pair<uint64_t, uint64_t>> ids;
     int64_t count = 0;
-    for (const auto& job : batch) {
-      parts.push_back(Of(job).inputs_);
-      ends.push_back(count += Of(job).count_);
+    for (const auto& each : batch) {
+      const TableJob& job = Of(each);
+      parts.push_back(job.inputs_);
+      ends.push_back(count += job.count_);
+      if (!job.id_.is_set()) continue;
+      HASHERY_ASSIGN_OR_RETURN(const KeptResult kept, session_->FindRepeat(job.id_, job.shape()));
+      if (kept && batch.size() == 1) return Repeat(*table, kept);
+      if (kept || !ids.emplace(job.id_.client, job.id_.sequence).second) {
+        return absl::AbortedError("a repeated request cannot merge");
+      }
+    }
+    Recorder recorder;
+    if (is_write()) {
+      HASHERY_ASSIGN_OR_RETURN(
+          recorder, session_->BeginWrite(operation_.Bounds(*table, count, std::ssize(batch))));
     }
     HASHERY_ASSIGN_OR_RETURN(Outputs outputs, AllocateOutputs(count));
     HASHERY_ASSIGN_OR_RETURN(const Staging inputs, Staging::Upload(context_.device, parts));
 
-    absl::Status status = Apply(*table, ends, inputs, outputs);
+    const int64_t end_before = table->rows().end();
+    absl::Status status = Apply(*table, ends, inputs, outputs, recorder);
     if (status.ok()) outputs.arrays.Download();
     if (outputs.evicted && outputs.evicted_count > 0) outputs.evicted->Download();
     status.Update(context_.device.Wait());
-    session_->Publish();
-    if (status.ok() || batch.size() == 1) session_->CountLaunch(context_, std::ssize(batch), count);
+    if (status.ok() || batch.size() == 1) session_->Count({std::ssize(batch), 1, count});
     HASHERY_RETURN_IF_ERROR(status);
+    Answer(batch, outputs, recorder, /*is_fresh=*/table->rows().end() - end_before == count);
+    return absl::OkStatus();
+  }
 
-    for (size_t i = 0; i < batch.size(); ++i) {
-      Of(batch[i]).Answer(outputs, ends[i] - Of(batch[i]).count_);
+  void Answer(Jobs batch, const Outputs& outputs, Recorder& recorder, bool is_fresh) const {
+    std::vector<std::pair<Callback<TableResult>, TableResult>> answers;
+    answers.reserve(batch.size());
+    int64_t first = 0;
+    for (const auto& each : batch) {
+      const TableJob& job = Of(each);
+      const TableResult& result = answers.emplace_back(job.done_, job.Slice(outputs, first)).second;
+      first += job.count_;
+      if (!job.id_.is_set()) continue;
+      recorder.Remember(job.id_, operation_.verb == Verb::kInsert
+                                     ? KeepInsert(result, is_fresh)
+                                     : KeepResult(job.shape(), {}, result.changed.data));
     }
+    if (is_write()) session_->Commit(recorder);
+    const std::array owners = {outputs.arrays.owner(),
+                               outputs.evicted ? outputs.evicted->owner() : nullptr};
+    session_->WhenVisible(
+        is_write() ? Access::kWrite : Access::kRead,
+        [answers = std::move(answers), owners](const absl::Status& status) mutable {
+          for (auto& [done, result] : answers) {
+            status.ok() ? done(std::move(result)) : done(status);
+          }
+        });
+  }
+
+  // Gives the rows and flags of the request that first had this id, and the columns as they are
+  // now.
+  absl::Status Repeat(Table& table, const KeptResult& kept) const {
+    struct Memory {
+      KeptResult kept;
+      std::string recalled;
+      Owner columns;
+    };
+    const auto memory = std::make_shared<Memory>(Memory{kept});
+    TableResult result;
+    if (operation_.verb == Verb::kErase) {
+      HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, shape()));
+      result.changed = {{DType::kBool, {count_}}, decoder.TakeArray(count_, 1)};
+      HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
+    } else {
+      HASHERY_ASSIGN_OR_RETURN(result, RecallInsert(*kept, table.spec(), count_, memory->recalled));
+    }
+    if (!operation_.returned.empty()) {
+      HASHERY_ASSIGN_OR_RETURN(const Outputs outputs, AllocateOutputs(count_));
+      HASHERY_ASSIGN_OR_RETURN(const Staging keys,
+                               Staging::Upload(context_.device, {{inputs_[Operation::kKeys]}}));
+      absl::Status status = Find(table, {&count_, 1}, keys, outputs);
+      outputs.arrays.Download();
+      status.Update(context_.device.Wait());
+      HASHERY_RETURN_IF_ERROR(status);
+      result.columns = Slice(outputs, 0).columns;
+      memory->columns = outputs.arrays.owner();
+    }
+    session_->Answer<TableResult>(Access::kWrite, done_, std::move(result), memory);
     return absl::OkStatus();
   }
 
   absl::StatusOr<Outputs> AllocateOutputs(int64_t count) const {
     const TableSpec& spec = session_->spec();
-    HASHERY_ASSIGN_OR_RETURN(
-        Staging arrays, Staging::Create(context_.device, OutputBytes(spec, operation_, count)));
+    HASHERY_ASSIGN_OR_RETURN(Staging arrays,
+                             Staging::Create(context_.device, operation_.OutputBytes(spec, count)));
     Outputs outputs{std::move(arrays)};
     if (operation_.return_evicted) {
       HASHERY_ASSIGN_OR_RETURN(outputs.evicted,
                                StagedRows::Create(context_.device, spec, AllColumns(spec),
-                                                  MostEvicted(spec, operation_, count)));
+                                                  operation_.MostEvictedReturned(spec, count)));
     }
     return outputs;
   }
 
-  absl::Status Apply(Table& table, RequestEnds ends, const Staging& in, Outputs& out) const {
-    const void* keys = in.on_device(kKeys);
-    auto* rows = out.arrays.on_device<int64_t>(kRows);
-    bool* changed = out.arrays.on_device<bool>(kChanged);
-    const auto returned = out.arrays.Columns<ColumnOutput>(operation_.returned, kFirstReturned);
-    if (operation_.verb == Verb::kFind)
-      return table.Find({keys, ends.back(), rows, returned, ends});
-    if (operation_.verb == Verb::kErase) return table.Erase({keys, ends.back(), changed});
+  std::vector<ColumnOutput> Returned(const Outputs& out) const {
+    return out.arrays.Columns<ColumnOutput>(operation_.returned, Operation::kFirstReturned);
+  }
+
+  absl::Status Find(Table& table, RequestEnds ends, const Staging& in, const Outputs& out) const {
+    return table.Find({in.on_device(Operation::kKeys), ends.back(),
+                       out.arrays.on_device<int64_t>(Operation::kRows), Returned(out), ends});
+  }
+
+  absl::Status Apply(Table& table, RequestEnds ends, const Staging& in, Outputs& out,
+                     Recorder& recorder) const {
+    if (operation_.verb == Verb::kFind) return Find(table, ends, in, out);
+    const void* keys = in.on_device(Operation::kKeys);
+    auto* rows = out.arrays.on_device<int64_t>(Operation::kRows);
+    bool* changed = out.arrays.on_device<bool>(Operation::kChanged);
+    if (operation_.verb == Verb::kErase) {
+      HASHERY_RETURN_IF_ERROR(table.Erase({keys, ends.back(), changed}));
+      recorder.Erased();
+      return absl::OkStatus();
+    }
     HASHERY_ASSIGN_OR_RETURN(
-        out.evicted_count,
-        table.Insert({.keys = keys,
-                      .count = ends.back(),
-                      .columns = in.Columns<ColumnInput>(operation_.written, kFirstWritten),
-                      .on_conflict = operation_.on_conflict,
-                      .rows = rows,
-                      .inserted = changed,
-                      .on_missing = operation_.on_missing,
-                      .returned = returned,
-                      .evicted = out.evicted ? &out.evicted->output() : nullptr,
-                      .request_ends = ends}));
-    return absl::OkStatus();
+        out.evicted_count, table.Insert({.keys = keys,
+                                         .count = ends.back(),
+                                         .columns = in.Columns<ColumnInput>(
+                                             operation_.written, Operation::kFirstWritten),
+                                         .on_conflict = operation_.on_conflict,
+                                         .rows = rows,
+                                         .inserted = changed,
+                                         .on_missing = operation_.on_missing,
+                                         .returned = Returned(out),
+                                         .evicted = out.evicted ? &out.evicted->output() : nullptr,
+                                         .request_ends = ends}));
+    return recorder.Inserted(rows, changed, operation_.UpdatedArrays(table.rows().arrays()));
   }
 
   // This job's elements start at `first` in the batch.
-  void Answer(const Outputs& outputs, int64_t first) const {
+  TableResult Slice(const Outputs& outputs, int64_t first) const {
     const Staging& arrays = outputs.arrays;
     TableResult result;
     if (operation_.verb != Verb::kErase)
-      result.rows = arrays.View(kRows, {DType::kInt64}, first, count_);
+      result.rows = arrays.View(Operation::kRows, {DType::kInt64}, first, count_);
     if (operation_.verb != Verb::kFind)
-      result.changed = arrays.View(kChanged, {DType::kBool}, first, count_);
+      result.changed = arrays.View(Operation::kChanged, {DType::kBool}, first, count_);
     for (const int number : operation_.returned) {
       const ColumnSpec& column = session_->spec().columns[number];
-      result.columns.push_back({column.name, arrays.View(kFirstReturned + result.columns.size(),
-                                                         column.type, first, count_)});
+      result.columns.push_back(
+          {column.name, arrays.View(Operation::kFirstReturned + result.columns.size(), column.type,
+                                    first, count_)});
     }
     if (outputs.evicted) result.evicted = outputs.evicted->View(outputs.evicted_count);
-    done_(std::move(result));
+    return result;
   }
 
   JobContext& context_;
   const std::shared_ptr<Session> session_;
   const Operation operation_;
+  const RequestId id_;
   const int64_t count_;
   const Staging::Arrays inputs_;
   const Callback<TableResult> done_;
@@ -211,6 +250,7 @@ absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
   const TableSpec& spec = session->spec();
   HASHERY_ASSIGN_OR_RETURN(KeysAndValues inputs,
                            ValidateKeysAndValues(spec, request.keys, request.columns));
+  HASHERY_RETURN_IF_ERROR(request.id.Validate());
   Operation operation{request.name,       request.verb,           request.on_conflict,
                       request.on_missing, request.return_evicted, std::move(inputs.columns)};
   if (request.verb == Verb::kFind || request.returned_columns) {
@@ -218,11 +258,11 @@ absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
   }
 
   const int64_t count = request.keys.length();
-  const ReplySize own = LargestReply(spec, operation, count);
+  const ReplySize own = operation.LargestReply(spec, count);
   reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
   HASHERY_RETURN_IF_ERROR(context.CheckReplySize(reply.bytes, reply.tensors));
-  return std::make_unique<TableJob>(context, std::move(session), std::move(operation), count,
-                                    std::move(inputs.arrays), own.bytes, done);
+  return std::make_unique<TableJob>(context, std::move(session), std::move(operation), request.id,
+                                    count, std::move(inputs.arrays), own.bytes, done);
 }
 
 }  // namespace hashery

@@ -6,14 +6,9 @@
 #include "engine/runtime/job_context.h"
 #include "engine/runtime/requests.h"
 #include "engine/runtime/session.h"
+#include "engine/runtime/table_operation.h"
 
 namespace hashery {
-
-// Adds up over the finds of one call.
-struct ReplySize {
-  int64_t bytes = 0;
-  int64_t tensors = 0;
-};
 
 // Checks an insert, find or erase against the session's definition, and makes its job. Neighbouring
 // jobs with the same verb, rule and columns run as one batch: since a table applies elements in

@@ -25,7 +25,7 @@ class VoxelizeJob final : public Job {
   }
 
   void Run(std::span<const std::unique_ptr<Job>> /*batch*/) override {
-    context_.counters.CountLaunch(1, points_.length());
+    context_.counters.Add({1, 1, points_.length()});
     const absl::StatusOr<Voxels> voxels = Compute();
     const absl::Status status = voxels.ok() ? Answer(*voxels) : voxels.status();
     if (!status.ok()) Refuse(status);

@@ -17,9 +17,10 @@ microseconds FromSeconds(double seconds) {
 
 }  // namespace
 
-microseconds SteadyTime() {
-  return std::chrono::duration_cast<microseconds>(
-      std::chrono::steady_clock::now().time_since_epoch());
+microseconds WallTime() {
+  const auto steady = [] { return std::chrono::steady_clock::now().time_since_epoch(); };
+  static const auto offset = std::chrono::system_clock::now().time_since_epoch() - steady();
+  return std::chrono::duration_cast<microseconds>(steady() + offset);
 }
 
 microseconds SweepInterval(double ttl_seconds) {

@@ -11,7 +11,9 @@ namespace hashery {
 // The time since any fixed moment. It never goes back.
 using Clock = std::function<std::chrono::microseconds()>;
 
-std::chrono::microseconds SteadyTime();
+// The time since 1970, so that stamps mean the same after a restart. The system's clock is read
+// once, and a steady one carries on from there.
+std::chrono::microseconds WallTime();
 
 // The longest that a key outlives a time to live. Finding the expired keys is a pass over the
 // table, made at most this often.
@@ -24,6 +26,8 @@ class Expiry {
 
   void Stamp(const int64_t* rows, int64_t count) const;
 
+  // For rows that come with their stamps.
+  void SweepSoon() { next_sweep_ = ttl_; }
   // If a sweep is due, puts the expired rows on the release list, rising. Returns how many.
   absl::StatusOr<int64_t> ListExpired();
 

@@ -3,6 +3,7 @@
 #include "engine/table/reduce.h"
 #include "engine/table/row_steps.h"
 #include "engine/table/steps.h"
+#include "engine/table/transfer_steps.h"
 
 namespace hashery {
 
@@ -30,5 +31,13 @@ HASHERY_FOR_EACH_KERNEL(table_steps::StampRows);
 HASHERY_SCAN_KERNEL(table_steps::ListOldRows);
 HASHERY_SCAN_KERNEL(table_steps::ListOldestRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::WidenRows);
+
+HASHERY_TILE_KERNEL(table_steps::GatherListed);
+HASHERY_TILE_KERNEL(table_steps::ScatterLastListed);
+HASHERY_SCAN_KERNEL(table_steps::ListUpdatedRows);
+HASHERY_SCAN_KERNEL(table_steps::ListRowsByState);
+HASHERY_FOR_EACH_KERNEL(table_steps::LeaveOutErasedRows);
+HASHERY_SCAN_KERNEL(table_steps::CountRepeats);
+HASHERY_FOR_EACH_KERNEL(table_steps::AdoptStamps);
 
 }  // namespace hashery

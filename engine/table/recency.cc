@@ -6,6 +6,7 @@
 #include "engine/device/executor.h"
 #include "engine/device/sorter.h"
 #include "engine/table/row_steps.h"
+#include "engine/table/transfer_steps.h"
 
 namespace hashery {
 namespace {
@@ -57,6 +58,14 @@ absl::Status Recency::Pick(int64_t count, uint32_t* list) {
                    used});
   HASHERY_ASSIGN_OR_RETURN(const uint32_t entries, device_.Read(used));
   next_ += entries;
+  return absl::OkStatus();
+}
+
+absl::Status Recency::Resume() {
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint64_t> newest, device_.Allocate<uint64_t>(1));
+  device_.Fill(newest.data(), 0, newest.bytes());
+  ForEach(device_, rows_.end(), table_steps::AdoptStamps{rows_.last_use(), newest.data()});
+  HASHERY_ASSIGN_OR_RETURN(now_, device_.Read(newest.data()));
   return absl::OkStatus();
 }
 

@@ -33,6 +33,8 @@ class Recency {
   // Lists the `count` least recently used rows, oldest first. It takes no memory.
   absl::Status Pick(int64_t count, uint32_t* list);
 
+  // For rows that come with their stamps: goes on from the newest.
+  absl::Status Resume();
   // Gives back the list's memory.
   void Forget();
 

@@ -9,7 +9,6 @@ namespace hashery {
 namespace {
 
 constexpr int64_t kListEntryBytes = sizeof(uint32_t);
-constexpr int64_t kStampBytes = sizeof(uint64_t);
 
 int64_t BitmapBytes(int64_t rows) { return CeilDiv(rows, 32) * int64_t{sizeof(uint32_t)}; }
 
@@ -19,25 +18,20 @@ RowStore::RowStore(Device& device, const TableSpec& spec)
     : device_(device),
       reuse_rows_(spec.reuse_rows),
       expires_(spec.ttl_seconds > 0),
+      arrays_(spec),
       erased_bits_(device),
       free_list_(device) {
-  const auto add = [&](int64_t row_bytes) {
-    arrays_.push_back({GrowableBuffer(device), row_bytes});
-  };
-  add(spec.key.bytes());
-  add(spec.when_full == WhenFull::kEvict ? kStampBytes : 0);
-  add(expires_ ? kStampBytes : 0);
-  for (const ColumnSpec& column : spec.columns) add(column.type.bytes());
+  for (int array = 0; array < arrays_.count(); ++array) memory_.emplace_back(device);
 }
 
 int64_t RowStore::bytes() const {
   int64_t total = erased_bits_.bytes() + free_list_.bytes();
-  for (const Array& array : arrays_) total += array.memory.bytes();
+  for (const GrowableBuffer& array : memory_) total += array.bytes();
   return total;
 }
 
 StoredKeys RowStore::stored_keys() const {
-  return {Keys(keys(), static_cast<int>(arrays_[kKeys].row_bytes)), erased_bits_.data<uint32_t>(),
+  return {Keys(keys(), static_cast<int>(arrays_.width(kKeyArray))), erased_bits_.data<uint32_t>(),
           end_, size_};
 }
 
@@ -49,17 +43,17 @@ absl::Status RowStore::Reserve(int64_t capacity) {
   }
   const int64_t known = BitmapBytes(capacity_);
   device_.Fill(erased_bits_.data() + known, 0, BitmapBytes(capacity) - known);
-  for (const int stamps : {kLastUse, kLastWrite}) {
-    const auto& [memory, row_bytes] = arrays_[stamps];
-    device_.Fill(memory.data() + capacity_ * row_bytes, 0, (capacity - capacity_) * row_bytes);
+  for (const int stamps : {kLastUseArray, kLastWriteArray}) {
+    const int64_t width = arrays_.width(stamps);
+    device_.Fill(array(stamps) + capacity_ * width, 0, (capacity - capacity_) * width);
   }
   capacity_ = capacity;
   return absl::OkStatus();
 }
 
 absl::Status RowStore::ReserveArrays(int64_t capacity) {
-  for (Array& array : arrays_) {
-    HASHERY_RETURN_IF_ERROR(array.memory.Reserve(capacity * array.row_bytes));
+  for (int array = 0; array < arrays_.count(); ++array) {
+    HASHERY_RETURN_IF_ERROR(memory_[array].Reserve(capacity * arrays_.width(array)));
   }
   if (expires_) HASHERY_RETURN_IF_ERROR(free_list_.Reserve(capacity * kListEntryBytes));
   return erased_bits_.Reserve(BitmapBytes(capacity));
@@ -67,7 +61,9 @@ absl::Status RowStore::ReserveArrays(int64_t capacity) {
 
 void RowStore::TrimTo(int64_t capacity) {
   capacity_ = capacity;
-  for (Array& array : arrays_) array.memory.Trim(capacity * array.row_bytes);
+  for (int array = 0; array < arrays_.count(); ++array) {
+    memory_[array].Trim(capacity * arrays_.width(array));
+  }
   erased_bits_.Trim(BitmapBytes(capacity));
   free_list_.Trim((expires_ ? capacity : free_count_) * kListEntryBytes);
 }
@@ -131,6 +127,19 @@ void RowStore::Clear(int64_t capacity) {
   end_ = size_ = free_count_ = 0;
   TrimTo(std::min(capacity, capacity_));
   device_.Fill(erased_bits_.data(), 0, BitmapBytes(capacity_));
+}
+
+absl::Status RowStore::Adopt(const RowLayout& layout) {
+  TrimTo(layout.end);
+  const int64_t free_bytes = std::ssize(layout.free_rows) * kListEntryBytes;
+  HASHERY_RETURN_IF_ERROR(free_list_.Reserve(free_bytes));
+  device_.Copy(free_list_.data(), layout.free_rows.data(), free_bytes);
+  device_.Copy(erased_bits_.data(), layout.erased_bits.data(),
+               std::min(BitmapBytes(layout.end), std::ssize(layout.erased_bits) * kListEntryBytes));
+  end_ = layout.end;
+  size_ = layout.size;
+  free_count_ = std::ssize(layout.free_rows);
+  return absl::OkStatus();
 }
 
 // For the rows just above the top of the free list.

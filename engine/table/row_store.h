@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/core/table_spec.h"
+#include "engine/core/row_layout.h"
 #include "engine/device/growable_buffer.h"
 #include "engine/index/row_views.h"
 
@@ -21,11 +21,13 @@ class RowStore {
   int64_t capacity() const { return capacity_; }
   int64_t bytes() const;
 
-  std::byte* keys() const { return arrays_[kKeys].memory.data(); }
-  std::byte* column(int number) const { return arrays_[kFirstColumn + number].memory.data(); }
+  const RowArrays& arrays() const { return arrays_; }
+  std::byte* array(int number) const { return memory_[number].data(); }
+  std::byte* keys() const { return array(kKeyArray); }
+  std::byte* column(int number) const { return array(kFirstColumnArray + number); }
   // Stamps, for a table that evicts and for one that has a time to live. They start at zero.
-  uint64_t* last_use() const { return arrays_[kLastUse].memory.data<uint64_t>(); }
-  uint64_t* last_write() const { return arrays_[kLastWrite].memory.data<uint64_t>(); }
+  uint64_t* last_use() const { return memory_[kLastUseArray].data<uint64_t>(); }
+  uint64_t* last_write() const { return memory_[kLastWriteArray].data<uint64_t>(); }
   StoredKeys stored_keys() const;
 
   // Makes room for rows below `capacity`. A failure changes nothing.
@@ -49,17 +51,10 @@ class RowStore {
   absl::Status Shrink();
   // Forgets every row, and keeps the memory for `capacity` of them.
   void Clear(int64_t capacity);
+  // For a store whose rows are all live: takes on a layout that ends no later than it does.
+  absl::Status Adopt(const RowLayout& layout);
 
  private:
-  struct Array {
-    GrowableBuffer memory;
-    int64_t row_bytes;
-  };
-  static constexpr int kKeys = 0;
-  static constexpr int kLastUse = 1;
-  static constexpr int kLastWrite = 2;
-  static constexpr int kFirstColumn = 3;
-
   absl::Status ReserveArrays(int64_t capacity);
   void TrimTo(int64_t capacity);
   absl::Status DropTrailingErasedRows();
@@ -68,7 +63,8 @@ class RowStore {
   Device& device_;
   const bool reuse_rows_;
   const bool expires_;
-  std::vector<Array> arrays_;
+  const RowArrays arrays_;
+  std::vector<GrowableBuffer> memory_;
   GrowableBuffer erased_bits_;
   GrowableBuffer free_list_;
   int64_t capacity_ = 0;

@@ -10,6 +10,11 @@
 
 namespace hashery {
 
+uint64_t ProcessSeed() {
+  static const uint64_t seed = TableOptions::Default().index.seed;
+  return seed;
+}
+
 TableOptions TableOptions::Default() {
   std::random_device entropy;
   return {.index = {.seed = std::uniform_int_distribution<uint64_t>()(entropy)}};
@@ -19,8 +24,9 @@ absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, const Table
                                                      const TableOptions& options) {
   HASHERY_RETURN_IF_ERROR(spec.Validate());
   std::unique_ptr<Table> table(new Table(device, spec, options));
-  const int64_t capacity = std::min(spec.capacity, table->size_limit());
-  const MemoryBudget::KeepSpare spare = table->KeepSpareFor(capacity);
+  const int64_t capacity = options.reserve_capacity ? table->initial_capacity() : 0;
+  std::optional<MemoryBudget::KeepSpare> spare;
+  if (options.reserve_capacity) spare.emplace(device.budget(), SpareBytesFor(capacity));
   HASHERY_RETURN_IF_ERROR(table->rows_.Reserve(capacity));
   HASHERY_ASSIGN_OR_RETURN(table->index_, table->NewIndex(spec.index, capacity));
   return table;

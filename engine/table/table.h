@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/core/session_info.h"
 #include "engine/index/index.h"
 #include "engine/index/occurrences.h"
@@ -16,12 +17,17 @@
 
 namespace hashery {
 
+// A random number that stays the same while the process runs, for scratch hash tables.
+uint64_t ProcessSeed();
+
 struct TableOptions {
   // With a random seed.
   static TableOptions Default();
 
   IndexOptions index;
-  Clock clock = SteadyTime;
+  Clock clock = WallTime;
+  // Off, the table starts with no room until ReserveInitialCapacity.
+  bool reserve_capacity = true;
 };
 
 // A hash table on one device. Every operation is deterministic: its results are those of applying
@@ -37,6 +43,7 @@ class Table {
 
   const TableSpec& spec() const { return spec_; }
   const Index& index() const { return *index_; }
+  const RowStore& rows() const { return rows_; }
   int64_t size() const { return rows_.size(); }
   // Without the probe lengths.
   TableStats stats() const;
@@ -56,14 +63,28 @@ class Table {
   // Lists the first `most` live rows from `first` up to `end`, and returns how many it listed.
   absl::StatusOr<int64_t> ListRows(int64_t first, int64_t end, int64_t most, int64_t* rows);
 
-  // upkeep.cc. The owner calls Expire between requests.
-  absl::Status Expire();
+  // upkeep.cc. The owner calls Expire between requests. If there are keys to erase, it first tells
+  // `prepare` how many, and leaves them for the next sweep if that fails.
+  using PrepareErase = absl::FunctionRef<absl::Status(int64_t count)>;
+  absl::Status Expire(PrepareErase prepare);
   absl::Status Reserve(int64_t capacity);
+  absl::Status ReserveInitialCapacity() { return Reserve(initial_capacity()); }
   absl::Status Shrink();
   absl::Status SetIndex(IndexKind kind);
   absl::StatusOr<std::vector<int64_t>> ProbeLengths();
   // Returns to the state of a new table.
   void Clear();
+
+  // load.cc, for a new table, which serves nothing else until FinishLoad. A failure leaves it unfit
+  // for use. Rows and values are in host memory, and must stay there until the device's next Wait.
+  // What a user sent is checked more, and leaves memory free as growth does.
+  enum class LoadSource : uint8_t { kDataDirectory, kUser };
+  absl::Status GrowForLoad(int64_t end, LoadSource source);
+  void LoadRange(int array, int64_t first, std::span<const std::byte> values);
+  // `rows` are uint32. Of several entries for one row, the last stays.
+  absl::Status LoadListed(int array, std::span<const std::byte> rows,
+                          std::span<const std::byte> values);
+  absl::Status FinishLoad(const RowLayout& layout, LoadSource source);
 
  private:
   Table(Device& device, const TableSpec& spec, const TableOptions& options);
@@ -72,6 +93,8 @@ class Table {
   ColumnAccess KeyColumn() const;
   ColumnAccess Column(int number) const;
   int64_t size_limit() const;
+  int64_t initial_capacity() const { return std::min(spec_.capacity, size_limit()); }
+  absl::Status CheckKeysDiffer();
   absl::StatusOr<Recency::Requests> PrepareStamps(RequestEnds request_ends);
   void ReadColumns(const PlacedKeys& batch, const std::vector<ColumnOutput>& outputs) const;
   void RemoveListedRows(int64_t count);
@@ -87,6 +110,9 @@ class Table {
 
   absl::StatusOr<std::unique_ptr<Index>> NewIndex(IndexKind kind, int64_t capacity) const;
   absl::Status UseIndex(std::unique_ptr<Index> index);
+  // The free list grows only as keys are erased, which is just what a full table must be able to
+  // do.
+  static int64_t SpareBytesFor(int64_t rows) { return rows * int64_t{sizeof(uint32_t)}; }
   MemoryBudget::KeepSpare KeepSpareFor(int64_t rows) const;
   // For `added` more keys, after `evicted` have gone, in rows below `end`.
   absl::Status MakeRoom(int64_t added, int64_t evicted, int64_t end);

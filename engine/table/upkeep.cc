@@ -24,9 +24,11 @@ absl::StatusOr<std::vector<int64_t>> Table::ProbeLengths() {
   return index_->ProbeLengths(rows_.stored_keys());
 }
 
-absl::Status Table::Expire() {
+absl::Status Table::Expire(PrepareErase prepare) {
   if (!expiry_) return absl::OkStatus();
   HASHERY_ASSIGN_OR_RETURN(const int64_t count, expiry_->ListExpired());
+  if (count == 0) return absl::OkStatus();
+  HASHERY_RETURN_IF_ERROR(prepare(count));
   RemoveListedRows(count);
   expired_ += count;
   return absl::OkStatus();
@@ -41,9 +43,8 @@ absl::Status Table::UseIndex(std::unique_ptr<Index> index) {
   return size() == 0 ? absl::OkStatus() : index_->Rebuild(rows_.stored_keys());
 }
 
-// The free list grows only as keys are erased, which is just what a full table must be able to do.
 MemoryBudget::KeepSpare Table::KeepSpareFor(int64_t rows) const {
-  return {device_.budget(), rows * int64_t{sizeof(uint32_t)}};
+  return {device_.budget(), SpareBytesFor(rows)};
 }
 
 absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
@@ -120,7 +121,7 @@ absl::Status Table::SetIndex(IndexKind kind) {
 }
 
 void Table::Clear() {
-  const int64_t capacity = std::min(spec_.capacity, size_limit());
+  const int64_t capacity = initial_capacity();
   rows_.Clear(capacity);
   if (recency_) recency_->Forget();
   // With no memory for a smaller index, the one at hand serves as well.

@@ -28,10 +28,12 @@ PinnedPool::~PinnedPool() {
 absl::StatusOr<void*> PinnedPool::Allocate(int64_t bytes) {
   if (bytes > kLargestBlock) return AllocateHostMemory(bytes);
   const int64_t size = BlockSize(bytes);
+  std::unique_lock lock(mutex_);
   if (const auto block = idle_.extract(size)) {
     idle_bytes_ -= size;
     return block.mapped();
   }
+  lock.unlock();
   void* data = nullptr;
   if (cudaMallocHost(&data, size) == cudaSuccess) return data;
   return ResourceExhausted("cannot pin ", FormatByteSize(size),
@@ -40,6 +42,7 @@ absl::StatusOr<void*> PinnedPool::Allocate(int64_t bytes) {
 
 void PinnedPool::Free(void* data, int64_t bytes) {
   if (bytes > kLargestBlock) return std::free(data);
+  const std::lock_guard lock(mutex_);
   idle_.emplace(BlockSize(bytes), data);
   idle_bytes_ += BlockSize(bytes);
   while (idle_bytes_ > kMostIdleBytes) {

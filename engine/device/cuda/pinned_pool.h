@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <mutex>
 
 #include "absl/status/statusor.h"
 
@@ -20,6 +21,7 @@ class PinnedPool {
   void Free(void* data, int64_t bytes);
 
  private:
+  std::mutex mutex_;                    // Guards the rest.
   std::multimap<int64_t, void*> idle_;  // By size, a power of two.
   int64_t idle_bytes_ = 0;
 };

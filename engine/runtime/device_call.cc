@@ -1,0 +1,33 @@
+#include "engine/runtime/device_call.h"
+
+#include <future>
+
+namespace hashery {
+namespace {
+
+class AwaitedJob final : public Job {
+ public:
+  AwaitedJob(absl::FunctionRef<absl::Status()> work, std::promise<absl::Status> done)
+      : work_(work), done_(std::move(done)) {}
+
+  bool needs_room() const override { return false; }
+  void Run(std::span<const std::unique_ptr<Job>> /*batch*/) override { done_.set_value(work_()); }
+  void Refuse(const absl::Status& reason) override { done_.set_value(reason); }
+
+ private:
+  const absl::FunctionRef<absl::Status()> work_;
+  std::promise<absl::Status> done_;
+};
+
+}  // namespace
+
+absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Status()> work,
+                          const std::shared_ptr<Batcher::Queue>& queue) {
+  std::promise<absl::Status> done;
+  std::future<absl::Status> outcome = done.get_future();
+  batcher.Submit(queue ? queue : std::make_shared<Batcher::Queue>(),
+                 std::make_unique<AwaitedJob>(work, std::move(done)));
+  return outcome.get();
+}
+
+}  // namespace hashery

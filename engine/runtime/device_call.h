@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "engine/runtime/batcher.h"
+
+namespace hashery {
+
+// Runs `work` on the device's thread and waits for it, for background threads that do long work in
+// short turns. With a queue it runs after that queue's jobs, and a full queue does not refuse it.
+absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Status()> work,
+                          const std::shared_ptr<Batcher::Queue>& queue = nullptr);
+
+}  // namespace hashery

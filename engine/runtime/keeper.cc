@@ -1,0 +1,251 @@
+#include "engine/runtime/keeper.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "engine/core/names.h"
+#include "engine/runtime/device_call.h"
+#include "engine/runtime/loader.h"
+#include "engine/runtime/snapshot.h"
+#include "engine/storage/definition.h"
+
+namespace hashery {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::steady_clock;
+
+constexpr milliseconds kFirstRetryDelay(20);
+constexpr milliseconds kLongestRetryDelay(10000);
+constexpr std::chrono::seconds kProgressInterval(2);
+
+std::string SecondsSince(steady_clock::time_point start) {
+  return absl::StrFormat("%.2f s",
+                         std::chrono::duration<double>(steady_clock::now() - start).count());
+}
+
+}  // namespace
+
+Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<SessionSpec> spec,
+                                      std::shared_ptr<SessionFiles> files) {
+  const Session::Needs needs{
+      .snapshot =
+          [this](const SessionPtr& session) {
+            snapshots_.Post([this, session] { SnapshotInBackground(session, kFirstRetryDelay); });
+          },
+      .reload =
+          [this](const SessionPtr& session) {
+            context_.options.log(std::string(session->problem().message()));
+            reloads_.Post([this, session] { Reload(session, kFirstRetryDelay); });
+          }};
+  return std::make_shared<Session>(context_, needs, name, std::move(spec), std::move(files));
+}
+
+absl::Status Keeper::CheckRunning() const {
+  return stopping_ ? absl::UnavailableError("the server is shutting down") : absl::OkStatus();
+}
+
+void Keeper::Log(const Session& session, absl::string_view event) const {
+  context_.options.log(absl::StrCat("the session ", Quoted(session.name()), " ", event));
+}
+
+absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
+                                                   std::shared_ptr<SessionFiles> files,
+                                                   const std::function<bool()>& should_stop) {
+  const steady_clock::time_point start = steady_clock::now();
+  const int64_t total = files->DiskBytes();
+  steady_clock::time_point reported = start;
+  int64_t checked_bytes = 0;
+  Loader loader(context_, [&](int64_t bytes) {
+    constexpr int64_t kBytesBetweenChecks = int64_t{1} << 20;
+    if (bytes - checked_bytes < kBytesBetweenChecks) return absl::OkStatus();
+    checked_bytes = bytes;
+    if (steady_clock::now() - reported >= kProgressInterval) {
+      reported = steady_clock::now();
+      context_.options.log(absl::StrCat("recovering ", Quoted(name), ": ", FormatByteSize(bytes),
+                                        " of ", FormatByteSize(total)));
+    }
+    return should_stop() ? absl::CancelledError("recovery was stopped") : absl::OkStatus();
+  });
+  absl::Status status = loader.Recover(*files);
+  if (absl::IsCancelled(status)) return status;
+  SessionPtr session = NewSession(name, loader.spec(), std::move(files));
+  if (status.ok()) status = loader.InstallIn(*session);
+  if (status.ok()) {
+    Log(*session, absl::StrCat("is recovered: ", session->Describe().size, " rows from ",
+                               FormatByteSize(total), " in ", SecondsSince(start)));
+    return session;
+  }
+  // Trying again would not help, which is what UNAVAILABLE tells a client.
+  if (absl::IsUnavailable(status) || absl::IsNotFound(status)) {
+    status = absl::FailedPreconditionError(status.message());
+  }
+  session->SetProblem(status);
+  context_.options.log(absl::StrCat(session->problem().message(), "; its files are kept"));
+  return session;
+}
+
+void Keeper::Resume(Session& session) {
+  CallOnDevice(context_.batcher, [&]() -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(Table* const table, session.Open(std::nullopt));
+    table->ReserveInitialCapacity().IgnoreError();
+    session.WhenVisible(Session::Access::kRead, [](const absl::Status& /*fenced*/) {});
+    session.AskForSnapshotIfDue();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::StatusOr<Keeper::SessionPtr> Keeper::Adopt(const std::string& name,
+                                                 std::shared_ptr<SessionFiles> files) {
+  Loader loader(context_, [this](int64_t /*bytes*/) { return CheckRunning(); });
+  HASHERY_RETURN_IF_ERROR(loader.Adopt(*files));
+  SessionPtr session = NewSession(name, loader.spec(), std::move(files));
+  HASHERY_RETURN_IF_ERROR(loader.InstallIn(*session));
+  return session;
+}
+
+absl::Status Keeper::Snapshot(Session& session) {
+  if (session.spec().durability == Durability::kNone) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the session ", Quoted(session.name()),
+                     " has the durability none, and so keeps no snapshot; a backup saves it"));
+  }
+  const std::lock_guard lock(session.upkeep_mutex());
+  SnapshotWriter snapshot(context_, session, stopping_);
+  HASHERY_RETURN_IF_ERROR(snapshot.WriteDraft());
+  return snapshot.Publish();
+}
+
+void Keeper::SnapshotInBackground(const SessionPtr& session, milliseconds retry_delay) {
+  const absl::Status status = Snapshot(*session);
+  if (stopping_ || session->is_retired()) return;
+  if (!status.ok()) {
+    Log(*session,
+        absl::StrCat("could not take a snapshot, and will try again: ", status.message()));
+    return Retry(session, retry_delay, &Keeper::SnapshotInBackground);
+  }
+  session->AllowSnapshot();
+  CallOnDevice(context_.batcher, [&] {
+    session->AskForSnapshotIfDue();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::StatusOr<Backup> Keeper::BeginBackup(Session& session) {
+  const std::lock_guard lock(session.upkeep_mutex());
+  const SessionFiles& files = *session.files();
+  if (HasLog(session.spec().durability)) {
+    std::shared_ptr<LogWriter> log;
+    HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+      log = session.journal().log;
+      return session.Open(std::nullopt).status();
+    }));
+    const int64_t length = log->length();
+    HASHERY_RETURN_IF_ERROR(log->WaitFor(LogWriter::Stage::kFlushed));
+    return Backup::OfLoggedSession(files, log->generation(), length);
+  }
+  SnapshotWriter snapshot(context_, session, stopping_);
+  HASHERY_RETURN_IF_ERROR(snapshot.WriteDraft());
+  absl::StatusOr<std::unique_ptr<File>> draft =
+      files.OpenDraft(FileKind::kSnapshot, OpenMode::kRead);
+  if (session.spec().durability == Durability::kSnapshot) {
+    HASHERY_RETURN_IF_ERROR(snapshot.Publish());
+  } else {
+    files.RemoveDraft(FileKind::kSnapshot);
+  }
+  HASHERY_RETURN_IF_ERROR(draft.status());
+  return Backup::OfSnapshot(*std::move(draft));
+}
+
+void Keeper::SaveDefinition(const SessionPtr& session, const LogWriter::Waiter& done) {
+  const auto save = [this, session, done] {
+    const bool has_rows = session->spec().durability == Durability::kSnapshot;
+    done(WithContext(has_rows ? Snapshot(*session) : WriteDefinition(*session),
+                     "the change is made, but is not on disk"));
+  };
+  if (!snapshots_.Post(save)) done(CheckRunning());
+}
+
+absl::Status Keeper::WriteDefinition(Session& session) {
+  const std::lock_guard lock(session.upkeep_mutex());
+  FileHeader header{FileKind::kSnapshot};
+  SessionSpec spec;
+  HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&]() -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(const Table* const table, session.Open(std::nullopt));
+    spec = session.definition().WithIndex(table->spec().index);
+    header.session_id = session.journal().session_id;
+    header.generation = session.journal().generation();
+    return absl::OkStatus();
+  }));
+  return session.files()->Create(header, {EncodeDefinition(spec), Record(FrameType::kEnd)});
+}
+
+void Keeper::Reload(const SessionPtr& session, milliseconds retry_delay) {
+  if (stopping_ || session->is_retired()) return;
+  const absl::Status status = TryToReload(*session);
+  if (status.ok()) {
+    Log(*session, "is reloaded, and serves again");
+    return Resume(*session);
+  }
+  const bool may_pass = !absl::IsDataLoss(status) && !absl::IsFailedPrecondition(status);
+  session->SetProblem(may_pass ? absl::UnavailableError(status.message()) : status);
+  context_.options.log(std::string(session->problem().message()));
+  if (may_pass) Retry(session, retry_delay, &Keeper::Reload);
+}
+
+absl::Status Keeper::TryToReload(Session& session) {
+  const std::lock_guard lock(session.upkeep_mutex());
+  std::shared_ptr<LogWriter> log;
+  HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+    log = session.Unload();
+    return absl::OkStatus();
+  }));
+  // It has failed. This only waits until nothing more is written to it.
+  if (log) log->Close().IgnoreError();
+  Loader loader(context_, [this](int64_t /*bytes*/) { return CheckRunning(); });
+  HASHERY_RETURN_IF_ERROR(loader.Recover(*session.files()));
+  return loader.InstallIn(session);
+}
+
+void Keeper::Retry(const SessionPtr& session, milliseconds delay,
+                   void (Keeper::*again)(const SessionPtr&, milliseconds)) {
+  WorkerPool& pool = again == &Keeper::Reload ? reloads_ : snapshots_;
+  pool.PostAfter(delay, [this, weak = std::weak_ptr(session), delay, again] {
+    if (const SessionPtr still = weak.lock()) {
+      (this->*again)(still, std::min(4 * delay, kLongestRetryDelay));
+    }
+  });
+}
+
+void Keeper::Stop() {
+  stopping_ = true;
+  snapshots_.Stop();
+  reloads_.Stop();
+}
+
+absl::Status Keeper::Close(Session& session) {
+  const std::lock_guard lock(session.upkeep_mutex());
+  bool has_unsaved_writes = false;
+  const auto look = [&] {
+    has_unsaved_writes = session.journal().writes != session.journal().writes_in_snapshot;
+    return absl::OkStatus();
+  };
+  absl::Status status = CallOnDevice(context_.batcher, look, session.queue());
+  if (session.spec().durability == Durability::kSnapshot && has_unsaved_writes) {
+    Log(session, "is being saved");
+    const std::atomic<bool> never = false;
+    SnapshotWriter snapshot(context_, session, never);
+    status.Update(snapshot.WriteDraft());
+    if (status.ok()) status = snapshot.Publish();
+  }
+  std::shared_ptr<LogWriter> log;
+  status.Update(CallOnDevice(context_.batcher, [&] {
+    session.SetProblem(CheckRunning());
+    log = session.Unload();
+    return absl::OkStatus();
+  }));
+  if (log) status.Update(log->Close());
+  return WithContext(status, absl::StrCat("cannot save the session ", Quoted(session.name())));
+}
+
+}  // namespace hashery

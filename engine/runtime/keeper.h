@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "engine/runtime/session.h"
+#include "engine/storage/backup.h"
+
+namespace hashery {
+
+// Does the slow work between a session's table and its files: loading, snapshots, backups, and
+// reloading after a disk error. Its calls block, so none may come from the device's thread, except
+// where said. It knows nothing of names.
+class Keeper {
+ public:
+  using SessionPtr = std::shared_ptr<Session>;
+
+  explicit Keeper(JobContext& context) : context_(context) {}
+
+  // Gives a session even if it cannot be loaded, with the reason as its problem. Fails only when
+  // `should_stop` says so.
+  absl::StatusOr<SessionPtr> Recover(const std::string& name, std::shared_ptr<SessionFiles> files,
+                                     const std::function<bool()>& should_stop);
+  // Takes what recovery left for later, since every session's rows come first: the initial
+  // capacity, if there is memory for it, and a snapshot, if one is due.
+  void Resume(Session& session);
+  // For a new folder that holds a flushed draft of a snapshot.
+  absl::StatusOr<SessionPtr> Adopt(const std::string& name, std::shared_ptr<SessionFiles> files);
+
+  absl::Status Snapshot(Session& session);
+  absl::StatusOr<Backup> BeginBackup(Session& session);
+  // Puts a change of definition on disk for a session that has no log. It does not block.
+  void SaveDefinition(const SessionPtr& session, const LogWriter::Waiter& done);
+
+  // Ends the background work, and makes the blocking calls above give up.
+  void Stop();
+  // After Stop: lets the session's queue empty, and puts on disk all that its durability keeps.
+  absl::Status Close(Session& session);
+
+ private:
+  static constexpr int kThreads = 4;
+
+  SessionPtr NewSession(const std::string& name, std::optional<SessionSpec> spec,
+                        std::shared_ptr<SessionFiles> files);
+  absl::Status CheckRunning() const;
+  absl::Status WriteDefinition(Session& session);
+  void SnapshotInBackground(const SessionPtr& session, std::chrono::milliseconds retry_delay);
+  void Reload(const SessionPtr& session, std::chrono::milliseconds retry_delay);
+  absl::Status TryToReload(Session& session);
+  // Runs `again` later with a longer delay, unless the session has gone by then.
+  void Retry(const SessionPtr& session, std::chrono::milliseconds delay,
+             void (Keeper::*again)(const SessionPtr&, std::chrono::milliseconds));
+  void Log(const Session& session, absl::string_view event) const;
+
+  JobContext& context_;
+  std::atomic<bool> stopping_ = false;
+  // Apart, so that long snapshots cannot keep a session out of service.
+  WorkerPool snapshots_{kThreads};
+  WorkerPool reloads_{kThreads};
+};
+
+}  // namespace hashery

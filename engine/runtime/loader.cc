@@ -1,0 +1,159 @@
+#include "engine/runtime/loader.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_replace.h"
+#include "engine/runtime/device_call.h"
+#include "engine/storage/definition.h"
+
+namespace hashery {
+namespace {
+
+constexpr int64_t kRowNumberBytes = sizeof(uint32_t);
+constexpr int64_t kSmallWriteBytes = int64_t{64} << 10;
+constexpr int64_t kLargestPieceBytes = int64_t{4} << 20;
+// What the device needs for each listed row, beside its value.
+constexpr int64_t kScratchBytesPerRow = 16;
+
+}  // namespace
+
+Loader::Loader(JobContext& context, std::function<absl::Status(int64_t)> progress)
+    : context_(context),
+      progress_(std::move(progress)),
+      replay_(*this, context.options.request_window) {}
+
+Loader::~Loader() {
+  if (loaded_.table == nullptr) return;
+  CallOnDevice(context_.batcher, [this] {
+    loaded_.table.reset();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::Status Loader::Recover(const SessionFiles& files) {
+  HASHERY_RETURN_IF_ERROR(replay_.ReadSession(files));
+  HASHERY_RETURN_IF_ERROR(FinishTable());
+  HASHERY_ASSIGN_OR_RETURN(loaded_.log, replay_.ResumeLog(files));
+  FinishJournal(files, replay_.generation());
+  return absl::OkStatus();
+}
+
+absl::Status Loader::Adopt(const SessionFiles& files) {
+  source_ = Table::LoadSource::kUser;
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<File> draft,
+                           files.OpenDraft(FileKind::kSnapshot, OpenMode::kRead));
+  const std::string path = QuotedPath(draft->path());
+  if (const absl::Status read = replay_.ReadSnapshot(std::move(draft)); !read.ok()) {
+    // The sender knows nothing of the server's copy.
+    return {read.code(), absl::StrReplaceAll(read.message(), {{path, "the backup"}})};
+  }
+  const FileHeader header{FileKind::kSnapshot, replay_.session_id(), replay_.generation()};
+  HASHERY_RETURN_IF_ERROR(FinishTable());
+
+  const SessionSpec definition = spec()->WithIndex(replay_.layout().index);
+  if (definition.table.durability == Durability::kNone && replay_.layout().end > 0) {
+    HASHERY_RETURN_IF_ERROR(
+        files.Create(header, {EncodeDefinition(definition), Record(FrameType::kEnd)}));
+  } else {
+    HASHERY_RETURN_IF_ERROR(files.PublishDraft(FileKind::kSnapshot, header.generation));
+  }
+  if (HasLog(definition.table.durability)) {
+    HASHERY_ASSIGN_OR_RETURN(loaded_.log, files.CreateLog(header.session_id, header.generation));
+  }
+  FinishJournal(files, header.generation);
+  return absl::OkStatus();
+}
+
+absl::Status Loader::InstallIn(Session& session) {
+  return CallOnDevice(context_.batcher, [&] {
+    if (!session.is_retired()) session.Install(std::move(loaded_));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Loader::Begin(const SessionSpec& spec) {
+  pending_.resize(arrays_.emplace(spec.table).count());
+  return CallOnDevice(context_.batcher, [&]() -> absl::Status {
+    TableOptions options = TableOptions::Default();
+    options.reserve_capacity = false;
+    HASHERY_ASSIGN_OR_RETURN(loaded_.table, Table::Create(context_.device, spec.table, options));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Loader::Write(const effect::Write& write, int64_t end) {
+  end_ = std::max(end_, end);
+  Bytes rest = write.values;
+  for (int array = 0; array < arrays_->count(); ++array) {
+    if ((write.arrays & ArrayBit(array)) == 0) continue;
+    const Bytes values = rest.first(write.count * arrays_->width(array));
+    rest = rest.subspan(values.size());
+    if (std::ssize(values) > kSmallWriteBytes) {
+      HASHERY_RETURN_IF_ERROR(SendPending(array));
+      HASHERY_RETURN_IF_ERROR(Send(array, write.first, write.rows, values));
+      continue;
+    }
+    Pending& pending = pending_[array];
+    AppendBytes(pending.values, values);
+    AppendBytes(pending.rows, write.rows);
+    for (int64_t i = 0; write.first != effect::Write::kListed && i < write.count; ++i) {
+      AppendNumbers(pending.rows, static_cast<uint32_t>(write.first + i));
+    }
+    if (std::ssize(pending.rows) + std::ssize(pending.values) > kLargestPieceBytes) {
+      HASHERY_RETURN_IF_ERROR(SendPending(array));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::SendPending(int array) {
+  const Pending pending = std::exchange(pending_[array], {});
+  if (pending.rows.empty()) return absl::OkStatus();
+  return Send(array, effect::Write::kListed, BytesIn(pending.rows), BytesIn(pending.values));
+}
+
+absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
+  const int64_t width = arrays_->width(array);
+  const int64_t total = std::ssize(values) / width;
+  // A piece fits in the memory that tables leave free for requests.
+  const int64_t piece_bytes = std::min(kLargestPieceBytes, context_.device.budget().limit() / 32);
+  const int64_t most = std::max<int64_t>(piece_bytes / (width + kScratchBytesPerRow), 1);
+  for (int64_t done = 0; done < total; done += most) {
+    const int64_t count = std::min(most, total - done);
+    const Bytes piece = values.subspan(done * width, count * width);
+    HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+      Table& table = *loaded_.table;
+      HASHERY_RETURN_IF_ERROR(table.GrowForLoad(end_, source_));
+      if (first == effect::Write::kListed) {
+        HASHERY_RETURN_IF_ERROR(table.LoadListed(
+            array, rows.subspan(done * kRowNumberBytes, count * kRowNumberBytes), piece));
+      } else {
+        table.LoadRange(array, first + done, piece);
+      }
+      return context_.device.Wait();
+    }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::FinishTable() {
+  for (int array = 0; array < arrays_->count(); ++array)
+    HASHERY_RETURN_IF_ERROR(SendPending(array));
+  return CallOnDevice(context_.batcher, [&] {
+    Table& table = *loaded_.table;
+    HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_.layout(), source_));
+    if (source_ == Table::LoadSource::kUser)
+      HASHERY_RETURN_IF_ERROR(table.ReserveInitialCapacity());
+    return context_.device.Wait();
+  });
+}
+
+void Loader::FinishJournal(const SessionFiles& files, uint64_t generation) {
+  loaded_.journal = {
+      .session_id = replay_.session_id(),
+      .snapshot_generation = generation,
+      .window = replay_.TakeWindow(),
+      .closed_bytes = files.DiskBytes() - (loaded_.log ? loaded_.log->end.offset : 0)};
+}
+
+}  // namespace hashery

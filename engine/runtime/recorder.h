@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/storage/change.h"
+#include "engine/storage/request_window.h"
+#include "engine/table/row_download.h"
+#include "engine/table/table.h"
+
+namespace hashery {
+
+// The most that one write can do.
+struct WriteBounds {
+  int64_t elements = 0;  // Exactly those of the batch, each of which may add or change a row.
+  bool updates = false;  // Whether it may change rows that it does not add.
+  int64_t released = 0;
+  int64_t results = 0;  // Kept for request ids.
+  int64_t result_bytes = 0;
+
+  int64_t LogBytes(const RowArrays& arrays) const;
+};
+
+// Works out the effects of one write by comparing the table with how it was before, and reads the
+// rows that changed. Make it before the write, and call one of Inserted, Imported and Erased after.
+class Recorder {
+ public:
+  // Records results only, for a session whose changes go nowhere.
+  Recorder() = default;
+  // Takes all the memory that it needs.
+  static absl::StatusOr<Recorder> Create(Device& device, const Table& table,
+                                         const WriteBounds& bounds);
+
+  // The arguments are the batch's, in device memory. `updated` is the arrays that it wrote in rows
+  // that it did not add.
+  absl::Status Inserted(const int64_t* rows, const bool* inserted, ArraySet updated);
+  absl::Status Imported(const int64_t* rows);
+  void Erased();
+
+  // For an effect without arrays.
+  void Add(const Effect& effect) { effects_.push_back(effect); }
+  void Remember(const RequestId& id, KeptResult result);
+
+  // Once the device has been waited for.
+  Record ToRecord() const;
+  const std::vector<std::pair<RequestId, KeptResult>>& results() const { return results_; }
+
+ private:
+  struct State {
+    int64_t end;
+    int64_t size;
+    int64_t free_count;
+    int64_t evicted;
+    int64_t expired;
+  };
+
+  State Now() const;
+  void AddRelease(int64_t count);
+  void AddWrite(ArraySet arrays, const RowSet& rows);
+  void AddTotals();
+
+  const Table* table_ = nullptr;
+  int64_t elements_ = 0;
+  State before_{};
+  std::optional<RowDownload> download_;
+  std::vector<Effect> effects_;
+  std::vector<std::pair<RequestId, KeptResult>> results_;
+};
+
+// Queues the copies behind an effect that writes these rows.
+effect::Write DownloadWrite(RowDownload& download, ArraySet arrays, const RowSet& rows);
+
+}  // namespace hashery

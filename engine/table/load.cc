@@ -1,0 +1,80 @@
+// Filling a new table from storage: the rows' contents first, in any order, and then their layout.
+#include <algorithm>
+
+#include "engine/device/executor.h"
+#include "engine/table/table.h"
+#include "engine/table/transfer_steps.h"
+
+namespace hashery {
+
+absl::Status Table::GrowForLoad(int64_t end, LoadSource source) {
+  const int64_t known = rows_.end();
+  if (end <= known) return absl::OkStatus();
+  std::optional<MemoryBudget::KeepSpare> spare;
+  if (source == LoadSource::kUser) spare.emplace(device_.budget(), SpareBytesFor(end));
+  HASHERY_RETURN_IF_ERROR(rows_.Reserve(end));
+  // A file need not write every row, and must not be able to read what the memory held before.
+  for (int array = 0; array < rows_.arrays().count(); ++array) {
+    const int64_t width = rows_.arrays().width(array);
+    device_.Fill(rows_.array(array) + known * width, 0, (end - known) * width);
+  }
+  rows_.ExtendTo(end);
+  return absl::OkStatus();
+}
+
+void Table::LoadRange(int array, int64_t first, std::span<const std::byte> values) {
+  device_.Copy(rows_.array(array) + first * rows_.arrays().width(array), values.data(),
+               std::ssize(values));
+}
+
+absl::Status Table::LoadListed(int array, std::span<const std::byte> rows,
+                               std::span<const std::byte> values) {
+  const int64_t width = rows_.arrays().width(array);
+  const int64_t count = std::ssize(values) / width;
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> list, device_.Allocate<uint32_t>(count));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<std::byte> entries, device_.Allocate(count * width));
+  HASHERY_ASSIGN_OR_RETURN(Occurrences occurrences,
+                           Occurrences::Create(device_, count, index_options_.seed));
+  device_.Copy(list.data(), rows.data(), list.bytes());
+  device_.Copy(entries.data(), values.data(), entries.bytes());
+  const uint32_t* last =
+      occurrences.Find(Occurrences::Which::kLast, {list.data(), sizeof(uint32_t)});
+  const RowCopy copy(rows_.array(array), entries.data(), width);
+  ForEachTile(device_, count, copy.pieces(),
+              table_steps::ScatterLastListed{copy, list.data(), last});
+  return absl::OkStatus();
+}
+
+absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
+  HASHERY_RETURN_IF_ERROR(GrowForLoad(layout.end, source));
+  HASHERY_RETURN_IF_ERROR(rows_.Adopt(layout));
+  spec_.index = layout.index;
+  evicted_ = layout.evicted;
+  expired_ = layout.expired;
+  if (recency_) HASHERY_RETURN_IF_ERROR(recency_->Resume());
+  if (expiry_) expiry_->SweepSoon();
+  if (source == LoadSource::kUser) HASHERY_RETURN_IF_ERROR(CheckKeysDiffer());
+
+  std::optional<MemoryBudget::KeepSpare> spare;
+  if (source == LoadSource::kUser) spare.emplace(device_.budget(), SpareBytesFor(layout.end));
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index, NewIndex(spec_.index, size()));
+  HASHERY_RETURN_IF_ERROR(index->Reserve(size()));
+  return UseIndex(std::move(index));
+}
+
+absl::Status Table::CheckKeysDiffer() {
+  const StoredKeys stored = rows_.stored_keys();
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> left_out,
+                           device_.Allocate<int64_t>(stored.size < stored.end ? stored.end : 0));
+  HASHERY_ASSIGN_OR_RETURN(Occurrences occurrences,
+                           Occurrences::Create(device_, stored.end, index_options_.seed));
+  ForEach(device_, left_out.size(), table_steps::LeaveOutErasedRows{stored, left_out.data()});
+  const uint32_t* first =
+      occurrences.Find(Occurrences::Which::kFirst, stored.keys, left_out.data());
+  HASHERY_ASSIGN_OR_RETURN(const int64_t repeats,
+                           ScanAndCount(device_, stored.end, table_steps::CountRepeats{first}));
+  if (repeats == 0) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(repeats, " rows have the key of another row"));
+}
+
+}  // namespace hashery

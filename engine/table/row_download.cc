@@ -1,0 +1,101 @@
+#include "engine/table/row_download.h"
+
+#include <algorithm>
+
+#include "engine/device/executor.h"
+#include "engine/table/table.h"
+#include "engine/table/transfer_steps.h"
+
+namespace hashery {
+namespace {
+
+constexpr int64_t kRowNumberBytes = sizeof(uint32_t);
+// A GPU gathers listed rows this much at a time, and copies each piece to the host.
+constexpr int64_t kMostGatheredBytes = int64_t{16} << 20;
+
+}  // namespace
+
+absl::StatusOr<RowDownload> RowDownload::Create(Device& device, const RowStore& rows,
+                                                const Bounds& bounds) {
+  RowDownload download(device, rows);
+  const int64_t value_bytes = bounds.whole_rows * rows.arrays().RowBytes(rows.arrays().all());
+  HASHERY_ASSIGN_OR_RETURN(
+      Buffer<std::byte> host,
+      device.Allocate(bounds.row_numbers * kRowNumberBytes + value_bytes, MemoryKind::kStaging));
+  download.next_ = host.data();
+  download.host_ = std::make_shared<Buffer<std::byte>>(std::move(host));
+  HASHERY_ASSIGN_OR_RETURN(
+      download.gathered_,
+      device.Allocate(device.is_cpu() ? 0 : std::min(value_bytes, kMostGatheredBytes)));
+  HASHERY_ASSIGN_OR_RETURN(download.list_, device.Allocate<uint32_t>(bounds.listed));
+  download.batch_ = bounds.batch;
+  HASHERY_ASSIGN_OR_RETURN(download.occurrences_,
+                           Occurrences::Create(device, bounds.batch, ProcessSeed()));
+  return download;
+}
+
+absl::StatusOr<RowSet> RowDownload::UpdatedRows(const int64_t* rows, const bool* inserted) {
+  const uint32_t* first = occurrences_->Find(Occurrences::Which::kFirst, {rows, sizeof(*rows)});
+  HASHERY_ASSIGN_OR_RETURN(
+      const int64_t count,
+      ScanAndCount(*device_, batch_,
+                   table_steps::ListUpdatedRows{rows, inserted, first, list_.data()}));
+  return RowSet{count, list_.data()};
+}
+
+absl::StatusOr<RowSet> RowDownload::LiveRows(int64_t first, int64_t end) {
+  const RowSet all{.count = end - first, .first = first};
+  if (rows_->size() == rows_->end()) return all;
+  HASHERY_ASSIGN_OR_RETURN(
+      const int64_t count,
+      ScanAndCount(*device_, all.count,
+                   table_steps::ListRowsByState{rows_->stored_keys(), false, first, list_.data()}));
+  return count == all.count ? all : RowSet{count, list_.data()};
+}
+
+absl::StatusOr<RowSet> RowDownload::ErasedRows() {
+  HASHERY_ASSIGN_OR_RETURN(
+      const int64_t count,
+      ScanAndCount(*device_, rows_->end(),
+                   table_steps::ListRowsByState{rows_->stored_keys(), true, 0, list_.data()}));
+  return RowSet{count, list_.data()};
+}
+
+std::span<const std::byte> RowDownload::Numbers(const RowSet& set) {
+  const std::byte* start = next_;
+  if (set.list != nullptr) Append(set.list, set.count * kRowNumberBytes);
+  return {start, next_};
+}
+
+std::span<const std::byte> RowDownload::Values(ArraySet arrays, const RowSet& set) {
+  const std::byte* start = next_;
+  for (int array = 0; array < rows_->arrays().count(); ++array) {
+    if ((arrays & ArrayBit(array)) == 0) continue;
+    const int64_t width = rows_->arrays().width(array);
+    if (set.list == nullptr) {
+      Append(rows_->array(array) + set.first * width, set.count * width);
+    } else {
+      Gather(array, set);
+    }
+  }
+  return {start, next_};
+}
+
+void RowDownload::Gather(int array, const RowSet& set) {
+  const int64_t width = rows_->arrays().width(array);
+  const int64_t most = device_->is_cpu() ? set.count : gathered_.bytes() / width;
+  for (int64_t done = 0; done < set.count; done += most) {
+    const int64_t count = std::min(most, set.count - done);
+    const RowCopy copy(device_->is_cpu() ? next_ : gathered_.data(), rows_->array(array), width);
+    ForEachTile(*device_, count, copy.pieces(), table_steps::GatherListed{copy, set.list + done});
+    if (!device_->is_cpu()) device_->Copy(next_, gathered_.data(), count * width);
+    next_ += count * width;
+  }
+}
+
+void RowDownload::Append(const void* from, int64_t bytes) {
+  device_->Copy(next_, from, bytes);
+  next_ += bytes;
+}
+
+}  // namespace hashery
