@@ -18,14 +18,16 @@ class LzfStream {
 
   absl::Status Read(std::span<char> out);
   absl::Status Skip(int64_t count);
-  bool at_end() const { return input_.remaining() == 0 && handed_ == expanded_.size(); }
+  bool at_end() const {
+    return input_.remaining() == 0 && compressed_.empty() && handed_ == expanded_.size();
+  }
 
  private:
   absl::Status Refill();
-  absl::Status ExpandRun();
 
   ByteCursor input_;
-  std::string expanded_;  // What a reference can reach, and then what has not been handed out.
+  std::string compressed_;  // Read from the input, and not yet expanded.
+  std::string expanded_;    // What a reference can reach, and then what has not been handed out.
   size_t handed_ = 0;
 };
 

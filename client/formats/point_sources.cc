@@ -14,9 +14,8 @@ namespace {
 
 // Such as "1,065".
 std::string Grouped(uint64_t number) {
-  std::string text = absl::StrCat(number);
-  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, ",");
-  return text;
+  if (number < 1000) return absl::StrCat(number);
+  return absl::StrCat(Grouped(number / 1000), ",", absl::Dec(number % 1000, absl::kZeroPad3));
 }
 
 class ArrayPoints final : public CountedPoints {
