@@ -1,10 +1,12 @@
+set(flags point_flags.cc session_flags.cc table_flags.cc)
 add_executable(hashery
-  batch_loader.cc command_line.cc export_command.cc flag_values.cc import_command.cc
-  json_printer.cc main.cc progress.cc table_commands.cc text_printer.cc value_text.cc
-  voxelize_command.cc)
+  advice.cc batch_loader.cc cloud_outputs.cc command_line.cc export_command.cc
+  flag_values.cc grid_commands.cc grid_insert_command.cc import_command.cc json_printer.cc main.cc
+  progress.cc session_commands.cc session_text.cc table_commands.cc text_printer.cc usage_rules.cc
+  value_text.cc voxelize_command.cc ${flags})
 target_link_libraries(hashery PRIVATE
-  hashery::client hashery::formats CLI11::CLI11 nlohmann_json::nlohmann_json)
+  hashery::client hashery::formats hashery::storage CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_precompile_headers(hashery REUSE_FROM hashery_formats)
 # These run for microseconds and would take many seconds to optimise.
-set_source_files_properties(command_line.cc json_printer.cc PROPERTIES
+set_source_files_properties(command_line.cc json_printer.cc session_text.cc ${flags} PROPERTIES
                             COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -7,7 +7,6 @@ namespace hashery::cli {
 namespace {
 
 constexpr int64_t kPageBytes = int64_t{2} << 20;
-constexpr int kMebibyteBits = 20;
 
 // Returns the number of keys written.
 absl::StatusOr<int64_t> Export(const Context& context) {
@@ -31,9 +30,7 @@ absl::StatusOr<int64_t> Export(const Context& context) {
     HASHERY_RETURN_IF_ERROR(writer->Append(page->view()));
     keys += page->rows.length();
   }
-  HASHERY_RETURN_IF_ERROR(writer->Finish([&](int64_t done, int64_t total) {
-    return progress.Show("writing", done >> kMebibyteBits, total >> kMebibyteBits, "MiB");
-  }));
+  HASHERY_RETURN_IF_ERROR(writer->Finish(progress.OfBytes("writing")));
   return keys;
 }
 

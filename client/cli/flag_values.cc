@@ -1,11 +1,11 @@
 #include "client/cli/flag_values.h"
 
-#include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "client/formats/file_format.h"
 #include "engine/core/limits.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -23,52 +23,55 @@ absl::StatusOr<std::vector<double>> ParseNumbers(absl::string_view text) {
   return numbers;
 }
 
-absl::Status CheckVoxelize(const Invocation& invocation) {
-  const VoxelizeSettings& settings = invocation.voxelize;
-  if (!settings.range_min.empty() && settings.range_min.size() != settings.voxel_size.size()) {
-    return InvalidArgument("--range: got ", 2 * settings.range_min.size(), " numbers, expected ",
-                           2 * settings.dims(), " for the ", settings.dims(),
-                           " axes of --voxel-size");
+// Seconds, if the text is a number with or without a unit.
+std::optional<double> Span(absl::string_view text) {
+  double unit = 1;
+  for (const auto& [suffix, seconds] :
+       {std::pair("ms", 1e-3), {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}) {
+    if (!absl::ConsumeSuffix(&text, suffix)) continue;
+    unit = seconds;
+    break;
   }
-  if (!invocation.output.empty() && formats::Extension(invocation.output) != ".npz") {
-    return InvalidArgument("--output: got ", Quoted(invocation.output), ", expected a .npz file");
-  }
-  if (std::ranges::count(invocation.files, "-") > 1) {
-    return InvalidArgument("standard input, \"-\", can be given only once");
-  }
-  return settings.Validate();
+  if (double count = 0; absl::SimpleAtod(text, &count)) return count * unit;
+  return std::nullopt;
 }
 
-absl::Status CheckOutput(const Invocation& invocation) {
-  const std::string& output = invocation.output;
-  if (output == "-" && invocation.json) {
-    return InvalidArgument("--json and --output - both want standard output; leave one out");
-  }
-  const bool is_export = invocation.command == Command::kTableExport;
-  const std::string extension = formats::Extension(output);
-  if (output.empty() || output == "-" || extension == ".csv" || extension == ".npz" ||
-      (is_export && extension == ".safetensors")) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument("--output: got ", Quoted(output), ", expected a ",
-                         is_export ? ".safetensors, " : "", ".csv or .npz file, or -");
+absl::StatusOr<Position> ToPosition(const absl::StatusOr<std::vector<double>>& numbers) {
+  HASHERY_RETURN_IF_ERROR(numbers.status());
+  if (numbers->size() == 3) return Position{(*numbers)[0], (*numbers)[1], (*numbers)[2]};
+  return InvalidArgument("got ", numbers->size(), numbers->size() == 1 ? " number" : " numbers",
+                         ", expected 3, for x, y and z");
 }
 
 }  // namespace
 
+absl::StatusOr<std::string> ParseText(absl::string_view text) {
+  if (text.empty()) return InvalidArgument("got an empty value");
+  return std::string(text);
+}
+
+absl::StatusOr<double> ParseNumber(absl::string_view text) {
+  if (double number = 0; absl::SimpleAtod(text, &number) && !std::isnan(number)) return number;
+  return InvalidArgument("got ", Quoted(text), ", expected a number such as 0.5");
+}
+
+absl::StatusOr<std::chrono::milliseconds> ParseRetryTime(absl::string_view text) {
+  if (const double seconds = Span(text).value_or(-1); seconds >= 0) {
+    return std::chrono::ceil<std::chrono::milliseconds>(
+        std::chrono::duration<double>(std::min(seconds, kLongestTtlSeconds)));
+  }
+  return InvalidArgument("got ", Quoted(text), ", expected a time such as 90s or 15m, or 0");
+}
+
+absl::StatusOr<double> ParseMoment(absl::string_view text) {
+  if (const absl::StatusOr<double> time = ParseNumber(text); time.ok()) return *time;
+  if (const double age = Span(text).value_or(-1); age >= 0) return SecondsSince1970() - age;
+  return InvalidArgument("got ", Quoted(text), ", expected a time, or an age such as 90s or 7d");
+}
+
 absl::StatusOr<double> ParseTimeToLive(absl::string_view text) {
-  absl::string_view number = text;
-  double unit = 1;
-  for (const auto& [suffix, seconds] :
-       {std::pair("ms", 1e-3), {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}) {
-    if (!absl::ConsumeSuffix(&number, suffix)) continue;
-    unit = seconds;
-    break;
-  }
-  if (double count = 0; absl::SimpleAtod(number, &count) && count * unit >= kShortestTtlSeconds &&
-                        count * unit <= kLongestTtlSeconds) {
-    return count * unit;
-  }
+  const double seconds = Span(text).value_or(0);
+  if (seconds >= kShortestTtlSeconds && seconds <= kLongestTtlSeconds) return seconds;
   return InvalidArgument("got ", Quoted(text),
                          ", expected a time such as 90s, 15m, 12h or 7d, from ",
                          kShortestTtlSeconds, " to ", kLongestTtlSeconds, " seconds");
@@ -81,11 +84,6 @@ absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_
   return InvalidArgument("got ", Quoted(text), ", expected a whole number ",
                          most == INT64_MAX ? absl::StrCat("of at least ", least)
                                            : absl::StrCat("from ", least, " to ", most));
-}
-
-absl::StatusOr<Convention> ParseConvention(absl::string_view text) {
-  if (text == "open3d") return Convention::kOpen3d;
-  return InvalidArgument("got ", Quoted(text), ", expected open3d");
 }
 
 absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text) {
@@ -105,13 +103,26 @@ absl::Status ParseRange(absl::string_view text, VoxelizeSettings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status CheckTogether(const Invocation& invocation) {
-  if (invocation.command == Command::kTableCreate) return invocation.table.Validate();
-  if (invocation.command == Command::kTableFind || invocation.command == Command::kTableExport) {
-    return CheckOutput(invocation);
-  }
-  if (invocation.command == Command::kVoxelize) return CheckVoxelize(invocation);
-  return absl::OkStatus();
+absl::StatusOr<Position> ParseEdges(absl::string_view text) {
+  return ToPosition(ParseVoxelSize(text));
+}
+
+absl::StatusOr<Position> ParsePosition(absl::string_view text) {
+  return ToPosition(ParseNumbers(text));
+}
+
+absl::StatusOr<Region> ParseRegion(absl::string_view text) {
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(text, absl::MaxSplits(':', 1));
+  const std::vector<double> n = ParseNumbers(parts.second).value_or(std::vector<double>());
+  if (parts.first == "box" && n.size() == 6) return Box{{n[0], n[1], n[2]}, {n[3], n[4], n[5]}};
+  if (parts.first == "sphere" && n.size() == 4) return Sphere{{n[0], n[1], n[2]}, n[3]};
+  return InvalidArgument("got ", Quoted(text),
+                         ", expected box:X0,Y0,Z0,X1,Y1,Z1 or sphere:X,Y,Z,RADIUS");
+}
+
+double SecondsSince1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace hashery::cli

@@ -1,29 +1,41 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "client/cli/invocation.h"
+#include "engine/core/grid_spec.h"
+#include "engine/core/voxelize_settings.h"
 
 // The text of each flag, read into its value.
 
 namespace hashery::cli {
 
+// Any text but the empty one.
+absl::StatusOr<std::string> ParseText(absl::string_view text);
+absl::StatusOr<double> ParseNumber(absl::string_view text);
+absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_t most);
+
 // Seconds, from "90", "500ms", "90s", "15m", "1.5h" or "7d".
 absl::StatusOr<double> ParseTimeToLive(absl::string_view text);
-
-absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_t most);
-absl::StatusOr<Convention> ParseConvention(absl::string_view text);
+absl::StatusOr<std::chrono::milliseconds> ParseRetryTime(absl::string_view text);
+// A number is a time as it is. With a unit, it is that long before now.
+absl::StatusOr<double> ParseMoment(absl::string_view text);
 
 // A single size stands for three.
 absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text);
+// The same on exactly three axes.
+absl::StatusOr<Position> ParseEdges(absl::string_view text);
+absl::StatusOr<Position> ParsePosition(absl::string_view text);
+// "box:X0,Y0,Z0,X1,Y1,Z1" or "sphere:X,Y,Z,RADIUS".
+absl::StatusOr<Region> ParseRegion(absl::string_view text);
 // The lower corner and then the upper.
 absl::Status ParseRange(absl::string_view text, VoxelizeSettings& settings);
 
-// Checks what no flag can alone, such as that the range has as many axes as the voxel size.
-absl::Status CheckTogether(const Invocation& invocation);
+// This host's clock, on the scale of a grid's default times.
+double SecondsSince1970();
 
 }  // namespace hashery::cli

@@ -53,6 +53,8 @@ class Import {
     if (stored) end_row_ = stored->end_row;
     const absl::StatusOr<SessionInfo> session = context_.client.Describe(name_);
     if (session.ok()) {
+      HASHERY_RETURN_IF_ERROR(context_.client.OpenTable(name_).status());
+      NoteOtherDurability(context_, *session);
       existing_ = *session;
       spec_ = session->table;
     } else if (!absl::IsNotFound(session.status())) {
@@ -68,6 +70,7 @@ class Import {
       }
       spec_ = *inferred;
     }
+    spec_.durability = context_.invocation.durability.value_or(spec_.durability);
     const bool wants_rows = !context_.invocation.renumber && (!existing_ || existing_->size == 0);
     options_.rows = wants_rows ? formats::RowField::kRead : formats::RowField::kSkip;
 
@@ -80,7 +83,7 @@ class Import {
 
   absl::Status CheckFile() {
     HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file_, spec_, options_));
-    for (const std::string& note : reader.notes()) context_.remarks << "note: " << note << '\n';
+    PrintNotes(context_, reader.notes());
     int64_t& count = result_.counts.keys;
     for (int64_t previous = -1;;) {
       HASHERY_RETURN_IF_ERROR(progress_.Show("checking", count, 0, "records"));
@@ -210,10 +213,6 @@ class Import {
 
   absl::Status FileChanged() const {
     return InvalidArgument(file_name_, ": the file changed while it was being read");
-  }
-
-  static absl::Status WithOutcome(const absl::Status& status, absl::string_view outcome) {
-    return {status.code(), absl::StrCat(status.message(), "; ", outcome)};
   }
 
   const Context& context_;

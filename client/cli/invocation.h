@@ -1,18 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "client/cpp/client.h"
-#include "client/formats/points.h"
+#include "client/formats/point_reader.h"
 #include "client/formats/records.h"
 
 namespace hashery::cli {
 
 enum class ExitStatus : uint8_t { kDone = 0, kFailed = 1, kWrongUsage = 2 };
 
+// The commands of a group stay together.
 enum class Command : uint8_t {
   kInfo,
   kList,
@@ -20,6 +22,10 @@ enum class Command : uint8_t {
   kClear,
   kRemove,
   kRename,
+  kSnapshot,
+  kBackup,
+  kRestore,
+  kCheck,
   kTableCreate,
   kTableInsert,
   kTableFind,
@@ -30,6 +36,12 @@ enum class Command : uint8_t {
   kTableReserve,
   kTableShrink,
   kTableSetIndex,
+  kGridCreate,
+  kGridInsert,
+  kGridFind,
+  kGridNearest,
+  kGridErase,
+  kGridExport,
   kVoxelize,
 };
 
@@ -37,22 +49,32 @@ enum class Command : uint8_t {
 struct Invocation {
   Command command = Command::kInfo;
   std::string server{kDefaultServerAddress};
+  ConnectOptions connect;
   bool json = false;
 
   std::string name;
   std::string new_name;
-  RenameOptions rename;
+  bool replace = false;
   std::vector<std::string> files;
   std::string output;
+  CreateOptions create;
+  std::optional<Durability> durability;
 
   TableSpec table;
-  CreateOptions create;
   InsertOptions insert;
   formats::RecordOptions records;
   bool renumber = false;
 
+  GridSpec grid;
+  InsertPointsOptions insert_points;
+  std::string poses;
+  std::string cells;
+  double radius = 0;
+  VoxelFilter filter;
+
   VoxelizeSettings voxelize;
   formats::PointOptions points;
+  std::string png;
 };
 
 // Where there is nothing to run, prints the help, the version or what is wrong, and returns how

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/cli/printer.h"
+#include "client/cli/session_text.h"
 #include "client/cli/value_text.h"
 #include "client/formats/spec_text.h"
 
@@ -16,18 +17,25 @@ std::string Dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+// Null for an empty text, and for a limit of zero.
+template <typename Value>
+Json OrNull(const Value& value) {
+  return value == Value() ? Json() : Json(value);
+}
+
 Json ToJson(const Counters& counters) {
   return {{"requests", counters.requests},
           {"launches", counters.launches},
-          {"elements", counters.elements}};
+          {"elements", counters.elements},
+          {"log_syncs", counters.log_syncs},
+          {"snapshots", counters.snapshots}};
 }
 
 Json ToJson(const TensorType& type) {
   return {{"dtype", std::string(Name(type.dtype))}, {"shape", type.shape}};
 }
 
-Json ToJson(const SessionInfo& session) {
-  const TableSpec& table = session.table;
+Json ToJson(const TableSpec& table) {
   Json columns = Json::array();
   for (const ColumnSpec& column : table.columns) {
     columns.push_back(Json::object({{"name", column.name}}));
@@ -35,22 +43,69 @@ Json ToJson(const SessionInfo& session) {
     const std::string value = formats::FormatDefault(column.default_value);
     if (!value.empty()) columns.back()["default"] = value;
   }
-  return {{"name", session.name},
-          {"kind", "table"},
-          {"size", session.size},
-          {"key", ToJson(table.key)},
+  return {{"key", ToJson(table.key)},
           {"columns", columns},
           {"index", std::string(Name(table.index))},
-          {"capacity", session.capacity},
-          {"max_rows", table.max_rows == 0 ? Json() : Json(table.max_rows)},
+          {"max_rows", OrNull(table.max_rows)},
           {"when_full", std::string(Name(table.when_full))},
-          {"ttl_seconds", table.ttl_seconds == 0 ? Json() : Json(table.ttl_seconds)},
+          {"ttl_seconds", OrNull(table.ttl_seconds)},
           {"reuse_rows", table.reuse_rows},
-          {"end_row", session.end_row},
-          {"evicted", session.evicted},
-          {"expired", session.expired},
-          {"memory_bytes", session.memory_bytes},
-          {"counters", ToJson(session.counters)}};
+          {"durability", std::string(Name(table.durability))}};
+}
+
+Json ToJson(const GridSpec& grid) {
+  Json features = Json::array();
+  for (const auto& [name, rule] : grid.features) {
+    features.push_back({{"name", name}, {"rule", std::string(Name(rule))}});
+  }
+  return {{"voxel_size", grid.voxel_size},
+          {"origin", grid.origin},
+          {"features", features},
+          {"index", std::string(Name(grid.index))},
+          {"max_voxels", OrNull(grid.max_voxels)},
+          {"durability", std::string(Name(grid.durability))}};
+}
+
+Json ToJson(const SessionInfo& session) {
+  Json json = {{"name", session.name}, {"kind", KindName(session.kind)}, {"size", session.size}};
+  if (session.kind == SessionKind::kTable) json.update(ToJson(session.table));
+  if (session.kind == SessionKind::kGrid) json.update(ToJson(session.grid));
+  json.update({{"capacity", session.capacity},
+               {"end_row", session.end_row},
+               {"evicted", session.evicted},
+               {"expired", session.expired},
+               {"memory_bytes", session.memory_bytes},
+               {"disk_bytes", session.disk_bytes},
+               {"problem", OrNull(session.problem)},
+               {"counters", ToJson(session.counters)}});
+  return json;
+}
+
+Json ToJson(const SessionReport& report) {
+  return {{"name", OrNull(report.name)},
+          {"path", report.path},
+          {"kind", KindName(report.kind)},
+          {"size", report.size},
+          {"disk_bytes", report.disk_bytes},
+          {"torn_bytes", report.torn_bytes},
+          {"problem", OrNull(std::string(report.status.message()))}};
+}
+
+Json ToJson(const PointFile& file) {
+  return {{"path", file.path}, {"points", file.points}, {"fields", file.fields}};
+}
+
+template <typename Item>
+Json ToJson(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(ToJson(item));
+  return list;
+}
+
+int64_t PointsIn(const std::vector<PointFile>& files) {
+  int64_t points = 0;
+  for (const PointFile& file : files) points += file.points;
+  return points;
 }
 
 Json ToJson(const char* verb, const KeyCounts& counts) {
@@ -84,12 +139,7 @@ class JsonPrinter final : public Printer {
            {"counters", ToJson(info.counters)}});
   }
 
-  void List(const std::vector<SessionInfo>& sessions) override {
-    Json list = Json::array();
-    for (const SessionInfo& session : sessions) list.push_back(ToJson(session));
-    Print(list);
-  }
-
+  void List(const std::vector<SessionInfo>& sessions) override { Print(ToJson(sessions)); }
   void Describe(const SessionInfo& session) override { Print(ToJson(session)); }
   void Created(const SessionInfo& session) override { Print(ToJson(session)); }
   void Cleared(const std::string& name) override { Print({{"name", name}, {"cleared", true}}); }
@@ -156,23 +206,73 @@ class JsonPrinter final : public Printer {
         {{"name", counts.name}, {"keys", counts.keys}, {"found", counts.hits}, {"output", output}});
   }
 
-  void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
-                 const std::string& output) override {
-    Json list = Json::array();
-    int64_t points = 0;
-    for (const PointFile& file : files) {
-      list.push_back({{"path", file.path}, {"points", file.points}, {"fields", file.fields}});
-      points += file.points;
+  void Snapshotted(const SessionInfo& session) override { Print(ToJson(session)); }
+  void Restored(const SessionInfo& session) override { Print(ToJson(session)); }
+  void BackedUp(const std::string& name, int64_t bytes, const std::string& output) override {
+    Print({{"name", name}, {"bytes", bytes}, {"output", output}});
+  }
+
+  void Checked(const std::string& path, const std::vector<SessionReport>& reports) override {
+    const bool ok = std::ranges::all_of(reports, &absl::Status::ok, &SessionReport::status);
+    Print({{"path", path}, {"ok", ok}, {"sessions", ToJson(reports)}});
+  }
+
+  void InsertedIntoGrid(const PointCounts& counts) override {
+    const InsertedPoints& inserted = counts.inserted;
+    Print({{"name", counts.name},
+           {"points", PointsIn(counts.files)},
+           {"points_kept", inserted.points_kept},
+           {"new_voxels", inserted.new_voxels},
+           {"size", counts.size},
+           {"dropped",
+            {{"non_finite_points", inserted.non_finite_points},
+             {"out_of_range_points", inserted.out_of_range_points}}},
+           {"files", ToJson(counts.files)}});
+  }
+
+  void FoundVoxels(const VoxelCounts& counts, const ReplyColumns& fields) override {
+    out_ << R"({"name":)" << Dump(counts.name) << R"(,"queries":)" << counts.queries
+         << R"(,"found":)" << counts.voxels << R"(,"records":[)";
+    for (int64_t i = 0; i < counts.queries && out_; ++i) {
+      const char* separator = i == 0 ? "\n{" : ",\n{";
+      // A feature's name has nothing to escape.
+      for (const auto& [name, values] : fields.columns) {
+        out_ << std::exchange(separator, ",") << '"' << name
+             << "\":" << ValueText(values, i, NonFinite::kNull);
+      }
+      out_ << '}';
     }
-    Print({{"points", points},
+    out_ << "]}\n";
+  }
+
+  void FoundVoxelsAndWrote(const VoxelCounts& counts, const std::string& output) override {
+    Print({{"name", counts.name},
+           {"queries", counts.queries},
+           {"found", counts.voxels},
+           {"output", output}});
+  }
+  void ErasedVoxels(const VoxelCounts& counts) override {
+    Print({{"name", counts.name}, {"erased", counts.voxels}, {"size", counts.size}});
+  }
+  void ExportedVoxels(const VoxelCounts& counts, const WrittenFiles& written) override {
+    Print({{"name", counts.name},
+           {"voxels", counts.voxels},
+           {"output", OrNull(written.output)},
+           {"png", OrNull(written.png)}});
+  }
+
+  void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
+                 const WrittenFiles& written) override {
+    Print({{"points", PointsIn(files)},
            {"voxels", reply.voxel_coords.length()},
            {"points_kept", reply.point_indices.length()},
            {"device", reply.device},
            {"grid_shape", reply.grid_shape},
            {"range_min", reply.range_min},
            {"dropped", ToJson(reply.dropped)},
-           {"files", list},
-           {"output", output.empty() ? Json() : Json(output)}});
+           {"files", ToJson(files)},
+           {"output", OrNull(written.output)},
+           {"png", OrNull(written.png)}});
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <iostream>
 #include <new>
 
+#include "client/cli/advice.h"
 #include "client/cli/commands.h"
 #include "engine/core/status.h"
 
@@ -37,16 +38,20 @@ absl::Status Run(const Context& context) {
       printer.Removed(name);
       break;
     case Command::kRename:
-      HASHERY_RETURN_IF_ERROR(client.Rename(name, invocation.new_name, invocation.rename));
+      HASHERY_RETURN_IF_ERROR(client.Rename(name, invocation.new_name, {invocation.replace}));
       printer.Renamed(name, invocation.new_name);
       break;
-    case Command::kTableCreate: {
-      HASHERY_RETURN_IF_ERROR(
-          client.CreateTable(name, invocation.table, invocation.create).status());
-      HASHERY_ASSIGN_OR_RETURN(const SessionInfo session, client.Describe(name));
-      printer.Created(session);
-      break;
-    }
+    case Command::kSnapshot:
+      return RunSnapshot(context);
+    case Command::kBackup:
+      return RunBackup(context);
+    case Command::kRestore:
+      return RunRestore(context);
+    case Command::kCheck:
+      return RunCheck(invocation, printer, remarks);
+    case Command::kTableCreate:
+    case Command::kGridCreate:
+      return RunCreate(context);
     case Command::kTableInsert:
       return RunInsert(context);
     case Command::kTableFind:
@@ -62,42 +67,39 @@ absl::Status Run(const Context& context) {
     case Command::kTableShrink:
     case Command::kTableSetIndex:
       return RunUpkeep(context);
+    case Command::kGridInsert:
+      return RunGridInsert(context);
+    case Command::kGridFind:
+    case Command::kGridNearest:
+      return RunGridFind(context);
+    case Command::kGridErase:
+      return RunGridErase(context);
+    case Command::kGridExport:
+      return RunGridExport(context);
     case Command::kVoxelize:
       return RunVoxelize(context);
   }
   return absl::OkStatus();
 }
 
-// What to do next, where the message does not say.
-std::string Advice(const absl::Status& status, const Invocation& invocation) {
-  if (absl::IsUnavailable(status)) {
-    return "Start one with `hasheryd`, or give its address with --server or HASHERY_SERVER.\n";
-  }
-  if (absl::IsNotFound(status) && !invocation.name.empty()) {
-    return "`hashery ls` lists the sessions, and `hashery table create` makes one.\n";
-  }
-  if (absl::IsAlreadyExists(status) && invocation.command == Command::kRename) {
-    return "Pass --replace to delete it in the same step.\n";
-  }
-  if (absl::IsAlreadyExists(status) && invocation.command == Command::kTableCreate) {
-    return absl::StrCat(invocation.create.exist_ok ? "Choose another name" : "Pass --exist-ok",
-                        ", or delete it with `hashery rm ", invocation.name, "`.\n");
-  }
-  return "";
+ExitStatus Conclude(absl::Status status, const Invocation& invocation, const Client* client) {
+  if (!std::cout.flush()) status.Update(absl::UnknownError("cannot write to standard output"));
+  if (status.ok()) return ExitStatus::kDone;
+  std::cerr << "hashery: " << status.message() << '\n' << Advice(status, invocation, client);
+  return ExitStatus::kFailed;
 }
 
 ExitStatus ConnectAndRun(const Invocation& invocation) {
-  const absl::StatusOr<Client> client = Client::Connect(invocation.server);
-  absl::Status status = client.status();
-  if (client.ok()) {
-    const auto printer = invocation.json ? NewJsonPrinter(std::cout) : NewTextPrinter(std::cout);
-    status = Run({invocation, *client, *printer, std::cerr});
+  const auto printer = invocation.json ? NewJsonPrinter(std::cout) : NewTextPrinter(std::cout);
+  if (invocation.command == Command::kCheck) {
+    return Conclude(RunCheck(invocation, *printer, std::cerr), invocation, nullptr);
   }
-  if (!std::cout.flush()) status.Update(absl::UnknownError("cannot write to standard output"));
-  if (status.ok()) return ExitStatus::kDone;
-  std::cerr << "hashery: " << status.message() << '\n' << Advice(status, invocation);
+  const absl::StatusOr<Client> client = Client::Connect(invocation.server, invocation.connect);
+  if (client.ok())
+    return Conclude(Run({invocation, *client, *printer, std::cerr}), invocation, &*client);
+  const ExitStatus failure = Conclude(client.status(), invocation, nullptr);
   // Connect refuses only an ill-formed address with this code.
-  return absl::IsInvalidArgument(client.status()) ? ExitStatus::kWrongUsage : ExitStatus::kFailed;
+  return absl::IsInvalidArgument(client.status()) ? ExitStatus::kWrongUsage : failure;
 }
 
 ExitStatus Main(int argc, char** argv) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "engine/storage/check.h"
 
 namespace hashery::cli {
 
@@ -32,6 +33,28 @@ struct PointFile {
   int64_t fields = 0;
 };
 
+// What an insert into a grid did.
+struct PointCounts {
+  std::string name;
+  std::vector<PointFile> files;
+  InsertedPoints inserted;
+  int64_t size = 0;  // Of the grid, afterwards.
+};
+
+// What another command on a grid did.
+struct VoxelCounts {
+  std::string name;
+  int64_t queries = 0;  // The points or cells looked up.
+  int64_t voxels = 0;   // Found, erased or exported.
+  int64_t size = 0;     // Of the grid, after an erase.
+};
+
+// A path is empty if no such file was written.
+struct WrittenFiles {
+  std::string output;
+  std::string png;
+};
+
 // Shows each command's result. A command makes one call.
 class Printer {
  public:
@@ -52,9 +75,19 @@ class Printer {
   virtual void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
                      bool hex) = 0;
   virtual void FoundAndWrote(const KeyCounts& counts, const std::string& output) = 0;
-  // `output` is empty if no file was written.
+
+  virtual void Snapshotted(const SessionInfo& session) = 0;
+  virtual void BackedUp(const std::string& name, int64_t bytes, const std::string& output) = 0;
+  virtual void Restored(const SessionInfo& session) = 0;
+  virtual void Checked(const std::string& path, const std::vector<SessionReport>& reports) = 0;
+
+  virtual void InsertedIntoGrid(const PointCounts& counts) = 0;
+  virtual void FoundVoxels(const VoxelCounts& counts, const ReplyColumns& fields) = 0;
+  virtual void FoundVoxelsAndWrote(const VoxelCounts& counts, const std::string& output) = 0;
+  virtual void ErasedVoxels(const VoxelCounts& counts) = 0;
+  virtual void ExportedVoxels(const VoxelCounts& counts, const WrittenFiles& written) = 0;
   virtual void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
-                         const std::string& output) = 0;
+                         const WrittenFiles& written) = 0;
 };
 
 std::unique_ptr<Printer> NewTextPrinter(std::ostream& out);

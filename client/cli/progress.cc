@@ -56,6 +56,19 @@ absl::Status Progress::Show(absl::string_view verb, int64_t done, int64_t total,
   return absl::OkStatus();
 }
 
+std::function<absl::Status(int64_t, int64_t)> Progress::OfBytes(const char* verb) {
+  constexpr int kMebibyteBits = 20;
+  return [this, verb](int64_t done, int64_t total) {
+    return Show(verb, done >> kMebibyteBits, total >> kMebibyteBits, "MiB");
+  };
+}
+
+void Progress::Announce(absl::string_view work) {
+  HandleStopSignals(SIG_DFL);
+  is_shown_ = is_terminal_;
+  if (is_shown_) out_ << kEraseLine << work << std::flush;
+}
+
 void Progress::Erase() {
   if (is_shown_) out_ << kEraseLine << std::flush;
   is_shown_ = false;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <ostream>
 
 #include "absl/status/status.h"
@@ -21,6 +22,10 @@ class Progress {
 
   // Such as "exporting 1,000 of 4,000 keys (25%)". A total of 0 is one that is not known.
   absl::Status Show(absl::string_view verb, int64_t done, int64_t total, absl::string_view unit);
+  // Show, for work that reports its bytes.
+  std::function<absl::Status(int64_t done, int64_t total)> OfBytes(const char* verb);
+  // For work that reports nothing. A signal then ends the process at once.
+  void Announce(absl::string_view work);
   // Makes way for other output.
   void Erase();
 

@@ -25,7 +25,7 @@ absl::StatusOr<Input> ReadInput(const Context& context) {
   options.keys_only = invocation.command != Command::kTableInsert;
   HASHERY_ASSIGN_OR_RETURN(
       auto reader, formats::RecordReader::Open(invocation.files.front(), table.spec(), options));
-  for (const std::string& note : reader.notes()) context.remarks << "note: " << note << '\n';
+  PrintNotes(context, reader.notes());
   HASHERY_ASSIGN_OR_RETURN(formats::Records records, reader.ReadAll(server.max_message_bytes));
   NoteBlankKeys(context, reader);
   return Input{std::move(table), std::move(records)};

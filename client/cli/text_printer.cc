@@ -6,30 +6,43 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/printer.h"
+#include "client/cli/session_text.h"
 #include "client/cli/value_text.h"
 #include "client/formats/file_format.h"
-#include "client/formats/spec_text.h"
 #include "engine/core/byte_size.h"
 
 namespace hashery::cli {
 namespace {
 
-using Cells = std::vector<std::string>;
-
-using formats::FormatType;
-
-std::string ColumnsText(const TableSpec& table) {
-  Cells columns;
-  for (const ColumnSpec& column : table.columns) {
-    columns.push_back(formats::FormatColumn(column));
+std::vector<Cells> ReadLines(const std::vector<PointFile>& files) {
+  std::vector<Cells> lines;
+  lines.reserve(files.size());
+  for (const auto& [path, points, fields] : files) {
+    lines.push_back(
+        {"read", absl::StrCat(Counted(points, "point"), " of ", Counted(fields, "field"), " from ",
+                              formats::DisplayName(path))});
   }
-  return columns.empty() ? "none" : absl::StrJoin(columns, ", ");
+  return lines;
 }
 
-std::string WorkText(const Counters& counters) {
-  return absl::StrCat(Counted(counters.requests, "request"), " in ",
-                      Counted(counters.launches, "launch", "es"), ", with ",
-                      Counted(counters.elements, "element"));
+void AddDropped(int64_t points, absl::string_view why, std::vector<Cells>& lines) {
+  if (points > 0) lines.push_back({"dropped", absl::StrCat(Counted(points, "point"), " ", why)});
+}
+
+// Such as "map.ply and top.png".
+std::string FilesText(const WrittenFiles& written) {
+  Cells names;
+  for (const std::string& path : {written.output, written.png}) {
+    if (!path.empty()) names.push_back(formats::DisplayName(path));
+  }
+  return absl::StrJoin(names, " and ");
+}
+
+std::string StateText(const SessionReport& report) {
+  if (!report.status.ok()) return std::string(report.status.message());
+  if (report.torn_bytes == 0) return "ok";
+  return absl::StrCat("ok; the next start drops ", FormatByteSize(report.torn_bytes),
+                      " of unfinished writes");
 }
 
 class TextPrinter final : public Printer {
@@ -44,42 +57,21 @@ class TextPrinter final : public Printer {
                                    FormatByteSize(info.memory_limit_bytes))},
            {"message limit", FormatByteSize(info.max_message_bytes)},
            {"sessions", Grouped(info.sessions)},
-           {"work", WorkText(info.counters)}});
+           {"work", WorkText(info.counters)},
+           {"disk work", DiskWorkText(info.counters)}});
   }
 
   void List(const std::vector<SessionInfo>& sessions) override {
-    std::vector<Cells> lines = {{"NAME", "KIND", "SIZE", "MEMORY", "KEY", "COLUMNS"}};
+    Align(ListLines(sessions));
     for (const SessionInfo& session : sessions) {
-      lines.push_back({session.name, "table", Grouped(session.size),
-                       FormatByteSize(session.memory_bytes), FormatType(session.table.key),
-                       ColumnsText(session.table)});
+      if (!session.problem.empty()) out_ << '\n' << session.name << ": " << session.problem << '\n';
     }
-    Align(lines);
   }
 
-  void Describe(const SessionInfo& session) override {
-    const TableSpec& table = session.table;
-    Align(
-        {{"name", session.name},
-         {"kind", "table"},
-         {"key", FormatType(table.key)},
-         {"columns", ColumnsText(table)},
-         {"index", std::string(Name(table.index))},
-         {"size", Grouped(session.size)},
-         {"capacity", Grouped(session.capacity)},
-         {"max rows", table.max_rows == 0 ? "no limit" : Grouped(table.max_rows)},
-         {"when full", std::string(Name(table.when_full))},
-         {"ttl", table.ttl_seconds == 0 ? "none" : formats::FormatNumber(table.ttl_seconds) + "s"},
-         {"reuse rows", table.reuse_rows ? "yes" : "no"},
-         {"end row", Grouped(session.end_row)},
-         {"evicted", Grouped(session.evicted)},
-         {"expired", Grouped(session.expired)},
-         {"memory", FormatByteSize(session.memory_bytes)},
-         {"work", WorkText(session.counters)}});
-  }
-
+  void Describe(const SessionInfo& session) override { Align(DescribeLines(session)); }
   void Created(const SessionInfo& session) override {
-    out_ << "table " << session.name << " is ready, with " << Counted(session.size, "key") << '\n';
+    out_ << KindName(session.kind) << ' ' << session.name << " is ready, with "
+         << SizeText(session.kind, session.size) << '\n';
   }
   void Cleared(const std::string& name) override { out_ << "cleared " << name << '\n'; }
   void Removed(const std::string& name) override { out_ << "removed " << name << '\n'; }
@@ -150,28 +142,75 @@ class TextPrinter final : public Printer {
          << formats::DisplayName(output) << '\n';
   }
 
-  void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
-                 const std::string& output) override {
-    std::vector<Cells> lines;
-    const auto add = [&](std::string label, std::string text) {
-      lines.push_back({std::move(label), std::move(text)});
-    };
-    for (const PointFile& file : files) {
-      add("read", absl::StrCat(Counted(file.points, "point"), " of ", Counted(file.fields, "field"),
-                               " from ", formats::DisplayName(file.path)));
+  void Snapshotted(const SessionInfo& session) override {
+    out_ << "wrote a snapshot of " << session.name << ", whose files now take "
+         << FormatByteSize(session.disk_bytes) << '\n';
+  }
+  void BackedUp(const std::string& name, int64_t bytes, const std::string& output) override {
+    out_ << "backed up " << name << " to " << formats::DisplayName(output) << " ("
+         << FormatByteSize(bytes) << ")\n";
+  }
+  void Restored(const SessionInfo& session) override {
+    out_ << "restored " << KindName(session.kind) << ' ' << session.name << ", with "
+         << SizeText(session.kind, session.size) << '\n';
+  }
+
+  void Checked(const std::string& path, const std::vector<SessionReport>& reports) override {
+    std::vector<Cells> lines = {{"NAME", "KIND", "SIZE", "DISK", "STATE"}};
+    for (const SessionReport& report : reports) {
+      lines.push_back({formats::DisplayName(report.name.empty() ? path : report.name),
+                       KindName(report.kind), report.status.ok() ? Grouped(report.size) : "-",
+                       FormatByteSize(report.disk_bytes), StateText(report)});
     }
-    add("voxels", Grouped(reply.voxel_coords.length()));
-    add("points kept", Grouped(reply.point_indices.length()));
-    const auto add_dropped = [&](int64_t points, absl::string_view why) {
-      if (points > 0) add("dropped", absl::StrCat(Counted(points, "point"), " ", why));
-    };
-    add_dropped(reply.dropped.non_finite_points, "not finite");
-    add_dropped(reply.dropped.out_of_range_points, "out of range");
-    add_dropped(reply.dropped.max_voxels_points, "by --max-voxels");
-    add_dropped(reply.dropped.max_points_per_voxel_points, "by --max-points");
-    add("grid shape", absl::StrJoin(reply.grid_shape, " x "));
-    add("device", reply.device);
-    if (!output.empty()) add("wrote", formats::DisplayName(output));
+    Align(lines);
+  }
+
+  void InsertedIntoGrid(const PointCounts& counts) override {
+    std::vector<Cells> lines = ReadLines(counts.files);
+    lines.push_back({"points kept", Grouped(counts.inserted.points_kept)});
+    AddDropped(counts.inserted.non_finite_points, "not finite", lines);
+    AddDropped(counts.inserted.out_of_range_points, "out of range", lines);
+    lines.push_back({"new voxels", Grouped(counts.inserted.new_voxels)});
+    lines.push_back({"size", absl::StrCat(Counted(counts.size, "voxel"), " in ", counts.name)});
+    Align(lines);
+  }
+
+  void FoundVoxels(const VoxelCounts& counts, const ReplyColumns& fields) override {
+    Align(counts.queries + 1, [&](int64_t line) {
+      Cells cells;
+      for (const auto& [name, values] : fields.columns) {
+        cells.push_back(line == 0 ? name : ValueText(values, line - 1, NonFinite::kSpelled));
+      }
+      return cells;
+    });
+  }
+
+  void FoundVoxelsAndWrote(const VoxelCounts& counts, const std::string& output) override {
+    out_ << "found a voxel for " << Grouped(counts.voxels) << " of " << Grouped(counts.queries)
+         << "; wrote " << formats::DisplayName(output) << '\n';
+  }
+  void ErasedVoxels(const VoxelCounts& counts) override {
+    out_ << "erased " << Counted(counts.voxels, "voxel") << "; " << counts.name << " holds "
+         << Grouped(counts.size) << '\n';
+  }
+  void ExportedVoxels(const VoxelCounts& counts, const WrittenFiles& written) override {
+    out_ << "exported " << Counted(counts.voxels, "voxel") << " of " << counts.name << " to "
+         << FilesText(written) << '\n';
+  }
+
+  void Voxelized(const std::vector<PointFile>& files, const VoxelizeReply& reply,
+                 const WrittenFiles& written) override {
+    std::vector<Cells> lines = ReadLines(files);
+    lines.push_back({"voxels", Grouped(reply.voxel_coords.length())});
+    lines.push_back({"points kept", Grouped(reply.point_indices.length())});
+    AddDropped(reply.dropped.non_finite_points, "not finite", lines);
+    AddDropped(reply.dropped.out_of_range_points, "out of range", lines);
+    AddDropped(reply.dropped.max_voxels_points, "by --max-voxels", lines);
+    AddDropped(reply.dropped.max_points_per_voxel_points, "by --max-points", lines);
+    lines.push_back({"grid shape", absl::StrJoin(reply.grid_shape, " x ")});
+    lines.push_back({"device", reply.device});
+    if (const std::string names = FilesText(written); !names.empty())
+      lines.push_back({"wrote", names});
     Align(lines);
   }
 

@@ -92,6 +92,19 @@ std::string FormatDefault(const ColumnDefault& value) {
   return text;
 }
 
+absl::StatusOr<FeatureSpec> ParseFeature(absl::string_view text) {
+  const size_t colon = text.find(':');
+  FeatureSpec feature{.name = std::string(text.substr(0, colon))};
+  if (colon != absl::string_view::npos) {
+    HASHERY_ASSIGN_OR_RETURN(feature.rule, ParseFeatureRule(text.substr(colon + 1)));
+  }
+  return feature;
+}
+
+std::string FormatFeature(const FeatureSpec& feature) {
+  return absl::StrCat(feature.name, ":", Name(feature.rule));
+}
+
 std::string FormatNumber(double number) {
   std::string text;
   AppendValue(DType::kFloat64, reinterpret_cast<const char*>(&number), text);

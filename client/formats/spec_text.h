@@ -4,9 +4,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "engine/core/grid_spec.h"
 #include "engine/core/table_spec.h"
 
-// Types and columns as text, the same on the command line and in an exported file.
+// Types, columns and features as text, the same on the command line and in an exported file.
 
 namespace hashery::formats {
 
@@ -21,6 +22,10 @@ std::string FormatColumn(const ColumnSpec& column);
 
 // The part after "=", or nothing for a column that was given no default.
 std::string FormatDefault(const ColumnDefault& value);
+
+// "NAME:RULE", or "NAME" for a mean.
+absl::StatusOr<FeatureSpec> ParseFeature(absl::string_view text);
+std::string FormatFeature(const FeatureSpec& feature);
 
 // The shortest text that reads back as the same number.
 std::string FormatNumber(double number);

@@ -1,9 +1,21 @@
 """Runs the real hashery program for a test."""
 
 import json
+import os
+import pty
 import subprocess
 
+import numpy as np
 from server_process import PATIENCE_SECONDS, clean_environment
+
+
+def read_ply(path):
+    """Each property of a binary PLY that the program wrote, as a list."""
+    header, _, body = path.read_bytes().partition(b"end_header\n")
+    types = {"float": "<f4", "double": "<f8", "int": "<i4", "uint": "<u4", "uchar": "u1"}
+    lines = [line.split() for line in header.decode().splitlines() if line.startswith("property")]
+    points = np.frombuffer(body, [(name, types[kind]) for _, kind, name in lines])
+    return {name: points[name].tolist() for name in points.dtype.names}
 
 
 class Cli:
@@ -37,6 +49,14 @@ class Cli:
             env=clean_environment(HASHERY_SERVER=self._address),
             **streams,
         )
+
+    def terminal_text(self, *words):
+        """What a command that succeeds shows when standard error is a terminal."""
+        screen, terminal = pty.openpty()
+        with os.fdopen(screen, "rb", 0) as reader, os.fdopen(terminal, "wb", 0) as writer:
+            assert self.start(*words, stderr=writer).wait(PATIENCE_SECONDS) == 0
+            writer.write(b"end\n")
+            return reader.readline().decode()
 
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)

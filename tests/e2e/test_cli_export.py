@@ -1,8 +1,6 @@
 """hashery table export, and the way back, checked against NumPy and safetensors."""
 
 import json
-import os
-import pty
 import signal
 import subprocess
 
@@ -15,7 +13,7 @@ FORMATS = ["safetensors", "npz", "csv"]
 NUMPY_DTYPES = ["bool", "float16", "float32", "float64"]
 NUMPY_DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 STATE = ["key", "columns", "index", "max_rows", "when_full", "ttl_seconds", "reuse_rows"]
-STATE += ["size", "end_row"]
+STATE += ["durability", "size", "end_row"]
 
 
 @pytest.fixture
@@ -166,16 +164,9 @@ def test_progress_shows_on_a_terminal_only(cli, name):
     cli.run("table", "create", name)
     cli.run("table", "insert", name, "-", stdin="1\n2\n")
     assert cli.run("table", "export", name, "-o", "out.npz").stderr == ""
-    for words, shown in (
-        (["export", name, "-o", "out.npz"], b"exporting 0 of 2 keys"),
-        (["import", f"{name}-copy", "out.npz"], b"importing 0 of 2 records"),
-    ):
-        screen, terminal = pty.openpty()
-        with os.fdopen(screen, "rb", 0) as reader, os.fdopen(terminal, "wb") as writer:
-            assert cli.start("table", *words, stderr=writer).wait(PATIENCE_SECONDS) == 0
-            writer.write(b"end\n")
-            writer.flush()
-            assert shown in reader.readline()
+    assert "exporting 0 of 2 keys" in cli.terminal_text("table", "export", name, "-o", "out.npz")
+    shown = cli.terminal_text("table", "import", f"{name}-copy", "out.npz")
+    assert "importing 0 of 2 records" in shown
 
 
 def test_an_export_stops_when_it_is_interrupted(cli, name, tmp_path):

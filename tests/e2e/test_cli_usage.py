@@ -11,6 +11,8 @@ from cli_process import Cli
 COMMANDS = ["", "info", "ls", "describe", "clear", "rm", "rename", "table", "voxelize"]
 COMMANDS += [f"table {verb}" for verb in ("create", "insert", "find", "erase", "export")]
 COMMANDS += [f"table {verb}" for verb in ("import", "stats", "reserve", "shrink", "set-index")]
+COMMANDS += ["snapshot", "backup", "restore", "check", "grid"]
+COMMANDS += [f"grid {verb}" for verb in ("create", "insert", "find", "nearest", "erase", "export")]
 
 
 @pytest.fixture
@@ -66,7 +68,32 @@ def test_every_help_has_an_example(offline, command):
         ("voxelize a.bin --voxel-size 1 --range=2,0,0,1,1,1", "range_min"),
         ("voxelize a.bin --voxel-size 1 --max-points 0", "--max-points"),
         ("voxelize a.bin --voxel-size 1 --convention other", "open3d"),
-        ("voxelize a.bin --voxel-size 1 -o out.txt", ".npz"),
+        ("voxelize a.bin --voxel-size 1 -o out.txt", ".ply, .pcd or .npz"),
+        ("voxelize a.bin --voxel-size 1 --png out.jpg", ".png"),
+        ("voxelize a.bin --voxel-size 1 --dense", "--max-points"),
+        ("voxelize a.bin --voxel-size 1 --point-voxels -o a.ply", ".npz file for --point-voxels"),
+        ("ls --retry-time never", "such as 90s"),
+        ("table create t --durability always", "sync, async, snapshot, none"),
+        ("backup t", "--output is required"),
+        ("backup t -o - --json", "leave one out"),
+        ("restore t", "FILE is required"),
+        ("grid create g", "--voxel-size is required"),
+        ("grid create g --voxel-size 1,1", "got 2 numbers, expected 3"),
+        ("grid create g --voxel-size 1,0,0", "voxel_size"),
+        ("grid create g --voxel-size 1 --origin 0,0,inf", "origin"),
+        ("grid create g --voxel-size 1 --feature heat:median", "mean, min, max, latest"),
+        ("grid insert g a.bin --min-range 5 --max-range 2", "max_range"),
+        ("grid insert g - --poses -", "only once"),
+        ("grid find g", "either a FILE of points or --cells"),
+        ("grid find g a.bin --cells a.csv", "either a FILE of points or --cells"),
+        ("grid nearest g a.bin --radius -1", "at least 0"),
+        ("grid erase g", "hashery clear"),
+        ("grid erase g --cells a.csv --older-than 5", "either --cells"),
+        ("grid erase g --inside 0,0,0,5", "sphere:X,Y,Z,RADIUS"),
+        ("grid erase g --outside box:1,0,0,0,1,1", "expected at most max"),
+        ("grid erase g --older-than yesterday", "an age such as"),
+        ("grid export g", "--output, --png or both"),
+        ("grid export g -o g.las", ".ply, .pcd or .npz"),
     ],
 )
 def test_wrong_usage_exits_with_2_before_it_needs_a_server(offline, command, message):

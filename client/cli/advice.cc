@@ -1,0 +1,69 @@
+#include "client/cli/advice.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace hashery::cli {
+namespace {
+
+bool IsForTables(Command command) {
+  return command >= Command::kTableCreate && command <= Command::kTableSetIndex;
+}
+
+bool IsForGrids(Command command) {
+  return command >= Command::kGridCreate && command <= Command::kGridExport;
+}
+
+// For a session that exists, and is not what the command needs.
+std::string AboutSession(const Invocation& invocation, const Client& client) {
+  const std::string& name = invocation.name;
+  const absl::StatusOr<SessionInfo> session = client.Describe(name);
+  if (!session.ok()) return "";
+  if (!session->problem.empty()) {
+    return absl::StrCat("Its files are untouched. `hashery restore ", name,
+                        " FILE --replace` puts a backup in its place, and `hashery rm ", name,
+                        "` deletes it.\n");
+  }
+  if (session->kind == SessionKind::kGrid && IsForTables(invocation.command)) {
+    return "`hashery grid --help` lists the commands for grids.\n";
+  }
+  if (session->kind == SessionKind::kTable && IsForGrids(invocation.command)) {
+    return "`hashery table --help` lists the commands for tables.\n";
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string Advice(const absl::Status& status, const Invocation& invocation, const Client* client) {
+  const Command command = invocation.command;
+  if (command == Command::kCheck) {
+    if (!absl::IsDataLoss(status)) return "";
+    return "Nothing was changed. `hashery restore NAME FILE --replace` replaces a session with a "
+           "sound backup.\n";
+  }
+  if (absl::IsUnavailable(status)) {
+    return client == nullptr
+               ? "Start one with `hasheryd`, or give its address with --server or HASHERY_SERVER.\n"
+               : "See the server's log. --retry-time sets how long to wait for it.\n";
+  }
+  if (client == nullptr || invocation.name.empty()) return "";
+  if (absl::IsNotFound(status)) {
+    return absl::StrCat("`hashery ls` lists the sessions, and `hashery ",
+                        IsForGrids(command) ? "grid" : "table", " create` makes one.\n");
+  }
+  if (command == Command::kRename || command == Command::kRestore) {
+    return absl::IsAlreadyExists(status) ? "Pass --replace to delete it in the same step.\n" : "";
+  }
+  if (absl::IsAlreadyExists(status) &&
+      (command == Command::kTableCreate || command == Command::kGridCreate)) {
+    return absl::StrCat(invocation.create.exist_ok ? "Choose another name" : "Pass --exist-ok",
+                        ", or delete it with `hashery rm ", invocation.name, "`.\n");
+  }
+  if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status) ||
+      absl::IsResourceExhausted(status)) {
+    return AboutSession(invocation, *client);
+  }
+  return "";
+}
+
+}  // namespace hashery::cli

@@ -1,0 +1,100 @@
+// The commands for sessions of any kind: create, snapshot, backup, restore and check.
+
+#include <algorithm>
+#include <filesystem>
+
+#include "client/cli/commands.h"
+#include "client/cli/progress.h"
+#include "client/cli/session_text.h"
+#include "client/cli/value_text.h"
+#include "engine/core/status.h"
+#include "engine/storage/check.h"
+
+namespace hashery::cli {
+namespace {
+
+absl::StatusOr<std::vector<SessionReport>> Check(const std::string& path) {
+  std::error_code error;
+  const bool is_directory = std::filesystem::is_directory(path, error);
+  if (error) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(formats::DisplayName(path), ": cannot open it: ", error.message()));
+  }
+  if (is_directory) return CheckDataDirectory(path);
+  return std::vector{CheckBackup(path)};
+}
+
+}  // namespace
+
+void NoteOtherDurability(const Context& context, const SessionInfo& session) {
+  const Durability kept = DurabilityOf(session);
+  if (context.invocation.durability.value_or(kept) == kept) return;
+  context.remarks << "warning: " << session.name << " already exists, and keeps its durability, "
+                  << Name(kept) << '\n';
+}
+
+absl::Status RunCreate(const Context& context) {
+  const auto& [invocation, client, printer, remarks] = context;
+  TableSpec table = invocation.table;
+  GridSpec grid = invocation.grid;
+  if (invocation.durability) table.durability = grid.durability = *invocation.durability;
+  HASHERY_RETURN_IF_ERROR(
+      invocation.command == Command::kGridCreate
+          ? client.CreateGrid(invocation.name, grid, invocation.create).status()
+          : client.CreateTable(invocation.name, table, invocation.create).status());
+  HASHERY_ASSIGN_OR_RETURN(const SessionInfo session, client.Describe(invocation.name));
+  NoteOtherDurability(context, session);
+  printer.Created(session);
+  return absl::OkStatus();
+}
+
+absl::Status RunSnapshot(const Context& context) {
+  Progress progress(context.remarks);
+  progress.Announce("writing a snapshot");
+  HASHERY_ASSIGN_OR_RETURN(const SessionInfo session,
+                           context.client.Snapshot(context.invocation.name));
+  progress.Erase();
+  context.printer.Snapshotted(session);
+  return absl::OkStatus();
+}
+
+absl::Status RunBackup(const Context& context) {
+  const Invocation& invocation = context.invocation;
+  Progress progress(context.remarks);
+  HASHERY_ASSIGN_OR_RETURN(
+      const BackupReply reply,
+      context.client.Backup(invocation.name, invocation.output, {progress.OfBytes("backing up")}));
+  progress.Erase();
+  if (invocation.output != "-")
+    context.printer.BackedUp(invocation.name, reply.bytes, invocation.output);
+  return absl::OkStatus();
+}
+
+absl::Status RunRestore(const Context& context) {
+  const Invocation& invocation = context.invocation;
+  Progress progress(context.remarks);
+  HASHERY_ASSIGN_OR_RETURN(
+      const SessionInfo session,
+      context.client.Restore(invocation.name, invocation.files.front(),
+                             {invocation.replace, progress.OfBytes("restoring")}));
+  progress.Erase();
+  context.printer.Restored(session);
+  return absl::OkStatus();
+}
+
+absl::Status RunCheck(const Invocation& invocation, Printer& printer, std::ostream& remarks) {
+  const std::string& path = invocation.files.front();
+  Progress progress(remarks);
+  progress.Announce("checking every byte");
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<SessionReport> reports, Check(path));
+  progress.Erase();
+  printer.Checked(path, reports);
+  const int64_t unusable = std::ranges::count_if(
+      reports, [](const SessionReport& report) { return !report.status.ok(); });
+  if (unusable == 0) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(formats::DisplayName(path), ": ", unusable, " of ",
+                                          Counted(std::ssize(reports), "session"),
+                                          " cannot be used"));
+}
+
+}  // namespace hashery::cli

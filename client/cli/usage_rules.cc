@@ -1,0 +1,117 @@
+#include "client/cli/usage_rules.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "client/formats/file_format.h"
+#include "engine/core/names.h"
+
+namespace hashery::cli {
+namespace {
+
+using Extensions = std::vector<std::string>;
+
+// A file that was not asked for passes.
+absl::Status CheckExtension(absl::string_view flag, const std::string& path, Extensions allowed,
+                            absl::string_view alternative = "") {
+  if (path.empty() || std::ranges::count(allowed, formats::Extension(path)) > 0) {
+    return absl::OkStatus();
+  }
+  const std::string last = allowed.back();
+  allowed.pop_back();
+  return InvalidArgument(flag, ": got ", Quoted(path), ", expected a ",
+                         absl::StrJoin(allowed, ", "), allowed.empty() ? "" : " or ", last, " file",
+                         alternative);
+}
+
+absl::Status CheckRecordOutput(const Invocation& invocation,
+                               Extensions allowed = {".csv", ".npz"}) {
+  if (invocation.output == "-") return absl::OkStatus();
+  return CheckExtension("--output", invocation.output, std::move(allowed), ", or -");
+}
+
+absl::Status CheckCloudOutputs(const Invocation& invocation) {
+  HASHERY_RETURN_IF_ERROR(CheckExtension("--output", invocation.output, {".ply", ".pcd", ".npz"}));
+  return CheckExtension("--png", invocation.png, {".png"});
+}
+
+absl::Status CheckVoxelize(const Invocation& invocation) {
+  const VoxelizeSettings& settings = invocation.voxelize;
+  if (!settings.range_min.empty() && settings.range_min.size() != settings.voxel_size.size()) {
+    return InvalidArgument("--range: got ", 2 * settings.range_min.size(), " numbers, expected ",
+                           2 * settings.dims(), " for the ", settings.dims(),
+                           " axes of --voxel-size");
+  }
+  HASHERY_RETURN_IF_ERROR(CheckCloudOutputs(invocation));
+  if (settings.dense && !settings.max_points_per_voxel) {
+    return InvalidArgument("--dense needs --max-points, the length of each voxel");
+  }
+  if (settings.dense || settings.point_voxels) {
+    HASHERY_RETURN_IF_ERROR(
+        CheckExtension("--output", invocation.output, {".npz"},
+                       settings.dense ? " for --dense" : " for --point-voxels"));
+  }
+  return settings.Validate();
+}
+
+absl::Status CheckGridErase(const Invocation& invocation) {
+  if (invocation.cells.empty() != invocation.filter.has_condition()) {
+    return InvalidArgument("give either --cells, or any of --inside, --outside and --older-than; ",
+                           "`hashery clear` erases every voxel");
+  }
+  return invocation.filter.Validate();
+}
+
+absl::Status CheckStandardStreams(const Invocation& invocation) {
+  if (invocation.output == "-" && invocation.json) {
+    return InvalidArgument("--json and --output - both want standard output; leave one out");
+  }
+  if (std::ranges::count(invocation.files, "-") + (invocation.poses == "-" ? 1 : 0) > 1) {
+    return InvalidArgument("standard input, \"-\", can be given only once");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckTogether(const Invocation& invocation) {
+  HASHERY_RETURN_IF_ERROR(CheckStandardStreams(invocation));
+  switch (invocation.command) {
+    case Command::kBackup:
+      if (invocation.output != "-" || isatty(STDOUT_FILENO) == 0) return absl::OkStatus();
+      return InvalidArgument("--output: a backup is not text; redirect it, or name a file");
+    case Command::kTableCreate:
+      return invocation.table.Validate();
+    case Command::kTableFind:
+      return CheckRecordOutput(invocation);
+    case Command::kTableExport:
+      return CheckRecordOutput(invocation, {".safetensors", ".csv", ".npz"});
+    case Command::kGridCreate:
+      return invocation.grid.Validate();
+    case Command::kGridInsert:
+      return invocation.insert_points.Validate();
+    case Command::kGridFind:
+      if (invocation.files.empty() != invocation.cells.empty())
+        return CheckRecordOutput(invocation);
+      return InvalidArgument("give either a FILE of points or --cells");
+    case Command::kGridNearest:
+      if (invocation.radius >= 0) return CheckRecordOutput(invocation);
+      return InvalidArgument("--radius: got ", invocation.radius, ", expected at least 0");
+    case Command::kGridErase:
+      return CheckGridErase(invocation);
+    case Command::kGridExport:
+      if (invocation.output.empty() && invocation.png.empty()) {
+        return InvalidArgument("give --output, --png or both");
+      }
+      HASHERY_RETURN_IF_ERROR(CheckCloudOutputs(invocation));
+      return invocation.filter.Validate();
+    case Command::kVoxelize:
+      return CheckVoxelize(invocation);
+    default:
+      return absl::OkStatus();
+  }
+}
+
+}  // namespace hashery::cli
