@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 
 import pytest
+from deployment import Deployment
 from server_process import ServerProcess, StartError
 
 import hashery
 
-pytest.register_assert_rewrite("refusals")
+pytest.register_assert_rewrite("contents", "crash_writers", "refusals")
 
 _session_numbers = itertools.count()
 
@@ -74,6 +75,19 @@ def client(server):
     """A client of each device's server in turn."""
     with hashery.connect(server.address, timeout=120) as connected:
         yield connected
+
+
+@pytest.fixture
+def deployment(bin_dir, server):
+    """A server of the test's own that it may restart, on each device in turn."""
+    with Deployment(bin_dir, server.device) as started:
+        yield started
+
+
+@pytest.fixture
+def cpu_deployment(bin_dir):
+    with Deployment(bin_dir, "cpu") as started:
+        yield started
 
 
 @pytest.fixture

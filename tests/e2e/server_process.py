@@ -28,10 +28,11 @@ def clean_environment(**overrides):
 class ServerProcess:
     """A running server, stopped at the end of a `with` block.
 
-    `listen` and `device` become flags; give `()` and `None` to leave those flags out.
+    `listen` and `device` become flags; give `()` and `None` to leave those flags out. With
+    `wait=False` it may still be starting, until `await_ready` returns.
     """
 
-    def __init__(self, bin_dir, *flags, listen=("127.0.0.1:0",), device="cpu", env=None):
+    def __init__(self, bin_dir, *flags, listen=("127.0.0.1:0",), device="cpu", env=None, wait=True):
         self.device = device
         command = [Path(bin_dir) / "hasheryd", *flags]
         command += [word for address in listen for word in ("--listen", address)]
@@ -47,10 +48,15 @@ class ServerProcess:
                 cwd=self._folder.name,
                 env=clean_environment(**(env or {})),
             )
+        self._address_count = max(len(listen), 1)
+        if wait:
+            self.await_ready()
+
+    def await_ready(self):
         watchdog = threading.Timer(PATIENCE_SECONDS, self.process.kill)
         watchdog.start()
         try:
-            self.addresses = [self._read_address() for _ in range(max(len(listen), 1))]
+            self.addresses = [self._read_address() for _ in range(self._address_count)]
         except BaseException:
             self.close()
             raise

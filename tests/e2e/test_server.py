@@ -13,13 +13,14 @@ import grpc
 import numpy as np
 import pytest
 import wire
-from google.protobuf import descriptor_pb2, empty_pb2, unknown_fields
+from google.protobuf import descriptor_pb2
 from server_process import PATIENCE_SECONDS, ServerProcess, StartError, clean_environment
+from wire import check_health, fields, string_field
 
 import hashery
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-SERVICES = ["hashery.v1.SessionService", "hashery.v1.TableService", "hashery.v1.VoxelService"]
+SERVICES = [f"hashery.v1.{x}Service" for x in ("Grid", "Session", "Storage", "Table", "Voxel")]
 
 
 @pytest.fixture
@@ -38,22 +39,6 @@ def failed_start(bin_dir, *flags, **options):
 def info_of(address):
     with hashery.connect(address) as client:
         return client.info()
-
-
-def string_field(number, text):
-    """A message with one short string field, as health and reflection requests are."""
-    return bytes([number << 3 | 2, len(text)]) + text.encode()
-
-
-def fields(payload, number):
-    parsed = empty_pb2.Empty.FromString(payload)
-    return [f.data for f in unknown_fields.UnknownFieldSet(parsed) if f.field_number == number]
-
-
-def check_health(address, service):
-    with wire.channel(address) as channel:
-        check = channel.unary_unary("/grpc.health.v1.Health/Check")
-        return fields(check(string_field(1, service), PATIENCE_SECONDS), 1)
 
 
 def reflect(address, request):
@@ -207,8 +192,8 @@ def test_help_lists_every_flag(bin_dir):
     text = subprocess.check_output(
         [bin_dir / "hasheryd", "--help"], text=True, env=clean_environment(), timeout=60
     )
-    for flag in ("--listen", "--device", "--memory-limit", "--max-message-size", "--insecure"):
-        assert flag in text
+    for flag in ("listen", "device", "data-dir", "memory-limit", "max-message-size", "insecure"):
+        assert f"--{flag}" in text
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
@@ -234,7 +219,7 @@ def test_callers_of_a_stopping_server_get_an_answer_or_unavailable(bin_dir, serv
 
     with (
         ServerProcess(bin_dir, listen=[f"unix:{socket_path}"], device=server.device) as stopping,
-        hashery.connect(stopping.address, timeout=PATIENCE_SECONDS) as client,
+        hashery.connect(stopping.address, timeout=PATIENCE_SECONDS, retry_time=0) as client,
         ThreadPoolExecutor(callers) as pool,
     ):
         codes = pool.map(insert_until_refused, [client.create_table("busy")] * callers)
@@ -243,5 +228,4 @@ def test_callers_of_a_stopping_server_get_an_answer_or_unavailable(bin_dir, serv
             assert stopping.stop() == 0
         finally:
             stopping.process.kill()
-        # gRPC cancels a call that it had read but not yet handed to the server.
-        assert set(codes) <= {"UNAVAILABLE", "CANCELLED"}
+        assert set(codes) == {"UNAVAILABLE"}

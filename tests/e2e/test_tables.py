@@ -152,7 +152,8 @@ def test_describe_gives_the_definition_and_the_state(client, name):
     assert (info.size, info.max_rows) == (2, 500)
     assert info.capacity >= 100
     assert info.memory_bytes >= 100 * 16
-    assert info.counters == hashery.Counters(requests=1, launches=1, elements=3)
+    assert (info.counters.requests, info.counters.launches, info.counters.elements) == (1, 1, 3)
+    assert (info.durability, info.problem, info.voxel_size) == ("sync", None, None)
     assert info in client.list()
 
 

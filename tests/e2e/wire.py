@@ -2,6 +2,7 @@
 
 import grpc
 import numpy as np
+from google.protobuf import empty_pb2, unknown_fields
 
 from hashery._protocol import DTYPES, message, methods
 
@@ -38,3 +39,19 @@ def refusal(address, method_name, **fields):
     except grpc.RpcError as error:
         return error.code().name, error.details()
     raise AssertionError(f"the server accepted this {method_name}")
+
+
+def string_field(number, text):
+    """A message with one short string field, as health and reflection requests are."""
+    return bytes([number << 3 | 2, len(text)]) + text.encode()
+
+
+def fields(payload, number):
+    parsed = empty_pb2.Empty.FromString(payload)
+    return [f.data for f in unknown_fields.UnknownFieldSet(parsed) if f.field_number == number]
+
+
+def check_health(address, service):
+    with channel(address) as connection:
+        check = connection.unary_unary("/grpc.health.v1.Health/Check")
+        return fields(check(string_field(1, service), 60), 1)

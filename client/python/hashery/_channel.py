@@ -223,6 +223,10 @@ class Channel:
             details = f"no server is available at {self.address}; is hasheryd running? ({details})"
         elif code == "DEADLINE_EXCEEDED":
             details = f"no reply from {self.address} within the timeout of {self._timeout} s"
+        elif code == "UNIMPLEMENTED":
+            details = (
+                f"the server at {self.address} lacks this call; it may be older than the client"
+            )
         if is_write and code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED"):
             details += f"; {_UNKNOWN_OUTCOME}"
         elif is_write and is_repeat:

@@ -74,7 +74,7 @@ def usable_as(kind: str, channel: Channel, info: SessionInfo) -> SessionInfo:
     """`info`, if its session is of that kind and in service."""
     if info.problem and info.kind in (kind, "unknown"):
         # Only a data call has the problem's status code. It also waits out a reload.
-        _read_nothing(kind, channel, info.name)
+        _read_nothing(info.kind, channel, info.name)
         info = describe(channel, info.name)
     if info.kind == "unknown":
         raise FailedPreconditionError(
