@@ -3,8 +3,8 @@ find_path(HASHERY_GRPC_PROTO_DIR grpc/health/v1/health.proto
 hashery_generate(health ${HASHERY_GRPC_PROTO_DIR} grpc/health/v1/health WITH_SERVICES)
 
 hashery_library(server
-  SOURCES health_service.cc listen_address.cc server.cc session_service.cc storage_service.cc table_messages.cc
-          table_service.cc voxel_service.cc ${health}
+  SOURCES grid_service.cc health_service.cc listen_address.cc server.cc session_service.cc
+          storage_service.cc table_messages.cc table_service.cc voxel_service.cc ${health}
   LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection)
 
 add_executable(hasheryd flags.cc main.cc)

@@ -6,7 +6,7 @@
 #include <utility>
 #include <variant>
 
-#include "engine/runtime/requests.h"
+#include "engine/runtime/runtime.h"
 
 namespace hashery {
 
@@ -48,6 +48,16 @@ class Reply {
   }
   Callback<std::monostate> Empty() const {
     return Then<std::monostate>([](std::monostate /*nothing*/) {});
+  }
+
+  // Submits a request, or the reason why its message could not be read, and answers with the
+  // result.
+  template <typename Result, typename Request, typename Response>
+  grpc::ServerUnaryReactor* Submit(Runtime& runtime, const absl::StatusOr<Request>& request,
+                                   Response* response) const {
+    if (!request.ok()) return Finish(request.status());
+    runtime.Submit(*request, With<Result>(response));
+    return reactor_;
   }
 
  private:

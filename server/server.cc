@@ -25,6 +25,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
                                                       const std::vector<ListenAddress>& addresses) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Server> server(new Server());
+  server->services_.push_back(NewGridService(runtime));
   server->services_.push_back(NewSessionService(runtime));
   server->services_.push_back(NewStorageService(runtime));
   server->services_.push_back(NewTableService(runtime));

@@ -19,19 +19,19 @@ class TableService final : public v1::TableService::CallbackService {
 
   Reactor* Insert(Context* context, const v1::InsertRequest* request,
                   v1::InsertResponse* response) override {
-    return Serve<TableResult>(context, *request, response);
+    return Reply(context).Submit<TableResult>(runtime_, ReadRequest(*request), response);
   }
   Reactor* Find(Context* context, const v1::FindRequest* request,
                 v1::FindResponse* response) override {
-    return Serve<TableResult>(context, *request, response);
+    return Reply(context).Submit<TableResult>(runtime_, ReadRequest(*request), response);
   }
   Reactor* Erase(Context* context, const v1::EraseRequest* request,
                  v1::EraseResponse* response) override {
-    return Serve<TableResult>(context, *request, response);
+    return Reply(context).Submit<TableResult>(runtime_, ReadRequest(*request), response);
   }
   Reactor* ReadRows(Context* context, const v1::ReadRowsRequest* request,
                     v1::RowBatch* response) override {
-    return Serve<RowBatchView>(context, *request, response);
+    return Reply(context).Submit<RowBatchView>(runtime_, ReadRequest(*request), response);
   }
 
   Reactor* FindMany(Context* context, const v1::FindManyRequest* request,
@@ -63,34 +63,25 @@ class TableService final : public v1::TableService::CallbackService {
 
   Reactor* Reserve(Context* context, const v1::ReserveRequest* request,
                    v1::TableStats* response) override {
-    return Serve<TableStats>(context, *request, response);
+    return Reply(context).Submit<TableStats>(runtime_, ReadRequest(*request), response);
   }
 
   Reactor* Shrink(Context* context, const v1::ShrinkRequest* request,
                   v1::TableStats* response) override {
-    return Serve<TableStats>(context, *request, response);
+    return Reply(context).Submit<TableStats>(runtime_, ReadRequest(*request), response);
   }
 
   Reactor* SetIndex(Context* context, const v1::SetIndexRequest* request,
                     v1::TableStats* response) override {
-    return Serve<TableStats>(context, *request, response);
+    return Reply(context).Submit<TableStats>(runtime_, ReadRequest(*request), response);
   }
 
   Reactor* GetStats(Context* context, const v1::GetStatsRequest* request,
                     v1::TableStats* response) override {
-    return Serve<TableStats>(context, *request, response);
+    return Reply(context).Submit<TableStats>(runtime_, ReadRequest(*request), response);
   }
 
  private:
-  template <typename Result, typename Message, typename Response>
-  Reactor* Serve(Context* context, const Message& message, Response* response) {
-    const Reply reply(context);
-    const auto request = ReadRequest(message);
-    if (!request.ok()) return reply.Finish(request.status());
-    runtime_.Submit(*request, reply.With<Result>(response));
-    return reply.reactor();
-  }
-
   Runtime& runtime_;
 };
 

@@ -19,8 +19,13 @@ absl::StatusOr<VoxelizeRequest> Read(const v1::VoxelizeRequest& message) {
 
 void Write(const VoxelizeResult& result, v1::VoxelizeResponse* response) {
   ToProto(result.voxel_coords, response->mutable_voxel_coords());
-  ToProto(result.point_indices, response->mutable_point_indices());
-  ToProto(result.point_row_splits, response->mutable_point_row_splits());
+  if (result.point_indices) ToProto(*result.point_indices, response->mutable_point_indices());
+  if (result.point_row_splits)
+    ToProto(*result.point_row_splits, response->mutable_point_row_splits());
+  if (result.point_voxels) ToProto(*result.point_voxels, response->mutable_point_voxels());
+  if (result.counts) ToProto(*result.counts, response->mutable_counts());
+  if (result.voxels) ToProto(*result.voxels, response->mutable_voxels());
+  if (result.means) ToProto(*result.means, response->mutable_means());
   ToProto(result.batch_splits, response->mutable_batch_splits());
   response->mutable_grid_shape()->Assign(result.grid_shape.begin(), result.grid_shape.end());
   response->mutable_range_min()->Assign(result.range_min.begin(), result.range_min.end());

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 #include "engine/core/host_device.h"
 
@@ -47,6 +49,48 @@ HASHERY_HOST_DEVICE To BitCast(From from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
+}
+
+// Devices disagree on which NaN comes out of an operation. This gives the positive quiet one.
+template <typename Real>
+HASHERY_HOST_DEVICE Real WithOneNan(Real x) {
+  return std::isnan(x) ? std::numeric_limits<Real>::quiet_NaN() : x;
+}
+
+// A number as an integer that sorts as it does, with -0 below +0, so that integer atomics find
+// minima and maxima. No number but a NaN gives 0 or all ones.
+HASHERY_HOST_DEVICE uint64_t OrderedBits(double x) {
+  const auto bits = BitCast<uint64_t>(x);
+  return bits >> 63 != 0 ? ~bits : bits | uint64_t{1} << 63;
+}
+
+HASHERY_HOST_DEVICE double FromOrderedBits(uint64_t code) {
+  return BitCast<double>(code >> 63 != 0 ? code << 1 >> 1 : ~code);
+}
+
+// How many of the rising `values` are below `bound`.
+HASHERY_HOST_DEVICE int64_t CountBelow(const int64_t* values, int64_t count, int64_t bound) {
+  int64_t low = 0;
+  while (low < count) {
+    const int64_t middle = (low + count) / 2;
+    if (values[middle] < bound) {
+      low = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return low;
+}
+
+// The longest distance up to `most` for which `holds`, which holds up to some distance and not
+// after. The time grows with the logarithm of the answer.
+template <typename Holds>
+HASHERY_HOST_DEVICE int64_t Gallop(int64_t most, const Holds& holds) {
+  int64_t reached = 0;
+  int64_t step = 1;
+  for (; reached + step <= most && holds(reached + step); step *= 2) reached += step;
+  while ((step /= 2) > 0) reached += reached + step <= most && holds(reached + step) ? step : 0;
+  return reached;
 }
 
 // Maps a hash evenly onto [0, count) by its top bits, with no division.

@@ -99,7 +99,7 @@ TableSpec GridSpec::ToTable() const {
                   .max_rows = max_voxels,
                   .durability = durability};
   if (!features.empty()) {
-    table.columns.push_back({"features", {DType::kFloat64, {std::ssize(features)}}});
+    table.columns.push_back({"features", {DType::kUint64, {std::ssize(features)}}});
   }
   return table;
 }

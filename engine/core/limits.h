@@ -19,7 +19,8 @@ inline constexpr int kMaxFindsInOneCall = 1024;
 inline constexpr double kShortestTtlSeconds = 0.001;
 inline constexpr double kLongestTtlSeconds = 1e9;
 
-// Keys, points or batch items in one call.
+inline constexpr int64_t kMaxBatchItems = int64_t{1} << 20;
+// Keys or points in one call.
 inline constexpr int64_t kMaxElements = int64_t{1} << 28;
 
 // Rows in one table. A slot has 31 bits for a row, and an insert numbers its elements after the

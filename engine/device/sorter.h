@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "engine/core/arithmetic.h"
 #include "engine/device/device.h"
 
 namespace hashery {
@@ -13,7 +14,7 @@ class Sorter {
  public:
   static absl::StatusOr<Sorter> Create(Device& device, int64_t count) {
     constexpr int64_t kAlignment = 256;
-    const auto aligned = [](int64_t bytes) { return (bytes + kAlignment - 1) & -kAlignment; };
+    const auto aligned = [](int64_t bytes) { return RoundUp(bytes, kAlignment); };
     const int64_t key_bytes = aligned(count * int64_t{sizeof(Key)});
     const int64_t value_bytes = aligned(count * int64_t{sizeof(uint32_t)});
     const int64_t scratch_bytes = device.SortScratchBytes(count, sizeof(Key));
@@ -36,6 +37,10 @@ class Sorter {
   // Fill these, sort, and ask for them again.
   Key* keys() const { return job_.keys; }
   uint32_t* values() const { return job_.values; }
+
+  // Leaves all but the first `count` pairs out of the sort.
+  void Truncate(int64_t count) { job_.count = count; }
+  int64_t count() const { return job_.count; }
 
   // Orders the pairs by bits [begin_bit, end_bit) of the key. Time grows with the number of bits.
   void Sort(int begin_bit, int end_bit) {

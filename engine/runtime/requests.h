@@ -103,6 +103,50 @@ struct ImportRowsRequest {
   RequestId id;
 };
 
+struct InsertPointsRequest {
+  std::string name;
+  TensorView points;
+  InsertPointsOptions options;
+  RequestId id;
+};
+
+struct FindVoxelsRequest {
+  enum class Where : uint8_t { kCells, kAtPoints, kNearPoints };
+
+  Where where;
+  std::string name;
+  TensorView list;
+  double radius = 0;
+};
+
+struct ScanVoxelsRequest {
+  std::string name;
+  VoxelFilter filter;
+  int64_t page_rows = 0;
+};
+
+struct VoxelBatchView {
+  TensorView rows;
+  TensorView coords;
+  TensorView counts;
+  TensorView centroids;
+  TensorView times;
+  std::vector<ColumnView> features;
+  std::optional<TensorView> distances;
+};
+
+struct EraseVoxelsRequest {
+  std::string name;
+  std::optional<TensorView> cells;
+  VoxelFilter filter;  // Without cells.
+  RequestId id;
+};
+
+struct EraseVoxelsResult {
+  int64_t count = 0;
+  std::optional<TensorView> erased;
+};
+
 struct VoxelizeRequest {
   TensorView points;
   VoxelizeSettings settings;
@@ -111,9 +155,13 @@ struct VoxelizeRequest {
 
 struct VoxelizeResult {
   TensorView voxel_coords;
-  TensorView point_indices;
-  TensorView point_row_splits;
   TensorView batch_splits;
+  std::optional<TensorView> point_indices;
+  std::optional<TensorView> point_row_splits;
+  std::optional<TensorView> point_voxels;
+  std::optional<TensorView> counts;
+  std::optional<TensorView> voxels;
+  std::optional<TensorView> means;
   Shape grid_shape;
   std::vector<double> range_min;
   Dropped dropped;

@@ -5,6 +5,7 @@
 #include "engine/core/names.h"
 #include "engine/core/version.h"
 #include "engine/runtime/catalog.h"
+#include "engine/runtime/grid_jobs.h"
 #include "engine/runtime/row_jobs.h"
 #include "engine/runtime/table_job.h"
 #include "engine/runtime/upkeep_jobs.h"
@@ -218,6 +219,27 @@ void Runtime::Submit(const UpkeepRequest& request, const Callback<TableStats>& d
 
 absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Runtime::Scan(const ScanRequest& request) {
   HASHERY_ASSIGN_OR_RETURN(SessionPtr session, FindServing(request.name, SessionKind::kTable));
+  return NewScan(context_, std::move(session), request);
+}
+
+void Runtime::Submit(const InsertPointsRequest& request, const Callback<InsertedPoints>& done) {
+  SubmitTo(request.name, SessionKind::kGrid, done,
+           [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
+}
+
+void Runtime::Submit(const FindVoxelsRequest& request, const Callback<VoxelBatchView>& done) {
+  SubmitTo(request.name, SessionKind::kGrid, done,
+           [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
+}
+
+void Runtime::Submit(const EraseVoxelsRequest& request, const Callback<EraseVoxelsResult>& done) {
+  SubmitTo(request.name, SessionKind::kGrid, done,
+           [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
+}
+
+absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> Runtime::Scan(
+    const ScanVoxelsRequest& request) {
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, FindServing(request.name, SessionKind::kGrid));
   return NewScan(context_, std::move(session), request);
 }
 

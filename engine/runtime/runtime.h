@@ -61,6 +61,11 @@ class Runtime {
   // A scan must not outlive the runtime.
   absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Scan(const ScanRequest& request);
 
+  void Submit(const InsertPointsRequest& request, const Callback<InsertedPoints>& done);
+  void Submit(const FindVoxelsRequest& request, const Callback<VoxelBatchView>& done);
+  void Submit(const EraseVoxelsRequest& request, const Callback<EraseVoxelsResult>& done);
+  absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> Scan(const ScanVoxelsRequest& request);
+
   void Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done);
 
   const std::string& device_name() const { return context_.device.name(); }

@@ -87,9 +87,10 @@ void ColumnAccess::Reduce(const PlacedKeys& batch, const void* values, OnConflic
                                   by_row.values(), batch.count, end_row, batch.inserted});
 }
 
-void SortByRow(Device& device, const PlacedKeys& batch, int64_t end_row, Sorter<uint32_t>& sorter) {
-  ForEach(device, batch.count,
-          table_steps::ListRowsToReduce{batch.rows, end_row, sorter.keys(), sorter.values()});
+void SortByRow(Device& device, const int64_t* rows, int64_t count, int64_t end_row,
+               Sorter<uint32_t>& sorter) {
+  ForEach(device, count,
+          table_steps::ListRowsToReduce{rows, end_row, sorter.keys(), sorter.values()});
   sorter.Sort(0, BitWidth(end_row));
 }
 

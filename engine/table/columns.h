@@ -47,6 +47,7 @@ class ColumnAccess {
   int64_t bytes_;
 };
 
-void SortByRow(Device& device, const PlacedKeys& batch, int64_t end_row, Sorter<uint32_t>& sorter);
+void SortByRow(Device& device, const int64_t* rows, int64_t count, int64_t end_row,
+               Sorter<uint32_t>& sorter);
 
 }  // namespace hashery

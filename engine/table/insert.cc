@@ -127,7 +127,7 @@ void Table::WriteColumns(const PlacedKeys& placed, const InsertBatch& batch,
   const uint32_t* last = conflicts && batch.on_conflict == OnConflict::kReplace
                              ? occurrences.Find(Occurrences::Which::kLast, placed.keys)
                              : nullptr;
-  if (reduces) SortByRow(device_, placed, rows_.end(), *sorter);
+  if (reduces) SortByRow(device_, placed.rows, placed.count, rows_.end(), *sorter);
 
   for (int number = 0; number < std::ssize(spec_.columns); ++number) {
     const ColumnAccess column = Column(number);

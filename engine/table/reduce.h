@@ -24,10 +24,8 @@ HASHERY_HOST_DEVICE T Combine(OnConflict rule, T a, T b) {
       return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
     return (a < b) == (rule == OnConflict::kMin) ? a : b;
   } else if constexpr (std::is_floating_point_v<T>) {
-    // Devices disagree on which NaN comes out of an operation.
-    constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
-    if (rule == OnConflict::kAdd) return std::isnan(a + b) ? kNan : a + b;
-    if (std::isnan(a) || std::isnan(b)) return kNan;
+    if (rule == OnConflict::kAdd) return WithOneNan(a + b);
+    if (std::isnan(a) || std::isnan(b)) return std::numeric_limits<T>::quiet_NaN();
     const bool a_is_lower = a < b || (a == b && std::signbit(a));
     return a_is_lower == (rule == OnConflict::kMin) ? a : b;
   } else {
@@ -93,21 +91,13 @@ struct Reduce {
     }
   }
 
-  // Gallops, so that the fold's reads do not each wait for a test of the row.
-  HASHERY_HOST_DEVICE int64_t EndOfRun(int64_t last) const {
-    const auto continues = [&](int64_t step) {
-      return last + step < count && sorted_rows[last + step] == sorted_rows[last];
-    };
-    int64_t step = 1;
-    for (; continues(step); step *= 2) last += step;
-    while ((step /= 2) > 0) last += continues(step) ? step : 0;
-    return last + 1;
-  }
-
   template <typename T>
   HASHERY_HOST_DEVICE void Fold(int64_t first, const Tile& tile) const {
     T* stored = static_cast<T*>(column) + sorted_rows[first] * numbers;
-    const int64_t stop = EndOfRun(first);
+    // Found ahead, so that the fold's reads do not each wait for a test of the row.
+    const int64_t stop = first + 1 + Gallop(count - 1 - first, [&](int64_t distance) {
+                           return sorted_rows[first + distance] == sorted_rows[first];
+                         });
     if (inserted[positions[first]] && ++first == stop) return;
     for (int64_t j = tile.lane; j < numbers; j += tile.size) {
       T result = stored[j];

@@ -13,20 +13,6 @@ HASHERY_HOST_DEVICE void FlipBit(uint32_t* bits, uint32_t row) {
   AtomicXor(bits + (row >> 5), uint32_t{1} << (row & 31));
 }
 
-// How many of the rising `values` are below `bound`.
-HASHERY_HOST_DEVICE int64_t CountBelow(const int64_t* values, int64_t count, int64_t bound) {
-  int64_t low = 0;
-  while (low < count) {
-    const int64_t middle = (low + count) / 2;
-    if (values[middle] < bound) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
-}
-
 struct FlipErasedBits {
   const uint32_t* rows;
   uint32_t* erased_bits;

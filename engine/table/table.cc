@@ -106,6 +106,14 @@ absl::Status Table::Erase(const EraseBatch& batch) {
   return absl::OkStatus();
 }
 
+absl::Status Table::EraseRows(int64_t count, absl::FunctionRef<void(uint32_t*)> list) {
+  if (count == 0) return absl::OkStatus();
+  HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(count));
+  list(rows_.release_list());
+  RemoveListedRows(count);
+  return absl::OkStatus();
+}
+
 void Table::RemoveListedRows(int64_t count) {
   index_->RemoveRows(rows_.stored_keys(), rows_.release_list(), count);
   rows_.Release(count);

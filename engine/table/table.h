@@ -58,6 +58,8 @@ class Table {
   // table.cc
   absl::Status Find(const FindBatch& batch);
   absl::Status Erase(const EraseBatch& batch);
+  // Erases `count` distinct live rows, which `list` writes to the device memory that it is given.
+  absl::Status EraseRows(int64_t count, absl::FunctionRef<void(uint32_t*)> list);
   // `asked` may be output.rows.
   void ReadRows(const int64_t* asked, int64_t count, const RowsOutput& output);
   // Lists the first `most` live rows from `first` up to `end`, and returns how many it listed.

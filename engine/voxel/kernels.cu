@@ -1,5 +1,10 @@
 #include "engine/device/cuda/launch.cuh"
-#include "engine/voxel/steps.h"
+#include "engine/voxel/feature_steps.h"
+#include "engine/voxel/grid_insert_steps.h"
+#include "engine/voxel/grid_query_steps.h"
+#include "engine/voxel/mmcv_steps.h"
+#include "engine/voxel/nearest_steps.h"
+#include "engine/voxel/open3d_steps.h"
 
 namespace hashery {
 
@@ -9,9 +14,34 @@ HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<float, uint32_t>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<float, uint64_t>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<double, uint32_t>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<double, uint64_t>);
+HASHERY_SCAN_KERNEL(voxel_steps::DropOutOfRange<uint32_t>);
+HASHERY_SCAN_KERNEL(voxel_steps::DropOutOfRange<uint64_t>);
 HASHERY_SCAN_KERNEL(voxel_steps::RankVoxels<uint32_t>);
 HASHERY_SCAN_KERNEL(voxel_steps::RankVoxels<uint64_t>);
-HASHERY_SCAN_KERNEL(voxel_steps::WriteVoxels<uint32_t>);
-HASHERY_SCAN_KERNEL(voxel_steps::WriteVoxels<uint64_t>);
+HASHERY_SCAN_KERNEL(voxel_steps::WriteInSortedOrder<uint32_t>);
+HASHERY_SCAN_KERNEL(voxel_steps::WriteInSortedOrder<uint64_t>);
+HASHERY_FOR_EACH_KERNEL(voxel_steps::MeasureRuns<uint32_t>);
+HASHERY_FOR_EACH_KERNEL(voxel_steps::MeasureRuns<uint64_t>);
+HASHERY_SCAN_KERNEL(voxel_steps::NumberByAppearance);
+HASHERY_SCAN_KERNEL(voxel_steps::PlaceItems);
+HASHERY_WARP_KERNEL(voxel_steps::WriteInOrderOfAppearance<uint32_t>);
+HASHERY_WARP_KERNEL(voxel_steps::WriteInOrderOfAppearance<uint64_t>);
+HASHERY_TILE_KERNEL(voxel_steps::GatherFeatures<float>);
+HASHERY_TILE_KERNEL(voxel_steps::GatherFeatures<double>);
+
+HASHERY_SCAN_KERNEL(grid_steps::LocatePoints);
+HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints);
+HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures);
+HASHERY_FOR_EACH_KERNEL(grid_steps::ReadVoxels);
+HASHERY_FOR_EACH_KERNEL(grid_steps::CellsOfPoints);
+HASHERY_FOR_EACH_KERNEL(grid_steps::ForgetPointsWithoutCell);
+HASHERY_SCAN_KERNEL(grid_steps::ListVoxels);
+
+HASHERY_SCAN_KERNEL(grid_steps::OpenFinitePoints);
+HASHERY_FOR_EACH_KERNEL(grid_steps::ListCellsAround);
+HASHERY_FOR_EACH_KERNEL(grid_steps::FindBestOfSlices);
+HASHERY_FOR_EACH_KERNEL(grid_steps::MergeSlices);
+HASHERY_SCAN_KERNEL(grid_steps::KeepPointsOpen);
+HASHERY_FOR_EACH_KERNEL(grid_steps::ReportNeighbours);
 
 }  // namespace hashery

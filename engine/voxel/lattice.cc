@@ -19,9 +19,9 @@ absl::StatusOr<Real> Narrow(absl::string_view field, double value) {
 }
 
 template <typename Real>
-absl::StatusOr<Real> InverseOf(double voxel_size) {
+absl::StatusOr<Real> SizeOf(double voxel_size) {
   HASHERY_ASSIGN_OR_RETURN(const Real size, Narrow<Real>("voxel_size", voxel_size));
-  if (size >= std::numeric_limits<Real>::min()) return Real{1} / size;
+  if (size >= std::numeric_limits<Real>::min()) return size;
   return InvalidArgument("voxel_size: got ", voxel_size, ", which is too small for the points' ",
                          "dtype, ", Name(DTypeOf<Real>()));
 }
@@ -52,17 +52,19 @@ template <typename Real>
 absl::StatusOr<typename Lattice<Real>::Axis> MakeAxis(const VoxelizeSettings& settings,
                                                       const EncodedBounds* bounds, int number) {
   typename Lattice<Real>::Axis axis{};
-  HASHERY_ASSIGN_OR_RETURN(axis.inverse_size, InverseOf<Real>(settings.voxel_size[number]));
+  HASHERY_ASSIGN_OR_RETURN(axis.size, SizeOf<Real>(settings.voxel_size[number]));
+  axis.inverse_size = 1 / axis.size;
   Real cells = 0;
   if (bounds == nullptr) {
     HASHERY_ASSIGN_OR_RETURN(axis.min, Narrow<Real>("range_min", settings.range_min[number]));
     HASHERY_ASSIGN_OR_RETURN(axis.max, Narrow<Real>("range_max", settings.range_max[number]));
-    cells = std::max(Real{1}, std::ceil((axis.max - axis.min) * axis.inverse_size));
-  } else if (const double lowest = EncodedBounds::Decode(bounds->lowest[number]);
-             std::isfinite(lowest)) {
+    const Real span = axis.Scale(axis.max, settings.convention);
+    cells = settings.convention == Convention::kMmcv ? std::round(span)
+                                                     : std::max(Real{1}, std::ceil(span));
+  } else if (const double lowest = FromOrderedBits(bounds->lowest[number]); std::isfinite(lowest)) {
     axis.min = RoundDown(static_cast<Real>(lowest), settings.voxel_size[number]);
-    axis.max = static_cast<Real>(-EncodedBounds::Decode(bounds->negated_highest[number]));
-    cells = std::floor((axis.max - axis.min) * axis.inverse_size);
+    axis.max = static_cast<Real>(-FromOrderedBits(bounds->negated_highest[number]));
+    cells = std::floor(axis.Scale(axis.max, settings.convention));
   } else {
     return axis;  // There is no finite point, and so no cell.
   }
@@ -90,7 +92,7 @@ absl::StatusOr<Lattice<Real>> MakeLattice(Device& device, const Points<Real>& po
     HASHERY_ASSIGN_OR_RETURN(bounds, BoundsOf(device, points, settings.dims()));
   }
 
-  Lattice<Real> lattice{.dims = settings.dims(), .cells = 1};
+  Lattice<Real> lattice{.convention = settings.convention, .dims = settings.dims(), .cells = 1};
   int64_t cells_in_batch = std::max<int64_t>(batch, 1);
   for (int number = 0; number < lattice.dims; ++number) {
     auto& axis = lattice.axes[number];

@@ -20,7 +20,9 @@ struct Points {
   int64_t count;
   int64_t columns;
 
-  HASHERY_HOST_DEVICE Real At(int64_t i, int axis) const { return data[i * columns + axis]; }
+  HASHERY_HOST_DEVICE Real At(int64_t i, int64_t column) const {
+    return data[i * columns + column];
+  }
 
   HASHERY_HOST_DEVICE bool IsFinite(int64_t i, int dims) const {
     bool finite = true;
@@ -29,25 +31,35 @@ struct Points {
   }
 };
 
-// The cells of a voxelize call, and the rule that puts a point in one. The arithmetic is Open3D's,
-// in the points' own precision: another order of operations moves points across cell borders.
+// The cells of a voxelize call, and the rule that puts a point in one. The arithmetic is the
+// convention's own, in the points' precision: any other moves points across cell borders.
 template <typename Real>
 struct Lattice {
   struct Axis {
     Real min;
     Real max;
+    Real size;
     Real inverse_size;
     int32_t cells;
 
-    HASHERY_HOST_DEVICE bool Contains(Real x) const { return x >= min && x <= max; }
-    // A point on the upper bound, or within rounding of it, goes in the last cell.
-    HASHERY_HOST_DEVICE uint32_t CellOf(Real x) const {
-      const auto cell = static_cast<uint32_t>((x - min) * inverse_size);
-      return cell < static_cast<uint32_t>(cells) ? cell : cells - 1;
+    // How far x is from the start, in cells.
+    HASHERY_HOST_DEVICE Real Scale(Real x, Convention convention) const {
+      return convention == Convention::kMmcv ? (x - min) / size : (x - min) * inverse_size;
+    }
+
+    // -1 out of range. Under open3d a point on the upper bound, or within rounding of it, goes in
+    // the last cell.
+    HASHERY_HOST_DEVICE int32_t CellOf(Real x, Convention convention) const {
+      const Real scaled = Scale(x, convention);
+      const bool fits = scaled >= 0 && scaled < Real{0x1p31};
+      const int32_t cell = fits ? static_cast<int32_t>(scaled) : cells;
+      if (convention == Convention::kMmcv) return cell < cells ? cell : -1;
+      return x >= min && x <= max ? (cell < cells ? cell : cells - 1) : -1;
     }
   };
 
   std::array<Axis, kMaxVoxelDims> axes;
+  Convention convention;
   int dims;
   uint64_t cells;  // On all axes together.
 };
@@ -60,21 +72,10 @@ absl::StatusOr<Lattice<Real>> MakeLattice(Device& device, const Points<Real>& po
 
 namespace voxel_steps {
 
-// Bounds as integers that sort like the numbers do, with the upper one negated, so that an atomic
-// minimum finds both.
+// Bounds as OrderedBits, with the upper one negated, so that an atomic minimum finds both.
 struct EncodedBounds {
-  static constexpr uint64_t kSignBit = uint64_t{1} << 63;
-
   std::array<uint64_t, kMaxVoxelDims> lowest;
   std::array<uint64_t, kMaxVoxelDims> negated_highest;
-
-  HASHERY_HOST_DEVICE static uint64_t Encode(double x) {
-    const auto bits = BitCast<uint64_t>(x);
-    return (bits & kSignBit) != 0 ? ~bits : bits | kSignBit;
-  }
-  static double Decode(uint64_t code) {
-    return BitCast<double>((code & kSignBit) != 0 ? code & ~kSignBit : ~code);
-  }
 };
 
 // Needs `bounds` filled with ones. Each element is a run of points, so that few reach an atomic.
@@ -87,7 +88,7 @@ struct FindBounds {
   EncodedBounds* bounds;
 
   HASHERY_HOST_DEVICE static void Lower(uint64_t& bound, double x) {
-    const uint64_t code = EncodedBounds::Encode(x);
+    const uint64_t code = OrderedBits(x);
     if (code < AtomicLoad(&bound)) AtomicMin(&bound, code);
   }
 

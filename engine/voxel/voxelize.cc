@@ -1,36 +1,25 @@
 #include "engine/voxel/voxelize.h"
 
 #include <algorithm>
-#include <limits>
-#include <utility>
 
 #include "engine/device/executor.h"
 #include "engine/device/sorter.h"
-#include "engine/voxel/steps.h"
+#include "engine/voxel/feature_steps.h"
+#include "engine/voxel/ordering.h"
+#include "engine/voxel/points.h"
 
 namespace hashery {
 namespace {
 
-using voxel_steps::Summary;
+using voxel_steps::LabelLayout;
 
-absl::Status ValidatePoints(const TensorType& points, int dims) {
-  if ((points.dtype != DType::kFloat32 && points.dtype != DType::kFloat64) ||
-      points.shape.size() != 2) {
-    return InvalidArgument("got ", points.ToString(), ", expected float32[n, k] or float64[n, k]");
-  }
-  if (points.shape[1] < dims) {
-    return InvalidArgument("got ", points.shape[1], " values a point (", points.ToString(),
-                           "), expected at least ", dims, ", since voxel_size has ", dims);
-  }
-  if (points.shape[0] > kMaxElements) {
-    return InvalidArgument("got ", points.shape[0], ", expected at most ", kMaxElements);
-  }
-  return absl::OkStatus();
-}
+// Dropping the points that are out of range before the sort makes the host wait for their number.
+// A GPU sorts fewer than this sooner than that.
+constexpr int64_t kFewestPointsWorthDropping = int64_t{1} << 19;
 
 absl::Status ValidateRowSplits(std::span<const int64_t> splits, int64_t points) {
-  if (splits.empty() || std::ssize(splits) > kMaxElements) {
-    return InvalidArgument("got ", splits.size(), " entries, expected 1 to ", kMaxElements);
+  if (splits.empty() || std::ssize(splits) > kMaxBatchItems + 1) {
+    return InvalidArgument("got ", splits.size(), " entries, expected 1 to ", kMaxBatchItems + 1);
   }
   if (splits.front() != 0) return InvalidArgument("starts at ", splits.front(), ", expected 0");
   if (const auto fall = std::ranges::is_sorted_until(splits); fall != splits.end()) {
@@ -44,127 +33,215 @@ absl::Status ValidateRowSplits(std::span<const int64_t> splits, int64_t points) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<Voxels> AllocateVoxels(Device& device, int64_t most_voxels, int64_t points, int dims,
-                                      int64_t batch) {
+// One call, once the type of its points is known.
+template <typename Real>
+struct Call {
+  Device& device;
+  Points<Real> points;
+  std::span<const int64_t> row_splits;
+  const VoxelizeSettings& settings;
+  Lattice<Real> lattice;
+
+  int64_t batch() const { return std::ssize(row_splits) - 1; }
+  int item_shift() const { return BitWidth(lattice.cells + 1); }
+  int label_bits() const { return item_shift() + BitWidth(std::max<int64_t>(batch(), 1) - 1); }
+  int64_t Limit(const std::optional<int64_t>& most) const {
+    return std::min(most.value_or(points.count), points.count);
+  }
+};
+
+template <typename Real>
+absl::StatusOr<Voxels> AllocateVoxels(const Call<Real>& call, int64_t sorted_points) {
+  Device& device = call.device;
+  const VoxelizeSettings& settings = call.settings;
+  const int64_t most = std::min(sorted_points, call.batch() * call.Limit(settings.max_voxels));
+  const int64_t coords = settings.dims() + (settings.batch_index ? 1 : 0);
   Voxels voxels;
-  HASHERY_ASSIGN_OR_RETURN(voxels.voxel_coords, device.Allocate<int32_t>(most_voxels * dims));
-  HASHERY_ASSIGN_OR_RETURN(voxels.point_indices, device.Allocate<int64_t>(points));
-  HASHERY_ASSIGN_OR_RETURN(voxels.point_row_splits, device.Allocate<int64_t>(most_voxels + 1));
-  HASHERY_ASSIGN_OR_RETURN(voxels.batch_splits, device.Allocate<int64_t>(batch + 1));
-  return voxels;
-}
-
-Dropped CountDropped(const Summary& summary, int64_t points) {
-  const auto in_cut_voxels = static_cast<int64_t>(summary.points_in_cut_voxels);
-  return {.non_finite_points = points - summary.first_non_finite,
-          .out_of_range_points = summary.first_non_finite - summary.first_out_of_range,
-          .max_voxels_points = in_cut_voxels,
-          .max_points_per_voxel_points =
-              summary.first_out_of_range - in_cut_voxels - summary.kept_points,
-          .voxels = summary.cut_voxels};
-}
-
-template <typename Label, typename Real>
-absl::StatusOr<Sorter<Label>> SortByLabel(Device& device, const Points<Real>& points,
-                                          const Lattice<Real>& lattice,
-                                          std::span<const int64_t> row_splits) {
-  const int64_t batch = std::ssize(row_splits) - 1;
-  HASHERY_ASSIGN_OR_RETURN(Sorter<Label> sorter, Sorter<Label>::Create(device, points.count));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> splits,
-                           device.Allocate<int64_t>(batch > 1 ? batch : 0));
-  device.Copy(splits.data(), row_splits.data(), splits.bytes());
-  ForEach(device, points.count,
-          voxel_steps::LabelPoints<Real, Label>{points, lattice, splits.data(), batch,
-                                                sorter.keys(), sorter.values()});
-  sorter.Sort(0, BitWidth(batch * lattice.cells + 1));
-  return sorter;
-}
-
-template <typename Label, typename Real>
-absl::StatusOr<Voxels> VoxelizeWith(Device& device, const Points<Real>& points,
-                                    const Lattice<Real>& lattice,
-                                    std::span<const int64_t> row_splits,
-                                    const VoxelizeSettings& settings) {
-  HASHERY_ASSIGN_OR_RETURN(const Sorter<Label> sorter,
-                           SortByLabel<Label>(device, points, lattice, row_splits));
-
-  // The device sorts while the host allocates.
-  const int64_t count = points.count;
-  const int64_t batch = std::ssize(row_splits) - 1;
-  const int64_t max_voxels = std::min(settings.max_voxels.value_or(count), count);
-  const bool may_cut = max_voxels < count;
-  HASHERY_ASSIGN_OR_RETURN(
-      Voxels voxels,
-      AllocateVoxels(device, std::min(count, batch * max_voxels), count, lattice.dims, batch));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<Summary> summary, device.Allocate<Summary>(1));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> ranks,
-                           device.Allocate<uint32_t>(may_cut ? count + 1 + batch + 1 : 0));
-  uint32_t* first_voxel_of_item = may_cut ? ranks.data() + count + 1 : nullptr;
-
-  const voxel_steps::SortedLabels<Label> sorted{sorter.keys(), count,
-                                                static_cast<Label>(lattice.cells),
-                                                static_cast<Label>(batch * lattice.cells), batch};
-  if (may_cut) {
-    Scan(device, count + 1,
-         voxel_steps::RankVoxels<Label>{sorted, ranks.data(), first_voxel_of_item, summary.data()});
+  HASHERY_ASSIGN_OR_RETURN(voxels.voxel_coords, device.Allocate<int32_t>(most * coords));
+  HASHERY_ASSIGN_OR_RETURN(voxels.point_indices, device.Allocate<int64_t>(sorted_points));
+  HASHERY_ASSIGN_OR_RETURN(voxels.point_row_splits, device.Allocate<int64_t>(most + 1));
+  HASHERY_ASSIGN_OR_RETURN(voxels.batch_splits, device.Allocate<int64_t>(call.batch() + 1));
+  HASHERY_ASSIGN_OR_RETURN(voxels.point_voxels,
+                           device.Allocate<int64_t>(settings.point_voxels ? call.points.count : 0));
+  device.Fill(voxels.point_voxels.data(), 0xff, voxels.point_voxels.bytes());
+  for (int axis = 0; axis < settings.dims(); ++axis) {
+    voxels.grid_shape.push_back(call.lattice.axes[axis].cells);
+    voxels.range_min.push_back(call.lattice.axes[axis].min);
   }
-  voxel_steps::WriteVoxels<Label> write{.sorted = sorted,
-                                        .indices = sorter.values(),
-                                        .dims = lattice.dims,
-                                        .max_points = settings.max_points_per_voxel.value_or(count),
-                                        .max_voxels = max_voxels,
-                                        .voxel_at = ranks.data(),
-                                        .first_voxel_of_item = first_voxel_of_item,
-                                        .voxel_coords = voxels.voxel_coords.data(),
-                                        .point_indices = voxels.point_indices.data(),
-                                        .point_row_splits = voxels.point_row_splits.data(),
-                                        .batch_splits = voxels.batch_splits.data(),
-                                        .summary = summary.data()};
-  for (int axis = 0; axis < lattice.dims; ++axis) {
-    write.cells[axis] = lattice.axes[axis].cells;
-    voxels.grid_shape.push_back(lattice.axes[axis].cells);
-    voxels.range_min.push_back(lattice.axes[axis].min);
-  }
-  Scan(device, count + 1, write);
-
-  HASHERY_ASSIGN_OR_RETURN(const Summary totals, device.Read(summary.data()));
-  voxels.count = totals.voxels;
-  voxels.kept_points = totals.kept_points;
-  voxels.dropped = CountDropped(totals, count);
+  if (settings.convention == Convention::kMmcv) std::ranges::reverse(voxels.grid_shape);
   return voxels;
 }
 
 template <typename Real>
-absl::StatusOr<Voxels> VoxelizeAs(Device& device, const TensorType& type, const void* data,
-                                  std::span<const int64_t> row_splits,
-                                  const VoxelizeSettings& settings) {
-  const Points<Real> points{static_cast<const Real*>(data), type.shape[0], type.shape[1]};
-  const int64_t batch = std::ssize(row_splits) - 1;
-  HASHERY_ASSIGN_OR_RETURN(const Lattice<Real> lattice,
-                           MakeLattice(device, points, settings, batch));
-  if (batch * lattice.cells + 2 <= std::numeric_limits<uint32_t>::max()) {
-    return VoxelizeWith<uint32_t>(device, points, lattice, row_splits, settings);
+voxel_steps::RaggedOutput OutputTo(const Voxels& voxels, const Call<Real>& call) {
+  voxel_steps::RaggedOutput output{.dims = call.lattice.dims,
+                                   .x_last = call.settings.convention == Convention::kMmcv,
+                                   .batch_index = call.settings.batch_index,
+                                   .voxel_coords = voxels.voxel_coords.data(),
+                                   .point_indices = voxels.point_indices.data(),
+                                   .point_row_splits = voxels.point_row_splits.data(),
+                                   .batch_splits = voxels.batch_splits.data(),
+                                   .point_voxels = voxels.point_voxels.data()};
+  for (int axis = 0; axis < output.dims; ++axis) output.cells[axis] = call.lattice.axes[axis].cells;
+  return output;
+}
+
+template <typename Label, typename Real>
+absl::StatusOr<Sorter<Label>> SortByLabel(const Call<Real>& call, const LabelLayout<Label>& layout,
+                                          const int64_t* row_splits) {
+  Device& device = call.device;
+  const int64_t count = call.points.count;
+  const bool drops =
+      !call.settings.range_min.empty() && (device.is_cpu() || count >= kFewestPointsWorthDropping);
+  HASHERY_ASSIGN_OR_RETURN(Sorter<Label> sorter, Sorter<Label>::Create(device, count));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<Label> all, device.Allocate<Label>(drops ? count : 0));
+  ForEach(device, count,
+          voxel_steps::LabelPoints<Real, Label>{call.points, call.lattice, layout, row_splits,
+                                                drops ? all.data() : sorter.keys(),
+                                                drops ? nullptr : sorter.values()});
+  if (drops) {
+    const voxel_steps::DropOutOfRange<Label> drop{layout, all.data(), sorter.keys(),
+                                                  sorter.values()};
+    HASHERY_ASSIGN_OR_RETURN(const int64_t left, ScanAndCount(device, count, drop));
+    sorter.Truncate(left);
   }
-  return VoxelizeWith<uint64_t>(device, points, lattice, row_splits, settings);
+  sorter.Sort(0, call.label_bits());
+  return sorter;
+}
+
+template <typename Label, typename Real>
+absl::StatusOr<Voxels> GroupWith(const Call<Real>& call) {
+  Device& device = call.device;
+  const int64_t batch = call.batch();
+  const LabelLayout<Label> layout{static_cast<Label>(call.lattice.cells), call.item_shift(), batch};
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> splits,
+                           device.Allocate<int64_t>(batch > 1 ? batch : 0));
+  device.Copy(splits.data(), call.row_splits.data(), splits.bytes());
+  HASHERY_ASSIGN_OR_RETURN(const Sorter<Label> sorter, SortByLabel(call, layout, splits.data()));
+  // The device sorts while the host allocates.
+  HASHERY_ASSIGN_OR_RETURN(Voxels voxels, AllocateVoxels(call, sorter.count()));
+  const OrderingInput<Label> input{{layout, sorter.keys(), sorter.values(), sorter.count()},
+                                   call.row_splits,
+                                   splits.data(),
+                                   call.Limit(call.settings.max_points_per_voxel),
+                                   call.Limit(call.settings.max_voxels),
+                                   OutputTo(voxels, call)};
+  HASHERY_ASSIGN_OR_RETURN(voxels.items, call.settings.convention == Convention::kMmcv
+                                             ? OrderByAppearance(device, input)
+                                             : OrderByCell(device, input));
+  voxels.total = VoxelCounts::Sum(voxels.items);
+  return voxels;
+}
+
+// For a batch with no item, which the steps have nothing to start from.
+template <typename Real>
+absl::StatusOr<Voxels> NoVoxels(const Call<Real>& call) {
+  HASHERY_ASSIGN_OR_RETURN(Voxels voxels, AllocateVoxels(call, 0));
+  call.device.Fill(voxels.point_row_splits.data(), 0, voxels.point_row_splits.bytes());
+  call.device.Fill(voxels.batch_splits.data(), 0, voxels.batch_splits.bytes());
+  HASHERY_RETURN_IF_ERROR(call.device.Wait());
+  return voxels;
+}
+
+template <typename Real>
+Points<Real> PointsAs(const TensorType& type, const void* data) {
+  return {static_cast<const Real*>(data), type.shape[0], type.shape[1]};
+}
+
+template <typename Real>
+absl::StatusOr<Voxels> GroupAs(Device& device, const Points<Real>& points,
+                               std::span<const int64_t> row_splits,
+                               const VoxelizeSettings& settings) {
+  Call<Real> call{device, points, row_splits, settings};
+  HASHERY_ASSIGN_OR_RETURN(call.lattice, MakeLattice(device, points, settings, call.batch()));
+  if (call.batch() == 0) return NoVoxels(call);
+  return call.label_bits() <= 32 ? GroupWith<uint32_t>(call) : GroupWith<uint64_t>(call);
+}
+
+template <typename Real>
+void GatherAs(Device& device, const Points<Real>& points, const VoxelizeSettings& settings,
+              const Voxels& voxels) {
+  ForEachTile(device, voxels.total.voxels, points.columns,
+              voxel_steps::GatherFeatures<Real>{
+                  points, voxels.point_indices.data(), voxels.point_row_splits.data(),
+                  settings.max_points_per_voxel.value_or(0), voxels.counts.data(),
+                  reinterpret_cast<Real*>(voxels.dense.data()),
+                  reinterpret_cast<Real*>(voxels.means.data())});
 }
 
 }  // namespace
 
+VoxelCounts VoxelCounts::Sum(std::span<const VoxelCounts> items) {
+  VoxelCounts sum;
+  for (const VoxelCounts& item : items) {
+    sum.voxels += item.voxels;
+    sum.kept_points += item.kept_points;
+    sum.dropped.non_finite_points += item.dropped.non_finite_points;
+    sum.dropped.out_of_range_points += item.dropped.out_of_range_points;
+    sum.dropped.max_voxels_points += item.dropped.max_voxels_points;
+    sum.dropped.max_points_per_voxel_points += item.dropped.max_points_per_voxel_points;
+    sum.dropped.voxels += item.dropped.voxels;
+  }
+  return sum;
+}
+
 absl::Status ValidateVoxelize(const TensorType& points, std::span<const int64_t> row_splits,
                               const VoxelizeSettings& settings) {
   HASHERY_RETURN_IF_ERROR(settings.Validate());
-  HASHERY_RETURN_IF_ERROR(WithContext(ValidatePoints(points, settings.dims()), "points"));
+  HASHERY_RETURN_IF_ERROR(ValidatePoints(points, settings.dims(),
+                                         absl::StrCat("since voxel_size has ", settings.dims())));
   return WithContext(ValidateRowSplits(row_splits, points.shape[0]), "row_splits");
+}
+
+absl::StatusOr<Voxels> GroupPoints(Device& device, const TensorType& type, const void* points,
+                                   std::span<const int64_t> row_splits,
+                                   const VoxelizeSettings& settings) {
+  HASHERY_RETURN_IF_ERROR(ValidateVoxelize(type, row_splits, settings));
+  return type.dtype == DType::kFloat32
+             ? GroupAs(device, PointsAs<float>(type, points), row_splits, settings)
+             : GroupAs(device, PointsAs<double>(type, points), row_splits, settings);
+}
+
+absl::StatusOr<int64_t> DenseBytes(const TensorType& points, const VoxelizeSettings& settings,
+                                   int64_t voxels) {
+  if (!settings.dense) return 0;
+  // In double, which cannot overflow. Even with no voxel, the shape must be one that could exist.
+  const int64_t slots = *settings.max_points_per_voxel;
+  const double voxel_bytes = static_cast<double>(slots) * static_cast<double>(points.shape[1]) *
+                             static_cast<double>(ByteWidth(points.dtype));
+  if (voxel_bytes * static_cast<double>(voxels + 1) < 0x1p50) {
+    return static_cast<int64_t>(voxel_bytes) * voxels;
+  }
+  return ResourceExhausted("dense: no memory holds ", voxels, " voxels of ", slots,
+                           " points each; lower max_points_per_voxel");
+}
+
+absl::Status GatherFeatures(Device& device, const TensorType& type, const void* points,
+                            const VoxelizeSettings& settings, Voxels& voxels) {
+  if (!settings.dense && !settings.means) return absl::OkStatus();
+  const int64_t count = voxels.total.voxels;
+  HASHERY_ASSIGN_OR_RETURN(const int64_t dense_bytes, DenseBytes(type, settings, count));
+  HASHERY_ASSIGN_OR_RETURN(voxels.dense, device.Allocate(dense_bytes));
+  device.Fill(voxels.dense.data(), 0, dense_bytes);
+  HASHERY_ASSIGN_OR_RETURN(voxels.counts, device.Allocate<int32_t>(count));
+  HASHERY_ASSIGN_OR_RETURN(
+      voxels.means,
+      device.Allocate(settings.means ? count * type.shape[1] * ByteWidth(type.dtype) : 0));
+  type.dtype == DType::kFloat32
+      ? GatherAs(device, PointsAs<float>(type, points), settings, voxels)
+      : GatherAs(device, PointsAs<double>(type, points), settings, voxels);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Voxels> Voxelize(Device& device, const TensorType& type, const void* points,
                                 std::span<const int64_t> row_splits,
                                 const VoxelizeSettings& settings) {
-  HASHERY_RETURN_IF_ERROR(ValidateVoxelize(type, row_splits, settings));
-  if (type.dtype == DType::kFloat32) {
-    return VoxelizeAs<float>(device, type, points, row_splits, settings);
+  HASHERY_ASSIGN_OR_RETURN(Voxels voxels, GroupPoints(device, type, points, row_splits, settings));
+  if (settings.dense || settings.means) {
+    HASHERY_RETURN_IF_ERROR(GatherFeatures(device, type, points, settings, voxels));
+    HASHERY_RETURN_IF_ERROR(device.Wait());
   }
-  return VoxelizeAs<double>(device, type, points, row_splits, settings);
+  return voxels;
 }
 
 }  // namespace hashery

@@ -10,18 +10,31 @@
 
 namespace hashery {
 
+// What became of one batch item's points, or of several items'.
+struct VoxelCounts {
+  int64_t voxels = 0;
+  int64_t kept_points = 0;
+  Dropped dropped;
+
+  static VoxelCounts Sum(std::span<const VoxelCounts> items);
+};
+
 // The result of Voxelize. proto/hashery/v1/voxel.proto describes each field. The buffers are device
 // memory, and may be longer than what they hold.
 struct Voxels {
-  int64_t count = 0;
-  int64_t kept_points = 0;
+  VoxelCounts total;
+  std::vector<VoxelCounts> items;
+  Shape grid_shape;
+  std::vector<double> range_min;
   Buffer<int32_t> voxel_coords;
   Buffer<int64_t> point_indices;
   Buffer<int64_t> point_row_splits;
   Buffer<int64_t> batch_splits;
-  Shape grid_shape;
-  std::vector<double> range_min;
-  Dropped dropped;
+  // These are empty unless the settings ask for them.
+  Buffer<int64_t> point_voxels;
+  Buffer<int32_t> counts;
+  Buffer<std::byte> dense;
+  Buffer<std::byte> means;
 };
 
 // Checks all that can be checked without the points themselves.
@@ -33,5 +46,18 @@ absl::Status ValidateVoxelize(const TensorType& points, std::span<const int64_t>
 absl::StatusOr<Voxels> Voxelize(Device& device, const TensorType& type, const void* points,
                                 std::span<const int64_t> row_splits,
                                 const VoxelizeSettings& settings);
+
+// The two halves of Voxelize, for a caller that wants to see the counts before it pays for the
+// dense form. The second adds `counts`, `dense` and `means`, which are ready after the device's
+// next Wait.
+absl::StatusOr<Voxels> GroupPoints(Device& device, const TensorType& type, const void* points,
+                                   std::span<const int64_t> row_splits,
+                                   const VoxelizeSettings& settings);
+absl::Status GatherFeatures(Device& device, const TensorType& type, const void* points,
+                            const VoxelizeSettings& settings, Voxels& voxels);
+
+// The size of the dense form, or an error if no memory could hold it.
+absl::StatusOr<int64_t> DenseBytes(const TensorType& points, const VoxelizeSettings& settings,
+                                   int64_t voxels);
 
 }  // namespace hashery

@@ -1,0 +1,142 @@
+#include <chrono>
+
+#include "engine/runtime/grid_jobs.h"
+#include "engine/runtime/session_job.h"
+#include "engine/runtime/staging.h"
+#include "engine/runtime/validation.h"
+#include "engine/voxel/grid.h"
+
+namespace hashery {
+namespace {
+
+double SecondsSince1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+// Makes the change, and gives its result as it is kept. The first answer and any repeat are both
+// read from that.
+absl::StatusOr<KeptResult> Insert(Device& device, Session& session, Table& table,
+                                  const InsertPointsRequest& request, const void* points) {
+  Grid grid(device, *session.definition().grid, table);
+  HASHERY_ASSIGN_OR_RETURN(LocatedPoints located,
+                           grid.Locate(PointsAt(request.points.type, points), request.options));
+  const InsertedPoints& counts = located.counts;
+  HASHERY_ASSIGN_OR_RETURN(Recorder recorder,
+                           session.BeginWrite({.elements = counts.points_kept,
+                                               .updates = true,
+                                               .results = 1,
+                                               .result_bytes = kKeptResultOverhead}));
+  HASHERY_RETURN_IF_ERROR(grid.Add(located, request.options.time.value_or(SecondsSince1970())));
+  HASHERY_RETURN_IF_ERROR(recorder.Inserted(located.rows.data(), located.inserted.data(),
+                                            table.rows().arrays().all() & ~ArrayBit(kKeyArray)));
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  KeptResult kept = KeepResult({WriteKind::kInsertPoints, request.points.length()},
+                               {counts.points_kept, counts.new_voxels, counts.non_finite_points,
+                                counts.out_of_range_points});
+  recorder.Remember(request.id, kept);
+  session.Commit(recorder);
+  return kept;
+}
+
+absl::StatusOr<KeptResult> Erase(Device& device, Session& session, Table& table,
+                                 const EraseVoxelsRequest& request, const void* cells) {
+  const int64_t length = request.cells ? request.cells->length() : 0;
+  const int64_t size_before = table.size();
+  HASHERY_ASSIGN_OR_RETURN(const Staging erased, Staging::Create(device, {length}));
+  Recorder recorder;
+  const auto prepare = [&](int64_t most) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(
+        recorder,
+        session.BeginWrite(
+            {.released = most, .results = 1, .result_bytes = kKeptResultOverhead + length}));
+    return absl::OkStatus();
+  };
+  if (request.cells) {
+    HASHERY_RETURN_IF_ERROR(prepare(std::min(length, size_before)));
+    HASHERY_RETURN_IF_ERROR(table.Erase({cells, length, erased.on_device<bool>(0)}));
+  } else {
+    Grid grid(device, *session.definition().grid, table);
+    HASHERY_RETURN_IF_ERROR(grid.Erase(request.filter, prepare).status());
+  }
+  recorder.Erased();
+  erased.Download();
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  KeptResult kept = KeepResult({WriteKind::kEraseVoxels, length}, {size_before - table.size()},
+                               erased.View(0, {DType::kBool}, 0, length).data);
+  recorder.Remember(request.id, kept);
+  session.Commit(recorder);
+  return kept;
+}
+
+// A job that uploads `input` and calls `change`, unless the request is a repeat, and answers with
+// what `read` makes of the kept result.
+template <typename Request, typename Result, typename Change, typename Read>
+absl::StatusOr<std::unique_ptr<Job>> NewWrite(JobContext& context,
+                                              const std::shared_ptr<Session>& session,
+                                              const Request& request, const Callback<Result>& done,
+                                              const WriteShape& shape, Bytes input, Change change,
+                                              Read read) {
+  HASHERY_RETURN_IF_ERROR(request.id.Validate());
+  const auto write = [=, &device = context.device](Table& table) -> absl::StatusOr<Owned<Result>> {
+    HASHERY_ASSIGN_OR_RETURN(KeptResult kept, session->FindRepeat(request.id, shape));
+    if (kept == nullptr) {
+      HASHERY_ASSIGN_OR_RETURN(const Staging staged, Staging::Upload(device, {{input}}));
+      absl::StatusOr<KeptResult> made =
+          change(device, *session, table, request, staged.on_device(0));
+      session->Count({1, 1, shape.elements});
+      // The upload may still be under way.
+      if (!made.ok()) HASHERY_RETURN_IF_ERROR(device.Wait());
+      HASHERY_ASSIGN_OR_RETURN(kept, std::move(made));
+    }
+    HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, shape));
+    Result result = read(decoder);
+    HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
+    return Owned<Result>{std::move(result), std::move(kept)};
+  };
+  return NewSessionJob(session, request.name, Session::Access::kWrite, done, std::ssize(input),
+                       write);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
+                                                const std::shared_ptr<Session>& session,
+                                                const InsertPointsRequest& request,
+                                                const Callback<InsertedPoints>& done) {
+  HASHERY_RETURN_IF_ERROR(WithContext(request.points.Validate(), "points"));
+  HASHERY_RETURN_IF_ERROR(
+      ValidateGridPoints(request.points.type, session->definition().grid->features));
+  HASHERY_RETURN_IF_ERROR(request.options.Validate());
+  const auto read = [](Decoder& kept) {
+    return InsertedPoints{kept.Take<int64_t>(), kept.Take<int64_t>(), kept.Take<int64_t>(),
+                          kept.Take<int64_t>()};
+  };
+  return NewWrite(context, session, request, done,
+                  {WriteKind::kInsertPoints, request.points.length()}, request.points.data, Insert,
+                  read);
+}
+
+absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
+                                                const std::shared_ptr<Session>& session,
+                                                const EraseVoxelsRequest& request,
+                                                const Callback<EraseVoxelsResult>& done) {
+  const bool has_cells = request.cells.has_value();
+  HASHERY_RETURN_IF_ERROR(has_cells ? ValidateList("cells", *request.cells, session->spec().key)
+                                    : request.filter.Validate());
+  if (!has_cells && !request.filter.has_condition()) {
+    return InvalidArgument("expected cells, or a filter with a condition; to erase every voxel, ",
+                           "clear the grid");
+  }
+  const TensorView cells = request.cells.value_or(TensorView());
+  const int64_t length = cells.length();
+  HASHERY_RETURN_IF_ERROR(context.CheckReplySize(length, 1));
+  const auto read = [=](Decoder& kept) {
+    EraseVoxelsResult result{kept.Take<int64_t>()};
+    if (has_cells) result.erased = {{DType::kBool, {length}}, kept.TakeArray(length, 1)};
+    return result;
+  };
+  return NewWrite(context, session, request, done, {WriteKind::kEraseVoxels, length}, cells.data,
+                  Erase, read);
+}
+
+}  // namespace hashery

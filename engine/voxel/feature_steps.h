@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/device/tile.h"
+#include "engine/voxel/lattice.h"
+
+namespace hashery::voxel_steps {
+
+// Over the voxels, with a thread for each column of the points.
+template <typename Real>
+struct GatherFeatures {
+  Points<Real> points;
+  const int64_t* point_indices;
+  const int64_t* point_row_splits;
+  int64_t max_points;
+  int32_t* counts;
+  Real* dense;  // May be null. Starts as zeros.
+  Real* means;  // May be null.
+
+  HASHERY_HOST_DEVICE void operator()(int64_t voxel, const Tile& tile) const {
+    const int64_t* indices = point_indices + point_row_splits[voxel];
+    const int64_t count = point_row_splits[voxel + 1] - point_row_splits[voxel];
+    const int64_t columns = points.columns;
+    if (tile.lane == 0) counts[voxel] = static_cast<int32_t>(count);
+    for (int64_t slot = 0; dense != nullptr && slot < count; ++slot) {
+      const Real* from = points.data + indices[slot] * columns;
+      Real* to = dense + (voxel * max_points + slot) * columns;
+      for (int64_t column = tile.lane; column < columns; column += tile.size)
+        to[column] = from[column];
+    }
+    for (int64_t column = tile.lane; means != nullptr && column < columns; column += tile.size) {
+      double sum = 0;
+      for (int64_t slot = 0; slot < count; ++slot) sum += points.At(indices[slot], column);
+      means[voxel * columns + column] =
+          WithOneNan(static_cast<Real>(sum / static_cast<double>(count)));
+    }
+  }
+};
+
+}  // namespace hashery::voxel_steps

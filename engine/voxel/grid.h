@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/core/grid_spec.h"
+#include "engine/table/table.h"
+#include "engine/voxel/grid_insert_steps.h"
+#include "engine/voxel/grid_query_steps.h"
+
+namespace hashery {
+
+using grid_steps::AnyPoints;
+using grid_steps::VoxelOutput;
+
+// Checks points for a grid that takes `features` columns after their position.
+absl::Status ValidateGridPoints(const TensorType& points, const std::vector<FeatureSpec>& features);
+// For a type that ValidateGridPoints accepts, and data in device memory.
+AnyPoints PointsAt(const TensorType& type, const void* data);
+
+// The points of one insert that go into the grid. The buffers are device memory.
+struct LocatedPoints {
+  AnyPoints points;
+  InsertedPoints counts;
+  Buffer<grid_steps::Cell> cells;
+  Buffer<grid_steps::Placement> placements;
+  // From Grid::Add, for each point kept.
+  Buffer<int64_t> rows;
+  Buffer<bool> inserted;
+};
+
+// Gives voxels their meaning in a table made from GridSpec::ToTable. It keeps nothing itself, and
+// its operations are as a table's are: deterministic, whole or not at all, and ready after the
+// device's next Wait. Pointers are to device memory. Erasing by cell is the table's own Erase.
+class Grid {
+ public:
+  Grid(Device& device, const GridSpec& spec, Table& table)
+      : device_(device), spec_(spec), table_(table) {}
+
+  // An insert is two steps, of which the first changes nothing. The points must outlive both.
+  absl::StatusOr<LocatedPoints> Locate(const AnyPoints& points,
+                                       const InsertPointsOptions& options) const;
+  absl::Status Add(LocatedPoints& located, double time);
+
+  // These four fill in the output's rows, and Read fills in the rest from them.
+  absl::Status FindCells(const void* cells, int64_t count, const VoxelOutput& output);
+  absl::Status FindPoints(const AnyPoints& points, const VoxelOutput& output);
+  // nearest.cc. It fills in the distances too.
+  absl::Status FindNearest(const AnyPoints& points, double radius, const VoxelOutput& output);
+  // The first `most` voxels in rows from `first` up to `end`. Returns how many it listed.
+  absl::StatusOr<int64_t> List(const VoxelFilter& filter, int64_t first, int64_t end, int64_t most,
+                               const VoxelOutput& output) const;
+  void Read(int64_t count, const VoxelOutput& output) const;
+
+  // It first tells `prepare` how many voxels will go, and stops if that fails. Returns that number.
+  absl::StatusOr<int64_t> Erase(const VoxelFilter& filter, Table::PrepareErase prepare);
+
+ private:
+  class NearestSearch;
+
+  grid_steps::Geometry geometry() const { return {spec_.origin, spec_.voxel_size}; }
+  // Valid until the table grows.
+  grid_steps::GridView View() const;
+  grid_steps::ListVoxels Listing(const VoxelFilter& filter) const;
+
+  Device& device_;
+  const GridSpec& spec_;
+  Table& table_;
+};
+
+}  // namespace hashery

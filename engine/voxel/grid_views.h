@@ -1,0 +1,126 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+#include "engine/core/arithmetic.h"
+#include "engine/core/grid_spec.h"
+#include "engine/core/limits.h"
+#include "engine/index/row_views.h"
+
+// What steps see of a grid. A voxel is a row of a table, keyed by its cell. All of its state but a
+// mean's sum is integers that any order of points brings to the same value, and starts as zeros.
+// docs/storage-format.md freezes the layout.
+namespace hashery::grid_steps {
+
+using Cell = std::array<int32_t, 3>;
+
+struct Voxel {
+  // The bits of `carries` that each axis has.
+  static constexpr int kCarryBits = 21;
+
+  uint64_t count;
+  // The sums of the points' offsets in the cell, in units of 2^-32 of its edge.
+  std::array<uint64_t, 3> offset_sums;
+  // How often each sum has wrapped, which takes 2^32 points.
+  uint64_t carries;
+  uint64_t time;  // As OrderedBits.
+};
+
+// A minimum or a maximum is kept as a number that only rises, from 0 for no point to this for NaN.
+inline constexpr uint64_t kNanExtreme = ~uint64_t{0};
+
+HASHERY_HOST_DEVICE uint64_t EncodeExtreme(double x, FeatureRule rule) {
+  if (std::isnan(x)) return kNanExtreme;
+  return OrderedBits(rule == FeatureRule::kMin ? -x : x);
+}
+
+HASHERY_HOST_DEVICE double Distance(const Position& a, const Position& b) {
+  const Position d = {a[0] - b[0], a[1] - b[1], a[2] - b[2]};
+  return std::sqrt(d[0] * d[0] + d[1] * d[1] + d[2] * d[2]);
+}
+
+HASHERY_HOST_DEVICE bool IsFinite(const Position& p) {
+  return std::isfinite(p[0]) && std::isfinite(p[1]) && std::isfinite(p[2]);
+}
+
+// float32 or float64 points in device memory.
+struct AnyPoints {
+  const void* data;
+  bool is_float64;
+  int64_t count;
+  int64_t columns;
+
+  HASHERY_HOST_DEVICE double At(int64_t i, int64_t column) const {
+    const int64_t at = i * columns + column;
+    return is_float64 ? static_cast<const double*>(data)[at] : static_cast<const float*>(data)[at];
+  }
+  HASHERY_HOST_DEVICE Position PositionOf(int64_t i) const {
+    return {At(i, 0), At(i, 1), At(i, 2)};
+  }
+};
+
+struct Geometry {
+  Position origin;
+  Position voxel_size;
+
+  // In cells from the origin.
+  HASHERY_HOST_DEVICE double Scale(const Position& p, int axis) const {
+    return (p[axis] - origin[axis]) / voxel_size[axis];
+  }
+
+  // False if the position has no cell. Offsets round to the nearest, and stay inside the cell.
+  HASHERY_HOST_DEVICE bool Locate(const Position& p, Cell& cell,
+                                  std::array<uint32_t, 3>& offsets) const {
+    for (int axis = 0; axis < 3; ++axis) {
+      const double scaled = Scale(p, axis);
+      if (!(scaled >= -0x1p31 && scaled < 0x1p31)) return false;
+      const auto towards_zero = static_cast<int32_t>(scaled);
+      cell[axis] = towards_zero - (scaled < towards_zero ? 1 : 0);
+      const auto offset = static_cast<int64_t>((scaled - cell[axis]) * 0x1p32 + 0.5);
+      offsets[axis] = static_cast<uint32_t>(offset - (offset >> 32));
+    }
+    return true;
+  }
+};
+
+struct GridView {
+  Geometry geometry;
+  StoredKeys stored;
+  Voxel* voxels;
+  uint64_t* features;
+  int feature_count;
+  std::array<FeatureRule, kMaxFeatures> rules;
+
+  HASHERY_HOST_DEVICE const Cell& CellOf(int64_t row) const {
+    return reinterpret_cast<const Cell*>(stored.keys.data())[row];
+  }
+
+  HASHERY_HOST_DEVICE Position CentroidOf(int64_t row) const {
+    const Voxel& voxel = voxels[row];
+    Position centroid;
+    for (int axis = 0; axis < 3; ++axis) {
+      const uint64_t carries =
+          voxel.carries >> (axis * Voxel::kCarryBits) & ((uint64_t{1} << Voxel::kCarryBits) - 1);
+      const double sum =
+          static_cast<double>(carries) * 0x1p64 + static_cast<double>(voxel.offset_sums[axis]);
+      const double scaled = CellOf(row)[axis] + sum / static_cast<double>(voxel.count) * 0x1p-32;
+      centroid[axis] = geometry.origin[axis] + scaled * geometry.voxel_size[axis];
+    }
+    return centroid;
+  }
+
+  HASHERY_HOST_DEVICE double FeatureOf(int64_t row, int feature) const {
+    const uint64_t bits = features[row * feature_count + feature];
+    const FeatureRule rule = rules[feature];
+    if (rule == FeatureRule::kLatest) return BitCast<double>(bits);
+    if (rule == FeatureRule::kMean) {
+      return WithOneNan(BitCast<double>(bits) / static_cast<double>(voxels[row].count));
+    }
+    const double extreme = FromOrderedBits(bits);
+    return WithOneNan(rule == FeatureRule::kMin ? -extreme : extreme);
+  }
+};
+
+}  // namespace hashery::grid_steps

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/voxel/lattice.h"
+
+// Voxelizing starts with a stable sort of the points by a label: the batch item in its high bits,
+// and below that
+//
+//   the cell, with x fastest     for a point in range
+//   cells                        for one out of range
+//   cells + 1                    for one that is not finite
+//
+// A voxel is then a run of equal labels, with its points in their original order. Each convention
+// has its own steps from there. Memory follows the points, not the volume.
+namespace hashery::voxel_steps {
+
+template <typename Label>
+struct LabelLayout {
+  Label cells;
+  int item_shift;
+  int64_t batch;
+
+  // One item may leave no bit to shift by.
+  HASHERY_HOST_DEVICE Label FirstOf(int64_t item) const {
+    return batch == 1 ? 0 : static_cast<Label>(item) << item_shift;
+  }
+  HASHERY_HOST_DEVICE int64_t ItemOf(Label label) const {
+    return batch == 1 ? 0 : static_cast<int64_t>(label >> item_shift);
+  }
+  HASHERY_HOST_DEVICE Label CellOf(Label label) const { return label - FirstOf(ItemOf(label)); }
+};
+
+template <typename Real, typename Label>
+struct LabelPoints {
+  Points<Real> points;
+  Lattice<Real> lattice;
+  LabelLayout<Label> layout;
+  const int64_t* row_splits;  // Not read for a batch of one.
+  Label* labels;
+  uint32_t* indices;  // May be null.
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t item = layout.batch == 1 ? 0 : CountBelow(row_splits, layout.batch, i + 1) - 1;
+    labels[i] = layout.FirstOf(item) + (lattice.dims == 3 ? CellOf(i, 3) : CellOf(i, lattice.dims));
+    if (indices != nullptr) indices[i] = static_cast<uint32_t>(i);
+  }
+
+  HASHERY_HOST_DEVICE Label CellOf(int64_t i, int dims) const {
+    Label label = 0;
+    bool in_range = true;
+    for (int number = dims - 1; number >= 0; --number) {
+      const auto& axis = lattice.axes[number];
+      const int32_t cell = axis.CellOf(points.At(i, number), lattice.convention);
+      in_range &= cell >= 0;
+      label = label * axis.cells + cell;
+    }
+    return in_range ? label : layout.cells + (points.IsFinite(i, dims) ? 0 : 1);
+  }
+};
+
+// Leaves the points that are out of range out of the sort. Their number follows from the others'.
+template <typename Label>
+struct DropOutOfRange {
+  LabelLayout<Label> layout;
+  const Label* all_labels;
+  Label* labels;
+  uint32_t* indices;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
+    return layout.CellOf(all_labels[i]) == layout.cells ? 0 : 1;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, uint64_t own) const {
+    if (own == 0) return;
+    labels[before] = all_labels[i];
+    indices[before] = static_cast<uint32_t>(i);
+  }
+};
+
+// The result of the sort. A position is an index into it.
+template <typename Label>
+struct SortedPoints {
+  LabelLayout<Label> layout;
+  const Label* labels;
+  const uint32_t* indices;
+  int64_t count;
+
+  HASHERY_HOST_DEVICE bool InRange(int64_t i) const {
+    return i < count && layout.CellOf(labels[i]) < layout.cells;
+  }
+  // Also true of position `count`, one past the end.
+  HASHERY_HOST_DEVICE bool StartsRun(int64_t i) const {
+    return i == 0 || i == count || labels[i - 1] != labels[i];
+  }
+  // How many positions after i (direction 1) or before it (-1) are in its run, up to `most`.
+  HASHERY_HOST_DEVICE int64_t Reach(int64_t i, int direction, int64_t most) const {
+    const int64_t room = direction > 0 ? count - 1 - i : i;
+    return Gallop(most < room ? most : room,
+                  [&](int64_t distance) { return labels[i + direction * distance] == labels[i]; });
+  }
+};
+
+// Where both conventions put their results, in device memory.
+struct RaggedOutput {
+  int dims;
+  std::array<uint32_t, kMaxVoxelDims> cells;
+  bool x_last;
+  bool batch_index;
+  int32_t* voxel_coords;
+  int64_t* point_indices;
+  int64_t* point_row_splits;
+  int64_t* batch_splits;
+  int64_t* point_voxels;  // May be null. It starts as all -1.
+
+  template <typename Label>
+  HASHERY_HOST_DEVICE void StartVoxel(int64_t voxel, int64_t first_point, Label label,
+                                      const LabelLayout<Label>& layout) const {
+    point_row_splits[voxel] = first_point;
+    int32_t* coords = voxel_coords + voxel * (dims + (batch_index ? 1 : 0));
+    if (batch_index) *coords++ = static_cast<int32_t>(layout.ItemOf(label));
+    Label cell = layout.CellOf(label);
+    for (int axis = 0; axis < dims - 1; ++axis) {
+      coords[x_last ? dims - 1 - axis : axis] = static_cast<int32_t>(cell % cells[axis]);
+      cell /= cells[axis];
+    }
+    coords[x_last ? 0 : dims - 1] = static_cast<int32_t>(cell);
+  }
+};
+
+// The scans count voxels in the upper half of their sum, and kept points in the lower.
+inline constexpr uint64_t kOneVoxel = uint64_t{1} << 32;
+HASHERY_HOST_DEVICE uint32_t VoxelsIn(uint64_t sum) { return static_cast<uint32_t>(sum >> 32); }
+HASHERY_HOST_DEVICE uint32_t PointsIn(uint64_t sum) { return static_cast<uint32_t>(sum); }
+
+}  // namespace hashery::voxel_steps

@@ -1,0 +1,141 @@
+#include "engine/voxel/ordering.h"
+
+#include "engine/device/executor.h"
+#include "engine/device/readback.h"
+#include "engine/voxel/mmcv_steps.h"
+#include "engine/voxel/open3d_steps.h"
+
+namespace hashery {
+namespace {
+
+using voxel_steps::ItemTally;
+using voxel_steps::Mark;
+
+struct ItemFindings {
+  int64_t points;
+  int64_t in_range_points;
+  int64_t non_finite_points;
+  int64_t points_in_cut_voxels;
+  int64_t kept_points;
+  int64_t all_voxels;
+  int64_t kept_voxels;
+
+  VoxelCounts ToCounts() const {
+    return {kept_voxels,
+            kept_points,
+            {.non_finite_points = non_finite_points,
+             .out_of_range_points = points - in_range_points - non_finite_points,
+             .max_voxels_points = points_in_cut_voxels,
+             .max_points_per_voxel_points = in_range_points - points_in_cut_voxels - kept_points,
+             .voxels = all_voxels - kept_voxels}};
+  }
+};
+
+// `marks` starts at the item's first stretch.
+ItemFindings ReadMarks(const Mark* marks, int64_t points) {
+  const Mark& start = marks[voxel_steps::kInKeptVoxels];
+  const Mark& cut = marks[voxel_steps::kInCutVoxels];
+  const Mark& outside = marks[voxel_steps::kOutOfRange];
+  return {.points = points,
+          .in_range_points = outside.position - start.position,
+          .non_finite_points =
+              marks[voxel_steps::kStretches].position - marks[voxel_steps::kNotFinite].position,
+          .points_in_cut_voxels = outside.position - cut.position,
+          .kept_points = cut.kept_points - start.kept_points,
+          .all_voxels = outside.all_voxels - start.all_voxels,
+          .kept_voxels = cut.kept_voxels - start.kept_voxels};
+}
+
+ItemFindings ReadTally(const ItemTally& tally, int64_t points) {
+  return {.points = points,
+          .in_range_points = tally.in_range_points,
+          .non_finite_points = tally.non_finite_points,
+          .points_in_cut_voxels = tally.points_in_cut_voxels,
+          .kept_points = voxel_steps::PointsIn(tally.kept),
+          .all_voxels = tally.all_voxels,
+          .kept_voxels = voxel_steps::VoxelsIn(tally.kept)};
+}
+
+// `read` takes an item and its number of points.
+template <typename Read>
+std::vector<VoxelCounts> CountItems(std::span<const int64_t> row_splits, const Read& read) {
+  std::vector<VoxelCounts> items(row_splits.size() - 1);
+  for (size_t item = 0; item < items.size(); ++item) {
+    items[item] = read(item, row_splits[item + 1] - row_splits[item]).ToCounts();
+  }
+  return items;
+}
+
+}  // namespace
+
+template <typename Label>
+absl::StatusOr<std::vector<VoxelCounts>> OrderByCell(Device& device,
+                                                     const OrderingInput<Label>& input) {
+  const int64_t count = input.sorted.count;
+  const int64_t batch = input.sorted.layout.batch;
+  const bool needs_ranks = batch > 1 && input.max_voxels < count;
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> ranks,
+                           device.Allocate<uint32_t>(needs_ranks ? count + batch : 0));
+  HASHERY_ASSIGN_OR_RETURN(const Readback<Mark> readback,
+                           Readback<Mark>::Create(device, batch * voxel_steps::kStretches + 1));
+  uint32_t* voxels_before_item = needs_ranks ? ranks.data() + count : nullptr;
+  if (needs_ranks) {
+    Scan(device, count,
+         voxel_steps::RankVoxels<Label>{input.sorted, ranks.data(), voxels_before_item});
+  }
+  Scan(device, count + 1,
+       voxel_steps::WriteInSortedOrder<Label>{input.sorted, input.max_points, input.max_voxels,
+                                              ranks.data(), voxels_before_item, input.output,
+                                              readback.for_steps()});
+  HASHERY_ASSIGN_OR_RETURN(const std::span<const Mark> marks, readback.Wait());
+  return CountItems(input.row_splits, [&](size_t item, int64_t points) {
+    return ReadMarks(&marks[item * voxel_steps::kStretches], points);
+  });
+}
+
+template <typename Label>
+absl::StatusOr<std::vector<VoxelCounts>> OrderByAppearance(Device& device,
+                                                           const OrderingInput<Label>& input) {
+  const int64_t points = input.row_splits.back();
+  const int64_t batch = input.sorted.layout.batch;
+  // The tallies and the sizes share one buffer, so that one fill clears both.
+  const int64_t tally_bytes = batch * int64_t{sizeof(ItemTally)};
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<std::byte> zeros,
+                           device.Allocate(tally_bytes + (points + 1) * int64_t{sizeof(uint32_t)}));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint64_t> before_point,
+                           device.Allocate<uint64_t>(points + 1));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> points_before_voxel,
+                           device.Allocate<uint32_t>(input.sorted.count));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<ItemTally> on_host,
+                           device.Allocate<ItemTally>(batch, MemoryKind::kStaging));
+  auto* tallies = reinterpret_cast<ItemTally*>(zeros.data());
+  auto* kept_if_first = reinterpret_cast<uint32_t*>(zeros.data() + tally_bytes);
+
+  device.Fill(zeros.data(), 0, zeros.bytes());
+  ForEach(device, input.sorted.count,
+          voxel_steps::MeasureRuns<Label>{input.sorted, input.max_points, kept_if_first, tallies});
+  Scan(device, points + 1,
+       voxel_steps::NumberByAppearance{kept_if_first, before_point.data(),
+                                       points_before_voxel.data()});
+  Scan(device, batch,
+       voxel_steps::PlaceItems{input.row_splits_on_device, batch, points, input.max_voxels,
+                               before_point.data(), points_before_voxel.data(), tallies,
+                               input.output});
+  ForEachInWarps(
+      device, input.sorted.count,
+      voxel_steps::WriteInOrderOfAppearance<Label>{input.sorted, input.max_points, input.max_voxels,
+                                                   before_point.data(), tallies, input.output});
+  device.Copy(on_host.data(), tallies, tally_bytes);
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  return CountItems(input.row_splits, [&](size_t item, int64_t item_points) {
+    return ReadTally(on_host.data()[item], item_points);
+  });
+}
+
+using Counted = absl::StatusOr<std::vector<VoxelCounts>>;
+template Counted OrderByCell(Device&, const OrderingInput<uint32_t>&);
+template Counted OrderByCell(Device&, const OrderingInput<uint64_t>&);
+template Counted OrderByAppearance(Device&, const OrderingInput<uint32_t>&);
+template Counted OrderByAppearance(Device&, const OrderingInput<uint64_t>&);
+
+}  // namespace hashery

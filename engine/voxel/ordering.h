@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/voxel/label_steps.h"
+#include "engine/voxel/voxelize.h"
+
+namespace hashery {
+
+// From the sorted points to the voxels, in the order of each convention.
+
+template <typename Label>
+struct OrderingInput {
+  voxel_steps::SortedPoints<Label> sorted;
+  std::span<const int64_t> row_splits;  // In host memory.
+  const int64_t* row_splits_on_device;  // Null for a batch of one.
+  // Neither is more than the number of points.
+  int64_t max_points;
+  int64_t max_voxels;
+  voxel_steps::RaggedOutput output;
+};
+
+// Both wait for the device, and return the counts of each batch item.
+template <typename Label>
+absl::StatusOr<std::vector<VoxelCounts>> OrderByCell(Device& device,
+                                                     const OrderingInput<Label>& input);
+template <typename Label>
+absl::StatusOr<std::vector<VoxelCounts>> OrderByAppearance(Device& device,
+                                                           const OrderingInput<Label>& input);
+
+}  // namespace hashery
