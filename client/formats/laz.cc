@@ -47,7 +47,7 @@ constexpr std::array<int, 4> kLayersOfItem = {9, 1, 2, 1};
 absl::Status CheckCompression(const LasHeader& header) {
   const std::string& record = header.compression;
   if (record.empty()) return InvalidArgument("it is compressed, but has no LASzip record");
-  const absl::Status damaged = InvalidArgument("its LASzip record is damaged, or of a newer kind");
+  absl::Status damaged = InvalidArgument("its LASzip record is damaged, or of a newer kind");
   if (record.size() < kItemsAt + kItemBytes) return damaged;
   const int compressor = Load<uint16_t>(&record[kCompressorAt]);
   const int items = Load<uint16_t>(&record[kItemCountAt]);

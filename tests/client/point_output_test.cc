@@ -147,8 +147,8 @@ TEST_F(PosesTest, EachFormGivesTheSameMatrix) {
        {"0 -1 0 5 1 0 0 6 0 0 1 7.5\n", "0 -1 0 5 1 0 0 6 0 0 1 7.5 0 0 0 1",
         "  0 -1 0 5\n  1  0 0 6\n  0  0 1 7.5\n  0  0 0 1\n", "0,-1,0,5\n1,0,0,6\n0,0,1,7.5\n",
         "# trajectory\n# timestamp tx ty tz qx qy qz qw\n1.5 5 6 7.5 0 0 0.7071 0.7071\n",
-        "#timestamp [ns],p_RS_R_x [m],p_RS_R_y,p_RS_R_z,q_RS_w [],q_RS_x,q_RS_y,q_RS_z,note\n"
-        "1403636580838555648,5,6,7.5,0.7071,0,0,0.7071,fine\n",
+        ("#timestamp [ns],p_RS_R_x [m],p_RS_R_y,p_RS_R_z,q_RS_w [],q_RS_x,q_RS_y,q_RS_z,note\n"
+         "1403636580838555648,5,6,7.5,0.7071,0,0,0.7071,fine\n"),
         "\xef\xbb\xbfRun two\r\nQW;QX;QY;QZ;X;Y;Z;Stamp\r\n0,7071;0;0;0,7071;5;6;7,5;1,5\r\n"}) {
     ASSERT_OK_AND_ASSIGN(const Trajectory got, ReadPoses(File("poses.txt", text)));
     EXPECT_THAT(got.poses, ElementsAre(Pointwise(DoubleNear(1e-12),
