@@ -62,6 +62,7 @@ class GridInsert {
 
   absl::StatusOr<PointCounts> Run() {
     HASHERY_RETURN_IF_ERROR(WithOutcome(CheckAll(), "nothing was inserted"));
+    progress_.Erase();
     for (Scan& scan : scans_) {
       const int64_t sent_before = sent_;
       if (const absl::Status status = Send(scan); !status.ok()) {

@@ -92,6 +92,9 @@ absl::Status RunCheck(const Invocation& invocation, Printer& printer, std::ostre
   const int64_t unusable = std::ranges::count_if(
       reports, [](const SessionReport& report) { return !report.status.ok(); });
   if (unusable == 0) return absl::OkStatus();
+  if (reports.front().path == path) {
+    return InvalidArgument(formats::DisplayName(path), ": it cannot be restored");
+  }
   return absl::DataLossError(absl::StrCat(formats::DisplayName(path), ": ", unusable, " of ",
                                           Counted(std::ssize(reports), "session"),
                                           " cannot be used"));

@@ -1,24 +1,27 @@
 #include "client/cpp/client.h"
 
-#include <spawn.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <csignal>
-#include <cstdlib>
+#include <fstream>
+#include <future>
 #include <numeric>
 #include <set>
 #include <thread>
 
-#include "absl/strings/strip.h"
+#include "client/cpp/request_ids.h"
+#include "client/cpp/retrier.h"
+#include "tests/client/lossy_relay.h"
+#include "tests/client/server_process.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {
 namespace {
 
 using absl::StatusCode;
+using std::chrono::milliseconds;
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
 using Keys = std::vector<int64_t>;
 
 template <typename T>
@@ -30,51 +33,14 @@ std::vector<T> Values(const Tensor& tensor) {
 class ClientTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    ASSERT_NO_FATAL_FAILURE(StartServer());
+    ASSERT_OK(server_.Start());
     ASSERT_OK_AND_ASSIGN(client_, Client::Connect(address_));
     ASSERT_OK_AND_ASSIGN(users_, client_->CreateTable("users", spec_));
   }
-  void TearDown() override { StopServer(); }
-
-  void StartServer() {
-    const char* folder = std::getenv("HASHERY_BIN_DIR");
-    std::vector<std::string> words = {
-        absl::StrCat(folder != nullptr ? folder : HASHERY_BUILD_BIN_DIR, "/hasheryd"),
-        "--listen",
-        "127.0.0.1:0",
-        "--device",
-        "cpu",
-        "--max-message-size",
-        "32MiB"};
-    std::vector<char*> arguments(words.size() + 1);
-    for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-
-    std::array<int, 2> ends{};
-    ASSERT_EQ(pipe(ends.data()), 0);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    const int error =
-        posix_spawn(&server_, arguments[0], &actions, nullptr, arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    std::string line;
-    for (char c = 0; read(ends[0], &c, 1) == 1 && c != '\n';) line += c;
-    close(ends[0]);
-    ASSERT_EQ(error, 0) << "cannot run " << words[0];
-    ASSERT_THAT(line, ::testing::StartsWith("listening on "));
-    address_ = std::string(absl::StripPrefix(line, "listening on "));
-  }
-
-  void StopServer() {
-    if (server_ <= 0) return;
-    kill(server_, SIGKILL);
-    waitpid(std::exchange(server_, 0), nullptr, 0);
-  }
 
   const TableSpec spec_{.key = {DType::kInt64}, .columns = {{"score", {DType::kFloat32}}}};
-  pid_t server_ = 0;
-  std::string address_;
+  ServerProcess server_;
+  const std::string address_ = server_.address();
   std::optional<Client> client_;
   std::optional<TableHandle> users_;
 };
@@ -231,11 +197,10 @@ TEST_F(ClientTest, RequestOverTwoGibibytesIsRefusedWithoutBeingRead) {
 }
 
 TEST_F(ClientTest, CallToAServerThatHangsTimesOut) {
-  const std::chrono::milliseconds brief(300);
+  const milliseconds brief(300);
   ASSERT_OK_AND_ASSIGN(const Client impatient, Client::Connect(address_, {.timeout = brief}));
   ASSERT_OK_AND_ASSIGN(const TableHandle users, impatient.OpenTable("users"));
-  kill(server_, SIGSTOP);
-  ASSERT_EQ(waitpid(server_, nullptr, WUNTRACED), server_);
+  server_.Freeze();
   EXPECT_THAT(impatient.Info(), FailsWith(StatusCode::kDeadlineExceeded, "within 300 ms"));
   EXPECT_THAT(users.Scan().value().Next(), FailsWith(StatusCode::kDeadlineExceeded, "300 ms"));
   EXPECT_THAT(Client::Connect(address_, {.connect_timeout = brief}),
@@ -243,15 +208,234 @@ TEST_F(ClientTest, CallToAServerThatHangsTimesOut) {
 }
 
 TEST_F(ClientTest, ServerThatIsGoneIsReportedByAddress) {
-  StopServer();
+  ASSERT_OK_AND_ASSIGN(const Client brief,
+                       Client::Connect(address_, {.retry_time = milliseconds(50)}));
+  ASSERT_OK_AND_ASSIGN(const TableHandle users, brief.OpenTable("users"));
+  server_.Kill();
   EXPECT_THAT(Client::Connect(address_), FailsWith(StatusCode::kUnavailable, address_));
-  EXPECT_THAT(users_->Size(), FailsWith(StatusCode::kUnavailable, address_));
+  EXPECT_THAT(users.Size(), FailsWith(StatusCode::kUnavailable, address_));
+  EXPECT_THAT(users.Insert(TensorView::Of(Keys{1})),
+              FailsWith(StatusCode::kUnavailable, "outcome of the write is unknown"));
+  EXPECT_THAT(std::string(brief.Delete("users").message()), Not(HasSubstr("unknown")));
+}
+
+TEST_F(ClientTest, CallsOfEveryKindWaitThroughARestart) {
+  ASSERT_OK(users_->Insert(TensorView::Of(Keys{7})));
+  ASSERT_OK(client_->CreateTable("spare", {}));
+  server_.Kill();
+  ASSERT_OK_AND_ASSIGN(ScanReader scan, users_->Scan({.page_rows = 1}));
+  auto page = std::async(std::launch::async, [&] { return scan.Next(); });
+  auto done =
+      std::async(std::launch::async, [&] { return users_->Insert(TensorView::Of(Keys{8})); });
+  auto deleted = std::async(std::launch::async, [&] { return client_->Delete("spare"); });
+  EXPECT_EQ(done.wait_for(milliseconds(100)), std::future_status::timeout);
+  ASSERT_OK(server_.Start());
+  EXPECT_THAT(Values<int64_t>(page.get().value().value().keys), ElementsAre(7));
+  EXPECT_THAT(Values<int64_t>(done.get().value().rows), ElementsAre(1));
+  ASSERT_OK(deleted.get());
+}
+
+TEST_F(ClientTest, WriteWhoseReplyIsLostAppliesOnceAndGetsItsFirstResult) {
+  LossyRelay relay(server_.PathOf("relay"), server_.PathOf("socket"));
+  ASSERT_OK_AND_ASSIGN(const Client client, Client::Connect("unix:" + server_.PathOf("relay")));
+  relay.LoseReplyTo("sums");
+  ASSERT_OK_AND_ASSIGN(const TableHandle sums, client.CreateTable("sums", spec_));
+  relay.LoseReplyTo("sums");
+  ASSERT_OK_AND_ASSIGN(
+      const InsertReply done,
+      sums.Insert(TensorView::Of(Keys{5}), {{"score", TensorView::Of(std::vector{2.F})}},
+                  {.on_conflict = OnConflict::kAdd, .return_columns = {"score"}}));
+  EXPECT_THAT(Values<bool>(done.inserted), ElementsAre(true));
+  EXPECT_THAT(Values<float>(done.columns.at(0).values), ElementsAre(2));
+  relay.LoseReplyTo("sums");
+  EXPECT_THAT(Values<bool>(sums.Erase(TensorView::Of(Keys{5})).value().erased), ElementsAre(true));
+
+  ASSERT_OK_AND_ASSIGN(const GridHandle map, client.CreateGrid("map", {.voxel_size = {1}}));
+  const std::vector<float> point = {1, 2, 3};
+  relay.LoseReplyTo("map");
+  EXPECT_EQ(map.Insert(TensorView::Of(point, {1, 3})).value().new_voxels, 1);
+  EXPECT_THAT(Values<int64_t>(map.Find(TensorView::Of(point, {1, 3})).value().counts),
+              ElementsAre(1));
+  EXPECT_EQ(relay.losses(), 4);
+}
+
+TEST_F(ClientTest, RenameWhoseReplyIsLostIsNotSentAgain) {
+  LossyRelay relay(server_.PathOf("relay"), server_.PathOf("socket"));
+  ASSERT_OK_AND_ASSIGN(const Client client, Client::Connect("unix:" + server_.PathOf("relay")));
+  relay.LoseReplyTo("people");
+  EXPECT_THAT(client.Rename("users", "people"), FailsWith(StatusCode::kUnavailable, "unknown"));
+  ASSERT_OK(client.Describe("people"));
+}
+
+TEST_F(ClientTest, BackupIsRestoredUnderAnotherNameWithItsRowsAndDurability) {
+  ASSERT_OK_AND_ASSIGN(const TableHandle ids,
+                       client_->CreateTable("ids", {.durability = Durability::kAsync}));
+  Keys keys(300'000);
+  std::iota(keys.rbegin(), keys.rend(), 0);
+  ASSERT_OK(ids.Insert(TensorView::Of(keys)));
+  EXPECT_GE(client_->Snapshot("ids").value().counters.snapshots, 1);
+
+  const std::string path = server_.PathOf("ids.backup");
+  Keys heard;
+  const TransferProgress listen = [&](int64_t done, int64_t total) {
+    heard.push_back(done);
+    return done <= total ? absl::OkStatus() : absl::InternalError("past the total");
+  };
+  ASSERT_OK_AND_ASSIGN(const BackupReply backup, client_->Backup("ids", path, {listen}));
+  EXPECT_EQ(backup.bytes, std::filesystem::file_size(path));
+  ASSERT_GT(heard.size(), 1);
+  EXPECT_EQ(heard.back(), backup.bytes);
+
+  EXPECT_THAT(client_->Restore("users", path), FailsWith(StatusCode::kAlreadyExists, "users"));
+  ASSERT_OK_AND_ASSIGN(const SessionInfo restored,
+                       client_->Restore("users", path, {.replace = true, .progress = listen}));
+  EXPECT_EQ(restored.table.durability, Durability::kAsync);
+  EXPECT_THAT(Values<int64_t>(users_->Find(TensorView::Of(Keys{0})).value().rows),
+              ElementsAre(299'999));
+}
+
+TEST_F(ClientTest, BackupOrRestoreThatItsProgressStopsLeavesNothing) {
+  Keys keys(300'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  ASSERT_OK(users_->Insert(TensorView::Of(keys)));
+  const std::string folder = server_.PathOf("backups");
+  std::filesystem::create_directory(folder);
+  const TransferProgress stop = [](int64_t done, int64_t) {
+    return done > 0 ? absl::CancelledError("enough") : absl::OkStatus();
+  };
+  const auto stopped = FailsWith(StatusCode::kCancelled, "enough");
+  EXPECT_THAT(client_->Backup("users", folder + "/a", {stop}), stopped);
+  EXPECT_TRUE(std::filesystem::is_empty(folder));
+  ASSERT_OK(client_->Backup("users", folder + "/a"));
+  EXPECT_THAT(client_->Restore("copy", folder + "/a", {.progress = stop}), stopped);
+  EXPECT_THAT(client_->Describe("copy"), FailsWith(StatusCode::kNotFound, "copy"));
+}
+
+TEST_F(ClientTest, DamagedSessionIsListedWithItsProblemAndCannotBeOpened) {
+  server_.Kill();
+  for (const auto& file :
+       std::filesystem::recursive_directory_iterator(server_.PathOf("data/sessions"))) {
+    if (file.path().extension() == ".snapshot") std::fstream(file.path()) << std::string(64, 'x');
+  }
+  ASSERT_OK(server_.Start());
+  const SessionInfo listed = client_->List().value().at(0);
+  EXPECT_EQ(listed.kind, SessionKind::kUnknown);
+  EXPECT_THAT(listed.problem, HasSubstr(".snapshot"));
+  const auto refused = FailsWith(StatusCode::kDataLoss, listed.problem);
+  EXPECT_THAT(client_->OpenTable("users"), refused);
+  EXPECT_THAT(users_->Size(), refused);
+}
+
+TEST_F(ClientTest, GridTakesPointsAndIsQueriedScannedAndErased) {
+  ASSERT_OK_AND_ASSIGN(
+      const GridHandle map,
+      client_->CreateGrid("map", {.voxel_size = {1}, .features = {{"heat", FeatureRule::kMax}}}));
+  const std::vector<double> points = {0.25, 0, 0, 3, 0.75, 0, 0, 4, 5.5, 0, 0, 9, 90, 0, 0, 1};
+  const Pose shift = {1, 0, 0, -1, 0, 1, 0, 0, 0, 0, 1, 0};
+  EXPECT_EQ(map.Insert(TensorView::Of(points, {4, 4}), {.pose = shift, .time = 7, .max_range = 50})
+                .value(),
+            (InsertedPoints{.points_kept = 3, .new_voxels = 2, .out_of_range_points = 1}));
+
+  const std::vector<int32_t> cells = {-1, 0, 0, 2, 0, 0};
+  ASSERT_OK_AND_ASSIGN(const VoxelsReply got, map.FindCells(TensorView::Of(cells, {2, 3})));
+  EXPECT_THAT(Values<int64_t>(got.counts), ElementsAre(2, 0));
+  EXPECT_FALSE(got.found(1));
+  EXPECT_EQ(Values<double>(got.times).at(0), 7);
+  ASSERT_NE(got.feature("heat"), nullptr);
+  EXPECT_EQ(Values<double>(*got.feature("heat")).at(0), 4);
+  ASSERT_OK_AND_ASSIGN(const VoxelsReply near,
+                       map.Nearest(TensorView::Of(std::vector{3.F, 0.F, 0.F}, {1, 3}), 2));
+  EXPECT_NEAR(Values<double>(near.distances).at(0), 1.5, 1e-9);
+
+  ASSERT_OK_AND_ASSIGN(VoxelScanReader scan, map.Scan({.filter = {.min_count = 2}}));
+  EXPECT_THAT(Values<int32_t>(scan.Next().value().value().coords), ElementsAre(-1, 0, 0));
+  EXPECT_FALSE(scan.Next().value().has_value());
+  EXPECT_EQ(map.Erase({.outside = Sphere{{0, 0, 0}, 2}}).value().count, 1);
+  EXPECT_THAT(Values<bool>(map.EraseCells(TensorView::Of(cells, {2, 3})).value().erased),
+              ElementsAre(true, false));
+  EXPECT_EQ(client_->OpenGrid("map").value().Size().value(), 0);
+}
+
+TEST_F(ClientTest, SessionIsOpenedOnlyAsTheKindThatItIs) {
+  ASSERT_OK(client_->CreateGrid("map", {.voxel_size = {1}}));
+  EXPECT_THAT(client_->OpenTable("map"),
+              FailsWith(StatusCode::kFailedPrecondition, "is a grid, not a table"));
+  EXPECT_THAT(client_->OpenGrid("users"),
+              FailsWith(StatusCode::kFailedPrecondition, "is a table, not a grid"));
+}
+
+TEST_F(ClientTest, VoxelizeGivesOnlyTheOutputsAskedFor) {
+  const std::vector<float> points = {1.25, 0, 0, 0.5, 0, 0, 1.75, 0, 0};
+  ASSERT_OK_AND_ASSIGN(
+      const VoxelizeReply reply,
+      client_->Voxelize(TensorView::Of(points, {3, 3}), {.voxel_size = {1},
+                                                         .convention = Convention::kMmcv,
+                                                         .ragged = false,
+                                                         .means = true,
+                                                         .point_voxels = true}));
+  EXPECT_THAT(Values<int32_t>(reply.voxel_coords), ElementsAre(0, 0, 1, 0, 0, 0));
+  EXPECT_THAT(Values<float>(reply.means), ElementsAre(1.5, 0, 0, 0.5, 0, 0));
+  EXPECT_THAT(Values<int32_t>(reply.counts), ElementsAre(2, 1));
+  EXPECT_THAT(Values<int64_t>(reply.point_voxels), ElementsAre(0, 1, 0));
+  EXPECT_EQ(reply.point_indices.length() + reply.voxels.length(), 0);
 }
 
 TEST_F(ClientTest, IllFormedAddressIsRefused) {
   for (const std::string& address : std::vector<std::string>{"", "unix:", "http://" + address_}) {
     EXPECT_THAT(Client::Connect(address), FailsWith(StatusCode::kInvalidArgument, "HOST:PORT"));
   }
+}
+
+// Gives each attempt the next of `outcomes`, and then the last for ever.
+absl::Status Retry(const ConnectOptions& options, const std::vector<absl::Status>& outcomes,
+                   size_t& attempts) {
+  attempts = 0;
+  return internal::Retrier("host:1", options, [](milliseconds) {})
+      .Run(internal::Effect::kWrite, [&](internal::Timeout left) {
+        EXPECT_EQ(left.has_value(), options.timeout.has_value());
+        if (attempts > 0 && left) {
+          EXPECT_LT(*left, *options.timeout);
+        }
+        return outcomes[std::min(attempts++, outcomes.size() - 1)];
+      });
+}
+
+TEST(RetrierTest, OnlyAnUnavailableServerIsTriedAgain) {
+  const absl::Status gone = absl::UnavailableError("gone");
+  const absl::Status full = absl::ResourceExhaustedError("full");
+  size_t attempts = 0;
+  ASSERT_OK(Retry({}, {gone, gone, absl::OkStatus()}, attempts));
+  EXPECT_EQ(attempts, 3);
+  EXPECT_EQ(Retry({}, {full}, attempts), full);
+  EXPECT_EQ(attempts, 1);
+  EXPECT_THAT(Retry({}, {gone, full}, attempts), FailsWith(full.code(), "unknown"));
+}
+
+TEST(RetrierTest, RetriesEndWithTheRetryTimeOrTheTimeout) {
+  const absl::Status gone = absl::UnavailableError("gone");
+  size_t attempts = 0;
+  EXPECT_THAT(Retry({.retry_time = {}}, {gone}, attempts), FailsWith(gone.code(), "host:1"));
+  EXPECT_EQ(attempts, 1);
+  EXPECT_THAT(
+      Retry({.timeout = milliseconds(50), .retry_time = milliseconds::max()}, {gone}, attempts),
+      FailsWith(gone.code(), "unknown"));
+}
+
+TEST(RequestIdsTest, WritesInFlightHaveLanesOfTheirOwnAndAnIdleLaneCountsOn) {
+  internal::RequestIds ids;
+  const RequestId first = ids.Take();
+  EXPECT_NE(ids.Take().client, first.client);
+  ids.Release(first);
+  const RequestId next = ids.Take();
+  EXPECT_EQ(std::tuple(next.client, next.sequence, next.oldest_pending),
+            std::tuple(first.client, 2U, 2U));
+}
+
+TEST(RequestIdsTest, ForkedChildLeavesItsParentsLanes) {
+  internal::RequestIds ids;
+  const RequestId parents = ids.Take();
+  ids.Release(parents);
+  EXPECT_EXIT(_exit(ids.Take().client == parents.client ? 1 : 0), ::testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

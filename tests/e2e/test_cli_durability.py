@@ -106,7 +106,9 @@ def test_a_bad_backup_fails_its_check_and_restores_nothing(cli, name, tmp_path):
         (tmp_path / file).write_bytes(data)
         if file == "bit":
             flip_bit(tmp_path / file, len(sound) // 2)
-        assert cli.json("check", file, status=1)["ok"] is False
+        done = cli.run("check", file, "--json", status=1)
+        assert json.loads(done.stdout)["ok"] is False
+        assert done.stderr == f"hashery: {file}: it cannot be restored\n"
         assert f"hashery: {file}: " in cli.error("restore", name, file, "--replace")
     assert cli.json("describe", name)["size"] == 2
     for command in (["check"], ["restore", name]):
@@ -173,3 +175,5 @@ def test_a_command_waits_for_a_restart_unless_told_not_to(own, cpu_deployment, r
                 process.wait(0.3)
             cpu_deployment.start()
             assert json.load(process.stdout)["inserted"] == 1
+            cpu_deployment.stop(signal.SIGKILL)
+            assert own.json("check", cpu_deployment.data_dir)["sessions"][0]["size"] == 1

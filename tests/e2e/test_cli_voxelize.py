@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from cli_process import Cli
+from cli_process import Cli, read_ply
 
 
 @pytest.fixture
@@ -59,6 +59,44 @@ def test_float32_points_round_as_in_open3d(voxelize):
     assert [cell[0] for cell in out["voxel_coords"]] == [9, 13, 26]
 
 
+def test_float32_points_round_as_in_mmcv_and_come_in_order_with_x_last(voxelize):
+    flags = "--voxel-size .05 --range 0,0,0,2,2,2 --convention mmcv"
+    out = voxelize([[(x, 0, 0) for x in (0.65, 0.45, 1.3)]], flags)
+    assert out["voxel_coords"] == [[0, 0, 12], [0, 0, 9], [0, 0, 25]]
+
+
+def test_further_arrays_are_written_on_request(voxelize):
+    clouds = [[(0.25, 0, 0), (0.75, 0, 0), (0.5, 0, 0), (9, 9, 9)], [(1.5, 0, 0)]]
+    flags = "--voxel-size 1 --range 0,0,0,2,2,2 --max-points 2"
+    assert not {"voxels", "counts", "means", "point_voxels"} & voxelize(clouds, flags).keys()
+    out = voxelize(clouds, flags + " --dense --means --point-voxels --batch-index")
+    assert out["voxel_coords"] == [[0, 0, 0, 0], [1, 1, 0, 0]]
+    assert out["voxels"] == [[[0.25, 0, 0], [0.75, 0, 0]], [[1.5, 0, 0], [0, 0, 0]]]
+    assert (out["counts"], out["means"]) == ([2, 1], [[0.5, 0, 0], [1.5, 0, 0]])
+    assert out["point_voxels"] == [0, 0, 0, -1, 1]
+
+
+@pytest.mark.parametrize("convention", ["open3d", "mmcv"])
+def test_a_point_file_has_each_voxels_centre_or_mean(cli, tmp_path, convention):
+    text = "x y z heat\n-1.75 2.25 6.5 1\n-1.25 2.25 7.5 4\n"
+    flags = f"--voxel-size 1,1,2 --range=-3,0,0,3,4,8 --convention {convention} --batch-index"
+    command = ["voxelize", "-", *flags.split(), "-o", "out.ply"]
+    cli.run(*command, "--png", "top.png", stdin=text)
+    centre = {"x": [-1.5], "y": [2.5], "z": [7], "count": [2], "batch_index": [0]}
+    assert read_ply(tmp_path / "out.ply") == centre
+    assert (tmp_path / "top.png").read_bytes().startswith(b"\x89PNG")
+    cli.run(*command, "--means", stdin=text)
+    assert read_ply(tmp_path / "out.ply") == centre | {"y": [2.25], "heat": [2.5]}
+
+
+def test_a_batch_needs_the_same_features_only_where_they_are_used(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,heat\n0,0,0,1\n")
+    (tmp_path / "b.csv").write_text("x,y,z,ring\n0,0,0,1\n")
+    command = ["voxelize", "a.csv", "b.csv", "--voxel-size", 1]
+    assert cli.json(*command)["voxels"] == 2
+    assert "b.csv: got the columns x, y, z, ring" in cli.error(*command, "--means")
+
+
 def test_with_no_range_every_finite_point_is_kept(cli, server):
     text = "X;Y;Z\r\n-0,5;0;0\r\n7,25;0;0\r\nnan;0;0\r\n"
     got = cli.json("voxelize", "-", "--voxel-size", 1, stdin=text)
@@ -80,7 +118,7 @@ def test_files_that_hold_no_usable_points_are_refused(cli, tmp_path):
     np.save(tmp_path / "double.npy", np.zeros((4, 3)))
     for files, message in {
         "short.bin": "short.bin: got 17 bytes, expected a multiple of 16",
-        "scan.e57": "expected .bin, .npy",
+        "scan.e57": "scan.e57: got the extension",
         "flat.npy": "flat.npy: got 2 values a point, expected at least 3",
         "single.npy double.npy": "double.npy: got float64 points, expected float32",
     }.items():
@@ -93,18 +131,21 @@ def test_the_field_count_of_a_raw_file_is_printed(cli, samples):
     assert "43,360 points of 4 fields" in cli.run(*command, "--fields", 4).stdout
 
 
-def test_real_scans_give_open3ds_arrays(cli, samples, tmp_path):
+@pytest.mark.parametrize("convention", ["open3d", "mmcv"])
+def test_real_scans_give_each_librarys_arrays(cli, samples, tmp_path, convention):
     cases = json.loads((samples / "voxelize.json").read_text())
-    cases = [c for c in cases if c["dtype"] == "float32" and c["files"][0].endswith(".bin")]
+    cases = [case for case in cases if case["dtype"] == "float32" and convention in case]
     assert cases
     for case in cases:
+        digests = case[convention]["sha256"]
         flags = [
             f"--{key.replace('_', '-')}={','.join(map(str, np.atleast_1d(case[key])))}"
             for key in ("voxel_size", "range", "max_points", "max_voxels")
             if case[key] is not None
         ]
+        flags += ["--convention", convention, *(["--dense"] if "voxels" in digests else [])]
         files = [samples / file for file in case["files"]]
         assert cli.json("voxelize", *files, *flags, "-o", "out.npz")["points"] == case["points"]
         with np.load(tmp_path / "out.npz") as arrays:
-            for array, digest in case["open3d"]["sha256"].items():
+            for array, digest in digests.items():
                 assert hashlib.sha256(arrays[array].tobytes()).hexdigest() == digest, case["name"]
