@@ -56,6 +56,17 @@ absl::Status MakeDurably(FileSystem& file_system, const std::filesystem::path& p
   return file_system.SyncDirectory(parent);
 }
 
+// An earlier start may have made them, and ended before it could flush them. One that cannot be
+// read is not of our making.
+absl::Status SyncAncestors(FileSystem& file_system, const std::string& path) {
+  std::error_code ignored;
+  for (auto folder = std::filesystem::absolute(path, ignored); folder.has_relative_path();) {
+    folder = folder.parent_path();
+    if (file_system.List(folder).ok()) HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(folder));
+  }
+  return absl::OkStatus();
+}
+
 // Nothing if the text is not a format line.
 absl::StatusOr<std::optional<uint64_t>> ReadVersion(File& file) {
   constexpr int64_t kLongestLine = 256;
@@ -121,8 +132,7 @@ absl::Status DataDirectory::Lock(bool writable) {
   const std::string line = absl::StrCat(kFormatPrefix, kFormatVersion, "\n");
   HASHERY_RETURN_IF_ERROR(lock_->Write(0, BytesIn(line)));
   HASHERY_RETURN_IF_ERROR(lock_->Sync());
-  // The directory itself may be the work of a process that was killed before it could flush that.
-  file_system_.SyncDirectory(path_ + "/..").IgnoreError();
+  HASHERY_RETURN_IF_ERROR(SyncAncestors(file_system_, path_));
   return file_system_.SyncDirectory(path_);
 }
 

@@ -80,8 +80,9 @@ class LocalFile final : public File {
     return Check("flush", [&] { return fdatasync(descriptor_); });
   }
 
-  absl::Status SyncWithMetadata() {
-    return Check("flush", [&] { return fsync(descriptor_); });
+  // A file system that cannot be written may have no way to flush a directory.
+  absl::Status SyncAsDirectory() {
+    return Check("flush", [&] { return fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
   }
 
   absl::Status Reserve(int64_t offset, int64_t bytes, int64_t spare) override {
@@ -163,7 +164,7 @@ class Local final : public FileSystem {
 
   absl::Status SyncDirectory(const std::string& path) override {
     HASHERY_ASSIGN_OR_RETURN(const auto directory, LocalFile::Open(path, O_RDONLY | O_DIRECTORY));
-    return directory->SyncWithMetadata();
+    return directory->SyncAsDirectory();
   }
 };
 
