@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tests/engine/devices.h"
+#include "tests/engine/host.h"
 #include "tests/engine/table_model.h"
 #include "tests/status_matchers.h"
 
@@ -16,64 +17,58 @@ using absl::StatusCode;
 using testing::ElementsAre;
 using Ids = std::vector<int64_t>;
 
-// Calls `start` with a callback, and gives what `keep` makes of the result.
-template <typename Result, typename Start, typename Keep>
-auto Ask(const Start& start, Keep keep) {
-  using Kept = std::invoke_result_t<Keep, absl::StatusOr<Result>>;
-  const auto promise = std::make_shared<std::promise<Kept>>();
-  start(
-      [promise, keep](const absl::StatusOr<Result>& result) { promise->set_value(keep(result)); });
-  return promise->get_future();
-}
-
 class RuntimeTest : public OnEveryDevice {
  protected:
   void SetUp() override {
     OnEveryDevice::SetUp();
     if (IsSkipped() || HasFailure()) return;
-    runtime_ = std::make_unique<Runtime>(device(), RuntimeOptions{.max_message_bytes = 1 << 20});
+    host_ = Host::Start(device(), files_, {.max_message_bytes = 1 << 20}).value();
     ASSERT_OK(Create("t", spec_));
   }
   void TearDown() override {
-    runtime_.reset();
+    host_.reset();
     OnEveryDevice::TearDown();
   }
 
   absl::StatusOr<SessionInfo> Create(const std::string& name, const TableSpec& spec,
                                      bool exist_ok = false) {
-    const auto start = [&](auto done) { runtime_->CreateTable(name, spec, exist_ok, done); };
+    const auto start = [&](auto done) {
+      runtime().Submit({name, SessionSpec::Of(spec), exist_ok}, done);
+    };
     return Ask<SessionInfo>(start, [](auto result) { return result; }).get();
   }
   std::future<Outcome> Send(const Call& call) {
     return Ask<TableResult>(
-        [&](auto done) { runtime_->Submit(RequestFor("t", spec_, call), done); }, OutcomeOf);
+        [&](auto done) { runtime().Submit(RequestFor("t", spec_, call), done); }, OutcomeOf);
   }
   absl::Status Try(const TableRequest& request) {
-    return Ask<TableResult>([&](auto done) { runtime_->Submit(request, done); },
+    return Ask<TableResult>([&](auto done) { runtime().Submit(request, done); },
                             StatusOf<TableResult>)
         .get();
   }
   std::future<absl::Status> Delete() {
-    return Ask<std::monostate>([&](auto done) { runtime_->Delete("t", done); },
+    return Ask<std::monostate>([&](auto done) { runtime().Delete("t", done); },
                                StatusOf<std::monostate>);
   }
 
   // Keeps the device's thread busy until the promise is kept or dropped, so that requests queue up.
   std::promise<void> Hold() {
     std::promise<void> release;
-    runtime_->CreateTable("t", spec_, true,
-                          [released = release.get_future().share()](auto) { released.wait(); });
+    runtime().Submit(UpkeepRequest{UpkeepRequest::Verb::kMeasure, "t"},
+                     [released = release.get_future().share()](auto) { released.wait(); });
     return release;
   }
 
-  Runtime& runtime() { return *runtime_; }
+  Host& host() { return *host_; }
+  Runtime& runtime() { return host_->runtime(); }
   const TableSpec& spec() const { return spec_; }
 
  private:
   const TableSpec spec_{.key = {DType::kInt64},
                         .columns = {{"value", {DType::kFloat32, {3}}}, {"seen", {DType::kBool}}},
                         .max_rows = 150};
-  std::unique_ptr<Runtime> runtime_;
+  FakeFileSystem files_;
+  std::unique_ptr<Host> host_;
 };
 
 TEST_P(RuntimeTest, MergedRequestsGetWhatSerialOnesWouldThroughRefusalsAndEvictions) {
@@ -117,7 +112,7 @@ TEST_P(RuntimeTest, ARequestUnderWayFinishesOnTheTableThatARenameReplaces) {
   const Call insert{Verb::kInsert, BytesOf(Ids{1, 2, 3})};
   Send(insert).get();
   ASSERT_OK(Create("next", spec()));
-  ASSERT_OK_AND_ASSIGN(std::unique_ptr<Pages> scan, runtime().Scan({.name = "t", .page_rows = 2}));
+  ASSERT_OK_AND_ASSIGN(auto scan, runtime().Scan(ScanRequest{.name = "t", .page_rows = 2}));
   const auto page_length = [&] {
     const auto length = [](const auto& page) { return page.value() ? (*page)->rows.length() : 0; };
     return Ask<std::optional<RowBatchView>>([&](auto done) { scan->Next(done); }, length).get();
@@ -134,7 +129,7 @@ TEST_P(RuntimeTest, ARequestUnderWayFinishesOnTheTableThatARenameReplaces) {
   EXPECT_EQ(page_length(), 0);
   scan.reset();
   EXPECT_THAT(Send(insert).get().changed, ElementsAre(1, 1, 1));
-  EXPECT_EQ(runtime().Info().sessions, 1);
+  EXPECT_EQ(runtime().Info()->sessions, 1);
 }
 
 TEST_P(RuntimeTest, KeysExpireWithoutTraffic) {
@@ -178,19 +173,44 @@ TEST_P(RuntimeTest, ConcurrentCallersAgreeOnEachKeysRowAndOneInsertsIt) {
   EXPECT_EQ(inserted, 100);
 }
 
-TEST_P(RuntimeTest, RequestsBehindADeletionAreNotFoundAndItsMemoryIsFreed) {
+TEST_P(RuntimeTest, ADeletionWaitsForEarlierRequestsAndFreesTheMemory) {
   const Call call{Verb::kInsert, BytesOf(Ids{1})};
   std::promise<void> hold = Hold();
   std::future<Outcome> before = Send(call);
   std::future<absl::Status> deleted = Delete();
-  std::future<Outcome> after = Send(call);
   std::future<absl::Status> deleted_again = Delete();
   hold.set_value();
   EXPECT_THAT(before.get().rows, ElementsAre(0));
   EXPECT_EQ(deleted.get(), absl::OkStatus());
-  EXPECT_EQ(after.get().code, StatusCode::kNotFound);
+  EXPECT_EQ(Send(call).get().code, StatusCode::kNotFound);
   EXPECT_THAT(deleted_again.get(), FailsWith(StatusCode::kNotFound, "\"t\""));
-  EXPECT_EQ(runtime().Info().memory_bytes, 0);
+  // An answer's own memory goes just after it has been given.
+  while (runtime().Info()->memory_bytes > 0) std::this_thread::yield();
+}
+
+TEST_P(RuntimeTest, MergedVoxelizeCallsEachGetWhatTheyWouldAlone) {
+  std::mt19937 random(1);
+  std::vector<float> points(4000);
+  for (float& x : points) x = random() % 50 == 0 ? NAN : static_cast<float>(random() % 600) / 100;
+  const std::vector<Ids> splits = {{0, 300}, {0}, {0, 0}, {0, 40, 40, 500}, {0, 1}, {0, 999, 1000}};
+  for (const Convention convention : {Convention::kOpen3d, Convention::kMmcv}) {
+    const VoxelizeSettings settings{{1, 1, 1}, {0, 0, 0}, {5, 5, 5}, 3,    30,  convention,
+                                    true,      true,      true,      true, true};
+    const auto send = [&](const Ids& own) {
+      const auto cloud = std::span(points).last(4 * own.back());
+      return host().Send({TensorView::Of(cloud, {own.back(), 4}), settings, TensorView::Of(own)});
+    };
+    const int64_t launches = runtime().Info()->counters.launches;
+    std::promise<void> hold = Hold();
+    std::vector<std::future<Answer>> merged;
+    std::ranges::transform(splits, std::back_inserter(merged), send);
+    hold.set_value();
+    merged.back().wait();
+    EXPECT_EQ(runtime().Info()->counters.launches, launches + 1);
+    for (size_t i = 0; i < splits.size(); ++i) {
+      EXPECT_EQ(merged[i].get().value(), send(splits[i]).get().value()) << "for call " << i;
+    }
+  }
 }
 
 TEST_P(RuntimeTest, ExistOkChecksTheSchema) {

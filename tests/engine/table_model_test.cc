@@ -65,7 +65,7 @@ class TableAgainstModel : public OnEveryDevice {
       }
       ++now;
       model.Wait(1);
-      ASSERT_OK(table->Expire());
+      ASSERT_OK(table->Expire([](int64_t) { return absl::OkStatus(); }));
       ASSERT_EQ(table->size(), model.size());
       ASSERT_EQ(table->stats().end_row, model.end_row());
     }

@@ -1,10 +1,10 @@
 #include "engine/voxel/voxelize.h"
 
 #include <cmath>
-#include <map>
 #include <random>
 
 #include "tests/engine/devices.h"
+#include "tests/engine/voxelize_reference.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {
@@ -12,72 +12,18 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-using Longs = std::vector<int64_t>;
+using voxelize_reference::HostVoxels;
+using voxelize_reference::Longs;
+using voxelize_reference::Reference;
 constexpr absl::StatusCode kInvalid = absl::StatusCode::kInvalidArgument;
-
-struct HostVoxels {
-  std::vector<int32_t> coords;
-  Longs indices;
-  Longs point_splits = {0};
-  Longs batch_splits = {0};
-  Shape shape;
-  Dropped dropped;
-
-  bool operator==(const HostVoxels&) const = default;
-};
 
 VoxelizeSettings Cube(int dims, double size, double min, double max) {
   return {std::vector(dims, size), std::vector(dims, min), std::vector(dims, max)};
 }
 
-// The convention written out with a map, whose keys have x last so that x is fastest.
-template <typename Real>
-HostVoxels Reference(const std::vector<Real>& points, int64_t columns, const Longs& splits,
-                     const VoxelizeSettings& settings) {
-  HostVoxels out;
-  const auto scaled = [&](Real x, int axis) {
-    return (x - static_cast<Real>(settings.range_min[axis])) *
-           (1 / static_cast<Real>(settings.voxel_size[axis]));
-  };
-  for (int axis = 0; axis < settings.dims(); ++axis) {
-    out.shape.push_back(std::ceil(scaled(static_cast<Real>(settings.range_max[axis]), axis)));
-  }
-  for (size_t item = 0; item + 1 < splits.size(); ++item) {
-    std::map<std::vector<int32_t>, Longs> voxels;
-    for (int64_t i = splits[item]; i < splits[item + 1]; ++i) {
-      std::vector<int32_t> cell;
-      bool finite = true;
-      for (int axis = settings.dims() - 1; axis >= 0; --axis) {
-        const Real x = points[i * columns + axis];
-        finite = finite && std::isfinite(x);
-        if (x >= static_cast<Real>(settings.range_min[axis]) &&
-            x <= static_cast<Real>(settings.range_max[axis])) {
-          cell.push_back(std::min<int32_t>(scaled(x, axis), out.shape[axis] - 1));
-        }
-      }
-      if (std::ssize(cell) == settings.dims()) {
-        voxels[cell].push_back(i);
-      } else {
-        ++(finite ? out.dropped.out_of_range_points : out.dropped.non_finite_points);
-      }
-    }
-    int64_t rank = 0;
-    for (const auto& [cell, members] : voxels) {
-      if (rank++ >= settings.max_voxels.value_or(INT64_MAX)) {
-        out.dropped.voxels += 1;
-        out.dropped.max_voxels_points += std::ssize(members);
-        continue;
-      }
-      const int64_t kept =
-          std::min(std::ssize(members), settings.max_points_per_voxel.value_or(INT64_MAX));
-      out.dropped.max_points_per_voxel_points += std::ssize(members) - kept;
-      out.coords.insert(out.coords.end(), cell.rbegin(), cell.rend());
-      out.indices.insert(out.indices.end(), members.begin(), members.begin() + kept);
-      out.point_splits.push_back(std::ssize(out.indices));
-    }
-    out.batch_splits.push_back(std::ssize(out.point_splits) - 1);
-  }
-  return out;
+VoxelizeSettings Mmcv(VoxelizeSettings settings) {
+  settings.convention = Convention::kMmcv;
+  return settings;
 }
 
 class VoxelizeTest : public OnEveryDevice {
@@ -91,25 +37,36 @@ class VoxelizeTest : public OnEveryDevice {
     HASHERY_ASSIGN_OR_RETURN(const Voxels voxels,
                              Voxelize(device(), {DTypeOf<Real>(), {count, columns}},
                                       on_device.data(), splits, settings));
-    return HostVoxels{Download(voxels.voxel_coords.data(), voxels.count * settings.dims()),
-                      Download(voxels.point_indices.data(), voxels.kept_points),
-                      Download(voxels.point_row_splits.data(), voxels.count + 1),
-                      Download(voxels.batch_splits.data(), std::ssize(splits)),
-                      voxels.grid_shape,
-                      voxels.dropped};
+    const int64_t made = voxels.total.voxels;
+    return HostVoxels{
+        Download(voxels.voxel_coords.data(), made * (settings.dims() + settings.batch_index)),
+        Download(voxels.point_indices.data(), voxels.total.kept_points),
+        Download(voxels.point_row_splits.data(), made + 1),
+        Download(voxels.batch_splits.data(), std::ssize(splits)),
+        voxels.grid_shape,
+        voxels.total.dropped,
+        Download(voxels.point_voxels.data(), voxels.point_voxels.size()),
+        Download(voxels.counts.data(), voxels.counts.size()),
+        BytesOf(Download(voxels.dense.data(), voxels.dense.size())),
+        BytesOf(Download(voxels.means.data(), voxels.means.size()))};
   }
 
   template <typename Real>
-  void CheckRandomCloud(uint32_t seed) {
+  void CheckRandomCloud(uint32_t seed, std::optional<int64_t> points_wanted = {}) {
     std::mt19937 random(seed);
     const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
     const int dims = 1 + static_cast<int>(seed % 8);
     const int64_t columns = dims + below(3);
-    const int64_t count = below(seed % 5 == 0 ? 20000 : 600);
+    const int64_t count = points_wanted.value_or(below(seed % 5 == 0 ? 8000 : 600));
     // The finest size needs 64-bit labels from five axes up.
     VoxelizeSettings settings = Cube(dims, std::array{0.05, 0.7, 2.5}[below(3)], -2.3, 2.6);
     if (below(2) == 0) settings.max_points_per_voxel = 1 + below(4);
     if (below(2) == 0) settings.max_voxels = 1 + below(40);
+    if (seed / 8 % 2 == 1) settings.convention = Convention::kMmcv;
+    settings.dense = settings.max_points_per_voxel && below(2) == 0;
+    settings.means = below(2) == 0;
+    settings.point_voxels = below(2) == 0;
+    settings.batch_index = below(2) == 0;
 
     std::vector<Real> points(count * columns);
     for (Real& x : points) {
@@ -117,10 +74,12 @@ class VoxelizeTest : public OnEveryDevice {
       if (below(200) == 0) x = below(2) == 0 ? NAN : -INFINITY;
     }
     Longs splits = {0, count};
-    for (int64_t cuts = below(5); cuts > 0; --cuts) splits.push_back(count * below(5) / 4);
+    for (int64_t cuts = std::array{0, 0, 1, 4, 90}[below(5)]; cuts > 0; --cuts) {
+      splits.push_back(count * below(41) / 40);
+    }
     std::ranges::sort(splits);
     ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run(points, columns, settings, splits));
-    ASSERT_TRUE(voxels == Reference(points, columns, splits, settings)) << "with seed " << seed;
+    ASSERT_TRUE(voxels == Reference(points, columns, settings).Run(splits)) << "with seed " << seed;
   }
 };
 
@@ -129,6 +88,22 @@ TEST_P(VoxelizeTest, AgreesWithTheReferenceOnRandomClouds) {
     CheckRandomCloud<float>(seed);
     CheckRandomCloud<double>(100 + seed);
   }
+}
+
+TEST_P(VoxelizeTest, AgreesWithTheReferenceWhenAGpuDropsPointsBeforeTheSort) {
+  if (device().is_cpu()) GTEST_SKIP() << "the CPU does so for a cloud of any size";
+  for (const uint32_t seed : {1, 9}) CheckRandomCloud<float>(seed, 600000);
+}
+
+TEST_P(VoxelizeTest, MmcvLeavesOutTheUpperBoundAndDividesByTheSize) {
+  ASSERT_OK_AND_ASSIGN(const HostVoxels voxels,
+                       Run({2, .5, .5, .5, 1.5, .5}, 3, Mmcv(Cube(3, 1, 0, 2))));
+  EXPECT_THAT(voxels.coords, ElementsAre(0, 1, 0));
+  EXPECT_THAT(voxels.indices, ElementsAre(1));
+  EXPECT_THAT(Run({0.65F, 0.45F, 1.3F}, 1, Mmcv(Cube(1, 0.05, 0, 2)))->coords,
+              ElementsAre(12, 9, 25));
+  EXPECT_THAT(Run({2.25}, 1, Mmcv(Cube(1, 1, 0, 2.5)))->coords, ElementsAre(2));
+  EXPECT_THAT(Run({0.1}, 1, Mmcv(Cube(1, 1, 0, 0.4)))->shape, ElementsAre(0));
 }
 
 TEST_P(VoxelizeTest, APointOnTheUpperBoundIsInTheLastCellOfItsOwnItem) {
@@ -152,7 +127,8 @@ TEST_P(VoxelizeTest, ARangeOfNoWidthHasOneCell) {
 }
 
 TEST_P(VoxelizeTest, NothingToDoGivesNoVoxels) {
-  for (const VoxelizeSettings& settings : {Cube(1, 1, 0, 2), VoxelizeSettings{{1}}}) {
+  for (const VoxelizeSettings& settings :
+       {Cube(1, 1, 0, 2), VoxelizeSettings{{1}}, Mmcv(Cube(1, 1, 0, 2)), Mmcv({{1}})}) {
     for (const std::vector<float>& points : {std::vector<float>{}, {INFINITY}}) {
       ASSERT_OK_AND_ASSIGN(const HostVoxels voxels, Run(points, 1, settings));
       EXPECT_THAT(voxels.coords, IsEmpty());
@@ -193,6 +169,7 @@ TEST_P(VoxelizeTest, WithoutARangeNoFinitePointIsLost) {
     const double x = tenths * 0.1;
     const std::vector<double> far = {x, 4e6 + x, x + 0.3, 4e6 + 7 * x};
     EXPECT_EQ(Run(far, 2, {{0.1, 0.1}})->dropped, Dropped{});
+    EXPECT_EQ(Run(far, 2, Mmcv({{0.1, 0.1}}))->dropped, Dropped{});
     EXPECT_EQ(Run(std::vector<float>(far.begin(), far.end()), 2, {{0.1, 0.1}})->dropped, Dropped{});
   }
 }

@@ -1,0 +1,275 @@
+#include "engine/voxel/grid.h"
+
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "tests/engine/calls.h"
+#include "tests/engine/devices.h"
+#include "tests/status_matchers.h"
+
+namespace hashery {
+namespace {
+
+using grid_steps::Cell;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::Pointwise;
+using Reals = std::vector<double>;
+
+struct HostVoxels {
+  std::vector<int64_t> rows;
+  std::vector<Cell> coords;
+  std::vector<int64_t> counts;
+  std::vector<Position> centroids;
+  Reals times;
+  Reals features;
+  Reals distances;
+
+  // Tells NaNs and zeros apart by their bits.
+  std::string Bits() const {
+    return BytesOf(rows) + BytesOf(coords) + BytesOf(counts) + BytesOf(centroids) + BytesOf(times) +
+           BytesOf(features);
+  }
+};
+
+// x, y, z, and the same value for each of the four rules.
+constexpr int64_t kColumns = 7;
+
+GridSpec WithEveryRule(IndexKind index) {
+  return {.voxel_size = {0.5, 0.25, 1},
+          .origin = {4e6, -3, 0.1},
+          .features = {{"mean"},
+                       {"min", FeatureRule::kMin},
+                       {"max", FeatureRule::kMax},
+                       {"latest", FeatureRule::kLatest}},
+          .index = index};
+}
+
+// Runs of points close together, as in a scan, and a hot spot.
+Reals RandomPoints(uint32_t seed, int count, double spread) {
+  std::mt19937 random(seed);
+  const auto uniform = [&] { return static_cast<double>(random()) / 0x1p31 - 1; };
+  Reals points;
+  Position at{};
+  for (int i = 0; i < count; ++i) {
+    if (random() % 6 == 0) at = {spread * uniform(), spread * uniform(), spread * uniform()};
+    const bool is_hot = i % 500 > 400;
+    for (int axis = 0; axis < 3; ++axis) {
+      points.push_back((axis == 0 ? 4e6 : 0) + (is_hot ? 0.2 : at[axis]) + 0.04 * uniform());
+    }
+    points.insert(points.end(), 4, std::exp(9 * uniform()) * uniform());
+  }
+  return points;
+}
+
+class GridTest : public OnEveryDevice {
+ protected:
+  void TearDown() override {
+    table_.reset();
+    OnEveryDevice::TearDown();
+  }
+
+  void Create(const GridSpec& spec) {
+    spec_ = spec;
+    table_ = Table::Create(device(), spec.ToTable(), table_options()).value();
+  }
+
+  Grid grid() { return {device(), spec_, *table_}; }
+  Table& table() { return *table_; }
+
+  absl::StatusOr<InsertedPoints> Insert(const Reals& points, int64_t columns = 3,
+                                        const InsertPointsOptions& options = {},
+                                        const std::function<bool()>& should_fail = nullptr) {
+    const Buffer<double> data = Upload(points);
+    device().budget().InjectFaults(should_fail);
+    absl::StatusOr<LocatedPoints> located =
+        grid().Locate({data.data(), true, std::ssize(points) / columns, columns}, options);
+    const absl::Status added =
+        located.ok() ? grid().Add(*located, options.time.value_or(0)) : located.status();
+    device().budget().InjectFaults(nullptr);
+    HASHERY_RETURN_IF_ERROR(added);
+    return located->counts;
+  }
+
+  // `find` fills in up to `most` rows, and returns how many.
+  HostVoxels Read(int64_t most, const std::function<int64_t(const VoxelOutput&)>& find) {
+    const int64_t features = std::ssize(spec_.features);
+    const auto numbers = Upload(std::vector<int64_t>(2 * most));
+    const auto cells = Upload(std::vector<Cell>(most));
+    const auto centroids = Upload(std::vector<Position>(most));
+    const auto reals = Upload(Reals((2 + features) * most));
+    const VoxelOutput out{numbers.data(),
+                          cells.data(),
+                          numbers.data() + most,
+                          centroids.data(),
+                          reals.data(),
+                          reals.data() + 2 * most,
+                          most,
+                          reals.data() + most};
+    const int64_t count = find(out);
+    grid().Read(count, out);
+    return {Download(out.rows, count),     Download(out.coords, count),
+            Download(out.counts, count),   Download(out.centroids, count),
+            Download(out.times, count),    Download(out.features, features * most),
+            Download(out.distances, count)};
+  }
+
+  HostVoxels Scan(const VoxelFilter& filter = {}) {
+    return Read(table().size(), [&](const VoxelOutput& out) {
+      return grid().List(filter, 0, kMaxRows, out.capacity, out).value();
+    });
+  }
+
+  // The nearest voxels if there is a radius.
+  HostVoxels Find(const Reals& points, int64_t columns, std::optional<double> radius = {}) {
+    const Buffer<double> data = Upload(points);
+    const AnyPoints view{data.data(), true, std::ssize(points) / columns, columns};
+    return Read(view.count, [&](const VoxelOutput& out) {
+      EXPECT_EQ(radius ? grid().FindNearest(view, *radius, out) : grid().FindPoints(view, out),
+                absl::OkStatus());
+      return view.count;
+    });
+  }
+
+ private:
+  GridSpec spec_;
+  std::unique_ptr<Table> table_;
+};
+
+TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
+  const Reals points = RandomPoints(1, 3000, 3);
+  const GridSpec spec = WithEveryRule(IndexKind::kLinear);
+  std::vector<Cell> order;
+  std::map<Cell, std::vector<const double*>> members;
+  for (const double* p = points.data(); p < &points.back(); p += kColumns) {
+    Cell cell;
+    for (int axis = 0; axis < 3; ++axis) {
+      cell[axis] = std::floor((p[axis] - spec.origin[axis]) / spec.voxel_size[axis]);
+    }
+    if (!members.contains(cell)) order.push_back(cell);
+    members[cell].push_back(p);
+  }
+  Create(spec);
+  ASSERT_OK(Insert(points, kColumns));
+  const HostVoxels whole = Scan();
+  ASSERT_EQ(whole.coords, order);
+  for (size_t row = 0; row < order.size(); ++row) {
+    const auto& own = members[order[row]];
+    const auto count = static_cast<double>(own.size());
+    Position centroid{};
+    Reals features = {0, INFINITY, -INFINITY, own.back()[3]};
+    for (const double* p : own) {
+      for (int axis = 0; axis < 3; ++axis) centroid[axis] += (p[axis] - own[0][axis]) / count;
+      features = {features[0] + p[3], std::min(features[1], p[3]), std::max(features[2], p[3]),
+                  p[3]};
+    }
+    for (int axis = 0; axis < 3; ++axis) centroid[axis] += own[0][axis];
+    features[0] /= count;
+    ASSERT_EQ(whole.counts[row], count);
+    ASSERT_THAT(whole.centroids[row], Pointwise(DoubleNear(1e-9), centroid));
+    for (int i = 0; i < 4; ++i) ASSERT_EQ(whole.features[i * order.size() + row], features[i]) << i;
+  }
+
+  for (const IndexKind index : kIndexes) {
+    Create(WithEveryRule(index));
+    for (size_t at = 0, length = kColumns; at < points.size(); at += length, length *= 3) {
+      const auto end = points.begin() + std::min(at + length, points.size());
+      ASSERT_OK(Insert({points.begin() + at, end}, kColumns));
+    }
+    EXPECT_TRUE(Scan().Bits() == whole.Bits()) << Name(index);
+  }
+}
+
+TEST_P(GridTest, TheNearestVoxelIsTheOneThatALookAtAllOfThemGives) {
+  Create(WithEveryRule(IndexKind::kLinear));
+  ASSERT_OK(Insert(RandomPoints(2, 9000, 4), kColumns));
+  ASSERT_OK(
+      grid().Erase({.inside = Sphere{{4e6, 0, 0}, 2}}, [](int64_t) { return absl::OkStatus(); }));
+  const HostVoxels all = Scan();
+  Reals queries = RandomPoints(3, 40, 6);
+  queries[0] = NAN;
+  queries[kColumns] = -1e30;
+  for (const double radius : {0.0, 0.2, 0.5, 1.1, double{INFINITY}}) {
+    const HostVoxels found = Find(queries, kColumns, radius);
+    for (size_t i = 0; i < found.rows.size(); ++i) {
+      const Position p = {queries[i * kColumns], queries[i * kColumns + 1],
+                          queries[i * kColumns + 2]};
+      std::pair<double, int64_t> best = {INFINITY, kNoRow};
+      for (size_t voxel = 0; voxel < all.rows.size(); ++voxel) {
+        const double distance = grid_steps::Distance(p, all.centroids[voxel]);
+        if (distance <= radius && distance < best.first) best = {distance, all.rows[voxel]};
+      }
+      ASSERT_EQ(found.rows[i], best.second) << "for point " << i << " and radius " << radius;
+      ASSERT_TRUE(best.second == kNoRow ? std::isnan(found.distances[i])
+                                        : found.distances[i] == best.first);
+    }
+  }
+}
+
+TEST_P(GridTest, TheNegativeSideRoundsDown) {
+  Create({{1, 1, 1}});
+  ASSERT_OK(Insert({-0.5, 0, 0, 0.5, 0, 0, -1, 0, 0, -1e-300, 0, -0.0}));
+  const HostVoxels voxels = Scan();
+  EXPECT_THAT(voxels.coords, ElementsAre(Cell{-1, 0, 0}, Cell{0, 0, 0}));
+  EXPECT_THAT(voxels.counts, ElementsAre(3, 1));
+  EXPECT_NEAR(voxels.centroids[0][0], -0.5, 1e-9);
+  EXPECT_THAT(Find({-0.1, 0, 0, 5, 0, 0, NAN, 0, 0, 0x1p32, 0, 0}, 3).rows,
+              ElementsAre(0, -1, -1, -1));
+}
+
+TEST_P(GridTest, RangeIsMeasuredBeforeThePoseAndTheHighestTimeStays) {
+  Create({{1, 1, 1}});
+  const Pose quarter_turn = {0, -1, 0, 100, 1, 0, 0, 0, 0, 0, 1, 0};
+  const Reals points = {0.5, 0, 0, 2.5, 0.5, 0, 9, 0, 0, INFINITY, 0, 0};
+  EXPECT_EQ(*Insert(points, 3, {quarter_turn, -7, 1, 5}), (InsertedPoints{1, 1, 1, 2}));
+  EXPECT_EQ(Insert(points, 3, {quarter_turn, -9, 1, 9})->new_voxels, 1);
+  EXPECT_THAT(Scan().coords, ElementsAre(Cell{99, 2, 0}, Cell{100, 9, 0}));
+  EXPECT_THAT(Scan().times, ElementsAre(-7, -9));
+  EXPECT_THAT(Scan({.older_than = -7}).rows, ElementsAre(1));
+  EXPECT_THAT(Scan({.min_count = 2}).rows, ElementsAre(0));
+  EXPECT_THAT(Scan({.outside = Box{{0, 0, 0}, {99.5, 2.5, 0}}}).rows, ElementsAre(1));
+}
+
+TEST_P(GridTest, ANanFeatureStaysInAllButTheLatest) {
+  Create(WithEveryRule(IndexKind::kLinear));
+  ASSERT_OK(Insert({0, 0, 0, -NAN, -NAN, -NAN, -NAN, 0, 0, 0, 1, 1, 1, 1}, kColumns));
+  EXPECT_EQ(BytesOf(Scan().features), BytesOf(Reals{NAN, NAN, NAN, 1}));
+}
+
+TEST_P(GridTest, ACentroidStaysExactPastFourBillionPoints) {
+  Create({{1, 1, 1}});
+  ASSERT_OK(Insert({0.75, 0.5, 0.25}));
+  constexpr uint64_t kMany = uint64_t{1} << 33;
+  const std::vector<grid_steps::Voxel> nearly_wrapped = {
+      {kMany - 1, {(kMany - 1) * (3ULL << 30), (kMany - 1) << 31, (kMany - 1) << 30}, 1}};
+  device().Copy(table().rows().column(0), nearly_wrapped.data(), sizeof(grid_steps::Voxel));
+  ASSERT_OK(Insert({0.75, 0.5, 0.25}));
+  EXPECT_THAT(Scan().centroids, ElementsAre(Position{0.75, 0.5, 0.25}));
+}
+
+TEST_P(GridTest, AnInsertThatFailsAddsNothing) {
+  GridSpec spec = WithEveryRule(IndexKind::kLinear);
+  spec.max_voxels = 150;
+  Create(spec);
+  ASSERT_OK(Insert(RandomPoints(4, 20, 3), kColumns));
+  const std::string before = Scan().Bits();
+  Reals points = RandomPoints(4, 200, 3);
+  points[9 * kColumns] = 3e9;
+  EXPECT_THAT(Insert(points, kColumns), FailsWith(absl::StatusCode::kInvalidArgument, "an origin"));
+  EXPECT_THAT(Insert(RandomPoints(4, 2000, 3), kColumns),
+              FailsWith(absl::StatusCode::kResourceExhausted, "max_voxels is 150"));
+  int allowed = 0;
+  for (; !Insert(RandomPoints(4, 200, 3), kColumns, {},
+                 [left = allowed]() mutable { return left-- <= 0; })
+              .ok();
+       ++allowed) {
+    ASSERT_TRUE(Scan().Bits() == before) << "after allocation " << allowed;
+  }
+  EXPECT_GT(allowed, 4);
+}
+
+HASHERY_RUN_ON_EVERY_DEVICE(GridTest);
+
+}  // namespace
+}  // namespace hashery

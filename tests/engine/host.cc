@@ -1,0 +1,192 @@
+#include "tests/engine/host.h"
+
+#include <thread>
+
+#include "engine/storage/definition.h"
+
+namespace hashery {
+namespace {
+
+template <typename... Parts>
+std::string Join(const Parts&... parts);
+
+std::string Text(int64_t number) { return absl::StrCat(number); }
+std::string Text(std::monostate /*nothing*/) { return ""; }
+std::string Text(const TensorView& tensor) {
+  return tensor.type.ToString() + Tensor::CopyOf(tensor).data;
+}
+std::string Text(const std::vector<ColumnView>& columns) {
+  std::string text;
+  for (const ColumnView& column : columns) text += column.name + Text(column.values);
+  return text;
+}
+std::string Text(const RowBatchView& batch) { return Join(batch.rows, batch.keys, batch.columns); }
+std::string Text(const VoxelBatchView& batch) {
+  return Join(batch.rows, batch.coords, batch.counts, batch.centroids, batch.times, batch.features);
+}
+template <typename Value>
+std::string Text(const std::optional<Value>& value) {
+  return value ? Text(*value) : "none";
+}
+std::string Text(const TableResult& result) {
+  return Join(result.rows, result.changed, result.columns, result.evicted);
+}
+std::string Text(const TableStats& stats) { return Join(stats.size, stats.end_row); }
+std::string Text(const SessionInfo& info) {
+  return Join(info.size, info.end_row, info.evicted, info.expired);
+}
+std::string Text(const InsertedPoints& counts) {
+  return Join(counts.points_kept, counts.new_voxels, counts.non_finite_points,
+              counts.out_of_range_points);
+}
+std::string Text(const EraseVoxelsResult& result) { return Join(result.count, result.erased); }
+std::string Text(const VoxelizeResult& result) {
+  const Dropped& dropped = result.dropped;
+  return Join(result.voxel_coords, result.batch_splits, result.point_indices,
+              result.point_row_splits, result.point_voxels, result.counts, result.voxels,
+              result.means, dropped.non_finite_points, dropped.out_of_range_points,
+              dropped.max_voxels_points, dropped.max_points_per_voxel_points, dropped.voxels);
+}
+
+template <typename... Parts>
+std::string Join(const Parts&... parts) {
+  return ((Text(parts) + ";") + ...);
+}
+
+template <typename Result>
+Answer AnswerOf(const absl::StatusOr<Result>& result) {
+  return result.ok() ? Answer(Text(*result)) : result.status();
+}
+
+template <typename Result, typename Request>
+std::future<Answer> Submit(Runtime& runtime, const Request& request) {
+  return Ask<Result>([&](auto done) { runtime.Submit(request, done); }, AnswerOf<Result>);
+}
+
+template <typename Page>
+Answer ReadAll(absl::StatusOr<std::unique_ptr<Pages<Page>>> pages) {
+  HASHERY_RETURN_IF_ERROR(pages.status());
+  const auto next = [&](auto done) { (*pages)->Next(done); };
+  for (std::string text;;) {
+    HASHERY_ASSIGN_OR_RETURN(const std::string page,
+                             Ask<std::optional<Page>>(next, AnswerOf<std::optional<Page>>).get());
+    if (page == "none") return text;
+    text += page;
+  }
+}
+
+std::string DefinitionOf(const SessionInfo& info) {
+  std::string bytes;
+  FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
+    AppendBytes(bytes, piece);
+    return absl::OkStatus();
+  });
+  const bool is_grid = info.kind == SessionKind::kGrid;
+  frames.Add(EncodeDefinition(is_grid ? SessionSpec::Of(info.grid) : SessionSpec::Of(info.table)))
+      .IgnoreError();
+  frames.Flush().IgnoreError();
+  return bytes;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Host>> Host::Start(Device& device, FileSystem& files,
+                                                  const RuntimeOptions& options) {
+  auto host = std::make_unique<Host>();
+  HASHERY_ASSIGN_OR_RETURN(host->directory_, DataDirectory::Open(kPath, files));
+  host->runtime_ = std::make_unique<Runtime>(device, *host->directory_, options);
+  HASHERY_RETURN_IF_ERROR(host->runtime_->Recover());
+  return host;
+}
+
+Answer Host::Create(const CreateRequest& request) {
+  return Submit<SessionInfo>(*runtime_, request).get();
+}
+
+Answer Host::Clear(const std::string& name, const RequestId& id) {
+  return Ask<SessionInfo>([&](auto done) { runtime_->Clear(name, id, done); },
+                          AnswerOf<SessionInfo>)
+      .get();
+}
+
+Answer Host::Rename(const std::string& name, const std::string& new_name) {
+  return Ask<SessionInfo>([&](auto done) { runtime_->Rename(name, new_name, true, done); },
+                          AnswerOf<SessionInfo>)
+      .get();
+}
+
+Answer Host::Delete(const std::string& name) {
+  return Ask<std::monostate>([&](auto done) { runtime_->Delete(name, done); },
+                             AnswerOf<std::monostate>)
+      .get();
+}
+
+Answer Host::Snapshot(const std::string& name) { return AnswerOf(runtime_->Snapshot(name)); }
+
+Answer Host::Backup(const std::string& name) {
+  HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup, runtime_->BeginBackup(name));
+  std::string bytes;
+  HASHERY_RETURN_IF_ERROR(std::move(backup).WriteTo([&](Bytes piece) {
+    AppendBytes(bytes, piece);
+    return absl::OkStatus();
+  }));
+  return bytes;
+}
+
+Answer Host::Restore(const std::string& name, const std::string& backup) {
+  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Upload> upload,
+                           runtime_->BeginRestore(name, true));
+  HASHERY_RETURN_IF_ERROR(upload->Write(BytesIn(backup)));
+  return AnswerOf(upload->Finish());
+}
+
+std::future<Answer> Host::Send(const TableRequest& request) {
+  return Submit<TableResult>(*runtime_, request);
+}
+std::future<Answer> Host::Send(const ImportRowsRequest& request) {
+  return Submit<std::monostate>(*runtime_, request);
+}
+std::future<Answer> Host::Send(const UpkeepRequest& request) {
+  return Submit<TableStats>(*runtime_, request);
+}
+std::future<Answer> Host::Send(const InsertPointsRequest& request) {
+  return Submit<InsertedPoints>(*runtime_, request);
+}
+std::future<Answer> Host::Send(const EraseVoxelsRequest& request) {
+  return Submit<EraseVoxelsResult>(*runtime_, request);
+}
+std::future<Answer> Host::Send(const VoxelizeRequest& request) {
+  return Submit<VoxelizeResult>(*runtime_, request);
+}
+
+Answer Host::Dump(const std::string& name) {
+  // A scan goes as far as the description says, which this brings up to date.
+  HASHERY_RETURN_IF_ERROR(Send(UpkeepRequest{UpkeepRequest::Verb::kMeasure, name}).get().status());
+  HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, runtime_->Describe(name));
+  HASHERY_ASSIGN_OR_RETURN(const std::string rows,
+                           info.kind == SessionKind::kGrid
+                               ? ReadAll(runtime_->Scan(ScanVoxelsRequest{name}))
+                               : ReadAll(runtime_->Scan(ScanRequest{name})));
+  return Text(info) + DefinitionOf(info) + rows;
+}
+
+Sessions Host::DumpAll() {
+  Sessions sessions;
+  const std::vector<SessionInfo> all = runtime_->List().value();
+  for (const SessionInfo& info : all) {
+    const Answer dump = UntilAvailable([&] { return Dump(info.name); });
+    sessions[info.name] = dump.ok() ? *dump : dump.status().ToString();
+  }
+  return sessions;
+}
+
+Answer UntilAvailable(const std::function<Answer()>& attempt) {
+  Answer answer = attempt();
+  for (int tries = 0; tries < 60000 && absl::IsUnavailable(answer.status()); ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    answer = attempt();
+  }
+  return answer;
+}
+
+}  // namespace hashery

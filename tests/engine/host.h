@@ -1,0 +1,66 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "engine/runtime/runtime.h"
+#include "tests/engine/fake_file_system.h"
+
+namespace hashery {
+
+// Calls `start` with a callback, and gives what `keep` makes of the result.
+template <typename Result, typename Start, typename Keep>
+auto Ask(const Start& start, Keep keep) {
+  using Kept = std::invoke_result_t<Keep, absl::StatusOr<Result>>;
+  const auto promise = std::make_shared<std::promise<Kept>>();
+  auto answer = promise->get_future();
+  start(
+      [promise, keep](const absl::StatusOr<Result>& result) { promise->set_value(keep(result)); });
+  return answer;
+}
+
+// All that a result says, as bytes that can be compared.
+using Answer = absl::StatusOr<std::string>;
+// The definition and rows of each session, or its problem, by name.
+using Sessions = std::map<std::string, std::string>;
+
+// A runtime on a data directory, as one run of a server, with calls that block.
+class Host {
+ public:
+  static constexpr const char* kPath = "/var/data";
+
+  static absl::StatusOr<std::unique_ptr<Host>> Start(Device& device, FileSystem& files,
+                                                     const RuntimeOptions& options = {});
+
+  Runtime& runtime() { return *runtime_; }
+
+  Answer Create(const CreateRequest& request);
+  Answer Clear(const std::string& name, const RequestId& id = {});
+  Answer Rename(const std::string& name, const std::string& new_name);
+  Answer Delete(const std::string& name);
+  Answer Snapshot(const std::string& name);
+  Answer Backup(const std::string& name);
+  Answer Restore(const std::string& name, const std::string& backup);
+
+  std::future<Answer> Send(const TableRequest& request);
+  std::future<Answer> Send(const ImportRowsRequest& request);
+  std::future<Answer> Send(const UpkeepRequest& request);
+  std::future<Answer> Send(const InsertPointsRequest& request);
+  std::future<Answer> Send(const EraseVoxelsRequest& request);
+  std::future<Answer> Send(const VoxelizeRequest& request);
+
+  Answer Dump(const std::string& name);
+  // Waits for any session that is being reloaded.
+  Sessions DumpAll();
+
+ private:
+  std::unique_ptr<DataDirectory> directory_;
+  std::unique_ptr<Runtime> runtime_;
+};
+
+// Calls `attempt` until it gives something other than UNAVAILABLE, as a client does.
+Answer UntilAvailable(const std::function<Answer()>& attempt);
+
+}  // namespace hashery

@@ -1,0 +1,161 @@
+#include "tests/engine/script.h"
+
+#include "tests/engine/calls.h"
+
+namespace hashery {
+namespace {
+
+using Upkeep = UpkeepRequest::Verb;
+
+TableSpec Spec(Durability durability) {
+  const Tensor seven{{DType::kInt16}, BytesOf<int16_t>({7})};
+  return {.key = {DType::kInt64},
+          .columns = {{"sum", {DType::kFloat32, {3}}}, {"tag", {DType::kInt16}, seven}},
+          .durability = durability};
+}
+
+}  // namespace
+
+// Makes each step as it is added, on a host with a perfect disk.
+class Script::Builder {
+ public:
+  Builder(Device& device, uint32_t seed)
+      : host_(Host::Start(device, files_).value()), random_(seed), calls_(Spec({}), seed, 60, 24) {
+    script_.states_.emplace_back();
+  }
+
+  Script Finish() { return std::move(script_); }
+  Host& host() { return *host_; }
+
+  void AddBlocking(const std::string& what, const std::function<Answer(Host&)>& run,
+                   bool can_repeat = true) {
+    Add(
+        what, [run](Host& host) { return std::async(std::launch::deferred, run, std::ref(host)); },
+        can_repeat);
+  }
+
+  void Create(const std::string& name, const SessionSpec& spec) {
+    AddBlocking("create " + name,
+                [=, id = NextId()](Host& host) { return host.Create({name, spec, false, id}); });
+  }
+
+  void Clear(const std::string& name) {
+    AddBlocking("clear " + name, [=, id = NextId()](Host& host) { return host.Clear(name, id); });
+  }
+
+  void Snapshot(const std::string& name) {
+    AddBlocking("snapshot " + name, [=](Host& host) { return host.Snapshot(name); });
+  }
+
+  void Keep(const UpkeepRequest& request) {
+    Add("upkeep of " + request.name, [=](Host& host) { return host.Send(request); });
+  }
+
+  // Half of the writes are long, since RandomCalls favours short ones.
+  void Write(const std::string& name, Verb verb) {
+    Call call = calls_.Next(verb);
+    for (const bool is_long = random_() % 2 == 0; is_long && call.keys.size() < 80;) {
+      call = calls_.Next(verb);
+    }
+    Add("write to " + name, [=, id = NextId()](Host& host) {
+      TableRequest request = RequestFor(name, Spec({}), call);
+      request.id = id;
+      return host.Send(request);
+    });
+  }
+
+  void Writes(const std::string& name, int count) {
+    for (int i = 0; i < count; ++i) Write(name, i % 3 == 2 ? Verb::kErase : Verb::kInsert);
+  }
+
+  void Import(const std::string& name) {
+    const int64_t end = host_->runtime().Describe(name)->end_row;
+    const std::vector<int64_t> rows = {end + 1, end + 2, end + 5};
+    const std::vector<int64_t> keys = {1000 + 3 * end, 1001 + 3 * end, 1002 + 3 * end};
+    Add("import to " + name, [=, id = NextId()](Host& host) {
+      return host.Send(
+          ImportRowsRequest{name, {TensorView::Of(rows), TensorView::Of(keys)}, end + 9, id});
+    });
+  }
+
+  void InsertPoints(const std::string& name) {
+    std::vector<float> points(100);
+    for (float& x : points) x = static_cast<float>(random_() % 400) / 100 - 2;
+    Add("insert points", [=, id = NextId()](Host& host) {
+      return host.Send(InsertPointsRequest{
+          name, TensorView::Of(points, {20, 5}), {.time = static_cast<double>(id.sequence)}, id});
+    });
+  }
+
+  void EraseVoxels(const std::string& name) {
+    Add("erase voxels", [=, id = NextId()](Host& host) {
+      return host.Send(EraseVoxelsRequest{name, {}, {.outside = Sphere{{}, 2}}, id});
+    });
+  }
+
+ private:
+  RequestId NextId() { return {1 + random_() % 3, ++sequence_, 0}; }
+
+  void Add(const std::string& what, std::function<std::future<Answer>(Host&)> send,
+           bool can_repeat = true) {
+    Step& step = script_.steps_.emplace_back(Step{what, std::move(send), can_repeat});
+    step.answer = step.send(*host_).get();
+    script_.states_.push_back(host_->DumpAll());
+  }
+
+  FakeFileSystem files_;
+  const std::unique_ptr<Host> host_;
+  std::mt19937 random_;
+  RandomCalls calls_;
+  uint64_t sequence_ = 0;
+  Script script_;
+};
+
+Script Script::OfEverything(Device& device, uint32_t seed, Durability durability) {
+  TableSpec evicting = Spec(durability);
+  evicting.max_rows = 24;
+  evicting.when_full = WhenFull::kEvict;
+  TableSpec lasting = Spec(durability);
+  lasting.reuse_rows = false;
+  lasting.ttl_seconds = 1e6;
+
+  Builder add(device, seed);
+  add.Create("a", SessionSpec::Of(evicting));
+  add.Writes("a", 6);
+  add.Snapshot("a");
+  add.Writes("a", 3);
+  add.Keep({Upkeep::kShrink, "a"});
+  add.Create("b", SessionSpec::Of(lasting));
+  add.Import("b");
+  add.Writes("b", 3);
+  add.Keep({.verb = Upkeep::kSetIndex, .name = "b", .index = IndexKind::kCuckoo});
+  add.Create("g", SessionSpec::Of(GridSpec{.voxel_size = {1, 1, 2},
+                                           .features = {{"m"}, {"l", FeatureRule::kMin}},
+                                           .durability = durability}));
+  add.InsertPoints("g");
+  add.EraseVoxels("g");
+  add.InsertPoints("g");
+  const std::string backup = add.host().Backup("a").value();
+  add.Clear("a");
+  add.Writes("a", 1);
+  add.AddBlocking("replace a by b", [](Host& host) { return host.Rename("b", "a"); }, false);
+  add.AddBlocking("delete a", [](Host& host) { return host.Delete("a"); }, false);
+  add.AddBlocking("restore over g", [=](Host& host) { return host.Restore("g", backup); }, false);
+  add.Writes("g", 2);
+  return add.Finish();
+}
+
+Script Script::OfOneTable(Device& device, uint32_t seed, Durability durability, bool reuse_rows) {
+  TableSpec spec = Spec(durability);
+  spec.reuse_rows = reuse_rows;
+  Builder add(device, seed);
+  add.Create("t", SessionSpec::Of(spec));
+  add.Writes("t", 12);
+  add.Import("t");
+  add.Writes("t", 3);
+  add.Keep({Upkeep::kShrink, "t"});
+  add.Writes("t", 12);
+  return add.Finish();
+}
+
+}  // namespace hashery
