@@ -17,6 +17,11 @@ function(hashery_fuzz name)
   target_link_libraries(${name}_fuzz PRIVATE fuzz_target ${arg_LINKS})
 endfunction()
 
+add_library(stored_files STATIC EXCLUDE_FROM_ALL stored_files.cc)
+target_link_libraries(stored_files PUBLIC engine_host)
+hashery_fuzz(log LINKS stored_files)
+hashery_fuzz(snapshot LINKS stored_files)
+
 if(NOT HASHERY_ENGINE_ONLY)
   add_library(read_checks STATIC EXCLUDE_FROM_ALL read_checks.cc ../client/point_fixtures.cc)
   target_link_libraries(read_checks PUBLIC hashery::formats PRIVATE laszip)
