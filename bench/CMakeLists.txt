@@ -1,5 +1,6 @@
 hashery_library(bench
-  SOURCES ceilings.cc cpu.cc measure.cc scans.cc server.cc table_bench.cc tables.cc voxelize.cc
+  SOURCES ceilings.cc cpu.cc disk.cc grids.cc local_server.cc measure.cc scans.cc server.cc
+          storage.cc table_bench.cc tables.cc voxelize.cc
   CUDA_SOURCES kernels.cu
   LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map)
 

@@ -22,6 +22,7 @@ struct Flags {
   int64_t keys = 0;
   int repeats = 7;
   std::vector<std::string> scans;
+  std::string scratch = ".";
   std::vector<std::string> only;
 };
 
@@ -30,7 +31,8 @@ using Suite = std::pair<std::string, absl::Status (*)(Run&)>;
 std::vector<Suite> Suites() {
   return {{"ceilings", MeasureCeilings}, {"tables", MeasureTables}, {"churn", MeasureChurn},
           {"growth", MeasureGrowth},     {"scale", MeasureScale},   {"cpu", MeasureCpu},
-          {"voxelize", MeasureVoxelize}, {"server", MeasureServer}};
+          {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},   {"server", MeasureServer},
+          {"storage", MeasureStorage}};
 }
 
 void PrintReport(const Run& run) {
@@ -51,7 +53,8 @@ absl::Status Measure(const Flags& flags) {
   Device& device = *opened.device;
   std::cerr << "device " << device.name() << ": " << opened.reason << '\n';
   const int64_t default_keys = int64_t{1} << (device.is_cpu() ? 22 : 26);
-  Run run{device, flags.keys > 0 ? flags.keys : default_keys, flags.repeats, flags.scans};
+  Run run{device, flags.keys > 0 ? flags.keys : default_keys, flags.repeats, flags.scans,
+          flags.scratch};
   for (const auto& [name, measure] : Suites()) {
     if (flags.only.empty() ? name != "scale" : std::ranges::count(flags.only, name) > 0) {
       HASHERY_RETURN_IF_ERROR(WithContext(measure(run), name));
@@ -72,6 +75,8 @@ int Main(int argc, char** argv) {
   app.add_option("--repeats", flags.repeats, "Timed runs behind each median. Default 7")
       ->check(CLI::Range(1, 1000));
   app.add_option("--scans", flags.scans, "Lidar scans to voxelize. Default made-up ones");
+  app.add_option("--scratch", flags.scratch, "A folder on the disk to measure. Default .")
+      ->check(CLI::ExistingDirectory);
   app.add_option("--only", flags.only,
                  "The parts to run, with commas between. Default all but scale, which grows a "
                  "table to 16 times --keys")

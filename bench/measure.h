@@ -21,6 +21,7 @@ struct Run {
   int64_t keys;
   int repeats;
   std::vector<std::string> scan_files;
+  std::string scratch_folder;
   std::vector<Figure> figures;
 
   // Also prints it to standard error, as progress.
@@ -47,6 +48,8 @@ absl::Status MeasureGrowth(Run& run);
 absl::Status MeasureScale(Run& run);
 absl::Status MeasureCpu(Run& run);
 absl::Status MeasureVoxelize(Run& run);
+absl::Status MeasureGrids(Run& run);
 absl::Status MeasureServer(Run& run);
+absl::Status MeasureStorage(Run& run);
 
 }  // namespace hashery::bench

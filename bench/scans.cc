@@ -45,14 +45,44 @@ absl::StatusOr<std::vector<Tensor>> LoadScans(const Run& run) {
   for (const std::string& path : run.scan_files) {
     HASHERY_ASSIGN_OR_RETURN(formats::PointCloud cloud, formats::ReadPoints(path));
     scans.push_back(std::move(cloud.points));
-    const TensorType& first = scans.front().type;
-    const TensorType like_first{first.dtype, {scans.back().length(), first.shape[1]}};
+    const TensorType like_first{DType::kFloat32,
+                                {scans.back().length(), scans.front().type.shape[1]}};
     if (scans.back().type != like_first) {
       return InvalidArgument(Quoted(path), ": got ", scans.back().type.ToString(), ", expected ",
-                             like_first.ToString(), ", like the first scan");
+                             like_first.ToString());
     }
   }
   return scans;
+}
+
+std::vector<Tensor> InOneVoxel(std::vector<Tensor> scans) {
+  for (Tensor& scan : scans) {
+    auto* numbers = reinterpret_cast<float*>(scan.data.data());
+    for (int64_t point = 0; point < scan.length(); ++point) {
+      for (float& x : std::span(numbers + point * scan.type.shape[1], 3)) x = 0.025F + x * 1e-5F;
+    }
+  }
+  return scans;
+}
+
+absl::StatusOr<std::vector<Cloud>> UploadInRotation(Device& device,
+                                                    const std::vector<Tensor>& scans,
+                                                    size_t batch) {
+  std::vector<Cloud> clouds;
+  for (size_t first = 0; first < scans.size(); ++first) {
+    Cloud& cloud = clouds.emplace_back(Cloud{scans[first].type});
+    std::string bytes;
+    for (size_t item = 0; item < batch; ++item) {
+      const Tensor& scan = scans[(first + item) % scans.size()];
+      bytes += scan.data;
+      cloud.row_splits.push_back(cloud.row_splits.back() + scan.length());
+    }
+    cloud.type.shape[0] = cloud.row_splits.back();
+    HASHERY_ASSIGN_OR_RETURN(cloud.points, device.Allocate(std::ssize(bytes)));
+    device.Copy(cloud.points.data(), bytes.data(), std::ssize(bytes));
+    HASHERY_RETURN_IF_ERROR(device.Wait());
+  }
+  return clouds;
 }
 
 VoxelizeSettings SecondSettings() {

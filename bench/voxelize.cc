@@ -1,42 +1,17 @@
 #include "engine/voxel/voxelize.h"
 
-#include "bench/measure.h"
+#include <algorithm>
+
 #include "bench/scans.h"
 
 namespace hashery::bench {
 namespace {
 
-// One call's input, on the device.
-struct Cloud {
-  TensorType type;
-  Buffer<std::byte> points;
-  std::vector<int64_t> row_splits = {0};
-};
+constexpr int kCallsPerRepeat = 24;
 
-absl::StatusOr<Cloud> Upload(Device& device, const std::vector<Tensor>& scans, size_t first,
-                             size_t batch) {
-  Cloud cloud{scans[first].type};
-  std::string bytes;
-  for (size_t item = 0; item < batch; ++item) {
-    const Tensor& scan = scans[(first + item) % scans.size()];
-    bytes += scan.data;
-    cloud.row_splits.push_back(cloud.row_splits.back() + scan.length());
-  }
-  cloud.type.shape[0] = cloud.row_splits.back();
-  HASHERY_ASSIGN_OR_RETURN(cloud.points, device.Allocate(std::ssize(bytes)));
-  device.Copy(cloud.points.data(), bytes.data(), std::ssize(bytes));
-  HASHERY_RETURN_IF_ERROR(device.Wait());
-  return cloud;
-}
-
-// The scans come in rotation, so that no call finds its own input in the cache.
-absl::Status MeasureBatch(Run& run, const std::vector<Tensor>& scans, const std::string& name,
-                          size_t batch) {
-  std::vector<Cloud> clouds;
-  for (size_t first = 0; first < scans.size(); ++first) {
-    HASHERY_ASSIGN_OR_RETURN(clouds.emplace_back(), Upload(run.device, scans, first, batch));
-  }
-  const VoxelizeSettings settings = SecondSettings();
+// The clouds come in rotation, so that no call finds its own input in the cache.
+absl::Status MeasureClouds(Run& run, const std::string& name, const std::vector<Cloud>& clouds,
+                           const VoxelizeSettings& settings) {
   size_t calls = 0;
   int64_t kept_of_first = 0;
   const Action voxelize = [&]() -> absl::Status {
@@ -44,23 +19,56 @@ absl::Status MeasureBatch(Run& run, const std::vector<Tensor>& scans, const std:
     HASHERY_ASSIGN_OR_RETURN(
         const Voxels voxels,
         Voxelize(run.device, cloud.type, cloud.points.data(), cloud.row_splits, settings));
-    if (calls++ == 0) kept_of_first = voxels.kept_points;
+    if (calls++ == 0) kept_of_first = voxels.total.kept_points;
     return absl::OkStatus();
   };
-  constexpr int kCallsPerRepeat = 24;
+  const int calls_per_repeat = clouds.size() > 1 ? kCallsPerRepeat : 1;
   HASHERY_ASSIGN_OR_RETURN(const double seconds,
-                           MedianSeconds(run.device, run.repeats * kCallsPerRepeat, voxelize));
-  run.Report(name, seconds * 1e3, "ms");
-  run.Report(name + "_points_kept", static_cast<double>(kept_of_first), "points");
+                           MedianSeconds(run.device, run.repeats * calls_per_repeat, voxelize));
+  run.Report("voxelize." + name, seconds * 1e3, "ms");
+  run.Report("voxelize." + name + "_points_kept", static_cast<double>(kept_of_first), "points");
   return absl::OkStatus();
+}
+
+// The scans repeated side by side, 200 m apart in rows of nine, as one cloud.
+absl::Status MeasureMap(Run& run, const std::vector<Tensor>& scans) {
+  const int64_t wanted = run.device.is_cpu() ? 1'000'000 : 10'000'000;
+  const int64_t columns = scans.front().type.shape[1];
+  std::vector<float> points;
+  for (size_t copy = 0; std::ssize(points) < wanted * columns; ++copy) {
+    const std::span<const float> scan = scans[copy % scans.size()].values<float>();
+    const size_t row = copy / 9;
+    const std::array shift = {200 * static_cast<float>(copy % 9), 200 * static_cast<float>(row)};
+    for (size_t i = 0; i < scan.size(); ++i) {
+      points.push_back(scan[i] + (i % columns < 2 ? shift.at(i % columns) : 0));
+    }
+  }
+  points.resize(wanted * columns);
+  HASHERY_ASSIGN_OR_RETURN(
+      const std::vector<Cloud> map,
+      UploadInRotation(run.device, {Tensor::CopyOf(TensorView::Of(points, {wanted, columns}))}, 1));
+  return MeasureClouds(run, absl::StrCat("map_of_", wanted / 1'000'000, "m"), map,
+                       {{0.1, 0.1, 0.1}, {-100, -100, -30}, {1700, 1900, 30}});
 }
 
 }  // namespace
 
 absl::Status MeasureVoxelize(Run& run) {
   HASHERY_ASSIGN_OR_RETURN(const std::vector<Tensor> scans, LoadScans(run));
-  HASHERY_RETURN_IF_ERROR(MeasureBatch(run, scans, "voxelize.one_scan", 1));
-  return MeasureBatch(run, scans, "voxelize.sixteen_scans", 16);
+  HASHERY_ASSIGN_OR_RETURN(const auto single, UploadInRotation(run.device, scans, 1));
+  HASHERY_ASSIGN_OR_RETURN(const auto batches, UploadInRotation(run.device, scans, 16));
+  HASHERY_ASSIGN_OR_RETURN(const auto hot, UploadInRotation(run.device, InOneVoxel(scans), 1));
+  const VoxelizeSettings open3d = SecondSettings();
+  VoxelizeSettings mmcv = open3d;
+  mmcv.convention = Convention::kMmcv;
+  mmcv.dense = true;
+  HASHERY_RETURN_IF_ERROR(MeasureClouds(run, "one_scan", single, open3d));
+  HASHERY_RETURN_IF_ERROR(MeasureClouds(run, "sixteen_scans", batches, open3d));
+  HASHERY_RETURN_IF_ERROR(MeasureClouds(run, "one_voxel", hot, open3d));
+  HASHERY_RETURN_IF_ERROR(MeasureClouds(run, "mmcv_dense.one_scan", single, mmcv));
+  HASHERY_RETURN_IF_ERROR(MeasureClouds(run, "mmcv_dense.sixteen_scans", batches, mmcv));
+  HASHERY_RETURN_IF_ERROR(MeasureClouds(run, "mmcv_dense.one_voxel", hot, mmcv));
+  return MeasureMap(run, scans);
 }
 
 }  // namespace hashery::bench

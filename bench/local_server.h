@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bench/measure.h"
+#include "client/cpp/client.h"
+
+namespace hashery {
+class DataDirectory;
+class Runtime;
+class Server;
+}  // namespace hashery
+
+namespace hashery::bench {
+
+// A real server in this process, on loopback TCP, with a data directory that goes when it does.
+class LocalServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(const Run& run);
+  LocalServer(const LocalServer&) = delete;
+  LocalServer& operator=(const LocalServer&) = delete;
+  ~LocalServer();
+
+  const std::filesystem::path& folder() const { return folder_; }
+  absl::StatusOr<Client> Connect() const;
+
+  absl::Status Stop();
+  // Recovers the sessions, and serves them at a new address.
+  absl::Status Resume();
+
+ private:
+  LocalServer(Device& device, std::filesystem::path folder);
+
+  Device& device_;
+  const std::filesystem::path folder_;
+  std::unique_ptr<DataDirectory> directory_;
+  std::unique_ptr<Runtime> runtime_;
+  std::unique_ptr<Server> server_;
+};
+
+// Runs each caller on a thread and a connection of its own, and joins the times that they return.
+using Caller = std::function<absl::StatusOr<std::vector<double>>(int number, const TableHandle&)>;
+absl::StatusOr<std::vector<double>> RunCallers(const LocalServer& server, const std::string& table,
+                                               int count, const Caller& caller);
+
+// A table whose one column, "value", repeats the key.
+TableSpec KeyAndValueSpec(Durability durability);
+// Inserts the keys that have the numbers from `first` on.
+absl::Status InsertNumbered(const TableHandle& table, int64_t first, int64_t count);
+// Finds a batch of random keys below `size` for as long as `goes_on`, and returns each call's time.
+absl::StatusOr<std::vector<double>> FindWhile(const TableHandle& table, int seed, int64_t size,
+                                              int64_t batch,
+                                              const std::function<bool(size_t calls)>& goes_on);
+
+}  // namespace hashery::bench

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <atomic>
+#include <future>
+
+#include "bench/disk.h"
+#include "bench/local_server.h"
+
+namespace hashery::bench {
+namespace {
+
+using Times = absl::StatusOr<std::vector<double>>;
+
+constexpr int64_t kRowBytes = 2 * sizeof(uint64_t);
+constexpr int64_t kBulkKeys = int64_t{1} << 20;
+constexpr int kBulkWriters = 8;
+constexpr int kSmallWriters = 64;
+constexpr int64_t kSmallKeys = 64;
+constexpr int64_t kFindKeys = 1024;
+// The disk's speed wanders, so each figure is the median of this many rounds beside it.
+constexpr int kMostRounds = 3;
+
+// One `sync` table of 16-byte rows, through a real server.
+class StorageBench {
+ public:
+  StorageBench(Run& run, LocalServer& server)
+      : run_(run),
+        server_(server),
+        rows_(run.keys * 3 / 2),
+        rounds_(std::min(run.repeats, kMostRounds)) {}
+
+  absl::Status MeasureBulkInserts() {
+    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    std::array<std::vector<double>, 2> disk;
+    std::vector<double> inserts;
+    for (int round = 0; round < rounds_; ++round) {
+      if (round > 0) HASHERY_RETURN_IF_ERROR(client.Delete("bench"));
+      for (const bool starts_early : {false, true}) {
+        HASHERY_ASSIGN_OR_RETURN(
+            disk.at(starts_early).emplace_back(),
+            TimeSequentialWrite(server_.folder(), rows_ * kRowBytes, starts_early));
+      }
+      HASHERY_RETURN_IF_ERROR(
+          client.CreateTable("bench", KeyAndValueSpec(Durability::kSync)).status());
+      HASHERY_ASSIGN_OR_RETURN(inserts.emplace_back(), TimeLoad());
+    }
+    run_.Report("storage.rows", static_cast<double>(rows_), "rows");
+    Compare("write", "bulk_insert", std::min(Quantile(disk[0], 0.5), Quantile(disk[1], 0.5)),
+            Quantile(inserts, 0.5));
+    return absl::OkStatus();
+  }
+
+  absl::Status MeasureRecovery(const std::string& source) {
+    std::vector<double> reads;
+    std::vector<double> recoveries;
+    for (int round = 0; round < rounds_; ++round) {
+      HASHERY_RETURN_IF_ERROR(server_.Stop());
+      HASHERY_ASSIGN_OR_RETURN(reads.emplace_back(), TimeSequentialRead(server_.folder()));
+      EvictFromCache(server_.folder());
+      const double start = Now();
+      HASHERY_RETURN_IF_ERROR(server_.Resume());
+      recoveries.push_back(Now() - start);
+    }
+    Compare("read_" + source, "recovery_from_" + source, Quantile(reads, 0.5),
+            Quantile(recoveries, 0.5));
+    return Find([](size_t calls) { return calls < 1; }).status();
+  }
+
+  absl::Status MeasureFindsBesideSnapshots() {
+    const size_t usual_calls = size_t{1000} * run_.repeats;
+    HASHERY_ASSIGN_OR_RETURN(const auto usual,
+                             Find([=](size_t calls) { return calls < usual_calls; }));
+    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    std::atomic<bool> is_done = false;
+    auto finds = std::async(std::launch::async, [&] {
+      return Find([&](size_t calls) { return calls == 0 || !is_done; });
+    });
+    const double start = Now();
+    absl::Status status;
+    for (int round = 0; round < rounds_; ++round) status.Update(StatusOf(client.Snapshot("bench")));
+    const double seconds = (Now() - start) / rounds_;
+    is_done = true;
+    HASHERY_ASSIGN_OR_RETURN(const std::vector<double> beside, finds.get());
+    run_.Report("storage.snapshot", GigabytesPerSecond(seconds), "GB/s");
+    run_.Report("storage.find_p99", Quantile(usual, 0.99) * 1e6, "us");
+    run_.Report("storage.find_p99_during_snapshot", Quantile(beside, 0.99) * 1e6, "us");
+    run_.Report("storage.find_max_during_snapshot", std::ranges::max(beside) * 1e6, "us");
+    return status;
+  }
+
+  absl::Status MeasureSmallWriters(int writers) {
+    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    HASHERY_ASSIGN_OR_RETURN(const ServerInfo before, client.Info());
+    const Caller write = [&](int /*writer*/, const TableHandle& table) -> Times {
+      std::vector<double> times;
+      for (int call = 0; call < 50 * run_.repeats; ++call) {
+        const double start = Now();
+        HASHERY_RETURN_IF_ERROR(InsertNumbered(table, next_key_.fetch_add(kSmallKeys), kSmallKeys));
+        times.push_back(Now() - start);
+      }
+      return times;
+    };
+    const double start = Now();
+    HASHERY_ASSIGN_OR_RETURN(const auto times, RunCallers(server_, "bench", writers, write));
+    const auto calls = static_cast<double>(times.size());
+    const std::string name = absl::StrCat("storage.insert_", writers, "x", kSmallKeys, ".");
+    run_.Report(name + "calls", calls / (Now() - start), "1/s");
+    run_.Report(name + "median", Quantile(times, 0.5) * 1e6, "us");
+    HASHERY_ASSIGN_OR_RETURN(const ServerInfo after, client.Info());
+    run_.Report(name + "requests_per_flush",
+                calls / static_cast<double>(after.counters.log_syncs - before.counters.log_syncs),
+                "requests");
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::Status StatusOf(const absl::StatusOr<SessionInfo>& info) { return info.status(); }
+
+  absl::StatusOr<double> TimeLoad() {
+    next_key_ = 0;
+    const Caller load = [this](int /*writer*/, const TableHandle& table) -> Times {
+      for (int64_t first = 0; (first = next_key_.fetch_add(kBulkKeys)) < rows_;) {
+        HASHERY_RETURN_IF_ERROR(InsertNumbered(table, first, std::min(kBulkKeys, rows_ - first)));
+      }
+      return std::vector<double>();
+    };
+    const double start = Now();
+    HASHERY_RETURN_IF_ERROR(RunCallers(server_, "bench", kBulkWriters, load).status());
+    return Now() - start;
+  }
+
+  Times Find(const std::function<bool(size_t)>& goes_on) const {
+    return RunCallers(server_, "bench", 1, [&](int caller, const TableHandle& table) {
+      return FindWhile(table, caller, rows_, kFindKeys, goes_on);
+    });
+  }
+
+  // Of the rows' own bytes.
+  double GigabytesPerSecond(double seconds) const {
+    return static_cast<double>(rows_ * kRowBytes) / seconds / 1e9;
+  }
+
+  void Compare(const std::string& ceiling, const std::string& name, double disk_seconds,
+               double seconds) {
+    run_.Report("storage.disk_" + ceiling, GigabytesPerSecond(disk_seconds), "GB/s");
+    run_.Report("storage." + name, GigabytesPerSecond(seconds), "GB/s");
+    run_.Report("storage." + name + "_share", disk_seconds / seconds, "of the disk");
+  }
+
+  Run& run_;
+  LocalServer& server_;
+  const int64_t rows_;
+  const int rounds_;
+  std::atomic<int64_t> next_key_ = 0;
+};
+
+}  // namespace
+
+absl::Status MeasureStorage(Run& run) {
+  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<LocalServer> server, LocalServer::Start(run));
+  StorageBench bench(run, *server);
+  HASHERY_RETURN_IF_ERROR(bench.MeasureBulkInserts());
+  HASHERY_RETURN_IF_ERROR(bench.MeasureRecovery("log"));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureFindsBesideSnapshots());
+  HASHERY_RETURN_IF_ERROR(bench.MeasureRecovery("snapshot"));
+  HASHERY_ASSIGN_OR_RETURN(const double flush, TimeAppendAndFlush(server->folder()));
+  run.Report("storage.disk_append_and_flush", flush * 1e6, "us");
+  HASHERY_RETURN_IF_ERROR(bench.MeasureSmallWriters(1));
+  return bench.MeasureSmallWriters(kSmallWriters);
+}
+
+}  // namespace hashery::bench
