@@ -115,7 +115,7 @@ def test_a_grid_is_no_table_and_a_table_no_grid(cpu_client, name, grid):
         cpu_client.grid(table.name)
     cells = tensor([[0, 0, 0]], "int32")
     calls = [(method, grid.name, {"keys": cells}) for method in ("Insert", "Find", "Erase")]
-    calls += [(method, grid.name, {}) for method in ("Scan", "GetStats")]
+    calls += [("Scan", grid.name, {}), ("ReadRows", grid.name, {"rows": tensor([0])})]
     calls += [(m, table.name, {"points": POINTS}) for m in ("InsertPoints", "FindNearest")]
     calls += [("EraseVoxels", table.name, {"cells": cells}), ("ScanVoxels", table.name, {})]
     for method, session, fields in calls:

@@ -167,6 +167,17 @@ def test_a_full_grid_refuses_the_whole_insert(client, name):
     assert arrays_of(grid)["counts"].tolist() == [2, 2]
 
 
+def test_upkeep_changes_no_voxel(client, name):
+    grid = client.create_grid(name, 1, features={"intensity": "mean"})
+    grid.insert([[x, 0, 0, x] for x in range(100)])
+    grid.erase(outside=hashery.Sphere(0, 9.5))
+    before = {field: array.tolist() for field, array in arrays_of(grid).items()}
+    assert grid.reserve(10_000).capacity >= 10_000
+    assert grid.set_index("cuckoo").index == grid.describe().index == "cuckoo"
+    assert grid.shrink().end_row == sum(grid.stats().probe_lengths) == 10
+    assert {field: array.tolist() for field, array in arrays_of(grid).items()} == before
+
+
 def kitti(samples):
     poses = np.loadtxt(samples / "kitti" / "poses_velodyne.txt").reshape(-1, 3, 4)
     return [(samples / "kitti" / f"kitti00_{n:06}.bin", poses[n]) for n in range(6)]

@@ -80,9 +80,9 @@ class SessionInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class TableStats:
-    """A table's state at one moment.
+    """The state of a table, or of the table behind a grid, at one moment.
 
-    `probe_lengths[k]` counts the keys that are found with k + 1 bucket reads. Only `Table.stats`
+    `probe_lengths[k]` counts the keys that are found with k + 1 bucket reads. Only `stats`
     fills it.
     """
 

@@ -6,8 +6,8 @@ import os
 from hashery import _arguments, _backup
 from hashery._channel import Channel
 from hashery._errors import FailedPreconditionError
-from hashery._info import SessionInfo, read_session_info
-from hashery._protocol import Message, message
+from hashery._info import SessionInfo, TableStats, read_session_info, read_table_stats
+from hashery._protocol import INDEX_KINDS, Message, message
 from hashery._tensor import TensorType, write_list
 
 
@@ -43,12 +43,33 @@ class Session:
         """Does `Client.backup`."""
         return _backup.backup(self._channel, self.name, path)
 
+    def reserve(self, capacity: int) -> TableStats:
+        """Makes room for `capacity` rows in all, so that inserts up to then need not grow."""
+        return self._call_for_stats("Reserve", capacity=_arguments.integer("capacity", capacity))
+
+    def shrink(self) -> TableStats:
+        """Gives back the index's spare room, and the erased rows after the last live one."""
+        return self._call_for_stats("Shrink")
+
+    def set_index(self, index: str) -> TableStats:
+        """Changes to the "linear", "cuckoo" or "slab" index. No row changes."""
+        kind = _arguments.choice("index", index, INDEX_KINDS)
+        return self._call_for_stats("SetIndex", index=kind)
+
+    def stats(self) -> TableStats:
+        """Measures the index and the rows, which takes about as long as finding them all."""
+        return self._call_for_stats("GetStats")
+
     def __len__(self) -> int:
         return usable_as(self._info.kind, self._channel, self.describe()).size
 
     def __bool__(self) -> bool:
         # Otherwise `if table:` would call the server, and take an empty table for no table.
         return True
+
+    def _call_for_stats(self, method: str, **fields: object) -> TableStats:
+        request = message(f"{method}Request", name=self.name, **fields)
+        return read_table_stats(self._channel.call(method, request))
 
 
 def named(type_name: str, name: str) -> Message:

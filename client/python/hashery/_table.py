@@ -11,8 +11,7 @@ from hashery import _arguments
 from hashery._channel import Channel
 from hashery._convert import Array
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._info import TableStats, read_table_stats
-from hashery._protocol import CONFLICT_RULES, INDEX_KINDS, MISSING_RULES, Message, message
+from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message, message
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch
 from hashery._session import Session
 from hashery._tensor import TensorType, column_field, read_tensor, write_list
@@ -120,23 +119,6 @@ class Table(Session):
         self._write_columns(request.batch, columns)
         self._channel.call("ImportRows", request)
 
-    def reserve(self, capacity: int) -> TableStats:
-        """Makes room for `capacity` keys in all, so that inserts up to then need not grow."""
-        return self._call_for_stats("Reserve", capacity=_arguments.integer("capacity", capacity))
-
-    def shrink(self) -> TableStats:
-        """Gives back the index's spare room, and the erased rows after the last live one."""
-        return self._call_for_stats("Shrink")
-
-    def set_index(self, index: str) -> TableStats:
-        """Changes to the "linear", "cuckoo" or "slab" index. Every key keeps its row."""
-        kind = _arguments.choice("index", index, INDEX_KINDS)
-        return self._call_for_stats("SetIndex", index=kind)
-
-    def stats(self) -> TableStats:
-        """Measures the table, which takes about as long as finding all its keys."""
-        return self._call_for_stats("GetStats")
-
     def __repr__(self) -> str:
         columns = ", ".join(f"{name} {kind}" for name, kind in self._info.columns.items())
         schema = f"key {self.key}, " + (f"columns {columns}" if columns else "no columns")
@@ -156,10 +138,6 @@ class Table(Session):
         with closing(self._channel.stream("Scan", request)) as replies:
             for reply in replies:
                 yield _read_row_batch(reply)
-
-    def _call_for_stats(self, method: str, **fields: object) -> TableStats:
-        request = message(f"{method}Request", name=self.name, **fields)
-        return read_table_stats(self._channel.call(method, request))
 
     def _write_columns(self, request: Message, columns: Mapping[str, Values] | None) -> None:
         for name, values in _arguments.by_name("columns", columns).items():
