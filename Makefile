@@ -1,6 +1,6 @@
 # A thin front for the CMake presets. Each target installs what it needs and is missing.
 
-.PHONY: build demo test lint format sanitize fuzz bench clean help
+.PHONY: build demo test differential lint format sanitize fuzz bench clean help
 .NOTPARALLEL:
 
 # The path reaches the script as it was typed, whatever characters it holds.
@@ -16,6 +16,10 @@ demo: ## Run tables and voxels through a server; SCAN=FILE uses your own point c
 
 test: build ## Run every test
 	@scripts/test.sh
+
+differential: ## Compare voxelize with the real Open3D and spconv; installs 5 GB under build
+	@scripts/build.sh dev hasheryd
+	@scripts/differential.sh
 
 lint: ## Run the formatters, linters and type checker; FILES="..." checks only those
 	@scripts/lint.sh $(FILES)
@@ -37,4 +41,4 @@ clean: ## Remove everything built, and .venv
 	rm -rf build .venv client/python/hashery/protocol.binpb .mypy_cache .pytest_cache .ruff_cache
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
