@@ -25,9 +25,9 @@ class Box:
     high: Vector
     reflectance: float
 
-    def distances(self, rays: Floats, _: np.random.Generator) -> Floats:
+    def distances(self, sensor: Floats, rays: Floats, _: np.random.Generator) -> Floats:
         """How far each ray goes before it meets the box, or infinity."""
-        low, high = np.array(self.low)[:, None] / rays, np.array(self.high)[:, None] / rays
+        low, high = (np.array([self.low, self.high]) - sensor)[:, :, None] / rays
         enter, leave = np.minimum(low, high).max(axis=0), np.maximum(low, high).min(axis=0)
         return np.where((enter > 0) & (enter <= leave), enter, np.inf)
 
@@ -38,9 +38,9 @@ class Foliage:
     radius: float
     reflectance: float = 0.15
 
-    def distances(self, rays: Floats, random: np.random.Generator) -> Floats:
+    def distances(self, sensor: Floats, rays: Floats, random: np.random.Generator) -> Floats:
         """A ray goes a random way into the ball of leaves, and may come out behind it."""
-        center = np.array(self.center)
+        center = np.array(self.center) - sensor
         closest = center @ rays
         half_chord = np.sqrt(np.maximum(self.radius**2 - center @ center + closest**2, 0))
         depth = random.exponential(0.7, len(closest))
@@ -73,7 +73,7 @@ def street_side(side: int, random: np.random.Generator) -> Iterator[Box | Foliag
             yield from car(x + random.uniform(-4, 4), side * 5.4, random.uniform(0.1, 0.9))
 
 
-def scan_street(seed: int) -> NDArray[np.float32]:
+def scan_street(seed: int, ahead: float) -> NDArray[np.float32]:
     random = np.random.default_rng(seed)
     # No ray lies in an axis plane, so that boxes can divide by each component.
     pitch, yaw = np.meshgrid(
@@ -89,7 +89,7 @@ def scan_street(seed: int) -> NDArray[np.float32]:
     nearest = np.full(rays.shape[1], np.inf)
     reflectance = np.zeros(rays.shape[1])
     for shape in (road, *traffic, *street_side(1, random), *street_side(-1, random)):
-        distances = shape.distances(rays, random)
+        distances = shape.distances(np.array([ahead, 0.0, 0.0]), rays, random)
         reflectance[distances < nearest] = shape.reflectance
         nearest = np.minimum(nearest, distances)
 
@@ -102,8 +102,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the .bin file to write")
     parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same street")
+    parser.add_argument("--ahead", type=float, default=0, help="metres along the street to stand")
     arguments = parser.parse_args()
-    points = scan_street(arguments.seed)
+    points = scan_street(arguments.seed, arguments.ahead)
     arguments.output.write_bytes(points.astype("<f4").tobytes())
     print(f"wrote {len(points):,} points to {arguments.output}")
 

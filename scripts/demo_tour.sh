@@ -22,20 +22,29 @@ show() {
   "$@"
 }
 
-stop_server() {
-  kill "$server" 2>/dev/null || true
-  wait "$server" || true
+start_server() {
+  local announcements ready
+  printf '\n$ hasheryd --listen 127.0.0.1:0 --data-dir %s &\n' "$data"
+  exec {announcements}< <(exec hasheryd --listen 127.0.0.1:0 --data-dir "$data" 2>server.log)
+  server=$!
+  read -r -t 120 -u "$announcements" ready || fail "the server did not start: $(<server.log)"
+  cat server.log
+  echo "$ready"
+  export HASHERY_SERVER=${ready#listening on }
 }
 
-heading "Start a server on a free port"
-printf '\n$ hasheryd --listen 127.0.0.1:0 &\n'
-exec {announcements}< <(exec hasheryd --listen 127.0.0.1:0 2>server.log)
-server=$!
-trap stop_server EXIT
-read -r -t 120 -u "$announcements" ready || fail "the server did not start: $(<server.log)"
-cat server.log
-echo "$ready"
-export HASHERY_SERVER=${ready#listening on }
+# Usage: stop_server SIGNAL
+stop_server() {
+  kill "-$1" "$server" 2>/dev/null || true
+  wait "$server" 2>/dev/null || true
+}
+
+server=
+data=$(mktemp -d -t hashery-demo.XXXXXX)
+trap 'stop_server TERM; rm -rf "$data"' EXIT
+
+heading "Start a server on a free port, with a temporary data directory"
+start_server
 show hashery info
 
 heading "A table from the command line: each new id gets the next row, and keeps it"
@@ -54,6 +63,7 @@ show hashery ls
 if [[ -n $scan ]]; then
   heading "Voxelize your point cloud into 10 cm cells"
   show hashery voxelize "$scan" --voxel-size 0.1 -o voxels.npz
+  scans=("$scan") view=()
 else
   heading "Voxelize a simulated lidar scan of a street (for your own: make demo SCAN=FILE)"
   show python "$examples/street_scene.py" street.bin
@@ -61,8 +71,27 @@ else
   heading "The same scan as the SECOND detector takes it: ahead only, at most 5 points a voxel"
   show hashery voxelize street.bin --voxel-size 0.05,0.05,0.1 --range=0,-40,-3,70.4,40,1 \
     --max-points 5 --max-voxels 40000
+  heading "Two more scans of the street, and where each of the three was taken"
+  show python "$examples/street_scene.py" behind.bin --ahead=-25
+  show python "$examples/street_scene.py" crossing.bin --ahead=20
+  printf '1 0 0 %s 0 1 0 0 0 0 1 0\n' -25 0 20 >poses.txt
+  show cat poses.txt
+  scans=(behind.bin street.bin crossing.bin --poses poses.txt)
+  view=(--inside "box:-110,-26,-3,110,26,20")
 fi
 
-trap - EXIT
-stop_server
+heading "A map: a grid that any number of processes can add scans to"
+show hashery grid create map --voxel-size 0.2
+show hashery grid insert map "${scans[@]}"
+
+heading "Kill the server and start another: every table and the map come back"
+printf '\n$ kill -KILL %s\n' "$server"
+stop_server KILL
+start_server
+show hashery ls
+show hashery table find users users.csv --key-column id
+show hashery grid export map -o map.ply --png map.png "${view[@]}"
+
+stop_server TERM
+server=
 printf '\nThe server has stopped. The files are in %s\n' "$output"

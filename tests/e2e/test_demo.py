@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def run_demo(bin_dir, output, *scan):
-    """Runs the demo, and checks that its server is gone afterwards."""
+    """Runs the demo, and checks that its server and its data directory are gone afterwards."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["bash", ROOT / "scripts" / "demo_tour.sh", bin_dir, output, *scan],
@@ -25,6 +25,7 @@ def run_demo(bin_dir, output, *scan):
     )
     assert "listening on" in result.stdout, result.stderr
     assert not processes_working_in(output)
+    assert not Path(re.search(r"--data-dir (.*) &", result.stdout)[1]).exists()
     return result
 
 
@@ -39,12 +40,18 @@ def leads_to(link, folder):
         return False
 
 
-def test_the_demo_voxelizes_a_street_of_its_own(bin_dir, tmp_path):
+def test_the_demo_voxelizes_and_maps_a_street_of_its_own(bin_dir, tmp_path):
     result = run_demo(bin_dir, tmp_path)
     assert result.returncode == 0, result.stderr
     points = np.fromfile(tmp_path / "street.bin", "<f4").reshape(-1, 4)
     with np.load(tmp_path / "voxels.npz") as voxels:
         assert len(voxels["point_indices"]) == len(points) > 100_000
+    after_the_kill = result.stdout.split("kill -KILL")[1]
+    assert re.search(r"-7\b.*\b1\.5", after_the_kill)
+    assert (
+        int(re.search(rb"element vertex +(\d+)", (tmp_path / "map.ply").read_bytes())[1]) > 10_000
+    )
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_demo_voxelizes_the_users_scan(bin_dir, tmp_path):
@@ -70,5 +77,5 @@ def test_the_manuals_python_examples_run(client, name, page, table):
     (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     example, connections = re.subn(r'connect\(".*"\)', f"connect({client.address!r})", example)
     assert connections == 1
-    exec(example.replace(f'"{table}"', repr(name)), {})
+    exec(example.replace(f'"{table}"', repr(name)).replace('"map"', f'"{name}.map"'), {})
     assert len(client.table(name)) == 2
