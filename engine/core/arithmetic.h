@@ -93,6 +93,22 @@ HASHERY_HOST_DEVICE int64_t Gallop(int64_t most, const Holds& holds) {
   return reached;
 }
 
+// Adds value(i) for each i from `first` up to `end`, in order. It reads several ahead of the sum,
+// since a GPU's thread would otherwise wait for each read in turn.
+template <typename Value>
+HASHERY_HOST_DEVICE double AddInOrder(double sum, int64_t first, int64_t end, const Value& value) {
+  constexpr int kAhead = 16;
+  for (; first + kAhead <= end; first += kAhead) {
+    double read[kAhead];
+    HASHERY_UNROLL
+    for (int k = 0; k < kAhead; ++k) read[k] = value(first + k);
+    HASHERY_UNROLL
+    for (const double each : read) sum += each;
+  }
+  for (; first < end; ++first) sum += value(first);
+  return sum;
+}
+
 // Maps a hash evenly onto [0, count) by its top bits, with no division.
 HASHERY_HOST_DEVICE uint64_t ScaleToRange(uint64_t hash, uint64_t count) {
 #ifdef __CUDA_ARCH__
@@ -101,6 +117,25 @@ HASHERY_HOST_DEVICE uint64_t ScaleToRange(uint64_t hash, uint64_t count) {
   return static_cast<uint64_t>((static_cast<__uint128_t>(hash) * count) >> 64);
 #endif
 }
+
+// Divides numbers below 2^63 by one that is known ahead, with a multiplication.
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(uint32_t value) : value_(value), inverse_(value == 0 ? 0 : UINT64_MAX / value) {}
+
+  // Leaves the quotient in `number`, and returns the remainder.
+  HASHERY_HOST_DEVICE uint32_t Divide(uint64_t& number) const {
+    const uint64_t nearly = ScaleToRange(number, inverse_);
+    const uint64_t rest = number - nearly * value_;
+    number = nearly + (rest >= value_ ? 1 : 0);
+    return static_cast<uint32_t>(rest >= value_ ? rest - value_ : rest);
+  }
+
+ private:
+  uint64_t value_ = 0;
+  uint64_t inverse_ = 0;
+};
 
 // The largest power of two, up to `widest`, that divides a size and an address alike.
 inline int CommonAlignment(int widest, int64_t bytes, const void* address) {

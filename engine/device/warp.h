@@ -7,17 +7,43 @@
 
 namespace hashery {
 
-// For a step of ForEachInWarps that is about to add to a shared counter, so that a hot one takes
-// few atomics. It sums the values of neighbouring elements that have the same key, and returns
-// whether this element now holds such a sum. Every thread of the warp must call it.
+// These let a step of ForEachInWarps spare a hot address most of its atomics. Every thread of the
+// warp must call them. On the CPU an element has no neighbours.
+
+// Whether the element before this one, in its warp, has another key.
+HASHERY_HOST_DEVICE bool LeadsNeighbours([[maybe_unused]] uint32_t key) {
+#ifdef __CUDA_ARCH__
+  return __shfl_up_sync(~0U, key, 1) != key || threadIdx.x % 32 == 0;
+#else
+  return true;
+#endif
+}
+
+// Calls `work` for each active element, those that lead their neighbours before the others.
+template <typename Work>
+HASHERY_HOST_DEVICE void LeadersFirst([[maybe_unused]] uint32_t key, bool active,
+                                      const Work& work) {
+#ifdef __CUDA_ARCH__
+  const int own_turn = LeadsNeighbours(key) ? 0 : 1;
+#pragma unroll 1
+  for (int turn = 0; turn < 2; ++turn) {
+    if (active && turn == own_turn) work();
+    __syncwarp();
+  }
+#else
+  if (active) work();
+#endif
+}
+
+// Sums the values of neighbouring elements that have the same key, and returns whether this element
+// now holds such a sum.
 template <typename Word, size_t kCount>
 HASHERY_HOST_DEVICE bool SumWithNeighbours([[maybe_unused]] uint32_t key,
                                            [[maybe_unused]] std::array<Word, kCount>& values) {
 #ifdef __CUDA_ARCH__
   constexpr uint32_t kAll = ~0U;
   const int lane = threadIdx.x % 32;
-  const uint32_t before = __shfl_up_sync(kAll, key, 1);
-  const bool leads = lane == 0 || key != before;
+  const bool leads = LeadsNeighbours(key);
   const uint32_t leaders = __ballot_sync(kAll, leads);
   const uint32_t later_leaders = leaders >> lane >> 1;
   const int followers = later_leaders == 0 ? 31 - lane : __ffs(later_leaders) - 1;

@@ -10,7 +10,7 @@ HASHERY_WARP_KERNEL(FindKeys<linear::Layout>);
 HASHERY_WARP_KERNEL(RemoveKeys<linear::Layout>);
 HASHERY_WARP_KERNEL(CountLongProbes<linear::Layout>);
 HASHERY_FOR_EACH_KERNEL(linear::Add);
-HASHERY_FOR_EACH_KERNEL(linear::Claim);
+HASHERY_WARP_KERNEL(linear::Claim);
 HASHERY_FOR_EACH_KERNEL(linear::ListHashes);
 HASHERY_FOR_EACH_KERNEL(linear::ClaimListed);
 HASHERY_SCAN_KERNEL(linear::RankWinners);

@@ -8,12 +8,11 @@
 namespace hashery {
 namespace {
 
-using linear::Layout;
 using linear::WinnerGroup;
 
 constexpr int64_t kFewestSlots = 32;
 
-class LinearIndex final : public IndexWithLayout<Layout> {
+class LinearIndex final : public IndexWithLayout<linear::Layout> {
  public:
   LinearIndex(Device& device, const IndexOptions& options, Buffer<Slot> slots)
       : IndexWithLayout(device, options), slots_(std::move(slots)) {
@@ -52,13 +51,13 @@ class LinearIndex final : public IndexWithLayout<Layout> {
     bool partition = IsWorthPartitioning(keys, count);
     if (partition) {
       const int64_t sample = CeilDiv(count, 64);
-      ForEach(device(), sample, claim);
+      ForEachInWarps(device(), sample, claim);
       HASHERY_ASSIGN_OR_RETURN(const int64_t won, rank_winners(sample));
       partition = won >= sample - sample / 512;
       claim.first_position = sample;
     }
     if (!partition || !ClaimInPartitions(claim, count - claim.first_position)) {
-      ForEach(device(), count - claim.first_position, claim);
+      ForEachInWarps(device(), count - claim.first_position, claim);
     }
 
     HASHERY_ASSIGN_OR_RETURN(const int64_t added, rank_winners(count));
@@ -71,8 +70,8 @@ class LinearIndex final : public IndexWithLayout<Layout> {
   }
 
  private:
-  Layout layout() const override {
-    const auto last_bucket = static_cast<uint32_t>(slots_.size() / Layout::kSlots - 1);
+  linear::Layout layout() const override {
+    const auto last_bucket = static_cast<uint32_t>(slots_.size() / linear::Layout::kSlots - 1);
     return {slots_.data(), last_bucket, 64 - BitWidth(last_bucket)};
   }
 

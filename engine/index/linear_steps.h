@@ -22,6 +22,7 @@
 #include <cstdint>
 
 #include "engine/device/cache.h"
+#include "engine/device/warp.h"
 #include "engine/index/search.h"
 
 namespace hashery::linear {
@@ -86,8 +87,10 @@ struct Claim {
   void Prefetch(int64_t i) const {
     PrefetchBucket(layout, keys.FingerprintOf(first_position + i, seed).hash);
   }
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    Place(first_position + i, keys.FingerprintOf(first_position + i, seed));
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const Fingerprint print = keys.FingerprintOf(first_position + (active ? i : 0), seed);
+    // Those that repeat a new key then find it there, and do not all try to put it in.
+    LeadersFirst(print.rest, active, [&] { Place(first_position + i, print); });
   }
 
   HASHERY_HOST_DEVICE void Place(int64_t i, const Fingerprint& print) const {

@@ -137,21 +137,20 @@ class VoxelizeJob final : public Job {
     const int64_t count = share.counts.voxels;
     std::vector<Part> parts = {
         {&result.voxel_coords,
-         voxels.voxel_coords.data(),
+         voxels.voxel_coords,
          {DType::kInt32, {settings_.dims() + (settings_.batch_index ? 1 : 0)}},
          first,
          count,
          settings_.batch_index ? share.first_item : 0},
-        {&result.batch_splits, voxels.batch_splits.data(), number, share.first_item, items() + 1,
-         first}};
+        {&result.batch_splits, voxels.batch_splits, number, share.first_item, items() + 1, first}};
     if (settings_.ragged) {
-      parts.push_back({&result.point_indices.emplace(), voxels.point_indices.data(), number,
+      parts.push_back({&result.point_indices.emplace(), voxels.point_indices, number,
                        share.first_kept, share.counts.kept_points, share.first_point});
-      parts.push_back({&result.point_row_splits.emplace(), voxels.point_row_splits.data(), number,
-                       first, count + 1, share.first_kept});
+      parts.push_back({&result.point_row_splits.emplace(), voxels.point_row_splits, number, first,
+                       count + 1, share.first_kept});
     }
     if (settings_.point_voxels) {
-      parts.push_back({&result.point_voxels.emplace(), voxels.point_voxels.data(), number,
+      parts.push_back({&result.point_voxels.emplace(), voxels.point_voxels, number,
                        share.first_point, points_.length(), first});
     }
     if (settings_.dense || settings_.means) {

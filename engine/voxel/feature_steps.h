@@ -30,8 +30,8 @@ struct GatherFeatures {
         to[column] = from[column];
     }
     for (int64_t column = tile.lane; means != nullptr && column < columns; column += tile.size) {
-      double sum = 0;
-      for (int64_t slot = 0; slot < count; ++slot) sum += points.At(indices[slot], column);
+      const double sum =
+          AddInOrder(0, 0, count, [&](int64_t slot) { return points.At(indices[slot], column); });
       means[voxel * columns + column] =
           WithOneNan(static_cast<Real>(sum / static_cast<double>(count)));
     }

@@ -118,8 +118,7 @@ struct FoldOrderedFeatures {
       if (grid.rules[feature] == FeatureRule::kLatest) {
         stored = BitCast<uint64_t>(WithOneNan(value(last)));
       } else if (grid.rules[feature] == FeatureRule::kMean) {
-        auto sum = BitCast<double>(stored);
-        for (int64_t at = first; at <= last; ++at) sum += value(at);
+        const double sum = AddInOrder(BitCast<double>(stored), first, last + 1, value);
         stored = BitCast<uint64_t>(WithOneNan(sum));
       }
     }

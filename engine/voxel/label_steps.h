@@ -39,11 +39,20 @@ struct LabelPoints {
   const int64_t* row_splits;  // Not read for a batch of one.
   Label* labels;
   uint32_t* indices;  // May be null.
+  uint64_t share_of_point = UINT64_MAX / (points.count + 1);
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t item = layout.batch == 1 ? 0 : CountBelow(row_splits, layout.batch, i + 1) - 1;
-    labels[i] = layout.FirstOf(item) + (lattice.dims == 3 ? CellOf(i, 3) : CellOf(i, lattice.dims));
+    const Label cell = lattice.dims == 3 ? CellOf(i, 3) : CellOf(i, lattice.dims);
+    const int64_t item = layout.batch == 1 ? 0 : ItemOf(i);
+    labels[i] = layout.FirstOf(item) + cell;
     if (indices != nullptr) indices[i] = static_cast<uint32_t>(i);
+  }
+
+  // Items are mostly of about one length, which makes a good guess.
+  HASHERY_HOST_DEVICE int64_t ItemOf(int64_t i) const {
+    const auto guess = static_cast<int64_t>(ScaleToRange(i * share_of_point, layout.batch));
+    if (row_splits[guess] <= i && i < row_splits[guess + 1]) return guess;
+    return CountBelow(row_splits, layout.batch, i + 1) - 1;
   }
 
   HASHERY_HOST_DEVICE Label CellOf(int64_t i, int dims) const {
@@ -103,7 +112,7 @@ struct SortedPoints {
 // Where both conventions put their results, in device memory.
 struct RaggedOutput {
   int dims;
-  std::array<uint32_t, kMaxVoxelDims> cells;
+  std::array<Divisor, kMaxVoxelDims> cells;
   bool x_last;
   bool batch_index;
   int32_t* voxel_coords;
@@ -118,10 +127,9 @@ struct RaggedOutput {
     point_row_splits[voxel] = first_point;
     int32_t* coords = voxel_coords + voxel * (dims + (batch_index ? 1 : 0));
     if (batch_index) *coords++ = static_cast<int32_t>(layout.ItemOf(label));
-    Label cell = layout.CellOf(label);
+    uint64_t cell = layout.CellOf(label);
     for (int axis = 0; axis < dims - 1; ++axis) {
-      coords[x_last ? dims - 1 - axis : axis] = static_cast<int32_t>(cell % cells[axis]);
-      cell /= cells[axis];
+      coords[x_last ? dims - 1 - axis : axis] = static_cast<int32_t>(cells[axis].Divide(cell));
     }
     coords[x_last ? 0 : dims - 1] = static_cast<int32_t>(cell);
   }

@@ -57,13 +57,18 @@ absl::StatusOr<Voxels> AllocateVoxels(const Call<Real>& call, int64_t sorted_poi
   const int64_t most = std::min(sorted_points, call.batch() * call.Limit(settings.max_voxels));
   const int64_t coords = settings.dims() + (settings.batch_index ? 1 : 0);
   Voxels voxels;
-  HASHERY_ASSIGN_OR_RETURN(voxels.voxel_coords, device.Allocate<int32_t>(most * coords));
-  HASHERY_ASSIGN_OR_RETURN(voxels.point_indices, device.Allocate<int64_t>(sorted_points));
-  HASHERY_ASSIGN_OR_RETURN(voxels.point_row_splits, device.Allocate<int64_t>(most + 1));
-  HASHERY_ASSIGN_OR_RETURN(voxels.batch_splits, device.Allocate<int64_t>(call.batch() + 1));
-  HASHERY_ASSIGN_OR_RETURN(voxels.point_voxels,
-                           device.Allocate<int64_t>(settings.point_voxels ? call.points.count : 0));
-  device.Fill(voxels.point_voxels.data(), 0xff, voxels.point_voxels.bytes());
+  const int64_t point_voxels = settings.point_voxels ? call.points.count : 0;
+  const int64_t numbers = sorted_points + most + 1 + call.batch() + 1 + point_voxels;
+  HASHERY_ASSIGN_OR_RETURN(voxels.ragged_memory,
+                           device.Allocate<int64_t>(numbers + CeilDiv(most * coords, 2)));
+  int64_t* next = voxels.ragged_memory.data();
+  const auto take = [&next](int64_t count) { return std::exchange(next, next + count); };
+  voxels.point_indices = take(sorted_points);
+  voxels.point_row_splits = take(most + 1);
+  voxels.batch_splits = take(call.batch() + 1);
+  if (settings.point_voxels) voxels.point_voxels = take(point_voxels);
+  voxels.voxel_coords = reinterpret_cast<int32_t*>(next);
+  device.Fill(voxels.point_voxels, 0xff, point_voxels * int64_t{sizeof(int64_t)});
   for (int axis = 0; axis < settings.dims(); ++axis) {
     voxels.grid_shape.push_back(call.lattice.axes[axis].cells);
     voxels.range_min.push_back(call.lattice.axes[axis].min);
@@ -77,12 +82,14 @@ voxel_steps::RaggedOutput OutputTo(const Voxels& voxels, const Call<Real>& call)
   voxel_steps::RaggedOutput output{.dims = call.lattice.dims,
                                    .x_last = call.settings.convention == Convention::kMmcv,
                                    .batch_index = call.settings.batch_index,
-                                   .voxel_coords = voxels.voxel_coords.data(),
-                                   .point_indices = voxels.point_indices.data(),
-                                   .point_row_splits = voxels.point_row_splits.data(),
-                                   .batch_splits = voxels.batch_splits.data(),
-                                   .point_voxels = voxels.point_voxels.data()};
-  for (int axis = 0; axis < output.dims; ++axis) output.cells[axis] = call.lattice.axes[axis].cells;
+                                   .voxel_coords = voxels.voxel_coords,
+                                   .point_indices = voxels.point_indices,
+                                   .point_row_splits = voxels.point_row_splits,
+                                   .batch_splits = voxels.batch_splits,
+                                   .point_voxels = voxels.point_voxels};
+  for (int axis = 0; axis < output.dims; ++axis) {
+    output.cells[axis] = Divisor(call.lattice.axes[axis].cells);
+  }
   return output;
 }
 
@@ -115,7 +122,7 @@ absl::StatusOr<Voxels> GroupWith(const Call<Real>& call) {
   const int64_t batch = call.batch();
   const LabelLayout<Label> layout{static_cast<Label>(call.lattice.cells), call.item_shift(), batch};
   HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> splits,
-                           device.Allocate<int64_t>(batch > 1 ? batch : 0));
+                           device.Allocate<int64_t>(batch > 1 ? batch + 1 : 0));
   device.Copy(splits.data(), call.row_splits.data(), splits.bytes());
   HASHERY_ASSIGN_OR_RETURN(const Sorter<Label> sorter, SortByLabel(call, layout, splits.data()));
   // The device sorts while the host allocates.
@@ -137,8 +144,8 @@ absl::StatusOr<Voxels> GroupWith(const Call<Real>& call) {
 template <typename Real>
 absl::StatusOr<Voxels> NoVoxels(const Call<Real>& call) {
   HASHERY_ASSIGN_OR_RETURN(Voxels voxels, AllocateVoxels(call, 0));
-  call.device.Fill(voxels.point_row_splits.data(), 0, voxels.point_row_splits.bytes());
-  call.device.Fill(voxels.batch_splits.data(), 0, voxels.batch_splits.bytes());
+  call.device.Fill(voxels.point_row_splits, 0, sizeof(int64_t));
+  call.device.Fill(voxels.batch_splits, 0, sizeof(int64_t));
   HASHERY_RETURN_IF_ERROR(call.device.Wait());
   return voxels;
 }
@@ -163,7 +170,7 @@ void GatherAs(Device& device, const Points<Real>& points, const VoxelizeSettings
               const Voxels& voxels) {
   ForEachTile(device, voxels.total.voxels, points.columns,
               voxel_steps::GatherFeatures<Real>{
-                  points, voxels.point_indices.data(), voxels.point_row_splits.data(),
+                  points, voxels.point_indices, voxels.point_row_splits,
                   settings.max_points_per_voxel.value_or(0), voxels.counts.data(),
                   reinterpret_cast<Real*>(voxels.dense.data()),
                   reinterpret_cast<Real*>(voxels.means.data())});

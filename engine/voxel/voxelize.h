@@ -19,19 +19,21 @@ struct VoxelCounts {
   static VoxelCounts Sum(std::span<const VoxelCounts> items);
 };
 
-// The result of Voxelize. proto/hashery/v1/voxel.proto describes each field. The buffers are device
-// memory, and may be longer than what they hold.
+// The result of Voxelize. proto/hashery/v1/voxel.proto describes each field. The arrays are in
+// device memory.
 struct Voxels {
   VoxelCounts total;
   std::vector<VoxelCounts> items;
   Shape grid_shape;
   std::vector<double> range_min;
-  Buffer<int32_t> voxel_coords;
-  Buffer<int64_t> point_indices;
-  Buffer<int64_t> point_row_splits;
-  Buffer<int64_t> batch_splits;
-  // These are empty unless the settings ask for them.
-  Buffer<int64_t> point_voxels;
+  // The next five point into this, since each allocation costs as much as a short step.
+  Buffer<int64_t> ragged_memory;
+  int32_t* voxel_coords = nullptr;
+  int64_t* point_indices = nullptr;
+  int64_t* point_row_splits = nullptr;
+  int64_t* batch_splits = nullptr;
+  // From here on, each is there only if the settings ask for it.
+  int64_t* point_voxels = nullptr;
   Buffer<int32_t> counts;
   Buffer<std::byte> dense;
   Buffer<std::byte> means;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "engine/core/arithmetic.h"
 #include "engine/core/byte_size.h"
 #include "engine/core/float16.h"
 #include "engine/core/names.h"
@@ -10,6 +11,18 @@ namespace hashery {
 namespace {
 
 auto IsInvalid(const char* text) { return FailsWith(absl::StatusCode::kInvalidArgument, text); }
+
+TEST(Divisor, AgreesWithDivisionAtTheEdges) {
+  for (const uint32_t divisor : {1U, 2U, 3U, 1408U, 65537U, 0x7fffffffU}) {
+    const uint64_t highest_multiple = uint64_t{INT64_MAX} / divisor * divisor;
+    for (const uint64_t number : {uint64_t{0}, uint64_t{divisor} - 1, uint64_t{divisor},
+                                  highest_multiple - 1, highest_multiple, uint64_t{INT64_MAX}}) {
+      uint64_t quotient = number;
+      EXPECT_EQ(Divisor(divisor).Divide(quotient), number % divisor);
+      EXPECT_EQ(quotient, number / divisor);
+    }
+  }
+}
 
 TEST(Tensor, AShapeThatOverflowsIsRefusedEvenWithAnEmptyAxis) {
   constexpr int64_t kHuge = int64_t{1} << 32;

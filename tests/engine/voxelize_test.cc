@@ -39,13 +39,13 @@ class VoxelizeTest : public OnEveryDevice {
                                       on_device.data(), splits, settings));
     const int64_t made = voxels.total.voxels;
     return HostVoxels{
-        Download(voxels.voxel_coords.data(), made * (settings.dims() + settings.batch_index)),
-        Download(voxels.point_indices.data(), voxels.total.kept_points),
-        Download(voxels.point_row_splits.data(), made + 1),
-        Download(voxels.batch_splits.data(), std::ssize(splits)),
+        Download(voxels.voxel_coords, made * (settings.dims() + settings.batch_index)),
+        Download(voxels.point_indices, voxels.total.kept_points),
+        Download(voxels.point_row_splits, made + 1),
+        Download(voxels.batch_splits, std::ssize(splits)),
         voxels.grid_shape,
         voxels.total.dropped,
-        Download(voxels.point_voxels.data(), voxels.point_voxels.size()),
+        Download(voxels.point_voxels, settings.point_voxels ? count : 0),
         Download(voxels.counts.data(), voxels.counts.size()),
         BytesOf(Download(voxels.dense.data(), voxels.dense.size())),
         BytesOf(Download(voxels.means.data(), voxels.means.size()))};

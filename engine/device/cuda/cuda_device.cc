@@ -74,7 +74,9 @@ cudaError_t CudaDevice::Initialize() {
   uint64_t kept_bytes = total_memory_ / kKeptShare;
 
   Record(cudaSetDevice(ordinal_));
-  Record(CheckKernelsLoad());
+  cudaFuncAttributes kernels{};
+  Record(DescribeKernels(kernels));
+  overlaps_launches_ = kernels.ptxVersion >= 90;
   Record(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
   Record(cudaMemPoolCreate(&pool_, &pool));
   if (fault_ != cudaSuccess) return fault_;

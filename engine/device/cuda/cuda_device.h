@@ -37,6 +37,8 @@ class CudaDevice final : public Device {
 
   int ordinal() const { return ordinal_; }
   int multiprocessors() const { return multiprocessors_; }
+  // Whether the kernels that this GPU runs were built to wait as overlap.cuh says.
+  bool overlaps_launches() const { return overlaps_launches_; }
   ScanSums* scan_sums() const { return scan_sums_; }
   uint64_t* scan_total() const { return &mailbox_->scan_total; }
 
@@ -67,12 +69,16 @@ class CudaDevice final : public Device {
   ScanSums* scan_sums_ = nullptr;
   Mailbox* mailbox_ = nullptr;
   PinnedPool staging_;
+  bool overlaps_launches_ = false;
+  // By whether the keys have 64 bits.
+  std::array<int64_t, 2> short_sort_scratch_bytes_{};
   cudaError_t fault_ = cudaSuccess;
 };
 
 absl::Status OutOfGpuMemory(int64_t bytes);
 
-// Whether this program holds kernels that the current GPU can run. Defined beside the sort's.
-cudaError_t CheckKernelsLoad();
+// Describes one of this program's kernels, or fails if the current GPU can run none of them.
+// Defined beside the sort's.
+cudaError_t DescribeKernels(cudaFuncAttributes& attributes);
 
 }  // namespace hashery::gpu

@@ -9,6 +9,7 @@
 #include "engine/core/arithmetic.h"
 #include "engine/device/cuda/cuda_device.h"
 #include "engine/device/cuda/launch.h"
+#include "engine/device/cuda/overlap.cuh"
 #include "engine/device/tile.h"
 
 #define HASHERY_FOR_EACH_KERNEL(...) \
@@ -33,18 +34,21 @@ __device__ inline int64_t ThreadNumber() { return int64_t{blockIdx.x} * kBlockSi
 template <typename Step>
 __global__ void __launch_bounds__(kBlockSize)
     ForEachKernel(int64_t count, const __grid_constant__ Step step) {
+  WaitForEarlierKernels();
   if (ThreadNumber() < count) step(ThreadNumber());
 }
 
 template <typename Step>
 __global__ void __launch_bounds__(kBlockSize)
     WarpKernel(int64_t count, const __grid_constant__ Step step) {
+  WaitForEarlierKernels();
   step(ThreadNumber(), ThreadNumber() < count);
 }
 
 template <typename Step>
 __global__ void __launch_bounds__(kBlockSize)
     TileKernel(int64_t count, int size_bits, const __grid_constant__ Step step) {
+  WaitForEarlierKernels();
   const int size = 1 << size_bits;
   const int64_t i = ThreadNumber() >> size_bits;
   if (i < count) step(i, Tile{static_cast<int>(threadIdx.x) & (size - 1), size});
@@ -56,6 +60,7 @@ __global__ void __launch_bounds__(kBlockSize)
 template <typename Step>
 __global__ void __launch_bounds__(kBlockSize)
     SumRunsKernel(int64_t count, int64_t run, ScanSums* sums, const __grid_constant__ Step step) {
+  WaitForEarlierKernels();
   __shared__ cub::WarpReduce<uint64_t>::TempStorage storage[kWarpsPerBlock];
   __shared__ uint64_t warp_sums[kWarpsPerBlock];
   const int lane = threadIdx.x % kWarpSize;
@@ -98,6 +103,7 @@ template <typename Step>
 __global__ void __launch_bounds__(kBlockSize)
     EmitRunsKernel(int64_t count, int64_t run, const ScanSums* sums, uint64_t* total,
                    const __grid_constant__ Step step) {
+  WaitForEarlierKernels();
   __shared__ cub::WarpScan<uint64_t>::TempStorage storage[kWarpsPerBlock];
   const int lane = threadIdx.x % kWarpSize;
   const int64_t begin = ThreadNumber() / kWarpSize * run;
@@ -125,40 +131,39 @@ __global__ void __launch_bounds__(kBlockSize)
   if (lane == 0 && begin < count && end == count) *total = before;
 }
 
+template <typename... Parameters, typename... Arguments>
+void LaunchBlocks(Device& device, int64_t blocks, void (*kernel)(Parameters...),
+                  const Arguments&... arguments) {
+  auto& gpu = static_cast<CudaDevice&>(device);
+  gpu.Record(Launch(gpu, {blocks, kBlockSize}, kernel, arguments...));
+}
+
 template <typename Step>
 void ForEach(Device& device, int64_t count, const Step& step) {
-  auto& gpu = static_cast<CudaDevice&>(device);
-  ForEachKernel<<<CeilDiv(count, kBlockSize), kBlockSize, 0, gpu.stream()>>>(count, step);
-  gpu.Record(cudaGetLastError());
+  LaunchBlocks(device, CeilDiv(count, kBlockSize), ForEachKernel<Step>, count, step);
 }
 
 template <typename Step>
 void ForEachInWarps(Device& device, int64_t count, const Step& step) {
-  auto& gpu = static_cast<CudaDevice&>(device);
-  WarpKernel<<<CeilDiv(count, kBlockSize), kBlockSize, 0, gpu.stream()>>>(count, step);
-  gpu.Record(cudaGetLastError());
+  LaunchBlocks(device, CeilDiv(count, kBlockSize), WarpKernel<Step>, count, step);
 }
 
 template <typename Step>
 void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step) {
-  auto& gpu = static_cast<CudaDevice&>(device);
   const int size_bits = BitWidth(std::min<int64_t>(pieces, Tile::kLargest) - 1);
-  TileKernel<<<CeilDiv(count << size_bits, kBlockSize), kBlockSize, 0, gpu.stream()>>>(
-      count, size_bits, step);
-  gpu.Record(cudaGetLastError());
+  LaunchBlocks(device, CeilDiv(count << size_bits, kBlockSize), TileKernel<Step>, count, size_bits,
+               step);
 }
 
 template <typename Step>
 void Scan(Device& device, int64_t count, const Step& step) {
   static_assert(ScanSums::kWarps == ScanSums::kBlocks * kWarpsPerBlock);
-  auto& gpu = static_cast<CudaDevice&>(device);
+  const auto& gpu = static_cast<CudaDevice&>(device);
   const int64_t run = RoundUp(CeilDiv(count, ScanSums::kWarps), kWarpSize);
   const int64_t blocks = CeilDiv(count, run * kWarpsPerBlock);
-  const cudaStream_t stream = gpu.stream();
-  SumRunsKernel<<<blocks, kBlockSize, 0, stream>>>(count, run, gpu.scan_sums(), step);
-  EmitRunsKernel<<<blocks, kBlockSize, 0, stream>>>(count, run, gpu.scan_sums(), gpu.scan_total(),
-                                                    step);
-  gpu.Record(cudaGetLastError());
+  LaunchBlocks(device, blocks, SumRunsKernel<Step>, count, run, gpu.scan_sums(), step);
+  LaunchBlocks(device, blocks, EmitRunsKernel<Step>, count, run, gpu.scan_sums(), gpu.scan_total(),
+               step);
 }
 
 }  // namespace hashery::gpu

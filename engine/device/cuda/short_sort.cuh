@@ -12,7 +12,7 @@
 #include <cub/block/block_scan.cuh>
 
 #include "engine/core/arithmetic.h"
-#include "engine/device/device.h"
+#include "engine/device/cuda/overlap.cuh"
 
 namespace hashery::gpu::short_sort {
 
@@ -22,10 +22,10 @@ inline constexpr int kThreads = 1 << kWidestDigit;
 inline constexpr int kWarps = kThreads / 32;
 inline constexpr int kPairsPerThread = 4;
 inline constexpr int kPairsPerBlock = kThreads * kPairsPerThread;
-inline constexpr int64_t kScratchBytesPerBlock = kThreads * sizeof(uint32_t);
+inline constexpr int64_t kScratchBytesPerBlock = kThreads * sizeof(uint16_t);
 
 // Returns how many of the warp's earlier pairs have this digit, and adds the round to `counts`.
-__device__ inline uint32_t RankInWarp(uint32_t digit, bool present, uint32_t* counts) {
+__device__ inline uint32_t RankInWarp(uint32_t digit, bool present, uint16_t* counts) {
   uint32_t peers = __ballot_sync(~0U, present);
 #pragma unroll
   for (int bit = 0; bit < kWidestDigit; ++bit) {
@@ -41,24 +41,59 @@ __device__ inline uint32_t RankInWarp(uint32_t digit, bool present, uint32_t* co
   return earlier_rounds + earlier_peers;
 }
 
+// Eight digits' counts, which add as four words for as long as none passes 16 bits.
+union PackedCounts {
+  static constexpr int kDigits = 8;
+
+  uint4 words;
+  uint16_t counts[kDigits];
+
+  __device__ void Add(const uint4& more) {
+    words = {words.x + more.x, words.y + more.y, words.z + more.z, words.w + more.w};
+  }
+};
+
+// The threads that sum the blocks' counts form this many teams, which take the blocks in turn.
+inline constexpr int kTeams = PackedCounts::kDigits;
+inline constexpr int kTeamSize = kThreads / kTeams;
+inline constexpr int kMostBlocks = kTeams * (UINT16_MAX / kPairsPerBlock);
+
 // Where this block's first pair with the digit threadIdx.x goes.
-__device__ inline uint32_t StartOfDigit(const uint32_t* block_counts) {
+__device__ inline uint32_t StartOfDigit(const uint16_t* block_counts) {
   __shared__ cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>::TempStorage storage;
+  __shared__ PackedCounts earlier_by_team[kTeams][kTeamSize];
+  __shared__ PackedCounts all_by_team[kTeams][kTeamSize];
+  const unsigned team = threadIdx.x / kTeamSize;
+  const unsigned member = threadIdx.x % kTeamSize;
+  PackedCounts earlier{};
+  PackedCounts all{};
+  // A fixed number of reads at a time, since only those of an unrolled loop are in flight together.
+  constexpr int kReads = 8;
+  for (unsigned first = team; first < gridDim.x; first += kReads * kTeams) {
+    uint4 read[kReads];
+#pragma unroll
+    for (int k = 0; k < kReads; ++k) {
+      const unsigned block = min(first + k * kTeams, gridDim.x - 1);
+      read[k] = __ldcg(reinterpret_cast<const uint4*>(block_counts + block * kThreads) + member);
+    }
+#pragma unroll
+    for (int k = 0; k < kReads; ++k) {
+      if (first + k * kTeams < gridDim.x) all.Add(read[k]);
+      if (first + k * kTeams < blockIdx.x) earlier.Add(read[k]);
+    }
+  }
+  earlier_by_team[team][member].words = earlier.words;
+  all_by_team[team][member].words = all.words;
+  __syncthreads();
+
   uint32_t in_earlier_blocks = 0;
   uint32_t in_all_blocks = 0;
-  // A fixed number of reads at a time, since only those of an unrolled loop are in flight together.
-  constexpr int kReads = 32;
-  for (unsigned first = 0; first < gridDim.x; first += kReads) {
-    uint32_t counts[kReads];
+  const unsigned pack = threadIdx.x / PackedCounts::kDigits;
+  const unsigned place = threadIdx.x % PackedCounts::kDigits;
 #pragma unroll
-    for (int k = 0; k < kReads; ++k) {
-      counts[k] = __ldcg(block_counts + min(first + k, gridDim.x - 1) * kThreads + threadIdx.x);
-    }
-#pragma unroll
-    for (int k = 0; k < kReads; ++k) {
-      in_all_blocks += first + k < gridDim.x ? counts[k] : 0;
-      in_earlier_blocks += first + k < blockIdx.x ? counts[k] : 0;
-    }
+  for (int each = 0; each < kTeams; ++each) {
+    in_earlier_blocks += earlier_by_team[each][pack].counts[place];
+    in_all_blocks += all_by_team[each][pack].counts[place];
   }
   uint32_t with_lower_digits = 0;
   cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>(storage).ExclusiveSum(
@@ -68,9 +103,9 @@ __device__ inline uint32_t StartOfDigit(const uint32_t* block_counts) {
 
 template <typename Key>
 __device__ void SortByDigit(const SortJob<Key>& job, int shift, int bits) {
-  __shared__ uint32_t warp_counts[kWarps][kThreads];
+  __shared__ uint16_t warp_counts[kWarps][kThreads];
   __shared__ uint32_t digit_starts[kThreads];
-  auto* block_counts = reinterpret_cast<uint32_t*>(job.scratch);
+  auto* block_counts = reinterpret_cast<uint16_t*>(job.scratch);
   const int warp = threadIdx.x / 32;
   const int first = blockIdx.x * kPairsPerBlock + warp * 32 * kPairsPerThread + threadIdx.x % 32;
   const auto present = [&](int k) { return first + 32 * k < job.count; };
@@ -116,6 +151,7 @@ __device__ void SortByDigit(const SortJob<Key>& job, int shift, int bits) {
 
 template <typename Key>
 __global__ void __launch_bounds__(kThreads) Kernel(SortJob<Key> job, int bits) {
+  WaitForEarlierKernels();
   for (int shift = job.begin_bit; shift < job.end_bit; shift += bits) {
     if (shift > job.begin_bit) cooperative_groups::this_grid().sync();
     SortByDigit(job, shift, min(bits, job.end_bit - shift));
@@ -123,15 +159,17 @@ __global__ void __launch_bounds__(kThreads) Kernel(SortJob<Key> job, int bits) {
   }
 }
 
-// False if the GPU cannot hold the grid just now, as when it is shared through MPS.
+// False if the input is too long, or the GPU cannot hold the grid just now, as when it is shared
+// through MPS.
 template <typename Key>
-bool TryToSort(SortJob<Key>& job, cudaStream_t stream) {
+bool TryToSort(CudaDevice& device, SortJob<Key>& job) {
+  const int64_t blocks = CeilDiv(job.count, kPairsPerBlock);
+  if (blocks > std::min(device.multiprocessors(), kMostBlocks)) return false;
   const int total_bits = job.end_bit - job.begin_bit;
   const int64_t passes = CeilDiv(total_bits, kWidestDigit);
-  auto bits = static_cast<int>(CeilDiv(total_bits, passes));
-  void* arguments[] = {&job, &bits};
-  if (cudaLaunchCooperativeKernel(Kernel<Key>, CeilDiv(job.count, kPairsPerBlock), kThreads,
-                                  arguments, 0, stream) != cudaSuccess) {
+  const auto bits = static_cast<int>(CeilDiv(total_bits, passes));
+  if (Launch(device, {blocks, kThreads, /*is_cooperative=*/true}, Kernel<Key>, job, bits) !=
+      cudaSuccess) {
     cudaGetLastError();
     return false;
   }

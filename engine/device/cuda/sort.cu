@@ -34,21 +34,25 @@ int64_t ScratchBytes(CudaDevice& device, int64_t count) {
 
 template <typename Key>
 void SortOn(CudaDevice& device, SortJob<Key>& job) {
-  const bool is_short = ShortSortBlocks(job.count) <= device.multiprocessors();
-  if (is_short && short_sort::TryToSort(job, device.stream())) return;
+  if (short_sort::TryToSort(device, job)) return;
   device.Record(SortWithCub(job, device.stream()));
 }
 
 }  // namespace
 
-cudaError_t CheckKernelsLoad() {
-  cudaFuncAttributes attributes;
+cudaError_t DescribeKernels(cudaFuncAttributes& attributes) {
   return cudaFuncGetAttributes(&attributes, EmptyKernel);
 }
 
 int64_t CudaDevice::SortScratchBytes(int64_t count, int key_bytes) {
-  return key_bytes == sizeof(uint32_t) ? ScratchBytes<uint32_t>(*this, count)
-                                       : ScratchBytes<uint64_t>(*this, count);
+  const bool is_wide = key_bytes == sizeof(uint64_t);
+  const auto ask = is_wide ? ScratchBytes<uint64_t> : ScratchBytes<uint32_t>;
+  const int64_t longest_short = int64_t{multiprocessors_} * short_sort::kPairsPerBlock;
+  if (count > longest_short || count < longest_short / 8) return ask(*this, count);
+  // Asking CUB takes as long as a launch, and these sorts are long enough to spare the memory.
+  int64_t& known = short_sort_scratch_bytes_.at(is_wide);
+  if (known == 0) known = ask(*this, longest_short);
+  return known;
 }
 
 void CudaDevice::Sort(SortJob<uint32_t>& job) { SortOn(*this, job); }
