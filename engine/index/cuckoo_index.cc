@@ -8,13 +8,11 @@
 namespace hashery {
 namespace {
 
-using cuckoo::Layout;
-
 constexpr int64_t kFewestBuckets = 8;
 // Three choices of four slots can be filled to 0.998, but inserts slow down well before that.
 constexpr double kFullLoad = 0.95;
 
-class CuckooIndex final : public IndexWithLayout<Layout> {
+class CuckooIndex final : public IndexWithLayout<cuckoo::Layout> {
  public:
   CuckooIndex(Device& device, const IndexOptions& options, Buffer<Slot> slots,
               Buffer<uint32_t> failed)
@@ -36,8 +34,8 @@ class CuckooIndex final : public IndexWithLayout<Layout> {
   }
 
  private:
-  Layout layout() const override {
-    return {slots_.data(), static_cast<uint64_t>(slots_.size() / Layout::kSlots)};
+  cuckoo::Layout layout() const override {
+    return {slots_.data(), static_cast<uint64_t>(slots_.size() / cuckoo::Layout::kSlots)};
   }
 
   absl::StatusOr<bool> TryToAdd(const StoredKeys& stored, const RowSequence& rows, int64_t count,
@@ -58,10 +56,11 @@ class CuckooIndex final : public IndexWithLayout<Layout> {
 
 absl::StatusOr<std::unique_ptr<Index>> NewCuckooIndex(Device& device, int64_t capacity,
                                                       const IndexOptions& options) {
-  const auto wanted =
-      static_cast<int64_t>(std::ceil(static_cast<double>(capacity) / options.cuckoo_load));
-  const int64_t buckets = std::max(CeilDiv(wanted, Layout::kSlots), kFewestBuckets);
-  HASHERY_ASSIGN_OR_RETURN(Buffer<Slot> slots, device.Allocate<Slot>(buckets * Layout::kSlots));
+  const auto wanted = static_cast<int64_t>(std::ceil(
+      static_cast<double>(capacity) / (options.is_tight ? kFullLoad : options.cuckoo_load)));
+  const int64_t buckets = std::max(CeilDiv(wanted, cuckoo::Layout::kSlots), kFewestBuckets);
+  HASHERY_ASSIGN_OR_RETURN(Buffer<Slot> slots,
+                           device.Allocate<Slot>(buckets * cuckoo::Layout::kSlots));
   HASHERY_ASSIGN_OR_RETURN(Buffer<uint32_t> failed, device.Allocate<uint32_t>(1));
   return std::make_unique<CuckooIndex>(device, options, std::move(slots), std::move(failed));
 }

@@ -21,6 +21,8 @@ struct IndexOptions {
   int64_t shortest_partitioned_batch = 0;
   // The share of a cuckoo index's slots that the capacity asked for takes.
   double cuckoo_load = 0.9;
+  // On, a new index is as full as one that is about to grow, and so takes the least memory.
+  bool is_tight = false;
   // The keys that one cuckoo insert may displace before it gives up.
   int cuckoo_moves = 256;
 };

@@ -8,16 +8,14 @@
 namespace hashery {
 namespace {
 
-using slab::Layout;
-
-constexpr int64_t kSlabBytes = Layout::kSlots * sizeof(Slot);
+constexpr int64_t kSlabBytes = slab::Layout::kSlots * sizeof(Slot);
 constexpr int64_t kFewestHeads = 4;
 // Keys to a chain: few overflow at the first figure, and most chains have two or three slabs at the
 // second.
 constexpr int64_t kKeysPerNewChain = 5;
 constexpr int64_t kKeysPerFullChain = 15;
 
-class SlabIndex final : public IndexWithLayout<Layout> {
+class SlabIndex final : public IndexWithLayout<slab::Layout> {
  public:
   SlabIndex(Device& device, const IndexOptions& options, int64_t heads, Buffer<uint32_t> asked)
       : IndexWithLayout(device, options),
@@ -26,12 +24,12 @@ class SlabIndex final : public IndexWithLayout<Layout> {
         slabs_asked_for_(std::move(asked)) {}
 
   int64_t capacity() const override { return heads_ * kKeysPerFullChain; }
-  int64_t first_slots() const override { return heads_ * Layout::kKeySlots; }
+  int64_t first_slots() const override { return heads_ * slab::Layout::kKeySlots; }
   int64_t bytes() const override { return slabs_.bytes() + slabs_asked_for_.bytes(); }
 
   // Rebuilt chains have a full slab before each slab from the pool, so this many always suffice.
   absl::Status Reserve(int64_t size) override {
-    const int64_t needed = heads_ + size / Layout::kKeySlots;
+    const int64_t needed = heads_ + size / slab::Layout::kKeySlots;
     if (needed <= slab_count_) return absl::OkStatus();
     const int64_t count = needed + (needed - heads_) / 8;
     HASHERY_RETURN_IF_ERROR(slabs_.Reserve(count * kSlabBytes));
@@ -45,7 +43,9 @@ class SlabIndex final : public IndexWithLayout<Layout> {
   }
 
  private:
-  Layout layout() const override { return {slabs_.data<Slot>(), static_cast<uint64_t>(heads_)}; }
+  slab::Layout layout() const override {
+    return {slabs_.data<Slot>(), static_cast<uint64_t>(heads_)};
+  }
 
   void EmptySlabs(int64_t first) {
     device().Fill(slabs_.data() + first * kSlabBytes, Slot::kEmptyByte,
@@ -75,7 +75,9 @@ absl::StatusOr<std::unique_ptr<Index>> NewSlabIndex(Device& device, int64_t capa
   HASHERY_ASSIGN_OR_RETURN(Buffer<uint32_t> asked, device.Allocate<uint32_t>(1));
   device.Fill(asked.data(), 0, asked.bytes());
   auto index = std::make_unique<SlabIndex>(
-      device, options, std::max(CeilDiv(capacity, kKeysPerNewChain), kFewestHeads),
+      device, options,
+      std::max(CeilDiv(capacity, options.is_tight ? kKeysPerFullChain : kKeysPerNewChain),
+               kFewestHeads),
       std::move(asked));
   HASHERY_RETURN_IF_ERROR(index->Reserve(capacity));
   return index;

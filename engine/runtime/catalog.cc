@@ -1,5 +1,6 @@
 #include "engine/runtime/catalog.h"
 
+#include <algorithm>
 #include <random>
 
 #include "engine/core/names.h"
@@ -56,6 +57,8 @@ class Catalog::NewSession final : public Upload {
   }
 
   absl::Status Write(Bytes bytes) override {
+    if (bytes.empty()) return absl::OkStatus();
+    HASHERY_RETURN_IF_ERROR(draft_->Reserve(length_, std::ssize(bytes), kSpareDiskBytes));
     HASHERY_RETURN_IF_ERROR(draft_->Write(length_, bytes));
     draft_->StartSyncing(length_, std::ssize(bytes));
     length_ += std::ssize(bytes);
@@ -120,8 +123,12 @@ absl::Status Catalog::Close() {
     serving_ = absl::UnavailableError("the server is shutting down");
   }
   expiry_.Stop();
+  // Closing a log gives back the space that it had set aside, which a last snapshot may need.
+  std::vector<SessionPtr> all = All();
+  std::ranges::stable_partition(
+      all, [](const SessionPtr& each) { return HasLog(each->spec().durability); });
   absl::Status status;
-  for (const SessionPtr& session : All()) {
+  for (const SessionPtr& session : all) {
     const absl::Status closed = keeper_.Close(*session);
     if (!closed.ok() && !status.ok()) context_.options.log(std::string(closed.message()));
     status.Update(closed);

@@ -88,7 +88,7 @@ absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
 void Keeper::Resume(Session& session) {
   CallOnDevice(context_.batcher, [&]() -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(Table* const table, session.Open(std::nullopt));
-    table->ReserveInitialCapacity().IgnoreError();
+    table->MakeRoomAfterLoad().IgnoreError();
     session.WhenVisible(Session::Access::kRead, [](const absl::Status& /*fenced*/) {});
     session.AskForSnapshotIfDue();
     return absl::OkStatus();

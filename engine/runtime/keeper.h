@@ -24,8 +24,8 @@ class Keeper {
   // `should_stop` says so.
   absl::StatusOr<SessionPtr> Recover(const std::string& name, std::shared_ptr<SessionFiles> files,
                                      const std::function<bool()>& should_stop);
-  // Takes what recovery left for later, since every session's rows come first: the initial
-  // capacity, if there is memory for it, and a snapshot, if one is due.
+  // Takes what recovery left for later, since every session's rows come first: room to
+  // grow, if there is memory for it, and a snapshot, if one is due.
   void Resume(Session& session);
   // For a new folder that holds a flushed draft of a snapshot.
   absl::StatusOr<SessionPtr> Adopt(const std::string& name, std::shared_ptr<SessionFiles> files);

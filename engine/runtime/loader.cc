@@ -20,9 +20,11 @@ constexpr int64_t kScratchBytesPerRow = 16;
 Loader::Loader(JobContext& context, std::function<absl::Status(int64_t)> progress)
     : context_(context),
       progress_(std::move(progress)),
-      replay_(*this, context.options.request_window) {}
+      replay_(std::in_place, static_cast<RowSink&>(*this), context.options.request_window) {}
 
-Loader::~Loader() {
+Loader::~Loader() { DropTable(); }
+
+void Loader::DropTable() {
   if (loaded_.table == nullptr) return;
   CallOnDevice(context_.batcher, [this] {
     loaded_.table.reset();
@@ -30,28 +32,47 @@ Loader::~Loader() {
   }).IgnoreError();
 }
 
+// A table may once have had far more rows than it ends with. If those do not fit, one pass over the
+// files finds the end, and another loads only the rows below it.
+absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
+  const auto load = [&] {
+    HASHERY_RETURN_IF_ERROR(read(*replay_));
+    return FinishTable();
+  };
+  absl::Status status = load();
+  if (!absl::IsResourceExhausted(status)) return status;
+  DropTable();
+  RowSink nowhere;
+  Replay survey(nowhere);
+  HASHERY_RETURN_IF_ERROR(read(survey));
+  if (survey.layout().end >= end_) return status;
+  row_limit_ = survey.layout().end;
+  end_ = 0;
+  replay_.emplace(static_cast<RowSink&>(*this), context_.options.request_window);
+  return load();
+}
+
 absl::Status Loader::Recover(const SessionFiles& files) {
-  HASHERY_RETURN_IF_ERROR(replay_.ReadSession(files));
-  HASHERY_RETURN_IF_ERROR(FinishTable());
-  HASHERY_ASSIGN_OR_RETURN(loaded_.log, replay_.ResumeLog(files));
-  FinishJournal(files, replay_.generation());
+  HASHERY_RETURN_IF_ERROR(Read([&](Replay& replay) { return replay.ReadSession(files); }));
+  HASHERY_ASSIGN_OR_RETURN(loaded_.log, replay_->ResumeLog(files));
+  FinishJournal(files, replay_->generation());
   return absl::OkStatus();
 }
 
 absl::Status Loader::Adopt(const SessionFiles& files) {
   source_ = Table::LoadSource::kUser;
-  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<File> draft,
-                           files.OpenDraft(FileKind::kSnapshot, OpenMode::kRead));
-  const std::string path = QuotedPath(draft->path());
-  if (const absl::Status read = replay_.ReadSnapshot(std::move(draft)); !read.ok()) {
+  HASHERY_RETURN_IF_ERROR(Read([&](Replay& replay) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<File> draft,
+                             files.OpenDraft(FileKind::kSnapshot, OpenMode::kRead));
+    const std::string path = QuotedPath(draft->path());
+    const absl::Status read = replay.ReadSnapshot(std::move(draft));
     // The sender knows nothing of the server's copy.
     return {read.code(), absl::StrReplaceAll(read.message(), {{path, "the backup"}})};
-  }
-  const FileHeader header{FileKind::kSnapshot, replay_.session_id(), replay_.generation()};
-  HASHERY_RETURN_IF_ERROR(FinishTable());
+  }));
+  const FileHeader header{FileKind::kSnapshot, replay_->session_id(), replay_->generation()};
 
-  const SessionSpec definition = spec()->WithIndex(replay_.layout().index);
-  if (definition.table.durability == Durability::kNone && replay_.layout().end > 0) {
+  const SessionSpec definition = spec()->WithIndex(replay_->layout().index);
+  if (definition.table.durability == Durability::kNone && replay_->layout().end > 0) {
     HASHERY_RETURN_IF_ERROR(
         files.Create(header, {EncodeDefinition(definition), Record(FrameType::kEnd)}));
   } else {
@@ -72,7 +93,7 @@ absl::Status Loader::InstallIn(Session& session) {
 }
 
 absl::Status Loader::Begin(const SessionSpec& spec) {
-  pending_.resize(arrays_.emplace(spec.table).count());
+  pending_.assign(arrays_.emplace(spec.table).count(), {});
   return CallOnDevice(context_.batcher, [&]() -> absl::Status {
     TableOptions options = TableOptions::Default();
     options.reserve_capacity = false;
@@ -82,23 +103,31 @@ absl::Status Loader::Begin(const SessionSpec& spec) {
 }
 
 absl::Status Loader::Write(const effect::Write& write, int64_t end) {
-  end_ = std::max(end_, end);
+  end_ = std::max(end_, std::min(end, row_limit_));
   Bytes rest = write.values;
   for (int array = 0; array < arrays_->count(); ++array) {
     if ((write.arrays & ArrayBit(array)) == 0) continue;
     const Bytes values = rest.first(write.count * arrays_->width(array));
     rest = rest.subspan(values.size());
-    if (std::ssize(values) > kSmallWriteBytes) {
+    if (std::ssize(values) > kSmallWriteBytes && end <= row_limit_) {
       HASHERY_RETURN_IF_ERROR(SendPending(array));
       HASHERY_RETURN_IF_ERROR(Send(array, write.first, write.rows, values));
-      continue;
+    } else {
+      HASHERY_RETURN_IF_ERROR(AddPending(array, write, values));
     }
-    Pending& pending = pending_[array];
-    AppendBytes(pending.values, values);
-    AppendBytes(pending.rows, write.rows);
-    for (int64_t i = 0; write.first != effect::Write::kListed && i < write.count; ++i) {
-      AppendNumbers(pending.rows, static_cast<uint32_t>(write.first + i));
-    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::AddPending(int array, const effect::Write& write, Bytes values) {
+  Pending& pending = pending_[array];
+  const int64_t width = arrays_->width(array);
+  for (int64_t i = 0; i < write.count; ++i) {
+    const int64_t row =
+        write.first == effect::Write::kListed ? NumberAt<uint32_t>(write.rows, i) : write.first + i;
+    if (row >= row_limit_) continue;
+    AppendNumbers(pending.rows, static_cast<uint32_t>(row));
+    AppendBytes(pending.values, values.subspan(i * width, width));
     if (std::ssize(pending.rows) + std::ssize(pending.values) > kLargestPieceBytes) {
       HASHERY_RETURN_IF_ERROR(SendPending(array));
     }
@@ -141,18 +170,17 @@ absl::Status Loader::FinishTable() {
     HASHERY_RETURN_IF_ERROR(SendPending(array));
   return CallOnDevice(context_.batcher, [&] {
     Table& table = *loaded_.table;
-    HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_.layout(), source_));
-    if (source_ == Table::LoadSource::kUser)
-      HASHERY_RETURN_IF_ERROR(table.ReserveInitialCapacity());
+    HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_->layout(), source_));
+    if (source_ == Table::LoadSource::kUser) HASHERY_RETURN_IF_ERROR(table.MakeRoomAfterLoad());
     return context_.device.Wait();
   });
 }
 
 void Loader::FinishJournal(const SessionFiles& files, uint64_t generation) {
   loaded_.journal = {
-      .session_id = replay_.session_id(),
+      .session_id = replay_->session_id(),
       .snapshot_generation = generation,
-      .window = replay_.TakeWindow(),
+      .window = replay_->TakeWindow(),
       .closed_bytes = files.DiskBytes() - (loaded_.log ? loaded_.log->end.offset : 0)};
 }
 

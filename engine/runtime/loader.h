@@ -25,7 +25,7 @@ class Loader : private RowSink {
   absl::Status Adopt(const SessionFiles& files);
 
   // Known once the definition has been read, even if the load fails later.
-  const std::optional<SessionSpec>& spec() const { return replay_.spec(); }
+  const std::optional<SessionSpec>& spec() const { return replay_->spec(); }
 
   // After a success.
   absl::Status InstallIn(Session& session);
@@ -41,6 +41,9 @@ class Loader : private RowSink {
   absl::Status Write(const effect::Write& write, int64_t end) override;
   absl::Status Advance(int64_t bytes_read) override { return progress_(bytes_read); }
 
+  absl::Status Read(absl::FunctionRef<absl::Status(Replay&)> read);
+  void DropTable();
+  absl::Status AddPending(int array, const effect::Write& write, Bytes values);
   absl::Status SendPending(int array);
   absl::Status Send(int array, int64_t first, Bytes rows, Bytes values);
   absl::Status FinishTable();
@@ -48,11 +51,13 @@ class Loader : private RowSink {
 
   JobContext& context_;
   const std::function<absl::Status(int64_t)> progress_;
-  Replay replay_;
+  std::optional<Replay> replay_;
   Table::LoadSource source_ = Table::LoadSource::kDataDirectory;
   std::optional<RowArrays> arrays_;
   std::vector<Pending> pending_;
   int64_t end_ = 0;
+  // Writes to rows from this one on are left out.
+  int64_t row_limit_ = kMaxRows;
   LoadedSession loaded_;
 };
 

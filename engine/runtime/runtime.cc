@@ -18,6 +18,13 @@ using SessionPtr = std::shared_ptr<Session>;
 
 absl::string_view Name(SessionKind kind) { return kind == SessionKind::kGrid ? "grid" : "table"; }
 
+// Work on a session's files fails in any number of ways once they have gone.
+absl::Status UnlessRetired(const Session& session, const absl::Status& failure) {
+  if (!session.files()->is_removed() && !session.is_retired()) return failure;
+  return absl::NotFoundError(absl::StrCat("the session ", Quoted(session.name()),
+                                          " was deleted or replaced during the call"));
+}
+
 // Answers a call once each of its parts has, with the first failure if there is one.
 class Countdown {
  public:
@@ -145,13 +152,17 @@ absl::StatusOr<ServerInfo> Runtime::Info() const {
 
 absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name) {
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name));
-  HASHERY_RETURN_IF_ERROR(keeper_->Snapshot(*session));
+  if (const absl::Status status = keeper_->Snapshot(*session); !status.ok()) {
+    return UnlessRetired(*session, status);
+  }
   return session->Describe();
 }
 
 absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name) {
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name));
-  return keeper_->BeginBackup(*session);
+  absl::StatusOr<Backup> backup = keeper_->BeginBackup(*session);
+  if (!backup.ok()) return UnlessRetired(*session, backup.status());
+  return backup;
 }
 
 absl::StatusOr<std::unique_ptr<Upload>> Runtime::BeginRestore(const std::string& name,

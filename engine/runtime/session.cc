@@ -147,7 +147,7 @@ absl::Status Session::Expire() {
     HASHERY_ASSIGN_OR_RETURN(recorder, BeginWrite({.released = count}));
     return absl::OkStatus();
   });
-  // On a full disk the keys stay until a later sweep, so that reads go on.
+  // With no room in the log, the keys stay until a later sweep, so that reads go on.
   if (!recorder) return absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
   recorder->Erased();
   HASHERY_RETURN_IF_ERROR(context_.device.Wait());
@@ -165,7 +165,13 @@ absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteS
 absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
   if (journal_.destination() == nullptr) return Recorder();
   if (journal_.log) {
-    HASHERY_RETURN_IF_ERROR(journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays())));
+    absl::Status room = journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays()),
+                                              bounds.elements > 0 ? kSpareDiskBytes : 0);
+    if (!room.ok()) {
+      // The log itself may be what fills the disk.
+      AskForSnapshot(std::min(kSpareDiskBytes, context_.options.snapshot_slack_bytes));
+      return room;
+    }
   }
   return Recorder::Create(context_.device, *table_, bounds);
 }
@@ -181,10 +187,11 @@ void Session::Commit(const Recorder& recorder) {
   AskForSnapshotIfDue();
 }
 
-void Session::AskForSnapshotIfDue() {
+void Session::AskForSnapshotIfDue() { AskForSnapshot(context_.options.snapshot_slack_bytes); }
+
+void Session::AskForSnapshot(int64_t slack_bytes) {
   if (journal_.log == nullptr) return;
-  const int64_t most =
-      2 * journal_.LiveBytes(table_->rows()) + context_.options.snapshot_slack_bytes;
+  const int64_t most = 2 * journal_.LiveBytes(table_->rows()) + slack_bytes;
   if (journal_.disk_bytes() > most && !wants_snapshot_.exchange(true)) {
     needs_.snapshot(shared_from_this());
   }

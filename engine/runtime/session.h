@@ -120,6 +120,8 @@ class Session : public std::enable_shared_from_this<Session> {
   };
 
   absl::Status Expire();
+  // If the files are more than this much over twice the live data.
+  void AskForSnapshot(int64_t slack_bytes);
   std::shared_ptr<LogWriter> NewLog(AppendableFile file);
   void Fence(const absl::Status& cause);
   void Publish(const State& state);

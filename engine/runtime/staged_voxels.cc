@@ -5,9 +5,9 @@
 namespace hashery {
 namespace {
 
-enum Array : uint8_t { kRows, kCoords, kCounts, kCentroids, kTimes, kFeatures, kDistances };
+enum Array : uint8_t { kVoxelRows, kCoords, kCounts, kCentroids, kTimes, kFeatures, kDistances };
 
-std::vector<int64_t> ArrayBytes(const GridSpec& spec, int64_t count, bool distances) {
+std::vector<int64_t> VoxelArrayBytes(const GridSpec& spec, int64_t count, bool distances) {
   const int64_t numbers = count * int64_t{sizeof(double)};
   return {numbers,
           count * int64_t{sizeof(grid_steps::Cell)},
@@ -21,7 +21,7 @@ std::vector<int64_t> ArrayBytes(const GridSpec& spec, int64_t count, bool distan
 }  // namespace
 
 int64_t StagedVoxels::VoxelBytes(const GridSpec& spec, bool distances) {
-  const std::vector<int64_t> bytes = ArrayBytes(spec, 1, distances);
+  const std::vector<int64_t> bytes = VoxelArrayBytes(spec, 1, distances);
   return std::accumulate(bytes.begin(), bytes.end(), int64_t{0});
 }
 
@@ -32,14 +32,14 @@ int64_t StagedVoxels::Tensors(const GridSpec& spec) {
 absl::StatusOr<StagedVoxels> StagedVoxels::Create(Device& device, const GridSpec& spec,
                                                   int64_t capacity, bool distances) {
   HASHERY_ASSIGN_OR_RETURN(Staging staging,
-                           Staging::Create(device, ArrayBytes(spec, capacity, distances)));
+                           Staging::Create(device, VoxelArrayBytes(spec, capacity, distances)));
   return StagedVoxels(spec, std::move(staging), capacity, distances);
 }
 
 StagedVoxels::StagedVoxels(const GridSpec& spec, Staging staging, int64_t capacity, bool distances)
     : spec_(&spec),
       staging_(std::move(staging)),
-      output_{.rows = staging_.on_device<int64_t>(kRows),
+      output_{.rows = staging_.on_device<int64_t>(kVoxelRows),
               .coords = staging_.on_device<grid_steps::Cell>(kCoords),
               .counts = staging_.on_device<int64_t>(kCounts),
               .centroids = staging_.on_device<Position>(kCentroids),
@@ -51,7 +51,7 @@ StagedVoxels::StagedVoxels(const GridSpec& spec, Staging staging, int64_t capaci
 
 VoxelBatchView StagedVoxels::View(int64_t count) const {
   const TensorType real{DType::kFloat64};
-  VoxelBatchView batch{.rows = staging_.View(kRows, {DType::kInt64}, 0, count),
+  VoxelBatchView batch{.rows = staging_.View(kVoxelRows, {DType::kInt64}, 0, count),
                        .coords = staging_.View(kCoords, {DType::kInt32, {3}}, 0, count),
                        .counts = staging_.View(kCounts, {DType::kInt64}, 0, count),
                        .centroids = staging_.View(kCentroids, {DType::kFloat64, {3}}, 0, count),

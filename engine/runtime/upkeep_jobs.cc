@@ -5,14 +5,14 @@
 namespace hashery {
 namespace {
 
-using Verb = UpkeepRequest::Verb;
+using Upkeep = UpkeepRequest::Verb;
 
 // Shrinking and changing the index are recorded if they did anything, even if they then failed.
 absl::Status Reshape(Session& session, Table& table, const UpkeepRequest& request) {
   HASHERY_ASSIGN_OR_RETURN(Recorder recorder, session.BeginWrite({}));
   const TableStats before = table.stats();
   absl::Status status =
-      request.verb == Verb::kShrink ? table.Shrink() : table.SetIndex(request.index);
+      request.verb == Upkeep::kShrink ? table.Shrink() : table.SetIndex(request.index);
   const TableStats after = table.stats();
   if (after.end_row != before.end_row) recorder.Add(effect::Truncate{after.end_row});
   if (after.index != before.index) recorder.Add(effect::SetIndex{after.index});
@@ -49,9 +49,9 @@ std::unique_ptr<Job> NewUpkeepJob(JobContext& context, const std::shared_ptr<Ses
                                   const UpkeepRequest& request, const Callback<TableStats>& done) {
   const auto run = [=, &context](Table& table) -> absl::StatusOr<Owned<TableStats>> {
     std::vector<int64_t> probe_lengths;
-    if (request.verb == Verb::kMeasure) {
+    if (request.verb == Upkeep::kMeasure) {
       HASHERY_ASSIGN_OR_RETURN(probe_lengths, table.ProbeLengths());
-    } else if (request.verb == Verb::kReserve) {
+    } else if (request.verb == Upkeep::kReserve) {
       HASHERY_RETURN_IF_ERROR(table.Reserve(request.capacity));
     } else {
       HASHERY_RETURN_IF_ERROR(Reshape(*session, table, request));

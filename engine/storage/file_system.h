@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,8 +24,9 @@ class File {
   File& operator=(const File&) = delete;
   virtual ~File() = default;
 
-  // As it was opened.
-  const std::string& path() const { return path_; }
+  // As it was opened, unless `locate` knows better. Set that before other threads have the file.
+  std::string path() const { return locate_ ? locate_() : path_; }
+  void TrackPath(std::function<std::string()> locate) { locate_ = std::move(locate); }
 
   virtual absl::StatusOr<int64_t> Size() = 0;
   // Fills `to`, or fails.
@@ -51,6 +53,7 @@ class File {
 
  private:
   const std::string path_;
+  std::function<std::string()> locate_;
 };
 
 enum class OpenMode : uint8_t { kRead, kUpdate, kUpdateOrCreate, kCreateEmpty };

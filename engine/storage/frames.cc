@@ -138,7 +138,7 @@ absl::StatusOr<FrameReader> FrameReader::Open(std::unique_ptr<File> file, FileKi
 }
 
 absl::Status FrameReader::ReadHeader(FileKind kind) {
-  const std::string& path = file_->path();
+  const std::string path = file_->path();
   HASHERY_ASSIGN_OR_RETURN(const Bytes bytes, Fetch(0, std::min(size_, FileHeader::kBytes)));
   Decoder decoder(bytes);
   const Bytes magic = decoder.TakeArray(std::ssize(kMagic), 1);

@@ -46,7 +46,7 @@ class LocalFile final : public File {
 
   absl::StatusOr<int64_t> Size() override {
     struct stat status{};
-    if (fstat(descriptor_, &status) != 0) return Failure("examine", path());
+    if (fstat(descriptor_, &status) != 0) return Fail("examine");
     return status.st_size;
   }
 
@@ -54,7 +54,7 @@ class LocalFile final : public File {
     while (!to.empty()) {
       const ssize_t count =
           Uninterrupted([&] { return pread(descriptor_, to.data(), to.size(), offset); });
-      if (count <= 0) return Failure("read", path(), count == 0 ? ENODATA : errno);
+      if (count <= 0) return Fail("read", count == 0 ? ENODATA : errno);
       offset += count;
       to = to.subspan(count);
     }
@@ -65,7 +65,7 @@ class LocalFile final : public File {
     while (!bytes.empty()) {
       const ssize_t count =
           Uninterrupted([&] { return pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
-      if (count <= 0) return Failure("write", path(), count == 0 ? ENOSPC : errno);
+      if (count <= 0) return Fail("write", count == 0 ? ENOSPC : errno);
       offset += count;
       bytes = bytes.subspan(count);
     }
@@ -97,13 +97,13 @@ class LocalFile final : public File {
     }
     const int result =
         Uninterrupted([&] { return fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, offset, bytes); });
-    return result == 0 || errno == EOPNOTSUPP ? absl::OkStatus() : Failure("extend", path());
+    return result == 0 || errno == EOPNOTSUPP ? absl::OkStatus() : Fail("extend");
   }
 
   absl::StatusOr<bool> TryToLock(bool exclusive) override {
     if (flock(descriptor_, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0) return true;
     if (errno == EWOULDBLOCK) return false;
-    return Failure("lock", path());
+    return Fail("lock");
   }
 
   void StartReading(int64_t offset, int64_t bytes) override {
@@ -116,9 +116,14 @@ class LocalFile final : public File {
   }
 
  private:
+  // Finding the path may change errno, so that is read first.
+  absl::Status Fail(absl::string_view verb, int error = errno) const {
+    return Failure(verb, path(), error);
+  }
+
   template <typename Call>
   absl::Status Check(absl::string_view verb, const Call& call) const {
-    return Uninterrupted(call) == 0 ? absl::OkStatus() : Failure(verb, path());
+    return Uninterrupted(call) == 0 ? absl::OkStatus() : Fail(verb);
   }
 
   const int descriptor_;

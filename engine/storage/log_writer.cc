@@ -14,8 +14,6 @@ constexpr int64_t kMostUnwrittenBytes = int64_t{4} << 30;
 constexpr size_t kMostWaiters = 65536;
 constexpr int64_t kLeastReserve = int64_t{64} << 10;
 constexpr int64_t kMostReserve = int64_t{64} << 20;
-// Left for the file system's own needs, so that a session can still be deleted.
-constexpr int64_t kSpareDiskBytes = int64_t{256} << 10;
 // A group ends at about this size, so that the first of many large records is answered early.
 constexpr int64_t kGroupBytes = int64_t{8} << 20;
 constexpr int64_t kWritebackBytes = int64_t{4} << 20;
@@ -38,7 +36,7 @@ int64_t LogWriter::length() const {
   return appended_;
 }
 
-absl::Status LogWriter::Reserve(int64_t bytes) {
+absl::Status LogWriter::Reserve(int64_t bytes, int64_t spare) {
   Lock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(failure_);
   const int64_t unwritten = appended_ - progress(Stage::kWritten).offset;
@@ -50,7 +48,7 @@ absl::Status LogWriter::Reserve(int64_t bytes) {
   const int64_t needed = appended_ + bytes;
   if (needed > reserved_) {
     lock.unlock();
-    HASHERY_RETURN_IF_ERROR(ReserveUpTo(needed, kSpareDiskBytes));
+    HASHERY_RETURN_IF_ERROR(ReserveUpTo(needed, spare));
     lock.lock();
   }
   const int64_t ahead = std::clamp(std::max(8 * bytes, appended_ / 8), kLeastReserve, kMostReserve);
@@ -158,7 +156,17 @@ void LogWriter::WriteQueued() {
   written.is_running = false;
   if (status.ok()) written.offset += bytes;
   ScheduleFlush();
+  // Waking another thread for the flush takes about as long as a fast disk's flush.
+  const bool flushes_here = status.ok() && written.waiting.empty() && NeedsFlush();
+  if (flushes_here) progress(Stage::kFlushed).is_running = true;
   Advance(lock, status);
+  if (flushes_here) FlushWritten();
+}
+
+bool LogWriter::NeedsFlush() {
+  const Progress& flushed = progress(Stage::kFlushed);
+  return failure_.ok() && !flushed.is_running &&
+         flushed.offset < std::min(flush_wanted_, progress(Stage::kWritten).offset);
 }
 
 void LogWriter::FlushWritten() {
@@ -203,9 +211,7 @@ void LogWriter::Advance(Lock& lock, const absl::Status& outcome) {
   };
   if (failure_.ok() && !is_held_) {
     if (!queue_.empty()) start(written, &LogWriter::WriteQueued);
-    if (flushed.offset < std::min(flush_wanted_, written.offset)) {
-      start(flushed, &LogWriter::FlushWritten);
-    }
+    if (NeedsFlush()) start(flushed, &LogWriter::FlushWritten);
   }
 
   const absl::Status status = failure_;

@@ -15,6 +15,9 @@
 
 namespace hashery {
 
+// What adds data leaves this much of the disk to what makes room: erasing, snapshots and deleting.
+inline constexpr int64_t kSpareDiskBytes = int64_t{1} << 20;
+
 // A file of frames, open at its end, with everything before that on disk.
 struct AppendableFile {
   std::unique_ptr<File> file;
@@ -49,9 +52,10 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
   // Once all that has been appended is written.
   int64_t length() const;
 
-  // Makes sure that the disk, and the queue in front of it, have room for this much more. It blocks
-  // only if the space that is kept ready in the background falls short.
-  absl::Status Reserve(int64_t bytes);
+  // Makes sure that the disk, and the queue in front of it, have room for this much more, with
+  // `spare` bytes of the disk left free. It blocks only if the space that is kept ready in the
+  // background falls short.
+  absl::Status Reserve(int64_t bytes, int64_t spare = 0);
   void Append(Record record);
 
   // Whether all that has been appended has reached the stage.
@@ -86,6 +90,7 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
   absl::Status WritePiece(int64_t offset, Bytes piece);
   absl::Status ReserveUpTo(int64_t end, int64_t spare);
   void WriteQueued();
+  bool NeedsFlush();
   void FlushWritten();
   void ScheduleFlush();
   // Starts the loops that have work, and calls the waiters that are due. It releases the lock.

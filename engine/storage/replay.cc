@@ -90,7 +90,7 @@ absl::StatusOr<FrameReader> Replay::OpenLog(const SessionFiles& files, uint64_t 
 }
 
 absl::StatusOr<bool> Replay::ReadChanges(FrameReader& reader) {
-  const std::string& path = reader.file().path();
+  const std::string path = reader.file().path();
   while (true) {
     HASHERY_ASSIGN_OR_RETURN(const std::optional<Frame> frame, reader.Next());
     if (!frame) return false;

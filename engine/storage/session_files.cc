@@ -43,7 +43,14 @@ absl::StatusOr<std::vector<uint64_t>> SessionFiles::Generations(FileKind kind) c
 absl::StatusOr<std::unique_ptr<File>> SessionFiles::Open(FileKind kind, uint64_t generation,
                                                          OpenMode mode) const {
   const std::lock_guard lock(mutex_);
-  return file_system_.Open(path_ + "/" + NameOf(kind, generation), mode);
+  return OpenNamed(NameOf(kind, generation), mode);
+}
+
+absl::StatusOr<std::unique_ptr<File>> SessionFiles::OpenNamed(const std::string& name,
+                                                              OpenMode mode) const {
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<File> file, file_system_.Open(path_ + "/" + name, mode));
+  file->TrackPath([self = shared_from_this(), name] { return self->path() + "/" + name; });
+  return file;
 }
 
 int64_t SessionFiles::DiskBytes() const {
@@ -65,7 +72,7 @@ absl::StatusOr<std::unique_ptr<File>> SessionFiles::OpenDraft(FileKind kind, Ope
       HASHERY_RETURN_IF_ERROR(removed);
     }
   }
-  return file_system_.Open(path, mode);
+  return OpenNamed(DraftName(kind), mode);
 }
 
 absl::StatusOr<AppendableFile> SessionFiles::BeginDraft(const FileHeader& header) const {
@@ -130,6 +137,7 @@ absl::Status SessionFiles::MoveTo(const std::string& path) {
 
 // What cannot be removed now goes at the next start.
 void SessionFiles::Remove() {
+  is_removed_ = true;
   const std::lock_guard lock(mutex_);
   for (const std::string& name : file_system_.List(path_).value_or(std::vector<std::string>())) {
     file_system_.Remove(path_ + "/" + name).IgnoreError();

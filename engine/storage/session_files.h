@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -13,7 +14,7 @@ namespace hashery {
 // One session's folder. Its state is the newest snapshot, followed by the logs from that snapshot's
 // generation on. A file gets its real name only when it is on disk, so its header is never torn.
 // Any thread may call, also while DataDirectory moves the folder.
-class SessionFiles {
+class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
  public:
   SessionFiles(FileSystem& file_system, std::string path)
       : file_system_(file_system), path_(std::move(path)) {}
@@ -22,6 +23,7 @@ class SessionFiles {
   static std::string NameOf(FileKind kind, uint64_t generation);
 
   std::string path() const;
+  bool is_removed() const { return is_removed_; }
 
   // Rising.
   absl::StatusOr<std::vector<uint64_t>> Generations(FileKind kind) const;
@@ -51,7 +53,12 @@ class SessionFiles {
   // Removes the folder. Later calls find nothing, and leave nothing.
   void Remove();
 
+  // Called with mutex_ held. The file's errors name it where it is, also after the folder has
+  // moved.
+  absl::StatusOr<std::unique_ptr<File>> OpenNamed(const std::string& name, OpenMode mode) const;
+
   FileSystem& file_system_;
+  std::atomic<bool> is_removed_ = false;
   mutable std::mutex mutex_;
   std::string path_;  // Guarded by mutex_, for as long as a call uses it.
 };

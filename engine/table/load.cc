@@ -57,9 +57,22 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
 
   std::optional<MemoryBudget::KeepSpare> spare;
   if (source == LoadSource::kUser) spare.emplace(device_.budget(), SpareBytesFor(layout.end));
-  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index, NewIndex(spec_.index, size()));
-  HASHERY_RETURN_IF_ERROR(index->Reserve(size()));
+  IndexOptions tight = index_options_;
+  tight.is_tight = true;
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index,
+                           Index::Create(device_, spec_.index, size(), tight));
   return UseIndex(std::move(index));
+}
+
+absl::Status Table::MakeRoomAfterLoad() {
+  // A linear index has one size for so many keys, tight or not.
+  if (spec_.index != IndexKind::kLinear && size() > 0) {
+    const MemoryBudget::KeepSpare spare = KeepSpareFor(rows_.end());
+    if (auto roomy = NewIndex(spec_.index, std::max(size(), initial_capacity())); roomy.ok()) {
+      HASHERY_RETURN_IF_ERROR(UseIndex(*std::move(roomy)));
+    }
+  }
+  return Reserve(initial_capacity());
 }
 
 absl::Status Table::CheckKeysDiffer() {

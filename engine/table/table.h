@@ -26,7 +26,7 @@ struct TableOptions {
 
   IndexOptions index;
   Clock clock = WallTime;
-  // Off, the table starts with no room until ReserveInitialCapacity.
+  // Off, the table starts with no room until MakeRoomAfterLoad.
   bool reserve_capacity = true;
 };
 
@@ -70,7 +70,6 @@ class Table {
   using PrepareErase = absl::FunctionRef<absl::Status(int64_t count)>;
   absl::Status Expire(PrepareErase prepare);
   absl::Status Reserve(int64_t capacity);
-  absl::Status ReserveInitialCapacity() { return Reserve(initial_capacity()); }
   absl::Status Shrink();
   absl::Status SetIndex(IndexKind kind);
   absl::StatusOr<std::vector<int64_t>> ProbeLengths();
@@ -87,6 +86,10 @@ class Table {
   absl::Status LoadListed(int array, std::span<const std::byte> rows,
                           std::span<const std::byte> values);
   absl::Status FinishLoad(const RowLayout& layout, LoadSource source);
+  // A loaded table takes the least memory, so that whatever fitted before does again. This gives it
+  // an index of the usual size if it can, and its initial capacity. A failure leaves it fit for
+  // use.
+  absl::Status MakeRoomAfterLoad();
 
  private:
   Table(Device& device, const TableSpec& spec, const TableOptions& options);

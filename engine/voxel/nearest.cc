@@ -11,7 +11,9 @@ namespace {
 using grid_steps::CandidateBlock;
 using grid_steps::Neighbour;
 
-constexpr int64_t kMostCandidates = int64_t{1} << 32;
+// A search holds the device, so it may look at only 2 to this power of cells or voxels.
+constexpr int kWorkBitsOnGpu = 32;
+constexpr int kWorkBitsOnCpu = 28;
 constexpr int64_t kLargestBlock = int64_t{1} << 22;
 // In cells. It is far more than rounding can move a point or a centroid across a border.
 constexpr double kBorderSlack = 1e-3;
@@ -61,9 +63,11 @@ class Grid::NearestSearch {
     }
     const bool reads_rows = cells >= static_cast<double>(view_.stored.end);
     const int64_t each = reads_rows ? view_.stored.end : static_cast<int64_t>(cells);
-    if ((looked_at_ += each * open_count_) > kMostCandidates) {
-      return ResourceExhausted("the search would look at more than 2^32 cells or voxels, since ",
-                               open_count_, " points have none near; use a smaller radius, or ",
+    const int work_bits = device_.is_cpu() ? kWorkBitsOnCpu : kWorkBitsOnGpu;
+    if ((looked_at_ += each * open_count_) > int64_t{1} << work_bits) {
+      return ResourceExhausted("the search would look at more than 2^", work_bits,
+                               " cells or voxels, since ", open_count_,
+                               " points have none near; use a smaller radius, or ",
                                "fewer points in one request");
     }
     std::optional<Reach> box;

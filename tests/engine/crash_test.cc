@@ -9,7 +9,7 @@ namespace hashery {
 namespace {
 
 using Disk = std::unique_ptr<FakeFileSystem>;
-using Call = FakeFileSystem::Call;
+using DiskCall = FakeFileSystem::Call;
 
 // Snapshots then start by themselves every few writes, and have many pages.
 RuntimeOptions Eager() { return {.snapshot_slack_bytes = 0, .snapshot_page_bytes = 200}; }
@@ -28,7 +28,7 @@ class CrashTest : public testing::Test {
                                    const std::function<void()>& work) {
     std::mutex mutex;
     std::vector<Crash> crashes;
-    disk.SetHook([&](const Call& call) {
+    disk.SetHook([&](const DiskCall& call) {
       if (!call.changes_disk()) return absl::OkStatus();
       // So that no step is acknowledged while the disk is copied.
       const std::scoped_lock lock(mutex, progress_mutex_);
@@ -83,7 +83,7 @@ class CrashTest : public testing::Test {
   // Fails the call with this number, counting from 0. The result says which that was, if any.
   static std::shared_future<std::string> FailCall(FakeFileSystem& disk, int number) {
     const auto failed = std::make_shared<std::promise<std::string>>();
-    disk.SetHook([=, calls = std::make_shared<std::atomic<int>>()](const Call& call) {
+    disk.SetHook([=, calls = std::make_shared<std::atomic<int>>()](const DiskCall& call) {
       if ((*calls)++ != number) return absl::OkStatus();
       failed->set_value(call.verb + " " + call.path);
       return number % 2 == 0 ? absl::UnavailableError("injected") : ResourceExhausted("injected");

@@ -1,8 +1,10 @@
 #include <atomic>
+#include <numeric>
 #include <thread>
 
 #include "absl/strings/match.h"
 #include "engine/device/cpu/cpu_device.h"
+#include "engine/device/open_device.h"
 #include "engine/storage/change.h"
 #include "engine/storage/check.h"
 #include "engine/storage/definition.h"
@@ -332,6 +334,54 @@ TEST_P(DurabilityTest, ABackupWithRightChecksumsAndImpossibleRowsIsRefused) {
   EXPECT_THAT(restore({effect::Take{3}, release}), damaged("the key of another row"));
   EXPECT_EQ(disk().Contents().size(), 1);
   EXPECT_EQ(restore({effect::Take{2}, write}).status(), absl::OkStatus());
+}
+
+TEST_P(DurabilityTest, WhatFilledTheMemoryFitsAgainWhateverItsIndexAndItsPast) {
+  const auto small = OpenDevice(device().name(), int64_t{3} << 20).value().device;
+  for (const IndexKind index : kIndexes) {
+    FakeFileSystem files;
+    auto host = Host::Start(*small, files).value();
+    const auto fill = [&](const std::string& name, const TableSpec& spec) {
+      ASSERT_OK(host->Create({name, SessionSpec::Of(spec)}));
+      Ids keys(spec.columns.empty() ? 1000 : 10);
+      for (bool fits = true; fits;) {
+        std::iota(keys.begin(), keys.end(), keys.back() + 1);
+        fits = host->Send({Verb::kInsert, name, TensorView::Of(keys)}).get().ok();
+      }
+    };
+    fill("once_large", {{DType::kInt64}, {{"wide", {DType::kFloat32, {2048}}, NormalDefault{}}}});
+    ASSERT_OK(host->Clear("once_large"));
+    ASSERT_OK(host->Send({Verb::kInsert, "once_large", TensorView::Of(Ids{3, 4})}).get());
+    const Answer few_rows = host->Dump("once_large");
+    fill("full", {.key = {DType::kInt64}, .index = index});
+    const int64_t size = host->runtime().Describe("full")->size;
+
+    host.reset();
+    host = Host::Start(*small, files).value();
+    EXPECT_EQ(host->runtime().Describe("full")->size, size) << Name(index);
+    ASSERT_OK(host->Delete("full"));
+    EXPECT_TRUE(host->Dump("once_large") == few_rows) << Name(index);
+  }
+}
+
+TEST_P(DurabilityTest, ALogThatFillsTheDiskIsCutAndErrorsNameItsPresentFolder) {
+  Start();
+  Create("t");
+  Ids keys(40000);
+  std::iota(keys.begin(), keys.end(), 0);
+  for (int round = 0; round < 4; ++round) {
+    ASSERT_OK(Send(Verb::kInsert, "t", keys).get());
+    ASSERT_OK(host().Clear("t"));
+  }
+  disk().SetHook([](const DiskCall& call) {
+    const bool grows = call.verb == "reserve" && absl::EndsWith(call.path, "/1.log");
+    return grows && call.spare > 0 ? ResourceExhausted(call.path, " is full") : absl::OkStatus();
+  });
+  keys.resize(2000000);
+  EXPECT_THAT(Send(Verb::kInsert, "t", keys).get(),
+              FailsWith(StatusCode::kResourceExhausted, "/sessions/oq.2/1.log"));
+  while (host().runtime().Describe("t")->disk_bytes > 1000) std::this_thread::yield();
+  EXPECT_EQ(Send(Verb::kInsert, "t", {1}).get().status(), absl::OkStatus());
 }
 
 HASHERY_RUN_ON(DurabilityTest, "cpu", "cuda");

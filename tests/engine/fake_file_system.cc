@@ -116,8 +116,8 @@ class FakeFileSystem::OpenFile final : public File {
     return status;
   }
 
-  absl::Status Reserve(int64_t /*offset*/, int64_t /*bytes*/, int64_t /*spare*/) override {
-    return owner_.Before("reserve", path());
+  absl::Status Reserve(int64_t /*offset*/, int64_t /*bytes*/, int64_t spare) override {
+    return owner_.Before("reserve", path(), spare);
   }
 
   absl::StatusOr<bool> TryToLock(bool /*exclusive*/) override {
@@ -142,11 +142,12 @@ void FakeFileSystem::SetHook(Hook hook) {
   hook_ = std::move(hook);
 }
 
-absl::Status FakeFileSystem::Before(const std::string& verb, const std::string& path) const {
+absl::Status FakeFileSystem::Before(const std::string& verb, const std::string& path,
+                                    int64_t spare) const {
   std::unique_lock lock(mutex_);
   const Hook hook = hook_;
   lock.unlock();
-  return hook ? hook({verb, path}) : absl::OkStatus();
+  return hook ? hook({verb, path, spare}) : absl::OkStatus();
 }
 
 std::unique_ptr<FakeFileSystem> FakeFileSystem::Copy(std::mt19937* random) const {

@@ -19,6 +19,7 @@ class FakeFileSystem final : public FileSystem {
   struct Call {
     std::string verb;
     std::string path;
+    int64_t spare = 0;  // For a reserve.
 
     bool changes_disk() const { return verb != "read" && verb != "list" && verb != "size"; }
   };
@@ -51,7 +52,7 @@ class FakeFileSystem final : public FileSystem {
   class OpenFile;
   using NodePtr = std::shared_ptr<Node>;
 
-  absl::Status Before(const std::string& verb, const std::string& path) const;
+  absl::Status Before(const std::string& verb, const std::string& path, int64_t spare = 0) const;
   absl::StatusOr<NodePtr> Find(const std::string& path) const;
   // Gives the node this name in the path's directory, or with a null node, removes the name.
   absl::Status Link(const std::string& path, const NodePtr& node);

@@ -17,7 +17,7 @@ using testing::ElementsAre;
 using testing::Pointwise;
 using Reals = std::vector<double>;
 
-struct HostVoxels {
+struct GridVoxels {
   std::vector<int64_t> rows;
   std::vector<Cell> coords;
   std::vector<int64_t> counts;
@@ -93,7 +93,7 @@ class GridTest : public OnEveryDevice {
   }
 
   // `find` fills in up to `most` rows, and returns how many.
-  HostVoxels Read(int64_t most, const std::function<int64_t(const VoxelOutput&)>& find) {
+  GridVoxels Read(int64_t most, const std::function<int64_t(const VoxelOutput&)>& find) {
     const int64_t features = std::ssize(spec_.features);
     const auto numbers = Upload(std::vector<int64_t>(2 * most));
     const auto cells = Upload(std::vector<Cell>(most));
@@ -115,14 +115,14 @@ class GridTest : public OnEveryDevice {
             Download(out.distances, count)};
   }
 
-  HostVoxels Scan(const VoxelFilter& filter = {}) {
+  GridVoxels Scan(const VoxelFilter& filter = {}) {
     return Read(table().size(), [&](const VoxelOutput& out) {
       return grid().List(filter, 0, kMaxRows, out.capacity, out).value();
     });
   }
 
   // The nearest voxels if there is a radius.
-  HostVoxels Find(const Reals& points, int64_t columns, std::optional<double> radius = {}) {
+  GridVoxels Find(const Reals& points, int64_t columns, std::optional<double> radius = {}) {
     const Buffer<double> data = Upload(points);
     const AnyPoints view{data.data(), true, std::ssize(points) / columns, columns};
     return Read(view.count, [&](const VoxelOutput& out) {
@@ -152,7 +152,7 @@ TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
   }
   Create(spec);
   ASSERT_OK(Insert(points, kColumns));
-  const HostVoxels whole = Scan();
+  const GridVoxels whole = Scan();
   ASSERT_EQ(whole.coords, order);
   for (size_t row = 0; row < order.size(); ++row) {
     const auto& own = members[order[row]];
@@ -186,12 +186,12 @@ TEST_P(GridTest, TheNearestVoxelIsTheOneThatALookAtAllOfThemGives) {
   ASSERT_OK(Insert(RandomPoints(2, 9000, 4), kColumns));
   ASSERT_OK(
       grid().Erase({.inside = Sphere{{4e6, 0, 0}, 2}}, [](int64_t) { return absl::OkStatus(); }));
-  const HostVoxels all = Scan();
+  const GridVoxels all = Scan();
   Reals queries = RandomPoints(3, 40, 6);
   queries[0] = NAN;
   queries[kColumns] = -1e30;
   for (const double radius : {0.0, 0.2, 0.5, 1.1, double{INFINITY}}) {
-    const HostVoxels found = Find(queries, kColumns, radius);
+    const GridVoxels found = Find(queries, kColumns, radius);
     for (size_t i = 0; i < found.rows.size(); ++i) {
       const Position p = {queries[i * kColumns], queries[i * kColumns + 1],
                           queries[i * kColumns + 2]};
@@ -210,7 +210,7 @@ TEST_P(GridTest, TheNearestVoxelIsTheOneThatALookAtAllOfThemGives) {
 TEST_P(GridTest, TheNegativeSideRoundsDown) {
   Create({{1, 1, 1}});
   ASSERT_OK(Insert({-0.5, 0, 0, 0.5, 0, 0, -1, 0, 0, -1e-300, 0, -0.0}));
-  const HostVoxels voxels = Scan();
+  const GridVoxels voxels = Scan();
   EXPECT_THAT(voxels.coords, ElementsAre(Cell{-1, 0, 0}, Cell{0, 0, 0}));
   EXPECT_THAT(voxels.counts, ElementsAre(3, 1));
   EXPECT_NEAR(voxels.centroids[0][0], -0.5, 1e-9);
