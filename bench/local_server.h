@@ -17,6 +17,8 @@ class Server;
 
 namespace hashery::bench {
 
+inline constexpr int64_t kBulkKeys = int64_t{1} << 20;
+
 // A real server in this process, on loopback TCP, with a data directory that goes when it does.
 class LocalServer {
  public:

@@ -6,8 +6,7 @@
 namespace hashery::bench {
 namespace {
 
-constexpr int64_t kMostKeys = int64_t{1} << 22;
-constexpr int64_t kBulkKeys = int64_t{1} << 20;
+constexpr int64_t kMostServedKeys = int64_t{1} << 22;
 
 class ServerBench {
  public:
@@ -15,7 +14,7 @@ class ServerBench {
       : run_(run),
         server_(server),
         client_(std::move(client)),
-        size_(std::min(run.keys, kMostKeys)) {}
+        size_(std::min(run.keys, kMostServedKeys)) {}
 
   absl::Status Load() {
     HASHERY_ASSIGN_OR_RETURN(const TableHandle table,

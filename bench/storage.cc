@@ -11,7 +11,6 @@ namespace {
 using Times = absl::StatusOr<std::vector<double>>;
 
 constexpr int64_t kRowBytes = 2 * sizeof(uint64_t);
-constexpr int64_t kBulkKeys = int64_t{1} << 20;
 constexpr int kBulkWriters = 8;
 constexpr int kSmallWriters = 64;
 constexpr int64_t kSmallKeys = 64;

@@ -1,6 +1,3 @@
-#include <malloc.h>
-#include <sys/resource.h>
-
 #include <csignal>
 #include <iostream>
 
@@ -21,23 +18,6 @@ sigset_t BlockStopSignals() {
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
-}
-
-// Otherwise each large message is mapped, faulted in page by page, and unmapped again.
-void KeepFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
-}
-
-// Each session with a log keeps it open, and a limit on file size should fail a write as a full
-// disk does, not end the process.
-void PrepareForFiles() {
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
-  std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGPIPE, SIG_IGN);
 }
 
 // In one write, so that lines from several threads do not mix.
@@ -66,8 +46,7 @@ absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& 
 
 absl::Status Serve(const ServerFlags& flags) {
   const sigset_t stop_signals = BlockStopSignals();
-  KeepFreedMemory();
-  PrepareForFiles();
+  PrepareProcessToServe();
 
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device, flags.memory_limit));
   Device& device = *opened.device;

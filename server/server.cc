@@ -3,8 +3,11 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
+#include <malloc.h>
+#include <sys/resource.h>
 
 #include <chrono>
+#include <csignal>
 
 #include "absl/strings/str_join.h"
 #include "engine/core/names.h"
@@ -18,6 +21,22 @@ namespace {
 constexpr std::chrono::seconds kDrainTime(10);
 
 }  // namespace
+
+void PrepareProcessToServe() {
+  // Otherwise each large message is mapped, faulted in page by page, and unmapped again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  // Each session with a log keeps it open.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // A limit on file size, or a reader of the log that has gone, fails a write and ends nothing.
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+  // It is never undone. When its last user goes, gRPC 1.51 may wait ten seconds to clean up.
+  grpc_init();
+}
 
 Server::Server() : health_(std::make_unique<HealthService>()) {}
 

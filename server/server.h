@@ -15,6 +15,9 @@ namespace hashery {
 
 class HealthService;
 
+// Sets up the process for serving. Call it once the signal mask is what all threads should have.
+void PrepareProcessToServe();
+
 // Serves a runtime over gRPC, with the standard health and reflection services.
 class Server {
  public:
