@@ -1,0 +1,85 @@
+"""Stored files of each format keep opening, and are what docs/storage-format.md says."""
+
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from contents import arrays_of, contents_of, reopen
+from deployment import Deployment
+from golden_sessions import NAMES, fill, insert_with_an_id
+
+GOLDEN = Path(__file__).resolve().parents[1] / "golden"
+
+
+def crc32c(data):
+    state = 0xFFFFFFFF
+    for byte in data:
+        state ^= byte
+        for _ in range(8):
+            state = state >> 1 ^ (0x82F63B78 if state & 1 else 0)
+    return state ^ 0xFFFFFFFF
+
+
+def frames_of(data):
+    """Each frame's type and payload."""
+    offset, frames = 40, []
+    while offset < len(data):
+        length, number, kind, checksum, own = struct.unpack_from("<qIIII", data, offset)
+        payload = data[offset + 24 : offset + 24 + length]
+        assert (number, checksum) == (len(frames), crc32c(payload))
+        assert own == crc32c(data[offset : offset + 20])
+        frames.append((kind, payload))
+        offset += 24 + length
+    return frames
+
+
+def test_format_1_opens_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_path):
+    shutil.copytree(GOLDEN / "format-1" / "data", tmp_path / "data")
+    with (
+        Deployment(bin_dir, server.device, data_dir=tmp_path / "data") as stored,
+        Deployment(bin_dir, "cpu") as fresh,
+    ):
+        fill(fresh)
+        assert [info.name for info in stored.client.list()] == NAMES
+        for name in NAMES:
+            assert contents_of(reopen(stored.client, name)) == contents_of(
+                reopen(fresh.client, name)
+            )
+        assert insert_with_an_id(stored.address).inserted.data == bytes([1, 0])
+        stored.client.restore("copy", GOLDEN / "format-1" / "cache.backup")
+        for cache in (stored.client.table("Cache"), stored.client.table("copy")):
+            rows = arrays_of(cache)
+            assert dict(zip(rows["keys"], rows["hits"], strict=True)) == {-1: 1}
+            # The free rows, the last erased first; a new one; and the oldest key's, by eviction.
+            assert cache.insert([20, 21, 22, 23]).rows.tolist() == [1, 0, 2, 4]
+            assert cache.insert([24]).rows.tolist() == [3]
+        voxels = arrays_of(stored.client.grid("map"))
+        assert voxels["coords"].tolist() == [[0, 0, 0], [-8000000, 0, 0]]
+        assert voxels["centroids"][0] == pytest.approx([4e6 + 0.2, 0.3, 0.4], abs=1e-8)
+        np.testing.assert_equal([voxels[feature][0] for feature in "abcd"], [1.5, 1, 3, np.nan])
+
+
+def test_the_files_have_the_documented_headers_frames_and_checksums():
+    assert crc32c(b"123456789") == 0xE3069283
+    paths = sorted((GOLDEN / "format-1" / "data" / "sessions").glob("*/*"))
+    assert len(paths) == 8
+    for path in paths:
+        data = path.read_bytes()
+        magic, _, generation, flushed, version, checksum = struct.unpack_from("<8sQQqII", data)
+        assert (generation, version, checksum) == (int(path.stem), 1, crc32c(data[:36]))
+        kinds = [kind for kind, _ in frames_of(data)]
+        if path.suffix == ".log":
+            assert (magic, set(kinds)) == (b"HASHERYL", {2})
+            assert 40 <= flushed <= len(data)
+        else:
+            assert (magic, flushed, kinds) == (b"HASHERYS", 0, [1, *[2] * (len(kinds) - 2), 3])
+
+
+def test_a_definition_has_the_documented_bytes():
+    (path,) = (GOLDEN / "format-1" / "data" / "sessions").glob("orzgc2lomvsa.*/*.snapshot")
+    table = struct.pack("<BBBqqBBd", 1, 3, 2, 100, 0, 1, 1, 0)
+    key = struct.pack("<BBq", 4, 1, 3)
+    column = struct.pack("<BB6sBBBddQ", 1, 6, b"weight", 12, 0, 3, 0, 1, 1)
+    assert frames_of(path.read_bytes())[0][1] == table + key + column
