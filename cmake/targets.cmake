@@ -8,6 +8,7 @@ function(hashery_library name)
   target_link_libraries(hashery_${name} PUBLIC ${arg_LINKS})
   if(HASHERY_WITH_CUDA AND arg_CUDA_SOURCES)
     target_sources(hashery_${name} PRIVATE ${arg_CUDA_SOURCES})
+    set_source_files_properties(${arg_CUDA_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     target_include_directories(hashery_${name} SYSTEM PRIVATE
                                ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   endif()

@@ -12,6 +12,7 @@ function(hashery_generate output root file)
   endif()
   add_custom_command(OUTPUT ${files} DEPENDS ${root}/${file}.proto
                      COMMAND protobuf::protoc -I${root} ${arguments} ${root}/${file}.proto)
+  set_source_files_properties(${files} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   set(${output} ${${output}} ${files} PARENT_SCOPE)
 endfunction()
 

@@ -17,4 +17,5 @@ if [[ ! -f $environment/stamp || $(<$environment/stamp) != "$wanted" ]]; then
   echo "$wanted" >$environment/stamp
 fi
 
-HASHERY_REQUIRE_PEERS=1 $environment/bin/python -m pytest --quiet tests/e2e/test_differential.py "$@"
+HASHERY_REQUIRE_PEERS=1 $environment/bin/python -m pytest --quiet \
+  tests/e2e/test_differential.py tests/e2e/test_cli_point_files.py "$@"

@@ -1,7 +1,8 @@
 """Runs clang-tidy on C++ files, passing over those that are unchanged since a clean run.
 
-Unchanged means the same clang-tidy, checks and compile command, and the same bytes in the file and
-in every header that it includes.
+The sources of a target are checked as one, since their headers take most of the time. Unchanged
+means the same clang-tidy, checks and compile command, and the same bytes in the sources and in
+every header that they include.
 """
 
 import argparse
@@ -13,34 +14,54 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
+CHECKS = ROOT / ".clang-tidy"
 CLEAN_RUNS = BUILD / "tidy"
 CLANG_TIDY = Path(sys.executable).parent / "clang-tidy"
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A source file and how it is compiled."""
+    """Source files that are compiled in the same way."""
 
-    source: Path
+    sources: tuple[Path, ...]
     folder: Path
     compiler: str
     flags: tuple[str, ...]
 
+    @property
+    def name(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()
+
+    @functools.cached_property
+    def joined(self) -> Path:
+        """A file that includes them all."""
+        path = CLEAN_RUNS / f"{self.name}.cc"
+        path.write_text("".join(f'#include "{source}"\n' for source in self.sources))
+        return path
+
+
+def sources_in(file: Path) -> list[Path]:
+    """The project's own sources that a compile command covers."""
+    joins = file.parent.name == "Unity"
+    names = re.findall(r'^#include "(.*)"', file.read_text(), re.MULTILINE) if joins else [file]
+    paths = (Path(name).resolve() for name in names)
+    return [path for path in paths if path.suffix == ".cc" and not path.is_relative_to(BUILD)]
+
 
 def read_units() -> list[Unit]:
-    units = []
+    groups: dict[tuple[str, Unit], list[Path]] = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if source.suffix == ".cc" and not source.is_relative_to(BUILD):
-            compiler, *flags = shlex.split(entry["command"])
-            units.append(Unit(source, Path(entry["directory"]), compiler, parsing_flags(flags)))
-    return units
+        compiler, *flags = shlex.split(entry["command"])
+        target = flags[flags.index("-o") + 1].split(".dir/")[0]
+        how = Unit((), Path(entry["directory"]), compiler, parsing_flags(flags))
+        groups.setdefault((target, how), []).extend(sources_in(Path(entry["file"])))
+    return [replace(how, sources=tuple(files)) for (_, how), files in groups.items() if files]
 
 
 def parsing_flags(flags: list[str]) -> tuple[str, ...]:
@@ -54,8 +75,8 @@ def parsing_flags(flags: list[str]) -> tuple[str, ...]:
 
 @functools.cache
 def inputs_of(unit: Unit) -> frozenset[Path]:
-    """The source and every header that it includes, or nothing if one cannot be found."""
-    command = [unit.compiler, *unit.flags, "-M", "-MT", "unit", str(unit.source)]
+    """The sources and every header that they include, or nothing if one cannot be found."""
+    command = [unit.compiler, *unit.flags, "-M", "-MT", "unit", str(unit.joined)]
     listing = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True)
     if listing.returncode != 0:
         return frozenset()
@@ -70,38 +91,38 @@ def real_path(path: Path) -> Path:
 
 
 def fingerprint(unit: Unit) -> str:
-    checks = [path for folder in unit.source.parents if (path := folder / ".clang-tidy").exists()]
     digest = hashlib.sha256(repr((unit, metadata.version("clang-tidy"))).encode())
-    for path in [Path(__file__), *checks, *sorted(inputs_of(unit))]:
+    for path in [Path(__file__), CHECKS, *sorted(inputs_of(unit))]:
         digest.update(bytes(path) + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()
 
 
 def choose_units(units: list[Unit], files: set[Path]) -> list[Unit]:
     """The units of the given sources and, for each header that those miss, one that includes it."""
-    chosen = [unit for unit in units if unit.source in files]
+    chosen = [unit for unit in units if files.intersection(unit.sources)]
     for file in sorted(files):
         if file.suffix not in (".cc", ".h") or any(
-            file == unit.source or file in inputs_of(unit) for unit in chosen
+            file in unit.sources or file in inputs_of(unit) for unit in chosen
         ):
             continue
-        nearest_first = sorted(units, key=lambda unit: unit.source.parent != file.parent)
+        nearest_first = sorted(units, key=lambda unit: unit.sources[0].parent != file.parent)
         user = next((unit for unit in nearest_first if file in inputs_of(unit)), None)
         if user:
             chosen.append(user)
         else:
             print(f"not checked, since this build's C++ does not use it: {file}", flush=True)
-    return chosen
+    # The largest first, so that no core is left to finish one alone.
+    return sorted(chosen, key=lambda unit: -len(unit.sources))
 
 
 def check(unit: Unit) -> str:
     """Returns "unchanged", "clean" or "failed"."""
-    record = CLEAN_RUNS / hashlib.sha256(repr(unit).encode()).hexdigest()
+    record = CLEAN_RUNS / unit.name
     before = fingerprint(unit)
     if inputs_of(unit) and record.exists() and record.read_text() == before:
         return "unchanged"
     # Compiler warnings are GCC's to give, in the build.
-    command = [str(CLANG_TIDY), "--quiet", str(unit.source), "--", *unit.flags, "-w"]
+    command = [str(CLANG_TIDY), "--quiet", str(unit.joined), "--", *unit.flags, "-w"]
     result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout + result.stderr, end="", flush=True)
@@ -122,7 +143,7 @@ def main() -> int:
     files = {file.resolve() for file in arguments.files}
     units = read_units()
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(inputs_of, (unit for unit in units if unit.source in files)))
+        list(pool.map(inputs_of, (unit for unit in units if files.intersection(unit.sources))))
         outcomes = list(pool.map(check, choose_units(units, files)))
     print(", ".join(f"{outcomes.count(kind)} {kind}" for kind in ("clean", "unchanged", "failed")))
     return int("failed" in outcomes)

@@ -14,7 +14,7 @@ namespace {
 
 using formats::RecordReader;
 
-constexpr int64_t kPageBytes = int64_t{2} << 20;
+constexpr int64_t kVoxelPageBytes = int64_t{2} << 20;
 
 absl::StatusOr<Tensor> ReadCells(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(const auto file, formats::RecordFile::Open(context.invocation.cells));
@@ -71,7 +71,7 @@ ReplyColumns Fields(VoxelsReply reply, Tensor found, bool as_arrays, bool with_d
 }
 
 // Returns the number of voxels written.
-absl::StatusOr<int64_t> Export(const Context& context) {
+absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
   const Invocation& invocation = context.invocation;
   HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
   HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, context.client.OpenGrid(invocation.name));
@@ -95,7 +95,7 @@ absl::StatusOr<int64_t> Export(const Context& context) {
       auto outputs, CloudOutputs::Create(invocation.output, invocation.png, std::move(layout)));
   HASHERY_ASSIGN_OR_RETURN(
       VoxelScanReader scan,
-      grid.Scan({invocation.filter, RowsInBatch(page_like, server, kPageBytes)}));
+      grid.Scan({invocation.filter, RowsInBatch(page_like, server, kVoxelPageBytes)}));
   int64_t voxels = 0;
   for (;;) {
     HASHERY_RETURN_IF_ERROR(
@@ -156,7 +156,7 @@ absl::Status RunGridErase(const Context& context) {
 
 absl::Status RunGridExport(const Context& context) {
   const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const int64_t voxels, Export(context));
+  HASHERY_ASSIGN_OR_RETURN(const int64_t voxels, ExportVoxels(context));
   context.printer.ExportedVoxels({.name = invocation.name, .voxels = voxels},
                                  {invocation.output, invocation.png});
   return absl::OkStatus();

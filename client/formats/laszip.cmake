@@ -40,5 +40,5 @@ target_include_directories(laszip SYSTEM PUBLIC
 target_compile_definitions(laszip PRIVATE LASZIPDLL_EXPORTS UNORDERED HAVE_UNORDERED_MAP=1 NDEBUG)
 # It reads values through pointers of other types, at any alignment.
 target_compile_options(laszip PRIVATE -w -O1 -fno-strict-aliasing -fno-sanitize=undefined)
-set_target_properties(laszip PROPERTIES CXX_STANDARD 17)
+set_target_properties(laszip PROPERTIES CXX_STANDARD 17 UNITY_BUILD OFF)
 target_precompile_headers(laszip PRIVATE <cmath> <stdexcept> <string> <vector>)

@@ -11,7 +11,7 @@
 namespace hashery::formats {
 namespace {
 
-constexpr int64_t kLargestHeaderBytes = 4 << 20;
+constexpr int64_t kLargestPlyHeaderBytes = 4 << 20;
 
 constexpr std::array<std::pair<absl::string_view, DType>, 8> kTypes = {{
     {"char", DType::kInt8},
@@ -78,7 +78,7 @@ absl::StatusOr<PlyHeader> ReadPlyHeader(WordReader& lines) {
     return WithContext(lines.Unexpected("\"ply\""), "not a PLY file");
   }
   PlyHeader header;
-  for (bool has_format = false; lines.offset() < kLargestHeaderBytes;) {
+  for (bool has_format = false; lines.offset() < kLargestPlyHeaderBytes;) {
     HASHERY_ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) return InvalidArgument("cut short inside the PLY header");
     const std::string keyword = absl::AsciiStrToLower(lines.words().front());
@@ -99,7 +99,7 @@ absl::StatusOr<PlyHeader> ReadPlyHeader(WordReader& lines) {
       return lines.Unexpected("an element, one of its properties, a comment or end_header");
     }
   }
-  return InvalidArgument("the PLY header is longer than ", kLargestHeaderBytes, " bytes");
+  return InvalidArgument("the PLY header is longer than ", kLargestPlyHeaderBytes, " bytes");
 }
 
 absl::string_view PlyTypeName(DType dtype) {

@@ -16,7 +16,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int64_t kLengthBytes = 8;
-constexpr uint64_t kLargestHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr uint64_t kLargestJsonBytes = 100'000'000;  // The format's own limit.
 constexpr int kDeepestNesting = 8;
 // In the order of DType.
 constexpr std::array<const char*, 13> kCodes = {"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
@@ -39,7 +39,7 @@ absl::StatusOr<std::string> ReadHeader(InputFile& file) {
   uint64_t length = 0;
   HASHERY_RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&length), kLengthBytes}));
   HASHERY_ASSIGN_OR_RETURN(const std::string start, file.ReadUpTo(0, 32));
-  if (length > kLargestHeaderBytes || (start.size() > kLengthBytes && start[kLengthBytes] != '{')) {
+  if (length > kLargestJsonBytes || (start.size() > kLengthBytes && start[kLengthBytes] != '{')) {
     return InvalidArgument("not a safetensors file: it starts with ", Quoted(start));
   }
   if (static_cast<int64_t>(length) > file.size() - kLengthBytes) {
