@@ -14,7 +14,6 @@ LocalServer::LocalServer(Device& device, std::filesystem::path folder)
     : device_(device), folder_(std::move(folder)) {}
 
 absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(const Run& run) {
-  PrepareProcessToServe();
   std::string folder = run.scratch_folder + "/hashery-bench-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
     return InvalidArgument("cannot make a folder in ", QuotedPath(run.scratch_folder));

@@ -6,6 +6,7 @@
 #include "engine/core/limits.h"
 #include "engine/core/version.h"
 #include "engine/device/open_device.h"
+#include "server/server.h"
 
 namespace hashery::bench {
 namespace {
@@ -49,6 +50,8 @@ void PrintReport(const Run& run) {
 }
 
 absl::Status Measure(const Flags& flags) {
+  // So that memory is allocated as it is in a server.
+  PrepareProcessToServe();
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device));
   Device& device = *opened.device;
   std::cerr << "device " << device.name() << ": " << opened.reason << '\n';

@@ -42,7 +42,7 @@ struct LabelPoints {
   uint64_t share_of_point = UINT64_MAX / (points.count + 1);
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    const Label cell = lattice.dims == 3 ? CellOf(i, 3) : CellOf(i, lattice.dims);
+    const Label cell = lattice.dims == 3 ? CellInSpace(i) : CellOf(i);
     const int64_t item = layout.batch == 1 ? 0 : ItemOf(i);
     labels[i] = layout.FirstOf(item) + cell;
     if (indices != nullptr) indices[i] = static_cast<uint32_t>(i);
@@ -55,16 +55,27 @@ struct LabelPoints {
     return CountBelow(row_splits, layout.batch, i + 1) - 1;
   }
 
-  HASHERY_HOST_DEVICE Label CellOf(int64_t i, int dims) const {
+  HASHERY_HOST_DEVICE Label CellOf(int64_t i) const {
     Label label = 0;
-    bool in_range = true;
-    for (int number = dims - 1; number >= 0; --number) {
+    for (int number = lattice.dims - 1; number >= 0; --number) {
       const auto& axis = lattice.axes[number];
       const int32_t cell = axis.CellOf(points.At(i, number), lattice.convention);
-      in_range &= cell >= 0;
+      if (cell < 0) return layout.cells + (points.IsFinite(i, lattice.dims) ? 0 : 1);
       label = label * axis.cells + cell;
     }
-    return in_range ? label : layout.cells + (points.IsFinite(i, dims) ? 0 : 1);
+    return label;
+  }
+
+  // The same for the usual three axes, with all three reads under way at once.
+  HASHERY_HOST_DEVICE Label CellInSpace(int64_t i) const {
+    const std::array p = {points.At(i, 0), points.At(i, 1), points.At(i, 2)};
+    const auto& axes = lattice.axes;
+    const int32_t x = axes[0].CellOf(p[0], lattice.convention);
+    const int32_t y = x < 0 ? -1 : axes[1].CellOf(p[1], lattice.convention);
+    const int32_t z = y < 0 ? -1 : axes[2].CellOf(p[2], lattice.convention);
+    if (z >= 0) return (static_cast<Label>(z) * axes[1].cells + y) * axes[0].cells + x;
+    return layout.cells +
+           (std::isfinite(p[0]) && std::isfinite(p[1]) && std::isfinite(p[2]) ? 0 : 1);
   }
 };
 
