@@ -10,7 +10,7 @@
 namespace hashery::cli {
 namespace {
 
-Tensor Gather(const Tensor& tensor, std::span<const int64_t> positions) {
+Tensor GatherTensor(const Tensor& tensor, std::span<const int64_t> positions) {
   const TensorType entry = formats::EntryType(tensor.type);
   const int64_t bytes = entry.bytes();
   Tensor chosen{entry.Times(std::ssize(positions))};
@@ -22,10 +22,10 @@ Tensor Gather(const Tensor& tensor, std::span<const int64_t> positions) {
 }  // namespace
 
 formats::Records Gather(const formats::Records& records, std::span<const int64_t> positions) {
-  formats::Records chosen{.keys = Gather(records.keys, positions)};
-  if (records.rows) chosen.rows = Gather(*records.rows, positions);
+  formats::Records chosen{.keys = GatherTensor(records.keys, positions)};
+  if (records.rows) chosen.rows = GatherTensor(*records.rows, positions);
   for (const auto& [name, values] : records.columns) {
-    chosen.columns.push_back({name, Gather(values, positions)});
+    chosen.columns.push_back({name, GatherTensor(values, positions)});
   }
   return chosen;
 }
