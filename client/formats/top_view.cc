@@ -57,7 +57,7 @@ struct Relief {
 };
 
 // Spreads each sample over the square of `side` to its right and below, doubling its reach.
-void Spread(Relief& relief, int side) {
+void SpreadSamples(Relief& relief, int side) {
   for (const bool across : {true, false}) {
     for (int reach = 1; reach < side; reach *= 2) {
       const int step = std::min(reach, side - reach);
@@ -90,7 +90,7 @@ Relief Project(const HeightMap& map, double point_size) {
     float& height = relief.heights[row * relief.width + column];
     height = std::max(height, z);
   });
-  Spread(relief, side);
+  SpreadSamples(relief, side);
   return relief;
 }
 

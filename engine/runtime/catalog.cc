@@ -194,7 +194,7 @@ absl::StatusOr<SessionInfo> Catalog::Create(const CreateRequest& request) {
 }
 
 absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const CreateRequest& request) {
-  const absl::Status problem = session.problem();
+  absl::Status problem = session.problem();
   if (!problem.ok() && (request.exist_ok || absl::IsUnavailable(problem))) return problem;
   if (!request.exist_ok) {
     const auto check_it_made_it = [&] {

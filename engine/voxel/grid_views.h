@@ -78,7 +78,7 @@ struct Geometry {
       if (!(scaled >= -0x1p31 && scaled < 0x1p31)) return false;
       const auto towards_zero = static_cast<int32_t>(scaled);
       cell[axis] = towards_zero - (scaled < towards_zero ? 1 : 0);
-      const auto offset = static_cast<int64_t>((scaled - cell[axis]) * 0x1p32 + 0.5);
+      const auto offset = (static_cast<int64_t>((scaled - cell[axis]) * 0x1p33) + 1) / 2;
       offsets[axis] = static_cast<uint32_t>(offset - (offset >> 32));
     }
     return true;
