@@ -125,8 +125,8 @@ absl::Status Catalog::Close() {
   expiry_.Stop();
   // Closing a log gives back the space that it had set aside, which a last snapshot may need.
   std::vector<SessionPtr> all = All();
-  std::ranges::stable_partition(
-      all, [](const SessionPtr& each) { return HasLog(each->spec().durability); });
+  std::stable_partition(all.begin(), all.end(),
+                        [](const SessionPtr& each) { return HasLog(each->spec().durability); });
   absl::Status status;
   for (const SessionPtr& session : all) {
     const absl::Status closed = keeper_.Close(*session);
