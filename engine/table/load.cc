@@ -53,7 +53,11 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   expired_ = layout.expired;
   if (recency_) HASHERY_RETURN_IF_ERROR(recency_->Resume());
   if (expiry_) expiry_->SweepSoon();
-  if (source == LoadSource::kUser) HASHERY_RETURN_IF_ERROR(CheckKeysDiffer());
+  // No index is made for equal keys. A stored table that only just fits is taken on its checksums.
+  const absl::Status distinct = CheckKeysDiffer();
+  if (source == LoadSource::kUser || !absl::IsResourceExhausted(distinct)) {
+    HASHERY_RETURN_IF_ERROR(distinct);
+  }
 
   std::optional<MemoryBudget::KeepSpare> spare;
   if (source == LoadSource::kUser) spare.emplace(device_.budget(), SpareBytesFor(layout.end));

@@ -78,7 +78,7 @@ class Table {
 
   // load.cc, for a new table, which serves nothing else until FinishLoad. A failure leaves it unfit
   // for use. Rows and values are in host memory, and must stay there until the device's next Wait.
-  // What a user sent is checked more, and leaves memory free as growth does.
+  // What a user sent leaves memory free as growth does.
   enum class LoadSource : uint8_t { kDataDirectory, kUser };
   absl::Status GrowForLoad(int64_t end, LoadSource source);
   void LoadRange(int array, int64_t first, std::span<const std::byte> values);

@@ -65,9 +65,9 @@ TEST_P(StorageFaultTest, ASessionThatDoesNotFitIsReportedAndItsFilesAreUntouched
   EXPECT_EQ(Start().Dump("t"), rows);
 }
 
-TEST_P(StorageFaultTest, ABackupWithRightChecksumsAndImpossibleRowsIsRefused) {
+TEST_P(StorageFaultTest, AFileWithRightChecksumsAndImpossibleRowsIsRefused) {
   Start();
-  const auto restore = [&](const std::vector<Effect>& effects) {
+  const auto file = [](const std::vector<Effect>& effects) {
     std::string bytes = FileHeader{FileKind::kSnapshot, 1, 1}.Encode();
     FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
       AppendBytes(bytes, piece);
@@ -80,7 +80,10 @@ TEST_P(StorageFaultTest, ABackupWithRightChecksumsAndImpossibleRowsIsRefused) {
       frames.Add(record).IgnoreError();
     }
     frames.Flush().IgnoreError();
-    return host().Restore("t", bytes);
+    return bytes;
+  };
+  const auto restore = [&](const std::vector<Effect>& effects) {
+    return host().Restore("t", file(effects));
   };
   const auto damaged = [](const char* cause) { return FailsWith(StatusCode::kDataLoss, cause); };
   const std::string keys = BytesOf(Ids{4, 5});
@@ -93,6 +96,11 @@ TEST_P(StorageFaultTest, ABackupWithRightChecksumsAndImpossibleRowsIsRefused) {
   EXPECT_THAT(restore({effect::Take{3}, release}), damaged("the key of another row"));
   EXPECT_EQ(disk().Contents().size(), 1);
   EXPECT_EQ(restore({effect::Take{2}, write}).status(), absl::OkStatus());
+
+  Stop();
+  disk().Overwrite(CheckDataDirectory(Host::kPath, disk())->front().path + "/1.snapshot",
+                   file({effect::Take{3}}));
+  EXPECT_THAT(Start().Dump("t"), damaged("the key of another row"));
 }
 
 TEST_P(StorageFaultTest, WhatFilledTheMemoryFitsAgainWhateverItsIndexAndItsPast) {
