@@ -115,6 +115,16 @@ struct SortedPoints {
   // How many positions after i (direction 1) or before it (-1) are in its run, up to `most`.
   HASHERY_HOST_DEVICE int64_t Reach(int64_t i, int direction, int64_t most) const {
     const int64_t room = direction > 0 ? count - 1 - i : i;
+    // Most runs are short, and counting has no branch to guess wrong.
+    constexpr int kNear = 4;
+    if (room >= kNear) {
+      int64_t near = 0;
+      HASHERY_UNROLL
+      for (int64_t distance = 1; distance <= kNear; ++distance) {
+        near += labels[i + direction * distance] == labels[i] ? 1 : 0;
+      }
+      if (near < kNear || most <= kNear) return near < most ? near : most;
+    }
     return Gallop(most < room ? most : room,
                   [&](int64_t distance) { return labels[i + direction * distance] == labels[i]; });
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "engine/device/cache.h"
 #include "engine/device/warp.h"
 #include "engine/voxel/label_steps.h"
 
@@ -35,22 +36,22 @@ struct MeasureRuns {
   uint32_t* kept_if_first;  // For each point. Starts as zeros.
   ItemTally* tallies;
 
+  void Prefetch(int64_t i) const { PrefetchToCache(kept_if_first + sorted.indices[i]); }
+
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    const bool starts = sorted.StartsRun(i);
-    const bool ends = sorted.StartsRun(i + 1);
-    if (!starts && !ends) return;
     const LabelLayout<Label>& layout = sorted.layout;
     const int64_t item = layout.ItemOf(sorted.labels[i]);
     if (sorted.InRange(i)) {
-      if (starts) {
-        kept_if_first[sorted.indices[i]] = ends ? 1 : 1 + sorted.Reach(i, 1, max_points - 1);
-      }
+      // Only a run's first point looks ahead, which this says without a branch.
+      const int64_t starts = sorted.StartsRun(i) ? 1 : 0;
+      kept_if_first[sorted.indices[i]] = starts + sorted.Reach(i, 1, starts * (max_points - 1));
       const auto is_apart = [&](int64_t other) {
         return other < 0 || !sorted.InRange(other) || layout.ItemOf(sorted.labels[other]) != item;
       };
       Tally(tallies[item].in_range_points, ShareOfLength(i, is_apart(i - 1), is_apart(i + 1)));
     } else if (layout.CellOf(sorted.labels[i]) > layout.cells) {
-      Tally(tallies[item].non_finite_points, ShareOfLength(i, starts, ends));
+      Tally(tallies[item].non_finite_points,
+            ShareOfLength(i, sorted.StartsRun(i), sorted.StartsRun(i + 1)));
     }
   }
 
@@ -118,6 +119,8 @@ struct WriteInOrderOfAppearance {
   const uint64_t* before_point;
   ItemTally* tallies;
   RaggedOutput output;
+
+  void Prefetch(int64_t i) const { PrefetchToCache(before_point + sorted.indices[i]); }
 
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
     const int64_t item = active ? sorted.layout.ItemOf(sorted.labels[i]) : -1;
