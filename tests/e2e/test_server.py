@@ -65,6 +65,23 @@ def test_the_health_check_does_not_know_other_services(cpu_server):
     assert raised.value.code() == grpc.StatusCode.NOT_FOUND
 
 
+def test_a_health_watch_sees_the_server_stop_and_then_ends(bin_dir):
+    with ServerProcess(bin_dir) as server, wire.channel(server.address) as connection:
+        watch = connection.unary_stream("/grpc.health.v1.Health/Watch")
+        known, unknown, dropped = (
+            watch(wire.string_field(1, service), 60)
+            for service in ("hashery.v1.GridService", "other", "")
+        )
+        serving, not_serving, service_unknown = [1], [2], [3]
+        assert wire.fields(next(known), 1) == wire.fields(next(dropped), 1) == serving
+        assert wire.fields(next(unknown), 1) == service_unknown
+        dropped.cancel()
+        assert server.stop() == 0
+        assert wire.fields(next(known), 1) == not_serving
+        with pytest.raises(grpc.RpcError, match="shutting down"):
+            next(known)
+
+
 def test_reflection_lists_every_service(cpu_server):
     (listing,) = fields(reflect(cpu_server.address, string_field(7, "*")), 6)
     names = {fields(service, 1)[0].decode() for service in fields(listing, 1)}
