@@ -10,7 +10,7 @@ fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
 "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
 
 export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
-export TSAN_OPTIONS=halt_on_error=1:${TSAN_OPTIONS:-}
+export TSAN_OPTIONS=halt_on_error=1:suppressions=\"$PWD/tests/tsan_suppressions.txt\":${TSAN_OPTIONS:-}
 
 for preset in "$@"; do
   scripts/build.sh "$preset" engine_test
