@@ -16,14 +16,14 @@ function(hashery_generate output root file)
   set(${output} ${${output}} ${files} PARENT_SCOPE)
 endfunction()
 
-foreach(messages durability tensor)
+foreach(messages durability same_host tensor)
   hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${messages})
 endforeach()
-foreach(service grid session storage table voxel)
+foreach(service grid pipeline session storage table voxel)
   hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${service} WITH_SERVICES)
 endforeach()
 
 hashery_library(proto
-  SOURCES ${generated} convert.cc convert_grid.cc
-  LINKS hashery::core gRPC::grpc++ protobuf::libprotobuf)
+  SOURCES ${generated} attachments.cc convert.cc convert_grid.cc
+  LINKS hashery::core absl::function_ref gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(hashery_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)

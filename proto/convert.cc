@@ -70,8 +70,8 @@ void ColumnToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
 }
 
 Counters CountersFromProto(const v1::Counters& message) {
-  return {message.requests(), message.launches(), message.elements(), message.log_syncs(),
-          message.snapshots()};
+  return {message.requests(),  message.launches(),  message.elements(),
+          message.log_syncs(), message.snapshots(), message.dropped()};
 }
 
 void CountersToProto(const Counters& counters, v1::Counters* message) {
@@ -80,11 +80,20 @@ void CountersToProto(const Counters& counters, v1::Counters* message) {
   message->set_elements(counters.elements);
   message->set_log_syncs(counters.log_syncs);
   message->set_snapshots(counters.snapshots);
+  message->set_dropped(counters.dropped);
 }
 
 }  // namespace
 
+absl::StatusOr<TensorType> TypeOf(const v1::Tensor& message) { return TypeFromProto(message); }
+
+void ToProto(const TensorType& type, v1::Tensor* message) { TypeToProto(type, message); }
+
 absl::StatusOr<TensorView> FromProto(const v1::Tensor& message) {
+  if (message.has_staged()) {
+    return InvalidArgument("got `staged`, which is only for keys, values and points on the ",
+                           "same-host channel; expected `data`");
+  }
   HASHERY_ASSIGN_OR_RETURN(TensorType type, TypeFromProto(message));
   return TensorView{std::move(type), std::as_bytes(std::span(message.data()))};
 }
@@ -150,7 +159,8 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   TableSpec spec{.capacity = message.capacity(),
                  .max_rows = message.max_rows(),
                  .reuse_rows = !message.has_reuse_rows() || message.reuse_rows(),
-                 .ttl_seconds = message.ttl_seconds()};
+                 .ttl_seconds = message.ttl_seconds(),
+                 .memory_limit_bytes = message.memory_limit_bytes()};
   HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(TypeFromProto(message.key()), "key"));
   for (const v1::ColumnSpec& column : message.columns()) {
     HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(),
@@ -172,6 +182,7 @@ void ToProto(const TableSpec& spec, v1::TableSpec* message) {
   message->set_reuse_rows(spec.reuse_rows);
   message->set_when_full(static_cast<v1::WhenFull>(spec.when_full));
   message->set_ttl_seconds(spec.ttl_seconds);
+  message->set_memory_limit_bytes(spec.memory_limit_bytes);
   message->set_durability(ToProto(spec.durability));
 }
 
@@ -240,6 +251,7 @@ void ToProto(const SessionInfo& info, v1::Session* message) {
 }
 
 ServerInfo FromProto(const v1::ServerInfo& message) {
+  const v1::Usage& usage = message.usage();
   return {.version = message.version(),
           .device = message.device(),
           .device_description = message.device_description(),
@@ -247,7 +259,10 @@ ServerInfo FromProto(const v1::ServerInfo& message) {
           .memory_limit_bytes = message.memory_limit_bytes(),
           .max_message_bytes = message.max_message_bytes(),
           .sessions = message.sessions(),
-          .counters = CountersFromProto(message.counters())};
+          .counters = CountersFromProto(message.counters()),
+          .usage = {usage.queued_bytes(), usage.streams(), usage.sockets(), usage.buffers(),
+                    usage.buffer_bytes()},
+          .session_memory_limit_bytes = message.session_memory_limit_bytes()};
 }
 
 void ToProto(const ServerInfo& info, v1::ServerInfo* message) {
@@ -258,6 +273,13 @@ void ToProto(const ServerInfo& info, v1::ServerInfo* message) {
   message->set_memory_limit_bytes(info.memory_limit_bytes);
   message->set_max_message_bytes(info.max_message_bytes);
   message->set_sessions(info.sessions);
+  message->set_session_memory_limit_bytes(info.session_memory_limit_bytes);
+  v1::Usage& usage = *message->mutable_usage();
+  usage.set_queued_bytes(info.usage.queued_bytes);
+  usage.set_streams(info.usage.streams);
+  usage.set_sockets(info.usage.sockets);
+  usage.set_buffers(info.usage.buffers);
+  usage.set_buffer_bytes(info.usage.buffer_bytes);
   CountersToProto(info.counters, message->mutable_counters());
 }
 

@@ -16,7 +16,8 @@
 
 namespace hashery {
 
-// The view points into `message`.
+absl::StatusOr<TensorType> TypeOf(const v1::Tensor& message);
+// The view points into `message`, which must hold the elements.
 absl::StatusOr<TensorView> FromProto(const v1::Tensor& message);
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 absl::StatusOr<OnConflict> FromProto(v1::OnConflict rule);
@@ -37,6 +38,8 @@ Dropped FromProto(const v1::Dropped& message);
 // Validates the tensor and moves its bytes out of `message`.
 absl::StatusOr<Tensor> TakeTensor(v1::Tensor& message);
 
+// Sets the dtype and the shape only.
+void ToProto(const TensorType& type, v1::Tensor* message);
 void ToProto(const TensorView& tensor, v1::Tensor* message);
 void ToProto(const ColumnView& column, v1::ColumnValues* message);
 void ToProto(const TableSpec& spec, v1::TableSpec* message);

@@ -51,7 +51,9 @@ void RegionToProto(const Region& region, v1::Region* message) {
 }  // namespace
 
 absl::StatusOr<GridSpec> FromProto(const v1::GridSpec& message) {
-  GridSpec spec{.capacity = message.capacity(), .max_voxels = message.max_voxels()};
+  GridSpec spec{.capacity = message.capacity(),
+                .max_voxels = message.max_voxels(),
+                .memory_limit_bytes = message.memory_limit_bytes()};
   HASHERY_ASSIGN_OR_RETURN(spec.voxel_size,
                            ArrayFromProto<Position>("voxel_size", message.voxel_size()));
   if (!message.origin().empty()) {
@@ -79,6 +81,7 @@ void ToProto(const GridSpec& spec, v1::GridSpec* message) {
   message->set_index(ToProto(spec.index));
   message->set_capacity(spec.capacity);
   message->set_max_voxels(spec.max_voxels);
+  message->set_memory_limit_bytes(spec.memory_limit_bytes);
   message->set_durability(ToProto(spec.durability));
 }
 

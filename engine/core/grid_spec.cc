@@ -75,6 +75,7 @@ absl::Status GridSpec::Validate() const {
   HASHERY_RETURN_IF_ERROR(ValidateFinite("origin", origin));
   HASHERY_RETURN_IF_ERROR(ValidateFeatures(features));
   HASHERY_RETURN_IF_ERROR(ValidateRowCount("capacity", capacity));
+  HASHERY_RETURN_IF_ERROR(ValidateMemoryLimit(memory_limit_bytes));
   return ValidateRowCount("max_voxels", max_voxels);
 }
 
@@ -97,7 +98,8 @@ TableSpec GridSpec::ToTable() const {
                   .index = index,
                   .capacity = capacity,
                   .max_rows = max_voxels,
-                  .durability = durability};
+                  .durability = durability,
+                  .memory_limit_bytes = memory_limit_bytes};
   if (!features.empty()) {
     table.columns.push_back({"features", {DType::kUint64, {std::ssize(features)}}});
   }

@@ -37,6 +37,7 @@ struct GridSpec {
   int64_t capacity = 0;
   int64_t max_voxels = 0;
   Durability durability = Durability::kSync;
+  int64_t memory_limit_bytes = 0;
 
   absl::Status Validate() const;
   // Whether the voxel size, the origin and the features are the same.

@@ -17,6 +17,7 @@ struct Counters {
   int64_t elements = 0;
   int64_t log_syncs = 0;
   int64_t snapshots = 0;
+  int64_t dropped = 0;
 };
 
 // Unknown for a session whose definition cannot be read.
@@ -51,6 +52,14 @@ struct TableStats {
   std::vector<int64_t> probe_lengths;
 };
 
+struct Usage {
+  int64_t queued_bytes = 0;
+  int64_t streams = 0;
+  int64_t sockets = 0;
+  int64_t buffers = 0;
+  int64_t buffer_bytes = 0;
+};
+
 struct ServerInfo {
   std::string version;
   std::string device;
@@ -60,6 +69,8 @@ struct ServerInfo {
   int64_t max_message_bytes = 0;
   int64_t sessions = 0;
   Counters counters;
+  Usage usage;
+  int64_t session_memory_limit_bytes = 0;
 };
 
 }  // namespace hashery

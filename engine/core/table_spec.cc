@@ -126,11 +126,17 @@ absl::StatusOr<OnConflict> ParseOnConflict(absl::string_view name) {
   return ParseWord<OnConflict>("on_conflict", kConflictNames, name);
 }
 
+absl::Status ValidateMemoryLimit(int64_t bytes) {
+  if (bytes >= 0) return absl::OkStatus();
+  return InvalidArgument("memory_limit_bytes: got ", bytes, ", expected 0 for none, or more");
+}
+
 absl::Status TableSpec::Validate() const {
   HASHERY_RETURN_IF_ERROR(WithContext(ValidateKey(key), "key"));
   HASHERY_RETURN_IF_ERROR(ValidateColumns(columns));
   HASHERY_RETURN_IF_ERROR(ValidateRowCount("capacity", capacity));
   HASHERY_RETURN_IF_ERROR(ValidateRowCount("max_rows", max_rows));
+  HASHERY_RETURN_IF_ERROR(ValidateMemoryLimit(memory_limit_bytes));
   if (when_full == WhenFull::kEvict && max_rows == 0) {
     return InvalidArgument("when_full: evict needs max_rows");
   }

@@ -56,6 +56,7 @@ struct ColumnSpec {
 
 // Checks a setting that counts rows.
 absl::Status ValidateRowCount(absl::string_view field, int64_t rows);
+absl::Status ValidateMemoryLimit(int64_t bytes);
 
 // The definition of a table. proto/hashery/v1/table.proto describes each field.
 struct TableSpec {
@@ -68,6 +69,7 @@ struct TableSpec {
   WhenFull when_full = WhenFull::kRefuse;
   double ttl_seconds = 0;
   Durability durability = Durability::kSync;
+  int64_t memory_limit_bytes = 0;
 
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.

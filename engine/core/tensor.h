@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -32,10 +33,18 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-// A tensor in host memory that something else owns: little-endian, in C order, at any alignment.
+enum class Memory : uint8_t { kHost, kGpu };
+
+// A tensor that something else owns: little-endian, in C order, at any alignment.
 struct TensorView {
   TensorType type;
   std::span<const std::byte> data;
+  // The host must not read `data` if it is on the GPU.
+  Memory memory = Memory::kHost;
+  // If set, it keeps `data` alive.
+  std::shared_ptr<const void> owner;
+  // Whether another process may change `data` at any moment.
+  bool is_shared = false;
 
   // Views a contiguous range of numbers, as a vector unless a shape is given.
   template <typename Range>

@@ -117,6 +117,7 @@ Record EncodeDefinition(const SessionSpec& spec) {
   const TableSpec& table = spec.table;
   record.AddNumbers(spec.kind(), table.durability, table.index, table.capacity, table.max_rows);
   spec.grid ? AddGrid(record, *spec.grid) : AddTable(record, table);
+  if (table.memory_limit_bytes > 0) record.AddNumbers(table.memory_limit_bytes);
   return record;
 }
 
@@ -130,6 +131,10 @@ absl::StatusOr<SessionSpec> DecodeDefinition(Bytes payload) {
   shared.max_rows = decoder.Take<int64_t>();
   SessionSpec spec = kind == SessionKind::kGrid ? SessionSpec::Of(TakeGrid(decoder, shared))
                                                 : SessionSpec::Of(TakeTable(decoder, shared));
+  if (!decoder.at_end()) {
+    spec.table.memory_limit_bytes = decoder.TakeBetween<int64_t>(1, INT64_MAX);
+    if (spec.grid) spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
+  }
   if (decoder.failed() || !decoder.at_end()) return InvalidArgument("the definition is malformed");
   HASHERY_RETURN_IF_ERROR(spec.Validate());
   return spec;

@@ -1,0 +1,193 @@
+#include "proto/attachments.h"
+
+#include <iterator>
+#include <string>
+#include <utility>
+
+#include "engine/core/status.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "proto/convert.h"
+
+namespace hashery {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::io::CodedInputStream;
+using Wire = google::protobuf::internal::WireFormatLite;
+
+// An encoded message: text, with attachments spliced in.
+struct Spliced {
+  struct Splice {
+    size_t position;
+    SharedBytes attachment;
+  };
+
+  void AddNumber(uint64_t number) {
+    for (; number >= 0x80; number >>= 7) text.push_back(static_cast<char>(number | 0x80));
+    text.push_back(static_cast<char>(number));
+  }
+  void AddHeader(int field, size_t length) {
+    AddNumber(Wire::MakeTag(field, Wire::WIRETYPE_LENGTH_DELIMITED));
+    AddNumber(length);
+  }
+  void AddField(int field, const Spliced& inner) {
+    AddHeader(field, inner.size());
+    for (const Splice& splice : inner.splices) {
+      splices.push_back({text.size() + splice.position, splice.attachment});
+    }
+    text += inner.text;
+  }
+  size_t size() const {
+    size_t total = text.size();
+    for (const Splice& splice : splices) total += splice.attachment.bytes.size();
+    return total;
+  }
+
+  std::string text;
+  std::vector<Splice> splices;
+};
+
+// Copies an encoded message field by field, into the messages within it too, and offers each
+// length-delimited field of a tensor to `replace`, which says whether it has dealt with it.
+class Rewriter {
+ public:
+  using Replace = absl::FunctionRef<absl::StatusOr<bool>(int field, int length, Spliced& tensor)>;
+
+  Rewriter(CodedInputStream& input, Replace replace) : input_(input), replace_(replace) {}
+
+  // No message of the protocol holds its own type, so the depth is bounded.
+  // NOLINTNEXTLINE(misc-no-recursion)
+  absl::StatusOr<Spliced> Rewrite(const Descriptor& type, int length) {
+    Spliced output;
+    const CodedInputStream::Limit outer = input_.PushLimit(length);
+    while (input_.BytesUntilLimit() > 0) {
+      const uint32_t tag = input_.ReadTag();
+      if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
+        if (!CopyNumber(tag, output)) return Malformed(type);
+        continue;
+      }
+      int size = 0;
+      if (!input_.ReadVarintSizeAsInt(&size) || size < 0 || size > input_.BytesUntilLimit()) {
+        return Malformed(type);
+      }
+      const int number = Wire::GetTagFieldNumber(tag);
+      if (&type == v1::Tensor::descriptor()) {
+        HASHERY_ASSIGN_OR_RETURN(const bool is_replaced, replace_(number, size, output));
+        if (is_replaced) continue;
+      }
+      const auto* field = type.FindFieldByNumber(number);
+      Spliced inner;
+      if (field != nullptr && field->message_type() != nullptr) {
+        HASHERY_ASSIGN_OR_RETURN(inner, Rewrite(*field->message_type(), size));
+      } else if (!input_.ReadString(&inner.text, size)) {
+        return Malformed(type);
+      }
+      output.AddField(number, inner);
+    }
+    input_.PopLimit(outer);
+    return output;
+  }
+
+  static absl::Status Malformed(const Descriptor& type) {
+    return InvalidArgument("the message is not a well-formed ", type.full_name());
+  }
+
+ private:
+  bool CopyNumber(uint32_t tag, Spliced& output) {
+    google::protobuf::io::StringOutputStream stream(&output.text);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    return Wire::SkipField(&input_, tag, &coded);
+  }
+
+  CodedInputStream& input_;
+  const Replace replace_;
+};
+
+v1::Tensor::Staged PlaceOf(size_t attachment) {
+  v1::Tensor::Staged place;
+  place.set_buffer(kAttachmentBuffer);
+  place.set_offset(static_cast<int64_t>(attachment));
+  return place;
+}
+
+}  // namespace
+
+void Attach(const TensorView& tensor, v1::Tensor* message, Attachments& attachments) {
+  if (std::ssize(tensor.data) < kSmallestAttachment) return ToProto(tensor, message);
+  ToProto(tensor.type, message);
+  *message->mutable_staged() = PlaceOf(attachments.size());
+  attachments.push_back({tensor.data, tensor.owner});
+}
+
+absl::StatusOr<TensorView> FromProto(const v1::Tensor& message, const Attachments& attachments) {
+  const auto position = static_cast<uint64_t>(message.staged().offset());
+  if (!message.has_staged() || message.staged().buffer() != kAttachmentBuffer ||
+      position >= attachments.size()) {
+    return FromProto(message);
+  }
+  HASHERY_ASSIGN_OR_RETURN(TensorType type, TypeOf(message));
+  const SharedBytes& attachment = attachments[position];
+  return TensorView{std::move(type), attachment.bytes, Memory::kHost, attachment.owner};
+}
+
+std::vector<SharedBytes> EncodeWithAttachments(const google::protobuf::Message& message,
+                                               const Attachments& attachments) {
+  const auto spliced = std::make_shared<Spliced>(Spliced{message.SerializeAsString()});
+  if (!attachments.empty()) {
+    const std::string plain = std::move(spliced->text);
+    const auto size = static_cast<int>(plain.size());
+    CodedInputStream input(reinterpret_cast<const uint8_t*>(plain.data()), size);
+    const auto splice = [&](int field, int length, Spliced& tensor) -> absl::StatusOr<bool> {
+      if (field != v1::Tensor::kStagedFieldNumber) return false;
+      v1::Tensor::Staged place;
+      place.ParseFromArray(plain.data() + input.CurrentPosition(), length);
+      if (place.buffer() != kAttachmentBuffer) return false;
+      input.Skip(length);
+      const SharedBytes& attachment = attachments.at(place.offset());
+      tensor.AddHeader(v1::Tensor::kDataFieldNumber, attachment.bytes.size());
+      tensor.splices.push_back({tensor.text.size(), attachment});
+      return true;
+    };
+    // What was encoded a moment ago is well-formed.
+    *spliced = *Rewriter(input, splice).Rewrite(*message.GetDescriptor(), size);
+  }
+  std::vector<SharedBytes> pieces;
+  const std::span<const std::byte> text = std::as_bytes(std::span(spliced->text));
+  size_t done = 0;
+  for (auto& [position, attachment] : spliced->splices) {
+    pieces.push_back({text.subspan(done, position - done), spliced});
+    pieces.push_back(std::move(attachment));
+    done = position;
+  }
+  if (done < text.size()) pieces.push_back({text.subspan(done), spliced});
+  return pieces;
+}
+
+absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopyInputStream& input,
+                                                  int64_t size, google::protobuf::Message& message,
+                                                  AllocateAttachment allocate) {
+  const Descriptor& type = *message.GetDescriptor();
+  Attachments attachments;
+  if (size < kSmallestAttachment) {
+    if (message.ParseFromBoundedZeroCopyStream(&input, static_cast<int>(size))) return attachments;
+    return Rewriter::Malformed(type);
+  }
+  CodedInputStream coded(&input);
+  const auto detach = [&](int field, int length, Spliced& tensor) -> absl::StatusOr<bool> {
+    if (field != v1::Tensor::kDataFieldNumber || length < kSmallestAttachment) return false;
+    HASHERY_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory, allocate(length));
+    if (!coded.ReadRaw(memory.get(), length)) return Rewriter::Malformed(type);
+    tensor.AddField(v1::Tensor::kStagedFieldNumber,
+                    {PlaceOf(attachments.size()).SerializeAsString()});
+    attachments.push_back({{memory.get(), static_cast<size_t>(length)}, memory});
+    return true;
+  };
+  HASHERY_ASSIGN_OR_RETURN(const Spliced rest,
+                           Rewriter(coded, detach).Rewrite(type, static_cast<int>(size)));
+  if (!message.ParseFromString(rest.text)) return Rewriter::Malformed(type);
+  return attachments;
+}
+
+}  // namespace hashery

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "grpcpp/support/byte_buffer.h"
+#include "grpcpp/support/proto_buffer_reader.h"
+#include "proto/attachments.h"
+
+// Between messages with attachments and gRPC's raw buffers, for the server and the client.
+
+namespace hashery {
+
+// Copies no attachment. gRPC holds each one's owner until it is done with the bytes, which may be
+// after the call has ended.
+inline grpc::ByteBuffer ToByteBuffer(const google::protobuf::Message& message,
+                                     const Attachments& attachments) {
+  using Holder = std::shared_ptr<const void>;
+  std::vector<grpc::Slice> slices;
+  for (SharedBytes& piece : EncodeWithAttachments(message, attachments)) {
+    slices.emplace_back(
+        const_cast<std::byte*>(piece.bytes.data()), piece.bytes.size(),
+        [](void* holder) { delete static_cast<Holder*>(holder); },
+        new Holder(std::move(piece.owner)));
+  }
+  return {slices.data(), slices.size()};
+}
+
+// Frees the buffer.
+inline absl::StatusOr<Attachments> FromByteBuffer(grpc::ByteBuffer& buffer,
+                                                  google::protobuf::Message& message,
+                                                  AllocateAttachment allocate) {
+  grpc::ByteBuffer taken;
+  taken.Swap(&buffer);
+  grpc::ProtoBufferReader reader(&taken);
+  return DecodeWithAttachments(reader, static_cast<int64_t>(taken.Length()), message, allocate);
+}
+
+}  // namespace hashery
