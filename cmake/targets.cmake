@@ -1,10 +1,15 @@
+# Lets code go into a shared library, ours or a user's, and still be inlined as in a program.
+set(HASHERY_PIC_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:-fPIC;-fno-semantic-interposition>"
+                        "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fPIC>")
+
 # hashery_library(name SOURCES ... [CUDA_SOURCES ...] [LINKS ...])
 # Adds the static library hashery::name. CUDA_SOURCES are left out of a build without CUDA.
 function(hashery_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CUDA_SOURCES;LINKS")
   add_library(hashery_${name} STATIC ${arg_SOURCES})
   add_library(hashery::${name} ALIAS hashery_${name})
-  target_include_directories(hashery_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(hashery_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_compile_options(hashery_${name} PRIVATE ${HASHERY_PIC_OPTIONS})
   target_link_libraries(hashery_${name} PUBLIC ${arg_LINKS})
   if(HASHERY_WITH_CUDA AND arg_CUDA_SOURCES)
     target_sources(hashery_${name} PRIVATE ${arg_CUDA_SOURCES})

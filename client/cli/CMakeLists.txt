@@ -6,6 +6,8 @@ add_executable(hashery
   value_text.cc voxelize_command.cc ${flags})
 target_link_libraries(hashery PRIVATE
   hashery::client hashery::formats hashery::storage CLI11::CLI11 nlohmann_json::nlohmann_json)
+# A precompiled header serves only code with its own options.
+target_compile_options(hashery PRIVATE ${HASHERY_PIC_OPTIONS})
 target_precompile_headers(hashery REUSE_FROM hashery_formats)
 # These run for microseconds and would take many seconds to optimise.
 set_source_files_properties(command_line.cc json_printer.cc session_text.cc ${flags} PROPERTIES
