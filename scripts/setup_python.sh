@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup_python.sh [test] [lint]
+# Usage: setup_python.sh [test] [torch] [lint]
 # Brings .venv up to date: the client, installed in place, and the named groups of tools.
 source "$(dirname "$0")/prelude.sh"
 
@@ -33,6 +33,14 @@ install_group() {
   pip_install --requirement "scripts/requirements/$1.txt"
 }
 
+# Compiling all of PyTorch's Python takes long, so only what a training loop imports is compiled.
+install_torch() {
+  say "Installing into .venv, which takes 4.5 GB: $(requirements torch)"
+  pip_install --no-compile --no-cache-dir --requirement scripts/requirements/torch.txt
+  PYTHONDONTWRITEBYTECODE='' .venv/bin/python -c \
+    'import torch; torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()'
+}
+
 install_client() {
   say "Installing into .venv: the hashery client, with grpcio and protobuf"
   pip_install --no-build-isolation --editable .
@@ -46,7 +54,9 @@ fi
 mkdir -p $stamps
 
 for group in client "$@"; do
-  when_changed "$group" "$(requirements "$group")" install_group "$group"
+  installer=(install_group "$group")
+  [[ $group != torch ]] || installer=(install_torch)
+  when_changed "$group" "$(requirements "$group")" "${installer[@]}"
 done
 when_changed package "$(sha256sum pyproject.toml client/python/hashery/__init__.py)" install_client
 

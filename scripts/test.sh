@@ -2,7 +2,7 @@
 # Runs the C++ tests and then the end-to-end tests, on a finished build.
 source "$(dirname "$0")/prelude.sh"
 
-scripts/setup_python.sh test
+scripts/setup_python.sh test torch
 
 failed=()
 ctest --preset dev --parallel "$(job_count)" --progress || failed+=(ctest)
