@@ -8,7 +8,6 @@
 
 #include "client/cpp/requests.h"
 #include "client/formats/byte_source.h"
-#include "client/formats/file_format.h"
 #include "client/formats/output_file.h"
 
 namespace hashery {

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "absl/strings/escaping.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
@@ -74,6 +75,10 @@ absl::Status ReadAll(int descriptor, int64_t offset, std::span<char> out) {
     out = out.subspan(count);
   }
   return absl::OkStatus();
+}
+
+std::string DisplayName(absl::string_view path) {
+  return path == "-" ? "standard input" : absl::Utf8SafeCHexEscape(path);
 }
 
 absl::Status FileError(absl::string_view what) {

@@ -50,6 +50,9 @@ class InputFile final : public ByteSource {
   int64_t size_ = 0;
 };
 
+// How messages refer to a file that is read.
+std::string DisplayName(absl::string_view path);
+
 // The error in errno. Its code is never one that stands for a missing session or server.
 absl::Status FileError(absl::string_view what);
 

@@ -1,7 +1,6 @@
 #include "client/formats/file_format.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "client/formats/npy.h"
 #include "engine/core/status.h"
@@ -40,10 +39,6 @@ absl::StatusOr<FileFormat> DetectFormat(absl::string_view path, ByteSource& sour
     return FileFormat::kSafetensors;
   }
   return absl::StartsWith(start, "PK\3\4") ? FileFormat::kNpz : FileFormat::kText;
-}
-
-std::string DisplayName(absl::string_view path) {
-  return path == "-" ? "standard input" : absl::Utf8SafeCHexEscape(path);
 }
 
 }  // namespace hashery::formats

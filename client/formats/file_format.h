@@ -22,7 +22,4 @@ std::optional<DType> RawIntegerType(absl::string_view extension);
 // Goes by the extension, and by the first bytes where there is none, as for standard input.
 absl::StatusOr<FileFormat> DetectFormat(absl::string_view path, ByteSource& source);
 
-// How messages refer to a file that is read.
-std::string DisplayName(absl::string_view path);
-
 }  // namespace hashery::formats

@@ -8,7 +8,6 @@
 #include <random>
 
 #include "client/formats/byte_source.h"
-#include "client/formats/file_format.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
