@@ -8,13 +8,17 @@
 namespace hashery::cli {
 namespace {
 
+absl::string_view Characters(const TensorView& tensor) {
+  return {reinterpret_cast<const char*>(tensor.data.data()), tensor.data.size()};
+}
+
 // `position` counts the entries of all the axes before `axis`.
-void Append(const Tensor& tensor, size_t axis, int64_t position, NonFinite non_finite,
+void Append(const TensorView& tensor, size_t axis, int64_t position, NonFinite non_finite,
             std::string& text) {
   const auto& [dtype, shape] = tensor.type;
   if (axis == shape.size()) {
     const size_t start = text.size();
-    formats::AppendValue(dtype, &tensor.data[position * ByteWidth(dtype)], text);
+    formats::AppendValue(dtype, &Characters(tensor)[position * ByteWidth(dtype)], text);
     if (non_finite == NonFinite::kNull && IsFloat(dtype) && !absl::ascii_isdigit(text.back())) {
       text.replace(start, std::string::npos, "null");
     }
@@ -30,21 +34,21 @@ void Append(const Tensor& tensor, size_t axis, int64_t position, NonFinite non_f
 
 }  // namespace
 
-std::string ValueText(const Tensor& tensor, int64_t position, NonFinite non_finite) {
+std::string ValueText(const TensorView& tensor, int64_t position, NonFinite non_finite) {
   std::string text;
   Append(tensor, 1, position, non_finite, text);
   return text;
 }
 
-std::string KeyText(const Tensor& keys, int64_t position, bool hex, absl::string_view quote) {
+std::string KeyText(const TensorView& keys, int64_t position, bool hex, absl::string_view quote) {
   if (!hex) return ValueText(keys, position, NonFinite::kSpelled);
   const TensorType key = formats::EntryType(keys.type);
   const int64_t part_bytes = formats::IsByteKey(key) ? key.bytes() : ByteWidth(key.dtype);
   std::string text;
   for (int64_t offset = 0; offset < key.bytes(); offset += part_bytes) {
     absl::StrAppend(&text, offset == 0 ? "" : ", ", quote);
-    formats::AppendHex(key.dtype, keys.data.substr(position * key.bytes() + offset, part_bytes),
-                       text);
+    formats::AppendHex(key.dtype,
+                       Characters(keys).substr(position * key.bytes() + offset, part_bytes), text);
     absl::StrAppend(&text, quote);
   }
   return key.shape.empty() || formats::IsByteKey(key) ? text : absl::StrCat("[", text, "]");

@@ -11,9 +11,10 @@ namespace hashery::cli {
 enum class NonFinite : uint8_t { kSpelled, kNull };
 
 // One entry along a tensor's first axis, such as "7" or "[[1, 2], [3, 4]]".
-std::string ValueText(const Tensor& tensor, int64_t position, NonFinite non_finite);
+std::string ValueText(const TensorView& tensor, int64_t position, NonFinite non_finite);
 // The same for a key, which with `hex` is hex digits between two `quote`s.
-std::string KeyText(const Tensor& keys, int64_t position, bool hex, absl::string_view quote = "");
+std::string KeyText(const TensorView& keys, int64_t position, bool hex,
+                    absl::string_view quote = "");
 
 // Such as "13,079".
 std::string Grouped(int64_t count);

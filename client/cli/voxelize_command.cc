@@ -50,10 +50,11 @@ absl::Status Admit(const formats::PointReader& reader, const VoxelizeSettings& s
 }
 
 // Appends `count` of each point's values, from the `first`.
-void AppendValues(const Tensor& points, int64_t first, int64_t count, std::string& bytes) {
+void AppendValues(const TensorView& points, int64_t first, int64_t count, std::string& bytes) {
   const int64_t width = ByteWidth(points.type.dtype);
   for (int64_t i = 0; i < points.length(); ++i) {
-    bytes.append(points.data, (i * points.type.shape.back() + first) * width, count * width);
+    const std::byte* values = &points.data[(i * points.type.shape.back() + first) * width];
+    bytes.append(reinterpret_cast<const char*>(values), count * width);
   }
 }
 
@@ -72,7 +73,7 @@ absl::StatusOr<Clouds> ReadClouds(const Context& context) {
           progress.OfBytes("reading")(reader.bytes_read(), reader.bytes_total()));
       HASHERY_ASSIGN_OR_RETURN(const Tensor chunk, reader.Next());
       if (chunk.length() == 0) break;
-      AppendValues(chunk, 0, std::ssize(clouds.columns), clouds.points.data);
+      AppendValues(chunk.view(), 0, std::ssize(clouds.columns), clouds.points.data);
       total += chunk.length();
       if (std::ssize(clouds.points.data) > server.max_message_bytes) {
         return ResourceExhausted(formats::DisplayName(path),
@@ -144,13 +145,13 @@ absl::Status WriteCloud(const std::string& path, const Invocation& invocation, c
   add("count", Tensor::CopyOf(TensorView::Of(numbers)));
   if (settings.batch_index) {
     Tensor items{{DType::kInt32, {voxels}}};
-    AppendValues(reply.voxel_coords, 0, 1, items.data);
+    AppendValues(reply.voxel_coords.view(), 0, 1, items.data);
     add("batch_index", std::move(items));
   }
   for (int i = std::min(settings.dims(), 3); settings.means && i < std::ssize(clouds.columns);
        ++i) {
     Tensor feature{{dtype, {voxels}}};
-    AppendValues(reply.means, i, 1, feature.data);
+    AppendValues(reply.means.view(), i, 1, feature.data);
     add(clouds.columns[i], std::move(feature));
   }
 

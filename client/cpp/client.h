@@ -12,14 +12,18 @@
 #include "absl/strings/string_view.h"
 #include "client/cpp/connect_options.h"
 #include "client/cpp/grid_handle.h"
+#include "client/cpp/pipeline.h"
 #include "client/cpp/table_handle.h"
+#include "client/cpp/tensors.h"
+#include "client/cpp/voxelize_reply.h"
 #include "engine/core/session_info.h"
+#include "engine/core/status.h"
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
 #include "engine/core/voxelize_settings.h"
 
-// The C++ client of a Hashery server. Every call blocks until its reply arrives. The files in
-// proto/hashery/v1 describe each field of the replies.
+// The C++ client of a Hashery server. A call blocks until its reply arrives, unless it gives a
+// Future. The files in proto/hashery/v1 describe each field of the replies.
 
 namespace hashery {
 
@@ -55,24 +59,15 @@ struct RestoreOptions {
 // One table's part of FindMany.
 struct Lookup {
   std::string table;
-  TensorView keys;
+  TensorInput keys;
   FindOptions options;
 };
 
-// A tensor that the settings did not ask for is empty.
-struct VoxelizeReply {
-  Tensor voxel_coords;      // int32[voxels, dims], or dims + 1 with batch_index.
-  Tensor point_indices;     // int64[kept], with ragged.
-  Tensor point_row_splits;  // int64[voxels + 1], with ragged.
-  Tensor batch_splits;      // int64[batch + 1]
-  Tensor voxels;            // [voxels, max_points_per_voxel, k], with dense.
-  Tensor counts;            // int32[voxels], with dense or means.
-  Tensor means;             // [voxels, k], with means.
-  Tensor point_voxels;      // int64[n], with point_voxels.
-  std::vector<int64_t> grid_shape;
-  std::vector<double> range_min;
-  Dropped dropped;
-  std::string device;
+struct AllocateOptions {
+  Memory memory = Memory::kHost;
+  // For Memory::kGpu: the CUDA device, and the stream that uses the memory, which must outlive it.
+  int gpu = 0;
+  CUstream_st* stream = nullptr;
 };
 
 // One connection to a server. Copies share it, and any number of threads may call at once.
@@ -84,6 +79,14 @@ class Client {
                                         const ConnectOptions& options = {});
 
   absl::StatusOr<ServerInfo> Info() const;
+  // kGrpc or kSameHost: what carries the calls at present.
+  TransportKind transport() const;
+
+  // Memory for a call's input, with whatever it held before. On the same-host channel it is a
+  // staging buffer, which the server reads in place. Otherwise it is ordinary memory.
+  absl::StatusOr<StagingTensor> Allocate(const TensorType& type,
+                                         const AllocateOptions& options = {}) const;
+  Pipeline NewPipeline() const;
 
   absl::StatusOr<TableHandle> CreateTable(absl::string_view name, const TableSpec& spec,
                                           const CreateOptions& options = {}) const;
@@ -91,6 +94,7 @@ class Client {
   absl::StatusOr<TableHandle> OpenTable(absl::string_view name) const;
   // One reply for each lookup, in order. It fails if any of them does.
   absl::StatusOr<std::vector<FindReply>> FindMany(const std::vector<Lookup>& lookups) const;
+  FutureOf<std::vector<FindReply>> FindManyAsync(std::vector<Lookup> lookups) const;
 
   // A single voxel size, as in {.voxel_size = {0.1}}, stands for three.
   absl::StatusOr<GridHandle> CreateGrid(absl::string_view name, GridSpec spec,
@@ -120,8 +124,13 @@ class Client {
   // Groups float32 or float64 [n, k] points by cell. A single voxel size stands for three axes,
   // unless the range has one axis too.
   // `row_splits` rises from 0 to n and divides the points into a batch; empty, they are one item.
-  absl::StatusOr<VoxelizeReply> Voxelize(const TensorView& points, const VoxelizeSettings& settings,
-                                         std::span<const int64_t> row_splits = {}) const;
+  absl::StatusOr<VoxelizeReply> Voxelize(const TensorInput& points,
+                                         const VoxelizeSettings& settings,
+                                         std::span<const int64_t> row_splits = {},
+                                         const ReadOptions& options = {}) const;
+  FutureOf<VoxelizeReply> VoxelizeAsync(const TensorInput& points, const VoxelizeSettings& settings,
+                                        std::span<const int64_t> row_splits = {},
+                                        const ReadOptions& options = {}) const;
 
  private:
   explicit Client(std::shared_ptr<const internal::Connection> connection)

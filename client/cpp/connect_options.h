@@ -1,13 +1,22 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 namespace hashery {
 
 inline constexpr absl::string_view kDefaultServerAddress = "127.0.0.1:7411";
+
+// kAuto takes the same-host channel if this process can reach it, and gRPC otherwise.
+enum class TransportKind : uint8_t { kAuto, kGrpc, kSameHost };
+
+// The words that users type: "auto", "grpc" and "same_host".
+absl::string_view Name(TransportKind transport);
+absl::StatusOr<TransportKind> ParseTransportKind(absl::string_view name);
 
 struct ConnectOptions {
   // How long Connect waits for a host that neither answers nor refuses.
@@ -18,6 +27,12 @@ struct ConnectOptions {
   // How long a call is sent again while the server is unavailable, as through a restart. A write
   // that is sent again applies once. Zero turns retries off.
   std::chrono::milliseconds retry_time = std::chrono::seconds(30);
+  TransportKind transport = TransportKind::kAuto;
+  // How many gRPC connections a large read is spread over, from 1 to 64.
+  int channels = 4;
+  // The most memory that is kept for later calls, in each of the three pools: private, shared with
+  // the server, and on the GPU.
+  int64_t max_idle_bytes = int64_t{1} << 30;
 };
 
 }  // namespace hashery

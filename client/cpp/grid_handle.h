@@ -8,10 +8,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
+#include "client/cpp/tensors.h"
 #include "engine/core/grid_spec.h"
 #include "engine/core/session_info.h"
-#include "engine/core/tensor.h"
 
 // The client's calls on one grid. proto/hashery/v1/grid.proto describes each field.
 
@@ -32,25 +33,26 @@ struct VoxelScanOptions {
 struct VoxelsReply {
   struct Feature {
     std::string name;
-    Tensor values;  // float64[n]
+    SharedTensor values;  // float64[n]
   };
 
-  Tensor rows;       // int64[n]
-  Tensor coords;     // int32[n, 3]
-  Tensor counts;     // int64[n]
-  Tensor centroids;  // float64[n, 3]
-  Tensor times;      // float64[n]
+  SharedTensor rows;       // int64[n]
+  SharedTensor coords;     // int32[n, 3]
+  SharedTensor counts;     // int64[n]
+  SharedTensor centroids;  // float64[n, 3]
+  SharedTensor times;      // float64[n]
   std::vector<Feature> features;
-  Tensor distances;  // float64[n], from Nearest only.
+  SharedTensor distances;  // float64[n], from Nearest only.
 
+  // For a reply in host memory.
   bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
   // A feature's values, or null if the grid has no such feature.
-  const Tensor* feature(absl::string_view name) const;
+  const SharedTensor* feature(absl::string_view name) const;
 };
 
 struct EraseVoxelsReply {
   int64_t count = 0;
-  Tensor erased;  // bool[n], from EraseCells only.
+  SharedTensor erased;  // bool[n], from EraseCells only.
 };
 
 using VoxelScanReader = PageReader<VoxelsReply>;
@@ -65,27 +67,46 @@ class GridHandle {
   const GridSpec& spec() const { return opened_->grid; }
 
   // The columns after the position are the grid's features, in order. Further ones are ignored.
-  absl::StatusOr<InsertedPoints> Insert(const TensorView& points,
-                                        const InsertPointsOptions& options = {}) const;
+  absl::StatusOr<InsertedPoints> Insert(const TensorInput& points,
+                                        const InsertPointsOptions& placement = {},
+                                        const WriteOptions& options = {}) const;
 
   // The voxel that each point is in.
-  absl::StatusOr<VoxelsReply> Find(const TensorView& points) const;
-  absl::StatusOr<VoxelsReply> FindCells(const TensorView& cells) const;
+  absl::StatusOr<VoxelsReply> Find(const TensorInput& points,
+                                   const ReadOptions& options = {}) const;
+  absl::StatusOr<VoxelsReply> FindCells(const TensorInput& cells,
+                                        const ReadOptions& options = {}) const;
   // The voxel whose centroid is nearest to each point, if it is within `radius`.
-  absl::StatusOr<VoxelsReply> Nearest(const TensorView& points, double radius) const;
+  absl::StatusOr<VoxelsReply> Nearest(const TensorInput& points, double radius,
+                                      const ReadOptions& options = {}) const;
   // Starts reading voxels in row order, while other calls go on. The server's refusal comes from
   // the reader's first Next.
   absl::StatusOr<VoxelScanReader> Scan(const VoxelScanOptions& options = {}) const;
 
   // Erases the voxels that meet every condition. There must be one; Client::Clear erases all.
   absl::StatusOr<EraseVoxelsReply> Erase(const VoxelFilter& filter) const;
-  absl::StatusOr<EraseVoxelsReply> EraseCells(const TensorView& cells) const;
+  absl::StatusOr<EraseVoxelsReply> EraseCells(const TensorInput& cells,
+                                              const WriteOptions& options = {}) const;
+
+  // The same calls, on the client's own threads and in no fixed order. A Pipeline keeps the order.
+  FutureOf<InsertedPoints> InsertAsync(const TensorInput& points,
+                                       const InsertPointsOptions& placement = {},
+                                       const WriteOptions& options = {}) const;
+  FutureOf<VoxelsReply> FindAsync(const TensorInput& points, const ReadOptions& options = {}) const;
+  FutureOf<VoxelsReply> FindCellsAsync(const TensorInput& cells,
+                                       const ReadOptions& options = {}) const;
+  FutureOf<VoxelsReply> NearestAsync(const TensorInput& points, double radius,
+                                     const ReadOptions& options = {}) const;
+  FutureOf<EraseVoxelsReply> EraseAsync(const VoxelFilter& filter) const;
+  FutureOf<EraseVoxelsReply> EraseCellsAsync(const TensorInput& cells,
+                                             const WriteOptions& options = {}) const;
 
   // The number of voxels.
   absl::StatusOr<int64_t> Size() const;
 
  private:
   friend class Client;
+  friend class Pipeline;
   GridHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
       : connection_(std::move(connection)),
         opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}

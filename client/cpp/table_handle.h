@@ -9,10 +9,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
+#include "client/cpp/tensors.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
-#include "engine/core/tensor.h"
 
 // The client's calls on one table. proto/hashery/v1/table.proto describes each field.
 
@@ -28,11 +29,15 @@ struct InsertOptions {
   // Columns to return as they are after the insert, which makes find-or-insert one call.
   std::vector<std::string> return_columns;
   bool return_evicted = false;
+  // As in WriteOptions.
+  bool allow_split = false;
+  CUstream_st* stream = nullptr;
 };
 
 struct FindOptions {
   // The columns to return. Left out, all of them; an empty vector asks for none.
   std::optional<std::vector<std::string>> columns;
+  CUstream_st* stream = nullptr;  // As in ReadOptions.
 };
 
 struct ScanOptions {
@@ -45,45 +50,49 @@ struct ScanOptions {
 struct ImportRowsOptions {
   // Raises the table's end_row to this afterwards, if it is lower.
   int64_t end_row = 0;
+  // As in WriteOptions.
+  bool allow_split = false;
+  CUstream_st* stream = nullptr;
 };
 
 // The part of a reply that holds columns' values.
 struct ReplyColumns {
   struct Column {
     std::string name;
-    Tensor values;
+    SharedTensor values;
   };
 
   std::vector<Column> columns;
 
   // A column's values, or null if the reply has no such column.
-  const Tensor* column(absl::string_view name) const;
+  const SharedTensor* column(absl::string_view name) const;
 };
 
 // Whole rows of a table.
 struct RowsReply : ReplyColumns {
-  Tensor rows;  // int64[n]
-  Tensor keys;
+  SharedTensor rows;  // int64[n]
+  SharedTensor keys;
 
   // What ImportRows takes.
   RowBatchView view() const;
 };
 
 struct InsertReply : ReplyColumns {
-  Tensor rows;                       // int64[n], with -1 for a key that was skipped.
-  Tensor inserted;                   // bool[n]
+  SharedTensor rows;                 // int64[n], with -1 for a key that was skipped.
+  SharedTensor inserted;             // bool[n]
   std::optional<RowsReply> evicted;  // With return_evicted.
 };
 
 // A key that is absent has each column's default.
 struct FindReply : ReplyColumns {
-  Tensor rows;  // int64[n], with -1 for a key that is absent.
+  SharedTensor rows;  // int64[n], with -1 for a key that is absent.
 
+  // For a reply in host memory.
   bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
 };
 
 struct EraseReply {
-  Tensor erased;  // bool[n]
+  SharedTensor erased;  // bool[n]
 };
 
 using ScanReader = PageReader<RowsReply>;
@@ -98,19 +107,28 @@ class TableHandle {
   const TableSpec& spec() const { return opened_->table; }
 
   // `columns` may be any of the table's. A new row holds the default in the others.
-  absl::StatusOr<InsertReply> Insert(const TensorView& keys,
-                                     const std::vector<ColumnView>& columns = {},
+  absl::StatusOr<InsertReply> Insert(const TensorInput& keys, const ColumnInputs& columns = {},
                                      const InsertOptions& options = {}) const;
-  absl::StatusOr<FindReply> Find(const TensorView& keys, const FindOptions& options = {}) const;
-  absl::StatusOr<EraseReply> Erase(const TensorView& keys) const;
+  absl::StatusOr<FindReply> Find(const TensorInput& keys, const FindOptions& options = {}) const;
+  absl::StatusOr<EraseReply> Erase(const TensorInput& keys, const WriteOptions& options = {}) const;
 
   // Reads rows by their int64 numbers. One that holds no key comes back as -1, with zeros.
-  absl::StatusOr<RowsReply> ReadRows(const TensorView& rows, const FindOptions& options = {}) const;
+  absl::StatusOr<RowsReply> ReadRows(const TensorInput& rows,
+                                     const FindOptions& options = {}) const;
   // Starts reading the table in row order, while other calls go on. The server's refusal, such as
   // of an unknown column, comes from the reader's first Next.
   absl::StatusOr<ScanReader> Scan(const ScanOptions& options = {}) const;
   // Adds new keys at given rows, which must rise from at least the table's end_row.
   absl::Status ImportRows(const RowBatchView& batch, const ImportRowsOptions& options = {}) const;
+
+  // The same calls, on the client's own threads and in no fixed order. A Pipeline keeps the order.
+  FutureOf<InsertReply> InsertAsync(const TensorInput& keys, const ColumnInputs& columns = {},
+                                    const InsertOptions& options = {}) const;
+  FutureOf<FindReply> FindAsync(const TensorInput& keys, const FindOptions& options = {}) const;
+  FutureOf<EraseReply> EraseAsync(const TensorInput& keys, const WriteOptions& options = {}) const;
+  FutureOf<RowsReply> ReadRowsAsync(const TensorInput& rows, const FindOptions& options = {}) const;
+  Future<absl::Status> ImportRowsAsync(const RowBatchView& batch,
+                                       const ImportRowsOptions& options = {}) const;
 
   // The number of keys.
   absl::StatusOr<int64_t> Size() const;
@@ -123,6 +141,7 @@ class TableHandle {
 
  private:
   friend class Client;
+  friend class Pipeline;
   TableHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
       : connection_(std::move(connection)),
         opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}

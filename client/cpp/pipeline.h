@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "client/cpp/grid_handle.h"
+#include "client/cpp/table_handle.h"
+#include "client/cpp/voxelize_reply.h"
+
+namespace hashery {
+
+namespace internal {
+class CallQueue;
+}  // namespace internal
+
+// Sends calls without waiting for each. They take effect, and their futures become ready, in the
+// order of submission, and one that fails does not stop the rest. Copies share the order, and any
+// number of threads may submit. Each call is that of the handle or of the Client, and handles must
+// come from the pipeline's Client.
+class Pipeline {
+ public:
+  FutureOf<InsertReply> Insert(const TableHandle& table, const TensorInput& keys,
+                               const ColumnInputs& columns = {},
+                               const InsertOptions& options = {}) const;
+  FutureOf<FindReply> Find(const TableHandle& table, const TensorInput& keys,
+                           const FindOptions& options = {}) const;
+  FutureOf<EraseReply> Erase(const TableHandle& table, const TensorInput& keys,
+                             const WriteOptions& options = {}) const;
+  FutureOf<RowsReply> ReadRows(const TableHandle& table, const TensorInput& rows,
+                               const FindOptions& options = {}) const;
+  Future<absl::Status> ImportRows(const TableHandle& table, const RowBatchView& batch,
+                                  const ImportRowsOptions& options = {}) const;
+
+  FutureOf<InsertedPoints> Insert(const GridHandle& grid, const TensorInput& points,
+                                  const InsertPointsOptions& placement = {},
+                                  const WriteOptions& options = {}) const;
+  FutureOf<VoxelsReply> Find(const GridHandle& grid, const TensorInput& points,
+                             const ReadOptions& options = {}) const;
+  FutureOf<VoxelsReply> FindCells(const GridHandle& grid, const TensorInput& cells,
+                                  const ReadOptions& options = {}) const;
+  FutureOf<VoxelsReply> Nearest(const GridHandle& grid, const TensorInput& points, double radius,
+                                const ReadOptions& options = {}) const;
+  FutureOf<EraseVoxelsReply> Erase(const GridHandle& grid, const VoxelFilter& filter) const;
+  FutureOf<EraseVoxelsReply> EraseCells(const GridHandle& grid, const TensorInput& cells,
+                                        const WriteOptions& options = {}) const;
+
+  FutureOf<VoxelizeReply> Voxelize(const TensorInput& points, const VoxelizeSettings& settings,
+                                   std::span<const int64_t> row_splits = {},
+                                   const ReadOptions& options = {}) const;
+
+ private:
+  friend class Client;
+  explicit Pipeline(std::shared_ptr<internal::CallQueue> queue) : queue_(std::move(queue)) {}
+
+  std::shared_ptr<internal::CallQueue> queue_;
+};
+
+}  // namespace hashery
