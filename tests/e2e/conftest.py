@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from deployment import Deployment
 from server_process import ServerProcess, StartError
+from waiting import wait_until
+from wire_grpc import Connection
+from wire_socket import GPU, HOST, Socket
 
 import hashery
 
@@ -95,3 +98,43 @@ def cpu_client(cpu_server):
     """For behaviour that the device has no part in."""
     with hashery.connect(cpu_server.address, timeout=120) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def wire_server(bin_dir, server):
+    """A server on each device in turn that only raw callers use, so that its usage is theirs."""
+    yield from _serve(ServerProcess(bin_dir, device=server.device))
+
+
+@pytest.fixture
+def connection(wire_server):
+    """Raw gRPC. It checks that the server gets back all that the test held."""
+    with Connection(wire_server.address) as connected:
+        before = connected.info().usage
+        yield connected
+        wait_until(lambda: connected.info().usage == before, "the usage from before the test")
+
+
+@pytest.fixture
+def same_host(connection):
+    """A raw socket of the same-host channel, after its hello."""
+    with Socket(connection.info().same_host) as connected:
+        yield connected
+
+
+@pytest.fixture(params=["host_buffer", "gpu_buffer"])
+def buffer_kind(request, server):
+    if request.param == "gpu_buffer" and server.device == "cpu":
+        pytest.skip("a server on the CPU has no GPU buffers")
+    return GPU if request.param == "gpu_buffer" else HOST
+
+
+@pytest.fixture(params=["cpu", "cuda:0"], ids=["cpu_tensors", "cuda_tensors"])
+def torch_device(request):
+    """Each device that PyTorch can put tensors on, in turn."""
+    torch = pytest.importorskip("torch")
+    if request.param != "cpu" and not torch.cuda.is_available():
+        if os.environ.get("HASHERY_REQUIRE_GPU") == "1":
+            pytest.fail(f"HASHERY_REQUIRE_GPU is set, and PyTorch {torch.__version__} sees no GPU")
+        pytest.skip("PyTorch sees no GPU")
+    return torch.device(request.param)
