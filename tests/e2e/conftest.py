@@ -18,6 +18,16 @@ pytest.register_assert_rewrite("contents", "crash_writers", "refusals")
 _session_numbers = itertools.count()
 
 
+def pytest_collection_modifyitems(items):
+    """Leaves out the pairing of GPU buffers with a server on the CPU, which cannot exist."""
+
+    def is_possible(item):
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        return chosen.get("server") != "cpu" or "gpu_buffer" not in item.callspec.id
+
+    items[:] = filter(is_possible, items)
+
+
 def _serve(process):
     with process:
         yield process
@@ -123,9 +133,7 @@ def same_host(connection):
 
 
 @pytest.fixture(params=["host_buffer", "gpu_buffer"])
-def buffer_kind(request, server):
-    if request.param == "gpu_buffer" and server.device == "cpu":
-        pytest.skip("a server on the CPU has no GPU buffers")
+def buffer_kind(request):
     return GPU if request.param == "gpu_buffer" else HOST
 
 

@@ -1,10 +1,14 @@
 """Calls a server with messages that the client would refuse to send."""
 
+import math
+
 import grpc
 import numpy as np
 from google.protobuf import empty_pb2, unknown_fields
 
 from hashery._protocol import DTYPES, message, methods
+
+ELEMENTS = {number: word for word, number in DTYPES.items()}
 
 
 def tensor(values, element="int64", **overrides):
@@ -55,3 +59,36 @@ def check_health(address, service):
     with channel(address) as connection:
         check = connection.unary_unary("/grpc.health.v1.Health/Check")
         return fields(check(string_field(1, service), 60), 1)
+
+
+def array(tensor_message):
+    """The elements of a Tensor that has them as `data`."""
+    element = ELEMENTS[tensor_message.dtype]
+    return np.frombuffer(tensor_message.data, element).reshape(tensor_message.shape)
+
+
+def byte_count(tensor_message):
+    return math.prod(tensor_message.shape) * np.dtype(ELEMENTS[tensor_message.dtype]).itemsize
+
+
+def tensors_in(parent):
+    """Every Tensor within a message."""
+    if parent.DESCRIPTOR.name == "Tensor":
+        yield parent
+        return
+    for field, value in parent.ListFields():
+        if field.message_type:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from tensors_in(child)
+
+
+def varint(number):
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+def number_field(number, value):
+    return varint(number << 3) + varint(value)
+
+
+def bytes_field(number, payload):
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
