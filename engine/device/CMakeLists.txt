@@ -1,6 +1,7 @@
 hashery_library(device
-  SOURCES device.cc growable_buffer.cc memory_budget.cc open_device.cc
+  SOURCES block_pool.cc device.cc growable_buffer.cc memory_budget.cc open_device.cc
+    shared_memory.cc
           cpu/cpu_device.cc cpu/host_memory.cc cpu/radix_sort.cc cpu/thread_pool.cc
-  CUDA_SOURCES cuda/cuda_device.cc cuda/pinned_pool.cc cuda/sort.cu cuda/virtual_memory.cc
+  CUDA_SOURCES cuda/cuda_device.cc cuda/sort.cu cuda/virtual_memory.cc
   LINKS hashery::core absl::function_ref Threads::Threads)
 target_compile_definitions(hashery_device PUBLIC HASHERY_WITH_CUDA=$<BOOL:${HASHERY_WITH_CUDA}>)

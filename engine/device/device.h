@@ -8,7 +8,9 @@
 #include "engine/core/host_device.h"
 #include "engine/core/status.h"
 #include "engine/device/buffer.h"
+#include "engine/device/lane.h"
 #include "engine/device/memory_budget.h"
+#include "engine/device/shared_memory.h"
 
 namespace hashery {
 
@@ -52,11 +54,12 @@ struct SortJob {
   }
 };
 
-// Memory, and one queue of work that runs in order: a CUDA stream, or CPU threads. Queued work
+// Memory, and queues of work that each run in order: CUDA streams, or CPU threads. Queued work
 // cannot be refused; a fault in it comes out of the next Wait. executor.h queues steps here.
 //
-// One thread at a time may use a device, which must outlive its buffers. Its name, description and
-// budget may be read from any thread, and any thread may drop a buffer that is in host memory.
+// Each call goes to the calling thread's lane (lane.h), which one thread at a time may use. Memory
+// passes from one lane to another after a Wait, and any thread may then drop it. A device must
+// outlive its buffers.
 class Device {
  public:
   Device(const Device&) = delete;
@@ -67,6 +70,8 @@ class Device {
   const std::string& name() const { return name_; }
   const std::string& description() const { return description_; }
   bool is_cpu() const { return is_cpu_; }
+  // What tells this GPU from others in any process. Empty for the CPU.
+  virtual std::string uuid() const { return {}; }
   MemoryBudget& budget() { return budget_; }
 
   template <typename T = std::byte>
@@ -79,6 +84,18 @@ class Device {
   // An empty mapping. GrowableBuffer charges it to the budget.
   virtual std::unique_ptr<Mapping> NewMapping() = 0;
 
+  // At least `bytes` of this GPU's memory, charged to the budget.
+  virtual absl::StatusOr<SharedMemory> ShareGpuMemory(int64_t /*bytes*/) {
+    return absl::FailedPreconditionError("the server runs on the CPU, and has no GPU memory");
+  }
+  // Makes host memory as quick to copy as staging memory, and says whether it has to be undone.
+  virtual bool Pin(void* /*data*/, int64_t /*bytes*/) { return false; }
+  virtual void Unpin(void* /*data*/) {}
+
+  // What is queued here from now on starts after all that a cudaStream_t holds now, or the reverse.
+  virtual void FollowStream(void* /*stream*/) {}
+  virtual void LeadStream(void* /*stream*/) {}
+
   virtual void Fill(void* to, uint8_t byte, int64_t bytes) = 0;
   // Either side may be device or host memory. Staging memory must stay as it is until Wait.
   virtual void Copy(void* to, const void* from, int64_t bytes) = 0;
@@ -88,7 +105,7 @@ class Device {
   virtual void Sort(SortJob<uint32_t>& job) = 0;
   virtual void Sort(SortJob<uint64_t>& job) = 0;
 
-  // Returns when all queued work is done.
+  // Returns when all of the lane's work is done.
   virtual absl::Status Wait() = 0;
 
   // Waits, and returns the small value at a device address.

@@ -9,6 +9,10 @@ namespace hashery {
 
 GrowableBuffer::~GrowableBuffer() { Trim(0); }
 
+int64_t GrowableBuffer::BytesAfterReserving(int64_t bytes) const {
+  return std::max(this->bytes(), bytes < Mapping::kUnit ? bytes : RoundUp(bytes, Mapping::kUnit));
+}
+
 absl::Status GrowableBuffer::Reserve(int64_t bytes) {
   if (bytes <= this->bytes()) return absl::OkStatus();
   if (mapping_) return Grow(*mapping_, bytes);

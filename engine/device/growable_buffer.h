@@ -19,6 +19,8 @@ class GrowableBuffer {
   ~GrowableBuffer();
 
   // Makes room for at least `bytes`. New bytes are uninitialised. A failure changes nothing.
+  // What it would hold after Reserve(bytes).
+  int64_t BytesAfterReserving(int64_t bytes) const;
   absl::Status Reserve(int64_t bytes);
   // Gives back what it can of the memory past `bytes`.
   void Trim(int64_t bytes);

@@ -12,19 +12,14 @@ namespace hashery {
 // Counts a device's memory against its limit. Every allocation passes through here.
 class MemoryBudget {
  public:
-  // While this lives, charges leave a sixteenth of the limit, and `extra` bytes, untouched. Tables
-  // grow under it, so that a full device can still find and erase. For the device's thread.
+  // While this lives, the thread's charges leave a sixteenth of the limit, and `extra` bytes,
+  // untouched. Tables grow under it, so that a full device can still find and erase.
   class KeepSpare {
    public:
-    KeepSpare(MemoryBudget& budget, int64_t extra) : budget_(budget) {
-      budget_.spare_ = budget_.limit_ / 16 + extra;
-    }
+    KeepSpare(const MemoryBudget& budget, int64_t extra) { Spare() = budget.limit_ / 16 + extra; }
     KeepSpare(const KeepSpare&) = delete;
     KeepSpare& operator=(const KeepSpare&) = delete;
-    ~KeepSpare() { budget_.spare_ = 0; }
-
-   private:
-    MemoryBudget& budget_;
+    ~KeepSpare() { Spare() = 0; }
   };
 
   explicit MemoryBudget(int64_t limit) : limit_(limit) {}
@@ -42,8 +37,12 @@ class MemoryBudget {
   void InjectFaults(std::function<bool()> should_fail) { should_fail_ = std::move(should_fail); }
 
  private:
+  static int64_t& Spare() {
+    thread_local int64_t bytes = 0;
+    return bytes;
+  }
+
   const int64_t limit_;
-  int64_t spare_ = 0;
   std::atomic<int64_t> used_ = 0;
   std::atomic<int64_t> peak_ = 0;
   std::function<bool()> should_fail_;

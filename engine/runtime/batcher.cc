@@ -1,83 +1,171 @@
 #include "engine/runtime/batcher.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "engine/core/byte_size.h"
 #include "engine/core/status.h"
 
 namespace hashery {
+namespace {
 
-Batcher::Batcher(const BatcherOptions& options) : options_(options) {
-  worker_ = std::thread([this] {
-    while (true) {
-      const std::vector<std::unique_ptr<Job>> batch = WaitForBatch();
-      if (batch.empty()) return;
-      batch.front()->Run(batch);
-    }
-  });
+// In the order in which work is offered to them.
+constexpr std::array kWorkLanes = {Lane::kExpress, Lane::kMain};
+
+bool Suits(Lane lane, const Job& job) { return lane == Lane::kMain || job.cost().is_brief(); }
+
+}  // namespace
+
+std::shared_ptr<Batcher::Queue> Batcher::Queue::NewSibling() const {
+  auto sibling = std::make_shared<Queue>();
+  sibling->is_running_ = is_running_;
+  return sibling;
 }
 
-void Batcher::Submit(const std::shared_ptr<Queue>& queue, std::unique_ptr<Job> job) {
-  std::unique_lock lock(mutex_);
-  if (const absl::Status room = CheckRoom(*queue, *job); !room.ok()) {
-    lock.unlock();
-    return job->Refuse(room);
+Batcher::Batcher(const BatcherOptions& options, std::function<void()> end_turn)
+    : options_(options), end_turn_(std::move(end_turn)) {
+  for (const Lane lane : kWorkLanes) worker(lane).thread = std::thread([=, this] { Work(lane); });
+}
+
+void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, const Caller& caller) {
+  if (caller.admit) {
+    if (const absl::Status room = caller.admit(job->cost().bytes); !room.ok())
+      return job->Refuse(room);
   }
-  if (queue->jobs_.empty()) waiting_.push_back(queue);
-  queue->bytes_ += job->bytes();
-  queue->jobs_.push_back(std::move(job));
-  lock.unlock();
-  wake_.notify_one();
+  Queue::Entry entry{std::move(job), caller.check_still_waiting};
+  Lock lock(mutex_);
+  if (const absl::Status room = CheckRoom(*queue, *entry.job); !room.ok()) {
+    lock.unlock();
+    return entry.job->Refuse(room);
+  }
+  if (const std::optional<Lane> lane = LaneToLend(*queue, *entry.job, caller.lends)) {
+    Batch alone;
+    alone.push_back(std::move(entry));
+    RunTurn(lock, *lane, *queue, std::move(alone));
+  } else {
+    queue->bytes_ += entry.job->cost().bytes;
+    queue->entries_.push_back(std::move(entry));
+    if (queue->entries_.size() == 1) waiting_.push_back(std::move(queue));
+  }
+  WakeAWorker(lock);
 }
 
 void Batcher::Stop() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
+  Lock lock(mutex_);
+  stopping_ = true;
+  WakeAWorker(lock);
+  for (Worker& each : workers_) {
+    if (each.thread.joinable()) each.thread.join();
   }
-  wake_.notify_one();
-  if (worker_.joinable()) worker_.join();
+}
+
+void Batcher::Work(Lane lane) {
+  Lock lock(mutex_);
+  while (true) {
+    worker(lane).wake.wait(lock, [&] { return CanStart(lane) || IsDrained(); });
+    if (IsDrained()) return WakeAWorker(lock);
+    const auto next = NextFor(lane);
+    const std::shared_ptr<Queue> queue = std::move(*next);
+    waiting_.erase(next);
+    Batch batch = TakeBatch(*queue, lane);
+    if (!queue->entries_.empty()) waiting_.push_back(queue);
+    if (!batch.empty()) RunTurn(lock, lane, *queue, std::move(batch));
+    // What the turn held back may not suit this lane.
+    if (!CanStart(lane)) {
+      WakeAWorker(lock);
+      lock.lock();
+    }
+  }
 }
 
 absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job) const {
-  if (stopping_) return absl::UnavailableError("the server is shutting down");
-  if (!job.needs_room() || queue.jobs_.empty() ||
-      (std::ssize(queue.jobs_) < options_.max_queued_jobs &&
-       queue.bytes_ + job.bytes() <= options_.max_queued_bytes)) {
+  if (stopping_) return ShuttingDown();
+  if (!job.needs_room() || queue.entries_.empty() ||
+      (std::ssize(queue.entries_) < options_.max_queued_jobs &&
+       queue.bytes_ + job.cost().bytes <= options_.max_queued_bytes)) {
     return absl::OkStatus();
   }
-  return ResourceExhausted("the queue is full: ", queue.jobs_.size(), " requests of ",
-                           FormatByteSize(queue.bytes_), " are waiting, and the limits are ",
-                           options_.max_queued_jobs, " and ",
-                           FormatByteSize(options_.max_queued_bytes), "; try again later");
+  return ResourceExhausted(
+      "the queue is full: ", queue.entries_.size(), " requests of ", FormatByteSize(queue.bytes_),
+      " are waiting, and the limits are ", options_.max_queued_jobs, " and ",
+      FormatByteSize(options_.max_queued_bytes), ", half of --max-queued-bytes; try again later");
 }
 
-std::vector<std::unique_ptr<Job>> Batcher::WaitForBatch() {
-  std::unique_lock lock(mutex_);
-  wake_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
-  std::vector<std::unique_ptr<Job>> batch;
-  while (batch.empty() && !waiting_.empty()) {
-    std::shared_ptr<Queue> queue = std::move(waiting_.front());
-    waiting_.pop_front();
-    batch = TakeTurn(*queue);
-    if (!queue->jobs_.empty()) waiting_.push_back(std::move(queue));
+// Only a lane that nothing waits for, so that lending a thread passes nobody.
+std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends) {
+  const bool is_lent = lends == Caller::Lends::kThreadForAnyWork ||
+                       (lends == Caller::Lends::kThreadForBriefWork && job.cost().is_brief());
+  if (!is_lent || !queue.entries_.empty() || *queue.is_running_) return std::nullopt;
+  for (const Lane lane : kWorkLanes) {
+    if (Suits(lane, job) && !worker(lane).is_lane_busy && !CanStart(lane)) return lane;
   }
-  return batch;
+  return std::nullopt;
+}
+
+Batcher::Waiting::iterator Batcher::NextFor(Lane lane) {
+  return std::find_if(waiting_.begin(), waiting_.end(), [lane](const auto& queue) {
+    return !*queue->is_running_ && Suits(lane, *queue->entries_.front().job);
+  });
+}
+
+bool Batcher::IsDrained() {
+  return stopping_ && waiting_.empty() && std::ranges::none_of(workers_, &Worker::is_lane_busy);
 }
 
 // A job that costs more than its queue's credit waits for later turns to add up.
-std::vector<std::unique_ptr<Job>> Batcher::TakeTurn(Queue& queue) const {
-  if (queue.credit_ < queue.jobs_.front()->bytes()) queue.credit_ += options_.turn_bytes;
-  std::vector<std::unique_ptr<Job>> batch;
-  for (; !queue.jobs_.empty(); queue.jobs_.pop_front()) {
-    std::unique_ptr<Job>& job = queue.jobs_.front();
-    if (job->bytes() > queue.credit_ || (!batch.empty() && !job->CanJoin(*batch.front()))) break;
-    queue.credit_ -= job->bytes();
-    queue.bytes_ -= job->bytes();
-    batch.push_back(std::move(job));
+Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
+  if (queue.credit_ < queue.entries_.front().job->cost().bytes)
+    queue.credit_ += options_.turn_bytes;
+  Batch batch;
+  for (; !queue.entries_.empty(); queue.entries_.pop_front()) {
+    const Job& job = *queue.entries_.front().job;
+    const int64_t bytes = job.cost().bytes;
+    if (bytes > queue.credit_ || !Suits(lane, job)) break;
+    if (!batch.empty() && !job.CanJoin(*batch.front().job)) break;
+    queue.credit_ -= bytes;
+    queue.bytes_ -= bytes;
+    batch.push_back(std::move(queue.entries_.front()));
   }
-  if (queue.jobs_.empty()) queue.credit_ = 0;
+  if (queue.entries_.empty()) queue.credit_ = 0;
   return batch;
+}
+
+void Batcher::RunTurn(Lock& lock, Lane lane, Queue& queue, Batch batch) {
+  worker(lane).is_lane_busy = *queue.is_running_ = true;
+  WakeAWorker(lock);
+  {
+    const OnLane on_lane(lane);
+    Run(std::move(batch));
+    end_turn_();
+  }
+  lock.lock();
+  worker(lane).is_lane_busy = *queue.is_running_ = false;
+}
+
+void Batcher::Run(Batch batch) {
+  std::vector<std::unique_ptr<Job>> jobs;
+  jobs.reserve(batch.size());
+  for (auto& [job, check_still_waiting] : batch) {
+    const absl::Status wanted = check_still_waiting ? check_still_waiting() : absl::OkStatus();
+    wanted.ok() ? jobs.push_back(std::move(job)) : job->Refuse(wanted);
+  }
+  if (jobs.size() > 1 && jobs.front()->Run(jobs).ok()) return;
+  for (const std::unique_ptr<Job>& job : jobs) {
+    if (const absl::Status status = job->Run({&job, 1}); !status.ok()) job->Refuse(status);
+  }
+}
+
+// One is enough, since a worker that starts a turn wakes the next. It releases the lock.
+void Batcher::WakeAWorker(Lock& lock) {
+  if (IsDrained()) {
+    // With the lock, since Stop may return, and this object go, as soon as it is released.
+    for (Worker& each : workers_) each.wake.notify_one();
+    return lock.unlock();
+  }
+  const auto* lane = std::ranges::find_if(kWorkLanes, [this](Lane each) { return CanStart(each); });
+  lock.unlock();
+  if (lane != kWorkLanes.end()) worker(*lane).wake.notify_one();
 }
 
 }  // namespace hashery

@@ -1,17 +1,32 @@
 #pragma once
 
+#include <array>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/device/lane.h"
+#include "engine/runtime/caller.h"
 
 namespace hashery {
+
+struct JobCost {
+  // The bytes that a job moves, which count against its queue's limit and share.
+  int64_t bytes = 0;
+  // For work that may take long however few they are.
+  bool is_open_ended = false;
+
+  // Whether it may use the express lane.
+  bool is_brief() const { return !is_open_ended && bytes <= int64_t{1} << 20; }
+};
 
 // One request, as the batcher sees it. Each job gets exactly one answer, from Run or from Refuse.
 class Job {
@@ -21,14 +36,16 @@ class Job {
   Job& operator=(const Job&) = delete;
   virtual ~Job() = default;
 
-  // The bytes that it moves, which is its cost against a queue's limit and share.
-  virtual int64_t bytes() const { return 0; }
+  virtual JobCost cost() const = 0;
   // Whether a full queue refuses it.
   virtual bool needs_room() const { return true; }
   // Whether it may share a launch with `first`, an earlier job of the same queue.
   virtual bool CanJoin(const Job& /*first*/) const { return false; }
-  // Runs and answers a batch, of which this job is the first.
-  virtual void Run(std::span<const std::unique_ptr<Job>> batch) = 0;
+
+  // Runs and answers a batch, of which this job is the first. A batch of several may fail instead,
+  // having changed and answered nothing, and its jobs then run one by one for their own status.
+  virtual absl::Status Run(std::span<const std::unique_ptr<Job>> batch) = 0;
+  // Answers with an error, which may be that of running alone.
   virtual void Refuse(const absl::Status& reason) = 0;
 };
 
@@ -40,43 +57,78 @@ struct BatcherOptions {
   int64_t turn_bytes = int64_t{16} << 20;
 };
 
-// Runs the jobs of many bounded queues on one thread, each queue in order. It never waits for a
-// batch to fill: whatever arrives while the last batch runs is the next one, so an idle server adds
-// no delay and a busy one merges more. Queues take turns by deficit round robin.
+inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
+// Runs the jobs of many bounded queues, each queue in order and one batch at a time. It never waits
+// for a batch to fill: whatever arrives while the last batch runs is the next one, so an idle
+// server adds no delay and a busy one merges more. Queues take turns by deficit round robin.
+//
+// Two turns can run at once. The main lane takes any job, and the express lane only brief ones, so
+// that those pass another queue's long work.
 class Batcher {
  public:
   class Queue {
+   public:
+    // Another queue, whose jobs never run at the same time as this one's.
+    std::shared_ptr<Queue> NewSibling() const;
+
+   private:
     friend class Batcher;
+    struct Entry {
+      std::unique_ptr<Job> job;
+      std::function<absl::Status()> check_still_waiting;
+    };
 
     // All guarded by the batcher's mutex.
-    std::deque<std::unique_ptr<Job>> jobs_;
+    std::deque<Entry> entries_;
     int64_t bytes_ = 0;
     int64_t credit_ = 0;
+    std::shared_ptr<bool> is_running_ = std::make_shared<bool>(false);
   };
 
-  explicit Batcher(const BatcherOptions& options);
+  // `end_turn` is called on the turn's lane, before the queue's next turn can start on another.
+  explicit Batcher(const BatcherOptions& options, std::function<void()> end_turn = [] {});
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
   ~Batcher() { Stop(); }
 
-  // Queues the job, or refuses it at once.
-  void Submit(const std::shared_ptr<Queue>& queue, std::unique_ptr<Job> job);
+  // Queues the job, runs it on a thread that the caller lends, or refuses it at once.
+  void Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, const Caller& caller = {});
 
   // Refuses new jobs, and returns when the queued ones have run.
   void Stop();
 
  private:
+  using Lock = std::unique_lock<std::mutex>;
+  using Waiting = std::deque<std::shared_ptr<Queue>>;
+  using Batch = std::vector<Queue::Entry>;
+
+  struct Worker {
+    std::thread thread;
+    std::condition_variable wake;
+    bool is_lane_busy = false;  // Guarded by mutex_.
+  };
+
+  Worker& worker(Lane lane) { return workers_.at(static_cast<size_t>(lane)); }
+  void Work(Lane lane);
+  static void Run(Batch batch);
+
+  // These are called with mutex_ held.
   absl::Status CheckRoom(const Queue& queue, const Job& job) const;
-  // Empty only when stopped and drained.
-  std::vector<std::unique_ptr<Job>> WaitForBatch();
-  std::vector<std::unique_ptr<Job>> TakeTurn(Queue& queue) const;
+  std::optional<Lane> LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends);
+  Waiting::iterator NextFor(Lane lane);
+  bool CanStart(Lane lane) { return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end(); }
+  bool IsDrained();
+  Batch TakeBatch(Queue& queue, Lane lane) const;
+  void RunTurn(Lock& lock, Lane lane, Queue& queue, Batch batch);
+  void WakeAWorker(Lock& lock);
 
   const BatcherOptions options_;
+  const std::function<void()> end_turn_;
   std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<std::shared_ptr<Queue>> waiting_;  // Guarded by mutex_. The queues that have jobs.
-  bool stopping_ = false;                       // Guarded by mutex_.
-  std::thread worker_;
+  Waiting waiting_;        // Guarded by mutex_. The queues that have jobs.
+  bool stopping_ = false;  // Guarded by mutex_.
+  std::array<Worker, 2> workers_;
 };
 
 }  // namespace hashery

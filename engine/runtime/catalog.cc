@@ -42,6 +42,7 @@ class Catalog::NewSession final : public Upload {
  public:
   static absl::StatusOr<std::unique_ptr<NewSession>> Begin(Catalog& catalog,
                                                            const std::string& name, bool replace) {
+    HASHERY_RETURN_IF_ERROR(catalog.CheckRoomFor(name, replace));
     HASHERY_ASSIGN_OR_RETURN(DataDirectory::Folder folder, catalog.directory_.NewFolder());
     auto upload = std::make_unique<NewSession>(catalog, name, replace, folder);
     HASHERY_ASSIGN_OR_RETURN(upload->draft_,
@@ -79,7 +80,7 @@ class Catalog::NewSession final : public Upload {
 
   // Called with changing_ held.
   absl::StatusOr<SessionInfo> Name() {
-    HASHERY_RETURN_IF_ERROR(catalog_.CheckNameIsFree(name_, replace_));
+    HASHERY_RETURN_IF_ERROR(catalog_.CheckRoomFor(name_, replace_));
     // From here on the directory removes the folder if it has to.
     folder_ = nullptr;
     HASHERY_ASSIGN_OR_RETURN(SessionInfo info, catalog_.Name(session_, name_));
@@ -120,7 +121,7 @@ absl::Status Catalog::Close() {
   const std::lock_guard changing(changing_);
   {
     const std::lock_guard lock(mutex_);
-    serving_ = absl::UnavailableError("the server is shutting down");
+    serving_ = ShuttingDown();
   }
   expiry_.Stop();
   // Closing a log gives back the space that it had set aside, which a last snapshot may need.
@@ -174,6 +175,14 @@ std::vector<Catalog::SessionPtr> Catalog::All() const {
   return all;
 }
 
+absl::Status Catalog::CheckRoomFor(const std::string& name, bool replace) const {
+  HASHERY_RETURN_IF_ERROR(CheckNameIsFree(name, replace));
+  const int64_t most = context_.options.max_sessions;
+  if (size() < most || Find(name).ok()) return absl::OkStatus();
+  return ResourceExhausted("the server has ", size(), " sessions, and --max-sessions is ", most,
+                           "; delete one first");
+}
+
 absl::Status Catalog::CheckNameIsFree(const std::string& name, bool replace) const {
   const absl::Status found = Find(name).status();
   if (found.ok() && !replace) {
@@ -203,7 +212,7 @@ absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const Create
       }
       return absl::AlreadyExistsError(NameIsTaken(request.name));
     };
-    HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, check_it_made_it));
+    HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches(check_it_made_it));
   }
   const SessionSpec& present = session.definition();
   if (present.HasSchemaOf(request.spec)) return session.Describe();
@@ -214,7 +223,6 @@ absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const Create
 
 absl::StatusOr<std::unique_ptr<Upload>> Catalog::BeginRestore(const std::string& name,
                                                               bool replace) {
-  HASHERY_RETURN_IF_ERROR(CheckNameIsFree(name, replace));
   return NewSession::Begin(*this, name, replace);
 }
 
@@ -259,7 +267,7 @@ absl::Status Catalog::Delete(const std::string& name) {
   }
   // Kept until this thread is done, so that the device's does not close the file.
   std::shared_ptr<LogWriter> log;
-  return CallOnDevice(context_.batcher, [&] {
+  return session->CallBetweenBatches([&] {
     log = session->Unload();
     return absl::OkStatus();
   });

@@ -44,6 +44,7 @@ class Catalog {
 
   std::vector<SessionPtr> All() const;
   absl::StatusOr<SessionInfo> OpenExisting(Session& session, const CreateRequest& request);
+  absl::Status CheckRoomFor(const std::string& name, bool replace) const;
   absl::Status CheckNameIsFree(const std::string& name, bool replace) const;
   // These two are called with changing_ held.
   absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name);

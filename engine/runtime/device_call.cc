@@ -10,8 +10,12 @@ class AwaitedJob final : public Job {
   AwaitedJob(absl::FunctionRef<absl::Status()> work, std::promise<absl::Status> done)
       : work_(work), done_(std::move(done)) {}
 
+  JobCost cost() const override { return {.is_open_ended = true}; }
   bool needs_room() const override { return false; }
-  void Run(std::span<const std::unique_ptr<Job>> /*batch*/) override { done_.set_value(work_()); }
+  absl::Status Run(std::span<const std::unique_ptr<Job>> /*batch*/) override {
+    done_.set_value(work_());
+    return absl::OkStatus();
+  }
   void Refuse(const absl::Status& reason) override { done_.set_value(reason); }
 
  private:

@@ -7,8 +7,9 @@
 
 namespace hashery {
 
-// Runs `work` on the device's thread and waits for it, for background threads that do long work in
+// Runs `work` in a turn on the device and waits for it, for background threads that do long work in
 // short turns. With a queue it runs after that queue's jobs, and a full queue does not refuse it.
+// Without one, it must touch no session.
 absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Status()> work,
                           const std::shared_ptr<Batcher::Queue>& queue = nullptr);
 

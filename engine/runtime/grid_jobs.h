@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
 // grid_reads.cc
 absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
                                                 const std::shared_ptr<Session>& session,
-                                                const FindVoxelsRequest& request,
+                                                FindVoxelsRequest request,
                                                 const Callback<VoxelBatchView>& done);
 absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> NewScan(JobContext& context,
                                                                std::shared_ptr<Session> session,

@@ -1,4 +1,5 @@
 #include "engine/runtime/grid_jobs.h"
+#include "engine/runtime/inputs.h"
 #include "engine/runtime/row_scan.h"
 #include "engine/runtime/staged_voxels.h"
 #include "engine/runtime/validation.h"
@@ -12,17 +13,17 @@ struct VoxelPageReader {
   using Page = VoxelBatchView;
 
   absl::StatusOr<StagedVoxels> Allocate(int64_t most) const {
-    return StagedVoxels::Create(device, spec, most, /*distances=*/false);
+    return StagedVoxels::Create(context, spec, most, /*distances=*/false);
   }
   absl::StatusOr<int64_t> List(Table& table, int64_t first, int64_t end, int64_t most,
                                const StagedVoxels& page) const {
-    return Grid(device, spec, table).List(filter, first, end, most, page.output());
+    return Grid(context.device, spec, table).List(filter, first, end, most, page.output());
   }
   void Read(Table& table, int64_t count, const StagedVoxels& page) const {
-    Grid(device, spec, table).Read(count, page.output());
+    Grid(context.device, spec, table).Read(count, page.output());
   }
 
-  Device& device;
+  JobContext& context;
   const GridSpec& spec;
   VoxelFilter filter;
 };
@@ -53,7 +54,7 @@ absl::Status Find(Grid grid, const FindVoxelsRequest& request, const void* list,
 
 absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
                                                 const std::shared_ptr<Session>& session,
-                                                const FindVoxelsRequest& request,
+                                                FindVoxelsRequest request,
                                                 const Callback<VoxelBatchView>& done) {
   const GridSpec& spec = *session->definition().grid;
   HASHERY_RETURN_IF_ERROR(Validate(request, session->spec().key));
@@ -62,20 +63,23 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
   const int64_t reply_bytes = count * StagedVoxels::VoxelBytes(spec, distances);
   HASHERY_RETURN_IF_ERROR(context.CheckReplySize(reply_bytes, StagedVoxels::Tensors(spec)));
 
-  const auto find = [=, &context, &spec](Table& table) -> absl::StatusOr<Owned<VoxelBatchView>> {
+  HASHERY_RETURN_IF_ERROR(SendAhead(context, {&request.list, 1}));
+  const auto find = [=, &context, &spec](Table& table) -> absl::StatusOr<VoxelBatchView> {
     Device& device = context.device;
-    HASHERY_ASSIGN_OR_RETURN(const StagedVoxels voxels,
-                             StagedVoxels::Create(device, spec, count, distances));
-    HASHERY_ASSIGN_OR_RETURN(const Staging list, Staging::Upload(device, {{request.list.data}}));
+    HASHERY_ASSIGN_OR_RETURN(
+        const StagedVoxels voxels,
+        StagedVoxels::Create(context, spec, count, distances, request.caller.fetches));
+    HASHERY_ASSIGN_OR_RETURN(const Inputs list, Inputs::Upload(device, request.list));
     absl::Status status = Find({device, spec, table}, request, list.on_device(0), voxels.output());
     if (status.ok()) voxels.Download();
     status.Update(device.Wait());
     session->Count({1, 1, count});
     HASHERY_RETURN_IF_ERROR(status);
-    return Owned<VoxelBatchView>{voxels.View(count), voxels.owner()};
+    return voxels.View(count);
   };
   return NewSessionJob(session, request.name, Session::Access::kRead, done,
-                       reply_bytes + std::ssize(request.list.data), find);
+                       {reply_bytes + std::ssize(request.list.data), /*is_open_ended=*/distances},
+                       find);
 }
 
 absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> NewScan(JobContext& context,
@@ -86,7 +90,7 @@ absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> NewScan(JobContext& conte
   return RowScan<VoxelPageReader>::Start(context, std::move(session), request.page_rows,
                                          StagedVoxels::VoxelBytes(spec, /*distances=*/false),
                                          StagedVoxels::Tensors(spec),
-                                         {context.device, spec, request.filter});
+                                         {context, spec, request.filter});
 }
 
 }  // namespace hashery

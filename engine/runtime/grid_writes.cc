@@ -1,6 +1,7 @@
 #include <chrono>
 
 #include "engine/runtime/grid_jobs.h"
+#include "engine/runtime/inputs.h"
 #include "engine/runtime/session_job.h"
 #include "engine/runtime/staging.h"
 #include "engine/runtime/validation.h"
@@ -15,8 +16,9 @@ double SecondsSince1970() {
 
 // Makes the change, and gives its result as it is kept. The first answer and any repeat are both
 // read from that.
-absl::StatusOr<KeptResult> Insert(Device& device, Session& session, Table& table,
+absl::StatusOr<KeptResult> Insert(JobContext& context, Session& session, Table& table,
                                   const InsertPointsRequest& request, const void* points) {
+  Device& device = context.device;
   Grid grid(device, *session.definition().grid, table);
   HASHERY_ASSIGN_OR_RETURN(LocatedPoints located,
                            grid.Locate(PointsAt(request.points.type, points), request.options));
@@ -38,11 +40,12 @@ absl::StatusOr<KeptResult> Insert(Device& device, Session& session, Table& table
   return kept;
 }
 
-absl::StatusOr<KeptResult> Erase(Device& device, Session& session, Table& table,
+absl::StatusOr<KeptResult> Erase(JobContext& context, Session& session, Table& table,
                                  const EraseVoxelsRequest& request, const void* cells) {
+  Device& device = context.device;
   const int64_t length = request.cells ? request.cells->length() : 0;
   const int64_t size_before = table.size();
-  HASHERY_ASSIGN_OR_RETURN(const Staging erased, Staging::Create(device, {length}));
+  HASHERY_ASSIGN_OR_RETURN(const Staging erased, Staging::Create(context, {length}));
   Recorder recorder;
   const auto prepare = [&](int64_t most) -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(
@@ -74,27 +77,29 @@ template <typename Request, typename Result, typename Change, typename Read>
 absl::StatusOr<std::unique_ptr<Job>> NewWrite(JobContext& context,
                                               const std::shared_ptr<Session>& session,
                                               const Request& request, const Callback<Result>& done,
-                                              const WriteShape& shape, Bytes input, Change change,
-                                              Read read) {
+                                              const WriteShape& shape, TensorView input,
+                                              bool is_open_ended, Change change, Read read) {
   HASHERY_RETURN_IF_ERROR(request.id.Validate());
-  const auto write = [=, &device = context.device](Table& table) -> absl::StatusOr<Owned<Result>> {
+  HASHERY_RETURN_IF_ERROR(SendAhead(context, {&input, 1}));
+  const auto write = [=, &context](Table& table) -> absl::StatusOr<Result> {
+    Device& device = context.device;
     HASHERY_ASSIGN_OR_RETURN(KeptResult kept, session->FindRepeat(request.id, shape));
     if (kept == nullptr) {
-      HASHERY_ASSIGN_OR_RETURN(const Staging staged, Staging::Upload(device, {{input}}));
+      HASHERY_ASSIGN_OR_RETURN(const Inputs staged, Inputs::Upload(device, input));
       absl::StatusOr<KeptResult> made =
-          change(device, *session, table, request, staged.on_device(0));
+          change(context, *session, table, request, staged.on_device(0));
       session->Count({1, 1, shape.elements});
       // The upload may still be under way.
       if (!made.ok()) HASHERY_RETURN_IF_ERROR(device.Wait());
       HASHERY_ASSIGN_OR_RETURN(kept, std::move(made));
     }
     HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, shape));
-    Result result = read(decoder);
+    Result result = read(decoder, kept);
     HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
-    return Owned<Result>{std::move(result), std::move(kept)};
+    return result;
   };
-  return NewSessionJob(session, request.name, Session::Access::kWrite, done, std::ssize(input),
-                       write);
+  return NewSessionJob(session, request.name, Session::Access::kWrite, done,
+                       {std::ssize(input.data), is_open_ended}, write);
 }
 
 }  // namespace
@@ -107,13 +112,13 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
   HASHERY_RETURN_IF_ERROR(
       ValidateGridPoints(request.points.type, session->definition().grid->features));
   HASHERY_RETURN_IF_ERROR(request.options.Validate());
-  const auto read = [](Decoder& kept) {
+  const auto read = [](Decoder& kept, const Owner& /*memory*/) {
     return InsertedPoints{kept.Take<int64_t>(), kept.Take<int64_t>(), kept.Take<int64_t>(),
                           kept.Take<int64_t>()};
   };
   return NewWrite(context, session, request, done,
-                  {WriteKind::kInsertPoints, request.points.length()}, request.points.data, Insert,
-                  read);
+                  {WriteKind::kInsertPoints, request.points.length()}, request.points,
+                  /*is_open_ended=*/false, Insert, read);
 }
 
 absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
@@ -130,13 +135,14 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
   const TensorView cells = request.cells.value_or(TensorView());
   const int64_t length = cells.length();
   HASHERY_RETURN_IF_ERROR(context.CheckReplySize(length, 1));
-  const auto read = [=](Decoder& kept) {
+  const auto read = [=](Decoder& kept, const Owner& memory) {
     EraseVoxelsResult result{kept.Take<int64_t>()};
-    if (has_cells) result.erased = {{DType::kBool, {length}}, kept.TakeArray(length, 1)};
+    if (has_cells)
+      result.erased = {{DType::kBool, {length}}, kept.TakeArray(length, 1), Memory::kHost, memory};
     return result;
   };
-  return NewWrite(context, session, request, done, {WriteKind::kEraseVoxels, length}, cells.data,
-                  Erase, read);
+  return NewWrite(context, session, request, done, {WriteKind::kEraseVoxels, length}, cells,
+                  /*is_open_ended=*/!has_cells, Erase, read);
 }
 
 }  // namespace hashery

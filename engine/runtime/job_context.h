@@ -10,6 +10,7 @@
 #include "engine/core/limits.h"
 #include "engine/core/session_info.h"
 #include "engine/device/device.h"
+#include "engine/runtime/allowance.h"
 #include "engine/runtime/batcher.h"
 #include "engine/storage/request_window.h"
 #include "engine/storage/worker_pool.h"
@@ -18,6 +19,9 @@ namespace hashery {
 
 struct RuntimeOptions {
   int64_t max_message_bytes = kDefaultMaxMessageBytes;
+  int64_t max_sessions = 10000;
+  // The most device memory that one session may grow to, or 0.
+  int64_t session_memory_limit_bytes = 0;
   BatcherOptions batcher;
   // A snapshot starts by itself when a session's files pass twice its live data by this much.
   int64_t snapshot_slack_bytes = int64_t{64} << 20;
@@ -40,6 +44,7 @@ class SharedCounters {
     counters_.elements += more.elements;
     counters_.log_syncs += more.log_syncs;
     counters_.snapshots += more.snapshots;
+    counters_.dropped += more.dropped;
   }
 
   Counters Read() const {
@@ -58,7 +63,12 @@ struct JobContext {
   static constexpr int kDiskThreads = 32;
 
   JobContext(Device& device, RuntimeOptions options)
-      : device(device), options(std::move(options)), batcher(this->options.batcher) {}
+      : device(device),
+        options(std::move(options)),
+        in_transit(device.budget().limit() / 32),
+        batcher(this->options.batcher, [&device] { device.Wait().IgnoreError(); }) {}
+
+  void Count(const Counters& more) { counters.Add(more); }
 
   // Checks a reply that holds `tensors` tensors of `bytes` in all.
   absl::Status CheckReplySize(int64_t bytes, int64_t tensors) const {
@@ -75,6 +85,8 @@ struct JobContext {
   Device& device;
   const RuntimeOptions options;
   SharedCounters counters;
+  // GPU memory for tensors that are copied outside a turn: half of what growth leaves free.
+  Allowance in_transit;
   Batcher batcher;
   WorkerPool disk{kDiskThreads};
 };

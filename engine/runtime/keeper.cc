@@ -41,9 +41,7 @@ Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<Ses
   return std::make_shared<Session>(context_, needs, name, std::move(spec), std::move(files));
 }
 
-absl::Status Keeper::CheckRunning() const {
-  return stopping_ ? absl::UnavailableError("the server is shutting down") : absl::OkStatus();
-}
+absl::Status Keeper::CheckRunning() const { return stopping_ ? ShuttingDown() : absl::OkStatus(); }
 
 void Keeper::Log(const Session& session, absl::string_view event) const {
   context_.options.log(absl::StrCat("the session ", Quoted(session.name()), " ", event));
@@ -86,13 +84,15 @@ absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
 }
 
 void Keeper::Resume(Session& session) {
-  CallOnDevice(context_.batcher, [&]() -> absl::Status {
-    HASHERY_ASSIGN_OR_RETURN(Table* const table, session.Open(std::nullopt));
-    table->MakeRoomAfterLoad().IgnoreError();
-    session.WhenVisible(Session::Access::kRead, [](const absl::Status& /*fenced*/) {});
-    session.AskForSnapshotIfDue();
-    return absl::OkStatus();
-  }).IgnoreError();
+  session
+      .CallBetweenBatches([&]() -> absl::Status {
+        HASHERY_ASSIGN_OR_RETURN(Table* const table, session.Open(std::nullopt));
+        table->MakeRoomAfterLoad().IgnoreError();
+        session.WhenVisible(Session::Access::kRead, [](const absl::Status& /*fenced*/) {});
+        session.AskForSnapshotIfDue();
+        return absl::OkStatus();
+      })
+      .IgnoreError();
 }
 
 absl::StatusOr<Keeper::SessionPtr> Keeper::Adopt(const std::string& name,
@@ -122,13 +122,15 @@ void Keeper::SnapshotInBackground(const SessionPtr& session, milliseconds retry_
   if (!status.ok()) {
     Log(*session,
         absl::StrCat("could not take a snapshot, and will try again: ", status.message()));
-    return Retry(session, retry_delay, &Keeper::SnapshotInBackground);
+    return Retry(snapshots_, session, retry_delay, &Keeper::SnapshotInBackground);
   }
   session->AllowSnapshot();
-  CallOnDevice(context_.batcher, [&] {
-    session->AskForSnapshotIfDue();
-    return absl::OkStatus();
-  }).IgnoreError();
+  session
+      ->CallBetweenBatches([&] {
+        session->AskForSnapshotIfDue();
+        return absl::OkStatus();
+      })
+      .IgnoreError();
 }
 
 absl::StatusOr<Backup> Keeper::BeginBackup(Session& session) {
@@ -136,7 +138,7 @@ absl::StatusOr<Backup> Keeper::BeginBackup(Session& session) {
   const SessionFiles& files = *session.files();
   if (HasLog(session.spec().durability)) {
     std::shared_ptr<LogWriter> log;
-    HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+    HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
       log = session.journal().log;
       return session.Open(std::nullopt).status();
     }));
@@ -170,7 +172,7 @@ absl::Status Keeper::WriteDefinition(Session& session) {
   const std::lock_guard lock(session.upkeep_mutex());
   FileHeader header{FileKind::kSnapshot};
   SessionSpec spec;
-  HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&]() -> absl::Status {
+  HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&]() -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(const Table* const table, session.Open(std::nullopt));
     spec = session.definition().WithIndex(table->spec().index);
     header.session_id = session.journal().session_id;
@@ -190,13 +192,13 @@ void Keeper::Reload(const SessionPtr& session, milliseconds retry_delay) {
   const bool may_pass = !absl::IsDataLoss(status) && !absl::IsFailedPrecondition(status);
   session->SetProblem(may_pass ? absl::UnavailableError(status.message()) : status);
   context_.options.log(std::string(session->problem().message()));
-  if (may_pass) Retry(session, retry_delay, &Keeper::Reload);
+  if (may_pass) Retry(reloads_, session, retry_delay, &Keeper::Reload);
 }
 
 absl::Status Keeper::TryToReload(Session& session) {
   const std::lock_guard lock(session.upkeep_mutex());
   std::shared_ptr<LogWriter> log;
-  HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+  HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
     log = session.Unload();
     return absl::OkStatus();
   }));
@@ -207,9 +209,8 @@ absl::Status Keeper::TryToReload(Session& session) {
   return loader.InstallIn(session);
 }
 
-void Keeper::Retry(const SessionPtr& session, milliseconds delay,
+void Keeper::Retry(WorkerPool& pool, const SessionPtr& session, milliseconds delay,
                    void (Keeper::*again)(const SessionPtr&, milliseconds)) {
-  WorkerPool& pool = again == &Keeper::Reload ? reloads_ : snapshots_;
   pool.PostAfter(delay, [this, weak = std::weak_ptr(session), delay, again] {
     if (const SessionPtr still = weak.lock()) {
       (this->*again)(still, std::min(4 * delay, kLongestRetryDelay));
@@ -239,7 +240,7 @@ absl::Status Keeper::Close(Session& session) {
     if (status.ok()) status = snapshot.Publish();
   }
   std::shared_ptr<LogWriter> log;
-  status.Update(CallOnDevice(context_.batcher, [&] {
+  status.Update(session.CallBetweenBatches([&] {
     session.SetProblem(CheckRunning());
     log = session.Unload();
     return absl::OkStatus();

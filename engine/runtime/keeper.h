@@ -51,7 +51,7 @@ class Keeper {
   void Reload(const SessionPtr& session, std::chrono::milliseconds retry_delay);
   absl::Status TryToReload(Session& session);
   // Runs `again` later with a longer delay, unless the session has gone by then.
-  void Retry(const SessionPtr& session, std::chrono::milliseconds delay,
+  void Retry(WorkerPool& pool, const SessionPtr& session, std::chrono::milliseconds delay,
              void (Keeper::*again)(const SessionPtr&, std::chrono::milliseconds));
   void Log(const Session& session, absl::string_view event) const;
 

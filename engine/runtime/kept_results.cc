@@ -36,8 +36,9 @@ void AppendElements(std::string& kept, const TableResult& result) {
   }
 }
 
-TensorView TakeTensor(Decoder& decoder, const TensorType& element, int64_t count) {
-  return {element.Times(count), decoder.TakeArray(count, element.bytes())};
+TensorView TakeTensor(Decoder& decoder, const Owner& memory, const TensorType& element,
+                      int64_t count) {
+  return {element.Times(count), decoder.TakeArray(count, element.bytes()), Memory::kHost, memory};
 }
 
 }  // namespace
@@ -76,34 +77,36 @@ KeptResult KeepInsert(const TableResult& result, bool is_fresh) {
   return kept;
 }
 
-absl::StatusOr<TableResult> RecallInsert(const std::string& kept, const TableSpec& spec,
-                                         int64_t elements, std::string& storage) {
-  HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(kept, {WriteKind::kInsert, elements}));
+absl::StatusOr<TableResult> RecallInsert(const KeptResult& kept, const TableSpec& spec,
+                                         int64_t elements) {
+  HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, {WriteKind::kInsert, elements}));
   const int64_t first_row = decoder.TakeBetween(kAbsent, kMaxRows);
   const int64_t evicted = decoder.TakeBetween(kAbsent, elements);
   const Bytes listed = decoder.TakeArray(first_row == kAbsent ? elements : 0, sizeof(uint32_t));
   TableResult result;
   if (evicted != kAbsent) {
-    result.evicted = {TakeTensor(decoder, {DType::kInt64}, evicted),
-                      TakeTensor(decoder, spec.key, evicted)};
+    result.evicted = {TakeTensor(decoder, kept, {DType::kInt64}, evicted),
+                      TakeTensor(decoder, kept, spec.key, evicted)};
     for (const ColumnSpec& column : spec.columns) {
-      result.evicted->columns.push_back({column.name, TakeTensor(decoder, column.type, evicted)});
+      result.evicted->columns.push_back(
+          {column.name, TakeTensor(decoder, kept, column.type, evicted)});
     }
   }
   HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
 
+  const auto storage = std::make_shared<std::string>();
   std::string inserted;
   for (int64_t i = 0; i < elements; ++i) {
     const uint32_t element = first_row == kAbsent
                                  ? NumberAt<uint32_t>(listed, i)
                                  : static_cast<uint32_t>(first_row + i + 1) | kInsertedBit;
-    AppendNumbers(storage, int64_t{element & ~kInsertedBit} - 1);
+    AppendNumbers(*storage, int64_t{element & ~kInsertedBit} - 1);
     AppendNumbers(inserted, element >= kInsertedBit);
   }
-  storage += inserted;
-  Decoder stored(BytesIn(storage));
-  result.rows = TakeTensor(stored, {DType::kInt64}, elements);
-  result.changed = TakeTensor(stored, {DType::kBool}, elements);
+  *storage += inserted;
+  Decoder stored(BytesIn(*storage));
+  result.rows = TakeTensor(stored, storage, {DType::kInt64}, elements);
+  result.changed = TakeTensor(stored, storage, {DType::kBool}, elements);
   return result;
 }
 

@@ -39,8 +39,8 @@ absl::Status CloseKeptResult(const Decoder& decoder);
 
 // `is_fresh` says that every element added its key, at consecutive rows.
 KeptResult KeepInsert(const TableResult& result, bool is_fresh);
-// Without the columns. The result points into `kept` and `storage`.
-absl::StatusOr<TableResult> RecallInsert(const std::string& kept, const TableSpec& spec,
-                                         int64_t elements, std::string& storage);
+// Without the columns.
+absl::StatusOr<TableResult> RecallInsert(const KeptResult& kept, const TableSpec& spec,
+                                         int64_t elements);
 
 }  // namespace hashery

@@ -86,7 +86,7 @@ absl::Status Loader::Adopt(const SessionFiles& files) {
 }
 
 absl::Status Loader::InstallIn(Session& session) {
-  return CallOnDevice(context_.batcher, [&] {
+  return session.CallBetweenBatches([&] {
     if (!session.is_retired()) session.Install(std::move(loaded_));
     return absl::OkStatus();
   });
@@ -97,6 +97,7 @@ absl::Status Loader::Begin(const SessionSpec& spec) {
   return CallOnDevice(context_.batcher, [&]() -> absl::Status {
     TableOptions options = TableOptions::Default();
     options.reserve_capacity = false;
+    options.memory_limit_bytes = context_.options.session_memory_limit_bytes;
     HASHERY_ASSIGN_OR_RETURN(loaded_.table, Table::Create(context_.device, spec.table, options));
     return absl::OkStatus();
   });

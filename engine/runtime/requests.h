@@ -3,7 +3,7 @@
 // What the runtime takes and gives. proto/hashery/v1 describes each field.
 //
 // A request's tensors are views, which must stay valid until its callback is called. A result's
-// tensors are views too, valid only during the callback.
+// tensors own their memory, and must go before the runtime does.
 
 #include <cstdint>
 #include <functional>
@@ -15,11 +15,12 @@
 #include "engine/core/session_spec.h"
 #include "engine/core/tensor.h"
 #include "engine/core/voxelize_settings.h"
+#include "engine/runtime/caller.h"
 
 namespace hashery {
 
-// Called once: on the caller's thread if the request is refused, and otherwise on one of the
-// runtime's, which it must not keep waiting.
+// Called once, on the caller's thread or on one of the runtime's. It may hold up the device, and so
+// must be quick.
 template <typename Result>
 using Callback = std::function<void(absl::StatusOr<Result>)>;
 
@@ -40,6 +41,12 @@ class Upload {
   virtual absl::StatusOr<SessionInfo> Finish() = 0;
 };
 
+struct ClearRequest {
+  std::string name;
+  RequestId id;
+  Caller caller;
+};
+
 struct UpkeepRequest {
   enum class Verb : uint8_t { kMeasure, kReserve, kShrink, kSetIndex };
 
@@ -47,6 +54,7 @@ struct UpkeepRequest {
   std::string name;
   int64_t capacity = 0;
   IndexKind index = IndexKind::kLinear;
+  Caller caller;
 };
 
 struct TableRequest {
@@ -64,6 +72,7 @@ struct TableRequest {
   ColumnNames returned_columns;
   // Insert and erase.
   RequestId id;
+  Caller caller;
 };
 
 struct TableResult {
@@ -77,6 +86,7 @@ struct ReadRowsRequest {
   std::string name;
   TensorView rows;
   ColumnNames columns;
+  Caller caller;
 };
 
 struct ScanRequest {
@@ -93,7 +103,7 @@ class Pages {
 
   // Gives the next page, or nothing at the end. Until then, do not ask again or destroy this
   // object.
-  virtual void Next(const Callback<std::optional<Page>>& done) = 0;
+  virtual void Next(const Callback<std::optional<Page>>& done, const Caller& caller) = 0;
 };
 
 struct ImportRowsRequest {
@@ -101,6 +111,7 @@ struct ImportRowsRequest {
   RowBatchView batch;
   int64_t end_row = 0;
   RequestId id;
+  Caller caller;
 };
 
 struct InsertPointsRequest {
@@ -108,6 +119,7 @@ struct InsertPointsRequest {
   TensorView points;
   InsertPointsOptions options;
   RequestId id;
+  Caller caller;
 };
 
 struct FindVoxelsRequest {
@@ -117,6 +129,7 @@ struct FindVoxelsRequest {
   std::string name;
   TensorView list;
   double radius = 0;
+  Caller caller;
 };
 
 struct ScanVoxelsRequest {
@@ -140,6 +153,7 @@ struct EraseVoxelsRequest {
   std::optional<TensorView> cells;
   VoxelFilter filter;  // Without cells.
   RequestId id;
+  Caller caller;
 };
 
 struct EraseVoxelsResult {
@@ -151,6 +165,7 @@ struct VoxelizeRequest {
   TensorView points;
   VoxelizeSettings settings;
   std::optional<TensorView> row_splits;
+  Caller caller;
 };
 
 struct VoxelizeResult {
@@ -165,6 +180,7 @@ struct VoxelizeResult {
   Shape grid_shape;
   std::vector<double> range_min;
   Dropped dropped;
+  std::string device;
 };
 
 }  // namespace hashery

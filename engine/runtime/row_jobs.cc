@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/core/limits.h"
+#include "engine/runtime/inputs.h"
 #include "engine/runtime/row_scan.h"
 #include "engine/runtime/staged_rows.h"
 #include "engine/runtime/validation.h"
@@ -41,7 +42,7 @@ struct TablePageReader {
   using Page = RowBatchView;
 
   absl::StatusOr<StagedRows> Allocate(int64_t most) const {
-    return StagedRows::Create(device, spec, columns, most);
+    return StagedRows::Create(context, spec, columns, most);
   }
   static absl::StatusOr<int64_t> List(Table& table, int64_t first, int64_t end, int64_t most,
                                       const StagedRows& page) {
@@ -51,7 +52,7 @@ struct TablePageReader {
     table.ReadRows(page.output().rows, count, page.output());
   }
 
-  Device& device;
+  JobContext& context;
   const TableSpec& spec;
   std::vector<int> columns;
 };
@@ -69,9 +70,9 @@ absl::Status Import(JobContext& context, Session& session, Table& table, const R
                                                .released = passed_over,
                                                .results = 1,
                                                .result_bytes = kKeptResultOverhead}));
-  HASHERY_ASSIGN_OR_RETURN(const Staging staged, Staging::Upload(context.device, {inputs.arrays}));
+  HASHERY_ASSIGN_OR_RETURN(const Inputs staged, Inputs::Upload(context.device, inputs.arrays));
   batch.keys = staged.on_device(0);
-  batch.columns = staged.Columns<ColumnInput>(inputs.columns, 1);
+  batch.columns = ColumnsAt<ColumnInput>(staged, inputs.columns, 1);
   batch.rows = staged.on_device<int64_t>(inputs.arrays.size() - 1);
   absl::Status status = table.Import(batch);
   if (status.ok()) status = recorder.Imported(batch.rows);
@@ -93,12 +94,12 @@ absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> NewScan(JobContext& context
   const int64_t row_bytes = StagedRows::RowBytes(spec, columns);
   const int64_t tensors = 2 + std::ssize(columns);
   return RowScan<TablePageReader>::Start(context, std::move(session), request.page_rows, row_bytes,
-                                         tensors, {context.device, spec, std::move(columns)});
+                                         tensors, {context, spec, std::move(columns)});
 }
 
 absl::StatusOr<std::unique_ptr<Job>> NewReadRowsJob(JobContext& context,
                                                     const std::shared_ptr<Session>& session,
-                                                    const ReadRowsRequest& request,
+                                                    ReadRowsRequest request,
                                                     const Callback<RowBatchView>& done) {
   const TableSpec& spec = session->spec();
   HASHERY_RETURN_IF_ERROR(ValidateList("rows", request.rows, {DType::kInt64}));
@@ -106,44 +107,48 @@ absl::StatusOr<std::unique_ptr<Job>> NewReadRowsJob(JobContext& context,
   const int64_t count = request.rows.length();
   HASHERY_RETURN_IF_ERROR(CheckReplyOfRows(context, spec, columns, count));
 
-  const auto read = [=, &context](Table& table) -> absl::StatusOr<Owned<RowBatchView>> {
-    HASHERY_ASSIGN_OR_RETURN(const StagedRows rows,
-                             StagedRows::Create(context.device, session->spec(), columns, count));
-    HASHERY_ASSIGN_OR_RETURN(const Staging asked,
-                             Staging::Upload(context.device, {{request.rows.data}}));
+  HASHERY_RETURN_IF_ERROR(SendAhead(context, {&request.rows, 1}));
+  const auto read = [=, &context](Table& table) -> absl::StatusOr<RowBatchView> {
+    HASHERY_ASSIGN_OR_RETURN(
+        const StagedRows rows,
+        StagedRows::Create(context, session->spec(), columns, count, request.caller.fetches));
+    HASHERY_ASSIGN_OR_RETURN(const Inputs asked, Inputs::Upload(context.device, request.rows));
     table.ReadRows(asked.on_device<int64_t>(0), count, rows.output());
     rows.Download();
     HASHERY_RETURN_IF_ERROR(context.device.Wait());
     session->Count({1, 1, count});
-    return Owned<RowBatchView>{rows.View(count), rows.owner()};
+    return rows.View(count);
   };
   return NewSessionJob(session, request.name, Session::Access::kRead, done,
-                       count * StagedRows::RowBytes(spec, columns), read);
+                       {count * StagedRows::RowBytes(spec, columns)}, read);
 }
 
 absl::StatusOr<std::unique_ptr<Job>> NewImportRowsJob(JobContext& context,
                                                       const std::shared_ptr<Session>& session,
-                                                      const ImportRowsRequest& request,
+                                                      ImportRowsRequest request,
                                                       const Callback<std::monostate>& done) {
   const RowBatchView& batch = request.batch;
-  HASHERY_ASSIGN_OR_RETURN(KeysAndValues inputs,
-                           ValidateKeysAndValues(session->spec(), batch.keys, batch.columns));
+  HASHERY_ASSIGN_OR_RETURN(
+      KeysAndValues inputs,
+      ValidateKeysAndValues(context.device, session->spec(), batch.keys, batch.columns));
+  HASHERY_RETURN_IF_ERROR(MakeReadable(context.device, request.batch.rows));
   HASHERY_RETURN_IF_ERROR(ValidateImportedRows(request));
   HASHERY_RETURN_IF_ERROR(request.id.Validate());
-  inputs.arrays.push_back(batch.rows.data);
+  inputs.arrays.push_back(batch.rows);
+  HASHERY_RETURN_IF_ERROR(SendAhead(context, inputs.arrays));
   const int64_t count = batch.keys.length();
   const int64_t first_row = count == 0 ? 0 : RowAt(batch.rows, 0);
   const int64_t end_row =
       std::max(request.end_row, count == 0 ? 0 : RowAt(batch.rows, count - 1) + 1);
 
   const auto import = [=, id = request.id,
-                       &context](Table& table) -> absl::StatusOr<Owned<std::monostate>> {
+                       &context](Table& table) -> absl::StatusOr<std::monostate> {
     HASHERY_RETURN_IF_ERROR(Import(context, *session, table, id, inputs,
                                    {.count = count, .first_row = first_row, .end_row = end_row}));
-    return Owned<std::monostate>();
+    return std::monostate{};
   };
   return NewSessionJob(session, request.name, Session::Access::kWrite, done,
-                       count * StagedRows::RowBytes(session->spec(), inputs.columns), import);
+                       {count * StagedRows::RowBytes(session->spec(), inputs.columns)}, import);
 }
 
 }  // namespace hashery

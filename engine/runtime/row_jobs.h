@@ -12,12 +12,12 @@ namespace hashery {
 
 absl::StatusOr<std::unique_ptr<Job>> NewReadRowsJob(JobContext& context,
                                                     const std::shared_ptr<Session>& session,
-                                                    const ReadRowsRequest& request,
+                                                    ReadRowsRequest request,
                                                     const Callback<RowBatchView>& done);
 
 absl::StatusOr<std::unique_ptr<Job>> NewImportRowsJob(JobContext& context,
                                                       const std::shared_ptr<Session>& session,
-                                                      const ImportRowsRequest& request,
+                                                      ImportRowsRequest request,
                                                       const Callback<std::monostate>& done);
 
 absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> NewScan(JobContext& context,

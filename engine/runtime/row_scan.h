@@ -45,14 +45,15 @@ class RowScan final : public Pages<typename Reader::Page> {
         reader_(std::move(reader)),
         end_(session_->Describe().end_row) {}
 
-  void Next(const Callback<std::optional<Page>>& done) override {
+  void Next(const Callback<std::optional<Page>>& done, const Caller& caller) override {
     session_->Submit(NewSessionJob(session_, std::nullopt, Session::Access::kRead, done,
-                                   std::min(page_rows_, end_) * row_bytes_,
-                                   [this](Table& table) { return ReadPage(table); }));
+                                   {std::min(page_rows_, end_) * row_bytes_},
+                                   [this](Table& table) { return ReadPage(table); }),
+                     caller);
   }
 
  private:
-  absl::StatusOr<Owned<std::optional<Page>>> ReadPage(Table& table) {
+  absl::StatusOr<std::optional<Page>> ReadPage(Table& table) {
     // The rows looked through at a time, so that a sparse table is crossed in long strides.
     constexpr int64_t kShortestStride = int64_t{1} << 14;
     const int64_t most = std::min(page_rows_, end_ - next_);
@@ -64,14 +65,14 @@ class RowScan final : public Pages<typename Reader::Page> {
       HASHERY_ASSIGN_OR_RETURN(count, reader_.List(table, next_, stop, most, staged));
       next_ = stop;
     }
-    if (count == 0) return Owned<std::optional<Page>>();
+    if (count == 0) return std::optional<Page>();
     reader_.Read(table, count, staged);
     staged.Download();
     HASHERY_RETURN_IF_ERROR(context_.device.Wait());
     session_->Count({1, 1, count});
     Page page = staged.View(count);
     if (count == most) next_ = NumberAt<int64_t>(page.rows.data, count - 1) + 1;
-    return Owned<std::optional<Page>>{std::move(page), staged.owner()};
+    return std::optional(std::move(page));
   }
 
   JobContext& context_;

@@ -25,24 +25,41 @@ absl::Status UnlessRetired(const Session& session, const absl::Status& failure) 
                                           " was deleted or replaced during the call"));
 }
 
-// Answers a call once each of its parts has, with the first failure if there is one.
+// `counter` outlives the caller's job.
+template <typename Counter>
+Caller CountingDrops(Caller caller, Counter& counter) {
+  if (!caller.check_still_waiting) return caller;
+  caller.check_still_waiting = [check = std::move(caller.check_still_waiting), &counter] {
+    absl::Status status = check();
+    if (!status.ok()) counter.Count({.dropped = 1});
+    return status;
+  };
+  return caller;
+}
+
+// Answers a call once each of its finds has, with the first failure if there is one.
 class Countdown {
  public:
-  Countdown(size_t parts, Callback<std::monostate> done) : left_(parts), done_(std::move(done)) {}
+  Countdown(size_t finds, Callback<std::vector<TableResult>> done)
+      : left_(finds), results_(finds), done_(std::move(done)) {}
 
-  void Finish(const absl::Status& part) {
+  void Finish(size_t position, absl::StatusOr<TableResult> result) {
     std::unique_lock lock(mutex_);
-    status_.Update(part);
+    status_.Update(result.status());
+    if (result.ok()) results_[position] = *std::move(result);
     if (--left_ > 0) return;
     lock.unlock();
-    done_(status_.ok() ? absl::StatusOr<std::monostate>(std::monostate{}) : status_);
+    status_.ok() ? done_(std::move(results_)) : done_(status_);
   }
 
  private:
   std::mutex mutex_;
-  size_t left_;          // Guarded by mutex_.
-  absl::Status status_;  // Guarded by mutex_.
-  const Callback<std::monostate> done_;
+  // All guarded by mutex_.
+  size_t left_;
+  std::vector<TableResult> results_;
+  absl::Status status_;
+
+  const Callback<std::vector<TableResult>> done_;
 };
 
 }  // namespace
@@ -77,14 +94,14 @@ absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name,
       "the session ", Quoted(name), " is a ", Name(session->kind()), ", not a ", Name(*kind)));
 }
 
-template <typename Result, typename MakeJob>
-void Runtime::SubmitTo(const std::string& name, std::optional<SessionKind> kind,
+template <typename Request, typename Result, typename MakeJob>
+void Runtime::SubmitTo(const Request& request, std::optional<SessionKind> kind,
                        const Callback<Result>& done, const MakeJob& make_job) {
-  const absl::StatusOr<SessionPtr> session = FindServing(name, kind);
+  const absl::StatusOr<SessionPtr> session = FindServing(request.name, kind);
   if (!session.ok()) return done(session.status());
   absl::StatusOr<std::unique_ptr<Job>> job = make_job(*session);
   if (!job.ok()) return done(job.status());
-  (*session)->Submit(*std::move(job));
+  (*session)->Submit(*std::move(job), CountingDrops(request.caller, **session));
 }
 
 template <typename Result, typename Change>
@@ -96,7 +113,7 @@ void Runtime::ChangeCatalog(const Callback<Result>& done, const Change& change) 
                                   " requests to create, rename or delete wait; try again later"));
   }
   if (!catalog_thread_.Post([done, change] { done(change()); })) {
-    done(absl::UnavailableError("the server is shutting down"));
+    done(ShuttingDown());
   }
 }
 
@@ -108,11 +125,10 @@ void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& 
   ChangeCatalog(done, [=, this] { return catalog_->Create(request); });
 }
 
-void Runtime::Clear(const std::string& name, const RequestId& id,
-                    const Callback<SessionInfo>& done) {
-  if (const absl::Status status = id.Validate(); !status.ok()) return done(status);
-  SubmitTo(name, std::nullopt, done, [&](const SessionPtr& session) {
-    return NewClearJob(context_, session, name, id, done);
+void Runtime::Submit(const ClearRequest& request, const Callback<SessionInfo>& done) {
+  if (const absl::Status status = request.id.Validate(); !status.ok()) return done(status);
+  SubmitTo(request, std::nullopt, done, [&](const SessionPtr& session) {
+    return NewClearJob(context_, session, request, done);
   });
 }
 
@@ -147,7 +163,8 @@ absl::StatusOr<ServerInfo> Runtime::Info() const {
                     .memory_limit_bytes = context_.device.budget().limit(),
                     .max_message_bytes = options().max_message_bytes,
                     .sessions = catalog_->size(),
-                    .counters = context_.counters.Read()};
+                    .counters = context_.counters.Read(),
+                    .session_memory_limit_bytes = options().session_memory_limit_bytes};
 }
 
 absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name) {
@@ -172,23 +189,21 @@ absl::StatusOr<std::unique_ptr<Upload>> Runtime::BeginRestore(const std::string&
 
 void Runtime::Submit(const TableRequest& request, const Callback<TableResult>& done) {
   ReplySize reply;
-  SubmitTo(request.name, SessionKind::kTable, done, [&](const SessionPtr& session) {
+  SubmitTo(request, SessionKind::kTable, done, [&](const SessionPtr& session) {
     return NewTableJob(context_, session, request, done, reply);
   });
 }
 
 void Runtime::FindMany(const std::vector<TableRequest>& finds,
-                       const std::function<void(size_t, const TableResult&)>& each,
-                       const Callback<std::monostate>& done) {
-  if (finds.empty()) return done(std::monostate{});
+                       const Callback<std::vector<TableResult>>& done) {
+  if (finds.empty()) return done(std::vector<TableResult>());
   const auto countdown = std::make_shared<Countdown>(finds.size(), done);
   // Every find is checked before any is queued.
   std::vector<std::pair<SessionPtr, std::unique_ptr<Job>>> jobs;
   ReplySize reply;
   const auto prepare = [&](size_t i) -> absl::Status {
-    const auto finish = [=](const absl::StatusOr<TableResult>& result) {
-      if (result.ok()) each(i, *result);
-      countdown->Finish(result.status());
+    const auto finish = [=](absl::StatusOr<TableResult> result) {
+      countdown->Finish(i, std::move(result));
     };
     auto& [session, job] = jobs.emplace_back();
     HASHERY_ASSIGN_OR_RETURN(session, FindServing(finds[i].name, SessionKind::kTable));
@@ -200,23 +215,29 @@ void Runtime::FindMany(const std::vector<TableRequest>& finds,
       return done(WithContext(status, absl::StrCat("finds[", i, "]")));
     }
   }
-  for (auto& [session, job] : jobs) session->Submit(std::move(job));
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    auto& [session, job] = jobs[i];
+    Caller caller = CountingDrops(finds[i].caller, *session);
+    // The others would not even be queued while this thread ran one.
+    if (i + 1 < jobs.size()) caller.lends = Caller::Lends::kNoThread;
+    session->Submit(std::move(job), caller);
+  }
 }
 
 void Runtime::Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done) {
-  SubmitTo(request.name, SessionKind::kTable, done, [&](const SessionPtr& session) {
+  SubmitTo(request, SessionKind::kTable, done, [&](const SessionPtr& session) {
     return NewReadRowsJob(context_, session, request, done);
   });
 }
 
 void Runtime::Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done) {
-  SubmitTo(request.name, SessionKind::kTable, done, [&](const SessionPtr& session) {
+  SubmitTo(request, SessionKind::kTable, done, [&](const SessionPtr& session) {
     return NewImportRowsJob(context_, session, request, done);
   });
 }
 
 void Runtime::Submit(const UpkeepRequest& request, const Callback<TableStats>& done) {
-  SubmitTo(request.name, std::nullopt, done, [&](const SessionPtr& session) {
+  SubmitTo(request, std::nullopt, done, [&](const SessionPtr& session) {
     if (request.verb != UpkeepRequest::Verb::kSetIndex || HasLog(session->spec().durability)) {
       return NewUpkeepJob(context_, session, request, done);
     }
@@ -234,17 +255,17 @@ absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Runtime::Scan(const ScanReq
 }
 
 void Runtime::Submit(const InsertPointsRequest& request, const Callback<InsertedPoints>& done) {
-  SubmitTo(request.name, SessionKind::kGrid, done,
+  SubmitTo(request, SessionKind::kGrid, done,
            [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
 }
 
 void Runtime::Submit(const FindVoxelsRequest& request, const Callback<VoxelBatchView>& done) {
-  SubmitTo(request.name, SessionKind::kGrid, done,
+  SubmitTo(request, SessionKind::kGrid, done,
            [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
 }
 
 void Runtime::Submit(const EraseVoxelsRequest& request, const Callback<EraseVoxelsResult>& done) {
-  SubmitTo(request.name, SessionKind::kGrid, done,
+  SubmitTo(request, SessionKind::kGrid, done,
            [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
 }
 
@@ -258,7 +279,8 @@ void Runtime::Submit(const VoxelizeRequest& request, const Callback<VoxelizeResu
   if (const absl::Status serving = catalog_->CheckServing(); !serving.ok()) return done(serving);
   absl::StatusOr<std::unique_ptr<Job>> job = NewVoxelizeJob(context_, request, done);
   if (!job.ok()) return done(job.status());
-  context_.batcher.Submit(voxelize_queue_, *std::move(job));
+  context_.batcher.Submit(voxelize_queue_, *std::move(job),
+                          CountingDrops(request.caller, context_));
 }
 
 }  // namespace hashery

@@ -18,8 +18,8 @@ class Keeper;
 class Session;
 
 // The named sessions of one device and one data directory, and the only way to them. Any thread may
-// call. A request is checked on the caller's thread, waits in its session's queue for the device's
-// thread, and is answered when its session's log allows.
+// call. A request is checked on the caller's thread, waits in its session's queue for a turn on
+// the device, and is answered when its session's log allows.
 class Runtime {
  public:
   Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options = {});
@@ -35,7 +35,7 @@ class Runtime {
   absl::Status Stop();
 
   void Submit(const CreateRequest& request, const Callback<SessionInfo>& done);
-  void Clear(const std::string& name, const RequestId& id, const Callback<SessionInfo>& done);
+  void Submit(const ClearRequest& request, const Callback<SessionInfo>& done);
   void Rename(const std::string& name, const std::string& new_name, bool replace,
               const Callback<SessionInfo>& done);
   void Delete(const std::string& name, const Callback<std::monostate>& done);
@@ -51,10 +51,8 @@ class Runtime {
   absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
 
   void Submit(const TableRequest& request, const Callback<TableResult>& done);
-  // Passes each find's result to `each`, with its position, and then calls `done`.
   void FindMany(const std::vector<TableRequest>& finds,
-                const std::function<void(size_t, const TableResult&)>& each,
-                const Callback<std::monostate>& done);
+                const Callback<std::vector<TableResult>>& done);
   void Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done);
   void Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done);
   void Submit(const UpkeepRequest& request, const Callback<TableStats>& done);
@@ -68,7 +66,8 @@ class Runtime {
 
   void Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done);
 
-  const std::string& device_name() const { return context_.device.name(); }
+  // For its memory, and for copies on their own lane.
+  Device& device() const { return context_.device; }
   const RuntimeOptions& options() const { return context_.options; }
 
  private:
@@ -76,8 +75,8 @@ class Runtime {
   absl::StatusOr<std::shared_ptr<Session>> FindServing(
       const std::string& name, std::optional<SessionKind> kind = std::nullopt) const;
   // Queues the job that make_job(session) returns, or passes the failure to `done`.
-  template <typename Result, typename MakeJob>
-  void SubmitTo(const std::string& name, std::optional<SessionKind> kind,
+  template <typename Request, typename Result, typename MakeJob>
+  void SubmitTo(const Request& request, std::optional<SessionKind> kind,
                 const Callback<Result>& done, const MakeJob& make_job);
   // Answers with what `change` returns, from the thread that changes the catalog.
   template <typename Result, typename Change>

@@ -30,7 +30,7 @@ Session::Session(JobContext& context, Needs needs, std::string name,
       problem_(absl::UnavailableError("it is being loaded")),
       published_{.stats = {.index = spec_.table.index}, .disk_bytes = files_->DiskBytes()} {}
 
-// The last owner may be on any thread, so a job takes the table to the device's. The queue is empty
+// The last owner may be on any thread, so a job takes the table to the device. The queue is empty
 // by now, and so cannot be full. Closing a deleted log frees its blocks, which is for a disk
 // thread.
 Session::~Session() {
@@ -71,7 +71,7 @@ void Session::Rename(const std::string& name) {
 }
 
 void Session::Count(const Counters& more) {
-  context_.counters.Add(more);
+  context_.Count(more);
   counters_.Add(more);
 }
 

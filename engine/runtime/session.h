@@ -7,6 +7,7 @@
 #include <string>
 
 #include "engine/core/session_spec.h"
+#include "engine/runtime/device_call.h"
 #include "engine/runtime/job_context.h"
 #include "engine/runtime/journal.h"
 #include "engine/runtime/kept_results.h"
@@ -56,7 +57,13 @@ class Session : public std::enable_shared_from_this<Session> {
   const TableSpec& spec() const { return spec_.table; }
   const std::shared_ptr<SessionFiles>& files() const { return files_; }
   const std::shared_ptr<Batcher::Queue>& queue() const { return queue_; }
-  void Submit(std::unique_ptr<Job> job) { context_.batcher.Submit(queue_, std::move(job)); }
+  void Submit(std::unique_ptr<Job> job, const Caller& caller = {}) {
+    context_.batcher.Submit(queue_, std::move(job), caller);
+  }
+  // Runs `work` between two of the session's batches, ahead of its queue, and waits for it.
+  absl::Status CallBetweenBatches(absl::FunctionRef<absl::Status()> work) {
+    return CallOnDevice(context_.batcher, work, queue_->NewSibling());
+  }
 
   // As of the last request that was answered.
   SessionInfo Describe() const;
@@ -77,7 +84,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // Lets Commit ask for a snapshot again.
   void AllowSnapshot() { wants_snapshot_ = false; }
 
-  // The rest is for the device's thread.
+  // The rest is for the session's own turns on the device.
 
   void Install(LoadedSession loaded);
   // Frees the table, and gives up the log, which the caller closes.
@@ -102,12 +109,10 @@ class Session : public std::enable_shared_from_this<Session> {
   // another thread. It gets an error if that can never be.
   void WhenVisible(Access access, LogWriter::Waiter then);
 
-  // `owner` keeps alive what the result points into.
   template <typename Result>
-  void Answer(Access access, Callback<Result> done, absl::StatusOr<Result> result,
-              Owner owner = nullptr) {
-    WhenVisible(access, [done = std::move(done), result = std::move(result),
-                         owner = std::move(owner)](const absl::Status& status) mutable {
+  void Answer(Access access, Callback<Result> done, absl::StatusOr<Result> result) {
+    WhenVisible(access, [done = std::move(done),
+                         result = std::move(result)](const absl::Status& status) mutable {
       done(status.ok() ? std::move(result) : status);
     });
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,30 +9,21 @@
 
 namespace hashery {
 
-// A result, and what keeps alive the memory that it points into.
-template <typename Result>
-struct Owned {
-  Result result;
-  Owner owner;
-};
-
 // A request to one session that merges with nothing. It opens the session, and answers with what
-// action(table) returns, an Owned<Result> or an error, once that may be seen.
+// action(table) returns, a result or an error, once that may be seen.
 template <typename Result, typename Action>
 std::unique_ptr<Job> NewSessionJob(const std::shared_ptr<Session>& session,
                                    std::optional<std::string> name, Session::Access access,
-                                   const Callback<Result>& done, int64_t bytes, Action action) {
+                                   const Callback<Result>& done, const JobCost& cost,
+                                   Action action) {
   const auto run = [=]() mutable -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(Table* const table, session->Open(name));
-    absl::StatusOr<Owned<Result>> made = action(*table);
-    if (made.ok()) {
-      session->Answer<Result>(access, done, std::move(made->result), std::move(made->owner));
-    } else {
-      session->Answer<Result>(Session::Access::kRead, done, made.status());
-    }
+    absl::StatusOr<Result> made = action(*table);
+    const bool is_made = made.ok();
+    session->Answer<Result>(is_made ? access : Session::Access::kRead, done, std::move(made));
     return absl::OkStatus();
   };
-  return std::make_unique<ActionJob>(run, done, bytes);
+  return std::make_unique<ActionJob>(run, done, cost);
 }
 
 }  // namespace hashery

@@ -18,9 +18,9 @@ constexpr int64_t kMostUnflushedBytes = int64_t{32} << 20;
 }  // namespace
 
 absl::Status SnapshotWriter::OnTable(absl::FunctionRef<absl::Status(Table&)> work) {
-  if (stopping_) return absl::UnavailableError("the server is shutting down");
+  if (stopping_) return ShuttingDown();
   if (session_.is_retired()) return SessionNotFound(session_.name());
-  return CallOnDevice(context_.batcher, [&]() -> absl::Status {
+  return session_.CallBetweenBatches([&]() -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(Table* const table, session_.Open(std::nullopt));
     return work(*table);
   });
@@ -29,7 +29,7 @@ absl::Status SnapshotWriter::OnTable(absl::FunctionRef<absl::Status(Table&)> wor
 absl::Status SnapshotWriter::WriteDraft() {
   absl::Status status = Write();
   std::shared_ptr<LogWriter> log;
-  status.Update(CallOnDevice(context_.batcher, [&] {
+  status.Update(session_.CallBetweenBatches([&] {
     Journal& journal = session_.journal();
     journal.open_snapshot = nullptr;
     log = journal.log;
@@ -156,7 +156,7 @@ absl::Status SnapshotWriter::Publish() {
   session_.Count({.snapshots = 1});
   std::promise<void> visible;
   const std::future<void> described = visible.get_future();
-  HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+  HASHERY_RETURN_IF_ERROR(session_.CallBetweenBatches([&] {
     Journal& journal = session_.journal();
     journal.snapshot_generation = generation();
     journal.closed_bytes = draft_->length();

@@ -1,4 +1,5 @@
 #include "engine/runtime/staged_rows.h"
+#include "engine/runtime/inputs.h"
 
 #include <numeric>
 #include <utility>
@@ -24,10 +25,11 @@ int64_t StagedRows::RowBytes(const TableSpec& spec, const std::vector<int>& colu
   return std::accumulate(bytes.begin(), bytes.end(), int64_t{0});
 }
 
-absl::StatusOr<StagedRows> StagedRows::Create(Device& device, const TableSpec& spec,
-                                              const std::vector<int>& columns, int64_t capacity) {
+absl::StatusOr<StagedRows> StagedRows::Create(JobContext& context, const TableSpec& spec,
+                                              const std::vector<int>& columns, int64_t capacity,
+                                              Caller::Fetches fetches) {
   HASHERY_ASSIGN_OR_RETURN(Staging staging,
-                           Staging::Create(device, ArrayBytes(spec, columns, capacity)));
+                           Staging::Create(context, ArrayBytes(spec, columns, capacity), fetches));
   return StagedRows(spec, std::move(staging), columns);
 }
 
@@ -35,7 +37,7 @@ StagedRows::StagedRows(const TableSpec& spec, Staging staging, const std::vector
     : spec_(&spec),
       staging_(std::move(staging)),
       output_{staging_.on_device<int64_t>(kRows), staging_.on_device(kKeys),
-              staging_.Columns<ColumnOutput>(columns, kFirstColumn)} {}
+              ColumnsAt<ColumnOutput>(staging_, columns, kFirstColumn)} {}
 
 RowBatchView StagedRows::View(int64_t count) const {
   RowBatchView batch{staging_.View(kRows, {DType::kInt64}, 0, count),

@@ -14,12 +14,12 @@ class StagedRows {
   static int64_t RowBytes(const TableSpec& spec, const std::vector<int>& columns);
 
   // `spec` must outlive the result.
-  static absl::StatusOr<StagedRows> Create(Device& device, const TableSpec& spec,
-                                           const std::vector<int>& columns, int64_t capacity);
+  static absl::StatusOr<StagedRows> Create(JobContext& context, const TableSpec& spec,
+                                           const std::vector<int>& columns, int64_t capacity,
+                                           Caller::Fetches fetches = Caller::Fetches::kNothing);
 
   const RowsOutput& output() const { return output_; }
   void Download() const { staging_.Download(); }
-  std::shared_ptr<const void> owner() const { return staging_.owner(); }
   // The first `count` rows, once the download is done.
   RowBatchView View(int64_t count) const;
 

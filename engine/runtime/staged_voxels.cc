@@ -29,10 +29,12 @@ int64_t StagedVoxels::Tensors(const GridSpec& spec) {
   return kDistances + std::ssize(spec.features);
 }
 
-absl::StatusOr<StagedVoxels> StagedVoxels::Create(Device& device, const GridSpec& spec,
-                                                  int64_t capacity, bool distances) {
-  HASHERY_ASSIGN_OR_RETURN(Staging staging,
-                           Staging::Create(device, VoxelArrayBytes(spec, capacity, distances)));
+absl::StatusOr<StagedVoxels> StagedVoxels::Create(JobContext& context, const GridSpec& spec,
+                                                  int64_t capacity, bool distances,
+                                                  Caller::Fetches fetches) {
+  HASHERY_ASSIGN_OR_RETURN(
+      Staging staging,
+      Staging::Create(context, VoxelArrayBytes(spec, capacity, distances), fetches));
   return StagedVoxels(spec, std::move(staging), capacity, distances);
 }
 

@@ -16,12 +16,12 @@ class StagedVoxels {
   static int64_t Tensors(const GridSpec& spec);
 
   // `spec` must outlive the result.
-  static absl::StatusOr<StagedVoxels> Create(Device& device, const GridSpec& spec, int64_t capacity,
-                                             bool distances);
+  static absl::StatusOr<StagedVoxels> Create(JobContext& context, const GridSpec& spec,
+                                             int64_t capacity, bool distances,
+                                             Caller::Fetches fetches = Caller::Fetches::kNothing);
 
   const VoxelOutput& output() const { return output_; }
   void Download() const { staging_.Download(); }
-  std::shared_ptr<const void> owner() const { return staging_.owner(); }
   // The first `count` voxels, once the download is done.
   VoxelBatchView View(int64_t count) const;
 

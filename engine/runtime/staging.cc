@@ -1,45 +1,67 @@
 #include "engine/runtime/staging.h"
 
-#include <algorithm>
-
 #include "engine/core/arithmetic.h"
 
 namespace hashery {
 
-absl::StatusOr<Staging> Staging::Create(Device& device, const std::vector<int64_t>& array_bytes) {
-  constexpr int64_t kAlignment = 128;
-  Staging staging(device);
-  int64_t total = 0;
-  for (const int64_t bytes : array_bytes) {
-    staging.offsets_.push_back(total);
-    total += RoundUp(bytes, kAlignment);
+std::vector<int64_t> ArrayOffsets(std::span<const int64_t> array_bytes) {
+  std::vector<int64_t> offsets(array_bytes.size() + 1);
+  for (size_t array = 0; array < array_bytes.size(); ++array) {
+    offsets[array + 1] = offsets[array] + RoundUp(array_bytes[array], kArrayAlignment);
   }
-  HASHERY_ASSIGN_OR_RETURN(staging.on_device_, device.Allocate(device.is_cpu() ? 0 : total));
+  return offsets;
+}
+
+Allowance::Share ShareToStayOnGpu(JobContext& context, Caller::Fetches fetches, int64_t bytes) {
+  const bool is_wanted = fetches == Caller::Fetches::kAllResults ||
+                         (fetches == Caller::Fetches::kLargeResults && bytes >= kLargeTensorBytes);
+  return is_wanted && !context.device.is_cpu() ? context.in_transit.Take(bytes) : nullptr;
+}
+
+absl::StatusOr<Staging> Staging::Create(JobContext& context,
+                                        const std::vector<int64_t>& array_bytes,
+                                        Caller::Fetches fetches, size_t read_by_host) {
+  Device& device = context.device;
+  Staging staging(device);
+  staging.offsets_ = ArrayOffsets(array_bytes);
+  const int64_t total = staging.offsets_.back();
+  Allowance::Share share;
+  if (total > staging.offsets_[read_by_host]) share = ShareToStayOnGpu(context, fetches, total);
+  staging.arrays_on_host_ = share ? read_by_host : array_bytes.size();
+
+  const bool is_mapped = !share && total <= kLargestMappedBytes;
+  if (device.is_cpu() && !is_mapped) {
+    // Host memory is this device's own while steps write it, but not while a slow caller reads it.
+    HASHERY_RETURN_IF_ERROR(device.budget().Charge(total));
+    staging.device_memory_ = {nullptr, [&device, total](auto) { device.budget().Refund(total); }};
+  }
   HASHERY_ASSIGN_OR_RETURN(
       Buffer<std::byte> on_host,
-      device.Allocate(total, device.is_cpu() ? MemoryKind::kDevice : MemoryKind::kStaging));
+      device.Allocate(staging.offsets_[staging.arrays_on_host_], MemoryKind::kStaging));
+  staging.for_steps_ = on_host.data();
   staging.on_host_ = std::make_shared<Buffer<std::byte>>(std::move(on_host));
+  if (device.is_cpu() || is_mapped) return staging;
+
+  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> on_device, device.Allocate(total));
+  staging.for_steps_ = on_device.data();
+  staging.device_memory_ = OwnerOf(std::move(on_device), std::move(share));
   return staging;
 }
 
-absl::StatusOr<Staging> Staging::Upload(Device& device, const std::vector<Arrays>& parts) {
-  std::vector<int64_t> sizes(parts.front().size());
-  for (const Arrays& part : parts) {
-    for (size_t array = 0; array < sizes.size(); ++array) sizes[array] += std::ssize(part[array]);
-  }
-  HASHERY_ASSIGN_OR_RETURN(Staging staging, Create(device, sizes));
-  for (size_t array = 0; array < sizes.size(); ++array) {
-    std::byte* to = staging.on_host(array);
-    for (const Arrays& part : parts) to = std::copy(part[array].begin(), part[array].end(), to);
-  }
-  device.Copy(staging.on_device_.data(), staging.on_host_->data(), staging.on_device_.bytes());
-  return staging;
+void Staging::Download() const {
+  if (for_steps_ != on_host_->data())
+    device_->Copy(on_host_->data(), for_steps_, on_host_->bytes());
 }
 
 TensorView Staging::View(size_t array, const TensorType& element, int64_t first,
                          int64_t count) const {
-  const std::byte* start = on_host(array) + first * element.bytes();
-  return {element.Times(count), {start, start + count * element.bytes()}};
+  const bool is_on_host = array < arrays_on_host_;
+  const std::byte* start =
+      (is_on_host ? on_host_->data() : for_steps_) + offsets_[array] + first * element.bytes();
+  return {element.Times(count),
+          {start, start + count * element.bytes()},
+          is_on_host ? Memory::kHost : Memory::kGpu,
+          is_on_host ? Owner(on_host_) : device_memory_};
 }
 
 }  // namespace hashery

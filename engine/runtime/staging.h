@@ -1,57 +1,62 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "engine/core/tensor.h"
-#include "engine/device/device.h"
+#include "engine/runtime/job_context.h"
 
 namespace hashery {
 
-// Arrays that each exist on the host and on the device, and cross in one copy. On the CPU device
-// the two sides are the same memory.
+inline constexpr int64_t kArrayAlignment = 128;
+// Steps read and write this much in the host's pinned memory sooner than it is copied.
+inline constexpr int64_t kLargestMappedBytes = int64_t{64} << 10;
+// From this size on, a copy to or from a GPU is worth making beside the device's work.
+inline constexpr int64_t kLargeTensorBytes = int64_t{256} << 10;
+
+// Where arrays of these sizes start in one block, and then where it ends.
+std::vector<int64_t> ArrayOffsets(std::span<const int64_t> array_bytes);
+
+template <typename... Parts>
+Owner OwnerOf(Parts... parts) {
+  return std::make_shared<std::tuple<Parts...>>(std::move(parts)...);
+}
+
+// Null unless a result of this size should stay on the GPU, for its caller to fetch.
+Allowance::Share ShareToStayOnGpu(JobContext& context, Caller::Fetches fetches, int64_t bytes);
+
+// Arrays that steps write and a caller reads. They are written straight to host memory if they are
+// small or the device is the CPU. Otherwise they cross in one copy, or stay on the GPU.
 class Staging {
  public:
-  using Arrays = std::vector<std::span<const std::byte>>;
-
-  // Uninitialised, for outputs.
-  static absl::StatusOr<Staging> Create(Device& device, const std::vector<int64_t>& array_bytes);
-  // Joins the first array of each part, then the second, and so on, and sends them to the device.
-  static absl::StatusOr<Staging> Upload(Device& device, const std::vector<Arrays>& parts);
+  // The first `read_by_host` arrays reach the host whatever the caller fetches.
+  static absl::StatusOr<Staging> Create(JobContext& context,
+                                        const std::vector<int64_t>& array_bytes,
+                                        Caller::Fetches fetches = Caller::Fetches::kNothing,
+                                        size_t read_by_host = 0);
 
   template <typename T = std::byte>
   T* on_device(size_t array) const {
-    return reinterpret_cast<T*>(device_memory() + offsets_[array]);
+    return reinterpret_cast<T*>(for_steps_ + offsets_[array]);
   }
 
-  // Pairs column numbers with the device's arrays from `first_array` on.
-  template <typename Column>
-  std::vector<Column> Columns(const std::vector<int>& numbers, size_t first_array) const {
-    std::vector<Column> columns;
-    columns.reserve(numbers.size());
-    for (const int number : numbers) columns.push_back({number, on_device(first_array++)});
-    return columns;
-  }
+  // The copy is queued, so the caller waits for the device before it reads or drops this object.
+  void Download() const;
 
-  // Copies are queued, so the caller waits for the device before it reads or drops this object.
-  void Download() const { device_->Copy(on_host_->data(), on_device_.data(), on_device_.bytes()); }
-  // Keeps the host's side alive, on any thread.
-  std::shared_ptr<const void> owner() const { return on_host_; }
-  // Part of an array, on the host.
+  // Part of an array. The view owns its memory.
   TensorView View(size_t array, const TensorType& element, int64_t first, int64_t count) const;
 
  private:
   explicit Staging(Device& device) : device_(&device) {}
 
-  std::byte* device_memory() const { return (device_->is_cpu() ? *on_host_ : on_device_).data(); }
-  std::byte* on_host(size_t array) const { return on_host_->data() + offsets_[array]; }
-
   Device* device_;
   std::vector<int64_t> offsets_;
-  Buffer<std::byte> on_device_;  // Empty on the CPU device.
+  size_t arrays_on_host_ = 0;
+  std::byte* for_steps_ = nullptr;
   std::shared_ptr<Buffer<std::byte>> on_host_;
+  Owner device_memory_;
 };
 
 }  // namespace hashery

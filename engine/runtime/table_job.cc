@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "engine/runtime/inputs.h"
 #include "engine/runtime/staged_rows.h"
 #include "engine/runtime/validation.h"
 
@@ -19,7 +20,7 @@ using Operation = TableOperation;
 class TableJob final : public Job {
  public:
   TableJob(JobContext& context, std::shared_ptr<Session> session, Operation operation,
-           const RequestId& id, int64_t count, Staging::Arrays inputs, int64_t reply_bytes,
+           const RequestId& id, int64_t count, std::vector<TensorView> inputs, int64_t reply_bytes,
            Callback<TableResult> done)
       : context_(context),
         session_(std::move(session)),
@@ -29,10 +30,10 @@ class TableJob final : public Job {
         inputs_(std::move(inputs)),
         done_(std::move(done)),
         bytes_(reply_bytes) {
-    for (const auto input : inputs_) bytes_ += std::ssize(input);
+    for (const TensorView& input : inputs_) bytes_ += std::ssize(input.data);
   }
 
-  int64_t bytes() const override { return bytes_; }
+  JobCost cost() const override { return {bytes_}; }
 
   bool CanJoin(const Job& first) const override {
     const auto* other = dynamic_cast<const TableJob*>(&first);
@@ -42,12 +43,12 @@ class TableJob final : public Job {
            std::max(count_, other->count_) <= kLargestJoined;
   }
 
-  void Run(Jobs batch) override {
-    const absl::Status status = RunTogether(batch);
-    if (status.ok()) return;
-    if (batch.size() == 1) return session_->Answer<TableResult>(Access::kRead, done_, status);
-    // The failure changed nothing, so each job can now earn its own status.
-    for (const std::unique_ptr<Job>& job : batch) job->Run({&job, 1});
+  absl::Status Run(Jobs batch) override {
+    absl::Status status = RunTogether(batch);
+    if (status.ok() || batch.size() > 1) return status;
+    // The cause may be a write that cannot be seen yet.
+    session_->Answer<TableResult>(Access::kRead, done_, status);
+    return absl::OkStatus();
   }
 
   void Refuse(const absl::Status& reason) override { done_(reason); }
@@ -73,13 +74,13 @@ class TableJob final : public Job {
   // Answers the jobs only if it succeeds.
   absl::Status RunTogether(Jobs batch) {
     HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(operation_.name));
-    std::vector<Staging::Arrays> parts;
+    std::vector<Inputs::Arrays> parts;
     std::vector<int64_t> ends;
     std::set<std::pair<uint64_t, uint64_t>> ids;
     int64_t count = 0;
     for (const auto& each : batch) {
       const TableJob& job = Of(each);
-      parts.push_back(job.inputs_);
+      parts.emplace_back(job.inputs_);
       ends.push_back(count += job.count_);
       if (!job.id_.is_set()) continue;
       HASHERY_ASSIGN_OR_RETURN(const KeptResult kept, session_->FindRepeat(job.id_, job.shape()));
@@ -94,7 +95,7 @@ class TableJob final : public Job {
           recorder, session_->BeginWrite(operation_.Bounds(*table, count, std::ssize(batch))));
     }
     HASHERY_ASSIGN_OR_RETURN(Outputs outputs, AllocateOutputs(count));
-    HASHERY_ASSIGN_OR_RETURN(const Staging inputs, Staging::Upload(context_.device, parts));
+    HASHERY_ASSIGN_OR_RETURN(const Inputs inputs, Inputs::Upload(context_.device, parts));
 
     const int64_t end_before = table->rows().end();
     absl::Status status = Apply(*table, ends, inputs, outputs, recorder);
@@ -121,72 +122,67 @@ class TableJob final : public Job {
                                      : KeepResult(job.shape(), {}, result.changed.data));
     }
     if (is_write()) session_->Commit(recorder);
-    const std::array owners = {outputs.arrays.owner(),
-                               outputs.evicted ? outputs.evicted->owner() : nullptr};
-    session_->WhenVisible(
-        is_write() ? Access::kWrite : Access::kRead,
-        [answers = std::move(answers), owners](const absl::Status& status) mutable {
-          for (auto& [done, result] : answers) {
-            status.ok() ? done(std::move(result)) : done(status);
-          }
-        });
+
+    session_->WhenVisible(is_write() ? Access::kWrite : Access::kRead,
+                          [answers = std::move(answers)](const absl::Status& status) mutable {
+                            for (auto& [done, result] : answers) {
+                              status.ok() ? done(std::move(result)) : done(status);
+                            }
+                          });
   }
 
   // Gives the rows and flags of the request that first had this id, and the columns as they are
   // now.
   absl::Status Repeat(Table& table, const KeptResult& kept) const {
-    struct Memory {
-      KeptResult kept;
-      std::string recalled;
-      Owner columns;
-    };
-    const auto memory = std::make_shared<Memory>(Memory{kept});
     TableResult result;
     if (operation_.verb == Verb::kErase) {
       HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, shape()));
-      result.changed = {{DType::kBool, {count_}}, decoder.TakeArray(count_, 1)};
+      result.changed = {
+          {DType::kBool, {count_}}, decoder.TakeArray(count_, 1), Memory::kHost, kept};
       HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
     } else {
-      HASHERY_ASSIGN_OR_RETURN(result, RecallInsert(*kept, table.spec(), count_, memory->recalled));
+      HASHERY_ASSIGN_OR_RETURN(result, RecallInsert(kept, table.spec(), count_));
     }
     if (!operation_.returned.empty()) {
       HASHERY_ASSIGN_OR_RETURN(const Outputs outputs, AllocateOutputs(count_));
-      HASHERY_ASSIGN_OR_RETURN(const Staging keys,
-                               Staging::Upload(context_.device, {{inputs_[Operation::kKeys]}}));
+      HASHERY_ASSIGN_OR_RETURN(const Inputs keys,
+                               Inputs::Upload(context_.device, inputs_[Operation::kKeys]));
       absl::Status status = Find(table, {&count_, 1}, keys, outputs);
       outputs.arrays.Download();
       status.Update(context_.device.Wait());
       HASHERY_RETURN_IF_ERROR(status);
       result.columns = Slice(outputs, 0).columns;
-      memory->columns = outputs.arrays.owner();
     }
-    session_->Answer<TableResult>(Access::kWrite, done_, std::move(result), memory);
+    session_->Answer<TableResult>(Access::kWrite, done_, std::move(result));
     return absl::OkStatus();
   }
 
   absl::StatusOr<Outputs> AllocateOutputs(int64_t count) const {
     const TableSpec& spec = session_->spec();
-    HASHERY_ASSIGN_OR_RETURN(Staging arrays,
-                             Staging::Create(context_.device, operation_.OutputBytes(spec, count)));
+    // A write's rows and flags are kept for its request id.
+    HASHERY_ASSIGN_OR_RETURN(
+        Staging arrays,
+        Staging::Create(context_, operation_.OutputBytes(spec, count), operation_.fetches,
+                        is_write() ? Operation::kFirstReturned : 0));
     Outputs outputs{std::move(arrays)};
     if (operation_.return_evicted) {
       HASHERY_ASSIGN_OR_RETURN(outputs.evicted,
-                               StagedRows::Create(context_.device, spec, AllColumns(spec),
+                               StagedRows::Create(context_, spec, AllColumns(spec),
                                                   operation_.MostEvictedReturned(spec, count)));
     }
     return outputs;
   }
 
   std::vector<ColumnOutput> Returned(const Outputs& out) const {
-    return out.arrays.Columns<ColumnOutput>(operation_.returned, Operation::kFirstReturned);
+    return ColumnsAt<ColumnOutput>(out.arrays, operation_.returned, Operation::kFirstReturned);
   }
 
-  absl::Status Find(Table& table, RequestEnds ends, const Staging& in, const Outputs& out) const {
+  absl::Status Find(Table& table, RequestEnds ends, const Inputs& in, const Outputs& out) const {
     return table.Find({in.on_device(Operation::kKeys), ends.back(),
                        out.arrays.on_device<int64_t>(Operation::kRows), Returned(out), ends});
   }
 
-  absl::Status Apply(Table& table, RequestEnds ends, const Staging& in, Outputs& out,
+  absl::Status Apply(Table& table, RequestEnds ends, const Inputs& in, Outputs& out,
                      Recorder& recorder) const {
     if (operation_.verb == Verb::kFind) return Find(table, ends, in, out);
     const void* keys = in.on_device(Operation::kKeys);
@@ -200,8 +196,8 @@ class TableJob final : public Job {
     HASHERY_ASSIGN_OR_RETURN(
         out.evicted_count, table.Insert({.keys = keys,
                                          .count = ends.back(),
-                                         .columns = in.Columns<ColumnInput>(
-                                             operation_.written, Operation::kFirstWritten),
+                                         .columns = ColumnsAt<ColumnInput>(
+                                             in, operation_.written, Operation::kFirstWritten),
                                          .on_conflict = operation_.on_conflict,
                                          .rows = rows,
                                          .inserted = changed,
@@ -235,7 +231,7 @@ class TableJob final : public Job {
   const Operation operation_;
   const RequestId id_;
   const int64_t count_;
-  const Staging::Arrays inputs_;
+  const std::vector<TensorView> inputs_;
   const Callback<TableResult> done_;
   int64_t bytes_;
 };
@@ -248,8 +244,9 @@ absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
                                                  const Callback<TableResult>& done,
                                                  ReplySize& reply) {
   const TableSpec& spec = session->spec();
-  HASHERY_ASSIGN_OR_RETURN(KeysAndValues inputs,
-                           ValidateKeysAndValues(spec, request.keys, request.columns));
+  HASHERY_ASSIGN_OR_RETURN(
+      KeysAndValues inputs,
+      ValidateKeysAndValues(context.device, spec, request.keys, request.columns));
   HASHERY_RETURN_IF_ERROR(request.id.Validate());
   Operation operation{request.name,       request.verb,           request.on_conflict,
                       request.on_missing, request.return_evicted, std::move(inputs.columns)};
@@ -261,6 +258,11 @@ absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
   const ReplySize own = operation.LargestReply(spec, count);
   reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
   HASHERY_RETURN_IF_ERROR(context.CheckReplySize(reply.bytes, reply.tensors));
+  // Small results are downloaded together, however many of them merge.
+  const bool fetches =
+      request.caller.fetches == Caller::Fetches::kAllResults || own.bytes >= kLargeTensorBytes;
+  if (fetches) operation.fetches = request.caller.fetches;
+  HASHERY_RETURN_IF_ERROR(SendAhead(context, inputs.arrays));
   return std::make_unique<TableJob>(context, std::move(session), std::move(operation), request.id,
                                     count, std::move(inputs.arrays), own.bytes, done);
 }

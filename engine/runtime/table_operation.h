@@ -33,6 +33,7 @@ struct TableOperation {
   bool return_evicted;
   std::vector<int> written;
   std::vector<int> returned;
+  Caller::Fetches fetches = Caller::Fetches::kNothing;
 
   bool operator==(const TableOperation&) const = default;
 

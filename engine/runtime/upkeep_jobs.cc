@@ -23,31 +23,31 @@ absl::Status Reshape(Session& session, Table& table, const UpkeepRequest& reques
 }  // namespace
 
 std::unique_ptr<Job> NewClearJob(JobContext& context, const std::shared_ptr<Session>& session,
-                                 const std::string& name, const RequestId& id,
-                                 const Callback<SessionInfo>& done) {
-  const auto clear = [=, &context](Table& table) -> absl::StatusOr<Owned<std::monostate>> {
+                                 const ClearRequest& request, const Callback<SessionInfo>& done) {
+  const auto clear = [=, &context](Table& table) -> absl::StatusOr<std::monostate> {
     const WriteShape write{WriteKind::kClear};
-    HASHERY_ASSIGN_OR_RETURN(const KeptResult repeat, session->FindRepeat(id, write));
-    if (repeat) return Owned<std::monostate>();
+    HASHERY_ASSIGN_OR_RETURN(const KeptResult repeat, session->FindRepeat(request.id, write));
+    if (repeat) return std::monostate{};
     HASHERY_ASSIGN_OR_RETURN(
         Recorder recorder,
         session->BeginWrite({.results = 1, .result_bytes = kKeptResultOverhead}));
     table.Clear();
     HASHERY_RETURN_IF_ERROR(context.device.Wait());
     recorder.Add(effect::Clear{});
-    recorder.Remember(id, KeepResult(write));
+    recorder.Remember(request.id, KeepResult(write));
     session->Commit(recorder);
-    return Owned<std::monostate>();
+    return std::monostate{};
   };
   const Callback<std::monostate> describe = [=](const absl::StatusOr<std::monostate>& cleared) {
     cleared.ok() ? done(session->Describe()) : done(cleared.status());
   };
-  return NewSessionJob(session, name, Session::Access::kWrite, describe, 0, clear);
+  return NewSessionJob(session, request.name, Session::Access::kWrite, describe,
+                       {.is_open_ended = true}, clear);
 }
 
 std::unique_ptr<Job> NewUpkeepJob(JobContext& context, const std::shared_ptr<Session>& session,
                                   const UpkeepRequest& request, const Callback<TableStats>& done) {
-  const auto run = [=, &context](Table& table) -> absl::StatusOr<Owned<TableStats>> {
+  const auto run = [=, &context](Table& table) -> absl::StatusOr<TableStats> {
     std::vector<int64_t> probe_lengths;
     if (request.verb == Upkeep::kMeasure) {
       HASHERY_ASSIGN_OR_RETURN(probe_lengths, table.ProbeLengths());
@@ -59,9 +59,10 @@ std::unique_ptr<Job> NewUpkeepJob(JobContext& context, const std::shared_ptr<Ses
     HASHERY_RETURN_IF_ERROR(context.device.Wait());
     TableStats stats = table.stats();
     stats.probe_lengths = std::move(probe_lengths);
-    return Owned<TableStats>{std::move(stats)};
+    return stats;
   };
-  return NewSessionJob(session, request.name, Session::Access::kWrite, done, 0, run);
+  return NewSessionJob(session, request.name, Session::Access::kWrite, done,
+                       {.is_open_ended = true}, run);
 }
 
 }  // namespace hashery

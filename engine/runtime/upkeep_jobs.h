@@ -10,8 +10,7 @@ namespace hashery {
 // Requests for a session as a whole. Each function makes the job.
 
 std::unique_ptr<Job> NewClearJob(JobContext& context, const std::shared_ptr<Session>& session,
-                                 const std::string& name, const RequestId& id,
-                                 const Callback<SessionInfo>& done);
+                                 const ClearRequest& request, const Callback<SessionInfo>& done);
 
 std::unique_ptr<Job> NewUpkeepJob(JobContext& context, const std::shared_ptr<Session>& session,
                                   const UpkeepRequest& request, const Callback<TableStats>& done);

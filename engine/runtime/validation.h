@@ -7,16 +7,18 @@
 #include <vector>
 
 #include "engine/core/table_spec.h"
+#include "engine/device/device.h"
 
 namespace hashery {
 
 // The arrays that a request sends to the device: its keys, and then each of `columns`, which rise.
 struct KeysAndValues {
   std::vector<int> columns;
-  std::vector<std::span<const std::byte>> arrays;
+  std::vector<TensorView> arrays;
 };
 
-absl::StatusOr<KeysAndValues> ValidateKeysAndValues(const TableSpec& spec, const TensorView& keys,
+absl::StatusOr<KeysAndValues> ValidateKeysAndValues(Device& device, const TableSpec& spec,
+                                                    const TensorView& keys,
                                                     const std::vector<ColumnView>& columns);
 
 // Checks a list of keys or rows, and that one batch can hold it. `field` starts any error.

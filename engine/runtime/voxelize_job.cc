@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "engine/core/arithmetic.h"
+#include "engine/device/executor.h"
+#include "engine/runtime/inputs.h"
 #include "engine/runtime/staging.h"
+#include "engine/voxel/feature_steps.h"
 #include "engine/voxel/voxelize.h"
 
 namespace hashery {
@@ -31,20 +34,25 @@ struct Part {
   int64_t base = 0;
 
   int64_t bytes() const { return count * element.bytes(); }
-  // Each starts at an address that suits any dtype.
-  int64_t padded_bytes() const { return RoundUp(bytes(), sizeof(int64_t)); }
+  const std::byte* start() const {
+    return static_cast<const std::byte*>(from) + first * element.bytes();
+  }
 
-  void Rebase(std::byte* data) const {
-    if (base == 0) return;
+  void CopyTo(Device& device, std::byte* to) const {
+    if (count == 0) return;
+    if (base == 0) return device.Copy(to, start(), bytes());
     if (element.dtype == DType::kInt32) {
-      const int64_t stride = element.shape[0];
-      auto* coords = reinterpret_cast<int32_t*>(data);
-      for (int64_t i = 0; i < count; ++i) coords[i * stride] -= static_cast<int32_t>(base);
-      return;
+      return Rebase<int32_t>(device, to, /*stride=*/element.shape[0]);
     }
-    for (int64_t& number : std::span(reinterpret_cast<int64_t*>(data), count)) {
-      number -= number < 0 ? 0 : base;
-    }
+    Rebase<int64_t>(device, to, /*stride=*/1);
+  }
+
+  template <typename Number>
+  void Rebase(Device& device, std::byte* to, int64_t stride) const {
+    ForEach(device, count * stride,
+            voxel_steps::CopyRebased<Number>{reinterpret_cast<Number*>(to),
+                                             reinterpret_cast<const Number*>(start()), stride,
+                                             static_cast<Number>(base)});
   }
 };
 
@@ -56,26 +64,25 @@ class VoxelizeJob final : public Job {
       : context_(context),
         points_(request.points),
         settings_(request.settings),
+        fetches_(request.caller.fetches),
         row_splits_(std::move(row_splits)),
         done_(std::move(done)) {}
 
-  int64_t bytes() const override {
-    return std::ssize(points_.data) + std::ssize(std::as_bytes(std::span(row_splits_)));
+  // The dense form can be far larger than the points.
+  JobCost cost() const override {
+    const int64_t bytes =
+        std::ssize(points_.data) + std::ssize(std::as_bytes(std::span(row_splits_)));
+    return {bytes, /*is_open_ended=*/settings_.dense && *settings_.max_points_per_voxel > 128};
   }
 
   bool CanJoin(const Job& first) const override {
     const auto& other = static_cast<const VoxelizeJob&>(first);
     return !settings_.range_min.empty() && settings_ == other.settings_ &&
-           points_.type.dtype == other.points_.type.dtype && columns() == other.columns();
+           fetches_ == other.fetches_ && points_.type.dtype == other.points_.type.dtype &&
+           columns() == other.columns();
   }
 
-  void Run(Jobs batch) override {
-    const absl::Status status = RunTogether(batch);
-    if (status.ok()) return;
-    if (batch.size() == 1) return Refuse(status);
-    for (const std::unique_ptr<Job>& job : batch) job->Run({&job, 1});
-  }
-
+  absl::Status Run(Jobs batch) override { return RunTogether(batch); }
   void Refuse(const absl::Status& reason) override { done_(reason); }
 
  private:
@@ -88,17 +95,17 @@ class VoxelizeJob final : public Job {
 
   // Answers the jobs only if it succeeds.
   absl::Status RunTogether(Jobs batch) const {
-    std::vector<Staging::Arrays> parts;
+    std::vector<Inputs::Arrays> parts;
     std::vector<int64_t> splits = {0};
     for (const auto& job : batch) {
-      parts.push_back({Of(job).points_.data});
+      parts.emplace_back(&Of(job).points_, 1);
       const int64_t start = splits.back();
       for (const int64_t end : std::span(Of(job).row_splits_).subspan(1))
         splits.push_back(start + end);
     }
     const TensorType type{points_.type.dtype, {splits.back(), columns()}};
     Device& device = context_.device;
-    HASHERY_ASSIGN_OR_RETURN(const Staging points, Staging::Upload(device, parts));
+    HASHERY_ASSIGN_OR_RETURN(const Inputs points, Inputs::Upload(device, parts));
     absl::StatusOr<Voxels> voxels =
         GroupPoints(device, type, points.on_device(0), splits, settings_);
     // If that failed, the upload may still be under way.
@@ -108,10 +115,11 @@ class VoxelizeJob final : public Job {
     for (size_t i = 0; i < shares.size(); ++i)
       status.Update(Of(batch[i]).CheckSize(*voxels, shares[i]));
     if (status.ok()) status = GatherFeatures(device, type, points.on_device(0), settings_, *voxels);
-    if (status.ok() || batch.size() == 1)
-      context_.counters.Add({std::ssize(batch), 1, splits.back()});
-    HASHERY_RETURN_IF_ERROR(status);
-    return Answer(batch, *voxels, shares);
+    if (status.ok() || batch.size() == 1) context_.Count({std::ssize(batch), 1, splits.back()});
+    if (status.ok()) status = Answer(batch, *std::move(voxels), shares);
+    // Steps may still be reading the points.
+    if (!status.ok()) HASHERY_RETURN_IF_ERROR(device.Wait());
+    return status;
   }
 
   static std::vector<Share> Divide(Jobs batch, const Voxels& voxels) {
@@ -180,49 +188,65 @@ class VoxelizeJob final : public Job {
     return context_.CheckReplySize(bytes, std::ssize(parts));
   }
 
-  absl::Status Answer(Jobs batch, const Voxels& voxels, const std::vector<Share>& shares) const {
+  absl::Status Answer(Jobs batch, Voxels voxels, const std::vector<Share>& shares) const {
     std::vector<VoxelizeResult> results(batch.size());
     std::vector<Part> parts;
-    int64_t bytes = 0;
     for (size_t i = 0; i < batch.size(); ++i) {
       results[i] = {.grid_shape = voxels.grid_shape,
                     .range_min = voxels.range_min,
-                    .dropped = shares[i].counts.dropped};
-      for (Part& part : Of(batch[i]).PartsOf(voxels, shares[i], results[i])) {
-        bytes += parts.emplace_back(std::move(part)).padded_bytes();
+                    .dropped = shares[i].counts.dropped,
+                    .device = context_.device.name()};
+      std::ranges::move(Of(batch[i]).PartsOf(voxels, shares[i], results[i]),
+                        std::back_inserter(parts));
+    }
+    // A call that ran alone can fetch its tensors from where they are.
+    Allowance::Share share;
+    if (batch.size() == 1) {
+      const int64_t bytes = voxels.ragged_memory.bytes() + voxels.counts.bytes();
+      share =
+          ShareToStayOnGpu(context_, fetches_, bytes + voxels.dense.bytes() + voxels.means.bytes());
+    }
+    if (share) {
+      HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+      const Owner owner = OwnerOf(std::move(voxels), std::move(share));
+      for (const Part& part : parts) {
+        *part.tensor = {part.element.Times(part.count),
+                        {part.start(), part.start() + part.bytes()},
+                        Memory::kGpu,
+                        owner};
       }
-    }
-    Device& device = context_.device;
-    HASHERY_ASSIGN_OR_RETURN(const Buffer<std::byte> on_host,
-                             device.Allocate(bytes, MemoryKind::kStaging));
-    std::byte* to = on_host.data();
-    for (const Part& part : parts) {
-      const auto* from = static_cast<const std::byte*>(part.from);
-      if (part.count > 0) device.Copy(to, from + part.first * part.element.bytes(), part.bytes());
-      to += part.padded_bytes();
-    }
-    HASHERY_RETURN_IF_ERROR(device.Wait());
-    to = on_host.data();
-    for (const Part& part : parts) {
-      part.Rebase(to);
-      *part.tensor = {part.element.Times(part.count), {to, to + part.bytes()}};
-      to += part.padded_bytes();
+    } else {
+      HASHERY_RETURN_IF_ERROR(CopyOut(parts));
     }
     for (size_t i = 0; i < batch.size(); ++i) Of(batch[i]).done_(std::move(results[i]));
     return absl::OkStatus();
   }
 
+  absl::Status CopyOut(const std::vector<Part>& parts) const {
+    std::vector<int64_t> sizes(parts.size());
+    std::ranges::transform(parts, sizes.begin(), &Part::bytes);
+    HASHERY_ASSIGN_OR_RETURN(const Staging staging, Staging::Create(context_, sizes, fetches_));
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i].CopyTo(context_.device, staging.on_device(i));
+      *parts[i].tensor = staging.View(i, parts[i].element, 0, parts[i].count);
+    }
+    staging.Download();
+    return context_.device.Wait();
+  }
+
   JobContext& context_;
   const TensorView points_;
   const VoxelizeSettings settings_;
+  const Caller::Fetches fetches_;
   const std::vector<int64_t> row_splits_;
   const Callback<VoxelizeResult> done_;
 };
 
-absl::StatusOr<std::vector<int64_t>> RowSplitsOf(const VoxelizeRequest& request) {
+absl::StatusOr<std::vector<int64_t>> RowSplitsOf(Device& device, VoxelizeRequest& request) {
   if (!request.row_splits) return std::vector<int64_t>{0, request.points.length()};
   HASHERY_RETURN_IF_ERROR(
       WithContext(request.row_splits->ValidateListOf({DType::kInt64}), "row_splits"));
+  HASHERY_RETURN_IF_ERROR(MakeReadable(device, *request.row_splits));
   std::vector<int64_t> splits(request.row_splits->length());
   std::ranges::copy(request.row_splits->data, reinterpret_cast<std::byte*>(splits.data()));
   return splits;
@@ -230,12 +254,12 @@ absl::StatusOr<std::vector<int64_t>> RowSplitsOf(const VoxelizeRequest& request)
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Job>> NewVoxelizeJob(JobContext& context,
-                                                    const VoxelizeRequest& request,
+absl::StatusOr<std::unique_ptr<Job>> NewVoxelizeJob(JobContext& context, VoxelizeRequest request,
                                                     const Callback<VoxelizeResult>& done) {
   HASHERY_RETURN_IF_ERROR(WithContext(request.points.Validate(), "points"));
-  HASHERY_ASSIGN_OR_RETURN(std::vector<int64_t> row_splits, RowSplitsOf(request));
+  HASHERY_ASSIGN_OR_RETURN(std::vector<int64_t> row_splits, RowSplitsOf(context.device, request));
   HASHERY_RETURN_IF_ERROR(ValidateVoxelize(request.points.type, row_splits, request.settings));
+  HASHERY_RETURN_IF_ERROR(SendAhead(context, {&request.points, 1}));
   return std::make_unique<VoxelizeJob>(context, request, std::move(row_splits), done);
 }
 

@@ -9,8 +9,7 @@
 namespace hashery {
 
 // Checks a voxelize request and makes its job.
-absl::StatusOr<std::unique_ptr<Job>> NewVoxelizeJob(JobContext& context,
-                                                    const VoxelizeRequest& request,
+absl::StatusOr<std::unique_ptr<Job>> NewVoxelizeJob(JobContext& context, VoxelizeRequest request,
                                                     const Callback<VoxelizeResult>& done);
 
 }  // namespace hashery

@@ -11,7 +11,10 @@ absl::Status Table::GrowForLoad(int64_t end, LoadSource source) {
   const int64_t known = rows_.end();
   if (end <= known) return absl::OkStatus();
   std::optional<MemoryBudget::KeepSpare> spare;
-  if (source == LoadSource::kUser) spare.emplace(device_.budget(), SpareBytesFor(end));
+  if (source == LoadSource::kUser) {
+    HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(end, 0));
+    spare.emplace(device_.budget(), SpareBytesFor(end));
+  }
   HASHERY_RETURN_IF_ERROR(rows_.Reserve(end));
   // A file need not write every row, and must not be able to read what the memory held before.
   for (int array = 0; array < rows_.arrays().count(); ++array) {
@@ -65,6 +68,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   tight.is_tight = true;
   HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index,
                            Index::Create(device_, spec_.index, size(), tight));
+  if (spare) HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(layout.end, index->bytes()));
   return UseIndex(std::move(index));
 }
 
@@ -72,7 +76,8 @@ absl::Status Table::MakeRoomAfterLoad() {
   // A linear index has one size for so many keys, tight or not.
   if (spec_.index != IndexKind::kLinear && size() > 0) {
     const MemoryBudget::KeepSpare spare = KeepSpareFor(rows_.end());
-    if (auto roomy = NewIndex(spec_.index, std::max(size(), initial_capacity())); roomy.ok()) {
+    if (auto roomy = NewIndex(spec_.index, std::max(size(), initial_capacity()));
+        roomy.ok() && CheckMemoryLimit(0, (*roomy)->bytes()).ok()) {
       HASHERY_RETURN_IF_ERROR(UseIndex(*std::move(roomy)));
     }
   }

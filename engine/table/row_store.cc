@@ -24,9 +24,12 @@ RowStore::RowStore(Device& device, const TableSpec& spec)
   for (int array = 0; array < arrays_.count(); ++array) memory_.emplace_back(device);
 }
 
-int64_t RowStore::bytes() const {
-  int64_t total = erased_bits_.bytes() + free_list_.bytes();
-  for (const GrowableBuffer& array : memory_) total += array.bytes();
+int64_t RowStore::BytesAfterReserving(int64_t capacity) const {
+  int64_t total = erased_bits_.BytesAfterReserving(BitmapBytes(capacity)) +
+                  free_list_.BytesAfterReserving(expires_ ? capacity * kListEntryBytes : 0);
+  for (int array = 0; array < arrays_.count(); ++array) {
+    total += memory_[array].BytesAfterReserving(capacity * arrays_.width(array));
+  }
   return total;
 }
 

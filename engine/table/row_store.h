@@ -19,7 +19,8 @@ class RowStore {
   int64_t size() const { return size_; }
   int64_t end() const { return end_; }
   int64_t capacity() const { return capacity_; }
-  int64_t bytes() const;
+  int64_t bytes() const { return BytesAfterReserving(0); }
+  int64_t BytesAfterReserving(int64_t capacity) const;
 
   const RowArrays& arrays() const { return arrays_; }
   std::byte* array(int number) const { return memory_[number].data(); }

@@ -28,6 +28,8 @@ struct TableOptions {
   Clock clock = WallTime;
   // Off, the table starts with no room until MakeRoomAfterLoad.
   bool reserve_capacity = true;
+  // A limit beside the definition's own, or 0.
+  int64_t memory_limit_bytes = 0;
 };
 
 // A hash table on one device. Every operation is deterministic: its results are those of applying
@@ -121,12 +123,15 @@ class Table {
   MemoryBudget::KeepSpare KeepSpareFor(int64_t rows) const;
   // For `added` more keys, after `evicted` have gone, in rows below `end`.
   absl::Status MakeRoom(int64_t added, int64_t evicted, int64_t end);
-  absl::Status ReserveRows(int64_t end, int64_t index_capacity);
+  absl::Status ReserveRows(int64_t end, const Index& index);
+  // Whether the table may grow to this many rows beside an index of this size.
+  absl::Status CheckMemoryLimit(int64_t rows, int64_t index_bytes) const;
 
   Device& device_;
   TableSpec spec_;
   const ColumnSpec key_column_;
   const IndexOptions index_options_;
+  const int64_t imposed_memory_limit_;
   RowStore rows_;
   std::unique_ptr<Index> index_;
   std::optional<Recency> recency_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/core/byte_size.h"
 #include "engine/core/limits.h"
 #include "engine/table/table.h"
 
@@ -47,6 +48,18 @@ MemoryBudget::KeepSpare Table::KeepSpareFor(int64_t rows) const {
   return {device_.budget(), SpareBytesFor(rows)};
 }
 
+absl::Status Table::CheckMemoryLimit(int64_t rows, int64_t index_bytes) const {
+  const int64_t needed = rows_.BytesAfterReserving(rows) + index_bytes;
+  for (const auto& [limit, whose] :
+       {std::pair(spec_.memory_limit_bytes, "its memory limit"),
+        {imposed_memory_limit_, "the server's --session-memory-limit"}}) {
+    if (limit == 0 || needed <= limit) continue;
+    return ResourceExhausted("the session would grow to ", FormatByteSize(needed), ", past ", whose,
+                             " of ", FormatByteSize(limit));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   const int64_t new_size = size() + added - evicted;
   if (new_size > size_limit()) {
@@ -66,7 +79,9 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   }
   Index& index = larger ? *larger : *index_;
   HASHERY_RETURN_IF_ERROR(index.Reserve(new_size));
-  HASHERY_RETURN_IF_ERROR(ReserveRows(end, index.capacity()));
+  if (larger || end > rows_.capacity())
+    HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(end, index.bytes()));
+  HASHERY_RETURN_IF_ERROR(ReserveRows(end, index));
 
   if (larger) return UseIndex(std::move(larger));
   // A rebuild before an eviction would not make the room, so that is left to the call after it.
@@ -74,14 +89,17 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   return absl::OkStatus();
 }
 
-absl::Status Table::ReserveRows(int64_t end, int64_t index_capacity) {
+absl::Status Table::ReserveRows(int64_t end, const Index& index) {
   if (end <= rows_.capacity()) return absl::OkStatus();
   // A quarter to spare lets most later inserts claim, but is no reason to fail this one.
   int64_t generous = std::min(end + end / 4, kMaxRows);
-  if (const int64_t most_keys = std::min(index_capacity, size_limit()); end <= most_keys) {
+  if (const int64_t most_keys = std::min(index.capacity(), size_limit()); end <= most_keys) {
     generous = std::min(generous, most_keys);
   }
-  if (generous > end && rows_.Reserve(generous).ok()) return absl::OkStatus();
+  if (generous > end && CheckMemoryLimit(generous, index.bytes()).ok() &&
+      rows_.Reserve(generous).ok()) {
+    return absl::OkStatus();
+  }
   return rows_.Reserve(end);
 }
 
@@ -98,7 +116,11 @@ absl::Status Table::Reserve(int64_t capacity) {
   } else {
     HASHERY_RETURN_IF_ERROR(index_->Reserve(capacity));
   }
-  HASHERY_RETURN_IF_ERROR(rows_.Reserve(std::min(rows_.EndAfterTaking(added), kMaxRows)));
+  const int64_t end = std::min(rows_.EndAfterTaking(added), kMaxRows);
+  if (larger || end > rows_.capacity()) {
+    HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(end, (larger ? larger : index_)->bytes()));
+  }
+  HASHERY_RETURN_IF_ERROR(rows_.Reserve(end));
   return larger ? UseIndex(std::move(larger)) : absl::OkStatus();
 }
 
@@ -116,6 +138,8 @@ absl::Status Table::SetIndex(IndexKind kind) {
   // What was reserved stays reserved.
   const int64_t capacity = std::min(rows_.capacity(), index_->capacity());
   HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index, NewIndex(kind, capacity));
+  if (index->bytes() > index_->bytes())
+    HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(0, index->bytes()));
   spec_.index = kind;
   return UseIndex(std::move(index));
 }

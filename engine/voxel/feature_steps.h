@@ -38,4 +38,18 @@ struct GatherFeatures {
   }
 };
 
+// Copies a part of a batch's result, and takes `base` off the first of every `stride` numbers, so
+// that they count from the part's own start. A -1 stays.
+template <typename Number>
+struct CopyRebased {
+  Number* to;
+  const Number* from;
+  int64_t stride;
+  Number base;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    to[i] = from[i] - (i % stride == 0 && from[i] >= 0 ? base : 0);
+  }
+};
+
 }  // namespace hashery::voxel_steps

@@ -28,6 +28,8 @@ HASHERY_WARP_KERNEL(voxel_steps::WriteInOrderOfAppearance<uint32_t>);
 HASHERY_WARP_KERNEL(voxel_steps::WriteInOrderOfAppearance<uint64_t>);
 HASHERY_TILE_KERNEL(voxel_steps::GatherFeatures<float>);
 HASHERY_TILE_KERNEL(voxel_steps::GatherFeatures<double>);
+HASHERY_FOR_EACH_KERNEL(voxel_steps::CopyRebased<int32_t>);
+HASHERY_FOR_EACH_KERNEL(voxel_steps::CopyRebased<int64_t>);
 
 HASHERY_SCAN_KERNEL(grid_steps::LocatePoints);
 HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints);

@@ -1,7 +1,5 @@
 #include "engine/device/cpu/cpu_device.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -18,9 +16,7 @@ constexpr int64_t kShortestChunk = 16384;
 constexpr int64_t kChunksPerThread = 4;
 
 int ThreadCount(const CpuDevice::Options& options) {
-  if (options.threads > 0) return options.threads;
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return options.threads > 0 ? options.threads : UsableCores();
 }
 
 }  // namespace
@@ -30,7 +26,8 @@ CpuDevice::CpuDevice(const Options& options)
              absl::StrCat(ThreadCount(options), " CPU thread", ThreadCount(options) > 1 ? "s" : ""),
              /*is_cpu=*/true,
              options.memory_limit > 0 ? options.memory_limit : HostMemoryBytes() / 4 * 3),
-      pool_(ThreadCount(options)) {}
+      pool_(ThreadCount(options)),
+      staging_({AllocateHostMemory, std::free, /*smallest_block=*/256}) {}
 
 int64_t CpuDevice::ChunkLength(int64_t count, int64_t pieces_per_element) const {
   if (threads() == 1) return count;
@@ -57,6 +54,11 @@ void CpuDevice::Fill(void* to, uint8_t byte, int64_t bytes) {
 }
 
 void CpuDevice::Copy(void* to, const void* from, int64_t bytes) {
+  // The pool is for the lanes that compute.
+  if (bytes > 0 && OnLane::current() == Lane::kCopies) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
   ForEachBlock(bytes, [=](int64_t offset, int64_t length) {
     std::memcpy(static_cast<char*>(to) + offset, static_cast<const char*>(from) + offset, length);
   });
@@ -69,11 +71,13 @@ int64_t CpuDevice::SortScratchBytes(int64_t count, int /*key_bytes*/) {
 void CpuDevice::Sort(SortJob<uint32_t>& job) { RadixSort(pool_, job); }
 void CpuDevice::Sort(SortJob<uint64_t>& job) { RadixSort(pool_, job); }
 
-absl::StatusOr<void*> CpuDevice::AllocateBytes(int64_t bytes, MemoryKind /*kind*/) {
-  return AllocateHostMemory(bytes);
+absl::StatusOr<void*> CpuDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
+  return kind == MemoryKind::kStaging ? staging_.Allocate(bytes) : AllocateHostMemory(bytes);
 }
 
-void CpuDevice::FreeBytes(void* data, int64_t /*bytes*/, MemoryKind /*kind*/) { std::free(data); }
+void CpuDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
+  kind == MemoryKind::kStaging ? staging_.Free(data, bytes) : std::free(data);
+}
 
 absl::Status CpuDevice::ReadBytes(void* to, const void* from, int64_t bytes) {
   std::memcpy(to, from, bytes);

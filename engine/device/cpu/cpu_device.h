@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/functional/function_ref.h"
+#include "engine/device/block_pool.h"
 #include "engine/device/cpu/thread_pool.h"
 #include "engine/device/device.h"
 
@@ -42,6 +43,7 @@ class CpuDevice : public Device {
   void ForEachBlock(int64_t bytes, absl::FunctionRef<void(int64_t offset, int64_t length)> task);
 
   ThreadPool pool_;
+  BlockPool staging_;
 };
 
 }  // namespace hashery

@@ -1,8 +1,15 @@
 #include "engine/device/cpu/thread_pool.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 namespace hashery {
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
 
 ThreadPool::ThreadPool(int threads) {
   for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { Work(); });
@@ -24,7 +31,7 @@ void ThreadPool::Loop::Drain() {
 void ThreadPool::Run(int64_t count, absl::FunctionRef<void(int64_t)> task) {
   Loop loop{task, count};
   const int64_t wanted = std::min<int64_t>(count, threads()) - 1;
-  if (wanted <= 0) return loop.Drain();
+  if (wanted <= 0 || is_taken_.test_and_set()) return loop.Drain();
 
   std::unique_lock lock(mutex_);
   loop_ = &loop;
@@ -34,6 +41,7 @@ void ThreadPool::Run(int64_t count, absl::FunctionRef<void(int64_t)> task) {
   lock.lock();
   loop_ = nullptr;
   worker_left_.wait(lock, [this] { return busy_workers_ == 0; });
+  is_taken_.clear();
 }
 
 void ThreadPool::Work() {

@@ -11,7 +11,11 @@
 
 namespace hashery {
 
-// Runs one parallel loop at a time. The calling thread counts as one of the threads.
+// The cores that this process may use.
+int UsableCores();
+
+// Runs one parallel loop at a time. The calling thread counts as one of the threads, and runs its
+// loop alone if another caller has the pool.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -35,6 +39,7 @@ class ThreadPool {
 
   void Work();
 
+  std::atomic_flag is_taken_;
   std::mutex mutex_;
   std::condition_variable work_posted_;
   std::condition_variable worker_left_;

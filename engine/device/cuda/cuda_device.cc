@@ -14,6 +14,15 @@ constexpr int64_t kKeptShare = 16;
 
 absl::Status Unusable(absl::string_view cause) { return absl::FailedPreconditionError(cause); }
 
+absl::StatusOr<void*> AllocatePinned(int64_t bytes) {
+  void* data = nullptr;
+  if (cudaMallocHost(&data, bytes) == cudaSuccess) return data;
+  return ResourceExhausted("cannot pin ", FormatByteSize(bytes),
+                           " of host memory: ", cudaGetErrorString(cudaGetLastError()));
+}
+
+void FreePinned(void* data) { cudaFreeHost(data); }
+
 absl::Status CheckDriver() {
   int version = 0;
   if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
@@ -65,7 +74,9 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t me
              memory_limit > 0 ? memory_limit : static_cast<int64_t>(properties.totalGlobalMem)),
       ordinal_(ordinal),
       multiprocessors_(properties.multiProcessorCount),
-      total_memory_(static_cast<int64_t>(properties.totalGlobalMem)) {}
+      total_memory_(static_cast<int64_t>(properties.totalGlobalMem)),
+      uuid_(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes)),
+      staging_({AllocatePinned, FreePinned, /*smallest_block=*/int64_t{64} << 10}) {}
 
 cudaError_t CudaDevice::Initialize() {
   cudaMemPoolProps pool{};
@@ -77,38 +88,87 @@ cudaError_t CudaDevice::Initialize() {
   cudaFuncAttributes kernels{};
   Record(DescribeKernels(kernels));
   overlaps_launches_ = kernels.ptxVersion >= 90;
-  Record(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
   Record(cudaMemPoolCreate(&pool_, &pool));
   if (fault_ != cudaSuccess) return fault_;
   Record(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
-  Record(cudaMalloc(reinterpret_cast<void**>(&scan_sums_), sizeof(ScanSums)));
-  Record(cudaMallocHost(reinterpret_cast<void**>(&mailbox_), sizeof(Mailbox)));
+  // Otherwise an allocation may make one lane wait for another's long work, to reuse its memory.
+  int off = 0;
+  Record(cudaMemPoolSetAttribute(pool_, cudaMemPoolReuseAllowInternalDependencies, &off));
+  int lowest = 0;
+  int highest = 0;
+  Record(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+  for (const auto& [which, priority] :
+       {std::pair(Lane::kMain, lowest), {Lane::kExpress, highest}}) {
+    const OnLane on_lane(which);
+    Record(cudaStreamCreateWithPriority(&lane().stream, cudaStreamNonBlocking, priority));
+    Record(cudaMalloc(reinterpret_cast<void**>(&lane().scan_sums), sizeof(ScanSums)));
+    Record(cudaMallocHost(reinterpret_cast<void**>(&lane().mailbox), sizeof(Mailbox)));
+  }
   return fault_;
 }
 
 CudaDevice::~CudaDevice() {
-  if (stream_ != nullptr) cudaStreamSynchronize(stream());
-  cudaFreeHost(mailbox_);
-  cudaFree(scan_sums_);
+  cudaSetDevice(ordinal_);
+  for (const WorkLane& each : lanes_) {
+    if (each.stream == nullptr) continue;
+    cudaStreamSynchronize(each.stream);
+    cudaFreeHost(each.mailbox);
+    cudaFree(each.scan_sums);
+    cudaStreamDestroy(each.stream);
+  }
   if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
-  if (stream_ != nullptr) cudaStreamDestroy(stream_);
+}
+
+cudaStream_t CudaDevice::UnwatchedStream() {
+  Record(cudaSetDevice(ordinal_));
+  return OnLane::current() == Lane::kCopies ? cudaStreamPerThread : lane().stream;
 }
 
 cudaStream_t CudaDevice::stream() {
-  Record(cudaSetDevice(ordinal_));
-  return stream_;
+  if (OnLane::current() != Lane::kCopies) lane().has_work = true;
+  return UnwatchedStream();
 }
 
 void CudaDevice::Record(cudaError_t error) {
-  if (fault_ == cudaSuccess) fault_ = error;
+  cudaError_t none = cudaSuccess;
+  if (error != cudaSuccess) fault_.compare_exchange_strong(none, error);
 }
 
 void CudaDevice::TrimPool() {
   Record(cudaStreamSynchronize(stream()));
+  for (const WorkLane& each : lanes_) Record(cudaStreamSynchronize(each.stream));
   Record(cudaMemPoolTrimTo(pool_, 0));
 }
 
 std::unique_ptr<Mapping> CudaDevice::NewMapping() { return NewGpuMapping(*this); }
+
+absl::StatusOr<SharedMemory> CudaDevice::ShareGpuMemory(int64_t bytes) {
+  return NewSharedGpuMemory(*this, bytes);
+}
+
+bool CudaDevice::Pin(void* data, int64_t bytes) {
+  Record(cudaSetDevice(ordinal_));
+  if (cudaHostRegister(data, bytes, cudaHostRegisterDefault) == cudaSuccess) return true;
+  cudaGetLastError();
+  return false;
+}
+
+void CudaDevice::Unpin(void* data) {
+  Record(cudaSetDevice(ordinal_));
+  Record(cudaHostUnregister(data));
+}
+
+void CudaDevice::FollowStream(void* other) { Order(static_cast<cudaStream_t>(other), stream()); }
+
+void CudaDevice::LeadStream(void* other) { Order(stream(), static_cast<cudaStream_t>(other)); }
+
+void CudaDevice::Order(cudaStream_t first, cudaStream_t second) {
+  cudaEvent_t event = nullptr;
+  Record(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  Record(cudaEventRecord(event, first));
+  Record(cudaStreamWaitEvent(second, event));
+  Record(cudaEventDestroy(event));
+}
 
 void CudaDevice::Fill(void* to, uint8_t byte, int64_t bytes) {
   if (bytes > 0) Record(cudaMemsetAsync(to, byte, bytes, stream()));
@@ -119,16 +179,26 @@ void CudaDevice::Copy(void* to, const void* from, int64_t bytes) {
 }
 
 absl::Status CudaDevice::Wait() {
-  Record(cudaStreamSynchronize(stream()));
+  if (OnLane::current() == Lane::kCopies || lane().has_work.exchange(false)) {
+    Record(cudaStreamSynchronize(UnwatchedStream()));
+  }
   if (fault_ == cudaSuccess) return absl::OkStatus();
   return absl::InternalError(absl::StrCat(name(), " has failed: ", cudaGetErrorString(fault_)));
 }
 
 absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
-  cudaStream_t queue = stream();
-  if (kind == MemoryKind::kStaging) return staging_.Allocate(bytes);
+  if (kind == MemoryKind::kStaging) {
+    Record(cudaSetDevice(ordinal_));
+    return staging_.Allocate(bytes);
+  }
   void* data = nullptr;
-  const cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_, queue);
+  cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_, stream());
+  if (error == cudaErrorMemoryAllocation) {
+    // Another lane may be about to free enough.
+    cudaGetLastError();
+    TrimPool();
+    error = cudaMallocFromPoolAsync(&data, bytes, pool_, stream());
+  }
   if (error == cudaSuccess) return data;
   if (error == cudaErrorMemoryAllocation) {
     // Clears the error, which the next launch would otherwise report as its own.
@@ -141,13 +211,13 @@ absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) 
 
 void CudaDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
   if (kind == MemoryKind::kStaging) return staging_.Free(data, bytes);
-  Record(cudaFreeAsync(data, stream()));
+  Record(cudaFreeAsync(data, UnwatchedStream()));
 }
 
 absl::Status CudaDevice::ReadBytes(void* to, const void* from, int64_t bytes) {
-  Copy(mailbox_->read.data(), from, bytes);
+  Copy(lane().mailbox->read.data(), from, bytes);
   HASHERY_RETURN_IF_ERROR(Wait());
-  std::memcpy(to, mailbox_->read.data(), bytes);
+  std::memcpy(to, lane().mailbox->read.data(), bytes);
   return absl::OkStatus();
 }
 

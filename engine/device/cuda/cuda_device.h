@@ -3,10 +3,11 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
-#include "engine/device/cuda/pinned_pool.h"
+#include "engine/device/block_pool.h"
 #include "engine/device/device.h"
 
 namespace hashery::gpu {
@@ -20,7 +21,7 @@ struct ScanSums {
   std::array<uint64_t, kWarps> before_warp;  // Within its block.
 };
 
-// One GPU, with one stream and a stream-ordered pool of its own.
+// One GPU, with a stream for each lane and a stream-ordered pool of its own.
 class CudaDevice final : public Device {
  public:
   CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t memory_limit);
@@ -28,7 +29,7 @@ class CudaDevice final : public Device {
 
   cudaError_t Initialize();
 
-  // Also makes this GPU the calling thread's current one.
+  // The lane's. It also makes this GPU the calling thread's current one.
   cudaStream_t stream();
   // Keeps the first fault for Wait. Results are unknown after one, so the device stays failed.
   void Record(cudaError_t error);
@@ -39,10 +40,16 @@ class CudaDevice final : public Device {
   int multiprocessors() const { return multiprocessors_; }
   // Whether the kernels that this GPU runs were built to wait as overlap.cuh says.
   bool overlaps_launches() const { return overlaps_launches_; }
-  ScanSums* scan_sums() const { return scan_sums_; }
-  uint64_t* scan_total() const { return &mailbox_->scan_total; }
+  ScanSums* scan_sums() const { return lane().scan_sums; }
+  uint64_t* scan_total() const { return &lane().mailbox->scan_total; }
 
+  std::string uuid() const override { return uuid_; }
   std::unique_ptr<Mapping> NewMapping() override;
+  absl::StatusOr<SharedMemory> ShareGpuMemory(int64_t bytes) override;
+  bool Pin(void* data, int64_t bytes) override;
+  void Unpin(void* data) override;
+  void FollowStream(void* other) override;
+  void LeadStream(void* other) override;
   void Fill(void* to, uint8_t byte, int64_t bytes) override;
   void Copy(void* to, const void* from, int64_t bytes) override;
   int64_t SortScratchBytes(int64_t count, int key_bytes) override;
@@ -57,6 +64,20 @@ class CudaDevice final : public Device {
     std::array<std::byte, kLargestRead> read;
   };
 
+  struct WorkLane {
+    cudaStream_t stream = nullptr;
+    ScanSums* scan_sums = nullptr;
+    Mailbox* mailbox = nullptr;
+    // Since the last Wait.
+    std::atomic<bool> has_work = false;
+  };
+
+  const WorkLane& lane() const { return lanes_.at(static_cast<size_t>(OnLane::current())); }
+  WorkLane& lane() { return lanes_.at(static_cast<size_t>(OnLane::current())); }
+  // The same as stream(), for what nobody has to wait for.
+  cudaStream_t UnwatchedStream();
+  void Order(cudaStream_t first, cudaStream_t second);
+
   absl::StatusOr<void*> AllocateBytes(int64_t bytes, MemoryKind kind) override;
   void FreeBytes(void* data, int64_t bytes, MemoryKind kind) override;
   absl::Status ReadBytes(void* to, const void* from, int64_t bytes) override;
@@ -64,15 +85,14 @@ class CudaDevice final : public Device {
   const int ordinal_;
   const int multiprocessors_;
   const int64_t total_memory_;
-  cudaStream_t stream_ = nullptr;
+  const std::string uuid_;
+  std::array<WorkLane, 2> lanes_;
   cudaMemPool_t pool_ = nullptr;
-  ScanSums* scan_sums_ = nullptr;
-  Mailbox* mailbox_ = nullptr;
-  PinnedPool staging_;
+  BlockPool staging_;
   bool overlaps_launches_ = false;
   // By whether the keys have 64 bits.
-  std::array<int64_t, 2> short_sort_scratch_bytes_{};
-  cudaError_t fault_ = cudaSuccess;
+  std::array<std::atomic<int64_t>, 2> short_sort_scratch_bytes_{};
+  std::atomic<cudaError_t> fault_ = cudaSuccess;
 };
 
 absl::Status OutOfGpuMemory(int64_t bytes);

@@ -50,7 +50,7 @@ int64_t CudaDevice::SortScratchBytes(int64_t count, int key_bytes) {
   const int64_t longest_short = int64_t{multiprocessors_} * short_sort::kPairsPerBlock;
   if (count > longest_short || count < longest_short / 8) return ask(*this, count);
   // Asking CUB takes as long as a launch, and these sorts are long enough to spare the memory.
-  int64_t& known = short_sort_scratch_bytes_.at(is_wide);
+  std::atomic<int64_t>& known = short_sort_scratch_bytes_.at(is_wide);
   if (known == 0) known = ask(*this, longest_short);
   return known;
 }

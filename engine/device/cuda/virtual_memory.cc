@@ -1,4 +1,5 @@
 #include "engine/device/cuda/virtual_memory.h"
+#include "engine/core/arithmetic.h"
 
 #include <cuda.h>
 
@@ -25,6 +26,9 @@ struct Driver {
   decltype(&cuMemGetAllocationGranularity) granularity =
       Find<decltype(granularity)>("cuMemGetAllocationGranularity");
 
+  decltype(&cuMemExportToShareableHandle) share =
+      Find<decltype(share)>("cuMemExportToShareableHandle");
+
   template <typename Function>
   static Function Find(const char* name) {
     constexpr unsigned kCuda12 = 12000;
@@ -34,7 +38,8 @@ struct Driver {
   }
 
   bool complete() const {
-    return reserve && unreserve && create && release && map && unmap && set_access && granularity;
+    return reserve && unreserve && create && release && map && unmap && set_access && granularity &&
+           share;
   }
 };
 
@@ -81,6 +86,17 @@ class GpuMapping final : public Mapping {
     }
   }
 
+  // In place of Grow: one piece, and the descriptor by which another process maps it.
+  absl::StatusOr<FileDescriptor> Share(int64_t bytes) {
+    constexpr CUmemAllocationHandleType kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    if (!MoveToRangeOf(bytes) || !AddPiece(bytes, kType)) return OutOfGpuMemory(bytes);
+    int descriptor = -1;
+    const CUresult result = driver_.share(&descriptor, pieces_.front().handle, kType, 0);
+    if (result == CUDA_SUCCESS) return FileDescriptor(descriptor);
+    return ResourceExhausted("the driver cannot share GPU memory: error ",
+                             static_cast<int>(result));
+  }
+
   std::byte* data() const override { return reinterpret_cast<std::byte*>(range_.start); }
   int64_t bytes() const override {
     return pieces_.empty() ? 0 : pieces_.back().offset + pieces_.back().bytes;
@@ -114,9 +130,11 @@ class GpuMapping final : public Mapping {
     driver_.unmap(range.start + piece.offset, piece.bytes);
   }
 
-  bool AddPiece(int64_t piece_bytes) {
+  bool AddPiece(int64_t piece_bytes,
+                CUmemAllocationHandleType shared_as = CU_MEM_HANDLE_TYPE_NONE) {
     Piece piece{.offset = bytes(), .bytes = piece_bytes};
-    const CUmemAllocationProp memory = MemoryOn(device_.ordinal());
+    CUmemAllocationProp memory = MemoryOn(device_.ordinal());
+    memory.requestedHandleTypes = shared_as;
     if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) {
       device_.TrimPool();
       if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) return false;
@@ -162,6 +180,25 @@ absl::Status CheckVirtualMemory(int ordinal) {
     return absl::OkStatus();
   }
   return absl::FailedPreconditionError("this GPU does not support virtual memory management");
+}
+
+absl::StatusOr<SharedMemory> NewSharedGpuMemory(CudaDevice& device, int64_t bytes) {
+  bytes = RoundUp(bytes, Mapping::kUnit);
+  HASHERY_RETURN_IF_ERROR(device.budget().Charge(bytes));
+  const std::shared_ptr<GpuMapping> mapping(new GpuMapping(device), [&device, bytes](auto* unused) {
+    // Whoever used it has waited, and this thread has no claim to a lane that computes.
+    const OnLane lane(Lane::kCopies);
+    delete unused;
+    device.budget().Refund(bytes);
+  });
+  const OnLane lane(Lane::kCopies);
+  device.stream();
+  HASHERY_ASSIGN_OR_RETURN(FileDescriptor descriptor, mapping->Share(bytes));
+  // The memory may have held another caller's rows.
+  device.Fill(mapping->data(), 0, bytes);
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  return SharedMemory{
+      {mapping->data(), static_cast<size_t>(bytes)}, mapping, std::move(descriptor)};
 }
 
 std::unique_ptr<Mapping> NewGpuMapping(CudaDevice& device) {

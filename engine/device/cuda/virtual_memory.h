@@ -10,5 +10,6 @@ namespace hashery::gpu {
 absl::Status CheckVirtualMemory(int ordinal);
 
 std::unique_ptr<Mapping> NewGpuMapping(CudaDevice& device);
+absl::StatusOr<SharedMemory> NewSharedGpuMemory(CudaDevice& device, int64_t bytes);
 
 }  // namespace hashery::gpu

@@ -1,0 +1,39 @@
+#include "engine/device/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "engine/core/arithmetic.h"
+#include "engine/core/byte_size.h"
+#include "engine/device/device.h"
+
+namespace hashery {
+
+absl::StatusOr<SharedMemory> ShareHostMemory(Device& device, int64_t bytes) {
+  bytes = RoundUp(bytes, sysconf(_SC_PAGESIZE));
+  FileDescriptor file(memfd_create("hashery-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  // A file that could be cut short would end this process with SIGBUS.
+  const bool is_ready =
+      file.is_open() && fallocate(file.number(), 0, 0, bytes) == 0 &&
+      fcntl(file.number(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+  void* data = is_ready ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                               file.number(), 0)
+                        : MAP_FAILED;
+  if (data == MAP_FAILED) {
+    return ResourceExhausted("cannot make ", FormatByteSize(bytes),
+                             " of shared memory: ", std::generic_category().message(errno));
+  }
+  const bool is_pinned = device.Pin(data, bytes);
+  const auto unmap = [&device, bytes, is_pinned](void* start) {
+    if (is_pinned) device.Unpin(start);
+    munmap(start, bytes);
+  };
+  return SharedMemory{{static_cast<std::byte*>(data), static_cast<size_t>(bytes)},
+                      std::shared_ptr<void>(data, unmap),
+                      std::move(file)};
+}
+
+}  // namespace hashery

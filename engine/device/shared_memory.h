@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "engine/core/file_descriptor.h"
+
+namespace hashery {
+
+class Device;
+
+// Zeroed memory that another process can map through the descriptor, but cannot resize.
+struct SharedMemory {
+  std::span<std::byte> bytes;
+  // Unmaps it here. The memory goes when every process has let go of it.
+  std::shared_ptr<const void> owner;
+  FileDescriptor descriptor;
+};
+
+// At least `bytes` of host memory, faulted in, and pinned if the device can pin it.
+absl::StatusOr<SharedMemory> ShareHostMemory(Device& device, int64_t bytes);
+
+}  // namespace hashery
