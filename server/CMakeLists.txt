@@ -3,8 +3,10 @@ find_path(HASHERY_GRPC_PROTO_DIR grpc/health/v1/health.proto
 hashery_generate(health ${HASHERY_GRPC_PROTO_DIR} grpc/health/v1/health WITH_SERVICES)
 
 hashery_library(server
-  SOURCES grid_service.cc health_service.cc listen_address.cc server.cc session_service.cc
-          storage_service.cc table_messages.cc table_service.cc voxel_service.cc ${health}
+  SOURCES admission.cc dispatch.cc listen_address.cc table_messages.cc tensors.cc voxel_messages.cc
+    same_host/conversation.cc same_host/framed_socket.cc same_host/same_host_listener.cc
+    same_host/staging_buffers.cc server.cc grpc/grpc_call.cc grpc/health_service.cc
+    grpc/operation_services.cc grpc/pipelines.cc grpc/storage_service.cc ${health}
   LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection)
 
 add_executable(hasheryd flags.cc main.cc)

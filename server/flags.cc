@@ -3,6 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "engine/core/byte_size.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -23,23 +26,63 @@ struct Words {
   std::vector<std::string> listen = {"127.0.0.1:7411"};
   std::string device = "auto";
   std::string data_dir = "./hashery-data";
-  std::string memory_limit;
-  std::string max_message_size;
+  std::string same_host_socket = "auto";
   bool insecure = false;
 };
 
-absl::StatusOr<int64_t> ReadSize(absl::string_view flag, const std::string& text, int64_t least,
-                                 int64_t most) {
-  HASHERY_ASSIGN_OR_RETURN(const int64_t bytes, WithContext(ParseByteSize(text), flag));
-  if (bytes >= least && bytes <= most) return bytes;
-  return InvalidArgument(flag, ": got ", Quoted(text), ", expected ",
-                         bytes < least ? "at least " : "at most ", bytes < least ? least : most,
-                         " bytes");
+// A flag that sets a number. Its variable is HASHERY_ and its name in capitals.
+struct NumberFlag {
+  enum class Unit : uint8_t { kBytes, kCount };
+
+  std::string name;
+  int64_t* value;
+  Unit unit;
+  std::string help;
+  int64_t least = 1;
+  int64_t most = INT64_MAX;
+  std::string typed;
+
+  absl::Status Read() const {
+    if (typed.empty()) return absl::OkStatus();
+    if (unit == Unit::kBytes) {
+      HASHERY_ASSIGN_OR_RETURN(*value, ParseByteSize(typed));
+    } else if (!absl::SimpleAtoi(typed, value)) {
+      return InvalidArgument("got ", Quoted(typed), ", expected a whole number");
+    }
+    if (*value >= least && *value <= most) return absl::OkStatus();
+    return InvalidArgument("got ", Quoted(typed), ", expected ",
+                           *value < least ? "at least " : "at most ", *value < least ? least : most,
+                           unit == Unit::kBytes ? " bytes" : "");
+  }
+};
+
+std::vector<NumberFlag> NumberFlags(ServerFlags& flags) {
+  constexpr auto kBytes = NumberFlag::Unit::kBytes;
+  constexpr auto kCount = NumberFlag::Unit::kCount;
+  ServerLimits& limits = flags.server.limits;
+  return {{"--memory-limit", &flags.memory_limit, kBytes,
+           "Default all of a GPU's memory, or 3/4 of the host's"},
+          {"--session-memory-limit", &flags.runtime.session_memory_limit_bytes, kBytes,
+           "The most that one session may grow to. Default no limit"},
+          {"--max-message-size", &flags.runtime.max_message_bytes, kBytes,
+           "The largest request or reply. Default 1536MiB, at most 2047MiB", kSmallestMessageLimit,
+           kLargestMessageBytes},
+          {"--max-queued-bytes", &limits.max_queued_bytes, kBytes,
+           "Of large requests and their replies. Default 8GiB"},
+          {"--max-sessions", &flags.runtime.max_sessions, kCount, "Default 10000"},
+          {"--max-streams", &limits.max_streams, kCount,
+           "Open scans, pipelines, snapshots, backups and restores. Default 1024"},
+          {"--max-sockets", &limits.max_sockets, kCount, "Of the same-host channel. Default 1024"},
+          {"--max-buffers", &limits.max_buffers, kCount, "Its staging buffers. Default 4096"},
+          {"--max-buffer-bytes", &limits.max_buffer_bytes, kBytes,
+           "Their size in all. Default 1/4 of the host's memory"}};
 }
 
-absl::StatusOr<ServerFlags> Interpret(const Words& words) {
+absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& numbers,
+                       ServerFlags& flags) {
   if (words.data_dir.empty()) return InvalidArgument("--data-dir: expected a path");
-  ServerFlags flags{.device = words.device, .data_dir = words.data_dir};
+  flags.device = words.device;
+  flags.data_dir = words.data_dir;
   for (const std::string& text : words.listen) {
     HASHERY_ASSIGN_OR_RETURN(const ListenAddress address,
                              WithContext(ListenAddress::Parse(text), "--listen"));
@@ -48,18 +91,18 @@ absl::StatusOr<ServerFlags> Interpret(const Words& words) {
                              "who reaches it can read and change every session; add --insecure ",
                              "to allow that");
     }
-    flags.listen.push_back(address);
+    flags.server.listen.push_back(address);
   }
-  if (!words.memory_limit.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(flags.memory_limit,
-                             ReadSize("--memory-limit", words.memory_limit, 1, INT64_MAX));
+  if (words.same_host_socket.empty()) {
+    return InvalidArgument("--same-host-socket: expected auto, off or a path");
   }
-  if (!words.max_message_size.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(flags.max_message_bytes,
-                             ReadSize("--max-message-size", words.max_message_size,
-                                      kSmallestMessageLimit, kLargestMessageBytes));
-  }
-  return flags;
+  if (words.same_host_socket != "auto") flags.server.same_host_socket = words.same_host_socket;
+  if (words.same_host_socket == "off") flags.server.same_host_socket.reset();
+  for (const NumberFlag& number : numbers)
+    HASHERY_RETURN_IF_ERROR(WithContext(number.Read(), number.name));
+  // So that one session cannot take it all.
+  flags.runtime.batcher.max_queued_bytes = flags.server.limits.max_queued_bytes / 2;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -80,14 +123,18 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   app.add_option("--data-dir", words.data_dir, "Where sessions are kept. Default ./hashery-data")
       ->type_name("DIR")
       ->envname("HASHERY_DATA_DIR");
-  app.add_option("--memory-limit", words.memory_limit,
-                 "Default all of a GPU's memory, or 3/4 of the host's")
-      ->type_name("SIZE")
-      ->envname("HASHERY_MEMORY_LIMIT");
-  app.add_option("--max-message-size", words.max_message_size,
-                 "The largest request or reply. Default 1536MiB, at most 2047MiB")
-      ->type_name("SIZE")
-      ->envname("HASHERY_MAX_MESSAGE_SIZE");
+  app.add_option("--same-host-socket", words.same_host_socket,
+                 "Default auto: reachable in the server's network namespace")
+      ->type_name("auto|off|PATH")
+      ->envname("HASHERY_SAME_HOST_SOCKET");
+  ServerFlags flags;
+  std::vector<NumberFlag> numbers = NumberFlags(flags);
+  for (NumberFlag& number : numbers) {
+    const std::string words_of_name = absl::StrReplaceAll(number.name.substr(1), {{"-", "_"}});
+    app.add_option(number.name, number.typed, number.help)
+        ->type_name(number.unit == NumberFlag::Unit::kBytes ? "SIZE" : "N")
+        ->envname("HASHERY" + absl::AsciiStrToUpper(words_of_name));
+  }
   app.add_flag("--insecure", words.insecure, "Allow an address that other machines can reach")
       ->envname("HASHERY_INSECURE");
   try {
@@ -96,9 +143,9 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
     return app.exit(error) == 0 ? 0 : kExitWrongUsage;
   }
 
-  absl::StatusOr<ServerFlags> flags = Interpret(words);
-  if (flags.ok()) return *std::move(flags);
-  std::cerr << "hasheryd: " << flags.status().message() << '\n';
+  const absl::Status status = Interpret(words, numbers, flags);
+  if (status.ok()) return flags;
+  std::cerr << "hasheryd: " << status.message() << '\n';
   return kExitWrongUsage;
 }
 

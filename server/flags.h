@@ -5,8 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "engine/core/limits.h"
-#include "server/listen_address.h"
+#include "server/server.h"
 
 namespace hashery {
 
@@ -14,11 +13,11 @@ inline constexpr int kExitFailed = 1;
 inline constexpr int kExitWrongUsage = 2;
 
 struct ServerFlags {
-  std::vector<ListenAddress> listen;
   std::string device = "auto";
   std::string data_dir;
   int64_t memory_limit = 0;
-  int64_t max_message_bytes = kDefaultMaxMessageBytes;
+  RuntimeOptions runtime;
+  ServerOptions server;
 };
 
 // Reads the command line and the HASHERY_* variables. If there is nothing to run, as after --help

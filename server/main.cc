@@ -26,7 +26,7 @@ void Log(const std::string& line) { std::cerr << line + '\n'; }
 // Returns on a stop signal, once the calls in progress have finished.
 absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& stop_signals) {
   HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Start(runtime, flags.listen));
+                           Server::Start(runtime, flags.server));
   int received = -1;
   const auto should_stop = [&] {
     const timespec no_wait{};
@@ -55,7 +55,9 @@ absl::Status Serve(const ServerFlags& flags) {
 
   HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<DataDirectory> directory,
                            DataDirectory::Open(flags.data_dir));
-  Runtime runtime(device, *directory, {.max_message_bytes = flags.max_message_bytes, .log = Log});
+  RuntimeOptions options = flags.runtime;
+  options.log = Log;
+  Runtime runtime(device, *directory, options);
   HASHERY_RETURN_IF_ERROR(Listen(runtime, flags, stop_signals));
   return runtime.Stop();
 }

@@ -8,12 +8,15 @@
 
 #include <chrono>
 #include <csignal>
+#include <thread>
 
 #include "absl/strings/str_join.h"
 #include "engine/core/names.h"
 #include "proto/grpc_target.h"
-#include "server/health_service.h"
-#include "server/services.h"
+#include "server/grpc/health_service.h"
+#include "server/grpc/pipelines.h"
+#include "server/grpc/services.h"
+#include "server/same_host/same_host_listener.h"
 
 namespace hashery {
 namespace {
@@ -38,17 +41,24 @@ void PrepareProcessToServe() {
   grpc_init();
 }
 
-Server::Server() : health_(std::make_unique<HealthService>()) {}
+Server::Server(Runtime& runtime, const ServerLimits& limits)
+    : context_(std::make_unique<ServerContext>(runtime, limits)),
+      health_(std::make_unique<HealthService>()),
+      pipelines_(std::make_unique<Pipelines>(*context_)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
-                                                      const std::vector<ListenAddress>& addresses) {
+                                                      const ServerOptions& options) {
+  const std::vector<ListenAddress>& addresses = options.listen;
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  std::unique_ptr<Server> server(new Server());
-  server->services_.push_back(NewGridService(runtime));
-  server->services_.push_back(NewSessionService(runtime));
-  server->services_.push_back(NewStorageService(runtime));
-  server->services_.push_back(NewTableService(runtime));
-  server->services_.push_back(NewVoxelService(runtime));
+  std::unique_ptr<Server> server(new Server(runtime, options.limits));
+  ServerContext& context = *server->context_;
+  if (options.same_host_socket) {
+    HASHERY_ASSIGN_OR_RETURN(
+        server->same_host_, WithContext(SameHostListener::Start(context, *options.same_host_socket),
+                                        "--same-host-socket"));
+  }
+  server->services_ = NewOperationServices(context, *server->pipelines_);
+  server->services_.push_back(NewStorageService(context));
 
   grpc::ServerBuilder builder;
   builder.RegisterService(server->health_.get());
@@ -83,7 +93,17 @@ void Server::SetServing() { health_->SetServing(true); }
 Server::~Server() {
   if (grpc_ == nullptr) return;
   health_->Stop();
-  grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+  pipelines_->Stop();
+  if (same_host_) same_host_->Stop();
+  const auto deadline = std::chrono::system_clock::now() + kDrainTime;
+  grpc_->Shutdown(deadline);
+  if (same_host_) same_host_->Drain(deadline);
+  grpc_.reset();
+  context_->receivers.Stop();
+  context_->repliers.Stop();
+  // gRPC lets go of a reply's memory, which is the device's, a moment after its call has ended.
+  while (context_->admission.usage().queued_bytes > 0)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 }  // namespace hashery

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/runtime/runtime.h"
+#include "server/admission.h"
 #include "server/listen_address.h"
 
 namespace grpc {
@@ -14,15 +17,26 @@ class Service;
 namespace hashery {
 
 class HealthService;
+class Pipelines;
+class SameHostListener;
+struct ServerContext;
+
+struct ServerOptions {
+  std::vector<ListenAddress> listen;
+  // A path, or empty for a name of the server's choice. Left out, there is no same-host channel.
+  std::optional<std::string> same_host_socket = "";
+  ServerLimits limits;
+};
 
 // Sets up the process for serving. Call it once the signal mask is what all threads should have.
 void PrepareProcessToServe();
 
-// Serves a runtime over gRPC, with the standard health and reflection services.
+// Serves a runtime over gRPC, with the standard health and reflection services, and over the
+// same-host channel.
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime,
-                                                       const std::vector<ListenAddress>& addresses);
+                                                       const ServerOptions& options);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   // Stops taking calls, and lets those in progress finish.
@@ -35,10 +49,13 @@ class Server {
   const std::vector<ListenAddress>& addresses() const { return addresses_; }
 
  private:
-  Server();
+  Server(Runtime& runtime, const ServerLimits& limits);
 
   std::vector<ListenAddress> addresses_;
+  const std::unique_ptr<ServerContext> context_;
   const std::unique_ptr<HealthService> health_;
+  const std::unique_ptr<Pipelines> pipelines_;
+  std::unique_ptr<SameHostListener> same_host_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> grpc_;
 };

@@ -1,11 +1,10 @@
-#include "server/table_messages.h"
-
 #include <utility>
 
 #include "engine/core/limits.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 #include "proto/convert.h"
+#include "server/messages.h"
 
 namespace hashery {
 namespace {
@@ -13,16 +12,16 @@ namespace {
 using Verb = TableRequest::Verb;
 
 template <typename Message>
-absl::StatusOr<TableRequest> ReadNameAndKeys(Verb verb, const Message& message) {
-  HASHERY_ASSIGN_OR_RETURN(TensorView keys, WithContext(FromProto(message.keys()), "keys"));
+absl::StatusOr<TableRequest> ReadNameAndKeys(Verb verb, const Message& message, ReadTensor read) {
+  HASHERY_ASSIGN_OR_RETURN(TensorView keys, WithContext(read(message.keys()), "keys"));
   return TableRequest{verb, message.name(), std::move(keys)};
 }
 
 template <typename Message>
-absl::StatusOr<std::vector<ColumnView>> ReadColumns(const Message& message) {
+absl::StatusOr<std::vector<ColumnView>> ReadColumns(const Message& message, ReadTensor read) {
   std::vector<ColumnView> columns;
   for (const v1::ColumnValues& column : message.columns()) {
-    absl::StatusOr<TensorView> values = FromProto(column.values());
+    absl::StatusOr<TensorView> values = read(column.values());
     if (!values.ok()) return WithContext(values.status(), ColumnField(column.name()));
     columns.push_back({column.name(), *std::move(values)});
   }
@@ -36,9 +35,9 @@ ColumnNames ReadNames(bool is_set, const v1::ColumnSelection& selection) {
 
 }  // namespace
 
-absl::StatusOr<TableRequest> ReadRequest(const v1::InsertRequest& message) {
-  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kInsert, message));
-  HASHERY_ASSIGN_OR_RETURN(request.columns, ReadColumns(message));
+absl::StatusOr<TableRequest> ReadRequest(const v1::InsertRequest& message, ReadTensor read) {
+  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kInsert, message, read));
+  HASHERY_ASSIGN_OR_RETURN(request.columns, ReadColumns(message, read));
   HASHERY_ASSIGN_OR_RETURN(request.on_conflict, FromProto(message.on_conflict()));
   HASHERY_ASSIGN_OR_RETURN(request.on_missing, FromProto(message.on_missing()));
   request.return_evicted = message.return_evicted();
@@ -47,19 +46,20 @@ absl::StatusOr<TableRequest> ReadRequest(const v1::InsertRequest& message) {
   return request;
 }
 
-absl::StatusOr<TableRequest> ReadRequest(const v1::FindRequest& message) {
-  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kFind, message));
+absl::StatusOr<TableRequest> ReadRequest(const v1::FindRequest& message, ReadTensor read) {
+  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kFind, message, read));
   request.returned_columns = ReadNames(message.has_columns(), message.columns());
   return request;
 }
 
-absl::StatusOr<TableRequest> ReadRequest(const v1::EraseRequest& message) {
-  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kErase, message));
+absl::StatusOr<TableRequest> ReadRequest(const v1::EraseRequest& message, ReadTensor read) {
+  HASHERY_ASSIGN_OR_RETURN(TableRequest request, ReadNameAndKeys(Verb::kErase, message, read));
   request.id = FromProto(message.request_id());
   return request;
 }
 
-absl::StatusOr<std::vector<TableRequest>> ReadRequest(const v1::FindManyRequest& message) {
+absl::StatusOr<std::vector<TableRequest>> ReadRequest(const v1::FindManyRequest& message,
+                                                      ReadTensor read) {
   if (message.finds_size() > kMaxFindsInOneCall) {
     return InvalidArgument("finds: got ", message.finds_size(), ", expected at most ",
                            kMaxFindsInOneCall);
@@ -68,24 +68,25 @@ absl::StatusOr<std::vector<TableRequest>> ReadRequest(const v1::FindManyRequest&
   for (const v1::FindRequest& find : message.finds()) {
     HASHERY_ASSIGN_OR_RETURN(
         finds.emplace_back(),
-        WithContext(ReadRequest(find), absl::StrCat("finds[", finds.size(), "]")));
+        WithContext(ReadRequest(find, read), absl::StrCat("finds[", finds.size(), "]")));
   }
   return finds;
 }
 
-absl::StatusOr<ReadRowsRequest> ReadRequest(const v1::ReadRowsRequest& message) {
-  HASHERY_ASSIGN_OR_RETURN(TensorView rows, WithContext(FromProto(message.rows()), "rows"));
+absl::StatusOr<ReadRowsRequest> ReadRequest(const v1::ReadRowsRequest& message, ReadTensor read) {
+  HASHERY_ASSIGN_OR_RETURN(TensorView rows, WithContext(read(message.rows()), "rows"));
   return ReadRowsRequest{message.name(), std::move(rows),
                          ReadNames(message.has_columns(), message.columns())};
 }
 
-absl::StatusOr<ImportRowsRequest> ReadRequest(const v1::ImportRowsRequest& message) {
+absl::StatusOr<ImportRowsRequest> ReadRequest(const v1::ImportRowsRequest& message,
+                                              ReadTensor read) {
   ImportRowsRequest request{
       .name = message.name(), .end_row = message.end_row(), .id = FromProto(message.request_id())};
   const v1::RowBatch& batch = message.batch();
-  HASHERY_ASSIGN_OR_RETURN(request.batch.rows, WithContext(FromProto(batch.rows()), "rows"));
-  HASHERY_ASSIGN_OR_RETURN(request.batch.keys, WithContext(FromProto(batch.keys()), "keys"));
-  HASHERY_ASSIGN_OR_RETURN(request.batch.columns, ReadColumns(batch));
+  HASHERY_ASSIGN_OR_RETURN(request.batch.rows, WithContext(read(batch.rows()), "rows"));
+  HASHERY_ASSIGN_OR_RETURN(request.batch.keys, WithContext(read(batch.keys()), "keys"));
+  HASHERY_ASSIGN_OR_RETURN(request.batch.columns, ReadColumns(batch, read));
   return request;
 }
 
@@ -111,20 +112,36 @@ ScanRequest ReadRequest(const v1::ScanRequest& message) {
   return {message.name(), ReadNames(message.has_columns(), message.columns()), message.page_rows()};
 }
 
-void ToProto(const TableResult& result, v1::InsertResponse* response) {
-  ToProto(result.rows, response->mutable_rows());
-  ToProto(result.changed, response->mutable_inserted());
-  for (const ColumnView& column : result.columns) ToProto(column, response->add_columns());
-  if (result.evicted) ToProto(*result.evicted, response->mutable_evicted());
+void WriteColumns(const std::vector<ColumnView>& columns,
+                  google::protobuf::RepeatedPtrField<v1::ColumnValues>* messages,
+                  ReplyTensors& tensors) {
+  for (const auto& [name, values] : columns) {
+    v1::ColumnValues* message = messages->Add();
+    message->set_name(name);
+    tensors.push_back({message->mutable_values(), values});
+  }
 }
 
-void ToProto(const TableResult& result, v1::FindResponse* response) {
-  ToProto(result.rows, response->mutable_rows());
-  for (const ColumnView& column : result.columns) ToProto(column, response->add_columns());
+void WriteReply(const RowBatchView& batch, v1::RowBatch* reply, ReplyTensors& tensors) {
+  tensors.push_back({reply->mutable_rows(), batch.rows});
+  tensors.push_back({reply->mutable_keys(), batch.keys});
+  WriteColumns(batch.columns, reply->mutable_columns(), tensors);
 }
 
-void ToProto(const TableResult& result, v1::EraseResponse* response) {
-  ToProto(result.changed, response->mutable_erased());
+void WriteReply(const TableResult& result, v1::InsertResponse* reply, ReplyTensors& tensors) {
+  tensors.push_back({reply->mutable_rows(), result.rows});
+  tensors.push_back({reply->mutable_inserted(), result.changed});
+  WriteColumns(result.columns, reply->mutable_columns(), tensors);
+  if (result.evicted) WriteReply(*result.evicted, reply->mutable_evicted(), tensors);
+}
+
+void WriteReply(const TableResult& result, v1::FindResponse* reply, ReplyTensors& tensors) {
+  tensors.push_back({reply->mutable_rows(), result.rows});
+  WriteColumns(result.columns, reply->mutable_columns(), tensors);
+}
+
+void WriteReply(const TableResult& result, v1::EraseResponse* reply, ReplyTensors& tensors) {
+  tensors.push_back({reply->mutable_erased(), result.changed});
 }
 
 }  // namespace hashery

@@ -1,4 +1,4 @@
-#include "server/health_service.h"
+#include "server/grpc/health_service.h"
 
 #include <google/protobuf/descriptor.h>
 

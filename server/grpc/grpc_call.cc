@@ -1,0 +1,90 @@
+#include "server/grpc/grpc_call.h"
+
+#include <utility>
+
+#include "proto/grpc_bytes.h"
+
+namespace hashery {
+
+void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& message,
+                       const std::function<void(const absl::Status&, Caller::Lends)>& then) {
+  constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
+  const auto bytes = static_cast<int64_t>(request.Length());
+  if (const absl::Status room = queued_.AdmitMessage(bytes); !room.ok()) {
+    request.Clear();
+    return then(room, Caller::Lends::kNoThread);
+  }
+  const auto read = [self = shared_from_this(), &request, &message, then](Caller::Lends lends) {
+    then(self->Read(request, message), lends);
+  };
+  if (bytes <= kLongestShortMessage ||
+      !context_.receivers.Post([read] { read(Caller::Lends::kThreadForAnyWork); })) {
+    read(Caller::Lends::kThreadForBriefWork);
+  }
+}
+
+absl::Status GrpcCall::Read(grpc::ByteBuffer& request, google::protobuf::Message& message) {
+  const auto allocate = [this](int64_t bytes) {
+    return NewAttachment(context_.runtime.device(), bytes);
+  };
+  HASHERY_ASSIGN_OR_RETURN(attachments_, FromByteBuffer(request, message, allocate));
+  deadline_ = Deadline(operation_);
+  return absl::OkStatus();
+}
+
+void GrpcCall::Run(Caller::Lends lends, Finish finish) {
+  Start(lends, std::move(finish), [this](const Caller& caller, const Answer& answer) {
+    // From here on the runtime keeps only those that it still needs.
+    const Attachments attachments = std::move(attachments_);
+    const auto read = [&](const v1::Tensor& tensor) { return FromProto(tensor, attachments); };
+    Dispatch(context_, operation_, read, caller, answer);
+  });
+}
+
+void GrpcCall::RunForPage(const NextPage& next_page, Finish finish) {
+  Start(Caller::Lends::kNoThread, std::move(finish), next_page);
+}
+
+void GrpcCall::Start(Caller::Lends lends, Finish finish,
+                     absl::FunctionRef<void(const Caller&, const Answer&)> submit) {
+  finish_ = std::move(finish);
+  // The runtime may keep copies of its callbacks for a while, and those keep nothing alive.
+  self_ = shared_from_this();
+  const Caller caller{.admit = [this](int64_t bytes) { return queued_.AdmitJob(bytes); },
+                      .check_still_waiting = [this] { return CheckStillWaiting(); },
+                      .lends = lends,
+                      .fetches = Caller::Fetches::kLargeResults};
+  submit(caller, [this](absl::StatusOr<Reply> reply) {
+    reply_ = std::move(reply);
+    if (is_half_done_.test_and_set() && !context_.repliers.Post([this] { Deliver(); })) Deliver();
+  });
+  if (is_half_done_.test_and_set()) Deliver();
+}
+
+absl::Status GrpcCall::CheckStillWaiting() const {
+  if (rpc_.deadline() <= std::chrono::system_clock::now()) return DeadlineHasPassed();
+  return rpc_.IsCancelled() ? CallerHasGone() : deadline_.Check();
+}
+
+void GrpcCall::Deliver() {
+  const std::shared_ptr<GrpcCall> self = std::move(self_);
+  absl::StatusOr<grpc::ByteBuffer> encoded = Encode();
+  // So that a caller who has its answer finds the room free.
+  queued_.Release();
+  std::exchange(finish_, nullptr)(std::move(encoded));
+}
+
+absl::StatusOr<grpc::ByteBuffer> GrpcCall::Encode() {
+  HASHERY_ASSIGN_OR_RETURN(Reply reply, std::move(reply_));
+  if (reply == nullptr) return grpc::ByteBuffer();
+  v1::Outcome outcome;
+  ReplyTensors tensors;
+  std::exchange(reply, nullptr)(outcome, tensors);
+  HASHERY_ASSIGN_OR_RETURN(const Attachments attachments,
+                           AttachTensors(context_, std::move(tensors)));
+  if (form_ == Form::kOutcome) return ToByteBuffer(outcome, attachments);
+  const auto* field = v1::Outcome::descriptor()->FindFieldByNumber(outcome.reply_case());
+  return ToByteBuffer(v1::Outcome::GetReflection()->GetMessage(outcome, field), attachments);
+}
+
+}  // namespace hashery

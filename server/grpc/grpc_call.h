@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "grpcpp/server_context.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "server/deadline.h"
+#include "server/dispatch.h"
+
+namespace hashery {
+
+// One request and its reply on their way through gRPC, alone or in a stream. Each large tensor is
+// copied once into pinned memory, and gRPC sends the reply's straight from there.
+class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
+ public:
+  // What a reply is encoded as.
+  enum class Form : uint8_t { kOutcome, kOwnMessage };
+  // An invalid buffer stands for the end of a scan.
+  using Finish = std::function<void(absl::StatusOr<grpc::ByteBuffer>)>;
+
+  // `rpc` must stay until the call has finished.
+  GrpcCall(ServerContext& context, const grpc::CallbackServerContext& rpc, Form form)
+      : context_(context), rpc_(rpc), form_(form), queued_(context.admission) {}
+
+  // Reads the request into `message`, which is operation() or one of its fields, and frees it. A
+  // long one is read on a thread that can wait. `then` follows there, and is told which it is.
+  void Receive(grpc::ByteBuffer& request, google::protobuf::Message& message,
+               const std::function<void(const absl::Status&, Caller::Lends)>& then);
+  v1::Operation& operation() { return operation_; }
+
+  // Use one of these, once. They never call `finish` on the device's or the disk's threads.
+  void Run(Caller::Lends lends, Finish finish);
+  void RunForPage(const NextPage& next_page, Finish finish);
+
+ private:
+  void Start(Caller::Lends lends, Finish finish,
+             absl::FunctionRef<void(const Caller&, const Answer&)> submit);
+  absl::Status Read(grpc::ByteBuffer& request, google::protobuf::Message& message);
+  absl::Status CheckStillWaiting() const;
+  void Deliver();
+  absl::StatusOr<grpc::ByteBuffer> Encode();
+
+  ServerContext& context_;
+  const grpc::CallbackServerContext& rpc_;
+  const Form form_;
+  QueuedBytes queued_;
+  v1::Operation operation_;
+  Attachments attachments_;
+  Deadline deadline_;
+  // From the start until the reply is delivered.
+  std::shared_ptr<GrpcCall> self_;
+  Finish finish_;
+  absl::StatusOr<Reply> reply_;
+  // Set by the first of the answer and the submitter's return. The second delivers.
+  std::atomic_flag is_half_done_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,245 @@
+#include "server/grpc/pipelines.h"
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "proto/grpc_bytes.h"
+#include "server/grpc/grpc_call.h"
+#include "server/grpc/grpc_status.h"
+
+namespace hashery {
+namespace {
+
+constexpr size_t kMostOperationsAhead = 256;
+constexpr size_t kMostBytesAhead = size_t{64} << 20;
+
+// Operations that name the same queue keep their order in it. One that has none runs alone.
+std::optional<std::string> QueueOf(const v1::Operation& operation) {
+  switch (operation.request_case()) {
+    case v1::Operation::kFind:
+      return operation.find().name();
+    case v1::Operation::kInsert:
+      return operation.insert().name();
+    case v1::Operation::kErase:
+      return operation.erase().name();
+    case v1::Operation::kReadRows:
+      return operation.read_rows().name();
+    case v1::Operation::kImportRows:
+      return operation.import_rows().name();
+    case v1::Operation::kInsertPoints:
+      return operation.insert_points().name();
+    case v1::Operation::kFindVoxels:
+      return operation.find_voxels().name();
+    case v1::Operation::kFindNearest:
+      return operation.find_nearest().name();
+    case v1::Operation::kEraseVoxels:
+      return operation.erase_voxels().name();
+    case v1::Operation::kVoxelize:
+      return "";  // No session has this name.
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+// Every event changes the state under the mutex, and then one thread at a time acts on it.
+class Pipelines::Stream final : public Reactor, public std::enable_shared_from_this<Stream> {
+ public:
+  Stream(Pipelines& pipelines, const grpc::CallbackServerContext& rpc)
+      : pipelines_(pipelines), rpc_(rpc) {}
+
+  void Start(absl::StatusOr<Allowance::Share> share) {
+    Update([&] {
+      if (share.ok()) share_ = *std::move(share);
+      if (share_ == nullptr) EndWith(share.status());
+    });
+  }
+
+  void Stop() {
+    Update([this] { EndWith(ShuttingDown()); });
+  }
+
+  void OnReadDone(bool has_read) override {
+    std::shared_ptr<Slot> slot;
+    Update([&] {
+      is_reading_ = false;
+      if (!has_read) EndWith(absl::OkStatus());
+      if (ending_) return;
+      slot = slots_.emplace_back(std::make_shared<Slot>());
+      unstarted_ = slot;
+      bytes_ahead_ += slot->bytes = request_.Length();
+    });
+    if (slot == nullptr) return;
+    const auto call =
+        std::make_shared<GrpcCall>(pipelines_.context_, rpc_, GrpcCall::Form::kOutcome);
+    call->Receive(
+        request_, call->operation(),
+        [self = shared_from_this(), slot, call](const absl::Status& read, Caller::Lends /*lends*/) {
+          self->Update([&] { slot->call = read.ok() ? ReadCall(call) : ReadCall(read); });
+        });
+  }
+
+  void OnWriteDone(bool sent) override {
+    Update([&] {
+      is_writing_ = false;
+      has_lost_caller_ |= !sent;
+      if (!sent) EndWith(CallerHasGone());
+      DropFirstSlot();
+    });
+  }
+
+  void OnDone() override {
+    const std::shared_ptr<Stream> self = shared_from_this();
+    const std::lock_guard lock(pipelines_.mutex_);
+    pipelines_.open_.erase(this);
+  }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  using ReadCall = absl::StatusOr<std::shared_ptr<GrpcCall>>;
+
+  struct Slot {
+    // From when it has been read until it starts.
+    std::optional<ReadCall> call;
+    std::optional<grpc::ByteBuffer> outcome;
+    bool has_failed = false;
+    size_t bytes = 0;
+  };
+
+  void Update(absl::FunctionRef<void()> change) {
+    // gRPC may end the stream as soon as another thread has finished it.
+    const std::shared_ptr<Stream> self = shared_from_this();
+    Lock lock(mutex_);
+    change();
+    if (std::exchange(is_acting_, true)) return;
+    while (Write(lock) || StartOperation(lock) || Read(lock)) lock.lock();
+    // It stays set once the stream is finished.
+    is_acting_ = ending_ && slots_.empty();
+    if (!is_acting_) return;
+    share_.reset();
+    const grpc::Status status = ToGrpc(ending_.value_or(absl::OkStatus()));
+    lock.unlock();
+    Finish(status);
+  }
+
+  void EndWith(const absl::Status& status) {
+    if (!ending_) ending_ = status;
+  }
+
+  void DropFirstSlot() {
+    bytes_ahead_ -= slots_.front()->bytes;
+    slots_.front()->outcome.reset();
+    slots_.pop_front();
+  }
+
+  // Each of these three says whether it did anything, and if so has released the lock.
+  bool Write(Lock& lock) {
+    if (is_writing_ || slots_.empty()) return false;
+    const std::optional<grpc::ByteBuffer>& outcome = slots_.front()->outcome;
+    if (!outcome) return false;
+    if (has_lost_caller_) {
+      DropFirstSlot();
+      lock.unlock();
+      return true;
+    }
+    // A short outcome may wait to share a packet with the next, which is ready.
+    grpc::WriteOptions options;
+    if (slots_.size() > 1 && slots_[1]->outcome) options.set_buffer_hint();
+    is_writing_ = true;
+    lock.unlock();
+    StartWrite(&*outcome, options);
+    return true;
+  }
+
+  bool StartOperation(Lock& lock) {
+    if (unstarted_ == nullptr || !unstarted_->call) return false;
+    ReadCall call = *unstarted_->call;
+    if (call.ok()) {
+      const v1::Operation& operation = (*call)->operation();
+      std::optional<std::string> queue = QueueOf(operation);
+      if (running_ > 0 && (operation.after_success() || !queue || queue != queue_)) return false;
+      queue_ = std::move(queue);
+      if (operation.after_success() && previous_ && previous_->has_failed) {
+        call = absl::AbortedError("the operation before this one failed");
+      }
+    }
+    const std::shared_ptr<Slot> slot = previous_ = std::exchange(unstarted_, nullptr);
+    slot->call.reset();
+    ++running_;
+    lock.unlock();
+    const auto finish = [self = shared_from_this(), slot](absl::StatusOr<grpc::ByteBuffer> reply) {
+      self->Answer(*slot, std::move(reply));
+    };
+    // Running it here would keep the next operation from joining it.
+    call.ok() ? (*call)->Run(Caller::Lends::kNoThread, finish) : finish(call.status());
+    return true;
+  }
+
+  bool Read(Lock& lock) {
+    if (is_reading_ || ending_ || unstarted_ != nullptr) return false;
+    if (slots_.size() >= kMostOperationsAhead || bytes_ahead_ >= kMostBytesAhead) return false;
+    is_reading_ = true;
+    lock.unlock();
+    StartRead(&request_);
+    return true;
+  }
+
+  void Answer(Slot& slot, absl::StatusOr<grpc::ByteBuffer> reply) {
+    const bool has_failed = !reply.ok();
+    if (has_failed) {
+      v1::Outcome failure;
+      WriteFailure(reply.status(), failure);
+      reply = ToByteBuffer(failure, {});
+    }
+    Update([&] {
+      --running_;
+      slot.has_failed = has_failed;
+      slot.bytes += reply->Length();
+      bytes_ahead_ += reply->Length();
+      slot.outcome.emplace().Swap(&*reply);
+    });
+  }
+
+  Pipelines& pipelines_;
+  const grpc::CallbackServerContext& rpc_;
+  grpc::ByteBuffer request_;
+
+  std::mutex mutex_;
+  // All guarded by mutex_.
+  Allowance::Share share_;
+  std::deque<std::shared_ptr<Slot>> slots_;  // Read, and not yet sent back.
+  std::shared_ptr<Slot> unstarted_;
+  std::shared_ptr<Slot> previous_;
+  std::optional<std::string> queue_;  // Of those that are running.
+  int running_ = 0;
+  size_t bytes_ahead_ = 0;
+  std::optional<absl::Status> ending_;
+  bool is_acting_ = false;
+  bool is_reading_ = false;
+  bool is_writing_ = false;
+  bool has_lost_caller_ = false;
+};
+
+Pipelines::Reactor* Pipelines::Open(const grpc::CallbackServerContext& rpc) {
+  const auto stream = std::make_shared<Stream>(*this, rpc);
+  std::unique_lock lock(mutex_);
+  open_.emplace(stream.get(), stream);
+  const bool stopping = stopping_;
+  lock.unlock();
+  stream->Start(stopping ? ShuttingDown() : context_.admission.AdmitStream());
+  return stream.get();
+}
+
+void Pipelines::Stop() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  const auto open = open_;
+  lock.unlock();
+  for (const auto& [address, stream] : open) stream->Stop();
+}
+
+}  // namespace hashery

@@ -1,0 +1,214 @@
+#include "server/same_host/conversation.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <iterator>
+#include <utility>
+
+#include "engine/core/arithmetic.h"
+#include "engine/core/byte_size.h"
+#include "proto/convert.h"
+
+namespace hashery {
+namespace {
+
+// Waking a thread takes longer than a small call. A caller in a loop is back within this time.
+constexpr std::chrono::microseconds kSpinTime(200);
+constexpr std::chrono::seconds kHelloPatience(10);
+constexpr int64_t kLongestHello = 4096;
+constexpr int64_t kPlacedAlignment = 256;
+
+absl::Status CheckRequestSize(int64_t bytes, int64_t limit) {
+  if (bytes <= limit) return absl::OkStatus();
+  return ResourceExhausted("the request holds ", bytes, " bytes, over the message size limit of ",
+                           limit, " (", FormatByteSize(limit), ")");
+}
+
+}  // namespace
+
+void Conversation::SendStatus(const FramedSocket& socket, const absl::Status& status) {
+  v1::SameHostReply reply;
+  WriteFailure(status, *reply.mutable_outcome());
+  socket.Send(EncodeWithAttachments(reply, {}));
+}
+
+void Conversation::Run(Greet greet) {
+  socket_.SetPatience(kHelloPatience);
+  const absl::Status status = ReadHello(greet);
+  SendStatus(socket_, status);
+  socket_.SetPatience({});
+  while (status.ok() && AnswerNext()) SpinUntil([this] { return socket_.HasInput(); });
+}
+
+absl::Status Conversation::ReadHello(Greet greet) {
+  const std::optional<int64_t> length = socket_.StartMessage();
+  v1::SameHostRequest request;
+  if (!length || *length > kLongestHello ||
+      !request.ParseFromBoundedZeroCopyStream(&socket_, static_cast<int>(*length)) ||
+      !request.has_hello()) {
+    return absl::UnauthenticatedError("the first request on a socket must be a hello");
+  }
+  HASHERY_ASSIGN_OR_RETURN(buffers_, greet(request.hello()));
+  return absl::OkStatus();
+}
+
+bool Conversation::AnswerNext() {
+  const std::optional<int64_t> length = socket_.StartMessage();
+  if (!length) return false;
+  Exchange exchange{QueuedBytes(context_.admission)};
+  absl::Status status = CheckRequestSize(*length, context_.runtime.options().max_message_bytes);
+  bool goes_on = status.ok();
+  if (goes_on) {
+    status = Read(*length, exchange);
+    goes_on = !absl::IsInvalidArgument(status) && socket_.SkipRest();
+  }
+  if (status.ok()) status = Handle(exchange);
+  exchange.queued.Release();
+  if (status.ok()) {
+    return socket_.Send(EncodeWithAttachments(exchange.reply, exchange.reply_attachments),
+                        exchange.passed);
+  }
+  SendStatus(socket_, status);
+  return goes_on;
+}
+
+absl::Status Conversation::Read(int64_t length, Exchange& exchange) {
+  HASHERY_RETURN_IF_ERROR(exchange.queued.AdmitMessage(length));
+  const auto allocate = [this](int64_t bytes) {
+    return NewAttachment(context_.runtime.device(), bytes);
+  };
+  HASHERY_ASSIGN_OR_RETURN(exchange.request_attachments,
+                           DecodeWithAttachments(socket_, length, exchange.request, allocate));
+  return absl::OkStatus();
+}
+
+absl::Status Conversation::Handle(Exchange& exchange) {
+  using Request = v1::SameHostRequest;
+  const Request& request = exchange.request;
+  exchange.reply.mutable_outcome();
+  if (request.has_allocate()) {
+    HASHERY_ASSIGN_OR_RETURN(
+        exchange.passed, buffers_->Allocate(request.allocate(), *exchange.reply.mutable_buffer()));
+    return absl::OkStatus();
+  }
+  if (request.request_case() == Request::kFree) return buffers_->Free(request.free());
+
+  // It ends here, unless a page is read.
+  NextPage scan = std::exchange(scan_, nullptr);
+  if (!request.has_next_page()) scan = nullptr;
+  if (const v1::BufferRange& room = request.reply_room(); request.has_reply_room()) {
+    HASHERY_ASSIGN_OR_RETURN(
+        exchange.room,
+        WithContext(buffers_->Find(room.buffer(), room.offset(), room.bytes()), "reply_room"));
+  }
+  if (request.has_operation()) return RunOperation(exchange);
+  if (request.has_scan() || request.has_scan_voxels()) {
+    HASHERY_ASSIGN_OR_RETURN(scan, request.has_scan() ? StartScan(context_, request.scan())
+                                                      : StartScan(context_, request.scan_voxels()));
+  }
+  if (scan != nullptr) return ReadPage(std::move(scan), exchange);
+  if (request.has_next_page()) return absl::FailedPreconditionError("the socket has no open scan");
+  if (request.has_hello()) return absl::FailedPreconditionError("the socket has had its hello");
+  return InvalidArgument("the message has no request that this server knows");
+}
+
+absl::Status Conversation::RunOperation(Exchange& exchange) {
+  int64_t total = socket_.ByteCount();
+  const auto read = [&](const v1::Tensor& tensor) -> absl::StatusOr<TensorView> {
+    const v1::Tensor::Staged& place = tensor.staged();
+    if (!tensor.has_staged()) return FromProto(tensor);
+    if (place.buffer() == kAttachmentBuffer) return FromProto(tensor, exchange.request_attachments);
+    HASHERY_ASSIGN_OR_RETURN(TensorType type, TypeOf(tensor));
+    HASHERY_ASSIGN_OR_RETURN(const int64_t bytes, type.CheckedBytes());
+    HASHERY_ASSIGN_OR_RETURN(StagingBuffers::Range range,
+                             buffers_->Find(place.buffer(), place.offset(), bytes));
+    HASHERY_RETURN_IF_ERROR(
+        CheckRequestSize(total += bytes, context_.runtime.options().max_message_bytes));
+    return TensorView{std::move(type), range.bytes, range.memory, std::move(range.owner),
+                      /*is_shared=*/true};
+  };
+  const v1::Operation& operation = exchange.request.operation();
+  return Run(exchange, Deadline(operation), [&](const Caller& caller, const Answer& answer) {
+    Dispatch(context_, operation, read, caller, answer);
+  });
+}
+
+absl::Status Conversation::ReadPage(NextPage scan, Exchange& exchange) {
+  HASHERY_RETURN_IF_ERROR(Run(exchange, Deadline(), scan));
+  v1::Outcome& outcome = *exchange.reply.mutable_outcome();
+  if (outcome.reply_case() != v1::Outcome::REPLY_NOT_SET) scan_ = std::move(scan);
+  if (outcome.has_read_rows()) exchange.reply.set_allocated_rows(outcome.release_read_rows());
+  if (outcome.has_find_voxels()) exchange.reply.set_allocated_voxels(outcome.release_find_voxels());
+  return absl::OkStatus();
+}
+
+absl::Status Conversation::Run(Exchange& exchange, const Deadline& deadline,
+                               absl::FunctionRef<void(const Caller&, const Answer&)> submit) {
+  struct Awaited {
+    absl::StatusOr<Reply> reply;
+    std::atomic<int> has_come = 0;
+  };
+  const auto awaited = std::make_shared<Awaited>();
+  const Caller caller{
+      .admit = [&exchange](int64_t bytes) { return exchange.queued.AdmitJob(bytes); },
+      .check_still_waiting =
+          [this, &deadline] { return socket_.HasPeer() ? deadline.Check() : CallerHasGone(); },
+      .lends = Caller::Lends::kThreadForAnyWork,
+      .fetches = exchange.room.memory == Memory::kGpu ? Caller::Fetches::kAllResults
+                                                      : Caller::Fetches::kLargeResults};
+  submit(caller, [awaited](absl::StatusOr<Reply> reply) {
+    awaited->reply = std::move(reply);
+    awaited->has_come = 1;
+    awaited->has_come.notify_one();
+  });
+  SpinUntil([&] { return awaited->has_come != 0; });
+  awaited->has_come.wait(0);
+
+  HASHERY_ASSIGN_OR_RETURN(const Reply reply, std::move(awaited->reply));
+  ReplyTensors tensors;
+  if (reply != nullptr) reply(*exchange.reply.mutable_outcome(), tensors);
+  return Place(std::move(tensors), exchange);
+}
+
+absl::Status Conversation::Place(ReplyTensors tensors, Exchange& exchange) const {
+  Device& device = context_.runtime.device();
+  const OnLane lane(Lane::kCopies);
+  const StagingBuffers::Range& room = exchange.room;
+  const v1::BufferRange& asked = exchange.request.reply_room();
+  ReplyTensors unplaced;
+  int64_t used = 0;
+  bool has_queued_copies = false;
+  for (ReplyTensor& tensor : tensors) {
+    const std::span<const std::byte> bytes = tensor.values.data;
+    const int64_t start = RoundUp(asked.offset() + used, kPlacedAlignment) - asked.offset();
+    if (bytes.empty() || start + std::ssize(bytes) > std::ssize(room.bytes)) {
+      unplaced.push_back(std::move(tensor));
+      continue;
+    }
+    if (room.memory == Memory::kHost && tensor.values.memory == Memory::kHost) {
+      std::ranges::copy(bytes, &room.bytes[start]);
+    } else {
+      device.Copy(&room.bytes[start], bytes.data(), std::ssize(bytes));
+      has_queued_copies = true;
+    }
+    ToProto(tensor.values.type, tensor.message);
+    tensor.message->mutable_staged()->set_buffer(asked.buffer());
+    tensor.message->mutable_staged()->set_offset(asked.offset() + start);
+    used = start + std::ssize(bytes);
+  }
+  if (has_queued_copies) HASHERY_RETURN_IF_ERROR(device.Wait());
+  HASHERY_ASSIGN_OR_RETURN(exchange.reply_attachments,
+                           AttachTensors(context_, std::move(unplaced)));
+  return absl::OkStatus();
+}
+
+void Conversation::SpinUntil(absl::FunctionRef<bool()> is_ready) const {
+  if (is_ready()) return;
+  const Allowance::Share core = spinners_.Take(1);
+  const auto end = std::chrono::steady_clock::now() + kSpinTime;
+  while (core != nullptr && !is_ready() && std::chrono::steady_clock::now() < end) {
+  }
+}
+
+}  // namespace hashery

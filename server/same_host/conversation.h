@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "server/deadline.h"
+#include "server/dispatch.h"
+#include "server/same_host/framed_socket.h"
+#include "server/same_host/staging_buffers.h"
+
+namespace hashery {
+
+// Answers the requests of one socket of the same-host channel, on the calling thread. When the
+// device is free, that thread runs them too, so that a call wakes nobody else.
+class Conversation {
+ public:
+  // Checks a hello, and gives its client's buffers.
+  using Greet =
+      absl::FunctionRef<absl::StatusOr<std::shared_ptr<StagingBuffers>>(const v1::Hello&)>;
+
+  // `spinners` bounds the threads that poll for a moment before they sleep.
+  Conversation(ServerContext& context, FramedSocket& socket, Allowance& spinners)
+      : context_(context), socket_(socket), spinners_(spinners) {}
+
+  // Returns when the socket is of no more use.
+  void Run(Greet greet);
+
+  static void SendStatus(const FramedSocket& socket, const absl::Status& status);
+
+ private:
+  // One request and its reply.
+  struct Exchange {
+    QueuedBytes queued;
+    v1::SameHostRequest request;
+    Attachments request_attachments;
+    StagingBuffers::Range room;
+    v1::SameHostReply reply;
+    Attachments reply_attachments;
+    FileDescriptor passed;
+  };
+
+  absl::Status ReadHello(Greet greet);
+  bool AnswerNext();
+  absl::Status Read(int64_t length, Exchange& exchange);
+  absl::Status Handle(Exchange& exchange);
+  absl::Status RunOperation(Exchange& exchange);
+  absl::Status ReadPage(NextPage scan, Exchange& exchange);
+  absl::Status Run(Exchange& exchange, const Deadline& deadline,
+                   absl::FunctionRef<void(const Caller&, const Answer&)> submit);
+  absl::Status Place(ReplyTensors tensors, Exchange& exchange) const;
+  void SpinUntil(absl::FunctionRef<bool()> is_ready) const;
+
+  ServerContext& context_;
+  FramedSocket& socket_;
+  Allowance& spinners_;
+  std::shared_ptr<StagingBuffers> buffers_;
+  NextPage scan_;
+};
+
+}  // namespace hashery

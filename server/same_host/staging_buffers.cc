@@ -1,0 +1,79 @@
+#include "server/same_host/staging_buffers.h"
+
+#include <atomic>
+#include <iterator>
+#include <utility>
+
+#include "engine/core/arithmetic.h"
+
+namespace hashery {
+namespace {
+
+// The shares go last, so that the memory is never more than they say.
+struct HeldBuffer {
+  Admission::BufferShares shares;
+  Owner memory;
+};
+
+absl::Status NoSuchBuffer(uint64_t buffer) {
+  return InvalidArgument("buffer: got ", buffer, ", which is none of this client's");
+}
+
+}  // namespace
+
+absl::StatusOr<FileDescriptor> StagingBuffers::Allocate(const v1::AllocateBuffer& request,
+                                                        v1::StagingBuffer& reply) {
+  constexpr int64_t kLargestBuffer = int64_t{1} << 40;
+  const bool is_on_gpu = request.kind() == v1::BUFFER_KIND_GPU;
+  if (!is_on_gpu && request.kind() != v1::BUFFER_KIND_HOST) {
+    return InvalidArgument("kind: got ", static_cast<int>(request.kind()),
+                           ", expected host or GPU");
+  }
+  if (request.bytes() <= 0) {
+    return InvalidArgument("bytes: got ", request.bytes(), ", expected at least 1");
+  }
+  if (request.bytes() > kLargestBuffer) {
+    return ResourceExhausted("bytes: got ", request.bytes(),
+                             ", more than any --max-buffer-bytes allows one buffer");
+  }
+  const int64_t bytes =
+      RoundUp(request.bytes(), is_on_gpu ? Mapping::kUnit : sysconf(_SC_PAGESIZE));
+  HASHERY_ASSIGN_OR_RETURN(Admission::BufferShares shares, context_.admission.AdmitBuffer(bytes));
+  Device& device = context_.runtime.device();
+  const MemoryBudget::KeepSpare spare(device.budget(), 0);
+  HASHERY_ASSIGN_OR_RETURN(SharedMemory shared, is_on_gpu ? device.ShareGpuMemory(bytes)
+                                                          : ShareHostMemory(device, bytes));
+
+  static std::atomic<uint64_t> last_number = 0;
+  reply.set_buffer(++last_number);
+  reply.set_bytes(bytes);
+  const std::lock_guard lock(mutex_);
+  buffers_[reply.buffer()] = {
+      shared.bytes, is_on_gpu ? Memory::kGpu : Memory::kHost,
+      std::make_shared<HeldBuffer>(HeldBuffer{std::move(shares), std::move(shared.owner)})};
+  return std::move(shared.descriptor);
+}
+
+absl::Status StagingBuffers::Free(uint64_t buffer) {
+  std::unique_lock lock(mutex_);
+  // Unmapped without the lock, since that may wait for the GPU.
+  const auto freed = buffers_.extract(buffer);
+  lock.unlock();
+  return freed ? absl::OkStatus() : NoSuchBuffer(buffer);
+}
+
+absl::StatusOr<StagingBuffers::Range> StagingBuffers::Find(uint64_t buffer, int64_t offset,
+                                                           int64_t bytes) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = buffers_.find(buffer);
+  if (found == buffers_.end()) return NoSuchBuffer(buffer);
+  const Range& whole = found->second;
+  const int64_t size = std::ssize(whole.bytes);
+  if (offset < 0 || bytes < 0 || offset > size || bytes > size - offset) {
+    return InvalidArgument("got ", bytes, " bytes at offset ", offset,
+                           ", expected them within the ", size, " bytes of buffer ", buffer);
+  }
+  return Range{whole.bytes.subspan(offset, bytes), whole.memory, whole.owner};
+}
+
+}  // namespace hashery

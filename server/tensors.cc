@@ -1,0 +1,52 @@
+#include "server/tensors.h"
+
+#include <iterator>
+#include <utility>
+
+namespace hashery {
+namespace {
+
+// The share goes last, so that a server with no queued bytes has no attachment left.
+struct CountedOwner {
+  Allowance::Share share;
+  Owner memory;
+};
+
+absl::Status FetchFromGpu(Device& device, ReplyTensors& tensors) {
+  const OnLane lane(Lane::kCopies);
+  std::vector<Owner> sources;
+  absl::Status status;
+  for (auto& [message, values] : tensors) {
+    if (values.memory == Memory::kHost) continue;
+    const auto copy = NewAttachment(device, std::ssize(values.data));
+    status.Update(copy.status());
+    if (!copy.ok()) break;
+    device.Copy(copy->get(), values.data.data(), std::ssize(values.data));
+    sources.push_back(std::move(values.owner));
+    values = {values.type, {copy->get(), values.data.size()}, Memory::kHost, *copy};
+  }
+  if (!sources.empty()) HASHERY_RETURN_IF_ERROR(device.Wait());
+  // A write has happened by now, which is what RESOURCE_EXHAUSTED would deny.
+  return status.ok() ? status : absl::UnavailableError(status.message());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<std::byte>> NewAttachment(Device& device, int64_t bytes) {
+  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> buffer, device.Allocate(bytes, MemoryKind::kStaging));
+  const auto owner = std::make_shared<Buffer<std::byte>>(std::move(buffer));
+  return std::shared_ptr<std::byte>(owner, owner->data());
+}
+
+absl::StatusOr<Attachments> AttachTensors(ServerContext& context, ReplyTensors tensors) {
+  HASHERY_RETURN_IF_ERROR(FetchFromGpu(context.runtime.device(), tensors));
+  Attachments attachments;
+  for (const auto& [message, values] : tensors) Attach(values, message, attachments);
+  for (auto& [bytes, owner] : attachments) {
+    owner = std::make_shared<CountedOwner>(
+        CountedOwner{context.admission.CountBytes(std::ssize(bytes)), std::move(owner)});
+  }
+  return attachments;
+}
+
+}  // namespace hashery
