@@ -1,0 +1,171 @@
+"""A throwaway server, for notebooks and tests."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from hashery._client import Client, connect
+from hashery._errors import Error, FailedPreconditionError, InvalidArgumentError, wrong_argument
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Option: TypeAlias = _Path | int | float | bool | None
+
+_READY = "listening on "
+_WRONG_USAGE = 2
+_LOG_BYTES_SHOWN = 4096
+# What fits a socket's address, and needs no escaping in a gRPC target.
+_SOCKET_PATH = re.compile(r"[\w./-]{1,100}", re.ASCII)
+
+
+def local(
+    *,
+    device: str = "auto",
+    data_dir: _Path | None = None,
+    hasheryd: _Path | None = None,
+    timeout: float | None = None,
+    transport: str = "auto",
+    **server_options: _Option,
+) -> Client:
+    """Starts a server of this process's own, and returns a client of it.
+
+    The server stops when the client is closed, when it and all its handles are dropped, or when
+    this process ends in any way. Its sessions go with it, unless `data_dir` names a place to keep
+    them. Until then other processes may use it, through `client.address` or a pickled handle.
+
+    `device` is "auto", "cpu" or "cuda:N". `timeout` and `transport` are those of `connect`. Any
+    other option is a flag of the server: `memory_limit="2GiB"` is `--memory-limit 2GiB`.
+
+    `hasheryd` is the program to run. Left out, it is looked for in $HASHERY_BIN_DIR if that is set,
+    and otherwise in the build of the checkout that holds this package, beside Python and on $PATH.
+    """
+    program = _find_program(hasheryd)
+    server = _Server(program, {"device": device, "data_dir": data_dir, **server_options})
+    try:
+        # Nobody restarts this server, so there is nothing to wait for once it is gone.
+        client = connect(server.await_address(), timeout=timeout, transport=transport, retry_time=0)
+    except BaseException:
+        server.stop()
+        raise
+    # Handles hold the channel, and may outlive the client.
+    stop_once = weakref.finalize(client._channel, server.stop)
+
+    def on_close() -> None:
+        if (status := stop_once()) and data_dir is not None:
+            raise Error(f"sessions may be unsaved: {server.describe_end(status)}")
+
+    client._on_close(on_close)
+    return client
+
+
+class _Server:
+    """A hasheryd that runs under _keeper.py."""
+
+    def __init__(self, program: str, options: Mapping[str, _Option]) -> None:
+        flags = list(_flags(options))
+        keeps_data = options["data_dir"] is not None
+        self._program = program
+        self._owner = os.getpid()
+        self._log_end = ""
+        with contextlib.ExitStack() as undo:
+            folder = tempfile.mkdtemp(prefix="hashery-local-")
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            self._log = undo.enter_context(tempfile.TemporaryFile(dir=folder))
+            if not keeps_data:
+                flags.append(f"--data-dir={folder}/data")
+            if options.get("listen") is None:
+                # Unlike a port, a socket in this folder is closed to other users.
+                fits = _SOCKET_PATH.fullmatch(socket := f"{folder}/socket")
+                flags.append(f"--listen=unix:{socket}" if fits else "--listen=127.0.0.1:0")
+            # A clean stop saves sessions, which is time lost if they are then removed.
+            stop_signal = signal.SIGTERM if keeps_data else signal.SIGKILL
+            keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_keeper.py"))]
+            self._keeper = subprocess.Popen(
+                [*keeper, str(self._owner), folder, str(stop_signal.value), program, *flags],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                # These describe some other server, whose addresses and files this must not take.
+                env={key: os.environ[key] for key in os.environ if not key.startswith("HASHERY_")},
+                # Ctrl-C, or a notebook's interrupt, is for the running code alone.
+                start_new_session=True,
+            )
+            undo.pop_all()
+
+    def await_address(self) -> str:
+        assert self._keeper.stdout is not None
+        line = os.fsdecode(self._keeper.stdout.readline()).rstrip("\n")
+        if line.startswith(_READY):
+            return line.removeprefix(_READY)
+        if line:
+            raise FailedPreconditionError(
+                f'{self._program} printed {line!r}, expected "{_READY}ADDRESS"'
+            )
+        status = self._keeper.wait()
+        self.stop()
+        kind = InvalidArgumentError if status == _WRONG_USAGE else FailedPreconditionError
+        raise kind(f"the server did not start: {self.describe_end(status)}")
+
+    def stop(self) -> int | None:
+        """Waits until the server and its folder are gone, and returns its exit status."""
+        if os.getpid() != self._owner:
+            return None
+        if not self._log.closed:
+            self._keeper.communicate(b"\n")
+            with self._log as log:
+                log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES_SHOWN, 0))
+                self._log_end = log.read().decode(errors="replace").strip()
+        return self._keeper.returncode
+
+    def describe_end(self, status: int) -> str:
+        return f"{self._program} ended with status {status}\n{self._log_end}".strip()
+
+
+def _flags(options: Mapping[str, _Option]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif value is not None and value is not False:
+            is_simple = isinstance(value, str | os.PathLike | int | float)
+            text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+            if not is_simple or not text or "\0" in text:
+                raise wrong_argument(name, value, "text, a path, a number, True or False")
+            yield f"{flag}={text}"
+
+
+def _find_program(given: _Path | None) -> str:
+    if given is not None:
+        if not isinstance(given, str | os.PathLike) or not (found := shutil.which(given)):
+            raise wrong_argument("hasheryd", given, "the path of a program")
+        return os.fspath(found)
+    if folder := os.environ.get("HASHERY_BIN_DIR"):
+        if found := shutil.which(Path(folder).absolute() / "hasheryd"):
+            return os.fspath(found)
+        raise FailedPreconditionError(
+            f"found no hasheryd in {folder}, which HASHERY_BIN_DIR names. Set it to the folder "
+            "that holds the program, or unset it"
+        )
+    folders = [Path(sys.executable).parent]
+    package = Path(__file__).resolve().parent
+    if package.parts[-3:-1] == ("client", "python"):
+        folders.insert(0, package.parents[2] / "build" / "bin")
+    for candidate in (*(str(place / "hasheryd") for place in folders), "hasheryd"):
+        if found := shutil.which(candidate):
+            return os.fspath(found)
+    raise FailedPreconditionError(
+        f"found no hasheryd in {', '.join(map(str, folders))} or on PATH. pip installs only the "
+        "client. Install Hashery's .deb, or run `make build` in its source and set "
+        "HASHERY_BIN_DIR to build/bin there. To use a running server, call hashery.connect()"
+    )
