@@ -1,5 +1,8 @@
 hashery_library(client
-  SOURCES address.cc client.cc connection.cc grid_handle.cc grpc_transport.cc request_ids.cc
-          retrier.cc table_handle.cc
+  SOURCES address.cc backups.cc buffer_pool.cc call_queue.cc client.cc connect_options.cc
+          connection.cc gpu.cc grid_handle.cc grpc_channels.cc messages.cc pipeline.cc process.cc
+          request_ids.cc retrier.cc same_host_calls.cc same_host_link.cc same_host_socket.cc
+          splitting.cc table_calls.cc table_handle.cc transport.cc voxel_calls.cc workers.cc
   LINKS hashery::core)
-target_link_libraries(hashery_client PRIVATE hashery::files hashery::proto)
+target_link_libraries(hashery_client PRIVATE
+  absl::cord hashery::files hashery::proto Threads::Threads ${CMAKE_DL_LIBS})

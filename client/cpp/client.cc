@@ -1,44 +1,35 @@
 #include "client/cpp/client.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <tuple>
-
-#include "client/cpp/requests.h"
-#include "client/formats/byte_source.h"
-#include "client/formats/output_file.h"
+#include "client/cpp/sessions.h"
+#include "engine/core/byte_size.h"
 
 namespace hashery {
 namespace {
 
-using internal::RequestFor;
+using internal::Answer;
+using internal::Request;
+using internal::SetName;
 
-absl::StatusOr<SessionInfo> Create(const internal::Connection& connection,
-                                   v1::CreateSessionRequest request, const CreateOptions& options) {
-  request.set_exist_ok(options.exist_ok);
-  HASHERY_ASSIGN_OR_RETURN(const v1::Session session, connection.Write(request));
-  return internal::UsableAs(request.has_grid() ? SessionKind::kGrid : SessionKind::kTable,
-                            connection, FromProto(session));
+absl::StatusOr<SessionInfo> Create(const internal::Connection& connection, Request& request,
+                                   const CreateOptions& options) {
+  v1::CreateSessionRequest& create = *request.operation.mutable_create_session();
+  create.set_exist_ok(options.exist_ok);
+  const SessionKind kind = create.has_grid() ? SessionKind::kGrid : SessionKind::kTable;
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
+  return internal::UsableAs(kind, connection, FromProto(answer.outcome.create_session()));
 }
 
-absl::Status Report(const TransferProgress& progress, int64_t done, int64_t total) {
-  return progress ? progress(done, total) : absl::OkStatus();
-}
-
-// Until then, a power cut can take back the file's name.
-absl::Status FlushFolderOf(const std::string& path) {
-  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  // A folder that may be written and not read cannot be flushed.
-  if (descriptor < 0 && errno == EACCES) return absl::OkStatus();
-  absl::Status status;
-  if (descriptor < 0 || (fsync(descriptor) != 0 && errno != EINVAL)) {
-    status = formats::FileError("cannot flush its folder");
-  }
-  if (descriptor >= 0) close(descriptor);
-  return status;
+// The table's definition as it was last seen. If it has none, the lookup gives the reason.
+absl::StatusOr<std::shared_ptr<const SessionInfo>> KnownTable(
+    const internal::Connection& connection, const std::string& name) {
+  if (auto known = connection.Recall(name)) return known;
+  absl::StatusOr<SessionInfo> session = internal::GetSession(connection, name);
+  if (absl::IsNotFound(session.status()))
+    return std::make_shared<const SessionInfo>(SessionInfo{name});
+  HASHERY_RETURN_IF_ERROR(session.status());
+  auto table = std::make_shared<const SessionInfo>(*std::move(session));
+  connection.Remember(table);
+  return table;
 }
 
 }  // namespace
@@ -49,17 +40,40 @@ absl::StatusOr<Client> Client::Connect(absl::string_view address, const ConnectO
 }
 
 absl::StatusOr<ServerInfo> Client::Info() const {
-  HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info,
-                           connection_->Call(v1::GetServerInfoRequest()));
+  HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, connection_->GetServerInfo());
   return FromProto(info);
+}
+
+TransportKind Client::transport() const { return connection_->transport().kind(); }
+
+absl::StatusOr<StagingTensor> Client::Allocate(const TensorType& type,
+                                               const AllocateOptions& options) const {
+  constexpr int64_t kLargestAllocation = int64_t{1} << 48;
+  HASHERY_ASSIGN_OR_RETURN(const int64_t bytes, WithContext(type.CheckedBytes(), "type"));
+  if (bytes > kLargestAllocation)
+    return ResourceExhausted("cannot allocate ", FormatByteSize(bytes));
+  std::optional<internal::Gpu> gpu;
+  if (options.memory == Memory::kGpu) {
+    HASHERY_ASSIGN_OR_RETURN(gpu, internal::Gpu::Numbered(options.gpu, options.stream));
+  }
+  std::shared_ptr<std::byte> memory;
+  const auto attempt = [&](internal::Timeout timeout) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(
+        memory, connection_->transport().Allocate(bytes, gpu ? &*gpu : nullptr, timeout));
+    return absl::OkStatus();
+  };
+  if (bytes > 0)
+    HASHERY_RETURN_IF_ERROR(connection_->retrier().Run(internal::Effect::kRepeatable, attempt));
+  return StagingTensor{type, {memory.get(), static_cast<size_t>(bytes)}, options.memory, memory};
 }
 
 absl::StatusOr<TableHandle> Client::CreateTable(absl::string_view name, const TableSpec& spec,
                                                 const CreateOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::CreateSessionRequest>(name));
+  Request request;
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_create_session()));
   HASHERY_RETURN_IF_ERROR(spec.Validate());
-  ToProto(spec, request.mutable_table());
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, Create(*connection_, std::move(request), options));
+  ToProto(spec, request.operation.mutable_create_session()->mutable_table());
+  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, Create(*connection_, request, options));
   return TableHandle(connection_, std::move(info));
 }
 
@@ -69,13 +83,45 @@ absl::StatusOr<TableHandle> Client::OpenTable(absl::string_view name) const {
   return TableHandle(connection_, std::move(info));
 }
 
+absl::StatusOr<std::vector<FindReply>> Client::FindMany(const std::vector<Lookup>& lookups) const {
+  std::vector<internal::CallFor<FindReply>> finds;
+  finds.reserve(lookups.size());
+  for (const auto& [name, keys, options] : lookups) {
+    HASHERY_ASSIGN_OR_RETURN(const auto table, KnownTable(*connection_, name));
+    finds.push_back(internal::FindCall(*table, keys, options));
+  }
+  auto many = internal::FindManyCall(finds);
+  HASHERY_RETURN_IF_ERROR(many.request.status());
+  if (FitsInOneMessage(*connection_, *many.request)) return RunNow(*connection_, std::move(many));
+  // Each table answers as of its own moment in any case.
+  std::vector<FindReply> replies;
+  for (internal::CallFor<FindReply>& find : finds) {
+    find.request->gpu = many.request->gpu;
+    HASHERY_ASSIGN_OR_RETURN(replies.emplace_back(), RunNow(*connection_, std::move(find)));
+  }
+  return replies;
+}
+
+FutureOf<std::vector<FindReply>> Client::FindManyAsync(std::vector<Lookup> lookups) const {
+  const auto promise = std::make_shared<std::promise<absl::StatusOr<std::vector<FindReply>>>>();
+  Future future(promise->get_future());
+  connection_->transport().workers().Run(
+      [client = *this, lookups = std::move(lookups), promise]() mutable {
+        // The worker lets go of everything before the caller has the result.
+        auto replies = Client(std::move(client)).FindMany(std::exchange(lookups, {}));
+        promise->set_value(std::move(replies));
+      });
+  return future;
+}
+
 absl::StatusOr<GridHandle> Client::CreateGrid(absl::string_view name, GridSpec spec,
                                               const CreateOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::CreateSessionRequest>(name));
+  Request request;
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_create_session()));
   if (const double x = spec.voxel_size[0]; spec.voxel_size == Position{x}) spec.voxel_size.fill(x);
   HASHERY_RETURN_IF_ERROR(spec.Validate());
-  ToProto(spec, request.mutable_grid());
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, Create(*connection_, std::move(request), options));
+  ToProto(spec, request.operation.mutable_create_session()->mutable_grid());
+  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, Create(*connection_, request, options));
   return GridHandle(connection_, std::move(info));
 }
 
@@ -86,10 +132,11 @@ absl::StatusOr<GridHandle> Client::OpenGrid(absl::string_view name) const {
 }
 
 absl::StatusOr<std::vector<SessionInfo>> Client::List() const {
-  HASHERY_ASSIGN_OR_RETURN(const v1::ListSessionsResponse response,
-                           connection_->Call(v1::ListSessionsRequest()));
+  Request request;
+  request.operation.mutable_list_sessions();
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection_->Run(request));
   std::vector<SessionInfo> sessions;
-  for (const v1::Session& session : response.sessions()) {
+  for (const v1::Session& session : answer.outcome.list_sessions().sessions()) {
     HASHERY_ASSIGN_OR_RETURN(sessions.emplace_back(), FromProto(session));
   }
   return sessions;
@@ -100,107 +147,40 @@ absl::StatusOr<SessionInfo> Client::Describe(absl::string_view name) const {
 }
 
 absl::Status Client::Clear(absl::string_view name) const {
-  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::ClearSessionRequest>(name));
-  return connection_->Write(request).status();
+  Request request;
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_clear_session()));
+  return connection_->Run(request).status();
 }
 
 absl::Status Client::Delete(absl::string_view name) const {
-  HASHERY_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::DeleteSessionRequest>(name));
-  return connection_->WriteOnce(request);
+  Request request;
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_delete_session()));
+  return connection_->RunOnce(request);
 }
 
 absl::Status Client::Rename(absl::string_view name, absl::string_view new_name,
                             const RenameOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::RenameSessionRequest>(name));
+  Request request;
+  v1::RenameSessionRequest& rename = *request.operation.mutable_rename_session();
+  HASHERY_RETURN_IF_ERROR(SetName(name, &rename));
   HASHERY_RETURN_IF_ERROR(ValidateName("new name", new_name));
-  request.set_new_name(std::string(new_name));
-  request.set_replace(options.replace);
-  return connection_->WriteOnce(request);
+  rename.set_new_name(std::string(new_name));
+  rename.set_replace(options.replace);
+  return connection_->RunOnce(request);
 }
 
-absl::StatusOr<SessionInfo> Client::Snapshot(absl::string_view name) const {
-  HASHERY_ASSIGN_OR_RETURN(const auto request, RequestFor<v1::SnapshotRequest>(name));
-  HASHERY_ASSIGN_OR_RETURN(const v1::Session session, connection_->Call(request));
-  return FromProto(session);
-}
-
-absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::string& path,
-                                           const BackupOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto request, RequestFor<v1::BackupRequest>(name));
-  const std::string file_name = formats::OutputName(path);
-  HASHERY_ASSIGN_OR_RETURN(const auto file,
-                           WithContext(formats::OutputFile::Create(path), file_name));
-  internal::Connection::Stream<v1::BackupRequest, v1::BackupChunk> chunks(connection_,
-                                                                          std::move(request));
-  BackupReply reply;
-  for (v1::BackupChunk chunk;;) {
-    HASHERY_ASSIGN_OR_RETURN(const bool more, chunks.Next(chunk));
-    if (!more) break;
-    HASHERY_RETURN_IF_ERROR(WithContext(file->Write(chunk.data()), file_name));
-    reply.bytes += std::ssize(chunk.data());
-    HASHERY_RETURN_IF_ERROR(
-        Report(options.progress, reply.bytes, std::max(reply.bytes, chunk.estimated_bytes())));
-  }
-  HASHERY_RETURN_IF_ERROR(WithContext(file->Commit(), file_name));
-  if (path != "-") HASHERY_RETURN_IF_ERROR(WithContext(FlushFolderOf(path), file_name));
-  return reply;
-}
-
-absl::StatusOr<SessionInfo> Client::Restore(absl::string_view name, const std::string& path,
-                                            const RestoreOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto piece, RequestFor<v1::RestoreRequest>(name));
-  piece.set_replace(options.replace);
-  const std::string file_name = formats::DisplayName(path);
-  HASHERY_ASSIGN_OR_RETURN(const auto file, WithContext(formats::InputFile::Open(path), file_name));
-  const auto send = [&](internal::Upload& upload, int64_t piece_bytes) {
-    // An empty file is sent too, for the server to refuse.
-    for (int64_t sent = 0; sent == 0 || sent < file->size(); sent += piece_bytes) {
-      // Not after the last piece, when it would be too late to stop.
-      HASHERY_RETURN_IF_ERROR(Report(options.progress, sent, file->size()));
-      HASHERY_ASSIGN_OR_RETURN(*piece.mutable_data(),
-                               WithContext(file->ReadUpTo(sent, piece_bytes), file_name));
-      if (!upload.Write(piece)) break;
-      piece.Clear();
-    }
-    return absl::OkStatus();
-  };
-  const absl::StatusOr<v1::Session> session = connection_->Restore(send);
-  if (absl::IsDataLoss(session.status())) return WithContext(session.status(), file_name);
-  HASHERY_RETURN_IF_ERROR(session.status());
-  return FromProto(*session);
-}
-
-absl::StatusOr<VoxelizeReply> Client::Voxelize(const TensorView& points,
+absl::StatusOr<VoxelizeReply> Client::Voxelize(const TensorInput& points,
                                                const VoxelizeSettings& settings,
-                                               std::span<const int64_t> row_splits) const {
-  HASHERY_RETURN_IF_ERROR(connection_->CheckRequestSize(
-      static_cast<int64_t>(points.data.size() + row_splits.size_bytes())));
-  v1::VoxelizeRequest request;
-  ToProto(points, request.mutable_points());
-  ToProto(settings, request.mutable_settings());
-  if (settings.dims() == 1 && settings.range_min.size() != 1) {
-    request.mutable_settings()->mutable_voxel_size()->Resize(3, settings.voxel_size.front());
-  }
-  if (!row_splits.empty()) ToProto(TensorView::Of(row_splits), request.mutable_row_splits());
+                                               std::span<const int64_t> row_splits,
+                                               const ReadOptions& options) const {
+  return RunNow(*connection_, internal::VoxelizeCall(points, settings, row_splits, options));
+}
 
-  HASHERY_ASSIGN_OR_RETURN(v1::VoxelizeResponse response, connection_->Call(request));
-  VoxelizeReply reply{.grid_shape = {response.grid_shape().begin(), response.grid_shape().end()},
-                      .range_min = {response.range_min().begin(), response.range_min().end()},
-                      .dropped = FromProto(response.dropped()),
-                      .device = response.device()};
-  HASHERY_ASSIGN_OR_RETURN(reply.voxel_coords, TakeTensor(*response.mutable_voxel_coords()));
-  HASHERY_ASSIGN_OR_RETURN(reply.batch_splits, TakeTensor(*response.mutable_batch_splits()));
-  for (const auto& [is_wanted, message, tensor] :
-       {std::tuple(settings.ragged, response.mutable_point_indices(), &reply.point_indices),
-        {settings.ragged, response.mutable_point_row_splits(), &reply.point_row_splits},
-        {settings.dense, response.mutable_voxels(), &reply.voxels},
-        {settings.dense || settings.means, response.mutable_counts(), &reply.counts},
-        {settings.means, response.mutable_means(), &reply.means},
-        {settings.point_voxels, response.mutable_point_voxels(), &reply.point_voxels}}) {
-    if (!is_wanted) continue;
-    HASHERY_ASSIGN_OR_RETURN(*tensor, TakeTensor(*message));
-  }
-  return reply;
+FutureOf<VoxelizeReply> Client::VoxelizeAsync(const TensorInput& points,
+                                              const VoxelizeSettings& settings,
+                                              std::span<const int64_t> row_splits,
+                                              const ReadOptions& options) const {
+  return RunLater(connection_, internal::VoxelizeCall(points, settings, row_splits, options));
 }
 
 }  // namespace hashery

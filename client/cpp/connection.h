@@ -1,122 +1,119 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <string>
 #include <utility>
 
 #include "client/cpp/request_ids.h"
 #include "client/cpp/retrier.h"
 #include "client/cpp/transport.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
-#include "proto/convert.h"
+#include "engine/core/session_info.h"
+#include "engine/core/status.h"
 
 namespace hashery::internal {
 
-// A write that the server applies once, however often it is sent.
-template <typename Request>
-concept HasRequestId = requires(Request request) { request.mutable_request_id(); };
+// The most requests that one call of RunInOrder should take, since each write holds a lane.
+inline constexpr int64_t kMostInOrder = 256;
 
-// Calls to one server, with request ids and retries, over any transport. Thread-safe.
+// Calls to one server, with request ids and retries. Thread-safe.
 class Connection {
  public:
   // Succeeds once the server has answered.
   static absl::StatusOr<std::shared_ptr<const Connection>> Open(absl::string_view address,
                                                                 const ConnectOptions& options);
 
-  // Refuses a request of this size if the server would, so that its bytes are never copied.
-  absl::Status CheckRequestSize(int64_t bytes) const;
+  const ConnectOptions& options() const { return options_; }
+  Transport& transport() const { return transport_; }
+  const Retrier& retrier() const { return retrier_; }
 
-  // For a read, or a call that changes nothing more the second time.
-  template <typename Request>
-    requires(!HasRequestId<Request>)
-  auto Call(const Request& request) const {
-    return Retry(Effect::kRepeatable, request);
-  }
-
-  template <HasRequestId Request>
-  auto Write(Request& request) const {
-    const RequestId id = ids_.Take();
-    ToProto(id, request.mutable_request_id());
-    auto reply = Retry(Effect::kWrite, request);
-    ids_.Release(id);
-    return reply;
-  }
-
+  // For a write that has an id, a read, or a call that changes nothing more the second time.
+  absl::StatusOr<Answer> Run(Request& request) const;
+  // The same for several, without waiting for each. With `is_chain`, none runs after a failure.
+  void RunInOrder(std::span<Request> requests, bool is_chain,
+                  absl::FunctionRef<void(absl::StatusOr<Answer>)> take) const;
   // For a write that has no id. It waits for the server as others do, and is then sent once.
-  template <typename Request>
-  absl::Status WriteOnce(const Request& request) const {
-    return RunOnce([&](Timeout timeout) { return transport_->Send(request, timeout).status(); });
-  }
-
+  absl::Status RunOnce(Request& request) const;
   // The same for a restore. `send` gets the most bytes that a piece may carry, and writes them all.
   absl::StatusOr<v1::Session> Restore(
       absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const;
+  // Also brings the transport's size limit up to date.
+  absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
 
-  // The replies to a request, which is sent again until the first of them has come. It keeps the
-  // connection open, and destroying it cancels the rest.
-  template <typename Request, typename Message>
-  class Stream {
-   public:
-    Stream(std::shared_ptr<const Connection> connection, Request request)
-        : connection_(std::move(connection)),
-          request_(std::move(request)),
-          replies_(connection_->transport_->Start(request_, connection_->retrier_.timeout())) {}
-
-    // Returns false at the end. After that or an error, it gives the same again.
-    absl::StatusOr<bool> Next(Message& message) {
-      if (!more_.ok()) return more_;
-      const Retrier& retrier = connection_->retrier_;
-      const auto attempt = [&](Timeout timeout) {
-        if (!more_.ok()) replies_ = connection_->transport_->Start(request_, timeout);
-        more_ = replies_->Next(message, timeout);
-        return more_.status();
-      };
-      const absl::Status status =
-          std::exchange(has_begun_, true)
-              ? retrier.Explain(Effect::kRepeatable, attempt(retrier.timeout()))
-              : retrier.Run(Effect::kRepeatable, attempt);
-      if (!status.ok()) more_ = status;
-      return more_;
-    }
-
-   private:
-    const std::shared_ptr<const Connection> connection_;
-    const Request request_;
-    std::unique_ptr<Download<Message>> replies_;
-    bool has_begun_ = false;
-    absl::StatusOr<bool> more_ = true;
-  };
+  // The definitions last seen, by which FindMany sizes its reply.
+  void Remember(std::shared_ptr<const SessionInfo> table) const;
+  std::shared_ptr<const SessionInfo> Recall(const std::string& table) const;
 
  private:
+  struct KnownTables {
+    std::mutex mutex;
+    std::map<std::string, std::shared_ptr<const SessionInfo>> by_name ABSL_GUARDED_BY(mutex);
+  };
+
   Connection(absl::string_view address, const ConnectOptions& options);
 
-  static absl::Status TooLargeToEncode(int64_t bytes);
-  absl::Status LearnLimit(Timeout timeout) const;
-  absl::Status AwaitServer() const;
-  absl::Status RunOnce(Retrier::Attempt attempt) const;
+  absl::Status Probe(Timeout timeout) const;
+  // Unset for a request that needs no id.
+  RequestId GiveId(Request& request) const;
+  absl::StatusOr<Answer> Deliver(Request& request, absl::StatusOr<Answer> answer,
+                                 bool is_repeat) const;
 
-  template <typename Request>
-  auto Retry(Effect effect, const Request& request) const {
-    decltype(transport_->Send(request, Timeout())) reply;
-    // Past 2 GiB, gRPC ends the process when it serialises a message.
-    const auto bytes = static_cast<int64_t>(request.ByteSizeLong());
-    const auto attempt = [&](Timeout timeout) {
-      reply = transport_->Send(request, timeout);
-      return reply.status();
-    };
-    const absl::Status status =
-        bytes > kLargestMessageBytes ? TooLargeToEncode(bytes) : retrier_.Run(effect, attempt);
-    if (!status.ok()) reply = status;
-    return reply;
-  }
-
-  const std::unique_ptr<Transport> transport_;
+  const ConnectOptions options_;
+  mutable Transport transport_;
   const Retrier retrier_;
   mutable RequestIds ids_;
-  mutable std::atomic<int64_t> server_limit_ = 0;
+  const PerProcess<KnownTables> tables_;
+};
+
+// The replies to a request, which is sent again until the first of them has come. It keeps the
+// connection open, and destroying it cancels the rest.
+template <typename Message>
+class ReplyStream {
+ public:
+  using Start = std::function<absl::StatusOr<std::unique_ptr<Download<Message>>>(Timeout)>;
+
+  ReplyStream(std::shared_ptr<const Connection> connection, Start start)
+      : connection_(std::move(connection)), start_(std::move(start)), replies_(nullptr) {
+    started_ = Restart(connection_->retrier().timeout());
+  }
+
+  // Returns false at the end. After that or an error, it gives the same again.
+  absl::StatusOr<bool> Next(Message& message) {
+    if (replies_.is_inherited()) {
+      return absl::FailedPreconditionError("a scan cannot go on in a forked child");
+    }
+    if (!more_.ok() || !*more_) return more_;
+    const Retrier& retrier = connection_->retrier();
+    const auto attempt = [&](Timeout timeout) {
+      if (!more_.ok()) started_ = Restart(timeout);
+      more_ = started_.ok() ? replies_->Next(message, timeout) : started_;
+      return more_.status();
+    };
+    const absl::Status status =
+        std::exchange(has_begun_, true)
+            ? retrier.Explain(Effect::kRepeatable, attempt(retrier.timeout()))
+            : retrier.Run(Effect::kRepeatable, attempt);
+    if (!status.ok()) more_ = status;
+    return more_;
+  }
+
+ private:
+  absl::Status Restart(Timeout timeout) {
+    replies_.reset(nullptr);
+    HASHERY_ASSIGN_OR_RETURN(auto replies, start_(timeout));
+    replies_.reset(std::move(replies));
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<const Connection> connection_;
+  const Start start_;
+  NotInherited<Download<Message>> replies_;
+  absl::Status started_;
+  bool has_begun_ = false;
+  absl::StatusOr<bool> more_ = true;
 };
 
 }  // namespace hashery::internal

@@ -1,22 +1,16 @@
 #include "client/cpp/request_ids.h"
 
-#include <unistd.h>
-
 #include <random>
-#include <utility>
 
 namespace hashery::internal {
 
 RequestId RequestIds::Take() {
   RequestId id;
-  const pid_t process = getpid();
   {
-    const std::scoped_lock lock(mutex_);
-    // A forked child that went on in its parent's lanes would have its writes taken for repeats.
-    if (std::exchange(process_, process) != process) idle_.clear();
-    if (!idle_.empty()) {
-      id = idle_.back();
-      idle_.pop_back();
+    const std::scoped_lock lock(lanes_->mutex);
+    if (!lanes_->idle.empty()) {
+      id = lanes_->idle.back();
+      lanes_->idle.pop_back();
     }
   }
   if (!id.is_set()) {
@@ -28,8 +22,8 @@ RequestId RequestIds::Take() {
 }
 
 void RequestIds::Release(const RequestId& id) {
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(id);
+  const std::scoped_lock lock(lanes_->mutex);
+  lanes_->idle.push_back(id);
 }
 
 }  // namespace hashery::internal

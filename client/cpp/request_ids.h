@@ -1,11 +1,10 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <mutex>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "client/cpp/process.h"
 #include "engine/core/durability.h"
 
 namespace hashery::internal {
@@ -21,9 +20,13 @@ class RequestIds {
   void Release(const RequestId& id);
 
  private:
-  std::mutex mutex_;
-  std::vector<RequestId> idle_ ABSL_GUARDED_BY(mutex_);  // Each lane's last id.
-  pid_t process_ ABSL_GUARDED_BY(mutex_) = 0;            // Whose lanes they are.
+  struct Lanes {
+    std::mutex mutex;
+    std::vector<RequestId> idle ABSL_GUARDED_BY(mutex);  // Each lane's last id.
+  };
+
+  // A forked child that went on in its parent's lanes would have its writes taken for repeats.
+  const PerProcess<Lanes> lanes_;
 };
 
 }  // namespace hashery::internal

@@ -26,16 +26,18 @@ absl::Status WithUnknownOutcome(const absl::Status& status) {
   return {status.code(), absl::StrCat(status.message(), "; the outcome of the write is unknown")};
 }
 
-bool IsUnanswered(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
-}
-
 }  // namespace
 
-absl::Status Retrier::Run(Effect effect, Attempt attempt) const {
+Deadline::Deadline(Timeout timeout) {
+  if (timeout) end_ = After(timeout);
+}
+
+Timeout Deadline::left() const { return end_ ? Timeout(Until(*end_)) : std::nullopt; }
+
+absl::Status Retrier::Repeat(Attempt attempt) const {
   const Clock::time_point deadline = After(timeout());
   absl::Status status = attempt(timeout());
-  if (!absl::IsUnavailable(status)) return Explain(effect, status);
+  if (!absl::IsUnavailable(status)) return status;
 
   const Clock::time_point end = std::min(deadline, After(options_.retry_time));
   for (milliseconds pause = kFirstPause; absl::IsUnavailable(status) && Clock::now() + pause < end;
@@ -45,11 +47,16 @@ absl::Status Retrier::Run(Effect effect, Attempt attempt) const {
     if (Clock::now() >= deadline) break;
     status = attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt);
   }
-  // A repeat that finds a full queue or a damaged session tells nothing of the attempts before it.
-  const bool is_unsettled = absl::IsResourceExhausted(status) ||
-                            absl::IsFailedPrecondition(status) || absl::IsDataLoss(status);
-  if (effect == Effect::kWrite && is_unsettled) return WithUnknownOutcome(status);
-  return Explain(effect, status);
+  return status;
+}
+
+absl::Status Retrier::Run(Effect effect, Attempt attempt) const {
+  int attempts = 0;
+  const absl::Status status = Repeat([&](Timeout left) {
+    ++attempts;
+    return attempt(left);
+  });
+  return Explain(effect, status, attempts > 1);
 }
 
 absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
@@ -58,7 +65,11 @@ absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
   return Explain(Effect::kWrite, attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt));
 }
 
-absl::Status Retrier::Explain(Effect effect, const absl::Status& status) const {
+absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {
+  // A repeat that finds a full queue or a damaged session tells nothing of the attempts before it.
+  const bool is_unsettled = absl::IsResourceExhausted(status) ||
+                            absl::IsFailedPrecondition(status) || absl::IsDataLoss(status);
+  if (effect == Effect::kWrite && is_repeat && is_unsettled) return WithUnknownOutcome(status);
   if (!IsUnanswered(status)) return status;
   const Timeout limit = timeout();
   const absl::Status explained(

@@ -17,6 +17,21 @@ using Timeout = std::optional<std::chrono::milliseconds>;
 // Longer spans overflow a clock's nanoseconds.
 inline constexpr std::chrono::milliseconds kLongestWait = std::chrono::years(100);
 
+// The moment at which a timeout that starts now runs out.
+class Deadline {
+ public:
+  explicit Deadline(Timeout timeout);
+  Timeout left() const;
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> end_;
+};
+
+// Whether the call may have run although it failed.
+inline bool IsUnanswered(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
+}
+
 enum class Effect : uint8_t {
   kRepeatable,  // A read, or a call that changes nothing more the second time.
   kWrite,
@@ -36,12 +51,14 @@ class Retrier {
         await_connection_(std::move(await_connection)) {}
 
   // Repeats the attempt while it gives kUnavailable, within the retry time and the timeout.
+  absl::Status Repeat(Attempt attempt) const;
+  // Repeat, and then Explain.
   absl::Status Run(Effect effect, Attempt attempt) const;
   // For a write that is not safe to repeat: runs `probe` until the server answers, and then makes
   // one attempt.
   absl::Status RunOnce(Attempt probe, Attempt attempt) const;
   // The error for the caller, from that of a last attempt.
-  absl::Status Explain(Effect effect, const absl::Status& status) const;
+  absl::Status Explain(Effect effect, const absl::Status& status, bool is_repeat = false) const;
 
   Timeout timeout() const { return options_.timeout; }
 

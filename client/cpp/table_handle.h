@@ -142,9 +142,7 @@ class TableHandle {
  private:
   friend class Client;
   friend class Pipeline;
-  TableHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
-      : connection_(std::move(connection)),
-        opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}
+  TableHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened);
 
   std::shared_ptr<const internal::Connection> connection_;
   std::shared_ptr<const SessionInfo> opened_;

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "engine/core/tensor.h"
 
 // The tensors that the client's calls take and give.
@@ -154,5 +155,8 @@ struct WriteOptions {
   bool allow_split = false;
   CUstream_st* stream = nullptr;  // As in ReadOptions.
 };
+
+// From the error of a split write: how many leading elements are known to have been applied.
+int64_t ElementsApplied(const absl::Status& status);
 
 }  // namespace hashery

@@ -1,84 +1,76 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
 
-#include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
-#include "client/cpp/retrier.h"
-#include "hashery/v1/grid.pb.h"
-#include "hashery/v1/session.pb.h"
-#include "hashery/v1/storage.pb.h"
-#include "hashery/v1/table.pb.h"
-#include "hashery/v1/voxel.pb.h"
+#include "client/cpp/connect_options.h"
+#include "client/cpp/grpc_channels.h"
+#include "client/cpp/messages.h"
+#include "client/cpp/process.h"
+#include "client/cpp/same_host_link.h"
+#include "client/cpp/workers.h"
 
 namespace hashery::internal {
 
-// The replies to one request. Destroying it cancels the rest.
-template <typename Message>
-class Download {
- public:
-  virtual ~Download() = default;
-
-  // Returns false at the end. After that or an error, it gives the same again.
-  virtual absl::StatusOr<bool> Next(Message& message, Timeout timeout) = 0;
-};
-
-// The pieces of a restore. Destroying it before Finish cancels the restore.
-class Upload {
- public:
-  virtual ~Upload() = default;
-
-  // Returns false if the call is over, and Finish then says why.
-  virtual bool Write(const v1::RestoreRequest& piece) = 0;
-  virtual absl::StatusOr<v1::Session> Finish() = 0;
-};
-
-// Carries the messages of hashery.v1 to one server and back, each once. Thread-safe.
+// Carries requests to one server and back, each once: on the same-host channel when it can, and
+// otherwise over gRPC. It connects at its first call, and looks for the channel again whenever the
+// server may have restarted. Thread-safe.
 class Transport {
  public:
-  template <typename Message>
-  using Reply = absl::StatusOr<Message>;
-  template <typename Message>
-  using Replies = std::unique_ptr<Download<Message>>;
+  // `address` has passed ValidateAddress.
+  Transport(const std::string& address, const ConnectOptions& options);
 
-  virtual ~Transport() = default;
+  absl::StatusOr<Answer> Call(Request& request, Timeout timeout);
+  // The timeout holds for each request. An error is that of the requests left unanswered.
+  absl::Status CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take);
+  absl::StatusOr<std::unique_ptr<Download<Answer>>> Scan(const ScanRequest& request,
+                                                         Timeout timeout);
+  // A staging buffer if one can be had, or else private memory. On the host if `gpu` is null.
+  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes, const Gpu* gpu,
+                                                      Timeout timeout);
 
-  // Whether there is a connection, or comes to be one in this time.
-  virtual bool AwaitConnection(std::chrono::milliseconds patience) = 0;
+  // For what only gRPC carries. It fails in a forked child.
+  absl::StatusOr<GrpcChannels*> grpc() const;
+  // Whether gRPC has a connection, or comes to have one in this time.
+  bool AwaitConnection(std::chrono::milliseconds patience) const;
 
-  virtual Reply<v1::ServerInfo> Send(const v1::GetServerInfoRequest&, Timeout) = 0;
-  virtual Reply<v1::Session> Send(const v1::CreateSessionRequest&, Timeout) = 0;
-  virtual Reply<v1::Session> Send(const v1::GetSessionRequest&, Timeout) = 0;
-  virtual Reply<v1::ListSessionsResponse> Send(const v1::ListSessionsRequest&, Timeout) = 0;
-  virtual Reply<v1::Session> Send(const v1::ClearSessionRequest&, Timeout) = 0;
-  virtual Reply<v1::DeleteSessionResponse> Send(const v1::DeleteSessionRequest&, Timeout) = 0;
-  virtual Reply<v1::Session> Send(const v1::RenameSessionRequest&, Timeout) = 0;
-  virtual Reply<v1::Session> Send(const v1::SnapshotRequest&, Timeout) = 0;
-  virtual Reply<v1::InsertResponse> Send(const v1::InsertRequest&, Timeout) = 0;
-  virtual Reply<v1::FindResponse> Send(const v1::FindRequest&, Timeout) = 0;
-  virtual Reply<v1::EraseResponse> Send(const v1::EraseRequest&, Timeout) = 0;
-  virtual Reply<v1::FindManyResponse> Send(const v1::FindManyRequest&, Timeout) = 0;
-  virtual Reply<v1::RowBatch> Send(const v1::ReadRowsRequest&, Timeout) = 0;
-  virtual Reply<v1::ImportRowsResponse> Send(const v1::ImportRowsRequest&, Timeout) = 0;
-  virtual Reply<v1::TableStats> Send(const v1::ReserveRequest&, Timeout) = 0;
-  virtual Reply<v1::TableStats> Send(const v1::ShrinkRequest&, Timeout) = 0;
-  virtual Reply<v1::TableStats> Send(const v1::SetIndexRequest&, Timeout) = 0;
-  virtual Reply<v1::TableStats> Send(const v1::GetStatsRequest&, Timeout) = 0;
-  virtual Reply<v1::InsertPointsResponse> Send(const v1::InsertPointsRequest&, Timeout) = 0;
-  virtual Reply<v1::VoxelBatch> Send(const v1::FindVoxelsRequest&, Timeout) = 0;
-  virtual Reply<v1::VoxelBatch> Send(const v1::FindNearestRequest&, Timeout) = 0;
-  virtual Reply<v1::EraseVoxelsResponse> Send(const v1::EraseVoxelsRequest&, Timeout) = 0;
-  virtual Reply<v1::VoxelizeResponse> Send(const v1::VoxelizeRequest&, Timeout) = 0;
+  // As of the last contact with the server.
+  TransportKind kind() const { return kind_; }
+  int64_t max_message_bytes() const { return max_message_bytes_; }
 
-  // The timeout holds for each step of a stream, and not for all of it.
-  virtual Replies<v1::RowBatch> Start(const v1::ScanRequest&, Timeout) = 0;
-  virtual Replies<v1::VoxelBatch> Start(const v1::ScanVoxelsRequest&, Timeout) = 0;
-  virtual Replies<v1::BackupChunk> Start(const v1::BackupRequest&, Timeout) = 0;
-  virtual std::unique_ptr<Upload> StartRestore(Timeout) = 0;
+  Workers& workers() const { return local_->workers; }
+  BufferPool& private_memory() const { return *local_->private_memory; }
+
+ private:
+  struct Local {
+    Workers workers;
+    std::shared_ptr<BufferPool> private_memory;
+    std::mutex mutex;
+    std::shared_ptr<SameHostLink> link ABSL_GUARDED_BY(mutex);
+    bool is_current ABSL_GUARDED_BY(mutex) = false;
+  };
+
+  // Null if calls go over gRPC.
+  absl::StatusOr<std::shared_ptr<SameHostLink>> Link(const Deadline& deadline);
+  absl::StatusOr<std::optional<v1::SameHost>> FindChannel(const Deadline& deadline);
+  // Runs `use` with a line. Gives false if there is none, or it was lost before the call was sent.
+  absl::StatusOr<bool> OnLine(const Deadline& deadline,
+                              absl::FunctionRef<absl::Status(std::unique_ptr<SameHostLine>&)> use);
+  // Notes from a status of gRPC's whether the server may have gone.
+  void Watch(const absl::Status& status);
+
+  const ConnectOptions options_;
+  const PerProcess<Local> local_;
+  const NotInherited<GrpcChannels> grpc_;
+  std::optional<v1::SameHost> channel_;  // Guarded by ForkMutex, since a child cannot ask.
+  std::atomic<TransportKind> kind_ = TransportKind::kGrpc;
+  std::atomic<int64_t> max_message_bytes_ = 0;
 };
-
-// It connects at its first call. `address` has passed ValidateAddress.
-std::unique_ptr<Transport> NewGrpcTransport(absl::string_view address);
 
 }  // namespace hashery::internal

@@ -1,0 +1,98 @@
+// The Client's calls of StorageService.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/cpp/client.h"
+#include "client/cpp/sessions.h"
+#include "client/formats/byte_source.h"
+#include "client/formats/output_file.h"
+
+namespace hashery {
+namespace {
+
+absl::Status Report(const TransferProgress& progress, int64_t done, int64_t total) {
+  return progress ? progress(done, total) : absl::OkStatus();
+}
+
+// Until then, a power cut can take back the file's name.
+absl::Status FlushFolderOf(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  // A folder that may be written and not read cannot be flushed.
+  if (descriptor < 0 && errno == EACCES) return absl::OkStatus();
+  absl::Status status;
+  if (descriptor < 0 || (fsync(descriptor) != 0 && errno != EINVAL)) {
+    status = formats::FileError("cannot flush its folder");
+  }
+  if (descriptor >= 0) close(descriptor);
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<SessionInfo> Client::Snapshot(absl::string_view name) const {
+  v1::SnapshotRequest request;
+  HASHERY_RETURN_IF_ERROR(internal::SetName(name, &request));
+  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection_->transport().grpc());
+  v1::Session session;
+  const auto attempt = [&](internal::Timeout timeout) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(session, channels->Snapshot(request, timeout));
+    return absl::OkStatus();
+  };
+  HASHERY_RETURN_IF_ERROR(connection_->retrier().Run(internal::Effect::kRepeatable, attempt));
+  return FromProto(session);
+}
+
+absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::string& path,
+                                           const BackupOptions& options) const {
+  v1::BackupRequest request;
+  HASHERY_RETURN_IF_ERROR(internal::SetName(name, &request));
+  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection_->transport().grpc());
+  const std::string file_name = formats::OutputName(path);
+  HASHERY_ASSIGN_OR_RETURN(const auto file,
+                           WithContext(formats::OutputFile::Create(path), file_name));
+  internal::ReplyStream<v1::BackupChunk> chunks(
+      connection_, [&](internal::Timeout timeout) { return channels->Backup(request, timeout); });
+  BackupReply reply;
+  for (v1::BackupChunk chunk;;) {
+    HASHERY_ASSIGN_OR_RETURN(const bool more, chunks.Next(chunk));
+    if (!more) break;
+    HASHERY_RETURN_IF_ERROR(WithContext(file->Write(chunk.data()), file_name));
+    reply.bytes += std::ssize(chunk.data());
+    HASHERY_RETURN_IF_ERROR(
+        Report(options.progress, reply.bytes, std::max(reply.bytes, chunk.estimated_bytes())));
+  }
+  HASHERY_RETURN_IF_ERROR(WithContext(file->Commit(), file_name));
+  if (path != "-") HASHERY_RETURN_IF_ERROR(WithContext(FlushFolderOf(path), file_name));
+  return reply;
+}
+
+absl::StatusOr<SessionInfo> Client::Restore(absl::string_view name, const std::string& path,
+                                            const RestoreOptions& options) const {
+  v1::RestoreRequest piece;
+  HASHERY_RETURN_IF_ERROR(internal::SetName(name, &piece));
+  piece.set_replace(options.replace);
+  const std::string file_name = formats::DisplayName(path);
+  HASHERY_ASSIGN_OR_RETURN(const auto file, WithContext(formats::InputFile::Open(path), file_name));
+  const auto send = [&](internal::Upload& upload, int64_t piece_bytes) {
+    // An empty file is sent too, for the server to refuse.
+    for (int64_t sent = 0; sent == 0 || sent < file->size(); sent += piece_bytes) {
+      // Not after the last piece, when it would be too late to stop.
+      HASHERY_RETURN_IF_ERROR(Report(options.progress, sent, file->size()));
+      HASHERY_ASSIGN_OR_RETURN(*piece.mutable_data(),
+                               WithContext(file->ReadUpTo(sent, piece_bytes), file_name));
+      if (!upload.Write(piece)) break;
+      piece.Clear();
+    }
+    return absl::OkStatus();
+  };
+  const absl::StatusOr<v1::Session> session = connection_->Restore(send);
+  if (absl::IsDataLoss(session.status())) return WithContext(session.status(), file_name);
+  HASHERY_RETURN_IF_ERROR(session.status());
+  return FromProto(*session);
+}
+
+}  // namespace hashery

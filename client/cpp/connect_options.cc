@@ -1,0 +1,20 @@
+#include "client/cpp/connect_options.h"
+
+#include "engine/core/names.h"
+#include "engine/core/status.h"
+
+namespace hashery {
+
+absl::string_view Name(TransportKind transport) {
+  if (transport == TransportKind::kAuto) return "auto";
+  return transport == TransportKind::kGrpc ? "grpc" : "same_host";
+}
+
+absl::StatusOr<TransportKind> ParseTransportKind(absl::string_view name) {
+  for (const auto kind : {TransportKind::kAuto, TransportKind::kGrpc, TransportKind::kSameHost}) {
+    if (Name(kind) == name) return kind;
+  }
+  return InvalidArgument("got ", Quoted(name), ", expected auto, grpc or same_host");
+}
+
+}  // namespace hashery

@@ -1,0 +1,229 @@
+// The one source of the client that includes gRPC, which is slow to compile.
+
+#include "client/cpp/grpc_channels.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <map>
+
+#include "client/cpp/address.h"
+#include "client/cpp/grpc_messages.h"
+#include "client/cpp/grpc_stream.h"
+#include "engine/core/limits.h"
+#include "proto/grpc_target.h"
+
+namespace hashery::internal {
+namespace {
+
+std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kLargestMessageBytes);
+  arguments.SetMaxSendMessageSize(kLargestMessageBytes);
+  // Otherwise every channel of this process to one address shares one socket.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // gRPC's own ceiling of two minutes would hide a restarted server for that long.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  // A restarted server may have the same name at another address, as a pod does.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  if (IsOnThisHost(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const std::string target =
+      absl::StrCat(IsUnixSocket(address) ? "" : "dns:///", EscapeSocketPath(address));
+  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+}
+
+// The path of the one method that takes this request.
+const std::string& MethodFor(const google::protobuf::Message& request) {
+  using Paths = std::map<const google::protobuf::Descriptor*, std::string>;
+  static const Paths* const paths = [] {
+    auto* all = new Paths;
+    for (const auto* message : {v1::Session::descriptor(), v1::RowBatch::descriptor(),
+                                v1::VoxelBatch::descriptor(), v1::VoxelizeRequest::descriptor(),
+                                v1::BackupChunk::descriptor(), v1::Operation::descriptor()}) {
+      const auto& service = *message->file()->service(0);
+      for (int i = 0; i < service.method_count(); ++i) {
+        const auto& method = *service.method(i);
+        (*all)[method.input_type()] = absl::StrCat("/", service.full_name(), "/", method.name());
+      }
+    }
+    return all;
+  }();
+  return paths->at(request.GetDescriptor());
+}
+
+absl::Status CallUnary(const std::shared_ptr<grpc::Channel>& channel,
+                       const google::protobuf::Message& request, const Attachments& attachments,
+                       Timeout timeout, grpc::ByteBuffer& reply) {
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(GrpcDeadline(timeout));
+  const auto call = grpc::GenericStub(channel).PrepareUnaryCall(
+      &context, MethodFor(request), ToByteBuffer(request, attachments), &queue);
+  grpc::Status status;
+  void* tag = &status;
+  bool succeeded = false;
+  call->StartCall();
+  call->Finish(&reply, &status, tag);
+  queue.Next(&tag, &succeeded);
+  return FromGrpc(status);
+}
+
+template <typename Message>
+class GrpcDownload final : public Download<Message> {
+ public:
+  using Read = std::function<absl::Status(grpc::ByteBuffer&, Message&)>;
+
+  GrpcDownload(const std::shared_ptr<grpc::Channel>& channel,
+               const google::protobuf::Message& request, Timeout timeout, Read read)
+      : stream_(grpc::GenericStub(channel), MethodFor(request), timeout), read_(std::move(read)) {
+    stream_.Write(ToByteBuffer(request, {}), grpc::WriteOptions().set_last_message());
+  }
+
+  absl::StatusOr<bool> Next(Message& message, Timeout timeout) override {
+    stream_.set_timeout(timeout);
+    grpc::ByteBuffer bytes;
+    const bool has_more = stream_.Read(bytes);
+    HASHERY_RETURN_IF_ERROR(has_more ? read_(bytes, message) : stream_.Finish());
+    return has_more;
+  }
+
+ private:
+  GrpcStream stream_;
+  const Read read_;
+};
+
+class GrpcUpload final : public Upload {
+ public:
+  GrpcUpload(const std::shared_ptr<grpc::Channel>& channel, Timeout timeout)
+      : stream_(grpc::GenericStub(channel), MethodFor(v1::RestoreRequest()), timeout) {}
+
+  bool Write(const v1::RestoreRequest& piece) override {
+    return stream_.Write(ToByteBuffer(piece, {}));
+  }
+
+  absl::StatusOr<v1::Session> Finish() override {
+    stream_.WritesDone();
+    grpc::ByteBuffer bytes;
+    stream_.Read(bytes);
+    HASHERY_RETURN_IF_ERROR(stream_.Finish());
+    v1::Session session;
+    HASHERY_RETURN_IF_ERROR(ReadMessage(bytes, session));
+    return session;
+  }
+
+ private:
+  GrpcStream stream_;
+};
+
+}  // namespace
+
+GrpcChannels::GrpcChannels(std::string address, int count, std::shared_ptr<BufferPool> pool)
+    : address_(std::move(address)), pool_(std::move(pool)), channels_(count) {}
+
+std::shared_ptr<grpc::Channel> GrpcChannels::Channel(int number) {
+  const std::scoped_lock lock(mutex_);
+  if (channels_[number] == nullptr) channels_[number] = OpenChannel(address_);
+  return channels_[number];
+}
+
+bool GrpcChannels::AwaitConnection(std::chrono::milliseconds patience) {
+  return Channel(0)->WaitForConnected(GrpcDeadline(patience));
+}
+
+absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
+  const int number = request.operation.request_case();
+  Loan loan;
+  HASHERY_ASSIGN_OR_RETURN(const Attachments attachments,
+                           AttachTensors(request, timeout, *pool_, loan));
+  const google::protobuf::Message& message = v1::Operation::GetReflection()->GetMessage(
+      request.operation, v1::Operation::descriptor()->FindFieldByNumber(number));
+  grpc::ByteBuffer reply;
+  const absl::Status status =
+      CallUnary(Channel(request.channel), message, attachments, timeout, reply);
+  if (absl::IsUnavailable(status) && request.channel != 0) {
+    // Nothing waits for this one to connect again, so a retry is sooner done with a new one.
+    const std::scoped_lock lock(mutex_);
+    channels_[request.channel] = nullptr;
+  }
+  HASHERY_RETURN_IF_ERROR(status);
+  return ReadAnswer(reply, number, /*is_whole=*/false, request.places, *pool_);
+}
+
+absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout timeout,
+                                       TakeAnswer take) {
+  std::vector<Loan> loans(requests.size());
+  grpc::ByteBuffer reply;
+  GrpcStream stream(grpc::GenericStub(Channel(0)), MethodFor(v1::Operation()), timeout);
+  size_t end = requests.size();  // Lowered to a request that cannot be sent.
+  absl::Status unsendable;
+  size_t sent = 0;
+  const auto send_next = [&] {
+    Request& request = requests[sent];
+    const auto attachments = AttachTensors(request, timeout, *pool_, loans[sent]);
+    if (!attachments.ok()) {
+      unsendable = attachments.status();
+      end = sent;
+      return stream.StartWritesDone();
+    }
+    // Small operations share a packet. The last one sends all that waits.
+    grpc::WriteOptions options;
+    if (++sent == end) options.set_last_message();
+    stream.StartWrite(ToByteBuffer(request.operation, *attachments), options.set_buffer_hint());
+  };
+
+  stream.StartRead(reply);
+  for (size_t answered = 0; answered < end;) {
+    if (sent < end && !stream.is_writing() && !stream.has_write_failed()) send_next();
+    // A write holds its bytes until its end has been seen, which may be after its reply.
+    if (stream.is_reading() || (stream.is_writing() && sent == answered + 1)) {
+      stream.AwaitStep();
+      continue;
+    }
+    if (stream.has_read_failed()) {
+      HASHERY_RETURN_IF_ERROR(stream.Finish());
+      return absl::InternalError("the server ended the pipeline before its last reply");
+    }
+    absl::StatusOr<Answer> answer = ReadAnswer(reply, requests[answered].operation.request_case(),
+                                               /*is_whole=*/true, {}, *pool_);
+    loans[answered++].AwaitReturn();
+    if (!take(std::move(answer))) return absl::OkStatus();
+    if (answered < end) stream.StartRead(reply);
+  }
+  stream.Finish().IgnoreError();
+  if (!unsendable.ok()) take(unsendable);
+  return absl::OkStatus();
+}
+
+std::unique_ptr<Download<Answer>> GrpcChannels::Scan(const ScanRequest& request, Timeout timeout) {
+  const bool is_table = request.message.has_scan();
+  const google::protobuf::Message* scan = &request.message.scan_voxels();
+  if (is_table) scan = &request.message.scan();
+  const int number = is_table ? v1::Outcome::kReadRows : v1::Outcome::kFindVoxels;
+  return std::make_unique<GrpcDownload<Answer>>(
+      Channel(0), *scan, timeout,
+      [number, pool = pool_](grpc::ByteBuffer& bytes, Answer& page) -> absl::Status {
+        HASHERY_ASSIGN_OR_RETURN(page, ReadAnswer(bytes, number, /*is_whole=*/false, {}, *pool));
+        return absl::OkStatus();
+      });
+}
+
+absl::StatusOr<v1::Session> GrpcChannels::Snapshot(const v1::SnapshotRequest& request,
+                                                   Timeout timeout) {
+  grpc::ByteBuffer reply;
+  HASHERY_RETURN_IF_ERROR(CallUnary(Channel(0), request, {}, timeout, reply));
+  v1::Session session;
+  HASHERY_RETURN_IF_ERROR(ReadMessage(reply, session));
+  return session;
+}
+
+std::unique_ptr<Download<v1::BackupChunk>> GrpcChannels::Backup(const v1::BackupRequest& request,
+                                                                Timeout timeout) {
+  return std::make_unique<GrpcDownload<v1::BackupChunk>>(Channel(0), request, timeout, ReadMessage);
+}
+
+std::unique_ptr<Upload> GrpcChannels::Restore(Timeout timeout) {
+  return std::make_unique<GrpcUpload>(Channel(0), timeout);
+}
+
+}  // namespace hashery::internal

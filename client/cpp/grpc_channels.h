@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "client/cpp/buffer_pool.h"
+#include "client/cpp/messages.h"
+#include "hashery/v1/storage.pb.h"
+
+namespace grpc {
+class Channel;
+}  // namespace grpc
+
+namespace hashery::internal {
+
+// The pieces of a restore. Destroying it before Finish cancels the restore.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+
+  // Returns false if the call is over, and Finish then says why.
+  virtual bool Write(const v1::RestoreRequest& piece) = 0;
+  virtual absl::StatusOr<v1::Session> Finish() = 0;
+};
+
+// Takes the answer to each request in turn, and says whether to go on.
+using TakeAnswer = absl::FunctionRef<bool(absl::StatusOr<Answer>)>;
+
+// Calls a server over gRPC, on connections that it opens as they are needed. Each call is sent
+// once. When a method returns, gRPC has let go of the caller's tensors. Thread-safe.
+class GrpcChannels {
+ public:
+  // `address` has passed ValidateAddress. Large replies go into private memory from `pool`.
+  GrpcChannels(std::string address, int count, std::shared_ptr<BufferPool> pool);
+
+  // Whether the first channel has a connection, or comes to have one in this time.
+  bool AwaitConnection(std::chrono::milliseconds patience);
+
+  absl::StatusOr<Answer> Call(Request& request, Timeout timeout);
+
+  // The timeout holds for each step of a stream, and not for all of it.
+
+  // On one stream of PipelineService. An error is that of the stream, for the requests unanswered.
+  absl::Status CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take);
+  std::unique_ptr<Download<Answer>> Scan(const ScanRequest& request, Timeout timeout);
+
+  absl::StatusOr<v1::Session> Snapshot(const v1::SnapshotRequest& request, Timeout timeout);
+  std::unique_ptr<Download<v1::BackupChunk>> Backup(const v1::BackupRequest& request,
+                                                    Timeout timeout);
+  std::unique_ptr<Upload> Restore(Timeout timeout);
+
+ private:
+  std::shared_ptr<grpc::Channel> Channel(int number);
+
+  const std::string address_;
+  const std::shared_ptr<BufferPool> pool_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace hashery::internal

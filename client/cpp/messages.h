@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "client/cpp/gpu.h"
+#include "client/cpp/retrier.h"
+#include "client/cpp/tensors.h"
+#include "hashery/v1/pipeline.pb.h"
+#include "hashery/v1/same_host.pb.h"
+
+// What goes to a transport and what comes back: a message, with its tensors' bytes beside it. Each
+// transport moves those bytes in its own way.
+
+namespace hashery::internal {
+
+// More than a tensor's name, type and tags take in a message, or its padding in a buffer.
+inline constexpr int64_t kTensorMargin = 256;
+
+// The tensors that a request takes from the caller, or that a reply has, in their fields' order.
+std::vector<v1::Tensor*> TensorsOf(v1::Operation& operation);
+std::vector<v1::Tensor*> TensorsOf(v1::Outcome& outcome);
+
+struct Request {
+  // Memory for a tensor of the reply that turns out to have this size.
+  struct Place {
+    std::shared_ptr<std::byte> memory;
+    int64_t bytes = 0;
+  };
+
+  // Checks a tensor, and describes it in `field`. They are added in the order of TensorsOf.
+  absl::Status Add(absl::string_view name, const TensorView& tensor, v1::Tensor* field);
+  // Says that each tensor of the reply has this many bytes for each element of the request, at
+  // most. Such a request can be split.
+  void ExpectReply(std::vector<int64_t> widths);
+
+  int64_t length() const { return tensors.empty() ? 0 : tensors.front().length(); }
+  int64_t tensor_bytes() const;
+  // Null unless it is a write that the server applies once, however often it is sent.
+  v1::RequestId* mutable_id();
+  Effect effect() { return mutable_id() != nullptr ? Effect::kWrite : Effect::kRepeatable; }
+
+  CUstream_st* stream = nullptr;
+  bool allow_split = false;
+  v1::Operation operation;
+  std::vector<TensorView> tensors;
+  std::optional<Gpu> gpu;  // If a tensor is on one.
+
+  // What is expected of the reply. If it is wrong, as when a table has been replaced by another
+  // with other columns, the call only takes longer or is not split.
+  std::optional<std::vector<int64_t>> reply_widths;
+  int64_t reply_bytes = 0;
+
+  // For the parts of a read over gRPC.
+  int channel = 0;
+  std::vector<Place> places;
+};
+
+struct ScanRequest {
+  v1::SameHostRequest message;  // With `scan` or `scan_voxels`.
+  int64_t page_bytes = 0;       // As expected.
+};
+
+// A reply. A scan's page is in `read_rows` or `find_voxels`.
+struct Answer {
+  // Says where the bytes of a `staged` tensor are. Its type is set, and has this size.
+  using FindStaged =
+      absl::FunctionRef<absl::Status(const v1::Tensor::Staged&, int64_t bytes, SharedTensor&)>;
+
+  // Gives the outcome's error, or checks that it is the reply of this number and that its tensors
+  // are sound.
+  static absl::StatusOr<Answer> From(v1::Outcome outcome, int number, FindStaged find_staged);
+
+  // Moves out the tensor of one of the outcome's fields. It is empty if the field is left out.
+  SharedTensor Take(const v1::Tensor& field);
+  // Copies the tensors that are on the host to the GPU.
+  absl::Status MoveTo(const Gpu& gpu);
+
+  v1::Outcome outcome;
+  std::vector<v1::Tensor*> fields;
+  std::vector<SharedTensor> tensors;  // One for each field.
+};
+
+absl::Status StatusOf(const v1::Outcome& outcome);
+
+// The replies to one request. Destroying it cancels the rest.
+template <typename Message>
+class Download {
+ public:
+  virtual ~Download() = default;
+
+  // Returns false at the end. It is not called again after that or an error.
+  virtual absl::StatusOr<bool> Next(Message& message, Timeout timeout) = 0;
+};
+
+}  // namespace hashery::internal

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "client/cpp/connection.h"
+
+namespace hashery::internal {
+
+// Whether the request and its reply are sure to be within the server's size limit.
+bool FitsInOneMessage(const Connection& connection, const Request& request);
+
+// Runs a call for data: whole, or in parts whose answers it joins. A read is split if it is over
+// the size limit or gains from several channels, and a write only if it is over it and allows that.
+absl::StatusOr<Answer> Execute(const Connection& connection, Request& request);
+
+}  // namespace hashery::internal

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+
+namespace hashery::internal {
+
+// The number of cores that this process may run on.
+int UsableCores();
+
+// Threads that start when there is work and end when idle. Thread-safe. A task may destroy it.
+class Workers {
+ public:
+  Workers();
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers();
+
+  void Run(std::function<void()> task);
+  // Calls `step` for each number below `count`, on up to `width` threads. The caller is one of
+  // them, so this ends even if every worker is busy.
+  void ForEach(int64_t count, int width, absl::FunctionRef<void(int64_t)> step);
+
+ private:
+  struct Queue;
+  const std::shared_ptr<Queue> queue_;
+};
+
+}  // namespace hashery::internal
