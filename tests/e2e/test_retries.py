@@ -25,7 +25,7 @@ def relay(cpu_server):
 
 @pytest.fixture
 def relayed(relay):
-    with hashery.connect(relay.address, timeout=PATIENCE_SECONDS) as client:
+    with hashery.connect(relay.address, timeout=PATIENCE_SECONDS, transport="grpc") as client:
         yield client
 
 
@@ -128,13 +128,14 @@ def test_calls_without_an_id_are_sent_once_and_say_that_the_outcome_is_unknown(
 @pytest.mark.parametrize("options", [{"retry_time": 0}, {"retry_time": 0.2}, {"timeout": 1}])
 def test_retries_end_with_the_retry_time_or_the_timeout(relay, relayed, name, options):
     relayed.create_table(name)
-    with hashery.connect(relay.address, **{"retry_time": float("inf")} | options) as client:
+    options = {"retry_time": float("inf"), "transport": "grpc"} | options
+    with hashery.connect(relay.address, **options) as client:
         table = client.table(name)
         relay.losses["Insert"] = 10**6
         gave_up = (hashery.UnavailableError, hashery.DeadlineExceededError)
         with pytest.raises(gave_up, match="outcome of this write is unknown"):
             table.insert([1])
-    if options == {"retry_time": 0}:
+    if options["retry_time"] == 0:
         assert len(relay.requests["Insert"]) == 1
 
 

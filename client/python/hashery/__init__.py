@@ -1,4 +1,4 @@
-"""The client of Hashery: GPU hash tables and voxelization over gRPC.
+"""The client of Hashery: GPU hash tables and voxelization.
 
 >>> import hashery
 >>> with hashery.connect("127.0.0.1:7411") as client:
@@ -10,6 +10,7 @@ array([0, 1, 0])
 from hashery._client import Client, connect
 from hashery._defaults import Normal, Uniform
 from hashery._errors import (
+    AbortedError,
     AlreadyExistsError,
     DataLossError,
     DeadlineExceededError,
@@ -21,7 +22,9 @@ from hashery._errors import (
     UnavailableError,
 )
 from hashery._grid import Grid
-from hashery._info import Counters, ServerInfo, SessionInfo, TableStats
+from hashery._info import Counters, ServerInfo, SessionInfo, TableStats, Usage
+from hashery._local import local
+from hashery._pipeline import Pipeline
 from hashery._regions import Box, Sphere
 from hashery._results import (
     Dropped,
@@ -40,6 +43,7 @@ from hashery._tensor import TensorType
 __version__ = "0.1.0"
 
 __all__ = [
+    "AbortedError",
     "AlreadyExistsError",
     "Box",
     "Client",
@@ -58,6 +62,7 @@ __all__ = [
     "InvalidArgumentError",
     "Normal",
     "NotFoundError",
+    "Pipeline",
     "ResourceExhaustedError",
     "RowBatch",
     "ServerInfo",
@@ -68,9 +73,11 @@ __all__ = [
     "TensorType",
     "UnavailableError",
     "Uniform",
+    "Usage",
     "VoxelBatch",
     "VoxelizeResult",
     "connect",
+    "local",
 ]
 
 # Tracebacks and pickles then name the public path, which outlives any private module.

@@ -12,41 +12,47 @@ from hashery import _arguments
 from hashery._channel import Channel
 from hashery._errors import DataLossError, wrong_argument
 from hashery._info import SessionInfo, read_session_info
-from hashery._protocol import Message, message
+from hashery._progress import Progress
+from hashery._protocol import message
+from hashery._request import Request
 
 _CHUNK_BYTES = 2**20
 
 
 def backup(channel: Channel, name: str, path: object) -> int:
-    request = message("BackupRequest", name=_arguments.text("name", name))
-    with _replacing(_as_path(path)) as file, closing(channel.stream("Backup", request)) as chunks:
-        return sum(file.write(chunk.data) for chunk in chunks)
+    request = Request("Backup", lambda reply: reply.message)
+    request.message.name = _arguments.text("name", name)
+    size = estimate = 0
+    with (
+        _replacing(_as_path(path)) as file,
+        closing(channel.stream(request)) as chunks,
+        Progress(channel.shows_progress, f"{name}: backup", "B", lambda: estimate) as progress,
+    ):
+        for chunk in chunks:
+            written, estimate = file.write(chunk.data), chunk.estimated_bytes or estimate
+            size += written
+            progress.advance(written)
+    return size
 
 
 def restore(channel: Channel, name: str, path: object, replace: bool) -> SessionInfo:
-    first = message(
-        "RestoreRequest",
-        name=_arguments.text("name", name),
-        replace=_arguments.flag("replace", replace),
-    )
-    chunk_bytes = min(_CHUNK_BYTES, channel.max_message_bytes // 2)
-    read_errors: list[Exception] = []
+    first = Request("Restore", lambda reply: read_session_info(reply.message))
+    first.message.name = _arguments.text("name", name)
+    first.message.replace = _arguments.flag("replace", replace)
 
-    def requests(file: BinaryIO) -> Iterator[Message]:
-        yield first
-        try:
-            while data := file.read(chunk_bytes):
-                yield message("RestoreRequest", data=data)
-        except (OSError, ValueError) as error:
-            # gRPC would only log it. The stream ends early instead, which the server refuses.
-            # A ValueError is a read after the call has failed and the file was closed.
-            read_errors.append(error)
+    def chunks(file: BinaryIO, progress: Progress) -> Iterator[bytes]:
+        chunk_bytes = min(_CHUNK_BYTES, channel.transports.max_message_bytes // 2)
+        while data := file.read(chunk_bytes):
+            yield message("RestoreRequest", data=data).SerializeToString()
+            progress.advance(len(data))
 
     with _as_path(path).open("rb") as file:
-        try:
-            return read_session_info(channel.upload("Restore", requests(file)))
-        except DataLossError as error:
-            raise (read_errors[0] if read_errors else DataLossError(f"{path}: {error}")) from None
+        size = os.fstat(file.fileno()).st_size
+        with Progress(channel.shows_progress, f"{name}: restore", "B", lambda: size) as progress:
+            try:
+                return channel.upload(first, chunks(file, progress))
+            except DataLossError as error:
+                raise DataLossError(f"{path}: {error}") from None
 
 
 def _as_path(given: object) -> Path:

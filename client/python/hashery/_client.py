@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import builtins
-import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 
-from numpy.typing import ArrayLike
-
-from hashery import _arguments, _backup, _session, _table, _voxelize
+from hashery import _arguments, _backup, _session
 from hashery._channel import Channel
 from hashery._defaults import Default, write_default
 from hashery._errors import wrong_argument
 from hashery._grid import Grid
+from hashery._grpc import parse_address
+from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
+from hashery._pipeline import Pipeline
 from hashery._protocol import (
     CONVENTIONS,
     DURABILITIES,
@@ -25,60 +25,87 @@ from hashery._protocol import (
     Message,
     message,
 )
+from hashery._reply import Reply
+from hashery._request import Request, read_nothing
 from hashery._results import FindResult, VoxelizeResult
-from hashery._table import Lookup, Table
-from hashery._tensor import (
-    TensorType,
-    TypeLike,
-    column_field,
-    read_type,
-    write_list,
-    write_points,
-    write_type,
-)
+from hashery._session import named, read_session
+from hashery._table import Lookup, Table, find_many_request
+from hashery._tensor import TensorLike, TypeLike, column_field, read_type, write_type
+from hashery._transports import TRANSPORTS, Transports
+from hashery._voxelize import voxelize_request
 
 _DEFAULT_ADDRESS = "127.0.0.1:7411"
+_MOST_CHANNELS = 64
 
 
 def connect(
-    address: str | None = None, *, timeout: float | None = None, retry_time: float = 30
+    address: str | None = None,
+    *,
+    timeout: float | timedelta | None = None,
+    retry_time: float = 30,
+    transport: str = "auto",
+    channels: int = 4,
+    progress: bool = True,
 ) -> Client:
     """Connects to the server at "HOST:PORT" or "unix:PATH", and checks that it answers.
 
     The address defaults to $HASHERY_SERVER, and then to 127.0.0.1:7411. `timeout` is the most
     seconds that any one call, or the wait for one page of a scan, may take. A call that finds the
     server gone or recovering is sent again for up to `retry_time` seconds, and applies once.
+
+    `transport` is "grpc", "same_host", or "auto" for the same-host channel if it can be reached.
+    Over gRPC, a large read is spread over `channels` connections. With `progress`, a long transfer
+    shows a bar if standard error is a terminal.
     """
     if address is None:
         address = os.environ.get("HASHERY_SERVER") or _DEFAULT_ADDRESS
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise wrong_argument("timeout", timeout, "seconds above 0, or None")
+    parse_address(address := _arguments.text("address", address))
     if not _arguments.real("retry_time", retry_time) >= 0:
         raise wrong_argument("retry_time", retry_time, "seconds, or 0 for no retries")
-    address = _arguments.text("address", address)
-    channel = Channel(address, None if timeout == math.inf else timeout, float(retry_time))
+    _arguments.choice("transport", transport, dict.fromkeys(TRANSPORTS, 0))
+    if not 1 <= _arguments.integer("channels", channels) <= _MOST_CHANNELS:
+        raise wrong_argument("channels", channels, f"1 to {_MOST_CHANNELS}")
+    channel = Channel(
+        Transports(address, transport, int(channels)),
+        _arguments.timeout(timeout),
+        float(retry_time),
+        _arguments.flag("progress", progress),
+    )
     try:
         channel.open()
     except BaseException:
-        channel.close()
+        channel.transports.close()
         raise
     return Client(channel)
 
 
-class Client:
-    """A connection from `hashery.connect`. Threads may share it and its handles."""
+class Client(Handle):
+    """A connection from `hashery.connect`.
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    Threads may share it and its handles. Other processes get them by a pickle or a fork.
+    """
 
     @property
     def address(self) -> str:
         return self._channel.address
 
+    @property
+    def transport(self) -> str:
+        """What its calls take: "same_host" or "grpc"."""
+        return self._channel.transport()
+
+    @pipelined
     def info(self) -> ServerInfo:
-        """The server's version, device, limits and counters."""
-        reply = self._channel.call("GetServerInfo", message("GetServerInfoRequest"))
-        return read_server_info(reply)
+        """The server's version, device, limits, counters and usage."""
+        return self._run(Request("GetServerInfo", lambda reply: read_server_info(reply.message)))
+
+    def pipeline(self, *, stop_on_error: bool = False) -> Pipeline:
+        """A way to make many calls in order, without waiting for each.
+
+        With `stop_on_error`, the calls after one that failed are not run.
+        """
+        self._channel.require_open()
+        return Pipeline(self._channel, _arguments.flag("stop_on_error", stop_on_error))
 
     def create_table(
         self,
@@ -93,6 +120,7 @@ class Client:
         when_full: str = "refuse",
         ttl: float | timedelta | None = None,
         reuse_rows: bool = True,
+        memory_limit: int | str | None = None,
         durability: str = "sync",
         exist_ok: bool = False,
     ) -> Table:
@@ -102,12 +130,13 @@ class Client:
         A column's default is zero, unless `defaults` gives it a number, a `Uniform` or a `Normal`.
         `capacity` is the room made at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
+        `memory_limit` is the most device memory that it may grow to: bytes, or such as "2GiB".
         `durability` is "sync", "async", "snapshot" or "none": what an acknowledged write survives.
         With `exist_ok`, a table of that name with the same key and columns is opened as it is.
         """
-        request = _session.named("CreateSessionRequest", name)
-        request.exist_ok = bool(exist_ok)
-        spec = request.table
+        request = named("CreateSession", name, read_session)
+        request.message.exist_ok = bool(exist_ok)
+        spec = request.message.table
         write_type(spec.key, "key", key)
         _write_columns(spec, columns, defaults)
         spec.index = _arguments.choice("index", index, INDEX_KINDS)
@@ -116,9 +145,9 @@ class Client:
         spec.when_full = _arguments.choice("when_full", when_full, FULL_RULES)
         spec.ttl_seconds = 0 if ttl is None else _arguments.seconds("ttl", ttl)
         spec.reuse_rows = _arguments.flag("reuse_rows", reuse_rows)
+        spec.memory_limit_bytes = _arguments.byte_limit("memory_limit", memory_limit) or 0
         spec.durability = _arguments.choice("durability", durability, DURABILITIES)
-        info = read_session_info(self._channel.call("CreateSession", request))
-        return Table(self._channel, _session.usable_as("table", self._channel, info))
+        return Table(self._channel, _session.usable_as("table", self._channel, self._run(request)))
 
     def table(self, name: str) -> Table:
         """Opens an existing table."""
@@ -127,13 +156,14 @@ class Client:
     def create_grid(
         self,
         name: str,
-        voxel_size: ArrayLike,
+        voxel_size: TensorLike,
         *,
-        origin: ArrayLike = 0,
+        origin: TensorLike = 0,
         features: Mapping[str, str] | None = None,
         index: str = "linear",
         capacity: int | None = None,
         max_voxels: int | None = None,
+        memory_limit: int | str | None = None,
         durability: str = "sync",
         exist_ok: bool = False,
     ) -> Grid:
@@ -143,9 +173,9 @@ class Client:
         "mean", "min", "max" or "latest". With `exist_ok`, a grid of that name with the same voxel
         size, origin and features is opened as it is.
         """
-        request = _session.named("CreateSessionRequest", name)
-        request.exist_ok = bool(exist_ok)
-        spec = request.grid
+        request = named("CreateSession", name, read_session)
+        request.message.exist_ok = bool(exist_ok)
+        spec = request.message.grid
         spec.voxel_size.extend(_arguments.per_axis("voxel_size", voxel_size, 3))
         spec.origin.extend(_arguments.per_axis("origin", origin, 3))
         for feature, rule in _arguments.by_name("features", features, "feature").items():
@@ -154,42 +184,46 @@ class Client:
         spec.index = _arguments.choice("index", index, INDEX_KINDS)
         spec.capacity = 0 if capacity is None else _arguments.integer("capacity", capacity)
         spec.max_voxels = _arguments.limit("max_voxels", max_voxels) or 0
+        spec.memory_limit_bytes = _arguments.byte_limit("memory_limit", memory_limit) or 0
         spec.durability = _arguments.choice("durability", durability, DURABILITIES)
-        info = read_session_info(self._channel.call("CreateSession", request))
-        return Grid(self._channel, _session.usable_as("grid", self._channel, info))
+        return Grid(self._channel, _session.usable_as("grid", self._channel, self._run(request)))
 
     def grid(self, name: str) -> Grid:
         """Opens an existing grid."""
         return Grid(self._channel, _session.usable_as("grid", self._channel, self.describe(name)))
 
+    @pipelined
     def list(self) -> builtins.list[SessionInfo]:
         """Describes every session, sorted by name."""
-        reply = self._channel.call("ListSessions", message("ListSessionsRequest"))
-        return [read_session_info(session) for session in reply.sessions]
+        return self._run(Request("ListSessions", _read_sessions))
 
+    @pipelined
     def describe(self, name: str) -> SessionInfo:
         """A session's definition, size, memory and counters."""
-        return _session.describe(self._channel, name)
+        return self._run(named("GetSession", name, read_session))
 
+    @pipelined
     def clear(self, name: str) -> None:
         """Empties a session and keeps its definition."""
-        self._channel.call("ClearSession", _session.named("ClearSessionRequest", name))
+        return self._run(named("ClearSession", name, read_nothing))
 
+    @pipelined
     def delete(self, name: str) -> None:
         """Removes a session and its files."""
-        self._channel.call("DeleteSession", _session.named("DeleteSessionRequest", name))
+        return self._run(named("DeleteSession", name, read_nothing))
 
+    @pipelined
     def rename(self, name: str, new_name: str, *, replace: bool = False) -> None:
         """Gives a session another name in one step.
 
         With `replace`, a session that has the new name is deleted, and its callers see the old
         session or this one, never a gap.
         """
-        _session.rename(self._channel, name, new_name, replace)
+        return self._run(_session.rename_request(name, new_name, replace))
 
     def snapshot(self, name: str) -> SessionInfo:
         """Saves a session in the server's data directory now, and cuts its log."""
-        return _session.snapshot(self._channel, name)
+        return self._run(named("Snapshot", name, read_session))
 
     def backup(self, name: str, path: str | os.PathLike[str]) -> int:
         """Writes a session, as of one moment, to a file on this machine, and returns its size.
@@ -207,21 +241,23 @@ class Client:
         """
         return _backup.restore(self._channel, name, path, replace)
 
+    @pipelined
     def find_many(self, lookups: Iterable[Lookup]) -> builtins.list[FindResult]:
         """Does several finds in one call: each is `(table, keys)` or `(table, keys, columns)`."""
-        return _table.find_many(self._channel, lookups)
+        return self._run(find_many_request(self._channel, lookups))
 
+    @pipelined
     def voxelize(
         self,
-        points: ArrayLike,
-        voxel_size: ArrayLike,
+        points: TensorLike,
+        voxel_size: TensorLike,
         *,
-        range_min: ArrayLike | None = None,
-        range_max: ArrayLike | None = None,
+        range_min: TensorLike | None = None,
+        range_max: TensorLike | None = None,
         max_points_per_voxel: int | None = None,
         max_voxels: int | None = None,
         convention: str = "open3d",
-        row_splits: ArrayLike | None = None,
+        row_splits: TensorLike | None = None,
         ragged: bool = True,
         dense: bool = False,
         means: bool = False,
@@ -254,15 +290,11 @@ class Client:
             point_voxels=_arguments.flag("point_voxels", point_voxels),
             batch_index=_arguments.flag("batch_index", batch_index),
         )
-        request = message("VoxelizeRequest", settings=settings)
-        write_points(request.points, points, len(sizes))
-        if row_splits is not None:
-            write_list(request.row_splits, "row_splits", row_splits, TensorType("int64"))
-        return _voxelize.read_result(self._channel.call("Voxelize", request))
+        return self._run(voxelize_request(points, row_splits, settings))
 
     def close(self) -> None:
         """Ends the connection. Sessions stay on the server."""
-        self._channel.close()
+        self._channel.transports.close()
 
     def __enter__(self) -> Client:
         return self
@@ -271,7 +303,17 @@ class Client:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<hashery.Client at {self.address}{', closed' if self._channel.closed else ''}>"
+        transports = self._channel.transports
+        state = f"over {transports.in_use}" if transports.in_use else "not yet connected"
+        return f"<hashery.Client at {self.address}, {'closed' if transports.closed else state}>"
+
+    def _on_close(self, callback: Callable[[], object]) -> None:
+        """Has `close` call it, once and only in this process."""
+        self._channel.transports.on_close.append(callback)
+
+
+def _read_sessions(reply: Reply) -> list[SessionInfo]:
+    return [read_session_info(session) for session in reply.message.sessions]
 
 
 def _write_columns(

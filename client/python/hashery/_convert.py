@@ -9,10 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._protocol import DTYPES
 
 Array: TypeAlias = NDArray[Any]
 
-_FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+# How each dtype's elements lie in a message or a buffer. NumPy has no bfloat16, only its bits.
+STORAGE = {
+    dtype: np.dtype("<" + np.dtype("uint16" if dtype == "bfloat16" else dtype).str[1:])
+    for dtype in DTYPES
+}
 # From here on, neighbouring integers share a float64.
 _EXACT_FLOAT64 = 2**53
 
@@ -46,8 +52,25 @@ def convert(field: str, given: object, dtype: str) -> Array:
         return array
     flat = array.reshape(-1)
     with np.errstate(all="ignore"):
-        to_dtype = _to_floats if dtype in _FLOAT_DTYPES else _to_integers
+        to_dtype = _to_floats if dtype in FLOAT_DTYPES else _to_integers
         return to_dtype(field, flat, dtype).reshape(array.shape)
+
+
+def to_storage(field: str, given: object, dtype: str) -> Array:
+    """`given` as elements of `STORAGE[dtype]`, in any layout. It is copied only if it must be."""
+    if dtype == "bfloat16":
+        single = convert(field, given, dtype)
+        return np.asarray(single.view(np.uint32) >> 16, STORAGE[dtype])
+    if type(given) is np.ndarray and given.dtype == STORAGE[dtype]:
+        return given
+    return convert(field, given, dtype).astype(STORAGE[dtype], copy=False)
+
+
+def from_storage(elements: Array, dtype: str) -> Array:
+    """The values that the elements stand for. A bfloat16 becomes the float32 that equals it."""
+    if dtype != "bfloat16":
+        return elements
+    return np.asarray(elements.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
 def _python_number(field: str, element: object) -> int | float:

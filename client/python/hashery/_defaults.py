@@ -6,10 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hashery import _arguments
-from hashery._convert import convert
 from hashery._errors import wrong_argument
 from hashery._protocol import Message
-from hashery._tensor import read_tensor, write_tensor
+from hashery._tensor import read_tensor, write_scalar
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def write_default(message: Message, field: str, given: Default, dtype: str) -> N
         message.normal.stddev = _arguments.real(f"{field}: stddev", given.stddev)
         message.normal.seed = _arguments.integer(f"{field}: seed", given.seed, "uint64")
     elif isinstance(given, int | float) or getattr(given, "shape", None) == ():
-        write_tensor(message.constant, convert(field, given, dtype), dtype)
+        write_scalar(message.constant, field, given, dtype)
     else:
         raise wrong_argument(field, given, "one number, a hashery.Uniform or a hashery.Normal")
 

@@ -1,10 +1,21 @@
 """The errors that calls raise."""
 
+from typing import Any
+
+import grpc
+
+_CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
+
 
 class Error(Exception):
-    """The base of every error. `code` is the name of the gRPC status code."""
+    """The base of every error. `code` is the name of the gRPC status code.
+
+    After a write that `allow_split` cut into parts, `applied` is the number of leading elements
+    that are known to be applied. After any other call it is None.
+    """
 
     code: str = "UNKNOWN"
+    applied: int | None = None
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -37,6 +48,12 @@ class ResourceExhaustedError(Error):
     code = "RESOURCE_EXHAUSTED"
 
 
+class AbortedError(Error):
+    """A pipeline with `stop_on_error` left this operation out, because an earlier one failed."""
+
+    code = "ABORTED"
+
+
 class DataLossError(Error):
     """A session's files, or a backup, are damaged."""
 
@@ -58,6 +75,26 @@ class DeadlineExceededError(Error):
 _BY_CODE: dict[str, type[Error]] = {kind.code: kind for kind in Error.__subclasses__()}
 
 
+class AttemptError(Exception):
+    """One attempt at a call failed. Users get an `Error` in its place, or a retry."""
+
+    def __init__(self, code: str, details: str = "") -> None:
+        super().__init__(code, details)
+        self.code = code
+        self.details = details
+
+
+def code_name(number: int) -> str:
+    return _CODE_NAMES.get(number, "UNKNOWN")
+
+
+def failure_in(outcome: Any) -> AttemptError:
+    """Of an Outcome whose code is not 0."""
+    code = code_name(outcome.code)
+    # A stopping server cancels the calls that it had read but not yet begun.
+    return AttemptError("UNAVAILABLE" if code == "CANCELLED" else code, outcome.message)
+
+
 def error_for(code: str, message: str) -> Error:
     error = _BY_CODE.get(code, Error)(message)
     error.code = code
@@ -71,3 +108,7 @@ def wrong_argument(field: str, given: object, expected: str) -> InvalidArgumentE
     if len(shown) > 80:
         shown = shown[:77] + "..."
     return InvalidArgumentError(f"{field}: got {shown}, expected {expected}")
+
+
+def malformed_reply(cause: object) -> Error:
+    return error_for("INTERNAL", f"the server's reply is malformed: {cause}")

@@ -1,21 +1,23 @@
 """A handle on one grid."""
 
 from collections.abc import Generator
-from contextlib import closing
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hashery import _arguments
-from hashery._convert import convert
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._protocol import Message, message
+from hashery._handle import pipelined
+from hashery._protocol import Message
 from hashery._regions import Region, write_region
+from hashery._reply import Reply
+from hashery._request import Request
 from hashery._results import EraseVoxelsResult, InsertPointsResult, VoxelBatch
-from hashery._session import Session
-from hashery._tensor import TensorType, read_optional_tensor, read_tensor, write_list, write_points
+from hashery._session import CELL, Session
+from hashery._tensor import TensorLike
 
-_CELL = TensorType("int32", (3,))
+# A row, a cell, a count, a centroid and a time; and each feature or distance.
+_VOXEL_BYTES = 8 + 12 + 8 + 24 + 8
+_NUMBER_BYTES = 8
 
 
 class Grid(Session):
@@ -41,57 +43,59 @@ class Grid(Session):
         """Each feature's rule, in the order of the points' columns."""
         return dict(self._info.features)
 
+    @pipelined
     def insert(
         self,
-        points: ArrayLike,
+        points: TensorLike,
         *,
-        pose: ArrayLike | None = None,
+        pose: TensorLike | None = None,
         time: float | None = None,
         min_range: float = 0,
         max_range: float | None = None,
+        allow_split: bool = False,
     ) -> InsertPointsResult:
         """Adds [n, k] points: x, y, z, then the grid's features. Further columns are ignored.
 
         `pose` is a 4x4 or 3x4 matrix from the points' frame to the grid's. `time` is on any scale
         that the writers share, and defaults to the server's clock in seconds since 1970. The ranges
         leave out points by their distance from the origin of their own frame.
-        """
-        request = message("InsertPointsRequest", name=self.name)
-        write_points(request.points, points, 3 + len(self._info.features))
-        if pose is not None:
-            request.pose.extend(_pose_numbers(pose))
-        if time is not None:
-            request.time = _arguments.real("time", time)
-        request.min_range = _arguments.real("min_range", min_range)
-        if max_range is not None:
-            request.max_range = _arguments.real("max_range", max_range)
-        reply = self._channel.call("InsertPoints", request)
-        return InsertPointsResult(
-            points_kept=reply.points_kept,
-            new_voxels=reply.new_voxels,
-            non_finite_points=reply.non_finite_points,
-            out_of_range_points=reply.out_of_range_points,
-        )
 
+        With `allow_split`, a call over the server's size limit goes as several, in order.
+        """
+        request = self._request("InsertPoints", _read_inserted)
+        message = request.message
+        request.add_points(message.points, points, 3 + len(self._info.features))
+        if pose is not None:
+            message.pose.extend(_pose_numbers(pose))
+        if time is not None:
+            message.time = _arguments.real("time", time)
+        message.min_range = _arguments.real("min_range", min_range)
+        if max_range is not None:
+            message.max_range = _arguments.real("max_range", max_range)
+        request.may_split = _arguments.flag("allow_split", allow_split)
+        return self._run(request)
+
+    @pipelined
     def find(
-        self, points: ArrayLike | None = None, *, cells: ArrayLike | None = None
+        self, points: TensorLike | None = None, *, cells: TensorLike | None = None
     ) -> VoxelBatch:
         """The voxel at each of the points, which are in the grid's frame, or at each cell."""
         if (points is None) == (cells is None):
             raise InvalidArgumentError("find: expected either points or cells")
-        request = message("FindVoxelsRequest", name=self.name)
+        request = self._request("FindVoxels", _read_voxels)
         if cells is None:
-            write_points(request.points, points, 3)
+            count = request.add_points(request.message.points, points, 3)
         else:
-            write_list(request.cells, "cells", cells, _CELL)
-        return _read_voxels(self._channel.call("FindVoxels", request))
+            _, count = request.add_list(request.message.cells, "cells", cells, CELL)
+        return self._look_up(request, count * self._voxel_bytes())
 
-    def nearest(self, points: ArrayLike, radius: float) -> VoxelBatch:
+    @pipelined
+    def nearest(self, points: TensorLike, radius: float) -> VoxelBatch:
         """The voxel whose centroid is nearest to each point, if one is within `radius`."""
-        request = message("FindNearestRequest", name=self.name)
-        write_points(request.points, points, 3)
-        request.radius = _arguments.real("radius", radius)
-        return _read_voxels(self._channel.call("FindNearest", request))
+        request = self._request("FindNearest", _read_voxels)
+        count = request.add_points(request.message.points, points, 3)
+        request.message.radius = _arguments.real("radius", radius)
+        return self._look_up(request, count * (self._voxel_bytes() + _NUMBER_BYTES))
 
     def scan(
         self,
@@ -107,19 +111,23 @@ class Grid(Session):
         Other calls go on meanwhile. A page has at most `page_rows` voxels, or about 2 MiB. The scan
         starts when the first page is asked for, and ends when it is closed or dropped.
         """
-        request = message("ScanVoxelsRequest", name=self.name)
-        _write_filter(request.filter, inside, outside, older_than)
-        request.filter.min_count = _arguments.integer("min_count", min_count)
-        request.page_rows = _arguments.limit("page_rows", page_rows) or 0
-        return self._pages(request)
+        request = self._request("ScanVoxels", _read_voxels)
+        conditions = request.message.filter
+        _write_filter(conditions, inside, outside, older_than)
+        conditions.min_count = _arguments.integer("min_count", min_count)
+        request.message.page_rows = _arguments.limit("page_rows", page_rows) or 0
+        is_whole = not conditions.ListFields()
+        return self._pages(request, self._voxel_bytes(), "voxels", is_whole=is_whole)
 
+    @pipelined
     def erase(
         self,
         *,
-        cells: ArrayLike | None = None,
+        cells: TensorLike | None = None,
         inside: Region | None = None,
         outside: Region | None = None,
         older_than: float | None = None,
+        allow_split: bool = False,
     ) -> EraseVoxelsResult:
         """Removes the voxels at `cells`, or else those that meet every other condition given."""
         has_filter = any(given is not None for given in (inside, outside, older_than))
@@ -128,14 +136,13 @@ class Grid(Session):
                 "erase: expected either cells, or any of inside, outside and older_than; "
                 "clear() erases every voxel"
             )
-        request = message("EraseVoxelsRequest", name=self.name)
+        request = self._request("EraseVoxels", _read_count if has_filter else _read_erased)
         if has_filter:
-            _write_filter(request.filter, inside, outside, older_than)
+            _write_filter(request.message.filter, inside, outside, older_than)
         else:
-            write_list(request.cells, "cells", cells, _CELL)
-        reply = self._channel.call("EraseVoxels", request)
-        erased = None if has_filter else read_tensor(reply.erased)
-        return EraseVoxelsResult(count=reply.count, erased=erased)
+            _, request.reply_bytes = request.add_list(request.message.cells, "cells", cells, CELL)
+        request.may_split = _arguments.flag("allow_split", allow_split)
+        return self._run(request)
 
     def __repr__(self) -> str:
         features = ", ".join(f"{name} {rule}" for name, rule in self._info.features.items())
@@ -143,14 +150,16 @@ class Grid(Session):
         schema += f"features {features}" if features else "no features"
         return f"<hashery.Grid {self.name!r} at {self._channel.address}: {schema}>"
 
-    def _pages(self, request: Message) -> Generator[VoxelBatch, None, None]:
-        with closing(self._channel.stream("ScanVoxels", request)) as replies:
-            for reply in replies:
-                yield _read_voxels(reply)
+    def _voxel_bytes(self) -> int:
+        return _VOXEL_BYTES + _NUMBER_BYTES * len(self._info.features)
+
+    def _look_up(self, request: Request[VoxelBatch], reply_bytes: int) -> VoxelBatch:
+        request.reply_bytes, request.may_split = reply_bytes, True
+        return self._run(request)
 
 
 def _pose_numbers(given: object) -> list[float]:
-    matrix = convert("pose", given, "float64")
+    matrix = _arguments.floats("pose", given)
     if matrix.shape not in ((4, 4), (3, 4)):
         raise InvalidArgumentError(f"pose: got shape {list(matrix.shape)}, expected 4x4 or 3x4")
     if len(matrix) == 4 and not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=1e-6):
@@ -170,15 +179,34 @@ def _write_filter(
         conditions.older_than = _arguments.real("older_than", older_than)
 
 
-def _read_voxels(reply: Message) -> VoxelBatch:
-    rows = read_tensor(reply.rows)
+def _read_inserted(reply: Reply) -> InsertPointsResult:
+    message = reply.message
+    return InsertPointsResult(
+        points_kept=message.points_kept,
+        new_voxels=message.new_voxels,
+        non_finite_points=message.non_finite_points,
+        out_of_range_points=message.out_of_range_points,
+    )
+
+
+def _read_count(reply: Reply) -> EraseVoxelsResult:
+    return EraseVoxelsResult(count=reply.message.count, erased=None)
+
+
+def _read_erased(reply: Reply) -> EraseVoxelsResult:
+    return EraseVoxelsResult(count=reply.message.count, erased=reply.array(reply.message.erased))
+
+
+def _read_voxels(reply: Reply) -> VoxelBatch:
+    message = reply.message
+    rows = reply.array(message.rows)
     return VoxelBatch(
         rows=rows,
-        found=rows >= 0,
-        coords=read_tensor(reply.coords),
-        counts=read_tensor(reply.counts),
-        centroids=read_tensor(reply.centroids),
-        times=read_tensor(reply.times),
-        features={feature.name: read_tensor(feature.values) for feature in reply.features},
-        distances=read_optional_tensor(reply, "distances"),
+        found=reply.kind.found(rows),
+        coords=reply.array(message.coords),
+        counts=reply.array(message.counts),
+        centroids=reply.array(message.centroids),
+        times=reply.array(message.times),
+        features=reply.columns(message.features),
+        distances=reply.optional_array("distances"),
     )

@@ -17,13 +17,28 @@ from hashery._tensor import TensorType, read_type
 
 @dataclass(frozen=True, kw_only=True)
 class Counters:
-    """Work done. `requests / launches` is how many requests were merged into a launch."""
+    """Work done. `requests / launches` is how many requests were merged into a launch.
+
+    `dropped` counts the requests that were cancelled, or had run out of time, before their launch.
+    """
 
     requests: int
     launches: int
     elements: int
     log_syncs: int
     snapshots: int
+    dropped: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What all callers hold at the moment, each against a limit of the server's."""
+
+    queued_bytes: int
+    streams: int
+    sockets: int
+    buffers: int
+    buffer_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +50,11 @@ class ServerInfo:
     device_description: str
     memory_bytes: int
     memory_limit_bytes: int
+    session_memory_limit_bytes: int | None
     max_message_bytes: int
     sessions: int
     counters: Counters
+    usage: Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +71,7 @@ class SessionInfo:
     problem: str | None
     durability: str | None = None
     index: str | None = None
+    memory_limit_bytes: int | None = None
 
     key: TensorType | None = None
     columns: dict[str, TensorType] = field(default_factory=dict)
@@ -105,9 +123,17 @@ def read_server_info(message: Message) -> ServerInfo:
         device_description=message.device_description,
         memory_bytes=message.memory_bytes,
         memory_limit_bytes=message.memory_limit_bytes,
+        session_memory_limit_bytes=message.session_memory_limit_bytes or None,
         max_message_bytes=message.max_message_bytes,
         sessions=message.sessions,
         counters=_read_counters(message.counters),
+        usage=Usage(
+            queued_bytes=message.usage.queued_bytes,
+            streams=message.usage.streams,
+            sockets=message.usage.sockets,
+            buffers=message.usage.buffers,
+            buffer_bytes=message.usage.buffer_bytes,
+        ),
     )
 
 
@@ -153,6 +179,7 @@ def _read_table_spec(spec: Message) -> dict[str, Any]:
     return {
         "durability": word_for(DURABILITIES, spec.durability),
         "index": word_for(INDEX_KINDS, spec.index),
+        "memory_limit_bytes": spec.memory_limit_bytes or None,
         "key": read_type(spec.key),
         "columns": {column.name: read_type(column.type) for column in spec.columns},
         "defaults": {column.name: read_default(column.default_value) for column in spec.columns},
@@ -167,6 +194,7 @@ def _read_grid_spec(spec: Message) -> dict[str, Any]:
     return {
         "durability": word_for(DURABILITIES, spec.durability),
         "index": word_for(INDEX_KINDS, spec.index),
+        "memory_limit_bytes": spec.memory_limit_bytes or None,
         "voxel_size": tuple(spec.voxel_size),
         "origin": tuple(spec.origin),
         "features": {
@@ -183,4 +211,5 @@ def _read_counters(message: Message) -> Counters:
         elements=message.elements,
         log_syncs=message.log_syncs,
         snapshots=message.snapshots,
+        dropped=message.dropped,
     )

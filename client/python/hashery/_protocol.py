@@ -18,24 +18,43 @@ _CLASSES = message_factory.GetMessages(list(_FILES))
 class Method(NamedTuple):
     name: str
     path: str
+    request_class: Any
     reply_class: Any
     # The name of gRPC's maker of stubs for it, such as "unary_stream".
     shape: str
+    # Its field in Operation and in Outcome, or "" if it has none.
+    operation: str
+    has_request_id: bool
+
+
+def message_class(type_name: str) -> Any:
+    return _CLASSES[f"hashery.v1.{type_name}"]
 
 
 def message(type_name: str, /, **fields: object) -> Message:
-    return _CLASSES[f"hashery.v1.{type_name}"](**fields)
+    return message_class(type_name)(**fields)
 
 
 def methods() -> Iterator[Method]:
+    fields = message_class("Operation").DESCRIPTOR.fields
+    operations = {field.message_type.name: field.name for field in fields if field.message_type}
     for file in _FILES:
         for service in file.service:
             for method in service.method:
-                path = f"/{file.package}.{service.name}/{method.name}"
-                reply_class = _CLASSES[method.output_type.lstrip(".")]
+                request_class = _CLASSES[method.input_type.lstrip(".")]
                 sides = (method.client_streaming, method.server_streaming)
-                shape = "_".join("stream" if streams else "unary" for streams in sides)
-                yield Method(method.name, path, reply_class, shape)
+                yield Method(
+                    name=method.name,
+                    path=f"/{file.package}.{service.name}/{method.name}",
+                    request_class=request_class,
+                    reply_class=_CLASSES[method.output_type.lstrip(".")],
+                    shape="_".join("stream" if streams else "unary" for streams in sides),
+                    operation=operations.get(request_class.DESCRIPTOR.name, ""),
+                    has_request_id="request_id" in request_class.DESCRIPTOR.fields_by_name,
+                )
+
+
+METHODS = {method.name: method for method in methods()}
 
 
 def _enum_words(type_name: str) -> dict[str, int]:
@@ -54,6 +73,7 @@ FULL_RULES = _enum_words("WhenFull")
 CONVENTIONS = _enum_words("Convention")
 DURABILITIES = _enum_words("Durability")
 FEATURE_RULES = _enum_words("FeatureRule")
+BUFFER_KINDS = _enum_words("BufferKind")
 
 
 def word_for(words: dict[str, int], number: int) -> str:

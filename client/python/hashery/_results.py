@@ -1,17 +1,17 @@
-"""What calls return. Every array is new and writable."""
+"""What calls return. Every array is new, and of the kind that the call was given."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+# A NumPy array, or a tensor of the library, and on the device, that the call's input came from.
+Tensor: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _WithColumns:
-    columns: dict[str, NDArray[Any]]
+    columns: dict[str, Tensor]
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> Tensor:
         if name not in self.columns:
             raise KeyError(f"no column {name!r} in this result, which has {list(self.columns)}")
         return self.columns[name]
@@ -27,9 +27,9 @@ class RowBatch(_WithColumns):
     From `Table.read_rows`, a row that holds no key is -1, with zeros for its key and values.
     """
 
-    rows: NDArray[np.int64]
-    keys: NDArray[Any]
-    found: NDArray[np.bool_]
+    rows: Tensor
+    keys: Tensor
+    found: Tensor
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,23 +46,24 @@ class InsertResult(_WithColumns):
     `return_evicted` asked for it.
     """
 
-    rows: NDArray[np.int64]
-    inserted: NDArray[np.bool_]
+    rows: Tensor
+    inserted: Tensor
     evicted: RowBatch | None
 
     def __repr__(self) -> str:
-        return f"<hashery.InsertResult: {self.inserted.sum()} of {len(self.rows)} keys inserted>"
+        inserted = f"{int(self.inserted.sum())} of {len(self.rows)} keys inserted"
+        return f"<hashery.InsertResult: {inserted}>"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FindResult(_WithColumns):
     """Each key's row and values. A miss has row -1 and defaults; `result[name]` gives a column."""
 
-    rows: NDArray[np.int64]
-    found: NDArray[np.bool_]
+    rows: Tensor
+    found: Tensor
 
     def __repr__(self) -> str:
-        found = f"{self.found.sum()} of {len(self.rows)} keys found"
+        found = f"{int(self.found.sum())} of {len(self.rows)} keys found"
         return f"<hashery.FindResult: {found}, columns {list(self.columns)}>"
 
 
@@ -70,10 +71,11 @@ class FindResult(_WithColumns):
 class EraseResult:
     """Whether each element removed its key."""
 
-    erased: NDArray[np.bool_]
+    erased: Tensor
 
     def __repr__(self) -> str:
-        return f"<hashery.EraseResult: {self.erased.sum()} of {len(self.erased)} keys erased>"
+        erased = f"{int(self.erased.sum())} of {len(self.erased)} keys erased"
+        return f"<hashery.EraseResult: {erased}>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,16 +95,16 @@ class VoxelBatch:
     Where there is no voxel, the row is -1, the cell and the count are 0, and every float is NaN.
     """
 
-    rows: NDArray[np.int64]
-    found: NDArray[np.bool_]
-    coords: NDArray[np.int32]
-    counts: NDArray[np.int64]
-    centroids: NDArray[np.float64]
-    times: NDArray[np.float64]
-    features: dict[str, NDArray[np.float64]]
-    distances: NDArray[np.float64] | None
+    rows: Tensor
+    found: Tensor
+    coords: Tensor
+    counts: Tensor
+    centroids: Tensor
+    times: Tensor
+    features: dict[str, Tensor]
+    distances: Tensor | None
 
-    def __getitem__(self, name: str) -> NDArray[np.float64]:
+    def __getitem__(self, name: str) -> Tensor:
         if name not in self.features:
             raise KeyError(f"no feature {name!r} in this result, which has {list(self.features)}")
         return self.features[name]
@@ -114,7 +116,7 @@ class VoxelBatch:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        found = f"{self.found.sum()} of {len(self)} voxels found"
+        found = f"{int(self.found.sum())} of {len(self)} voxels found"
         return f"<hashery.VoxelBatch: {found}, features {list(self.features)}>"
 
 
@@ -123,7 +125,7 @@ class EraseVoxelsResult:
     """How many voxels went. For an erase by `cells`, `erased` says which cells removed one."""
 
     count: int
-    erased: NDArray[np.bool_] | None
+    erased: Tensor | None
 
     def __repr__(self) -> str:
         return f"<hashery.EraseVoxelsResult: {self.count} voxels erased>"
@@ -148,14 +150,14 @@ class VoxelizeResult:
     None.
     """
 
-    voxel_coords: NDArray[np.int32]
-    point_indices: NDArray[np.int64] | None
-    point_row_splits: NDArray[np.int64] | None
-    batch_splits: NDArray[np.int64]
-    voxels: NDArray[np.floating[Any]] | None
-    counts: NDArray[np.int32] | None
-    means: NDArray[np.floating[Any]] | None
-    point_voxels: NDArray[np.int64] | None
+    voxel_coords: Tensor
+    point_indices: Tensor | None
+    point_row_splits: Tensor | None
+    batch_splits: Tensor
+    voxels: Tensor | None
+    counts: Tensor | None
+    means: Tensor | None
+    point_voxels: Tensor | None
     grid_shape: tuple[int, ...]
     range_min: tuple[float, ...]
     dropped: Dropped

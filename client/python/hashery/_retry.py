@@ -1,13 +1,13 @@
 """What makes a call safe to send again, and how long to keep trying."""
 
+import math
 import os
 import random
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+
+from hashery._protocol import Message
 
 _FIRST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 0.5
@@ -15,63 +15,60 @@ _LONGEST_PAUSE_SECONDS = 0.5
 _JITTER = random.SystemRandom()
 
 
-@dataclass
-class _Lane:
-    client: int
-    sequence: int = 0
+class Lane:
+    """A random client number with its own rising sequence."""
+
+    def __init__(self) -> None:
+        self.client = 1 + secrets.randbelow(2**64 - 1)
+        self.sequence = 0
+
+    def stamp(self, request: Message, oldest_pending: int | None = None) -> None:
+        """Gives the request a new id."""
+        self.sequence += 1
+        identity = request.request_id
+        identity.client, identity.sequence = self.client, self.sequence
+        identity.oldest_pending = oldest_pending or self.sequence
 
 
 class RequestIds:
     """Hands out the ids of writes, to any number of threads.
 
-    A write borrows a lane: a random client number with its own rising sequence. A lane has one
-    write in flight, so the server keeps one result for it, and no thread's writes can push another
-    thread's slow one out of the server's window.
+    A write, or a pipeline, borrows a lane. The server then keeps few results for each, and no
+    thread's writes can push another thread's slow one out of the server's window.
     """
 
     def __init__(self) -> None:
         # By process id, since a forked child that went on with its parent's lanes would repeat ids.
-        self._idle_lanes: defaultdict[int, list[_Lane]] = defaultdict(list)
+        self._idle_lanes: defaultdict[int, list[Lane]] = defaultdict(list)
 
-    @contextmanager
-    def borrow(self) -> Iterator[dict[str, int]]:
-        """The fields of a RequestId that is new."""
-        idle = self._idle_lanes[os.getpid()]
+    def take(self) -> Lane:
         try:
-            lane = idle.pop()
+            return self._idle_lanes[os.getpid()].pop()
         except IndexError:
-            lane = _Lane(client=1 + secrets.randbelow(2**64 - 1))
-        lane.sequence += 1
-        try:
-            yield {
-                "client": lane.client,
-                "sequence": lane.sequence,
-                "oldest_pending": lane.sequence,
-            }
-        finally:
-            idle.append(lane)
+            return Lane()
+
+    def give_back(self, lane: Lane) -> None:
+        self._idle_lanes[os.getpid()].append(lane)
+
+
+def deadline_after(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def seconds_until(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0)
 
 
 class Patience:
-    """The time that one call has left. Its retry time runs from its first failure."""
+    """How long a call that has just failed for the first time goes on trying."""
 
-    def __init__(self, timeout: float | None, retry_time: float) -> None:
-        self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._retry_time = retry_time
-        self._retry_until: float | None = None
+    def __init__(self, deadline: float | None, retry_time: float) -> None:
+        self._until = min(time.monotonic() + retry_time, math.inf if deadline is None else deadline)
         self._pause = _FIRST_PAUSE_SECONDS
-
-    def timeout(self) -> float | None:
-        """The seconds that the next attempt may take."""
-        return None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
 
     def pause(self) -> float:
         """Sleeps after a failure, and returns the seconds left for trying again, which may be 0."""
-        if self._retry_until is None:
-            self._retry_until = time.monotonic() + self._retry_time
-            if self._deadline is not None:
-                self._retry_until = min(self._retry_until, self._deadline)
-        left = max(self._retry_until - time.monotonic(), 0)
+        left = max(self._until - time.monotonic(), 0)
         time.sleep(min(self._pause * _JITTER.uniform(0.5, 1), left))
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE_SECONDS)
-        return max(self._retry_until - time.monotonic(), 0)
+        return max(self._until - time.monotonic(), 0)

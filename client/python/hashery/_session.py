@@ -2,63 +2,89 @@
 
 import dataclasses
 import os
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import TypeVar
 
 from hashery import _arguments, _backup
 from hashery._channel import Channel
 from hashery._errors import FailedPreconditionError
+from hashery._handle import Handle, pipelined
 from hashery._info import SessionInfo, TableStats, read_session_info, read_table_stats
-from hashery._protocol import INDEX_KINDS, Message, message
-from hashery._tensor import TensorType, write_list
+from hashery._progress import Progress
+from hashery._protocol import INDEX_KINDS
+from hashery._reply import Reply
+from hashery._request import Request, Result, read_nothing
+from hashery._results import RowBatch, VoxelBatch
+from hashery._tensor import TensorType
+
+ROW = TensorType("int64")
+CELL = TensorType("int32", (3,))
+
+# The server's own pages are about 2 MiB. One past the larger size comes partly outside its room.
+_USUAL_PAGE_BYTES = 3 * 2**20
+_LARGEST_PAGE_ROOM_BYTES = 2**26
+
+_Page = TypeVar("_Page", RowBatch, VoxelBatch)
 
 
-class Session:
+class Session(Handle):
     """A handle on a name. It reaches whichever session has that name at the time of a call."""
 
     def __init__(self, channel: Channel, info: SessionInfo) -> None:
-        self._channel = channel
+        super().__init__(channel)
         self._info = info
 
     @property
     def name(self) -> str:
         return self._info.name
 
+    @pipelined
     def describe(self) -> SessionInfo:
         """The definition, size, memory and counters, fresh from the server."""
-        return describe(self._channel, self.name)
+        return self._run(self._request("GetSession", read_session))
 
+    @pipelined
     def clear(self) -> None:
         """Removes every key or voxel. Rows count from 0 again."""
-        self._channel.call("ClearSession", named("ClearSessionRequest", self.name))
+        return self._run(self._request("ClearSession", read_nothing))
 
     def rename(self, new_name: str, *, replace: bool = False) -> None:
         """Does `Client.rename`, and moves this handle to the new name."""
-        renamed = rename(self._channel, self.name, new_name, replace)
-        self._info = dataclasses.replace(self._info, name=renamed.name)
+        self._run(rename_request(self.name, new_name, replace))
+        self._info = dataclasses.replace(self._info, name=str(new_name))
 
     def snapshot(self) -> SessionInfo:
         """Does `Client.snapshot`."""
-        return snapshot(self._channel, self.name)
+        return self._run(self._request("Snapshot", read_session))
 
     def backup(self, path: str | os.PathLike[str]) -> int:
         """Does `Client.backup`."""
         return _backup.backup(self._channel, self.name, path)
 
+    @pipelined
     def reserve(self, capacity: int) -> TableStats:
         """Makes room for `capacity` rows in all, so that inserts up to then need not grow."""
-        return self._call_for_stats("Reserve", capacity=_arguments.integer("capacity", capacity))
+        request = self._request("Reserve", _read_stats)
+        request.message.capacity = _arguments.integer("capacity", capacity)
+        return self._run(request)
 
+    @pipelined
     def shrink(self) -> TableStats:
         """Gives back the index's spare room, and the erased rows after the last live one."""
-        return self._call_for_stats("Shrink")
+        return self._run(self._request("Shrink", _read_stats))
 
+    @pipelined
     def set_index(self, index: str) -> TableStats:
         """Changes to the "linear", "cuckoo" or "slab" index. No row changes."""
-        kind = _arguments.choice("index", index, INDEX_KINDS)
-        return self._call_for_stats("SetIndex", index=kind)
+        request = self._request("SetIndex", _read_stats)
+        request.message.index = _arguments.choice("index", index, INDEX_KINDS)
+        return self._run(request)
 
+    @pipelined
     def stats(self) -> TableStats:
         """Measures the index and the rows, which takes about as long as finding them all."""
-        return self._call_for_stats("GetStats")
+        return self._run(self._request("GetStats", _read_stats))
 
     def __len__(self) -> int:
         return usable_as(self._info.kind, self._channel, self.describe()).size
@@ -67,36 +93,49 @@ class Session:
         # Otherwise `if table:` would call the server, and take an empty table for no table.
         return True
 
-    def _call_for_stats(self, method: str, **fields: object) -> TableStats:
-        request = message(f"{method}Request", name=self.name, **fields)
-        return read_table_stats(self._channel.call(method, request))
+    def _request(self, method: str, read: Callable[[Reply], Result]) -> Request[Result]:
+        request = Request(method, read)
+        request.message.name = self._info.name
+        return request
+
+    def _pages(
+        self, request: Request[_Page], row_bytes: int, unit: str, *, is_whole: bool
+    ) -> Generator[_Page, None, None]:
+        page_bytes = request.message.page_rows * row_bytes or _USUAL_PAGE_BYTES
+        request.reply_bytes = min(page_bytes, _LARGEST_PAGE_ROOM_BYTES)
+        total = self.__len__ if is_whole else None
+        with (
+            closing(self._channel.stream(request)) as pages,
+            Progress(self._channel.shows_progress, f"{self.name}: scan", unit, total) as progress,
+        ):
+            for page in pages:
+                progress.advance(len(page))
+                yield page
 
 
-def named(type_name: str, name: str) -> Message:
-    return message(type_name, name=_arguments.text("name", name))
+def named(method: str, name: str, read: Callable[[Reply], Result]) -> Request[Result]:
+    request = Request(method, read)
+    request.message.name = _arguments.text("name", name)
+    return request
 
 
-def describe(channel: Channel, name: str) -> SessionInfo:
-    return read_session_info(channel.call("GetSession", named("GetSessionRequest", name)))
+def rename_request(name: str, new_name: str, replace: bool) -> Request[None]:
+    request = named("RenameSession", name, read_nothing)
+    request.message.new_name = _arguments.text("new_name", new_name)
+    request.message.replace = _arguments.flag("replace", replace)
+    return request
 
 
-def snapshot(channel: Channel, name: str) -> SessionInfo:
-    return read_session_info(channel.call("Snapshot", named("SnapshotRequest", name)))
-
-
-def rename(channel: Channel, name: str, new_name: str, replace: bool) -> SessionInfo:
-    request = named("RenameSessionRequest", name)
-    request.new_name = _arguments.text("new_name", new_name)
-    request.replace = _arguments.flag("replace", replace)
-    return read_session_info(channel.call("RenameSession", request))
+def read_session(reply: Reply) -> SessionInfo:
+    return read_session_info(reply.message)
 
 
 def usable_as(kind: str, channel: Channel, info: SessionInfo) -> SessionInfo:
     """`info`, if its session is of that kind and in service."""
     if info.problem and info.kind in (kind, "unknown"):
         # Only a data call has the problem's status code. It also waits out a reload.
-        _read_nothing(info.kind, channel, info.name)
-        info = describe(channel, info.name)
+        channel.call(_empty_read(info.kind, info.name))
+        info = channel.call(named("GetSession", info.name, read_session))
     if info.kind == "unknown":
         raise FailedPreconditionError(
             f'session "{info.name}" is not a {kind}, but of a kind that needs a newer client'
@@ -106,12 +145,15 @@ def usable_as(kind: str, channel: Channel, info: SessionInfo) -> SessionInfo:
     return info
 
 
-def _read_nothing(kind: str, channel: Channel, name: str) -> None:
+def _empty_read(kind: str, name: str) -> Request[None]:
     if kind == "grid":
-        request = named("FindVoxelsRequest", name)
-        write_list(request.cells, "cells", [], TensorType("int32", (3,)))
-        channel.call("FindVoxels", request)
+        request = named("FindVoxels", name, read_nothing)
+        request.add_list(request.message.cells, "cells", [], CELL)
     else:
-        request = named("ReadRowsRequest", name)
-        write_list(request.rows, "rows", [], TensorType("int64"))
-        channel.call("ReadRows", request)
+        request = named("ReadRows", name, read_nothing)
+        request.add_list(request.message.rows, "rows", [], ROW)
+    return request
+
+
+def _read_stats(reply: Reply) -> TableStats:
+    return read_table_stats(reply.message)

@@ -1,26 +1,27 @@
 """A handle on one table."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import closing
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from uuid import UUID
-
-from numpy.typing import ArrayLike
 
 from hashery import _arguments
 from hashery._channel import Channel
-from hashery._convert import Array
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message, message
+from hashery._handle import pipelined
+from hashery._info import SessionInfo
+from hashery._kind import NUMPY, Kind
+from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
+from hashery._reply import Reply
+from hashery._request import Request, read_nothing
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch
-from hashery._session import Session
-from hashery._tensor import TensorType, column_field, read_tensor, write_list
+from hashery._session import ROW, Session
+from hashery._tensor import TensorLike, TensorType, column_field, size_of
 
-Values: TypeAlias = ArrayLike | Sequence[bytes | bytearray | UUID]
+Values: TypeAlias = TensorLike | Sequence[bytes | bytearray | UUID]
 ColumnNames: TypeAlias = str | Iterable[str] | None
 Lookup: TypeAlias = tuple["Table", Values] | tuple["Table", Values, ColumnNames]
 
-_ROW = TensorType("int64")
+_ROW_BYTES = size_of(ROW)
 
 
 class Table(Session):
@@ -29,17 +30,24 @@ class Table(Session):
     Each call happens wholly or not at all, as if its keys were taken one at a time, in order.
     """
 
+    def __init__(self, channel: Channel, info: SessionInfo) -> None:
+        super().__init__(channel, info)
+        assert info.key is not None
+        self._key = info.key
+        self._column_bytes = {name: size_of(kind) for name, kind in info.columns.items()}
+        self._value_bytes = sum(self._column_bytes.values())
+
     @property
     def key(self) -> TensorType:
         """The type of one key."""
-        assert self._info.key is not None
-        return self._info.key
+        return self._key
 
     @property
     def columns(self) -> dict[str, TensorType]:
         """The type of one row's value in each column."""
         return dict(self._info.columns)
 
+    @pipelined
     def insert(
         self,
         keys: Values,
@@ -49,6 +57,7 @@ class Table(Session):
         on_missing: str = "insert",
         return_columns: ColumnNames = None,
         return_evicted: bool = False,
+        allow_split: bool = False,
     ) -> InsertResult:
         """Adds the keys that are absent. A new row holds the default in the columns not given.
 
@@ -56,36 +65,50 @@ class Table(Session):
         values, `"replace"` overwrites the columns given, and `"add"`, `"min"` and `"max"` combine
         them with what is stored. `on_missing="skip"` leaves absent keys out. `return_columns`
         names columns to read back after the whole call, which makes it a find-or-insert.
-        """
-        request = self._request("InsertRequest", keys)
-        self._write_columns(request, columns)
-        request.on_conflict = _arguments.choice("on_conflict", on_conflict, CONFLICT_RULES)
-        request.on_missing = _arguments.choice("on_missing", on_missing, MISSING_RULES)
-        _select(request, "return_columns", return_columns)
-        request.return_evicted = _arguments.flag("return_evicted", return_evicted)
-        reply = self._channel.call("Insert", request)
-        return InsertResult(
-            rows=read_tensor(reply.rows),
-            inserted=read_tensor(reply.inserted),
-            columns=_read_columns(reply),
-            evicted=_read_row_batch(reply.evicted) if return_evicted else None,
-        )
 
+        With `allow_split`, a call over the server's size limit goes as several, in order.
+        """
+        request = self._request("Insert", _read_inserted)
+        message = request.message
+        _, count = request.add_list(message.keys, "keys", keys, self._key)
+        self._add_columns(request, message, columns)
+        message.on_conflict = _arguments.choice("on_conflict", on_conflict, CONFLICT_RULES)
+        message.on_missing = _arguments.choice("on_missing", on_missing, MISSING_RULES)
+        row_bytes = _ROW_BYTES + 1
+        if return_columns is not None:
+            row_bytes += self._select(message, "return_columns", return_columns)
+        if _arguments.flag("return_evicted", return_evicted):
+            message.return_evicted = True
+            row_bytes += _ROW_BYTES + size_of(self._key) + self._value_bytes
+        request.reply_bytes = count * row_bytes
+        request.may_split = _arguments.flag("allow_split", allow_split)
+        return self._run(request)
+
+    @pipelined
     def find(self, keys: Values, *, columns: ColumnNames = None) -> FindResult:
         """Looks up keys. `columns` names those to return: all if left out, none if `[]`."""
-        return _read_found(self._channel.call("Find", self._find_request(keys, columns)))
+        request = self._request("Find", _read_found)
+        self._add_find(request, request.message, keys, columns)
+        request.may_split = True
+        return self._run(request)
 
-    def erase(self, keys: Values) -> EraseResult:
+    @pipelined
+    def erase(self, keys: Values, *, allow_split: bool = False) -> EraseResult:
         """Removes keys. Later inserts take their rows, unless the table has `reuse_rows=False`."""
-        reply = self._channel.call("Erase", self._request("EraseRequest", keys))
-        return EraseResult(erased=read_tensor(reply.erased))
+        request = self._request("Erase", _read_erased)
+        _, request.reply_bytes = request.add_list(request.message.keys, "keys", keys, self._key)
+        request.may_split = _arguments.flag("allow_split", allow_split)
+        return self._run(request)
 
-    def read_rows(self, rows: ArrayLike, *, columns: ColumnNames = None) -> RowBatch:
+    @pipelined
+    def read_rows(self, rows: TensorLike, *, columns: ColumnNames = None) -> RowBatch:
         """The keys and values at the given row numbers."""
-        request = message("ReadRowsRequest", name=self.name)
-        write_list(request.rows, "rows", rows, _ROW)
-        _select(request, "columns", columns)
-        return _read_row_batch(self._channel.call("ReadRows", request))
+        request = self._request("ReadRows", _read_row_batch)
+        _, count = request.add_list(request.message.rows, "rows", rows, ROW)
+        value_bytes = self._select(request.message, "columns", columns)
+        request.reply_bytes = count * (_ROW_BYTES + size_of(self._key) + value_bytes)
+        request.may_split = True
+        return self._run(request)
 
     def scan(
         self, *, columns: ColumnNames = None, page_rows: int | None = None
@@ -95,54 +118,63 @@ class Table(Session):
         Other calls go on meanwhile. A key that is present from start to end comes exactly once.
         The scan starts when the first page is asked for, and ends when it is closed or dropped.
         """
-        request = message("ScanRequest", name=self.name)
-        request.page_rows = _arguments.limit("page_rows", page_rows) or 0
-        _select(request, "columns", columns)
-        return self._pages(request)
+        request = self._request("Scan", _read_row_batch)
+        request.message.page_rows = _arguments.limit("page_rows", page_rows) or 0
+        value_bytes = self._select(request.message, "columns", columns)
+        row_bytes = _ROW_BYTES + size_of(self._key) + value_bytes
+        return self._pages(request, row_bytes, "rows", is_whole=True)
 
+    @pipelined
     def import_rows(
         self,
-        rows: ArrayLike,
+        rows: TensorLike,
         keys: Values,
         columns: Mapping[str, Values] | None = None,
         *,
         end_row: int = 0,
+        allow_split: bool = False,
     ) -> None:
         """Adds new keys at the given rows, which must rise and start at or after the table's end.
 
         Rows that are passed over count as erased, as do those from the last one up to `end_row`.
         """
-        request = message("ImportRowsRequest", name=self.name)
-        request.end_row = _arguments.integer("end_row", end_row)
-        write_list(request.batch.rows, "rows", rows, _ROW)
-        write_list(request.batch.keys, "keys", keys, self.key)
-        self._write_columns(request.batch, columns)
-        self._channel.call("ImportRows", request)
+        request = self._request("ImportRows", read_nothing)
+        request.message.end_row = _arguments.integer("end_row", end_row)
+        request.last_part_fields = ("end_row",)
+        batch = request.message.batch
+        request.add_list(batch.rows, "rows", rows, ROW)
+        request.add_list(batch.keys, "keys", keys, self._key)
+        self._add_columns(request, batch, columns)
+        request.may_split = _arguments.flag("allow_split", allow_split)
+        return self._run(request)
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{name} {kind}" for name, kind in self._info.columns.items())
         schema = f"key {self.key}, " + (f"columns {columns}" if columns else "no columns")
         return f"<hashery.Table {self.name!r} at {self._channel.address}: {schema}>"
 
-    def _request(self, type_name: str, keys: Values) -> Message:
-        request = message(type_name, name=self.name)
-        write_list(request.keys, "keys", keys, self.key)
-        return request
+    def _add_find(
+        self, request: Request[Any], find: Message, keys: Values, columns: ColumnNames
+    ) -> Kind:
+        kind, count = request.add_list(find.keys, "keys", keys, self._key)
+        request.reply_bytes += count * (_ROW_BYTES + self._select(find, "columns", columns))
+        return kind
 
-    def _find_request(self, keys: Values, columns: ColumnNames = None) -> Message:
-        request = self._request("FindRequest", keys)
-        _select(request, "columns", columns)
-        return request
-
-    def _pages(self, request: Message) -> Generator[RowBatch, None, None]:
-        with closing(self._channel.stream("Scan", request)) as replies:
-            for reply in replies:
-                yield _read_row_batch(reply)
-
-    def _write_columns(self, request: Message, columns: Mapping[str, Values] | None) -> None:
+    def _add_columns(
+        self, request: Request[Any], message: Message, columns: Mapping[str, Values] | None
+    ) -> None:
         for name, values in _arguments.by_name("columns", columns).items():
-            column = request.columns.add(name=name)
-            write_list(column.values, column_field(name), values, self._column_type(name))
+            column = message.columns.add(name=name)
+            request.add_list(column.values, column_field(name), values, self._column_type(name))
+
+    def _select(self, message: Message, field: str, columns: ColumnNames) -> int:
+        """Names columns in the message, and gives their size in one row. None is all of them."""
+        if columns is None:
+            return self._value_bytes
+        selection, names = getattr(message, field), _column_names(field, columns)
+        selection.SetInParent()
+        selection.names.extend(names)
+        return sum([self._column_bytes.get(name, 0) for name in names])
 
     def _column_type(self, name: str) -> TensorType:
         if name not in self._info.columns:
@@ -151,43 +183,69 @@ class Table(Session):
         return self._info.columns[name]
 
 
-def find_many(channel: Channel, lookups: Iterable[Lookup]) -> list[FindResult]:
+def find_many_request(channel: Channel, lookups: Iterable[Lookup]) -> Request[list[FindResult]]:
     expected = "a list of (table, keys) or (table, keys, columns), where table is a hashery.Table"
     if not isinstance(lookups, Iterable):
         raise wrong_argument("lookups", lookups, expected)
-    request = message("FindManyRequest")
+    kinds: list[Kind] = []
+    finds: list[tuple[Table, Values, ColumnNames]] = []
+
+    def read(reply: Reply) -> list[FindResult]:
+        pairs = zip(reply.message.finds, kinds, strict=True)
+        return [_read_found(reply.part(find, kind)) for find, kind in pairs]
+
+    request = Request("FindMany", read)
     for lookup in lookups:
         is_tuple = isinstance(lookup, tuple | list) and len(lookup) in (2, 3)
         if not (is_tuple and isinstance(lookup[0], Table)):
             raise wrong_argument("lookups", lookup, expected)
-        table = lookup[0]
+        table, keys, columns = lookup[0], lookup[1], lookup[2] if len(lookup) == 3 else None
         # Only the name is sent, and this server may have another table of that name.
         if table._channel.address != channel.address:
             raise wrong_argument("lookups", table, f"a table at {channel.address}")
-        request.finds.append(table._find_request(*lookup[1:]))
-    return [_read_found(reply) for reply in channel.call("FindMany", request).finds]
+        columns = None if columns is None else _column_names("columns", columns)
+        find = request.message.finds.add(name=table.name)
+        kinds.append(table._add_find(request, find, keys, columns))
+        finds.append((Table(channel, table._info), keys, columns))
+    # One room holds every result, and is read on one stream.
+    if len({(kind.gpu, kind.stream) for kind in kinds}) > 1:
+        request.kind = NUMPY
+    request.alternative = lambda: [table.find(keys, columns=names) for table, keys, names in finds]
+    return request
 
 
-def _select(request: Message, field: str, columns: ColumnNames) -> None:
-    if columns is None:
-        return
+def _column_names(field: str, columns: ColumnNames) -> list[str]:
     names = [columns] if isinstance(columns, str) else columns
     if not isinstance(names, Iterable):
         raise wrong_argument(field, columns, "a list of column names")
-    selection = getattr(request, field)
-    selection.SetInParent()
-    selection.names.extend([_arguments.text("column name", name) for name in names])
+    return [_arguments.text("column name", name) for name in names]
 
 
-def _read_columns(reply: Message) -> dict[str, Array]:
-    return {column.name: read_tensor(column.values) for column in reply.columns}
+def _read_inserted(reply: Reply) -> InsertResult:
+    message = reply.message
+    has_evicted = message.HasField("evicted")
+    return InsertResult(
+        rows=reply.array(message.rows),
+        inserted=reply.array(message.inserted),
+        columns=reply.columns(message.columns),
+        evicted=_read_rows_of(reply, message.evicted) if has_evicted else None,
+    )
 
 
-def _read_found(reply: Message) -> FindResult:
-    rows = read_tensor(reply.rows)
-    return FindResult(rows=rows, found=rows >= 0, columns=_read_columns(reply))
+def _read_found(reply: Reply) -> FindResult:
+    rows, columns = reply.array(reply.message.rows), reply.columns(reply.message.columns)
+    return FindResult(rows=rows, found=reply.kind.found(rows), columns=columns)
 
 
-def _read_row_batch(reply: Message) -> RowBatch:
-    rows, keys = read_tensor(reply.rows), read_tensor(reply.keys)
-    return RowBatch(rows=rows, keys=keys, found=rows >= 0, columns=_read_columns(reply))
+def _read_erased(reply: Reply) -> EraseResult:
+    return EraseResult(erased=reply.array(reply.message.erased))
+
+
+def _read_row_batch(reply: Reply) -> RowBatch:
+    return _read_rows_of(reply, reply.message)
+
+
+def _read_rows_of(reply: Reply, batch: Message) -> RowBatch:
+    rows, keys = reply.array(batch.rows), reply.array(batch.keys)
+    columns = reply.columns(batch.columns)
+    return RowBatch(rows=rows, keys=keys, found=reply.kind.found(rows), columns=columns)

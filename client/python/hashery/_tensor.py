@@ -1,17 +1,26 @@
-"""Arrays and their types, to and from messages."""
+"""The types of keys and columns, and the lists of them that users give."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 from uuid import UUID
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from hashery import _arguments
-from hashery._convert import Array, as_numbers, convert
+from hashery._convert import STORAGE, Array, as_numbers, from_storage, to_storage
+from hashery._cuda import Elements
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._kind import NUMPY, Kind, LibraryKind
 from hashery._protocol import DTYPES, Message, word_for
 
+
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+
+TensorLike: TypeAlias = ArrayLike | SupportsDLPack
 TypeLike: TypeAlias = DTypeLike | tuple[DTypeLike, int | Sequence[int]]
 
 _BYTE_STRINGS = (bytes, bytearray, UUID)
@@ -45,45 +54,41 @@ def read_type(message: Message) -> TensorType:
     return TensorType(word_for(DTYPES, message.dtype), tuple(message.shape))
 
 
-def write_list(message: Message, field: str, given: object, element: TensorType) -> None:
-    """Fills a Tensor with `given`, which should be a list of `element`."""
-    if element.dtype == "uint8" and len(element.shape) == 1:
+def size_of(element: TensorType) -> int:
+    """In bytes. A dtype that only a newer client knows counts as the widest."""
+    storage = STORAGE.get(element.dtype)
+    return math.prod(element.shape) * (8 if storage is None else storage.itemsize)
+
+
+def list_elements(kind: Kind, field: str, given: object, element: TensorType) -> Elements:
+    """The elements of `given`, which should be a list of `element`."""
+    if element.dtype == "uint8" and len(element.shape) == 1 and kind is NUMPY:
         given = _unpack_bytes(field, given, element.shape[0])
-    array = convert(field, given, element.dtype)
-    if array.shape == (0,):
-        array = array.reshape(0, *element.shape)
-    write_tensor(message, array, element.dtype)
+    elements = kind.elements(field, given, element.dtype)
+    if elements.shape == (0,):
+        return np.empty((0, *element.shape), elements.dtype)
+    return elements
 
 
-def write_points(message: Message, given: object, columns: int) -> None:
-    """Keeps the points' precision, since it decides which cell a point on a border is in."""
-    points = as_numbers("points", given)
-    is_single = points.dtype.kind == "f" and points.dtype.itemsize <= 4
-    row = TensorType("float32" if is_single else "float64", (columns,))
-    write_list(message, "points", points, row)
+def with_precision(kind: Kind, points: object) -> tuple[object, str]:
+    """The points, and the float that keeps their precision, which decides a point on a border."""
+    if isinstance(kind, LibraryKind):
+        is_single = kind.dtype_of("points", points) in ("float16", "bfloat16", "float32")
+    else:
+        points = as_numbers("points", points)
+        is_single = points.dtype.kind == "f" and points.dtype.itemsize <= 4
+    return points, "float32" if is_single else "float64"
 
 
-def write_tensor(message: Message, array: Array, dtype: str) -> None:
-    """Fills a Tensor with an array from `convert`."""
+def write_scalar(message: Message, field: str, given: object, dtype: str) -> None:
     message.dtype = DTYPES[dtype]
-    message.shape.extend(array.shape)
-    if dtype == "bfloat16":
-        array = np.asarray(array.view(np.uint32) >> 16, np.uint16)
-    message.data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    message.data = to_storage(field, given, dtype).tobytes()
 
 
 def read_tensor(message: Message) -> Array:
-    """A new, writable array. NumPy has no bfloat16, so that comes as float32, which holds it."""
+    """A new array, from a Tensor that holds its own elements."""
     dtype, shape = read_type(message)
-    if dtype == "bfloat16":
-        bits = np.frombuffer(message.data, "<u2").astype(np.uint32) << 16
-        return bits.view(np.float32).reshape(shape)
-    stored = np.dtype(dtype).newbyteorder("<")
-    return np.frombuffer(message.data, stored).reshape(shape).astype(dtype)
-
-
-def read_optional_tensor(reply: Message, field: str) -> Array | None:
-    return read_tensor(getattr(reply, field)) if reply.HasField(field) else None
+    return from_storage(np.frombuffer(message.data, STORAGE[dtype]).reshape(shape).copy(), dtype)
 
 
 def _dtype_name(given: Any) -> object:

@@ -1,28 +1,62 @@
-"""The result of a voxelize call, from its message."""
+"""The request and the result of a voxelize call."""
 
+from hashery._libraries import kind_of
 from hashery._protocol import Message
+from hashery._reply import Reply
+from hashery._request import Request
 from hashery._results import Dropped, VoxelizeResult
-from hashery._tensor import read_optional_tensor, read_tensor
+from hashery._session import ROW
+
+# Without `max_voxels`, dense voxels could take far more room than they ever do. A reply that passes
+# this, and this many times the points' size, comes partly outside its room.
+_AMPLE_BYTES = 2**28
+_AMPLE_GROWTH = 32
 
 
-def read_result(reply: Message) -> VoxelizeResult:
+def voxelize_request(
+    points: object, row_splits: object, settings: Message
+) -> Request[VoxelizeResult]:
+    request = Request("Voxelize", _read_result)
+    request.message.settings.CopyFrom(settings)
+    count = request.add_points(request.message.points, points, len(settings.voxel_size))
+    point_bytes, items = request.input_bytes // max(count, 1), 1
+    if row_splits is not None:
+        # The server reads them on the host.
+        splits = kind_of(row_splits).values("row_splits", row_splits)
+        _, items = request.add_list(request.message.row_splits, "row_splits", splits, ROW)
+        items = max(items - 1, 1)
+    ample = max(_AMPLE_BYTES, _AMPLE_GROWTH * request.input_bytes)
+    request.reply_bytes = min(_most_reply_bytes(settings, count, point_bytes, items), ample)
+    return request
+
+
+def _most_reply_bytes(settings: Message, points: int, point_bytes: int, items: int) -> int:
+    voxels = min(points, items * (settings.max_voxels or points))
+    cell_count_and_split = 4 * (len(settings.voxel_size) + 1) + 4 + 8
+    copies = settings.means + settings.dense * settings.max_points_per_voxel
+    indices = points * (settings.ragged + settings.point_voxels) + items + 2
+    return int(voxels * (cell_count_and_split + copies * point_bytes) + 8 * indices)
+
+
+def _read_result(reply: Reply) -> VoxelizeResult:
+    message, dropped = reply.message, reply.message.dropped
     return VoxelizeResult(
-        voxel_coords=read_tensor(reply.voxel_coords),
-        point_indices=read_optional_tensor(reply, "point_indices"),
-        point_row_splits=read_optional_tensor(reply, "point_row_splits"),
-        batch_splits=read_tensor(reply.batch_splits),
-        voxels=read_optional_tensor(reply, "voxels"),
-        counts=read_optional_tensor(reply, "counts"),
-        means=read_optional_tensor(reply, "means"),
-        point_voxels=read_optional_tensor(reply, "point_voxels"),
-        grid_shape=tuple(reply.grid_shape),
-        range_min=tuple(reply.range_min),
+        voxel_coords=reply.array(message.voxel_coords),
+        point_indices=reply.optional_array("point_indices"),
+        point_row_splits=reply.optional_array("point_row_splits"),
+        batch_splits=reply.array(message.batch_splits),
+        voxels=reply.optional_array("voxels"),
+        counts=reply.optional_array("counts"),
+        means=reply.optional_array("means"),
+        point_voxels=reply.optional_array("point_voxels"),
+        grid_shape=tuple(message.grid_shape[:]),
+        range_min=tuple(message.range_min[:]),
         dropped=Dropped(
-            non_finite_points=reply.dropped.non_finite_points,
-            out_of_range_points=reply.dropped.out_of_range_points,
-            max_voxels_points=reply.dropped.max_voxels_points,
-            max_points_per_voxel_points=reply.dropped.max_points_per_voxel_points,
-            voxels=reply.dropped.voxels,
+            non_finite_points=dropped.non_finite_points,
+            out_of_range_points=dropped.out_of_range_points,
+            max_voxels_points=dropped.max_voxels_points,
+            max_points_per_voxel_points=dropped.max_points_per_voxel_points,
+            voxels=dropped.voxels,
         ),
-        device=reply.device,
+        device=message.device,
     )

@@ -1,0 +1,186 @@
+"""One gRPC connection, on which requests and replies are plain bytes."""
+
+import ctypes
+import ipaddress
+import math
+import os
+import queue
+import re
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import grpc
+
+from hashery._errors import AttemptError, wrong_argument
+
+_GLANCE_SECONDS = 0.05
+_MOST_UNSENT = 4
+
+# Whatever holds state of gRPC's in this process.
+_holders: weakref.WeakSet[object] = weakref.WeakSet()
+_was_started = False
+_is_inherited = False
+
+
+def is_inherited() -> bool:
+    """Whether gRPC was started before a fork that led to this process, and so is unsafe in it."""
+    return _is_inherited
+
+
+def _disown_after_fork() -> None:
+    global _is_inherited
+    _is_inherited = _was_started
+    # Freeing them would cancel the parent's calls, on connections that the two processes share.
+    for holder in list(_holders):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
+    _holders.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)
+
+
+class GrpcChannel:
+    def __init__(self, address: str) -> None:
+        global _was_started
+        target, is_local = parse_address(address)
+        options = [
+            # The server sets the limit, for replies too.
+            ("grpc.max_receive_message_length", -1),
+            # Otherwise channels share a connection, and the back-off of one that failed.
+            ("grpc.use_local_subchannel_pool", 1),
+            # A proxy cannot reach this machine's loopback.
+            ("grpc.enable_http_proxy", int(not is_local)),
+            # By default gRPC waits from 1 to 120 seconds before it looks for a restarted server.
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 500),
+            # A restarted server may be at another address under the same name.
+            ("grpc.dns_min_time_between_resolutions_ms", 1000),
+        ]
+        _was_started = True
+        self._channel = grpc.insecure_channel(target, options)
+        self._stubs: dict[str, Any] = {}
+        _holders.add(self)
+
+    def call(
+        self, path: str, payload: bytes, timeout: float | None, wait_for_ready: bool = False
+    ) -> bytes:
+        try:
+            if (stub := self._stubs.get(path)) is None:
+                stub = self._stubs[path] = self._channel.unary_unary(path)
+            reply: bytes = stub(payload, timeout=timeout, wait_for_ready=wait_for_ready or None)
+        except (grpc.RpcError, ValueError) as error:
+            raise _failure(error) from None
+        return reply
+
+    def open_stream(self, path: str) -> "GrpcStream":
+        try:
+            return GrpcStream(self._channel.stream_stream(path))
+        except (grpc.RpcError, ValueError) as error:
+            raise _failure(error) from None
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class GrpcStream:
+    """A call with any number of messages each way. It must be closed.
+
+    One thread may send while another receives. A timeout is for one wait, and ends the call.
+    """
+
+    def __init__(self, stub: Any) -> None:
+        self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._taken = threading.Event()
+        self._closed = threading.Event()
+        self._deadline = math.inf
+        self._is_watched = self._has_timed_out = False
+        self._process = os.getpid()
+        self._call = stub(_drain(self._unsent, self._taken))
+        _holders.add(self)
+
+    def send(self, payload: bytes) -> None:
+        """Never waits."""
+        self._unsent.put(payload)
+
+    def await_room(self, timeout: float | None) -> bool:
+        """Waits until most of what was sent has left. False if the call has ended."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while self._unsent.qsize() >= _MOST_UNSENT and not self._call.done():
+            if time.monotonic() > deadline:
+                self._time_out()
+            self._taken.wait(_GLANCE_SECONDS)
+            self._taken.clear()
+        return not self._call.done()
+
+    def finish(self) -> None:
+        """Follows the last message sent."""
+        self._unsent.put(None)
+
+    def receive(self, timeout: float | None) -> bytes | None:
+        """None after the last reply."""
+        if os.getpid() != self._process:
+            raise AttemptError("FAILED_PRECONDITION", "this stream was begun by another process")
+        if timeout is not None:
+            self._deadline = time.monotonic() + timeout
+            if not self._is_watched:
+                self._is_watched = True
+                threading.Thread(target=self._watch, name="hashery-timeout", daemon=True).start()
+        try:
+            return next(self._call, None)
+        except (grpc.RpcError, ValueError) as error:
+            timed_out = AttemptError("DEADLINE_EXCEEDED")
+            raise (timed_out if self._has_timed_out else _failure(error)) from None
+        finally:
+            self._deadline = math.inf
+
+    def close(self) -> None:
+        """Cancels the call, unless it has ended."""
+        if os.getpid() == self._process:
+            self._call.cancel()
+            self._closed.set()
+            self.finish()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_GLANCE_SECONDS):
+            if time.monotonic() > self._deadline:
+                self._time_out()
+
+    def _time_out(self) -> None:
+        self._has_timed_out = True
+        self.close()
+
+
+def _drain(unsent: "queue.SimpleQueue[bytes | None]", taken: threading.Event) -> Iterator[bytes]:
+    while (payload := unsent.get()) is not None:
+        taken.set()
+        yield payload
+
+
+def _failure(error: Any) -> AttemptError:
+    if not isinstance(error, grpc.RpcError):
+        # gRPC's answer to a call on a closed channel.
+        return AttemptError("CANCELLED", str(error))
+    code, details = error.code().name, error.details() or ""
+    # A stopping server cancels the calls that it had read but not yet begun.
+    is_lost = code == "CANCELLED" or (code == "UNKNOWN" and "Stream removed" in details)
+    return AttemptError("UNAVAILABLE" if is_lost else code, details)
+
+
+def parse_address(address: str) -> tuple[str, bool]:
+    """gRPC's name for the address, and whether it is on this machine."""
+    if address.startswith("unix:") and address != "unix:":
+        # gRPC reads the path as a URI, in which % ? and # are special.
+        return "unix:" + quote(address.removeprefix("unix:")), True
+    match = re.fullmatch(r"(\[[^\]\s]+\]|[^:/\s]+):([0-9]{1,5})", address)
+    if not match or not 0 < int(match[2]) < 65536:
+        raise wrong_argument("address", address, "HOST:PORT or unix:PATH")
+    try:
+        is_local = ipaddress.ip_address(match[1].strip("[]")).is_loopback
+    except ValueError:
+        is_local = match[1] == "localhost"
+    return f"dns:///{address}", is_local

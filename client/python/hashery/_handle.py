@@ -1,0 +1,50 @@
+"""What a client, a table and a grid have in common: the way from a method to the server."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from hashery import _arguments, _split
+from hashery._channel import Channel
+from hashery._request import Request, Result
+
+_Handle = TypeVar("_Handle", bound="Handle")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+_PIPELINED: set[Callable[..., Any]] = set()
+
+
+def pipelined(method: _Method) -> _Method:
+    """Marks a method whose only call to the server is its last step, `return self._run(...)`."""
+    _PIPELINED.add(method)
+    return method
+
+
+class Handle:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def with_timeout(self: _Handle, timeout: float | timedelta | None) -> _Handle:
+        """A copy on the same connection, whose calls may each take this many seconds."""
+        other = _copy(self)
+        other._channel = self._channel.with_timeout(_arguments.timeout(timeout))
+        return other
+
+    def _run(self, request: Request[Result]) -> Result:
+        return _split.run(self._channel, request)
+
+
+def plan(method: Any, *arguments: Any, **options: Any) -> tuple[Channel, Request[Any]] | None:
+    """The request that a bound method would run, or None unless the method is `pipelined`."""
+    if getattr(method, "__func__", None) not in _PIPELINED:
+        return None
+    planner = _copy(method.__self__)
+    planner._run = lambda request: request
+    return planner._channel, method.__func__(planner, *arguments, **options)
+
+
+def _copy(handle: _Handle) -> _Handle:
+    # `copy.copy` would go through a subclass's way of pickling.
+    other = object.__new__(type(handle))
+    vars(other).update(vars(handle))
+    return other

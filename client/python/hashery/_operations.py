@@ -1,0 +1,271 @@
+"""Requests in order on one PipelineService stream, without a wait between them."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from hashery._attachments import decode
+from hashery._channel import SENT_ONLY_ONCE, Channel
+from hashery._errors import (
+    AbortedError,
+    AttemptError,
+    Error,
+    FailedPreconditionError,
+    failure_in,
+    malformed_reply,
+)
+from hashery._grpc import GrpcStream
+from hashery._grpc_process import ForwardedStream
+from hashery._kind import Kind
+from hashery._protocol import METHODS, Message, Method, message
+from hashery._reply import Reply
+from hashery._request import Request, Result
+from hashery._retry import Lane, Patience, deadline_after
+
+_RUN = METHODS["Run"]
+# Encoded messages merge when they are joined.
+_AFTER_SUCCESS: bytes = message("Operation", after_success=True).SerializeToString()
+# `put` waits while this much is unanswered.
+_MOST_OPERATIONS = 1024
+_MOST_BYTES = 2**26
+# An idle queue gives up its stream and its thread.
+_IDLE_SECONDS = 1
+
+
+@dataclass(eq=False)
+class _Operation:
+    method: Method
+    payload: bytes
+    kind: Kind
+    read: Callable[[Reply], Any]
+    sequence: int | None
+    sendings: int = 0
+    future: Future[Any] = field(default_factory=Future)
+
+    @property
+    def is_write(self) -> bool:
+        return self.sequence is not None or self.method.name in SENT_ONLY_ONCE
+
+
+class OperationQueue:
+    """A thread of its own reads the outcomes, and opens the stream again after a restart.
+
+    In a chain, an operation runs only if all before it succeeded.
+    """
+
+    def __init__(self, channel: Channel, *, is_chain: bool) -> None:
+        self._channel = channel
+        self._is_chain = is_chain
+        self._process = os.getpid()
+        self._changed = threading.Condition()
+        # All that follows is guarded by _changed.
+        self._lane = Lane()
+        self._pending: deque[_Operation] = deque()
+        self._pending_sequences: deque[int] = deque()
+        self._pending_bytes = 0
+        self._stream: GrpcStream | ForwardedStream | None = None
+        self._has_sent = False
+        # How many of the first pending operations the stream answered with UNAVAILABLE.
+        self._deferred = 0
+        self._reader: threading.Thread | None = None
+        self._is_closed = self._is_cancelled = self._has_failed = False
+
+    @property
+    def unanswered(self) -> int:
+        return len(self._pending)
+
+    def put(self, request: Request[Result]) -> Future[Result]:
+        """Has copied the request's tensors when it returns."""
+        if os.getpid() != self._process:
+            raise FailedPreconditionError("this pipeline was made by another process")
+        self._channel.require_open()
+        with self._changed:
+            # A future's callback runs on the reader, which is what makes room.
+            if threading.current_thread() is not self._reader:
+                self._changed.wait_for(self._has_room)
+            if self._is_closed:
+                raise FailedPreconditionError("the pipeline is closed")
+            operation = self._encode(request)
+            operation.future.set_running_or_notify_cancel()
+            if self._is_chain and self._has_failed:
+                operation.future.set_exception(_left_out())
+            else:
+                self._enqueue(operation)
+        return operation.future
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Waits for every outcome, unless it cancels them."""
+        if os.getpid() != self._process:
+            return
+        with self._changed:
+            self._is_closed = True
+            self._is_cancelled |= cancel
+            if cancel and self._stream is not None:
+                self._stream.close()
+            reader = self._reader
+            self._changed.notify_all()
+        if not cancel and reader is not None and reader is not threading.current_thread():
+            reader.join()
+
+    def _has_room(self) -> bool:
+        return len(self._pending) < _MOST_OPERATIONS and self._pending_bytes < _MOST_BYTES
+
+    def _encode(self, request: Request[Any]) -> _Operation:
+        sequence = None
+        if request.method.has_request_id:
+            self._lane.stamp(request.message, next(iter(self._pending_sequences), None))
+            sequence = self._lane.sequence
+        most_bytes = self._channel.transports.max_message_bytes - len(_AFTER_SUCCESS)
+        payload = request.encode(request.envelope.operation, most_bytes)
+        return _Operation(request.method, payload, request.kind, request.read, sequence)
+
+    def _enqueue(self, operation: _Operation) -> None:
+        self._pending.append(operation)
+        self._pending_bytes += len(operation.payload)
+        if operation.sequence is not None:
+            self._pending_sequences.append(operation.sequence)
+        if self._stream is not None:
+            self._send(self._stream, operation)
+        if self._reader is None:
+            self._reader = threading.Thread(target=self._read, name="hashery-pipeline", daemon=True)
+            self._reader.start()
+        self._changed.notify_all()
+
+    def _send(self, stream: GrpcStream | ForwardedStream, operation: _Operation) -> None:
+        is_chained = self._is_chain and self._has_sent
+        stream.send(operation.payload + _AFTER_SUCCESS if is_chained else operation.payload)
+        operation.sendings += 1
+        self._has_sent = True
+
+    def _remove(self, operation: _Operation, *, has_failed: bool) -> None:
+        with self._changed:
+            self._pending.remove(operation)
+            self._pending_bytes -= len(operation.payload)
+            if operation.sequence is not None:
+                self._pending_sequences.remove(operation.sequence)
+            self._has_failed |= has_failed
+            self._changed.notify_all()
+
+    def _read(self) -> None:
+        patience = None
+        while self._await_work():
+            try:
+                payload = (self._stream or self._open()).receive(self._channel.timeout)
+                if payload is None:
+                    raise AttemptError("UNAVAILABLE", "it ended the pipeline")
+                if self._settle(payload):
+                    patience = None
+            except AttemptError as failure:
+                deadline = deadline_after(self._channel.timeout)
+                patience = patience or Patience(deadline, self._channel.retry_time)
+                if not self._recover(failure, patience):
+                    patience = None
+            except Error as error:
+                self._end_stream()
+                self._fail(list(self._pending), AttemptError(error.code, str(error)))
+
+    def _await_work(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._pending or self._is_closed, _IDLE_SECONDS)
+            if not self._pending:
+                self._end_stream()
+                self._reader = None
+            return self._reader is not None
+
+    def _open(self) -> GrpcStream | ForwardedStream:
+        transports = self._channel.transports
+        # Whatever is sent may have run, so it waits until the server is known to be there.
+        transports.greet(deadline_after(self._channel.timeout))
+        stream = transports.grpc().open_stream(_RUN.path)
+        with self._changed:
+            self._stream, self._has_sent = stream, False
+            if self._is_cancelled or (self._is_chain and self._has_failed):
+                raise AttemptError("ABORTED", "an earlier operation failed")
+            for operation in self._pending:
+                self._send(stream, operation)
+        return stream
+
+    def _end_stream(self) -> None:
+        with self._changed:
+            if self._stream is not None:
+                self._stream.close()
+            self._stream, self._deferred = None, 0
+
+    def _settle(self, payload: bytes) -> bool:
+        """False if the outcome only puts its operation off."""
+        outcome, attachments = decode(_RUN.reply_class, payload)
+        failure = failure_in(outcome) if outcome.code else None
+        if failure is not None and failure.code == "UNAVAILABLE":
+            self._defer(failure)
+            return False
+        if self._deferred:
+            # Sent again now, they would take effect after this one.
+            overtaken = [self._pending[index] for index in range(self._deferred)]
+            self._deferred = 0
+            self._fail(overtaken, AttemptError("UNAVAILABLE", "it turned this call away"))
+        if failure is None:
+            self._succeed(self._pending[0], outcome, attachments)
+        else:
+            self._fail([self._pending[0]], failure)
+        return True
+
+    def _defer(self, failure: AttemptError) -> None:
+        with self._changed:
+            self._deferred += 1
+            if self._is_chain or self._deferred == len(self._pending):
+                self._end_stream()
+                raise failure
+
+    def _succeed(
+        self, operation: _Operation, outcome: Message, attachments: list[memoryview]
+    ) -> None:
+        if not outcome.HasField(operation.method.operation):
+            raise malformed_reply(f"it has no {operation.method.operation}")
+        self._remove(operation, has_failed=False)
+        reply = Reply(getattr(outcome, operation.method.operation), operation.kind, attachments)
+        try:
+            with operation.kind.current():
+                result = operation.read(reply)
+        except Exception as error:
+            operation.future.set_exception(error)
+        else:
+            operation.future.set_result(result)
+
+    def _recover(self, failure: AttemptError, patience: Patience) -> bool:
+        """Fails the operations that may not be sent again. False if that is all of them."""
+        self._end_stream()
+        if self._is_cancelled:
+            failure = AttemptError("CANCELLED", "the pipeline was cancelled")
+        is_back = failure.code == "UNAVAILABLE" and self._channel.await_server(patience)
+        with self._changed:
+            pending = list(self._pending)
+        self._fail(_unrepeatable(pending, self._is_chain) if is_back else pending, failure)
+        return bool(self._pending)
+
+    def _fail(self, operations: list[_Operation], failure: AttemptError) -> None:
+        for operation in operations:
+            self._remove(operation, has_failed=True)
+            is_write = operation.is_write and operation.sendings > 0
+            error = self._channel.error(
+                failure, is_write=is_write, is_repeat=operation.sendings > 1
+            )
+            is_left_out = failure.code == "ABORTED" and operation.sendings <= 1
+            operation.future.set_exception(_left_out() if is_left_out else error)
+
+
+def _unrepeatable(pending: list[_Operation], is_chain: bool) -> list[_Operation]:
+    """A write has its id, but a repeated read could see a write that came after it."""
+    sent = [operation for operation in pending if operation.sendings]
+    last_write = max((i for i, operation in enumerate(sent) if operation.is_write), default=0)
+    reads = [operation for operation in sent[:last_write] if not operation.is_write]
+    if any(operation.method.name in SENT_ONLY_ONCE for operation in sent) or (reads and is_chain):
+        return sent
+    return reads
+
+
+def _left_out() -> AbortedError:
+    return AbortedError("this operation was not run, because an earlier one failed")

@@ -1,0 +1,68 @@
+"""Many calls in order, without a wait for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, ParamSpec
+
+from hashery._channel import Channel
+from hashery._errors import wrong_argument
+from hashery._handle import plan
+from hashery._operations import OperationQueue
+from hashery._request import Result
+
+_Arguments = ParamSpec("_Arguments")
+
+
+class Pipeline:
+    """From `Client.pipeline`. Its calls take effect, and are answered, in the order submitted.
+
+    >>> with client.pipeline() as pipeline:
+    ...     pipeline.submit(users.insert, [5, 9])
+    ...     got = pipeline.submit(users.find, [9])
+    >>> got.result().rows
+    array([1])
+    """
+
+    def __init__(self, channel: Channel, stop_on_error: bool) -> None:
+        self._channel = channel
+        self._operations = OperationQueue(channel, is_chain=stop_on_error)
+
+    def submit(
+        self,
+        method: Callable[_Arguments, Result],
+        /,
+        *arguments: _Arguments.args,
+        **options: _Arguments.kwargs,
+    ) -> Future[Result]:
+        """Sends a call of a table's, a grid's or the client's method, and gives its future.
+
+        The arguments are checked and copied at once. It waits only while 1,024 calls or 64 MiB
+        are unanswered. A call goes as one request, so it must fit the server's size limit.
+        """
+        if (planned := plan(method, *arguments, **options)) is None:
+            expected = "a method that makes one call, such as table.insert or client.voxelize"
+            raise wrong_argument("method", getattr(method, "__qualname__", method), expected)
+        channel, request = planned
+        if channel.address != self._channel.address:
+            raise wrong_argument("method", method, f"one of a handle at {self._channel.address}")
+        self._channel.transport()
+        return self._operations.put(request)
+
+    def close(self) -> None:
+        """Waits for every answer. It raises no call's error: those are in the futures."""
+        self._operations.close()
+
+    def __enter__(self) -> Pipeline:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._operations.close(cancel=isinstance(error, KeyboardInterrupt))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a pipeline cannot be pickled; pickle its client, and make another")
+
+    def __repr__(self) -> str:
+        waiting = self._operations.unanswered
+        return f"<hashery.Pipeline to {self._channel.address}: {waiting} calls unanswered>"

@@ -1,0 +1,133 @@
+"""A call that is ready for any transport: its message, its tensors, and how to read its reply."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from hashery._attachments import ATTACHMENT_BUFFER, SMALL_BYTES, encode
+from hashery._cuda import Elements, GpuArray, on_host
+from hashery._errors import ResourceExhaustedError
+from hashery._kind import NUMPY, Kind
+from hashery._libraries import kind_of
+from hashery._protocol import DTYPES, METHODS, Message, message_class
+from hashery._reply import Reply
+from hashery._tensor import TensorType, list_elements, with_precision
+
+Result = TypeVar("Result")
+_PartResult = TypeVar("_PartResult")
+# Each Tensor in a message, with its elements.
+Tensors: TypeAlias = list[tuple[Message, Elements]]
+
+_Envelope = message_class("SameHostRequest")
+# The fields of SameHostRequest and of SameHostReply for each scan.
+SCAN_FIELDS = {"Scan": ("scan", "rows"), "ScanVoxels": ("scan_voxels", "voxels")}
+
+
+class Request(Generic[Result]):
+    """The message's tensors have a dtype and a shape. A transport puts in their elements."""
+
+    # The kind of its first tensor that is neither a list nor a NumPy array.
+    kind = NUMPY
+    input_bytes = 0
+    # The size of the reply's tensors, or the most that it can be.
+    reply_bytes = 0
+    is_on_gpu = False
+    # Whether it may go as several requests, each with a range of its lists.
+    may_split = False
+    # The message's fields that only the last of those has.
+    last_part_fields: tuple[str, ...] = ()
+    # The same work as several requests, which is used if this one is too large.
+    alternative: Callable[[], Result] | None = None
+
+    def __init__(self, method: str, read: Callable[[Reply], Result]) -> None:
+        self.method = METHODS[method]
+        self.read = read
+        self.tensors: Tensors = []
+        # The message is made in place, so that each transport sends it without a copy.
+        self.envelope: Message = _Envelope()
+        if self.method.operation:
+            self.message: Message = getattr(self.envelope.operation, self.method.operation)
+        elif method in SCAN_FIELDS:
+            self.message = getattr(self.envelope, SCAN_FIELDS[method][0])
+        else:
+            self.envelope, self.message = None, self.method.request_class()
+        self.message.SetInParent()
+
+    def add_list(
+        self, tensor: Message, field: str, given: object, element: TensorType
+    ) -> tuple[Kind, int]:
+        """Makes `tensor` stand for `given`, a list of `element`. Gives its kind and its length."""
+        kind = kind_of(given)
+        elements = list_elements(kind, field, given, element)
+        return kind, self._add(tensor, kind, elements, element.dtype)
+
+    def add_points(self, tensor: Message, given: object, columns: int) -> int:
+        """Gives their number. `columns` is the width of a list that is empty."""
+        kind = kind_of(given)
+        points, dtype = with_precision(kind, given)
+        elements = list_elements(kind, "points", points, TensorType(dtype, (columns,)))
+        return self._add(tensor, kind, elements, dtype)
+
+    def encode(self, outer: Message, most_bytes: int, tensors: Tensors | None = None) -> bytes:
+        """`outer`, which is the message or holds it, with the elements of all or some tensors."""
+        attachments: list[memoryview] = []
+        for tensor, elements in self.tensors if tensors is None else tensors:
+            array = on_host(elements)
+            if array.nbytes < SMALL_BYTES:
+                tensor.data = array.tobytes()
+            else:
+                tensor.staged.buffer, tensor.staged.offset = ATTACHMENT_BUFFER, len(attachments)
+                attachments.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        payload = encode(outer, attachments)
+        if len(payload) > most_bytes:
+            raise self.too_large(len(payload), most_bytes)
+        return payload
+
+    def too_large(self, size: int, most_bytes: int) -> ResourceExhaustedError:
+        can_split = self.method.has_request_id and self.tensors and not self.may_split
+        return ResourceExhaustedError(
+            f"request: got {size} bytes, expected at most {most_bytes} bytes, the server's "
+            "--max-message-size; send fewer elements in a call"
+            + (", or pass allow_split=True" if can_split else "")
+        )
+
+    def parts(
+        self, length: int, read: Callable[[Reply], _PartResult]
+    ) -> Iterator[tuple[Request[_PartResult], int]]:
+        """Each part with its length. They share the message, so each is good until the next."""
+        total = self.tensors[0][1].shape[0]
+        held_back = {field: getattr(self.message, field) for field in self.last_part_fields}
+        for field in held_back:
+            self.message.ClearField(field)
+        for start in range(0, total, length):
+            stop = min(start + length, total)
+            part: Request[_PartResult] = copy.copy(self)  # type: ignore[arg-type]
+            part.read = read
+            part.tensors = [(tensor, elements[start:stop]) for tensor, elements in self.tensors]
+            part.input_bytes = self.input_bytes // total * (stop - start)
+            part.reply_bytes = self.reply_bytes // total * (stop - start)
+            for tensor, _ in self.tensors:
+                tensor.shape[0] = stop - start
+            for field, value in held_back.items() if stop == total else ():
+                setattr(self.message, field, value)
+            yield part, stop - start
+
+    def _add(self, tensor: Message, kind: Kind, elements: Elements, dtype: str) -> int:
+        shape = elements.shape
+        tensor.dtype = DTYPES[dtype]
+        tensor.shape.extend(shape)
+        self.tensors.append((tensor, elements))
+        self.input_bytes += elements.nbytes
+        if kind is not NUMPY:
+            self.is_on_gpu |= isinstance(elements, GpuArray) or kind.gpu is not None
+            if self.kind is NUMPY:
+                self.kind = kind
+        return shape[0] if shape else 0
+
+
+def read_nothing(_: Reply) -> None:
+    return None

@@ -1,0 +1,171 @@
+"""The staging buffers of the same-host channel, and the pool that keeps them between calls."""
+
+import math
+import mmap
+import threading
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from hashery._cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, GpuMapping, copy
+from hashery._protocol import Message
+
+ALIGNMENT = 256
+_SMALLEST_BYTES = 2**21
+# What an idle client may keep, of each kind of memory.
+_MOST_IDLE_BYTES = 2**30
+_MOST_IDLE_BUFFERS = 32
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def size_class(size: int) -> int:
+    """Four classes to each doubling, so that calls of about one size share a buffer."""
+    step = max(2 ** (size.bit_length() - 3), _SMALLEST_BYTES)
+    return max(-(-size // step), 1) * step
+
+
+class Buffer:
+    """One call fills it from the start: the request's tensors, and then the reply's room."""
+
+    gpu: Gpu | None = None
+
+    def __init__(self, number: int, size: int) -> None:
+        self.number = number
+        self.size = size
+        self._used = 0
+        self._room = range(0)
+
+    def begin(self) -> None:
+        self._used, self._room = 0, range(0)
+
+    def stage(self, tensor: Message, elements: Elements) -> None:
+        stream = elements.stream if isinstance(elements, GpuArray) else DEFAULT_STREAM
+        copy(elements, self._at(self._used, elements.dtype, elements.shape, stream))
+        tensor.staged.buffer, tensor.staged.offset = self.number, self._used
+        self._used += aligned(elements.nbytes)
+
+    def offer_room(self, room: Message, stream: int) -> None:
+        """Gives the reply all that is left. It will be read on `stream`."""
+        room.buffer, room.offset, room.bytes = self.number, self._used, self.size - self._used
+        self._room, self._reading_stream = range(self._used, self.size), stream
+
+    def view(self, staged: Message, storage: np.dtype[Any], shape: tuple[int, ...]) -> Elements:
+        start, room = staged.offset, self._room
+        end = start + math.prod(shape) * storage.itemsize
+        is_inside = staged.buffer == self.number and room.start <= start <= end <= room.stop
+        if not is_inside or min(shape, default=0) < 0:
+            raise ValueError(
+                f"a tensor at {start} to {end} of buffer {staged.buffer}, not its room"
+            )
+        return self._at(start, storage, shape, self._reading_stream)
+
+    def end(self) -> None:
+        """Follows the last read of the reply."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def _at(
+        self, offset: int, storage: np.dtype[Any], shape: tuple[int, ...], stream: int
+    ) -> Elements:
+        raise NotImplementedError
+
+
+class HostBuffer(Buffer):
+    def __init__(self, number: int, size: int, descriptor: int) -> None:
+        super().__init__(number, size)
+        # Populated, so that no call stops for a page fault.
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+        self._memory: mmap.mmap | None = mmap.mmap(descriptor, size, flags)
+
+    def close(self) -> None:
+        # It is unmapped with its last view, which a traceback may hold.
+        self._memory = None
+
+    def _at(
+        self, offset: int, storage: np.dtype[Any], shape: tuple[int, ...], stream: int
+    ) -> Elements:
+        assert self._memory is not None
+        return np.frombuffer(self._memory, storage, math.prod(shape), offset).reshape(shape)
+
+
+class GpuBuffer(Buffer):
+    def __init__(self, number: int, size: int, descriptor: int, gpu: Gpu) -> None:
+        super().__init__(number, size)
+        self.gpu = gpu
+        self._mapping = GpuMapping(gpu, descriptor, size)
+
+    def begin(self) -> None:
+        super().begin()
+        self._mapping.await_use()
+
+    def end(self) -> None:
+        if self._room:
+            self._mapping.mark_use(self._reading_stream)
+
+    def close(self) -> None:
+        self._mapping.close()
+
+    def _at(
+        self, offset: int, storage: np.dtype[Any], shape: tuple[int, ...], stream: int
+    ) -> Elements:
+        mapping = self._mapping
+        return GpuArray(mapping.gpu, stream, mapping.address + offset, storage, shape, mapping)
+
+
+class BufferPool:
+    def __init__(self) -> None:
+        # The numbers of buffers that are dropped here, but that the server still holds.
+        self.to_free: deque[int] = deque()
+        # A dropped scan can give its buffer back at any moment, through the garbage collector.
+        self._lock = threading.RLock()
+        # Guarded by _lock. The one used longest ago is first.
+        self._idle: list[Buffer] = []
+
+    def take(self, size: int, gpu: Gpu | None) -> Buffer | None:
+        """The smallest idle buffer that will do, if any."""
+        with self._lock:
+            idle = sorted(self._idle_on(gpu), key=lambda buffer: buffer.size)
+            if not idle:
+                return None
+            best = next((buffer for buffer in idle if buffer.size >= size), idle[-1])
+            self._idle.remove(best)
+        if best.size >= size:
+            return best
+        # The larger one that the caller makes now takes its place.
+        self.drop(best)
+        return None
+
+    def give_back(self, buffer: Buffer) -> None:
+        if buffer.size > _MOST_IDLE_BYTES:
+            self.drop(buffer)
+            return
+        with self._lock:
+            self._idle.append(buffer)
+            idle = self._idle_on(buffer.gpu)
+            while len(idle) > _MOST_IDLE_BUFFERS or sum(x.size for x in idle) > _MOST_IDLE_BYTES:
+                self._idle.remove(idle[0])
+                self.drop(idle.pop(0))
+
+    def drop(self, buffer: Buffer) -> None:
+        buffer.close()
+        self.to_free.append(buffer.number)
+
+    def drop_idle(self) -> bool:
+        """Whether there were any."""
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for buffer in idle:
+            self.drop(buffer)
+        return bool(idle)
+
+    def forget(self) -> None:
+        """For a forked child, in which the lock may be held for good."""
+        self._lock, self._idle = threading.RLock(), []
+
+    def _idle_on(self, gpu: Gpu | None) -> list[Buffer]:
+        return [buffer for buffer in self._idle if buffer.gpu is gpu]

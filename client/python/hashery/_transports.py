@@ -1,0 +1,204 @@
+"""One process's ways to a server, and the choice between them. Nothing here is tried twice."""
+
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any
+
+from hashery._attachments import decode
+from hashery._errors import AttemptError
+from hashery._grpc import GrpcChannel, is_inherited
+from hashery._grpc_process import ForwardedChannel
+from hashery._protocol import METHODS, Message
+from hashery._reply import Reply
+from hashery._request import SCAN_FIELDS, Request, Result
+from hashery._retry import RequestIds, seconds_until
+from hashery._same_host import SameHost
+from hashery._socket import UnsentError
+
+TRANSPORTS = ("auto", "grpc", "same_host")
+
+_GREETING = METHODS["GetServerInfo"]
+# Protocol Buffers stops here.
+_LARGEST_MESSAGE_BYTES = 2**31 - 1
+_SECONDS_BETWEEN_GREETINGS = 1
+
+_all: "weakref.WeakSet[Transports]" = weakref.WeakSet()
+
+
+class Transports:
+    """Connects when it is first used. A copy from a pickle has only the address and the options."""
+
+    def __init__(self, address: str, wanted: str, channels: int) -> None:
+        self.address = address
+        self.channels = channels
+        self.closed = False
+        self.request_ids = RequestIds()
+        self.max_message_bytes = _LARGEST_MESSAGE_BYTES
+        self.on_close: list[Callable[[], object]] = []
+        self._wanted = wanted
+        # When to ask the server about itself again, unless the same-host channel works.
+        self._greeting_time = -math.inf
+        self._lock = threading.Lock()
+        # Changed under _lock.
+        self._grpc: dict[int, GrpcChannel | ForwardedChannel] = {}
+        self._same_host: SameHost | None = None
+        self._description: Message = None
+        _all.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transports, (self.address, self._wanted, self.channels)
+
+    @property
+    def in_use(self) -> str | None:
+        """None until the server has been greeted."""
+        if self._same_host is not None:
+            return "same_host"
+        return "grpc" if time.monotonic() < self._greeting_time else None
+
+    def grpc(self, number: int = 0) -> GrpcChannel | ForwardedChannel:
+        if (channel := self._grpc.get(number)) is not None:
+            return channel
+        with self._lock:
+            if self.closed:
+                raise AttemptError("CANCELLED")
+            if number not in self._grpc:
+                make = ForwardedChannel if is_inherited() else GrpcChannel
+                self._grpc[number] = make(self.address)
+            return self._grpc[number]
+
+    def greet(self, deadline: float | None, *, wait_for_ready: bool = False) -> None:
+        """Learns the server's size limit, and moves to its same-host channel if it can."""
+        reply = self.grpc().call(_GREETING.path, b"", seconds_until(deadline), wait_for_ready)
+        info = decode(_GREETING.reply_class, reply)[0]
+        self.max_message_bytes = info.max_message_bytes
+        current = self._same_host
+        if current is not None and current.key == info.same_host.key:
+            return
+        if current is not None:
+            self._leave(current)
+        has_worked = self._description is not None and self._description.key == info.same_host.key
+        cause = "the server has it switched off"
+        if self._wanted != "grpc" and info.HasField("same_host"):
+            try:
+                self._enter(info.same_host, deadline)
+                return
+            except UnsentError as failure:
+                cause = failure.details
+        # A channel that has worked most likely belongs to a server that is stopping.
+        if self._wanted == "same_host":
+            code = "UNAVAILABLE" if has_worked else "FAILED_PRECONDITION"
+            raise AttemptError(code, f"no same-host channel to {self.address}: {cause}")
+        self._greeting_time = time.monotonic() + (
+            _SECONDS_BETWEEN_GREETINGS if has_worked else math.inf
+        )
+
+    def call(self, request: Request[Result], deadline: float | None) -> Result:
+        for _ in range(2):
+            same_host = self._same_host or self._greet_if_due(deadline)
+            if same_host is None or not request.method.operation:
+                break
+            try:
+                return same_host.call(request, deadline)
+            except AttemptError as failure:
+                if not self._may_go_another_way(same_host, failure):
+                    raise
+                if failure.code != "UNAVAILABLE":
+                    break
+        payload = request.encode(request.message, self.max_message_bytes)
+        reply = self.grpc().call(request.method.path, payload, seconds_until(deadline))
+        return read_reply(request, reply)
+
+    def stream(
+        self, request: Request[Result], deadline: float | None, timeout: float | None
+    ) -> Generator[Result, None, None]:
+        """`deadline` is for the first reply, and `timeout` for each other."""
+        same_host = self._same_host or self._greet_if_due(deadline)
+        if same_host is not None and request.method.name in SCAN_FIELDS:
+            has_begun = False
+            try:
+                with closing(same_host.scan(request, deadline, timeout)) as pages:
+                    for page in pages:
+                        has_begun = True
+                        yield page
+                return
+            except AttemptError as failure:
+                if not self._may_go_another_way(same_host, failure) or has_begun:
+                    raise
+        with closing(self.grpc().open_stream(request.method.path)) as stream:
+            stream.send(request.encode(request.message, self.max_message_bytes))
+            stream.finish()
+            seconds = seconds_until(deadline)
+            while (reply := stream.receive(seconds)) is not None:
+                yield read_reply(request, reply)
+                seconds = timeout
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            channels, same_host = list(self._grpc.values()), self._same_host
+            callbacks, self.on_close = self.on_close, []
+        if same_host is not None:
+            same_host.sockets.close(interrupt=True)
+        for channel in channels:
+            channel.close()
+        for callback in callbacks:
+            callback()
+
+    def disown_after_fork(self) -> None:
+        """The child needs no gRPC to find the same-host channel that its parent found."""
+        self._lock, self._grpc, self.on_close = threading.Lock(), {}, []
+        if self._same_host is not None:
+            self._same_host.sockets.forget()
+            self._same_host = SameHost(self._description, self.max_message_bytes)
+
+    def _greet_if_due(self, deadline: float | None) -> SameHost | None:
+        if time.monotonic() >= self._greeting_time:
+            self.greet(deadline)
+        return self._same_host
+
+    def _enter(self, description: Message, deadline: float | None) -> None:
+        if sys.platform != "linux":
+            raise UnsentError("UNAVAILABLE", "it needs Linux")
+        same_host = SameHost(description, self.max_message_bytes)
+        same_host.sockets.give_back(same_host.sockets.take(deadline))
+        with self._lock:
+            # Another thread may have been here first.
+            if self._same_host is None and not self.closed:
+                self._same_host, self._description = same_host, description
+                return
+        same_host.sockets.close(interrupt=False)
+
+    def _leave(self, same_host: SameHost) -> None:
+        with self._lock:
+            if self._same_host is same_host:
+                self._greeting_time, self._same_host = -math.inf, None
+        same_host.sockets.close(interrupt=False)
+
+    def _may_go_another_way(self, same_host: SameHost, failure: AttemptError) -> bool:
+        """Gives up a channel that seems lost. Any retry greets the server first anyway."""
+        if not isinstance(failure, UnsentError) or self.closed:
+            return False
+        if failure.code == "UNAVAILABLE":
+            self._leave(same_host)
+            return True
+        return self._wanted == "auto"
+
+
+def read_reply(request: Request[Result], payload: bytes) -> Result:
+    message, attachments = decode(request.method.reply_class, payload)
+    return request.read(Reply(message, request.kind, attachments))
+
+
+def _disown_after_fork() -> None:
+    for transports in list(_all):
+        transports.disown_after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)
