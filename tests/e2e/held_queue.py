@@ -1,18 +1,19 @@
 """Keeps a grid's queue busy on the CPU, so that a test can have requests wait for certain."""
 
 import contextlib
-import os
+import functools
+import timeit
 
 import numpy as np
 import wire
 from waiting import wait_until
-from wire_grpc import KIB, MIB, grid_spec, operation
+from wire_grpc import KIB, MIB, Connection, grid_spec, operation
 
-EDGE = 64
+EDGE = 40
 VOXELS = EDGE**3
-SEARCHES = 200
-# More than all the searches together, so that Usage.queued_bytes shows whether it has arrived.
-MARKED_BYTES = 8 * MIB
+SEARCHES = 250
+# Usage.queued_bytes shows when a request of this size has arrived behind the searches.
+MARKED_BYTES = MIB
 
 
 def create_slow_grid(connection, name):
@@ -21,10 +22,26 @@ def create_slow_grid(connection, name):
     connection.run("insert_points", name=name, points=wire.tensor(points, "float32"))
 
 
-def slow_search(name, count):
-    """Each point is compared with every voxel. Unused columns make it count as a large request."""
-    points = np.full((count, max(3, -(-4 * KIB // count))), 1e6)
+def slow_search(name, count, *, is_large=False):
+    """Each point is compared with every voxel. Unused columns make it count as queued bytes."""
+    points = np.full((count, 3 + is_large * 32 * KIB // 8 // count), 1e6)
     return {"name": name, "points": wire.tensor(points, "float64"), "radius": np.inf}
+
+
+@functools.cache
+def points_for_a_moment(address):
+    """How many take this machine 40 ms to search for, up to the most that make a small call."""
+    name, count = "held-queue-trial", 2
+    with Connection(address) as connection:
+        create_slow_grid(connection, name)
+
+        def search():
+            connection.run("find_nearest", **slow_search(name, count))
+
+        while count < 256 and min(timeit.repeat(search, repeat=3, number=1)) < 0.04:
+            count *= 2
+        connection.run("delete_session", name=name)
+    return count
 
 
 def marked_insert(name):
@@ -39,12 +56,14 @@ def await_queued(connection, size):
 
 @contextlib.contextmanager
 def held(connection, name):
-    """Queues many seconds of searches, and cancels what is left of them at the end."""
-    search = operation("find_nearest", **slow_search(name, min(400, 16 * os.cpu_count())))
+    """Queues seconds of searches, and cancels what is left of them at the end."""
+    count = points_for_a_moment(connection.address)
+    connection.await_usage(queued_bytes=0)
     before = connection.session(name).counters.requests
     with connection.pipeline() as pipeline:
-        pipeline.send(*[search] * SEARCHES)
-        await_queued(connection, SEARCHES * 3 // 4 * 32 * KIB)
+        pipeline.send(*[operation("find_nearest", **slow_search(name, count))] * (SEARCHES - 1))
+        pipeline.send(operation("find_nearest", **slow_search(name, count, is_large=True)))
+        await_queued(connection, 32 * KIB)
         yield
         done = connection.session(name).counters.requests - before
-        assert done < SEARCHES * 3 // 4, "the searches ended before the test did"
+        assert done < SEARCHES, "the searches ended before the test did"

@@ -30,10 +30,13 @@ def test_a_request_over_the_size_limit_is_refused(small_messages, name):
 
 
 def test_a_find_whose_reply_is_over_the_size_limit_is_refused(small_messages, name):
-    table = create_filled(small_messages, name)
-    with pytest.raises(hashery.ResourceExhaustedError, match="reply"):
-        table.find(np.arange(100_000))
-    assert table.find(np.arange(100_000), columns=[]).found.sum() == 2
+    create_filled(small_messages, name)
+    lookup = {"name": name, "keys": tensor(np.arange(100_000))}
+    assert_refused(
+        wire.refusal(small_messages.address, "Find", **lookup), "RESOURCE_EXHAUSTED", "reply"
+    )
+    rows = wire.call(small_messages.address, "Find", **lookup, columns={}).rows
+    assert (wire.array(rows) >= 0).sum() == 2
 
 
 def test_an_insert_whose_reply_is_over_the_size_limit_adds_nothing(small_messages, name):
@@ -46,13 +49,13 @@ def test_an_insert_whose_reply_is_over_the_size_limit_adds_nothing(small_message
 def test_returned_columns_count_towards_the_size_of_a_reply(small_messages, name):
     table = create_filled(small_messages, name)
     keys = np.arange(100_000)
-    for call in (
-        lambda: table.insert(keys, return_columns="pair"),
-        lambda: table.read_rows(keys),
-        lambda: small_messages.find_many([(table, keys[:25_000])] * 4),
-    ):
-        with pytest.raises(hashery.ResourceExhaustedError, match="reply"):
-            call()
+    for method, fields in {
+        "Insert": {"name": name, "keys": tensor(keys), "return_columns": {"names": ["pair"]}},
+        "ReadRows": {"name": name, "rows": tensor(keys)},
+        "FindMany": {"finds": [{"name": name, "keys": tensor(keys[:25_000])}] * 4},
+    }.items():
+        refusal = wire.refusal(small_messages.address, method, **fields)
+        assert_refused(refusal, "RESOURCE_EXHAUSTED", "reply")
     assert_as_filled(table)
 
 

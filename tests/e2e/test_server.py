@@ -20,7 +20,9 @@ from wire import check_health, fields, string_field
 import hashery
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-SERVICES = [f"hashery.v1.{x}Service" for x in ("Grid", "Session", "Storage", "Table", "Voxel")]
+SERVICES = [
+    f"hashery.v1.{x}Service" for x in ("Grid", "Pipeline", "Session", "Storage", "Table", "Voxel")
+]
 
 
 @pytest.fixture
@@ -196,6 +198,13 @@ def test_the_environment_chooses_the_device(bin_dir):
         ("--listen", "127.0.0.1:70000"),
         ("--memory-limit", "lots"),
         ("--max-message-size", "3GiB"),
+        ("--session-memory-limit", "lots"),
+        ("--max-queued-bytes", "lots"),
+        ("--max-buffer-bytes", "-1"),
+        ("--max-sessions", "-1"),
+        ("--max-streams", "many"),
+        ("--max-sockets", "1.5"),
+        ("--max-buffers", "-1"),
         ("--no-such-flag", "1"),
     ],
 )
@@ -209,7 +218,12 @@ def test_help_lists_every_flag(bin_dir):
     text = subprocess.check_output(
         [bin_dir / "hasheryd", "--help"], text=True, env=clean_environment(), timeout=60
     )
-    for flag in ("listen", "device", "data-dir", "memory-limit", "max-message-size", "insecure"):
+    limits = ("message-size", "queued-bytes", "sessions", "streams", "sockets", "buffers")
+    for flag in (
+        *("listen", "device", "data-dir", "insecure", "same-host-socket"),
+        *("memory-limit", "session-memory-limit", "max-buffer-bytes"),
+        *(f"max-{limit}" for limit in limits),
+    ):
         assert f"--{flag}" in text
 
 

@@ -72,6 +72,7 @@ class Connection:
     """A connection of its own, which takes in little more than its caller reads."""
 
     def __init__(self, address):
+        self.address = address
         options = {
             "grpc.enable_http_proxy": 0,
             "grpc.max_receive_message_length": -1,
