@@ -3,8 +3,10 @@
 source "$(dirname "$0")/prelude.sh"
 
 scripts/setup_python.sh test torch
+scripts/setup_grpcurl.sh
 
 failed=()
 ctest --preset dev --parallel "$(job_count)" --progress || failed+=(ctest)
+cmake --build --preset dev --target manual_cpp || failed+=("the manual's C++")
 .venv/bin/python -m pytest --quiet || failed+=(pytest)
 ((${#failed[@]} == 0)) || fail "tests failed in: ${failed[*]}"

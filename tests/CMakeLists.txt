@@ -1,5 +1,7 @@
 add_subdirectory(engine)
 add_subdirectory(fuzz)
+add_subdirectory(library)
 if(NOT HASHERY_ENGINE_ONLY)
   add_subdirectory(client)
+  add_subdirectory(e2e)
 endif()
