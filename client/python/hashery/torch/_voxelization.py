@@ -1,0 +1,134 @@
+"""Voxelize with the arguments and outputs of mmcv.ops.Voxelization."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hashery import _arguments
+from hashery._client import Client, connect
+from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery.torch._eager import call_eagerly
+
+_DYNAMIC = -1
+
+
+class Voxelization(torch.nn.Module):
+    """Groups [n, k] points, whose first columns are x, y and z, as mmcv's module of this name does.
+
+    A call returns `(voxels, coords, counts)` on the points' device: [m, max_num_points, k] padded
+    with zeros, int32[m, 3] as z, y, x, and int32[m]. `max_voxels` is one limit, or a pair for
+    training and for evaluation. If the limit in force or `max_num_points` is -1, a call returns
+    only int32[n, 3]: each point's cell, or -1s for a point out of range.
+
+    The result is deterministic whatever `deterministic` says. Without a `client`, the first call
+    does `hashery.connect()`.
+    """
+
+    def __init__(
+        self,
+        voxel_size: Sequence[float] | float,
+        point_cloud_range: Sequence[float],
+        max_num_points: int,
+        max_voxels: Sequence[int] | int = 20000,
+        deterministic: bool = True,
+        *,
+        client: Client | None = None,
+    ) -> None:
+        super().__init__()
+        if client is not None and not isinstance(client, Client):
+            raise wrong_argument("client", client, "a hashery.Client, or None")
+        limits = list(max_voxels) if isinstance(max_voxels, Sequence) else [max_voxels] * 2
+        if len(limits) != 2:
+            raise wrong_argument("max_voxels", max_voxels, "a limit, or a (training, testing) pair")
+        self.voxel_size = voxel_size
+        self.point_cloud_range = point_cloud_range
+        self.max_num_points = _limit("max_num_points", max_num_points)
+        self.max_voxels = tuple(_limit("max_voxels", limit) for limit in limits)
+        self.deterministic = deterministic
+        size, low, high = self._lattice()
+        self.grid_size = torch.from_numpy(np.rint((high - low) / size).astype(np.int64))
+        self.pcd_shape = [1, int(self.grid_size[1]), int(self.grid_size[0])]
+        self._given_client = self._client = client
+
+    def forward(self, input: torch.Tensor) -> Any:
+        return call_eagerly(self._voxelize, input)
+
+    def extra_repr(self) -> str:
+        names = ("voxel_size", "point_cloud_range", "max_num_points", "max_voxels", "deterministic")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Where a saved model is loaded, the default server may be another one.
+        return {**super().__getstate__(), "_client": self._given_client}
+
+    def _voxelize(self, points: torch.Tensor) -> Any:
+        if not isinstance(points, torch.Tensor):
+            raise wrong_argument("points", type(points).__name__, "a torch.Tensor")
+        if not points.is_floating_point() or points.ndim != 2 or points.shape[1] < 3:
+            raise InvalidArgumentError(
+                f"points: got {points.dtype}{list(points.shape)}, expected floats [n, 3 or more]"
+            )
+        max_voxels = self.max_voxels[0 if self.training else 1]
+        if _DYNAMIC in (self.max_num_points, max_voxels):
+            result = self._call(points, ragged=False, point_voxels=True)
+            # A point that has no voxel has the index -1, which picks this last row.
+            outside = result.voxel_coords.new_full((1, 3), -1)
+            return torch.cat([result.voxel_coords, outside])[result.point_voxels]
+
+        needs_gradient = points.requires_grad and torch.is_grad_enabled()
+        result = self._call(
+            points,
+            max_points_per_voxel=self.max_num_points,
+            max_voxels=max_voxels,
+            ragged=needs_gradient,
+            dense=True,
+        )
+        voxels = result.voxels.to(points.dtype)
+        if needs_gradient:
+            places = torch.arange(self.max_num_points, device=points.device)
+            is_filled = places < result.counts[:, None]
+            voxels = voxels.index_put((is_filled,), points[result.point_indices])
+        return voxels, result.voxel_coords, result.counts
+
+    def _call(self, points: torch.Tensor, **options: Any) -> Any:
+        size, low, high = self._lattice()
+        if points.dtype == torch.float64:
+            # mmcv counts the cells in float32 for these too, and halves may round the other way.
+            cells = np.floor(((high - low) / size).astype(np.float64) + 0.5)
+            high = low + cells * size
+        else:
+            points = points.float()
+        if self._client is None:
+            self._client = connect()
+        return self._client.voxelize(
+            points.detach(), size, range_min=low, range_max=high, convention="mmcv", **options
+        )
+
+    def _lattice(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """The voxel size and the range's corners, rounded to float32 as mmcv rounds them."""
+        size = _floats("voxel_size", self.voxel_size, 3)
+        if size.shape != (3,) or not np.all(np.isfinite(size) & (size > 0)):
+            raise wrong_argument("voxel_size", self.voxel_size, "three numbers above 0")
+        corners = _floats("point_cloud_range", self.point_cloud_range, 1)
+        is_box = corners.shape == (6,) and np.isfinite(corners).all()
+        if not (is_box and np.all(corners[:3] < corners[3:])):
+            expected = "[x_min, y_min, z_min, x_max, y_max, z_max], each min below its max"
+            raise wrong_argument("point_cloud_range", self.point_cloud_range, expected)
+        return size, corners[:3], corners[3:]
+
+
+def _floats(field: str, given: object, axes: int) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return np.array(_arguments.per_axis(field, given, axes)).astype(np.float32)
+
+
+def _limit(field: str, given: object) -> int:
+    value = _arguments.integer(field, given)
+    if value < 1 and value != _DYNAMIC:
+        raise wrong_argument(field, value, "at least 1, or -1 for each point's cell")
+    return value
