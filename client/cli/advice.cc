@@ -5,14 +5,6 @@
 namespace hashery::cli {
 namespace {
 
-bool IsForTables(Command command) {
-  return command >= Command::kTableCreate && command <= Command::kTableSetIndex;
-}
-
-bool IsForGrids(Command command) {
-  return command >= Command::kGridCreate && command <= Command::kGridExport;
-}
-
 // For a session that exists, and is not what the command needs.
 std::string AboutSession(const Invocation& invocation, const Client& client) {
   const std::string& name = invocation.name;
@@ -45,6 +37,10 @@ std::string Advice(const absl::Status& status, const Invocation& invocation, con
     return client == nullptr
                ? "Start one with `hasheryd`, or give its address with --server or HASHERY_SERVER.\n"
                : "See the server's log. --retry-time sets how long to wait for it.\n";
+  }
+  if (client == nullptr && invocation.connect.transport == TransportKind::kSameHost &&
+      !absl::IsInvalidArgument(status)) {
+    return "Leave out --transport to use gRPC instead.\n";
   }
   if (client == nullptr || invocation.name.empty()) return "";
   if (absl::IsNotFound(status)) {

@@ -3,12 +3,12 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <cstdlib>
 #include <iostream>
 
 #include "absl/strings/escaping.h"
 #include "client/cli/command_spec.h"
 #include "client/cli/usage_rules.h"
+#include "engine/core/names.h"
 #include "engine/core/version.h"
 
 namespace hashery::cli {
@@ -16,7 +16,7 @@ namespace {
 
 void AddFlag(CLI::App* app, const Flag& flag) {
   const auto read = [flag](const std::string& text) {
-    if (const absl::Status status = flag.read(text); !status.ok()) {
+    if (const absl::Status status = flag.read.store(text); !status.ok()) {
       throw CLI::ValidationError(flag.names.substr(flag.names.find(',') + 1),
                                  std::string(status.message()));
     }
@@ -41,21 +41,9 @@ void AddFlag(CLI::App* app, const Flag& flag) {
 class CommandLine {
  public:
   CommandLine() {
-    if (const char* server = std::getenv("HASHERY_SERVER"); server != nullptr && *server != 0) {
-      result_.server = server;
-    }
     app_.set_version_flag("--version", "hashery " + Version(), "Print the version and exit");
-    CommandSpec top{.examples =
-                        "hashery table create users --key int64 --column embedding:float32x64\n"
-                        "  hashery table insert users users.npz\n"
-                        "  hashery backup users -o users.backup\n"
-                        "  hashery voxelize scan.bin --voxel-size 0.1 -o voxels.npz\n"
-                        "  hashery grid create map --voxel-size 0.1\n"
-                        "  hashery grid insert map scan1.pcd scan2.pcd --poses poses.txt",
-                    .subcommands = SessionCommands(result_)};
-    top.subcommands.push_back(TableCommands(result_));
-    top.subcommands.push_back(GridCommands(result_));
-    top.subcommands.push_back(VoxelizeCommand(result_));
+    const CommandSpec top = AllCommands(result_);
+    app_.description(top.help);
     Build(&app_, top);
   }
 
@@ -68,7 +56,7 @@ class CommandLine {
     } catch (const CLI::ValidationError& error) {
       return WrongUsage(error.what());  // It comes from AddFlag, with the value already quoted.
     } catch (const CLI::ParseError& error) {
-      return WrongUsage(absl::Utf8SafeCHexEscape(error.what()));
+      return WrongUsage(UnknownWord().value_or(absl::Utf8SafeCHexEscape(error.what())));
     }
     if (!has_command_) {
       std::cerr << app_.help();
@@ -81,12 +69,32 @@ class CommandLine {
   }
 
  private:
-  ExitStatus WrongUsage(absl::string_view message) const {
-    std::string command = "hashery";
-    for (const CLI::App* app = &app_; !app->get_subcommands().empty();) {
-      app = app->get_subcommands().front();
-      command += " " + app->get_name();
+  // The program, and then each command word that was understood.
+  std::vector<const CLI::App*> Given() const {
+    std::vector<const CLI::App*> apps = {&app_};
+    while (!apps.back()->get_subcommands().empty()) {
+      apps.push_back(apps.back()->get_subcommands().front());
     }
+    return apps;
+  }
+
+  // The message for a misspelt flag or command, which is the cause of whatever else seems wrong.
+  std::optional<std::string> UnknownWord() const {
+    const CLI::App* app = Given().back();
+    const std::vector<std::string> extras = app->remaining();
+    if (extras.empty() || extras.front() == "--") return std::nullopt;
+    const std::string& word = extras.front();
+    if (word.size() > 1 && word.front() == '-') return "unknown flag " + Quoted(word);
+    std::vector<std::string> commands;
+    for (const CLI::App* each : app->get_subcommands({})) commands.push_back(each->get_name());
+    if (commands.empty()) return std::nullopt;
+    return absl::StrCat("unknown command ", Quoted(word), ", expected one of ",
+                        absl::StrJoin(commands, ", "));
+  }
+
+  ExitStatus WrongUsage(absl::string_view message) const {
+    std::string command;
+    for (const CLI::App* app : Given()) command += (command.empty() ? "" : " ") + app->get_name();
     std::cerr << "hashery: " << message << "\nRun `" << command << " --help` for usage.\n";
     return ExitStatus::kWrongUsage;
   }
@@ -105,18 +113,10 @@ class CommandLine {
     });
   }
 
-  CLI::App app_{"Hash tables and voxels on a Hashery server", "hashery"};
-  Invocation result_;
+  CLI::App app_{"", "hashery"};
+  Invocation result_ = InvocationFromEnvironment();
   bool has_command_ = false;
-  // Every level takes these, so that they can stand anywhere.
-  const std::vector<Flag> global_flags_ = {
-      {"--server", "ADDRESS",
-       absl::StrCat("HOST:PORT or unix:PATH (default: $HASHERY_SERVER, or ", kDefaultServerAddress,
-                    ")"),
-       Text(result_.server)},
-      {"--retry-time", "TIME", "How long to wait for a server that restarts (default: 30s)",
-       Parsed(result_.connect.retry_time, ParseRetryTime)},
-      Switch("--json", "Print one JSON value", result_.json)};
+  const std::vector<Flag> global_flags_ = GlobalFlags(result_);
 };
 
 }  // namespace

@@ -38,6 +38,9 @@ int64_t RowsInBatch(const TableSpec& table, const ServerInfo& server, int64_t by
 // Says how many lines --skip-blank-keys passed over, if any.
 void NoteBlankKeys(const Context& context, const formats::RecordReader& reader);
 
+// For keys of more than 15 digits: says so if they went to a CSV file as numbers.
+void NoteLongKeys(const Context& context);
+
 // table create and grid create.
 absl::Status RunCreate(const Context& context);
 absl::Status RunSnapshot(const Context& context);

@@ -1,5 +1,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/progress.h"
+#include "client/formats/csv_writer.h"
 #include "client/formats/table_writer.h"
 #include "engine/core/status.h"
 
@@ -22,6 +23,7 @@ absl::StatusOr<int64_t> Export(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(
       ScanReader scan, table.Scan({.page_rows = RowsInBatch(session.table, server, kPageBytes)}));
   int64_t keys = 0;
+  bool has_long_keys = false;
   for (;;) {
     HASHERY_RETURN_IF_ERROR(progress.Show("exporting", keys, session.size, "keys"));
     HASHERY_ASSIGN_OR_RETURN(const std::optional<RowsReply> page, scan.Next());
@@ -29,8 +31,11 @@ absl::StatusOr<int64_t> Export(const Context& context) {
     if (invocation.output == "-") progress.Erase();
     HASHERY_RETURN_IF_ERROR(writer->Append(page->view()));
     keys += page->rows.length();
+    has_long_keys = has_long_keys || formats::HasLongIntegers(page->keys.view());
   }
   HASHERY_RETURN_IF_ERROR(writer->Finish(progress.OfBytes("writing")));
+  progress.Erase();
+  if (has_long_keys) NoteLongKeys(context);
   return keys;
 }
 

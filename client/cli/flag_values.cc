@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/core/byte_size.h"
 #include "engine/core/limits.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -84,6 +85,12 @@ absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_
   return InvalidArgument("got ", Quoted(text), ", expected a whole number ",
                          most == INT64_MAX ? absl::StrCat("of at least ", least)
                                            : absl::StrCat("from ", least, " to ", most));
+}
+
+absl::StatusOr<int64_t> ParseMemoryLimit(absl::string_view text) {
+  HASHERY_ASSIGN_OR_RETURN(const int64_t bytes, ParseByteSize(text));
+  if (bytes > 0) return bytes;
+  return InvalidArgument("got ", Quoted(text), ", expected more than 0; leave it out for no limit");
 }
 
 absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text) {

@@ -18,6 +18,8 @@ namespace hashery::cli {
 absl::StatusOr<std::string> ParseText(absl::string_view text);
 absl::StatusOr<double> ParseNumber(absl::string_view text);
 absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_t most);
+// Bytes, from "4096", "512MB" or "1.5GiB".
+absl::StatusOr<int64_t> ParseMemoryLimit(absl::string_view text);
 
 // Seconds, from "90", "500ms", "90s", "15m", "1.5h" or "7d".
 absl::StatusOr<double> ParseTimeToLive(absl::string_view text);

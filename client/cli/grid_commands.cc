@@ -51,16 +51,16 @@ absl::StatusOr<VoxelsReply> LookUp(const Context& context) {
 }
 
 // What is printed or written of each voxel. An array holds them all, and is named as in the
-// clients.
-ReplyColumns Fields(VoxelsReply reply, Tensor found, bool as_arrays, bool with_distances) {
+// clients. It borrows `found`.
+ReplyColumns Fields(VoxelsReply reply, const Tensor& found, bool as_arrays, bool with_distances) {
   ReplyColumns fields;
-  const auto add = [&](std::string name, Tensor& values) {
+  const auto add = [&](std::string name, SharedTensor values) {
     while (fields.column(name) != nullptr) name.insert(0, 1, '_');
     fields.columns.push_back({std::move(name), std::move(values)});
   };
   const std::string plural = as_arrays ? "s" : "";
   add("row" + plural, reply.rows);
-  add("found", found);
+  add("found", {found.type, found.view().data});
   add("coords", reply.coords);
   add("count" + plural, reply.counts);
   add("centroid" + plural, reply.centroids);
@@ -124,9 +124,8 @@ absl::Status RunGridFind(const Context& context) {
                            .voxels = std::ranges::count(found.data, '\1')};
 
   const std::string& output = invocation.output;
-  const ReplyColumns fields =
-      Fields(std::move(reply), std::move(found), formats::Extension(output) == ".npz",
-             invocation.command == Command::kGridNearest);
+  const ReplyColumns fields = Fields(std::move(reply), found, formats::Extension(output) == ".npz",
+                                     invocation.command == Command::kGridNearest);
   if (output.empty()) {
     context.printer.FoundVoxels(counts, fields);
     return absl::OkStatus();

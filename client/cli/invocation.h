@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "client/cli/completion.h"
 #include "client/cpp/client.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/records.h"
@@ -43,7 +44,16 @@ enum class Command : uint8_t {
   kGridErase,
   kGridExport,
   kVoxelize,
+  kCompletion,
 };
+
+constexpr bool IsForTables(Command command) {
+  return command >= Command::kTableCreate && command <= Command::kTableSetIndex;
+}
+
+constexpr bool IsForGrids(Command command) {
+  return command >= Command::kGridCreate && command <= Command::kGridExport;
+}
 
 // What the command line asks for. A command uses only the fields that it has flags for.
 struct Invocation {
@@ -75,6 +85,8 @@ struct Invocation {
   VoxelizeSettings voxelize;
   formats::PointOptions points;
   std::string png;
+
+  Shell shell = Shell::kBash;
 };
 
 // Where there is nothing to run, prints the help, the version or what is wrong, and returns how

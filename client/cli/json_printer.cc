@@ -24,11 +24,17 @@ Json OrNull(const Value& value) {
 }
 
 Json ToJson(const Counters& counters) {
-  return {{"requests", counters.requests},
-          {"launches", counters.launches},
-          {"elements", counters.elements},
-          {"log_syncs", counters.log_syncs},
-          {"snapshots", counters.snapshots}};
+  return {{"requests", counters.requests},   {"launches", counters.launches},
+          {"elements", counters.elements},   {"log_syncs", counters.log_syncs},
+          {"snapshots", counters.snapshots}, {"dropped", counters.dropped}};
+}
+
+Json ToJson(const Usage& usage) {
+  return {{"queued_bytes", usage.queued_bytes},
+          {"streams", usage.streams},
+          {"sockets", usage.sockets},
+          {"buffers", usage.buffers},
+          {"buffer_bytes", usage.buffer_bytes}};
 }
 
 Json ToJson(const TensorType& type) {
@@ -48,6 +54,7 @@ Json ToJson(const TableSpec& table) {
           {"index", std::string(Name(table.index))},
           {"max_rows", OrNull(table.max_rows)},
           {"when_full", std::string(Name(table.when_full))},
+          {"memory_limit_bytes", OrNull(table.memory_limit_bytes)},
           {"ttl_seconds", OrNull(table.ttl_seconds)},
           {"reuse_rows", table.reuse_rows},
           {"durability", std::string(Name(table.durability))}};
@@ -63,6 +70,7 @@ Json ToJson(const GridSpec& grid) {
           {"features", features},
           {"index", std::string(Name(grid.index))},
           {"max_voxels", OrNull(grid.max_voxels)},
+          {"memory_limit_bytes", OrNull(grid.memory_limit_bytes)},
           {"durability", std::string(Name(grid.durability))}};
 }
 
@@ -127,15 +135,22 @@ class JsonPrinter final : public Printer {
  public:
   explicit JsonPrinter(std::ostream& out) : out_(out) {}
 
-  void Info(const std::string& address, const ServerInfo& info) override {
+  void Script(Shell shell) override {
+    Print({{"shell", std::string(Name(shell))}, {"script", std::string(CompletionScript(shell))}});
+  }
+
+  void Info(const std::string& address, TransportKind transport, const ServerInfo& info) override {
     Print({{"server", address},
+           {"transport", std::string(Name(transport))},
            {"version", info.version},
            {"device", info.device},
            {"device_description", info.device_description},
            {"memory_bytes", info.memory_bytes},
            {"memory_limit_bytes", info.memory_limit_bytes},
+           {"session_memory_limit_bytes", OrNull(info.session_memory_limit_bytes)},
            {"max_message_bytes", info.max_message_bytes},
            {"sessions", info.sessions},
+           {"usage", ToJson(info.usage)},
            {"counters", ToJson(info.counters)}});
   }
 
@@ -186,12 +201,12 @@ class JsonPrinter final : public Printer {
     out_ << R"({"name":)" << Dump(counts.name) << R"(,"keys":)" << counts.keys << R"(,"found":)"
          << counts.hits << R"(,"records":[)";
     for (int64_t i = 0; i < counts.keys && out_; ++i) {
-      const auto text = [i](const Tensor& values) {
-        return ValueText(values, i, NonFinite::kNull);
+      const auto text = [i](const SharedTensor& values) {
+        return ValueText(values.view(), i, NonFinite::kNull);
       };
-      out_ << (i == 0 ? "\n" : ",\n") << R"({"key":)" << KeyText(keys, i, hex, "\"") << R"(,"row":)"
-           << text(reply.rows) << R"(,"found":)" << (reply.found(i) ? "true" : "false")
-           << R"(,"columns":{)";
+      out_ << (i == 0 ? "\n" : ",\n") << R"({"key":)" << KeyText(keys.view(), i, hex, "\"")
+           << R"(,"row":)" << text(reply.rows) << R"(,"found":)"
+           << (reply.found(i) ? "true" : "false") << R"(,"columns":{)";
       for (size_t column = 0; column < names.size(); ++column) {
         out_ << (column == 0 ? "" : ",") << names[column] << ':'
              << text(reply.columns[column].values);
@@ -238,7 +253,7 @@ class JsonPrinter final : public Printer {
       // A feature's name has nothing to escape.
       for (const auto& [name, values] : fields.columns) {
         out_ << std::exchange(separator, ",") << '"' << name
-             << "\":" << ValueText(values, i, NonFinite::kNull);
+             << "\":" << ValueText(values.view(), i, NonFinite::kNull);
       }
       out_ << '}';
     }

@@ -16,7 +16,7 @@ absl::Status Run(const Context& context) {
   switch (invocation.command) {
     case Command::kInfo: {
       HASHERY_ASSIGN_OR_RETURN(const ServerInfo info, client.Info());
-      printer.Info(invocation.server, info);
+      printer.Info(invocation.server, client.transport(), info);
       break;
     }
     case Command::kList: {
@@ -48,7 +48,8 @@ absl::Status Run(const Context& context) {
     case Command::kRestore:
       return RunRestore(context);
     case Command::kCheck:
-      return RunCheck(invocation, printer, remarks);
+    case Command::kCompletion:
+      break;  // They ran without a server.
     case Command::kTableCreate:
     case Command::kGridCreate:
       return RunCreate(context);
@@ -94,6 +95,10 @@ ExitStatus ConnectAndRun(const Invocation& invocation) {
   if (invocation.command == Command::kCheck) {
     return Conclude(RunCheck(invocation, *printer, std::cerr), invocation, nullptr);
   }
+  if (invocation.command == Command::kCompletion) {
+    printer->Script(invocation.shell);
+    return Conclude(absl::OkStatus(), invocation, nullptr);
+  }
   const absl::StatusOr<Client> client = Client::Connect(invocation.server, invocation.connect);
   if (client.ok())
     return Conclude(Run({invocation, *client, *printer, std::cerr}), invocation, &*client);
@@ -104,6 +109,10 @@ ExitStatus ConnectAndRun(const Invocation& invocation) {
 
 ExitStatus Main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
+  if (argc > 1 && argv[1] == kCompleteCommand) {
+    Complete({argv + 2, argv + argc}, std::cout);
+    return ExitStatus::kDone;
+  }
   const std::variant<Invocation, ExitStatus> parsed = ParseCommandLine(argc, argv);
   if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
   try {

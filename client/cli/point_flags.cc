@@ -15,7 +15,7 @@ Flag FieldsFlag(Invocation& target) {
 }
 
 Flag PngFlag(Invocation& target) {
-  return {"--png", "FILE", "Draw the voxels from above, coloured by height", Text(target.png)};
+  return {"--png", "FILE", "Draw the voxels from above, coloured by height", Path(target.png)};
 }
 
 CommandSpec GridCreate(Invocation& target) {
@@ -27,7 +27,7 @@ CommandSpec GridCreate(Invocation& target) {
       "hashery grid create map --voxel-size 0.1\n"
       "  hashery grid create survey --voxel-size 0.5 --origin 636000,849000,0 \\\n"
       "      --feature intensity:max --feature red --feature green --feature blue",
-      {NameFlag(target),
+      {NewNameFlag(target),
        {"--voxel-size", "X,Y,Z", "A voxel's edges; one number stands for three",
         Parsed(spec.voxel_size, ParseEdges), Occurs::kRequired},
        {"--origin", "X,Y,Z", "The lower corner of cell 0,0,0 (default: 0,0,0)",
@@ -41,6 +41,7 @@ CommandSpec GridCreate(Invocation& target) {
         Count(spec.capacity, 0, kMaxRows)},
        {"--max-voxels", "N", "The most voxels that the grid may hold",
         Count(spec.max_voxels, 1, kMaxRows)},
+       MemoryLimitFlag(spec.memory_limit_bytes),
        DurabilityFlag(target),
        Switch("--exist-ok", "Succeed if the grid exists with this voxel size, origin and features",
               target.create.exist_ok)}};
@@ -57,7 +58,7 @@ CommandSpec GridInsert(Invocation& target) {
       {NameFlag(target),
        FileFlag(target, kPointFiles, Occurs::kOneOrMore),
        {"--poses", "FILE", "A pose for each file, in order: KITTI's or TUM's form, or 4x4 matrices",
-        Text(target.poses)},
+        Path(target.poses)},
        {"--time", "T", "When the points were seen (default: TUM's times, or seconds since 1970)",
         Parsed(options.time, ParseNumber)},
        {"--min-range", "R", "Leave out points nearer than this to the sensor",
@@ -72,7 +73,7 @@ CommandSpec GridInsert(Invocation& target) {
 CommandSpec GridCommands(Invocation& target) {
   const Flag name = NameFlag(target);
   const Flag cells = {"--cells", "FILE", "Three integers a voxel, in CSV, .npy or .npz; - is stdin",
-                      Text(target.cells)};
+                      Path(target.cells)};
   const Flag found = OutputFlag(target, "Write to a .csv or .npz file; - is CSV on stdout");
   const Flag inside = {"--inside", "REGION",
                        "Only voxels in box:X0,Y0,Z0,X1,Y1,Z1 or sphere:X,Y,Z,RADIUS",
@@ -145,14 +146,16 @@ CommandSpec VoxelizeCommand(Invocation& target) {
       {FileFlag(target, absl::StrCat(kPointFiles, ". Several make a batch"), Occurs::kOneOrMore),
        {"--voxel-size", "X,Y,Z", "A voxel's edges; one number stands for three",
         Parsed(settings.voxel_size, ParseVoxelSize), Occurs::kRequired},
-       {"--range", "MIN,MAX", "The lower corner, then the upper (default: every point)",
-        [&settings](const auto& text) { return ParseRange(text, settings); }},
+       {"--range",
+        "MIN,MAX",
+        "The lower corner, then the upper (default: every point)",
+        {[&settings](const auto& text) { return ParseRange(text, settings); }}},
        {"--max-points", "N", "Keep the first N points of each voxel (default: all)",
         Count(settings.max_points_per_voxel, 1)},
        {"--max-voxels", "N", "Keep the first N voxels of each file (default: all)",
         Count(settings.max_voxels, 1)},
        {"--convention", "NAME", "Whose rule puts a point in a cell: open3d (default) or mmcv",
-        Parsed(settings.convention, ParseConvention)},
+        Word(settings.convention, ParseConvention, Convention::kMmcv)},
        Switch("--dense", "Add each voxel's points, padded with zeros to --max-points",
               settings.dense),
        Switch("--means", "Add each voxel's mean, which then stands for it in place of its centre",

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/completion.h"
 #include "client/cpp/client.h"
 #include "engine/storage/check.h"
 
@@ -60,7 +61,9 @@ class Printer {
  public:
   virtual ~Printer() = default;
 
-  virtual void Info(const std::string& address, const ServerInfo& info) = 0;
+  virtual void Script(Shell shell) = 0;
+  virtual void Info(const std::string& address, TransportKind transport,
+                    const ServerInfo& info) = 0;
   virtual void List(const std::vector<SessionInfo>& sessions) = 0;
   virtual void Describe(const SessionInfo& session) = 0;
   virtual void Created(const SessionInfo& session) = 0;

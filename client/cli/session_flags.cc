@@ -7,7 +7,7 @@ std::vector<CommandSpec> SessionCommands(Invocation& target) {
   const Flag replace =
       Switch("--replace", "Delete a session that has the name, in the same step", target.replace);
   return {
-      {Command::kInfo, "info", "Show the server's device, memory and counters",
+      {Command::kInfo, "info", "Show the server's device, memory, limits and counters",
        "hashery info\n  hashery info --server unix:/run/hashery.sock --json"},
       {Command::kList, "ls", "List the sessions", "hashery ls\n  hashery ls --json"},
       {Command::kDescribe,
@@ -26,7 +26,7 @@ std::vector<CommandSpec> SessionCommands(Invocation& target) {
        "Give a session another name, in one step",
        "hashery rename users-v2 users --replace",
        {name,
-        {"NEW_NAME", "", "Its name afterwards", Text(target.new_name), Occurs::kRequired},
+        {"NEW_NAME", "", "Its name afterwards", SessionName(target.new_name), Occurs::kRequired},
         replace}},
       {Command::kSnapshot,
        "snapshot",
@@ -50,7 +50,7 @@ std::vector<CommandSpec> SessionCommands(Invocation& target) {
        "Look for damage in a data directory or a backup, with no server",
        "hashery check ./hashery-data\n  hashery check users.backup --json",
        {{"PATH", "", "A data directory that no server is using, or a backup file",
-         Appended(target.files, ParseText), Occurs::kRequired}}},
+         Paths(target.files), Occurs::kRequired}}},
   };
 }
 

@@ -31,6 +31,7 @@ std::vector<Cells> DefinitionLines(const TableSpec& table) {
           {"index", std::string(Name(table.index))},
           {"max rows", LimitText(table.max_rows)},
           {"when full", std::string(Name(table.when_full))},
+          {"memory limit", MemoryLimitText(table.memory_limit_bytes)},
           {"ttl", table.ttl_seconds == 0 ? "none" : FormatNumber(table.ttl_seconds) + "s"},
           {"reuse rows", table.reuse_rows ? "yes" : "no"},
           {"durability", std::string(Name(table.durability))}};
@@ -42,6 +43,7 @@ std::vector<Cells> DefinitionLines(const GridSpec& grid) {
           {"features", Joined(grid.features, formats::FormatFeature)},
           {"index", std::string(Name(grid.index))},
           {"max voxels", LimitText(grid.max_voxels)},
+          {"memory limit", MemoryLimitText(grid.memory_limit_bytes)},
           {"durability", std::string(Name(grid.durability))}};
 }
 
@@ -56,10 +58,18 @@ std::string SizeText(SessionKind kind, int64_t size) {
   return Counted(size, kind == SessionKind::kGrid ? "voxel" : "key");
 }
 
+std::string MemoryLimitText(int64_t bytes) {
+  return bytes == 0 ? "no limit" : FormatByteSize(bytes);
+}
+
 std::string WorkText(const Counters& counters) {
   return absl::StrCat(Counted(counters.requests, "request"), " in ",
                       Counted(counters.launches, "launch", "es"), ", with ",
                       Counted(counters.elements, "element"));
+}
+
+std::string DroppedText(const Counters& counters) {
+  return absl::StrCat(Counted(counters.dropped, "request"), ", cancelled or expired");
 }
 
 std::string DiskWorkText(const Counters& counters) {
@@ -112,6 +122,7 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   add({{"memory", FormatByteSize(session.memory_bytes)},
        {"disk", FormatByteSize(session.disk_bytes)},
        {"work", WorkText(session.counters)},
+       {"dropped", DroppedText(session.counters)},
        {"disk work", DiskWorkText(session.counters)}});
   return lines;
 }

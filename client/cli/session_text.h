@@ -15,7 +15,9 @@ using Cells = std::vector<std::string>;
 std::string KindName(SessionKind kind);
 // Such as "3 keys" or "1 voxel".
 std::string SizeText(SessionKind kind, int64_t size);
+std::string MemoryLimitText(int64_t bytes);
 std::string WorkText(const Counters& counters);
+std::string DroppedText(const Counters& counters);
 std::string DiskWorkText(const Counters& counters);
 // For a session of a known kind.
 Durability DurabilityOf(const SessionInfo& session);

@@ -2,6 +2,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/value_text.h"
+#include "client/formats/csv_writer.h"
 #include "client/formats/file_format.h"
 #include "client/formats/output.h"
 #include "client/formats/records.h"
@@ -31,7 +32,7 @@ absl::StatusOr<Input> ReadInput(const Context& context) {
   return Input{std::move(table), std::move(records)};
 }
 
-absl::StatusOr<KeyCounts> CountChanges(const TableHandle& table, const Tensor& changed) {
+absl::StatusOr<KeyCounts> CountChanges(const TableHandle& table, const SharedTensor& changed) {
   HASHERY_ASSIGN_OR_RETURN(const int64_t size, table.Size());
   return KeyCounts{.name = table.name(),
                    .keys = changed.length(),
@@ -78,6 +79,13 @@ void NoteBlankKeys(const Context& context, const formats::RecordReader& reader) 
   context.remarks << "note: skipped " << Counted(reader.blank_keys(), "line") << " with no key\n";
 }
 
+void NoteLongKeys(const Context& context) {
+  const Invocation& invocation = context.invocation;
+  if (invocation.records.hex || formats::Extension(invocation.output) != ".csv") return;
+  context.remarks << "note: a spreadsheet would round the keys of more than 15 digits; --hex "
+                     "writes them as text\n";
+}
+
 absl::Status RunUpkeep(const Context& context) {
   const Invocation& invocation = context.invocation;
   HASHERY_ASSIGN_OR_RETURN(const TableHandle table, context.client.OpenTable(invocation.name));
@@ -116,6 +124,7 @@ absl::Status RunFind(const Context& context) {
     return absl::OkStatus();
   }
   HASHERY_RETURN_IF_ERROR(WriteFound(output, keys, reply, found, hex));
+  if (formats::HasLongIntegers(keys.view())) NoteLongKeys(context);
   if (output != "-") context.printer.FoundAndWrote(counts, output);
   return absl::OkStatus();
 }

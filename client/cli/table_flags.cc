@@ -12,10 +12,10 @@ CommandSpec Create(Invocation& target) {
       "create",
       "Create a table",
       "hashery table create users --key int64 --column embedding:float32x64\n"
-      "  hashery table create blocks --key int32x3 --column hits:int64 --exist-ok\n"
+      "  hashery table create blocks --key int32x3 --column hits:int64 --memory-limit 2GiB\n"
       "  hashery table create cache --column v:float16x128=normal:0,0.01 \\\n"
       "      --max-rows 1000000 --when-full evict --ttl 12h --durability none",
-      {NameFlag(target),
+      {NewNameFlag(target),
        {"--key", "TYPE", "An integer, a vector or bytes: int64 (default), int32x3, uint8x16, ...",
         Parsed(spec.key, formats::ParseType)},
        {"--column", "NAME:TYPE[=DEFAULT]",
@@ -28,7 +28,8 @@ CommandSpec Create(Invocation& target) {
        {"--max-rows", "N", "The most keys that the table may hold",
         Count(spec.max_rows, 1, kMaxRows)},
        {"--when-full", "RULE", "At --max-rows: refuse (default), or evict the least recently used",
-        Parsed(spec.when_full, ParseWhenFull)},
+        Word(spec.when_full, ParseWhenFull, WhenFull::kEvict)},
+       MemoryLimitFlag(spec.memory_limit_bytes),
        {"--ttl", "TIME", "Erase a key this long after its last insert: 90s, 15m, 12h, 7d",
         Parsed(spec.ttl_seconds, ParseTimeToLive)},
        Switch("--no-reuse-rows", "Never give an erased key's row to another", spec.reuse_rows,
@@ -60,10 +61,10 @@ CommandSpec TableCommands(Invocation& target) {
   const Flag name = NameFlag(target);
   const Flag on_conflict = {"--on-conflict", "RULE",
                             "For a key that is present: keep (default), replace, add, min or max",
-                            Parsed(target.insert.on_conflict, ParseOnConflict)};
+                            Word(target.insert.on_conflict, ParseOnConflict, OnConflict::kMax)};
   const Flag on_missing = {"--on-missing", "RULE",
                            "For a key that is absent: insert (default) or skip",
-                           Parsed(target.insert.on_missing, ParseOnMissing)};
+                           Word(target.insert.on_missing, ParseOnMissing, OnMissing::kSkip)};
   const Flag renumber = Switch(
       "--renumber", "Leave the file's rows out, and insert its keys in order", target.renumber);
   Flag durability = DurabilityFlag(target);
@@ -91,7 +92,8 @@ CommandSpec TableCommands(Invocation& target) {
        {name,
         OutputFlag(target, "A .safetensors, .npz or .csv file; - is CSV on stdout",
                    Occurs::kRequired),
-        Switch("--hex", "Write the keys in CSV as hex", target.records.hex)}},
+        Switch("--hex", "Write the keys in CSV as hex, which a spreadsheet keeps as text",
+               target.records.hex)}},
       {Command::kTableImport, "import",
        "Load a file of any size; an empty or missing table keeps the file's rows",
        "hashery table import users users.safetensors\n"
@@ -119,8 +121,8 @@ CommandSpec TableCommands(Invocation& target) {
        "Change a table's index; keys keep their rows",
        "hashery table set-index users cuckoo",
        {name,
-        {"KIND", "", "linear, cuckoo or slab", Parsed(target.table.index, ParseIndexKind),
-         Occurs::kRequired}}},
+        {"KIND", "", "linear, cuckoo or slab",
+         Word(target.table.index, ParseIndexKind, IndexKind::kSlab), Occurs::kRequired}}},
   };
   return {
       .word = "table",

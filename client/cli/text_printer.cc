@@ -49,15 +49,25 @@ class TextPrinter final : public Printer {
  public:
   explicit TextPrinter(std::ostream& out) : out_(out) {}
 
-  void Info(const std::string& address, const ServerInfo& info) override {
+  void Script(Shell shell) override { out_ << CompletionScript(shell); }
+
+  void Info(const std::string& address, TransportKind transport, const ServerInfo& info) override {
     Align({{"server", address},
+           {"transport", std::string(Name(transport))},
            {"version", info.version},
            {"device", absl::StrCat(info.device, " (", info.device_description, ")")},
            {"memory", absl::StrCat(FormatByteSize(info.memory_bytes), " of ",
                                    FormatByteSize(info.memory_limit_bytes))},
+           {"session limit", MemoryLimitText(info.session_memory_limit_bytes)},
            {"message limit", FormatByteSize(info.max_message_bytes)},
            {"sessions", Grouped(info.sessions)},
+           {"queued", FormatByteSize(info.usage.queued_bytes)},
+           {"streams", Grouped(info.usage.streams)},
+           {"sockets", Grouped(info.usage.sockets)},
+           {"buffers", absl::StrCat(Grouped(info.usage.buffers), " (",
+                                    FormatByteSize(info.usage.buffer_bytes), ")")},
            {"work", WorkText(info.counters)},
+           {"dropped", DroppedText(info.counters)},
            {"disk work", DiskWorkText(info.counters)}});
   }
 
@@ -127,10 +137,10 @@ class TextPrinter final : public Printer {
     for (const FindReply::Column& column : reply.columns) header.push_back(column.name);
     Align(counts.keys + 1, [&](int64_t line) {
       if (line == 0) return header;
-      const auto text = [&](const Tensor& values) {
-        return ValueText(values, line - 1, NonFinite::kSpelled);
+      const auto text = [&](const SharedTensor& values) {
+        return ValueText(values.view(), line - 1, NonFinite::kSpelled);
       };
-      Cells cells = {KeyText(keys, line - 1, hex), text(reply.rows),
+      Cells cells = {KeyText(keys.view(), line - 1, hex), text(reply.rows),
                      reply.found(line - 1) ? "true" : "false"};
       for (const FindReply::Column& column : reply.columns) cells.push_back(text(column.values));
       return cells;
@@ -179,7 +189,7 @@ class TextPrinter final : public Printer {
     Align(counts.queries + 1, [&](int64_t line) {
       Cells cells;
       for (const auto& [name, values] : fields.columns) {
-        cells.push_back(line == 0 ? name : ValueText(values, line - 1, NonFinite::kSpelled));
+        cells.push_back(line == 0 ? name : ValueText(values.view(), line - 1, NonFinite::kSpelled));
       }
       return cells;
     });

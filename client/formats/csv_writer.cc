@@ -2,6 +2,7 @@
 
 #include "client/formats/byte_source.h"
 #include "client/formats/hex_keys.h"
+#include "client/formats/unaligned.h"
 #include "client/formats/values.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -55,12 +56,14 @@ absl::Status WriteCsvRecords(const OutputFile& file, const std::vector<ColumnVie
   for (int64_t record = 0; record < arrays.front().values.length(); ++record) {
     const char* separator = "";
     for (size_t array = 0; array < arrays.size(); ++array) {
-      const auto& [type, data] = arrays[array].values;
+      const TensorType& type = arrays[array].values.type;
+      const std::span<const std::byte> data = arrays[array].values.data;
       const Spread& spread = spreads[array];
       for (int64_t i = record * spread.fields; i < (record + 1) * spread.fields; ++i) {
         const auto* value = reinterpret_cast<const char*>(&data[i * spread.field_bytes]);
         text += std::exchange(separator, ",");
         if (hex && array == 0) {
+          text += "0x";
           AppendHex(type.dtype, {value, static_cast<size_t>(spread.field_bytes)}, text);
         } else {
           AppendValue(type.dtype, value, text);
@@ -74,6 +77,17 @@ absl::Status WriteCsvRecords(const OutputFile& file, const std::vector<ColumnVie
     }
   }
   return file.Write(text);
+}
+
+bool HasLongIntegers(const TensorView& values) {
+  constexpr uint64_t kSixteenDigits = 1'000'000'000'000'000;
+  const bool is_signed = values.type.dtype == DType::kInt64;
+  if (!is_signed && values.type.dtype != DType::kUint64) return false;
+  for (size_t offset = 0; offset < values.data.size(); offset += sizeof(uint64_t)) {
+    const auto bits = Load<uint64_t>(&values.data[offset]);
+    if ((is_signed ? std::min(bits, -bits) : bits) >= kSixteenDigits) return true;
+  }
+  return false;
 }
 
 }  // namespace hashery::formats

@@ -36,6 +36,10 @@ absl::StatusOr<TableDefinition> Parse(Metadata entries) {
   read("max_rows", absl::SimpleAtoi<int64_t>, spec.max_rows, "a whole number");
   read("reuse_rows", absl::SimpleAtob, spec.reuse_rows, "true or false");
   read("ttl_seconds", absl::SimpleAtod, spec.ttl_seconds, "a number");
+  if (entries.contains("hashery.memory_limit_bytes")) {
+    read("memory_limit_bytes", absl::SimpleAtoi<int64_t>, spec.memory_limit_bytes,
+         "a whole number");
+  }
   read("end_row", absl::SimpleAtoi<int64_t>, definition.end_row, "a whole number");
   HASHERY_RETURN_IF_ERROR(status);
   HASHERY_RETURN_IF_ERROR(spec.Validate());
@@ -63,6 +67,7 @@ Metadata ToMetadata(const TableDefinition& definition) {
           {"hashery.when_full", std::string(Name(spec.when_full))},
           {"hashery.ttl_seconds", FormatNumber(spec.ttl_seconds)},
           {"hashery.durability", std::string(Name(spec.durability))},
+          {"hashery.memory_limit_bytes", absl::StrCat(spec.memory_limit_bytes)},
           {"hashery.end_row", absl::StrCat(definition.end_row)}};
 }
 

@@ -13,7 +13,7 @@ FORMATS = ["safetensors", "npz", "csv"]
 NUMPY_DTYPES = ["bool", "float16", "float32", "float64"]
 NUMPY_DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 STATE = ["key", "columns", "index", "max_rows", "when_full", "ttl_seconds", "reuse_rows"]
-STATE += ["durability", "size", "end_row"]
+STATE += ["durability", "memory_limit_bytes", "size", "end_row"]
 
 
 @pytest.fixture
@@ -105,6 +105,7 @@ def test_each_array_in_safetensors_is_aligned_to_its_dtype(cli, name, tmp_path):
 def test_import_makes_a_missing_table_as_it_was(cli, name, extension, erased):
     columns = ["a:float32x2=normal:0.1,0.02,7", "b:bfloat16=uniform:-1,1", "c:int64=-3"]
     flags = ["--index=cuckoo", "--max-rows=9", "--when-full=evict", "--ttl=7d", "--no-reuse-rows"]
+    flags += ["--memory-limit=1GiB"]
     cli.run("table", "create", name, *flags, *(f"--column={column}" for column in columns))
     cli.run("table", "insert", name, "-", stdin="10\n11\n12\n13\n14\n")
     cli.run("table", "erase", name, "-", stdin=erased)

@@ -24,7 +24,7 @@ def test_hex_ids_are_the_bits_of_the_key(cli, name, header):
     text = header + "deadbeef\n0x10\n1e5\nFFFFFFFF\n"
     cli.run("table", "insert", name, "-", "--hex", *flags, stdin=text)
     assert exported(cli, name) == "key,row\n-559038737,0\n16,1\n485,2\n-1,3\n"
-    assert exported(cli, name, "--hex").split()[1:3] == ["deadbeef,0", "00000010,1"]
+    assert exported(cli, name, "--hex").split()[1:3] == ["0xdeadbeef,0", "0x00000010,1"]
     assert cli.json("table", "find", name, "-", "--hex", stdin="10")["records"][0] == {
         "key": "00000010",
         "row": 1,
@@ -64,10 +64,39 @@ def test_uuids_are_read_in_their_usual_spellings(cli, name, header):
     found = cli.json("table", "find", name, "-", stdin=str(ids[0]))["records"][0]
     assert (bytes(found["key"]), found["row"]) == (ids[0].bytes, 2)
     written = exported(cli, name, "--hex")
-    assert written == f"key,row,v\n{ids[2].hex},0,1\n{ids[1].hex},1,2\n{ids[0].hex},2,3\n"
+    assert written == f"key,row,v\n0x{ids[2].hex},0,1\n0x{ids[1].hex},1,2\n0x{ids[0].hex},2,3\n"
     cli.run("clear", name)
     cli.run("table", "import", name, "-", stdin=written)
     assert exported(cli, name, "--hex") == written
+
+
+@pytest.mark.parametrize("key", ["uint32", "uint8x4"])
+def test_hex_keys_in_csv_are_no_numbers_to_a_spreadsheet_and_come_back(cli, name, key):
+    cli.run("table", "create", name, "--key", key)
+    keys = "id\n00000010\n000001e5\n"
+    cli.run("table", "insert", name, "-", "--hex", stdin=keys)
+    written = exported(cli, name, "--hex")
+    assert written == "key,row\n0x00000010,0\n0x000001e5,1\n"
+    found = cli.run("table", "find", name, "-", "--hex", "-o", "-", stdin=written)
+    assert found.stdout == "key,row,found\n0x00000010,0,true\n0x000001e5,1,true\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "is_long"), [(10**15 - 1, False), (1 - 10**15, False), (10**15, True), (-(2**63), True)]
+)
+def test_a_decimal_key_that_a_spreadsheet_would_round_gets_a_note(cli, name, key, is_long):
+    cli.run("table", "create", name)
+    cli.run("table", "insert", name, "-", stdin=f"{key}\n")
+    export = ["table", "export", name, "-o", "out.csv"]
+    assert ("--hex" in cli.run(*export).stderr) == is_long
+    found = cli.run("table", "find", name, "-", "-o", "out.csv", stdin=f"{key}\n")
+    assert ("--hex" in found.stderr) == is_long
+    assert cli.run(*export, "--hex").stderr == ""
+
+
+@pytest.mark.parametrize("column", ["=A1", "+1", "-1", "@SUM"])
+def test_no_column_can_be_named_like_a_formula(cli, name, column):
+    assert "column" in cli.error("table", "create", name, f"--column={column}:int8", status=2)
 
 
 def test_a_real_hex_column_with_blanks_is_numbered_by_first_appearance(cli, name, samples):
@@ -77,5 +106,5 @@ def test_a_real_hex_column_with_blanks_is_numbered_by_first_appearance(cli, name
     cli.run("table", "create", name, "--key", "uint32")
     flags = ["--key-column", "C22", "--hex", "--skip-blank-keys"]
     assert f"{ids.count(''):,} lines" in cli.run("table", "import", name, path, *flags).stderr
-    expected = [f"{key},{row}" for row, key in enumerate(dict.fromkeys(filter(None, ids)))]
+    expected = [f"0x{key},{row}" for row, key in enumerate(dict.fromkeys(filter(None, ids)))]
     assert exported(cli, name, "--hex").split()[1:] == expected

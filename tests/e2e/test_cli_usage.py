@@ -1,18 +1,16 @@
 """Flags, help, exit statuses and the session commands."""
 
 import json
+import re
 import select
 import socket
 import threading
+from subprocess import DEVNULL, PIPE
 
+import numpy as np
 import pytest
 from cli_process import Cli
-
-COMMANDS = ["", "info", "ls", "describe", "clear", "rm", "rename", "table", "voxelize"]
-COMMANDS += [f"table {verb}" for verb in ("create", "insert", "find", "erase", "export")]
-COMMANDS += [f"table {verb}" for verb in ("import", "stats", "reserve", "shrink", "set-index")]
-COMMANDS += ["snapshot", "backup", "restore", "check", "grid"]
-COMMANDS += [f"grid {verb}" for verb in ("create", "insert", "find", "nearest", "erase", "export")]
+from server_process import ServerProcess
 
 
 @pytest.fixture
@@ -25,10 +23,22 @@ def offline(bin_dir, tmp_path):
     return Cli(bin_dir, f"unix:{tmp_path}/none.sock", tmp_path)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_help_has_an_example(offline, command):
-    examples = offline.run(*command.split(), "--help").stdout.partition("Examples:")[2]
-    assert f"hashery {command}" in examples
+def test_every_command_has_examples_and_they_are_sound_usage(offline):
+    pending, visited = [[]], []
+    while pending:
+        command = pending.pop()
+        visited.append(" ".join(command))
+        usage, _, examples = offline.run(*command, "--help").stdout.partition("Examples:")
+        listed = usage.partition("Subcommands:")[2]
+        pending += [[*command, word] for word in re.findall(r"^  (\S+)", listed, re.MULTILINE)]
+        calls = re.findall(r"hashery ([^|>)#\n]+)", examples.replace("\\\n", ""))
+        assert any(call.split()[: len(command)] == command for call in calls), command
+        for call in calls:
+            # With the test's own address in place of the example's.
+            words = re.sub(r"--server \S+", "", call).split()
+            with offline.start(*words, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE) as process:
+                assert b"for usage" not in process.communicate()[1], call
+    assert {"info", "table set-index", "grid nearest", "completion"} < set(visited)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +46,13 @@ def test_every_help_has_an_example(offline, command):
     [
         ("", "Subcommands:"),
         ("table", "insert"),
-        ("frobnicate", "frobnicate"),
+        ("list", 'unknown command "list", expected one of info, ls, describe'),
+        ("table get t", 'unknown command "get", expected one of create, insert, find'),
+        ("voxelize a.bin --voxelsize 1", 'unknown flag "--voxelsize"'),
+        ("ls --transport tcp", "auto, grpc or same_host"),
+        ("completion csh", "bash, zsh, fish"),
+        ("table create t --memory-limit lots", "--memory-limit"),
+        ("grid create g --voxel-size 1 --memory-limit 0", "leave it out"),
         ("describe", "NAME is required"),
         ("ls --server nonsense", "expected HOST:PORT"),
         ("table create t --key int65", 'unknown dtype "int65"'),
@@ -138,6 +154,37 @@ def test_a_session_is_described_listed_cleared_and_removed(cli, name):
     assert cli.json("describe", name)["size"] == 0
     cli.run("rm", name)
     assert "hashery ls" in cli.error("describe", name)
+
+
+@pytest.mark.parametrize("create", ["table create", "grid create --voxel-size 1"])
+def test_a_memory_limit_is_shown_and_stops_growth(cli, name, tmp_path, create):
+    cli.run(*create.split(), name, "--memory-limit", "1MiB")
+    assert cli.json("describe", name)["memory_limit_bytes"] == 2**20
+    assert re.search(r"^memory limit +1.0 MiB$", cli.run("describe", name).stdout, re.MULTILINE)
+    kind, numbers = create.split()[0], np.arange(300_000)
+    np.save(tmp_path / "big.npy", numbers if kind == "table" else numbers.reshape(-1, 3) + 0.5)
+    assert "memory limit" in cli.error(kind, "insert", name, "big.npy")
+    assert cli.json("describe", name)["size"] == 0
+
+
+def test_info_shows_the_transport_the_limits_and_what_callers_hold(bin_dir, tmp_path):
+    with ServerProcess(bin_dir, "--session-memory-limit", "64MiB") as server:
+        cli = Cli(bin_dir, server.address, tmp_path)
+        info = cli.json("info", "--transport", "grpc")
+        assert (info["transport"], info["session_memory_limit_bytes"]) == ("grpc", 64 << 20)
+        held = ["queued_bytes", "streams", "sockets", "buffers", "buffer_bytes"]
+        assert info["usage"] == dict.fromkeys(held, 0)
+        assert info["counters"]["dropped"] == 0
+        info = cli.json("info")
+        assert (info["transport"], info["usage"]["sockets"]) == ("same_host", 1)
+        assert "\nsession limit  64.0 MiB\n" in cli.run("info").stdout
+
+
+def test_without_the_same_host_channel_only_asking_for_it_fails(bin_dir, tmp_path):
+    with ServerProcess(bin_dir, "--same-host-socket", "off") as server:
+        cli = Cli(bin_dir, server.address, tmp_path)
+        assert cli.json("info")["transport"] == "grpc"
+        assert "--transport" in cli.error("info", "--transport", "same_host")
 
 
 def test_rename_replaces_a_session_only_when_told_to(cli, name):
