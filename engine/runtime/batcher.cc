@@ -121,7 +121,8 @@ Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
   for (; !queue.entries_.empty(); queue.entries_.pop_front()) {
     const Job& job = *queue.entries_.front().job;
     const int64_t bytes = job.cost().bytes;
-    if (bytes > queue.credit_ || !Suits(lane, job)) break;
+    if (bytes > queue.credit_ || std::ssize(batch) == options_.max_merged_jobs) break;
+    if (!Suits(lane, job)) break;
     if (!batch.empty() && !job.CanJoin(*batch.front().job)) break;
     queue.credit_ -= bytes;
     queue.bytes_ -= bytes;

@@ -55,6 +55,7 @@ struct BatcherOptions {
   int64_t max_queued_bytes = int64_t{4} << 30;
   // What a queue may run in one turn, and so about the largest merged batch.
   int64_t turn_bytes = int64_t{16} << 20;
+  int64_t max_merged_jobs = INT64_MAX;
 };
 
 inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }

@@ -1,4 +1,5 @@
 #include "engine/runtime/batcher.h"
+#include "engine/runtime/action_job.h"
 
 #include <gmock/gmock.h>
 
@@ -17,12 +18,14 @@ class LetterJob final : public Job {
   LetterJob(char letter, int64_t bytes, Log& batches, Log& refusals)
       : letter_(letter), bytes_(bytes), batches_(batches), refusals_(refusals) {}
 
-  int64_t bytes() const override { return bytes_; }
+  // On one lane, so that their order is certain.
+  JobCost cost() const override { return {bytes_, /*is_open_ended=*/true}; }
   bool CanJoin(const Job& first) const override {
     return static_cast<const LetterJob&>(first).letter_ == letter_;
   }
-  void Run(std::span<const std::unique_ptr<Job>> batch) override {
+  absl::Status Run(std::span<const std::unique_ptr<Job>> batch) override {
     batches_.emplace_back(batch.size(), letter_);
+    return letter_ == '!' ? absl::InternalError("") : absl::OkStatus();
   }
   void Refuse(const absl::Status& reason) override {
     refusals_.push_back(letter_ + (" " + absl::StatusCodeToString(reason.code())));
@@ -35,23 +38,25 @@ class LetterJob final : public Job {
   Log& refusals_;
 };
 
-class WaitingJob final : public Job {
- public:
-  explicit WaitingJob(std::future<void> release) : release_(std::move(release)) {}
-  void Run(std::span<const std::unique_ptr<Job>> /*batch*/) override { release_.wait(); }
-  void Refuse(const absl::Status& reason) override { ADD_FAILURE() << reason; }
+std::unique_ptr<Job> JobThat(const std::function<void()>& does, const JobCost& cost = {}) {
+  const auto run = [does] {
+    does();
+    return absl::OkStatus();
+  };
+  return std::make_unique<ActionJob>(
+      run, [](const absl::Status& why) { ADD_FAILURE() << why; }, cost);
+}
 
- private:
-  std::future<void> release_;
-};
-
-// The worker is busy until Drain, so what it then finds in the queues is certain.
+// The main lane is busy until Drain, so what it then finds in the queues is certain.
 class BatcherTest : public testing::Test {
  protected:
   BatcherTest() {
-    batcher_.Submit(std::make_shared<Batcher::Queue>(),
-                    std::make_unique<WaitingJob>(release_.get_future()));
+    batcher_.Submit(held_, JobThat([this] { Hold(); }, {.is_open_ended = true}));
+    holding_.get_future().wait();
   }
+
+  Batcher& batcher() { return batcher_; }
+  const std::shared_ptr<Batcher::Queue>& held() const { return held_; }
 
   void Submit(int queue, const std::string& letters, int64_t bytes = 1) {
     for (const char letter : letters) {
@@ -69,9 +74,17 @@ class BatcherTest : public testing::Test {
   const Log& refusals() const { return refusals_; }
 
  private:
+  void Hold() {
+    holding_.set_value();
+    released_.wait();
+  }
+
   Log batches_;
   Log refusals_;
+  std::promise<void> holding_;
   std::promise<void> release_;
+  const std::future<void> released_ = release_.get_future();
+  const std::shared_ptr<Batcher::Queue> held_ = std::make_shared<Batcher::Queue>();
   std::array<std::shared_ptr<Batcher::Queue>, 2> queues_ = {std::make_shared<Batcher::Queue>(),
                                                             std::make_shared<Batcher::Queue>()};
   Batcher batcher_{{.max_queued_jobs = 8, .max_queued_bytes = 1000, .turn_bytes = 100}};
@@ -99,6 +112,40 @@ TEST_F(BatcherTest, AFullQueueRefusesAtOnceAndOthersGoOn) {
   Submit(1, "by", 5000);
   EXPECT_THAT(refusals(), ElementsAre("x RESOURCE_EXHAUSTED", "y RESOURCE_EXHAUSTED"));
   EXPECT_THAT(Drain(), ElementsAre("aaaaaaaa", "b"));
+}
+
+TEST_F(BatcherTest, TheJobsOfAFailedBatchRunOneByOneForTheirOwnStatus) {
+  Submit(0, "!!a");
+  EXPECT_THAT(Drain(), ElementsAre("!!", "!", "!", "a"));
+  EXPECT_THAT(refusals(), ElementsAre("! INTERNAL", "! INTERNAL"));
+}
+
+TEST_F(BatcherTest, ABriefJobTakesTheExpressLaneButWaitsForItsOwnQueueAndItsSiblings) {
+  std::atomic<int> early = 0;
+  std::promise<Lane> lane;
+  batcher().Submit(held(), JobThat([&] { ++early; }));
+  batcher().Submit(held()->NewSibling(), JobThat([&] { ++early; }),
+                   {.lends = Caller::Lends::kThreadForAnyWork});
+  batcher().Submit(std::make_shared<Batcher::Queue>(),
+                   JobThat([&] { lane.set_value(OnLane::current()); }));
+  EXPECT_EQ(lane.get_future().get(), Lane::kExpress);
+  EXPECT_EQ(early, 0);
+  Drain();
+  EXPECT_EQ(early, 2);
+}
+
+TEST_F(BatcherTest, ALentThreadRunsItsJobOnlyIfALaneIsFreeForIt) {
+  std::array<std::thread::id, 2> threads;
+  for (const bool is_long : {false, true}) {
+    batcher().Submit(
+        std::make_shared<Batcher::Queue>(),
+        JobThat([&threads, is_long] { threads.at(is_long ? 1 : 0) = std::this_thread::get_id(); },
+                {.is_open_ended = is_long}),
+        {.lends = Caller::Lends::kThreadForAnyWork});
+  }
+  Drain();
+  const std::thread::id own = std::this_thread::get_id();
+  EXPECT_THAT(threads, ElementsAre(own, testing::Ne(own)));
 }
 
 TEST_F(BatcherTest, AStoppedBatcherRefuses) {

@@ -66,7 +66,7 @@ std::future<Answer> Submit(Runtime& runtime, const Request& request) {
 template <typename Page>
 Answer ReadAll(absl::StatusOr<std::unique_ptr<Pages<Page>>> pages) {
   HASHERY_RETURN_IF_ERROR(pages.status());
-  const auto next = [&](auto done) { (*pages)->Next(done); };
+  const auto next = [&](auto done) { (*pages)->Next(done, {}); };
   for (std::string text;;) {
     HASHERY_ASSIGN_OR_RETURN(const std::string page,
                              Ask<std::optional<Page>>(next, AnswerOf<std::optional<Page>>).get());
@@ -104,9 +104,7 @@ Answer Host::Create(const CreateRequest& request) {
 }
 
 Answer Host::Clear(const std::string& name, const RequestId& id) {
-  return Ask<SessionInfo>([&](auto done) { runtime_->Clear(name, id, done); },
-                          AnswerOf<SessionInfo>)
-      .get();
+  return Submit<SessionInfo>(*runtime_, ClearRequest{name, id}).get();
 }
 
 Answer Host::Rename(const std::string& name, const std::string& new_name) {

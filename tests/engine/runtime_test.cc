@@ -51,12 +51,24 @@ class RuntimeTest : public OnEveryDevice {
                                StatusOf<std::monostate>);
   }
 
-  // Keeps the device's thread busy until the promise is kept or dropped, so that requests queue up.
-  std::promise<void> Hold() {
+  // Each keeps a queue in its turn until the promise is kept or dropped, so that requests pile up.
+  template <typename Result, typename Request>
+  std::promise<void> HoldWith(const Request& request) {
     std::promise<void> release;
-    runtime().Submit(UpkeepRequest{UpkeepRequest::Verb::kMeasure, "t"},
-                     [released = release.get_future().share()](auto) { released.wait(); });
+    const auto holding = std::make_shared<std::promise<void>>();
+    runtime().Submit(
+        request, [holding, released = release.get_future().share()](const absl::StatusOr<Result>&) {
+          holding->set_value();
+          released.wait();
+        });
+    holding->get_future().wait();
     return release;
+  }
+  std::promise<void> Hold() {
+    return HoldWith<TableStats>(UpkeepRequest{UpkeepRequest::Verb::kMeasure, "t"});
+  }
+  std::promise<void> HoldVoxelize() {
+    return HoldWith<VoxelizeResult>(VoxelizeRequest{{{DType::kFloat32, {0, 3}}}, {{1, 1, 1}}});
   }
 
   Host& host() { return *host_; }
@@ -115,7 +127,7 @@ TEST_P(RuntimeTest, ARequestUnderWayFinishesOnTheTableThatARenameReplaces) {
   ASSERT_OK_AND_ASSIGN(auto scan, runtime().Scan(ScanRequest{.name = "t", .page_rows = 2}));
   const auto page_length = [&] {
     const auto length = [](const auto& page) { return page.value() ? (*page)->rows.length() : 0; };
-    return Ask<std::optional<RowBatchView>>([&](auto done) { scan->Next(done); }, length).get();
+    return Ask<std::optional<RowBatchView>>([&](auto done) { scan->Next(done, {}); }, length).get();
   };
   const auto rename = [&](bool replace) {
     return Ask<SessionInfo>([&](auto done) { runtime().Rename("next", "t", replace, done); },
@@ -200,8 +212,8 @@ TEST_P(RuntimeTest, MergedVoxelizeCallsEachGetWhatTheyWouldAlone) {
       const auto cloud = std::span(points).last(4 * own.back());
       return host().Send({TensorView::Of(cloud, {own.back(), 4}), settings, TensorView::Of(own)});
     };
+    std::promise<void> hold = HoldVoxelize();
     const int64_t launches = runtime().Info()->counters.launches;
-    std::promise<void> hold = Hold();
     std::vector<std::future<Answer>> merged;
     std::ranges::transform(splits, std::back_inserter(merged), send);
     hold.set_value();
@@ -210,6 +222,121 @@ TEST_P(RuntimeTest, MergedVoxelizeCallsEachGetWhatTheyWouldAlone) {
     for (size_t i = 0; i < splits.size(); ++i) {
       EXPECT_EQ(merged[i].get().value(), send(splits[i]).get().value()) << "for call " << i;
     }
+  }
+}
+
+TEST_P(RuntimeTest, ASmallRequestPassesAnotherSessionsLongWork) {
+  ASSERT_OK(Create("other", spec()));
+  const std::promise<void> hold = Hold();
+  EXPECT_EQ(Try({Verb::kInsert, "other", TensorView::Of(Ids{1})}), absl::OkStatus());
+}
+
+TEST_P(RuntimeTest, AnAbandonedWriteIsDroppedAndThoseBesideItRun) {
+  const Ids first = {1};
+  const Ids second = {2};
+  std::promise<void> hold = Hold();
+  std::future<Answer> dropped = host().Send(
+      TableRequest{.verb = Verb::kInsert,
+                   .name = "t",
+                   .keys = TensorView::Of(first),
+                   .caller = {.check_still_waiting = [] { return absl::CancelledError("gone"); }}});
+  const Call call{Verb::kInsert, BytesOf(second)};
+  std::future<Outcome> kept = Send(call);
+  hold.set_value();
+  EXPECT_THAT(dropped.get(), FailsWith(StatusCode::kCancelled, "gone"));
+  EXPECT_THAT(kept.get().rows, ElementsAre(0));
+  EXPECT_EQ(runtime().Describe("t")->counters.dropped, 1);
+}
+
+TEST_P(RuntimeTest, ResultsAreTheSameWhereverTheTensorsAre) {
+  ASSERT_OK(Create("wide", {.key = {DType::kInt64}, .columns = {{"value", {DType::kInt64}}}}));
+  const auto fetch = [this](const TensorView& tensor) {
+    const OnLane lane(Lane::kCopies);
+    Ids numbers(tensor.length());
+    device().Copy(numbers.data(), tensor.data.data(), std::ssize(tensor.data));
+    EXPECT_EQ(device().Wait(), absl::OkStatus());
+    return numbers;
+  };
+  int64_t next_key = 0;
+  for (const int64_t count : {0, 1, 4000, 9000, 40000}) {
+    for (const auto fetches : {Caller::Fetches::kNothing, Caller::Fetches::kLargeResults,
+                               Caller::Fetches::kAllResults}) {
+      Ids keys(count);
+      std::iota(keys.begin(), keys.end(), std::exchange(next_key, next_key + count));
+      ASSERT_OK_AND_ASSIGN(const Buffer<int64_t> on_device, device().Allocate<int64_t>(count));
+      device().Copy(on_device.data(), keys.data(), on_device.bytes());
+      ASSERT_OK(device().Wait());
+      TensorView shared = TensorView::Of(std::span(on_device.data(), count));
+      shared.memory = device().is_cpu() ? Memory::kHost : Memory::kGpu;
+      shared.is_shared = true;
+      const Caller caller{.lends = Caller::Lends::kThreadForAnyWork, .fetches = fetches};
+      const TableRequest insert{.verb = Verb::kInsert,
+                                .name = "wide",
+                                .keys = shared,
+                                .columns = {{"value", TensorView::Of(keys)}},
+                                .returned_columns = {{"value"}},
+                                .caller = caller};
+      const TableRequest find{
+          .verb = Verb::kFind, .name = "wide", .keys = TensorView::Of(keys), .caller = caller};
+      for (const TableRequest& request : {insert, find}) {
+        ASSERT_OK_AND_ASSIGN(const TableResult result,
+                             Ask<TableResult>([&](auto done) { runtime().Submit(request, done); },
+                                              [](auto own) { return own; })
+                                 .get());
+        EXPECT_EQ(fetch(result.rows), keys);
+        EXPECT_EQ(fetch(result.columns.at(0).values), keys);
+        const bool stays = fetches == Caller::Fetches::kAllResults
+                               ? count > 0
+                               : fetches == Caller::Fetches::kLargeResults && count == 40000;
+        EXPECT_EQ(result.columns[0].values.memory == Memory::kGpu, stays && !device().is_cpu());
+      }
+    }
+  }
+}
+
+// Both lanes, lent threads and copies at once, which is what ThreadSanitizer should see.
+TEST_P(RuntimeTest, SessionsThatRunSideBySideEachFollowTheModel) {
+  TableSpec table = spec();
+  table.max_rows = 0;
+  const auto follow = [&](int number) {
+    const std::string name = absl::StrCat("side", number);
+    ASSERT_OK(Create(name, table));
+    TableModel model(table);
+    RandomCalls random(table, number, 3000, number == 0 ? 40000 : 300);
+    for (int step = 0; step < (number == 0 ? 8 : 60); ++step) {
+      Call call = random.Next();
+      call.returns = false;
+      TableRequest request = RequestFor(name, table, call);
+      request.caller.lends = static_cast<Caller::Lends>((number + step) % 3);
+      const auto start = [&](auto done) { runtime().Submit(request, done); };
+      ASSERT_EQ(Ask<TableResult>(start, OutcomeOf).get(), model.Apply(call)) << name << step;
+      if (step % 20 == 5) ASSERT_OK(host().Snapshot(name));
+    }
+  };
+  std::vector<std::future<void>> sessions;
+  sessions.reserve(4);
+  for (int number = 0; number < 4; ++number)
+    sessions.push_back(std::async(std::launch::async, follow, number));
+}
+
+TEST_P(RuntimeTest, ASessionStopsGrowingAtItsMemoryLimitAndStillServes) {
+  constexpr int64_t kLimit = 300000;
+  for (const IndexKind index : kIndexes) {
+    ASSERT_OK(Delete().get());
+    ASSERT_OK(Create("t", {.key = {DType::kInt64}, .index = index, .memory_limit_bytes = kLimit}));
+    Ids keys(500);
+    absl::Status status;
+    for (int64_t first = 0; status.ok() && first < kLimit; first += std::ssize(keys)) {
+      EXPECT_EQ(runtime().Describe("t")->size, first);
+      std::iota(keys.begin(), keys.end(), first);
+      status = Try({Verb::kInsert, "t", TensorView::Of(keys)});
+    }
+    EXPECT_THAT(status, FailsWith(StatusCode::kResourceExhausted, "past its memory limit"));
+    const SessionInfo full = runtime().Describe("t").value();
+    EXPECT_EQ(full.size, keys.front());
+    EXPECT_THAT(full.memory_bytes, testing::AllOf(testing::Gt(kLimit / 3), testing::Le(kLimit)));
+    EXPECT_EQ(Try({Verb::kInsert, "t", TensorView::Of(Ids{0, 1})}), absl::OkStatus());
+    EXPECT_EQ(Try({Verb::kErase, "t", TensorView::Of(Ids{0, 1})}), absl::OkStatus());
   }
 }
 
