@@ -34,3 +34,6 @@ if(HASHERY_TESTS)
   find_package(GTest CONFIG REQUIRED)
   add_subdirectory(tests)
 endif()
+
+include(cmake/install.cmake)
+include(cmake/deb.cmake)

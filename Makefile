@@ -1,7 +1,12 @@
 # A thin front for the CMake presets. Each target installs what it needs and is missing.
 
-.PHONY: build demo test differential lint format sanitize fuzz bench clean help
+.PHONY: build install deb demo test differential lint format sanitize fuzz bench clean help
 .NOTPARALLEL:
+
+PREFIX = /usr/local
+PRESET = dev
+folder = $(if $(filter dev,$(PRESET)),build,build/$(PRESET))
+installed = hasheryd hashery hashery-bench hashery_client hashery_engine
 
 # The path reaches the script as it was typed, whatever characters it holds.
 unexport SCAN
@@ -10,6 +15,15 @@ demo: export DEMO_SCAN := $(value SCAN)
 build: ## Build the programs into build/bin, and install the Python client in .venv
 	@scripts/build.sh dev
 	@scripts/setup_python.sh
+
+install: export INSTALL_PREFIX := $(PREFIX)
+install: ## Install the programs and the C++ libraries under PREFIX, by default /usr/local
+	@scripts/build.sh $(PRESET) $(installed)
+	@cmake --install $(folder) --prefix "$$INSTALL_PREFIX"
+
+deb: ## Make a Debian package in build; PRESET=release makes one for every GPU
+	@scripts/build.sh $(PRESET) $(installed)
+	@cpack --config $(folder)/CPackConfig.cmake -B $(folder)
 
 demo: ## Run tables and voxels through a server; SCAN=FILE uses your own point cloud
 	@scripts/demo.sh "$$DEMO_SCAN"

@@ -1,0 +1,111 @@
+#include "engine/library/arguments.h"
+
+#include <algorithm>
+
+#include "engine/core/limits.h"
+#include "engine/core/names.h"
+#include "engine/library/gpu_guest.h"
+
+namespace hashery::library {
+namespace {
+
+int64_t NumbersOf(const TensorType& type) { return type.bytes() / ByteWidth(type.dtype); }
+
+std::string TypeText(engine::ConstSpan values) {
+  return TensorType{values.dtype(), {values.size()}}.ToString();
+}
+
+}  // namespace
+
+void Arguments::SetCount(const std::string& field, int64_t count) {
+  if (count >= 0 && count <= kMaxElements) {
+    count_ = count;
+  } else {
+    status_.Update(InvalidArgument(field, ": got ", count, ", expected 0 to ", kMaxElements));
+  }
+}
+
+const void* Arguments::List(const std::string& field, engine::ConstSpan list,
+                            const TensorType& entry) {
+  if (list.size() % NumbersOf(entry) != 0) {
+    status_.Update(InvalidArgument(field, ": got ", TypeText(list), ", expected a multiple of ",
+                                   NumbersOf(entry), " numbers, for ", entry.ToString(), " each"));
+  }
+  SetCount(field, list.size() / NumbersOf(entry));
+  return Input(field, list, entry);
+}
+
+const void* Arguments::Input(const std::string& field, engine::ConstSpan values,
+                             const TensorType& entry) {
+  status_.Update(WithContext(Check(field, values, entry, /*is_output=*/false), field));
+  return values.data();
+}
+
+void* Arguments::Output(const std::string& field, const std::optional<engine::MutableSpan>& values,
+                        const TensorType& entry) {
+  if (!status_.ok()) return nullptr;
+  if (values) {
+    const engine::ConstSpan given(values->dtype(), values->data(), values->size());
+    status_ = WithContext(Check(field, given, entry, /*is_output=*/true), field);
+    return values->data();
+  }
+  absl::StatusOr<Buffer<std::byte>> scratch = device_.Allocate(count_ * entry.bytes());
+  status_ = scratch.status();
+  return scratch.ok() ? scratch_.emplace_back(*std::move(scratch)).data() : nullptr;
+}
+
+template <typename Checked, typename Given>
+std::vector<Checked> Arguments::Columns(const TableSpec& spec, const std::vector<Given>& columns) {
+  std::vector<Checked> checked;
+  for (const auto& [name, values] : columns) {
+    const absl::StatusOr<int> column = spec.FindColumn(name);
+    status_.Update(column.status());
+    if (!status_.ok()) break;
+    if (std::ranges::count(checked, *column, &Checked::column) > 0) {
+      status_ = InvalidArgument(ColumnField(name), " is given more than once");
+    }
+    if constexpr (std::is_same_v<Checked, ColumnInput>) {
+      checked.push_back({*column, Input(ColumnField(name), values, spec.columns[*column].type)});
+    } else {
+      checked.push_back({*column, Output(ColumnField(name), values, spec.columns[*column].type)});
+    }
+  }
+  return checked;
+}
+
+std::vector<ColumnInput> Arguments::Inputs(const TableSpec& spec,
+                                           const std::vector<engine::InputColumn>& columns) {
+  return Columns<ColumnInput>(spec, columns);
+}
+
+std::vector<ColumnOutput> Arguments::Outputs(const TableSpec& spec,
+                                             const std::vector<engine::OutputColumn>& columns) {
+  return Columns<ColumnOutput>(spec, columns);
+}
+
+absl::Status Arguments::Check(const std::string& field, engine::ConstSpan values,
+                              const TensorType& entry, bool is_output) {
+  if (values.size() != count_ * NumbersOf(entry) || values.dtype() != entry.dtype) {
+    return InvalidArgument("got ", TypeText(values), ", expected ", entry.Times(count_).ToString());
+  }
+  if (values.size() == 0) return absl::OkStatus();
+  const auto begin = reinterpret_cast<uintptr_t>(values.data());
+  const uintptr_t end = begin + count_ * entry.bytes();
+  if (begin == 0) return InvalidArgument("got a null pointer for ", TypeText(values));
+  if (begin % ByteWidth(entry.dtype) != 0) {
+    return InvalidArgument("got an address that is no multiple of ", ByteWidth(entry.dtype),
+                           ", the size of ", Name(entry.dtype));
+  }
+  for (const Extent& other : extents_) {
+    if ((is_output || other.is_output) && begin < other.end && other.begin < end) {
+      return InvalidArgument("it overlaps ", other.field, "; an output needs memory of its own");
+    }
+  }
+  extents_.push_back({field, begin, end, is_output});
+  if constexpr (HASHERY_WITH_CUDA) {
+    if (!device_.is_cpu()) return CheckOnGpu(device_, values.data());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hashery::library
