@@ -84,29 +84,35 @@ def name():
 
 
 @pytest.fixture
-def client(server):
+def transport():
+    """What `client`, `cpu_client` and `deployment` use. `each_transport` gives a test both."""
+    return "auto"
+
+
+@pytest.fixture
+def client(server, transport):
     """A client of each device's server in turn."""
-    with hashery.connect(server.address, timeout=120) as connected:
+    with hashery.connect(server.address, timeout=120, transport=transport) as connected:
         yield connected
 
 
 @pytest.fixture
-def deployment(bin_dir, server):
+def deployment(bin_dir, server, transport):
     """A server of the test's own that it may restart, on each device in turn."""
-    with Deployment(bin_dir, server.device) as started:
+    with Deployment(bin_dir, server.device, transport=transport) as started:
         yield started
 
 
 @pytest.fixture
-def cpu_deployment(bin_dir):
-    with Deployment(bin_dir, "cpu") as started:
+def cpu_deployment(bin_dir, transport):
+    with Deployment(bin_dir, "cpu", transport=transport) as started:
         yield started
 
 
 @pytest.fixture
-def cpu_client(cpu_server):
+def cpu_client(cpu_server, transport):
     """For behaviour that the device has no part in."""
-    with hashery.connect(cpu_server.address, timeout=120) as connected:
+    with hashery.connect(cpu_server.address, timeout=120, transport=transport) as connected:
         yield connected
 
 

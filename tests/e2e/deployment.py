@@ -11,14 +11,16 @@ from server_process import PATIENCE_SECONDS, ServerProcess
 import hashery
 
 each_stop = pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda s: s.name)
+each_transport = pytest.mark.parametrize("transport", ["grpc", "same_host"])
 
 
 class Deployment:
     """Starts a server at once. Its `client` stays usable through restarts."""
 
-    def __init__(self, bin_dir, device, *, data_dir=None):
+    def __init__(self, bin_dir, device, *, data_dir=None, transport="auto"):
         self._bin_dir = bin_dir
         self._device = device
+        self._defaults = {"timeout": PATIENCE_SECONDS, "transport": transport}
         # pytest's own folders can be longer than a socket's path may be.
         self._folder = tempfile.TemporaryDirectory(prefix="hashery-")
         self.folder = Path(self._folder.name)
@@ -30,7 +32,7 @@ class Deployment:
         self.client = self.connect()
 
     def connect(self, **options):
-        return hashery.connect(self.address, **{"timeout": PATIENCE_SECONDS} | options)
+        return hashery.connect(self.address, **self._defaults | options)
 
     def start(self, *flags, device=None, wait=True):
         assert self.server is None

@@ -10,7 +10,7 @@ from hashery._protocol import methods
 
 
 class Relay(grpc.GenericRpcHandler):
-    """`requests[method]` has the bytes of each attempt.
+    """`requests[method]` has the bytes of each attempt, and `peers[method]` their connections.
 
     The server gets every attempt. The next `losses[method]` of them then fail with UNAVAILABLE, a
     stream after `replies_before_loss` of its replies. `before[method]` is called ahead of each.
@@ -18,12 +18,14 @@ class Relay(grpc.GenericRpcHandler):
 
     def __init__(self, server_address):
         self.requests = defaultdict(list)
+        self.peers = defaultdict(set)
         self.losses = defaultdict(int)
         self.before = defaultdict(lambda: lambda: None)
         self.replies_before_loss = 0
         self._methods = {method.path: method for method in methods()}
         self._upstream = wire.channel(server_address)
-        self._server = grpc.server(ThreadPoolExecutor(8), [self])
+        options = [("grpc.max_receive_message_length", -1)]
+        self._server = grpc.server(ThreadPoolExecutor(8), [self], options=options)
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self._server.start()
 
@@ -34,6 +36,7 @@ class Relay(grpc.GenericRpcHandler):
 
         def replies(request, context):
             self.requests[method.name].append(request)
+            self.peers[method.name].add(context.peer())
             self.before[method.name]()
             is_lost = self.losses[method.name] > 0
             self.losses[method.name] -= is_lost

@@ -11,11 +11,14 @@ import hashery
 
 
 @pytest.fixture(scope="module")
-def small_messages(bin_dir, server):
-    with (
-        ServerProcess(bin_dir, "--max-message-size", "1MiB", device=server.device) as process,
-        hashery.connect(process.address) as client,
-    ):
+def small_server(bin_dir, server):
+    with ServerProcess(bin_dir, "--max-message-size", "1MiB", device=server.device) as process:
+        yield process
+
+
+@pytest.fixture(params=["grpc", "same_host"])
+def small_messages(small_server, request):
+    with hashery.connect(small_server.address, transport=request.param) as client:
         yield client
 
 
@@ -24,7 +27,7 @@ def test_a_request_over_the_size_limit_is_refused(small_messages, name):
     keys = np.arange(2**17 + 1)
     refusal = wire.refusal(small_messages.address, "Erase", name=name, keys=tensor(keys))
     assert_refused(refusal, "RESOURCE_EXHAUSTED", "1048576|1 ?MiB")
-    with pytest.raises(hashery.ResourceExhaustedError, match=r"1048576.*--max-message-size"):
+    with pytest.raises(hashery.ResourceExhaustedError, match=r"1048576.*-size.*allow_split"):
         table.erase(keys)
     assert_as_filled(table)
 

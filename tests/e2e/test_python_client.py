@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from deployment import each_transport
 from server_process import ServerProcess
 
 import hashery
@@ -51,10 +52,11 @@ def test_a_server_that_does_not_answer_runs_into_the_timeout(bin_dir):
             server.process.send_signal(signal.SIGCONT)
 
 
-def test_the_timeout_of_a_scan_is_for_each_page(bin_dir):
+@each_transport
+def test_the_timeout_of_a_scan_is_for_each_page(bin_dir, transport):
     with ServerProcess(bin_dir) as server, hashery.connect(server.address) as patient:
         patient.create_table("t", columns={"block": ("uint8", 2**14)}).insert(range(2**12))
-        with hashery.connect(server.address, timeout=1) as client:
+        with hashery.connect(server.address, timeout=1, transport=transport) as client:
             pages = client.table("t").scan(page_rows=16)
             next(pages)
             time.sleep(1.1)
@@ -125,6 +127,8 @@ def with_default(default):
         (with_default(hashery.Normal), "default: got .* expected one number"),
         (with_default(hashery.Normal("0")), "default: mean: got '0'"),
         (with_default(hashery.Uniform(seed=-1)), "default: seed: got -1, .* fits uint64"),
+        ({"memory_limit": "lots"}, "memory_limit: got 'lots', expected a number of bytes, or"),
+        ({"memory_limit": 0}, "memory_limit: got 0, expected at least 1"),
         ({"name": b"users"}, "name: got b'users', expected a string"),
         ({"name": "\ud800"}, "name: .* valid Unicode"),
     ],
@@ -133,6 +137,33 @@ def with_default(default):
 def test_a_wrong_option_is_named(cpu_client, name, options, cause):
     with pytest.raises(hashery.InvalidArgumentError, match=cause):
         cpu_client.create_table(**{"name": name} | options)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"transport": "tcp"}, "transport: got 'tcp', expected one of auto, grpc, same_host"),
+        ({"channels": 0}, "channels: got 0, expected 1 to 64"),
+        ({"timeout": 0}, "timeout: got 0, expected seconds above 0"),
+        ({"progress": "no"}, "progress: got 'no', expected True or False"),
+    ],
+    ids=ascii,
+)
+def test_a_wrong_option_of_connect_is_named(cpu_server, options, cause):
+    with pytest.raises(hashery.InvalidArgumentError, match=cause):
+        hashery.connect(cpu_server.address, **options)
+
+
+@pytest.mark.parametrize(
+    ("given", "size"), [(2**24, 2**24), ("16MiB", 2**24), ("0.02 gb", 2 * 10**7)]
+)
+def test_a_session_keeps_to_its_memory_limit(cpu_client, name, given, size):
+    table = cpu_client.create_table(name, columns={"block": ("uint8", 4096)}, memory_limit=given)
+    grid = cpu_client.create_grid(f"{name}.grid", 1, memory_limit=given)
+    assert table.describe().memory_limit_bytes == grid.describe().memory_limit_bytes == size
+    with pytest.raises(hashery.ResourceExhaustedError, match="memory"):
+        table.insert(np.arange(10_000))
+    assert table.insert([5]).rows.tolist() == [0]
 
 
 def test_a_wrong_insert_names_the_choices(cpu_client, name):
@@ -177,6 +208,7 @@ def test_find_returns_the_columns_asked_for(cpu_client, name, columns, expected)
         got["cc"]
 
 
+@each_transport
 def test_returned_arrays_are_writable_and_have_the_documented_dtypes(cpu_client, name):
     table = cpu_client.create_table(name, columns={"a": "float16", "b": "bfloat16"})
     done, got, gone = table.insert([1]), table.find([1]), table.erase([1])
@@ -196,7 +228,7 @@ def test_returned_arrays_are_writable_and_have_the_documented_dtypes(cpu_client,
 def test_reprs_sum_up(cpu_client, name):
     table = cpu_client.create_table(name, columns={"v": ("float32", 64)})
     address = cpu_client.address
-    assert repr(cpu_client) == f"<hashery.Client at {address}>"
+    assert repr(cpu_client) == f"<hashery.Client at {address}, over same_host>"
     assert repr(table) == f"<hashery.Table '{name}' at {address}: key int64, columns v float32[64]>"
     assert "2 of 3 keys inserted" in repr(table.insert([1, 2, 1]))
     assert "1 of 2 keys found, columns ['v']" in repr(table.find([1, 3]))

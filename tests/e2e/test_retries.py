@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from deployment import each_stop
+from deployment import each_stop, each_transport
 from relay import Relay
 from server_process import PATIENCE_SECONDS
 from waiting import wait_until
@@ -35,6 +35,7 @@ def insert_ids(relay):
 
 
 @each_stop
+@each_transport
 def test_writers_ride_through_a_restart_and_each_write_applies_once(deployment, stop):
     table = deployment.client.create_table("counter", columns={"count": "int64"})
     is_back = threading.Event()
@@ -149,6 +150,7 @@ def test_a_refusal_after_a_lost_reply_does_not_pass_for_a_write_that_never_happe
         table.insert([1])
 
 
+@each_transport
 def test_closing_a_client_ends_its_retries(cpu_deployment):
     with cpu_deployment.connect(retry_time=float("inf"), timeout=None) as client:
         table = client.create_table("table")

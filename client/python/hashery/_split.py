@@ -47,7 +47,9 @@ def run(channel: Channel, request: Request[Result]) -> Result:
     return channel.call(request)
 
 
-def _run_in_parts(channel: Channel, request: Request[Result], part_bytes: int, is_grpc: bool) -> Result:
+def _run_in_parts(
+    channel: Channel, request: Request[Result], part_bytes: int, is_grpc: bool
+) -> Result:
     shapes = [list(elements.shape) for _, elements in request.tensors]
     if any(not shape or shape[0] != shapes[0][0] for shape in shapes):
         raise InvalidArgumentError(f"got shapes {shapes}, expected lists of one length")
