@@ -19,8 +19,9 @@ from hashery import _keeper, _local
 
 
 @pytest.fixture(autouse=True)
-def scratch(bin_dir, monkeypatch):
+def scratch(bin_dir, tmp_path_factory, monkeypatch):
     """The temporary folder of the test's servers, which must leave nothing behind."""
+    tmp_path_factory.getbasetemp()  # Or pytest would put its own folders there.
     with tempfile.TemporaryDirectory(prefix="hashery-") as folder:
         monkeypatch.setenv("HASHERY_BIN_DIR", str(bin_dir))
         monkeypatch.setenv("TMPDIR", folder)
@@ -70,7 +71,7 @@ def fake_server(folder, script):
 
 
 def test_a_local_server_serves_on_its_device_until_it_is_closed(server, scratch):
-    with hashery.local(device=server.device) as client:
+    with hashery.local(device=server.device.removesuffix(":0")) as client:
         assert client.info().device == server.device
         assert client.create_table("ids").insert([5, 9, 5]).rows.tolist() == [0, 1, 0]
         assert processes_naming(scratch)
@@ -111,6 +112,12 @@ def test_options_become_the_servers_flags():
 def test_a_wrong_option_is_named(options, cause):
     with pytest.raises(hashery.InvalidArgumentError, match=cause):
         hashery.local(**options)
+
+
+def test_cuda_alone_means_the_first_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(hashery.FailedPreconditionError, match="cannot use cuda:0"):
+        hashery.local(device="cuda")
 
 
 def test_a_data_dir_keeps_sessions_for_the_next_server(tmp_path):

@@ -128,13 +128,17 @@ def test_without_a_client_a_module_uses_the_default_server_of_where_it_runs(
         pickle.loads(pickle.dumps(module))(cloud())
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_loader_workers_use_a_module_that_the_parent_has_used(cpu_client, start):
+def test_a_pickled_module_keeps_its_client_and_its_mode(cpu_client):
+    module = Voxelization(SIZE, RANGE, 3, (9, 50), client=cpu_client).eval()
+    assert_same(pickle.loads(pickle.dumps(module))(cloud()), model(cloud(), 3, 50), "cpu")
+
+
+def test_forked_loader_workers_use_a_module_that_the_parent_has_used(cpu_client):
     module = Voxelization(SIZE, RANGE, 3, 50, client=cpu_client)
     clouds = list(cloud().split(1000))
     expected = [module(points) for points in clouds]
     loader = torch.utils.data.DataLoader(
-        clouds, None, num_workers=1, collate_fn=module, multiprocessing_context=start, timeout=120
+        clouds, None, num_workers=1, collate_fn=module, multiprocessing_context="fork", timeout=120
     )
     for got, wanted in zip(loader, expected, strict=True):
         assert_same(tuple(got), wanted, "cpu")

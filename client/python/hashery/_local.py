@@ -43,13 +43,15 @@ def local(
     this process ends in any way. Its sessions go with it, unless `data_dir` names a place to keep
     them. Until then other processes may use it, through `client.address` or a pickled handle.
 
-    `device` is "auto", "cpu" or "cuda:N". `timeout` and `transport` are those of `connect`. Any
+    `device` is "auto", "cpu", "cuda" or "cuda:N". `timeout` and `transport` go to `connect`. Any
     other option is a flag of the server: `memory_limit="2GiB"` is `--memory-limit 2GiB`.
 
     `hasheryd` is the program to run. Left out, it is looked for in $HASHERY_BIN_DIR if that is set,
     and otherwise in the build of the checkout that holds this package, beside Python and on $PATH.
     """
     program = _find_program(hasheryd)
+    if device == "cuda":
+        device = "cuda:0"
     server = _Server(program, {"device": device, "data_dir": data_dir, **server_options})
     try:
         # Nobody restarts this server, so there is nothing to wait for once it is gone.
