@@ -1,10 +1,15 @@
+find_library(HASHERY_HIREDIS NAMES libhiredis.a hiredis REQUIRED)
+
 hashery_library(bench
-  SOURCES ceilings.cc cpu.cc disk.cc grids.cc local_server.cc measure.cc scans.cc server.cc
-          storage.cc table_bench.cc tables.cc voxelize.cc
+  SOURCES ceilings.cc cpu.cc disk.cc grids.cc local_server.cc measure.cc scans.cc
+          storage.cc table_bench.cc tables.cc voxelize.cc requests/child_process.cc requests/daemon.cc requests/echo.cc requests/merging.cc
+    requests/overload.cc requests/served_table.cc requests/server.cc requests/traffic.cc
+    requests/valkey.cc
   CUDA_SOURCES kernels.cu
-  LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map)
+  LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map ${HASHERY_HIREDIS})
 
 add_executable(hashery-bench main.cc)
+add_dependencies(hashery-bench hasheryd)
 target_link_libraries(hashery-bench PRIVATE hashery::bench CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Nothing in this file is timed, and CLI11 is slow to optimise.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -2,8 +2,9 @@
 
 #include <cstdlib>
 #include <future>
-#include <random>
 
+#include "bench/requests/child_process.h"
+#include "bench/requests/traffic.h"
 #include "bench/steps.h"
 #include "engine/runtime/runtime.h"
 #include "server/server.h"
@@ -14,10 +15,7 @@ LocalServer::LocalServer(Device& device, std::filesystem::path folder)
     : device_(device), folder_(std::move(folder)) {}
 
 absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(const Run& run) {
-  std::string folder = run.scratch_folder + "/hashery-bench-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) {
-    return InvalidArgument("cannot make a folder in ", QuotedPath(run.scratch_folder));
-  }
+  HASHERY_ASSIGN_OR_RETURN(const std::string folder, NewScratchFolder(run.scratch_folder));
   std::unique_ptr<LocalServer> server(new LocalServer(run.device, folder));
   HASHERY_RETURN_IF_ERROR(server->Resume());
   return server;
@@ -34,7 +32,7 @@ absl::Status LocalServer::Resume() {
   runtime_ = std::make_unique<Runtime>(device_, *directory_);
   HASHERY_RETURN_IF_ERROR(runtime_->Recover());
   HASHERY_ASSIGN_OR_RETURN(const ListenAddress any_port, ListenAddress::Parse("127.0.0.1:0"));
-  HASHERY_ASSIGN_OR_RETURN(server_, Server::Start(*runtime_, {any_port}));
+  HASHERY_ASSIGN_OR_RETURN(server_, Server::Start(*runtime_, {.listen = {any_port}}));
   return absl::OkStatus();
 }
 
@@ -47,11 +45,12 @@ absl::Status LocalServer::Stop() {
 }
 
 absl::StatusOr<Client> LocalServer::Connect() const {
-  return Client::Connect(server_->addresses().front().ToString());
+  return Client::Connect(server_->addresses().front().ToString(),
+                         {.transport = TransportKind::kGrpc});
 }
 
 absl::StatusOr<std::vector<double>> RunCallers(const LocalServer& server, const std::string& table,
-                                               int count, const Caller& caller) {
+                                               int count, const TimedCalls& caller) {
   const auto run = [&](int number) -> absl::StatusOr<std::vector<double>> {
     HASHERY_ASSIGN_OR_RETURN(const Client client, server.Connect());
     HASHERY_ASSIGN_OR_RETURN(const TableHandle handle, client.OpenTable(table));
@@ -75,18 +74,22 @@ TableSpec KeyAndValueSpec(Durability durability) {
       .key = {DType::kUint64}, .columns = {{"value", {DType::kUint64}}}, .durability = durability};
 }
 
-absl::Status InsertNumbered(const TableHandle& table, int64_t first, int64_t count) {
+std::vector<uint64_t> NumberedKeys(int64_t first, int64_t count) {
   std::vector<uint64_t> keys(count);
   for (int64_t i = 0; i < count; ++i) keys[i] = Numbering::KeyOf(first + i);
+  return keys;
+}
+
+absl::Status InsertNumbered(const TableHandle& table, int64_t first, int64_t count) {
+  const std::vector<uint64_t> keys = NumberedKeys(first, count);
   return table.Insert(TensorView::Of(keys), {{"value", TensorView::Of(keys)}}).status();
 }
 
 absl::StatusOr<std::vector<double>> FindWhile(const TableHandle& table, int seed, int64_t size,
                                               int64_t batch,
                                               const std::function<bool(size_t calls)>& goes_on) {
-  std::mt19937_64 random(seed);
   std::vector<uint64_t> keys(batch);
-  for (uint64_t& key : keys) key = Numbering::KeyOf(static_cast<int64_t>(random() % size));
+  FillWithKeys(keys, size, seed);
   std::vector<double> times;
   while (goes_on(times.size())) {
     const double start = Now();

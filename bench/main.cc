@@ -1,8 +1,11 @@
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_split.h"
 #include "bench/measure.h"
+#include "bench/requests/echo.h"
 #include "engine/core/limits.h"
 #include "engine/core/version.h"
 #include "engine/device/open_device.h"
@@ -25,14 +28,20 @@ struct Flags {
   std::vector<std::string> scans;
   std::string scratch = ".";
   std::vector<std::string> only;
+  int64_t served_keys = 0;
+  double seconds = 1;
+  std::string valkey;
+  std::vector<std::string> beside;
+  bool serve_echo = false;
 };
 
 using Suite = std::pair<std::string, absl::Status (*)(Run&)>;
 
 std::vector<Suite> Suites() {
-  return {{"ceilings", MeasureCeilings}, {"tables", MeasureTables}, {"churn", MeasureChurn},
-          {"growth", MeasureGrowth},     {"scale", MeasureScale},   {"cpu", MeasureCpu},
-          {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},   {"server", MeasureServer},
+  return {{"ceilings", MeasureCeilings}, {"tables", MeasureTables},   {"churn", MeasureChurn},
+          {"growth", MeasureGrowth},     {"scale", MeasureScale},     {"cpu", MeasureCpu},
+          {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},     {"server", MeasureServer},
+          {"rivals", MeasureRivals},     {"merging", MeasureMerging}, {"overload", MeasureOverload},
           {"storage", MeasureStorage}};
 }
 
@@ -42,6 +51,8 @@ void PrintReport(const Run& run) {
                                    {"device_description", run.device.description()},
                                    {"keys", run.keys},
                                    {"repeats", run.repeats},
+                                   {"served_keys", run.served_keys},
+                                   {"seconds", run.seconds},
                                    {"scans", run.scan_files}};
   for (const Figure& figure : run.figures) {
     report["figures"][figure.name] = {{"value", figure.value}, {"unit", figure.unit}};
@@ -49,17 +60,44 @@ void PrintReport(const Run& run) {
   std::cout << report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
 }
 
+std::string InstalledValkey() {
+  const char* path = std::getenv("PATH");
+  for (const char* name : {"valkey-server", "redis-server"}) {
+    for (const absl::string_view folder : absl::StrSplit(path == nullptr ? "" : path, ':')) {
+      std::error_code ignored;
+      if (std::filesystem::exists(absl::StrCat(folder, "/", name), ignored)) return name;
+    }
+  }
+  return "";
+}
+
 absl::Status Measure(const Flags& flags) {
   // So that memory is allocated as it is in a server.
   PrepareProcessToServe();
+  if (flags.serve_echo) return ServeEcho();
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device));
   Device& device = *opened.device;
   std::cerr << "device " << device.name() << ": " << opened.reason << '\n';
   const int64_t default_keys = int64_t{1} << (device.is_cpu() ? 22 : 26);
-  Run run{device, flags.keys > 0 ? flags.keys : default_keys, flags.repeats, flags.scans,
-          flags.scratch};
+  const int64_t default_served_keys = device.is_cpu() ? default_keys : 100'000'000;
+  Run run{
+      device,
+      flags.keys > 0 ? flags.keys : default_keys,
+      flags.repeats,
+      flags.scans,
+      flags.scratch,
+      flags.served_keys > 0 ? flags.served_keys : default_served_keys,
+      flags.seconds,
+      flags.valkey.empty() ? InstalledValkey() : std::filesystem::absolute(flags.valkey).string(),
+      flags.beside};
+  // It runs in a folder of its own.
+  for (std::string& word : run.beside) {
+    std::error_code ignored;
+    if (std::filesystem::exists(word, ignored)) word = std::filesystem::absolute(word);
+  }
   for (const auto& [name, measure] : Suites()) {
-    if (flags.only.empty() ? name != "scale" : std::ranges::count(flags.only, name) > 0) {
+    if (flags.only.empty() ? name != "scale" && name != "overload"
+                           : std::ranges::count(flags.only, name) > 0) {
       HASHERY_RETURN_IF_ERROR(WithContext(measure(run), name));
     }
   }
@@ -80,9 +118,20 @@ int Main(int argc, char** argv) {
   app.add_option("--scans", flags.scans, "Lidar scans to voxelize. Default made-up ones");
   app.add_option("--scratch", flags.scratch, "A folder on the disk to measure. Default .")
       ->check(CLI::ExistingDirectory);
+  app.add_option("--served-keys", flags.served_keys,
+                 "Keys in a server's table. Default 100M on a GPU, 2^22 on the CPU")
+      ->check(CLI::Range(int64_t{1024}, kMaxElements));
+  app.add_option("--seconds", flags.seconds, "How long each kind of traffic runs. Default 1")
+      ->check(CLI::Range(0.01, 1e6));
+  app.add_option("--valkey", flags.valkey, "The program to compare with. Default one on PATH")
+      ->check(CLI::ExistingFile);
+  app.add_option(
+      "--beside", flags.beside,
+      "A command that prints \"ready\" and keeps the GPU busy, to measure latencies beside");
+  app.add_flag("--serve-echo", flags.serve_echo)->group("");
   app.add_option("--only", flags.only,
                  "The parts to run, with commas between. Default all but scale, which grows a "
-                 "table to 16 times --keys")
+                 "table to 16 times --keys, and overload")
       ->delimiter(',')
       ->check(CLI::IsMember(Suites()));
   try {

@@ -22,6 +22,11 @@ struct Run {
   int repeats;
   std::vector<std::string> scan_files;
   std::string scratch_folder;
+  // For what is measured through a server.
+  int64_t served_keys;
+  double seconds;
+  std::string valkey;
+  std::vector<std::string> beside;
   std::vector<Figure> figures;
 
   // Also prints it to standard error, as progress.
@@ -50,6 +55,9 @@ absl::Status MeasureCpu(Run& run);
 absl::Status MeasureVoxelize(Run& run);
 absl::Status MeasureGrids(Run& run);
 absl::Status MeasureServer(Run& run);
+absl::Status MeasureRivals(Run& run);
+absl::Status MeasureMerging(Run& run);
+absl::Status MeasureOverload(Run& run);
 absl::Status MeasureStorage(Run& run);
 
 }  // namespace hashery::bench

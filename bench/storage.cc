@@ -89,7 +89,7 @@ class StorageBench {
   absl::Status MeasureSmallWriters(int writers) {
     HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
     HASHERY_ASSIGN_OR_RETURN(const ServerInfo before, client.Info());
-    const Caller write = [&](int /*writer*/, const TableHandle& table) -> Times {
+    const TimedCalls write = [&](int /*writer*/, const TableHandle& table) -> Times {
       std::vector<double> times;
       for (int call = 0; call < 50 * run_.repeats; ++call) {
         const double start = Now();
@@ -116,7 +116,7 @@ class StorageBench {
 
   absl::StatusOr<double> TimeLoad() {
     next_key_ = 0;
-    const Caller load = [this](int /*writer*/, const TableHandle& table) -> Times {
+    const TimedCalls load = [this](int /*writer*/, const TableHandle& table) -> Times {
       for (int64_t first = 0; (first = next_key_.fetch_add(kBulkKeys)) < rows_;) {
         HASHERY_RETURN_IF_ERROR(InsertNumbered(table, first, std::min(kBulkKeys, rows_ - first)));
       }

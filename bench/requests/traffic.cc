@@ -1,0 +1,58 @@
+#include "bench/requests/traffic.h"
+
+#include <algorithm>
+#include <future>
+#include <random>
+
+#include "bench/steps.h"
+
+namespace hashery::bench {
+
+absl::StatusOr<Traffic> Drive(int callers, double seconds, const NewCaller& new_caller) {
+  std::vector<Action> calls(callers);
+  for (int number = 0; number < callers; ++number) {
+    HASHERY_ASSIGN_OR_RETURN(calls[number], new_caller(number));
+    HASHERY_RETURN_IF_ERROR(calls[number]());
+  }
+  const double start = Now() + seconds / 5;
+  const auto run = [&](const Action& call) -> absl::StatusOr<Traffic> {
+    Traffic own;
+    double busy = 0;
+    for (double before = Now(); before < start + seconds || own.seconds.empty();) {
+      HASHERY_RETURN_IF_ERROR(call());
+      const double after = Now();
+      if (before >= start) busy += own.seconds.emplace_back(after - before);
+      before = after;
+    }
+    own.calls_per_second = static_cast<double>(own.seconds.size()) / busy;
+    return own;
+  };
+  std::vector<std::future<absl::StatusOr<Traffic>>> threads;
+  threads.reserve(callers);
+  for (const Action& call : calls)
+    threads.push_back(std::async(std::launch::async, run, std::cref(call)));
+  Traffic all;
+  for (auto& thread : threads) {
+    HASHERY_ASSIGN_OR_RETURN(const Traffic own, thread.get());
+    all.calls_per_second += own.calls_per_second;
+    all.seconds.insert(all.seconds.end(), own.seconds.begin(), own.seconds.end());
+  }
+  return all;
+}
+
+void FillWithKeys(std::span<uint64_t> keys, int64_t end, int seed) {
+  std::mt19937_64 random(seed);
+  for (uint64_t& key : keys) key = Numbering::KeyOf(static_cast<int64_t>(random() % end));
+}
+
+KeyBatches::KeyBatches(int64_t batch, int64_t table_size, int seed)
+    : batch_(batch), keys_(batch * std::clamp<int64_t>((int64_t{2} << 20) / batch, 1, 2048)) {
+  FillWithKeys(keys_, table_size, seed);
+}
+
+std::span<const uint64_t> KeyBatches::Next() {
+  next_ = (next_ + batch_) % keys_.size();
+  return std::span(keys_).subspan(next_, batch_);
+}
+
+}  // namespace hashery::bench
