@@ -16,12 +16,11 @@ function(hashery_generate output root file)
   set(${output} ${${output}} ${files} PARENT_SCOPE)
 endfunction()
 
-foreach(messages durability same_host tensor)
+foreach(messages durability grid pipeline same_host session table tensor voxel)
   hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${messages})
 endforeach()
-foreach(service grid pipeline session storage table voxel)
-  hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${service} WITH_SERVICES)
-endforeach()
+# The other services are served and called as raw bytes.
+hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/storage WITH_SERVICES)
 
 hashery_library(proto
   SOURCES ${generated} attachments.cc convert.cc convert_grid.cc

@@ -112,6 +112,12 @@ v1::Tensor::Staged PlaceOf(size_t attachment) {
   return place;
 }
 
+// The empty `data` keeps the place from being merged with an earlier one.
+void SetPlace(const v1::Tensor::Staged& place, Spliced& tensor) {
+  tensor.AddField(v1::Tensor::kDataFieldNumber, {});
+  tensor.AddField(v1::Tensor::kStagedFieldNumber, {place.SerializeAsString()});
+}
+
 }  // namespace
 
 void Attach(const TensorView& tensor, v1::Tensor* message, Attachments& attachments) {
@@ -176,11 +182,20 @@ absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopy
   }
   CodedInputStream coded(&input);
   const auto detach = [&](int field, int length, Spliced& tensor) -> absl::StatusOr<bool> {
+    if (field == v1::Tensor::kStagedFieldNumber) {
+      std::string text;
+      v1::Tensor::Staged place;
+      if (!coded.ReadString(&text, length) || !place.ParseFromString(text))
+        return Rewriter::Malformed(type);
+      if (place.buffer() == kAttachmentBuffer)
+        return InvalidArgument("buffer: got 0, which names none");
+      SetPlace(place, tensor);
+      return true;
+    }
     if (field != v1::Tensor::kDataFieldNumber || length < kSmallestAttachment) return false;
     HASHERY_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory, allocate(length));
     if (!coded.ReadRaw(memory.get(), length)) return Rewriter::Malformed(type);
-    tensor.AddField(v1::Tensor::kStagedFieldNumber,
-                    {PlaceOf(attachments.size()).SerializeAsString()});
+    SetPlace(PlaceOf(attachments.size()), tensor);
     attachments.push_back({{memory.get(), static_cast<size_t>(length)}, memory});
     return true;
   };

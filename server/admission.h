@@ -53,6 +53,7 @@ class QueuedBytes {
 
   absl::Status AdmitMessage(int64_t bytes) { return RaiseTo(bytes); }
   absl::Status AdmitJob(int64_t bytes) { return RaiseTo(job_bytes_ += bytes); }
+  int64_t job_bytes() const { return job_bytes_; }
   void Release() { share_.reset(); }
 
  private:

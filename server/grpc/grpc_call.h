@@ -33,6 +33,8 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
   // Use one of these, once. They never call `finish` on the device's or the disk's threads.
   void Run(Caller::Lends lends, Finish finish);
   void RunForPage(const NextPage& next_page, Finish finish);
+  // After Run: what the request and its reply are expected to take.
+  int64_t expected_bytes() const { return queued_.job_bytes(); }
 
  private:
   void Start(Caller::Lends lends, Finish finish,

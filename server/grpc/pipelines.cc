@@ -13,7 +13,7 @@ namespace hashery {
 namespace {
 
 constexpr size_t kMostOperationsAhead = 256;
-constexpr size_t kMostBytesAhead = size_t{64} << 20;
+constexpr int64_t kMostBytesAhead = int64_t{64} << 20;
 
 // Operations that name the same queue keep their order in it. One that has none runs alone.
 std::optional<std::string> QueueOf(const v1::Operation& operation) {
@@ -70,7 +70,7 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
       if (ending_) return;
       slot = slots_.emplace_back(std::make_shared<Slot>());
       unstarted_ = slot;
-      bytes_ahead_ += slot->bytes = request_.Length();
+      Resize(*slot, static_cast<int64_t>(request_.Length()));
     });
     if (slot == nullptr) return;
     const auto call =
@@ -107,7 +107,7 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
     std::optional<ReadCall> call;
     std::optional<grpc::ByteBuffer> outcome;
     bool has_failed = false;
-    size_t bytes = 0;
+    int64_t bytes = 0;
   };
 
   void Update(absl::FunctionRef<void()> change) {
@@ -130,8 +130,12 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
     if (!ending_) ending_ = status;
   }
 
+  void Resize(Slot& slot, int64_t bytes) {
+    bytes_ahead_ += bytes - std::exchange(slot.bytes, bytes);
+  }
+
   void DropFirstSlot() {
-    bytes_ahead_ -= slots_.front()->bytes;
+    Resize(*slots_.front(), 0);
     slots_.front()->outcome.reset();
     slots_.pop_front();
   }
@@ -176,6 +180,9 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
     };
     // Running it here would keep the next operation from joining it.
     call.ok() ? (*call)->Run(Caller::Lends::kNoThread, finish) : finish(call.status());
+    lock.lock();
+    if (call.ok() && !slot->outcome) Resize(*slot, (*call)->expected_bytes());
+    lock.unlock();
     return true;
   }
 
@@ -198,8 +205,7 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
     Update([&] {
       --running_;
       slot.has_failed = has_failed;
-      slot.bytes += reply->Length();
-      bytes_ahead_ += reply->Length();
+      Resize(slot, static_cast<int64_t>(reply->Length()));
       slot.outcome.emplace().Swap(&*reply);
     });
   }
@@ -216,7 +222,7 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
   std::shared_ptr<Slot> previous_;
   std::optional<std::string> queue_;  // Of those that are running.
   int running_ = 0;
-  size_t bytes_ahead_ = 0;
+  int64_t bytes_ahead_ = 0;
   std::optional<absl::Status> ending_;
   bool is_acting_ = false;
   bool is_reading_ = false;

@@ -22,7 +22,7 @@ constexpr int64_t kPlacedAlignment = 256;
 absl::Status CheckRequestSize(int64_t bytes, int64_t limit) {
   if (bytes <= limit) return absl::OkStatus();
   return ResourceExhausted("the request holds ", bytes, " bytes, over the message size limit of ",
-                           limit, " (", FormatByteSize(limit), ")");
+                           limit, " (", FormatByteSize(limit), ") that --max-message-size sets");
 }
 
 }  // namespace
@@ -43,8 +43,9 @@ void Conversation::Run(Greet greet) {
 
 absl::Status Conversation::ReadHello(Greet greet) {
   const std::optional<int64_t> length = socket_.StartMessage();
+  if (!length) return absl::UnavailableError("no hello came before the server stopped waiting");
   v1::SameHostRequest request;
-  if (!length || *length > kLongestHello ||
+  if (*length > kLongestHello ||
       !request.ParseFromBoundedZeroCopyStream(&socket_, static_cast<int>(*length)) ||
       !request.has_hello()) {
     return absl::UnauthenticatedError("the first request on a socket must be a hello");
@@ -118,7 +119,9 @@ absl::Status Conversation::RunOperation(Exchange& exchange) {
   const auto read = [&](const v1::Tensor& tensor) -> absl::StatusOr<TensorView> {
     const v1::Tensor::Staged& place = tensor.staged();
     if (!tensor.has_staged()) return FromProto(tensor);
-    if (place.buffer() == kAttachmentBuffer) return FromProto(tensor, exchange.request_attachments);
+    if (place.buffer() == kAttachmentBuffer && !exchange.request_attachments.empty()) {
+      return FromProto(tensor, exchange.request_attachments);
+    }
     HASHERY_ASSIGN_OR_RETURN(TensorType type, TypeOf(tensor));
     HASHERY_ASSIGN_OR_RETURN(const int64_t bytes, type.CheckedBytes());
     HASHERY_ASSIGN_OR_RETURN(StagingBuffers::Range range,
