@@ -5,8 +5,9 @@
 namespace hashery::cli {
 namespace {
 
-// For a session that exists, and is not what the command needs.
-std::string AboutSession(const Invocation& invocation, const Client& client) {
+// For a session that exists, and is not what the command needs, or is at a limit.
+std::string AboutSession(const absl::Status& status, const Invocation& invocation,
+                         const Client& client) {
   const std::string& name = invocation.name;
   const absl::StatusOr<SessionInfo> session = client.Describe(name);
   if (!session.ok()) return "";
@@ -21,7 +22,9 @@ std::string AboutSession(const Invocation& invocation, const Client& client) {
   if (session->kind == SessionKind::kTable && IsForGrids(invocation.command)) {
     return "`hashery table --help` lists the commands for tables.\n";
   }
-  return "";
+  if (!absl::IsResourceExhausted(status)) return "";
+  return absl::StrCat("`hashery describe ", name,
+                      "` and `hashery info` show the limits, and how much is in use.\n");
 }
 
 }  // namespace
@@ -57,7 +60,7 @@ std::string Advice(const absl::Status& status, const Invocation& invocation, con
   }
   if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status) ||
       absl::IsResourceExhausted(status)) {
-    return AboutSession(invocation, *client);
+    return AboutSession(status, invocation, *client);
   }
   return "";
 }

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <iostream>
 
 #include "absl/strings/escaping.h"
@@ -80,10 +81,13 @@ class CommandLine {
 
   // The message for a misspelt flag or command, which is the cause of whatever else seems wrong.
   std::optional<std::string> UnknownWord() const {
-    const CLI::App* app = Given().back();
-    const std::vector<std::string> extras = app->remaining();
-    if (extras.empty() || extras.front() == "--") return std::nullopt;
-    const std::string& word = extras.front();
+    const std::vector<const CLI::App*> given = Given();
+    const auto has_extras = [](const CLI::App* each) { return each->remaining_size() > 0; };
+    const auto found = std::ranges::find_if(given, has_extras);
+    if (found == given.end()) return std::nullopt;
+    const CLI::App* app = *found;
+    const std::string word = app->remaining().front();
+    if (word == "--") return std::nullopt;
     if (word.size() > 1 && word.front() == '-') return "unknown flag " + Quoted(word);
     std::vector<std::string> commands;
     for (const CLI::App* each : app->get_subcommands({})) commands.push_back(each->get_name());
@@ -94,7 +98,10 @@ class CommandLine {
 
   ExitStatus WrongUsage(absl::string_view message) const {
     std::string command;
-    for (const CLI::App* app : Given()) command += (command.empty() ? "" : " ") + app->get_name();
+    for (const CLI::App* app : Given()) {
+      command += (command.empty() ? "" : " ") + app->get_name();
+      if (app->remaining_size() > 0) break;
+    }
     std::cerr << "hashery: " << message << "\nRun `" << command << " --help` for usage.\n";
     return ExitStatus::kWrongUsage;
   }

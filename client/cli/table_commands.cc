@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cli/commands.h"
+#include "client/cli/progress.h"
 #include "client/cli/value_text.h"
 #include "client/formats/csv_writer.h"
 #include "client/formats/file_format.h"
@@ -27,7 +28,13 @@ absl::StatusOr<Input> ReadInput(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(
       auto reader, formats::RecordReader::Open(invocation.files.front(), table.spec(), options));
   PrintNotes(context, reader.notes());
-  HASHERY_ASSIGN_OR_RETURN(formats::Records records, reader.ReadAll(server.max_message_bytes));
+  Progress progress(context.remarks);
+  const auto show = [&](int64_t count) { return progress.Show("reading", count, 0, "records"); };
+  HASHERY_ASSIGN_OR_RETURN(formats::Records records,
+                           reader.ReadAll(server.max_message_bytes, show));
+  // Once more, for a signal that came during the last batch.
+  HASHERY_RETURN_IF_ERROR(show(records.size()));
+  progress.Erase();
   NoteBlankKeys(context, reader);
   return Input{std::move(table), std::move(records)};
 }

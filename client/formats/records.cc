@@ -115,11 +115,13 @@ absl::StatusOr<Records> RecordReader::Next(int64_t limit) {
   return WithContext(source_->Next(limit), display_name_);
 }
 
-absl::StatusOr<Records> RecordReader::ReadAll(int64_t byte_limit) {
+absl::StatusOr<Records> RecordReader::ReadAll(
+    int64_t byte_limit, const std::function<absl::Status(int64_t)>& progress) {
   HASHERY_ASSIGN_OR_RETURN(Records all, Next(1));
   if (all.size() == 0) return all;
   const int64_t batch_size = kBatchBytes / Bytes(all);
   while (Bytes(all) <= byte_limit) {
+    if (progress) HASHERY_RETURN_IF_ERROR(progress(all.size()));
     HASHERY_ASSIGN_OR_RETURN(const Records batch, Next(batch_size));
     if (batch.size() == 0) return all;
     Append(batch.keys, all.keys);

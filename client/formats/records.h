@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -95,7 +96,9 @@ class RecordReader {
   // The next `limit` records or fewer. At the end there are none.
   absl::StatusOr<Records> Next(int64_t limit);
   // All the records that are left, or kResourceExhausted once they pass `byte_limit`.
-  absl::StatusOr<Records> ReadAll(int64_t byte_limit);
+  // `progress` hears how many have been read, and an error from it stops the reading.
+  absl::StatusOr<Records> ReadAll(int64_t byte_limit,
+                                  const std::function<absl::Status(int64_t)>& progress = nullptr);
 
   // What a user should know of how the file was understood, such as a field that was ignored.
   const std::vector<std::string>& notes() const { return notes_; }

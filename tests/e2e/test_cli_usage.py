@@ -47,6 +47,7 @@ def test_every_command_has_examples_and_they_are_sound_usage(offline):
         ("", "Subcommands:"),
         ("table", "insert"),
         ("list", 'unknown command "list", expected one of info, ls, describe'),
+        ("tabel rm t", 'unknown command "tabel"'),
         ("table get t", 'unknown command "get", expected one of create, insert, find'),
         ("voxelize a.bin --voxelsize 1", 'unknown flag "--voxelsize"'),
         ("ls --transport tcp", "auto, grpc or same_host"),
@@ -163,7 +164,9 @@ def test_a_memory_limit_is_shown_and_stops_growth(cli, name, tmp_path, create):
     assert re.search(r"^memory limit +1.0 MiB$", cli.run("describe", name).stdout, re.MULTILINE)
     kind, numbers = create.split()[0], np.arange(300_000)
     np.save(tmp_path / "big.npy", numbers if kind == "table" else numbers.reshape(-1, 3) + 0.5)
-    assert "memory limit" in cli.error(kind, "insert", name, "big.npy")
+    message = cli.error(kind, "insert", name, "big.npy")
+    assert "memory limit" in message
+    assert f"hashery describe {name}" in message
     assert cli.json("describe", name)["size"] == 0
 
 
@@ -185,6 +188,12 @@ def test_without_the_same_host_channel_only_asking_for_it_fails(bin_dir, tmp_pat
         cli = Cli(bin_dir, server.address, tmp_path)
         assert cli.json("info")["transport"] == "grpc"
         assert "--transport" in cli.error("info", "--transport", "same_host")
+
+
+def test_reading_a_file_of_keys_shows_progress_on_a_terminal(cli, name, tmp_path):
+    cli.run("table", "create", name)
+    (tmp_path / "ids.csv").write_text("1\n2\n")
+    assert "reading" in cli.terminal_text("table", "insert", name, "ids.csv")
 
 
 def test_rename_replaces_a_session_only_when_told_to(cli, name):
