@@ -52,23 +52,6 @@ const std::string& MethodFor(const google::protobuf::Message& request) {
   return paths->at(request.GetDescriptor());
 }
 
-absl::Status CallUnary(const std::shared_ptr<grpc::Channel>& channel,
-                       const google::protobuf::Message& request, const Attachments& attachments,
-                       Timeout timeout, grpc::ByteBuffer& reply) {
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  context.set_deadline(GrpcDeadline(timeout));
-  const auto call = grpc::GenericStub(channel).PrepareUnaryCall(
-      &context, MethodFor(request), ToByteBuffer(request, attachments), &queue);
-  grpc::Status status;
-  void* tag = &status;
-  bool succeeded = false;
-  call->StartCall();
-  call->Finish(&reply, &status, tag);
-  queue.Next(&tag, &succeeded);
-  return FromGrpc(status);
-}
-
 template <typename Message>
 class GrpcDownload final : public Download<Message> {
  public:
@@ -82,9 +65,8 @@ class GrpcDownload final : public Download<Message> {
 
   absl::StatusOr<bool> Next(Message& message, Timeout timeout) override {
     stream_.set_timeout(timeout);
-    grpc::ByteBuffer bytes;
-    const bool has_more = stream_.Read(bytes);
-    HASHERY_RETURN_IF_ERROR(has_more ? read_(bytes, message) : stream_.Finish());
+    const bool has_more = stream_.Read();
+    HASHERY_RETURN_IF_ERROR(has_more ? read_(stream_.reply(), message) : stream_.Finish());
     return has_more;
   }
 
@@ -104,11 +86,10 @@ class GrpcUpload final : public Upload {
 
   absl::StatusOr<v1::Session> Finish() override {
     stream_.WritesDone();
-    grpc::ByteBuffer bytes;
-    stream_.Read(bytes);
+    stream_.Read();
     HASHERY_RETURN_IF_ERROR(stream_.Finish());
     v1::Session session;
-    HASHERY_RETURN_IF_ERROR(ReadMessage(bytes, session));
+    HASHERY_RETURN_IF_ERROR(ReadMessage(stream_.reply(), session));
     return session;
   }
 
@@ -127,6 +108,38 @@ std::shared_ptr<grpc::Channel> GrpcChannels::Channel(int number) {
   return channels_[number];
 }
 
+void GrpcChannels::Forget(int number) {
+  const std::scoped_lock lock(mutex_);
+  channels_[number] = nullptr;
+}
+
+absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Message& request,
+                                     const Attachments& attachments, Timeout timeout,
+                                     grpc::ByteBuffer& reply) {
+  constexpr std::chrono::milliseconds kGrace(100);
+  auto state = std::make_unique<GrpcCall<grpc::GenericClientAsyncResponseReader>>();
+  const auto deadline = GrpcDeadline(timeout);
+  state->context.set_deadline(deadline);
+  state->call = grpc::GenericStub(Channel(channel))
+                    .PrepareUnaryCall(&state->context, MethodFor(request),
+                                      ToByteBuffer(request, attachments), &state->queue);
+  void* tag = state.get();
+  bool succeeded = false;
+  state->call->StartCall();
+  state->call->Finish(&state->reply, &state->status, tag);
+  if (state->queue.AsyncNext(&tag, &succeeded, timeout ? deadline + kGrace : deadline) ==
+      grpc::CompletionQueue::TIMEOUT) {
+    Abandon(std::move(state), 1);
+    Forget(channel);
+    return absl::DeadlineExceededError("timed out");
+  }
+  reply.Swap(&state->reply);
+  absl::Status status = FromGrpc(state->status);
+  // Retries wait for the first channel to connect again. A new one is sooner had than the others.
+  if (absl::IsUnavailable(status) && channel != 0) Forget(channel);
+  return status;
+}
+
 bool GrpcChannels::AwaitConnection(std::chrono::milliseconds patience) {
   return Channel(0)->WaitForConnected(GrpcDeadline(patience));
 }
@@ -139,21 +152,13 @@ absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
   const google::protobuf::Message& message = v1::Operation::GetReflection()->GetMessage(
       request.operation, v1::Operation::descriptor()->FindFieldByNumber(number));
   grpc::ByteBuffer reply;
-  const absl::Status status =
-      CallUnary(Channel(request.channel), message, attachments, timeout, reply);
-  if (absl::IsUnavailable(status) && request.channel != 0) {
-    // Nothing waits for this one to connect again, so a retry is sooner done with a new one.
-    const std::scoped_lock lock(mutex_);
-    channels_[request.channel] = nullptr;
-  }
-  HASHERY_RETURN_IF_ERROR(status);
+  HASHERY_RETURN_IF_ERROR(CallUnary(request.channel, message, attachments, timeout, reply));
   return ReadAnswer(reply, number, /*is_whole=*/false, request.places, *pool_);
 }
 
 absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout timeout,
                                        TakeAnswer take) {
   std::vector<Loan> loans(requests.size());
-  grpc::ByteBuffer reply;
   GrpcStream stream(grpc::GenericStub(Channel(0)), MethodFor(v1::Operation()), timeout);
   size_t end = requests.size();  // Lowered to a request that cannot be sent.
   absl::Status unsendable;
@@ -172,7 +177,7 @@ absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout time
     stream.StartWrite(ToByteBuffer(request.operation, *attachments), options.set_buffer_hint());
   };
 
-  stream.StartRead(reply);
+  stream.StartRead();
   for (size_t answered = 0; answered < end;) {
     if (sent < end && !stream.is_writing() && !stream.has_write_failed()) send_next();
     // A write holds its bytes until its end has been seen, which may be after its reply.
@@ -181,14 +186,16 @@ absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout time
       continue;
     }
     if (stream.has_read_failed()) {
+      if (absl::IsDeadlineExceeded(stream.Finish())) Forget(0);
       HASHERY_RETURN_IF_ERROR(stream.Finish());
       return absl::InternalError("the server ended the pipeline before its last reply");
     }
-    absl::StatusOr<Answer> answer = ReadAnswer(reply, requests[answered].operation.request_case(),
-                                               /*is_whole=*/true, {}, *pool_);
+    absl::StatusOr<Answer> answer =
+        ReadAnswer(stream.reply(), requests[answered].operation.request_case(),
+                   /*is_whole=*/true, {}, *pool_);
     loans[answered++].AwaitReturn();
     if (!take(std::move(answer))) return absl::OkStatus();
-    if (answered < end) stream.StartRead(reply);
+    if (answered < end) stream.StartRead();
   }
   stream.Finish().IgnoreError();
   if (!unsendable.ok()) take(unsendable);
@@ -211,7 +218,7 @@ std::unique_ptr<Download<Answer>> GrpcChannels::Scan(const ScanRequest& request,
 absl::StatusOr<v1::Session> GrpcChannels::Snapshot(const v1::SnapshotRequest& request,
                                                    Timeout timeout) {
   grpc::ByteBuffer reply;
-  HASHERY_RETURN_IF_ERROR(CallUnary(Channel(0), request, {}, timeout, reply));
+  HASHERY_RETURN_IF_ERROR(CallUnary(0, request, {}, timeout, reply));
   v1::Session session;
   HASHERY_RETURN_IF_ERROR(ReadMessage(reply, session));
   return session;

@@ -11,8 +11,10 @@
 #include "client/cpp/buffer_pool.h"
 #include "client/cpp/messages.h"
 #include "hashery/v1/storage.pb.h"
+#include "proto/attachments.h"
 
 namespace grpc {
+class ByteBuffer;
 class Channel;
 }  // namespace grpc
 
@@ -56,6 +58,10 @@ class GrpcChannels {
 
  private:
   std::shared_ptr<grpc::Channel> Channel(int number);
+  // Later calls open another connection in its place.
+  void Forget(int number);
+  absl::Status CallUnary(int channel, const google::protobuf::Message& request,
+                         const Attachments& attachments, Timeout timeout, grpc::ByteBuffer& reply);
 
   const std::string address_;
   const std::shared_ptr<BufferPool> pool_;

@@ -58,6 +58,7 @@ inline absl::StatusOr<Attachments> AttachTensors(Request& request, Timeout timeo
         std::memcpy(copy.get(), tensor.data.data(), tensor.data.size());
       }
       tensor.data = {copy.get(), tensor.data.size()};
+      tensor.memory = Memory::kHost;
       tensor.owner = copy;
     } else if (is_large) {
       tensor.owner = loan.NewHolder();

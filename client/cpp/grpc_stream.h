@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "client/cpp/retrier.h"
@@ -26,19 +28,42 @@ inline absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), message};
 }
 
+// What gRPC uses for as long as a step of a call is under way.
+template <typename Call>
+struct GrpcCall {
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  std::unique_ptr<Call> call;
+  grpc::ByteBuffer reply;
+  grpc::Status status;
+};
+
+// Cancels a call without waiting. Behind bytes that a stalled connection has yet to send, gRPC does
+// not end a step, whatever its deadline.
+template <typename Call>
+void Abandon(std::unique_ptr<GrpcCall<Call>> state, int steps) {
+  state->context.TryCancel();
+  std::thread([state = std::move(state), steps] {
+    void* tag = nullptr;
+    bool succeeded = false;
+    for (int i = 0; i < steps; ++i) state->queue.Next(&tag, &succeeded);
+  }).detach();
+}
+
 // A streaming call of any kind, in raw bytes, with at most one read and one write under way. It
 // waits on a queue of its own, so that the timeout holds for each step and not for the whole call.
 // Destroying it before Finish cancels it.
 class GrpcStream {
  public:
   GrpcStream(grpc::GenericStub stub, const std::string& method, Timeout timeout)
-      : timeout_(timeout), call_(stub.PrepareCall(&context_, method, &queue_)) {
-    call_->StartCall(Begin(writer_));
+      : timeout_(timeout) {
+    state_->call = stub.PrepareCall(&state_->context, method, &state_->queue);
+    state_->call->StartCall(Begin(writer_));
   }
   GrpcStream(const GrpcStream&) = delete;
   GrpcStream& operator=(const GrpcStream&) = delete;
   ~GrpcStream() {
-    if (!outcome_) context_.TryCancel();
+    if (!outcome_) state_->context.TryCancel();
     Finish().IgnoreError();
   }
 
@@ -50,22 +75,25 @@ class GrpcStream {
   bool has_read_failed() const { return reader_.has_failed; }
 
   void StartWrite(const grpc::ByteBuffer& message, grpc::WriteOptions options) {
-    call_->Write(message, options, Begin(writer_));
+    state_->call->Write(message, options, Begin(writer_));
   }
-  void StartWritesDone() { call_->WritesDone(Begin(writer_)); }
-  void StartRead(grpc::ByteBuffer& message) { call_->Read(&message, Begin(reader_)); }
+  void StartWritesDone() { state_->call->WritesDone(Begin(writer_)); }
+  void StartRead() { state_->call->Read(&state_->reply, Begin(reader_)); }
+  // After a read that succeeded.
+  grpc::ByteBuffer& reply() { return state_->reply; }
 
   // Waits until a step that is under way ends.
   void AwaitStep() {
     void* tag = nullptr;
     bool succeeded = false;
-    if (queue_.AsyncNext(&tag, &succeeded, GrpcDeadline(timeout_)) ==
+    if (state_->queue.AsyncNext(&tag, &succeeded, GrpcDeadline(timeout_)) !=
         grpc::CompletionQueue::TIMEOUT) {
-      timed_out_ = true;
-      context_.TryCancel();
-      queue_.Next(&tag, &succeeded);
+      *static_cast<Step*>(tag) = {.has_failed = !succeeded};
+      return;
     }
-    *static_cast<Step*>(tag) = {.has_failed = !succeeded || timed_out_};
+    Abandon(std::move(state_), is_writing() && is_reading() ? 2 : 1);
+    writer_ = reader_ = {.has_failed = true};
+    outcome_ = absl::DeadlineExceededError("timed out");
   }
 
   // These wait, and return false if the call is over. Finish then says why.
@@ -77,23 +105,24 @@ class GrpcStream {
   void WritesDone() {
     if (Await(writer_)) StartWritesDone();
   }
-  bool Read(grpc::ByteBuffer& message) {
-    StartRead(message);
+  bool Read() {
+    if (!reader_.has_failed) StartRead();
     return Await(reader_);
   }
 
   absl::Status Finish() {
-    if (outcome_) return *outcome_;
     Await(writer_);
     Await(reader_);
-    grpc::Status status;
-    call_->Finish(&status, Begin(reader_));
-    Await(reader_);
-    outcome_ = timed_out_ ? absl::DeadlineExceededError("timed out") : FromGrpc(status);
+    if (!outcome_) {
+      state_->call->Finish(&state_->status, Begin(reader_));
+      Await(reader_);
+    }
+    if (!outcome_) outcome_ = FromGrpc(state_->status);
     return *outcome_;
   }
 
  private:
+  using State = GrpcCall<grpc::GenericClientAsyncReaderWriter>;
   struct Step {
     bool is_pending = false;
     bool has_failed = false;
@@ -109,12 +138,9 @@ class GrpcStream {
   }
 
   Timeout timeout_;
-  grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
-  const std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  std::unique_ptr<State> state_ = std::make_unique<State>();  // Null after a timeout.
   Step writer_;
   Step reader_;
-  bool timed_out_ = false;
   std::optional<absl::Status> outcome_;
 };
 
