@@ -3,7 +3,9 @@ hashery_test(formats
   SOURCES formats_test.cc point_fixtures.cc point_output_test.cc point_reader_test.cc
   LINKS hashery::formats laszip nlohmann_json::nlohmann_json PNG::PNG)
 
-hashery_test(client SOURCES client_test.cc LINKS hashery::client)
+hashery_test(client
+  SOURCES client_test.cc gpu_test.cc same_host_test.cc transports_test.cc
+  LINKS hashery::client ${CMAKE_DL_LIBS})
 target_compile_definitions(client_test PRIVATE
   HASHERY_BUILD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 add_dependencies(client_test hasheryd)

@@ -10,42 +10,24 @@
 
 #include "client/cpp/request_ids.h"
 #include "client/cpp/retrier.h"
+#include "tests/client/client_fixture.h"
 #include "tests/client/lossy_relay.h"
-#include "tests/client/server_process.h"
-#include "tests/status_matchers.h"
 
 namespace hashery {
 namespace {
 
-using absl::StatusCode;
-using std::chrono::milliseconds;
-using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-using ::testing::Not;
-using Keys = std::vector<int64_t>;
-
-template <typename T>
-std::vector<T> Values(const Tensor& tensor) {
-  return {tensor.values<T>().begin(), tensor.values<T>().end()};
-}
-
-// Each test has a hasheryd of its own, with a table "users".
-class ClientTest : public ::testing::Test {
+class ClientTest : public EachTransportTest {
  protected:
-  void SetUp() override {
-    ASSERT_OK(server_.Start());
-    ASSERT_OK_AND_ASSIGN(client_, Client::Connect(address_));
-    ASSERT_OK_AND_ASSIGN(users_, client_->CreateTable("users", spec_));
-  }
+  void SetUp() override { Start({.transport = GetParam()}); }
+};
+HASHERY_ON_EACH_TRANSPORT(ClientTest);
 
-  const TableSpec spec_{.key = {DType::kInt64}, .columns = {{"score", {DType::kFloat32}}}};
-  ServerProcess server_;
-  const std::string address_ = server_.address();
-  std::optional<Client> client_;
-  std::optional<TableHandle> users_;
+class GrpcClientTest : public ServerTest {
+ protected:
+  void SetUp() override { Start({.transport = TransportKind::kGrpc}); }
 };
 
-TEST_F(ClientTest, KeysAreInsertedFoundAndErased) {
+TEST_P(ClientTest, KeysAreInsertedFoundAndErased) {
   const Keys keys = {5, 9, 5};
   const std::vector<float> scores = {1, 2, 3};
   ASSERT_OK_AND_ASSIGN(const InsertReply done,
@@ -68,7 +50,7 @@ TEST_F(ClientTest, KeysAreInsertedFoundAndErased) {
   EXPECT_EQ(rows_only.column("score"), nullptr);
 }
 
-TEST_F(ClientTest, SessionsAreOpenedListedClearedAndDeleted) {
+TEST_P(ClientTest, SessionsAreOpenedListedClearedAndDeleted) {
   EXPECT_THAT(client_->CreateTable("users", spec_), FailsWith(StatusCode::kAlreadyExists, "users"));
   ASSERT_OK(client_->CreateTable("users", spec_, {.exist_ok = true}));
   ASSERT_OK_AND_ASSIGN(const TableHandle opened, client_->OpenTable("users"));
@@ -83,7 +65,7 @@ TEST_F(ClientTest, SessionsAreOpenedListedClearedAndDeleted) {
   EXPECT_THAT(client_->OpenTable("\xff"), FailsWith(StatusCode::kInvalidArgument, "session name"));
 }
 
-TEST_F(ClientTest, InsertReturnsColumnsAndEvictedRowsAndCanSkipAbsentKeys) {
+TEST_P(ClientTest, InsertReturnsColumnsAndEvictedRowsAndCanSkipAbsentKeys) {
   TableSpec spec = spec_;
   spec.max_rows = 1;
   spec.when_full = WhenFull::kEvict;
@@ -102,7 +84,7 @@ TEST_F(ClientTest, InsertReturnsColumnsAndEvictedRowsAndCanSkipAbsentKeys) {
   EXPECT_THAT(Values<float>(done.evicted.value().columns.at(0).values), ElementsAre(2));
 }
 
-TEST_F(ClientTest, ScannedPagesAreImportedAtTheirRowsAndPublishedByRename) {
+TEST_P(ClientTest, ScannedPagesAreImportedAtTheirRowsAndPublishedByRename) {
   ASSERT_OK(users_->Insert(TensorView::Of(Keys{10, 11, 12, 13})));
   ASSERT_OK(users_->Erase(TensorView::Of(Keys{11})));
   ASSERT_OK_AND_ASSIGN(const TableHandle copy, client_->CreateTable("copy", spec_));
@@ -124,7 +106,7 @@ TEST_F(ClientTest, ScannedPagesAreImportedAtTheirRowsAndPublishedByRename) {
   EXPECT_EQ(users_->Stats().value().end_row, 9);
 }
 
-TEST_F(ClientTest, ScanOutlivesItsClientAndIsCancelledWhenDropped) {
+TEST_P(ClientTest, ScanOutlivesItsClientAndIsCancelledWhenDropped) {
   Keys keys(1'000'000);
   std::iota(keys.begin(), keys.end(), 0);
   ASSERT_OK(users_->Insert(TensorView::Of(keys)));
@@ -136,7 +118,7 @@ TEST_F(ClientTest, ScanOutlivesItsClientAndIsCancelledWhenDropped) {
   EXPECT_THAT(Values<int64_t>(scan.Next().value().value().keys), ElementsAre(0));
 }
 
-TEST_F(ClientTest, FindManyAnswersEachLookupInOrder) {
+TEST_P(ClientTest, FindManyAnswersEachLookupInOrder) {
   ASSERT_OK_AND_ASSIGN(const TableHandle items, client_->CreateTable("items", {}));
   const Keys keys = {5, 9};
   ASSERT_OK(items.Insert(TensorView::Of(Keys{9})));
@@ -146,7 +128,7 @@ TEST_F(ClientTest, FindManyAnswersEachLookupInOrder) {
   EXPECT_NE(got.at(1).column("score"), nullptr);
 }
 
-TEST_F(ClientTest, CopiesOfAHandleOutliveTheClientAndShareATableAcrossThreads) {
+TEST_P(ClientTest, CopiesOfAHandleOutliveTheClientAndShareATableAcrossThreads) {
   client_.reset();
   std::vector<Keys> rows(8);
   {
@@ -163,7 +145,7 @@ TEST_F(ClientTest, CopiesOfAHandleOutliveTheClientAndShareATableAcrossThreads) {
   EXPECT_THAT(distinct, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8));
 }
 
-TEST_F(ClientTest, VoxelizeTakesOneSizeForThreeAxesAndKeepsEmptyBatchItems) {
+TEST_P(ClientTest, VoxelizeTakesOneSizeForThreeAxesAndKeepsEmptyBatchItems) {
   const std::vector<float> points = {1.5, 0.5, 0.5, 0.5, 1.5, 0.5};
   ASSERT_OK_AND_ASSIGN(
       const VoxelizeReply reply,
@@ -173,7 +155,7 @@ TEST_F(ClientTest, VoxelizeTakesOneSizeForThreeAxesAndKeepsEmptyBatchItems) {
   EXPECT_THAT(reply.grid_shape, ElementsAre(2, 2, 1));
 }
 
-TEST_F(ClientTest, MessagesPassGrpcsDefaultLimitAndStopAtTheServers) {
+TEST_P(ClientTest, MessagesPassGrpcsDefaultLimitAndStopAtTheServers) {
   Keys keys(1'000'000);
   std::iota(keys.begin(), keys.end(), 0);
   ASSERT_OK_AND_ASSIGN(const InsertReply done, users_->Insert(TensorView::Of(keys)));
@@ -183,22 +165,23 @@ TEST_F(ClientTest, MessagesPassGrpcsDefaultLimitAndStopAtTheServers) {
               FailsWith(StatusCode::kResourceExhausted, "--max-message-size limit of 32.0 MiB"));
 }
 
-TEST_F(ClientTest, RequestOverTwoGibibytesIsRefusedWithoutBeingRead) {
+TEST_P(ClientTest, RequestOverTwoGibibytesIsRefusedWithoutBeingRead) {
   constexpr int64_t kBytes = int64_t{3} << 30;
   void* unreadable = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   ASSERT_NE(unreadable, MAP_FAILED);
   const TensorView huge{{DType::kInt64, {kBytes / 8}},
                         {static_cast<const std::byte*>(unreadable), kBytes}};
   const auto refused = FailsWith(StatusCode::kResourceExhausted, "3.0 GiB");
-  EXPECT_THAT(users_->Find(huge), refused);
+  EXPECT_THAT(users_->Erase(huge), refused);
   EXPECT_THAT(users_->Insert(TensorView::Of(Keys{1}), {{"score", huge}}), refused);
   EXPECT_THAT(client_->Voxelize(huge, {.voxel_size = {1}}), refused);
   munmap(unreadable, kBytes);
 }
 
-TEST_F(ClientTest, CallToAServerThatHangsTimesOut) {
+TEST_P(ClientTest, CallToAServerThatHangsTimesOut) {
   const milliseconds brief(300);
-  ASSERT_OK_AND_ASSIGN(const Client impatient, Client::Connect(address_, {.timeout = brief}));
+  ASSERT_OK_AND_ASSIGN(const Client impatient,
+                       Client::Connect(address_, {.timeout = brief, .transport = GetParam()}));
   ASSERT_OK_AND_ASSIGN(const TableHandle users, impatient.OpenTable("users"));
   server_.Freeze();
   EXPECT_THAT(impatient.Info(), FailsWith(StatusCode::kDeadlineExceeded, "within 300 ms"));
@@ -207,9 +190,10 @@ TEST_F(ClientTest, CallToAServerThatHangsTimesOut) {
               FailsWith(StatusCode::kUnavailable, address_));
 }
 
-TEST_F(ClientTest, ServerThatIsGoneIsReportedByAddress) {
-  ASSERT_OK_AND_ASSIGN(const Client brief,
-                       Client::Connect(address_, {.retry_time = milliseconds(50)}));
+TEST_P(ClientTest, ServerThatIsGoneIsReportedByAddress) {
+  ASSERT_OK_AND_ASSIGN(
+      const Client brief,
+      Client::Connect(address_, {.retry_time = milliseconds(50), .transport = GetParam()}));
   ASSERT_OK_AND_ASSIGN(const TableHandle users, brief.OpenTable("users"));
   server_.Kill();
   EXPECT_THAT(Client::Connect(address_), FailsWith(StatusCode::kUnavailable, address_));
@@ -219,7 +203,7 @@ TEST_F(ClientTest, ServerThatIsGoneIsReportedByAddress) {
   EXPECT_THAT(std::string(brief.Delete("users").message()), Not(HasSubstr("unknown")));
 }
 
-TEST_F(ClientTest, CallsOfEveryKindWaitThroughARestart) {
+TEST_P(ClientTest, CallsOfEveryKindWaitThroughARestart) {
   ASSERT_OK(users_->Insert(TensorView::Of(Keys{7})));
   ASSERT_OK(client_->CreateTable("spare", {}));
   server_.Kill();
@@ -235,9 +219,10 @@ TEST_F(ClientTest, CallsOfEveryKindWaitThroughARestart) {
   ASSERT_OK(deleted.get());
 }
 
-TEST_F(ClientTest, WriteWhoseReplyIsLostAppliesOnceAndGetsItsFirstResult) {
+TEST_F(GrpcClientTest, WriteWhoseReplyIsLostAppliesOnceAndGetsItsFirstResult) {
   LossyRelay relay(server_.PathOf("relay"), server_.PathOf("socket"));
-  ASSERT_OK_AND_ASSIGN(const Client client, Client::Connect("unix:" + server_.PathOf("relay")));
+  ASSERT_OK_AND_ASSIGN(const Client client,
+                       Client::Connect("unix:" + server_.PathOf("relay"), options_));
   relay.LoseReplyTo("sums");
   ASSERT_OK_AND_ASSIGN(const TableHandle sums, client.CreateTable("sums", spec_));
   relay.LoseReplyTo("sums");
@@ -259,15 +244,16 @@ TEST_F(ClientTest, WriteWhoseReplyIsLostAppliesOnceAndGetsItsFirstResult) {
   EXPECT_EQ(relay.losses(), 4);
 }
 
-TEST_F(ClientTest, RenameWhoseReplyIsLostIsNotSentAgain) {
+TEST_F(GrpcClientTest, RenameWhoseReplyIsLostIsNotSentAgain) {
   LossyRelay relay(server_.PathOf("relay"), server_.PathOf("socket"));
-  ASSERT_OK_AND_ASSIGN(const Client client, Client::Connect("unix:" + server_.PathOf("relay")));
+  ASSERT_OK_AND_ASSIGN(const Client client,
+                       Client::Connect("unix:" + server_.PathOf("relay"), options_));
   relay.LoseReplyTo("people");
   EXPECT_THAT(client.Rename("users", "people"), FailsWith(StatusCode::kUnavailable, "unknown"));
   ASSERT_OK(client.Describe("people"));
 }
 
-TEST_F(ClientTest, BackupIsRestoredUnderAnotherNameWithItsRowsAndDurability) {
+TEST_F(GrpcClientTest, BackupIsRestoredUnderAnotherNameWithItsRowsAndDurability) {
   ASSERT_OK_AND_ASSIGN(const TableHandle ids,
                        client_->CreateTable("ids", {.durability = Durability::kAsync}));
   Keys keys(300'000);
@@ -294,7 +280,7 @@ TEST_F(ClientTest, BackupIsRestoredUnderAnotherNameWithItsRowsAndDurability) {
               ElementsAre(299'999));
 }
 
-TEST_F(ClientTest, BackupOrRestoreThatItsProgressStopsLeavesNothing) {
+TEST_F(GrpcClientTest, BackupOrRestoreThatItsProgressStopsLeavesNothing) {
   Keys keys(300'000);
   std::iota(keys.begin(), keys.end(), 0);
   ASSERT_OK(users_->Insert(TensorView::Of(keys)));
@@ -311,7 +297,7 @@ TEST_F(ClientTest, BackupOrRestoreThatItsProgressStopsLeavesNothing) {
   EXPECT_THAT(client_->Describe("copy"), FailsWith(StatusCode::kNotFound, "copy"));
 }
 
-TEST_F(ClientTest, DamagedSessionIsListedWithItsProblemAndCannotBeOpened) {
+TEST_P(ClientTest, DamagedSessionIsListedWithItsProblemAndCannotBeOpened) {
   server_.Kill();
   for (const auto& file :
        std::filesystem::recursive_directory_iterator(server_.PathOf("data/sessions"))) {
@@ -326,7 +312,7 @@ TEST_F(ClientTest, DamagedSessionIsListedWithItsProblemAndCannotBeOpened) {
   EXPECT_THAT(users_->Size(), refused);
 }
 
-TEST_F(ClientTest, GridTakesPointsAndIsQueriedScannedAndErased) {
+TEST_P(ClientTest, GridTakesPointsAndIsQueriedScannedAndErased) {
   ASSERT_OK_AND_ASSIGN(
       const GridHandle map,
       client_->CreateGrid("map", {.voxel_size = {1}, .features = {{"heat", FeatureRule::kMax}}}));
@@ -356,7 +342,7 @@ TEST_F(ClientTest, GridTakesPointsAndIsQueriedScannedAndErased) {
   EXPECT_EQ(client_->OpenGrid("map").value().Size().value(), 0);
 }
 
-TEST_F(ClientTest, SessionIsOpenedOnlyAsTheKindThatItIs) {
+TEST_P(ClientTest, SessionIsOpenedOnlyAsTheKindThatItIs) {
   ASSERT_OK(client_->CreateGrid("map", {.voxel_size = {1}}));
   EXPECT_THAT(client_->OpenTable("map"),
               FailsWith(StatusCode::kFailedPrecondition, "is a grid, not a table"));
@@ -364,7 +350,7 @@ TEST_F(ClientTest, SessionIsOpenedOnlyAsTheKindThatItIs) {
               FailsWith(StatusCode::kFailedPrecondition, "is a table, not a grid"));
 }
 
-TEST_F(ClientTest, VoxelizeGivesOnlyTheOutputsAskedFor) {
+TEST_P(ClientTest, VoxelizeGivesOnlyTheOutputsAskedFor) {
   const std::vector<float> points = {1.25, 0, 0, 0.5, 0, 0, 1.75, 0, 0};
   ASSERT_OK_AND_ASSIGN(
       const VoxelizeReply reply,
@@ -380,7 +366,7 @@ TEST_F(ClientTest, VoxelizeGivesOnlyTheOutputsAskedFor) {
   EXPECT_EQ(reply.point_indices.length() + reply.voxels.length(), 0);
 }
 
-TEST_F(ClientTest, IllFormedAddressIsRefused) {
+TEST_F(GrpcClientTest, IllFormedAddressIsRefused) {
   for (const std::string& address : std::vector<std::string>{"", "unix:", "http://" + address_}) {
     EXPECT_THAT(Client::Connect(address), FailsWith(StatusCode::kInvalidArgument, "HOST:PORT"));
   }

@@ -18,8 +18,11 @@ namespace hashery {
 // Passes bytes between two Unix sockets, one connection at a time, and loses a reply on request.
 class LossyRelay {
  public:
-  LossyRelay(const std::string& path, const std::string& server_path)
-      : server_(AddressOf(server_path)), listener_(NewSocket()) {
+  enum class Protocol : uint8_t { kGrpc, kSameHost };
+
+  LossyRelay(const std::string& path, const std::string& server_path,
+             Protocol protocol = Protocol::kGrpc)
+      : protocol_(protocol), server_(AddressOf(server_path)), listener_(NewSocket()) {
     const sockaddr_un address = AddressOf(path);
     if (bind(listener_, AsGeneric(address), sizeof(address)) != 0 || listen(listener_, 1) != 0) {
       std::abort();
@@ -35,9 +38,12 @@ class LossyRelay {
   }
 
   // Passes on the next request that holds this text, and drops the connection when its reply comes.
-  void LoseReplyTo(std::string text) {
+  void LoseReplyTo(std::string text) { ReplaceReplyTo(std::move(text), ""); }
+  // The same, but sends these bytes before it drops the connection.
+  void ReplaceReplyTo(std::string text, std::string reply) {
     const std::scoped_lock lock(mutex_);
     marker_ = std::move(text);
+    replacement_ = std::move(reply);
   }
   int losses() const { return losses_; }
 
@@ -93,18 +99,22 @@ class LossyRelay {
       if (count <= 0) return;
       bytes.resize(count);
       if (is_request && TakeMarker(bytes)) is_doomed = true;
-      if (!is_request && is_doomed && HasHeaders(bytes)) {
+      if (!is_request && is_doomed && (protocol_ == Protocol::kSameHost || HasHeaders(bytes))) {
         ++losses_;
+        const std::scoped_lock lock(mutex_);
+        send(client, replacement_.data(), replacement_.size(), MSG_NOSIGNAL);
         return;
       }
       if (send(is_request ? server : client, bytes.data(), count, MSG_NOSIGNAL) != count) return;
     }
   }
 
+  const Protocol protocol_;
   const sockaddr_un server_;
   const int listener_;
   std::mutex mutex_;
-  std::string marker_;  // Guarded by mutex_.
+  std::string marker_;       // Guarded by mutex_.
+  std::string replacement_;  // Guarded by mutex_.
   std::atomic<int> losses_ = 0;
   std::atomic<bool> is_over_ = false;
   std::thread thread_;

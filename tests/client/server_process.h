@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,6 +20,8 @@ namespace hashery {
 // A real hasheryd in a temporary folder. It keeps its address and its data through restarts.
 class ServerProcess {
  public:
+  using Flags = std::map<std::string, std::string>;
+
   ServerProcess() {
     std::string pattern = std::filesystem::temp_directory_path() / "hashery-XXXXXX";
     if (mkdtemp(pattern.data()) == nullptr) std::abort();
@@ -35,18 +38,14 @@ class ServerProcess {
   std::string address() const { return "unix:" + PathOf("socket"); }
 
   // Returns once it serves.
-  absl::Status Start() {
+  absl::Status Start(Flags flags = {}) {
     const char* programs = std::getenv("HASHERY_BIN_DIR");
     std::vector<std::string> words = {
         absl::StrCat(programs != nullptr ? programs : HASHERY_BUILD_BIN_DIR, "/hasheryd"),
-        "--listen",
-        address(),
-        "--data-dir",
-        PathOf("data"),
-        "--device",
-        "cpu",
-        "--max-message-size",
-        "32MiB"};
+        "--listen", address(), "--data-dir", PathOf("data")};
+    flags.try_emplace("--device", "cpu");
+    flags.try_emplace("--max-message-size", "32MiB");
+    for (const auto& [flag, value] : flags) words.insert(words.end(), {flag, value});
     std::vector<char*> arguments(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
 
@@ -69,6 +68,10 @@ class ServerProcess {
     if (process_ <= 0) return;
     kill(process_, SIGSTOP);
     waitpid(process_, nullptr, WUNTRACED);
+  }
+
+  void Thaw() const {
+    if (process_ > 0) kill(process_, SIGCONT);
   }
 
   void Kill() {
