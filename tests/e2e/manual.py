@@ -74,13 +74,15 @@ def cpp_program():
     """It takes a page's file name, and finds the server through HASHERY_SERVER."""
     pages = [page for page in PAGES if cpp_blocks_of(page)]
     code = "".join(block.code for page in pages for block in cpp_blocks_of(page))
+    # The installed copy of the client's headers cannot share a file with those of client/formats.
+    code = code.replace("hashery/client.h", "client/cpp/client.h")
     includes = "\n".join(dict.fromkeys(INCLUDE.findall(code)))
     entries = ", ".join(f'{{"{page.name}", page{PAGES.index(page)}::Run}}' for page in pages)
     return f"""\
 #include <cstdlib>
 #include <iostream>
 #include <map>
-#include "hashery/client.h"
+#include "client/cpp/client.h"
 {includes}
 const char* Address() {{ return std::getenv("HASHERY_SERVER"); }}
 {"".join(map(_cpp_of, pages))}

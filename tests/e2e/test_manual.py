@@ -85,19 +85,14 @@ class Reader:
 
 
 @pytest.fixture
-def start_reader(bin_dir, folder, monkeypatch, request):
-    def start(device):
-        if device != "cpu":
-            request.getfixturevalue("cuda_server")
-        server = ServerProcess(bin_dir, device=device)
-        request.addfinalizer(server.close)
-        client = hashery.connect(server.address, timeout=PATIENCE_SECONDS)
-        request.addfinalizer(client.close)
-        monkeypatch.setenv("HASHERY_SERVER", server.address)
+def reader(bin_dir, server, folder, monkeypatch):
+    with (
+        ServerProcess(bin_dir, device=server.device) as process,
+        hashery.connect(process.address, timeout=PATIENCE_SECONDS) as client,
+    ):
+        monkeypatch.setenv("HASHERY_SERVER", process.address)
         monkeypatch.setenv("HASHERY_BIN_DIR", str(bin_dir))
-        return Reader(bin_dir, server.address, client)
-
-    return start
+        yield Reader(bin_dir, process.address, client)
 
 
 def json_values(text):
@@ -113,41 +108,27 @@ def scripts_of(page):
     return [block for block in blocks_of(page) if block.runs and block.language != "cpp"]
 
 
-def needs_gpu(page):
-    return any("gpu" in block.needs for block in scripts_of(page))
-
-
-def follow(page, reader, *, has_gpu):
+@each_page([page for page in PAGES if scripts_of(page)])
+def test_the_python_and_shell_blocks_run(page, reader):
     missing, printed = set(), None
     for block in blocks_of(page):
         if "output" in block.marks and printed is not None:
             read = json_values if block.language == "json" else str.split
             assert read(printed) == read(block.code), block.place
-        printed = None
-        if block in scripts_of(page) and (has_gpu or "gpu" not in block.needs):
-            absent = {need for need in block.needs if need != "gpu" and not reader.has(need)}
-            missing |= absent
-            printed = None if absent else reader.follow(block)
+        absent = {need for need in block.needs if not reader.has(need)}
+        missing |= absent
+        printed = reader.follow(block) if block in scripts_of(page) and not absent else None
     if missing:
         pytest.skip(f"some blocks need {', '.join(sorted(missing))}")
 
 
-@each_page([page for page in PAGES if scripts_of(page)])
-def test_the_python_and_shell_blocks_run(page, start_reader):
-    follow(page, start_reader("cpu"), has_gpu=False)
-
-
-@each_page([page for page in PAGES if needs_gpu(page)])
-def test_the_blocks_that_need_a_gpu_run(page, start_reader):
-    follow(page, start_reader("cuda:0"), has_gpu=True)
-
-
 @each_page([page for page in PAGES if cpp_blocks_of(page)])
-def test_the_cpp_blocks_run(page, bin_dir, start_reader):
+def test_the_cpp_blocks_run(page, bin_dir, reader):
     program = bin_dir.parent / "tests" / "manual_cpp"
-    if not program.exists() and "HASHERY_BIN_DIR" in os.environ:
-        pytest.skip(f"there is no {program}")
-    start_reader("cpu").run([program, page.name], page.name)
+    if not program.exists():
+        give_up = pytest.skip if bin_dir != ROOT / "build" / "bin" else pytest.fail
+        give_up(f"there is no {program}: build the target manual_cpp, as `make test` does")
+    reader.run([program, page.name], page.name)
 
 
 @each_page(PAGES)

@@ -210,7 +210,7 @@ def test_a_staged_tensor_is_refused_over_grpc(connection, same_host, name, count
     staged = same_host.allocate(MIB).stage(given)
     with connection.pipeline() as pipeline:
         for place in (staged["staged"], {"buffer": 0, "offset": 0}, {"buffer": 0, "offset": 1}):
-            with refused("INVALID_ARGUMENT", "stag"):
+            with refused("INVALID_ARGUMENT", "staged|buffer: got 0"):
                 (pipeline if is_piped else connection).run(
                     "insert",
                     name=name,
