@@ -33,8 +33,8 @@ absl::StatusOr<int64_t> TensorType::CheckedBytes() const {
 }
 
 TensorType TensorType::Times(int64_t count) const {
-  TensorType list = *this;
-  list.shape.insert(list.shape.begin(), count);
+  TensorType list{dtype, Shape(shape.size() + 1, count)};
+  std::copy(shape.begin(), shape.end(), list.shape.begin() + 1);
   return list;
 }
 

@@ -58,7 +58,11 @@ class Index {
   virtual void Clear() = 0;
 
   // Writes each key's row, or kNoRow.
-  virtual void Find(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) = 0;
+  void Find(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) {
+    FindAndRead(keys, count, stored, rows, {});
+  }
+  virtual void FindAndRead(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows,
+                           const WordColumn& column) = 0;
 
   // Adds the first `count` rows of a sequence, which `stored` already holds.
   absl::Status Add(const StoredKeys& stored, const RowSequence& rows, int64_t count);

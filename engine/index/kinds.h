@@ -22,8 +22,9 @@ absl::StatusOr<std::unique_ptr<Index>> NewSlabIndex(Device& device, int64_t capa
 template <typename Layout>
 class IndexWithLayout : public Index {
  public:
-  void Find(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) final {
-    ForEachInWarps(device(), count, FindKeys<Layout>{SearchFor(keys, stored.keys), rows});
+  void FindAndRead(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows,
+                   const WordColumn& column) final {
+    ForEachInWarps(device(), count, FindKeys<Layout>{SearchFor(keys, stored.keys), rows, column});
   }
 
   void Remove(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) final {

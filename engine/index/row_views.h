@@ -39,4 +39,20 @@ struct RowSequence {
   }
 };
 
+// A column of one or two 32-bit words a row that a find reads as it goes, which saves a launch and
+// a pass over the rows. A miss gets zeros.
+struct WordColumn {
+  const uint32_t* stored = nullptr;
+  uint32_t* output = nullptr;
+  int words = 0;
+
+  HASHERY_HOST_DEVICE void Read(int64_t i, int64_t row) const {
+    if (words == 1) output[i] = row < 0 ? 0 : stored[row];
+    if (words == 2) {
+      reinterpret_cast<uint64_t*>(output)[i] =
+          row < 0 ? 0 : reinterpret_cast<const uint64_t*>(stored)[row];
+    }
+  }
+};
+
 }  // namespace hashery

@@ -78,11 +78,14 @@ template <typename Layout>
 struct FindKeys {
   Search<Layout> search;
   int64_t* rows;
+  WordColumn column;
 
   void Prefetch(int64_t i) const { search.Prefetch(i); }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
     const Match match = search(i, active);
-    if (active) rows[i] = match.row;
+    if (!active) return;
+    rows[i] = match.row;
+    column.Read(i, match.row);
   }
 };
 

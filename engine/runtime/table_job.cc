@@ -262,6 +262,11 @@ absl::StatusOr<std::unique_ptr<Job>> NewTableJob(JobContext& context,
   const bool fetches =
       request.caller.fetches == Caller::Fetches::kAllResults || own.bytes >= kLargeTensorBytes;
   if (fetches) operation.fetches = request.caller.fetches;
+  // A find trusts nothing about its keys, so rewriting them can only spoil the caller's own result.
+  if (TensorView& keys = inputs.arrays.front();
+      request.verb == Verb::kFind && keys.memory == Memory::kGpu) {
+    keys.is_shared = false;
+  }
   HASHERY_RETURN_IF_ERROR(SendAhead(context, inputs.arrays));
   return std::make_unique<TableJob>(context, std::move(session), std::move(operation), request.id,
                                     count, std::move(inputs.arrays), own.bytes, done);

@@ -58,6 +58,14 @@ void ColumnAccess::ReadOrDefault(const PlacedKeys& batch, void* output) const {
   }
 }
 
+WordColumn ColumnAccess::AsWords(void* output) const {
+  const bool fits =
+      (bytes_ == 4 || bytes_ == 8) && reinterpret_cast<uintptr_t>(output) % bytes_ == 0;
+  if (!fits || !std::holds_alternative<std::monostate>(spec_.default_value)) return {};
+  return {reinterpret_cast<const uint32_t*>(data_), static_cast<uint32_t*>(output),
+          static_cast<int>(bytes_ / 4)};
+}
+
 void ColumnAccess::WriteInserted(const PlacedKeys& batch, const void* values) const {
   if (batch.added == 0) return;
   if (const std::optional<DefaultValue> value = DefaultOf(spec_); value && values == nullptr) {

@@ -7,6 +7,7 @@
 #include "engine/core/table_spec.h"
 #include "engine/device/sorter.h"
 #include "engine/index/keys.h"
+#include "engine/index/row_views.h"
 
 namespace hashery {
 
@@ -31,6 +32,8 @@ class ColumnAccess {
   // An element without a row gets zero from Read, and the default from ReadOrDefault.
   void Read(const int64_t* rows, int64_t count, void* output) const;
   void ReadOrDefault(const PlacedKeys& batch, void* output) const;
+  // How a find can do that by itself. It has no words if it cannot.
+  WordColumn AsWords(void* output) const;
 
   // Fills the new rows, from `values` or, if that is null, with the default.
   void WriteInserted(const PlacedKeys& batch, const void* values) const;

@@ -62,13 +62,21 @@ absl::StatusOr<Recency::Requests> Table::PrepareStamps(RequestEnds request_ends)
 absl::Status Table::Find(const FindBatch& batch) {
   HASHERY_ASSIGN_OR_RETURN(const Recency::Requests requests, PrepareStamps(batch.request_ends));
   const Keys keys = KeysAt(batch.keys);
-  index_->Find(keys, batch.count, rows_.stored_keys(), batch.rows);
-  ReadColumns({keys, batch.count, batch.rows}, batch.columns);
+  std::span<const ColumnOutput> columns = batch.columns;
+  WordColumn first;
+  // A long loop on the CPU is faster apart, where it can prefetch.
+  constexpr int64_t kLongestFusedOnCpu = 64;
+  if (!columns.empty() && (!device_.is_cpu() || batch.count <= kLongestFusedOnCpu)) {
+    first = Column(columns.front().column).AsWords(columns.front().values);
+    if (first.words > 0) columns = columns.subspan(1);
+  }
+  index_->FindAndRead(keys, batch.count, rows_.stored_keys(), batch.rows, first);
+  ReadColumns({keys, batch.count, batch.rows}, columns);
   if (recency_) recency_->Stamp(requests, batch.rows, batch.count);
   return absl::OkStatus();
 }
 
-void Table::ReadColumns(const PlacedKeys& batch, const std::vector<ColumnOutput>& outputs) const {
+void Table::ReadColumns(const PlacedKeys& batch, std::span<const ColumnOutput> outputs) const {
   for (const auto& [column, values] : outputs) Column(column).ReadOrDefault(batch, values);
 }
 

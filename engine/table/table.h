@@ -103,7 +103,7 @@ class Table {
   int64_t initial_capacity() const { return std::min(spec_.capacity, size_limit()); }
   absl::Status CheckKeysDiffer();
   absl::StatusOr<Recency::Requests> PrepareStamps(RequestEnds request_ends);
-  void ReadColumns(const PlacedKeys& batch, const std::vector<ColumnOutput>& outputs) const;
+  void ReadColumns(const PlacedKeys& batch, std::span<const ColumnOutput> outputs) const;
   void RemoveListedRows(int64_t count);
 
   bool FitsEvenIfAllAreNew(int64_t count) const;
