@@ -72,7 +72,6 @@ std::string InstalledValkey() {
 }
 
 absl::Status Measure(const Flags& flags) {
-  // So that memory is allocated as it is in a server.
   PrepareProcessToServe();
   if (flags.serve_echo) return ServeEcho();
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device));

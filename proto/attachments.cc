@@ -1,5 +1,11 @@
 #include "proto/attachments.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include <algorithm>
+#include <cstring>
 #include <iterator>
 #include <string>
 #include <utility>
@@ -105,6 +111,39 @@ class Rewriter {
   const Replace replace_;
 };
 
+// Writes past the cache, which saves reading each line of the target first.
+void CopyUncached(std::byte* to, const std::byte* from, size_t bytes) {
+  size_t done = 0;
+#ifdef __SSE2__
+  constexpr size_t kLine = 64;
+  constexpr size_t kAhead = 2048;
+  done = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % kLine);
+  std::memcpy(to, from, done);
+  for (; done + kLine <= bytes; done += kLine) {
+    __builtin_prefetch(from + std::min(done + kAhead, bytes));
+    for (size_t at = done; at < done + kLine; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+    }
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
+bool ReadInto(CodedInputStream& input, std::byte* to, int length) {
+  constexpr int kMostCachedBytes = 4 << 20;
+  if (length <= kMostCachedBytes) return input.ReadRaw(to, length);
+  for (int done = 0, size = 0; done < length; done += size) {
+    const void* piece = nullptr;
+    if (!input.GetDirectBufferPointer(&piece, &size)) return false;
+    size = std::min(size, length - done);
+    CopyUncached(to + done, static_cast<const std::byte*>(piece), size);
+    input.Skip(size);
+  }
+  return true;
+}
+
 v1::Tensor::Staged PlaceOf(size_t attachment) {
   v1::Tensor::Staged place;
   place.set_buffer(kAttachmentBuffer);
@@ -194,7 +233,7 @@ absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopy
     }
     if (field != v1::Tensor::kDataFieldNumber || length < kSmallestAttachment) return false;
     HASHERY_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory, allocate(length));
-    if (!coded.ReadRaw(memory.get(), length)) return Rewriter::Malformed(type);
+    if (!ReadInto(coded, memory.get(), length)) return Rewriter::Malformed(type);
     SetPlace(PlaceOf(attachments.size()), tensor);
     attachments.push_back({{memory.get(), static_cast<size_t>(length)}, memory});
     return true;

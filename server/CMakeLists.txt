@@ -9,6 +9,13 @@ hashery_library(server
     grpc/operation_services.cc grpc/pipelines.cc grpc/storage_service.cc ${health}
   LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection)
 
+# A request's small objects are freed on other threads than made them, which costs glibc's malloc a
+# lock each. A sanitizer brings its own.
+if(NOT HASHERY_SANITIZERS)
+  find_library(HASHERY_JEMALLOC jemalloc REQUIRED)
+  target_link_libraries(hashery_server PUBLIC ${HASHERY_JEMALLOC})
+endif()
+
 add_executable(hasheryd flags.cc main.cc)
 target_link_libraries(hasheryd PRIVATE hashery::server CLI11::CLI11)
 # Parsing flags needs no speed, and CLI11 takes three times as long to compile optimised.

@@ -3,7 +3,6 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
-#include <malloc.h>
 #include <sys/resource.h>
 
 #include <chrono>
@@ -18,17 +17,22 @@
 #include "server/grpc/services.h"
 #include "server/same_host/same_host_listener.h"
 
+// jemalloc's settings. Smaller blocks stay mapped for a while, and so are not faulted in again for
+// each request. Larger ones, such as an old index, go back to the system at once.
+extern "C" {
+const char* malloc_conf =
+    "oversize_threshold:33554432,background_thread:true,max_background_threads:1";
+}
+
 namespace hashery {
 namespace {
 
 constexpr std::chrono::seconds kDrainTime(10);
+constexpr int kSilenceMilliseconds = 300'000;
 
 }  // namespace
 
 void PrepareProcessToServe() {
-  // Otherwise each large message is mapped, faulted in page by page, and unmapped again.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
   // Each session with a log keeps it open.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -67,6 +71,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   builder.SetMaxReceiveMessageSize(static_cast<int>(runtime.options().max_message_bytes));
   // By default a second server would share the port, and get half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A caller that has vanished or frozen would otherwise keep its streams and replies for hours.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kSilenceMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kSilenceMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   std::vector<int> ports(addresses.size());
   std::vector<std::string> names;
   for (size_t i = 0; i < addresses.size(); ++i) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "engine/device/cpu/thread_pool.h"
+#include "engine/core/cores.h"
 #include "engine/runtime/runtime.h"
 #include "engine/storage/worker_pool.h"
 #include "hashery/v1/session.pb.h"

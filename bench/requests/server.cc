@@ -1,5 +1,6 @@
 // What a caller in another process sees, beside an echo, Valkey and the CPU device.
 #include <algorithm>
+#include <array>
 #include <future>
 #include <iostream>
 #include <thread>
@@ -127,16 +128,19 @@ class ServerBench {
   }
 
   absl::Status MeasureDuringLoad(const std::string& name, const ServedTable& table) {
-    for (const auto& [route, word] :
-         {std::pair(Route::kTcp, "tcp"), {Route::kSameHost, "same_host"}}) {
+    constexpr std::array kRoutes = {std::pair(Route::kTcp, "tcp"),
+                                    std::pair(Route::kSameHost, "same_host")};
+    for (const auto& [loads_by, load_word] : kRoutes) {
+      const std::string during = absl::StrCat(name, "during_", load_word, "_load.");
       auto load =
-          std::async(std::launch::async, Drive, 2, 2 * run_.seconds, table.BulkLoader(route));
-      std::this_thread::sleep_for(std::chrono::duration<double>(run_.seconds / 2));
-      HASHERY_RETURN_IF_ERROR(
-          Latency(absl::StrCat(name, "during_load.", word), table.Finder(route, kLoneKeys)));
+          std::async(std::launch::async, Drive, 2, 3 * run_.seconds, table.BulkLoader(loads_by));
+      std::this_thread::sleep_for(std::chrono::duration<double>(run_.seconds * 0.6));
+      for (const auto& [route, word] : kRoutes) {
+        HASHERY_RETURN_IF_ERROR(Latency(during + word, table.Finder(route, kLoneKeys)));
+      }
       HASHERY_ASSIGN_OR_RETURN(const Traffic loaded, load.get());
-      run_.Report(absl::StrCat("server.", name, "during_load.", word, ".loaded"),
-                  loaded.calls_per_second * kBulkKeys / 1e6, "M keys/s");
+      run_.Report("server." + during + "loaded", loaded.calls_per_second * kBulkKeys / 1e6,
+                  "M keys/s");
     }
     return absl::OkStatus();
   }

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/cores.h"
 #include "engine/core/status.h"
 
 namespace hashery::internal {

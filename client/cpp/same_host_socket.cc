@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "client/cpp/workers.h"
+#include "engine/core/cores.h"
 #include "engine/core/status.h"
 
 namespace hashery::internal {

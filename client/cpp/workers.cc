@@ -1,7 +1,5 @@
 #include "client/cpp/workers.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -11,15 +9,6 @@
 #include <utility>
 
 namespace hashery::internal {
-
-int UsableCores() {
-  static const int cores = [] {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
-    return static_cast<int>(std::thread::hardware_concurrency());
-  }();
-  return cores;
-}
 
 struct Workers::Queue {
   static constexpr size_t kMostThreads = 64;

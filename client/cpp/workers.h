@@ -8,9 +8,6 @@
 
 namespace hashery::internal {
 
-// The number of cores that this process may run on.
-int UsableCores();
-
 // Threads that start when there is work and end when idle. Thread-safe. A task may destroy it.
 class Workers {
  public:

@@ -14,7 +14,7 @@
 namespace hashery {
 
 // The sessions by name. A change goes to disk first and shows here only then. Any thread may look.
-// The calls that make changes block, one at a time, and so must not come from the device's thread.
+// The calls that make changes block, one at a time, and so must not come from a turn on the device.
 class Catalog {
  public:
   using SessionPtr = std::shared_ptr<Session>;

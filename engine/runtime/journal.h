@@ -8,7 +8,7 @@
 
 namespace hashery {
 
-// Where a session's changes go, and what it remembers of them. For the device's thread.
+// Where a session's changes go, and what it remembers of them. For its own turns on the device.
 struct Journal {
   // The log, or for a session without one, the snapshot that is being written, or nothing.
   LogWriter* destination() const { return log ? log.get() : open_snapshot.get(); }

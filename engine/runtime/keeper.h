@@ -12,7 +12,7 @@
 namespace hashery {
 
 // Does the slow work between a session's table and its files: loading, snapshots, backups, and
-// reloading after a disk error. Its calls block, so none may come from the device's thread, except
+// reloading after a disk error. Its calls block, so none may come from a turn on the device, except
 // where said. It knows nothing of names.
 class Keeper {
  public:

@@ -150,12 +150,10 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
       lock.unlock();
       return true;
     }
-    // A short outcome may wait to share a packet with the next, which is ready.
-    grpc::WriteOptions options;
-    if (slots_.size() > 1 && slots_[1]->outcome) options.set_buffer_hint();
+    // With gRPC's buffer hint, outcomes would share packets, but 1.51 then stalls for 40 ms.
     is_writing_ = true;
     lock.unlock();
-    StartWrite(&*outcome, options);
+    StartWrite(&*outcome);
     return true;
   }
 

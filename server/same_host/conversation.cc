@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <iterator>
+#include <thread>
 #include <utility>
 
 #include "engine/core/arithmetic.h"
@@ -156,7 +157,11 @@ absl::Status Conversation::Run(Exchange& exchange, const Deadline& deadline,
   const Caller caller{
       .admit = [&exchange](int64_t bytes) { return exchange.queued.AdmitJob(bytes); },
       .check_still_waiting =
-          [this, &deadline] { return socket_.HasPeer() ? deadline.Check() : CallerHasGone(); },
+          [this, &deadline, reader = std::this_thread::get_id()] {
+            // A request that runs on this thread has only just arrived.
+            const bool has_waited = std::this_thread::get_id() != reader;
+            return has_waited && !socket_.HasPeer() ? CallerHasGone() : deadline.Check();
+          },
       .lends = Caller::Lends::kThreadForAnyWork,
       .fetches = exchange.room.memory == Memory::kGpu ? Caller::Fetches::kAllResults
                                                       : Caller::Fetches::kLargeResults};

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "engine/core/arithmetic.h"
+#include "engine/core/cores.h"
 #include "engine/device/cpu/host_memory.h"
 #include "engine/device/cpu/radix_sort.h"
 

@@ -1,15 +1,8 @@
 #include "engine/device/cpu/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 namespace hashery {
-
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 ThreadPool::ThreadPool(int threads) {
   for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { Work(); });

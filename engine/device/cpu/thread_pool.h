@@ -11,9 +11,6 @@
 
 namespace hashery {
 
-// The cores that this process may use.
-int UsableCores();
-
 // Runs one parallel loop at a time. The calling thread counts as one of the threads, and runs its
 // loop alone if another caller has the pool.
 class ThreadPool {
