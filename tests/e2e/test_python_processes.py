@@ -7,6 +7,7 @@ import pickle
 import signal
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from server_process import PATIENCE_SECONDS
 from waiting import wait_until
 
 import hashery
+from hashery import _grpc_fork
 
 # Python warns of any fork of a process with threads, which is the very case under test.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork")
@@ -89,6 +91,29 @@ def test_forked_children_and_their_busy_parent_do_not_disturb_each_other(
         reader.join()
     assert set(seen) == {1}
     assert set(count_up(table)["n"].tolist()) == {32}
+
+
+@pytest.mark.parametrize("transport", ["grpc"])
+def test_a_fork_waits_for_a_grpc_call_in_flight(cpu_deployment):
+    process, is_resumed = cpu_deployment.server.process, threading.Event()
+
+    def resume():
+        is_resumed.set()
+        process.send_signal(signal.SIGCONT)
+
+    def work():
+        assert is_resumed.is_set()
+
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(cpu_deployment.client.info)
+        try:
+            wait_until(lambda: _grpc_fork.GATE._calls, "the call to begin")
+        finally:
+            threading.Timer(0.2, resume).start()
+        fork(work)()
+        assert call.result().sessions == 0
 
 
 @pytest.mark.parametrize("transport", ["grpc"])

@@ -34,8 +34,8 @@ def clients(small_server, cpu_client, request):
 
 def assert_same(split, whole):
     if isinstance(whole, np.ndarray):
-        assert_array_equal(split, whole, strict=True)
-        assert split.flags.writeable
+        assert_array_equal(split, whole)
+        assert (split.dtype, split.shape, split.flags.writeable) == (whole.dtype, whole.shape, True)
     elif isinstance(whole, list | dict):
         assert len(split) == len(whole)
         for key in whole if isinstance(whole, dict) else range(len(whole)):

@@ -1,6 +1,5 @@
 """One gRPC connection, on which requests and replies are plain bytes."""
 
-import ctypes
 import ipaddress
 import math
 import os
@@ -8,45 +7,21 @@ import queue
 import re
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 import grpc
 
+from hashery import _grpc_fork
 from hashery._errors import AttemptError, wrong_argument
 
 _GLANCE_SECONDS = 0.05
 _MOST_UNSENT = 4
 
-# Whatever holds state of gRPC's in this process.
-_holders: weakref.WeakSet[object] = weakref.WeakSet()
-_was_started = False
-_is_inherited = False
-
-
-def is_inherited() -> bool:
-    """Whether gRPC was started before a fork that led to this process, and so is unsafe in it."""
-    return _is_inherited
-
-
-def _disown_after_fork() -> None:
-    global _is_inherited
-    _is_inherited = _was_started
-    # Freeing them would cancel the parent's calls, on connections that the two processes share.
-    for holder in list(_holders):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
-    _holders.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_after_fork)
-
 
 class GrpcChannel:
     def __init__(self, address: str) -> None:
-        global _was_started
         target, is_local = parse_address(address)
         options = [
             # The server sets the limit, for replies too.
@@ -61,10 +36,9 @@ class GrpcChannel:
             # A restarted server may be at another address under the same name.
             ("grpc.dns_min_time_between_resolutions_ms", 1000),
         ]
-        _was_started = True
+        _grpc_fork.note_holder(self)
         self._channel = grpc.insecure_channel(target, options)
         self._stubs: dict[str, Any] = {}
-        _holders.add(self)
 
     def call(
         self, path: str, payload: bytes, timeout: float | None, wait_for_ready: bool = False
@@ -72,7 +46,8 @@ class GrpcChannel:
         try:
             if (stub := self._stubs.get(path)) is None:
                 stub = self._stubs[path] = self._channel.unary_unary(path)
-            reply: bytes = stub(payload, timeout=timeout, wait_for_ready=wait_for_ready or None)
+            with _grpc_fork.GATE:
+                reply: bytes = stub(payload, timeout=timeout, wait_for_ready=wait_for_ready or None)
         except (grpc.RpcError, ValueError) as error:
             raise _failure(error) from None
         return reply
@@ -101,7 +76,7 @@ class GrpcStream:
         self._is_watched = self._has_timed_out = False
         self._process = os.getpid()
         self._call = stub(_drain(self._unsent, self._taken))
-        _holders.add(self)
+        _grpc_fork.note_holder(self)
 
     def send(self, payload: bytes) -> None:
         """Never waits."""

@@ -1,8 +1,8 @@
 """gRPC for a forked process, which may not use the copy of gRPC that it inherited.
 
-That copy shares its parent's connections and poller, and has lost its threads. Depending on the
-release of grpcio and on what the parent was doing, a call on it works, hangs, or crashes either
-process. So the forked process starts a fresh interpreter that makes its calls for it. Each socket
+That copy may share its parent's connections and poller. Depending on the release of grpcio and on
+what the parent was doing, a call on it works, fails, or crashes either process, even on a new
+channel. So the forked process starts a fresh interpreter that makes its calls for it. Each socket
 between the two stands for one gRPC connection, and carries one call at a time, as pickled commands.
 """
 

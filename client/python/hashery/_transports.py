@@ -1,4 +1,4 @@
-"""One process's ways to a server, and the choice between them. Nothing here is tried twice."""
+"""One process's ways to a server, and the choice between them. Retries are the Channel's."""
 
 import math
 import os
@@ -12,7 +12,8 @@ from typing import Any
 
 from hashery._attachments import decode
 from hashery._errors import AttemptError
-from hashery._grpc import GrpcChannel, is_inherited
+from hashery._grpc import GrpcChannel
+from hashery._grpc_fork import is_inherited
 from hashery._grpc_process import ForwardedChannel
 from hashery._protocol import METHODS, Message
 from hashery._reply import Reply
@@ -158,7 +159,14 @@ class Transports:
             self._same_host = SameHost(self._description, self.max_message_bytes)
 
     def _greet_if_due(self, deadline: float | None) -> SameHost | None:
-        if time.monotonic() >= self._greeting_time:
+        if time.monotonic() < self._greeting_time:
+            return None
+        try:
+            self.greet(deadline)
+        except AttemptError as failure:
+            if failure.code != "UNAVAILABLE" or self._description is None:
+                raise
+            # The gRPC connection lay idle, and older releases notice its end only when it is used.
             self.greet(deadline)
         return self._same_host
 
