@@ -193,6 +193,7 @@ def test_bytes_that_are_no_message_are_refused(client, name):
     assert_as_filled(table)
 
 
+@pytest.mark.parametrize("transport", ["grpc"])
 def test_a_very_long_message_keeps_its_code(client, name):
     columns = {f"{number:0>128}": "int8" for number in range(32)}
     client.create_table(name, key="int64", columns=columns)

@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from deployment import each_transport
 from numpy.testing import assert_array_equal
 
 import hashery
+
+pytestmark = each_transport
 
 CALLERS = 64
 ROUNDS = 8

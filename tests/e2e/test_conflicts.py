@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from deployment import each_transport
 from dtypes import ALL_DTYPES, FLOAT_DTYPES, bits, random_values, round_to
 from numpy.testing import assert_array_equal
+
+pytestmark = each_transport
 
 WIDTH = 13
 UFUNCS = {"add": np.add, "min": np.minimum, "max": np.maximum}

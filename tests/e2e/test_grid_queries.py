@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from contents import arrays_of
+from deployment import each_transport
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hashery import Box, Sphere
+
+pytestmark = each_transport
 
 BOX = Box((-2, -np.inf, -1), (3, 1, np.inf))
 BALL = Sphere((1, 0, -0.5), 3)

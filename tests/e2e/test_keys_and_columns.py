@@ -5,10 +5,13 @@ import uuid
 
 import numpy as np
 import pytest
+from deployment import each_transport
 from dtypes import ALL_DTYPES, bits, random_values
 from numpy.testing import assert_array_equal
 
 import hashery
+
+pytestmark = each_transport
 
 each_index = pytest.mark.parametrize("index", ["linear", "cuckoo", "slab"])
 

@@ -6,10 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from deployment import each_transport
 from numpy.testing import assert_array_equal
 from waiting import attempts, wait_until
 
 import hashery
+
+pytestmark = each_transport
 
 COLUMNS = {"pair": ("float32", 2), "label": "int16"}
 
@@ -132,9 +135,9 @@ def test_an_abandoned_scan_lets_go_of_its_table(client, name):
     wait_until(lambda: client.info().memory_bytes < before + 2**24, "the table's memory")
 
 
-def test_a_scan_ends_with_an_error_when_its_client_is_closed(cpu_client, name):
+def test_a_scan_ends_with_an_error_when_its_client_is_closed(cpu_client, name, transport):
     create_with_gaps(cpu_client, name)
-    with hashery.connect(cpu_client.address) as client:
+    with hashery.connect(cpu_client.address, transport=transport) as client:
         pages = client.table(name).scan(page_rows=1)
         next(pages)
     with pytest.raises(hashery.FailedPreconditionError, match="closed"):
