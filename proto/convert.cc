@@ -140,13 +140,14 @@ absl::StatusOr<Durability> FromProto(v1::Durability durability) {
 v1::Durability ToProto(Durability durability) { return static_cast<v1::Durability>(durability); }
 
 RequestId FromProto(const v1::RequestId& message) {
-  return {message.client(), message.sequence(), message.oldest_pending()};
+  return {message.client(), message.sequence(), message.oldest_pending(), message.in_order()};
 }
 
 void ToProto(const RequestId& id, v1::RequestId* message) {
   message->set_client(id.client);
   message->set_sequence(id.sequence);
   message->set_oldest_pending(id.oldest_pending);
+  message->set_in_order(id.in_order);
 }
 
 void ToProto(const RowBatchView& batch, v1::RowBatch* message) {

@@ -20,6 +20,7 @@ struct RequestId {
   uint64_t client = 0;  // 0 for a request without an id.
   uint64_t sequence = 0;
   uint64_t oldest_pending = 0;
+  bool in_order = false;
 
   bool is_set() const { return client != 0; }
   absl::Status Validate() const;
