@@ -8,6 +8,7 @@ from pathlib import Path
 
 PATIENCE_SECONDS = 60
 READY_PREFIX = "listening on "
+METRICS_PREFIX = "metrics on "
 
 
 class StartError(Exception):
@@ -49,6 +50,7 @@ class ServerProcess:
                 env=clean_environment(**(env or {})),
             )
         self._address_count = max(len(listen), 1)
+        self._has_metrics = "--metrics-listen" in flags
         if wait:
             self.await_ready()
 
@@ -57,6 +59,8 @@ class ServerProcess:
         watchdog.start()
         try:
             self.addresses = [self._read_address() for _ in range(self._address_count)]
+            if self._has_metrics:
+                self.metrics_address = self._read_address(METRICS_PREFIX)
         except BaseException:
             self.close()
             raise
@@ -88,9 +92,18 @@ class ServerProcess:
     def __exit__(self, *_):
         self.close()
 
-    def _read_address(self):
+    def _read_address(self, prefix=READY_PREFIX):
         line = self.process.stdout.readline()
         if not line:
             raise StartError(self.process.wait(), self.log)
-        assert line.startswith(READY_PREFIX), line
-        return line.removeprefix(READY_PREFIX).rstrip("\n")
+        assert line.startswith(prefix), line
+        return line.removeprefix(prefix).rstrip("\n")
+
+
+def failed_start(bin_dir, *flags, **options):
+    """The StartError of a server that must not start."""
+    try:
+        ServerProcess(bin_dir, *flags, **options).close()
+    except StartError as error:
+        return error
+    raise AssertionError(f"the server started with {flags} and {options}")

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import wire
 from google.protobuf import descriptor_pb2
-from server_process import PATIENCE_SECONDS, ServerProcess, StartError, clean_environment
+from server_process import PATIENCE_SECONDS, ServerProcess, clean_environment, failed_start
 from wire import check_health, fields, string_field
 
 import hashery
@@ -30,12 +30,6 @@ def socket_path():
     # pytest's own folders can be longer than a socket's path may be.
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder) / "hashery.sock"
-
-
-def failed_start(bin_dir, *flags, **options):
-    with pytest.raises(StartError) as raised:
-        ServerProcess(bin_dir, *flags, **options).close()
-    return raised.value
 
 
 def info_of(address):

@@ -1,7 +1,6 @@
 """Data directories that are shared, torn, damaged, too new, too large or full."""
 
 import contextlib
-import fcntl
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ import pytest
 import wire
 from contents import churn, contents_of, create_both
 from deployment import Deployment
+from file_lease import holding_up_readers
 from server_process import ServerProcess, StartError
 from waiting import wait_until
 
@@ -84,19 +84,6 @@ def test_a_file_in_the_directorys_place_is_left_alone(bin_dir, tmp_path):
     with pytest.raises(StartError, match=re.escape(str(tmp_path / "file"))) as raised:
         ServerProcess(bin_dir, "--data-dir", tmp_path / "file").close()
     assert (raised.value.returncode, (tmp_path / "file").read_text()) == (1, "precious")
-
-
-@contextlib.contextmanager
-def holding_up_readers(path):
-    """While this process has a lease on a file, another that opens it waits."""
-    with path.open("rb") as file:
-        try:
-            # The kernel tells the holder with a signal, and this one is ignored by default.
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-        except OSError as error:
-            pytest.skip(f"no file leases here: {error}")
-        yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
 
 
 def test_a_recovering_server_is_not_serving_and_clients_wait_for_it(cpu_deployment):

@@ -68,33 +68,66 @@ def joined(pages, field):
     return np.concatenate([wire.array(getattr(page, field)) for page in pages])
 
 
-class Connection:
-    """A connection of its own, which takes in little more than its caller reads."""
+def refusal_for(error):
+    return RefusedError(f"{error.code().name}: {error.details()}")
 
-    def __init__(self, address):
+
+def drained(replies):
+    try:
+        return list(replies)
+    except grpc.RpcError as error:
+        raise refusal_for(error) from None
+
+
+class Stub:
+    """One of gRPC's stubs, which sends this metadata with each call."""
+
+    def __init__(self, stub, metadata):
+        self._stub, self._metadata = stub, metadata
+
+    def __call__(self, *arguments, **options):
+        return self._stub(*arguments, **{"metadata": self._metadata} | options)
+
+    def future(self, *arguments):
+        return self._stub.future(*arguments, metadata=self._metadata)
+
+
+class Connection:
+    """A connection of its own, which takes in little more than its caller reads.
+
+    `tls` is gRPC's channel credentials.
+    """
+
+    def __init__(self, address, *, token=None, tls=None):
         self.address = address
+        self._metadata = [("authorization", f"Bearer {token}")] if token else []
         options = {
             "grpc.enable_http_proxy": 0,
             "grpc.max_receive_message_length": -1,
             "grpc.use_local_subchannel_pool": 1,
             "grpc.http2.bdp_probe": 0,
         }
-        self._channel = grpc.insecure_channel(address, list(options.items()))
+        self._channel = (
+            grpc.secure_channel(address, tls, list(options.items()))
+            if tls
+            else grpc.insecure_channel(address, list(options.items()))
+        )
 
     def stub(self, method_name):
         """It takes messages or their bytes."""
         method = METHODS[method_name]
-        return getattr(self._channel, method.shape)(
+        stub = getattr(self._channel, method.shape)(
             method.path,
             request_serializer=lambda x: x if isinstance(x, bytes) else x.SerializeToString(),
             response_deserializer=method.reply_class.FromString,
         )
+        return Stub(stub, self._metadata)
 
     def call(self, method_name, request, **options):
         try:
             return self.stub(method_name)(request, PATIENCE_SECONDS, **options)
         except grpc.RpcError as error:
-            raise RefusedError(f"{error.code().name}: {error.details()}") from None
+            raise refusal_for(error) from None
 
     def run(self, kind, **request):
         return self.call(kind.title().replace("_", ""), getattr(operation(kind, **request), kind))
@@ -106,14 +139,24 @@ class Connection:
     def stream(self, method_name, **request):
         return self.call(method_name, message(f"{method_name}Request", **request))
 
+    def read_all(self, method_name, **request):
+        return drained(self.stream(method_name, **request))
+
+    def backup(self, name):
+        return b"".join(chunk.data for chunk in self.read_all("Backup", name=name))
+
+    def restore(self, name, data, replace=False):
+        request = message("RestoreRequest", name=name, data=data, replace=replace)
+        return self.call("Restore", iter([request]))
+
     def scan(self, **request):
         return list(self.stream("Scan", **request))
 
     def scan_voxels(self, **request):
         return list(self.stream("ScanVoxels", **request))
 
-    def pipeline(self):
-        return Pipeline(self.stub("Run"))
+    def pipeline(self, timeout=PATIENCE_SECONDS):
+        return Pipeline(self.stub("Run"), timeout)
 
     def info(self):
         return self.run("get_server_info")
@@ -128,19 +171,22 @@ class Connection:
 
         wait_until(is_reached, f"a usage of {expected}")
 
+    def close(self):
+        self._channel.close()
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._channel.close()
+        self.close()
 
 
 class Pipeline:
     """`outcomes` is gRPC's iterator, which reads only when asked."""
 
-    def __init__(self, stub):
+    def __init__(self, stub, timeout=PATIENCE_SECONDS):
         self._unsent = queue.SimpleQueue()
-        self.outcomes = stub(iter(self._unsent.get, None), PATIENCE_SECONDS)
+        self.outcomes = stub(iter(self._unsent.get, None), timeout)
 
     def send(self, *operations):
         for each in operations:
@@ -154,7 +200,10 @@ class Pipeline:
         return [next(self.outcomes) for _ in operations]
 
     def run(self, kind, **request):
-        return reply_in(*self.exchange(operation(kind, **request)), kind)
+        try:
+            return reply_in(*self.exchange(operation(kind, **request)), kind)
+        except grpc.RpcError as error:
+            raise refusal_for(error) from None
 
     def cancel(self):
         self.outcomes.cancel()
