@@ -102,9 +102,15 @@ class Rewriter {
 
  private:
   bool CopyNumber(uint32_t tag, Spliced& output) {
-    google::protobuf::io::StringOutputStream stream(&output.text);
-    google::protobuf::io::CodedOutputStream coded(&stream);
-    return Wire::SkipField(&input_, tag, &coded);
+    // Not into the output itself, all of whose spare capacity a stream would fill with zeros.
+    std::string field;
+    {
+      google::protobuf::io::StringOutputStream stream(&field);
+      google::protobuf::io::CodedOutputStream coded(&stream);
+      if (!Wire::SkipField(&input_, tag, &coded)) return false;
+    }
+    output.text += field;
+    return true;
   }
 
   CodedInputStream& input_;

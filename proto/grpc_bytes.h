@@ -11,19 +11,23 @@
 
 namespace hashery {
 
-// Copies no attachment. gRPC holds each one's owner until it is done with the bytes, which may be
+// Copies no piece. gRPC holds each one's owner until it is done with the bytes, which may be
 // after the call has ended.
-inline grpc::ByteBuffer ToByteBuffer(const google::protobuf::Message& message,
-                                     const Attachments& attachments) {
+inline grpc::ByteBuffer ToByteBuffer(std::vector<SharedBytes> pieces) {
   using Holder = std::shared_ptr<const void>;
   std::vector<grpc::Slice> slices;
-  for (SharedBytes& piece : EncodeWithAttachments(message, attachments)) {
+  for (SharedBytes& piece : pieces) {
     slices.emplace_back(
         const_cast<std::byte*>(piece.bytes.data()), piece.bytes.size(),
         [](void* holder) { delete static_cast<Holder*>(holder); },
         new Holder(std::move(piece.owner)));
   }
   return {slices.data(), slices.size()};
+}
+
+inline grpc::ByteBuffer ToByteBuffer(const google::protobuf::Message& message,
+                                     const Attachments& attachments) {
+  return ToByteBuffer(EncodeWithAttachments(message, attachments));
 }
 
 // Frees the buffer.

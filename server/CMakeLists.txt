@@ -2,12 +2,21 @@ find_path(HASHERY_GRPC_PROTO_DIR grpc/health/v1/health.proto
           PATHS ${CMAKE_SYSTEM_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto REQUIRED)
 hashery_generate(health ${HASHERY_GRPC_PROTO_DIR} grpc/health/v1/health WITH_SERVICES)
 
+find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET GLOBAL cpp-httplib)
+find_library(HASHERY_PROMETHEUS prometheus-cpp-core REQUIRED)
+
 hashery_library(server
   SOURCES admission.cc dispatch.cc listen_address.cc table_messages.cc tensors.cc voxel_messages.cc
-    same_host/conversation.cc same_host/framed_socket.cc same_host/same_host_listener.cc
+    same_host/conversation.cc same_host/framed_socket.cc same_host/invitations.cc
+    same_host/same_host_listener.cc
     same_host/staging_buffers.cc server.cc grpc/grpc_call.cc grpc/health_service.cc
-    grpc/operation_services.cc grpc/pipelines.cc grpc/storage_service.cc ${health}
-  LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection)
+    grpc/operation_services.cc grpc/pipelines.cc grpc/storage_service.cc
+    access/permit.cc access/tls.cc access/tokens.cc access/tokens_file.cc monitoring/metrics.cc
+    monitoring/metrics_endpoint.cc ${health}
+  LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
+    PkgConfig::httplib ${HASHERY_PROMETHEUS})
 
 # A request's small objects are freed on other threads than made them, which costs glibc's malloc a
 # lock each. A sanitizer brings its own.
@@ -16,7 +25,8 @@ if(NOT HASHERY_SANITIZERS)
   target_link_libraries(hashery_server PUBLIC ${HASHERY_JEMALLOC})
 endif()
 
-add_executable(hasheryd flags.cc main.cc)
-target_link_libraries(hasheryd PRIVATE hashery::server CLI11::CLI11)
-# Parsing flags needs no speed, and CLI11 takes three times as long to compile optimised.
-set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+add_executable(hasheryd flags.cc main.cc monitoring/log_format.cc)
+target_link_libraries(hasheryd PRIVATE hashery::server CLI11::CLI11 absl::time
+  nlohmann_json::nlohmann_json)
+# Flags and log lines need no speed, and their libraries take three times as long to compile optimised.
+set_source_files_properties(flags.cc monitoring/log_format.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -54,10 +54,17 @@ Usage Admission::usage() const {
           buffer_bytes_.used()};
 }
 
+absl::Status QueuedBytes::AdmitJob(int64_t bytes) {
+  HASHERY_RETURN_IF_ERROR(RaiseTo(job_bytes_ + bytes));
+  job_bytes_ += bytes;
+  return absl::OkStatus();
+}
+
 absl::Status QueuedBytes::RaiseTo(int64_t bytes) {
   if (bytes <= held_) return absl::OkStatus();
   // Given back first, so that a call that is alone is seen to be.
   share_.reset();
+  held_ = 0;
   HASHERY_ASSIGN_OR_RETURN(share_, admission_.AdmitBytes(bytes));
   held_ = bytes;
   return absl::OkStatus();

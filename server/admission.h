@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "absl/status/statusor.h"
@@ -52,7 +53,7 @@ class QueuedBytes {
   explicit QueuedBytes(Admission& admission) : admission_(admission) {}
 
   absl::Status AdmitMessage(int64_t bytes) { return RaiseTo(bytes); }
-  absl::Status AdmitJob(int64_t bytes) { return RaiseTo(job_bytes_ += bytes); }
+  absl::Status AdmitJob(int64_t bytes);
   int64_t job_bytes() const { return job_bytes_; }
   void Release() { share_.reset(); }
 
@@ -60,7 +61,7 @@ class QueuedBytes {
   absl::Status RaiseTo(int64_t bytes);
 
   Admission& admission_;
-  int64_t job_bytes_ = 0;
+  std::atomic<int64_t> job_bytes_ = 0;
   int64_t held_ = 0;
   Allowance::Share share_;
 };

@@ -1,7 +1,9 @@
 #include "server/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <array>
 #include <iostream>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -17,7 +19,8 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   hasheryd
   hasheryd --device cuda:1 --data-dir /var/lib/hashery --memory-limit 20GiB
-  hasheryd --listen 127.0.0.1:0 --listen unix:/run/hashery.sock)";
+  hasheryd --listen 127.0.0.1:0 --listen unix:/run/hashery.sock
+  hasheryd --listen 0.0.0.0:7411 --tls-cert server.pem --tls-key server.key --tokens tokens.txt)";
 
 constexpr int64_t kSmallestMessageLimit = 1024;
 
@@ -27,10 +30,16 @@ struct Words {
   std::string device = "auto";
   std::string data_dir = "./hashery-data";
   std::string same_host_socket = "auto";
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  std::optional<std::string> tokens;
+  std::string metrics_listen;
+  std::string log_format = "text";
   bool insecure = false;
 };
 
-// A flag that sets a number. Its variable is HASHERY_ and its name in capitals.
+// A flag that sets a number.
 struct NumberFlag {
   enum class Unit : uint8_t { kBytes, kCount };
 
@@ -78,6 +87,40 @@ std::vector<NumberFlag> NumberFlags(ServerFlags& flags) {
            "Their size in all. Default 1/4 of the host's memory"}};
 }
 
+absl::Status InterpretSecurity(const Words& words, ServerOptions& server) {
+  if (words.tokens == "") return InvalidArgument("--tokens: expected a path");
+  server.tokens_path = words.tokens.value_or("");
+  if (!words.tls_cert.empty() || !words.tls_key.empty() || !words.tls_client_ca.empty()) {
+    if (words.tls_cert.empty() || words.tls_key.empty())
+      return InvalidArgument("TLS needs both --tls-cert and --tls-key");
+    HASHERY_ASSIGN_OR_RETURN(server.tls,
+                             TlsFiles::Read(words.tls_cert, words.tls_key, words.tls_client_ca));
+  }
+  const bool is_guarded = server.tls && (words.tokens || !words.tls_client_ca.empty());
+  for (const ListenAddress& address : server.listen) {
+    if (address.is_local() || is_guarded || words.insecure) continue;
+    return InvalidArgument(
+        "--listen: ", Quoted(address.ToString()),
+        " is not a loopback address, and so needs TLS (--tls-cert and --tls-key) "
+        "and authentication (--tokens or --tls-client-ca); add --insecure to do without");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InterpretMonitoring(const Words& words, ServerFlags& flags) {
+  constexpr std::array<absl::string_view, 2> kFormats = {"text", "json"};
+  HASHERY_ASSIGN_OR_RETURN(flags.log_format,
+                           ParseWord<LogFormat>("--log-format", kFormats, words.log_format));
+  if (words.metrics_listen.empty()) return absl::OkStatus();
+  const absl::StatusOr<ListenAddress> address = ListenAddress::Parse(words.metrics_listen);
+  if (!address.ok() || address->is_socket()) {
+    return InvalidArgument("--metrics-listen: got ", Quoted(words.metrics_listen),
+                           ", expected HOST:PORT");
+  }
+  flags.server.metrics_listen = *address;
+  return absl::OkStatus();
+}
+
 absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& numbers,
                        ServerFlags& flags) {
   if (words.data_dir.empty()) return InvalidArgument("--data-dir: expected a path");
@@ -86,13 +129,10 @@ absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& number
   for (const std::string& text : words.listen) {
     HASHERY_ASSIGN_OR_RETURN(const ListenAddress address,
                              WithContext(ListenAddress::Parse(text), "--listen"));
-    if (!address.is_local() && !words.insecure) {
-      return InvalidArgument("--listen: ", Quoted(text), " is not a loopback address, and anyone ",
-                             "who reaches it can read and change every session; add --insecure ",
-                             "to allow that");
-    }
     flags.server.listen.push_back(address);
   }
+  HASHERY_RETURN_IF_ERROR(InterpretSecurity(words, flags.server));
+  HASHERY_RETURN_IF_ERROR(InterpretMonitoring(words, flags));
   if (words.same_host_socket.empty()) {
     return InvalidArgument("--same-host-socket: expected auto, off or a path");
   }
@@ -112,31 +152,40 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   CLI::App app("Serves GPU hash tables and voxelization over gRPC.", "hasheryd");
   app.footer(kExamples);
   app.set_version_flag("--version", "hasheryd " + Version());
-  app.add_option("--listen", words.listen, "Where to listen; repeatable. Default 127.0.0.1:7411")
-      ->type_name("HOST:PORT|unix:PATH")
+  // Each flag's variable is HASHERY_ and its name in capitals.
+  const auto variable = [](const std::string& flag) {
+    return "HASHERY" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(1), {{"-", "_"}}));
+  };
+  const auto add = [&](const std::string& flag, auto& value, const char* type,
+                       const std::string& help) {
+    return app.add_option(flag, value, help)->type_name(type)->envname(variable(flag));
+  };
+  add("--listen", words.listen, "HOST:PORT|unix:PATH",
+      "Where to listen; repeatable. Default 127.0.0.1:7411")
       ->delimiter(',')
-      ->allow_extra_args(false)
-      ->envname("HASHERY_LISTEN");
-  app.add_option("--device", words.device, "Default auto: the first GPU if usable, else the CPU")
-      ->type_name("auto|cpu|cuda:N")
-      ->envname("HASHERY_DEVICE");
-  app.add_option("--data-dir", words.data_dir, "Where sessions are kept. Default ./hashery-data")
-      ->type_name("DIR")
-      ->envname("HASHERY_DATA_DIR");
-  app.add_option("--same-host-socket", words.same_host_socket,
-                 "Default auto: reachable in the server's network namespace")
-      ->type_name("auto|off|PATH")
-      ->envname("HASHERY_SAME_HOST_SOCKET");
+      ->allow_extra_args(false);
+  add("--device", words.device, "auto|cpu|cuda:N",
+      "Default auto: the first GPU if usable, else the CPU");
+  add("--data-dir", words.data_dir, "DIR", "Where sessions are kept. Default ./hashery-data");
+  add("--same-host-socket", words.same_host_socket, "auto|off|PATH",
+      "Default auto: reachable in the server's network namespace");
+  add("--metrics-listen", words.metrics_listen, "HOST:PORT",
+      "Serve /metrics, /healthz and /readyz, to anyone");
+  add("--log-format", words.log_format, "text|json", "Default text");
+  add("--tls-cert", words.tls_cert, "FILE", "The server's certificate and its chain, in PEM");
+  add("--tls-key", words.tls_key, "FILE", "Its private key");
+  add("--tls-client-ca", words.tls_client_ca, "FILE",
+      "Let in only clients with a certificate from these");
+  add("--tokens", words.tokens, "FILE", "Lines of TOKEN read|write|admin PATTERN [memory=SIZE]");
+  app.add_flag("--insecure", words.insecure,
+               "Allow other machines in without TLS and authentication")
+      ->envname(variable("--insecure"));
   ServerFlags flags;
   std::vector<NumberFlag> numbers = NumberFlags(flags);
   for (NumberFlag& number : numbers) {
-    const std::string words_of_name = absl::StrReplaceAll(number.name.substr(1), {{"-", "_"}});
-    app.add_option(number.name, number.typed, number.help)
-        ->type_name(number.unit == NumberFlag::Unit::kBytes ? "SIZE" : "N")
-        ->envname("HASHERY" + absl::AsciiStrToUpper(words_of_name));
+    add(number.name, number.typed, number.unit == NumberFlag::Unit::kBytes ? "SIZE" : "N",
+        number.help);
   }
-  app.add_flag("--insecure", words.insecure, "Allow an address that other machines can reach")
-      ->envname("HASHERY_INSECURE");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

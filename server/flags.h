@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "server/monitoring/log_format.h"
 #include "server/server.h"
 
 namespace hashery {
@@ -16,6 +17,7 @@ struct ServerFlags {
   std::string device = "auto";
   std::string data_dir;
   int64_t memory_limit = 0;
+  LogFormat log_format = LogFormat::kText;
   RuntimeOptions runtime;
   ServerOptions server;
 };

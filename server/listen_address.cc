@@ -51,6 +51,10 @@ absl::StatusOr<ListenAddress> ListenAddress::Parse(absl::string_view text) {
   return address;
 }
 
+std::string ListenAddress::bare_host() const {
+  return std::string(absl::StripSuffix(absl::StripPrefix(host_, "["), "]"));
+}
+
 bool ListenAddress::is_local() const {
   constexpr uint32_t kLoopbackNetwork = 127;
   in_addr ipv4{};

@@ -12,6 +12,11 @@ class ListenAddress {
  public:
   static absl::StatusOr<ListenAddress> Parse(absl::string_view text);
 
+  bool is_socket() const { return !socket_path_.empty(); }
+  // Without an IPv6 address's brackets.
+  std::string bare_host() const;
+  int port() const { return port_; }
+
   // Whether only this machine can reach it.
   bool is_local() const;
   // Fails if something that gRPC would silently replace is at a Unix socket's path.

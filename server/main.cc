@@ -1,4 +1,5 @@
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 #include "engine/core/byte_size.h"
@@ -20,13 +21,15 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
-// In one write, so that lines from several threads do not mix.
-void Log(const std::string& line) { std::cerr << line + '\n'; }
+using Level = LogEvent::Level;
 
 // Returns on a stop signal, once the calls in progress have finished.
 absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& stop_signals) {
   HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                            Server::Start(runtime, flags.server));
+  const LogSink& log = runtime.options().log;
+  const std::optional<ListenAddress> metrics = server->metrics_address();
+  if (metrics) log({Level::kInfo, "metrics", "metrics are at " + metrics->ToString()});
   int received = -1;
   const auto should_stop = [&] {
     const timespec no_wait{};
@@ -37,26 +40,36 @@ absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& 
     for (const ListenAddress& address : server->addresses()) {
       std::cout << "listening on " << address.ToString() << '\n';
     }
+    if (metrics) std::cout << "metrics on " << metrics->ToString() << '\n';
     std::cout.flush();
     sigwait(&stop_signals, &received);
   }
-  Log(absl::StrCat("stopping on ", received == SIGINT ? "SIGINT" : "SIGTERM"));
+  log({Level::kInfo, "stopping",
+       absl::StrCat("stopping on ", received == SIGINT ? "SIGINT" : "SIGTERM")});
   return absl::OkStatus();
 }
 
-absl::Status Serve(const ServerFlags& flags) {
+absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
   const sigset_t stop_signals = BlockStopSignals();
   PrepareProcessToServe();
 
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device, flags.memory_limit));
   Device& device = *opened.device;
-  std::cerr << "device " << device.name() << ": " << opened.reason << " (" << device.description()
-            << ", memory limit " << FormatByteSize(device.budget().limit()) << ")\n";
+  log({Level::kInfo, "device",
+       absl::StrCat("device ", device.name(), ": ", opened.reason, " (", device.description(),
+                    ", memory limit ", FormatByteSize(device.budget().limit()), ")")});
+  // Nothing on the device can be trusted or saved, and only a new process gets a working one. To
+  // the files and the clients this is a crash, which they are made for.
+  device.OnFault([log](const absl::Status& fault) {
+    log({Level::kError, "device_failed",
+         absl::StrCat(fault.message(), "; exiting, to recover at the next start")});
+    std::_Exit(kExitFailed);
+  });
 
   HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<DataDirectory> directory,
                            DataDirectory::Open(flags.data_dir));
   RuntimeOptions options = flags.runtime;
-  options.log = Log;
+  options.log = log;
   Runtime runtime(device, *directory, options);
   HASHERY_RETURN_IF_ERROR(Listen(runtime, flags, stop_signals));
   return runtime.Stop();
@@ -68,8 +81,10 @@ absl::Status Serve(const ServerFlags& flags) {
 int main(int argc, char** argv) {
   const std::variant<hashery::ServerFlags, int> flags = hashery::ParseServerFlags(argc, argv);
   if (const int* exit_status = std::get_if<int>(&flags)) return *exit_status;
-  const absl::Status status = hashery::Serve(*std::get_if<hashery::ServerFlags>(&flags));
+  const auto& chosen = *std::get_if<hashery::ServerFlags>(&flags);
+  const hashery::LogSink log = hashery::LogToStandardError(chosen.log_format);
+  const absl::Status status = hashery::Serve(chosen, log);
   if (status.ok()) return 0;
-  std::cerr << "hasheryd: " << status.message() << '\n';
+  log({hashery::Level::kError, "failed", absl::StrCat("hasheryd: ", status.message())});
   return absl::IsInvalidArgument(status) ? hashery::kExitWrongUsage : hashery::kExitFailed;
 }

@@ -4,6 +4,7 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <chrono>
 #include <csignal>
@@ -15,6 +16,7 @@
 #include "server/grpc/health_service.h"
 #include "server/grpc/pipelines.h"
 #include "server/grpc/services.h"
+#include "server/monitoring/metrics_endpoint.h"
 #include "server/same_host/same_host_listener.h"
 
 // jemalloc's settings. Smaller blocks stay mapped for a while, and so are not faulted in again for
@@ -30,9 +32,32 @@ namespace {
 constexpr std::chrono::seconds kDrainTime(10);
 constexpr int kSilenceMilliseconds = 300'000;
 
+// gRPC adds its reflection service to every builder, and that service asks for no token.
+class WithoutReflection final : public grpc::ServerBuilderOption {
+ public:
+  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    std::erase_if(*plugins,
+                  [](const auto& plugin) { return plugin->name() == "proto_server_reflection"; });
+  }
+};
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const ListenAddress& address,
+                                                        const std::optional<TlsFiles>& tls) {
+  if (!tls || address.is_socket()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      tls->client_authorities.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                      : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls->client_authorities;
+  options.pem_key_cert_pairs = {{tls->key, tls->certificates}};
+  return grpc::SslServerCredentials(options);
+}
+
 }  // namespace
 
 void PrepareProcessToServe() {
+  // For the socket files, which the group may use and others may not.
+  umask(umask(0) | S_IRWXO);
   // Each session with a log keeps it open.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -53,9 +78,22 @@ Server::Server(Runtime& runtime, const ServerLimits& limits)
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
                                                       const ServerOptions& options) {
   const std::vector<ListenAddress>& addresses = options.listen;
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Server> server(new Server(runtime, options.limits));
   ServerContext& context = *server->context_;
+  if (!options.tokens_path.empty()) {
+    HASHERY_RETURN_IF_ERROR(WithContext(context.tokens.Follow(options.tokens_path), "--tokens"));
+  }
+  if (options.metrics_listen) {
+    const MetricsEndpoint::Sources sources{
+        .metrics =
+            [&context] {
+              return context.metrics.Report(context.runtime, context.admission.usage());
+            },
+        .is_ready = [&is_ready = server->is_ready_] { return is_ready.load(); }};
+    HASHERY_ASSIGN_OR_RETURN(
+        server->metrics_,
+        WithContext(MetricsEndpoint::Start(*options.metrics_listen, sources), "--metrics-listen"));
+  }
   if (options.same_host_socket) {
     HASHERY_ASSIGN_OR_RETURN(
         server->same_host_, WithContext(SameHostListener::Start(context, *options.same_host_socket),
@@ -64,7 +102,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   server->services_ = NewOperationServices(context, *server->pipelines_);
   server->services_.push_back(NewStorageService(context));
 
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
+  if (context.tokens.are_needed()) builder.SetOption(std::make_unique<WithoutReflection>());
   builder.RegisterService(server->health_.get());
   for (const auto& service : server->services_) builder.RegisterService(service.get());
   // The runtime limits replies, since it can refuse one before the request has changed anything.
@@ -80,7 +120,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   for (size_t i = 0; i < addresses.size(); ++i) {
     HASHERY_RETURN_IF_ERROR(addresses[i].CheckPathIsFree());
     builder.AddListeningPort(EscapeSocketPath(addresses[i].ToString()),
-                             grpc::InsecureServerCredentials(), &ports[i]);
+                             CredentialsFor(addresses[i], options.tls), &ports[i]);
     names.push_back(Quoted(addresses[i].ToString()));
   }
 
@@ -96,10 +136,18 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   return server;
 }
 
-void Server::SetServing() { health_->SetServing(true); }
+void Server::SetServing() {
+  health_->SetServing(true);
+  is_ready_ = true;
+}
+
+std::optional<ListenAddress> Server::metrics_address() const {
+  return metrics_ ? std::optional(metrics_->address()) : std::nullopt;
+}
 
 Server::~Server() {
   if (grpc_ == nullptr) return;
+  is_ready_ = false;
   health_->Stop();
   pipelines_->Stop();
   if (same_host_) same_host_->Stop();

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/runtime/runtime.h"
+#include "server/access/tls.h"
 #include "server/admission.h"
 #include "server/listen_address.h"
 
@@ -17,6 +19,7 @@ class Service;
 namespace hashery {
 
 class HealthService;
+class MetricsEndpoint;
 class Pipelines;
 class SameHostListener;
 struct ServerContext;
@@ -26,6 +29,11 @@ struct ServerOptions {
   // A path, or empty for a name of the server's choice. Left out, there is no same-host channel.
   std::optional<std::string> same_host_socket = "";
   ServerLimits limits;
+  // For every TCP address.
+  std::optional<TlsFiles> tls;
+  // Without one, callers need no token.
+  std::string tokens_path;
+  std::optional<ListenAddress> metrics_listen;
 };
 
 // Sets up the process for serving. Call it once the signal mask is what all threads should have.
@@ -47,6 +55,7 @@ class Server {
 
   // In the order given, with the real port in place of 0.
   const std::vector<ListenAddress>& addresses() const { return addresses_; }
+  std::optional<ListenAddress> metrics_address() const;
 
  private:
   Server(Runtime& runtime, const ServerLimits& limits);
@@ -58,6 +67,8 @@ class Server {
   std::unique_ptr<SameHostListener> same_host_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> grpc_;
+  std::atomic<bool> is_ready_ = false;
+  std::unique_ptr<MetricsEndpoint> metrics_;
 };
 
 }  // namespace hashery

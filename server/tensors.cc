@@ -38,15 +38,22 @@ absl::StatusOr<std::shared_ptr<std::byte>> NewAttachment(Device& device, int64_t
   return std::shared_ptr<std::byte>(owner, owner->data());
 }
 
-absl::StatusOr<Attachments> AttachTensors(ServerContext& context, ReplyTensors tensors) {
-  HASHERY_RETURN_IF_ERROR(FetchFromGpu(context.runtime.device(), tensors));
+absl::StatusOr<Attachments> AttachTensors(Device& device, ReplyTensors tensors) {
+  HASHERY_RETURN_IF_ERROR(FetchFromGpu(device, tensors));
   Attachments attachments;
   for (const auto& [message, values] : tensors) Attach(values, message, attachments);
-  for (auto& [bytes, owner] : attachments) {
-    owner = std::make_shared<CountedOwner>(
-        CountedOwner{context.admission.CountBytes(std::ssize(bytes)), std::move(owner)});
-  }
   return attachments;
+}
+
+std::vector<SharedBytes> EncodeReply(Admission& admission, const google::protobuf::Message& reply,
+                                     const Attachments& attachments) {
+  std::vector<SharedBytes> pieces = EncodeWithAttachments(reply, attachments);
+  if (pieces.size() == 1 && std::ssize(pieces.front().bytes) < kSmallestAttachment) return pieces;
+  for (auto& [bytes, owner] : pieces) {
+    owner = std::make_shared<CountedOwner>(
+        CountedOwner{admission.CountBytes(std::ssize(bytes)), std::move(owner)});
+  }
+  return pieces;
 }
 
 }  // namespace hashery

@@ -24,8 +24,11 @@ using ReplyTensors = std::vector<ReplyTensor>;
 // Pooled host memory that the device copies from at full speed.
 absl::StatusOr<std::shared_ptr<std::byte>> NewAttachment(Device& device, int64_t bytes);
 
-// Fills in the messages, after fetching what is on the GPU. The attachments count as queued bytes
-// for as long as they live.
-absl::StatusOr<Attachments> AttachTensors(ServerContext& context, ReplyTensors tensors);
+// Fills in the messages, after fetching what is on the GPU.
+absl::StatusOr<Attachments> AttachTensors(Device& device, ReplyTensors tensors);
+
+// The pieces of a large reply count as queued bytes for as long as they live.
+std::vector<SharedBytes> EncodeReply(Admission& admission, const google::protobuf::Message& reply,
+                                     const Attachments& attachments);
 
 }  // namespace hashery

@@ -1,6 +1,6 @@
 hashery_library(device
   SOURCES block_pool.cc device.cc growable_buffer.cc memory_budget.cc open_device.cc
-    shared_memory.cc
+    shared_memory.cc trace_range.cc
           cpu/cpu_device.cc cpu/host_memory.cc cpu/radix_sort.cc cpu/thread_pool.cc
   CUDA_SOURCES cuda/cuda_device.cc cuda/sort.cu cuda/virtual_memory.cc
   LINKS hashery::core absl::function_ref Threads::Threads)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -73,6 +74,8 @@ class Device {
   // What tells this GPU from others in any process. Empty for the CPU.
   virtual std::string uuid() const { return {}; }
   MemoryBudget& budget() { return budget_; }
+  // Called once, on whichever thread meets the first fault. Set it before others use the device.
+  void OnFault(std::function<void(const absl::Status&)> handler) { on_fault_ = std::move(handler); }
 
   template <typename T = std::byte>
   absl::StatusOr<Buffer<T>> Allocate(int64_t count, MemoryKind kind = MemoryKind::kDevice) {
@@ -126,6 +129,10 @@ class Device {
         is_cpu_(is_cpu),
         budget_(memory_limit) {}
 
+  void ReportFault(const absl::Status& fault) const {
+    if (on_fault_) on_fault_(fault);
+  }
+
  private:
   friend struct BufferDeleter;
 
@@ -138,6 +145,7 @@ class Device {
   const std::string description_;
   const bool is_cpu_;
   MemoryBudget budget_;
+  std::function<void(const absl::Status&)> on_fault_;
 };
 
 }  // namespace hashery

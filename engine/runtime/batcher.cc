@@ -6,6 +6,7 @@
 
 #include "engine/core/byte_size.h"
 #include "engine/core/status.h"
+#include "engine/device/trace_range.h"
 
 namespace hashery {
 namespace {
@@ -44,6 +45,7 @@ void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, con
     alone.push_back(std::move(entry));
     RunTurn(lock, *lane, *queue, std::move(alone));
   } else {
+    entry.queued_at = std::chrono::steady_clock::now();
     queue->bytes_ += entry.job->cost().bytes;
     queue->entries_.push_back(std::move(entry));
     if (queue->entries_.size() == 1) waiting_.push_back(std::move(queue));
@@ -136,6 +138,7 @@ void Batcher::RunTurn(Lock& lock, Lane lane, Queue& queue, Batch batch) {
   worker(lane).is_lane_busy = *queue.is_running_ = true;
   WakeAWorker(lock);
   {
+    const TraceRange range(lane == Lane::kMain ? "turn" : "express turn");
     const OnLane on_lane(lane);
     Run(std::move(batch));
     end_turn_();
@@ -147,8 +150,10 @@ void Batcher::RunTurn(Lock& lock, Lane lane, Queue& queue, Batch batch) {
 void Batcher::Run(Batch batch) {
   std::vector<std::unique_ptr<Job>> jobs;
   jobs.reserve(batch.size());
-  for (auto& [job, check_still_waiting] : batch) {
-    const absl::Status wanted = check_still_waiting ? check_still_waiting() : absl::OkStatus();
+  const auto now = std::chrono::steady_clock::now();
+  for (auto& [job, check_still_waiting, queued_at] : batch) {
+    const absl::Status wanted =
+        check_still_waiting ? check_still_waiting(now - queued_at.value_or(now)) : absl::OkStatus();
     wanted.ok() ? jobs.push_back(std::move(job)) : job->Refuse(wanted);
   }
   if (jobs.size() > 1 && jobs.front()->Run(jobs).ok()) return;

@@ -77,7 +77,9 @@ class Batcher {
     friend class Batcher;
     struct Entry {
       std::unique_ptr<Job> job;
-      std::function<absl::Status()> check_still_waiting;
+      std::function<absl::Status(Caller::Wait)> check_still_waiting;
+      // Left out if it never was.
+      std::optional<std::chrono::steady_clock::time_point> queued_at;
     };
 
     // All guarded by the batcher's mutex.

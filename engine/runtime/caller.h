@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 
@@ -9,6 +10,8 @@ namespace hashery {
 
 // What the runtime knows of whoever sent a request.
 struct Caller {
+  using Wait = std::chrono::steady_clock::duration;
+
   // When nothing is ahead of a request, it can run on the thread that submits it, which saves
   // waking two others.
   enum class Lends : uint8_t { kNoThread, kThreadForBriefWork, kThreadForAnyWork };
@@ -16,12 +19,12 @@ struct Caller {
   // on.
   enum class Fetches : uint8_t { kNothing, kLargeResults, kAllResults };
 
-  // Told the bytes that the request and its result take, just before it is queued. An error
-  // refuses it.
+  // Told the bytes that the request and its result take, before it is queued, and any
+  // more that turn out to be needed. An error refuses it.
   std::function<absl::Status(int64_t bytes)> admit;
-  // Asked just before the launch. An error, such as a deadline that has passed, drops the request
-  // and is its answer.
-  std::function<absl::Status()> check_still_waiting;
+  // Asked just before the launch, and told how long the request was queued. An error, such as a
+  // deadline that has passed, drops the request and is its answer.
+  std::function<absl::Status(Wait)> check_still_waiting;
   Lends lends = Lends::kNoThread;
   Fetches fetches = Fetches::kNothing;
 };

@@ -101,7 +101,10 @@ class Catalog::NewSession final : public Upload {
 absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
   const std::lock_guard changing(changing_);
   const auto& folders = directory_.sessions();
-  if (!folders.empty()) context_.options.log(absl::StrCat("sessions to recover: ", folders.size()));
+  if (!folders.empty()) {
+    context_.options.log({LogEvent::Level::kInfo, "recovering",
+                          absl::StrCat("sessions to recover: ", folders.size())});
+  }
   for (const auto& [name, folder] : folders) {
     if (should_stop()) return absl::CancelledError("recovery was stopped");
     HASHERY_ASSIGN_OR_RETURN(SessionPtr session, keeper_.Recover(name, folder, should_stop));
@@ -131,7 +134,10 @@ absl::Status Catalog::Close() {
   absl::Status status;
   for (const SessionPtr& session : all) {
     const absl::Status closed = keeper_.Close(*session);
-    if (!closed.ok() && !status.ok()) context_.options.log(std::string(closed.message()));
+    if (!closed.ok() && !status.ok()) {
+      context_.options.log(
+          {LogEvent::Level::kError, "not_saved", std::string(closed.message()), session->name()});
+    }
     status.Update(closed);
   }
   const std::lock_guard lock(mutex_);
@@ -253,6 +259,7 @@ absl::StatusOr<SessionInfo> Catalog::Rename(const std::string& name, const std::
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name));
   if (name == new_name) return session->Describe();
   HASHERY_RETURN_IF_ERROR(CheckNameIsFree(new_name, replace));
+  HASHERY_RETURN_IF_ERROR(session->account()->CheckRename(new_name));
   return Name(session, new_name);
 }
 

@@ -31,6 +31,7 @@ class Catalog {
   // Also gives a session that is out of service.
   absl::StatusOr<SessionPtr> Find(const std::string& name) const;
   absl::StatusOr<std::vector<SessionInfo>> List() const;
+  std::vector<SessionPtr> All() const;
   int64_t size() const;
 
   absl::StatusOr<SessionInfo> Create(const CreateRequest& request);
@@ -42,7 +43,6 @@ class Catalog {
  private:
   class NewSession;
 
-  std::vector<SessionPtr> All() const;
   absl::StatusOr<SessionInfo> OpenExisting(Session& session, const CreateRequest& request);
   absl::Status CheckRoomFor(const std::string& name, bool replace) const;
   absl::Status CheckNameIsFree(const std::string& name, bool replace) const;

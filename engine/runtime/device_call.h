@@ -11,6 +11,7 @@ namespace hashery {
 // short turns. With a queue it runs after that queue's jobs, and a full queue does not refuse it.
 // Without one, it must touch no session.
 absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Status()> work,
-                          const std::shared_ptr<Batcher::Queue>& queue = nullptr);
+                          const std::shared_ptr<Batcher::Queue>& queue = nullptr,
+                          const JobCost& cost = {.is_open_ended = true});
 
 }  // namespace hashery

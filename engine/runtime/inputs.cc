@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "engine/core/arithmetic.h"
+#include "engine/device/trace_range.h"
 #include "engine/runtime/staging.h"
 
 namespace hashery {
@@ -31,6 +32,7 @@ absl::Status MakeReadable(Device& device, TensorView& tensor) {
 absl::Status SendAhead(JobContext& context, std::span<TensorView> tensors) {
   Device& device = context.device;
   if (device.is_cpu()) return absl::OkStatus();
+  const TraceRange range("send ahead");
   const OnLane lane(Lane::kCopies);
   std::vector<Owner> sources;
   for (TensorView& tensor : tensors) {

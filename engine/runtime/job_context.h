@@ -12,6 +12,8 @@
 #include "engine/device/device.h"
 #include "engine/runtime/allowance.h"
 #include "engine/runtime/batcher.h"
+#include "engine/runtime/log_event.h"
+#include "engine/runtime/memory_quotas.h"
 #include "engine/storage/request_window.h"
 #include "engine/storage/worker_pool.h"
 
@@ -30,8 +32,7 @@ struct RuntimeOptions {
   // For sessions whose durability is async.
   std::chrono::microseconds flush_interval = std::chrono::seconds(1);
   WindowLimits request_window;
-  // Takes one line at a time, from any thread.
-  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+  LogSink log = [](const LogEvent& /*event*/) {};
 };
 
 // Counters that some threads add to while others read.
@@ -65,6 +66,7 @@ struct JobContext {
   JobContext(Device& device, RuntimeOptions options)
       : device(device),
         options(std::move(options)),
+        quotas(this->options.session_memory_limit_bytes),
         in_transit(device.budget().limit() / 32),
         batcher(this->options.batcher, [&device] { device.Wait().IgnoreError(); }) {}
 
@@ -85,6 +87,7 @@ struct JobContext {
   Device& device;
   const RuntimeOptions options;
   SharedCounters counters;
+  MemoryQuotas quotas;
   // GPU memory for tensors that are copied outside a turn: half of what growth leaves free.
   Allowance in_transit;
   Batcher batcher;

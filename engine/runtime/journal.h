@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 
@@ -32,6 +33,8 @@ struct Journal {
   int64_t writes = 0;
   int64_t recorded_bytes = 0;
   int64_t writes_in_snapshot = 0;
+  // Of the last snapshot, or of the load.
+  std::chrono::steady_clock::time_point snapshot_time = std::chrono::steady_clock::now();
 };
 
 }  // namespace hashery

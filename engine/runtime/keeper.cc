@@ -12,6 +12,7 @@
 namespace hashery {
 namespace {
 
+using Level = LogEvent::Level;
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
@@ -27,7 +28,8 @@ std::string SecondsSince(steady_clock::time_point start) {
 }  // namespace
 
 Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<SessionSpec> spec,
-                                      std::shared_ptr<SessionFiles> files) {
+                                      std::shared_ptr<SessionFiles> files,
+                                      std::shared_ptr<MemoryQuotas::Account> account) {
   const Session::Needs needs{
       .snapshot =
           [this](const SessionPtr& session) {
@@ -35,16 +37,25 @@ Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<Ses
           },
       .reload =
           [this](const SessionPtr& session) {
-            context_.options.log(std::string(session->problem().message()));
+            LogProblem(*session);
             reloads_.Post([this, session] { Reload(session, kFirstRetryDelay); });
           }};
-  return std::make_shared<Session>(context_, needs, name, std::move(spec), std::move(files));
+  return std::make_shared<Session>(context_, needs, name, std::move(spec), std::move(files),
+                                   std::move(account));
 }
 
 absl::Status Keeper::CheckRunning() const { return stopping_ ? ShuttingDown() : absl::OkStatus(); }
 
-void Keeper::Log(const Session& session, absl::string_view event) const {
-  context_.options.log(absl::StrCat("the session ", Quoted(session.name()), " ", event));
+void Keeper::Log(const Session& session, Level level, absl::string_view event,
+                 absl::string_view what_happened) const {
+  const std::string name = session.name();
+  context_.options.log(
+      {level, event, absl::StrCat("the session ", Quoted(name), " ", what_happened), name});
+}
+
+void Keeper::LogProblem(const Session& session, absl::string_view ending) const {
+  context_.options.log({Level::kError, "out_of_service",
+                        absl::StrCat(session.problem().message(), ending), session.name()});
 }
 
 absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
@@ -54,24 +65,28 @@ absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
   const int64_t total = files->DiskBytes();
   steady_clock::time_point reported = start;
   int64_t checked_bytes = 0;
-  Loader loader(context_, [&](int64_t bytes) {
+  const auto account = std::make_shared<MemoryQuotas::Account>(context_.quotas, name);
+  Loader loader(context_, account, [&](int64_t bytes) {
     constexpr int64_t kBytesBetweenChecks = int64_t{1} << 20;
     if (bytes - checked_bytes < kBytesBetweenChecks) return absl::OkStatus();
     checked_bytes = bytes;
     if (steady_clock::now() - reported >= kProgressInterval) {
       reported = steady_clock::now();
-      context_.options.log(absl::StrCat("recovering ", Quoted(name), ": ", FormatByteSize(bytes),
-                                        " of ", FormatByteSize(total)));
+      context_.options.log({Level::kInfo, "recovering",
+                            absl::StrCat("recovering ", Quoted(name), ": ", FormatByteSize(bytes),
+                                         " of ", FormatByteSize(total)),
+                            name});
     }
     return should_stop() ? absl::CancelledError("recovery was stopped") : absl::OkStatus();
   });
   absl::Status status = loader.Recover(*files);
   if (absl::IsCancelled(status)) return status;
-  SessionPtr session = NewSession(name, loader.spec(), std::move(files));
+  SessionPtr session = NewSession(name, loader.spec(), std::move(files), account);
   if (status.ok()) status = loader.InstallIn(*session);
   if (status.ok()) {
-    Log(*session, absl::StrCat("is recovered: ", session->Describe().size, " rows from ",
-                               FormatByteSize(total), " in ", SecondsSince(start)));
+    Log(*session, Level::kInfo, "recovered",
+        absl::StrCat("is recovered: ", session->Describe().size, " rows from ",
+                     FormatByteSize(total), " in ", SecondsSince(start)));
     return session;
   }
   // Trying again would not help, which is what UNAVAILABLE tells a client.
@@ -79,7 +94,7 @@ absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
     status = absl::FailedPreconditionError(status.message());
   }
   session->SetProblem(status);
-  context_.options.log(absl::StrCat(session->problem().message(), "; its files are kept"));
+  LogProblem(*session, "; its files are kept");
   return session;
 }
 
@@ -97,9 +112,10 @@ void Keeper::Resume(Session& session) {
 
 absl::StatusOr<Keeper::SessionPtr> Keeper::Adopt(const std::string& name,
                                                  std::shared_ptr<SessionFiles> files) {
-  Loader loader(context_, [this](int64_t /*bytes*/) { return CheckRunning(); });
+  const auto account = std::make_shared<MemoryQuotas::Account>(context_.quotas, name);
+  Loader loader(context_, account, [this](int64_t /*bytes*/) { return CheckRunning(); });
   HASHERY_RETURN_IF_ERROR(loader.Adopt(*files));
-  SessionPtr session = NewSession(name, loader.spec(), std::move(files));
+  SessionPtr session = NewSession(name, loader.spec(), std::move(files), account);
   HASHERY_RETURN_IF_ERROR(loader.InstallIn(*session));
   return session;
 }
@@ -120,7 +136,7 @@ void Keeper::SnapshotInBackground(const SessionPtr& session, milliseconds retry_
   const absl::Status status = Snapshot(*session);
   if (stopping_ || session->is_retired()) return;
   if (!status.ok()) {
-    Log(*session,
+    Log(*session, Level::kWarning, "snapshot_failed",
         absl::StrCat("could not take a snapshot, and will try again: ", status.message()));
     return Retry(snapshots_, session, retry_delay, &Keeper::SnapshotInBackground);
   }
@@ -186,12 +202,12 @@ void Keeper::Reload(const SessionPtr& session, milliseconds retry_delay) {
   if (stopping_ || session->is_retired()) return;
   const absl::Status status = TryToReload(*session);
   if (status.ok()) {
-    Log(*session, "is reloaded, and serves again");
+    Log(*session, Level::kInfo, "reloaded", "is reloaded, and serves again");
     return Resume(*session);
   }
   const bool may_pass = !absl::IsDataLoss(status) && !absl::IsFailedPrecondition(status);
   session->SetProblem(may_pass ? absl::UnavailableError(status.message()) : status);
-  context_.options.log(std::string(session->problem().message()));
+  LogProblem(*session);
   if (may_pass) Retry(reloads_, session, retry_delay, &Keeper::Reload);
 }
 
@@ -204,7 +220,7 @@ absl::Status Keeper::TryToReload(Session& session) {
   }));
   // It has failed. This only waits until nothing more is written to it.
   if (log) log->Close().IgnoreError();
-  Loader loader(context_, [this](int64_t /*bytes*/) { return CheckRunning(); });
+  Loader loader(context_, session.account(), [this](int64_t /*bytes*/) { return CheckRunning(); });
   HASHERY_RETURN_IF_ERROR(loader.Recover(*session.files()));
   return loader.InstallIn(session);
 }
@@ -233,7 +249,7 @@ absl::Status Keeper::Close(Session& session) {
   };
   absl::Status status = CallOnDevice(context_.batcher, look, session.queue());
   if (session.spec().durability == Durability::kSnapshot && has_unsaved_writes) {
-    Log(session, "is being saved");
+    Log(session, Level::kInfo, "saving", "is being saved");
     const std::atomic<bool> never = false;
     SnapshotWriter snapshot(context_, session, never);
     status.Update(snapshot.WriteDraft());

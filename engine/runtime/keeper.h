@@ -44,7 +44,8 @@ class Keeper {
   static constexpr int kThreads = 4;
 
   SessionPtr NewSession(const std::string& name, std::optional<SessionSpec> spec,
-                        std::shared_ptr<SessionFiles> files);
+                        std::shared_ptr<SessionFiles> files,
+                        std::shared_ptr<MemoryQuotas::Account> account);
   absl::Status CheckRunning() const;
   absl::Status WriteDefinition(Session& session);
   void SnapshotInBackground(const SessionPtr& session, std::chrono::milliseconds retry_delay);
@@ -53,7 +54,9 @@ class Keeper {
   // Runs `again` later with a longer delay, unless the session has gone by then.
   void Retry(WorkerPool& pool, const SessionPtr& session, std::chrono::milliseconds delay,
              void (Keeper::*again)(const SessionPtr&, std::chrono::milliseconds));
-  void Log(const Session& session, absl::string_view event) const;
+  void Log(const Session& session, LogEvent::Level level, absl::string_view event,
+           absl::string_view what_happened) const;
+  void LogProblem(const Session& session, absl::string_view ending = "") const;
 
   JobContext& context_;
   std::atomic<bool> stopping_ = false;

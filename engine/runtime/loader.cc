@@ -17,8 +17,10 @@ constexpr int64_t kScratchBytesPerRow = 16;
 
 }  // namespace
 
-Loader::Loader(JobContext& context, std::function<absl::Status(int64_t)> progress)
+Loader::Loader(JobContext& context, std::shared_ptr<MemoryQuotas::Account> account,
+               std::function<absl::Status(int64_t)> progress)
     : context_(context),
+      account_(std::move(account)),
       progress_(std::move(progress)),
       replay_(std::in_place, static_cast<RowSink&>(*this), context.options.request_window) {}
 
@@ -97,7 +99,7 @@ absl::Status Loader::Begin(const SessionSpec& spec) {
   return CallOnDevice(context_.batcher, [&]() -> absl::Status {
     TableOptions options = TableOptions::Default();
     options.reserve_capacity = false;
-    options.memory_limit_bytes = context_.options.session_memory_limit_bytes;
+    options.may_grow_to = [account = account_](int64_t bytes) { return account->RaiseTo(bytes); };
     HASHERY_ASSIGN_OR_RETURN(loaded_.table, Table::Create(context_.device, spec.table, options));
     return absl::OkStatus();
   });

@@ -15,7 +15,8 @@ namespace hashery {
 class Loader : private RowSink {
  public:
   // `progress` gets the bytes read so far, and stops the load by failing.
-  Loader(JobContext& context, std::function<absl::Status(int64_t)> progress);
+  Loader(JobContext& context, std::shared_ptr<MemoryQuotas::Account> account,
+         std::function<absl::Status(int64_t)> progress);
   ~Loader() override;
 
   // Use one of these, once.
@@ -50,6 +51,7 @@ class Loader : private RowSink {
   void FinishJournal(const SessionFiles& files, uint64_t generation);
 
   JobContext& context_;
+  const std::shared_ptr<MemoryQuotas::Account> account_;
   const std::function<absl::Status(int64_t)> progress_;
   std::optional<Replay> replay_;
   Table::LoadSource source_ = Table::LoadSource::kDataDirectory;

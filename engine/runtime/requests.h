@@ -5,6 +5,7 @@
 // A request's tensors are views, which must stay valid until its callback is called. A result's
 // tensors own their memory, and must go before the runtime does.
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -31,6 +32,15 @@ struct CreateRequest {
   SessionSpec spec;
   bool exist_ok = false;
   RequestId id;
+  Caller caller;
+};
+
+// How far a session's files are behind it.
+struct SessionHealth {
+  SessionInfo info;
+  int64_t unflushed_bytes = 0;
+  int64_t writes_since_snapshot = 0;
+  std::chrono::steady_clock::duration snapshot_age{};
 };
 
 // A backup on its way to becoming a session. Dropping it unfinished leaves nothing behind.

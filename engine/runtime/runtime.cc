@@ -29,8 +29,9 @@ absl::Status UnlessRetired(const Session& session, const absl::Status& failure) 
 template <typename Counter>
 Caller CountingDrops(Caller caller, Counter& counter) {
   if (!caller.check_still_waiting) return caller;
-  caller.check_still_waiting = [check = std::move(caller.check_still_waiting), &counter] {
-    absl::Status status = check();
+  caller.check_still_waiting = [check = std::move(caller.check_still_waiting),
+                                &counter](Caller::Wait wait) {
+    absl::Status status = check(wait);
     if (!status.ok()) counter.Count({.dropped = 1});
     return status;
   };
@@ -105,16 +106,21 @@ void Runtime::SubmitTo(const Request& request, std::optional<SessionKind> kind,
 }
 
 template <typename Result, typename Change>
-void Runtime::ChangeCatalog(const Callback<Result>& done, const Change& change) {
+void Runtime::ChangeCatalog(const Caller& caller, const Callback<Result>& done,
+                            const Change& change) {
   if (const absl::Status serving = catalog_->CheckServing(); !serving.ok()) return done(serving);
   if (const int64_t most = options().batcher.max_queued_jobs;
       catalog_thread_.backlog() >= static_cast<size_t>(most)) {
     return done(ResourceExhausted("the queue is full: ", most,
                                   " requests to create, rename or delete wait; try again later"));
   }
-  if (!catalog_thread_.Post([done, change] { done(change()); })) {
-    done(ShuttingDown());
-  }
+  const auto run = [done, change, check = CountingDrops(caller, context_).check_still_waiting,
+                    queued_at = std::chrono::steady_clock::now()] {
+    const absl::Status wanted =
+        check ? check(std::chrono::steady_clock::now() - queued_at) : absl::OkStatus();
+    wanted.ok() ? done(change()) : done(wanted);
+  };
+  if (!catalog_thread_.Post(run)) done(ShuttingDown());
 }
 
 void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& done) {
@@ -122,7 +128,7 @@ void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& 
   status.Update(request.spec.Validate());
   status.Update(request.id.Validate());
   if (!status.ok()) return done(status);
-  ChangeCatalog(done, [=, this] { return catalog_->Create(request); });
+  ChangeCatalog(request.caller, done, [=, this] { return catalog_->Create(request); });
 }
 
 void Runtime::Submit(const ClearRequest& request, const Callback<SessionInfo>& done) {
@@ -133,15 +139,16 @@ void Runtime::Submit(const ClearRequest& request, const Callback<SessionInfo>& d
 }
 
 void Runtime::Rename(const std::string& name, const std::string& new_name, bool replace,
-                     const Callback<SessionInfo>& done) {
+                     const Callback<SessionInfo>& done, const Caller& caller) {
   if (const absl::Status status = ValidateName("new_name", new_name); !status.ok()) {
     return done(status);
   }
-  ChangeCatalog(done, [=, this] { return catalog_->Rename(name, new_name, replace); });
+  ChangeCatalog(caller, done, [=, this] { return catalog_->Rename(name, new_name, replace); });
 }
 
-void Runtime::Delete(const std::string& name, const Callback<std::monostate>& done) {
-  ChangeCatalog(done, [=, this]() -> absl::StatusOr<std::monostate> {
+void Runtime::Delete(const std::string& name, const Callback<std::monostate>& done,
+                     const Caller& caller) {
+  ChangeCatalog(caller, done, [=, this]() -> absl::StatusOr<std::monostate> {
     HASHERY_RETURN_IF_ERROR(catalog_->Delete(name));
     return std::monostate{};
   });
@@ -165,6 +172,12 @@ absl::StatusOr<ServerInfo> Runtime::Info() const {
                     .sessions = catalog_->size(),
                     .counters = context_.counters.Read(),
                     .session_memory_limit_bytes = options().session_memory_limit_bytes};
+}
+
+std::vector<SessionHealth> Runtime::Health() const {
+  std::vector<SessionHealth> all;
+  for (const SessionPtr& session : catalog_->All()) all.push_back(session->Health());
+  return all;
 }
 
 absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name) {

@@ -37,13 +37,17 @@ class Runtime {
   void Submit(const CreateRequest& request, const Callback<SessionInfo>& done);
   void Submit(const ClearRequest& request, const Callback<SessionInfo>& done);
   void Rename(const std::string& name, const std::string& new_name, bool replace,
-              const Callback<SessionInfo>& done);
-  void Delete(const std::string& name, const Callback<std::monostate>& done);
+              const Callback<SessionInfo>& done, const Caller& caller = {});
+  void Delete(const std::string& name, const Callback<std::monostate>& done,
+              const Caller& caller = {});
 
-  // These three answer at once, from what the last answered request left.
+  // These four answer at once, from what the last answered request left.
   absl::StatusOr<SessionInfo> Describe(const std::string& name) const;
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   absl::StatusOr<ServerInfo> Info() const;
+  std::vector<SessionHealth> Health() const;
+
+  void SetMemoryQuotas(std::vector<MemoryQuota> quotas) { context_.quotas.Set(std::move(quotas)); }
 
   // These three block, as does what they return, which must not outlive the runtime.
   absl::StatusOr<SessionInfo> Snapshot(const std::string& name);
@@ -80,7 +84,7 @@ class Runtime {
                 const Callback<Result>& done, const MakeJob& make_job);
   // Answers with what `change` returns, from the thread that changes the catalog.
   template <typename Result, typename Change>
-  void ChangeCatalog(const Callback<Result>& done, const Change& change);
+  void ChangeCatalog(const Caller& caller, const Callback<Result>& done, const Change& change);
 
   JobContext context_;
   const std::shared_ptr<Batcher::Queue> voxelize_queue_ = std::make_shared<Batcher::Queue>();

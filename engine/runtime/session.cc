@@ -20,12 +20,14 @@ absl::Status SessionNotFound(absl::string_view name) {
 }
 
 Session::Session(JobContext& context, Needs needs, std::string name,
-                 std::optional<SessionSpec> spec, std::shared_ptr<SessionFiles> files)
+                 std::optional<SessionSpec> spec, std::shared_ptr<SessionFiles> files,
+                 std::shared_ptr<MemoryQuotas::Account> account)
     : context_(context),
       needs_(std::move(needs)),
       kind_(spec ? spec->kind() : SessionKind::kUnknown),
       spec_(std::move(spec).value_or(SessionSpec())),
       files_(std::move(files)),
+      account_(std::move(account)),
       name_(std::move(name)),
       problem_(absl::UnavailableError("it is being loaded")),
       published_{.stats = {.index = spec_.table.index}, .disk_bytes = files_->DiskBytes()} {}
@@ -60,12 +62,22 @@ SessionInfo Session::Describe() const {
           .disk_bytes = published_.disk_bytes};
 }
 
+SessionHealth Session::Health() const {
+  std::unique_lock lock(mutex_);
+  const State state = published_;
+  lock.unlock();
+  const std::shared_ptr<const LogWriter> log = state.log.lock();
+  return {Describe(), log ? log->unflushed_bytes() : 0, state.writes_since_snapshot,
+          std::chrono::steady_clock::now() - state.snapshot_time};
+}
+
 std::string Session::name() const {
   const std::lock_guard lock(mutex_);
   return name_;
 }
 
 void Session::Rename(const std::string& name) {
+  account_->Rename(name);
   const std::lock_guard lock(mutex_);
   name_ = name;
 }
@@ -115,12 +127,13 @@ void Session::Install(LoadedSession loaded) {
   table_ = std::move(loaded.table);
   journal_ = std::move(loaded.journal);
   if (loaded.log) journal_.log = NewLog(*std::move(loaded.log));
-  Publish({++version_, table_->stats(), journal_.disk_bytes()});
+  Publish(NextState());
   SetProblem(absl::OkStatus());
 }
 
 std::shared_ptr<LogWriter> Session::Unload() {
   table_.reset();
+  account_->Settle(0);
   return std::exchange(journal_, Journal()).log;
 }
 
@@ -199,7 +212,7 @@ void Session::AskForSnapshot(int64_t slack_bytes) {
 
 void Session::WhenVisible(Access access, LogWriter::Waiter then) {
   if (table_ == nullptr) return then(absl::OkStatus());
-  const State state{++version_, table_->stats(), journal_.disk_bytes()};
+  const State state = NextState();
   const bool is_sync = spec().durability == Durability::kSync;
   const auto stage = is_sync ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
   LogWriter* writer = is_sync || access == Access::kWrite ? journal_.destination() : nullptr;
@@ -214,6 +227,17 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
     self->Publish(state);
     then(absl::OkStatus());
   });
+}
+
+Session::State Session::NextState() {
+  TableStats stats = table_->stats();
+  account_->Settle(stats.index_bytes + stats.row_bytes);
+  return {++version_,
+          std::move(stats),
+          journal_.disk_bytes(),
+          journal_.writes - journal_.writes_in_snapshot,
+          journal_.snapshot_time,
+          journal_.log};
 }
 
 void Session::Publish(const State& state) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -44,7 +45,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // It is out of service until Install. The spec is missing if it could not be read.
   Session(JobContext& context, Needs needs, std::string name, std::optional<SessionSpec> spec,
-          std::shared_ptr<SessionFiles> files);
+          std::shared_ptr<SessionFiles> files, std::shared_ptr<MemoryQuotas::Account> account);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -56,17 +57,20 @@ class Session : public std::enable_shared_from_this<Session> {
   const SessionSpec& definition() const { return spec_; }
   const TableSpec& spec() const { return spec_.table; }
   const std::shared_ptr<SessionFiles>& files() const { return files_; }
+  const std::shared_ptr<MemoryQuotas::Account>& account() const { return account_; }
   const std::shared_ptr<Batcher::Queue>& queue() const { return queue_; }
   void Submit(std::unique_ptr<Job> job, const Caller& caller = {}) {
     context_.batcher.Submit(queue_, std::move(job), caller);
   }
-  // Runs `work` between two of the session's batches, ahead of its queue, and waits for it.
+  // Runs `work` between two of the session's batches, ahead of its queue, and waits for it. It may
+  // take either lane, since a busy session would leave the main one no gap.
   absl::Status CallBetweenBatches(absl::FunctionRef<absl::Status()> work) {
-    return CallOnDevice(context_.batcher, work, queue_->NewSibling());
+    return CallOnDevice(context_.batcher, work, queue_->NewSibling(), JobCost());
   }
 
   // As of the last request that was answered.
   SessionInfo Describe() const;
+  SessionHealth Health() const;
   std::string name() const;
   void Rename(const std::string& name);
   void Count(const Counters& more);
@@ -122,6 +126,9 @@ class Session : public std::enable_shared_from_this<Session> {
     int64_t version = 0;
     TableStats stats;
     int64_t disk_bytes = 0;
+    int64_t writes_since_snapshot = 0;
+    std::chrono::steady_clock::time_point snapshot_time = std::chrono::steady_clock::now();
+    std::weak_ptr<const LogWriter> log;
   };
 
   absl::Status Expire();
@@ -129,6 +136,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void AskForSnapshot(int64_t slack_bytes);
   std::shared_ptr<LogWriter> NewLog(AppendableFile file);
   void Fence(const absl::Status& cause);
+  State NextState();
   void Publish(const State& state);
 
   JobContext& context_;
@@ -136,6 +144,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const SessionKind kind_;
   const SessionSpec spec_;
   const std::shared_ptr<SessionFiles> files_;
+  const std::shared_ptr<MemoryQuotas::Account> account_;
   const std::shared_ptr<Batcher::Queue> queue_ = std::make_shared<Batcher::Queue>();
   SharedCounters counters_;
   std::mutex upkeep_mutex_;

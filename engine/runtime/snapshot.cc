@@ -161,6 +161,7 @@ absl::Status SnapshotWriter::Publish() {
     journal.snapshot_generation = generation();
     journal.closed_bytes = draft_->length();
     journal.writes_in_snapshot = writes_;
+    journal.snapshot_time = std::chrono::steady_clock::now();
     session_.WhenVisible(Session::Access::kRead,
                          [shown = std::make_shared<std::promise<void>>(std::move(visible))](
                              const absl::Status& /*fenced*/) { shown->set_value(); });

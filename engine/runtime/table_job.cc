@@ -1,7 +1,7 @@
 #include "engine/runtime/table_job.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "engine/runtime/inputs.h"
@@ -76,7 +76,7 @@ class TableJob final : public Job {
     HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(operation_.name));
     std::vector<Inputs::Arrays> parts;
     std::vector<int64_t> ends;
-    std::set<std::pair<uint64_t, uint64_t>> ids;
+    std::map<uint64_t, uint64_t> sequences;
     int64_t count = 0;
     for (const auto& each : batch) {
       const TableJob& job = Of(each);
@@ -85,8 +85,9 @@ class TableJob final : public Job {
       if (!job.id_.is_set()) continue;
       HASHERY_ASSIGN_OR_RETURN(const KeptResult kept, session_->FindRepeat(job.id_, job.shape()));
       if (kept && batch.size() == 1) return Repeat(*table, kept);
-      if (kept || !ids.emplace(job.id_.client, job.id_.sequence).second) {
-        return absl::AbortedError("a repeated request cannot merge");
+      const uint64_t highest = std::exchange(sequences[job.id_.client], job.id_.sequence);
+      if (kept || job.id_.sequence <= highest) {
+        return absl::AbortedError("a request that is repeated or out of order cannot merge");
       }
     }
     Recorder recorder;

@@ -65,6 +65,7 @@ class VoxelizeJob final : public Job {
         points_(request.points),
         settings_(request.settings),
         fetches_(request.caller.fetches),
+        admit_(request.caller.admit),
         row_splits_(std::move(row_splits)),
         done_(std::move(done)) {}
 
@@ -86,8 +87,8 @@ class VoxelizeJob final : public Job {
   void Refuse(const absl::Status& reason) override { done_(reason); }
 
  private:
-  static const VoxelizeJob& Of(const std::unique_ptr<Job>& job) {
-    return static_cast<const VoxelizeJob&>(*job);
+  static VoxelizeJob& Of(const std::unique_ptr<Job>& job) {
+    return static_cast<VoxelizeJob&>(*job);
   }
 
   int64_t columns() const { return points_.type.shape[1]; }
@@ -113,7 +114,7 @@ class VoxelizeJob final : public Job {
     absl::Status status = voxels.status();
     const std::vector<Share> shares = voxels.ok() ? Divide(batch, *voxels) : std::vector<Share>();
     for (size_t i = 0; i < shares.size(); ++i)
-      status.Update(Of(batch[i]).CheckSize(*voxels, shares[i]));
+      status.Update(Of(batch[i]).AdmitReply(*voxels, shares[i]));
     if (status.ok()) status = GatherFeatures(device, type, points.on_device(0), settings_, *voxels);
     if (status.ok() || batch.size() == 1) context_.Count({std::ssize(batch), 1, splits.back()});
     if (status.ok()) status = Answer(batch, *std::move(voxels), shares);
@@ -179,13 +180,16 @@ class VoxelizeJob final : public Job {
     return parts;
   }
 
-  absl::Status CheckSize(const Voxels& voxels, const Share& share) const {
+  absl::Status AdmitReply(const Voxels& voxels, const Share& share) {
     HASHERY_RETURN_IF_ERROR(DenseBytes(points_.type, settings_, share.counts.voxels).status());
     VoxelizeResult result;
     const std::vector<Part> parts = PartsOf(voxels, share, result);
     int64_t bytes = 0;
     for (const Part& part : parts) bytes += part.bytes();
-    return context_.CheckReplySize(bytes, std::ssize(parts));
+    HASHERY_RETURN_IF_ERROR(context_.CheckReplySize(bytes, std::ssize(parts)));
+    if (admit_) HASHERY_RETURN_IF_ERROR(admit_(bytes));
+    admit_ = nullptr;
+    return absl::OkStatus();
   }
 
   absl::Status Answer(Jobs batch, Voxels voxels, const std::vector<Share>& shares) const {
@@ -238,6 +242,8 @@ class VoxelizeJob final : public Job {
   const TensorView points_;
   const VoxelizeSettings settings_;
   const Caller::Fetches fetches_;
+  // Null once the reply has been admitted, which a second run must not do again.
+  std::function<absl::Status(int64_t)> admit_;
   const std::vector<int64_t> row_splits_;
   const Callback<VoxelizeResult> done_;
 };

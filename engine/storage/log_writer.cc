@@ -36,6 +36,11 @@ int64_t LogWriter::length() const {
   return appended_;
 }
 
+int64_t LogWriter::unflushed_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return appended_ - stages_.at(static_cast<size_t>(Stage::kFlushed)).offset;
+}
+
 absl::Status LogWriter::Reserve(int64_t bytes, int64_t spare) {
   Lock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(failure_);

@@ -51,6 +51,7 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
   uint64_t generation() const { return header_.generation; }
   // Once all that has been appended is written.
   int64_t length() const;
+  int64_t unflushed_bytes() const;
 
   // Makes sure that the disk, and the queue in front of it, have room for this much more, with
   // `spare` bytes of the disk left free. It blocks only if the space that is kept ready in the

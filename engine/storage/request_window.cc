@@ -21,7 +21,13 @@ absl::StatusOr<KeptResult> RequestWindow::Find(const RequestId& id) const {
   if (const auto kept = results_.find({id.client, id.sequence}); kept != results_.end()) {
     return kept->second.result;
   }
-  if (id.sequence >= client->second.floor) return nullptr;
+  if (id.sequence >= client->second.floor) {
+    const auto later = results_.upper_bound({id.client, id.sequence});
+    if (!id.in_order || later == results_.end() || later->first.first != id.client) return nullptr;
+    return absl::AbortedError(absl::StrCat("request_id: sequence ", id.sequence,
+                                           " was not applied in its turn, and ",
+                                           later->first.second, " has been since"));
+  }
   return absl::FailedPreconditionError(
       absl::StrCat("request_id: sequence ", id.sequence,
                    " has left the window, which for this client starts at ", client->second.floor,

@@ -28,7 +28,8 @@ class RequestWindow {
   RequestWindow(RequestWindow&&) = default;
   RequestWindow& operator=(RequestWindow&&) = default;
 
-  // Null for an id that is new or not set. Fails for one below its client's floor.
+  // Null for an id that is new or not set. Fails for one below its client's floor, or that is
+  // `in_order` and has been passed.
   absl::StatusOr<KeptResult> Find(const RequestId& id) const;
 
   // The newest result stays whatever its size. See effect::Remember for a sequence of 0.

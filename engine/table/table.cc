@@ -27,8 +27,9 @@ absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, const Table
   const int64_t capacity = options.reserve_capacity ? table->initial_capacity() : 0;
   std::optional<MemoryBudget::KeepSpare> spare;
   if (options.reserve_capacity) spare.emplace(device.budget(), SpareBytesFor(capacity));
-  HASHERY_ASSIGN_OR_RETURN(table->index_, table->NewIndex(spec.index, capacity));
-  if (spare) HASHERY_RETURN_IF_ERROR(table->CheckMemoryLimit(capacity, table->index_->bytes()));
+  HASHERY_ASSIGN_OR_RETURN(table->index_,
+                           spare ? table->NewIndexWithin(spec.index, capacity, capacity)
+                                 : table->NewIndex(spec.index, capacity));
   HASHERY_RETURN_IF_ERROR(table->rows_.Reserve(capacity));
   return table;
 }
@@ -38,7 +39,7 @@ Table::Table(Device& device, const TableSpec& spec, const TableOptions& options)
       spec_(spec),
       key_column_{.type = spec.key},
       index_options_(options.index),
-      imposed_memory_limit_(options.memory_limit_bytes),
+      may_grow_to_(options.may_grow_to),
       rows_(device, spec) {
   if (spec.when_full == WhenFull::kEvict) recency_.emplace(device, rows_);
   if (spec.ttl_seconds > 0) expiry_.emplace(device, rows_, spec.ttl_seconds, options.clock);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -28,8 +29,8 @@ struct TableOptions {
   Clock clock = WallTime;
   // Off, the table starts with no room until MakeRoomAfterLoad.
   bool reserve_capacity = true;
-  // A limit beside the definition's own, or 0.
-  int64_t memory_limit_bytes = 0;
+  // Asked before the table grows to so many bytes, beside its definition's own limit.
+  std::function<absl::Status(int64_t)> may_grow_to;
 };
 
 // A hash table on one device. Every operation is deterministic: its results are those of applying
@@ -116,6 +117,9 @@ class Table {
   void StampWrite(const Recency::Requests& requests, const PlacedKeys& placed);
 
   absl::StatusOr<std::unique_ptr<Index>> NewIndex(IndexKind kind, int64_t capacity) const;
+  // The same if the limits allow it beside so many rows.
+  absl::StatusOr<std::unique_ptr<Index>> NewIndexWithin(IndexKind kind, int64_t capacity,
+                                                        int64_t rows) const;
   absl::Status UseIndex(std::unique_ptr<Index> index);
   // The free list grows only as keys are erased, which is just what a full table must be able to
   // do.
@@ -131,7 +135,7 @@ class Table {
   TableSpec spec_;
   const ColumnSpec key_column_;
   const IndexOptions index_options_;
-  const int64_t imposed_memory_limit_;
+  const std::function<absl::Status(int64_t)> may_grow_to_;
   RowStore rows_;
   std::unique_ptr<Index> index_;
   std::optional<Recency> recency_;

@@ -5,6 +5,7 @@
 
 #include "engine/core/byte_size.h"
 #include "engine/core/limits.h"
+#include "engine/index/slot.h"
 #include "engine/table/table.h"
 
 namespace hashery {
@@ -50,14 +51,20 @@ MemoryBudget::KeepSpare Table::KeepSpareFor(int64_t rows) const {
 
 absl::Status Table::CheckMemoryLimit(int64_t rows, int64_t index_bytes) const {
   const int64_t needed = rows_.BytesAfterReserving(rows) + index_bytes;
-  for (const auto& [limit, whose] :
-       {std::pair(spec_.memory_limit_bytes, "its memory limit"),
-        {imposed_memory_limit_, "the server's --session-memory-limit"}}) {
-    if (limit == 0 || needed <= limit) continue;
-    return ResourceExhausted("the session would grow to ", FormatByteSize(needed), ", past ", whose,
-                             " of ", FormatByteSize(limit));
+  if (const int64_t limit = spec_.memory_limit_bytes; limit > 0 && needed > limit) {
+    return ResourceExhausted("the session would grow to at least ", FormatByteSize(needed),
+                             ", past its memory limit of ", FormatByteSize(limit));
   }
-  return absl::OkStatus();
+  return may_grow_to_ ? may_grow_to_(needed) : absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Index>> Table::NewIndexWithin(IndexKind kind, int64_t capacity,
+                                                             int64_t rows) const {
+  // First by a slot for each key, so that one far past the limits takes nobody's memory meanwhile.
+  HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(rows, capacity * int64_t{sizeof(Slot)}));
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index, NewIndex(kind, capacity));
+  HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(rows, index->bytes()));
+  return index;
 }
 
 absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
@@ -75,7 +82,7 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   std::unique_ptr<Index> larger;
   if (new_size > index_->capacity()) {
     const int64_t next = std::min(index_->next_capacity(), size_limit());
-    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, std::max(new_size, next)));
+    HASHERY_ASSIGN_OR_RETURN(larger, NewIndexWithin(spec_.index, std::max(new_size, next), end));
   }
   Index& index = larger ? *larger : *index_;
   HASHERY_RETURN_IF_ERROR(index.Reserve(new_size));
@@ -112,7 +119,7 @@ absl::Status Table::Reserve(int64_t capacity) {
   const MemoryBudget::KeepSpare spare = KeepSpareFor(capacity);
   std::unique_ptr<Index> larger;
   if (capacity > index_->capacity()) {
-    HASHERY_ASSIGN_OR_RETURN(larger, NewIndex(spec_.index, capacity));
+    HASHERY_ASSIGN_OR_RETURN(larger, NewIndexWithin(spec_.index, capacity, capacity));
   } else {
     HASHERY_RETURN_IF_ERROR(index_->Reserve(capacity));
   }
@@ -138,8 +145,9 @@ absl::Status Table::SetIndex(IndexKind kind) {
   // What was reserved stays reserved.
   const int64_t capacity = std::min(rows_.capacity(), index_->capacity());
   HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index, NewIndex(kind, capacity));
-  if (index->bytes() > index_->bytes())
+  if (index->bytes() > index_->bytes()) {
     HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(0, index->bytes()));
+  }
   spec_.index = kind;
   return UseIndex(std::move(index));
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/device/trace_range.h"
 #include "proto/grpc_bytes.h"
 
 namespace hashery {
@@ -10,7 +11,10 @@ void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& mes
                        const std::function<void(const absl::Status&, Caller::Lends)>& then) {
   constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
   const auto bytes = static_cast<int64_t>(request.Length());
-  if (const absl::Status room = queued_.AdmitMessage(bytes); !room.ok()) {
+  // A stranger's message is neither given room nor parsed.
+  absl::Status room = context_.tokens.Authenticate(credential_).status();
+  if (room.ok()) room = queued_.AdmitMessage(bytes);
+  if (!room.ok()) {
     request.Clear();
     return then(room, Caller::Lends::kNoThread);
   }
@@ -24,6 +28,7 @@ void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& mes
 }
 
 absl::Status GrpcCall::Read(grpc::ByteBuffer& request, google::protobuf::Message& message) {
+  const TraceRange range("receive");
   const auto allocate = [this](int64_t bytes) {
     return NewAttachment(context_.runtime.device(), bytes);
   };
@@ -37,11 +42,18 @@ void GrpcCall::Run(Caller::Lends lends, Finish finish) {
     // From here on the runtime keeps only those that it still needs.
     const Attachments attachments = std::move(attachments_);
     const auto read = [&](const v1::Tensor& tensor) { return FromProto(tensor, attachments); };
-    Dispatch(context_, operation_, read, caller, answer);
+    Dispatch(context_, credential_, operation_, read, caller, answer);
   });
 }
 
-void GrpcCall::RunForPage(const NextPage& next_page, Finish finish) {
+void GrpcCall::Refuse(const absl::Status& reason, const Finish& finish) {
+  queued_.Release();
+  context_.metrics.CountCall(NameOf(operation_), reason, arrival_);
+  finish(reason);
+}
+
+void GrpcCall::RunForPage(absl::string_view scan_name, const NextPage& next_page, Finish finish) {
+  scan_name_ = scan_name;
   Start(Caller::Lends::kNoThread, std::move(finish), next_page);
 }
 
@@ -50,10 +62,11 @@ void GrpcCall::Start(Caller::Lends lends, Finish finish,
   finish_ = std::move(finish);
   // The runtime may keep copies of its callbacks for a while, and those keep nothing alive.
   self_ = shared_from_this();
-  const Caller caller{.admit = [this](int64_t bytes) { return queued_.AdmitJob(bytes); },
-                      .check_still_waiting = [this] { return CheckStillWaiting(); },
-                      .lends = lends,
-                      .fetches = Caller::Fetches::kLargeResults};
+  const Caller caller{
+      .admit = [this](int64_t bytes) { return queued_.AdmitJob(bytes); },
+      .check_still_waiting = [this](Caller::Wait wait) { return CheckStillWaiting(wait); },
+      .lends = lends,
+      .fetches = Caller::Fetches::kLargeResults};
   submit(caller, [this](absl::StatusOr<Reply> reply) {
     reply_ = std::move(reply);
     if (is_half_done_.test_and_set() && !context_.repliers.Post([this] { Deliver(); })) Deliver();
@@ -61,14 +74,18 @@ void GrpcCall::Start(Caller::Lends lends, Finish finish,
   if (is_half_done_.test_and_set()) Deliver();
 }
 
-absl::Status GrpcCall::CheckStillWaiting() const {
+absl::Status GrpcCall::CheckStillWaiting(Caller::Wait wait) const {
+  context_.metrics.CountWait(wait);
   if (rpc_.deadline() <= std::chrono::system_clock::now()) return DeadlineHasPassed();
   return rpc_.IsCancelled() ? CallerHasGone() : deadline_.Check();
 }
 
 void GrpcCall::Deliver() {
   const std::shared_ptr<GrpcCall> self = std::move(self_);
+  const TraceRange range("reply");
   absl::StatusOr<grpc::ByteBuffer> encoded = Encode();
+  context_.metrics.CountCall(scan_name_.empty() ? NameOf(operation_) : scan_name_, encoded.status(),
+                             arrival_);
   // So that a caller who has its answer finds the room free.
   queued_.Release();
   std::exchange(finish_, nullptr)(std::move(encoded));
@@ -81,10 +98,12 @@ absl::StatusOr<grpc::ByteBuffer> GrpcCall::Encode() {
   ReplyTensors tensors;
   std::exchange(reply, nullptr)(outcome, tensors);
   HASHERY_ASSIGN_OR_RETURN(const Attachments attachments,
-                           AttachTensors(context_, std::move(tensors)));
-  if (form_ == Form::kOutcome) return ToByteBuffer(outcome, attachments);
+                           AttachTensors(context_.runtime.device(), std::move(tensors)));
   const auto* field = v1::Outcome::descriptor()->FindFieldByNumber(outcome.reply_case());
-  return ToByteBuffer(v1::Outcome::GetReflection()->GetMessage(outcome, field), attachments);
+  const google::protobuf::Message* message = &outcome;
+  if (form_ == Form::kOwnMessage)
+    message = &v1::Outcome::GetReflection()->GetMessage(outcome, field);
+  return ToByteBuffer(EncodeReply(context_.admission, *message, attachments));
 }
 
 }  // namespace hashery

@@ -21,8 +21,13 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
   using Finish = std::function<void(absl::StatusOr<grpc::ByteBuffer>)>;
 
   // `rpc` must stay until the call has finished.
-  GrpcCall(ServerContext& context, const grpc::CallbackServerContext& rpc, Form form)
-      : context_(context), rpc_(rpc), form_(form), queued_(context.admission) {}
+  GrpcCall(ServerContext& context, const grpc::CallbackServerContext& rpc,
+           const Credential& credential, Form form)
+      : context_(context),
+        rpc_(rpc),
+        credential_(credential),
+        form_(form),
+        queued_(context.admission) {}
 
   // Reads the request into `message`, which is operation() or one of its fields, and frees it. A
   // long one is read on a thread that can wait. `then` follows there, and is told which it is.
@@ -32,7 +37,8 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
 
   // Use one of these, once. They never call `finish` on the device's or the disk's threads.
   void Run(Caller::Lends lends, Finish finish);
-  void RunForPage(const NextPage& next_page, Finish finish);
+  void RunForPage(absl::string_view scan_name, const NextPage& next_page, Finish finish);
+  void Refuse(const absl::Status& reason, const Finish& finish);
   // After Run: what the request and its reply are expected to take.
   int64_t expected_bytes() const { return queued_.job_bytes(); }
 
@@ -40,13 +46,16 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
   void Start(Caller::Lends lends, Finish finish,
              absl::FunctionRef<void(const Caller&, const Answer&)> submit);
   absl::Status Read(grpc::ByteBuffer& request, google::protobuf::Message& message);
-  absl::Status CheckStillWaiting() const;
+  absl::Status CheckStillWaiting(Caller::Wait wait) const;
   void Deliver();
   absl::StatusOr<grpc::ByteBuffer> Encode();
 
   ServerContext& context_;
   const grpc::CallbackServerContext& rpc_;
+  const Credential credential_;
   const Form form_;
+  const Metrics::Clock::time_point arrival_ = Metrics::Clock::now();
+  absl::string_view scan_name_;
   QueuedBytes queued_;
   v1::Operation operation_;
   Attachments attachments_;

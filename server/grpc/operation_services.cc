@@ -8,6 +8,7 @@
 #include "grpcpp/support/server_callback.h"
 #include "hashery/v1/storage.grpc.pb.h"  // For the handlers, whose own header moves between releases.
 #include "proto/grpc_bytes.h"
+#include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_call.h"
 #include "server/grpc/grpc_status.h"
 #include "server/grpc/pipelines.h"
@@ -31,10 +32,11 @@ grpc::ServerUnaryReactor* RunOperation(ServerContext& context, const FieldDescri
     if (reply.ok()) response->Swap(&*reply);
     reactor->Finish(ToGrpc(reply.status()));
   };
-  const auto call = std::make_shared<GrpcCall>(context, *rpc, GrpcCall::Form::kOwnMessage);
+  const auto call = std::make_shared<GrpcCall>(context, *rpc, CredentialOf(context.tokens, *rpc),
+                                               GrpcCall::Form::kOwnMessage);
   auto* message = v1::Operation::GetReflection()->MutableMessage(&call->operation(), field);
   call->Receive(request, *message, [=](const absl::Status& read, Caller::Lends lends) {
-    read.ok() ? call->Run(lends, finish) : finish(read);
+    read.ok() ? call->Run(lends, finish) : call->Refuse(read, finish);
   });
   return reactor;
 }
@@ -42,9 +44,9 @@ grpc::ServerUnaryReactor* RunOperation(ServerContext& context, const FieldDescri
 // Asks for a page only when the last one has been sent. gRPC calls OnDone once the call has ended.
 class ScanStream final : public grpc::ServerWriteReactor<ByteBuffer> {
  public:
-  ScanStream(ServerContext& context, const Rpc& rpc, absl::StatusOr<NextPage> next_page)
-      : context_(context), rpc_(rpc), next_page_(std::move(next_page)) {
-    next_page_.ok() ? SendNextPage() : End(next_page_.status());
+  ScanStream(ServerContext& context, const Rpc& rpc, absl::string_view name, NextPage next_page)
+      : context_(context), rpc_(rpc), name_(name), next_page_(std::move(next_page)) {
+    SendNextPage();
   }
 
   void OnWriteDone(bool sent) override { sent ? SendNextPage() : End(CallerHasGone()); }
@@ -53,8 +55,9 @@ class ScanStream final : public grpc::ServerWriteReactor<ByteBuffer> {
  private:
   void SendNextPage() {
     page_.Clear();
-    const auto call = std::make_shared<GrpcCall>(context_, rpc_, GrpcCall::Form::kOwnMessage);
-    call->RunForPage(*next_page_, [this](absl::StatusOr<ByteBuffer> page) {
+    const auto call =
+        std::make_shared<GrpcCall>(context_, rpc_, Credential(), GrpcCall::Form::kOwnMessage);
+    call->RunForPage(name_, next_page_, [this](absl::StatusOr<ByteBuffer> page) {
       if (!page.ok() || !page->Valid()) return End(page.status());
       page_.Swap(&*page);
       StartWrite(&page_);
@@ -62,25 +65,26 @@ class ScanStream final : public grpc::ServerWriteReactor<ByteBuffer> {
   }
 
   void End(const absl::Status& status) {
-    const grpc::Status outcome = ToGrpc(status);
-    next_page_ = NextPage();
-    Finish(outcome);
+    next_page_ = nullptr;
+    Finish(ToGrpc(status));
   }
 
   ServerContext& context_;
   const Rpc& rpc_;
-  absl::StatusOr<NextPage> next_page_;
+  const absl::string_view name_;
+  NextPage next_page_;
   ByteBuffer page_;
 };
 
 template <typename Request>
-absl::StatusOr<NextPage> ReadScan(ServerContext& context, ByteBuffer& request) {
+NextPage ReadScan(ServerContext& context, const Credential& credential, ByteBuffer& request) {
   Request message;
   const auto allocate = [&](int64_t bytes) {
     return NewAttachment(context.runtime.device(), bytes);
   };
-  HASHERY_RETURN_IF_ERROR(FromByteBuffer(request, message, allocate).status());
-  return StartScan(context, message);
+  absl::Status status = context.tokens.Authenticate(credential).status();
+  if (status.ok()) status = FromByteBuffer(request, message, allocate).status();
+  return status.ok() ? StartScan(context, credential, message) : FailedScan(status);
 }
 
 const FieldDescriptor* FieldFor(const MethodDescriptor& method) {
@@ -121,8 +125,11 @@ class OperationService final : public grpc::Service {
       const bool is_of_table = method.input_type() == v1::ScanRequest::descriptor();
       const auto read = is_of_table ? ReadScan<v1::ScanRequest> : ReadScan<v1::ScanVoxelsRequest>;
       return new grpc::internal::CallbackServerStreamingHandler<ByteBuffer, ByteBuffer>(
-          [this, read](Rpc* rpc, const ByteBuffer* request) {
-            return new ScanStream(context_, *rpc, read(context_, Consumable(request)));
+          [this, read, name = is_of_table ? "scan" : "scan_voxels"](Rpc* rpc,
+                                                                    const ByteBuffer* request) {
+            return new ScanStream(
+                context_, *rpc, name,
+                read(context_, CredentialOf(context_.tokens, *rpc), Consumable(request)));
           });
     }
     return new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "proto/grpc_bytes.h"
+#include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_call.h"
 #include "server/grpc/grpc_status.h"
 
@@ -49,13 +50,13 @@ std::optional<std::string> QueueOf(const v1::Operation& operation) {
 class Pipelines::Stream final : public Reactor, public std::enable_shared_from_this<Stream> {
  public:
   Stream(Pipelines& pipelines, const grpc::CallbackServerContext& rpc)
-      : pipelines_(pipelines), rpc_(rpc) {}
+      : pipelines_(pipelines),
+        rpc_(rpc),
+        credential_(CredentialOf(pipelines.context_.tokens, rpc)) {}
 
-  void Start(absl::StatusOr<Allowance::Share> share) {
-    Update([&] {
-      if (share.ok()) share_ = *std::move(share);
-      if (share_ == nullptr) EndWith(share.status());
-    });
+  void Start(bool is_stopping) {
+    absl::StatusOr<Allowance::Share> share = is_stopping ? ShuttingDown() : Admit();
+    Update([&] { share.ok() ? share_.swap(*share) : EndWith(share.status()); });
   }
 
   void Stop() {
@@ -73,12 +74,15 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
       Resize(*slot, static_cast<int64_t>(request_.Length()));
     });
     if (slot == nullptr) return;
-    const auto call =
-        std::make_shared<GrpcCall>(pipelines_.context_, rpc_, GrpcCall::Form::kOutcome);
+    const auto call = std::make_shared<GrpcCall>(pipelines_.context_, rpc_, credential_,
+                                                 GrpcCall::Form::kOutcome);
     call->Receive(
         request_, call->operation(),
         [self = shared_from_this(), slot, call](const absl::Status& read, Caller::Lends /*lends*/) {
-          self->Update([&] { slot->call = read.ok() ? ReadCall(call) : ReadCall(read); });
+          self->Update([&] {
+            slot->call = call;
+            slot->refusal = read;
+          });
         });
   }
 
@@ -100,15 +104,19 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  using ReadCall = absl::StatusOr<std::shared_ptr<GrpcCall>>;
-
   struct Slot {
     // From when it has been read until it starts.
-    std::optional<ReadCall> call;
+    std::shared_ptr<GrpcCall> call;
+    absl::Status refusal;
     std::optional<grpc::ByteBuffer> outcome;
     bool has_failed = false;
     int64_t bytes = 0;
   };
+
+  absl::StatusOr<Allowance::Share> Admit() const {
+    HASHERY_RETURN_IF_ERROR(pipelines_.context_.tokens.Authenticate(credential_).status());
+    return pipelines_.context_.admission.AdmitStream();
+  }
 
   void Update(absl::FunctionRef<void()> change) {
     // gRPC may end the stream as soon as another thread has finished it.
@@ -159,14 +167,15 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
 
   bool StartOperation(Lock& lock) {
     if (unstarted_ == nullptr || !unstarted_->call) return false;
-    ReadCall call = *unstarted_->call;
-    if (call.ok()) {
-      const v1::Operation& operation = (*call)->operation();
+    const std::shared_ptr<GrpcCall> call = unstarted_->call;
+    absl::Status refusal = unstarted_->refusal;
+    if (refusal.ok()) {
+      const v1::Operation& operation = call->operation();
       std::optional<std::string> queue = QueueOf(operation);
       if (running_ > 0 && (operation.after_success() || !queue || queue != queue_)) return false;
       queue_ = std::move(queue);
       if (operation.after_success() && previous_ && previous_->has_failed) {
-        call = absl::AbortedError("the operation before this one failed");
+        refusal = absl::AbortedError("the operation before this one failed");
       }
     }
     const std::shared_ptr<Slot> slot = previous_ = std::exchange(unstarted_, nullptr);
@@ -177,9 +186,9 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
       self->Answer(*slot, std::move(reply));
     };
     // Running it here would keep the next operation from joining it.
-    call.ok() ? (*call)->Run(Caller::Lends::kNoThread, finish) : finish(call.status());
+    refusal.ok() ? call->Run(Caller::Lends::kNoThread, finish) : call->Refuse(refusal, finish);
     lock.lock();
-    if (call.ok() && !slot->outcome) Resize(*slot, (*call)->expected_bytes());
+    if (!slot->outcome) Resize(*slot, call->expected_bytes());
     lock.unlock();
     return true;
   }
@@ -210,6 +219,7 @@ class Pipelines::Stream final : public Reactor, public std::enable_shared_from_t
 
   Pipelines& pipelines_;
   const grpc::CallbackServerContext& rpc_;
+  const Credential credential_;
   grpc::ByteBuffer request_;
 
   std::mutex mutex_;
@@ -234,7 +244,7 @@ Pipelines::Reactor* Pipelines::Open(const grpc::CallbackServerContext& rpc) {
   open_.emplace(stream.get(), stream);
   const bool stopping = stopping_;
   lock.unlock();
-  stream->Start(stopping ? ShuttingDown() : context_.admission.AdmitStream());
+  stream->Start(stopping);
   return stream.get();
 }
 

@@ -1,67 +1,87 @@
 #include "hashery/v1/storage.grpc.pb.h"
 #include "proto/convert.h"
 #include "server/deadline.h"
+#include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_status.h"
 #include "server/grpc/services.h"
 
 namespace hashery {
 namespace {
 
-// These calls wait for the disk from start to end, so each has one of gRPC's threads to itself.
+// These calls wait for the disk from start to end, so each has one of gRPC's threads to itself, and
+// counts as a stream.
 class StorageService final : public v1::StorageService::Service {
  public:
-  explicit StorageService(ServerContext& context)
-      : runtime_(context.runtime), admission_(context.admission) {}
+  explicit StorageService(ServerContext& context) : context_(context), runtime_(context.runtime) {}
 
-  grpc::Status Snapshot(grpc::ServerContext* /*context*/, const v1::SnapshotRequest* request,
+  grpc::Status Snapshot(grpc::ServerContext* rpc, const v1::SnapshotRequest* request,
                         v1::Session* response) override {
-    // It holds a thread as a stream does.
-    const absl::StatusOr<Allowance::Share> stream = admission_.AdmitStream();
-    if (!stream.ok()) return ToGrpc(stream.status());
-    return Answer(runtime_.Snapshot(request->name()), response);
+    return Serve("snapshot", *rpc, [&](const Credential& credential) -> absl::Status {
+      HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request->name()));
+      return Describe(runtime_.Snapshot(request->name()), response);
+    });
   }
 
-  grpc::Status Backup(grpc::ServerContext* /*context*/, const v1::BackupRequest* request,
+  grpc::Status Backup(grpc::ServerContext* rpc, const v1::BackupRequest* request,
                       grpc::ServerWriter<v1::BackupChunk>* writer) override {
-    const absl::StatusOr<Allowance::Share> stream = admission_.AdmitStream();
-    if (!stream.ok()) return ToGrpc(stream.status());
-    absl::StatusOr<hashery::Backup> backup = runtime_.BeginBackup(request->name());
-    if (!backup.ok()) return ToGrpc(backup.status());
-    v1::BackupChunk chunk;
-    chunk.set_estimated_bytes(backup->estimated_bytes());
-    return ToGrpc(std::move(*backup).WriteTo([&](Bytes piece) {
-      chunk.mutable_data()->assign(reinterpret_cast<const char*>(piece.data()), piece.size());
-      return writer->Write(chunk) ? absl::OkStatus() : CallerHasGone();
-    }));
+    return Serve("backup", *rpc, [&](const Credential& credential) -> absl::Status {
+      const auto check = [&] {
+        return context_.tokens.Check(credential, Right::kRead, request->name());
+      };
+      HASHERY_RETURN_IF_ERROR(check());
+      HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup, runtime_.BeginBackup(request->name()));
+      v1::BackupChunk chunk;
+      chunk.set_estimated_bytes(backup.estimated_bytes());
+      return std::move(backup).WriteTo([&](Bytes piece) {
+        HASHERY_RETURN_IF_ERROR(check());
+        chunk.mutable_data()->assign(reinterpret_cast<const char*>(piece.data()), piece.size());
+        return writer->Write(chunk) ? absl::OkStatus() : CallerHasGone();
+      });
+    });
   }
 
-  grpc::Status Restore(grpc::ServerContext* context, grpc::ServerReader<v1::RestoreRequest>* reader,
+  grpc::Status Restore(grpc::ServerContext* rpc, grpc::ServerReader<v1::RestoreRequest>* reader,
                        v1::Session* response) override {
-    return Answer(Receive(*context, *reader), response);
+    return Serve("restore", *rpc, [&](const Credential& credential) -> absl::Status {
+      v1::RestoreRequest message;
+      if (!reader->Read(&message)) return InvalidArgument("the request has no message");
+      const auto check = [&, name = message.name()] {
+        return context_.tokens.Check(credential, Right::kAdmin, name);
+      };
+      HASHERY_RETURN_IF_ERROR(check());
+      HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Upload> upload,
+                               runtime_.BeginRestore(message.name(), message.replace()));
+      do {
+        HASHERY_RETURN_IF_ERROR(check());
+        HASHERY_RETURN_IF_ERROR(upload->Write(BytesIn(message.data())));
+      } while (reader->Read(&message));
+      if (rpc->IsCancelled()) return CallerHasGone();
+      HASHERY_RETURN_IF_ERROR(check());
+      return Describe(upload->Finish(), response);
+    });
   }
 
  private:
-  static grpc::Status Answer(const absl::StatusOr<SessionInfo>& info, v1::Session* response) {
+  grpc::Status Serve(absl::string_view name, const grpc::ServerContext& rpc,
+                     absl::FunctionRef<absl::Status(const Credential&)> work) {
+    const Metrics::Clock::time_point arrival = Metrics::Clock::now();
+    const absl::Status status = [&]() -> absl::Status {
+      const Credential credential = CredentialOf(context_.tokens, rpc);
+      HASHERY_RETURN_IF_ERROR(context_.tokens.Authenticate(credential).status());
+      HASHERY_ASSIGN_OR_RETURN(const Allowance::Share stream, context_.admission.AdmitStream());
+      return work(credential);
+    }();
+    context_.metrics.CountCall(name, status, arrival);
+    return ToGrpc(status);
+  }
+
+  static absl::Status Describe(const absl::StatusOr<SessionInfo>& info, v1::Session* response) {
     if (info.ok()) ToProto(*info, response);
-    return ToGrpc(info.status());
+    return info.status();
   }
 
-  absl::StatusOr<SessionInfo> Receive(const grpc::ServerContext& context,
-                                      grpc::ServerReader<v1::RestoreRequest>& reader) {
-    HASHERY_ASSIGN_OR_RETURN(const Allowance::Share stream, admission_.AdmitStream());
-    v1::RestoreRequest message;
-    if (!reader.Read(&message)) return InvalidArgument("the request has no message");
-    HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Upload> upload,
-                             runtime_.BeginRestore(message.name(), message.replace()));
-    do {
-      HASHERY_RETURN_IF_ERROR(upload->Write(BytesIn(message.data())));
-    } while (reader.Read(&message));
-    if (context.IsCancelled()) return CallerHasGone();
-    return upload->Finish();
-  }
-
+  ServerContext& context_;
   Runtime& runtime_;
-  Admission& admission_;
 };
 
 }  // namespace

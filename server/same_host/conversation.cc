@@ -4,11 +4,11 @@
 #include <atomic>
 #include <chrono>
 #include <iterator>
-#include <thread>
 #include <utility>
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/byte_size.h"
+#include "engine/device/trace_range.h"
 #include "proto/convert.h"
 
 namespace hashery {
@@ -36,13 +36,17 @@ void Conversation::SendStatus(const FramedSocket& socket, const absl::Status& st
 
 void Conversation::Run(Greet greet) {
   socket_.SetPatience(kHelloPatience);
-  const absl::Status status = ReadHello(greet);
-  SendStatus(socket_, status);
+  const absl::StatusOr<std::string> proof = ReadHello(greet);
+  if (!proof.ok()) return SendStatus(socket_, proof.status());
+  v1::SameHostReply welcome;
+  welcome.mutable_outcome();
+  welcome.set_proof(*proof);
+  socket_.Send(EncodeWithAttachments(welcome, {}));
   socket_.SetPatience({});
-  while (status.ok() && AnswerNext()) SpinUntil([this] { return socket_.HasInput(); });
+  while (AnswerNext()) SpinUntil([this] { return socket_.HasInput(); });
 }
 
-absl::Status Conversation::ReadHello(Greet greet) {
+absl::StatusOr<std::string> Conversation::ReadHello(Greet greet) {
   const std::optional<int64_t> length = socket_.StartMessage();
   if (!length) return absl::UnavailableError("no hello came before the server stopped waiting");
   v1::SameHostRequest request;
@@ -51,14 +55,18 @@ absl::Status Conversation::ReadHello(Greet greet) {
       !request.has_hello()) {
     return absl::UnauthenticatedError("the first request on a socket must be a hello");
   }
-  HASHERY_ASSIGN_OR_RETURN(buffers_, greet(request.hello()));
-  return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(const Invitations::Guest guest,
+                           context_.invitations.Admit(request.hello().key()));
+  credential_ = guest.credential;
+  HASHERY_RETURN_IF_ERROR(context_.tokens.Authenticate(credential_).status());
+  HASHERY_ASSIGN_OR_RETURN(buffers_, greet(request.hello(), credential_));
+  return guest.proof;
 }
 
 bool Conversation::AnswerNext() {
   const std::optional<int64_t> length = socket_.StartMessage();
   if (!length) return false;
-  Exchange exchange{QueuedBytes(context_.admission)};
+  Exchange exchange(context_.admission);
   absl::Status status = CheckRequestSize(*length, context_.runtime.options().max_message_bytes);
   bool goes_on = status.ok();
   if (goes_on) {
@@ -66,16 +74,27 @@ bool Conversation::AnswerNext() {
     goes_on = !absl::IsInvalidArgument(status) && socket_.SkipRest();
   }
   if (status.ok()) status = Handle(exchange);
-  exchange.queued.Release();
-  if (status.ok()) {
-    return socket_.Send(EncodeWithAttachments(exchange.reply, exchange.reply_attachments),
-                        exchange.passed);
+  if (const v1::SameHostRequest& request = exchange.request; request.has_operation()) {
+    context_.metrics.CountCall(NameOf(request.operation()), status, exchange.arrival);
+  } else if (request.has_scan() || request.has_scan_voxels() || request.has_next_page()) {
+    context_.metrics.CountCall(
+        request.has_scan_voxels() || (request.has_next_page() && scans_voxels_) ? "scan_voxels"
+                                                                                : "scan",
+        status, exchange.arrival);
   }
+  const TraceRange range("reply");
+  std::vector<SharedBytes> reply;
+  if (status.ok())
+    reply = EncodeReply(context_.admission, exchange.reply, exchange.reply_attachments);
+  exchange.queued.Release();
+  if (status.ok()) return socket_.Send(reply, exchange.passed);
   SendStatus(socket_, status);
   return goes_on;
 }
 
 absl::Status Conversation::Read(int64_t length, Exchange& exchange) {
+  const TraceRange range("receive");
+  HASHERY_RETURN_IF_ERROR(context_.tokens.Authenticate(credential_).status());
   HASHERY_RETURN_IF_ERROR(exchange.queued.AdmitMessage(length));
   const auto allocate = [this](int64_t bytes) {
     return NewAttachment(context_.runtime.device(), bytes);
@@ -106,8 +125,9 @@ absl::Status Conversation::Handle(Exchange& exchange) {
   }
   if (request.has_operation()) return RunOperation(exchange);
   if (request.has_scan() || request.has_scan_voxels()) {
-    HASHERY_ASSIGN_OR_RETURN(scan, request.has_scan() ? StartScan(context_, request.scan())
-                                                      : StartScan(context_, request.scan_voxels()));
+    scans_voxels_ = request.has_scan_voxels();
+    scan = scans_voxels_ ? StartScan(context_, credential_, request.scan_voxels())
+                         : StartScan(context_, credential_, request.scan());
   }
   if (scan != nullptr) return ReadPage(std::move(scan), exchange);
   if (request.has_next_page()) return absl::FailedPreconditionError("the socket has no open scan");
@@ -134,7 +154,7 @@ absl::Status Conversation::RunOperation(Exchange& exchange) {
   };
   const v1::Operation& operation = exchange.request.operation();
   return Run(exchange, Deadline(operation), [&](const Caller& caller, const Answer& answer) {
-    Dispatch(context_, operation, read, caller, answer);
+    Dispatch(context_, credential_, operation, read, caller, answer);
   });
 }
 
@@ -157,10 +177,11 @@ absl::Status Conversation::Run(Exchange& exchange, const Deadline& deadline,
   const Caller caller{
       .admit = [&exchange](int64_t bytes) { return exchange.queued.AdmitJob(bytes); },
       .check_still_waiting =
-          [this, &deadline, reader = std::this_thread::get_id()] {
-            // A request that runs on this thread has only just arrived.
-            const bool has_waited = std::this_thread::get_id() != reader;
-            return has_waited && !socket_.HasPeer() ? CallerHasGone() : deadline.Check();
+          [this, &deadline](Caller::Wait wait) {
+            context_.metrics.CountWait(wait);
+            // Asking the socket is not worth it for a request that has only just come.
+            return wait > Caller::Wait::zero() && !socket_.HasPeer() ? CallerHasGone()
+                                                                     : deadline.Check();
           },
       .lends = Caller::Lends::kThreadForAnyWork,
       .fetches = exchange.room.memory == Memory::kGpu ? Caller::Fetches::kAllResults
@@ -206,8 +227,7 @@ absl::Status Conversation::Place(ReplyTensors tensors, Exchange& exchange) const
     used = start + std::ssize(bytes);
   }
   if (has_queued_copies) HASHERY_RETURN_IF_ERROR(device.Wait());
-  HASHERY_ASSIGN_OR_RETURN(exchange.reply_attachments,
-                           AttachTensors(context_, std::move(unplaced)));
+  HASHERY_ASSIGN_OR_RETURN(exchange.reply_attachments, AttachTensors(device, std::move(unplaced)));
   return absl::OkStatus();
 }
 

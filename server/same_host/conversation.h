@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "server/deadline.h"
@@ -14,9 +15,9 @@ namespace hashery {
 // device is free, that thread runs them too, so that a call wakes nobody else.
 class Conversation {
  public:
-  // Checks a hello, and gives its client's buffers.
-  using Greet =
-      absl::FunctionRef<absl::StatusOr<std::shared_ptr<StagingBuffers>>(const v1::Hello&)>;
+  // Gives a client's buffers.
+  using Greet = absl::FunctionRef<absl::StatusOr<std::shared_ptr<StagingBuffers>>(
+      const v1::Hello&, const Credential&)>;
 
   // `spinners` bounds the threads that poll for a moment before they sleep.
   Conversation(ServerContext& context, FramedSocket& socket, Allowance& spinners)
@@ -30,6 +31,9 @@ class Conversation {
  private:
   // One request and its reply.
   struct Exchange {
+    explicit Exchange(Admission& admission) : queued(admission) {}
+
+    const Metrics::Clock::time_point arrival = Metrics::Clock::now();
     QueuedBytes queued;
     v1::SameHostRequest request;
     Attachments request_attachments;
@@ -39,7 +43,8 @@ class Conversation {
     FileDescriptor passed;
   };
 
-  absl::Status ReadHello(Greet greet);
+  // Gives the proof to answer with.
+  absl::StatusOr<std::string> ReadHello(Greet greet);
   bool AnswerNext();
   absl::Status Read(int64_t length, Exchange& exchange);
   absl::Status Handle(Exchange& exchange);
@@ -54,7 +59,9 @@ class Conversation {
   FramedSocket& socket_;
   Allowance& spinners_;
   std::shared_ptr<StagingBuffers> buffers_;
+  Credential credential_;
   NextPage scan_;
+  bool scans_voxels_ = false;
 };
 
 }  // namespace hashery

@@ -7,11 +7,11 @@
 #include <cerrno>
 #include <cstddef>
 #include <filesystem>
-#include <random>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "engine/core/cores.h"
 #include "engine/core/names.h"
 #include "server/listen_address.h"
 #include "server/same_host/conversation.h"
@@ -19,23 +19,7 @@
 namespace hashery {
 namespace {
 
-constexpr size_t kSecretBytes = 16;
 constexpr std::chrono::milliseconds kShortWait(50);
-
-std::string NewSecret() {
-  std::random_device entropy;
-  std::string secret(kSecretBytes, '\0');
-  for (char& byte : secret) byte = static_cast<char>(entropy());
-  return secret;
-}
-
-// Takes as long wherever they differ.
-bool IsSameSecret(const std::string& given, const std::string& secret) {
-  if (given.size() != secret.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < secret.size(); ++i) difference |= given[i] ^ secret[i];
-  return difference == 0;
-}
 
 absl::StatusOr<FileDescriptor> ListenAt(const std::string& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -74,10 +58,10 @@ absl::StatusOr<std::unique_ptr<SameHostListener>> SameHostListener::Start(Server
   HASHERY_ASSIGN_OR_RETURN(FileDescriptor socket, ListenAt(name));
   std::unique_ptr<SameHostListener> listener(
       new SameHostListener(context, std::move(socket), file));
-  v1::SameHost& way_in = context.same_host.emplace();
+  v1::SameHost way_in;
   way_in.set_socket(name);
-  way_in.set_key(listener->key_);
   way_in.set_gpu_uuid(context.runtime.device().uuid());
+  context.invitations.Open(std::move(way_in));
   listener->acceptor_ = std::thread(&SameHostListener::Accept, listener.get());
   return listener;
 }
@@ -87,7 +71,7 @@ SameHostListener::SameHostListener(ServerContext& context, FileDescriptor listen
     : context_(context),
       listener_(std::move(listener)),
       path_(std::move(path)),
-      key_(NewSecret()),
+
       // With few cores, a thread that spins keeps its own client from running.
       spinners_(UsableCores() / 4) {}
 
@@ -120,9 +104,10 @@ void SameHostListener::Serve(FileDescriptor socket) {
   Peer& peer = peers_.emplace_back();
   FramedSocket& framed = peer.socket.emplace(std::move(socket));
   const auto converse = [this, &peer, &framed](Allowance::Share held) {
-    Conversation(context_, framed, spinners_).Run([this](const v1::Hello& hello) {
-      return Greet(hello);
-    });
+    Conversation(context_, framed, spinners_)
+        .Run([this](const v1::Hello& hello, const Credential& credential) {
+          return Greet(hello, credential);
+        });
     held.reset();
     const std::lock_guard ending(mutex_);
     peer.socket.reset();
@@ -136,18 +121,15 @@ void SameHostListener::Serve(FileDescriptor socket) {
   }
 }
 
-absl::StatusOr<std::shared_ptr<StagingBuffers>> SameHostListener::Greet(const v1::Hello& hello) {
-  if (!IsSameSecret(hello.key(), key_)) {
-    return absl::UnauthenticatedError(
-        "key: expected the one that GetServerInfo gives, which changes at each start");
-  }
+absl::StatusOr<std::shared_ptr<StagingBuffers>> SameHostListener::Greet(
+    const v1::Hello& hello, const Credential& credential) {
   if (hello.client().size() != kSecretBytes) {
     return InvalidArgument("client: got ", hello.client().size(), " bytes, expected ",
                            kSecretBytes);
   }
   const std::lock_guard lock(mutex_);
   std::erase_if(clients_, [](const auto& client) { return client.second.expired(); });
-  std::weak_ptr<StagingBuffers>& known = clients_[hello.client()];
+  std::weak_ptr<StagingBuffers>& known = clients_[{hello.client(), credential}];
   std::shared_ptr<StagingBuffers> buffers = known.lock();
   if (buffers == nullptr) known = buffers = std::make_shared<StagingBuffers>(context_);
   return buffers;

@@ -42,19 +42,19 @@ class SameHostListener {
 
   void Accept();
   void Serve(FileDescriptor socket);
-  absl::StatusOr<std::shared_ptr<StagingBuffers>> Greet(const v1::Hello& hello);
+  absl::StatusOr<std::shared_ptr<StagingBuffers>> Greet(const v1::Hello& hello,
+                                                        const Credential& credential);
 
   ServerContext& context_;
   const FileDescriptor listener_;
   const std::string path_;
-  const std::string key_;
   Allowance spinners_;
 
   std::mutex mutex_;
   std::condition_variable closed_;
   // All guarded by mutex_.
   std::list<Peer> peers_;
-  std::map<std::string, std::weak_ptr<StagingBuffers>> clients_;
+  std::map<std::pair<std::string, Credential>, std::weak_ptr<StagingBuffers>> clients_;
   bool stopping_ = false;
 
   std::thread acceptor_;

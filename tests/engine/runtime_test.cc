@@ -235,11 +235,13 @@ TEST_P(RuntimeTest, AnAbandonedWriteIsDroppedAndThoseBesideItRun) {
   const Ids first = {1};
   const Ids second = {2};
   std::promise<void> hold = Hold();
-  std::future<Answer> dropped = host().Send(
-      TableRequest{.verb = Verb::kInsert,
-                   .name = "t",
-                   .keys = TensorView::Of(first),
-                   .caller = {.check_still_waiting = [] { return absl::CancelledError("gone"); }}});
+  std::future<Answer> dropped =
+      host().Send(TableRequest{.verb = Verb::kInsert,
+                               .name = "t",
+                               .keys = TensorView::Of(first),
+                               .caller = {.check_still_waiting = [](Caller::Wait) {
+                                 return absl::CancelledError("gone");
+                               }}});
   const Call call{Verb::kInsert, BytesOf(second)};
   std::future<Outcome> kept = Send(call);
   hold.set_value();

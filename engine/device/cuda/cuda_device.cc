@@ -131,7 +131,12 @@ cudaStream_t CudaDevice::stream() {
 
 void CudaDevice::Record(cudaError_t error) {
   cudaError_t none = cudaSuccess;
-  if (error != cudaSuccess) fault_.compare_exchange_strong(none, error);
+  if (error != cudaSuccess && fault_.compare_exchange_strong(none, error)) ReportFault(Fault());
+}
+
+absl::Status CudaDevice::Fault() const {
+  if (fault_ == cudaSuccess) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat(name(), " has failed: ", cudaGetErrorString(fault_)));
 }
 
 void CudaDevice::TrimPool() {
@@ -182,8 +187,7 @@ absl::Status CudaDevice::Wait() {
   if (OnLane::current() == Lane::kCopies || lane().has_work.exchange(false)) {
     Record(cudaStreamSynchronize(UnwatchedStream()));
   }
-  if (fault_ == cudaSuccess) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat(name(), " has failed: ", cudaGetErrorString(fault_)));
+  return Fault();
 }
 
 absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {

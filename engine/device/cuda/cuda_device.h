@@ -76,6 +76,7 @@ class CudaDevice final : public Device {
   WorkLane& lane() { return lanes_.at(static_cast<size_t>(OnLane::current())); }
   // The same as stream(), for what nobody has to wait for.
   cudaStream_t UnwatchedStream();
+  absl::Status Fault() const;
   void Order(cudaStream_t first, cudaStream_t second);
 
   absl::StatusOr<void*> AllocateBytes(int64_t bytes, MemoryKind kind) override;

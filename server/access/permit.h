@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/core/durability.h"
+#include "engine/runtime/memory_quotas.h"
+
+namespace hashery {
+
+// Each includes those before it.
+enum class Right : uint8_t { kRead = 1, kWrite, kAdmin };
+
+inline constexpr std::array<absl::string_view, 3> kRightNames = {"read", "write", "admin"};
+
+// A token's SHA-256, which is all of it that the server keeps.
+using TokenDigest = std::array<unsigned char, 32>;
+TokenDigest DigestOf(absl::string_view bytes);
+
+// The token that a caller gave, if any.
+using Credential = std::optional<TokenDigest>;
+
+// What one token allows.
+struct Grants {
+  struct Grant {
+    Right right;
+    NamePattern sessions;
+  };
+
+  TokenDigest token;
+  std::vector<Grant> lines;
+};
+
+// What a caller may do at this moment.
+class Permit {
+ public:
+  // Without grants, anything.
+  explicit Permit(std::shared_ptr<const Grants> grants = nullptr) : grants_(std::move(grants)) {}
+
+  Credential credential() const { return grants_ ? Credential(grants_->token) : std::nullopt; }
+  bool Allows(Right right, absl::string_view session) const;
+  absl::Status Check(Right right, absl::string_view session) const;
+
+  // The id as a session knows it, which no other token can name.
+  RequestId Scope(RequestId id) const;
+
+ private:
+  std::shared_ptr<const Grants> grants_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,81 @@
+#include "server/access/tokens.h"
+
+#include <openssl/crypto.h>
+
+#include <utility>
+
+#include "server/access/whole_file.h"
+
+namespace hashery {
+namespace {
+
+constexpr std::chrono::milliseconds kTimeBetweenLooks(500);
+
+// Of its text, or of why it has none, so that each change is reported once.
+TokenDigest DigestOfReading(const absl::StatusOr<std::string>& text) {
+  return DigestOf(text.ok() ? absl::string_view(*text) : text.status().message());
+}
+
+}  // namespace
+
+absl::Status Tokens::Follow(const std::string& path) {
+  path_ = path;
+  const absl::StatusOr<std::string> text = ReadWholeFile(path_);
+  last_read_ = DigestOfReading(text);
+  return Apply(text);
+}
+
+absl::Status Tokens::Apply(const absl::StatusOr<std::string>& text) {
+  HASHERY_RETURN_IF_ERROR(text.status());
+  HASHERY_ASSIGN_OR_RETURN(TokensFile file,
+                           WithContext(TokensFile::Parse(*text), QuotedPath(path_)));
+  runtime_.SetMemoryQuotas(file.quotas);
+  const std::lock_guard lock(mutex_);
+  file_ = std::make_shared<const TokensFile>(std::move(file));
+  return absl::OkStatus();
+}
+
+// Calls that find it due all wait, so that none is let in by a file that changed long ago.
+void Tokens::ReloadIfDue() {
+  if (Clock::now() < next_look_.load()) return;
+  const std::lock_guard lock(reading_);
+  if (Clock::now() < next_look_.load()) return;
+  const absl::StatusOr<std::string> text = ReadWholeFile(path_);
+  if (const TokenDigest now = DigestOfReading(text); std::exchange(last_read_, now) != now) {
+    const absl::Status status = Apply(text);
+    runtime_.options().log(
+        status.ok() ? LogEvent{LogEvent::Level::kInfo, "tokens_reloaded", "the tokens are reloaded"}
+                    : LogEvent{LogEvent::Level::kError, "tokens_not_reloaded",
+                               absl::StrCat("the tokens stay as they were: ", status.message())});
+  }
+  next_look_ = Clock::now() + kTimeBetweenLooks;
+}
+
+Credential Tokens::CredentialOf(absl::string_view token) const {
+  return are_needed() && !token.empty() ? Credential(DigestOf(token)) : std::nullopt;
+}
+
+absl::StatusOr<Permit> Tokens::Authenticate(const Credential& credential) {
+  if (!are_needed()) return Permit();
+  if (!credential)
+    return absl::UnauthenticatedError("the server needs a bearer token, and the call has none");
+  ReloadIfDue();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const TokensFile> file = file_;
+  lock.unlock();
+  // Every token is compared, and all of each, so that the time tells nothing.
+  const std::shared_ptr<const Grants>* match = nullptr;
+  for (const std::shared_ptr<const Grants>& grants : file->tokens) {
+    if (CRYPTO_memcmp(grants->token.data(), credential->data(), credential->size()) == 0)
+      match = &grants;
+  }
+  if (match != nullptr) return Permit(*match);
+  return absl::UnauthenticatedError("the call's token is not one of the server's");
+}
+
+absl::Status Tokens::Check(const Credential& credential, Right right, absl::string_view session) {
+  HASHERY_ASSIGN_OR_RETURN(const Permit permit, Authenticate(credential));
+  return permit.Check(right, session);
+}
+
+}  // namespace hashery

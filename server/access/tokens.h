@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "engine/runtime/runtime.h"
+#include "server/access/tokens_file.h"
+
+namespace hashery {
+
+// Says who may do what, by a file that it reads again when it changes. Without a file, anyone may
+// do anything. Any thread may call.
+class Tokens {
+ public:
+  explicit Tokens(Runtime& runtime) : runtime_(runtime) {}
+
+  // Before any call arrives.
+  absl::Status Follow(const std::string& path);
+  bool are_needed() const { return !path_.empty(); }
+
+  // An empty token is none.
+  Credential CredentialOf(absl::string_view token) const;
+  absl::StatusOr<Permit> Authenticate(const Credential& credential);
+  absl::Status Check(const Credential& credential, Right right, absl::string_view session);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  absl::Status Apply(const absl::StatusOr<std::string>& text);
+  void ReloadIfDue();
+
+  Runtime& runtime_;
+  std::string path_;
+  std::atomic<Clock::time_point> next_look_;
+
+  std::mutex reading_;
+  TokenDigest last_read_{};  // Guarded by reading_.
+
+  std::mutex mutex_;
+  std::shared_ptr<const TokensFile> file_;  // Guarded by mutex_.
+};
+
+}  // namespace hashery

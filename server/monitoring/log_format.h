@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/runtime/log_event.h"
+
+namespace hashery {
+
+enum class LogFormat : uint8_t { kText = 1, kJson };
+
+// Writes each event as one line on standard error.
+LogSink LogToStandardError(LogFormat format);
+
+}  // namespace hashery

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "hashery/v1/session.pb.h"
+#include "server/access/permit.h"
+
+namespace hashery {
+
+inline constexpr size_t kSecretBytes = 16;
+std::string NewSecret();
+
+// The ways into the same-host channel, one for each token. Anyone can listen at the socket's name
+// on a client's host, so a token never goes there, and the server has to prove itself. Any thread
+// may call.
+class Invitations {
+ public:
+  struct Guest {
+    Credential credential;
+    std::string proof;
+  };
+
+  // Before any call arrives. Until then there is no channel.
+  void Open(v1::SameHost place) { place_ = std::move(place); }
+
+  // For a caller that has been authenticated.
+  std::optional<v1::SameHost> Invite(const Credential& credential);
+  absl::StatusOr<Guest> Admit(const std::string& key) const;
+
+ private:
+  std::optional<v1::SameHost> place_;
+  mutable std::mutex mutex_;
+  std::map<Credential, v1::SameHost> issued_;  // Guarded by mutex_.
+};
+
+}  // namespace hashery
