@@ -71,7 +71,7 @@ class Buffer:
 class Socket:
     """`same_host` is from ServerInfo. It says hello unless told not to."""
 
-    def __init__(self, same_host, *, client=None, token=None, hello=True):
+    def __init__(self, same_host, *, client=None, hello=True):
         self.client = client or os.urandom(16)
         self._buffers = []
         self.raw = socket.socket(socket.AF_UNIX)
@@ -80,7 +80,8 @@ class Socket:
         try:
             self.raw.connect("\0" + path[1:] if path.startswith("@") else path)
             if hello:
-                self.ask(hello={"key": same_host.key, "client": self.client, "token": token})
+                reply = self.ask(hello={"key": same_host.key, "client": self.client})
+                assert reply.proof == same_host.proof != b""
         except BaseException:
             self.raw.close()
             raise
