@@ -9,3 +9,7 @@ target_link_libraries(manual_cpp PRIVATE hashery::client hashery::formats)
 target_compile_options(manual_cpp PRIVATE -O0 -UNDEBUG -Wno-unused -Wno-unused-parameter)
 set_target_properties(manual_cpp PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests UNITY_BUILD OFF)
+
+add_library(gpu_fault MODULE gpu_fault.cc)
+target_link_libraries(gpu_fault PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(gpu_fault PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

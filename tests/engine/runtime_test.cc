@@ -231,6 +231,35 @@ TEST_P(RuntimeTest, ASmallRequestPassesAnotherSessionsLongWork) {
   EXPECT_EQ(Try({Verb::kInsert, "other", TensorView::Of(Ids{1})}), absl::OkStatus());
 }
 
+TEST_P(RuntimeTest, ASnapshotEndsWhileItsSessionNeverRests) {
+  const Ids keys = {1};
+  ASSERT_OK(Try({Verb::kInsert, "t", TensorView::Of(keys)}));
+  std::atomic<bool> goes_on = true;
+  std::promise<void> rested;
+  // Each answer queues the next find, so the queue is never empty at the end of a turn.
+  const Callback<TableResult> find_again = [&](const absl::StatusOr<TableResult>& /*last*/) {
+    goes_on ? runtime().Submit({Verb::kFind, "t", TensorView::Of(keys)}, find_again)
+            : rested.set_value();
+  };
+  find_again(TableResult());
+  std::future<Answer> snapshot =
+      std::async(std::launch::async, [this] { return host().Snapshot("t"); });
+  const std::future_status outcome = snapshot.wait_for(std::chrono::minutes(1));
+  goes_on = false;
+  rested.get_future().wait();
+  EXPECT_EQ(outcome, std::future_status::ready);
+  EXPECT_EQ(snapshot.get().status(), absl::OkStatus());
+}
+
+TEST_P(RuntimeTest, RoomFarPastTheMemoryLimitIsRefusedBeforeAnyIsTaken) {
+  constexpr int64_t kLimit = 1 << 20;
+  ASSERT_OK(Create("small", {.key = {DType::kInt64}, .memory_limit_bytes = kLimit}));
+  device().budget().TakePeak();
+  EXPECT_THAT(host().Send(UpkeepRequest{UpkeepRequest::Verb::kReserve, "small", 1'000'000}).get(),
+              FailsWith(StatusCode::kResourceExhausted, "memory limit"));
+  EXPECT_LT(device().budget().TakePeak(), kLimit);
+}
+
 TEST_P(RuntimeTest, AnAbandonedWriteIsDroppedAndThoseBesideItRun) {
   const Ids first = {1};
   const Ids second = {2};
