@@ -20,10 +20,7 @@ absl::Status WriteFirstSnapshot(const CreateRequest& request, Upload& upload) {
   const FileHeader header{FileKind::kSnapshot, std::uniform_int_distribution<uint64_t>()(entropy),
                           1};
   std::string bytes = header.Encode();
-  FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
-    AppendBytes(bytes, piece);
-    return absl::OkStatus();
-  });
+  FrameWriter frames(FrameWriter::AppendingTo(bytes));
   HASHERY_RETURN_IF_ERROR(frames.Add(EncodeDefinition(request.spec)));
   if (request.id.is_set()) {
     Recorder created;

@@ -91,6 +91,14 @@ class FrameWriter {
   explicit FrameWriter(Output output, const FramePosition& start = {})
       : output_(std::move(output)), offset_(start.offset), number_(start.number) {}
 
+  // An output that adds to a string.
+  static Output AppendingTo(std::string& bytes) {
+    return [&bytes](int64_t /*offset*/, Bytes piece) {
+      AppendBytes(bytes, piece);
+      return absl::OkStatus();
+    };
+  }
+
   absl::Status Add(const Record& record);
   absl::Status Add(FrameType type, Bytes payload);
   absl::Status Flush();

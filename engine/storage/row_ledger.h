@@ -15,8 +15,7 @@ class RowLedger {
 
   absl::Status Apply(const Effect& effect);
 
-  const RowLayout& layout() const& { return layout_; }
-  RowLayout layout() && { return std::move(layout_); }
+  const RowLayout& layout() const { return layout_; }
 
  private:
   absl::Status Follow(const effect::Release& release);

@@ -77,10 +77,7 @@ Answer ReadAll(absl::StatusOr<std::unique_ptr<Pages<Page>>> pages) {
 
 std::string DefinitionOf(const SessionInfo& info) {
   std::string bytes;
-  FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
-    AppendBytes(bytes, piece);
-    return absl::OkStatus();
-  });
+  FrameWriter frames(FrameWriter::AppendingTo(bytes));
   const bool is_grid = info.kind == SessionKind::kGrid;
   frames.Add(EncodeDefinition(is_grid ? SessionSpec::Of(info.grid) : SessionSpec::Of(info.table)))
       .IgnoreError();

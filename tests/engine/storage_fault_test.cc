@@ -69,10 +69,7 @@ TEST_P(StorageFaultTest, AFileWithRightChecksumsAndImpossibleRowsIsRefused) {
   Start();
   const auto file = [](const std::vector<Effect>& effects) {
     std::string bytes = FileHeader{FileKind::kSnapshot, 1, 1}.Encode();
-    FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
-      AppendBytes(bytes, piece);
-      return absl::OkStatus();
-    });
+    FrameWriter frames(FrameWriter::AppendingTo(bytes));
     Record change(FrameType::kChange);
     for (const Effect& each : effects) AddEffect(change, each);
     const Record definition = EncodeDefinition(SessionSpec::Of(TableSpec{{DType::kInt64}}));

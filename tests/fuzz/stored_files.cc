@@ -78,10 +78,7 @@ std::string FileFromInput(const FileHeader& header, const uint8_t* data, size_t 
   Decoder input(std::as_bytes(std::span(data, size)));
   if (input.Take<uint8_t>() % 2 == 0) return size == 0 ? "" : std::string(data + 1, data + size);
   std::string file = header.Encode();
-  FrameWriter frames([&](int64_t /*offset*/, Bytes piece) {
-    AppendBytes(file, piece);
-    return absl::OkStatus();
-  });
+  FrameWriter frames(FrameWriter::AppendingTo(file));
   while (!input.at_end()) {
     const auto type = static_cast<FrameType>(input.Take<uint8_t>());
     RequireOk(frames.Add(type, input.TakeArray(input.Take<uint16_t>(), 1)));
