@@ -247,3 +247,11 @@ def test_an_error_keeps_its_class_and_code_between_processes(cpu_client, name):
     copy = pickle.loads(pickle.dumps(raised.value))
     assert type(copy) is hashery.NotFoundError
     assert (copy.code, str(copy)) == ("NOT_FOUND", str(raised.value))
+
+
+def test_a_result_cannot_be_unpacked(cpu_client, name):
+    table, grid = cpu_client.create_table(name), cpu_client.create_grid(f"{name}.grid", 1)
+    results = table.insert([1]), table.find([1]), table.read_rows([0]), grid.find([[0, 0, 0]])
+    for result in results:
+        with pytest.raises(TypeError, match=f"'{type(result).__name__}' object is not iterable"):
+            _, _ = result

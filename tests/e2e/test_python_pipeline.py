@@ -1,11 +1,15 @@
 """A Python pipeline makes many calls in order, and gives each its own result or error."""
 
 import signal
+import subprocess
+import sys
 import threading
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
 from deployment import each_stop
+from lossy_link import LossyLink
 from numpy.testing import assert_array_equal
 from server_process import PATIENCE_SECONDS, ServerProcess
 from waiting import wait_until
@@ -63,9 +67,9 @@ def test_a_failed_call_stops_the_later_ones_only_if_asked(cpu_client, name, stop
         futures = [pipeline.submit(table.insert, keys) for keys in ([1], [2, 3, 4], [5])]
         futures[-1].exception()
         futures.append(pipeline.submit(table.insert, [6]))
-    later = hashery.AbortedError if stop_on_error else type(None)
-    expected = [type(None), hashery.ResourceExhaustedError, later, later]
-    assert [type(future.exception()) for future in futures] == expected
+        later = hashery.AbortedError if stop_on_error else type(None)
+        expected = [type(None), hashery.ResourceExhaustedError, later, later]
+        assert [type(future.exception()) for future in futures] == expected
     assert len(table) == (1 if stop_on_error else 3)
 
 
@@ -107,7 +111,7 @@ def test_writes_ride_through_a_restart_in_order_and_no_read_sees_a_later_one(cpu
     table = client.create_table("table", columns={"n": "int64"}, durability="async")
     restart = threading.Thread(target=cpu_deployment.restart, args=(stop,))
     pairs = []
-    with client.pipeline() as pipeline:
+    with suppress(hashery.UnavailableError), client.pipeline() as pipeline:
         while len(pairs) <= 50 or restart.is_alive():
             pairs.append((add_one(pipeline, table), pipeline.submit(table.find, [0])))
             if len(pairs) == 50:
@@ -116,9 +120,106 @@ def test_writes_ride_through_a_restart_in_order_and_no_read_sees_a_later_one(cpu
         last = pipeline.submit(table.find, [0])
     assert last.result()["n"][0] == len(pairs)
     for count, (write, read) in enumerate(pairs, 1):
-        assert write.result().inserted[0] == (count == 1)
+        if write.exception():
+            assert write.exception().applied == 1
+        else:
+            assert (write.result().inserted[0], write.result()["n"][0]) == (count == 1, count)
         if not isinstance(read.exception(), hashery.UnavailableError):
             assert read.result()["n"][0] == count
+
+
+def with_replies_lost(deployment, submit, has_arrived):
+    """The futures from `submit(pipeline, client)`, whose calls are all sent twice."""
+    with (
+        closing(LossyLink(deployment.socket_path)) as link,
+        hashery.connect(link.address, transport="grpc", timeout=PATIENCE_SECONDS) as client,
+        suppress(hashery.AbortedError, hashery.UnavailableError),
+        client.pipeline() as pipeline,
+    ):
+        tables = {info.name: client.table(info.name) for info in client.list()}
+        pipeline.submit(client.info).result()
+        with link.losing_replies():
+            futures = submit(pipeline, **tables)
+            wait_until(has_arrived, "the writes to apply")
+    return futures
+
+
+def test_a_refused_write_that_is_sent_again_does_not_run_after_later_ones(cpu_deployment):
+    direct = cpu_deployment.client.create_table("table", columns={"n": "int64"}, max_rows=2)
+    direct.insert([1, 2])
+
+    def submit(pipeline, table):
+        return [
+            pipeline.submit(table.insert, [1, 3], {"n": [10, 10]}, on_conflict="replace"),
+            pipeline.submit(table.erase, [2]),
+            pipeline.submit(table.insert, [1], {"n": [20]}, on_conflict="replace"),
+        ]
+
+    refused, erase, replace = with_replies_lost(
+        cpu_deployment, submit, lambda: direct.find([1])["n"][0] == 20
+    )
+    assert direct.find([1, 3])["n"].tolist() == [20, 0]
+    with pytest.raises(hashery.AbortedError, match="was not applied"):
+        refused.result()
+    assert (erase.result().erased[0], replace.result().rows[0]) == (True, 0)
+
+
+def test_an_insert_that_is_sent_again_never_returns_a_later_writes_columns(cpu_deployment):
+    direct = [cpu_deployment.client.create_table(name, columns={"n": "int64"}) for name in "ab"]
+
+    def counts():
+        return [table.find([0])["n"][0] for table in direct]
+
+    def submit(pipeline, a, b):
+        return [add_one(pipeline, table) for table in (b, a, a, a)]
+
+    other, *overwritten, last = with_replies_lost(
+        cpu_deployment, submit, lambda: counts() == [3, 1]
+    )
+    assert [last.result()["n"][0], other.result()["n"][0]] == counts() == [3, 1]
+    for future in overwritten:
+        with pytest.raises(hashery.UnavailableError, match=r"was applied.*return_columns"):
+            future.result()
+        assert future.exception().applied == 1
+
+
+def test_close_raises_the_first_error_that_nobody_took(cpu_client, name):
+    table, pipeline = cpu_client.create_table(name, max_rows=1), cpu_client.pipeline()
+    taken = pipeline.submit(cpu_client.describe, "absent")
+    pipeline.submit(table.insert, [1, 2])
+    pipeline.submit(cpu_client.describe, "absent")
+    pipeline.submit(table.insert, [3])
+    with pytest.raises(hashery.NotFoundError):
+        taken.result()
+    with pytest.raises(hashery.ResourceExhaustedError, match="max_rows"):
+        pipeline.close()
+    pipeline.close()
+    assert len(table) == 1
+
+
+def test_a_with_block_raises_its_own_exception_or_else_a_calls(cpu_client):
+    with pytest.raises(hashery.NotFoundError), cpu_client.pipeline() as pipeline:
+        pipeline.submit(cpu_client.describe, "absent")
+    pipeline = cpu_client.pipeline()
+    pipeline.submit(cpu_client.describe, "absent")
+    with pytest.raises(ZeroDivisionError), pipeline:
+        raise ZeroDivisionError
+
+
+def test_a_program_that_ends_without_close_loses_no_write_and_no_error(cpu_client, name):
+    table = cpu_client.create_table(name, max_rows=500)
+    program = f"""
+import hashery
+client = hashery.connect({cpu_client.address!r})
+table, pipeline = client.table({name!r}), client.pipeline()
+for key in range(501):
+    pipeline.submit(table.insert, [key])
+"""
+    command = [sys.executable, "-c", program]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert len(table) == 500
+    assert "nobody took its error" in ended.stderr
+    assert "max_rows" in ended.stderr
 
 
 def test_a_server_that_does_not_answer_fails_the_unanswered_calls(cpu_deployment):

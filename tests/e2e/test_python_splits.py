@@ -52,7 +52,7 @@ def test_a_tables_calls_give_the_same_in_parts_as_whole(clients, name):
         return [
             table.insert(KEYS, VALUES, on_conflict="add", allow_split=True),
             table.erase(KEYS[::2], allow_split=True),
-            table.insert(-KEYS, VALUES, return_columns=["pair"], allow_split=True),
+            table.insert(-KEYS, VALUES, allow_split=True),
             table.find(np.arange(-COUNT, COUNT)),
             table.read_rows(KEYS),
             client.find_many([(table, KEYS), (table, [1], iter(["sum"]))]),
@@ -102,6 +102,16 @@ def test_a_write_stops_at_its_first_refused_part_and_says_how_far_it_came(client
     assert 0 < raised.value.applied == len(table)
     assert f"the first {len(table)} of {len(keys)} elements were applied" in str(raised.value)
     assert table.find([0])["n"].tolist() == [1]
+
+
+def test_an_insert_that_returns_columns_is_never_split(clients, name):
+    table = clients[0].create_table(name, columns={"n": "int64"}, durability="none")
+    options = {"on_conflict": "add", "return_columns": "n", "allow_split": True}
+    ones = np.ones(COUNT, int)
+    with pytest.raises(hashery.InvalidArgumentError, match=r"return_columns: .* call find"):
+        table.insert(ones, {"n": ones}, **options)
+    # Just under the limit, where any other write would go in two parts.
+    assert set(table.insert(ones[:7500], {"n": ones[:7500]}, **options)["n"]) == {7500}
 
 
 def test_a_write_with_a_wrong_argument_applies_no_part(clients, name):

@@ -293,6 +293,19 @@ def test_jax_without_64_bits_gets_32_or_an_error(client, name, library):
         table.read_rows(library.make([1], "int32"))
 
 
+@pytest.mark.parametrize("library", ["jax_cpu", "jax_gpu"], indirect=True)
+def test_jax_without_64_bits_never_gets_a_rounded_float(client, name, library):
+    library.jax.config.update("jax_enable_x64", False)
+    values = {"exact": [0.5, np.nan], "time": [1.7e9 + 1, 0], "huge": [1e300, 0]}
+    table = client.create_table(name, columns=dict.fromkeys(values, "float64"))
+    table.insert([1, 2], values)
+    got = table.find(library.make([1, 2], "int32"))
+    assert_array_equal(library.read(got["exact"])[0], np.float32(values["exact"]), strict=True)
+    for column in ("time", "huge"):
+        assert isinstance(got[column], np.ndarray)
+        assert_array_equal(got[column], np.float64(values[column]), strict=True)
+
+
 def test_no_library_and_no_driver_is_loaded_for_numpy(cpu_server, name):
     program = f"""
 import sys, hashery

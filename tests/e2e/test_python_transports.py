@@ -16,7 +16,7 @@ from server_process import PATIENCE_SECONDS, ServerProcess
 from waiting import wait_until
 
 import hashery
-from hashery import _attachments, _same_host, _socket, _staging
+from hashery import _attachments, _same_host, _socket, _staging, _transports
 from hashery._protocol import message
 
 # Enough for a request and its reply to go through a buffer.
@@ -125,6 +125,16 @@ def test_calls_go_on_without_a_buffer_or_another_socket(bin_dir):
             assert sum(map(len, table.scan())) == len(KEYS)
             assert (client.info().usage.sockets, client.info().usage.buffers) == (1, 0)
         assert client.transport == "same_host"
+
+
+def test_a_client_that_was_refused_a_socket_tries_again_later(bin_dir, monkeypatch):
+    monkeypatch.setattr(_transports, "_SECONDS_BETWEEN_GREETINGS", 0.05)
+    with ServerProcess(bin_dir, "--max-sockets", "1") as server:
+        with hashery.connect(server.address):
+            late = hashery.connect(server.address)
+            assert late.transport == "grpc"
+        with late:
+            wait_until(lambda: late.info() and "same_host" in repr(late), "the client to move")
 
 
 def test_a_scan_left_early_does_not_cost_later_calls_their_buffers(own_server, usage, name):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import warnings
 
 import pytest
 
@@ -90,6 +91,20 @@ def test_an_id_erased_before_backward_stays_erased(zeros, torch_device):
     got = zeros.table.find([5, 9])
     assert got.found.tolist() == [False, True]
     assert got["embedding"][1].tolist() == [-0.5, -0.5]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_updates_that_round_away_are_warned_of_once(cpu_client, name, torch_device, dtype):
+    embedding = Embedding.create(cpu_client, name, 2, lr=0.25, init=1, dtype=dtype)
+    ids = torch.tensor([1], device=torch_device)
+    embedding(ids).sum().backward()
+    embedding.lr = 1e-4
+    with pytest.warns(RuntimeWarning, match=f"{dtype} and was rounded away"):
+        embedding(ids).sum().backward()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        embedding(ids).sum().backward()
+    assert stored(embedding, ids).tolist() == [[0.75, 0.75]]
 
 
 def test_an_update_that_is_not_finite_is_left_out_with_a_warning(cpu_client, name):

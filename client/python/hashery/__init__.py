@@ -8,6 +8,7 @@ array([0, 1, 0])
 """
 
 from hashery._client import Client, connect
+from hashery._credentials import Tls
 from hashery._defaults import Normal, Uniform
 from hashery._errors import (
     AbortedError,
@@ -18,7 +19,9 @@ from hashery._errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
     ResourceExhaustedError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from hashery._grid import Grid
@@ -62,6 +65,7 @@ __all__ = [
     "InvalidArgumentError",
     "Normal",
     "NotFoundError",
+    "PermissionDeniedError",
     "Pipeline",
     "ResourceExhaustedError",
     "RowBatch",
@@ -71,6 +75,8 @@ __all__ = [
     "Table",
     "TableStats",
     "TensorType",
+    "Tls",
+    "UnauthenticatedError",
     "UnavailableError",
     "Uniform",
     "Usage",

@@ -146,7 +146,9 @@ class Channel:
         if self.transports.closed and code in ("UNAVAILABLE", "CANCELLED"):
             code, details = "CANCELLED", "the client was closed during the call"
         elif code == "UNAVAILABLE":
-            details = f"no server is available at {self.address}; is hasheryd running? ({details})"
+            details = self._explain_unavailable(details)
+        elif code in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+            details += f"; {self.transports.credentials.advice_on(code)}"
         elif code == "DEADLINE_EXCEEDED":
             details = f"no reply from {self.address} within the timeout of {self.timeout or 0:g} s"
         elif code == "UNIMPLEMENTED":
@@ -158,6 +160,16 @@ class Channel:
         elif is_write and is_repeat:
             details += f"; an earlier attempt got no answer, so {_UNKNOWN_OUTCOME}"
         return error_for(code, details)
+
+    def _explain_unavailable(self, details: str) -> str:
+        credentials = self.transports.credentials
+        if problem := credentials.handshake_problem(details):
+            return f"cannot connect to the server at {self.address}: {problem} ({details})"
+        explanation = f"no server is available at {self.address}; is hasheryd running?"
+        is_plain_socket = self.address.startswith("unix:")
+        if not (self.transports.was_greeted or is_plain_socket or "refused" in details):
+            explanation += f" {credentials.handshake_guess()}"
+        return f"{explanation} ({details})"
 
     def _call_once(self, send: Callable[[], _Value]) -> _Value:
         self.await_ready()

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from hashery import _arguments, _backup, _session
 from hashery._channel import Channel
+from hashery._credentials import Tls, credentials_for
 from hashery._defaults import Default, write_default
 from hashery._errors import wrong_argument
 from hashery._grid import Grid
@@ -41,6 +42,9 @@ _MOST_CHANNELS = 64
 def connect(
     address: str | None = None,
     *,
+    token: str | None = None,
+    tls: Tls | bool | None = None,
+    insecure: bool = False,
     timeout: float | timedelta | None = None,
     retry_time: float = 30,
     transport: str = "auto",
@@ -52,6 +56,12 @@ def connect(
     The address defaults to $HASHERY_SERVER, and then to 127.0.0.1:7411. `timeout` is the most
     seconds that any one call, or the wait for one page of a scan, may take. A call that finds the
     server gone or recovering is sent again for up to `retry_time` seconds, and applies once.
+
+    `token` defaults to $HASHERY_TOKEN, and "" is none. `tls` is True to trust the system's
+    authorities, a `Tls`, or False; left out, it follows $HASHERY_TLS, $HASHERY_TLS_CA,
+    $HASHERY_TLS_CLIENT_CERT and $HASHERY_TLS_CLIENT_KEY. A token goes without TLS only to a
+    loopback address or a Unix socket, unless `insecure` is True. A pickle of the client or its
+    handles holds the token.
 
     `transport` is "grpc", "same_host", or "auto" for the same-host channel if it can be reached.
     Over gRPC, a large read is spread over `channels` connections. With `progress`, a long transfer
@@ -65,8 +75,9 @@ def connect(
     _arguments.choice("transport", transport, dict.fromkeys(TRANSPORTS, 0))
     if not 1 <= _arguments.integer("channels", channels) <= _MOST_CHANNELS:
         raise wrong_argument("channels", channels, f"1 to {_MOST_CHANNELS}")
+    credentials = credentials_for(address, token, tls, _arguments.flag("insecure", insecure))
     channel = Channel(
-        Transports(address, transport, int(channels)),
+        Transports(address, transport, int(channels), credentials),
         _arguments.timeout(timeout),
         float(retry_time),
         _arguments.flag("progress", progress),

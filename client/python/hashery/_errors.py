@@ -11,7 +11,8 @@ class Error(Exception):
     """The base of every error. `code` is the name of the gRPC status code.
 
     After a write that `allow_split` cut into parts, `applied` is the number of leading elements
-    that are known to be applied. After any other call it is None.
+    that are known to be applied. So it is after a pipeline's insert that applied but lost its
+    `return_columns`. After any other call it is None.
     """
 
     code: str = "UNKNOWN"
@@ -49,9 +50,21 @@ class ResourceExhaustedError(Error):
 
 
 class AbortedError(Error):
-    """A pipeline with `stop_on_error` left this operation out, because an earlier one failed."""
+    """A pipeline left this call out, for `stop_on_error` or to keep its writes in order."""
 
     code = "ABORTED"
+
+
+class UnauthenticatedError(Error):
+    """The server needs a token, and got none or one that it does not know."""
+
+    code = "UNAUTHENTICATED"
+
+
+class PermissionDeniedError(Error):
+    """The token has no right to this call, or to a session of this name."""
+
+    code = "PERMISSION_DENIED"
 
 
 class DataLossError(Error):

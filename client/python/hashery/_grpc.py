@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -20,10 +21,22 @@ _GLANCE_SECONDS = 0.05
 _MOST_UNSENT = 4
 
 
+@dataclass(frozen=True, repr=False)
+class Access:
+    """What a connection shows and trusts. The bytes are PEM."""
+
+    token: str
+    uses_tls: bool = False
+    ca: bytes | None = None
+    cert: bytes | None = None
+    key: bytes | None = None
+    server_name: str | None = None
+
+
 class GrpcChannel:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, access: Access) -> None:
         target, is_local = parse_address(address)
-        options = [
+        options: list[tuple[str, int | str]] = [
             # The server sets the limit, for replies too.
             ("grpc.max_receive_message_length", -1),
             # Otherwise channels share a connection, and the back-off of one that failed.
@@ -37,7 +50,15 @@ class GrpcChannel:
             ("grpc.dns_min_time_between_resolutions_ms", 1000),
         ]
         _grpc_fork.note_holder(self)
-        self._channel = grpc.insecure_channel(target, options)
+        if access.uses_tls:
+            if access.server_name:
+                options.append(("grpc.ssl_target_name_override", access.server_name))
+            tls = grpc.ssl_channel_credentials(access.ca, access.key, access.cert)
+            self._channel = grpc.secure_channel(target, tls, options)
+        else:
+            self._channel = grpc.insecure_channel(target, options)
+        # gRPC's call credentials need TLS, and a thread for each call.
+        self._metadata = (("authorization", f"Bearer {access.token}"),) if access.token else None
         self._stubs: dict[str, Any] = {}
 
     def call(
@@ -47,14 +68,19 @@ class GrpcChannel:
             if (stub := self._stubs.get(path)) is None:
                 stub = self._stubs[path] = self._channel.unary_unary(path)
             with _grpc_fork.GATE:
-                reply: bytes = stub(payload, timeout=timeout, wait_for_ready=wait_for_ready or None)
+                reply: bytes = stub(
+                    payload,
+                    timeout=timeout,
+                    metadata=self._metadata,
+                    wait_for_ready=wait_for_ready or None,
+                )
         except (grpc.RpcError, ValueError) as error:
             raise _failure(error) from None
         return reply
 
     def open_stream(self, path: str) -> "GrpcStream":
         try:
-            return GrpcStream(self._channel.stream_stream(path))
+            return GrpcStream(self._channel.stream_stream(path), self._metadata)
         except (grpc.RpcError, ValueError) as error:
             raise _failure(error) from None
 
@@ -68,14 +94,14 @@ class GrpcStream:
     One thread may send while another receives. A timeout is for one wait, and ends the call.
     """
 
-    def __init__(self, stub: Any) -> None:
+    def __init__(self, stub: Any, metadata: object) -> None:
         self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._taken = threading.Event()
         self._closed = threading.Event()
         self._deadline = math.inf
         self._is_watched = self._has_timed_out = False
         self._process = os.getpid()
-        self._call = stub(_drain(self._unsent, self._taken))
+        self._call = stub(_drain(self._unsent, self._taken), metadata=metadata)
         _grpc_fork.note_holder(self)
 
     def send(self, payload: bytes) -> None:

@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any
 
 from hashery._errors import AttemptError
-from hashery._grpc import GrpcChannel
+from hashery._grpc import Access, GrpcChannel
 
 # These commands have no reply.
 _ONE_WAY = ("send", "finish")
@@ -77,7 +77,7 @@ class _GrpcProcess:
         self._control: _Line | None = None
         self._lines: weakref.WeakSet[_Line] = weakref.WeakSet()
 
-    def new_line(self, address: str) -> _Line:
+    def new_line(self, address: str, access: Access) -> _Line:
         ours, theirs = socket.socketpair()
         line = _Line(ours)
         try:
@@ -87,7 +87,8 @@ class _GrpcProcess:
         except OSError as error:
             cause = f"cannot start a process for this forked one's gRPC calls: {error}"
             raise AttemptError("UNAVAILABLE", cause) from None
-        line.ask("connect", address)
+        # Other users can read a process's arguments, but not this socket.
+        line.ask("connect", address, access)
         return line
 
     def disown_after_fork(self) -> None:
@@ -119,8 +120,9 @@ if hasattr(os, "register_at_fork"):
 class ForwardedChannel:
     """Does what a GrpcChannel does, through the other process."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, access: Access) -> None:
         self._address = address
+        self._access = access
         self._idle: list[_Line] = []
         self._lines: weakref.WeakSet[_Line] = weakref.WeakSet()
 
@@ -149,7 +151,7 @@ class ForwardedChannel:
         try:
             return self._idle.pop()
         except IndexError:
-            line = _PROCESS.new_line(self._address)
+            line = _PROCESS.new_line(self._address, self._access)
             self._lines.add(line)
             return line
 

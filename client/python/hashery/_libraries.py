@@ -166,7 +166,10 @@ class _CuPy(LibraryKind):
 
 
 class _Jax(LibraryKind):
-    """Unless JAX has 64-bit types switched on, results come in 32 bits, if they fit."""
+    """Unless JAX has 64-bit types switched on, results come in 32 bits if that changes no value.
+
+    Other floats stay a NumPy array. Other integers are an error, since JAX would wrap them around.
+    """
 
     def __init__(self, jax: Any, given: Any) -> None:
         self._jax = jax
@@ -194,7 +197,13 @@ class _Jax(LibraryKind):
 
     def from_host(self, elements: Array, dtype: str) -> Any:
         array = elements.view(self._dtype(dtype))
-        if self._must_narrow(dtype):
+        if self._must_narrow(dtype) and dtype == "float64":
+            with np.errstate(all="ignore"):
+                narrow = array.astype(np.float32)
+            if not np.array_equal(narrow, array, equal_nan=True):
+                return array
+            array = narrow
+        elif self._must_narrow(dtype):
             try:
                 array = convert("result", array, dtype.replace("64", "32"))
             except InvalidArgumentError as error:
@@ -218,8 +227,9 @@ class _Jax(LibraryKind):
         self.gpu.wait(self.stream)
         if not self._must_narrow(dtype):
             return tensor
-        narrow = self.cast_safely(tensor, dtype, dtype.replace("64", "32"))
-        return self.from_host(np.asarray(tensor), dtype) if narrow is None else narrow
+        # A cast of floats would round them.
+        narrow = None if dtype == "float64" else self.cast_safely(tensor, dtype, dtype[:-2] + "32")
+        return self.from_host(np.array(tensor), dtype) if narrow is None else narrow
 
     def current(self) -> AbstractContextManager[object]:
         return self._with_64_bits(self._has_64_bits)

@@ -54,8 +54,16 @@ def local(
         device = "cuda:0"
     server = _Server(program, {"device": device, "data_dir": data_dir, **server_options})
     try:
-        # Nobody restarts this server, so there is nothing to wait for once it is gone.
-        client = connect(server.await_address(), timeout=timeout, transport=transport, retry_time=0)
+        client = connect(
+            server.await_address(),
+            # Those in the environment are for some other server.
+            token="",
+            tls=False,
+            timeout=timeout,
+            transport=transport,
+            # Nobody restarts this server, so there is nothing to wait for once it is gone.
+            retry_time=0,
+        )
     except BaseException:
         server.stop()
         raise

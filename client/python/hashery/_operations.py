@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from hashery._attachments import decode
@@ -15,6 +15,7 @@ from hashery._errors import (
     AttemptError,
     Error,
     FailedPreconditionError,
+    UnavailableError,
     failure_in,
     malformed_reply,
 )
@@ -34,6 +35,7 @@ _MOST_OPERATIONS = 1024
 _MOST_BYTES = 2**26
 # An idle queue gives up its stream and its thread.
 _IDLE_SECONDS = 1
+_EXIT_GLANCE_SECONDS = 0.05
 
 
 @dataclass(eq=False)
@@ -42,9 +44,15 @@ class _Operation:
     payload: bytes
     kind: Kind
     read: Callable[[Reply], Any]
-    sequence: int | None
+    future: Future[Any]
+    # These two are for a write that has a request id.
+    sequence: int | None = None
+    session: str | None = None
+    # The number of keys, if it is an insert that returns columns.
+    keys_read: int = 0
+    # Whether those columns, which a repeat reads anew, may show a later write.
+    has_lost_columns: bool = False
     sendings: int = 0
-    future: Future[Any] = field(default_factory=Future)
 
     @property
     def is_write(self) -> bool:
@@ -63,7 +71,7 @@ class OperationQueue:
         self._process = os.getpid()
         self._changed = threading.Condition()
         # All that follows is guarded by _changed.
-        self._lane = Lane()
+        self._lane = Lane(in_order=True)
         self._pending: deque[_Operation] = deque()
         self._pending_sequences: deque[int] = deque()
         self._pending_bytes = 0
@@ -72,13 +80,13 @@ class OperationQueue:
         # How many of the first pending operations the stream answered with UNAVAILABLE.
         self._deferred = 0
         self._reader: threading.Thread | None = None
-        self._is_closed = self._is_cancelled = self._has_failed = False
+        self._is_closed = self._is_cancelled = self._has_failed = self._is_exiting = False
 
     @property
     def unanswered(self) -> int:
         return len(self._pending)
 
-    def put(self, request: Request[Result]) -> Future[Result]:
+    def put(self, request: Request[Result], future: Future[Result]) -> Future[Result]:
         """Has copied the request's tensors when it returns."""
         if os.getpid() != self._process:
             raise FailedPreconditionError("this pipeline was made by another process")
@@ -89,7 +97,7 @@ class OperationQueue:
                 self._changed.wait_for(self._has_room)
             if self._is_closed:
                 raise FailedPreconditionError("the pipeline is closed")
-            operation = self._encode(request)
+            operation = self._encode(request, future)
             operation.future.set_running_or_notify_cancel()
             if self._is_chain and self._has_failed:
                 operation.future.set_exception(_left_out())
@@ -114,14 +122,24 @@ class OperationQueue:
     def _has_room(self) -> bool:
         return len(self._pending) < _MOST_OPERATIONS and self._pending_bytes < _MOST_BYTES
 
-    def _encode(self, request: Request[Any]) -> _Operation:
-        sequence = None
+    def _encode(self, request: Request[Any], future: Future[Any]) -> _Operation:
+        sequence = session = None
         if request.method.has_request_id:
             self._lane.stamp(request.message, next(iter(self._pending_sequences), None))
-            sequence = self._lane.sequence
+            sequence, session = self._lane.sequence, request.message.name
         most_bytes = self._channel.transports.max_message_bytes - len(_AFTER_SUCCESS)
         payload = request.encode(request.envelope.operation, most_bytes)
-        return _Operation(request.method, payload, request.kind, request.read, sequence)
+        keys_read = request.tensors[0][1].shape[0] if request.returns_columns else 0
+        return _Operation(
+            request.method,
+            payload,
+            request.kind,
+            request.read,
+            future,
+            sequence,
+            session,
+            keys_read,
+        )
 
     def _enqueue(self, operation: _Operation) -> None:
         self._pending.append(operation)
@@ -133,7 +151,22 @@ class OperationQueue:
         if self._reader is None:
             self._reader = threading.Thread(target=self._read, name="hashery-pipeline", daemon=True)
             self._reader.start()
+            threading.Thread(
+                target=self._hold_exit, args=(self._reader,), name="hashery-exit", daemon=False
+            ).start()
         self._changed.notify_all()
+
+    def _hold_exit(self, reader: threading.Thread) -> None:
+        """Keeps the process alive until all is answered or cancelled.
+
+        An `atexit` function could start no thread, and a `multiprocessing` worker would skip it.
+        """
+        while reader.is_alive() and not self._is_cancelled:
+            if not threading.main_thread().is_alive():
+                with self._changed:
+                    self._is_exiting = True
+                    self._changed.notify_all()
+            reader.join(_EXIT_GLANCE_SECONDS)
 
     def _send(self, stream: GrpcStream | ForwardedStream, operation: _Operation) -> None:
         is_chained = self._is_chain and self._has_sent
@@ -170,7 +203,9 @@ class OperationQueue:
 
     def _await_work(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._pending or self._is_closed, _IDLE_SECONDS)
+            self._changed.wait_for(
+                lambda: self._pending or self._is_closed or self._is_exiting, _IDLE_SECONDS
+            )
             if not self._pending:
                 self._end_stream()
                 self._reader = None
@@ -226,6 +261,9 @@ class OperationQueue:
         if not outcome.HasField(operation.method.operation):
             raise malformed_reply(f"it has no {operation.method.operation}")
         self._remove(operation, has_failed=False)
+        if operation.has_lost_columns:
+            operation.future.set_exception(_columns_lost(operation.keys_read))
+            return
         reply = Reply(getattr(outcome, operation.method.operation), operation.kind, attachments)
         try:
             with operation.kind.current():
@@ -243,6 +281,7 @@ class OperationQueue:
         is_back = failure.code == "UNAVAILABLE" and self._channel.await_server(patience)
         with self._changed:
             pending = list(self._pending)
+        _mark_lost_columns(pending)
         self._fail(_unrepeatable(pending, self._is_chain) if is_back else pending, failure)
         return bool(self._pending)
 
@@ -253,8 +292,11 @@ class OperationQueue:
             error = self._channel.error(
                 failure, is_write=is_write, is_repeat=operation.sendings > 1
             )
-            is_left_out = failure.code == "ABORTED" and operation.sendings <= 1
-            operation.future.set_exception(_left_out() if is_left_out else error)
+            if failure.code == "ABORTED" and not self._is_chain:
+                error = _overtaken()
+            elif failure.code == "ABORTED" and operation.sendings <= 1:
+                error = _left_out()
+            operation.future.set_exception(error)
 
 
 def _unrepeatable(pending: list[_Operation], is_chain: bool) -> list[_Operation]:
@@ -265,6 +307,31 @@ def _unrepeatable(pending: list[_Operation], is_chain: bool) -> list[_Operation]
     if any(operation.method.name in SENT_ONLY_ONCE for operation in sent) or (reads and is_chain):
         return sent
     return reads
+
+
+def _mark_lost_columns(pending: list[_Operation]) -> None:
+    written_later: set[str | None] = set()
+    for operation in reversed(pending):
+        if operation.sendings and operation.sequence is not None:
+            if operation.keys_read and operation.session in written_later:
+                operation.has_lost_columns = True
+            written_later.add(operation.session)
+
+
+def _columns_lost(keys: int) -> UnavailableError:
+    error = UnavailableError(
+        "this insert was applied, so do not repeat it, but its return_columns were lost with the "
+        "connection, and later writes of the pipeline may have changed them"
+    )
+    error.applied = keys
+    return error
+
+
+def _overtaken() -> AbortedError:
+    return AbortedError(
+        "this write was not applied: the server refused it, the reason was lost with the "
+        "connection, and a second try would have come after later writes of the pipeline"
+    )
 
 
 def _left_out() -> AbortedError:

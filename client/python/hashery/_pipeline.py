@@ -11,6 +11,7 @@ from hashery._errors import wrong_argument
 from hashery._handle import plan
 from hashery._operations import OperationQueue
 from hashery._request import Result
+from hashery._unseen_errors import UnseenErrors
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -28,6 +29,7 @@ class Pipeline:
     def __init__(self, channel: Channel, stop_on_error: bool) -> None:
         self._channel = channel
         self._operations = OperationQueue(channel, is_chain=stop_on_error)
+        self._unseen = UnseenErrors()
 
     def submit(
         self,
@@ -48,17 +50,25 @@ class Pipeline:
         if channel.address != self._channel.address:
             raise wrong_argument("method", method, f"one of a handle at {self._channel.address}")
         self._channel.transport()
-        return self._operations.put(request)
+        return self._operations.put(request, self._unseen.new_future())
 
     def close(self) -> None:
-        """Waits for every answer. It raises no call's error: those are in the futures."""
+        """Waits for every answer. Raises the first error that nobody has taken from its future."""
         self._operations.close()
+        if (error := self._unseen.take_first()) is not None:
+            raise error
 
     def __enter__(self) -> Pipeline:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            self.close()
+            return
+        # The block's own exception is the one to see.
+        self._unseen.is_silenced = True
         self._operations.close(cancel=isinstance(error, KeyboardInterrupt))
+        self._unseen.take_first()
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a pipeline cannot be pickled; pickle its client, and make another")

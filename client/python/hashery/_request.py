@@ -57,6 +57,11 @@ class Request(Generic[Result]):
             self.envelope, self.message = None, self.method.request_class()
         self.message.SetInParent()
 
+    @property
+    def returns_columns(self) -> bool:
+        """Whether it is a write that also reads, as of its own end."""
+        return self.method.name == "Insert" and bool(self.message.return_columns.names)
+
     def add_list(
         self, tensor: Message, field: str, given: object, element: TensorType
     ) -> tuple[Kind, int]:
@@ -92,7 +97,7 @@ class Request(Generic[Result]):
         return ResourceExhaustedError(
             f"request: got {size} bytes, expected at most {most_bytes} bytes, the server's "
             "--max-message-size; send fewer elements in a call"
-            + (", or pass allow_split=True" if can_split else "")
+            + (", or pass allow_split=True" if can_split and not self.returns_columns else "")
         )
 
     def parts(

@@ -11,6 +11,9 @@ Tensor: TypeAlias = Any
 class _WithColumns:
     columns: dict[str, Tensor]
 
+    # Otherwise Python would iterate by asking for the columns 0, 1 and so on.
+    __iter__ = __reversed__ = None
+
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.columns:
             raise KeyError(f"no column {name!r} in this result, which has {list(self.columns)}")
@@ -103,6 +106,8 @@ class VoxelBatch:
     times: Tensor
     features: dict[str, Tensor]
     distances: Tensor | None
+
+    __iter__ = __reversed__ = None
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.features:

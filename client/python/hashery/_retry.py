@@ -16,9 +16,13 @@ _JITTER = random.SystemRandom()
 
 
 class Lane:
-    """A random client number with its own rising sequence."""
+    """A random client number with its own rising sequence.
 
-    def __init__(self) -> None:
+    With `in_order`, a session refuses a write once it has applied a later one of the lane.
+    """
+
+    def __init__(self, *, in_order: bool = False) -> None:
+        self._in_order = in_order
         self.client = 1 + secrets.randbelow(2**64 - 1)
         self.sequence = 0
 
@@ -28,6 +32,7 @@ class Lane:
         identity = request.request_id
         identity.client, identity.sequence = self.client, self.sequence
         identity.oldest_pending = oldest_pending or self.sequence
+        identity.in_order = self._in_order
 
 
 class RequestIds:

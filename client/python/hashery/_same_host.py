@@ -21,7 +21,7 @@ _PADDING_BYTES = 80 * ALIGNMENT
 class SameHost:
     def __init__(self, description: Message, max_message_bytes: int) -> None:
         self.key: bytes = description.key
-        self.sockets = SocketPool(description.socket, description.key)
+        self.sockets = SocketPool(description.socket, description.key, description.proof)
         self._gpu_uuid: bytes = description.gpu_uuid
         self._max_message_bytes = max_message_bytes
 

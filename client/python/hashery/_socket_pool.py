@@ -29,10 +29,11 @@ class SocketPool:
     The server frees a client's buffers with its last socket, and none is then in use.
     """
 
-    def __init__(self, name: str, key: bytes) -> None:
+    def __init__(self, name: str, key: bytes, proof: bytes) -> None:
         self.buffers = BufferPool()
         self.is_closed = False
         self._name = name
+        self._proof = proof
         hello = {"key": key, "client": secrets.token_bytes(16)}
         self._hello = message("SameHostRequest", hello=hello).SerializeToString()
         self._idle: list[FrameSocket] = []
@@ -116,18 +117,20 @@ class SocketPool:
             # The server may have said why it closed the socket, before it read anything.
             with suppress(UnsentError):
                 socket.send(self._hello, deadline)
-            outcome = decode(SameHostReply, socket.receive(deadline))[0].outcome
+            reply = decode(SameHostReply, socket.receive(deadline))[0]
         except AttemptError as failure:
             if failure.code == "DEADLINE_EXCEEDED":
                 raise
             raise UnsentError("UNAVAILABLE", failure.details) from None
         except Error as error:
             raise UnsentError("UNAVAILABLE", str(error)) from None
-        if outcome.code:
+        if (outcome := reply.outcome).code:
             is_crowded = code_name(outcome.code) == "RESOURCE_EXHAUSTED"
             raise UnsentError(
                 "RESOURCE_EXHAUSTED" if is_crowded else "UNAVAILABLE", outcome.message
             )
+        if not secrets.compare_digest(reply.proof, self._proof):
+            raise UnsentError("UNAVAILABLE", f"what listens at {self._name} is not the server")
 
     def _allocate(
         self, socket: FrameSocket, size: int, gpu: Gpu | None, deadline: float | None

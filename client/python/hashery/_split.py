@@ -39,7 +39,14 @@ def run(channel: Channel, request: Request[Result]) -> Result:
     is_spread = is_grpc and not is_write and transports.channels > 1 and size >= _SPREAD_BYTES
     if size > room and request.alternative is not None:
         return request.alternative()
-    if request.may_split and (size > room or is_spread):
+    if request.may_split and request.returns_columns:
+        if size > limit:
+            raise InvalidArgumentError(
+                f"return_columns: this insert of {size} bytes is over the server's "
+                f"--max-message-size of {limit}, and in parts it would return values from before "
+                "its end; leave return_columns out and call find afterwards, or send fewer keys"
+            )
+    elif request.may_split and (size > room or is_spread):
         part_bytes = min(room, _SPREAD_PART_BYTES if is_spread else _PART_BYTES)
         return _run_in_parts(channel, request, part_bytes, is_grpc)
     if request.input_bytes > limit:
@@ -96,7 +103,7 @@ def _chain(channel: Channel, parts: _Parts) -> Iterator[int]:
     try:
         for part, length in parts:
             try:
-                sent.append((operations.put(part), length))
+                sent.append((operations.put(part, Future()), length))
             except Error:
                 # The count of what was applied needs the answers to the earlier parts.
                 yield from answered(wait=True)

@@ -66,7 +66,8 @@ class Table(Session):
         them with what is stored. `on_missing="skip"` leaves absent keys out. `return_columns`
         names columns to read back after the whole call, which makes it a find-or-insert.
 
-        With `allow_split`, a call over the server's size limit goes as several, in order.
+        With `allow_split`, a call over the server's size limit goes as several, in order. One
+        with `return_columns` cannot, and is refused.
         """
         request = self._request("Insert", _read_inserted)
         message = request.message

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import Any
 
 from hashery._attachments import decode
+from hashery._credentials import Credentials
 from hashery._errors import AttemptError
 from hashery._grpc import GrpcChannel
 from hashery._grpc_fork import is_inherited
@@ -33,12 +34,13 @@ _all: "weakref.WeakSet[Transports]" = weakref.WeakSet()
 
 
 class Transports:
-    """Connects when it is first used. A copy from a pickle has only the address and the options."""
+    """Connects when it is first used. A copy from a pickle has only what it was made with."""
 
-    def __init__(self, address: str, wanted: str, channels: int) -> None:
+    def __init__(self, address: str, wanted: str, channels: int, credentials: Credentials) -> None:
         self.address = address
         self.channels = channels
-        self.closed = False
+        self.credentials = credentials
+        self.closed = self.was_greeted = False
         self.request_ids = RequestIds()
         self.max_message_bytes = _LARGEST_MESSAGE_BYTES
         self.on_close: list[Callable[[], object]] = []
@@ -53,7 +55,7 @@ class Transports:
         _all.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transports, (self.address, self._wanted, self.channels)
+        return Transports, (self.address, self._wanted, self.channels, self.credentials)
 
     @property
     def in_use(self) -> str | None:
@@ -70,7 +72,7 @@ class Transports:
                 raise AttemptError("CANCELLED")
             if number not in self._grpc:
                 make = ForwardedChannel if is_inherited() else GrpcChannel
-                self._grpc[number] = make(self.address)
+                self._grpc[number] = make(self.address, self.credentials.access)
             return self._grpc[number]
 
     def greet(self, deadline: float | None, *, wait_for_ready: bool = False) -> None:
@@ -78,25 +80,26 @@ class Transports:
         reply = self.grpc().call(_GREETING.path, b"", seconds_until(deadline), wait_for_ready)
         info = decode(_GREETING.reply_class, reply)[0]
         self.max_message_bytes = info.max_message_bytes
+        self.was_greeted = True
         current = self._same_host
         if current is not None and current.key == info.same_host.key:
             return
         if current is not None:
             self._leave(current)
         has_worked = self._description is not None and self._description.key == info.same_host.key
-        cause = "the server has it switched off"
+        cause, is_crowded = "the server has it switched off", False
         if self._wanted != "grpc" and info.HasField("same_host"):
             try:
                 self._enter(info.same_host, deadline)
                 return
             except UnsentError as failure:
-                cause = failure.details
+                cause, is_crowded = failure.details, failure.code == "RESOURCE_EXHAUSTED"
         # A channel that has worked most likely belongs to a server that is stopping.
         if self._wanted == "same_host":
             code = "UNAVAILABLE" if has_worked else "FAILED_PRECONDITION"
             raise AttemptError(code, f"no same-host channel to {self.address}: {cause}")
         self._greeting_time = time.monotonic() + (
-            _SECONDS_BETWEEN_GREETINGS if has_worked else math.inf
+            _SECONDS_BETWEEN_GREETINGS if has_worked or is_crowded else math.inf
         )
 
     def call(self, request: Request[Result], deadline: float | None) -> Result:

@@ -45,6 +45,7 @@ class Embedding(torch.nn.Module):
         self.column = column
         self.embedding_dim = kind.shape[0]
         self.lr = lr
+        self._watches_rounding = kind.dtype in ("float16", "bfloat16")
 
     @classmethod
     def create(
@@ -144,8 +145,22 @@ class Embedding(torch.nn.Module):
             message = f"left out an update of table {self.table.name!r} that is not finite"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
             return
+        if self._watches_rounding:
+            self._warn_of_rounding(vectors.detach().to(dtype), change, gradient)
         # A key that was evicted or erased meanwhile must not get its gradient as its vector.
         self.table.insert(keys, {self.column: change}, on_conflict="add", on_missing="skip")
+
+    def _warn_of_rounding(
+        self, stored: torch.Tensor, change: torch.Tensor, gradient: torch.Tensor
+    ) -> None:
+        wanted = gradient != 0
+        if 2 * (wanted & (stored + change == stored)).sum() > wanted.sum():
+            self._watches_rounding = False
+            message = (
+                f"most of an update of table {self.table.name!r} was too small for {stored.dtype} "
+                "and was rounded away, so it may stop learning; use float32, or a larger lr"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _learning_rate(given: object) -> float:

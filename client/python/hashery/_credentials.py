@@ -1,0 +1,188 @@
+"""A client's token and TLS settings. No message or repr made here shows a token or a key."""
+
+from __future__ import annotations
+
+import os
+import re
+import ssl
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hashery import _arguments
+from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._grpc import Access, parse_address
+
+# Each field of Tls that is a file, and its variable. HASHERY_TLS_CERT and _KEY are the server's.
+_FILES = {
+    "ca": "HASHERY_TLS_CA",
+    "cert": "HASHERY_TLS_CLIENT_CERT",
+    "key": "HASHERY_TLS_CLIENT_KEY",
+}
+_SWITCH = {"": None, "0": False, "false": False, "1": True, "true": True}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """How to use TLS, for `hashery.connect`. `ca`, `cert` and `key` are the paths of PEM files.
+
+    `ca` has the authorities to trust in place of the system's. `cert` and `key` are for a server
+    that asks clients for a certificate. `server_name` is the name that the server's certificate
+    must have, if that is not the address's host.
+    """
+
+    ca: str | os.PathLike[str] | None = None
+    cert: str | os.PathLike[str] | None = None
+    key: str | os.PathLike[str] | None = None
+    server_name: str | None = None
+
+    def __post_init__(self) -> None:
+        for field in _FILES:
+            if (given := getattr(self, field)) is None:
+                continue
+            path = os.fspath(given) if isinstance(given, os.PathLike) else given
+            if not isinstance(path, str) or not path or "\0" in path or "-----BEGIN" in path:
+                raise InvalidArgumentError(f"tls {field}: expected the path of a PEM file")
+        if (self.cert is None) != (self.key is None):
+            raise InvalidArgumentError(
+                "tls: got only one of cert and key (HASHERY_TLS_CLIENT_CERT and "
+                "HASHERY_TLS_CLIENT_KEY), expected both or neither"
+            )
+        name = self.server_name
+        if name is not None and not re.fullmatch("[!-~]+", _arguments.text("server_name", name)):
+            raise wrong_argument("server_name", name, "a host name")
+
+
+class Credentials:
+    """A pickle has the token, but only the paths of the files."""
+
+    def __init__(self, token: str, tls: Tls | None) -> None:
+        self.token = token
+        self.tls = tls
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Credentials, (self.token, self.tls)
+
+    @cached_property
+    def access(self) -> Access:
+        """Reads the files. gRPC would report a bad one only as a failure to connect."""
+        if (tls := self.tls) is None:
+            return Access(self.token)
+        ca, cert, key = (_read(field, getattr(tls, field)) for field in _FILES)
+        _check(tls)
+        return Access(self.token, True, ca or _system_roots(), cert, key, tls.server_name)
+
+    def advice_on(self, code: str) -> str:
+        """What to do about UNAUTHENTICATED or PERMISSION_DENIED."""
+        if code == "PERMISSION_DENIED":
+            return "use a token that the server's --tokens file gives this right"
+        if self.token:
+            return "check that the token is in the server's --tokens file"
+        return "pass token= to hashery.connect, or set HASHERY_TOKEN"
+
+    def handshake_problem(self, details: str) -> str | None:
+        """The cause of a failure to connect, if gRPC's details show that it is TLS."""
+        if self.tls is None:
+            return None
+        if "WRONG_VERSION_NUMBER" in details:
+            return "it does not use TLS; pass tls=False, or start it with --tls-cert"
+        if "CERTIFICATE_VERIFY_FAILED" in details:
+            return (
+                "its certificate has expired or is not trusted; name its authority with "
+                "tls=hashery.Tls(ca=...) or HASHERY_TLS_CA"
+            )
+        if "Hostname Verification" in details or "not in peer certificate" in details:
+            return "its certificate is for another name; pass tls=hashery.Tls(server_name=...)"
+        return None
+
+    def handshake_guess(self) -> str:
+        """For a server that may have hung up without saying why."""
+        if self.tls is None:
+            return "If it uses TLS, pass tls=True or a hashery.Tls, or set HASHERY_TLS_CA"
+        return (
+            "If so, check that it uses TLS, that its certificate suits the ca and server_name of "
+            "hashery.Tls, and that it needs no cert and key, or trusts those given"
+        )
+
+
+def credentials_for(address: str, token: object, tls: object, insecure: bool) -> Credentials:
+    """From the arguments of `connect`. The environment fills in those that are None."""
+    chosen_token, chosen_tls = _choose_token(token), _choose_tls(tls)
+    if address.startswith("unix:"):
+        # A server's Unix sockets are always plain.
+        chosen_tls = None
+    if chosen_token and chosen_tls is None and not (insecure or parse_address(address)[1]):
+        raise InvalidArgumentError(
+            f"{'HASHERY_TOKEN' if token is None else 'token'}: it would go to {address} "
+            "unencrypted; pass tls=True or a hashery.Tls, or insecure=True on a network that you "
+            'trust, or token="" to send none'
+        )
+    return Credentials(chosen_token, chosen_tls)
+
+
+def _choose_token(given: object) -> str:
+    field = "token"
+    if given is None:
+        field, given = "HASHERY_TOKEN", os.environ.get("HASHERY_TOKEN", "")
+    # One that was read from a file ends in a newline.
+    if not isinstance(given, str) or not re.fullmatch("[!-~]*", token := given.strip()):
+        raise InvalidArgumentError(f"{field}: expected a string of printable ASCII without spaces")
+    return token
+
+
+def _choose_tls(given: object) -> Tls | None:
+    if given is None:
+        given = _tls_of_environment()
+    if isinstance(given, bool):
+        return Tls() if given else None
+    if not isinstance(given, Tls):
+        raise wrong_argument("tls", type(given).__name__, "True, False or a hashery.Tls")
+    # A copy from a pickle may be in another working directory.
+    paths: dict[str, Any] = {
+        field: str(Path(path).absolute()) for field in _FILES if (path := getattr(given, field))
+    }
+    return replace(given, **paths)
+
+
+def _tls_of_environment() -> Tls | bool:
+    word = os.environ.get("HASHERY_TLS", "")
+    if word.lower() not in _SWITCH:
+        raise wrong_argument("HASHERY_TLS", word, "1 or 0")
+    switch = _SWITCH[word.lower()]
+    paths = {field: os.environ.get(variable) or None for field, variable in _FILES.items()}
+    return Tls(**paths) if switch is not False and any(paths.values()) else bool(switch)
+
+
+def _read(field: str, path: str | None) -> bytes | None:
+    try:
+        return None if path is None else Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidArgumentError(f"tls {field}: cannot read {path}: {error.strerror}") from None
+
+
+def _check(tls: Tls) -> None:
+    def refuse_password() -> NoReturn:
+        raise InvalidArgumentError(f"tls key: {tls.key} has a password, expected a key without one")
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if tls.ca is not None:
+            context.load_verify_locations(tls.ca)
+    except OSError:
+        raise InvalidArgumentError(f"tls ca: {tls.ca} holds no PEM certificate") from None
+    try:
+        if tls.cert is not None:
+            context.load_cert_chain(tls.cert, tls.key, refuse_password)
+    except OSError as error:
+        raise InvalidArgumentError(
+            f"tls cert and key: {tls.cert} and {tls.key} are not a PEM certificate and its key "
+            f"({error})"
+        ) from None
+
+
+def _system_roots() -> bytes | None:
+    """None leaves it to gRPC, which has roots of its own, but none that an administrator added."""
+    if os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"):
+        return None
+    return _read("ca", ssl.get_default_verify_paths().cafile)
