@@ -29,6 +29,11 @@ absl::Status Tokens::Apply(const absl::StatusOr<std::string>& text) {
   HASHERY_RETURN_IF_ERROR(text.status());
   HASHERY_ASSIGN_OR_RETURN(TokensFile file,
                            WithContext(TokensFile::Parse(*text), QuotedPath(path_)));
+  if (file.tokens.empty()) {
+    runtime_.options().log(
+        {LogEvent::Level::kWarning, "no_tokens",
+         absl::StrCat(QuotedPath(path_), " has no tokens, so every call is refused")});
+  }
   runtime_.SetMemoryQuotas(file.quotas);
   const std::lock_guard lock(mutex_);
   file_ = std::make_shared<const TokensFile>(std::move(file));

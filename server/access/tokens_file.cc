@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/core/byte_size.h"
@@ -44,7 +45,7 @@ absl::StatusOr<TokensFile> TokensFile::Parse(absl::string_view text) {
   TokensFile file;
   std::map<TokenDigest, Grants> by_token;
   const auto read_line = [&](absl::string_view line) -> absl::Status {
-    Words words = absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+    Words words = absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
     words.erase(
         std::ranges::find_if(words, [](absl::string_view word) { return word.front() == '#'; }),
         words.end());
@@ -59,8 +60,9 @@ absl::StatusOr<TokensFile> TokensFile::Parse(absl::string_view text) {
     return absl::OkStatus();
   };
   int number = 0;
-  for (const absl::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
+  const std::string plain =
+      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}});
+  for (const absl::string_view line : absl::StrSplit(plain, absl::ByAnyChar("\r\n"))) {
     HASHERY_RETURN_IF_ERROR(WithContext(read_line(line), absl::StrCat("line ", ++number)));
   }
   for (auto& [token, grants] : by_token)
