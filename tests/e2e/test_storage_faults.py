@@ -284,7 +284,7 @@ def test_disk_use_stays_bounded_under_churn(cpu_deployment):
     bound = 2 * rows * 4200 + 64 * MIB + 16 * MIB
     assert rewrites * rows * 4096 > 2 * bound
     wait_until(lambda: bytes_on_disk() < bound, "a snapshot to cut the log")
-    assert table.describe().counters.snapshots >= 1
+    wait_until(lambda: table.describe().counters.snapshots >= 1, "the snapshot to be counted")
     assert rows * 4096 < table.snapshot().disk_bytes < bound / 2
     cpu_deployment.restart(signal.SIGKILL)
     assert (table.find(np.arange(rows))["block"] == rewrites - 1).all()
