@@ -1,0 +1,124 @@
+"""Each call of the protocol, with the right that it needs and a request that succeeds."""
+
+from typing import NamedTuple
+
+from wire import tensor
+from wire_grpc import METHODS, drained, grid_spec, table_spec
+
+from hashery._protocol import message, message_class
+
+TABLE, GRID, NEW = "team-table", "team-grid", "team-new"
+KEYS = {"name": TABLE, "keys": tensor([1, 9])}
+POINTS = {"name": GRID, "points": tensor([[0, 0, 0], [9, 9, 9]], "float32")}
+ANY_TOKEN = "any"
+
+
+class Call(NamedTuple):
+    right: str
+    request: dict
+
+
+OPERATIONS = {
+    "find": Call("read", KEYS),
+    "find_many": Call("read", {"finds": [KEYS, KEYS]}),
+    "read_rows": Call("read", {"name": TABLE, "rows": tensor([0])}),
+    "find_voxels": Call("read", POINTS),
+    "find_nearest": Call("read", POINTS | {"radius": 2}),
+    "get_session": Call("read", {"name": TABLE}),
+    "get_stats": Call("read", {"name": TABLE}),
+    "insert": Call("write", KEYS),
+    "erase": Call("write", KEYS),
+    "import_rows": Call(
+        "write", {"name": TABLE, "batch": {"rows": tensor([7]), "keys": tensor([9])}}
+    ),
+    "insert_points": Call("write", POINTS),
+    "erase_voxels": Call("write", {"name": GRID, "cells": tensor([[0, 0, 0]], "int32")}),
+    "create_session": Call("admin", {"name": NEW, "table": table_spec()}),
+    "clear_session": Call("admin", {"name": TABLE}),
+    "delete_session": Call("admin", {"name": TABLE}),
+    "rename_session": Call("admin", {"name": TABLE, "new_name": NEW}),
+    "reserve": Call("admin", {"name": TABLE, "capacity": 10_000}),
+    "shrink": Call("admin", {"name": TABLE}),
+    "set_index": Call("admin", {"name": TABLE, "index": "INDEX_KIND_CUCKOO"}),
+    "voxelize": Call(
+        ANY_TOKEN, {"points": POINTS["points"], "settings": {"voxel_size": [1, 1, 1]}}
+    ),
+    "list_sessions": Call(ANY_TOKEN, {}),
+    "get_server_info": Call(ANY_TOKEN, {}),
+}
+OTHER_METHODS = {
+    "Scan": Call("read", {"name": TABLE}),
+    "ScanVoxels": Call("read", {"name": GRID}),
+    "Backup": Call("read", {"name": TABLE}),
+    "Snapshot": Call("admin", {"name": TABLE}),
+    "Restore": Call("admin", {"name": NEW}),
+    "Run": Call(ANY_TOKEN, {}),
+}
+# `operation` stands for all of OPERATIONS.
+SOCKET_REQUESTS = {
+    "hello": Call(ANY_TOKEN, {}),
+    "allocate": Call(ANY_TOKEN, {}),
+    "free": Call(ANY_TOKEN, {}),
+    "scan": OTHER_METHODS["Scan"],
+    "scan_voxels": OTHER_METHODS["ScanVoxels"],
+    "next_page": Call("read", {"name": TABLE, "page_rows": 1}),
+}
+
+
+def kinds_of(type_name):
+    return [x.name for x in message_class(type_name).DESCRIPTOR.oneofs_by_name["request"].fields]
+
+
+def ways():
+    """Every route and call, from the descriptors and not from the tables above."""
+    yield from (("grpc", name) for name in METHODS)
+    for kind in kinds_of("Operation"):
+        yield from (("pipeline", kind), ("socket", kind))
+    yield from (("socket", kind) for kind in kinds_of("SameHostRequest") if kind != "operation")
+
+
+def call_for(route, name):
+    if route == "grpc":
+        name = METHODS[name].operation or name
+    known = OPERATIONS | OTHER_METHODS | SOCKET_REQUESTS
+    assert name in known, f"give {name} a right and a request in every_call.py"
+    return known[name]
+
+
+def create_sessions(connection):
+    """Makes what the requests need, and returns a backup for Restore."""
+    connection.run("create_session", name=TABLE, table=table_spec(durability="DURABILITY_ASYNC"))
+    connection.run("insert", name=TABLE, keys=tensor([1, 2, 3]))
+    connection.run("create_session", name=GRID, grid=grid_spec(durability="DURABILITY_NONE"))
+    connection.run("insert_points", name=GRID, points=tensor([[0, 0, 0]], "float32"))
+    return connection.backup(TABLE)
+
+
+def call_method(connection, name, backup):
+    method, request = METHODS[name], call_for("grpc", name).request
+    if name == "Run":
+        with connection.pipeline() as pipeline:
+            pipeline.half_close()
+            return drained(pipeline.outcomes)
+    if name == "Restore":
+        return connection.restore(request["name"], backup)
+    if method.shape == "unary_stream":
+        return connection.read_all(name, **request)
+    return connection.call(name, message(f"{name}Request", **request))
+
+
+def prepare_request(channel, kind):
+    """Sends what must come before it on this socket, and returns a function that asks it."""
+    request = call_for("socket", kind).request
+    if kind in OPERATIONS:
+        return lambda: channel.run(kind, **request)
+    if kind == "hello":
+        return lambda: None  # The socket has said it.
+    if kind == "allocate":
+        return lambda: channel.allocate(1)
+    if kind == "free":
+        request = channel.allocate(1).number
+    if kind == "next_page":
+        channel.ask(scan=request)
+        request = {}
+    return lambda: channel.ask(**{kind: request})
