@@ -4,6 +4,7 @@ source "$(dirname "$0")/prelude.sh"
 
 scripts/setup_python.sh test torch
 scripts/setup_grpcurl.sh
+scripts/setup_prometheus.sh
 
 failed=()
 ctest --preset dev --parallel "$(job_count)" --progress || failed+=(ctest)
