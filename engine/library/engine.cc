@@ -6,10 +6,17 @@
 namespace hashery::engine {
 namespace {
 
+// On another thread cudaStreamPerThread is another stream. The default one is ordered with them
+// all.
+Stream OnAnyThread(Stream stream) {
+  constexpr uintptr_t kPerThreadStream = 2;
+  return reinterpret_cast<uintptr_t>(stream) == kPerThreadStream ? nullptr : stream;
+}
+
 // What Voxels::owner holds.
 struct VoxelMemory {
   VoxelMemory(std::shared_ptr<library::SharedDevice> device, Stream stream)
-      : device(std::move(device)), stream(stream) {}
+      : device(std::move(device)), stream(OnAnyThread(stream)) {}
   ~VoxelMemory() {
     if (voxels) device->Free(stream, [this] { voxels.reset(); });
   }
@@ -28,7 +35,7 @@ absl::StatusOr<TensorType> TypeOfPoints(const VoxelizeArgs& args) {
     return InvalidArgument("points: got ", args.points.size(),
                            " numbers, expected a multiple of fields, which is ", args.fields);
   }
-  const TensorType type{args.points.dtype(), {args.points.size() / args.fields, args.fields}};
+  TensorType type{args.points.dtype(), {args.points.size() / args.fields, args.fields}};
   HASHERY_RETURN_IF_ERROR(WithContext(type.CheckedBytes().status(), "points"));
   return type;
 }

@@ -23,10 +23,12 @@ namespace internal {
 template <typename T>
 struct NumberIn {
   using Type = T;
+  static constexpr int64_t kCount = 1;
 };
 template <typename T, size_t Size>
 struct NumberIn<std::array<T, Size>> {
   using Type = T;
+  static constexpr int64_t kCount = Size;
 };
 
 template <typename Range>
@@ -52,8 +54,8 @@ class BasicSpan {
   template <internal::ViewableAs<Void> Range>
   BasicSpan(Range&& values)  // NOLINT(google-explicit-constructor)
       : BasicSpan(DTypeOf<internal::NumberOf<Range>>(), std::ranges::data(values),
-                  std::ranges::ssize(values) * (sizeof(std::ranges::range_value_t<Range>) /
-                                                sizeof(internal::NumberOf<Range>))) {}
+                  std::ranges::ssize(values) *
+                      internal::NumberIn<std::ranges::range_value_t<Range>>::kCount) {}
 
   // For float16 and bfloat16, and for a dtype that is known only at run time.
   BasicSpan(DType dtype, Void* data, int64_t size) : dtype_(dtype), data_(data), size_(size) {}

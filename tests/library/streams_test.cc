@@ -77,6 +77,21 @@ TEST_P(LibraryStreams, DroppedVoxelsLastUntilTheStreamHasReadThem) {
   EXPECT_THAT(Download(seen), testing::ElementsAre(1, 2, 3));
 }
 
+TEST_P(LibraryStreams, VoxelsDroppedOnAnotherThreadLastUntilTheirOwnThreadsStreamHasReadThem) {
+  const std::span seen = Room<int32_t>(3);
+  const VoxelizeSettings settings{
+      .voxel_size = {1}, .range_min = {0, 0, 0}, .range_max = {9, 9, 9}};
+  const VoxelizeArgs first{Upload<float>({1.5, 2.5, 3.5}), 3, settings};
+  const VoxelizeArgs second{Upload<float>({4.5, 5.5, 6.5}), 3, settings};
+  ASSERT_OK_AND_ASSIGN(Voxels voxels, device().Voxelize(first, cudaStreamPerThread));
+  Stall(cudaStreamPerThread);
+  QueueCopy(seen, voxels.voxel_coords, cudaStreamPerThread);
+  std::thread([&] { voxels.owner.reset(); }).join();
+  ASSERT_OK(device().Voxelize(second, stream()).status());
+  ASSERT_EQ(cudaStreamSynchronize(cudaStreamPerThread), cudaSuccess);
+  EXPECT_THAT(Download(seen), testing::ElementsAre(1, 2, 3));
+}
+
 TEST_P(LibraryStreams, HostMemoryAndACapturingStreamAreRefusedAndTheGpuGoesOn) {
   const Table table = WarmTable();
   const std::vector<int64_t> on_host = {8};
