@@ -1,5 +1,6 @@
 #include "client/cli/advice.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace hashery::cli {
@@ -35,6 +36,12 @@ std::string Advice(const absl::Status& status, const Invocation& invocation, con
     if (!absl::IsDataLoss(status)) return "";
     return "Nothing was changed. `hashery restore NAME FILE --replace` replaces a session with a "
            "sound backup.\n";
+  }
+  if (absl::IsUnauthenticated(status)) return "--token-file reads the token from a file.\n";
+  if (absl::IsPermissionDenied(status))
+    return "`hashery token new --help` shows how to make a token.\n";
+  if (client == nullptr && absl::StrContains(status.message(), "TLS")) {
+    return "`hashery --help` lists --tls, --tls-ca, --insecure and the other flags for this.\n";
   }
   if (absl::IsUnavailable(status)) {
     return client == nullptr

@@ -66,7 +66,7 @@ absl::Status BatchLoader::ImportRows(const formats::Records& batch) {
 // An export has a key twice if it was erased and inserted again while the scan ran.
 absl::Status BatchLoader::ImportAroundRepeats(const formats::Records& batch) {
   HASHERY_ASSIGN_OR_RETURN(const FindReply present,
-                           table_.Find(batch.keys.view(), {.columns = std::vector<std::string>()}));
+                           table_.Find(batch.keys.view(), {.columns = ColumnSelection::None()}));
   const int64_t key_bytes = table_.spec().key.bytes();
   std::unordered_set<std::string_view> seen;
   std::vector<int64_t> firsts;

@@ -121,7 +121,7 @@ class CommandLine {
   }
 
   CLI::App app_{"", "hashery"};
-  Invocation result_ = InvocationFromEnvironment();
+  Invocation result_;
   bool has_command_ = false;
   const std::vector<Flag> global_flags_ = GlobalFlags(result_);
 };

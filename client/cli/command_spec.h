@@ -43,8 +43,6 @@ struct CommandSpec {
   std::vector<CommandSpec> subcommands;
 };
 
-Invocation InvocationFromEnvironment();
-
 // Their flags store into `target`.
 CommandSpec AllCommands(Invocation& target);
 // Every level takes these, so that they can stand anywhere.
@@ -94,7 +92,8 @@ inline Reader Paths(std::vector<std::string>& target) {
 }
 inline Reader SessionName(std::string& target) { return {Text(target).store, Offer::kSessions}; }
 
-inline Flag Switch(std::string name, std::string help, bool& target, bool value = true) {
+template <typename Target>
+Flag Switch(std::string name, std::string help, Target& target, bool value = true) {
   const auto set = [&target, value](const std::string&) {
     target = value;
     return absl::OkStatus();

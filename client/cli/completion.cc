@@ -119,7 +119,7 @@ class Completer {
     }
   }
 
-  Invocation given_ = InvocationFromEnvironment();
+  Invocation given_;
   const CommandSpec top_ = AllCommands(given_);
   const std::vector<Flag> global_flags_ = GlobalFlags(given_);
   const CommandSpec* command_ = &top_;

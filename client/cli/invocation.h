@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/cli/completion.h"
+#include "client/cli/tokens.h"
 #include "client/cpp/client.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/records.h"
@@ -44,6 +45,7 @@ enum class Command : uint8_t {
   kGridErase,
   kGridExport,
   kVoxelize,
+  kTokenNew,
   kCompletion,
 };
 
@@ -58,7 +60,7 @@ constexpr bool IsForGrids(Command command) {
 // What the command line asks for. A command uses only the fields that it has flags for.
 struct Invocation {
   Command command = Command::kInfo;
-  std::string server{kDefaultServerAddress};
+  std::string server = DefaultServerAddress();
   ConnectOptions connect;
   bool json = false;
 
@@ -86,6 +88,7 @@ struct Invocation {
   formats::PointOptions points;
   std::string png;
 
+  Grant grant;
   Shell shell = Shell::kBash;
 };
 

@@ -139,6 +139,14 @@ class JsonPrinter final : public Printer {
     Print({{"shell", std::string(Name(shell))}, {"script", std::string(CompletionScript(shell))}});
   }
 
+  void Token(const std::string& token, const Grant& grant) override {
+    Print({{"token", token},
+           {"rights", std::string(NameOfRights(grant.rights))},
+           {"pattern", grant.pattern},
+           {"memory_bytes", grant.memory_bytes ? Json(*grant.memory_bytes) : Json()},
+           {"line", TokenLine(token, grant)}});
+  }
+
   void Info(const std::string& address, TransportKind transport, const ServerInfo& info) override {
     Print({{"server", address},
            {"transport", std::string(Name(transport))},

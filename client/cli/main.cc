@@ -1,5 +1,6 @@
 // hashery: the command-line client.
 
+#include <cstdlib>
 #include <iostream>
 #include <new>
 
@@ -48,6 +49,7 @@ absl::Status Run(const Context& context) {
     case Command::kRestore:
       return RunRestore(context);
     case Command::kCheck:
+    case Command::kTokenNew:
     case Command::kCompletion:
       break;  // They ran without a server.
     case Command::kTableCreate:
@@ -99,16 +101,23 @@ ExitStatus ConnectAndRun(const Invocation& invocation) {
     printer->Script(invocation.shell);
     return Conclude(absl::OkStatus(), invocation, nullptr);
   }
+  if (invocation.command == Command::kTokenNew) {
+    const absl::StatusOr<std::string> token = NewToken();
+    if (token.ok()) printer->Token(*token, invocation.grant);
+    return Conclude(token.status(), invocation, nullptr);
+  }
   const absl::StatusOr<Client> client = Client::Connect(invocation.server, invocation.connect);
   if (client.ok())
     return Conclude(Run({invocation, *client, *printer, std::cerr}), invocation, &*client);
   const ExitStatus failure = Conclude(client.status(), invocation, nullptr);
-  // Connect refuses only an ill-formed address with this code.
+  // Connect refuses only an unsound address, token or TLS setting with this code.
   return absl::IsInvalidArgument(client.status()) ? ExitStatus::kWrongUsage : failure;
 }
 
 ExitStatus Main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
+  // gRPC would log each failed TLS handshake, ahead of the error that explains it.
+  setenv("GRPC_VERBOSITY", "NONE", 0);
   if (argc > 1 && argv[1] == kCompleteCommand) {
     Complete({argv + 2, argv + argc}, std::cout);
     return ExitStatus::kDone;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/completion.h"
+#include "client/cli/tokens.h"
 #include "client/cpp/client.h"
 #include "engine/storage/check.h"
 
@@ -62,6 +63,7 @@ class Printer {
   virtual ~Printer() = default;
 
   virtual void Script(Shell shell) = 0;
+  virtual void Token(const std::string& token, const Grant& grant) = 0;
   virtual void Info(const std::string& address, TransportKind transport,
                     const ServerInfo& info) = 0;
   virtual void List(const std::vector<SessionInfo>& sessions) = 0;

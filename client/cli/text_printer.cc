@@ -51,6 +51,10 @@ class TextPrinter final : public Printer {
 
   void Script(Shell shell) override { out_ << CompletionScript(shell); }
 
+  void Token(const std::string& token, const Grant& grant) override {
+    out_ << TokenLine(token, grant) << '\n';
+  }
+
   void Info(const std::string& address, TransportKind transport, const ServerInfo& info) override {
     Align({{"server", address},
            {"transport", std::string(Name(transport))},

@@ -1,18 +1,33 @@
 // The top of the command table.
 
-#include <cstdlib>
-
 #include "client/cli/command_spec.h"
 
 namespace hashery::cli {
 
-Invocation InvocationFromEnvironment() {
-  Invocation invocation;
-  if (const char* server = std::getenv("HASHERY_SERVER"); server != nullptr && *server != 0) {
-    invocation.server = server;
-  }
-  return invocation;
+namespace {
+
+CommandSpec TokenCommands(Grant& grant) {
+  Reader rights = Parsed(grant.rights, ParseRights);
+  rights.words = {"read", "write", "admin"};
+  const std::string examples =
+      "hashery token new admin '*' >> tokens.txt\n"
+      "  hashery token new write 'team-a.*' --memory 20GiB >> tokens.txt";
+  return {.word = "token",
+          .help = "Make tokens for a server's --tokens file",
+          .examples = examples,
+          .subcommands = {{Command::kTokenNew,
+                           "new",
+                           "Print a line for the tokens file, whose first word is a new token",
+                           examples,
+                           {{"RIGHTS", "", "read, write or admin", rights, Occurs::kRequired},
+                            {"PATTERN", "", "A session's name, or the start of one and *",
+                             Parsed(grant.pattern, ParsePattern), Occurs::kRequired},
+                            {"--memory", "SIZE",
+                             "The most device memory that the matching sessions may use together",
+                             Parsed(grant.memory_bytes, ParseMemoryLimit)}}}}};
 }
+
+}  // namespace
 
 CommandSpec AllCommands(Invocation& target) {
   CommandSpec top{.help = "Hash tables and voxels on a Hashery server",
@@ -27,6 +42,7 @@ CommandSpec AllCommands(Invocation& target) {
   top.subcommands.push_back(TableCommands(target));
   top.subcommands.push_back(GridCommands(target));
   top.subcommands.push_back(VoxelizeCommand(target));
+  top.subcommands.push_back(TokenCommands(target.grant));
   top.subcommands.push_back(
       {Command::kCompletion,
        "completion",
@@ -40,6 +56,7 @@ CommandSpec AllCommands(Invocation& target) {
 }
 
 std::vector<Flag> GlobalFlags(Invocation& target) {
+  TlsOptions& tls = target.connect.tls;
   return {
       {"--server", "ADDRESS",
        absl::StrCat("HOST:PORT or unix:PATH (default: $HASHERY_SERVER, or ", kDefaultServerAddress,
@@ -50,6 +67,19 @@ std::vector<Flag> GlobalFlags(Invocation& target) {
             TransportKind::kAuto)},
       {"--retry-time", "TIME", "How long to wait for a server that restarts (default: 30s)",
        Parsed(target.connect.retry_time, ParseRetryTime)},
+      {"--token-file",
+       "FILE",
+       "A file that holds your token (default: the token in $HASHERY_TOKEN)",
+       {Parsed(target.connect.token, ReadTokenFile).store, Offer::kFiles}},
+      Switch("--tls", "Use TLS, as each --tls-* flag does. With none, $HASHERY_TLS* decide",
+             tls.enabled),
+      {"--tls-ca", "FILE", "Who signed the server's certificate (default: the system's roots)",
+       Path(tls.ca_file)},
+      {"--tls-cert", "FILE", "Your certificate, for mutual TLS", Path(tls.cert_file)},
+      {"--tls-key", "FILE", "Its key", Path(tls.key_file)},
+      {"--tls-server-name", "NAME", "The name in the server's certificate, if not the address's",
+       Text(tls.server_name)},
+      Switch("--insecure", "Let the token go without TLS to another host", target.connect.insecure),
       Switch("--json", "Print one JSON value", target.json)};
 }
 

@@ -1,6 +1,7 @@
 hashery_library(client
   SOURCES address.cc backups.cc buffer_pool.cc call_queue.cc client.cc connect_options.cc
-          connection.cc gpu.cc grid_handle.cc grpc_channels.cc messages.cc pipeline.cc process.cc
+          connection.cc credentials.cc gpu.cc grid_handle.cc grpc_channels.cc messages.cc
+          ordered_run.cc pipeline.cc process.cc
           request_ids.cc retrier.cc same_host_calls.cc same_host_link.cc same_host_socket.cc
           splitting.cc table_calls.cc table_handle.cc transport.cc voxel_calls.cc workers.cc
   LINKS hashery::core)

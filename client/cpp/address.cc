@@ -1,6 +1,9 @@
 #include "client/cpp/address.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
+#include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -37,10 +40,17 @@ absl::Status ValidateAddress(absl::string_view address) {
 
 bool IsUnixSocket(absl::string_view address) { return absl::StartsWith(address, kUnixPrefix); }
 
+bool IsLoopback(absl::string_view address) {
+  const std::string host(HostOf(address));
+  if (IsUnixSocket(address) || absl::EqualsIgnoreCase(host, "localhost") || host == "[::1]")
+    return true;
+  // A name such as 127.example.com is not.
+  in_addr number{};
+  return absl::StartsWith(host, "127.") && inet_pton(AF_INET, host.c_str(), &number) == 1;
+}
+
 bool IsOnThisHost(absl::string_view address) {
-  const absl::string_view host = HostOf(address);
-  return IsUnixSocket(address) || absl::EqualsIgnoreCase(host, "localhost") ||
-         absl::StartsWith(host, "127.") || host == "[::1]" || host == "0.0.0.0" || host == "[::]";
+  return IsLoopback(address) || HostOf(address) == "0.0.0.0" || HostOf(address) == "[::]";
 }
 
 }  // namespace hashery::internal

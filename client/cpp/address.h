@@ -10,6 +10,8 @@ namespace hashery::internal {
 absl::Status ValidateAddress(absl::string_view address);
 
 bool IsUnixSocket(absl::string_view address);
+// Also for a Unix socket.
+bool IsLoopback(absl::string_view address);
 bool IsOnThisHost(absl::string_view address);
 
 }  // namespace hashery::internal

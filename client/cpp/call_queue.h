@@ -21,7 +21,7 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   // `origin` is the connection of the call's handle.
   template <typename Result>
   Future<Result> Submit(const std::shared_ptr<const Connection>& origin, DataCall<Result> call) {
-    if (origin != connection_) {
+    if (&origin->transport() != &connection_->transport()) {
       call.request = InvalidArgument("got a handle of another Client, expected the pipeline's");
     }
     auto [future, fulfil] = Promise(call.read);

@@ -39,6 +39,10 @@ absl::StatusOr<Client> Client::Connect(absl::string_view address, const ConnectO
   return Client(std::move(connection));
 }
 
+Client Client::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
+  return Client(connection_->WithTimeout(timeout));
+}
+
 absl::StatusOr<ServerInfo> Client::Info() const {
   HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, connection_->GetServerInfo());
   return FromProto(info);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -75,8 +77,11 @@ class Client {
  public:
   // Opens a connection of its own to "HOST:PORT" or "unix:PATH". Gives kUnavailable if no server
   // listens there, and waits for one that is recovering.
-  static absl::StatusOr<Client> Connect(absl::string_view address = kDefaultServerAddress,
+  static absl::StatusOr<Client> Connect(absl::string_view address = DefaultServerAddress(),
                                         const ConnectOptions& options = {});
+  // A copy whose calls, and the handles and pipelines that it gives, have this in place of
+  // ConnectOptions::timeout.
+  Client WithTimeout(std::optional<std::chrono::milliseconds> timeout) const;
 
   absl::StatusOr<ServerInfo> Info() const;
   // kGrpc or kSameHost: what carries the calls at present.

@@ -1,9 +1,16 @@
 #include "client/cpp/connect_options.h"
 
+#include <cstdlib>
+
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {
+
+std::string DefaultServerAddress() {
+  const char* address = std::getenv("HASHERY_SERVER");
+  return address != nullptr && *address != 0 ? address : std::string(kDefaultServerAddress);
+}
 
 absl::string_view Name(TransportKind transport) {
   if (transport == TransportKind::kAuto) return "auto";

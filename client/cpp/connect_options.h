@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -11,12 +12,31 @@ namespace hashery {
 
 inline constexpr absl::string_view kDefaultServerAddress = "127.0.0.1:7411";
 
+// HASHERY_SERVER, or else kDefaultServerAddress.
+std::string DefaultServerAddress();
+
 // kAuto takes the same-host channel if this process can reach it, and gRPC otherwise.
 enum class TransportKind : uint8_t { kAuto, kGrpc, kSameHost };
 
 // The words that users type: "auto", "grpc" and "same_host".
 absl::string_view Name(TransportKind transport);
 absl::StatusOr<TransportKind> ParseTransportKind(absl::string_view name);
+
+// For a TCP address. A Unix socket is always plain. The files are in PEM format.
+//
+// If nothing is set here, the first four come from HASHERY_TLS (1 or 0), HASHERY_TLS_CA,
+// HASHERY_TLS_CLIENT_CERT and HASHERY_TLS_CLIENT_KEY.
+struct TlsOptions {
+  // Left out, TLS is on if anything below is set.
+  std::optional<bool> enabled;
+  // Who may sign the server's certificate. Left out, the system's roots.
+  std::string ca_file;
+  // For a server that asks for them.
+  std::string cert_file;
+  std::string key_file;
+  // The name that the server's certificate must have. Left out, the address's host.
+  std::string server_name;
+};
 
 struct ConnectOptions {
   // How long Connect waits for a host that neither answers nor refuses.
@@ -33,6 +53,11 @@ struct ConnectOptions {
   // The most memory that is kept for later calls, in each of the three pools: private, shared with
   // the server, and on the GPU.
   int64_t max_idle_bytes = int64_t{1} << 30;
+  // For a server that has --tokens. Left out, HASHERY_TOKEN; an empty string sends none.
+  std::optional<std::string> token;
+  TlsOptions tls;
+  // Lets a token go without TLS to an address that is not loopback, where others may read it.
+  bool insecure = false;
 };
 
 }  // namespace hashery

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/cpp/address.h"
+#include "client/cpp/ordered_run.h"
 #include "engine/core/names.h"
 #include "proto/convert.h"
 
@@ -27,12 +28,14 @@ absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(absl::string_
                                                                    const ConnectOptions& options) {
   HASHERY_RETURN_IF_ERROR(ValidateAddress(address));
   HASHERY_RETURN_IF_ERROR(ValidateOptions(options));
+  HASHERY_ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(address, options));
   std::shared_ptr<const Connection> connection;
   absl::Status status = absl::UnavailableError("");
   // gRPC 1.51 reads errno late after connect(). Abseil's one-time start-up can overwrite it
   // meanwhile, and a good connection is then dropped with "No such file or directory".
   for (int tries = 0; tries < 2 && absl::IsUnavailable(status); ++tries) {
-    connection.reset(new Connection(address, options));
+    connection.reset(
+        new Connection(std::make_shared<Shared>(address, options, credentials), options));
     status = connection->Probe(options.connect_timeout);
   }
   if (absl::IsDeadlineExceeded(status)) {
@@ -44,20 +47,27 @@ absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(absl::string_
         absl::StrCat("the server at ", Quoted(address), " is not Hashery"));
   }
   // A server that listens and is still recovering is worth waiting for.
-  if (absl::IsUnavailable(status) && connection->transport_.AwaitConnection({})) {
+  if (absl::IsUnavailable(status) && connection->transport().AwaitConnection({})) {
     HASHERY_RETURN_IF_ERROR(connection->GetServerInfo().status());
   } else {
+    HASHERY_RETURN_IF_ERROR(TlsMismatch(address, credentials, status));
     HASHERY_RETURN_IF_ERROR(connection->retrier_.Explain(Effect::kRepeatable, status));
   }
   return connection;
 }
 
-Connection::Connection(absl::string_view address, const ConnectOptions& options)
-    : options_(options),
-      transport_(std::string(address), options),
-      retrier_(std::string(address), options, [this](std::chrono::milliseconds patience) {
-        transport_.AwaitConnection(patience);
+Connection::Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options)
+    : shared_(std::move(shared)),
+      options_(options),
+      retrier_(shared_->address, options, [this](std::chrono::milliseconds patience) {
+        transport().AwaitConnection(patience);
       }) {}
+
+std::shared_ptr<const Connection> Connection::WithTimeout(Timeout timeout) const {
+  ConnectOptions options = options_;
+  options.timeout = timeout;
+  return std::shared_ptr<const Connection>(new Connection(shared_, options));
+}
 
 absl::StatusOr<Answer> Connection::Run(Request& request) const {
   const RequestId id = GiveId(request);
@@ -66,69 +76,74 @@ absl::StatusOr<Answer> Connection::Run(Request& request) const {
   retrier_
       .Repeat([&](Timeout timeout) {
         ++attempts;
-        answer = transport_.Call(request, timeout);
+        answer = transport().Call(request, timeout);
         return answer.status();
       })
       .IgnoreError();
-  if (id.is_set()) ids_.Release(id);
+  if (id.is_set()) shared_->ids.Release(id);
   return Deliver(request, std::move(answer), attempts > 1);
 }
 
 void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
                             absl::FunctionRef<void(absl::StatusOr<Answer>)> take) const {
-  std::vector<RequestId> ids;
-  ids.reserve(requests.size());
-  for (Request& request : requests) ids.push_back(GiveId(request));
-
-  bool is_repeat = false;
-  // Answers the first request, and says whether any are left.
+  RequestId id = shared_->ids.Take();
+  OrderedRun run(requests, id, is_chain);
   const auto settle = [&](absl::StatusOr<Answer> answer) {
-    answer = Deliver(requests.front(), std::move(answer), is_repeat);
-    requests = is_chain && !answer.ok() ? requests.last(0) : requests.subspan(1);
-    take(std::move(answer));
-    return !requests.empty();
+    Request& request = run.pending().front();
+    if (!request.was_sent && IsUnanswered(answer.status())) {
+      answer = WithContext(retrier_.Explain(Effect::kRepeatable, answer.status()),
+                           "the call was not sent");
+    } else {
+      answer = Deliver(request, std::move(answer), run.is_repeat());
+    }
+    take(run.Settle(std::move(answer)));
   };
   const auto attempt = [&](Timeout timeout) {
-    const size_t before = requests.size();
-    for (size_t i = 0; i < before; ++i) requests[i].operation.set_after_success(is_chain && i > 0);
+    const size_t before = run.pending().size();
+    run.Prepare();
     // These can be sent again, in order, only if nothing after them has run.
     std::vector<absl::Status> unavailable;
     absl::Status status =
-        transport_.CallInOrder(requests, timeout, [&](absl::StatusOr<Answer> answer) {
+        transport().CallInOrder(run.pending(), timeout, [&](absl::StatusOr<Answer> answer) {
           if (absl::IsUnavailable(answer.status())) {
             unavailable.push_back(answer.status());
             return !is_chain;
           }
           for (const absl::Status& earlier : std::exchange(unavailable, {})) settle(earlier);
           // A stream that has given its last answer ends by itself.
-          const bool is_last = requests.size() == 1;
-          return settle(std::move(answer)) || is_last;
+          const bool is_last = run.pending().size() == 1;
+          settle(std::move(answer));
+          return is_last || !run.pending().empty();
         });
     if (status.ok() && !unavailable.empty()) status = unavailable.front();
     if (!absl::IsUnavailable(status)) return status;
-    is_repeat = true;
+    run.NoteLoss();
     // After progress, the time for retries starts anew.
-    return requests.size() < before ? absl::OkStatus() : status;
+    return run.pending().size() < before ? absl::OkStatus() : status;
   };
-  while (!requests.empty()) {
+  while (!run.pending().empty()) {
     const absl::Status status = retrier_.Repeat(attempt);
-    while (!status.ok() && !requests.empty()) settle(status);
+    if (status.ok() || run.pending().empty()) continue;
+    // The calls behind one that timed out get their turn, unless nothing could even be sent.
+    const bool spares_unsent = absl::IsDeadlineExceeded(status) && run.pending().front().was_sent;
+    while (!run.pending().empty() && (run.pending().front().was_sent || !spares_unsent)) {
+      settle(status);
+    }
   }
-  for (const RequestId& id : ids) {
-    if (id.is_set()) ids_.Release(id);
-  }
+  id.sequence += requests.size() - 1;
+  shared_->ids.Release(id);
 }
 
 absl::Status Connection::RunOnce(Request& request) const {
   return retrier_.RunOnce(
       [this](Timeout timeout) { return Probe(timeout); },
-      [&](Timeout timeout) { return transport_.Call(request, timeout).status(); });
+      [&](Timeout timeout) { return transport().Call(request, timeout).status(); });
 }
 
 absl::StatusOr<v1::Session> Connection::Restore(
     absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const {
   constexpr int64_t kPieceBytes = int64_t{1} << 20;
-  HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, transport_.grpc());
+  HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, transport().grpc());
   HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, GetServerInfo());
   const std::unique_ptr<Upload> upload = channels->Restore(retrier_.timeout());
   HASHERY_RETURN_IF_ERROR(send(*upload, std::min(kPieceBytes, info.max_message_bytes() / 2)));
@@ -146,28 +161,28 @@ absl::StatusOr<v1::ServerInfo> Connection::GetServerInfo() const {
 
 void Connection::Remember(std::shared_ptr<const SessionInfo> table) const {
   constexpr size_t kMostKnownTables = 4096;
-  const std::scoped_lock lock(tables_->mutex);
-  if (tables_->by_name.size() >= kMostKnownTables) tables_->by_name.clear();
-  std::shared_ptr<const SessionInfo>& known = tables_->by_name[table->name];
+  const std::scoped_lock lock(shared_->tables->mutex);
+  if (shared_->tables->by_name.size() >= kMostKnownTables) shared_->tables->by_name.clear();
+  std::shared_ptr<const SessionInfo>& known = shared_->tables->by_name[table->name];
   known = std::move(table);
 }
 
 std::shared_ptr<const SessionInfo> Connection::Recall(const std::string& table) const {
-  const std::scoped_lock lock(tables_->mutex);
-  const auto known = tables_->by_name.find(table);
-  return known == tables_->by_name.end() ? nullptr : known->second;
+  const std::scoped_lock lock(shared_->tables->mutex);
+  const auto known = shared_->tables->by_name.find(table);
+  return known == shared_->tables->by_name.end() ? nullptr : known->second;
 }
 
 absl::Status Connection::Probe(Timeout timeout) const {
   Request request;
   request.operation.mutable_get_server_info();
-  return transport_.Call(request, timeout).status();
+  return transport().Call(request, timeout).status();
 }
 
 RequestId Connection::GiveId(Request& request) const {
   v1::RequestId* field = request.mutable_id();
   if (field == nullptr) return {};
-  const RequestId id = ids_.Take();
+  const RequestId id = shared_->ids.Take();
   ToProto(id, field);
   return id;
 }

@@ -16,7 +16,7 @@
 
 namespace hashery::internal {
 
-// The most requests that one call of RunInOrder should take, since each write holds a lane.
+// The most requests that one call of RunInOrder should take: as many as a server reads ahead.
 inline constexpr int64_t kMostInOrder = 256;
 
 // Calls to one server, with request ids and retries. Thread-safe.
@@ -25,9 +25,11 @@ class Connection {
   // Succeeds once the server has answered.
   static absl::StatusOr<std::shared_ptr<const Connection>> Open(absl::string_view address,
                                                                 const ConnectOptions& options);
+  // Shares all else with this one.
+  std::shared_ptr<const Connection> WithTimeout(Timeout timeout) const;
 
   const ConnectOptions& options() const { return options_; }
-  Transport& transport() const { return transport_; }
+  Transport& transport() const { return shared_->transport; }
   const Retrier& retrier() const { return retrier_; }
 
   // For a write that has an id, a read, or a call that changes nothing more the second time.
@@ -53,7 +55,17 @@ class Connection {
     std::map<std::string, std::shared_ptr<const SessionInfo>> by_name ABSL_GUARDED_BY(mutex);
   };
 
-  Connection(absl::string_view address, const ConnectOptions& options);
+  struct Shared {
+    Shared(absl::string_view server, const ConnectOptions& options, const Credentials& credentials)
+        : address(server), transport(address, options, credentials) {}
+
+    const std::string address;
+    Transport transport;
+    RequestIds ids;
+    const PerProcess<KnownTables> tables;
+  };
+
+  Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options);
 
   absl::Status Probe(Timeout timeout) const;
   // Unset for a request that needs no id.
@@ -61,11 +73,9 @@ class Connection {
   absl::StatusOr<Answer> Deliver(Request& request, absl::StatusOr<Answer> answer,
                                  bool is_repeat) const;
 
+  const std::shared_ptr<Shared> shared_;
   const ConnectOptions options_;
-  mutable Transport transport_;
   const Retrier retrier_;
-  mutable RequestIds ids_;
-  const PerProcess<KnownTables> tables_;
 };
 
 // The replies to a request, which is sent again until the first of them has come. It keeps the

@@ -11,6 +11,12 @@ const SharedTensor* VoxelsReply::feature(absl::string_view name) const {
   return nullptr;
 }
 
+GridHandle GridHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
+  GridHandle copy = *this;
+  copy.connection_ = connection_->WithTimeout(timeout);
+  return copy;
+}
+
 absl::StatusOr<InsertedPoints> GridHandle::Insert(const TensorInput& points,
                                                   const InsertPointsOptions& placement,
                                                   const WriteOptions& options) const {

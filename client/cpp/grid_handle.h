@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,8 +46,8 @@ struct VoxelsReply {
   std::vector<Feature> features;
   SharedTensor distances;  // float64[n], from Nearest only.
 
-  // For a reply in host memory.
-  bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
+  // As FindReply's.
+  bool found(int64_t position) const { return internal::RowAt(rows, position).value() >= 0; }
   // A feature's values, or null if the grid has no such feature.
   const SharedTensor* feature(absl::string_view name) const;
 };
@@ -65,6 +67,8 @@ class GridHandle {
   const std::string& name() const { return opened_->name; }
   // The definition, as of when the grid was opened.
   const GridSpec& spec() const { return opened_->grid; }
+  // A copy whose calls have this in place of ConnectOptions::timeout.
+  GridHandle WithTimeout(std::optional<std::chrono::milliseconds> timeout) const;
 
   // The columns after the position are the grid's features, in order. Further ones are ignored.
   absl::StatusOr<InsertedPoints> Insert(const TensorInput& points,

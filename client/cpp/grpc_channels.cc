@@ -16,7 +16,8 @@
 namespace hashery::internal {
 namespace {
 
-std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address) {
+std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address,
+                                           const std::optional<Credentials::Tls>& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kLargestMessageBytes);
   arguments.SetMaxSendMessageSize(kLargestMessageBytes);
@@ -30,7 +31,13 @@ std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address) {
   if (IsOnThisHost(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   const std::string target =
       absl::StrCat(IsUnixSocket(address) ? "" : "dns:///", EscapeSocketPath(address));
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  if (!tls) return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  if (!tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
+  return grpc::CreateCustomChannel(target,
+                                   grpc::SslCredentials({.pem_root_certs = tls->roots,
+                                                         .pem_private_key = tls->key,
+                                                         .pem_cert_chain = tls->certificate}),
+                                   arguments);
 }
 
 // The path of the one method that takes this request.
@@ -57,9 +64,10 @@ class GrpcDownload final : public Download<Message> {
  public:
   using Read = std::function<absl::Status(grpc::ByteBuffer&, Message&)>;
 
-  GrpcDownload(const std::shared_ptr<grpc::Channel>& channel,
+  GrpcDownload(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
                const google::protobuf::Message& request, Timeout timeout, Read read)
-      : stream_(grpc::GenericStub(channel), MethodFor(request), timeout), read_(std::move(read)) {
+      : stream_(grpc::GenericStub(channel), token, MethodFor(request), timeout),
+        read_(std::move(read)) {
     stream_.Write(ToByteBuffer(request, {}), grpc::WriteOptions().set_last_message());
   }
 
@@ -77,8 +85,9 @@ class GrpcDownload final : public Download<Message> {
 
 class GrpcUpload final : public Upload {
  public:
-  GrpcUpload(const std::shared_ptr<grpc::Channel>& channel, Timeout timeout)
-      : stream_(grpc::GenericStub(channel), MethodFor(v1::RestoreRequest()), timeout) {}
+  GrpcUpload(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
+             Timeout timeout)
+      : stream_(grpc::GenericStub(channel), token, MethodFor(v1::RestoreRequest()), timeout) {}
 
   bool Write(const v1::RestoreRequest& piece) override {
     return stream_.Write(ToByteBuffer(piece, {}));
@@ -99,12 +108,16 @@ class GrpcUpload final : public Upload {
 
 }  // namespace
 
-GrpcChannels::GrpcChannels(std::string address, int count, std::shared_ptr<BufferPool> pool)
-    : address_(std::move(address)), pool_(std::move(pool)), channels_(count) {}
+GrpcChannels::GrpcChannels(std::string address, Credentials credentials, int count,
+                           std::shared_ptr<BufferPool> pool)
+    : address_(std::move(address)),
+      credentials_(std::move(credentials)),
+      pool_(std::move(pool)),
+      channels_(count) {}
 
 std::shared_ptr<grpc::Channel> GrpcChannels::Channel(int number) {
   const std::scoped_lock lock(mutex_);
-  if (channels_[number] == nullptr) channels_[number] = OpenChannel(address_);
+  if (channels_[number] == nullptr) channels_[number] = OpenChannel(address_, credentials_.tls);
   return channels_[number];
 }
 
@@ -120,6 +133,7 @@ absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Messag
   auto state = std::make_unique<GrpcCall<grpc::GenericClientAsyncResponseReader>>();
   const auto deadline = GrpcDeadline(timeout);
   state->context.set_deadline(deadline);
+  AddToken(credentials_.token, state->context);
   state->call = grpc::GenericStub(Channel(channel))
                     .PrepareUnaryCall(&state->context, MethodFor(request),
                                       ToByteBuffer(request, attachments), &state->queue);
@@ -152,6 +166,7 @@ absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
   const google::protobuf::Message& message = v1::Operation::GetReflection()->GetMessage(
       request.operation, v1::Operation::descriptor()->FindFieldByNumber(number));
   grpc::ByteBuffer reply;
+  request.was_sent = true;
   HASHERY_RETURN_IF_ERROR(CallUnary(request.channel, message, attachments, timeout, reply));
   return ReadAnswer(reply, number, /*is_whole=*/false, request.places, *pool_);
 }
@@ -159,7 +174,8 @@ absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
 absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout timeout,
                                        TakeAnswer take) {
   std::vector<Loan> loans(requests.size());
-  GrpcStream stream(grpc::GenericStub(Channel(0)), MethodFor(v1::Operation()), timeout);
+  GrpcStream stream(grpc::GenericStub(Channel(0)), credentials_.token, MethodFor(v1::Operation()),
+                    timeout);
   size_t end = requests.size();  // Lowered to a request that cannot be sent.
   absl::Status unsendable;
   size_t sent = 0;
@@ -171,6 +187,7 @@ absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout time
       end = sent;
       return stream.StartWritesDone();
     }
+    request.was_sent = true;
     // Small operations share a packet. The last one sends all that waits.
     grpc::WriteOptions options;
     if (++sent == end) options.set_last_message();
@@ -208,7 +225,7 @@ std::unique_ptr<Download<Answer>> GrpcChannels::Scan(const ScanRequest& request,
   if (is_table) scan = &request.message.scan();
   const int number = is_table ? v1::Outcome::kReadRows : v1::Outcome::kFindVoxels;
   return std::make_unique<GrpcDownload<Answer>>(
-      Channel(0), *scan, timeout,
+      Channel(0), credentials_.token, *scan, timeout,
       [number, pool = pool_](grpc::ByteBuffer& bytes, Answer& page) -> absl::Status {
         HASHERY_ASSIGN_OR_RETURN(page, ReadAnswer(bytes, number, /*is_whole=*/false, {}, *pool));
         return absl::OkStatus();
@@ -226,11 +243,12 @@ absl::StatusOr<v1::Session> GrpcChannels::Snapshot(const v1::SnapshotRequest& re
 
 std::unique_ptr<Download<v1::BackupChunk>> GrpcChannels::Backup(const v1::BackupRequest& request,
                                                                 Timeout timeout) {
-  return std::make_unique<GrpcDownload<v1::BackupChunk>>(Channel(0), request, timeout, ReadMessage);
+  return std::make_unique<GrpcDownload<v1::BackupChunk>>(Channel(0), credentials_.token, request,
+                                                         timeout, ReadMessage);
 }
 
 std::unique_ptr<Upload> GrpcChannels::Restore(Timeout timeout) {
-  return std::make_unique<GrpcUpload>(Channel(0), timeout);
+  return std::make_unique<GrpcUpload>(Channel(0), credentials_.token, timeout);
 }
 
 }  // namespace hashery::internal

@@ -9,6 +9,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "client/cpp/buffer_pool.h"
+#include "client/cpp/credentials.h"
 #include "client/cpp/messages.h"
 #include "hashery/v1/storage.pb.h"
 #include "proto/attachments.h"
@@ -38,7 +39,8 @@ using TakeAnswer = absl::FunctionRef<bool(absl::StatusOr<Answer>)>;
 class GrpcChannels {
  public:
   // `address` has passed ValidateAddress. Large replies go into private memory from `pool`.
-  GrpcChannels(std::string address, int count, std::shared_ptr<BufferPool> pool);
+  GrpcChannels(std::string address, Credentials credentials, int count,
+               std::shared_ptr<BufferPool> pool);
 
   // Whether the first channel has a connection, or comes to have one in this time.
   bool AwaitConnection(std::chrono::milliseconds patience);
@@ -64,6 +66,7 @@ class GrpcChannels {
                          const Attachments& attachments, Timeout timeout, grpc::ByteBuffer& reply);
 
   const std::string address_;
+  const Credentials credentials_;
   const std::shared_ptr<BufferPool> pool_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "client/cpp/messages.h"
 #include "client/cpp/retrier.h"
 
 namespace hashery::internal {
@@ -25,7 +26,11 @@ inline absl::Status FromGrpc(const grpc::Status& status) {
   if (absl::StartsWith(message, "failed to connect") && absl::StrContains(message, ": ")) {
     message.erase(0, message.rfind(": ") + 2);
   }
-  return {static_cast<absl::StatusCode>(status.error_code()), message};
+  return ServersStatus(status.error_code(), message);
+}
+
+inline void AddToken(const std::string& token, grpc::ClientContext& context) {
+  if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
 }
 
 // What gRPC uses for as long as a step of a call is under way.
@@ -55,8 +60,10 @@ void Abandon(std::unique_ptr<GrpcCall<Call>> state, int steps) {
 // Destroying it before Finish cancels it.
 class GrpcStream {
  public:
-  GrpcStream(grpc::GenericStub stub, const std::string& method, Timeout timeout)
+  GrpcStream(grpc::GenericStub stub, const std::string& token, const std::string& method,
+             Timeout timeout)
       : timeout_(timeout) {
+    AddToken(token, state_->context);
     state_->call = stub.PrepareCall(&state_->context, method, &state_->queue);
     state_->call->StartCall(Begin(writer_));
   }

@@ -1,6 +1,7 @@
 #include "client/cpp/messages.h"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -188,6 +189,31 @@ v1::RequestId* Request::mutable_id() {
   }
 }
 
+absl::string_view Request::session() const {
+  switch (operation.request_case()) {
+    case v1::Operation::kFind:
+      return operation.find().name();
+    case v1::Operation::kInsert:
+      return operation.insert().name();
+    case v1::Operation::kErase:
+      return operation.erase().name();
+    case v1::Operation::kReadRows:
+      return operation.read_rows().name();
+    case v1::Operation::kImportRows:
+      return operation.import_rows().name();
+    case v1::Operation::kInsertPoints:
+      return operation.insert_points().name();
+    case v1::Operation::kFindVoxels:
+      return operation.find_voxels().name();
+    case v1::Operation::kFindNearest:
+      return operation.find_nearest().name();
+    case v1::Operation::kEraseVoxels:
+      return operation.erase_voxels().name();
+    default:
+      return {};
+  }
+}
+
 absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged find_staged) {
   HASHERY_RETURN_IF_ERROR(StatusOf(outcome));
   if (outcome.reply_case() != number) {
@@ -228,9 +254,34 @@ absl::Status Answer::MoveTo(const Gpu& gpu) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<int64_t> RowAt(const SharedTensor& rows, int64_t position) {
+  int64_t row = 0;
+  const auto count = static_cast<int64_t>(rows.data.size() / sizeof(row));
+  if (position < 0 || position >= count) {
+    return absl::OutOfRangeError(
+        absl::StrCat("position: got ", position, ", expected 0 or more and below ", count));
+  }
+  const std::span<const std::byte> bytes = rows.data.subspan(position * sizeof(row), sizeof(row));
+  if (rows.memory == Memory::kHost) {
+    std::memcpy(&row, bytes.data(), sizeof(row));
+    return row;
+  }
+  HASHERY_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Holding(bytes, nullptr));
+  HASHERY_RETURN_IF_ERROR(gpu.Copy(bytes, &row));
+  HASHERY_RETURN_IF_ERROR(gpu.Wait());
+  return row;
+}
+
+absl::Status ServersStatus(int code, absl::string_view message) {
+  const auto given = static_cast<absl::StatusCode>(code);
+  // Nobody waits for a call that this side has cancelled, so it was the server, as when it stops.
+  if (given == absl::StatusCode::kCancelled)
+    return absl::UnavailableError("the server cancelled the call");
+  return {given, message};
+}
+
 absl::Status StatusOf(const v1::Outcome& outcome) {
-  if (outcome.code() == 0) return absl::OkStatus();
-  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+  return ServersStatus(outcome.code(), outcome.message());
 }
 
 }  // namespace hashery::internal

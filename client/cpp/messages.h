@@ -44,12 +44,16 @@ struct Request {
   // Null unless it is a write that the server applies once, however often it is sent.
   v1::RequestId* mutable_id();
   Effect effect() { return mutable_id() != nullptr ? Effect::kWrite : Effect::kRepeatable; }
+  // Empty unless it reads or writes the data of one session.
+  absl::string_view session() const;
+  bool is_insert_with_columns() const { return operation.insert().has_return_columns(); }
 
   CUstream_st* stream = nullptr;
   bool allow_split = false;
   v1::Operation operation;
   std::vector<TensorView> tensors;
   std::optional<Gpu> gpu;  // If a tensor is on one.
+  bool was_sent = false;   // Set by a transport once the server may have it.
 
   // What is expected of the reply. If it is wrong, as when a table has been replaced by another
   // with other columns, the call only takes longer or is not split.
@@ -86,6 +90,8 @@ struct Answer {
   std::vector<SharedTensor> tensors;  // One for each field.
 };
 
+// From the code that a server sent, on any transport.
+absl::Status ServersStatus(int code, absl::string_view message);
 absl::Status StatusOf(const v1::Outcome& outcome);
 
 // The replies to one request. Destroying it cancels the rest.

@@ -18,7 +18,13 @@ class CallQueue;
 // Sends calls without waiting for each. They take effect, and their futures become ready, in the
 // order of submission, and one that fails does not stop the rest. Copies share the order, and any
 // number of threads may submit. Each call is that of the handle or of the Client, and handles must
-// come from the pipeline's Client.
+// come from the pipeline's Client, whose timeout holds.
+//
+// After a lost connection, calls are sent again and writes apply once. Where that would break the
+// order, because a later write to the same session was in flight, a call fails instead:
+// - a read, with kUnavailable;
+// - an insert with return_columns, with kUnavailable and a message that it was applied;
+// - a write that was not applied while the later one was, with kAborted.
 class Pipeline {
  public:
   FutureOf<InsertReply> Insert(const TableHandle& table, const TensorInput& keys,

@@ -9,14 +9,14 @@
 
 namespace hashery::internal {
 
-// Hands out request ids. To the server, each write in flight comes from a client of its own, a
-// lane, so one thread's writes never push a slow write of another out of the server's window.
-// Thread-safe.
+// Hands out request ids. To the server, each write or ordered run in flight comes from a client of
+// its own, a lane, so one thread's writes never push a slow write of another out of the server's
+// window. Thread-safe.
 class RequestIds {
  public:
   // The next id of an idle lane, or the first of a new one.
   RequestId Take();
-  // Frees the id's lane, once the write will not be sent again.
+  // Frees a lane, once its writes will not be sent again. `id` is the last that they used.
   void Release(const RequestId& id);
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "client/cpp/credentials.h"
 #include "engine/core/names.h"
 
 namespace hashery::internal {
@@ -66,11 +67,14 @@ absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
 }
 
 absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {
-  // A repeat that finds a full queue or a damaged session tells nothing of the attempts before it.
+  // A repeat that finds a full queue, a damaged session or its token revoked tells nothing of the
+  // attempts before it.
   const bool is_unsettled = absl::IsResourceExhausted(status) ||
-                            absl::IsFailedPrecondition(status) || absl::IsDataLoss(status);
-  if (effect == Effect::kWrite && is_repeat && is_unsettled) return WithUnknownOutcome(status);
-  if (!IsUnanswered(status)) return status;
+                            absl::IsFailedPrecondition(status) || absl::IsDataLoss(status) ||
+                            absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
+  if (effect == Effect::kWrite && is_repeat && is_unsettled)
+    return WithUnknownOutcome(WithTokenAdvice(status));
+  if (!IsUnanswered(status)) return WithTokenAdvice(status);
   const Timeout limit = timeout();
   const absl::Status explained(
       status.code(),

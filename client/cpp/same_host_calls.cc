@@ -202,12 +202,7 @@ class SameHostScan final : public Download<Answer> {
   }
 
   absl::StatusOr<bool> Next(Answer& answer, Timeout timeout) override {
-    v1::SameHostRequest next;
-    next.mutable_next_page();
-    HASHERY_ASSIGN_OR_RETURN(
-        std::optional<Answer> page,
-        first_ ? *std::exchange(first_, std::nullopt)
-               : AskForPage(*line_, std::move(next), page_bytes_, Deadline(timeout)));
+    HASHERY_ASSIGN_OR_RETURN(std::optional<Answer> page, TakePage(timeout));
     if (page) {
       answer = *std::move(page);
     } else {
@@ -217,6 +212,13 @@ class SameHostScan final : public Download<Answer> {
   }
 
  private:
+  ScanPage TakePage(Timeout timeout) {
+    if (first_) return *std::exchange(first_, std::nullopt);
+    v1::SameHostRequest next;
+    next.mutable_next_page();
+    return AskForPage(*line_, std::move(next), page_bytes_, Deadline(timeout));
+  }
+
   std::unique_ptr<SameHostLine> line_;
   const int64_t page_bytes_;
   std::optional<ScanPage> first_;
@@ -239,6 +241,7 @@ absl::StatusOr<Answer> CallOnLine(SameHostLine& line, Request& request, int64_t 
   message.mutable_operation()->Swap(&request.operation);
   const absl::Status status = line.Exchange(message, reply, deadline);
   message.mutable_operation()->Swap(&request.operation);
+  if (line.has_sent_call()) request.was_sent = true;
   HASHERY_RETURN_IF_ERROR(status);
   return room.Read(std::move(*reply.mutable_outcome()), request.operation.request_case());
 }

@@ -45,6 +45,10 @@ absl::StatusOr<std::unique_ptr<SameHostSocket>> SameHostLink::Greet(
   Descriptor none;
   HASHERY_RETURN_IF_ERROR(socket->Receive(reply, none, deadline));
   HASHERY_RETURN_IF_ERROR(StatusOf(reply.outcome()));
+  // Anyone on this host may have taken the socket's name, above all if the server is on another.
+  if (server_.proof().empty() || reply.proof() != server_.proof()) {
+    return absl::FailedPreconditionError("what listens at its socket is not the server");
+  }
   return socket;
 }
 

@@ -36,10 +36,11 @@ absl::Status CheckSize(const Connection& connection, Request& request) {
   // The server may have been restarted with a higher limit.
   HASHERY_RETURN_IF_ERROR(connection.GetServerInfo().status());
   if (bytes <= transport.max_message_bytes()) return absl::OkStatus();
+  const bool could_split = request.effect() == Effect::kWrite && !request.is_insert_with_columns();
   return ResourceExhausted("the request holds ", FormatByteSize(bytes),
                            ", more than the server's --max-message-size limit of ",
                            FormatByteSize(transport.max_message_bytes()), "; send it in parts",
-                           request.effect() == Effect::kWrite ? ", or set allow_split" : "");
+                           could_split ? ", or set allow_split" : "");
 }
 
 // The most elements that one part can take.
@@ -206,13 +207,18 @@ absl::StatusOr<Answer> WriteInParts(const Connection& connection, const Request&
     if (joined.ok()) return joined;
     failure = joined.status();
   }
-  failure = WithContext(failure, absl::StrCat("after the first ", applied, " of ", whole.length(),
-                                              " elements were applied"));
-  failure.SetPayload(kAppliedPayload, absl::Cord(absl::StrCat(applied)));
-  return failure;
+  return WithElementsApplied(
+      WithContext(failure, absl::StrCat("after the first ", applied, " of ", whole.length(),
+                                        " elements were applied")),
+      applied);
 }
 
 }  // namespace
+
+absl::Status WithElementsApplied(absl::Status failure, int64_t count) {
+  failure.SetPayload(kAppliedPayload, absl::Cord(absl::StrCat(count)));
+  return failure;
+}
 
 bool FitsInOneMessage(const Connection& connection, const Request& request) {
   const int64_t limit = connection.transport().max_message_bytes();
@@ -237,6 +243,11 @@ absl::StatusOr<Answer> Execute(const Connection& connection, Request& request) {
     return connection.Run(request);
   }
 
+  if (request.is_insert_with_columns()) {
+    return InvalidArgument(
+        "return_columns: this insert is over the server's size limit, and in parts it would return "
+        "values that later parts change; leave return_columns out and call Find afterwards");
+  }
   for (const TensorView& tensor : request.tensors) {
     if (tensor.length() == length) continue;
     return InvalidArgument("got ", request.tensors.front().type.ToString(), " and ",

@@ -11,4 +11,7 @@ bool FitsInOneMessage(const Connection& connection, const Request& request);
 // the size limit or gains from several channels, and a write only if it is over it and allows that.
 absl::StatusOr<Answer> Execute(const Connection& connection, Request& request);
 
+// Adds to an error the number that ElementsApplied gives.
+absl::Status WithElementsApplied(absl::Status failure, int64_t count);
+
 }  // namespace hashery::internal

@@ -7,18 +7,33 @@
 namespace hashery::internal {
 namespace {
 
-using ColumnNames = std::optional<std::vector<std::string>>;
 using ColumnMessages = google::protobuf::RepeatedPtrField<v1::ColumnValues>;
 
 constexpr int64_t kRowNumberBytes = sizeof(int64_t);
 
 // Names are checked on this side too, since Protocol Buffers cannot carry text that is not UTF-8.
-absl::Status Select(const std::vector<std::string>& names, v1::ColumnSelection* selection) {
+absl::Status AddNames(const std::vector<std::string>& names, v1::ColumnSelection* selection) {
   for (const std::string& name : names) {
     HASHERY_RETURN_IF_ERROR(ValidateName("column name", name));
     selection->add_names(name);
   }
   return absl::OkStatus();
+}
+
+// A read that leaves its selection out gets every column.
+template <typename Read>
+absl::Status Select(const ColumnSelection& columns, Read& read) {
+  return columns.is_all() ? absl::OkStatus() : AddNames(columns.names(), read.mutable_columns());
+}
+
+// An insert that leaves it out gets none.
+absl::Status SelectReturned(const ColumnSelection& columns, const TableSpec& table,
+                            v1::InsertRequest& insert) {
+  std::vector<std::string> names = columns.names();
+  if (columns.is_all()) {
+    for (const ColumnSpec& column : table.columns) names.push_back(column.name);
+  }
+  return names.empty() ? absl::OkStatus() : AddNames(names, insert.mutable_return_columns());
 }
 
 absl::Status AddColumns(const std::vector<ColumnView>& columns, Request& request,
@@ -35,12 +50,12 @@ absl::Status AddColumns(const std::vector<ColumnView>& columns, Request& request
 
 // `widths`, and then those of the chosen columns. The server refuses a name that it does not know.
 std::vector<int64_t> WithColumns(std::vector<int64_t> widths, const TableSpec& table,
-                                 const ColumnNames& names) {
-  if (!names) {
+                                 const ColumnSelection& chosen) {
+  if (chosen.is_all()) {
     for (const ColumnSpec& column : table.columns) widths.push_back(column.type.bytes());
     return widths;
   }
-  for (const std::string& name : *names) {
+  for (const std::string& name : chosen.names()) {
     const auto column = std::ranges::find(table.columns, name, &ColumnSpec::name);
     if (column != table.columns.end()) widths.push_back(column->type.bytes());
   }
@@ -76,14 +91,12 @@ CallFor<InsertReply> InsertCall(const SessionInfo& table, const TensorInput& key
     insert.set_on_conflict(ToProto(options.on_conflict));
     insert.set_on_missing(ToProto(options.on_missing));
     insert.set_return_evicted(options.return_evicted);
-    if (!options.return_columns.empty()) {
-      HASHERY_RETURN_IF_ERROR(Select(options.return_columns, insert.mutable_return_columns()));
-    }
+    HASHERY_RETURN_IF_ERROR(SelectReturned(options.return_columns, table.table, insert));
     std::vector<int64_t> widths =
         WithColumns({kRowNumberBytes, sizeof(bool)}, table.table, options.return_columns);
     if (options.return_evicted) {
       widths.insert(widths.end(), {kRowNumberBytes, table.table.key.bytes()});
-      widths = WithColumns(std::move(widths), table.table, std::nullopt);
+      widths = WithColumns(std::move(widths), table.table, ColumnSelection::All());
     }
     request.ExpectReply(std::move(widths));
     return request;
@@ -104,7 +117,7 @@ CallFor<FindReply> FindCall(const SessionInfo& table, const TensorInput& keys,
     v1::FindRequest& find = *request.operation.mutable_find();
     find.set_name(table.name);
     HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), find.mutable_keys()));
-    if (options.columns) HASHERY_RETURN_IF_ERROR(Select(*options.columns, find.mutable_columns()));
+    HASHERY_RETURN_IF_ERROR(Select(options.columns, find));
     request.ExpectReply(WithColumns({kRowNumberBytes}, table.table, options.columns));
     return request;
   };
@@ -165,7 +178,7 @@ CallFor<RowsReply> ReadRowsCall(const SessionInfo& table, const TensorInput& row
     v1::ReadRowsRequest& read = *request.operation.mutable_read_rows();
     read.set_name(table.name);
     HASHERY_RETURN_IF_ERROR(request.Add("rows", rows.view(), read.mutable_rows()));
-    if (options.columns) HASHERY_RETURN_IF_ERROR(Select(*options.columns, read.mutable_columns()));
+    HASHERY_RETURN_IF_ERROR(Select(options.columns, read));
     request.ExpectReply(
         WithColumns({kRowNumberBytes, table.table.key.bytes()}, table.table, options.columns));
     return request;
@@ -195,7 +208,7 @@ absl::StatusOr<ScanRequest> TableScan(const SessionInfo& table, const ScanOption
   v1::ScanRequest& scan = *request.message.mutable_scan();
   scan.set_name(table.name);
   scan.set_page_rows(options.page_rows);
-  if (options.columns) HASHERY_RETURN_IF_ERROR(Select(*options.columns, scan.mutable_columns()));
+  HASHERY_RETURN_IF_ERROR(Select(options.columns, scan));
   request.page_bytes = PageBytes(
       WithColumns({kRowNumberBytes, table.table.key.bytes()}, table.table, options.columns),
       options.page_rows);

@@ -20,6 +20,12 @@ TableHandle::TableHandle(std::shared_ptr<const internal::Connection> connection,
   connection_->Remember(opened_);
 }
 
+TableHandle TableHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
+  TableHandle copy = *this;
+  copy.connection_ = connection_->WithTimeout(timeout);
+  return copy;
+}
+
 const SharedTensor* ReplyColumns::column(absl::string_view name) const {
   for (const Column& candidate : columns) {
     if (candidate.name == name) return &candidate.values;

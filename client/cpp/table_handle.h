@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/column_selection.h"
 #include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
 #include "client/cpp/tensors.h"
@@ -27,7 +29,8 @@ struct InsertOptions {
   OnConflict on_conflict = OnConflict::kKeep;
   OnMissing on_missing = OnMissing::kInsert;
   // Columns to return as they are after the insert, which makes find-or-insert one call.
-  std::vector<std::string> return_columns;
+  // Such an insert cannot be split.
+  ColumnSelection return_columns;
   bool return_evicted = false;
   // As in WriteOptions.
   bool allow_split = false;
@@ -35,14 +38,12 @@ struct InsertOptions {
 };
 
 struct FindOptions {
-  // The columns to return. Left out, all of them; an empty vector asks for none.
-  std::optional<std::vector<std::string>> columns;
+  ColumnSelection columns = ColumnSelection::All();
   CUstream_st* stream = nullptr;  // As in ReadOptions.
 };
 
 struct ScanOptions {
-  // As in FindOptions.
-  std::optional<std::vector<std::string>> columns;
+  ColumnSelection columns = ColumnSelection::All();
   // The most rows in a page, or 0 for about 2 MiB of them.
   int64_t page_rows = 0;
 };
@@ -87,8 +88,9 @@ struct InsertReply : ReplyColumns {
 struct FindReply : ReplyColumns {
   SharedTensor rows;  // int64[n], with -1 for a key that is absent.
 
-  // For a reply in host memory.
-  bool found(int64_t position) const { return rows.values<int64_t>()[position] >= 0; }
+  // On the GPU it copies that one row to the host, which is slow. It throws
+  // absl::BadStatusOrAccess if that fails or the position is out of range.
+  bool found(int64_t position) const { return internal::RowAt(rows, position).value() >= 0; }
 };
 
 struct EraseReply {
@@ -105,6 +107,8 @@ class TableHandle {
   const std::string& name() const { return opened_->name; }
   // The definition, as of when the table was opened.
   const TableSpec& spec() const { return opened_->table; }
+  // A copy whose calls have this in place of ConnectOptions::timeout.
+  TableHandle WithTimeout(std::optional<std::chrono::milliseconds> timeout) const;
 
   // `columns` may be any of the table's. A new row holds the default in the others.
   absl::StatusOr<InsertReply> Insert(const TensorInput& keys, const ColumnInputs& columns = {},

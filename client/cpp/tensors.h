@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "engine/core/tensor.h"
 
 // The tensors that the client's calls take and give.
@@ -61,6 +62,9 @@ struct StagingTensor {
 };
 
 namespace internal {
+
+// One element of a reply's `rows`, wherever they are.
+absl::StatusOr<int64_t> RowAt(const SharedTensor& rows, int64_t position);
 
 template <typename T>
 struct EntryOf {
@@ -156,7 +160,8 @@ struct WriteOptions {
   CUstream_st* stream = nullptr;  // As in ReadOptions.
 };
 
-// From the error of a split write: how many leading elements are known to have been applied.
+// From the error of a split write, or of a pipeline's insert whose return_columns were lost: how
+// many leading elements are known to have been applied.
 int64_t ElementsApplied(const absl::Status& status);
 
 }  // namespace hashery

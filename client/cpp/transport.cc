@@ -1,20 +1,30 @@
 #include "client/cpp/transport.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "client/cpp/same_host_calls.h"
 #include "engine/core/status.h"
 
 namespace hashery::internal {
+namespace {
 
-Transport::Transport(const std::string& address, const ConnectOptions& options)
+// A refusal soon passes, and a client on another host should not keep asking.
+constexpr std::chrono::milliseconds kShortestTimeBetweenLooks(250);
+constexpr std::chrono::milliseconds kLongestTimeBetweenLooks = std::chrono::seconds(30);
+
+}  // namespace
+
+Transport::Transport(const std::string& address, const ConnectOptions& options,
+                     const Credentials& credentials)
     : options_(options),
       local_([max_idle_bytes = options.max_idle_bytes] {
         auto local = std::make_unique<Local>();
         local->private_memory = std::make_shared<BufferPool>(max_idle_bytes);
         return local;
       }),
-      grpc_(std::make_unique<GrpcChannels>(address, options.channels, local_->private_memory)) {}
+      grpc_(std::make_unique<GrpcChannels>(address, credentials, options.channels,
+                                           local_->private_memory)) {}
 
 absl::StatusOr<Answer> Transport::Call(Request& request, Timeout timeout) {
   const Deadline deadline(timeout);
@@ -99,7 +109,11 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
   std::shared_ptr<SameHostLink> old;
   {
     const std::scoped_lock lock(local.mutex);
-    if (local.is_current && (local.link == nullptr || !local.link->is_broken())) return local.link;
+    const bool is_stale =
+        local.link != nullptr ? local.link->is_broken() : Clock::now() >= local.next_look;
+    if (local.is_current && !is_stale) return local.link;
+    // Other threads go on over gRPC meanwhile.
+    local.next_look = Clock::now() + local.pause;
     old = local.link;
   }
   HASHERY_ASSIGN_OR_RETURN(const std::optional<v1::SameHost> channel, FindChannel(deadline));
@@ -111,8 +125,8 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
   }
   if (absl::IsDeadlineExceeded(link.status())) return link;
   if (!link.ok() && options_.transport == TransportKind::kSameHost) {
-    const absl::Status reason = WithContext(link.status(), "cannot use the same-host channel");
-    if (absl::IsResourceExhausted(reason)) return reason;
+    absl::Status reason = WithContext(link.status(), "cannot use the same-host channel");
+    if (absl::IsResourceExhausted(reason) || absl::IsUnauthenticated(reason)) return reason;
     return absl::FailedPreconditionError(reason.message());
   }
 
@@ -120,6 +134,10 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
   // Another thread may have got here first, and have buffers on its link.
   if (local.link == old || local.link == nullptr) local.link = link.value_or(nullptr);
   local.is_current = true;
+  local.pause = local.link != nullptr ? std::chrono::milliseconds(0)
+                                      : std::clamp(2 * local.pause, kShortestTimeBetweenLooks,
+                                                   kLongestTimeBetweenLooks);
+  local.next_look = channel ? Clock::now() + local.pause : Clock::time_point::max();
   kind_ = local.link != nullptr ? TransportKind::kSameHost : TransportKind::kGrpc;
   return local.link;
 }
@@ -150,7 +168,7 @@ absl::StatusOr<bool> Transport::OnLine(
     if (link == nullptr) break;
     HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<SameHostLine> line, link->TakeLine(deadline));
     if (line == nullptr) break;
-    const absl::Status status = use(line);
+    absl::Status status = use(line);
     if (status.ok()) return true;
     if (!absl::IsUnavailable(status) || line->has_sent_call()) return status;
   }

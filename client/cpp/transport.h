@@ -20,11 +20,12 @@ namespace hashery::internal {
 
 // Carries requests to one server and back, each once: on the same-host channel when it can, and
 // otherwise over gRPC. It connects at its first call, and looks for the channel again whenever the
-// server may have restarted. Thread-safe.
+// server may have restarted, and now and then while it has one that cannot be had. Thread-safe.
 class Transport {
  public:
   // `address` has passed ValidateAddress.
-  Transport(const std::string& address, const ConnectOptions& options);
+  Transport(const std::string& address, const ConnectOptions& options,
+            const Credentials& credentials);
 
   absl::StatusOr<Answer> Call(Request& request, Timeout timeout);
   // The timeout holds for each request. An error is that of the requests left unanswered.
@@ -48,12 +49,17 @@ class Transport {
   BufferPool& private_memory() const { return *local_->private_memory; }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Local {
     Workers workers;
     std::shared_ptr<BufferPool> private_memory;
     std::mutex mutex;
     std::shared_ptr<SameHostLink> link ABSL_GUARDED_BY(mutex);
     bool is_current ABSL_GUARDED_BY(mutex) = false;
+    // While `link` is null: when to try the channel again, and how long the last wait was.
+    Clock::time_point next_look ABSL_GUARDED_BY(mutex);
+    std::chrono::milliseconds pause ABSL_GUARDED_BY(mutex){};
   };
 
   // Null if calls go over gRPC.

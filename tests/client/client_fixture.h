@@ -64,6 +64,13 @@ class ServerTest : public ::testing::Test {
     ASSERT_OK_AND_ASSIGN(client_, Client::Connect(address_, options_));
     ASSERT_OK_AND_ASSIGN(users_, client_->CreateTable("users", spec_));
   }
+  // Until the server thaws, the pipeline's further calls gather, to be sent together.
+  FutureOf<FindReply> HoldUp(const Pipeline& pipeline, const TableHandle& table) const {
+    server_.Freeze();
+    auto first = pipeline.Find(table, Keys{0});
+    first.WaitFor(milliseconds(100));
+    return first;
+  }
   Usage UsageNow() const { return client_->Info().value().usage; }
 
   const TableSpec spec_{.key = {DType::kInt64}, .columns = {{"score", {DType::kFloat32}}}};

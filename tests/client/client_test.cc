@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "client/cpp/credentials.h"
 #include "client/cpp/request_ids.h"
 #include "client/cpp/retrier.h"
 #include "tests/client/client_fixture.h"
@@ -46,8 +47,86 @@ TEST_P(ClientTest, KeysAreInsertedFoundAndErased) {
   EXPECT_EQ(users_->Size().value(), 1);
 
   ASSERT_OK_AND_ASSIGN(const FindReply rows_only,
-                       users_->Find(TensorView::Of(keys), {.columns = std::vector<std::string>()}));
+                       users_->Find(TensorView::Of(keys), {.columns = {}}));
   EXPECT_EQ(rows_only.column("score"), nullptr);
+}
+
+TEST_F(GrpcClientTest, ColumnsAreChosenHoweverTheBracesAreWritten) {
+  ASSERT_OK_AND_ASSIGN(
+      const TableHandle table,
+      client_->CreateTable(
+          "wide",
+          {.columns = {{"a", {DType::kInt8}}, {"b", {DType::kInt8}}, {"c", {DType::kInt8}}}}));
+  const auto names = [](const auto& reply) {
+    std::string joined;
+    for (const auto& column : reply.value().columns) joined += column.name;
+    return joined;
+  };
+  const Keys key = {1};
+  EXPECT_EQ(names(table.Find(key)), "abc");
+  EXPECT_EQ(names(table.Find(key, {.columns = {}})), "");
+  EXPECT_EQ(names(table.Find(key, {.columns = {"b", std::string("a")}})), "ba");
+  EXPECT_EQ(names(table.Find(key, {.columns = {{"b", "a"}}})), "ba");
+  EXPECT_EQ(names(table.Insert(key)), "");
+  EXPECT_EQ(names(table.Insert(key, {}, {.return_columns = {{"a", "b"}}})), "ab");
+  EXPECT_EQ(names(table.Insert(key, {}, {.return_columns = ColumnSelection::All()})), "abc");
+  EXPECT_THROW(table.Find(key).value().found(1), absl::BadStatusOrAccess);
+}
+
+TEST_F(GrpcClientTest, AddressThatIsLeftOutComesFromTheEnvironment) {
+  setenv("HASHERY_SERVER", address_.c_str(), 1);
+  ASSERT_EQ(DefaultServerAddress(), address_);
+  const absl::StatusOr<Client> client = Client::Connect();
+  unsetenv("HASHERY_SERVER");
+  ASSERT_OK(client.value().Describe("users"));
+}
+
+TEST_P(ClientTest, CopyWithATimeoutLeavesTheOriginalWithout) {
+  const TableHandle hasty = users_->WithTimeout(milliseconds(50));
+  ASSERT_OK(client_->NewPipeline().Insert(hasty, Keys{1}).Get());
+  server_.Freeze();
+  auto patient = users_->FindAsync(Keys{1});
+  EXPECT_THAT(hasty.Find(Keys{1}), FailsWith(StatusCode::kDeadlineExceeded, "within 50 ms"));
+  EXPECT_THAT(client_->WithTimeout(milliseconds(60)).List(),
+              FailsWith(StatusCode::kDeadlineExceeded, "within 60 ms"));
+  server_.Thaw();
+  ASSERT_OK(patient.Get());
+}
+
+TEST_P(ClientTest, TokenGoesWithEveryKindOfCall) {
+  server_.Kill();
+  std::ofstream(server_.PathOf("tokens"))
+      << "boss-0123456789abcdef admin *\nguest-0123456789abcdef read users\n";
+  ASSERT_OK(server_.Start({{"--tokens", server_.PathOf("tokens")}}));
+  const auto connect = [&](const char* token) {
+    return Client::Connect(address_, {.transport = GetParam(), .token = token});
+  };
+  EXPECT_THAT(connect(""), FailsWith(StatusCode::kUnauthenticated, "HASHERY_TOKEN"));
+  EXPECT_THAT(connect("guest-0123456789abcdef").value().OpenTable("users").value().Erase(Keys{1}),
+              FailsWith(StatusCode::kPermissionDenied, "users"));
+
+  ASSERT_OK_AND_ASSIGN(const Client boss, connect("boss-0123456789abcdef"));
+  ASSERT_OK_AND_ASSIGN(const TableHandle users, boss.OpenTable("users"));
+  const Pipeline pipeline = boss.NewPipeline();
+  std::vector<FutureOf<InsertReply>> inserts(20);
+  for (auto& insert : inserts) insert = pipeline.Insert(users, Keys{1});
+  for (auto& insert : inserts) ASSERT_OK(insert.Get());
+  ASSERT_OK(users.Scan().value().Next());
+  ASSERT_OK(boss.Backup("users", server_.PathOf("backup")));
+  ASSERT_OK(boss.Restore("copy", server_.PathOf("backup")));
+  EXPECT_EQ(boss.transport(), GetParam());
+}
+
+TEST(CredentialsTest, TokenGoesUnencryptedOnlyToLoopbackUnlessAllowed) {
+  for (const char* near : {"127.0.0.1:1", "127.9.9.9:1", "localhost:1", "[::1]:1", "unix:a"}) {
+    ASSERT_OK(internal::LoadCredentials(near, {.token = "t"}));
+  }
+  for (const char* far : {"127.example.test:1", "localhost.test:1", "192.0.2.1:1"}) {
+    EXPECT_THAT(internal::LoadCredentials(far, {.token = "t"}),
+                FailsWith(StatusCode::kInvalidArgument, "unencrypted"));
+    ASSERT_OK(internal::LoadCredentials(far, {.token = "t", .insecure = true}));
+    ASSERT_OK(internal::LoadCredentials(far, {.token = "t", .tls = {.enabled = true}}));
+  }
 }
 
 TEST_P(ClientTest, SessionsAreOpenedListedClearedAndDeleted) {

@@ -82,11 +82,13 @@ class EveryCall {
     const auto vectors = ScatteredPoints(count_);
     const FindOptions find{.stream = way_.stream};
 
-    HASHERY_ASSIGN_OR_RETURN(const InsertReply done,
-                             table.Insert(In(keys), {{"vector", In(vectors)}, {"hits", rows}},
-                                          {.return_columns = {"hits", "vector"},
-                                           .allow_split = way_.allow_split,
-                                           .stream = way_.stream}));
+    HASHERY_ASSIGN_OR_RETURN(
+        const InsertReply done,
+        table.Insert(In(keys), {{"vector", In(vectors)}, {"hits", rows}},
+                     {.return_columns =
+                          way_.allow_split ? ColumnSelection() : ColumnSelection{"hits", "vector"},
+                      .allow_split = way_.allow_split,
+                      .stream = way_.stream}));
     KeepRows("insert", done);
     Keep("insert inserted", done.inserted);
     HASHERY_ASSIGN_OR_RETURN(const FindReply got, table.Find(In(half_there), find));

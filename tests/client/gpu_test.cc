@@ -169,5 +169,16 @@ TEST_P(GpuClientTest, AllocatedTensorsAndResultsOutliveTheServerAndTheClient) {
   EXPECT_TRUE(Values<int64_t>(gpu_.Download(got.rows.view())) == keys);
 }
 
+TEST_P(GpuClientTest, ReplyOnTheGpuSaysWhichKeysWereFound) {
+  ASSERT_NO_FATAL_FAILURE(StartOnGpu());
+  ASSERT_OK(users_->Insert(Keys{5}));
+  const Keys keys = {4, 5};
+  ASSERT_OK_AND_ASSIGN(const FindReply got, users_->Find(gpu_.UploadLate(TensorView::Of(keys)),
+                                                         {.stream = gpu_.stream()}));
+  ASSERT_EQ(got.rows.memory, Memory::kGpu);
+  EXPECT_FALSE(got.found(0));
+  EXPECT_TRUE(got.found(1));
+}
+
 }  // namespace
 }  // namespace hashery

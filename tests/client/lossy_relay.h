@@ -45,6 +45,13 @@ class LossyRelay {
     marker_ = std::move(text);
     replacement_ = std::move(reply);
   }
+  // Passes on requests, and from the one that holds this text on no reply, until Drop is called or
+  // the client leaves.
+  void WithholdRepliesFrom(std::string text) {
+    withholds_ = true;
+    LoseReplyTo(std::move(text));
+  }
+  void Drop() { withholds_ = false; }
   int losses() const { return losses_; }
 
  private:
@@ -91,14 +98,16 @@ class LossyRelay {
 
   void Relay(int client, int server) {
     std::array<pollfd, 2> ends = {{{client, POLLIN}, {server, POLLIN}}};
-    for (bool is_doomed = false; !is_over_;) {
+    bool is_withholding = false;
+    for (bool is_doomed = false; !is_over_ && (withholds_ || !is_withholding);) {
       if (poll(ends.data(), ends.size(), kPollMilliseconds) <= 0) continue;
       const bool is_request = ends[0].revents != 0;
       std::string bytes(size_t{1} << 16, '\0');
       const ssize_t count = read(is_request ? client : server, bytes.data(), bytes.size());
       if (count <= 0) return;
       bytes.resize(count);
-      if (is_request && TakeMarker(bytes)) is_doomed = true;
+      if (is_request && TakeMarker(bytes)) (withholds_ ? is_withholding : is_doomed) = true;
+      if (!is_request && is_withholding) continue;
       if (!is_request && is_doomed && (protocol_ == Protocol::kSameHost || HasHeaders(bytes))) {
         ++losses_;
         const std::scoped_lock lock(mutex_);
@@ -116,6 +125,7 @@ class LossyRelay {
   std::string marker_;       // Guarded by mutex_.
   std::string replacement_;  // Guarded by mutex_.
   std::atomic<int> losses_ = 0;
+  std::atomic<bool> withholds_ = false;
   std::atomic<bool> is_over_ = false;
   std::thread thread_;
 };

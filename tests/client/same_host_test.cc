@@ -61,6 +61,17 @@ TEST_F(SameHostTest, ClientThatCannotReachTheSocketStaysOnGrpc) {
               FailsWith(StatusCode::kFailedPrecondition, "No such file"));
 }
 
+TEST_F(SameHostTest, ListenerThatCannotProveToBeTheServerIsNotUsed) {
+  const std::string path = server_.PathOf("channel");
+  ASSERT_OK(server_.Start({{"--same-host-socket", path}}));
+  std::filesystem::rename(path, path + ".real");
+  LossyRelay impostor(path, path + ".real", LossyRelay::Protocol::kSameHost);
+  // A hello holds the length 16. The reply is an empty message, which refuses nothing.
+  impostor.ReplaceReplyTo("\x10", std::string(4, 0));
+  EXPECT_THAT(Client::Connect(address_, {.transport = TransportKind::kSameHost}),
+              FailsWith(StatusCode::kFailedPrecondition, "is not the server"));
+}
+
 TEST_F(SameHostTest, WarmCallsTakeNoNewBuffersAndAClosedClientLeavesNone) {
   ASSERT_NO_FATAL_FAILURE(StartFilled());
   EXPECT_TRUE(FindsEveryKey());
@@ -113,6 +124,28 @@ TEST_F(SameHostTest, CallsGoOnWhenBuffersAndSocketsAreRefused) {
   EXPECT_EQ(Client::Connect(address_).value().transport(), TransportKind::kGrpc);
   EXPECT_THAT(Client::Connect(address_, {.transport = TransportKind::kSameHost}),
               FailsWith(StatusCode::kResourceExhausted, "--max-sockets"));
+}
+
+TEST_F(SameHostTest, ClientThatWasRefusedASocketTakesOneLater) {
+  ASSERT_NO_FATAL_FAILURE(Start({}, {{"--max-sockets", "1"}}));
+  ASSERT_OK_AND_ASSIGN(const Client late, Client::Connect(address_));
+  EXPECT_EQ(late.transport(), TransportKind::kGrpc);
+  users_.reset();
+  client_.reset();
+  EXPECT_TRUE(
+      ComesTrue([&] { return late.List().ok() && late.transport() == TransportKind::kSameHost; }));
+}
+
+TEST_F(SameHostTest, PipelineSaysWhichCallsAServerThatHangsNeverGot) {
+  ASSERT_NO_FATAL_FAILURE(Start({}));
+  const Pipeline pipeline = client_->WithTimeout(milliseconds(100)).NewPipeline();
+  server_.Freeze();
+  auto sent = pipeline.Insert(*users_, Keys{1});
+  auto unsent = pipeline.Insert(*users_, Keys{2});
+  EXPECT_THAT(sent.Get(), FailsWith(StatusCode::kDeadlineExceeded, "unknown"));
+  const absl::Status status = unsent.Get().status();
+  EXPECT_THAT(status, FailsWith(StatusCode::kDeadlineExceeded, "not sent"));
+  EXPECT_THAT(status.ToString(), Not(HasSubstr("unknown")));
 }
 
 TEST_F(SameHostTest, DroppedScanEndsOnTheServerAndKeepsTheBuffers) {
@@ -192,6 +225,18 @@ TEST_F(RelayedChannelTest, WriteWhoseReplyIsLostAppliesOnce) {
   relay_->LoseReplyTo("people");
   EXPECT_THAT(client_->Rename("users", "people"), FailsWith(StatusCode::kUnavailable, "unknown"));
   EXPECT_EQ(relay_->losses(), 2);
+}
+
+TEST_F(RelayedChannelTest, PipelineGoesOnBehindACallThatTimesOut) {
+  ASSERT_OK_AND_ASSIGN(const TableHandle slow, client_->CreateTable("slow", {}));
+  const Pipeline pipeline = client_->WithTimeout(milliseconds(1500)).NewPipeline();
+  relay_->WithholdRepliesFrom("slow");
+  auto first = HoldUp(pipeline, *users_);
+  auto late = pipeline.Insert(slow, Keys{1});
+  auto next = pipeline.Insert(*users_, Keys{1});
+  server_.Thaw();
+  EXPECT_THAT(late.Get(), FailsWith(StatusCode::kDeadlineExceeded, "unknown"));
+  ASSERT_OK(next.Get());
 }
 
 TEST_F(RelayedChannelTest, ReplyThatPointsOutsideItsRoomIsRefused) {

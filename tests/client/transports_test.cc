@@ -8,7 +8,7 @@ namespace hashery {
 namespace {
 
 const ServerProcess::Flags kSmallMessages = {{"--max-message-size", "1MiB"}};
-constexpr ConnectOptions kPlainGrpc{.transport = TransportKind::kGrpc, .channels = 1};
+const ConnectOptions kPlainGrpc{.transport = TransportKind::kGrpc, .channels = 1};
 const InsertOptions kAddInParts{.on_conflict = OnConflict::kAdd, .allow_split = true};
 
 using TransportsTest = ServerTest;
@@ -83,7 +83,7 @@ TEST_P(SplitTest, CallsOverTheSizeLimitGiveWhatWholeCallsWould) {
 TEST_P(SplitTest, CallsAroundTheSizeLimitAreSentWholeOrInParts) {
   for (const int64_t count : {131'000, 131'039, 131'070, 131'072, 131'073}) {
     ASSERT_OK(users_->Erase(Counting(count), {.allow_split = true}));
-    ASSERT_OK(users_->Find(Counting(count), {.columns = std::vector<std::string>()}));
+    ASSERT_OK(users_->Find(Counting(count), {.columns = {}}));
   }
 }
 
@@ -92,6 +92,8 @@ TEST_P(SplitTest, WhatCannotBeSplitIsRefusedAndChangesNothing) {
   EXPECT_THAT(users_->Insert(keys), FailsWith(StatusCode::kResourceExhausted, "allow_split"));
   EXPECT_THAT(users_->Insert(keys, {{"score", Counting<float>(5)}}, kAddInParts),
               FailsWith(StatusCode::kInvalidArgument, "same length"));
+  EXPECT_THAT(users_->Insert(keys, {}, {.return_columns = {"score"}, .allow_split = true}),
+              FailsWith(StatusCode::kInvalidArgument, "call Find afterwards"));
   EXPECT_THAT(client_->Voxelize(ScatteredPoints(70'000), {.voxel_size = {1}}),
               FailsWith(StatusCode::kResourceExhausted, "--max-message-size"));
   EXPECT_EQ(users_->Size().value(), 0);

@@ -35,7 +35,7 @@ def test_every_command_has_examples_and_they_are_sound_usage(offline):
         assert any(call.split()[: len(command)] == command for call in calls), command
         for call in calls:
             # With the test's own address in place of the example's.
-            words = re.sub(r"--server \S+", "", call).split()
+            words = re.sub(r"--server \S+", "", call).replace("'", "").split()
             with offline.start(*words, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE) as process:
                 assert b"for usage" not in process.communicate()[1], call
     assert {"info", "table set-index", "grid nearest", "completion"} < set(visited)
@@ -54,6 +54,12 @@ def test_every_command_has_examples_and_they_are_sound_usage(offline):
         ("completion csh", "bash, zsh, fish"),
         ("table create t --memory-limit lots", "--memory-limit"),
         ("grid create g --voxel-size 1 --memory-limit 0", "leave it out"),
+        ("token new root a", "read, write, admin"),
+        ("token new read", "PATTERN is required"),
+        ("token new read a*b", "the start of one and *"),
+        ("token new read a --memory 0", "leave it out"),
+        ("ls --token-file none", "--token-file: cannot read it: No such file"),
+        ("ls --token-file /dev/null", "empty"),
         ("describe", "NAME is required"),
         ("ls --server nonsense", "expected HOST:PORT"),
         ("table create t --key int65", 'unknown dtype "int65"'),
