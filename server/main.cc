@@ -51,6 +51,7 @@ absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& 
 
 absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
   const sigset_t stop_signals = BlockStopSignals();
+  CaptureGrpcLog(log);
   PrepareProcessToServe();
 
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device, flags.memory_limit));

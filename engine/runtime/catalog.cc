@@ -243,26 +243,28 @@ absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::
   return session->Describe();
 }
 
-absl::StatusOr<Catalog::SessionPtr> Catalog::FindAfterItsQueue(const std::string& name) {
+absl::StatusOr<Catalog::SessionPtr> Catalog::FindAfterItsQueue(const std::string& name,
+                                                               LastCheck last_check) {
   HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name));
   HASHERY_RETURN_IF_ERROR(
       CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, session->queue()));
+  HASHERY_RETURN_IF_ERROR(last_check());
   return session;
 }
 
 absl::StatusOr<SessionInfo> Catalog::Rename(const std::string& name, const std::string& new_name,
-                                            bool replace) {
+                                            bool replace, LastCheck last_check) {
   const std::lock_guard changing(changing_);
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name));
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, last_check));
   if (name == new_name) return session->Describe();
   HASHERY_RETURN_IF_ERROR(CheckNameIsFree(new_name, replace));
   HASHERY_RETURN_IF_ERROR(session->account()->CheckRename(new_name));
   return Name(session, new_name);
 }
 
-absl::Status Catalog::Delete(const std::string& name) {
+absl::Status Catalog::Delete(const std::string& name, LastCheck last_check) {
   const std::lock_guard changing(changing_);
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name));
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, last_check));
   HASHERY_RETURN_IF_ERROR(directory_.Delete(name));
   session->Retire();
   {

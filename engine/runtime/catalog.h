@@ -18,6 +18,8 @@ namespace hashery {
 class Catalog {
  public:
   using SessionPtr = std::shared_ptr<Session>;
+  // Asked once the session's earlier requests have run. An error calls the change off.
+  using LastCheck = absl::FunctionRef<absl::Status()>;
 
   Catalog(JobContext& context, DataDirectory& directory, Keeper& keeper)
       : context_(context), directory_(directory), keeper_(keeper) {}
@@ -37,8 +39,8 @@ class Catalog {
   absl::StatusOr<SessionInfo> Create(const CreateRequest& request);
   absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
   absl::StatusOr<SessionInfo> Rename(const std::string& name, const std::string& new_name,
-                                     bool replace);
-  absl::Status Delete(const std::string& name);
+                                     bool replace, LastCheck last_check);
+  absl::Status Delete(const std::string& name, LastCheck last_check);
 
  private:
   class NewSession;
@@ -48,7 +50,7 @@ class Catalog {
   absl::Status CheckNameIsFree(const std::string& name, bool replace) const;
   // These two are called with changing_ held.
   absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name);
-  absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name);
+  absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name, LastCheck last_check);
 
   JobContext& context_;
   DataDirectory& directory_;

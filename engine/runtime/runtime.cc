@@ -116,9 +116,9 @@ void Runtime::ChangeCatalog(const Caller& caller, const Callback<Result>& done,
   }
   const auto run = [done, change, check = CountingDrops(caller, context_).check_still_waiting,
                     queued_at = std::chrono::steady_clock::now()] {
-    const absl::Status wanted =
-        check ? check(std::chrono::steady_clock::now() - queued_at) : absl::OkStatus();
-    wanted.ok() ? done(change()) : done(wanted);
+    done(change([&] {
+      return check ? check(std::chrono::steady_clock::now() - queued_at) : absl::OkStatus();
+    }));
   };
   if (!catalog_thread_.Post(run)) done(ShuttingDown());
 }
@@ -128,7 +128,11 @@ void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& 
   status.Update(request.spec.Validate());
   status.Update(request.id.Validate());
   if (!status.ok()) return done(status);
-  ChangeCatalog(request.caller, done, [=, this] { return catalog_->Create(request); });
+  ChangeCatalog(request.caller, done,
+                [=, this](Catalog::LastCheck last_check) -> absl::StatusOr<SessionInfo> {
+                  HASHERY_RETURN_IF_ERROR(last_check());
+                  return catalog_->Create(request);
+                });
 }
 
 void Runtime::Submit(const ClearRequest& request, const Callback<SessionInfo>& done) {
@@ -143,15 +147,18 @@ void Runtime::Rename(const std::string& name, const std::string& new_name, bool 
   if (const absl::Status status = ValidateName("new_name", new_name); !status.ok()) {
     return done(status);
   }
-  ChangeCatalog(caller, done, [=, this] { return catalog_->Rename(name, new_name, replace); });
+  ChangeCatalog(caller, done, [=, this](Catalog::LastCheck last_check) {
+    return catalog_->Rename(name, new_name, replace, last_check);
+  });
 }
 
 void Runtime::Delete(const std::string& name, const Callback<std::monostate>& done,
                      const Caller& caller) {
-  ChangeCatalog(caller, done, [=, this]() -> absl::StatusOr<std::monostate> {
-    HASHERY_RETURN_IF_ERROR(catalog_->Delete(name));
-    return std::monostate{};
-  });
+  ChangeCatalog(caller, done,
+                [=, this](Catalog::LastCheck last_check) -> absl::StatusOr<std::monostate> {
+                  HASHERY_RETURN_IF_ERROR(catalog_->Delete(name, last_check));
+                  return std::monostate{};
+                });
 }
 
 absl::StatusOr<SessionInfo> Runtime::Describe(const std::string& name) const {

@@ -82,7 +82,7 @@ class Runtime {
   template <typename Request, typename Result, typename MakeJob>
   void SubmitTo(const Request& request, std::optional<SessionKind> kind,
                 const Callback<Result>& done, const MakeJob& make_job);
-  // Answers with what `change` returns, from the thread that changes the catalog.
+  // Answers with what change(last_check) returns, from the thread that changes the catalog.
   template <typename Result, typename Change>
   void ChangeCatalog(const Caller& caller, const Callback<Result>& done, const Change& change);
 

@@ -3,8 +3,10 @@
 #include <array>
 #include <iostream>
 #include <string>
+#include <utility>
 
 #include "absl/time/clock.h"
+#include "grpc/support/log.h"
 #include "nlohmann/json.hpp"
 
 namespace hashery {
@@ -28,6 +30,18 @@ LogSink LogToStandardError(LogFormat format) {
   return [format](const LogEvent& event) {
     std::cerr << (format == LogFormat::kJson ? AsJson(event) : event.message) + '\n';
   };
+}
+
+void CaptureGrpcLog([[maybe_unused]] LogSink log) {
+#if HASHERY_GRPC_HAS_LOG_FUNCTION
+  // Never destroyed, since gRPC's threads outlive main.
+  static const LogSink* const sink = new LogSink(std::move(log));
+  gpr_set_log_function([](gpr_log_func_args* line) {
+    const bool is_error = line->severity == GPR_LOG_SEVERITY_ERROR;
+    (*sink)({is_error ? LogEvent::Level::kWarning : LogEvent::Level::kInfo, "grpc",
+             std::string("gRPC: ") + line->message});
+  });
+#endif
 }
 
 }  // namespace hashery

@@ -94,7 +94,7 @@ def test_a_file_from_any_editor_is_read(bin_dir, tmp_path):
     path = tmp_path / "tokens"
     path.write_bytes(
         f"\ufeff{ROOT}\tadmin\t*\r\n\r\n \t\r\n  # {OLD} admin *\r\n"
-        f"  {SMALL}  admin \t small-*\tmemory=16MiB \r\n{symbols} read a".encode()
+        f"  {SMALL}  admin \t small-*\tmemory=16MiB \r{symbols} read a".encode()
     )
     with ServerProcess(bin_dir, env={"HASHERY_TOKENS": str(path)}) as server:
         for token, known in ((ROOT, True), (SMALL, True), (symbols, True), (OLD, False)):
