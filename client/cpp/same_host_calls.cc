@@ -203,12 +203,12 @@ class SameHostScan final : public Download<Answer> {
 
   absl::StatusOr<bool> Next(Answer& answer, Timeout timeout) override {
     HASHERY_ASSIGN_OR_RETURN(std::optional<Answer> page, TakePage(timeout));
-    if (page) {
-      answer = *std::move(page);
-    } else {
+    if (!page) {
       line_.reset();
+      return false;
     }
-    return page.has_value();
+    answer = *std::move(page);
+    return true;
   }
 
  private:
