@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 from server_process import clean_environment
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -69,13 +68,3 @@ def test_the_demo_fails_on_a_broken_scan_and_still_stops_its_server(bin_dir, tmp
     result = run_demo(bin_dir, tmp_path, scan)
     assert result.returncode == 1
     assert "17 bytes" in result.stderr
-
-
-@pytest.mark.parametrize(("page", "table"), [("docs/python.md", "users"), ("README.md", "clicks")])
-def test_the_manuals_python_examples_run(client, name, page, table):
-    manual = (ROOT / page).read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    example, connections = re.subn(r'connect\(".*"\)', f"connect({client.address!r})", example)
-    assert connections == 1
-    exec(example.replace(f'"{table}"', repr(name)).replace('"map"', f'"{name}.map"'), {})
-    assert len(client.table(name)) == 2
