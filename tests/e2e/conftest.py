@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,9 @@ from wire_socket import GPU, HOST, Socket
 import hashery
 
 pytest.register_assert_rewrite("contents", "crash_writers", "refusals")
+
+# A shell's background job inherits an ignored SIGINT, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _session_numbers = itertools.count()
 
