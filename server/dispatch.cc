@@ -220,9 +220,11 @@ absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& cre
   const auto scan = std::make_shared<Open>();
   HASHERY_ASSIGN_OR_RETURN(scan->stream, context.admission.AdmitStream());
   HASHERY_ASSIGN_OR_RETURN(scan->pages, context.runtime.Scan(*request));
-  return [&tokens = context.tokens, credential, name = request->name, scan, field](
-             const Caller& caller, const Answer& answer) {
-    if (const absl::Status still = tokens.Check(credential, Right::kRead, name); !still.ok())
+  return [&tokens = context.tokens, credential, scan, field](const Caller& caller,
+                                                             const Answer& answer) {
+    if (const absl::Status still =
+            tokens.Check(credential, Right::kRead, scan->pages->session_name());
+        !still.ok())
       return answer(still);
     const auto pass_on = [answer, field](absl::StatusOr<std::optional<Page>> page) {
       if (!page.ok()) return answer(page.status());

@@ -2,8 +2,8 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <cstdlib>
 #include <iostream>
-#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -33,7 +33,7 @@ struct Words {
   std::string tls_cert;
   std::string tls_key;
   std::string tls_client_ca;
-  std::optional<std::string> tokens;
+  std::string tokens;
   std::string metrics_listen;
   std::string log_format = "text";
   bool insecure = false;
@@ -87,16 +87,28 @@ std::vector<NumberFlag> NumberFlags(ServerFlags& flags) {
            "Their size in all. Default 1/4 of the host's memory"}};
 }
 
+// An empty value, as a template leaves for a missing secret, must not turn a guard off.
+absl::Status CheckGuardsAreNamed(const CLI::App& app) {
+  for (const char* flag : {"--tokens", "--tls-cert", "--tls-key", "--tls-client-ca"}) {
+    const CLI::Option& option = *app.get_option(flag);
+    const bool is_given =
+        option.count() > 0 || std::getenv(option.get_envname().c_str()) != nullptr;
+    if (is_given && (option.count() == 0 || option.results().back().empty())) {
+      return InvalidArgument(flag, ": it or ", option.get_envname(), " is empty, expected a path");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status InterpretSecurity(const Words& words, ServerOptions& server) {
-  if (words.tokens == "") return InvalidArgument("--tokens: expected a path");
-  server.tokens_path = words.tokens.value_or("");
+  server.tokens_path = words.tokens;
   if (!words.tls_cert.empty() || !words.tls_key.empty() || !words.tls_client_ca.empty()) {
     if (words.tls_cert.empty() || words.tls_key.empty())
       return InvalidArgument("TLS needs both --tls-cert and --tls-key");
     HASHERY_ASSIGN_OR_RETURN(server.tls,
                              TlsFiles::Read(words.tls_cert, words.tls_key, words.tls_client_ca));
   }
-  const bool is_guarded = server.tls && (words.tokens || !words.tls_client_ca.empty());
+  const bool is_guarded = server.tls && (!words.tokens.empty() || !words.tls_client_ca.empty());
   for (const ListenAddress& address : server.listen) {
     if (address.is_local() || is_guarded || words.insecure) continue;
     return InvalidArgument(
@@ -192,7 +204,8 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
     return app.exit(error) == 0 ? 0 : kExitWrongUsage;
   }
 
-  const absl::Status status = Interpret(words, numbers, flags);
+  absl::Status status = CheckGuardsAreNamed(app);
+  if (status.ok()) status = Interpret(words, numbers, flags);
   if (status.ok()) return flags;
   std::cerr << "hasheryd: " << status.message() << '\n';
   return kExitWrongUsage;

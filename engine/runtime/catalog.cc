@@ -258,8 +258,13 @@ absl::StatusOr<SessionInfo> Catalog::Rename(const std::string& name, const std::
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, last_check));
   if (name == new_name) return session->Describe();
   HASHERY_RETURN_IF_ERROR(CheckNameIsFree(new_name, replace));
-  HASHERY_RETURN_IF_ERROR(session->account()->CheckRename(new_name));
-  return Name(session, new_name);
+  const SessionPtr replaced = Find(new_name).value_or(nullptr);
+  MemoryQuotas::Account& account = *session->account();
+  HASHERY_RETURN_IF_ERROR(
+      account.TryRename(new_name, replaced ? replaced->account().get() : nullptr));
+  absl::StatusOr<SessionInfo> renamed = Name(session, new_name);
+  if (!renamed.ok()) account.Rename(name);
+  return renamed;
 }
 
 absl::Status Catalog::Delete(const std::string& name, LastCheck last_check) {

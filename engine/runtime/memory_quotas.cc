@@ -33,16 +33,18 @@ absl::Status MemoryQuotas::Account::RaiseTo(int64_t bytes) {
   }
   const std::lock_guard lock(quotas_.mutex_);
   for (const MemoryQuota& quota : quotas_.quotas_)
-    HASHERY_RETURN_IF_ERROR(Check(quota, name_, bytes));
+    HASHERY_RETURN_IF_ERROR(Check(quota, name_, bytes, nullptr));
   bytes_ = std::max(bytes_.load(), bytes);
   return absl::OkStatus();
 }
 
-absl::Status MemoryQuotas::Account::CheckRename(const std::string& name) const {
+absl::Status MemoryQuotas::Account::TryRename(const std::string& name, const Account* replaced) {
   const std::lock_guard lock(quotas_.mutex_);
   for (const MemoryQuota& quota : quotas_.quotas_) {
-    if (!quota.sessions.Matches(name_)) HASHERY_RETURN_IF_ERROR(Check(quota, name, bytes_));
+    if (!quota.sessions.Matches(name_))
+      HASHERY_RETURN_IF_ERROR(Check(quota, name, bytes_, replaced));
   }
+  name_ = name;
   return absl::OkStatus();
 }
 
@@ -52,11 +54,10 @@ void MemoryQuotas::Account::Rename(const std::string& name) {
 }
 
 absl::Status MemoryQuotas::Account::Check(const MemoryQuota& quota, const std::string& name,
-                                          int64_t bytes) const {
+                                          int64_t bytes, const Account* replaced) const {
   if (!quota.sessions.Matches(name)) return absl::OkStatus();
   for (const Account* other : quotas_.accounts_) {
-    // Another of the same name is the one that this replaces.
-    if (other != this && other->name_ != name && quota.sessions.Matches(other->name_))
+    if (other != this && other != replaced && quota.sessions.Matches(other->name_))
       bytes += other->bytes_;
   }
   if (bytes <= quota.bytes) return absl::OkStatus();

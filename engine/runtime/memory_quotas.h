@@ -43,12 +43,14 @@ class MemoryQuotas {
     // Before growing. What it allows counts at once, so that two sessions cannot both take it.
     absl::Status RaiseTo(int64_t bytes);
     void Settle(int64_t bytes) { bytes_ = bytes; }
-    absl::Status CheckRename(const std::string& name) const;
+    // Counts under the new name from now on, if its quotas allow that once `replaced` has gone.
+    absl::Status TryRename(const std::string& name, const Account* replaced);
     void Rename(const std::string& name);
 
    private:
     // Called with the mutex held.
-    absl::Status Check(const MemoryQuota& quota, const std::string& name, int64_t bytes) const;
+    absl::Status Check(const MemoryQuota& quota, const std::string& name, int64_t bytes,
+                       const Account* replaced) const;
 
     MemoryQuotas& quotas_;
     std::string name_;  // Guarded by the mutex.

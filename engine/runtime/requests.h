@@ -114,6 +114,8 @@ class Pages {
   // Gives the next page, or nothing at the end. Until then, do not ask again or destroy this
   // object.
   virtual void Next(const Callback<std::optional<Page>>& done, const Caller& caller) = 0;
+  // Now, since a scan stays with its session through a rename.
+  virtual std::string session_name() const = 0;
 };
 
 struct ImportRowsRequest {

@@ -52,6 +52,8 @@ class RowScan final : public Pages<typename Reader::Page> {
                      caller);
   }
 
+  std::string session_name() const override { return session_->name(); }
+
  private:
   absl::StatusOr<std::optional<Page>> ReadPage(Table& table) {
     // The rows looked through at a time, so that a sparse table is crossed in long strides.

@@ -170,15 +170,19 @@ absl::StatusOr<std::vector<SessionInfo>> Runtime::List() const { return catalog_
 
 absl::StatusOr<ServerInfo> Runtime::Info() const {
   HASHERY_RETURN_IF_ERROR(catalog_->CheckServing());
-  return ServerInfo{.version = Version(),
-                    .device = context_.device.name(),
-                    .device_description = context_.device.description(),
-                    .memory_bytes = context_.device.budget().used(),
-                    .memory_limit_bytes = context_.device.budget().limit(),
-                    .max_message_bytes = options().max_message_bytes,
-                    .sessions = catalog_->size(),
-                    .counters = context_.counters.Read(),
-                    .session_memory_limit_bytes = options().session_memory_limit_bytes};
+  return Totals();
+}
+
+ServerInfo Runtime::Totals() const {
+  return {.version = Version(),
+          .device = context_.device.name(),
+          .device_description = context_.device.description(),
+          .memory_bytes = context_.device.budget().used(),
+          .memory_limit_bytes = context_.device.budget().limit(),
+          .max_message_bytes = options().max_message_bytes,
+          .sessions = catalog_->size(),
+          .counters = context_.counters.Read(),
+          .session_memory_limit_bytes = options().session_memory_limit_bytes};
 }
 
 std::vector<SessionHealth> Runtime::Health() const {

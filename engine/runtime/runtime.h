@@ -41,10 +41,12 @@ class Runtime {
   void Delete(const std::string& name, const Callback<std::monostate>& done,
               const Caller& caller = {});
 
-  // These four answer at once, from what the last answered request left.
+  // These three answer at once, from what the last answered request left.
   absl::StatusOr<SessionInfo> Describe(const std::string& name) const;
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   absl::StatusOr<ServerInfo> Info() const;
+  // These two also while the sessions are being recovered.
+  ServerInfo Totals() const;
   std::vector<SessionHealth> Health() const;
 
   void SetMemoryQuotas(std::vector<MemoryQuota> quotas) { context_.quotas.Set(std::move(quotas)); }

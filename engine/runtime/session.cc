@@ -77,7 +77,6 @@ std::string Session::name() const {
 }
 
 void Session::Rename(const std::string& name) {
-  account_->Rename(name);
   const std::lock_guard lock(mutex_);
   name_ = name;
 }

@@ -156,10 +156,11 @@ void Table::Clear() {
   const int64_t capacity = initial_capacity();
   rows_.Clear(capacity);
   if (recency_) recency_->Forget();
-  // With no memory for a smaller index, the one at hand serves as well.
-  if (absl::StatusOr<std::unique_ptr<Index>> smaller = NewIndex(spec_.index, capacity);
-      smaller.ok()) {
-    index_ = *std::move(smaller);
+  // With no memory or quota for an index of the first size, the one at hand serves as well.
+  if (absl::StatusOr<std::unique_ptr<Index>> first = NewIndex(spec_.index, capacity);
+      first.ok() &&
+      ((*first)->bytes() <= index_->bytes() || CheckMemoryLimit(0, (*first)->bytes()).ok())) {
+    index_ = *std::move(first);
   } else {
     index_->Clear();
   }

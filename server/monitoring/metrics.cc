@@ -131,8 +131,7 @@ void Metrics::CountWait(Clock::duration wait) { queue_seconds_.Observe(InSeconds
 std::string Metrics::Report(const Runtime& runtime, const Usage& usage) const {
   std::vector<MetricFamily> families = registry_.Collect();
   Readings readings(families);
-  if (const absl::StatusOr<ServerInfo> info = runtime.Info(); info.ok())
-    AddServer(*info, usage, readings);
+  AddServer(runtime.Totals(), usage, readings);
   for (const SessionHealth& session : runtime.Health()) AddSession(session, readings);
   return prometheus::TextSerializer().Serialize(families);
 }

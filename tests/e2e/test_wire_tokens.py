@@ -273,3 +273,32 @@ def test_quotas_and_a_tokens_request_ids_hold_after_a_restart(cpu_deployment):
                 connection.run("create_session", name="small-b", table=blocks(2500))
     stored = b"".join(cpu_deployment.bytes_of("small-a").values())
     assert SECRET.encode() not in stored
+
+
+def test_clearing_a_shrunk_table_does_not_take_it_past_the_quota(root):
+    names = [f"small-{number}" for number in range(5)]
+    for name in names:
+        root.run("create_session", name=name, table=table_spec(capacity=200_000))
+        root.run("shrink", name=name)
+    for name in names:
+        root.run("clear_session", name=name)
+    assert QUOTA // 4 < memory_under_quota(root) <= QUOTA
+
+
+def test_a_scan_ends_when_its_session_is_renamed_out_of_reach(bin_dir):
+    with GuardedServer(bin_dir, [f"{OLD} read team-*"]) as guarded:
+        guarded.root.run("create_session", name="team-a", table=table_spec())
+        guarded.root.run("insert", name="team-a", keys=tensor([1, 2]))
+        reader = guarded.socket(OLD)
+        assert array(reader.ask(scan={"name": "team-a", "page_rows": 1}).rows.rows) == [0]
+        guarded.root.run("rename_session", name="team-a", new_name="private")
+        with refused("PERMISSION_DENIED"):
+            reader.ask(next_page={})
+
+
+@pytest.mark.parametrize("flag", ["--tokens", "--tls-cert", "--tls-key", "--tls-client-ca"])
+def test_an_empty_setting_does_not_turn_a_guard_off(bin_dir, flag):
+    variable = "HASHERY" + flag[1:].replace("-", "_").upper()
+    for error in (failed_start(bin_dir, flag, ""), failed_start(bin_dir, env={variable: ""})):
+        assert error.returncode == 2
+        assert f"{flag}: it or {variable} is empty" in error.log
