@@ -341,7 +341,9 @@ TEST_P(RuntimeTest, SessionsThatRunSideBySideEachFollowTheModel) {
       request.caller.lends = static_cast<Caller::Lends>((number + step) % 3);
       const auto start = [&](auto done) { runtime().Submit(request, done); };
       ASSERT_EQ(Ask<TableResult>(start, OutcomeOf).get(), model.Apply(call)) << name << step;
-      if (step % 20 == 5) ASSERT_OK(host().Snapshot(name));
+      if (step % 20 == 5) {
+        ASSERT_OK(host().Snapshot(name));
+      }
     }
   };
   std::vector<std::future<void>> sessions;
