@@ -83,6 +83,23 @@ void CountersToProto(const Counters& counters, v1::Counters* message) {
   message->set_dropped(counters.dropped);
 }
 
+Usage UsageFromProto(const v1::Usage& message) {
+  return {message.queued_bytes(), message.streams(),      message.sockets(),
+          message.buffers(),      message.buffer_bytes(), message.kept_result_bytes(),
+          message.connections(),  message.descriptors()};
+}
+
+void UsageToProto(const Usage& usage, v1::Usage* message) {
+  message->set_queued_bytes(usage.queued_bytes);
+  message->set_streams(usage.streams);
+  message->set_sockets(usage.sockets);
+  message->set_buffers(usage.buffers);
+  message->set_buffer_bytes(usage.buffer_bytes);
+  message->set_kept_result_bytes(usage.kept_result_bytes);
+  message->set_connections(usage.connections);
+  message->set_descriptors(usage.descriptors);
+}
+
 }  // namespace
 
 absl::StatusOr<TensorType> TypeOf(const v1::Tensor& message) { return TypeFromProto(message); }
@@ -141,13 +158,14 @@ void ToProto(const RequestId& id, v1::RequestId* message) {
 
 Shard FromProto(const v1::Shard& message) {
   if (message.index() == 0 && message.count() == 0 && message.table_id() == 0) return {};
-  return {message.index(), message.count(), message.table_id()};
+  return {message.index(), message.count(), message.table_id(), message.members()};
 }
 
 void ToProto(const Shard& shard, v1::Shard* message) {
   message->set_index(shard.index);
   message->set_count(shard.count);
   message->set_table_id(shard.table_id);
+  message->set_members(shard.members);
 }
 
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
@@ -156,7 +174,8 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
                  .reuse_rows = !message.has_reuse_rows() || message.reuse_rows(),
                  .ttl_seconds = message.ttl_seconds(),
                  .memory_limit_bytes = message.memory_limit_bytes(),
-                 .shard = FromProto(message.shard())};
+                 .shard = FromProto(message.shard()),
+                 .string_keys = message.string_keys()};
   HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(TypeFromProto(message.key()), "key"));
   for (const v1::ColumnSpec& column : message.columns()) {
     HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(),
@@ -181,6 +200,7 @@ void ToProto(const TableSpec& spec, v1::TableSpec* message) {
   message->set_memory_limit_bytes(spec.memory_limit_bytes);
   if (spec.shard != Shard()) ToProto(spec.shard, message->mutable_shard());
   message->set_durability(ToProto(spec.durability));
+  message->set_string_keys(spec.string_keys);
 }
 
 absl::StatusOr<TableStats> FromProto(const v1::TableStats& message) {
@@ -221,7 +241,12 @@ absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
                    .evicted = message.evicted(),
                    .expired = message.expired(),
                    .problem = message.problem(),
-                   .disk_bytes = message.disk_bytes()};
+                   .disk_bytes = message.disk_bytes(),
+                   .id = message.id(),
+                   .version = message.version(),
+                   .receipt = message.receipt(),
+                   .out_of_service = message.out_of_service(),
+                   .warning = message.warning()};
   if (message.has_table()) {
     info.kind = SessionKind::kTable;
     HASHERY_ASSIGN_OR_RETURN(info.table, FromProto(message.table()));
@@ -244,11 +269,15 @@ void ToProto(const SessionInfo& info, v1::Session* message) {
   message->set_end_row(info.end_row);
   message->set_evicted(info.evicted);
   message->set_expired(info.expired);
+  message->set_id(info.id);
+  message->set_version(info.version);
+  message->set_receipt(info.receipt);
+  message->set_out_of_service(info.out_of_service);
+  message->set_warning(info.warning);
   CountersToProto(info.counters, message->mutable_counters());
 }
 
 ServerInfo FromProto(const v1::ServerInfo& message) {
-  const v1::Usage& usage = message.usage();
   return {.version = message.version(),
           .device = message.device(),
           .device_description = message.device_description(),
@@ -257,9 +286,11 @@ ServerInfo FromProto(const v1::ServerInfo& message) {
           .max_message_bytes = message.max_message_bytes(),
           .sessions = message.sessions(),
           .counters = CountersFromProto(message.counters()),
-          .usage = {usage.queued_bytes(), usage.streams(), usage.sockets(), usage.buffers(),
-                    usage.buffer_bytes()},
-          .session_memory_limit_bytes = message.session_memory_limit_bytes()};
+          .usage = UsageFromProto(message.usage()),
+          .session_memory_limit_bytes = message.session_memory_limit_bytes(),
+          .id = message.id(),
+          .limits = UsageFromProto(message.limits()),
+          .warning = message.warning()};
 }
 
 void ToProto(const ServerInfo& info, v1::ServerInfo* message) {
@@ -271,12 +302,10 @@ void ToProto(const ServerInfo& info, v1::ServerInfo* message) {
   message->set_max_message_bytes(info.max_message_bytes);
   message->set_sessions(info.sessions);
   message->set_session_memory_limit_bytes(info.session_memory_limit_bytes);
-  v1::Usage& usage = *message->mutable_usage();
-  usage.set_queued_bytes(info.usage.queued_bytes);
-  usage.set_streams(info.usage.streams);
-  usage.set_sockets(info.usage.sockets);
-  usage.set_buffers(info.usage.buffers);
-  usage.set_buffer_bytes(info.usage.buffer_bytes);
+  message->set_id(info.id);
+  message->set_warning(info.warning);
+  UsageToProto(info.usage, message->mutable_usage());
+  UsageToProto(info.limits, message->mutable_limits());
   CountersToProto(info.counters, message->mutable_counters());
 }
 

@@ -37,6 +37,11 @@ struct SessionInfo {
   int64_t expired = 0;
   std::string problem;
   int64_t disk_bytes = 0;
+  uint64_t id = 0;
+  int64_t version = 0;
+  std::string receipt;
+  bool out_of_service = false;
+  std::string warning;
 };
 
 struct TableStats {
@@ -58,6 +63,9 @@ struct Usage {
   int64_t sockets = 0;
   int64_t buffers = 0;
   int64_t buffer_bytes = 0;
+  int64_t kept_result_bytes = 0;
+  int64_t connections = 0;
+  int64_t descriptors = 0;
 };
 
 struct ServerInfo {
@@ -71,6 +79,9 @@ struct ServerInfo {
   Counters counters;
   Usage usage;
   int64_t session_memory_limit_bytes = 0;
+  uint64_t id = 0;
+  Usage limits;
+  std::string warning;
 };
 
 }  // namespace hashery

@@ -14,6 +14,7 @@ struct Shard {
   int32_t index = 0;
   int32_t count = 1;
   uint64_t table_id = 0;
+  uint64_t members = 0;
 
   bool is_whole() const { return count == 1; }
   // Whether the same keys belong in both.

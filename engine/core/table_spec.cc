@@ -133,6 +133,10 @@ absl::Status ValidateMemoryLimit(int64_t bytes) {
 
 absl::Status TableSpec::Validate() const {
   HASHERY_RETURN_IF_ERROR(WithContext(ValidateKey(key), "key"));
+  if (const TensorType hash{DType::kUint8, {16}}; string_keys && key != hash) {
+    return InvalidArgument("key: got ", key.ToString(), ", expected ", hash.ToString(),
+                           " for string_keys");
+  }
   HASHERY_RETURN_IF_ERROR(ValidateColumns(columns));
   HASHERY_RETURN_IF_ERROR(ValidateRowCount("capacity", capacity));
   HASHERY_RETURN_IF_ERROR(ValidateRowCount("max_rows", max_rows));
@@ -178,12 +182,12 @@ bool TableSpec::HasSchemaOf(const TableSpec& other) const {
   const auto alike = [](const ColumnSpec& a, const ColumnSpec& b) {
     return a.name == b.name && a.type == b.type;
   };
-  return key == other.key && shard.HasPlaceOf(other.shard) &&
+  return key == other.key && string_keys == other.string_keys && shard.HasPlaceOf(other.shard) &&
          std::ranges::is_permutation(columns, other.columns, alike);
 }
 
 std::string TableSpec::SchemaToString() const {
-  std::string text = absl::StrCat("key ", key.ToString());
+  std::string text = absl::StrCat("key ", string_keys ? "string" : key.ToString());
   if (!shard.is_whole()) text = absl::StrCat(shard.ToString(), ", ", text);
   if (columns.empty()) return absl::StrCat(text, ", no columns");
   for (const ColumnSpec& column : columns) {

@@ -72,6 +72,7 @@ struct TableSpec {
   Durability durability = Durability::kSync;
   int64_t memory_limit_bytes = 0;
   Shard shard;
+  bool string_keys = false;
 
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.

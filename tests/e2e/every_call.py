@@ -45,6 +45,7 @@ OPERATIONS = {
     ),
     "list_sessions": Call(ANY_TOKEN, {}),
     "get_server_info": Call(ANY_TOKEN, {}),
+    "release_results": Call(ANY_TOKEN, {"clients": [1]}),
 }
 OTHER_METHODS = {
     "Scan": Call("read", {"name": TABLE}),
