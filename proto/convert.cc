@@ -86,7 +86,7 @@ void CountersToProto(const Counters& counters, v1::Counters* message) {
 Usage UsageFromProto(const v1::Usage& message) {
   return {message.queued_bytes(), message.streams(),      message.sockets(),
           message.buffers(),      message.buffer_bytes(), message.kept_result_bytes(),
-          message.connections(),  message.descriptors()};
+          message.connections(),  message.descriptors(),  message.calls()};
 }
 
 void UsageToProto(const Usage& usage, v1::Usage* message) {
@@ -98,6 +98,7 @@ void UsageToProto(const Usage& usage, v1::Usage* message) {
   message->set_kept_result_bytes(usage.kept_result_bytes);
   message->set_connections(usage.connections);
   message->set_descriptors(usage.descriptors);
+  message->set_calls(usage.calls);
 }
 
 }  // namespace

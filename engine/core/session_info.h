@@ -66,6 +66,7 @@ struct Usage {
   int64_t kept_result_bytes = 0;
   int64_t connections = 0;
   int64_t descriptors = 0;
+  int64_t calls = 0;
 };
 
 struct ServerInfo {
