@@ -286,4 +286,10 @@ std::unique_ptr<Upload> GrpcChannels::Restore(Timeout timeout) {
   return std::make_unique<GrpcUpload>(Channel(0), credentials_.token, timeout);
 }
 
+std::unique_ptr<Download<v1::Session>> GrpcChannels::Hold(const v1::HoldRequest& request,
+                                                          Timeout timeout) {
+  return std::make_unique<GrpcDownload<v1::Session>>(Channel(0), credentials_.token, request,
+                                                     timeout, ReadMessage);
+}
+
 }  // namespace hashery::internal

@@ -60,6 +60,8 @@ class GrpcChannels {
                                                     Timeout timeout);
   std::unique_ptr<Upload> Restore(Timeout timeout);
 
+  std::unique_ptr<Download<v1::Session>> Hold(const v1::HoldRequest& request, Timeout timeout);
+
  private:
   std::shared_ptr<grpc::Channel> Channel(int number);
   // Later calls open another connection in its place.
