@@ -86,7 +86,7 @@ void ToProto(const GridSpec& spec, v1::GridSpec* message) {
 }
 
 absl::StatusOr<VoxelFilter> FromProto(const v1::VoxelFilter& message) {
-  VoxelFilter filter{.min_count = message.min_count()};
+  VoxelFilter filter{.min_count = message.min_count(), .uses_clock = message.uses_clock()};
   if (message.has_inside()) {
     HASHERY_ASSIGN_OR_RETURN(filter.inside,
                              WithContext(RegionFromProto(message.inside()), "inside"));
@@ -104,10 +104,12 @@ void ToProto(const VoxelFilter& filter, v1::VoxelFilter* message) {
   if (filter.outside) RegionToProto(*filter.outside, message->mutable_outside());
   if (filter.older_than) message->set_older_than(*filter.older_than);
   message->set_min_count(filter.min_count);
+  message->set_uses_clock(filter.uses_clock);
 }
 
 absl::StatusOr<InsertPointsOptions> FromProto(const v1::InsertPointsRequest& message) {
-  InsertPointsOptions options{.min_range = message.min_range()};
+  InsertPointsOptions options{.min_range = message.min_range(),
+                              .features = {message.features().begin(), message.features().end()}};
   if (!message.pose().empty()) {
     HASHERY_ASSIGN_OR_RETURN(options.pose, ArrayFromProto<Pose>("pose", message.pose()));
   }
@@ -121,11 +123,14 @@ void ToProto(const InsertPointsOptions& options, v1::InsertPointsRequest* messag
   if (options.time) message->set_time(*options.time);
   message->set_min_range(options.min_range);
   if (options.max_range) message->set_max_range(*options.max_range);
+  if (!options.features.empty()) {
+    message->mutable_features()->Assign(options.features.begin(), options.features.end());
+  }
 }
 
 InsertedPoints FromProto(const v1::InsertPointsResponse& message) {
   return {message.points_kept(), message.new_voxels(), message.non_finite_points(),
-          message.out_of_range_points()};
+          message.out_of_range_points(), message.non_finite_values()};
 }
 
 void ToProto(const InsertedPoints& inserted, v1::InsertPointsResponse* message) {
@@ -133,6 +138,7 @@ void ToProto(const InsertedPoints& inserted, v1::InsertPointsResponse* message) 
   message->set_new_voxels(inserted.new_voxels);
   message->set_non_finite_points(inserted.non_finite_points);
   message->set_out_of_range_points(inserted.out_of_range_points);
+  message->set_non_finite_values(inserted.non_finite_values);
 }
 
 }  // namespace hashery

@@ -116,8 +116,28 @@ absl::Status VoxelFilter::Validate() const {
   return InvalidArgument("min_count: got ", min_count, ", expected at least 0");
 }
 
+absl::Status ValidatePose(const Pose& pose) {
+  // Loose enough for numbers that were saved with three digits.
+  constexpr double kTolerance = 0.02;
+  HASHERY_RETURN_IF_ERROR(ValidateFinite("pose", pose));
+  const auto dot = [&pose](int a, int b) {
+    return pose[a] * pose[b] + pose[a + 1] * pose[b + 1] + pose[a + 2] * pose[b + 2];
+  };
+  // The rows must be at right angles and of one length, which is not zero.
+  for (int a = 0; a < 12; a += 4) {
+    for (int b = a; b < 12; b += 4) {
+      if (std::abs(dot(a, b) / dot(0, 0) - (a == b ? 1 : 0)) <= kTolerance) continue;
+      return InvalidArgument("pose: got a matrix that ",
+                             dot(a, a) * dot(b, b) == 0 ? "flattens" : "stretches or shears",
+                             ", expected a rotation; the numbers go row by row, and each row ends "
+                             "with its translation");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status InsertPointsOptions::Validate() const {
-  if (pose) HASHERY_RETURN_IF_ERROR(ValidateFinite("pose", *pose));
+  if (pose) HASHERY_RETURN_IF_ERROR(ValidatePose(*pose));
   if (time) HASHERY_RETURN_IF_ERROR(ValidateFinite("time", {&*time, 1}));
   if (!(min_range >= 0)) {
     return InvalidArgument("min_range: got ", min_range, ", expected at least 0");

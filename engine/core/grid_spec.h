@@ -22,6 +22,11 @@ enum class FeatureRule : uint8_t { kMean = 1, kMin, kMax, kLatest };
 absl::string_view Name(FeatureRule rule);
 absl::StatusOr<FeatureRule> ParseFeatureRule(absl::string_view name);
 
+// Whether the order of a voxel's points matters to the rule.
+constexpr bool IsOrdered(FeatureRule rule) {
+  return rule == FeatureRule::kMean || rule == FeatureRule::kLatest;
+}
+
 struct FeatureSpec {
   std::string name;
   FeatureRule rule = FeatureRule::kMean;
@@ -65,6 +70,8 @@ struct VoxelFilter {
   std::optional<Region> outside;
   std::optional<double> older_than;
   int64_t min_count = 0;
+  // Says that `older_than` counts seconds since 1970, so that a grid with other times refuses it.
+  bool uses_clock = false;
 
   bool has_condition() const { return inside || outside || older_than || min_count > 0; }
   absl::Status Validate() const;
@@ -73,12 +80,17 @@ struct VoxelFilter {
 // The top three rows of a 4x4 matrix, row by row.
 using Pose = std::array<double, 12>;
 
+// Refuses a pose that does not keep shapes. It may turn, mirror, and scale all axes alike.
+absl::Status ValidatePose(const Pose& pose);
+
 // Where and when the points of one insert were seen, and which of them to keep.
 struct InsertPointsOptions {
   std::optional<Pose> pose;
   std::optional<double> time;
   double min_range = 0;
   std::optional<double> max_range;
+  // What the columns after x, y and z stand for. A grid with other features refuses the points.
+  std::vector<std::string> features;
 
   absl::Status Validate() const;
 };
@@ -88,6 +100,7 @@ struct InsertedPoints {
   int64_t new_voxels = 0;
   int64_t non_finite_points = 0;
   int64_t out_of_range_points = 0;
+  int64_t non_finite_values = 0;
 
   bool operator==(const InsertedPoints&) const = default;
 };

@@ -94,7 +94,8 @@ absl::StatusOr<Voxels> Device::Voxelize(const VoxelizeArgs& args, Stream stream)
   HASHERY_ASSIGN_OR_RETURN(const TensorType type, TypeOfPoints(args));
   const std::array<int64_t, 2> one_item = {0, type.shape[0]};
   const std::span<const int64_t> splits = args.row_splits.empty() ? one_item : args.row_splits;
-  HASHERY_RETURN_IF_ERROR(ValidateVoxelize(type, splits, settings));
+  HASHERY_RETURN_IF_ERROR(ValidateVoxelize(
+      type, args.row_splits.empty() ? std::nullopt : std::optional(splits), settings));
 
   const auto memory = std::make_shared<VoxelMemory>(device_, stream);
   HASHERY_RETURN_IF_ERROR(device_->Run(stream, [&]() -> absl::Status {

@@ -1,3 +1,7 @@
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "engine/core/names.h"
 #include "engine/core/wall_clock.h"
 #include "engine/runtime/grid_jobs.h"
 #include "engine/runtime/inputs.h"
@@ -8,6 +12,19 @@
 
 namespace hashery {
 namespace {
+
+absl::Status CheckFeatureNames(const std::vector<std::string>& given, const GridSpec& grid) {
+  if (given.empty() || std::ranges::equal(given, grid.features, {}, {}, &FeatureSpec::name)) {
+    return absl::OkStatus();
+  }
+  const auto add_given = [](std::string* text, const std::string& name) { *text += Quoted(name); };
+  const auto add_own = [](std::string* text, const FeatureSpec& own) { *text += Quoted(own.name); };
+  const auto shown = std::span(given).first(std::min<size_t>(given.size(), kMaxFeatures + 1));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "features: the points have ", absl::StrJoin(shown, ", ", add_given), ", but the grid has ",
+      grid.features.empty() ? "none" : absl::StrJoin(grid.features, ", ", add_own),
+      "; if it has been replaced, open it again, and give the columns in its order"));
+}
 
 // Makes the change, and gives its result as it is kept. The first answer and any repeat are both
 // read from that.
@@ -104,8 +121,9 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
                                                 const InsertPointsRequest& request,
                                                 const Callback<InsertedPoints>& done) {
   HASHERY_RETURN_IF_ERROR(WithContext(request.points.Validate(), "points"));
-  HASHERY_RETURN_IF_ERROR(
-      ValidateGridPoints(request.points.type, session->definition().grid->features));
+  const GridSpec& spec = *session->definition().grid;
+  HASHERY_RETURN_IF_ERROR(CheckFeatureNames(request.options.features, spec));
+  HASHERY_RETURN_IF_ERROR(ValidateGridPoints(request.points.type, spec.features));
   HASHERY_RETURN_IF_ERROR(request.options.Validate());
   const auto read = [](Decoder& kept, const Owner& /*memory*/) {
     return InsertedPoints{kept.Take<int64_t>(), kept.Take<int64_t>(), kept.Take<int64_t>(),

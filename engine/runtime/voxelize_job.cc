@@ -269,7 +269,9 @@ absl::StatusOr<std::unique_ptr<Job>> NewVoxelizeJob(JobContext& context, Voxeliz
                                                     const Callback<VoxelizeResult>& done) {
   HASHERY_RETURN_IF_ERROR(WithContext(request.points.Validate(), "points"));
   HASHERY_ASSIGN_OR_RETURN(std::vector<int64_t> row_splits, RowSplitsOf(context.device, request));
-  HASHERY_RETURN_IF_ERROR(ValidateVoxelize(request.points.type, row_splits, request.settings));
+  std::optional<std::span<const int64_t>> given_splits;
+  if (request.row_splits) given_splits = row_splits;
+  HASHERY_RETURN_IF_ERROR(ValidateVoxelize(request.points.type, given_splits, request.settings));
   HASHERY_RETURN_IF_ERROR(SendAhead(context, {&request.points, 1}));
   return std::make_unique<VoxelizeJob>(context, request, std::move(row_splits), done);
 }

@@ -35,9 +35,11 @@ absl::Status InGridWords(const absl::Status& status) {
 absl::Status ValidateGridPoints(const TensorType& points,
                                 const std::vector<FeatureSpec>& features) {
   const auto add_name = [](std::string* text, const FeatureSpec& each) { *text += each.name; };
-  return ValidatePoints(points, 3 + std::ssize(features),
-                        absl::StrCat("for x, y, z", features.empty() ? "" : ", ",
-                                     absl::StrJoin(features, ", ", add_name)));
+  const int64_t columns = 3 + std::ssize(features);
+  HASHERY_RETURN_IF_ERROR(ValidatePoints(points, columns,
+                                         absl::StrCat("for x, y, z", features.empty() ? "" : ", ",
+                                                      absl::StrJoin(features, ", ", add_name))));
+  return ValidateNotTransposed(points, 3, columns, "leave out the columns that the grid ignores");
 }
 
 AnyPoints PointsAt(const TensorType& type, const void* data) {

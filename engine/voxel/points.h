@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/core/limits.h"
+#include "engine/core/point_checks.h"
 #include "engine/core/status.h"
 #include "engine/core/tensor.h"
 
@@ -20,6 +21,16 @@ inline absl::Status ValidatePoints(const TensorType& points, int64_t columns,
   }
   if (points.shape[0] <= kMaxElements) return absl::OkStatus();
   return InvalidArgument("points: got ", points.shape[0], ", expected at most ", kMaxElements);
+}
+
+// For a type that ValidatePoints accepts. `if_points` says how to go on if each row is a point.
+inline absl::Status ValidateNotTransposed(const TensorType& points, int64_t dims, int64_t columns,
+                                          absl::string_view if_points) {
+  const int64_t rows = points.shape[0];
+  if (!LooksTransposed(rows, points.shape[1], dims, columns)) return absl::OkStatus();
+  return InvalidArgument("points: got ", points.ToString(),
+                         ", which looks transposed, expected a row for each point; transpose it, ",
+                         "or if these are ", rows, " points, ", if_points);
 }
 
 }  // namespace hashery

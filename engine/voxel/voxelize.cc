@@ -205,12 +205,17 @@ VoxelCounts VoxelCounts::Sum(std::span<const VoxelCounts> items) {
   return sum;
 }
 
-absl::Status ValidateVoxelize(const TensorType& points, std::span<const int64_t> row_splits,
+absl::Status ValidateVoxelize(const TensorType& points,
+                              std::optional<std::span<const int64_t>> row_splits,
                               const VoxelizeSettings& settings) {
   HASHERY_RETURN_IF_ERROR(settings.Validate());
   HASHERY_RETURN_IF_ERROR(ValidatePoints(points, settings.dims(),
                                          absl::StrCat("since voxel_size has ", settings.dims())));
-  return WithContext(ValidateRowSplits(row_splits, points.shape[0]), "row_splits");
+  if (!row_splits) {
+    return ValidateNotTransposed(points, settings.dims(), settings.dims(),
+                                 "say so with row_splits");
+  }
+  return WithContext(ValidateRowSplits(*row_splits, points.shape[0]), "row_splits");
 }
 
 absl::StatusOr<Voxels> GroupPoints(Device& device, const TensorType& type, const void* points,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,8 +40,10 @@ struct Voxels {
   Buffer<std::byte> means;
 };
 
-// Checks all that can be checked without the points themselves.
-absl::Status ValidateVoxelize(const TensorType& points, std::span<const int64_t> row_splits,
+// Checks all that can be checked without the points themselves. `row_splits` is left out if the
+// caller gave none, and so has not said how many points there are.
+absl::Status ValidateVoxelize(const TensorType& points,
+                              std::optional<std::span<const int64_t>> row_splits,
                               const VoxelizeSettings& settings);
 
 // Groups points, which are in device memory, by cell. `row_splits` is in host memory. The result is

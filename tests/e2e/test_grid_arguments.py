@@ -11,6 +11,7 @@ from hashery import Box, Sphere
 
 POINT = [[0, 0, 0, 1]]
 MOVED = np.eye(4) + np.eye(4, k=3)
+SHEARED = np.eye(4) + np.eye(4, k=1) / 4
 
 BAD_GRIDS = {
     "zero size": ({"voxel_size": 0}, "voxel_size: got 0"),
@@ -33,6 +34,10 @@ BAD_CALLS = {
     "rotation only": (lambda g: g.insert(POINT, pose=np.eye(3)), r"pose: got shape \[3, 3\]"),
     "transposed pose": (lambda g: g.insert(POINT, pose=MOVED.T), "pose: last row: .*last column"),
     "NaN pose": (lambda g: g.insert(POINT, pose=np.full((3, 4), np.nan)), "pose: got nan"),
+    "zero pose": (lambda g: g.insert(POINT, pose=np.zeros((3, 4))), "pose: .* flattens"),
+    "flat pose": (lambda g: g.insert(POINT, pose=np.diag([1, 1, 0, 1])), "pose: .* flattens"),
+    "stretching pose": (lambda g: g.insert(POINT, pose=np.diag([1, 2, 1, 1])), "pose: .* stretch"),
+    "shearing pose": (lambda g: g.insert(POINT, pose=SHEARED), "pose: .* shears"),
     "NaN time": (lambda g: g.insert(POINT, time=np.nan), "time: got nan"),
     "negative range": (lambda g: g.insert(POINT, min_range=-1), "min_range: got -1"),
     "crossed ranges": (lambda g: g.insert(POINT, min_range=2, max_range=1), "max_range: got 1"),
@@ -55,11 +60,15 @@ BAD_CALLS = {
 }
 
 POINTS = tensor(POINT, "float32")
+TRANSPOSED = tensor(np.ones((4, 40)), "float32")
 BAD_MESSAGES = {
     "no points": (("InsertPoints", {}), "points"),
     "integer points": (("InsertPoints", {"points": tensor(POINT)}), "points: got int64"),
     "byte count": (("InsertPoints", {"points": POINTS | {"data": b"abc"}}), "points: got 3 bytes"),
     "short pose": (("InsertPoints", {"points": POINTS, "pose": [1]}), "pose: got 1 numbers"),
+    "transposed insert": (("InsertPoints", {"points": TRANSPOSED}), r"\[4, 40\].* transposed"),
+    "transposed find": (("FindVoxels", {"points": TRANSPOSED}), r"\[4, 40\].* transposed"),
+    "transposed nearest": (("FindNearest", {"points": TRANSPOSED}), r"\[4, 40\].* transposed"),
     "nowhere": (("FindVoxels", {}), "points|cells"),
     "wide cells": (("FindVoxels", {"cells": tensor([[0, 0, 0]])}), "cells: got int64"),
     "nothing": (("EraseVoxels", {}), "cells|filter"),
@@ -145,6 +154,30 @@ def test_a_bad_message_names_its_cause_and_changes_nothing(cpu_server, grid, giv
     refusal = wire.refusal(cpu_server.address, method, name=grid.name, **fields)
     assert_refused(refusal, "INVALID_ARGUMENT", cause)
     assert_unchanged(grid)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (4, 4), (3, 16), (1, 100), (17, 100)])
+def test_a_small_or_wide_array_is_still_points(grid, shape):
+    assert grid.insert(np.ones(shape)).points_kept == shape[0]
+
+
+def test_a_pose_may_be_rounded_mirrored_or_scaled_alike_on_all_axes(grid):
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        pose = np.c_[np.linalg.qr(random.normal(size=(3, 3)))[0], random.normal(size=3)]
+        for variant in (pose.round(3), pose.round(6), np.float32(pose), -pose, pose / 1000):
+            assert grid.insert(POINT, pose=variant).points_kept == 1
+
+
+def test_points_whose_features_are_not_the_grids_are_refused(cpu_client, name):
+    grid = cpu_client.create_grid(name, 1, features={"intensity": "max", "ring": "latest"})
+    insert = {"name": name, "points": tensor([[0, 0, 0, 1, 2]], "float32")}
+    for names in (["ring", "intensity"], ["intensity"], ["intensity", "ring", "label"]):
+        refusal = wire.refusal(cpu_client.address, "InsertPoints", features=names, **insert)
+        assert_refused(refusal, "FAILED_PRECONDITION", 'the grid has "intensity", "ring"')
+    assert len(grid) == 0
+    wire.call(cpu_client.address, "InsertPoints", features=["intensity", "ring"], **insert)
+    assert len(grid) == 1
 
 
 def test_results_sum_up_and_name_their_features(grid):

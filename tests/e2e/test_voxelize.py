@@ -148,6 +148,15 @@ def test_each_dropped_point_is_counted_under_its_reason(voxelize):
     )
 
 
+@pytest.mark.parametrize("rows", [3, 4, 6])
+def test_transposed_points_are_refused_unless_row_splits_say_how_many_there_are(cpu_client, rows):
+    with pytest.raises(hashery.InvalidArgumentError, match=r"transposed.*row_splits"):
+        cpu_client.voxelize(np.ones((rows, 40)), 1)
+    wide = cpu_client.voxelize(np.ones((rows, 40)), 1, row_splits=[0, rows], means=True)
+    assert wide.counts.tolist() == [rows]
+    assert len(cpu_client.voxelize(np.ones((rows, rows)), 1).point_indices) == rows
+
+
 def test_ten_million_points_fit_in_one_call(client):
     # Point i is in the cell with linear index i % 1,000,000, on a grid of 100 cells an axis.
     cells = np.indices((100, 100, 100), np.int32).reshape(3, -1)[::-1].T

@@ -228,6 +228,12 @@ TEST_P(Library, VoxelizeFollowsEachConvention) {
   }
 }
 
+TEST_P(Library, VoxelizeRefusesTransposedPoints) {
+  const VoxelizeArgs args{Upload(std::vector<float>(120)), 40, {.voxel_size = {1}}};
+  EXPECT_THAT(device().Voxelize(args, stream()),
+              FailsWith(StatusCode::kInvalidArgument, "float32[3, 40], which looks transposed"));
+}
+
 TEST_P(Library, TablesAndVoxelsKeepTheirDeviceOpen) {
   const std::span point = Upload<double>({0.5, 0.5, 0.5});
   ASSERT_OK_AND_ASSIGN(const Table table, Device::Open(device_name())->CreateTable({}));

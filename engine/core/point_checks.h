@@ -1,0 +1,24 @@
+#pragma once
+
+// Checks of points that the engine makes, and that a client may make before it sends any.
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/core/grid_spec.h"
+
+namespace hashery {
+
+// Whether an array has so few rows and so many columns that each column must be a point. A point
+// has `dims` values of position, and needs `columns` in all.
+bool LooksTransposed(int64_t rows, int64_t width, int64_t dims, int64_t columns);
+
+// The lowest magnitude at which float32 values are further apart than `voxel_size`.
+double Float32Limit(double voxel_size);
+// That limit for each axis of the points' own frame, which `pose` may turn and scale.
+Position Float32Limits(const Position& voxel_size, const std::optional<Pose>& pose = std::nullopt);
+// The refusal of float32 points that reach `limit` on an axis. `for_strays` says how to go on if
+// only a few of them do.
+absl::Status Float32IsTooCoarse(int axis, double limit, absl::string_view for_strays);
+
+}  // namespace hashery
