@@ -120,8 +120,8 @@ def test_every_form_of_a_byte_key_is_the_same_key(cpu_client, name, keys):
         ([b"abcd", "abcd"], "got 'abcd', expected 4 bytes"),
         (["abcd"], "got elements of type <U4"),
         (np.array([b"abc"] * 4), r"got S3\[4\], expected S4\[n\] or V4\[n\]"),
-        (np.array([[b"abcd"]]), r"got S4\[1, 1\]"),
-        (np.zeros(1, "u2,u2"), "got elements of type"),
+        (np.array(b"abcd"), "got S4"),
+        ([np.zeros((), "u2,u2")], "got elements of type"),
         (np.ma.array([b"abcd"], mask=[True]), "got masked"),
     ],
 )

@@ -90,7 +90,7 @@ def test_the_wheel_works_with_the_oldest_python_and_old_dependencies(
         metadata = files.read(path).decode()
     assert f"Requires-Python: >={OLDEST_PYTHON}\n" in metadata
     oldest = dict(re.findall(r"^Requires-Dist: (\w+)>=([\d.]+)$", metadata, re.MULTILINE))
-    assert oldest.keys() == {"grpcio", "numpy", "protobuf"}
+    assert oldest.keys() == {"grpcio", "numpy", "protobuf", "xxhash"}
 
     pins = [f"{name}=={version}" for name, version in (oldest | later).items()]
     install_and_use(oldest_python, [wheel, *pins], tmp_path, bin_dir)

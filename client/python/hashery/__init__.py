@@ -41,6 +41,7 @@ from hashery._results import (
     VoxelBatch,
     VoxelizeResult,
 )
+from hashery._strings import hash_strings
 from hashery._table import Table
 from hashery._tensor import TensorType
 
@@ -85,6 +86,7 @@ __all__ = [
     "VoxelBatch",
     "VoxelizeResult",
     "connect",
+    "hash_strings",
     "local",
 ]
 

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -32,6 +32,14 @@ def text(field: str, given: object) -> str:
     except UnicodeEncodeError:
         raise wrong_argument(field, given, "valid Unicode") from None
     return str(given)
+
+
+def names(field: str, given: str | Iterable[str], noun: str = "column") -> list[str]:
+    """One name, or several."""
+    listed = [given] if isinstance(given, str) else given
+    if not isinstance(listed, Iterable):
+        raise wrong_argument(field, given, f"a list of {noun} names")
+    return [text(f"{noun} name", name) for name in listed]
 
 
 def integer(field: str, given: Any, dtype: str = "int64") -> int:

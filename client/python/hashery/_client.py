@@ -14,6 +14,7 @@ from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
 from hashery._pipeline import Pipeline
+from hashery._points import Points
 from hashery._protocol import (
     CONVENTIONS,
     DURABILITIES,
@@ -30,7 +31,7 @@ from hashery._session import open_session
 from hashery._session_requests import in_service, named, read_session, rename_request
 from hashery._shards.servers import Shards, one_server
 from hashery._table import Lookup, Table, find_many_request
-from hashery._tensor import TensorLike, TypeLike, column_field, read_type, write_type
+from hashery._tensor import TensorLike, TypeLike, column_field, read_type, write_key, write_type
 from hashery._voxelize import voxelize_request
 
 _NO_GRIDS = "grids are not sharded: connect to one server for them"
@@ -91,6 +92,7 @@ class Client(Handle):
         """Makes an empty table.
 
         A type is a dtype, such as `"int64"`, or a dtype and a shape, such as `("float32", 64)`.
+        With `key="string"`, keys are strings, of which the table keeps 128-bit hashes.
         A column's default is zero, unless `defaults` gives it a number, a `Uniform` or a `Normal`.
         `capacity` is the room made at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
@@ -102,7 +104,7 @@ class Client(Handle):
         """
         request = _create_request(name, exist_ok)
         spec = request.message.table
-        write_type(spec.key, "key", key)
+        write_key(spec, key)
         _write_columns(spec, columns, defaults)
         _write_storage(spec, index, capacity, memory_limit, durability)
         spec.max_rows = _arguments.limit("max_rows", max_rows) or 0
@@ -212,9 +214,10 @@ class Client(Handle):
     @pipelined
     def voxelize(
         self,
-        points: TensorLike,
+        points: Points,
         voxel_size: TensorLike,
         *,
+        features: str | Iterable[str] | None = None,
         range_min: TensorLike | None = None,
         range_max: TensorLike | None = None,
         max_points_per_voxel: int | None = None,
@@ -229,8 +232,9 @@ class Client(Handle):
     ) -> VoxelizeResult:
         """Groups points by the cell that they fall in.
 
-        `points` is [n, k]. As many leading columns as `voxel_size` has entries, or three for a
-        single number, are the position. Without a range, every finite point is in range.
+        `points` is [n, k] or [H, W, k]. As many leading columns as `voxel_size` has entries, or
+        three for a single number, are the position. Of points with named fields, the columns are x,
+        y, z and then `features`, by default all others. Without a range, every finite point counts.
         `row_splits` divides the points into batch items, and `max_voxels` applies to each.
         `convention` is "open3d", or "mmcv", which is also spconv's.
 
@@ -253,7 +257,7 @@ class Client(Handle):
             point_voxels=_arguments.flag("point_voxels", point_voxels),
             batch_index=_arguments.flag("batch_index", batch_index),
         )
-        return self._run(voxelize_request(points, row_splits, settings))
+        return self._run(voxelize_request(points, features, row_splits, settings))
 
     def close(self) -> None:
         """Ends the connection. Sessions stay on the server."""

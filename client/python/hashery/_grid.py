@@ -1,16 +1,19 @@
 """A handle on one grid."""
 
 from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 
 from hashery import _arguments
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._frames.arrow_output import grid_reader
+from hashery._gradients import distances_with_gradients, needs_gradient
 from hashery._handle import pipelined
+from hashery._points import Points, point_array
 from hashery._protocol import Message
 from hashery._regions import Region, write_region
 from hashery._reply import Reply
-from hashery._request import Request
 from hashery._results import EraseVoxelsResult, InsertPointsResult, VoxelBatch
 from hashery._session import Session
 from hashery._tensor import CELL, TensorLike
@@ -46,7 +49,7 @@ class Grid(Session):
     @pipelined
     def insert(
         self,
-        points: TensorLike,
+        points: Points,
         *,
         pose: TensorLike | None = None,
         time: float | None = None,
@@ -56,6 +59,8 @@ class Grid(Session):
     ) -> InsertPointsResult:
         """Adds [n, k] points: x, y, z, then the grid's features. Further columns are ignored.
 
+        They may also be [H, W, k], or have named fields: a structured array, a dict or a frame.
+
         `pose` is a 4x4 or 3x4 matrix from the points' frame to the grid's. `time` is on any scale
         that the writers share, and defaults to the server's clock in seconds since 1970. The ranges
         leave out points by their distance from the origin of their own frame.
@@ -63,8 +68,10 @@ class Grid(Session):
         With `allow_split`, a call over the server's size limit goes as several, in order.
         """
         request = self._request("InsertPoints", _read_inserted)
-        message = request.message
-        request.add_points(message.points, points, 3 + len(self._info.features))
+        request.may_split = _arguments.flag("allow_split", allow_split)
+        message, features = request.message, list(self._info.features)
+        points = point_array(points, self.voxel_size, features)
+        request.add_points(message.points, points, 3 + len(features))
         if pose is not None:
             message.pose.extend(_pose_numbers(pose))
         if time is not None:
@@ -72,30 +79,35 @@ class Grid(Session):
         message.min_range = _arguments.real("min_range", min_range)
         if max_range is not None:
             message.max_range = _arguments.real("max_range", max_range)
-        request.may_split = _arguments.flag("allow_split", allow_split)
         return self._run(request)
 
     @pipelined
-    def find(
-        self, points: TensorLike | None = None, *, cells: TensorLike | None = None
-    ) -> VoxelBatch:
+    def find(self, points: Points | None = None, *, cells: TensorLike | None = None) -> VoxelBatch:
         """The voxel at each of the points, which are in the grid's frame, or at each cell."""
         if (points is None) == (cells is None):
             raise InvalidArgumentError("find: expected either points or cells")
         request = self._request("FindVoxels", _read_voxels)
+        request.may_split = True
         if cells is None:
+            points = point_array(points, self.voxel_size)
             count = request.add_points(request.message.points, points, 3)
         else:
             count = request.add_list(request.message.cells, "cells", cells, CELL)
-        return self._look_up(request, count * self._voxel_bytes())
+        request.reply_bytes = count * self._voxel_bytes()
+        return self._run(request)
 
     @pipelined
-    def nearest(self, points: TensorLike, radius: float) -> VoxelBatch:
+    def nearest(self, points: Points, radius: float) -> VoxelBatch:
         """The voxel whose centroid is nearest to each point, if one is within `radius`."""
         request = self._request("FindNearest", _read_voxels)
+        request.may_split = True
+        points = point_array(points, self.voxel_size)
         count = request.add_points(request.message.points, points, 3)
         request.message.radius = _arguments.real("radius", radius)
-        return self._look_up(request, count * (self._voxel_bytes() + _NUMBER_BYTES))
+        request.reply_bytes = count * (self._voxel_bytes() + _NUMBER_BYTES)
+        if needs_gradient(points):
+            request.finish_with(lambda nearest, _: distances_with_gradients(nearest, points))
+        return self._run(request)
 
     def scan(
         self,
@@ -118,6 +130,28 @@ class Grid(Session):
         request.message.page_rows = _arguments.limit("page_rows", page_rows) or 0
         is_whole = not conditions.ListFields()
         return self._pages(request, self._voxel_bytes(), "voxels", is_whole=is_whole)
+
+    def to_arrow(
+        self,
+        *,
+        inside: Region | None = None,
+        outside: Region | None = None,
+        older_than: float | None = None,
+        min_count: int = 0,
+        page_rows: int | None = None,
+    ) -> Any:
+        """A `scan` as a `pyarrow.RecordBatchReader`, which `insert` takes as points.
+
+        Its columns are the centroid's x, y and z, the features, and coords, count and time.
+        """
+        pages = self.scan(
+            inside=inside,
+            outside=outside,
+            older_than=older_than,
+            min_count=min_count,
+            page_rows=page_rows,
+        )
+        return grid_reader(pages, self._info.features)
 
     @pipelined
     def erase(
@@ -153,10 +187,6 @@ class Grid(Session):
     def _voxel_bytes(self) -> int:
         return _VOXEL_BYTES + _NUMBER_BYTES * len(self._info.features)
 
-    def _look_up(self, request: Request[VoxelBatch], reply_bytes: int) -> VoxelBatch:
-        request.reply_bytes, request.may_split = reply_bytes, True
-        return self._run(request)
-
 
 def _pose_numbers(given: object) -> list[float]:
     matrix = _arguments.floats("pose", given)
@@ -186,6 +216,7 @@ def _read_inserted(reply: Reply) -> InsertPointsResult:
         new_voxels=message.new_voxels,
         non_finite_points=message.non_finite_points,
         out_of_range_points=message.out_of_range_points,
+        non_finite_values=message.non_finite_values,
     )
 
 

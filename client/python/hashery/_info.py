@@ -14,7 +14,7 @@ from hashery._protocol import (
     Message,
     word_for,
 )
-from hashery._tensor import TensorType, read_type
+from hashery._tensor import TensorType, read_key, read_type
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,7 +203,7 @@ def _read_table_spec(spec: Message) -> dict[str, Any]:
         "durability": word_for(DURABILITIES, spec.durability),
         "index": word_for(INDEX_KINDS, spec.index),
         "memory_limit_bytes": spec.memory_limit_bytes or None,
-        "key": read_type(spec.key),
+        "key": read_key(spec),
         "columns": {column.name: read_type(column.type) for column in spec.columns},
         "defaults": {column.name: read_default(column.default_value) for column in spec.columns},
         "max_rows": spec.max_rows or None,

@@ -40,6 +40,10 @@ class Kind:
     def found(self, rows: Any) -> Any:
         return rows >= 0
 
+    def reshape(self, tensor: Any, leading: tuple[int, ...]) -> Any:
+        """A result with the shape `leading` in place of its first axis."""
+        return tensor.reshape((*leading, *tensor.shape[1:]))
+
     def current(self) -> AbstractContextManager[object]:
         """Lets another thread make results as the caller's would."""
         return nullcontext()

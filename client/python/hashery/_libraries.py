@@ -261,3 +261,6 @@ class _Other(LibraryKind):
 
     def from_host(self, elements: Array, dtype: str) -> Any:
         return self._namespace.asarray(from_storage(elements, dtype), **self._placement)
+
+    def reshape(self, tensor: Any, leading: tuple[int, ...]) -> Any:
+        return self._namespace.reshape(tensor, (*leading, *tensor.shape[1:]))

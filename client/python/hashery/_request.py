@@ -13,9 +13,11 @@ from hashery._cuda import Elements, GpuArray, on_host
 from hashery._errors import ResourceExhaustedError
 from hashery._kind import NUMPY, Kind
 from hashery._libraries import kind_of
+from hashery._points import require_fields_last
 from hashery._protocol import DTYPES, METHODS, Message, message_class
 from hashery._reply import Reply
-from hashery._tensor import TensorType, list_elements, with_precision
+from hashery._shapes import flattened, reshaped
+from hashery._tensor import TensorType, list_elements, stored_type, with_precision
 
 Result = TypeVar("Result")
 _PartResult = TypeVar("_PartResult")
@@ -32,6 +34,8 @@ class Request(Generic[Result]):
 
     # The kind of its first tensor that is neither a list nor a NumPy array.
     kind = NUMPY
+    # The leading axes of its lists and its results, if there are several. Its tensors are flat.
+    shape: tuple[int, ...] = ()
     input_bytes = 0
     # The size of the reply's tensors, or the most that it can be.
     reply_bytes = 0
@@ -68,15 +72,29 @@ class Request(Generic[Result]):
         """Makes `tensor` stand for `given`, a list of `element`, and gives its length."""
         kind = kind_of(given)
         elements = list_elements(kind, field, given, element)
+        element = stored_type(element)
+        if self.shape or (len(elements.shape) > len(element.shape) + 1 and not self.tensors):
+            elements = self._flatten(field, elements, element)
         self.fields.append((field, element))
         return self._add(tensor, kind, elements, element.dtype)
 
     def add_points(self, tensor: Message, given: object, columns: int) -> int:
-        """Gives their number. `columns` is the width of a list that is empty."""
+        """Gives their number. `columns` is the least width that they should have."""
         kind = kind_of(given)
         points, dtype = with_precision(kind, given)
         elements = list_elements(kind, "points", points, TensorType(dtype, (columns,)))
+        if len(elements.shape) > 2:
+            require_fields_last(elements.shape, columns)
+            elements = self._flatten("points", elements, TensorType(dtype, elements.shape[-1:]))
+        # In parts, the server would not see that the points are transposed.
+        if len(elements.shape) == 2 and elements.shape[0] < elements.shape[1]:
+            self.may_split = False
         return self._add(tensor, kind, elements, dtype)
+
+    def finish_with(self, finish: Callable[[Result, Kind], Result]) -> None:
+        """Passes each result through `finish`."""
+        read = self.read
+        self.read = lambda reply: finish(read(reply), reply.kind)
 
     def attach(self, tensor: Message, elements: Elements) -> None:
         """Gives its elements to a tensor of the message that has its dtype and shape."""
@@ -133,6 +151,13 @@ class Request(Generic[Result]):
             for field, value in held_back.items() if stop == total else ():
                 setattr(self.message, field, value)
             yield part, stop - start
+
+    def _flatten(self, field: str, elements: Elements, element: TensorType) -> Elements:
+        """The first list decides the shape."""
+        if not self.shape:
+            shape = self.shape = elements.shape[: len(elements.shape) - len(element.shape)]
+            self.finish_with(lambda result, kind: reshaped(result, kind, shape))
+        return flattened(field, elements, element, self.shape)
 
     def _add(self, tensor: Message, kind: Kind, elements: Elements, dtype: str) -> int:
         shape = elements.shape

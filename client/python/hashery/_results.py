@@ -1,5 +1,6 @@
 """What calls return. Every array is new, and of the kind that the call was given."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -38,7 +39,9 @@ class RowBatch(_WithColumns):
         return len(self.rows)
 
     def __repr__(self) -> str:
-        return f"<hashery.RowBatch: {len(self)} rows, columns {list(self.columns)}>"
+        return (
+            f"<hashery.RowBatch: {math.prod(self.rows.shape)} rows, columns {list(self.columns)}>"
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,7 +57,7 @@ class InsertResult(_WithColumns):
     evicted: RowBatch | None
 
     def __repr__(self) -> str:
-        inserted = f"{int(self.inserted.sum())} of {len(self.rows)} keys inserted"
+        inserted = f"{int(self.inserted.sum())} of {math.prod(self.rows.shape)} keys inserted"
         return f"<hashery.InsertResult: {inserted}>"
 
 
@@ -66,7 +69,7 @@ class FindResult(_WithColumns):
     found: Tensor
 
     def __repr__(self) -> str:
-        found = f"{int(self.found.sum())} of {len(self.rows)} keys found"
+        found = f"{int(self.found.sum())} of {math.prod(self.rows.shape)} keys found"
         return f"<hashery.FindResult: {found}, columns {list(self.columns)}>"
 
 
@@ -77,7 +80,7 @@ class EraseResult:
     erased: Tensor
 
     def __repr__(self) -> str:
-        erased = f"{int(self.erased.sum())} of {len(self.erased)} keys erased"
+        erased = f"{int(self.erased.sum())} of {math.prod(self.erased.shape)} keys erased"
         return f"<hashery.EraseResult: {erased}>"
 
 
@@ -89,6 +92,8 @@ class InsertPointsResult:
     new_voxels: int
     non_finite_points: int
     out_of_range_points: int
+    # Values of features that were NaN or infinite. Their points were kept.
+    non_finite_values: int = 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -121,7 +126,7 @@ class VoxelBatch:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        found = f"{int(self.found.sum())} of {len(self)} voxels found"
+        found = f"{int(self.found.sum())} of {math.prod(self.rows.shape)} voxels found"
         return f"<hashery.VoxelBatch: {found}, features {list(self.features)}>"
 
 

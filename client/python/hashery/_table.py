@@ -6,6 +6,9 @@ from uuid import UUID
 
 from hashery import _arguments
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._frames.arrow_output import table_reader
+from hashery._frames.insert import RowReader, joined
+from hashery._frames.sources import is_frame
 from hashery._handle import pipelined
 from hashery._info import SessionInfo
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
@@ -16,9 +19,10 @@ from hashery._session import Session
 from hashery._shards.routing import shard_of_keys
 from hashery._shards.scatter import checked_lists
 from hashery._shards.servers import Servers
-from hashery._tensor import ROW, TensorLike, TensorType, column_field, size_of
+from hashery._tensor import ROW, TensorLike, TensorType, column_field, size_of, stored_type
 
 Values: TypeAlias = TensorLike | Sequence[bytes | bytearray | UUID]
+Frames: TypeAlias = Mapping[str, Values] | Iterable[Any]
 ColumnNames: TypeAlias = str | Iterable[str] | None
 Lookup: TypeAlias = tuple["Table", Values] | tuple["Table", Values, ColumnNames]
 
@@ -36,6 +40,7 @@ class Table(Session):
         super().__init__(servers, info)
         assert info.key is not None
         self._key = info.key
+        self._key_bytes = size_of(stored_type(info.key))
         self._column_bytes = {name: size_of(kind) for name, kind in info.columns.items()}
         self._value_bytes = sum(self._column_bytes.values())
 
@@ -52,9 +57,10 @@ class Table(Session):
     @pipelined
     def insert(
         self,
-        keys: Values,
-        columns: Mapping[str, Values] | None = None,
+        keys: Values | Frames,
+        columns: Mapping[str, Values] | ColumnNames = None,
         *,
+        key: ColumnNames = None,
         on_conflict: str = "keep",
         on_missing: str = "insert",
         return_columns: ColumnNames = None,
@@ -70,7 +76,14 @@ class Table(Session):
 
         With `allow_split`, a call over the server's size limit goes as several, in order. One
         with `return_columns` cannot, and is refused.
+
+        In place of `keys` it takes a DataFrame, an Arrow table or stream, or an iterable of those.
+        `key` then names the column of the keys, and `columns` those to store, by default all
+        others. A stream, or a frame over the size limit, goes as several calls.
         """
+        if key is not None or (columns is None and is_frame(keys)):
+            rows = joined(list(self._row_reader(key, columns).read(keys)))
+            keys, columns, allow_split = rows.keys, rows.columns, True
         request = self._request("Insert", _read_inserted)
         message = request.message
         count = request.add_list(message.keys, "keys", keys, self._key)
@@ -82,7 +95,7 @@ class Table(Session):
             row_bytes += self._select(message, "return_columns", return_columns)
         if _arguments.flag("return_evicted", return_evicted):
             message.return_evicted = True
-            row_bytes += _ROW_BYTES + size_of(self._key) + self._value_bytes
+            row_bytes += _ROW_BYTES + self._key_bytes + self._value_bytes
         request.reply_bytes = count * row_bytes
         request.may_split = _arguments.flag("allow_split", allow_split)
         return self._run(request)
@@ -106,7 +119,7 @@ class Table(Session):
         request = self._request("ReadRows", _read_row_batch)
         count = request.add_list(request.message.rows, "rows", rows, ROW)
         value_bytes = self._select(request.message, "columns", columns)
-        request.reply_bytes = count * (_ROW_BYTES + size_of(self._key) + value_bytes)
+        request.reply_bytes = count * (_ROW_BYTES + self._key_bytes + value_bytes)
         request.may_split = True
         return self._run(request)
 
@@ -121,8 +134,31 @@ class Table(Session):
         request = self._request("Scan", _read_row_batch)
         request.message.page_rows = _arguments.limit("page_rows", page_rows) or 0
         value_bytes = self._select(request.message, "columns", columns)
-        row_bytes = _ROW_BYTES + size_of(self._key) + value_bytes
+        row_bytes = _ROW_BYTES + self._key_bytes + value_bytes
         return self._pages(request, row_bytes, "rows", is_whole=True)
+
+    def to_arrow(
+        self,
+        *,
+        key: str = "key",
+        row: str | None = None,
+        columns: ColumnNames = None,
+        page_rows: int | None = None,
+    ) -> Any:
+        """A `scan` as a `pyarrow.RecordBatchReader`, which `insert` takes back.
+
+        `key` names the column of the keys, and `row`, if given, one of the row numbers.
+        """
+        names = (
+            list(self._info.columns) if columns is None else _arguments.names("columns", columns)
+        )
+        return table_reader(
+            self.scan(columns=names, page_rows=page_rows),
+            stored_type(self._key),
+            {name: self._column_type(name) for name in names},
+            key=_arguments.text("key", key),
+            row=None if row is None else _arguments.text("row", row),
+        )
 
     @pipelined
     def import_rows(
@@ -149,10 +185,12 @@ class Table(Session):
         return self._run(request)
 
     def shard_of(self, keys: Values) -> Tensor:
-        """The shard that each key belongs on, as int64[n], without a call. A whole table is 0."""
+        """The shard that each key belongs on, as int64, without a call. A whole table is 0."""
         request = self._find_request(keys, None)
         (stored,) = checked_lists(request)
-        return request.kind.from_host(shard_of_keys(stored, len(self._info.shards) or 1), "int64")
+        kind = request.kind
+        shards = kind.from_host(shard_of_keys(stored, len(self._info.shards) or 1), "int64")
+        return kind.reshape(shards, request.shape) if request.shape else shards
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{name} {kind}" for name, kind in self._info.columns.items())
@@ -166,9 +204,16 @@ class Table(Session):
         request.reply_bytes, request.may_split = count * (_ROW_BYTES + value_bytes), True
         return request
 
-    def _add_columns(
-        self, request: Request[Any], message: Message, columns: Mapping[str, Values] | None
-    ) -> None:
+    def _row_reader(self, key: ColumnNames, columns: ColumnNames) -> RowReader:
+        if isinstance(columns, Mapping):
+            raise wrong_argument("columns", "dict", "the names of the frame's columns to store")
+        names = None if columns is None else _arguments.names("columns", columns)
+        for name in names or ():
+            self._column_type(name)
+        key_names = ["key"] if key is None else _arguments.names("key", key)
+        return RowReader(self._key, self._info.columns, key_names, names)
+
+    def _add_columns(self, request: Request[Any], message: Message, columns: Any) -> None:
         for name, values in _arguments.by_name("columns", columns).items():
             column = message.columns.add(name=name)
             request.add_list(column.values, column_field(name), values, self._column_type(name))
@@ -177,7 +222,7 @@ class Table(Session):
         """Names columns in the message, and gives their size in one row. None is all of them."""
         if columns is None:
             return self._value_bytes
-        selection, names = getattr(message, field), _column_names(field, columns)
+        selection, names = getattr(message, field), _arguments.names(field, columns)
         if self._info.shards:
             for name in names:
                 self._column_type(name)
@@ -207,13 +252,6 @@ def find_many_request(servers: Servers, lookups: Iterable[Lookup]) -> Request[li
             raise wrong_argument("lookups", table, f"a table at {servers.address}")
         finds.append(table._find_request(keys, columns))
     return merge_finds(finds)
-
-
-def _column_names(field: str, columns: ColumnNames) -> list[str]:
-    names = [columns] if isinstance(columns, str) else columns
-    if not isinstance(names, Iterable):
-        raise wrong_argument(field, columns, "a list of column names")
-    return [_arguments.text("column name", name) for name in names]
 
 
 def _read_inserted(reply: Reply) -> InsertResult:

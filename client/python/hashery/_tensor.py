@@ -1,7 +1,7 @@
 """The types of keys and columns, and the lists of them that users give."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 from uuid import UUID
 
@@ -9,18 +9,25 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hashery import _arguments
-from hashery._convert import STORAGE, Array, as_numbers, from_storage, to_storage
+from hashery._convert import STORAGE, Array, as_numbers, convert, from_storage, to_storage
 from hashery._cuda import Elements
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._frames.columns import column_values
+from hashery._frames.sources import is_frame, listed, whole_frame
 from hashery._kind import NUMPY, Kind, LibraryKind
 from hashery._protocol import DTYPES, Message, word_for
+from hashery._strings import HASH_BYTES, hashed
 
 
 class SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-TensorLike: TypeAlias = ArrayLike | SupportsDLPack
+class SupportsArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
+TensorLike: TypeAlias = ArrayLike | SupportsDLPack | SupportsArrowStream
 TypeLike: TypeAlias = DTypeLike | tuple[DTypeLike, int | Sequence[int]]
 
 _BYTE_STRINGS = (bytes, bytearray, UUID)
@@ -38,6 +45,8 @@ class TensorType(NamedTuple):
 
 ROW = TensorType("int64")
 CELL = TensorType("int32", (3,))
+STRING = TensorType("string")
+_STRING_HASH = TensorType("uint8", (HASH_BYTES,))
 
 
 def column_field(name: str) -> str:
@@ -58,20 +67,52 @@ def read_type(message: Message) -> TensorType:
     return TensorType(word_for(DTYPES, message.dtype), tuple(message.shape))
 
 
+def write_key(spec: Message, given: TypeLike) -> None:
+    spec.string_keys = given is str or (
+        isinstance(given, str | tuple) and given in ("string", STRING)
+    )
+    write_type(spec.key, "key", stored_type(STRING) if spec.string_keys else given)
+
+
+def read_key(spec: Message) -> TensorType:
+    return STRING if spec.string_keys else read_type(spec.key)
+
+
+def stored_type(element: TensorType) -> TensorType:
+    return _STRING_HASH if element.dtype == "string" else element
+
+
 def size_of(element: TensorType) -> int:
     """In bytes. A dtype that only a newer client knows counts as the widest."""
     storage = STORAGE.get(element.dtype)
     return math.prod(element.shape) * (8 if storage is None else storage.itemsize)
 
 
-def list_elements(kind: Kind, field: str, given: object, element: TensorType) -> Elements:
-    """The elements of `given`, which should be a list of `element`."""
+def list_elements(
+    kind: Kind, field: str, given: object, element: TensorType, first_row: int = 0
+) -> Elements:
+    """The elements of `given`, which should be a list of `element`, in their stored type."""
+    if kind is NUMPY and type(given) is not np.ndarray:
+        given = _plain(field, given, element, first_row)
+    if element.dtype == "string":
+        given, element = hashed(field, given) if kind is NUMPY else given, _STRING_HASH
     if element.dtype == "uint8" and len(element.shape) == 1 and kind is NUMPY:
         given = _unpack_bytes(field, given, element.shape[0])
     elements = kind.elements(field, given, element.dtype)
     if elements.shape == (0,):
         return np.empty((0, *element.shape), elements.dtype)
     return elements
+
+
+def vectors_from(columns: Iterable[tuple[str, object]], dtype: str, first_row: int) -> Array:
+    """[n, k] from k columns of numbers, each with its name in errors."""
+    arrays: list[Array] = []
+    for field, column in columns:
+        array = convert(field, column_values(field, column, first_row), dtype)
+        if array.ndim != 1 or (arrays and len(array) != len(arrays[0])):
+            raise wrong_argument(f"{field}: shape", list(array.shape), "a number for each row")
+        arrays.append(array)
+    return np.stack(arrays, axis=1)
 
 
 def with_precision(kind: Kind, points: object) -> tuple[object, str]:
@@ -106,8 +147,22 @@ def _dtype_name(given: Any) -> object:
         return given
 
 
+def _plain(field: str, given: object, element: TensorType, first_row: int) -> object:
+    """Data of pandas or Arrow as NumPy holds it. A frame's columns are those of a vector."""
+    if isinstance(given, np.ndarray) or not is_frame(given):
+        return column_values(field, given, first_row)
+    columns = whole_frame(field, given).columns
+    if element.shape != (len(columns),) or isinstance(given, Mapping):
+        raise InvalidArgumentError(
+            f"{field}: got a frame with the columns {listed(columns)}, expected a list of "
+            f"{element}, such as one of those columns"
+        )
+    labelled = [(f"{field}: column {name!r}", column) for name, column in columns.items()]
+    return vectors_from(labelled, element.dtype, first_row)
+
+
 def _unpack_bytes(field: str, given: object, length: int) -> object:
-    """Reads byte strings, such as digests and UUIDs, as uint8[n, length]. Numbers pass through."""
+    """Reads byte strings, such as digests and UUIDs, as uint8[..., length]. Numbers stay."""
     if isinstance(given, _BYTE_STRINGS):
         raise wrong_argument(field, given, "a list, even of one")
     elements = given
@@ -119,17 +174,22 @@ def _unpack_bytes(field: str, given: object, length: int) -> object:
             elements = array.tolist()
     if not (isinstance(elements, list | tuple) and elements):
         return given
-    if not isinstance(elements[0], (*_BYTE_STRINGS, np.void)):
+    first = elements[0]
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if not isinstance(first, (*_BYTE_STRINGS, np.void)):
         return given
+    if first is not elements[0]:
+        return [_unpack_bytes(field, row, length) for row in elements]
     joined = b"".join(_bytes_of(field, element, length) for element in elements)
     return np.frombuffer(joined, np.uint8).reshape(len(elements), length)
 
 
 def _view_as_bytes(field: str, array: Array, length: int) -> Array:
-    if array.ndim != 1 or (array.size and array.itemsize != length):
+    if not array.ndim or (array.size and array.itemsize != length):
         shown = f"{array.dtype.kind}{array.itemsize}{list(array.shape)}"
         raise InvalidArgumentError(f"{field}: got {shown}, expected S{length}[n] or V{length}[n]")
-    return np.frombuffer(array.tobytes(), np.uint8).reshape(len(array), length)
+    return np.frombuffer(array.tobytes(), np.uint8).reshape(*array.shape, length)
 
 
 def _bytes_of(field: str, element: object, length: int) -> bytes | bytearray:

@@ -1,7 +1,19 @@
 """The request and the result of a voxelize call."""
 
+import dataclasses
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+from hashery import _arguments
+from hashery._errors import wrong_argument
+from hashery._frames.sources import is_frame
+from hashery._gradients import needs_gradient, voxels_with_gradients
+from hashery._kind import Kind
 from hashery._libraries import kind_of
-from hashery._protocol import Message
+from hashery._points import point_array
+from hashery._protocol import CONVENTIONS, Message
 from hashery._reply import Reply
 from hashery._request import Request
 from hashery._results import Dropped, VoxelizeResult
@@ -14,9 +26,31 @@ _AMPLE_GROWTH = 32
 
 
 def voxelize_request(
-    points: object, row_splits: object, settings: Message
+    points: object, features: str | Iterable[str] | None, row_splits: object, settings: Message
 ) -> Request[VoxelizeResult]:
+    returns_points = settings.dense or settings.means
+    names: list[str] | None
+    if features is None:
+        names = None if returns_points else []
+    elif is_frame(points):
+        names = _arguments.names("features", features, "feature")
+    else:
+        raise wrong_argument("features", features, "None, since these points have no named fields")
+    points = point_array(points, settings.voxel_size[:], names)
+    has_gradient, is_ragged = returns_points and needs_gradient(points), settings.ragged
+    settings.ragged |= has_gradient
+
+    def finish(result: VoxelizeResult, _: Kind) -> VoxelizeResult:
+        if result.dropped.voxels:
+            _warn_of_cut(settings)
+        if not has_gradient:
+            return result
+        result = voxels_with_gradients(result, points)
+        unasked = {} if is_ragged else {"point_indices": None, "point_row_splits": None}
+        return dataclasses.replace(result, **unasked)  # type: ignore[arg-type]
+
     request = Request("Voxelize", _read_result)
+    request.finish_with(finish)
     request.message.settings.CopyFrom(settings)
     count = request.add_points(request.message.points, points, len(settings.voxel_size))
     point_bytes, items = request.input_bytes // max(count, 1), 1
@@ -28,6 +62,21 @@ def voxelize_request(
     ample = max(_AMPLE_BYTES, _AMPLE_GROWTH * request.input_bytes)
     request.reply_bytes = min(_most_reply_bytes(settings, count, point_bytes, items), ample)
     return request
+
+
+def _warn_of_cut(settings: Message) -> None:
+    """The text has no count, so that Python shows it once for each line that calls."""
+    is_mmcv = settings.convention == CONVENTIONS["mmcv"]
+    lost = "those that the points reach last" if is_mmcv else "the top of the scene"
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("hashery."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(
+        f"max_voxels={settings.max_voxels} cut off some voxels, {lost}; `dropped.voxels` in the "
+        "result says how many",
+        stacklevel=level,
+    )
 
 
 def _most_reply_bytes(settings: Message, points: int, point_bytes: int, items: int) -> int:

@@ -26,6 +26,9 @@ class _StoredKind(Kind):
     def found(self, rows: Any) -> None:
         return None
 
+    def reshape(self, tensor: Any, leading: tuple[int, ...]) -> Any:
+        return tensor
+
 
 STORED = _StoredKind()
 

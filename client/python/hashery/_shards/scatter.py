@@ -14,6 +14,7 @@ from hashery._cuda import on_host
 from hashery._errors import Error, InvalidArgumentError, wrong_argument
 from hashery._reply import tensors_in
 from hashery._request import Request, merge_finds
+from hashery._shapes import reshaped
 from hashery._shards.gather import STORED, gather
 from hashery._shards.routing import positions_by_shard, shard_of_keys, share_of
 from hashery._shards.servers import FanOut, Outcomes, Shards
@@ -33,7 +34,7 @@ def scatter(shards: Shards, request: Request[Any]) -> FanOut:
         is_write = request.method.has_request_id
         results = shards.results(outcomes, is_write=is_write)
         try:
-            return gather(results, positions, request.kind, shards.count)
+            return _whole_result(request, results, positions, shards)
         except Error as error:
             if is_write:
                 error.shards_applied = tuple(sorted(results))
@@ -44,7 +45,7 @@ def scatter(shards: Shards, request: Request[Any]) -> FanOut:
 
 def scatter_finds(shards: Shards, request: Request[Any]) -> FanOut:
     """Each shard gets one FindMany, with the lookups that have keys there."""
-    lookups = [(find.kind, *_parts_of(find, shards.count)) for find in request.finds]
+    lookups = [(find, *_parts_of(find, shards.count)) for find in request.finds]
     finds: dict[int, list[Request[Any]]] = {} if lookups else {0: []}
     for _, parts, _ in lookups:
         for shard, part in parts.items():
@@ -53,8 +54,8 @@ def scatter_finds(shards: Shards, request: Request[Any]) -> FanOut:
     def join(outcomes: Outcomes) -> object:
         answers = {shard: iter(found) for shard, found in shards.results(outcomes).items()}
         return [
-            gather({shard: next(answers[shard]) for shard in parts}, positions, kind, shards.count)
-            for kind, parts, positions in lookups
+            _whole_result(find, {shard: next(answers[shard]) for shard in parts}, positions, shards)
+            for find, parts, positions in lookups
         ]
 
     return FanOut({shard: merge_finds(parts) for shard, parts in finds.items()}, join)
@@ -71,6 +72,13 @@ def checked_lists(request: Request[Any]) -> list[Array]:
         if element.dtype == "bool" and (byte := array.view(np.uint8).max(initial=0)) > 1:
             raise InvalidArgumentError(f"{field}: got a bool whose byte is {byte}, expected 0 or 1")
     return lists
+
+
+def _whole_result(
+    request: Request[Any], results: dict[int, Any], positions: dict[int, Array], shards: Shards
+) -> Any:
+    result = gather(results, positions, request.kind, shards.count)
+    return reshaped(result, request.kind, request.shape)
 
 
 def _parts_of(

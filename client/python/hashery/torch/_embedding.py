@@ -15,6 +15,7 @@ from hashery._client import Client
 from hashery._defaults import Default, Normal
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._table import Table
+from hashery._tensor import stored_type
 from hashery.torch._eager import call_eagerly
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -123,7 +124,7 @@ class Embedding(torch.nn.Module):
         """Each id once, and every id's place among those."""
         if not isinstance(ids, torch.Tensor):
             raise wrong_argument("ids", type(ids).__name__, "a torch.Tensor")
-        key_shape = self.table.key.shape
+        key_shape = stored_type(self.table.key).shape
         batch_shape = ids.shape[: ids.ndim - len(key_shape)]
         is_integer = not (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool)
         if not is_integer or ids.shape != (*batch_shape, *key_shape):

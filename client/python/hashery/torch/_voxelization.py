@@ -81,20 +81,14 @@ class Voxelization(torch.nn.Module):
             outside = result.voxel_coords.new_full((1, 3), -1)
             return torch.cat([result.voxel_coords, outside])[result.point_voxels]
 
-        needs_gradient = points.requires_grad and torch.is_grad_enabled()
         result = self._call(
             points,
             max_points_per_voxel=self.max_num_points,
             max_voxels=max_voxels,
-            ragged=needs_gradient,
+            ragged=False,
             dense=True,
         )
-        voxels = result.voxels.to(points.dtype)
-        if needs_gradient:
-            places = torch.arange(self.max_num_points, device=points.device)
-            is_filled = places < result.counts[:, None]
-            voxels = voxels.index_put((is_filled,), points[result.point_indices])
-        return voxels, result.voxel_coords, result.counts
+        return result.voxels.to(points.dtype), result.voxel_coords, result.counts
 
     def _call(self, points: torch.Tensor, **options: Any) -> Any:
         size, low, high = self._lattice()
@@ -107,7 +101,7 @@ class Voxelization(torch.nn.Module):
         if self._client is None:
             self._client = connect()
         return self._client.voxelize(
-            points.detach(), size, range_min=low, range_max=high, convention="mmcv", **options
+            points, size, range_min=low, range_max=high, convention="mmcv", **options
         )
 
     def _lattice(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

@@ -1,0 +1,42 @@
+"""Lists with several leading axes. They travel flat, and their results get the axes back."""
+
+import dataclasses
+import math
+from typing import Any, TypeVar
+
+from hashery._cuda import Elements, GpuArray
+from hashery._errors import InvalidArgumentError
+from hashery._kind import Kind
+from hashery._results import VoxelizeResult
+from hashery._tensor import TensorType
+
+_Result = TypeVar("_Result")
+
+
+def flattened(
+    field: str, elements: Elements, element: TensorType, leading: tuple[int, ...]
+) -> Elements:
+    """`elements` as [n, ...], if they are an `element` at each place of the shape `leading`."""
+    expected = (*leading, *element.shape)
+    if elements.shape != expected:
+        given, wanted = (TensorType(element.dtype, shape) for shape in (elements.shape, expected))
+        raise InvalidArgumentError(f"{field}: got {given}, expected {wanted}")
+    flat = (math.prod(leading), *element.shape)
+    if isinstance(elements, GpuArray):
+        return dataclasses.replace(elements, shape=flat)
+    return elements.reshape(flat)
+
+
+def reshaped(result: _Result, kind: Kind, leading: tuple[int, ...]) -> _Result:
+    """Gives the shape `leading` to each list of the result that has an entry for each element."""
+    if not leading or result is None:
+        return result
+
+    def reshape(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: reshape(column) for name, column in value.items()}
+        return kind.reshape(value, leading) if hasattr(value, "shape") else value
+
+    names = ["point_voxels"] if isinstance(result, VoxelizeResult) else vars(result)
+    changes = {name: reshape(getattr(result, name)) for name in names}
+    return dataclasses.replace(result, **changes)  # type: ignore[type-var]

@@ -1,0 +1,58 @@
+"""String keys, which a table holds as their hashes."""
+
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from hashery._convert import Array
+from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._frames.columns import column_values
+
+HASH_BYTES = 16
+
+
+def hash_strings(strings: Any) -> Array:
+    """The key that each string has in a table with `key="string"`, as uint8[..., 16]."""
+    return _hashes("strings", _as_array("strings", column_values("strings", strings)))
+
+
+def hashed(field: str, given: Any) -> Any:
+    """Hashes strings. The hashes themselves, as a scan gives them, stay as they are."""
+    if isinstance(given, np.ndarray) and given.dtype.kind == "S":
+        raise InvalidArgumentError(
+            f"{field}: got {given.dtype.str[1:]}, which may be text or hashes; pass "
+            f'np.char.decode({field}, "utf-8") for text, or {field}.view("V16") for hashes'
+        )
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "OUT":
+        return given
+    values = _as_array(field, given)
+    first = values.flat[0] if values.size else ""
+    is_hash = isinstance(first, bytes | bytearray) and len(first) == HASH_BYTES
+    is_in_hash = isinstance(first, int | np.uint8) and values.shape[1:][-1:] == (HASH_BYTES,)
+    return given if is_hash or is_in_hash or isinstance(first, np.void) else _hashes(field, values)
+
+
+def _as_array(field: str, given: Any) -> Array:
+    if np.ma.is_masked(given):
+        raise InvalidArgumentError(f"{field}: got masked elements; fill or remove them first")
+    try:
+        # NumPy's own strings would drop trailing zero bytes, and turn numbers into text.
+        values = np.asarray(given, dtype=object)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{field}: cannot be read as an array: {error}") from None
+    if not values.ndim:
+        raise wrong_argument(field, given, "a list, even of one")
+    return values
+
+
+def _hashes(field: str, strings: Array) -> Array:
+    digests = map(xxh3_128_digest, map(str.encode, strings.flat))
+    try:
+        joined = np.fromiter(digests, f"S{HASH_BYTES}", strings.size)
+    except UnicodeEncodeError as error:
+        raise wrong_argument(field, error.object, "valid Unicode") from None
+    except TypeError:
+        other = next(value for value in strings.flat if not isinstance(value, str))
+        raise wrong_argument(field, other, "a string, in lists that are equally long") from None
+    return joined.view(np.uint8).reshape(*strings.shape, HASH_BYTES)
