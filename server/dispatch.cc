@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "server/expectations.h"
 #include "server/messages.h"
 
 namespace hashery {
@@ -15,10 +16,32 @@ namespace {
 template <typename Message>
 using Field = Message* (v1::Outcome::*)();
 
+constexpr int kMostReleasedClients = 4096;
+
+// Null for a reply that has no receipt, or that gets it from a SessionInfo.
+template <typename Message>
+std::shared_ptr<Receipt> NewReceiptFor() {
+  if constexpr (requires(Message reply) { reply.receipt(); } &&
+                !std::is_same_v<Message, v1::Session>) {
+    return std::make_shared<Receipt>();
+  }
+  return nullptr;
+}
+
 template <typename Result, typename Message>
-Reply ReplyOf(Result result, Field<Message> field) {
-  return [result = std::move(result), field](v1::Outcome& outcome, ReplyTensors& tensors) {
-    WriteReply(result, (outcome.*field)(), tensors);
+void WriteWithReceipt(const Result& result, const std::shared_ptr<Receipt>& receipt, Message* reply,
+                      ReplyTensors& tensors) {
+  WriteReply(result, reply, tensors);
+  if constexpr (requires { reply->receipt(); }) {
+    if (receipt) reply->set_receipt(receipt->Encode());
+  }
+}
+
+template <typename Result, typename Message>
+Reply ReplyOf(Result result, Field<Message> field, std::shared_ptr<Receipt> receipt) {
+  return [result = std::move(result), field, receipt = std::move(receipt)](v1::Outcome& outcome,
+                                                                           ReplyTensors& tensors) {
+    WriteWithReceipt(result, receipt, (outcome.*field)(), tensors);
   };
 }
 
@@ -30,16 +53,6 @@ absl::StatusOr<SessionSpec> ReadSpec(const v1::CreateSessionRequest& message) {
   if (!message.has_table()) return InvalidArgument("kind: expected a table or a grid");
   HASHERY_ASSIGN_OR_RETURN(const TableSpec table, FromProto(message.table()));
   return SessionSpec::Of(table);
-}
-
-absl::StatusOr<CreateRequest> ReadCreate(const v1::CreateSessionRequest& message) {
-  HASHERY_ASSIGN_OR_RETURN(SessionSpec spec, ReadSpec(message));
-  return CreateRequest{message.name(), std::move(spec), message.exist_ok(),
-                       FromProto(message.request_id())};
-}
-
-absl::StatusOr<ClearRequest> ReadClear(const v1::ClearSessionRequest& message) {
-  return ClearRequest{message.name(), FromProto(message.request_id())};
 }
 
 class Dispatcher {
@@ -57,62 +70,55 @@ class Dispatcher {
     using Out = v1::Outcome;
     switch (call.request_case()) {
       case Call::kFind:
-        return Submit<TableResult>(Right::kRead, ReadRequest(call.find(), read),
-                                   &Out::mutable_find);
+        return Submit<TableResult>(Right::kRead, call.find(), &Out::mutable_find, read);
       case Call::kInsert:
-        return Submit<TableResult>(Right::kWrite, ReadRequest(call.insert(), read),
-                                   &Out::mutable_insert);
+        return Submit<TableResult>(Right::kWrite, call.insert(), &Out::mutable_insert, read);
       case Call::kErase:
-        return Submit<TableResult>(Right::kWrite, ReadRequest(call.erase(), read),
-                                   &Out::mutable_erase);
+        return Submit<TableResult>(Right::kWrite, call.erase(), &Out::mutable_erase, read);
       case Call::kFindMany:
-        return FindMany(ReadRequest(call.find_many(), read));
+        return UnlessRefused(FindMany(call.find_many(), read));
       case Call::kReadRows:
-        return Submit<RowBatchView>(Right::kRead, ReadRequest(call.read_rows(), read),
-                                    &Out::mutable_read_rows);
+        return Submit<RowBatchView>(Right::kRead, call.read_rows(), &Out::mutable_read_rows, read);
       case Call::kImportRows:
-        return Submit<std::monostate>(Right::kWrite, ReadRequest(call.import_rows(), read),
-                                      &Out::mutable_import_rows);
+        return Submit<std::monostate>(Right::kWrite, call.import_rows(), &Out::mutable_import_rows,
+                                      read);
       case Call::kVoxelize:
-        return Submit<VoxelizeResult>(Right::kRead, ReadRequest(call.voxelize(), read),
-                                      &Out::mutable_voxelize);
+        return Submit<VoxelizeResult>(Right::kRead, call.voxelize(), &Out::mutable_voxelize, read);
       case Call::kInsertPoints:
-        return Submit<InsertedPoints>(Right::kWrite, ReadRequest(call.insert_points(), read),
-                                      &Out::mutable_insert_points);
+        return Submit<InsertedPoints>(Right::kWrite, call.insert_points(),
+                                      &Out::mutable_insert_points, read);
       case Call::kFindVoxels:
-        return Submit<VoxelBatchView>(Right::kRead, ReadRequest(call.find_voxels(), read),
-                                      &Out::mutable_find_voxels);
+        return Submit<VoxelBatchView>(Right::kRead, call.find_voxels(), &Out::mutable_find_voxels,
+                                      read);
       case Call::kFindNearest:
-        return Submit<VoxelBatchView>(Right::kRead, ReadRequest(call.find_nearest(), read),
-                                      &Out::mutable_find_nearest);
+        return Submit<VoxelBatchView>(Right::kRead, call.find_nearest(), &Out::mutable_find_nearest,
+                                      read);
       case Call::kEraseVoxels:
-        return Submit<EraseVoxelsResult>(Right::kWrite, ReadRequest(call.erase_voxels(), read),
-                                         &Out::mutable_erase_voxels);
+        return Submit<EraseVoxelsResult>(Right::kWrite, call.erase_voxels(),
+                                         &Out::mutable_erase_voxels, read);
       case Call::kReserve:
-        return Submit<TableStats>(Right::kAdmin, ReadRequest(call.reserve()),
-                                  &Out::mutable_reserve);
+        return Submit<TableStats>(Right::kAdmin, call.reserve(), &Out::mutable_reserve);
       case Call::kShrink:
-        return Submit<TableStats>(Right::kAdmin, ReadRequest(call.shrink()), &Out::mutable_shrink);
+        return Submit<TableStats>(Right::kAdmin, call.shrink(), &Out::mutable_shrink);
       case Call::kSetIndex:
-        return Submit<TableStats>(Right::kAdmin, ReadRequest(call.set_index()),
-                                  &Out::mutable_set_index);
+        return Submit<TableStats>(Right::kAdmin, call.set_index(), &Out::mutable_set_index);
       case Call::kGetStats:
-        return Submit<TableStats>(Right::kRead, ReadRequest(call.get_stats()),
-                                  &Out::mutable_get_stats);
+        return Submit<TableStats>(Right::kRead, call.get_stats(), &Out::mutable_get_stats);
       case Call::kCreateSession:
-        return Submit<SessionInfo>(Right::kAdmin, ReadCreate(call.create_session()),
-                                   &Out::mutable_create_session);
+        return UnlessRefused(Create(call.create_session()));
       case Call::kGetSession:
-        return Into<SessionInfo>(&Out::mutable_get_session)(Describe(call.get_session().name()));
+        return Into<SessionInfo>(&Out::mutable_get_session)(Describe(call.get_session()));
       case Call::kListSessions:
         return answer_(List());
       case Call::kClearSession:
-        return Submit<SessionInfo>(Right::kAdmin, ReadClear(call.clear_session()),
+        return Submit<SessionInfo>(Right::kAdmin, call.clear_session(),
                                    &Out::mutable_clear_session);
       case Call::kDeleteSession:
-        return Delete(call.delete_session().name());
+        return UnlessRefused(Delete(call.delete_session()));
       case Call::kRenameSession:
-        return Rename(call.rename_session());
+        return UnlessRefused(Rename(call.rename_session()));
+      case Call::kReleaseResults:
+        return Into<std::monostate>(&Out::mutable_release_results)(Release(call.release_results()));
       case Call::kGetServerInfo:
         return answer_(DescribeServer());
       case Call::REQUEST_NOT_SET:
@@ -122,64 +128,113 @@ class Dispatcher {
 
  private:
   template <typename Result, typename Message>
-  Callback<Result> Into(Field<Message> field) const {
-    return [answer = answer_, field](absl::StatusOr<Result> result) {
-      result.ok() ? answer(ReplyOf(*std::move(result), field)) : answer(result.status());
+  Callback<Result> Into(Field<Message> field, std::shared_ptr<Receipt> receipt = nullptr) const {
+    return [answer = answer_, field, receipt = std::move(receipt)](absl::StatusOr<Result> result) {
+      result.ok() ? answer(ReplyOf(*std::move(result), field, receipt)) : answer(result.status());
     };
   }
 
+  // A call that the runtime has taken is answered from there.
+  void UnlessRefused(const absl::Status& status) const {
+    if (!status.ok()) answer_(status);
+  }
+
   // Makes the request this caller's, if it has the right.
-  template <typename Request>
-  absl::Status Claim(Right right, Request& request) const {
+  template <typename Message, typename Request>
+  absl::Status Claim(Right right, const Message& message, Request& request) const {
     if constexpr (requires { request.id; }) request.id = permit_.Scope(request.id);
     request.caller = caller_;
-    if constexpr (std::is_same_v<Request, VoxelizeRequest>) {
-      return absl::OkStatus();
-    } else {
-      return permit_.Check(right, request.name);
+    if constexpr (requires { request.name; }) {
+      HASHERY_RETURN_IF_ERROR(permit_.Check(right, request.name));
     }
-  }
-
-  template <typename Result, typename Request, typename Message>
-  void Submit(Right right, absl::StatusOr<Request> request, Field<Message> field) const {
-    const absl::Status status = request.ok() ? Claim(right, *request) : request.status();
-    status.ok() ? runtime_.Submit(*request, Into<Result>(field)) : answer_(status);
-  }
-
-  void FindMany(absl::StatusOr<std::vector<TableRequest>> finds) const {
-    if (!finds.ok()) return answer_(finds.status());
-    for (TableRequest& find : *finds) {
-      if (const absl::Status status = Claim(Right::kRead, find); !status.ok()) {
-        return answer_(status);
-      }
-      find.caller.room = {};  // Each would take it for its own.
+    if constexpr (requires { message.expect(); }) {
+      HASHERY_ASSIGN_OR_RETURN(request.caller.expect, FromProto(message.expect()));
     }
-    runtime_.FindMany(*finds, [answer = answer_](absl::StatusOr<std::vector<TableResult>> all) {
-      if (!all.ok()) return answer(all.status());
-      answer([all = *std::move(all)](v1::Outcome& outcome, ReplyTensors& tensors) {
-        v1::FindManyResponse& reply = *outcome.mutable_find_many();
-        for (const TableResult& result : all) WriteReply(result, reply.add_finds(), tensors);
-      });
-    });
+    return absl::OkStatus();
   }
 
-  void Delete(const std::string& name) const {
-    if (const absl::Status status = permit_.Check(Right::kAdmin, name); !status.ok())
-      return answer_(status);
-    runtime_.Delete(name, Into<std::monostate>(&v1::Outcome::mutable_delete_session), caller_);
-  }
-
-  void Rename(const v1::RenameSessionRequest& message) const {
-    absl::Status status = permit_.Check(Right::kAdmin, message.name());
-    status.Update(permit_.Check(Right::kAdmin, message.new_name()));
+  // `read` is left out for a message without tensors.
+  template <typename Result, typename Message, typename ReplyMessage, typename... Read>
+  void Submit(Right right, const Message& message, Field<ReplyMessage> field, Read... read) const {
+    auto request = ReadRequest(message, read...);
+    const absl::Status status = request.ok() ? Claim(right, message, *request) : request.status();
     if (!status.ok()) return answer_(status);
-    runtime_.Rename(message.name(), message.new_name(), message.replace(),
-                    Into<SessionInfo>(&v1::Outcome::mutable_rename_session), caller_);
+    request->caller.receipt = NewReceiptFor<ReplyMessage>();
+    runtime_.Submit(*request, Into<Result>(field, request->caller.receipt));
   }
 
-  absl::StatusOr<SessionInfo> Describe(const std::string& name) const {
-    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kRead, name));
-    return runtime_.Describe(name);
+  absl::Status FindMany(const v1::FindManyRequest& message, ReadTensor read) const {
+    HASHERY_ASSIGN_OR_RETURN(std::vector<TableRequest> finds, ReadRequest(message, read));
+    std::vector<std::shared_ptr<Receipt>> receipts;
+    for (int i = 0; i < message.finds_size(); ++i) {
+      HASHERY_RETURN_IF_ERROR(Claim(Right::kRead, message.finds(i), finds[i]));
+      finds[i].caller.room = {};  // The finds cannot share one reply buffer.
+      finds[i].caller.receipt = receipts.emplace_back(std::make_shared<Receipt>());
+    }
+    runtime_.FindMany(
+        finds, [answer = answer_, receipts](absl::StatusOr<std::vector<TableResult>> all) {
+          if (!all.ok()) return answer(all.status());
+          answer([all = *std::move(all), receipts](v1::Outcome& outcome, ReplyTensors& tensors) {
+            v1::FindManyResponse& reply = *outcome.mutable_find_many();
+            for (size_t i = 0; i < all.size(); ++i) {
+              WriteWithReceipt(all[i], receipts[i], reply.add_finds(), tensors);
+            }
+          });
+        });
+    return absl::OkStatus();
+  }
+
+  absl::Status Create(const v1::CreateSessionRequest& message) const {
+    HASHERY_ASSIGN_OR_RETURN(SessionSpec spec, ReadSpec(message));
+    CreateRequest request{message.name(), std::move(spec), message.exist_ok(),
+                          FromProto(message.request_id())};
+    HASHERY_RETURN_IF_ERROR(Claim(Right::kAdmin, message, request));
+    HASHERY_ASSIGN_OR_RETURN(const RequiredOptions required,
+                             RequiredOptions::Read(message, request.spec));
+    runtime_.Submit(
+        request, [required, done = Into<SessionInfo>(&v1::Outcome::mutable_create_session)](
+                     const absl::StatusOr<SessionInfo>& session) {
+          const absl::Status agrees = session.ok() ? required.Check(*session) : session.status();
+          agrees.ok() ? done(session) : done(agrees);
+        });
+    return absl::OkStatus();
+  }
+
+  absl::Status Delete(const v1::DeleteSessionRequest& message) const {
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, message.name()));
+    Caller caller = caller_;
+    HASHERY_ASSIGN_OR_RETURN(caller.expect, FromProto(message.expect()));
+    runtime_.Delete(message.name(), Into<std::monostate>(&v1::Outcome::mutable_delete_session),
+                    caller);
+    return absl::OkStatus();
+  }
+
+  absl::Status Rename(const v1::RenameSessionRequest& message) const {
+    RenameRequest request{message.name(), message.new_name(), message.replace()};
+    if (message.has_replaced_id()) request.replaced_id = message.replaced_id();
+    HASHERY_RETURN_IF_ERROR(Claim(Right::kAdmin, message, request));
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, request.new_name));
+    runtime_.Submit(request, Into<SessionInfo>(&v1::Outcome::mutable_rename_session));
+    return absl::OkStatus();
+  }
+
+  // Request ids belong to their token, so this needs no right.
+  absl::StatusOr<std::monostate> Release(const v1::ReleaseResultsRequest& message) const {
+    if (message.clients_size() > kMostReleasedClients) {
+      return InvalidArgument("clients: got ", message.clients_size(), ", expected at most ",
+                             kMostReleasedClients);
+    }
+    std::vector<uint64_t> clients;
+    for (const uint64_t client : message.clients())
+      clients.push_back(permit_.Scope({client}).client);
+    HASHERY_RETURN_IF_ERROR(runtime_.ReleaseResults(std::move(clients)));
+    return std::monostate{};
+  }
+
+  absl::StatusOr<SessionInfo> Describe(const v1::GetSessionRequest& message) const {
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kRead, message.name()));
+    HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(message.expect()));
+    return runtime_.Describe(message.name(), expect);
   }
 
   absl::StatusOr<Reply> List() const {
@@ -194,7 +249,9 @@ class Dispatcher {
 
   absl::StatusOr<Reply> DescribeServer() const {
     HASHERY_ASSIGN_OR_RETURN(ServerInfo info, runtime_.Info());
+    const int64_t kept_result_bytes = info.usage.kept_result_bytes;
     info.usage = context_.admission.usage();
+    info.usage.kept_result_bytes = kept_result_bytes;
     return [info, same_host = context_.invitations.Invite(permit_.credential())](
                v1::Outcome& outcome, ReplyTensors& /*tensors*/) {
       ToProto(info, outcome.mutable_get_server_info());
@@ -211,7 +268,8 @@ class Dispatcher {
 
 template <typename Page, typename Request, typename Message>
 absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& credential,
-                                   const absl::StatusOr<Request>& request, Field<Message> field) {
+                                   absl::StatusOr<Request> request, const v1::Expectation& expect,
+                                   Field<Message> field) {
   struct Open {
     Allowance::Share stream;
     std::unique_ptr<Pages<Page>> pages;
@@ -219,6 +277,7 @@ absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& cre
   HASHERY_ASSIGN_OR_RETURN(const Permit permit, context.tokens.Authenticate(credential));
   HASHERY_RETURN_IF_ERROR(request.status());
   HASHERY_RETURN_IF_ERROR(permit.Check(Right::kRead, request->name));
+  HASHERY_ASSIGN_OR_RETURN(request->expect, FromProto(expect));
   const auto scan = std::make_shared<Open>();
   HASHERY_ASSIGN_OR_RETURN(scan->stream, context.admission.AdmitStream());
   HASHERY_ASSIGN_OR_RETURN(scan->pages, context.runtime.Scan(*request));
@@ -228,12 +287,15 @@ absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& cre
             tokens.Check(credential, Right::kRead, scan->pages->session_name());
         !still.ok())
       return answer(still);
-    const auto pass_on = [answer, field](absl::StatusOr<std::optional<Page>> page) {
-      if (!page.ok()) return answer(page.status());
-      std::optional<Page>& rows = *page;
-      answer(rows ? ReplyOf(*std::move(rows), field) : Reply());
-    };
-    scan->pages->Next(pass_on, caller);
+    Caller with_receipt = caller;
+    with_receipt.receipt = std::make_shared<Receipt>();
+    const auto pass_on =
+        [answer, field, receipt = with_receipt.receipt](absl::StatusOr<std::optional<Page>> page) {
+          if (!page.ok()) return answer(page.status());
+          std::optional<Page>& rows = *page;
+          answer(rows ? ReplyOf(*std::move(rows), field, receipt) : Reply());
+        };
+    scan->pages->Next(pass_on, with_receipt);
   };
 }
 
@@ -252,13 +314,15 @@ void Dispatch(ServerContext& context, const Credential& credential, const v1::Op
 
 NextPage StartScan(ServerContext& context, const Credential& credential,
                    const v1::ScanRequest& message) {
-  return OrItsFailure(TryToScan<RowBatchView, ScanRequest>(
-      context, credential, ReadRequest(message), &v1::Outcome::mutable_read_rows));
+  return OrItsFailure(TryToScan<RowBatchView, ScanRequest>(context, credential,
+                                                           ReadRequest(message), message.expect(),
+                                                           &v1::Outcome::mutable_read_rows));
 }
 
 NextPage StartScan(ServerContext& context, const Credential& credential,
                    const v1::ScanVoxelsRequest& message) {
   return OrItsFailure(TryToScan<VoxelBatchView>(context, credential, ReadRequest(message),
+                                                message.expect(),
                                                 &v1::Outcome::mutable_find_voxels));
 }
 
@@ -272,3 +336,5 @@ void WriteFailure(const absl::Status& status, v1::Outcome& outcome) {
 }
 
 }  // namespace hashery
+
+#include "server/expectations.cc"

@@ -1,5 +1,8 @@
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
+#include <future>
 #include <iostream>
 
 #include "engine/core/byte_size.h"
@@ -12,22 +15,50 @@
 namespace hashery {
 namespace {
 
-// Threads inherit the mask, so this comes before the first one starts.
+// Threads inherit the mask, so this comes before the first one starts. Terminals and job schedulers
+// send the later signals, which would otherwise end the process with its sessions unsaved.
 sigset_t BlockStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  for (const int number : {SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU}) {
+    // One that is ignored, as under nohup, stays so.
+    struct sigaction inherited{};
+    sigaction(number, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaddset(&signals, number);
+  }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
 }
 
 using Level = LogEvent::Level;
 
-// Returns on a stop signal, once the calls in progress have finished.
+// A little more than the server gives its calls before it cancels them.
+constexpr std::chrono::seconds kLongestDrain(12);
+
+// Logs a failure, and gives the process's exit status.
+int Conclude(const absl::Status& status, const LogSink& log) {
+  if (status.ok()) return 0;
+  log({Level::kError, "failed", absl::StrCat("hasheryd: ", status.message())});
+  return absl::IsInvalidArgument(status) ? kExitWrongUsage : kExitFailed;
+}
+
+// The sessions are saved while the calls in progress finish, and again if those wrote more.
+absl::Status Stop(std::unique_ptr<Server> server, Runtime& runtime) {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestDrain;
+  const std::future<void> drained = std::async(std::launch::async, [&server] { server.reset(); });
+  runtime.SaveAll();
+  const bool is_drained = drained.wait_until(deadline) == std::future_status::ready;
+  absl::Status status = runtime.Stop();
+  // gRPC cannot cancel a write to a caller that has stopped reading, and would wait for minutes.
+  if (!is_drained) std::_Exit(Conclude(status, runtime.options().log));
+  return status;
+}
+
+// Returns after a stop signal, once the sessions are on disk.
 absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& stop_signals) {
-  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Start(runtime, flags.server));
+  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(runtime, flags.server));
   const LogSink& log = runtime.options().log;
   const std::optional<ListenAddress> metrics = server->metrics_address();
   if (metrics) log({Level::kInfo, "metrics", "metrics are at " + metrics->ToString()});
@@ -45,9 +76,8 @@ absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& 
     std::cout.flush();
     sigwait(&stop_signals, &received);
   }
-  log({Level::kInfo, "stopping",
-       absl::StrCat("stopping on ", received == SIGINT ? "SIGINT" : "SIGTERM")});
-  return absl::OkStatus();
+  log({Level::kInfo, "stopping", absl::StrCat("stopping on SIG", sigabbrev_np(received))});
+  return Stop(std::move(server), runtime);
 }
 
 absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
@@ -75,8 +105,7 @@ absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
   RuntimeOptions options = flags.runtime;
   options.log = log;
   Runtime runtime(device, *directory, options);
-  HASHERY_RETURN_IF_ERROR(Listen(runtime, flags, stop_signals));
-  return runtime.Stop();
+  return Listen(runtime, flags, stop_signals);
 }
 
 }  // namespace
@@ -87,8 +116,5 @@ int main(int argc, char** argv) {
   if (const int* exit_status = std::get_if<int>(&flags)) return *exit_status;
   const auto& chosen = *std::get_if<hashery::ServerFlags>(&flags);
   const hashery::LogSink log = hashery::LogToStandardError(chosen.log_format);
-  const absl::Status status = hashery::Serve(chosen, log);
-  if (status.ok()) return 0;
-  log({hashery::Level::kError, "failed", absl::StrCat("hasheryd: ", status.message())});
-  return absl::IsInvalidArgument(status) ? hashery::kExitWrongUsage : hashery::kExitFailed;
+  return hashery::Conclude(hashery::Serve(chosen, log), log);
 }

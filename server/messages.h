@@ -26,6 +26,7 @@ absl::StatusOr<UpkeepRequest> ReadRequest(const v1::ReserveRequest& message);
 absl::StatusOr<UpkeepRequest> ReadRequest(const v1::ShrinkRequest& message);
 absl::StatusOr<UpkeepRequest> ReadRequest(const v1::SetIndexRequest& message);
 absl::StatusOr<UpkeepRequest> ReadRequest(const v1::GetStatsRequest& message);
+absl::StatusOr<ClearRequest> ReadRequest(const v1::ClearSessionRequest& message);
 ScanRequest ReadRequest(const v1::ScanRequest& message);
 
 void WriteReply(const TableResult& result, v1::InsertResponse* reply, ReplyTensors& tensors);

@@ -115,6 +115,10 @@ absl::StatusOr<UpkeepRequest> ReadRequest(const v1::GetStatsRequest& message) {
   return UpkeepRequest{UpkeepRequest::Verb::kMeasure, message.name()};
 }
 
+absl::StatusOr<ClearRequest> ReadRequest(const v1::ClearSessionRequest& message) {
+  return ClearRequest{message.name(), FromProto(message.request_id())};
+}
+
 ScanRequest ReadRequest(const v1::ScanRequest& message) {
   return {message.name(), ReadNames(message.has_columns(), message.columns()), message.page_rows(),
           FromProto(message.shard())};

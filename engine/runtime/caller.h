@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "engine/core/tensor.h"
+#include "engine/runtime/receipt.h"
 
 namespace hashery {
 
@@ -39,6 +40,9 @@ struct Caller {
   Fetches fetches = Fetches::kNothing;
   // Where the caller will put the results. They may be made there, at multiples of kArrayAlignment.
   SharedRange room;
+  Expectation expect;
+  // If set, the session fills it in before it answers with a success.
+  std::shared_ptr<Receipt> receipt;
 };
 
 }  // namespace hashery

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <random>
 #include <shared_mutex>
 #include <thread>
 
@@ -33,9 +32,7 @@ void ForEachSession(size_t count, absl::FunctionRef<void(size_t)> work) {
 
 // The snapshot of a session that has just been created.
 absl::Status WriteFirstSnapshot(const CreateRequest& request, Upload& upload) {
-  std::random_device entropy;
-  const FileHeader header{FileKind::kSnapshot, std::uniform_int_distribution<uint64_t>()(entropy),
-                          1};
+  const FileHeader header{FileKind::kSnapshot, RandomId(), 1};
   std::string bytes = header.Encode();
   FrameWriter frames(FrameWriter::AppendingTo(bytes));
   HASHERY_RETURN_IF_ERROR(frames.Add(EncodeDefinition(request.spec)));
@@ -88,7 +85,7 @@ class Catalog::NewSession final : public Upload {
 
   absl::Status Load() {
     HASHERY_RETURN_IF_ERROR(draft_->Sync());
-    HASHERY_ASSIGN_OR_RETURN(session_, catalog_.keeper_.Adopt(name_, folder_));
+    HASHERY_ASSIGN_OR_RETURN(session_, catalog_.keeper_.Adopt(name_, folder_, expired_));
     return absl::OkStatus();
   }
 
@@ -99,6 +96,13 @@ class Catalog::NewSession final : public Upload {
     folder_ = nullptr;
     HASHERY_ASSIGN_OR_RETURN(SessionInfo info, catalog_.Name(session_, name_));
     catalog_.expiry_.Watch(session_);
+    if (expired_ > 0) {
+      const std::string note = absl::StrCat(expired_, " of the backup's ", expired_ + info.size,
+                                            " keys had outlived their time to live, and are gone");
+      catalog_.context_.options.log({LogEvent::Level::kWarning, "restored_expired",
+                                     absl::StrCat("restoring ", Quoted(name_), ": ", note), name_});
+      info.warning = info.warning.empty() ? note : absl::StrCat(note, "; ", info.warning);
+    }
     return info;
   }
 
@@ -109,12 +113,16 @@ class Catalog::NewSession final : public Upload {
   DataDirectory::Folder folder_;
   std::unique_ptr<File> draft_;
   int64_t length_ = 0;
+  int64_t expired_ = 0;
   SessionPtr session_;
 };
 
 absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
   const std::lock_guard changing(changing_);
   const auto& folders = directory_.sessions();
+  if (context_.is_disk_memory) {
+    context_.options.log({LogEvent::Level::kWarning, "not_on_disk", std::string(kNotOnADisk)});
+  }
   if (!folders.empty()) {
     context_.options.log({LogEvent::Level::kInfo, "recovering",
                           absl::StrCat("sessions to recover: ", folders.size())});
@@ -124,6 +132,7 @@ absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
     keeper_.Resume(*session);
     expiry_.Watch(session);
   }
+  keeper_.WatchDisk([this] { return All(); });
   const std::lock_guard lock(mutex_);
   serving_ = absl::OkStatus();
   return absl::OkStatus();
@@ -205,6 +214,23 @@ absl::StatusOr<Catalog::SessionPtr> Catalog::Find(const std::string& name) const
   const auto entry = sessions_.find(name);
   if (entry == sessions_.end()) return SessionNotFound(name);
   return entry->second;
+}
+
+std::shared_ptr<const void> Catalog::Hold(const SessionPtr& session) {
+  std::unique_lock lock(mutex_);
+  const auto entry = held_.emplace(session->id(), session);
+  lock.unlock();
+  // The deleter's copy of the session goes after the lock.
+  return {nullptr, [this, entry, session](const void* /*nothing*/) {
+            const std::lock_guard ending(mutex_);
+            held_.erase(entry);
+          }};
+}
+
+Catalog::SessionPtr Catalog::FindHeld(const std::string& name, uint64_t id) const {
+  const std::lock_guard lock(mutex_);
+  const auto entry = held_.find(id);
+  return entry != held_.end() && entry->second->name() == name ? entry->second : nullptr;
 }
 
 absl::StatusOr<std::vector<SessionInfo>> Catalog::List() const {
@@ -300,21 +326,31 @@ absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::
 }
 
 absl::StatusOr<Catalog::SessionPtr> Catalog::FindAfterItsQueue(const std::string& name,
+                                                               const Expectation& expect,
                                                                LastCheck last_check) {
   HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name));
   HASHERY_RETURN_IF_ERROR(
       CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, session->queue()));
+  HASHERY_RETURN_IF_ERROR(session->Check(expect));
   HASHERY_RETURN_IF_ERROR(last_check());
   return session;
 }
 
-absl::StatusOr<SessionInfo> Catalog::Rename(const std::string& name, const std::string& new_name,
-                                            bool replace, LastCheck last_check) {
+absl::StatusOr<SessionInfo> Catalog::Rename(const RenameRequest& request, const SessionPtr& saved,
+                                            LastCheck last_check) {
+  const std::string& name = request.name;
+  const std::string& new_name = request.new_name;
   const std::lock_guard changing(changing_);
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, last_check));
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session,
+                           FindAfterItsQueue(name, request.caller.expect, last_check));
   if (name == new_name) return session->Describe();
-  HASHERY_RETURN_IF_ERROR(CheckNameIsFree(new_name, replace));
+  HASHERY_RETURN_IF_ERROR(CheckNameIsFree(new_name, request.replace));
   const SessionPtr replaced = Find(new_name).value_or(nullptr);
+  if (request.replaced_id && *request.replaced_id != (replaced ? replaced->id() : 0)) {
+    return absl::AbortedError(absl::StrCat("another session has taken the name ", Quoted(new_name),
+                                           ", or left it; this call was not applied"));
+  }
+  if (session != saved) HASHERY_RETURN_IF_ERROR(keeper_.Save(*session));
   MemoryQuotas::Account& account = *session->account();
   HASHERY_RETURN_IF_ERROR(
       account.TryRename(new_name, replaced ? replaced->account().get() : nullptr));
@@ -323,9 +359,10 @@ absl::StatusOr<SessionInfo> Catalog::Rename(const std::string& name, const std::
   return renamed;
 }
 
-absl::Status Catalog::Delete(const std::string& name, LastCheck last_check) {
+absl::Status Catalog::Delete(const std::string& name, const Expectation& expect,
+                             LastCheck last_check) {
   const std::lock_guard changing(changing_);
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, last_check));
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, expect, last_check));
   HASHERY_RETURN_IF_ERROR(directory_.Delete(name));
   session->Retire();
   {

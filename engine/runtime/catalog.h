@@ -32,15 +32,20 @@ class Catalog {
   absl::Status CheckServing() const;
   // Also gives a session that is out of service.
   absl::StatusOr<SessionPtr> Find(const std::string& name) const;
+  // Lets FindHeld give the session for as long as the result lives.
+  std::shared_ptr<const void> Hold(const SessionPtr& session);
+  // Null unless a session of this id is held, and has or was replaced under this name.
+  SessionPtr FindHeld(const std::string& name, uint64_t id) const;
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   std::vector<SessionPtr> All() const;
   int64_t size() const;
 
   absl::StatusOr<SessionInfo> Create(const CreateRequest& request);
   absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
-  absl::StatusOr<SessionInfo> Rename(const std::string& name, const std::string& new_name,
-                                     bool replace, LastCheck last_check);
-  absl::Status Delete(const std::string& name, LastCheck last_check);
+  // `saved` is a session whose writes the caller has just saved, or null.
+  absl::StatusOr<SessionInfo> Rename(const RenameRequest& request, const SessionPtr& saved,
+                                     LastCheck last_check);
+  absl::Status Delete(const std::string& name, const Expectation& expect, LastCheck last_check);
 
  private:
   class NewSession;
@@ -51,7 +56,8 @@ class Catalog {
   // These are called with changing_ held.
   absl::Status LoadAll(const std::function<bool()>& should_stop);
   absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name);
-  absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name, LastCheck last_check);
+  absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name, const Expectation& expect,
+                                               LastCheck last_check);
 
   JobContext& context_;
   DataDirectory& directory_;
@@ -61,6 +67,7 @@ class Catalog {
 
   mutable std::mutex mutex_;
   std::map<std::string, SessionPtr> sessions_;  // Guarded by mutex_.
+  std::multimap<uint64_t, SessionPtr> held_;    // Guarded by mutex_.
   absl::Status serving_ =                       // Guarded by mutex_.
       absl::UnavailableError("the server is recovering its sessions; try again soon");
 };

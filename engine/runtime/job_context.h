@@ -9,6 +9,7 @@
 #include "engine/runtime/memory_quotas.h"
 #include "engine/runtime/runtime_options.h"
 #include "engine/runtime/shared_counters.h"
+#include "engine/storage/data_directory.h"
 #include "engine/storage/worker_pool.h"
 
 namespace hashery {
@@ -18,9 +19,12 @@ struct JobContext {
   // Each session that is being written keeps up to two of these busy.
   static constexpr int kDiskThreads = 32;
 
-  JobContext(Device& device, RuntimeOptions options)
+  JobContext(Device& device, const DataDirectory& directory, RuntimeOptions options)
       : device(device),
+        directory(directory),
+        is_disk_memory(directory.Examine().value_or(DiskState()).is_memory),
         options(std::move(options)),
+        kept_results(this->options.kept_result_bytes),
         quotas(this->options.session_memory_limit_bytes),
         in_transit(device.budget().limit() / 32),
         batcher(this->options.batcher, [&device] { device.Wait().IgnoreError(); }) {}
@@ -40,7 +44,10 @@ struct JobContext {
   }
 
   Device& device;
+  const DataDirectory& directory;
+  const bool is_disk_memory;
   const RuntimeOptions options;
+  WindowBudget kept_results;
   SharedCounters counters;
   MemoryQuotas quotas;
   // GPU memory for tensors that are copied outside a turn: half of what growth leaves free.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -14,17 +15,28 @@ struct Journal {
   // The log, or for a session without one, the snapshot that is being written, or nothing.
   LogWriter* destination() const { return log ? log.get() : open_snapshot.get(); }
   uint64_t generation() const { return log ? log->generation() : snapshot_generation; }
+  bool has_unsaved_writes() const { return writes != writes_in_snapshot; }
   int64_t disk_bytes() const { return closed_bytes + (log ? log->length() : 0); }
 
   // At least what a snapshot of the table takes, apart from its frames.
   int64_t LiveBytes(const RowStore& rows) const {
     return rows.size() * rows.arrays().RowBytes(rows.arrays().all()) +
-           rows.end() * int64_t{sizeof(uint32_t)} + window.bytes();
+           rows.end() * int64_t{sizeof(uint32_t)} + window->bytes();
   }
 
+  // The version that this many more writes lead to.
+  SessionVersion VersionAfter(int64_t more_writes) const {
+    return {epoch, std::max(history.latest().number, epoch_start) + more_writes};
+  }
+
+  // The number that the session's files share.
   uint64_t session_id = 0;
+  History history;
+  // Writes since the load have versions of this epoch, above `epoch_start`.
+  uint64_t epoch = 0;
+  int64_t epoch_start = 0;
   uint64_t snapshot_generation = 0;
-  RequestWindow window;
+  std::shared_ptr<RequestWindow> window;
   std::shared_ptr<LogWriter> log;
   std::shared_ptr<LogWriter> open_snapshot;
   // Of the files other than the open log.

@@ -19,6 +19,7 @@ using std::chrono::steady_clock;
 constexpr milliseconds kFirstRetryDelay(20);
 constexpr milliseconds kLongestRetryDelay(10000);
 constexpr std::chrono::seconds kProgressInterval(2);
+constexpr std::chrono::seconds kDiskCheckInterval(1);
 
 std::string SecondsSince(steady_clock::time_point start) {
   return absl::StrFormat("%.2f s",
@@ -39,7 +40,8 @@ Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<Ses
           [this](const SessionPtr& session) {
             LogProblem(*session);
             reloads_.Post([this, session] { Reload(session, kFirstRetryDelay); });
-          }};
+          },
+      .save = [this](const SessionPtr& session) { saver_.Schedule(session); }};
   return std::make_shared<Session>(context_, needs, name, std::move(spec), std::move(files),
                                    disk_bytes, std::move(account));
 }
@@ -111,12 +113,22 @@ void Keeper::Resume(Session& session) {
 }
 
 absl::StatusOr<Keeper::SessionPtr> Keeper::Adopt(const std::string& name,
-                                                 std::shared_ptr<SessionFiles> files) {
+                                                 std::shared_ptr<SessionFiles> files,
+                                                 int64_t& expired) {
   const auto account = std::make_shared<MemoryQuotas::Account>(context_.quotas, name);
   Loader loader(context_, account, [this](int64_t /*bytes*/) { return CheckRunning(); });
   HASHERY_RETURN_IF_ERROR(loader.Adopt(*files));
   SessionPtr session = NewSession(name, loader.spec(), std::move(files), /*disk_bytes=*/0, account);
   HASHERY_RETURN_IF_ERROR(loader.InstallIn(*session));
+  if (session->spec().ttl_seconds == 0) return session;
+
+  const int64_t expired_before = session->Describe().expired;
+  HASHERY_RETURN_IF_ERROR(
+      session->CallAndPublish([&] { return session->Open(std::nullopt).status(); }));
+  expired = session->Describe().expired - expired_before;
+  if (loader.has_clamped_stamps() && session->spec().durability != Durability::kNone) {
+    HASHERY_RETURN_IF_ERROR(Snapshot(*session));
+  }
   return session;
 }
 
@@ -127,9 +139,49 @@ absl::Status Keeper::Snapshot(Session& session) {
                      " has the durability none, and so keeps no snapshot; a backup saves it"));
   }
   const std::lock_guard lock(session.upkeep_mutex());
-  SnapshotWriter snapshot(context_, session, stopping_);
-  HASHERY_RETURN_IF_ERROR(snapshot.WriteDraft());
-  return snapshot.Publish();
+  return WriteSnapshot(session, stopping_);
+}
+
+absl::Status Keeper::WriteSnapshot(Session& session, const std::atomic<bool>& stopping) {
+  SnapshotWriter snapshot(context_, session, stopping);
+  absl::Status status = snapshot.WriteDraft();
+  if (status.ok()) status = snapshot.Publish();
+  if (session.spec().durability == Durability::kSnapshot && !stopping && !session.is_retired()) {
+    saver_.NoteSave(session, status);
+  }
+  return status;
+}
+
+absl::Status Keeper::Save(Session& session) {
+  if (session.spec().durability != Durability::kSnapshot) return absl::OkStatus();
+  const std::lock_guard lock(session.upkeep_mutex());
+  bool has_unsaved_writes = false;
+  HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
+    has_unsaved_writes = session.journal().has_unsaved_writes();
+    return absl::OkStatus();
+  }));
+  return has_unsaved_writes ? WriteSnapshot(session, stopping_) : absl::OkStatus();
+}
+
+void Keeper::SaveThen(const SessionPtr& session, const LogWriter::Waiter& done) {
+  const auto save = [this, session, done] {
+    const absl::Status queued =
+        CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, session->queue());
+    done(queued.ok() ? Save(*session) : queued);
+  };
+  if (!snapshots_.Post(save)) done(CheckRunning());
+}
+
+void Keeper::WatchDisk(const std::function<std::vector<SessionPtr>()>& sessions) {
+  reloads_.PostAfter(kDiskCheckInterval, [this, sessions] {
+    const absl::StatusOr<DiskState> disk = context_.directory.Examine();
+    saver_.CheckDisk(disk);
+    // A session without a log goes on serving, since its memory holds the only copy.
+    for (const SessionPtr& session : disk.ok() ? std::vector<SessionPtr>() : sessions()) {
+      if (HasLog(session->spec().durability)) session->Fence(disk.status());
+    }
+    WatchDisk(sessions);
+  });
 }
 
 void Keeper::SnapshotInBackground(const SessionPtr& session, milliseconds retry_delay) {
@@ -206,7 +258,11 @@ void Keeper::Reload(const SessionPtr& session, milliseconds retry_delay) {
     return Resume(*session);
   }
   const bool may_pass = !absl::IsDataLoss(status) && !absl::IsFailedPrecondition(status);
-  session->SetProblem(may_pass ? absl::UnavailableError(status.message()) : status);
+  // Files that are gone may be put back, but a caller should not wait for that.
+  const absl::Status passing = absl::IsNotFound(status) ? absl::DataLossError(status.message())
+                                                        : absl::UnavailableError(status.message());
+  const absl::Status gone = context_.directory.Examine().status();
+  session->SetProblem(!gone.ok() ? gone : may_pass ? passing : status);
   LogProblem(*session);
   if (may_pass) Retry(reloads_, session, retry_delay, &Keeper::Reload);
 }
@@ -236,6 +292,7 @@ void Keeper::Retry(WorkerPool& pool, const SessionPtr& session, milliseconds del
 
 void Keeper::Stop() {
   stopping_ = true;
+  saver_.Stop();
   snapshots_.Stop();
   reloads_.Stop();
 }
@@ -244,16 +301,14 @@ absl::Status Keeper::Close(Session& session) {
   const std::lock_guard lock(session.upkeep_mutex());
   bool has_unsaved_writes = false;
   const auto look = [&] {
-    has_unsaved_writes = session.journal().writes != session.journal().writes_in_snapshot;
+    has_unsaved_writes = session.journal().has_unsaved_writes();
     return absl::OkStatus();
   };
   absl::Status status = CallOnDevice(context_.batcher, look, session.queue());
   if (session.spec().durability == Durability::kSnapshot && has_unsaved_writes) {
     Log(session, Level::kInfo, "saving", "is being saved");
     const std::atomic<bool> never = false;
-    SnapshotWriter snapshot(context_, session, never);
-    status.Update(snapshot.WriteDraft());
-    if (status.ok()) status = snapshot.Publish();
+    status.Update(WriteSnapshot(session, never));
   }
   std::shared_ptr<LogWriter> log;
   status.Update(session.CallBetweenBatches([&] {

@@ -5,7 +5,9 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "engine/runtime/saver.h"
 #include "engine/runtime/session.h"
 #include "engine/storage/backup.h"
 
@@ -18,7 +20,8 @@ class Keeper {
  public:
   using SessionPtr = std::shared_ptr<Session>;
 
-  explicit Keeper(JobContext& context) : context_(context) {}
+  explicit Keeper(JobContext& context)
+      : context_(context), saver_(context, [this](Session& session) { return Save(session); }) {}
 
   // Gives a session even if it cannot be loaded, with the reason as its problem. Fails only when
   // `should_stop` says so.
@@ -28,12 +31,21 @@ class Keeper {
   // grow, if there is memory for it, and a snapshot, if one is due.
   void Resume(Session& session);
   // For a new folder that holds a flushed draft of a snapshot.
-  absl::StatusOr<SessionPtr> Adopt(const std::string& name, std::shared_ptr<SessionFiles> files);
+  // `expired` gets the number of its keys whose time to live had run out.
+  absl::StatusOr<SessionPtr> Adopt(const std::string& name, std::shared_ptr<SessionFiles> files,
+                                   int64_t& expired);
 
   absl::Status Snapshot(Session& session);
+  // For the durability snapshot, takes one if there are unsaved writes. Any other needs none.
+  absl::Status Save(Session& session);
+  // Saves the writes that are queued for the session too. It does not block.
+  void SaveThen(const SessionPtr& session, const LogWriter::Waiter& done);
   absl::StatusOr<Backup> BeginBackup(Session& session);
   // Puts a change of definition on disk for a session that has no log. It does not block.
   void SaveDefinition(const SessionPtr& session, const LogWriter::Waiter& done);
+
+  // Keeps an eye on the data directory until Stop. `sessions` gives all that there are.
+  void WatchDisk(const std::function<std::vector<SessionPtr>()>& sessions);
 
   // Ends the background work, and makes the blocking calls above give up.
   void Stop();
@@ -47,6 +59,8 @@ class Keeper {
                         std::shared_ptr<SessionFiles> files, int64_t disk_bytes,
                         std::shared_ptr<MemoryQuotas::Account> account);
   absl::Status CheckRunning() const;
+  // Called with the session's upkeep mutex held.
+  absl::Status WriteSnapshot(Session& session, const std::atomic<bool>& stopping);
   absl::Status WriteDefinition(Session& session);
   void SnapshotInBackground(const SessionPtr& session, std::chrono::milliseconds retry_delay);
   void Reload(const SessionPtr& session, std::chrono::milliseconds retry_delay);
@@ -63,6 +77,7 @@ class Keeper {
   // Apart, so that long snapshots cannot keep a session out of service.
   WorkerPool snapshots_{kThreads};
   WorkerPool reloads_{kThreads};
+  Saver saver_;
 };
 
 }  // namespace hashery

@@ -19,10 +19,15 @@ constexpr int64_t kScratchBytesPerRow = 16;
 
 Loader::Loader(JobContext& context, std::shared_ptr<MemoryQuotas::Account> account,
                std::function<absl::Status(int64_t)> progress)
-    : context_(context),
-      account_(std::move(account)),
-      progress_(std::move(progress)),
-      replay_(std::in_place, static_cast<RowSink&>(*this), context.options.request_window) {}
+    : context_(context), account_(std::move(account)), progress_(std::move(progress)) {
+  BeginReplay();
+}
+
+void Loader::BeginReplay() {
+  std::shared_ptr<RequestWindow>& window = loaded_.journal.window;
+  window = std::make_shared<RequestWindow>(context_.kept_results, context_.options.request_window);
+  replay_.emplace(static_cast<RowSink&>(*this), window.get());
+}
 
 Loader::~Loader() { DropTable(); }
 
@@ -50,7 +55,7 @@ absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
   if (survey.layout().end >= end_) return status;
   row_limit_ = survey.layout().end;
   end_ = 0;
-  replay_.emplace(static_cast<RowSink&>(*this), context_.options.request_window);
+  BeginReplay();
   return load();
 }
 
@@ -74,7 +79,9 @@ absl::Status Loader::Adopt(const SessionFiles& files) {
   const FileHeader header{FileKind::kSnapshot, replay_->session_id(), replay_->generation()};
 
   const SessionSpec definition = spec()->WithIndex(replay_->layout().index);
-  if (definition.table.durability == Durability::kNone && replay_->layout().end > 0) {
+  const bool is_written = replay_->layout().end > 0 || replay_->history().latest().number > 0;
+  const bool keeps_no_rows = definition.table.durability == Durability::kNone && is_written;
+  if (keeps_no_rows) {
     HASHERY_RETURN_IF_ERROR(
         files.Create(header, {EncodeDefinition(definition), Record(FrameType::kEnd)}));
   } else {
@@ -84,6 +91,11 @@ absl::Status Loader::Adopt(const SessionFiles& files) {
     HASHERY_ASSIGN_OR_RETURN(loaded_.log, files.CreateLog(header.session_id, header.generation));
   }
   FinishJournal(files, header.generation);
+  Journal& journal = loaded_.journal;
+  // A new session has no earlier versions to keep clear of.
+  if (!is_written) journal.epoch_start = 0;
+  // The version on disk stands for the empty table.
+  if (keeps_no_rows) journal.history.Advance(journal.VersionAfter(1));
   return absl::OkStatus();
 }
 
@@ -110,8 +122,12 @@ absl::Status Loader::Write(const effect::Write& write, int64_t end) {
   Bytes rest = write.values;
   for (int array = 0; array < arrays_->count(); ++array) {
     if ((write.arrays & ArrayBit(array)) == 0) continue;
-    const Bytes values = rest.first(write.count * arrays_->width(array));
+    Bytes values = rest.first(write.count * arrays_->width(array));
     rest = rest.subspan(values.size());
+    std::vector<uint64_t> stamps;
+    if (array == kLastWriteArray && source_ == Table::LoadSource::kUser) {
+      values = ClampStamps(values, stamps);
+    }
     if (std::ssize(values) > kSmallWriteBytes && end <= row_limit_) {
       HASHERY_RETURN_IF_ERROR(SendPending(array));
       HASHERY_RETURN_IF_ERROR(Send(array, write.first, write.rows, values));
@@ -120,6 +136,18 @@ absl::Status Loader::Write(const effect::Write& write, int64_t end) {
     }
   }
   return absl::OkStatus();
+}
+
+// A backup from a machine whose clock was ahead would otherwise keep its keys until that time.
+Bytes Loader::ClampStamps(Bytes stamps, std::vector<uint64_t>& storage) {
+  const auto now = static_cast<uint64_t>(WallTime().count());
+  storage.resize(stamps.size() / sizeof(uint64_t));
+  for (int64_t i = 0; i < std::ssize(storage); ++i) {
+    const auto stamp = NumberAt<uint64_t>(stamps, i);
+    has_clamped_stamps_ = has_clamped_stamps_ || stamp > now;
+    storage[i] = std::min(stamp, now);
+  }
+  return std::as_bytes(std::span(storage));
 }
 
 absl::Status Loader::AddPending(int array, const effect::Write& write, Bytes values) {
@@ -182,8 +210,12 @@ absl::Status Loader::FinishTable() {
 void Loader::FinishJournal(const SessionFiles& files, uint64_t generation) {
   loaded_.journal = {
       .session_id = replay_->session_id(),
+      .history = replay_->history(),
+      .epoch = RandomId(),
+      // Far above any number that a lost write had, since writes come slower than microseconds.
+      .epoch_start = WallTime().count(),
       .snapshot_generation = generation,
-      .window = replay_->TakeWindow(),
+      .window = loaded_.journal.window,
       .closed_bytes = files.DiskBytes() - (loaded_.log ? loaded_.log->end.offset : 0)};
 }
 

@@ -29,6 +29,8 @@ class Loader : private RowSink {
   const std::optional<SessionSpec>& spec() const { return replay_->spec(); }
 
   // After a success.
+  // Whether Adopt changed rows, so that its draft no longer holds what the table does.
+  bool has_clamped_stamps() const { return has_clamped_stamps_; }
   absl::Status InstallIn(Session& session);
 
  private:
@@ -43,7 +45,9 @@ class Loader : private RowSink {
   absl::Status Advance(int64_t bytes_read) override { return progress_(bytes_read); }
 
   absl::Status Read(absl::FunctionRef<absl::Status(Replay&)> read);
+  void BeginReplay();
   void DropTable();
+  Bytes ClampStamps(Bytes stamps, std::vector<uint64_t>& storage);
   absl::Status AddPending(int array, const effect::Write& write, Bytes values);
   absl::Status SendPending(int array);
   absl::Status Send(int array, int64_t first, Bytes rows, Bytes values);
@@ -60,6 +64,7 @@ class Loader : private RowSink {
   int64_t end_ = 0;
   // Writes to rows from this one on are left out.
   int64_t row_limit_ = kMaxRows;
+  bool has_clamped_stamps_ = false;
   LoadedSession loaded_;
 };
 

@@ -3,8 +3,8 @@
 namespace hashery {
 
 int64_t WriteBounds::LogBytes(const RowArrays& arrays) const {
-  // A release, a take, three writes and the totals.
-  constexpr int64_t kMostEffects = 6;
+  // A release, a take, three writes, the totals and the version.
+  constexpr int64_t kMostEffects = 7;
   return Record::kFrameHeaderBytes + (kMostEffects + results) * kEffectOverhead + result_bytes +
          (elements + released) * int64_t{sizeof(uint32_t)} +
          elements * arrays.RowBytes(arrays.all());

@@ -51,6 +51,20 @@ class Upload {
   virtual absl::StatusOr<SessionInfo> Finish() = 0;
 };
 
+struct RenameRequest {
+  std::string name;
+  std::string new_name;
+  bool replace = false;
+  std::optional<uint64_t> replaced_id;
+  Caller caller;
+};
+
+// Keeps a session within reach of reads that give its id, also after another has replaced it.
+struct HeldSession {
+  SessionInfo info;
+  std::shared_ptr<const void> hold;
+};
+
 struct ClearRequest {
   std::string name;
   RequestId id;
@@ -106,6 +120,7 @@ struct ScanRequest {
   ColumnNames columns;
   int64_t page_rows = 0;
   Shard shard;
+  Expectation expect;
 };
 
 // A scan in progress.
@@ -152,6 +167,7 @@ struct ScanVoxelsRequest {
   std::string name;
   VoxelFilter filter;
   int64_t page_rows = 0;
+  Expectation expect;
 };
 
 struct VoxelBatchView {

@@ -46,7 +46,8 @@ class RowScan final : public Pages<typename Reader::Page> {
         end_(session_->Describe().end_row) {}
 
   void Next(const Callback<std::optional<Page>>& done, const Caller& caller) override {
-    session_->Submit(NewSessionJob(session_, std::nullopt, Session::Access::kRead, done,
+    session_->Submit(NewSessionJob(session_, std::nullopt, Session::Access::kRead,
+                                   session_->WithReceipt(caller, done),
                                    {std::min(page_rows_, end_) * row_bytes_},
                                    [this](Table& table) { return ReadPage(table); }),
                      caller);

@@ -1,5 +1,6 @@
 #include "engine/runtime/runtime.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "engine/core/names.h"
@@ -28,6 +29,16 @@ absl::Status CheckShard(const Session& session, const Shard& meant) {
       meant.ToString(), "; connect to the servers that it was created on, in the same order"));
 }
 
+absl::Status CheckServing(const Session& session, const Expectation& expect,
+                          std::optional<SessionKind> kind) {
+  HASHERY_RETURN_IF_ERROR(session.problem());
+  HASHERY_RETURN_IF_ERROR(session.Check(expect));
+  if (!kind || session.kind() == *kind) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("the session ", Quoted(session.name()),
+                                                    " is a ", Name(session.kind()), ", not a ",
+                                                    Name(*kind)));
+}
+
 // Work on a session's files fails in any number of ways once they have gone.
 absl::Status UnlessRetired(const Session& session, const absl::Status& failure) {
   if (!session.files()->is_removed() && !session.is_retired()) return failure;
@@ -37,13 +48,31 @@ absl::Status UnlessRetired(const Session& session, const absl::Status& failure) 
 
 // `counter` outlives the caller's job.
 template <typename Counter>
-Caller CountingDrops(Caller caller, Counter& counter) {
+absl::Status CountIfDropped(absl::Status still_waiting, Counter& counter) {
+  if (!still_waiting.ok()) counter.Count({.dropped = 1});
+  return still_waiting;
+}
+
+Caller CountingDrops(Caller caller, JobContext& context) {
   if (!caller.check_still_waiting) return caller;
   caller.check_still_waiting = [check = std::move(caller.check_still_waiting),
-                                &counter](Caller::Wait wait) {
-    absl::Status status = check(wait);
-    if (!status.ok()) counter.Count({.dropped = 1});
-    return status;
+                                &context](Caller::Wait wait) {
+    return CountIfDropped(check(wait), context);
+  };
+  return caller;
+}
+
+// The request was checked when the session had been loaded `loads` times.
+Caller ForQueueOf(Session& session, int64_t loads, Caller caller) {
+  const bool has_receipts = !caller.expect.receipts.empty();
+  if (!caller.check_still_waiting && !has_receipts) return caller;
+  caller.check_still_waiting = [check = std::move(caller.check_still_waiting), &session, loads,
+                                has_receipts](Caller::Wait wait) {
+    if (has_receipts && session.loads() != loads) {
+      return absl::UnavailableError(
+          "the session was reloaded while the call waited; send it again");
+    }
+    return check ? CountIfDropped(check(wait), session) : absl::OkStatus();
   };
   return caller;
 }
@@ -76,7 +105,7 @@ class Countdown {
 }  // namespace
 
 Runtime::Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options)
-    : context_(device, options),
+    : context_(device, directory, options),
       keeper_(std::make_unique<Keeper>(context_)),
       catalog_(std::make_unique<Catalog>(context_, directory, *keeper_)) {}
 
@@ -84,6 +113,10 @@ Runtime::~Runtime() { Stop().IgnoreError(); }
 
 absl::Status Runtime::Recover(const std::function<bool()>& should_stop) {
   return catalog_->Recover(should_stop);
+}
+
+void Runtime::SaveAll() {
+  for (const SessionPtr& session : catalog_->All()) keeper_->Save(*session).IgnoreError();
 }
 
 // Each part waits only for those that stop after it.
@@ -96,27 +129,52 @@ absl::Status Runtime::Stop() {
   return status;
 }
 
-absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name,
+absl::StatusOr<SessionPtr> Runtime::Find(const std::string& name, const Expectation& expect,
+                                         Reach reach) const {
+  absl::StatusOr<SessionPtr> named = catalog_->Find(name);
+  if (reach == Reach::kNamed || expect.session_id == 0 || !named.ok()) return named;
+  const SessionPtr held = catalog_->FindHeld(name, expect.session_id);
+  return held ? held : named;
+}
+
+absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name, const Expectation& expect,
+                                                Reach reach,
                                                 std::optional<SessionKind> kind) const {
-  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, catalog_->Find(name));
-  HASHERY_RETURN_IF_ERROR(session->problem());
-  if (!kind || session->kind() == *kind) return session;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the session ", Quoted(name), " is a ", Name(session->kind()), ", not a ", Name(*kind)));
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name, expect, reach));
+  HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect, kind));
+  return session;
+}
+
+struct Runtime::Prepared {
+  SessionPtr session;
+  std::unique_ptr<Job> job;
+  Caller caller;
+
+  void Submit() { session->Submit(std::move(job), caller); }
+};
+
+template <typename Request, typename Result, typename MakeJob>
+absl::StatusOr<Runtime::Prepared> Runtime::Prepare(const Request& request,
+                                                   std::optional<SessionKind> kind, Reach reach,
+                                                   const Callback<Result>& done,
+                                                   const MakeJob& make_job) {
+  const Caller& caller = request.caller;
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, Find(request.name, caller.expect, reach));
+  const int64_t loads = session->loads();
+  HASHERY_RETURN_IF_ERROR(CheckServing(*session, caller.expect, kind));
+  if constexpr (requires { request.shard; }) {
+    HASHERY_RETURN_IF_ERROR(CheckShard(*session, request.shard));
+  }
+  absl::StatusOr<std::unique_ptr<Job>> job = make_job(session, session->WithReceipt(caller, done));
+  HASHERY_RETURN_IF_ERROR(job.status());
+  return Prepared{session, *std::move(job), ForQueueOf(*session, loads, caller)};
 }
 
 template <typename Request, typename Result, typename MakeJob>
-void Runtime::SubmitTo(const Request& request, std::optional<SessionKind> kind,
+void Runtime::SubmitTo(const Request& request, std::optional<SessionKind> kind, Reach reach,
                        const Callback<Result>& done, const MakeJob& make_job) {
-  const absl::StatusOr<SessionPtr> session = FindServing(request.name, kind);
-  if (!session.ok()) return done(session.status());
-  if constexpr (requires { request.shard; }) {
-    if (const absl::Status place = CheckShard(**session, request.shard); !place.ok())
-      return done(place);
-  }
-  absl::StatusOr<std::unique_ptr<Job>> job = make_job(*session);
-  if (!job.ok()) return done(job.status());
-  (*session)->Submit(*std::move(job), CountingDrops(request.caller, **session));
+  absl::StatusOr<Prepared> prepared = Prepare(request, kind, reach, done, make_job);
+  prepared.ok() ? prepared->Submit() : done(prepared.status());
 }
 
 template <typename Result, typename Change>
@@ -151,33 +209,59 @@ void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& 
 
 void Runtime::Submit(const ClearRequest& request, const Callback<SessionInfo>& done) {
   if (const absl::Status status = request.id.Validate(); !status.ok()) return done(status);
-  SubmitTo(request, std::nullopt, done, [&](const SessionPtr& session) {
-    return NewClearJob(context_, session, request, done);
-  });
+  SubmitTo(request, std::nullopt, Reach::kNamed, done,
+           [&](const SessionPtr& session, const auto& answer) {
+             return NewClearJob(context_, session, request, answer);
+           });
 }
 
-void Runtime::Rename(const std::string& name, const std::string& new_name, bool replace,
-                     const Callback<SessionInfo>& done, const Caller& caller) {
-  if (const absl::Status status = ValidateName("new_name", new_name); !status.ok()) {
+void Runtime::Submit(const RenameRequest& request, const Callback<SessionInfo>& done) {
+  if (const absl::Status status = ValidateName("new_name", request.new_name); !status.ok()) {
     return done(status);
   }
-  ChangeCatalog(caller, done, [=, this](Catalog::LastCheck last_check) {
-    return catalog_->Rename(name, new_name, replace, last_check);
-  });
+  const auto rename = [=, this](const SessionPtr& saved) {
+    ChangeCatalog(request.caller, done, [=, this](Catalog::LastCheck last_check) {
+      return catalog_->Rename(request, saved, last_check);
+    });
+  };
+  const SessionPtr session = catalog_->Find(request.name).value_or(nullptr);
+  if (session == nullptr || session->spec().durability != Durability::kSnapshot) {
+    return rename(nullptr);
+  }
+  // A long save would hold up every create and delete on the catalog's thread. That thread tries
+  // again after a failure, and reports it if the rename is otherwise in order.
+  keeper_->SaveThen(session,
+                    [=](const absl::Status& status) { rename(status.ok() ? session : nullptr); });
 }
 
 void Runtime::Delete(const std::string& name, const Callback<std::monostate>& done,
                      const Caller& caller) {
   ChangeCatalog(caller, done,
                 [=, this](Catalog::LastCheck last_check) -> absl::StatusOr<std::monostate> {
-                  HASHERY_RETURN_IF_ERROR(catalog_->Delete(name, last_check));
+                  HASHERY_RETURN_IF_ERROR(catalog_->Delete(name, caller.expect, last_check));
                   return std::monostate{};
                 });
 }
 
-absl::StatusOr<SessionInfo> Runtime::Describe(const std::string& name) const {
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, catalog_->Find(name));
-  return session->Describe();
+absl::Status Runtime::ReleaseResults(std::vector<uint64_t> clients) {
+  HASHERY_RETURN_IF_ERROR(catalog_->CheckServing());
+  std::ranges::sort(clients);
+  for (const SessionPtr& session : catalog_->All()) session->ReleaseResults(clients);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<HeldSession> Runtime::Hold(const std::string& name) {
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name, {}));
+  return HeldSession{session->Describe(), catalog_->Hold(session)};
+}
+
+absl::StatusOr<SessionInfo> Runtime::Describe(const std::string& name,
+                                              const Expectation& expect) const {
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, Find(name, expect, Reach::kNamedOrHeld));
+  // In this order, a reload in between cannot give a receipt that hides a loss.
+  SessionInfo info = session->Describe();
+  HASHERY_RETURN_IF_ERROR(session->Check(expect));
+  return info;
 }
 
 absl::StatusOr<std::vector<SessionInfo>> Runtime::List() const { return catalog_->List(); }
@@ -196,7 +280,10 @@ ServerInfo Runtime::Totals() const {
           .max_message_bytes = options().max_message_bytes,
           .sessions = catalog_->size(),
           .counters = context_.counters.Read(),
-          .session_memory_limit_bytes = options().session_memory_limit_bytes};
+          .usage = {.kept_result_bytes = context_.kept_results.used()},
+          .session_memory_limit_bytes = options().session_memory_limit_bytes,
+          .id = context_.directory.id(),
+          .limits = {.kept_result_bytes = options().kept_result_bytes}};
 }
 
 std::vector<SessionHealth> Runtime::Health() const {
@@ -205,16 +292,16 @@ std::vector<SessionHealth> Runtime::Health() const {
   return all;
 }
 
-absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name) {
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name));
+absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name, const Expectation& expect) {
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name, expect));
   if (const absl::Status status = keeper_->Snapshot(*session); !status.ok()) {
     return UnlessRetired(*session, status);
   }
   return session->Describe();
 }
 
-absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name) {
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name));
+absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name, const Expectation& expect) {
+  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name, expect));
   absl::StatusOr<Backup> backup = keeper_->BeginBackup(*session);
   if (!backup.ok()) return UnlessRetired(*session, backup.status());
   return backup;
@@ -226,10 +313,13 @@ absl::StatusOr<std::unique_ptr<Upload>> Runtime::BeginRestore(const std::string&
 }
 
 void Runtime::Submit(const TableRequest& request, const Callback<TableResult>& done) {
+  const Reach reach =
+      request.verb == TableRequest::Verb::kFind ? Reach::kNamedOrHeld : Reach::kNamed;
   ReplySize reply;
-  SubmitTo(request, SessionKind::kTable, done, [&](const SessionPtr& session) {
-    return NewTableJob(context_, session, request, done, reply);
-  });
+  SubmitTo(request, SessionKind::kTable, reach, done,
+           [&](const SessionPtr& session, const auto& answer) {
+             return NewTableJob(context_, session, request, answer, reply);
+           });
 }
 
 void Runtime::FindMany(const std::vector<TableRequest>& finds,
@@ -237,81 +327,86 @@ void Runtime::FindMany(const std::vector<TableRequest>& finds,
   if (finds.empty()) return done(std::vector<TableResult>());
   const auto countdown = std::make_shared<Countdown>(finds.size(), done);
   // Every find is checked before any is queued.
-  std::vector<std::pair<SessionPtr, std::unique_ptr<Job>>> jobs;
+  std::vector<Prepared> jobs;
   ReplySize reply;
-  const auto prepare = [&](size_t i) -> absl::Status {
-    const auto finish = [=](absl::StatusOr<TableResult> result) {
+  for (size_t i = 0; i < finds.size(); ++i) {
+    const Callback<TableResult> finish = [=](absl::StatusOr<TableResult> result) {
       countdown->Finish(i, std::move(result));
     };
-    auto& [session, job] = jobs.emplace_back();
-    HASHERY_ASSIGN_OR_RETURN(session, FindServing(finds[i].name, SessionKind::kTable));
-    HASHERY_RETURN_IF_ERROR(CheckShard(*session, finds[i].shard));
-    HASHERY_ASSIGN_OR_RETURN(job, NewTableJob(context_, session, finds[i], finish, reply));
-    return absl::OkStatus();
-  };
-  for (size_t i = 0; i < finds.size(); ++i) {
-    if (const absl::Status status = prepare(i); !status.ok()) {
-      return done(WithContext(status, absl::StrCat("finds[", i, "]")));
-    }
-  }
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    auto& [session, job] = jobs[i];
-    Caller caller = CountingDrops(finds[i].caller, *session);
+    absl::StatusOr<Prepared> job =
+        Prepare(finds[i], SessionKind::kTable, Reach::kNamedOrHeld, finish,
+                [&](const SessionPtr& session, const auto& answer) {
+                  return NewTableJob(context_, session, finds[i], answer, reply);
+                });
+    if (!job.ok()) return done(WithContext(job.status(), absl::StrCat("finds[", i, "]")));
     // The others would not even be queued while this thread ran one.
-    if (i + 1 < jobs.size()) caller.lends = Caller::Lends::kNoThread;
-    session->Submit(std::move(job), caller);
+    if (i + 1 < finds.size()) job->caller.lends = Caller::Lends::kNoThread;
+    jobs.push_back(*std::move(job));
   }
+  for (Prepared& job : jobs) job.Submit();
 }
 
 void Runtime::Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done) {
-  SubmitTo(request, SessionKind::kTable, done, [&](const SessionPtr& session) {
-    return NewReadRowsJob(context_, session, request, done);
-  });
+  SubmitTo(request, SessionKind::kTable, Reach::kNamedOrHeld, done,
+           [&](const SessionPtr& session, const auto& answer) {
+             return NewReadRowsJob(context_, session, request, answer);
+           });
 }
 
 void Runtime::Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done) {
-  SubmitTo(request, SessionKind::kTable, done, [&](const SessionPtr& session) {
-    return NewImportRowsJob(context_, session, request, done);
-  });
+  SubmitTo(request, SessionKind::kTable, Reach::kNamed, done,
+           [&](const SessionPtr& session, const auto& answer) {
+             return NewImportRowsJob(context_, session, request, answer);
+           });
 }
 
 void Runtime::Submit(const UpkeepRequest& request, const Callback<TableStats>& done) {
-  SubmitTo(request, std::nullopt, done, [&](const SessionPtr& session) {
+  const auto make_job = [&](const SessionPtr& session, const Callback<TableStats>& answer) {
     if (request.verb != UpkeepRequest::Verb::kSetIndex || HasLog(session->spec().durability)) {
-      return NewUpkeepJob(context_, session, request, done);
+      return NewUpkeepJob(context_, session, request, answer);
     }
     return NewUpkeepJob(context_, session, request, [=, this](absl::StatusOr<TableStats> stats) {
-      if (!stats.ok()) return done(std::move(stats));
-      keeper_->SaveDefinition(session,
-                              [=](const absl::Status& saved) { done(saved.ok() ? stats : saved); });
+      if (!stats.ok()) return answer(std::move(stats));
+      keeper_->SaveDefinition(
+          session, [=](const absl::Status& saved) { answer(saved.ok() ? stats : saved); });
     });
-  });
+  };
+  SubmitTo(request, std::nullopt, Reach::kNamed, done, make_job);
 }
 
 absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Runtime::Scan(const ScanRequest& request) {
-  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, FindServing(request.name, SessionKind::kTable));
+  HASHERY_ASSIGN_OR_RETURN(
+      SessionPtr session,
+      FindServing(request.name, request.expect, Reach::kNamedOrHeld, SessionKind::kTable));
   HASHERY_RETURN_IF_ERROR(CheckShard(*session, request.shard));
   return NewScan(context_, std::move(session), request);
 }
 
+template <typename Request, typename Result>
+void Runtime::SubmitToGrid(const Request& request, Reach reach, const Callback<Result>& done) {
+  SubmitTo(request, SessionKind::kGrid, reach, done,
+           [&](const SessionPtr& session, const auto& answer) {
+             return NewGridJob(context_, session, request, answer);
+           });
+}
+
 void Runtime::Submit(const InsertPointsRequest& request, const Callback<InsertedPoints>& done) {
-  SubmitTo(request, SessionKind::kGrid, done,
-           [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
+  SubmitToGrid(request, Reach::kNamed, done);
 }
 
 void Runtime::Submit(const FindVoxelsRequest& request, const Callback<VoxelBatchView>& done) {
-  SubmitTo(request, SessionKind::kGrid, done,
-           [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
+  SubmitToGrid(request, Reach::kNamedOrHeld, done);
 }
 
 void Runtime::Submit(const EraseVoxelsRequest& request, const Callback<EraseVoxelsResult>& done) {
-  SubmitTo(request, SessionKind::kGrid, done,
-           [&](const SessionPtr& session) { return NewGridJob(context_, session, request, done); });
+  SubmitToGrid(request, Reach::kNamed, done);
 }
 
 absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> Runtime::Scan(
     const ScanVoxelsRequest& request) {
-  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, FindServing(request.name, SessionKind::kGrid));
+  HASHERY_ASSIGN_OR_RETURN(
+      SessionPtr session,
+      FindServing(request.name, request.expect, Reach::kNamedOrHeld, SessionKind::kGrid));
   return NewScan(context_, std::move(session), request);
 }
 

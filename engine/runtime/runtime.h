@@ -30,19 +30,27 @@ class Runtime {
   // Loads the directory's sessions. Every call before it returns fails with UNAVAILABLE. A session
   // that cannot be loaded is only out of service, so it fails only if `should_stop` says so.
   absl::Status Recover(const std::function<bool()>& should_stop = [] { return false; });
+  // Saves each session whose durability is snapshot, while requests go on. Stop reports a failure.
+  void SaveAll();
   // Finishes the queued requests, refuses later ones, and puts on disk all that each session's
   // durability keeps. The destructor calls it if nobody has.
   absl::Status Stop();
 
   void Submit(const CreateRequest& request, const Callback<SessionInfo>& done);
   void Submit(const ClearRequest& request, const Callback<SessionInfo>& done);
-  void Rename(const std::string& name, const std::string& new_name, bool replace,
-              const Callback<SessionInfo>& done, const Caller& caller = {});
+  // A session whose durability is snapshot is saved first.
+  void Submit(const RenameRequest& request, const Callback<SessionInfo>& done);
   void Delete(const std::string& name, const Callback<std::monostate>& done,
               const Caller& caller = {});
 
+  // Drops the results that any session keeps for these values of RequestId::client.
+  absl::Status ReleaseResults(std::vector<uint64_t> clients);
+  // The result must not outlive the runtime.
+  absl::StatusOr<HeldSession> Hold(const std::string& name);
+
   // These three answer at once, from what the last answered request left.
-  absl::StatusOr<SessionInfo> Describe(const std::string& name) const;
+  absl::StatusOr<SessionInfo> Describe(const std::string& name,
+                                       const Expectation& expect = {}) const;
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   absl::StatusOr<ServerInfo> Info() const;
   // These two also while the sessions are being recovered.
@@ -52,8 +60,8 @@ class Runtime {
   void SetMemoryQuotas(const std::vector<MemoryQuota>& quotas) { context_.quotas.Set(quotas); }
 
   // These three block, as does what they return, which must not outlive the runtime.
-  absl::StatusOr<SessionInfo> Snapshot(const std::string& name);
-  absl::StatusOr<Backup> BeginBackup(const std::string& name);
+  absl::StatusOr<SessionInfo> Snapshot(const std::string& name, const Expectation& expect = {});
+  absl::StatusOr<Backup> BeginBackup(const std::string& name, const Expectation& expect = {});
   absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
 
   void Submit(const TableRequest& request, const Callback<TableResult>& done);
@@ -77,13 +85,27 @@ class Runtime {
   const RuntimeOptions& options() const { return context_.options; }
 
  private:
-  // Fails if the session is out of service, or is not of the kind, when one is given.
+  // A write never reaches a session that has been replaced, since nobody would read it again.
+  enum class Reach : uint8_t { kNamed, kNamedOrHeld };
+
+  absl::StatusOr<std::shared_ptr<Session>> Find(const std::string& name, const Expectation& expect,
+                                                Reach reach) const;
+  // Fails unless the session serves, is the expected one, and is of the kind, if one is given.
   absl::StatusOr<std::shared_ptr<Session>> FindServing(
-      const std::string& name, std::optional<SessionKind> kind = std::nullopt) const;
-  // Queues the job that make_job(session) returns, or passes the failure to `done`.
+      const std::string& name, const Expectation& expect, Reach reach = Reach::kNamed,
+      std::optional<SessionKind> kind = std::nullopt) const;
+  // A job that has passed its checks, and is ready for its session's queue.
+  struct Prepared;
   template <typename Request, typename Result, typename MakeJob>
-  void SubmitTo(const Request& request, std::optional<SessionKind> kind,
+  absl::StatusOr<Prepared> Prepare(const Request& request, std::optional<SessionKind> kind,
+                                   Reach reach, const Callback<Result>& done,
+                                   const MakeJob& make_job);
+  // Queues the job that make_job(session, answer) returns, or passes the failure to `done`.
+  template <typename Request, typename Result, typename MakeJob>
+  void SubmitTo(const Request& request, std::optional<SessionKind> kind, Reach reach,
                 const Callback<Result>& done, const MakeJob& make_job);
+  template <typename Request, typename Result>
+  void SubmitToGrid(const Request& request, Reach reach, const Callback<Result>& done);
   // Answers with what change(last_check) returns, from the thread that changes the catalog.
   template <typename Result, typename Change>
   void ChangeCatalog(const Caller& caller, const Callback<Result>& done, const Change& change);

@@ -22,7 +22,11 @@ struct RuntimeOptions {
   int64_t snapshot_page_bytes = int64_t{2} << 20;
   // For sessions whose durability is async.
   std::chrono::microseconds flush_interval = std::chrono::seconds(1);
+  // How long a session whose durability is snapshot keeps a write unsaved, if saving is quick.
+  std::chrono::microseconds save_interval = std::chrono::minutes(1);
   WindowLimits request_window;
+  // For the windows of all sessions together.
+  int64_t kept_result_bytes = int64_t{256} << 20;
   LogSink log = [](const LogEvent& /*event*/) {};
 };
 

@@ -1,5 +1,7 @@
 #include "engine/runtime/session.h"
 
+#include <future>
+
 #include "engine/core/names.h"
 #include "engine/runtime/action_job.h"
 
@@ -47,10 +49,23 @@ Session::~Session() {
       [](const absl::Status& /*stopping*/) {}));
 }
 
+absl::Status Session::CallAndPublish(absl::FunctionRef<absl::Status()> work) {
+  const auto shown = std::make_shared<std::promise<void>>();
+  HASHERY_RETURN_IF_ERROR(CallBetweenBatches([&]() -> absl::Status {
+    HASHERY_RETURN_IF_ERROR(work());
+    WhenVisible(Access::kRead, [shown](const absl::Status& /*fenced*/) { shown->set_value(); });
+    return absl::OkStatus();
+  }));
+  shown->get_future().wait();
+  return absl::OkStatus();
+}
+
 SessionInfo Session::Describe() const {
   const std::lock_guard lock(mutex_);
   const TableStats& stats = published_.stats;
   SessionSpec spec = spec_.WithIndex(stats.index);
+  const bool is_only_in_memory =
+      context_.is_disk_memory && spec.table.durability != Durability::kNone;
   return {.name = name_,
           .kind = kind_,
           .table = spec.grid ? TableSpec() : std::move(spec.table),
@@ -62,8 +77,45 @@ SessionInfo Session::Describe() const {
           .end_row = stats.end_row,
           .evicted = stats.evicted,
           .expired = stats.expired,
-          .problem = std::string(problem_.message()),
-          .disk_bytes = published_.disk_bytes};
+          .problem = std::string((problem_.ok() ? save_problem_ : problem_).message()),
+          .disk_bytes = published_.disk_bytes,
+          .id = id(),
+          .version = published_.version.number,
+          .receipt = problem_.ok() ? PublishedReceipt().Encode() : "",
+          .out_of_service = !problem_.ok(),
+          .warning = is_only_in_memory ? std::string(kNotOnADisk) : ""};
+}
+
+Receipt Session::PublishedReceipt() const {
+  return {id(), published_.version, context_.directory.id(), files_->serial()};
+}
+
+Receipt Session::receipt() const {
+  const std::lock_guard lock(mutex_);
+  return PublishedReceipt();
+}
+
+std::pair<int64_t, int64_t> Session::SnapshotBytes() const {
+  const std::lock_guard lock(mutex_);
+  return {published_.live_bytes, published_.disk_bytes};
+}
+
+absl::Status Session::Check(const Expectation& expect) const {
+  const bool is_other_table = expect.table_id != 0 && expect.table_id != spec().shard.table_id;
+  if (is_other_table || (expect.session_id != 0 && expect.session_id != id())) {
+    return absl::AbortedError(
+        absl::StrCat("the session ", Quoted(name()),
+                     " has been replaced by another; this call was not applied"));
+  }
+  if (expect.receipts.empty()) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  if (!problem_.ok()) return absl::OkStatus();
+  for (const Receipt& seen : expect.receipts) {
+    if (seen.version.epoch == epoch_ || loaded_history_.Contains(seen.version)) continue;
+    HASHERY_RETURN_IF_ERROR(
+        ExplainMissingVersion(name_, seen, PublishedReceipt(), loaded_history_));
+  }
+  return absl::OkStatus();
 }
 
 SessionHealth Session::Health() const {
@@ -100,6 +152,11 @@ void Session::SetProblem(const absl::Status& problem) {
   problem_ = problem;
 }
 
+bool Session::SetSaveProblem(const absl::Status& problem) {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(save_problem_, problem).code() != problem.code();
+}
+
 void Session::Fence(const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   if (!problem_.ok()) return;
@@ -118,7 +175,8 @@ std::shared_ptr<LogWriter> Session::NewLog(AppendableFile file) {
                              .on_failure =
                                  [weak](const absl::Status& cause) {
                                    if (const auto session = weak.lock()) session->Fence(cause);
-                                 }};
+                                 },
+                             .may_be_removed = [files = files_] { return files->is_removed(); }};
   if (spec().durability == Durability::kAsync) {
     options.flush_interval = context_.options.flush_interval;
   }
@@ -130,7 +188,12 @@ void Session::Install(LoadedSession loaded) {
   journal_ = std::move(loaded.journal);
   if (loaded.log) journal_.log = NewLog(*std::move(loaded.log));
   Publish(NextState());
-  SetProblem(absl::OkStatus());
+  const std::lock_guard lock(mutex_);
+  ++loads_;
+  loaded_history_ = journal_.history;
+  epoch_ = journal_.epoch;
+  window_ = journal_.window;
+  problem_ = absl::OkStatus();
 }
 
 std::shared_ptr<LogWriter> Session::Unload() {
@@ -174,7 +237,7 @@ absl::Status Session::Expire() {
 }
 
 absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteShape& write) const {
-  HASHERY_ASSIGN_OR_RETURN(KeptResult kept, journal_.window.Find(id));
+  HASHERY_ASSIGN_OR_RETURN(KeptResult kept, journal_.window->Find(id));
   if (kept) HASHERY_RETURN_IF_ERROR(OpenKeptResult(*kept, write).status());
   return kept;
 }
@@ -193,15 +256,43 @@ absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
   return Recorder::Create(context_.device, *table_, bounds);
 }
 
-void Session::Commit(const Recorder& recorder) {
-  for (const auto& [id, result] : recorder.results()) journal_.window.Add(id, result);
+void Session::Commit(const Recorder& recorder, int64_t requests) {
+  for (const auto& [id, result] : recorder.results()) journal_.window->Add(id, result);
   ++journal_.writes;
+  journal_.history.Advance(journal_.VersionAfter(requests));
+  if (spec().durability == Durability::kSnapshot && !wants_snapshot_.exchange(true)) {
+    needs_.save(shared_from_this());
+  }
   if (journal_.destination() == nullptr) return;
   Record change = recorder.ToRecord();
-  if (change.empty()) return;
+  AddEffect(change, effect::SetVersion{journal_.history.latest()});
+  Append(std::move(change));
+}
+
+void Session::Append(Record change) {
   journal_.recorded_bytes += change.frame_bytes();
   journal_.destination()->Append(std::move(change));
   AskForSnapshotIfDue();
+}
+
+void Session::ReleaseResults(std::span<const uint64_t> clients) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<RequestWindow> window = window_.lock();
+  lock.unlock();
+  if (window == nullptr) return;
+  const std::vector<RequestId> floors = window->Release(clients);
+  if (floors.empty() || !HasLog(spec().durability)) return;
+  // Otherwise the next load would bring the results back. If this fails, they only take memory.
+  const auto log_floors = [this, self = shared_from_this(), floors]() -> absl::Status {
+    HASHERY_RETURN_IF_ERROR(Open(std::nullopt).status());
+    Record change(FrameType::kChange);
+    for (const RequestId& floor : floors) AddEffect(change, effect::Remember{floor});
+    HASHERY_RETURN_IF_ERROR(journal_.log->Reserve(change.frame_bytes(), kSpareDiskBytes));
+    Append(std::move(change));
+    WhenVisible(Access::kWrite, [](const absl::Status& /*fenced*/) {});
+    return absl::OkStatus();
+  };
+  Submit(std::make_unique<ActionJob>(log_floors, [](const absl::Status& /*failure*/) {}));
 }
 
 void Session::AskForSnapshotIfDue() { AskForSnapshot(context_.options.snapshot_slack_bytes); }
@@ -219,7 +310,7 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
   const State state = NextState();
   const bool is_sync = spec().durability == Durability::kSync;
   const auto stage = is_sync ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
-  LogWriter* writer = is_sync || access == Access::kWrite ? journal_.destination() : nullptr;
+  LogWriter* writer = journal_.log || access == Access::kWrite ? journal_.destination() : nullptr;
   if (writer == nullptr || writer->HasReached(stage)) {
     Publish(state);
     return then(absl::OkStatus());
@@ -236,9 +327,14 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
 Session::State Session::NextState() {
   TableStats stats = table_->stats();
   account_->Settle(stats.index_bytes + stats.row_bytes);
-  return {++version_,
+  // Only a session that waits for a save is checked against the free disk.
+  const bool awaits_save =
+      spec().durability == Durability::kSnapshot && journal_.has_unsaved_writes();
+  return {++states_made_,
+          journal_.history.latest(),
           std::move(stats),
           journal_.disk_bytes(),
+          awaits_save ? journal_.LiveBytes(table_->rows()) : 0,
           journal_.writes - journal_.writes_in_snapshot,
           journal_.snapshot_time,
           journal_.log};
@@ -246,7 +342,7 @@ Session::State Session::NextState() {
 
 void Session::Publish(const State& state) {
   const std::lock_guard lock(mutex_);
-  if (state.version > published_.version) published_ = state;
+  if (state.order > published_.order) published_ = state;
 }
 
 }  // namespace hashery

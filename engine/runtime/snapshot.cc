@@ -1,7 +1,6 @@
 #include "engine/runtime/snapshot.h"
 
 #include <algorithm>
-#include <future>
 
 #include "engine/runtime/device_call.h"
 #include "engine/storage/definition.h"
@@ -97,7 +96,10 @@ absl::Status SnapshotWriter::Begin(Table& table) {
   AddEffect(layout, effect::Extend{rows.end()});
   AddEffect(layout, release, download.owner());
   AddEffect(layout, effect::SetTotals{stats.evicted, stats.expired});
-  journal.window.AddEffectsTo(layout);
+  for (const SessionVersion& last : journal.history.epochs()) {
+    AddEffect(layout, effect::SetVersion{last});
+  }
+  journal.window->AddEffectsTo(layout);
   draft_->Append(EncodeDefinition(session_.definition().WithIndex(stats.index)));
   draft_->Append(std::move(layout));
   end_row_ = rows.end();
@@ -154,21 +156,14 @@ absl::Status SnapshotWriter::Publish() {
   }
   files.KeepOnly(generation(), generation());
   session_.Count({.snapshots = 1});
-  std::promise<void> visible;
-  const std::future<void> described = visible.get_future();
-  HASHERY_RETURN_IF_ERROR(session_.CallBetweenBatches([&] {
+  return session_.CallAndPublish([&] {
     Journal& journal = session_.journal();
     journal.snapshot_generation = generation();
     journal.closed_bytes = draft_->length();
     journal.writes_in_snapshot = writes_;
     journal.snapshot_time = std::chrono::steady_clock::now();
-    session_.WhenVisible(Session::Access::kRead,
-                         [shown = std::make_shared<std::promise<void>>(std::move(visible))](
-                             const absl::Status& /*fenced*/) { shown->set_value(); });
     return absl::OkStatus();
-  }));
-  described.wait();
-  return absl::OkStatus();
+  });
 }
 
 }  // namespace hashery

@@ -128,7 +128,7 @@ class TableJob final : public Job {
                                      ? KeepInsert(result, is_fresh)
                                      : KeepResult(job.shape(), {}, result.changed.data));
     }
-    if (is_write()) session_->Commit(recorder);
+    if (is_write()) session_->Commit(recorder, std::ssize(batch));
 
     session_->WhenVisible(is_write() ? Access::kWrite : Access::kRead,
                           [answers = std::move(answers)](const absl::Status& status) mutable {

@@ -37,6 +37,9 @@ struct EffectEncoder {
     record.AddNumbers(id.client, id.sequence, id.oldest_pending, std::ssize(remember.result));
     record.AddBytes(remember.result, owner);
   }
+  void operator()(const effect::SetVersion& set) const {
+    record.AddNumbers(set.version.epoch, set.version.number);
+  }
 };
 
 int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
@@ -70,10 +73,13 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
                                decoder.TakeBetween<int64_t>(0, kLargestTotal)};
     case 8:
       return effect::SetIndex{decoder.TakeBetween(IndexKind::kLinear, IndexKind::kSlab)};
-    default:
+    case 9:
       return effect::Remember{
           {decoder.Take<uint64_t>(), decoder.Take<uint64_t>(), decoder.Take<uint64_t>()},
           decoder.TakeArray(decoder.Take<int64_t>(), 1)};
+    default:
+      return effect::SetVersion{
+          {decoder.Take<uint64_t>(), decoder.TakeBetween<int64_t>(0, kLargestTotal)}};
   }
 }
 

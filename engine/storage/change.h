@@ -7,6 +7,7 @@
 #include "engine/core/durability.h"
 #include "engine/core/row_layout.h"
 #include "engine/storage/frames.h"
+#include "engine/storage/history.h"
 
 namespace hashery {
 
@@ -62,12 +63,16 @@ struct Remember {
   Bytes result;
 };
 
+struct SetVersion {
+  SessionVersion version;
+};
+
 }  // namespace effect
 
 // The stored tag is one more than the position here.
-using Effect =
-    std::variant<effect::Release, effect::Take, effect::Extend, effect::Write, effect::Truncate,
-                 effect::Clear, effect::SetTotals, effect::SetIndex, effect::Remember>;
+using Effect = std::variant<effect::Release, effect::Take, effect::Extend, effect::Write,
+                            effect::Truncate, effect::Clear, effect::SetTotals, effect::SetIndex,
+                            effect::Remember, effect::SetVersion>;
 
 // More than an effect takes apart from its arrays.
 inline constexpr int64_t kEffectOverhead = 40;

@@ -1,18 +1,22 @@
 #include "engine/storage/data_directory.h"
 
 #include <algorithm>
+#include <chrono>
 #include <filesystem>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "engine/core/hash.h"
 #include "engine/core/names.h"
+#include "engine/storage/history.h"
 
 namespace hashery {
 namespace {
 
 constexpr absl::string_view kFormatPrefix = "hashery data directory, format ";
+constexpr absl::string_view kIdPrefix = "id ";
 constexpr absl::string_view kNewEnding = "new";
 constexpr absl::string_view kDeletedEnding = "deleted";
 // RFC 4648's, in lower case. It is safe where names ignore case, and 128 bytes still fit a name.
@@ -67,19 +71,30 @@ absl::Status SyncAncestors(FileSystem& file_system, const std::string& path) {
   return absl::OkStatus();
 }
 
-// Nothing if the text is not a format line.
-absl::StatusOr<std::optional<uint64_t>> ReadVersion(File& file) {
-  constexpr int64_t kLongestLine = 256;
-  HASHERY_ASSIGN_OR_RETURN(const int64_t size, file.Size());
-  std::string text(std::min(size, kLongestLine), '\0');
-  HASHERY_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(text))));
-  absl::string_view line = absl::string_view(text).substr(0, text.find('\n'));
+// What the file FORMAT says. A number is 0 if its line is missing or malformed.
+struct FormatLines {
   uint64_t version = 0;
-  if (absl::ConsumePrefix(&line, kFormatPrefix) && absl::SimpleAtoi(line, &version) &&
-      version > 0) {
-    return version;
-  }
-  return std::nullopt;
+  uint64_t id = 0;
+};
+
+absl::StatusOr<FormatLines> ReadFormat(File& file) {
+  constexpr int64_t kLongestText = 256;
+  HASHERY_ASSIGN_OR_RETURN(const int64_t size, file.Size());
+  std::string text(std::min(size, kLongestText), '\0');
+  HASHERY_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(text))));
+  const auto number_after = [](absl::string_view prefix, absl::string_view line) -> uint64_t {
+    uint64_t number = 0;
+    return absl::ConsumePrefix(&line, prefix) && absl::SimpleAtoi(line, &number) ? number : 0;
+  };
+  const std::pair<absl::string_view, absl::string_view> lines = absl::StrSplit(text, '\n');
+  return FormatLines{number_after(kFormatPrefix, lines.first),
+                     number_after(kIdPrefix, lines.second)};
+}
+
+// Serials start from the clock, so that a start on an older copy of the directory uses none again.
+uint64_t SerialFromTheClock() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::max<int64_t>(std::chrono::duration_cast<std::chrono::microseconds>(now).count(), 0);
 }
 
 }  // namespace
@@ -93,6 +108,7 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(const std::st
   HASHERY_RETURN_IF_ERROR(file_system.MakeDirectory(directory->sessions_path_));
   HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(path));
   HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(directory->sessions_path_));
+  directory->last_serial_ = SerialFromTheClock();
   HASHERY_RETURN_IF_ERROR(directory->ListSessions());
   // If it fails, the next change tries again. The sessions can serve meanwhile.
   directory->Settle().IgnoreError();
@@ -123,17 +139,36 @@ absl::Status DataDirectory::Lock(bool writable) {
     return absl::FailedPreconditionError(absl::StrCat("the data directory ", QuotedPath(path_),
                                                       " is in use by another Hashery process"));
   }
-  HASHERY_ASSIGN_OR_RETURN(const std::optional<uint64_t> version, ReadVersion(*lock_));
-  if (version > kFormatVersion) return NewerFormat(path_, *version);
-  if (!is_new) {
-    if (version) return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(const FormatLines format, ReadFormat(*lock_));
+  if (format.version > kFormatVersion) return NewerFormat(path_, format.version);
+  if (!is_new && format.version == 0) {
     return Damaged(lock_->path(), 0, absl::StrCat("expected the line \"", kFormatPrefix, "N\""));
   }
-  const std::string line = absl::StrCat(kFormatPrefix, kFormatVersion, "\n");
-  HASHERY_RETURN_IF_ERROR(lock_->Write(0, BytesIn(line)));
-  HASHERY_RETURN_IF_ERROR(lock_->Sync());
+  id_ = format.id != 0 ? format.id : RandomId();
+  if (writable) {
+    // A full disk must not keep a server from starting if the text is there already.
+    const absl::Status written = WriteFormat();
+    if (is_new || format.version < kFormatVersion || format.id == 0)
+      HASHERY_RETURN_IF_ERROR(written);
+  }
+  if (!is_new) return absl::OkStatus();
   HASHERY_RETURN_IF_ERROR(SyncAncestors(file_system_, path_));
   return file_system_.SyncDirectory(path_);
+}
+
+// This is the whole migration from format 1, whose files are also files of format 2. The text fits
+// in one sector. Every start writes it, since the last one may have ended before its flush.
+absl::Status DataDirectory::WriteFormat() {
+  const std::string text = absl::StrCat(kFormatPrefix, kFormatVersion, "\n", kIdPrefix, id_, "\n");
+  HASHERY_RETURN_IF_ERROR(lock_->Write(0, BytesIn(text)));
+  return lock_->Sync();
+}
+
+absl::StatusOr<DiskState> DataDirectory::Examine() const {
+  absl::StatusOr<DiskState> disk = file_system_.Examine(sessions_path_);
+  if (!lock_->IsUnlinked() && !absl::IsNotFound(disk.status())) return disk.value_or(DiskState());
+  return absl::DataLossError(
+      absl::StrCat("the data directory ", QuotedPath(path_), " has been removed or moved"));
 }
 
 // Entries with names of any other form are someone else's, and are left alone.
@@ -142,15 +177,22 @@ absl::Status DataDirectory::ListSessions() {
                            file_system_.List(sessions_path_));
   std::multimap<uint64_t, std::pair<std::string, Folder>> named;
   for (const std::string& entry : entries) {
-    const std::pair<std::string, std::string> parts =
-        absl::StrSplit(entry, absl::MaxSplits('.', 1));
-    const auto& [first, second] = parts;
-    const auto folder = std::make_shared<SessionFiles>(file_system_, sessions_path_ + "/" + entry);
+    std::vector<std::string> parts = absl::StrSplit(entry, absl::MaxSplits('.', 2));
+    const bool has_id = parts.size() == 3;
+    parts.resize(3);
+    const auto folder = [&](uint64_t id, uint64_t serial) {
+      return std::make_shared<SessionFiles>(file_system_, sessions_path_ + "/" + entry, id, serial);
+    };
     uint64_t serial = 0;
-    if ((second == kNewEnding || second == kDeletedEnding) && absl::SimpleAtoi(first, &serial)) {
-      garbage_.push_back(folder);
-    } else if (const auto name = DecodeName(first); name && absl::SimpleAtoi(second, &serial)) {
-      named.insert({serial, {*name, folder}});
+    if ((parts[1] == kNewEnding || parts[1] == kDeletedEnding) && !has_id &&
+        absl::SimpleAtoi(parts[0], &serial)) {
+      garbage_.push_back(folder(0, 0));
+    } else if (const auto name = DecodeName(parts[0]);
+               name && absl::SimpleAtoi(parts[1], &serial)) {
+      // A folder of format 1 has no id in its name until its first rename.
+      uint64_t id = Mix(id_ + serial);
+      if (has_id && !absl::SimpleAtoi(parts[2], &id)) continue;
+      named.insert({serial, {*name, folder(id, serial)}});
     }
     last_serial_ = std::max<uint64_t>(last_serial_, serial);
   }
@@ -168,9 +210,10 @@ std::string DataDirectory::FreshPath(absl::string_view ending) {
 }
 
 absl::StatusOr<DataDirectory::Folder> DataDirectory::NewFolder() {
+  HASHERY_RETURN_IF_ERROR(Examine().status());
   const std::string path = FreshPath(kNewEnding);
   HASHERY_RETURN_IF_ERROR(file_system_.MakeDirectory(path));
-  return std::make_shared<SessionFiles>(file_system_, path);
+  return std::make_shared<SessionFiles>(file_system_, path, RandomId());
 }
 
 void DataDirectory::Discard(const Folder& folder) { folder->Remove(); }
@@ -179,13 +222,15 @@ absl::Status DataDirectory::Name(const Folder& folder, const std::string& name,
                                  const std::string& old_name) {
   const auto before = sessions_.find(old_name);
   const bool is_session = before != sessions_.end() && before->second == folder;
-  if (absl::Status moved = MoveDurably(
-          folder, absl::StrCat(sessions_path_, "/", EncodeName(name), ".", ++last_serial_));
+  const uint64_t serial = ++last_serial_;
+  if (absl::Status moved = MoveDurably(folder, absl::StrCat(sessions_path_, "/", EncodeName(name),
+                                                            ".", serial, ".", folder->id()));
       !moved.ok()) {
     if (!is_session) garbage_.push_back(folder);
     Settle().IgnoreError();
     return moved;
   }
+  folder->serial_ = serial;
   if (is_session) sessions_.erase(before);
   if (const Folder replaced = std::exchange(sessions_[name], folder)) {
     owed_moves_.emplace_back(replaced, FreshPath(kDeletedEnding));

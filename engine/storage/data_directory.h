@@ -12,10 +12,11 @@
 namespace hashery {
 
 // Which folder holds which session. There is no list of them, whose damage would cost them all:
-// each folder is named for its session, in base32, and for a serial number. So one rename creates,
-// renames or deletes a session. It also replaces one, since the higher serial wins.
+// each folder is named for its session, in base32, for a serial number and for the session's id. So
+// one rename creates, renames or deletes a session. It also replaces one, since the higher serial
+// wins.
 //
-// One thread at a time may call, but for NewFolder and Discard.
+// One thread at a time may call, but any may call id, Examine, NewFolder and Discard.
 class DataDirectory {
  public:
   using Folder = std::shared_ptr<SessionFiles>;
@@ -28,6 +29,10 @@ class DataDirectory {
                                                                    FileSystem& file_system);
 
   const std::map<std::string, Folder>& sessions() const { return sessions_; }
+  // A random number that tells this directory from any other, but not from a copy of itself.
+  uint64_t id() const { return id_; }
+  // Gives DATA_LOSS once the directory has been removed or moved away.
+  absl::StatusOr<DiskState> Examine() const;
 
   // An empty folder that is no session until Name is called, and is gone after a crash until then.
   absl::StatusOr<Folder> NewFolder();
@@ -45,6 +50,7 @@ class DataDirectory {
       : file_system_(file_system), path_(path), sessions_path_(path + "/sessions") {}
 
   absl::Status Lock(bool writable);
+  absl::Status WriteFormat();
   absl::Status ListSessions();
   std::string FreshPath(absl::string_view ending);
   absl::Status MoveDurably(const Folder& folder, const std::string& path);
@@ -54,6 +60,7 @@ class DataDirectory {
   const std::string path_;
   const std::string sessions_path_;
   std::unique_ptr<File> lock_;
+  uint64_t id_ = 0;
   std::atomic<uint64_t> last_serial_ = 0;
   std::map<std::string, Folder> sessions_;
   // Moves that must be on disk before any other is made, or an old session could come back.

@@ -1,5 +1,8 @@
 #include "engine/storage/definition.h"
 
+#include <optional>
+#include <utility>
+
 #include "engine/core/status.h"
 
 namespace hashery {
@@ -7,7 +10,7 @@ namespace {
 
 enum class DefaultKind : uint8_t { kZero, kConstant, kUniform, kNormal };
 // These end a definition, in this order, each only if it is set.
-enum class Option : uint8_t { kMemoryLimit = 1, kShard };
+enum class Option : uint8_t { kMemoryLimit = 1, kShard, kMembers, kStringKeys };
 
 // Every list and text in a definition is shorter than 256.
 void AddLength(Record& record, size_t length) { record.AddNumbers(static_cast<uint8_t>(length)); }
@@ -117,21 +120,38 @@ void AddOptions(Record& record, const TableSpec& table) {
     record.AddNumbers(Option::kMemoryLimit, table.memory_limit_bytes);
   if (const Shard& shard = table.shard; !shard.is_whole()) {
     record.AddNumbers(Option::kShard, shard.index, shard.count, shard.table_id);
+    if (shard.members != 0) record.AddNumbers(Option::kMembers, shard.members);
+  }
+  if (table.string_keys) record.AddNumbers(Option::kStringKeys);
+}
+
+void TakeOption(Decoder& decoder, Option option, TableSpec& table) {
+  switch (option) {
+    case Option::kMemoryLimit:
+      table.memory_limit_bytes = decoder.TakeBetween<int64_t>(1, INT64_MAX);
+      break;
+    case Option::kShard:
+      table.shard = {decoder.Take<int32_t>(), decoder.TakeBetween<int32_t>(2, kMaxShards),
+                     decoder.Take<uint64_t>()};
+      break;
+    case Option::kMembers:
+      if (table.shard.is_whole()) decoder.Fail();
+      table.shard.members = decoder.TakeBetween<uint64_t>(1, UINT64_MAX);
+      break;
+    case Option::kStringKeys:
+      table.string_keys = true;
+      break;
   }
 }
 
 void TakeOptions(Decoder& decoder, SessionSpec& spec) {
-  const Option last = spec.grid ? Option::kMemoryLimit : Option::kShard;
-  for (Option first = Option::kMemoryLimit; !decoder.at_end() && !decoder.failed();
-       first = Option::kShard) {
-    if (decoder.TakeBetween(first, last) == Option::kShard) {
-      spec.table.shard = {decoder.Take<int32_t>(), decoder.TakeBetween<int32_t>(2, kMaxShards),
-                          decoder.Take<uint64_t>()};
-      return;
-    }
-    spec.table.memory_limit_bytes = decoder.TakeBetween<int64_t>(1, INT64_MAX);
-    if (spec.grid) spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
+  const Option last = spec.grid ? Option::kMemoryLimit : Option::kStringKeys;
+  for (std::optional<Option> previous; !decoder.at_end();) {
+    const Option option = decoder.TakeBetween(Option::kMemoryLimit, last);
+    if (option <= std::exchange(previous, option)) decoder.Fail();
+    TakeOption(decoder, option, spec.table);
   }
+  if (spec.grid) spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
 }
 
 }  // namespace

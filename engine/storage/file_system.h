@@ -44,6 +44,9 @@ class File {
   // False if another holder is in the way. The lock ends when the file is closed.
   virtual absl::StatusOr<bool> TryToLock(bool exclusive) = 0;
 
+  // Whether the file has been removed, so that nothing written to it will be read again.
+  virtual bool IsUnlinked() = 0;
+
   // Hints that keep the disk busy while the caller computes.
   virtual void StartReading(int64_t /*offset*/, int64_t /*bytes*/) {}
   virtual void StartSyncing(int64_t /*offset*/, int64_t /*bytes*/) {}
@@ -57,6 +60,12 @@ class File {
 };
 
 enum class OpenMode : uint8_t { kRead, kUpdate, kUpdateOrCreate, kCreateEmpty };
+
+struct DiskState {
+  int64_t free_bytes = INT64_MAX;
+  // True for tmpfs, whose files end with the machine's power.
+  bool is_memory = false;
+};
 
 // A change to a directory is durable only after SyncDirectory.
 class FileSystem {
@@ -76,6 +85,8 @@ class FileSystem {
   // A file, or an empty directory.
   virtual absl::Status Remove(const std::string& path) = 0;
   virtual absl::Status SyncDirectory(const std::string& path) = 0;
+  // Of the file system that holds the path.
+  virtual absl::StatusOr<DiskState> Examine(const std::string& path) = 0;
 };
 
 // What it creates is for its owner alone.

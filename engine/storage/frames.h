@@ -15,7 +15,7 @@ namespace hashery {
 // Logs, snapshots and backups are all a header and then checksummed frames.
 // docs/storage-format.md gives every byte.
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 absl::Status NewerFormat(const std::string& path, uint64_t version);
 absl::Status Damaged(const std::string& path, int64_t offset, absl::string_view cause);

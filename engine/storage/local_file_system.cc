@@ -1,8 +1,9 @@
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -30,6 +31,13 @@ auto Uninterrupted(const Call& call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;
+}
+
+DiskState StateOf(const struct statfs& disk) {
+  DiskState state{.is_memory = disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC};
+  // Some file systems give no size.
+  if (disk.f_blocks > 0) state.free_bytes = static_cast<int64_t>(disk.f_bavail * disk.f_frsize);
+  return state;
 }
 
 class LocalFile final : public File {
@@ -86,10 +94,9 @@ class LocalFile final : public File {
   }
 
   absl::Status Reserve(int64_t offset, int64_t bytes, int64_t spare) override {
-    // A fallocate that fails keeps what it got, so ask first. Some file systems give no size.
-    if (struct statvfs disk{}; fstatvfs(descriptor_, &disk) == 0 && disk.f_blocks > 0) {
-      if (const auto free = static_cast<int64_t>(disk.f_bavail * disk.f_frsize);
-          free < bytes + spare) {
+    // A fallocate that fails keeps what it got, so ask first.
+    if (struct statfs disk{}; fstatfs(descriptor_, &disk) == 0) {
+      if (const int64_t free = StateOf(disk).free_bytes; free < bytes + spare) {
         return ResourceExhausted("the disk is full: ", QuotedPath(path()), " needs ",
                                  FormatByteSize(bytes + spare), " more, and ", FormatByteSize(free),
                                  " are free");
@@ -106,6 +113,8 @@ class LocalFile final : public File {
     return Fail("lock");
   }
 
+  bool IsUnlinked() override { return counts_links_ && !HasLinks(); }
+
   void StartReading(int64_t offset, int64_t bytes) override {
     posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_WILLNEED);
   }
@@ -116,6 +125,11 @@ class LocalFile final : public File {
   }
 
  private:
+  bool HasLinks() const {
+    struct stat status{};
+    return fstat(descriptor_, &status) != 0 || status.st_nlink > 0;
+  }
+
   // Finding the path may change errno, so that is read first.
   absl::Status Fail(absl::string_view verb, int error = errno) const {
     return Failure(verb, path(), error);
@@ -127,6 +141,8 @@ class LocalFile final : public File {
   }
 
   const int descriptor_;
+  // Some network file systems give every file a count of 0.
+  const bool counts_links_ = HasLinks();
 };
 
 class Local final : public FileSystem {
@@ -170,6 +186,12 @@ class Local final : public FileSystem {
   absl::Status SyncDirectory(const std::string& path) override {
     HASHERY_ASSIGN_OR_RETURN(const auto directory, LocalFile::Open(path, O_RDONLY | O_DIRECTORY));
     return directory->SyncAsDirectory();
+  }
+
+  absl::StatusOr<DiskState> Examine(const std::string& path) override {
+    struct statfs disk{};
+    if (statfs(path.c_str(), &disk) != 0) return Failure("examine", path);
+    return StateOf(disk);
   }
 };
 

@@ -140,6 +140,11 @@ absl::Status LogWriter::WritePiece(int64_t offset, Bytes piece) {
   return absl::OkStatus();
 }
 
+absl::Status LogWriter::CheckIsLinked() {
+  if (!file_->IsUnlinked() || options_.may_be_removed()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(QuotedPath(file_->path()), " has been removed"));
+}
+
 void LogWriter::WriteQueued() {
   Lock lock(mutex_);
   std::vector<Record> group;
@@ -153,6 +158,7 @@ void LogWriter::WriteQueued() {
   absl::Status status;
   for (size_t i = 0; i < group.size() && status.ok(); ++i) status = frames_.Add(group[i]);
   if (status.ok()) status = frames_.Flush();
+  if (status.ok()) status = CheckIsLinked();
   group.clear();
   if (!status.ok()) options_.on_failure(status);
 

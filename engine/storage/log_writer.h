@@ -43,6 +43,8 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
     // Called before the waiters are.
     std::function<void()> on_flush = [] {};
     Waiter on_failure = [](const absl::Status& /*failure*/) {};
+    // Asked when the file turns out to be removed. Unless that was on purpose, the writer fails.
+    std::function<bool()> may_be_removed = [] { return true; };
   };
 
   // Must be owned by a shared_ptr.
@@ -90,6 +92,7 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
   Progress& progress(Stage stage) { return stages_.at(static_cast<size_t>(stage)); }
   absl::Status WritePiece(int64_t offset, Bytes piece);
   absl::Status ReserveUpTo(int64_t end, int64_t spare);
+  absl::Status CheckIsLinked();
   void WriteQueued();
   bool NeedsFlush();
   void FlushWritten();

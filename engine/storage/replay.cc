@@ -61,6 +61,7 @@ absl::Status Replay::ReadSnapshot(std::unique_ptr<File> file) {
   HASHERY_ASSIGN_OR_RETURN(FrameReader reader,
                            FrameReader::Open(std::move(file), FileKind::kSnapshot));
   snapshot_ = reader.header();
+  history_ = History({.epoch = snapshot_.session_id});
   HASHERY_ASSIGN_OR_RETURN(const std::optional<Frame> first, reader.Next());
   if (!first || first->type != FrameType::kDefinition) {
     return Damaged(path, FileHeader::kBytes, first ? "it has no definition" : "it is cut short");
@@ -113,10 +114,12 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
     if (const absl::Status fits = ledger_->Apply(each); !fits.ok()) return damaged(fits.message());
     if (const auto* write = std::get_if<effect::Write>(&each)) {
       HASHERY_RETURN_IF_ERROR(sink_.Write(*write, layout().end));
-    } else if (const auto* remember = std::get_if<effect::Remember>(&each)) {
+    } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {
+      history_.Advance(set->version);
+    } else if (const auto* remember = std::get_if<effect::Remember>(&each); remember && window_) {
       const auto result = std::make_shared<std::string>();
       AppendBytes(*result, remember->result);
-      window_.Add(remember->id, result);
+      window_->Add(remember->id, result);
     }
   }
   const int64_t max_rows = spec_->table.max_rows;

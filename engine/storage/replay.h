@@ -39,7 +39,8 @@ class RowSink {
 // Damage gives DATA_LOSS with the file and the offset. Only ResumeLog changes anything on disk.
 class Replay {
  public:
-  explicit Replay(RowSink& sink, const WindowLimits& limits = {}) : sink_(sink), window_(limits) {}
+  // The results of request ids go into `window`, if there is one.
+  explicit Replay(RowSink& sink, RequestWindow* window = nullptr) : sink_(sink), window_(window) {}
 
   // Use one of these, once.
   absl::Status ReadSession(const SessionFiles& files);
@@ -50,7 +51,7 @@ class Replay {
 
   // The rest is for after a success.
   const RowLayout& layout() const { return ledger_->layout(); }
-  RequestWindow TakeWindow() { return std::move(window_); }
+  const History& history() const { return history_; }
   uint64_t session_id() const { return snapshot_.session_id; }
   uint64_t generation() const { return snapshot_.generation; }
   int64_t torn_bytes() const { return logs_.empty() ? 0 : logs_.back().torn_bytes; }
@@ -72,7 +73,8 @@ class Replay {
   absl::Status ApplyChange(const Frame& frame, const std::string& path);
 
   RowSink& sink_;
-  RequestWindow window_;
+  RequestWindow* const window_;
+  History history_;
   std::optional<SessionSpec> spec_;
   std::optional<RowArrays> arrays_;
   std::optional<RowLedger> ledger_;

@@ -4,7 +4,11 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <set>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "engine/core/durability.h"
 #include "engine/storage/frames.h"
@@ -19,14 +23,36 @@ struct WindowLimits {
   int64_t clients = 65536;
 };
 
+class RequestWindow;
+
+// One limit on the memory of all the windows of a server. Past it, the window that holds the most
+// gives up its oldest entry, so that a busy session cannot push out the results of a quiet one.
+class WindowBudget {
+ public:
+  explicit WindowBudget(int64_t limit) : limit_(limit) {}
+
+  int64_t used() const;
+
+ private:
+  friend class RequestWindow;
+
+  const int64_t limit_;
+  // It also guards the contents of every window.
+  mutable std::mutex mutex_;
+  int64_t used_ = 0;                                      // Guarded by mutex_.
+  std::set<std::pair<int64_t, RequestWindow*>> by_size_;  // Guarded by mutex_.
+};
+
 // The results of a session's latest writes, by request id. Each client also has a floor, which
 // rises past every result that is dropped, so that a late repeat is refused and never applied
-// again.
+// again. Any thread may call.
 class RequestWindow {
  public:
-  explicit RequestWindow(const WindowLimits& limits = {}) : limits_(limits) {}
-  RequestWindow(RequestWindow&&) = default;
-  RequestWindow& operator=(RequestWindow&&) = default;
+  RequestWindow(WindowBudget& budget, const WindowLimits& limits)
+      : budget_(budget), limits_(limits) {}
+  RequestWindow(const RequestWindow&) = delete;
+  RequestWindow& operator=(const RequestWindow&) = delete;
+  ~RequestWindow();
 
   // Null for an id that is new or not set. Fails for one below its client's floor, or that is
   // `in_order` and has been passed.
@@ -34,6 +60,9 @@ class RequestWindow {
 
   // The newest result stays whatever its size. See effect::Remember for a sequence of 0.
   void Add(const RequestId& id, KeptResult result);
+
+  // Drops the results of these clients, which are sorted. Returns the floors that it raised.
+  std::vector<RequestId> Release(std::span<const uint64_t> clients);
 
   // Adds the effects that rebuild this window.
   void AddEffectsTo(Record& change) const;
@@ -53,15 +82,26 @@ class RequestWindow {
     std::list<uint64_t>::iterator age;
   };
 
+  // These are called with the budget's mutex held.
+
   // Drops the client's results from `first` to `last`, both included.
   void Drop(uint64_t client, uint64_t first, uint64_t last);
+  void DropOldestResult();
+  void DropOldestClient();
+  // Drops a result or a client, but not the newest of `adding`. False if there is none to drop.
+  bool GiveUpOldest(const RequestWindow& adding);
+  // Tells the budget what this window holds now.
+  void Settle();
 
-  WindowLimits limits_;
+  WindowBudget& budget_;
+  const WindowLimits limits_;
+  // All guarded by the budget's mutex.
   std::map<Key, Entry> results_;
   std::list<Key> oldest_results_;
   int64_t result_bytes_ = 0;
   std::map<uint64_t, Client> clients_;
   std::list<uint64_t> oldest_clients_;
+  int64_t settled_bytes_ = 0;
 };
 
 }  // namespace hashery

@@ -16,13 +16,17 @@ namespace hashery {
 // Any thread may call, also while DataDirectory moves the folder.
 class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
  public:
-  SessionFiles(FileSystem& file_system, std::string path)
-      : file_system_(file_system), path_(std::move(path)) {}
+  SessionFiles(FileSystem& file_system, std::string path, uint64_t id, uint64_t serial = 0)
+      : file_system_(file_system), id_(id), serial_(serial), path_(std::move(path)) {}
 
   // "3.log" or "3.snapshot".
   static std::string NameOf(FileKind kind, uint64_t generation);
 
   std::string path() const;
+  // The session's id, which it keeps for life.
+  uint64_t id() const { return id_; }
+  // Higher than that of any session that had this one's name before it.
+  uint64_t serial() const { return serial_; }
   bool is_removed() const { return is_removed_; }
 
   // Rising.
@@ -58,6 +62,8 @@ class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
   absl::StatusOr<std::unique_ptr<File>> OpenNamed(const std::string& name, OpenMode mode) const;
 
   FileSystem& file_system_;
+  const uint64_t id_;
+  std::atomic<uint64_t> serial_;
   std::atomic<bool> is_removed_ = false;
   mutable std::mutex mutex_;
   std::string path_;  // Guarded by mutex_, for as long as a call uses it.

@@ -1,6 +1,10 @@
+#include <chrono>
+#include <thread>
+
 #include "hashery/v1/storage.grpc.pb.h"
 #include "proto/convert.h"
 #include "server/deadline.h"
+#include "server/expectations.h"
 #include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_status.h"
 #include "server/grpc/services.h"
@@ -8,7 +12,7 @@
 namespace hashery {
 namespace {
 
-// These calls wait for the disk from start to end, so each has one of gRPC's threads to itself, and
+// These calls wait from start to end, so each has one of gRPC's threads to itself, and
 // counts as a stream.
 class StorageService final : public v1::StorageService::Service {
  public:
@@ -18,7 +22,8 @@ class StorageService final : public v1::StorageService::Service {
                         v1::Session* response) override {
     return Serve("snapshot", *rpc, [&](const Credential& credential) -> absl::Status {
       HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request->name()));
-      return Describe(runtime_.Snapshot(request->name()), response);
+      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request->expect()));
+      return Describe(runtime_.Snapshot(request->name(), expect), response);
     });
   }
 
@@ -29,7 +34,9 @@ class StorageService final : public v1::StorageService::Service {
         return context_.tokens.Check(credential, Right::kRead, request->name());
       };
       HASHERY_RETURN_IF_ERROR(check());
-      HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup, runtime_.BeginBackup(request->name()));
+      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request->expect()));
+      HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup,
+                               runtime_.BeginBackup(request->name(), expect));
       v1::BackupChunk chunk;
       chunk.set_estimated_bytes(backup.estimated_bytes());
       return std::move(backup).WriteTo([&](Bytes piece) {
@@ -61,7 +68,29 @@ class StorageService final : public v1::StorageService::Service {
     });
   }
 
+  grpc::Status Hold(grpc::ServerContext* rpc, const v1::HoldRequest* request,
+                    grpc::ServerWriter<v1::Session>* writer) override {
+    return Serve("hold", *rpc, [&](const Credential& credential) -> absl::Status {
+      const auto check = [&] {
+        return context_.tokens.Check(credential, Right::kRead, request->name());
+      };
+      HASHERY_RETURN_IF_ERROR(check());
+      HASHERY_ASSIGN_OR_RETURN(const HeldSession held, runtime_.Hold(request->name()));
+      v1::Session description;
+      ToProto(held.info, &description);
+      if (!writer->Write(description)) return CallerHasGone();
+      // A blocking handler has no way to wait for the cancellation that ends a hold.
+      while (!rpc->IsCancelled()) {
+        HASHERY_RETURN_IF_ERROR(check());
+        std::this_thread::sleep_for(kHoldPollInterval);
+      }
+      return absl::OkStatus();
+    });
+  }
+
  private:
+  static constexpr std::chrono::milliseconds kHoldPollInterval{10};
+
   grpc::Status Serve(absl::string_view name, const grpc::ServerContext& rpc,
                      absl::FunctionRef<absl::Status(const Credential&)> work) {
     const Metrics::Clock::time_point arrival = Metrics::Clock::now();

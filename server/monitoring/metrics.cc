@@ -74,7 +74,9 @@ void AddSession(const SessionHealth& session, Readings& readings) {
   add("rows", "Keys or voxels.", info.size);
   add("memory_bytes", "Device memory held.", info.memory_bytes);
   add("disk_bytes", "The size of its files.", info.disk_bytes);
-  add("serving", "1, or 0 if it is out of service.", info.problem.empty());
+  add("serving", "1, or 0 if it is out of service.", !info.out_of_service);
+  add("cannot_save", "1 if it serves but its next snapshot will fail, or 0.",
+      !info.out_of_service && !info.problem.empty());
   add("unflushed_bytes", "Bytes of its log that are not on disk yet.", session.unflushed_bytes);
   add("writes_since_snapshot", "Batches of writes since its last snapshot or load.",
       session.writes_since_snapshot);
@@ -103,8 +105,8 @@ Metrics::Metrics()
                       .Name("hashery_call_seconds")
                       .Help("From a call's arrival until its reply is ready to send.")
                       .Register(registry_);
-  std::vector<absl::string_view> names = {kUnknownOperation, "scan",   "scan_voxels",
-                                          "snapshot",        "backup", "restore"};
+  std::vector<absl::string_view> names = {kUnknownOperation, "scan",    "scan_voxels", "snapshot",
+                                          "backup",          "restore", "hold"};
   const auto* requests = v1::Operation::descriptor()->FindOneofByName("request");
   for (int i = 0; i < requests->field_count(); ++i) names.emplace_back(requests->field(i)->name());
   for (const absl::string_view name : names) {

@@ -128,6 +128,8 @@ class FakeFileSystem::OpenFile final : public File {
     return true;
   }
 
+  bool IsUnlinked() override { return false; }
+
  private:
   FakeFileSystem& owner_;
   const NodePtr node_;
@@ -140,6 +142,18 @@ FakeFileSystem::~FakeFileSystem() = default;
 void FakeFileSystem::SetHook(Hook hook) {
   const std::lock_guard lock(mutex_);
   hook_ = std::move(hook);
+}
+
+void FakeFileSystem::SetState(const DiskState& state) {
+  const std::lock_guard lock(mutex_);
+  state_ = state;
+}
+
+// A timer calls it, so it passes no hook: that would change the number of each later call.
+absl::StatusOr<DiskState> FakeFileSystem::Examine(const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  HASHERY_RETURN_IF_ERROR(Find(path).status());
+  return state_;
 }
 
 absl::Status FakeFileSystem::Before(const std::string& verb, const std::string& path,

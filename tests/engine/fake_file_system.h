@@ -30,6 +30,8 @@ class FakeFileSystem final : public FileSystem {
   ~FakeFileSystem() override;
 
   void SetHook(Hook hook);
+  // What Examine says from now on. Writes take no notice of it.
+  void SetState(const DiskState& state);
 
   // What a new process would find if this one were killed now, or if the power failed.
   std::unique_ptr<FakeFileSystem> AfterKill() const;
@@ -46,6 +48,7 @@ class FakeFileSystem final : public FileSystem {
   absl::Status Rename(const std::string& from, const std::string& to) override;
   absl::Status Remove(const std::string& path) override;
   absl::Status SyncDirectory(const std::string& path) override;
+  absl::StatusOr<DiskState> Examine(const std::string& path) override;
 
  private:
   struct Node;
@@ -62,6 +65,7 @@ class FakeFileSystem final : public FileSystem {
   mutable std::mutex mutex_;
   NodePtr root_;
   Hook hook_;
+  DiskState state_;
 };
 
 }  // namespace hashery

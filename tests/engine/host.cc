@@ -105,8 +105,9 @@ Answer Host::Clear(const std::string& name, const RequestId& id) {
 }
 
 Answer Host::Rename(const std::string& name, const std::string& new_name) {
-  return Ask<SessionInfo>([&](auto done) { runtime_->Rename(name, new_name, true, done); },
-                          AnswerOf<SessionInfo>)
+  return Ask<SessionInfo>(
+             [&](auto done) { runtime_->Submit(RenameRequest{name, new_name, true}, done); },
+             AnswerOf<SessionInfo>)
       .get();
 }
 

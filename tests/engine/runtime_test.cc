@@ -130,8 +130,9 @@ TEST_P(RuntimeTest, ARequestUnderWayFinishesOnTheTableThatARenameReplaces) {
     return Ask<std::optional<RowBatchView>>([&](auto done) { scan->Next(done, {}); }, length).get();
   };
   const auto rename = [&](bool replace) {
-    return Ask<SessionInfo>([&](auto done) { runtime().Rename("next", "t", replace, done); },
-                            StatusOf<SessionInfo>)
+    return Ask<SessionInfo>(
+               [&](auto done) { runtime().Submit(RenameRequest{"next", "t", replace}, done); },
+               StatusOf<SessionInfo>)
         .get();
   };
   EXPECT_EQ(page_length(), 2);
