@@ -23,6 +23,7 @@ import numpy as np
 from figures import Figures, keys_at, printed_figures
 
 import hashery
+from hashery._local_token import find_local_token
 from hashery._protocol import DTYPES, METHODS, message
 
 Work: TypeAlias = Callable[[], object]
@@ -126,12 +127,14 @@ class Bench:
         ):
             echo: Any = to_echo.unary_unary("/Echo/Echo")
             raw_find: Any = to_server.unary_unary(METHODS["Find"].path)
+            token = find_local_token(self._client.address)
+            bearer = [("authorization", f"Bearer {token.text}")] if token else []
             works: dict[str, Work] = {
                 "same_host": self._find(self._table, BULK_KEYS),
                 "grpc": self._find(self._by_grpc, BULK_KEYS),
                 "grpc_on_one_channel": self._find(narrow.table("bench"), BULK_KEYS),
                 "raw_echo": lambda: echo(payload),
-                "raw_find": lambda: raw_find(payload),
+                "raw_find": lambda: raw_find(payload, metadata=bearer),
             }
             self._measure("python.bulk", works, "M keys/s", lambda x: BULK_KEYS / x / 1e6)
         if self._torch is not None:

@@ -14,6 +14,7 @@ hashery_library(server
     same_host/staging_buffers.cc process_setup.cc server.cc grpc/builder_options.cc
     grpc/event_loop.cc grpc/grpc_call.cc grpc/health_service.cc
     grpc/operation_services.cc grpc/pipelines.cc grpc/storage_service.cc
+    access/local_token_files.cc
     access/permit.cc access/tls.cc access/tokens.cc access/tokens_file.cc monitoring/metrics.cc
     monitoring/metrics_endpoint.cc ${health}
   LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto

@@ -12,6 +12,7 @@
 #include "engine/core/names.h"
 #include "engine/core/status.h"
 #include "engine/core/version.h"
+#include "server/access/group.h"
 
 namespace hashery {
 namespace {
@@ -34,6 +35,7 @@ struct Words {
   std::string tls_key;
   std::string tls_client_ca;
   std::string tokens;
+  std::string group;
   std::string metrics_listen;
   std::string log_format = "text";
   bool insecure = false;
@@ -102,6 +104,10 @@ absl::Status CheckGuardsAreNamed(const CLI::App& app) {
 
 absl::Status InterpretSecurity(const Words& words, ServerOptions& server) {
   server.tokens_path = words.tokens;
+  server.is_insecure = words.insecure;
+  if (!words.group.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(server.group, WithContext(ParseGroup(words.group), "--group"));
+  }
   if (!words.tls_cert.empty() || !words.tls_key.empty() || !words.tls_client_ca.empty()) {
     if (words.tls_cert.empty() || words.tls_key.empty())
       return InvalidArgument("TLS needs both --tls-cert and --tls-key");
@@ -189,8 +195,9 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   add("--tls-client-ca", words.tls_client_ca, "FILE",
       "Let in only clients with a certificate from these");
   add("--tokens", words.tokens, "FILE", "Lines of TOKEN read|write|admin PATTERN [memory=SIZE]");
+  add("--group", words.group, "GROUP", "Let in its members, beside this user and root");
   app.add_flag("--insecure", words.insecure,
-               "Allow other machines in without TLS and authentication")
+               "Let in anyone unless there are --tokens, at any address, with or without TLS")
       ->envname(variable("--insecure"));
   ServerFlags flags;
   std::vector<NumberFlag> numbers = NumberFlags(flags);

@@ -81,4 +81,10 @@ ListenAddress ListenAddress::WithPort(int port) const {
   return bound;
 }
 
+ListenAddress ListenAddress::WithNumericHost() const {
+  ListenAddress numeric = *this;
+  if (host_ == "localhost") numeric.host_ = "127.0.0.1";
+  return numeric;
+}
+
 }  // namespace hashery

@@ -13,6 +13,7 @@ class ListenAddress {
   static absl::StatusOr<ListenAddress> Parse(absl::string_view text);
 
   bool is_socket() const { return !socket_path_.empty(); }
+  const std::string& socket_path() const { return socket_path_; }
   // Without an IPv6 address's brackets.
   std::string bare_host() const;
   int port() const { return port_; }
@@ -25,6 +26,9 @@ class ListenAddress {
   std::string ToString() const;
   // The same address with the port that was really bound.
   ListenAddress WithPort(int port) const;
+  // With 127.0.0.1 in place of localhost. Given the name, gRPC would be content to bind either of
+  // its addresses, and would not say which.
+  ListenAddress WithNumericHost() const;
 
  private:
   std::string socket_path_;

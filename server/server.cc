@@ -10,6 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/names.h"
 #include "proto/grpc_target.h"
+#include "server/access/group.h"
+#include "server/access/local_token_files.h"
 #include "server/grpc/builder_options.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/pipelines.h"
@@ -36,6 +38,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   ServerContext& context = *server->context_;
   if (!options.tokens_path.empty()) {
     HASHERY_RETURN_IF_ERROR(WithContext(context.tokens.Follow(options.tokens_path), "--tokens"));
+  } else if (!options.is_insecure && (!options.tls || options.tls->client_authorities.empty())) {
+    const std::string token = NewLocalToken();
+    context.tokens.RequireLocalToken(token);
+    server->token_files_ = std::make_unique<LocalTokenFiles>(token, options.group);
   }
   if (options.metrics_listen) {
     const MetricsEndpoint::Sources sources{
@@ -58,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
 
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  if (context.tokens.are_needed()) LeaveOutReflection(builder);
+  if (!options.tokens_path.empty()) LeaveOutReflection(builder);
   builder.RegisterService(server->health_.get());
   builder.RegisterService(server->storage_.get());
   for (const auto& service : server->operations_) builder.RegisterService(service.get());
@@ -68,7 +74,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   std::vector<std::string> names;
   for (size_t i = 0; i < addresses.size(); ++i) {
     HASHERY_RETURN_IF_ERROR(addresses[i].CheckPathIsFree());
-    builder.AddListeningPort(EscapeSocketPath(addresses[i].ToString()),
+    const ListenAddress bound =
+        server->token_files_ ? addresses[i].WithNumericHost() : addresses[i];
+    builder.AddListeningPort(EscapeSocketPath(bound.ToString()),
                              CredentialsFor(addresses[i], options.tls), &ports[i]);
     names.push_back(Quoted(addresses[i].ToString()));
   }
@@ -82,11 +90,27 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   server->health_->ServeOn(*server->loop_);
   for (const auto& service : server->operations_)
     service->ServeOn(*server->loop_, context, *server->pipelines_);
-  server->loop_->Start();
   for (size_t i = 0; i < addresses.size(); ++i) {
     server->addresses_.push_back(addresses[i].WithPort(ports[i]));
   }
+  // Before the first answer, so that a client that is refused finds the token when it looks again.
+  const absl::Status shared = server->ShareAccess(options);
+  server->loop_->Start();
+  HASHERY_RETURN_IF_ERROR(shared);
   return server;
+}
+
+absl::Status Server::ShareAccess(const ServerOptions& options) {
+  HASHERY_RETURN_IF_ERROR(GiveSocketToGroup(options.same_host_socket.value_or(""), options.group));
+  for (const ListenAddress& address : addresses_) {
+    HASHERY_RETURN_IF_ERROR(GiveSocketToGroup(address.socket_path(), options.group));
+    if (token_files_ == nullptr) continue;
+    HASHERY_ASSIGN_OR_RETURN(const std::string path, token_files_->Add(address));
+    context_->runtime.options().log(
+        {LogEvent::Level::kInfo, "local_token",
+         absl::StrCat(address.ToString(), " lets in whoever can read ", QuotedPath(path))});
+  }
+  return absl::OkStatus();
 }
 
 void Server::SetServing() {
@@ -101,6 +125,7 @@ std::optional<ListenAddress> Server::metrics_address() const {
 Server::~Server() {
   if (grpc_ == nullptr) return;
   is_ready_ = false;
+  token_files_.reset();
   health_->Stop();
   pipelines_->Stop();
   if (same_host_) same_host_->Stop();

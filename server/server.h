@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -20,6 +22,7 @@ namespace hashery {
 
 class EventLoop;
 class HealthService;
+class LocalTokenFiles;
 class MetricsEndpoint;
 class OperationService;
 class Pipelines;
@@ -33,8 +36,12 @@ struct ServerOptions {
   ServerLimits limits;
   // For every TCP address.
   std::optional<TlsFiles> tls;
-  // Without one, callers need no token.
+  // Without one, or client certificates, callers need the server's local token.
   std::string tokens_path;
+  // Does without the local token.
+  bool is_insecure = false;
+  // Its members may read the local token, and use the socket files.
+  std::optional<gid_t> group;
   std::optional<ListenAddress> metrics_listen;
 };
 
@@ -59,7 +66,11 @@ class Server {
  private:
   Server(Runtime& runtime, const ServerLimits& limits);
 
+  // Lets the server's own user in, and its group if it has one. The addresses are bound by now.
+  absl::Status ShareAccess(const ServerOptions& options);
+
   std::vector<ListenAddress> addresses_;
+  std::unique_ptr<LocalTokenFiles> token_files_;
   const std::unique_ptr<ServerContext> context_;
   const std::unique_ptr<HealthService> health_;
   const std::unique_ptr<Pipelines> pipelines_;

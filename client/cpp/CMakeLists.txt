@@ -1,6 +1,8 @@
+find_package(OpenSSL REQUIRED)
 hashery_library(client
   SOURCES address.cc backups.cc buffer_pool.cc call_queue.cc client.cc connect_options.cc
-          connection.cc credentials.cc gpu.cc grid_handle.cc grpc_channels.cc messages.cc
+          connection.cc credentials.cc gpu.cc grid_handle.cc grpc_channels.cc local_token.cc
+          messages.cc
           ordered_run.cc pipeline.cc pipeline_queues.cc process.cc request_ids.cc retrier.cc
           same_host_calls.cc same_host_link.cc same_host_socket.cc servers.cc sessions.cc
           splitting.cc table_calls.cc table_handle.cc table_runs.cc transport.cc voxel_calls.cc
@@ -10,4 +12,4 @@ hashery_library(client
           shards/totals.cc
   LINKS hashery::core)
 target_link_libraries(hashery_client PRIVATE
-  absl::cord hashery::files hashery::proto Threads::Threads ${CMAKE_DL_LIBS})
+  absl::cord hashery::files hashery::proto OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})

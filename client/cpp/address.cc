@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/cpp/connect_options.h"
 #include "engine/core/names.h"
 #include "engine/core/shard.h"
@@ -58,6 +59,10 @@ absl::StatusOr<std::vector<std::string>> ParseAddresses(absl::string_view list) 
     }
   }
   return addresses;
+}
+
+std::string BareHostOf(absl::string_view address) {
+  return std::string(absl::StripSuffix(absl::StripPrefix(HostOf(address), "["), "]"));
 }
 
 bool IsUnixSocket(absl::string_view address) { return absl::StartsWith(address, kUnixPrefix); }

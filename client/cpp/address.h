@@ -11,6 +11,9 @@ namespace hashery::internal {
 // One address, or the shards' with commas between them. Each is HOST:PORT or unix:PATH.
 absl::StatusOr<std::vector<std::string>> ParseAddresses(absl::string_view list);
 
+// Without an IPv6 address's brackets.
+std::string BareHostOf(absl::string_view address);
+
 bool IsUnixSocket(absl::string_view address);
 // Also for a Unix socket.
 bool IsLoopback(absl::string_view address);

@@ -50,8 +50,10 @@ absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::st
   HASHERY_RETURN_IF_ERROR(internal::SetName(name, &request));
   HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection->transport().grpc());
   const std::string file_name = formats::OutputName(path);
-  HASHERY_ASSIGN_OR_RETURN(const auto file,
-                           WithContext(formats::OutputFile::Create(path), file_name));
+  HASHERY_ASSIGN_OR_RETURN(
+      const auto file,
+      WithContext(formats::OutputFile::Create(path, formats::OutputFile::Readers::kOwner),
+                  file_name));
   internal::ReplyStream<v1::BackupChunk> chunks(
       connection, [&](internal::Timeout timeout) { return channels->Backup(request, timeout); });
   BackupReply reply;

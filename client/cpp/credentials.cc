@@ -148,7 +148,7 @@ absl::Status WithTokenAdvice(const absl::Status& status) {
     return absl::Status(status.code(), absl::StrCat(status.message(), "; ", advice));
   };
   if (absl::IsUnauthenticated(status))
-    return with("give one from the server's --tokens file, as in HASHERY_TOKEN");
+    return with("give a token of the server's, as in HASHERY_TOKEN");
   if (absl::IsPermissionDenied(status)) return with("ask the server's operator for that right");
   return status;
 }

@@ -20,7 +20,7 @@ struct Credentials {
     std::string server_name;
   };
 
-  std::string token;       // Empty for none.
+  std::string token;       // Empty for none. A server's local token goes in its place.
   std::optional<Tls> tls;  // For those at TCP addresses.
 };
 

@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <algorithm>
 #include <map>
 
 #include "client/cpp/address.h"
@@ -19,7 +20,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kReconnectGlance(5);
 
-std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address,
+// `named` is the address as the user gave it, whose host a certificate must be for.
+std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address, absl::string_view named,
                                            const std::optional<Credentials::Tls>& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kLargestMessageBytes);
@@ -43,7 +45,11 @@ std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address,
   if (!tls || IsUnixSocket(address)) {
     return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
   }
-  if (!tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
+  if (!tls->server_name.empty()) {
+    arguments.SetSslTargetNameOverride(tls->server_name);
+  } else if (address != named) {
+    arguments.SetSslTargetNameOverride(BareHostOf(named));
+  }
   return grpc::CreateCustomChannel(target,
                                    grpc::SslCredentials({.pem_root_certs = tls->roots,
                                                          .pem_private_key = tls->key,
@@ -124,19 +130,42 @@ GrpcChannels::GrpcChannels(std::string address, Credentials credentials, int cou
     : address_(std::move(address)),
       credentials_(std::move(credentials)),
       pool_(std::move(pool)),
+      local_token_(LocalToken::Find(address_)),
       channels_(count) {}
 
-std::shared_ptr<grpc::Channel> GrpcChannels::Channel(int number) {
+absl::StatusOr<GrpcChannels::Route> GrpcChannels::RouteOn(int number) {
   std::unique_lock lock(mutex_);
-  if (channels_[number] == nullptr) channels_[number] = OpenChannel(address_, credentials_.tls);
-  std::shared_ptr<grpc::Channel> channel = channels_[number];
+  if (local_token_ != nullptr && !local_token_->IsLive() && !FindLocalToken()) {
+    return absl::UnavailableError("it has stopped, and no other has left a token for this user");
+  }
+  if (channels_[number] == nullptr) {
+    channels_[number] = OpenChannel(local_token_ != nullptr ? local_token_->address() : address_,
+                                    address_, credentials_.tls);
+  }
+  Route route{channels_[number],
+              local_token_ != nullptr ? local_token_->text() : credentials_.token};
   lock.unlock();
   // A call on a failed channel ends at once, and unless somebody waits on the channel, gRPC 1.51
   // takes one step of connecting again in five seconds.
-  if (channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
-    channel->WaitForConnected(GrpcDeadline(kReconnectGlance));
+  if (route.channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    route.channel->WaitForConnected(GrpcDeadline(kReconnectGlance));
   }
-  return channel;
+  return route;
+}
+
+bool GrpcChannels::FindLocalToken() {
+  std::shared_ptr<const LocalToken> found = LocalToken::Find(address_);
+  if (found == nullptr) return false;
+  local_token_ = std::move(found);
+  // gRPC may have connected them to whatever listened at the address meanwhile.
+  std::ranges::fill(channels_, nullptr);
+  return true;
+}
+
+bool GrpcChannels::IsOutdated(const std::string& token) {
+  const std::scoped_lock lock(mutex_);
+  if (local_token_ == nullptr) return FindLocalToken();
+  return local_token_->text() != token || !local_token_->IsLive();
 }
 
 void GrpcChannels::Forget(int number) {
@@ -148,11 +177,12 @@ absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Messag
                                      const Attachments& attachments, Timeout timeout,
                                      grpc::ByteBuffer& reply) {
   constexpr std::chrono::milliseconds kGrace(100);
+  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(channel));
   auto state = std::make_unique<GrpcCall<grpc::GenericClientAsyncResponseReader>>();
   const auto deadline = GrpcDeadline(timeout);
   state->context.set_deadline(deadline);
-  AddToken(credentials_.token, state->context);
-  state->call = grpc::GenericStub(Channel(channel))
+  AddToken(route.token, state->context);
+  state->call = grpc::GenericStub(route.channel)
                     .PrepareUnaryCall(&state->context, MethodFor(request),
                                       ToByteBuffer(request, attachments), &state->queue);
   state->call->StartCall();
@@ -164,6 +194,9 @@ absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Messag
   }
   reply.Swap(&state->reply);
   absl::Status status = FromGrpc(state->status);
+  if (absl::IsUnauthenticated(status) && IsOutdated(route.token)) {
+    return absl::UnavailableError("it has just started");
+  }
   // Retries wait for the first channel to connect again. A new one is sooner had than the others.
   if (absl::IsUnavailable(status) && channel != 0) Forget(channel);
   return status;
@@ -190,7 +223,8 @@ bool GrpcChannels::AwaitReply(grpc::CompletionQueue& queue,
 }
 
 bool GrpcChannels::AwaitConnection(std::chrono::milliseconds patience) {
-  return Channel(0)->WaitForConnected(GrpcDeadline(patience));
+  const absl::StatusOr<Route> route = RouteOn(0);
+  return route.ok() && route->channel->WaitForConnected(GrpcDeadline(patience));
 }
 
 absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
@@ -209,7 +243,8 @@ absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
 absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout timeout,
                                        TakeAnswer take) {
   std::vector<Loan> loans(requests.size());
-  GrpcStream stream(grpc::GenericStub(Channel(0)), credentials_.token, MethodFor(v1::Operation()),
+  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
+  GrpcStream stream(grpc::GenericStub(route.channel), route.token, MethodFor(v1::Operation()),
                     timeout);
   size_t end = requests.size();  // Lowered to a request that cannot be sent.
   absl::Status unsendable;
@@ -254,13 +289,15 @@ absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout time
   return absl::OkStatus();
 }
 
-std::unique_ptr<Download<Answer>> GrpcChannels::Scan(const ScanRequest& request, Timeout timeout) {
+absl::StatusOr<std::unique_ptr<Download<Answer>>> GrpcChannels::Scan(const ScanRequest& request,
+                                                                     Timeout timeout) {
+  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
   const bool is_table = request.message.has_scan();
   const google::protobuf::Message* scan = &request.message.scan_voxels();
   if (is_table) scan = &request.message.scan();
   const int number = is_table ? v1::Outcome::kReadRows : v1::Outcome::kFindVoxels;
   return std::make_unique<GrpcDownload<Answer>>(
-      Channel(0), credentials_.token, *scan, timeout,
+      route.channel, route.token, *scan, timeout,
       [number, pool = pool_](grpc::ByteBuffer& bytes, Answer& page) -> absl::Status {
         HASHERY_ASSIGN_OR_RETURN(page, ReadAnswer(bytes, number, /*is_whole=*/false, {}, *pool));
         return absl::OkStatus();
@@ -276,20 +313,23 @@ absl::StatusOr<v1::Session> GrpcChannels::Snapshot(const v1::SnapshotRequest& re
   return session;
 }
 
-std::unique_ptr<Download<v1::BackupChunk>> GrpcChannels::Backup(const v1::BackupRequest& request,
-                                                                Timeout timeout) {
-  return std::make_unique<GrpcDownload<v1::BackupChunk>>(Channel(0), credentials_.token, request,
+absl::StatusOr<std::unique_ptr<Download<v1::BackupChunk>>> GrpcChannels::Backup(
+    const v1::BackupRequest& request, Timeout timeout) {
+  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
+  return std::make_unique<GrpcDownload<v1::BackupChunk>>(route.channel, route.token, request,
                                                          timeout, ReadMessage);
 }
 
-std::unique_ptr<Upload> GrpcChannels::Restore(Timeout timeout) {
-  return std::make_unique<GrpcUpload>(Channel(0), credentials_.token, timeout);
+absl::StatusOr<std::unique_ptr<Upload>> GrpcChannels::Restore(Timeout timeout) {
+  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
+  return std::make_unique<GrpcUpload>(route.channel, route.token, timeout);
 }
 
-std::unique_ptr<Download<v1::Session>> GrpcChannels::Hold(const v1::HoldRequest& request,
-                                                          Timeout timeout) {
-  return std::make_unique<GrpcDownload<v1::Session>>(Channel(0), credentials_.token, request,
-                                                     timeout, ReadMessage);
+absl::StatusOr<std::unique_ptr<Download<v1::Session>>> GrpcChannels::Hold(
+    const v1::HoldRequest& request, Timeout timeout) {
+  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
+  return std::make_unique<GrpcDownload<v1::Session>>(route.channel, route.token, request, timeout,
+                                                     ReadMessage);
 }
 
 }  // namespace hashery::internal

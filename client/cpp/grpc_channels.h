@@ -11,6 +11,7 @@
 #include "absl/base/thread_annotations.h"
 #include "client/cpp/buffer_pool.h"
 #include "client/cpp/credentials.h"
+#include "client/cpp/local_token.h"
 #include "client/cpp/messages.h"
 #include "hashery/v1/storage.pb.h"
 #include "proto/attachments.h"
@@ -53,17 +54,30 @@ class GrpcChannels {
 
   // On one stream of PipelineService. An error is that of the stream, for the requests unanswered.
   absl::Status CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take);
-  std::unique_ptr<Download<Answer>> Scan(const ScanRequest& request, Timeout timeout);
+  absl::StatusOr<std::unique_ptr<Download<Answer>>> Scan(const ScanRequest& request,
+                                                         Timeout timeout);
 
   absl::StatusOr<v1::Session> Snapshot(const v1::SnapshotRequest& request, Timeout timeout);
-  std::unique_ptr<Download<v1::BackupChunk>> Backup(const v1::BackupRequest& request,
-                                                    Timeout timeout);
-  std::unique_ptr<Upload> Restore(Timeout timeout);
+  absl::StatusOr<std::unique_ptr<Download<v1::BackupChunk>>> Backup(
+      const v1::BackupRequest& request, Timeout timeout);
+  absl::StatusOr<std::unique_ptr<Upload>> Restore(Timeout timeout);
 
-  std::unique_ptr<Download<v1::Session>> Hold(const v1::HoldRequest& request, Timeout timeout);
+  absl::StatusOr<std::unique_ptr<Download<v1::Session>>> Hold(const v1::HoldRequest& request,
+                                                              Timeout timeout);
 
  private:
-  std::shared_ptr<grpc::Channel> Channel(int number);
+  // A connection, and the token that may go over it.
+  struct Route {
+    std::shared_ptr<grpc::Channel> channel;
+    std::string token;
+  };
+
+  // Once a server has had a local token, this fails while no server at the address has one.
+  absl::StatusOr<Route> RouteOn(int number);
+  // Moves to the local token of the server that runs now. False if there is none. Needs mutex_.
+  bool FindLocalToken();
+  // After a refusal: whether the server is not the one that this token was chosen for.
+  bool IsOutdated(const std::string& token);
   // Later calls open another connection in its place.
   void Forget(int number);
   absl::Status CallUnary(int channel, const google::protobuf::Message& request,
@@ -76,6 +90,7 @@ class GrpcChannels {
   const std::shared_ptr<BufferPool> pool_;
   std::atomic<bool> was_last_call_brief_ = false;
   std::mutex mutex_;
+  std::shared_ptr<const LocalToken> local_token_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -1,9 +1,11 @@
 #include "client/cpp/same_host_link.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "client/cpp/messages.h"
 #include "engine/core/status.h"
+#include "proto/same_host_proof.h"
 #include "proto/same_host_terms.h"
 
 namespace hashery::internal {
@@ -12,6 +14,38 @@ namespace {
 // Each has a thread in the server, and counts against its --max-sockets.
 constexpr size_t kMostIdleSockets = 64;
 constexpr std::chrono::seconds kPauseAfterRefusal(1);
+constexpr std::chrono::milliseconds kPatienceForProof = std::chrono::seconds(2);
+constexpr int32_t kLongestProofReply = 4096;
+
+absl::StatusOr<std::string> AskForProof(SameHostSocket& socket, const v1::SameHostRequest& request,
+                                        const Deadline& deadline) {
+  // A server that has no room may say so and close the socket without reading.
+  socket.Send(request, deadline).IgnoreError();
+  v1::SameHostReply reply;
+  Descriptor none;
+  HASHERY_RETURN_IF_ERROR(socket.Receive(reply, none, deadline, kLongestProofReply));
+  HASHERY_RETURN_IF_ERROR(StatusOf(reply.outcome()));
+  return reply.proof();
+}
+
+// Anyone on this host may have taken the socket's name, above all if the server is on another. So
+// no failure here is the caller's timeout, and time is left to go over gRPC.
+absl::Status Challenge(SameHostSocket& socket, const v1::SameHost& server,
+                       const Deadline& deadline) {
+  const std::string nonce = NewSecret();
+  v1::SameHostRequest request;
+  request.mutable_challenge()->set_nonce(nonce);
+  request.mutable_challenge()->set_signature(Sign(server.key(), nonce));
+  const Timeout left = deadline.left();
+  const absl::StatusOr<std::string> proof = AskForProof(
+      socket, request, Deadline(left ? std::min(*left / 2, kPatienceForProof) : kPatienceForProof));
+  if (absl::IsDeadlineExceeded(proof.status())) {
+    return absl::FailedPreconditionError("what listens at its socket does not answer");
+  }
+  HASHERY_RETURN_IF_ERROR(proof.status());
+  if (AreSameSecret(*proof, AnswerToChallenge(server, nonce))) return absl::OkStatus();
+  return absl::FailedPreconditionError("what listens at its socket is not the server");
+}
 
 }  // namespace
 
@@ -34,19 +68,11 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> SameHostLink::Open(const v1::SameH
 absl::StatusOr<std::unique_ptr<SameHostSocket>> SameHostLink::Greet(
     const Deadline& deadline) const {
   HASHERY_ASSIGN_OR_RETURN(auto socket, SameHostSocket::Connect(server_.socket()));
+  HASHERY_RETURN_IF_ERROR(Challenge(*socket, server_, deadline));
   v1::SameHostRequest request;
   request.mutable_hello()->set_key(server_.key());
   request.mutable_hello()->set_client(secret_);
-  // A server that has no room may say so and close the socket without reading.
-  socket->Send(request, deadline).IgnoreError();
-  v1::SameHostReply reply;
-  Descriptor none;
-  HASHERY_RETURN_IF_ERROR(socket->Receive(reply, none, deadline));
-  HASHERY_RETURN_IF_ERROR(StatusOf(reply.outcome()));
-  // Anyone on this host may have taken the socket's name, above all if the server is on another.
-  if (server_.proof().empty() || reply.proof() != server_.proof()) {
-    return absl::FailedPreconditionError("what listens at its socket is not the server");
-  }
+  HASHERY_RETURN_IF_ERROR(AskForProof(*socket, request, deadline).status());
   return socket;
 }
 

@@ -69,7 +69,7 @@ absl::Status SameHostSocket::Send(const v1::SameHostRequest& request, const Dead
 }
 
 absl::Status SameHostSocket::Receive(v1::SameHostReply& reply, Descriptor& descriptor,
-                                     const Deadline& deadline) {
+                                     const Deadline& deadline, int32_t most_bytes) {
   HASHERY_ASSIGN_OR_RETURN(size_t received, SpinForReply(descriptor));
   const auto read_until = [&](size_t total) -> absl::Status {
     if (bytes_.size() < total) bytes_.resize(total);
@@ -83,9 +83,10 @@ absl::Status SameHostSocket::Receive(v1::SameHostReply& reply, Descriptor& descr
   HASHERY_RETURN_IF_ERROR(read_until(kLengthBytes));
   int32_t length = 0;
   std::memcpy(&length, bytes_.data(), kLengthBytes);
-  if (length >= 0) HASHERY_RETURN_IF_ERROR(read_until(kLengthBytes + length));
+  const bool fits = length >= 0 && length <= most_bytes;
+  if (fits) HASHERY_RETURN_IF_ERROR(read_until(kLengthBytes + length));
   // Anything after the reply is the server's last word before it closes the socket.
-  if (length < 0 || !reply.ParseFromArray(bytes_.data() + kLengthBytes, length)) {
+  if (!fits || !reply.ParseFromArray(bytes_.data() + kLengthBytes, length)) {
     return absl::InternalError("the server's reply on the same-host channel is malformed");
   }
   if (bytes_.size() > kMostKeptBytes) bytes_ = std::vector<uint8_t>();

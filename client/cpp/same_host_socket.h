@@ -23,7 +23,8 @@ class SameHostSocket {
   // After an error, the server has not had the whole request.
   absl::Status Send(const v1::SameHostRequest& request, const Deadline& deadline);
   // Also takes the descriptor that comes with the reply, if one does.
-  absl::Status Receive(v1::SameHostReply& reply, Descriptor& descriptor, const Deadline& deadline);
+  absl::Status Receive(v1::SameHostReply& reply, Descriptor& descriptor, const Deadline& deadline,
+                       int32_t most_bytes = INT32_MAX);
 
  private:
   absl::Status Await(int16_t event, const Deadline& deadline) const;

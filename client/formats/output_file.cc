@@ -6,17 +6,25 @@
 
 #include <cstdio>
 #include <random>
+#include <tuple>
 
 #include "client/formats/byte_source.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
 
-absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
+absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path,
+                                                               Readers readers) {
+  const mode_t allowed = readers == Readers::kOwner ? 0600 : 0666;
   std::string temporary;
   int descriptor = -1;
   if (path == "-") {
     descriptor = dup(STDOUT_FILENO);
+    // The shell may have made the file. One that is another user's cannot be changed.
+    if (struct stat made{};
+        readers == Readers::kOwner && fstat(descriptor, &made) == 0 && S_ISREG(made.st_mode)) {
+      std::ignore = fchmod(descriptor, made.st_mode & allowed);
+    }
   } else {
     struct stat old{};
     const bool replaces = stat(path.c_str(), &old) == 0;
@@ -26,7 +34,7 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
     temporary = absl::StrCat(path, ".", absl::Hex(std::random_device()()));
     // A private file stays private.
     descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                      replaces ? (old.st_mode & 0666) | 0600 : 0666);
+                      replaces ? (old.st_mode & allowed) | 0600 : allowed);
   }
   if (descriptor < 0) return FileError("cannot write it");
   return std::unique_ptr<OutputFile>(new OutputFile(path, std::move(temporary), descriptor));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -12,7 +13,11 @@ namespace hashery::formats {
 // and removed unless it is committed. "-" is standard output, which is written as it comes.
 class OutputFile {
  public:
-  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path);
+  // kUsual leaves it to the umask, and to the mode of a file that is replaced.
+  enum class Readers : uint8_t { kUsual, kOwner };
+
+  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,
+                                                            Readers readers = Readers::kUsual);
 
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;

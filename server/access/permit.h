@@ -39,16 +39,20 @@ struct Grants {
 class Permit {
  public:
   // Without grants, anything.
-  explicit Permit(std::shared_ptr<const Grants> grants = nullptr) : grants_(std::move(grants)) {}
+  explicit Permit(const Credential& credential = std::nullopt,
+                  std::shared_ptr<const Grants> grants = nullptr)
+      : credential_(credential), grants_(std::move(grants)) {}
 
-  Credential credential() const { return grants_ ? Credential(grants_->token) : std::nullopt; }
+  const Credential& credential() const { return credential_; }
   bool Allows(Right right, absl::string_view session) const;
   absl::Status Check(Right right, absl::string_view session) const;
 
-  // The id as a session knows it, which no other token can name.
+  // The id as a session knows it, which no other token can name. Without grants it stays as it is,
+  // so a write is known as a repeat under the next start's local token.
   RequestId Scope(RequestId id) const;
 
  private:
+  Credential credential_;
   std::shared_ptr<const Grants> grants_;
 };
 

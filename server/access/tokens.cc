@@ -4,12 +4,15 @@
 
 #include <utility>
 
+#include "proto/same_host_proof.h"
 #include "server/access/whole_file.h"
 
 namespace hashery {
 namespace {
 
 constexpr std::chrono::milliseconds kTimeBetweenLooks(500);
+// Stands for the local token, which is compared as it is and so needs no digest.
+constexpr TokenDigest kLocalCredential{};
 
 // Of its text, or of why it has none, so that each change is reported once.
 TokenDigest DigestOfReading(const absl::StatusOr<std::string>& text) {
@@ -57,11 +60,20 @@ void Tokens::ReloadIfDue() {
 }
 
 Credential Tokens::CredentialOf(absl::string_view token) const {
-  return are_needed() && !token.empty() ? Credential(DigestOf(token)) : std::nullopt;
+  if (!are_needed() || token.empty()) return std::nullopt;
+  if (local_token_.empty()) return DigestOf(token);
+  return AreSameSecret(token, local_token_) ? Credential(kLocalCredential) : std::nullopt;
 }
 
 absl::StatusOr<Permit> Tokens::Authenticate(const Credential& credential) {
   if (!are_needed()) return Permit();
+  if (!local_token_.empty()) {
+    if (credential == kLocalCredential) return Permit(credential);
+    return absl::UnauthenticatedError(
+        "the server lets in only the user who started it, unless it has --group, --tokens or "
+        "--insecure. Other callers need the token that `hashery token show` gives that user, which "
+        "changes at each start");
+  }
   if (!credential)
     return absl::UnauthenticatedError("the server needs a bearer token, and the call has none");
   ReloadIfDue();
@@ -74,7 +86,7 @@ absl::StatusOr<Permit> Tokens::Authenticate(const Credential& credential) {
     if (CRYPTO_memcmp(grants->token.data(), credential->data(), credential->size()) == 0)
       match = &grants;
   }
-  if (match != nullptr) return Permit(*match);
+  if (match != nullptr) return Permit(credential, *match);
   return absl::UnauthenticatedError("the call's token is not one of the server's");
 }
 

@@ -5,21 +5,23 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "engine/runtime/runtime.h"
 #include "server/access/tokens_file.h"
 
 namespace hashery {
 
-// Says who may do what, by a file that it reads again when it changes. Without a file, anyone may
-// do anything. Any thread may call.
+// Says who may do what: by a file that it reads again when it changes, or by the server's local
+// token, which allows everything. With neither, anyone may do anything. Any thread may call.
 class Tokens {
  public:
   explicit Tokens(Runtime& runtime) : runtime_(runtime) {}
 
-  // Before any call arrives.
+  // One of these at most, before any call arrives.
   absl::Status Follow(const std::string& path);
-  bool are_needed() const { return !path_.empty(); }
+  void RequireLocalToken(std::string token) { local_token_ = std::move(token); }
+  bool are_needed() const { return !path_.empty() || !local_token_.empty(); }
 
   // An empty token is none.
   Credential CredentialOf(absl::string_view token) const;
@@ -33,6 +35,7 @@ class Tokens {
   void ReloadIfDue();
 
   Runtime& runtime_;
+  std::string local_token_;
   std::string path_;
   std::atomic<Clock::time_point> next_look_;
 

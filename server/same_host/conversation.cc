@@ -39,22 +39,20 @@ void Conversation::SendStatus(const FramedSocket& socket, const absl::Status& st
 
 void Conversation::Run(Greet greet) {
   socket_.SetPatience(kHelloPatience);
-  const absl::StatusOr<std::string> proof = ReadHello(greet);
-  if (!proof.ok()) return SendStatus(socket_, proof.status());
-  v1::SameHostReply welcome;
-  welcome.mutable_outcome();
-  welcome.set_proof(*proof);
-  socket_.Send(EncodeWithAttachments(welcome, {}));
+  if (const absl::Status status = Welcome(greet); !status.ok()) return SendStatus(socket_, status);
   socket_.SetPatience({});
   while (AnswerNext()) SpinIfCoreIsFree([this] { return socket_.HasInput(); });
 }
 
-absl::StatusOr<std::string> Conversation::ReadHello(Greet greet) {
-  const std::optional<int64_t> length = socket_.StartMessage();
-  if (!length) return absl::UnavailableError("no hello came before the server stopped waiting");
-  v1::SameHostRequest request;
-  if (*length > kLongestHello || !request.ParseFromZeroCopyStream(&socket_) ||
-      socket_.ByteCount() != *length || !request.has_hello()) {
+absl::Status Conversation::Welcome(Greet greet) {
+  HASHERY_ASSIGN_OR_RETURN(v1::SameHostRequest request, ReadOpening());
+  if (request.has_challenge()) {
+    HASHERY_ASSIGN_OR_RETURN(const std::string proof,
+                             context_.invitations.Answer(request.challenge()));
+    SendProof(proof);
+    HASHERY_ASSIGN_OR_RETURN(request, ReadOpening());
+  }
+  if (!request.has_hello()) {
     return absl::UnauthenticatedError("the first request on a socket must be a hello");
   }
   HASHERY_ASSIGN_OR_RETURN(const Invitations::Guest guest,
@@ -62,7 +60,27 @@ absl::StatusOr<std::string> Conversation::ReadHello(Greet greet) {
   credential_ = guest.credential;
   HASHERY_RETURN_IF_ERROR(context_.tokens.Authenticate(credential_).status());
   HASHERY_ASSIGN_OR_RETURN(buffers_, greet(request.hello(), credential_));
-  return guest.proof;
+  SendProof(guest.proof);
+  return absl::OkStatus();
+}
+
+// A message that is too long or malformed comes back empty.
+absl::StatusOr<v1::SameHostRequest> Conversation::ReadOpening() {
+  const std::optional<int64_t> length = socket_.StartMessage();
+  if (!length) return absl::UnavailableError("no hello came before the server stopped waiting");
+  v1::SameHostRequest request;
+  if (*length > kLongestHello || !request.ParseFromZeroCopyStream(&socket_) ||
+      socket_.ByteCount() != *length) {
+    request.Clear();
+  }
+  return request;
+}
+
+void Conversation::SendProof(const std::string& proof) const {
+  v1::SameHostReply reply;
+  reply.mutable_outcome();
+  reply.set_proof(proof);
+  socket_.Send(EncodeWithAttachments(reply, {}));
 }
 
 bool Conversation::AnswerNext() {
@@ -134,7 +152,9 @@ absl::Status Conversation::Handle(Exchange& exchange) {
   if (request.has_scan_voxels()) scan = StartScan(context_, credential_, request.scan_voxels());
   if (scan != nullptr) return ReadPage(std::move(scan), exchange);
   if (request.has_next_page()) return absl::FailedPreconditionError("the socket has no open scan");
-  if (request.has_hello()) return absl::FailedPreconditionError("the socket has had its hello");
+  if (request.has_hello() || request.has_challenge()) {
+    return absl::FailedPreconditionError("the socket has had its hello");
+  }
   return InvalidArgument("the message has no request that this server knows");
 }
 

@@ -43,8 +43,10 @@ class Conversation {
     FileDescriptor passed;
   };
 
-  // Gives the proof to answer with.
-  absl::StatusOr<std::string> ReadHello(Greet greet);
+  // Answers the hello, and any challenge before it.
+  absl::Status Welcome(Greet greet);
+  absl::StatusOr<v1::SameHostRequest> ReadOpening();
+  void SendProof(const std::string& proof) const;
   bool AnswerNext();
   void CountCall(const Exchange& exchange, const absl::Status& status);
   absl::Status Read(int64_t length, Exchange& exchange);

@@ -1,10 +1,17 @@
 #include "server/same_host/invitations.h"
 
-#include <openssl/crypto.h>
-
+#include "proto/same_host_proof.h"
 #include "proto/same_host_terms.h"
 
 namespace hashery {
+namespace {
+
+absl::Status UnknownKey() {
+  return absl::UnauthenticatedError(
+      "key: expected the one that GetServerInfo gives, which changes at each start");
+}
+
+}  // namespace
 
 std::optional<v1::SameHost> Invitations::Invite(const Credential& credential) {
   if (!place_) return std::nullopt;
@@ -17,16 +24,23 @@ std::optional<v1::SameHost> Invitations::Invite(const Credential& credential) {
   return invitation->second;
 }
 
+absl::StatusOr<std::string> Invitations::Answer(const v1::Challenge& challenge) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [credential, invitation] : issued_) {
+    if (challenge.nonce().size() == kSecretBytes &&
+        AreSameSecret(challenge.signature(), Sign(invitation.key(), challenge.nonce()))) {
+      return AnswerToChallenge(invitation, challenge.nonce());
+    }
+  }
+  return UnknownKey();
+}
+
 absl::StatusOr<Invitations::Guest> Invitations::Admit(const std::string& key) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [credential, invitation] : issued_) {
-    if (key.size() == kSecretBytes &&
-        CRYPTO_memcmp(key.data(), invitation.key().data(), kSecretBytes) == 0) {
-      return Guest{credential, invitation.proof()};
-    }
+    if (AreSameSecret(key, invitation.key())) return Guest{credential, invitation.proof()};
   }
-  return absl::UnauthenticatedError(
-      "key: expected the one that GetServerInfo gives, which changes at each start");
+  return UnknownKey();
 }
 
 }  // namespace hashery

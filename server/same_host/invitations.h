@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "hashery/v1/same_host.pb.h"
 #include "hashery/v1/session.pb.h"
 #include "server/access/permit.h"
 
@@ -26,6 +27,8 @@ class Invitations {
 
   // For a caller that has been authenticated.
   std::optional<v1::SameHost> Invite(const Credential& credential);
+  // Gives the proof, to a caller who shows that it has a key.
+  absl::StatusOr<std::string> Answer(const v1::Challenge& challenge) const;
   absl::StatusOr<Guest> Admit(const std::string& key) const;
 
  private:

@@ -17,5 +17,24 @@ TEST(CredentialsTest, TokenGoesUnencryptedOnlyToLoopbackUnlessAllowed) {
   }
 }
 
+using LocalTokenTest = ServerTest;
+
+TEST_F(LocalTokenTest, ListenerBetweenTwoRunsOfTheServerGetsNoCall) {
+  ASSERT_NO_FATAL_FAILURE(Start({.retry_time = {}, .transport = TransportKind::kGrpc}));
+  server_.Kill();
+  {
+    // A real server that lets anyone in, at the first one's address.
+    ServerProcess impostor;
+    ASSERT_OK(impostor.Start({{"--listen", address_}, {"--insecure", ""}}));
+    EXPECT_THAT(client_->CreateTable("leaked", spec_),
+                FailsWith(StatusCode::kUnavailable, "has stopped"));
+    EXPECT_THAT(client_->Backup("users", server_.PathOf("backup")),
+                FailsWith(StatusCode::kUnavailable, "has stopped"));
+    EXPECT_THAT(Client::Connect(address_).value().List().value(), ElementsAre());
+  }
+  ASSERT_OK(server_.Start());
+  ASSERT_OK(users_->Find(Keys{1}));
+}
+
 }  // namespace
 }  // namespace hashery

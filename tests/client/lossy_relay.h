@@ -11,6 +11,7 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 namespace hashery {
@@ -27,6 +28,8 @@ class LossyRelay {
     if (bind(listener_, AsGeneric(address), sizeof(address)) != 0 || listen(listener_, 1) != 0) {
       std::abort();
     }
+    // Clients look for a local token beside the socket that they call.
+    std::ignore = link((server_path + ".token").c_str(), (path + ".token").c_str());
     thread_ = std::thread([this] { Serve(); });
   }
   LossyRelay(const LossyRelay&) = delete;

@@ -66,7 +66,7 @@ TEST_F(SameHostTest, ListenerThatCannotProveToBeTheServerIsNotUsed) {
   ASSERT_OK(server_.Start({{"--same-host-socket", path}}));
   std::filesystem::rename(path, path + ".real");
   LossyRelay impostor(path, path + ".real", LossyRelay::Protocol::kSameHost);
-  // A hello holds the length 16. The reply is an empty message, which refuses nothing.
+  // A challenge holds the length 16. The reply is an empty message, which refuses nothing.
   impostor.ReplaceReplyTo("\x10", std::string(4, 0));
   EXPECT_THAT(Client::Connect(address_, {.transport = TransportKind::kSameHost}),
               FailsWith(StatusCode::kFailedPrecondition, "is not the server"));

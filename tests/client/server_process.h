@@ -37,7 +37,7 @@ class ServerProcess {
   std::string PathOf(const std::string& name) const { return folder_ / name; }
   std::string address() const { return "unix:" + PathOf("socket"); }
 
-  // Returns once it serves.
+  // Returns once it serves. A switch has an empty value.
   absl::Status Start(Flags flags = {}) {
     const char* programs = std::getenv("HASHERY_BIN_DIR");
     std::vector<std::string> words = {
@@ -45,7 +45,8 @@ class ServerProcess {
         "--listen", address(), "--data-dir", PathOf("data")};
     flags.try_emplace("--device", "cpu");
     flags.try_emplace("--max-message-size", "32MiB");
-    for (const auto& [flag, value] : flags) words.insert(words.end(), {flag, value});
+    for (const auto& [flag, value] : flags)
+      words.push_back(value.empty() ? flag : absl::StrCat(flag, "=", value));
     std::vector<char*> arguments(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
 

@@ -55,8 +55,10 @@ OTHER_METHODS = {
     "Restore": Call("admin", {"name": NEW}),
     "Run": Call(ANY_TOKEN, {}),
 }
+OPENINGS = ("challenge", "hello")
 # `operation` stands for all of OPERATIONS.
 SOCKET_REQUESTS = {
+    "challenge": Call(ANY_TOKEN, {}),
     "hello": Call(ANY_TOKEN, {}),
     "allocate": Call(ANY_TOKEN, {}),
     "free": Call(ANY_TOKEN, {}),
@@ -113,8 +115,8 @@ def prepare_request(channel, kind):
     request = call_for("socket", kind).request
     if kind in OPERATIONS:
         return lambda: channel.run(kind, **request)
-    if kind == "hello":
-        return lambda: None  # The socket has said it.
+    if kind in OPENINGS:
+        return lambda: None  # The socket is past them.
     if kind == "allocate":
         return lambda: channel.allocate(1)
     if kind == "free":

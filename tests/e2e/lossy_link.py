@@ -1,5 +1,6 @@
 """Carries a client's bytes to a server's Unix socket, and loses the replies when a test says so."""
 
+import os
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -12,6 +13,9 @@ class LossyLink:
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(f"{server_path}.link")
         self._listener.listen()
+        # Clients look for a local token beside the socket that they call.
+        with suppress(FileNotFoundError):
+            os.link(f"{server_path}.token", f"{server_path}.link.token")
         self.address = f"unix:{server_path}.link"
         threading.Thread(target=self._accept, daemon=True).start()
 

@@ -197,7 +197,11 @@ def test_odd_names_come_back_and_never_become_paths(cpu_deployment):
     folders = {path.name for path in (cpu_deployment.data_dir / "sessions").iterdir()}
     assert len({folder.lower() for folder in folders}) == len(names)
     assert not folders & set(names)
-    assert {path.name for path in cpu_deployment.folder.iterdir()} == {"data", "socket"}
+    assert {path.name for path in cpu_deployment.folder.iterdir()} == {
+        "data",
+        "socket",
+        "socket.token",
+    }
 
 
 @each_stop

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from every_call import (
     KEYS,
+    OPENINGS,
     OPERATIONS,
     TABLE,
     call_for,
@@ -104,8 +105,11 @@ def test_a_file_from_any_editor_is_read(bin_dir, tmp_path):
             connection.run("create_session", name="small-a", table=blocks(5000))
 
 
-def test_a_server_without_tokens_ignores_one(cpu_server):
-    with Connection(cpu_server.address, token=OLD) as connection:
+def test_a_server_without_tokens_ignores_one(bin_dir):
+    with (
+        ServerProcess(bin_dir, "--insecure") as server,
+        Connection(server.address, token=OLD) as connection,
+    ):
         assert connection.info().device == "cpu"
 
 
@@ -121,7 +125,7 @@ def test_a_reload_reaches_open_streams_and_sockets(bin_dir):
         requests = [
             prepare_request(guarded.socket(OLD), kind)
             for route, kind in ways()
-            if route == "socket" and kind != "hello"
+            if route == "socket" and kind not in OPENINGS
         ]
         # Each has a connection of its own, and far more to send than that takes in unread.
         downloads = [

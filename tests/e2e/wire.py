@@ -1,11 +1,13 @@
 """Calls a server with messages that the client would refuse to send."""
 
 import math
+from functools import partial
 
 import grpc
 import numpy as np
 from google.protobuf import empty_pb2, unknown_fields
 
+from hashery._local_token import find_local_token
 from hashery._protocol import DTYPES, message, methods
 
 ELEMENTS = {number: word for word, number in DTYPES.items()}
@@ -17,9 +19,40 @@ def tensor(values, element="int64", **overrides):
     return {"dtype": DTYPES[element], "shape": array.shape, "data": array.tobytes()} | overrides
 
 
+def local_token(address):
+    """What the server at that address left for its own user, or None."""
+    found = find_local_token(address)
+    return found and found.text
+
+
+def bearer(token):
+    """A call's metadata."""
+    return [("authorization", f"Bearer {token}")] if token else []
+
+
+class Channel:
+    """gRPC's channel, whose calls show the server's local token if it has one."""
+
+    def __init__(self, address):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        self._address = address
+        self._channel = grpc.insecure_channel(address, options)
+        self.close = self._channel.close
+
+    def __getattr__(self, shape):
+        """`unary_unary`, `unary_stream` and so on."""
+        metadata = bearer(local_token(self._address))
+        return lambda path: partial(getattr(self._channel, shape)(path), metadata=metadata)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
 def channel(address):
-    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
-    return grpc.insecure_channel(address, options)
+    return Channel(address)
 
 
 def call_with_bytes(address, method_name, payload):

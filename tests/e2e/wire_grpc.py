@@ -95,12 +95,13 @@ class Stub:
 class Connection:
     """A connection of its own, which takes in little more than its caller reads.
 
+    `token` defaults to the server's local token, and "" is none.
     `tls` is gRPC's channel credentials.
     """
 
     def __init__(self, address, *, token=None, tls=None):
         self.address = address
-        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+        self._metadata = wire.bearer(wire.local_token(address) if token is None else token)
         options = {
             "grpc.enable_http_proxy": 0,
             "grpc.max_receive_message_length": -1,

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from hashery._session_requests import named, read_session
 from hashery._shards.servers import Servers, one_server
 
 _CHUNK_BYTES = 2**20
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _FOR_EACH_SERVER = "each has a backup of its own: call backup or restore on each of client.shards"
 
 
@@ -64,20 +64,18 @@ def _as_path(given: object) -> Path:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is whole and on disk."""
+    """A new file of mode 0600, which takes the place of `path` once it is whole and on disk."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise wrong_argument("path", str(path), "a regular file, or a name that is free")
     partial = target.with_name(f".hashery-{secrets.token_hex(8)}.partial")
     try:
-        file = partial.open("xb")
+        file = os.fdopen(os.open(partial, _NEW_FILE, 0o600), "wb")
     except OSError as error:
         error.filename = str(path)
         raise
     try:
         with file:
-            if target.exists():
-                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import ssl
 from dataclasses import dataclass, replace
 from functools import cached_property
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, NoReturn
 
 from hashery import _arguments
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._grpc import Access, parse_address
+from hashery._local_token import LocalTokens
 
 # Each field of Tls that is a file, and its variable. HASHERY_TLS_CERT and _KEY are the server's.
 _FILES = {
@@ -21,6 +24,8 @@ _FILES = {
     "key": "HASHERY_TLS_CLIENT_KEY",
 }
 _SWITCH = {"": None, "0": False, "false": False, "1": True, "true": True}
+# What stands for each token in this process's pickles.
+_TOKEN_NAMES: dict[str, str] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,31 +60,49 @@ class Tls:
 
 
 class Credentials:
-    """A pickle has the token, but only the paths of the files."""
+    """Those for one address.
 
-    def __init__(self, token: str, tls: Tls | None) -> None:
+    A pickle may end up on disk, so it has only the paths of the files, and a random name for the
+    token, which means something only in this process and its forks. The token itself goes only into
+    what `multiprocessing` sends to a worker.
+    """
+
+    def __init__(
+        self,
+        token: str,
+        tls: Tls | None,
+        local_tokens: LocalTokens | None = None,
+        may_send_token: bool = False,
+    ) -> None:
         self.token = token
         self.tls = tls
+        self._local_tokens = local_tokens
+        self._may_send_token = may_send_token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Credentials, (self.token, self.tls)
+        name = _TOKEN_NAMES.setdefault(self.token, secrets.token_hex(16))
+        return _load, (name, self.tls, self._may_send_token)
+
+    def _reduce_for_worker(self) -> tuple[Any, ...]:
+        return Credentials, (self.token, self.tls, self._local_tokens, self._may_send_token)
 
     @cached_property
     def access(self) -> Access:
         """Reads the files. gRPC would report a bad one only as a failure to connect."""
         if (tls := self.tls) is None:
-            return Access(self.token)
+            return Access(self.token, self._local_tokens)
         ca, cert, key = (_read(field, getattr(tls, field)) for field in _FILES)
         _check(tls)
-        return Access(self.token, True, ca or _system_roots(), cert, key, tls.server_name)
+        roots = ca or _system_roots()
+        return Access(self.token, self._local_tokens, True, roots, cert, key, tls.server_name)
 
     def advice_on(self, code: str) -> str:
         """What to do about UNAUTHENTICATED or PERMISSION_DENIED."""
         if code == "PERMISSION_DENIED":
             return "use a token that the server's --tokens file gives this right"
         if self.token:
-            return "check that the token is in the server's --tokens file"
-        return "pass token= to hashery.connect, or set HASHERY_TOKEN"
+            return "check that the token is in the server's --tokens file, if it has one"
+        return "pass token= to hashery.connect, or set HASHERY_TOKEN, which a loaded pickle needs"
 
     def handshake_problem(self, details: str) -> str | None:
         """The cause of a failure to connect, if gRPC's details show that it is TLS."""
@@ -106,19 +129,31 @@ class Credentials:
         )
 
 
+ForkingPickler.register(Credentials, Credentials._reduce_for_worker)
+
+
+def _load(name: str, tls: Tls | None, may_send_token: bool) -> Credentials:
+    """From a pickle. Another process finds a token of its own, as `connect` would."""
+    token = next((token for token, known in list(_TOKEN_NAMES.items()) if known == name), None)
+    if token is None:
+        token = _choose_token(None) if may_send_token else ""
+    return Credentials(token, tls, None, may_send_token)
+
+
 def credentials_for(address: str, token: object, tls: object, insecure: bool) -> Credentials:
     """From the arguments of `connect`. The environment fills in those that are None."""
     chosen_token, chosen_tls = _choose_token(token), _choose_tls(tls)
     if address.startswith("unix:"):
         # A server's Unix sockets are always plain.
         chosen_tls = None
-    if chosen_token and chosen_tls is None and not (insecure or parse_address(address)[1]):
+    may_send_token = chosen_tls is not None or insecure or parse_address(address)[1]
+    if chosen_token and not may_send_token:
         raise InvalidArgumentError(
             f"{'HASHERY_TOKEN' if token is None else 'token'}: it would go to {address} "
             "unencrypted; pass tls=True or a hashery.Tls, or insecure=True on a network that you "
             'trust, or token="" to send none'
         )
-    return Credentials(chosen_token, chosen_tls)
+    return Credentials(chosen_token, chosen_tls, LocalTokens(address), may_send_token)
 
 
 def _choose_token(given: object) -> str:

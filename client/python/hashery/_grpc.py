@@ -16,6 +16,7 @@ import grpc
 
 from hashery import _grpc_fork
 from hashery._errors import AttemptError, wrong_argument
+from hashery._local_token import LocalToken, LocalTokens
 
 _GLANCE_SECONDS = 0.05
 _MOST_UNSENT = 4
@@ -27,9 +28,13 @@ _ANY_HOST = ("0.0.0.0:", "[::]:")
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """What a connection shows and trusts. The bytes are PEM."""
+    """What a connection shows and trusts. The bytes are PEM.
+
+    A token that `local_tokens` finds goes in place of `token`.
+    """
 
     token: str
+    local_tokens: LocalTokens | None = None
     uses_tls: bool = False
     ca: bytes | None = None
     cert: bytes | None = None
@@ -38,8 +43,63 @@ class Access:
 
 
 class GrpcChannel:
+    """Takes a new connection for each local token.
+
+    gRPC may have connected the old one to whatever listened between two runs of the server.
+    """
+
     def __init__(self, address: str, access: Access) -> None:
-        target, is_local = parse_address(address)
+        self._address = address
+        self._access = access
+        self._local_tokens = access.local_tokens or LocalTokens(address)
+        self._lock = threading.Lock()
+        # Changed under _lock.
+        self._connection: _Connection | None = None
+        self._is_closed = False
+
+    def call(
+        self, path: str, payload: bytes, timeout: float | None, wait_for_ready: bool = False
+    ) -> bytes:
+        connection = self._connect()
+        try:
+            return connection.call(path, payload, timeout, wait_for_ready)
+        except AttemptError as failure:
+            # The server may have started since the token was chosen. Neither code has any effect.
+            is_refused = failure.code in ("UNAUTHENTICATED", "CANCELLED")
+            if not is_refused or (newer := self._connect(look_again=True)) is connection:
+                raise
+        return newer.call(path, payload, timeout, wait_for_ready)
+
+    def open_stream(self, path: str) -> "GrpcStream":
+        return self._connect().open_stream(path)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        if self._connection is not None:
+            self._connection.close()
+
+    def _connect(self, *, look_again: bool = False) -> "_Connection":
+        local = self._local_tokens.current(look_again=look_again)
+        connection = self._connection
+        if connection is not None and connection.suits(local):
+            return connection
+        with self._lock:
+            if self._is_closed:
+                raise AttemptError("CANCELLED")
+            old = self._connection
+            if old is not None and old.suits(local):
+                return old
+            connection = self._connection = _Connection(self._address, self._access, local)
+        if old is not None:
+            old.close()
+        return connection
+
+
+class _Connection:
+    def __init__(self, address: str, access: Access, local: LocalToken | None) -> None:
+        self._token = access.token if local is None else local.text
+        target, is_local = parse_address(address if local is None else local.address)
         options: list[tuple[str, int | str]] = [
             # The server sets the limit, for replies too.
             ("grpc.max_receive_message_length", -1),
@@ -60,19 +120,21 @@ class GrpcChannel:
         ]
         _grpc_fork.note_holder(self)
         if access.uses_tls:
-            if access.server_name:
-                options.append(("grpc.ssl_target_name_override", access.server_name))
+            if access.server_name or local is not None:
+                name = access.server_name or address.rpartition(":")[0].strip("[]")
+                options.append(("grpc.ssl_target_name_override", name))
             tls = grpc.ssl_channel_credentials(access.ca, access.key, access.cert)
             self._channel = grpc.secure_channel(target, tls, options)
         else:
             self._channel = grpc.insecure_channel(target, options)
         # gRPC's call credentials need TLS, and a thread for each call.
-        self._metadata = (("authorization", f"Bearer {access.token}"),) if access.token else None
+        self._metadata = (("authorization", f"Bearer {self._token}"),) if self._token else None
         self._stubs: dict[str, Any] = {}
 
-    def call(
-        self, path: str, payload: bytes, timeout: float | None, wait_for_ready: bool = False
-    ) -> bytes:
+    def suits(self, local: LocalToken | None) -> bool:
+        return local is None or local.text == self._token
+
+    def call(self, path: str, payload: bytes, timeout: float | None, wait_for_ready: bool) -> bytes:
         try:
             if (stub := self._stubs.get(path)) is None:
                 stub = self._stubs[path] = self._channel.unary_unary(path)

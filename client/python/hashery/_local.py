@@ -100,7 +100,7 @@ class _Server:
             if not keeps_data:
                 flags.append(f"--data-dir={folder}/data")
             if options.get("listen") is None:
-                # Unlike a port, a socket in this folder is closed to other users.
+                # The socket and its token then go with the folder, however the server ends.
                 fits = _SOCKET_PATH.fullmatch(socket := f"{folder}/socket")
                 flags.append(f"--listen=unix:{socket}" if fits else "--listen=127.0.0.1:0")
             # A clean stop saves sessions, which is time lost if they are then removed.

@@ -11,6 +11,7 @@ from hashery._errors import AttemptError
 
 _LENGTH = struct.Struct("<I")
 _FIRST_READ_BYTES = 2**16
+_MOST_BYTES = 2**31 - 1
 # Waking a sleeping thread takes about as long as a small call, so a wait starts by polling. That
 # pays only if the server has cores of its own to run on.
 _POLLING_SECONDS = 200e-6
@@ -53,7 +54,7 @@ class FrameSocket:
             unsent = memoryview(unsent)[sent:]
             _wait(self._writable, deadline)
 
-    def receive(self, deadline: float | None) -> bytes | memoryview:
+    def receive(self, deadline: float | None, most_bytes: int = _MOST_BYTES) -> bytes | memoryview:
         try:
             start = self._poll() if self._polls else None
             if start is None:
@@ -61,7 +62,7 @@ class FrameSocket:
                 start = self._socket.recv(_FIRST_READ_BYTES)
             if len(start) >= 4 and _LENGTH.unpack_from(start)[0] == len(start) - 4:
                 return start[4:]
-            return self._receive_rest(start, deadline)
+            return self._receive_rest(start, deadline, most_bytes)
         except OSError as error:
             raise AttemptError("UNAVAILABLE", f"the same-host socket: {error}") from None
 
@@ -76,7 +77,7 @@ class FrameSocket:
             for level, kind, data in controls:
                 if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS):
                     descriptors += memoryview(data).cast("i")
-            return self._receive_rest(start, deadline), descriptors
+            return self._receive_rest(start, deadline, _MOST_BYTES), descriptors
         except BaseException as error:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -106,11 +107,11 @@ class FrameSocket:
                 if time.monotonic() > until:
                     return None
 
-    def _receive_rest(self, start: bytes, deadline: float | None) -> memoryview:
+    def _receive_rest(self, start: bytes, deadline: float | None, most_bytes: int) -> memoryview:
         header = memoryview(bytearray(start.ljust(4)))
         self._fill(header[len(start) :], deadline)
         (length,) = _LENGTH.unpack_from(header)
-        if length >= 2**31 or length < len(start) - 4:
+        if length > most_bytes or length < len(start) - 4:
             raise AttemptError("INTERNAL", f"the server's reply has a wrong length of {length}")
         payload, arrived = memoryview(bytearray(length)), len(header) - 4
         payload[:arrived] = header[4:]

@@ -1,16 +1,19 @@
 """A client's sockets on the same-host channel, one for each call in flight, and their buffers."""
 
 import errno
+import hmac
 import os
 import secrets
 import threading
 import time
 import warnings
 from contextlib import suppress
+from pathlib import Path
 
 from hashery._attachments import decode
 from hashery._cuda import Gpu
 from hashery._errors import AttemptError, Error, code_name
+from hashery._local_token import network_namespace
 from hashery._protocol import BUFFER_KINDS, Message, message, message_class
 from hashery._socket import FrameSocket, UnsentError
 from hashery._staging import Buffer, BufferPool, GpuBuffer, HostBuffer, size_class
@@ -19,8 +22,14 @@ SameHostReply = message_class("SameHostReply")
 
 _MOST_IDLE_SOCKETS = 64
 _SECONDS_TO_FREE = 1
+_SECONDS_FOR_PROOF = 2
+_LONGEST_PROOF_REPLY = 4096
 # The server is there, but it or this process is at a limit.
 _CROWDED = (errno.EAGAIN, errno.EMFILE, errno.ENFILE)
+
+
+class SilentError(UnsentError):
+    """An impostor, or a server that is very busy."""
 
 
 class SocketPool:
@@ -33,6 +42,7 @@ class SocketPool:
         self.buffers = BufferPool()
         self.is_closed = False
         self._name = name
+        self._key = key
         self._proof = proof
         hello = {"key": key, "client": secrets.token_bytes(16)}
         self._hello = message("SameHostRequest", hello=hello).SerializeToString()
@@ -104,7 +114,8 @@ class SocketPool:
             code = "RESOURCE_EXHAUSTED" if is_crowded else "UNAVAILABLE"
             raise UnsentError(code, f"cannot connect to {self._name}: {error}") from None
         try:
-            self._greet(socket, deadline)
+            self._challenge(socket, deadline)
+            _ask_for_proof(socket, self._hello, deadline)
         except BaseException:
             socket.close()
             raise
@@ -112,24 +123,23 @@ class SocketPool:
             self._open.add(socket)
         return socket
 
-    def _greet(self, socket: FrameSocket, deadline: float | None) -> None:
+    def _challenge(self, socket: FrameSocket, deadline: float | None) -> None:
+        """Anyone may have taken the socket's name, so this leaves time to go over gRPC."""
+        nonce = secrets.token_bytes(16)
+        challenge = {"nonce": nonce, "signature": hmac.digest(self._key, nonce, "sha256")}
+        request = message("SameHostRequest", challenge=challenge).SerializeToString()
+        now = time.monotonic()
+        until = now + _SECONDS_FOR_PROOF
+        if deadline is not None:
+            until = min(until, (now + deadline) / 2)
         try:
-            # The server may have said why it closed the socket, before it read anything.
-            with suppress(UnsentError):
-                socket.send(self._hello, deadline)
-            reply = decode(SameHostReply, socket.receive(deadline))[0]
-        except AttemptError as failure:
-            if failure.code == "DEADLINE_EXCEEDED":
-                raise
-            raise UnsentError("UNAVAILABLE", failure.details) from None
-        except Error as error:
-            raise UnsentError("UNAVAILABLE", str(error)) from None
-        if (outcome := reply.outcome).code:
-            is_crowded = code_name(outcome.code) == "RESOURCE_EXHAUSTED"
-            raise UnsentError(
-                "RESOURCE_EXHAUSTED" if is_crowded else "UNAVAILABLE", outcome.message
-            )
-        if not secrets.compare_digest(reply.proof, self._proof):
+            proof = _ask_for_proof(socket, request, until)
+        except UnsentError:
+            raise
+        except AttemptError:
+            raise SilentError("UNAVAILABLE", f"what listens at {self._name} is silent") from None
+        expected = hmac.digest(self._proof, nonce + _place(self._name), "sha256")
+        if not secrets.compare_digest(proof, expected):
             raise UnsentError("UNAVAILABLE", f"what listens at {self._name} is not the server")
 
     def _allocate(
@@ -168,6 +178,34 @@ class SocketPool:
                 self.drop(self._idle.pop(0))
             except IndexError:
                 return
+
+
+def _ask_for_proof(socket: FrameSocket, request: bytes, deadline: float | None) -> bytes:
+    """Every failure but the deadline's is an UnsentError."""
+    try:
+        # The server may have said why it closed the socket, before it read anything.
+        with suppress(UnsentError):
+            socket.send(request, deadline)
+        reply = decode(SameHostReply, socket.receive(deadline, _LONGEST_PROOF_REPLY))[0]
+    except AttemptError as failure:
+        if failure.code == "DEADLINE_EXCEEDED":
+            raise
+        raise UnsentError("UNAVAILABLE", failure.details) from None
+    except Error as error:
+        raise UnsentError("UNAVAILABLE", str(error)) from None
+    if (outcome := reply.outcome).code:
+        is_crowded = code_name(outcome.code) == "RESOURCE_EXHAUSTED"
+        raise UnsentError("RESOURCE_EXHAUSTED" if is_crowded else "UNAVAILABLE", outcome.message)
+    proof: bytes = reply.proof
+    return proof
+
+
+def _place(socket_name: str) -> bytes:
+    """Where this process is, as a Challenge has it."""
+    boot = b""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
+    return boot + (network_namespace().encode() if socket_name.startswith("@") else b"")
 
 
 def _map(granted: Message, descriptor: int, gpu: Gpu | None) -> Buffer | None:

@@ -1,0 +1,115 @@
+#include "client/cpp/local_token.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "client/cpp/address.h"
+#include "proto/local_token_terms.h"
+
+namespace hashery::internal {
+namespace {
+
+// Whether a connection to the host may end at that loopback address.
+bool LeadsTo(const std::string& host, const std::string& ip) {
+  addrinfo* found = nullptr;
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  if (getaddrinfo(host.c_str(), nullptr, &hints, &found) != 0) return false;
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> all(found, freeaddrinfo);
+  const absl::string_view wildcard = ip == "127.0.0.1" ? "0.0.0.0" : ip == "::1" ? "::" : "";
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    std::array<char, NI_MAXHOST> number{};
+    if (getnameinfo(each->ai_addr, each->ai_addrlen, number.data(), number.size(), nullptr, 0,
+                    NI_NUMERICHOST) == 0 &&
+        (number.data() == ip || number.data() == wildcard)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// By the kernel's tables of sockets. gRPC listens at an IPv4 address in its IPv6 form, if it can.
+bool ListensAt(uid_t user, const std::string& ip, int port) {
+  constexpr size_t kAddress = 1, kState = 3, kUser = 7;
+  constexpr absl::string_view kListening = "0A";
+  std::array<uint32_t, 4> words{};
+  const bool is_ipv4 = ip.find(':') == std::string::npos;
+  if (inet_pton(AF_INET6, (is_ipv4 ? "::ffff:" + ip : ip).c_str(), words.data()) != 1) return false;
+  std::string wide;
+  for (const uint32_t word : words) absl::StrAppend(&wide, absl::Hex(word, absl::kZeroPad8));
+  absl::StrAppend(&wide, ":", absl::Hex(port, absl::kZeroPad4));
+  absl::AsciiStrToUpper(&wide);
+  const std::string narrow = is_ipv4 ? wide.substr(wide.find(':') - 8) : "";
+  for (const char* path : {"/proc/net/tcp6", "/proc/net/tcp"}) {
+    std::ifstream table(path);
+    for (std::string line; std::getline(table, line);) {
+      const std::vector<absl::string_view> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+      if (fields.size() > kUser && fields[kState] == kListening &&
+          (fields[kAddress] == wide || fields[kAddress] == narrow)) {
+        return fields[kUser] == absl::StrCat(user);
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::shared_ptr<const LocalToken> LocalToken::Find(absl::string_view address) {
+  if (absl::string_view path = address; absl::ConsumePrefix(&path, "unix:")) {
+    std::error_code missing;
+    const std::string socket = std::filesystem::canonical(std::string(path), missing);
+    return missing ? nullptr : Read(absl::StrCat(socket, kSocketTokenSuffix), "unix:" + socket);
+  }
+  int port = 0;
+  if (!absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port)) return nullptr;
+  const std::string prefix = LocalTokenFolderPrefix(port);
+  for (const std::filesystem::path& folder : LocalTokenFolders(prefix)) {
+    std::string ip = folder.filename().native().substr(prefix.size());
+    ip = ip.substr(0, ip.find('-'));
+    const bool is_ipv4 = ip.find(':') == std::string::npos;
+    auto token = Read(absl::StrCat(folder.native(), "/", kLocalTokenFileName),
+                      absl::StrCat(is_ipv4 ? ip : "[" + ip + "]", ":", port));
+    // Anyone can leave such a file, so another user's counts only if that user has the address.
+    if (token != nullptr && (token->owner_ == geteuid() || ListensAt(token->owner_, ip, port)) &&
+        LeadsTo(BareHostOf(address), ip)) {
+      return token;
+    }
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const LocalToken> LocalToken::Read(const std::string& path, std::string address) {
+  auto token = std::make_shared<LocalToken>();
+  token->file_ = FileDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat file{};
+  if (fstat(token->file_.number(), &file) != 0 || !S_ISREG(file.st_mode)) return nullptr;
+  token->owner_ = file.st_uid;
+  token->address_ = std::move(address);
+  std::string& text = token->text_;
+  text.resize(kLocalTokenLength);
+  const bool is_whole = read(token->file_.number(), text.data(), text.size()) == std::ssize(text) &&
+                        std::ranges::all_of(text, absl::ascii_isxdigit);
+  return is_whole && token->IsLive() ? token : nullptr;
+}
+
+bool LocalToken::IsLive() const {
+  // Unlike a port, a socket's path can be taken from a running server.
+  struct stat socket{};
+  absl::string_view path = address_;
+  const bool is_replaced = absl::ConsumePrefix(&path, "unix:") &&
+                           lstat(std::string(path).c_str(), &socket) == 0 &&
+                           socket.st_uid != owner_;
+  return !is_replaced && IsLockedByServer(file_.number());
+}
+
+}  // namespace hashery::internal
