@@ -24,13 +24,16 @@ def hashed(field: str, given: Any) -> Any:
             f"{field}: got {given.dtype.str[1:]}, which may be text or hashes; pass "
             f'np.char.decode({field}, "utf-8") for text, or {field}.view("V16") for hashes'
         )
-    if isinstance(given, np.ndarray) and given.dtype.kind not in "OUT":
+    if isinstance(given, np.ndarray) and given.dtype.type in (np.uint8, np.void):
         return given
     values = _as_array(field, given)
     first = values.flat[0] if values.size else ""
-    is_hash = isinstance(first, bytes | bytearray) and len(first) == HASH_BYTES
-    is_in_hash = isinstance(first, int | np.uint8) and values.shape[1:][-1:] == (HASH_BYTES,)
-    return given if is_hash or is_in_hash or isinstance(first, np.void) else _hashes(field, values)
+    if isinstance(first, int):
+        # An array of wider integers is more likely a batch of ids that went to the wrong table.
+        are_hashes = not isinstance(given, np.ndarray) and values.shape[1:][-1:] == (HASH_BYTES,)
+    else:
+        are_hashes = isinstance(first, bytes | bytearray | np.void) and len(bytes(first)) == HASH_BYTES
+    return given if are_hashes else _hashes(field, values)
 
 
 def _as_array(field: str, given: Any) -> Array:

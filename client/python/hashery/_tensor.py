@@ -95,7 +95,9 @@ def list_elements(
     if kind is NUMPY and type(given) is not np.ndarray:
         given = _plain(field, given, element, first_row)
     if element.dtype == "string":
-        given, element = hashed(field, given) if kind is NUMPY else given, _STRING_HASH
+        element = _STRING_HASH
+        if not (isinstance(kind, LibraryKind) and kind.dtype_of(field, given) == element.dtype):
+            given, kind = hashed(field, kind.values(field, given)), NUMPY
     if element.dtype == "uint8" and len(element.shape) == 1 and kind is NUMPY:
         given = _unpack_bytes(field, given, element.shape[0])
     elements = kind.elements(field, given, element.dtype)

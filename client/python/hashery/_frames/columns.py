@@ -87,7 +87,7 @@ class _ColumnReader:
         if array.null_count:
             self._refuse_nulls(array.is_null().to_numpy(zero_copy_only=False), per_row)
         if types.is_dictionary(kind):
-            return self._read_array(array.dictionary_decode(), shape)
+            return self._read_array(_without_views(array.dictionary).take(array.indices), shape)
         if isinstance(kind, arrow.FixedShapeTensorType):
             tensors = self._read_array(array.storage, shape).reshape(-1, *kind.shape)
             if kind.permutation:
@@ -101,7 +101,7 @@ class _ColumnReader:
             length = self._list_length(array.value_lengths().to_numpy(), per_row)
             return self._read_array(array.flatten(), (*shape, length))
         if _is_any(kind, "binary", "large_binary", "binary_view"):
-            array = array.cast(arrow.large_binary())
+            array = _without_views(array)
             lengths = importlib.import_module("pyarrow.compute").binary_length(array).to_numpy()
             length = self._list_length(lengths, per_row, "bytes")
             return self._read_array(array.cast(arrow.binary(length)), shape)
@@ -137,6 +137,13 @@ class _ColumnReader:
 
 def _is_any(kind: Any, *names: str) -> bool:
     return any(getattr(pyarrow().types, f"is_{name}")(kind) for name in names)
+
+
+def _without_views(array: Any) -> Any:
+    """Arrow has few functions for the views of strings and bytes, which Polars uses."""
+    arrow = pyarrow()
+    plain = {arrow.string_view(): arrow.large_string(), arrow.binary_view(): arrow.large_binary()}
+    return array.cast(plain.get(array.type, array.type))
 
 
 def _is_list(value: object) -> bool:

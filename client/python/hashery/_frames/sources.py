@@ -31,6 +31,13 @@ def is_frame(given: object) -> bool:
     return isinstance(given, Mapping) or _is_of_pandas(given) or _is_of_arrow(given)
 
 
+def holds_frames(given: object) -> bool:
+    """Whether it is a frame, a list of frames, or an iterator, which only frames may come from."""
+    if isinstance(given, list | tuple):
+        return bool(given) and is_frame(given[0])
+    return is_frame(given) or isinstance(given, Iterator)
+
+
 def is_in_memory(given: object) -> bool:
     """Whether it is a whole frame, and not a stream, a query or a sequence of frames."""
     if _is_of_arrow(given):
