@@ -11,17 +11,18 @@ hashery_library(formats
   SOURCES
     # What programs call, and the formats of arrays.
     array_reader.cc bounds.cc csv_writer.cc fields.cc file_format.cc hex_keys.cc npy.cc npz.cc
-    output.cc point_reader.cc point_writer.cc points.cc poses.cc records.cc safetensors.cc
-    spec_text.cc spool.cc table_definition.cc table_writer.cc top_view.cc values.cc
+    output.cc point_reader.cc point_writer.cc points.cc pose_names.cc poses.cc records.cc
+    safetensors.cc spec_text.cc spool.cc table_definition.cc table_writer.cc top_view.cc values.cc
     # Lines, fields and numbers.
     text/csv_reader.cc text/csv_splitter.cc text/line_reader.cc text/number_parser.cc
     text/word_reader.cc
     # Behind RecordReader.
     tables/array_records.cc tables/csv_records.cc tables/field_names.cc
     # Behind PointReader and PointWriter.
-    clouds/las.cc clouds/las_header.cc clouds/laz.cc clouds/lzf_stream.cc clouds/pcd.cc
-    clouds/pcd_header.cc clouds/ply.cc clouds/ply_header.cc clouds/point_encoding.cc
-    clouds/point_record.cc clouds/point_sources.cc clouds/text_points.cc
+    clouds/array_points.cc clouds/las.cc clouds/las_header.cc clouds/laz.cc clouds/lzf_stream.cc
+    clouds/pcd.cc clouds/pcd_header.cc clouds/ply.cc clouds/ply_header.cc clouds/point_encoding.cc
+    clouds/point_record.cc clouds/point_sources.cc clouds/position_names.cc clouds/raw_points.cc
+    clouds/text_points.cc
     # Behind TopViewWriter.
     picture/canvas.cc picture/height_map.cc
   LINKS hashery::core hashery::files)

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct ArrayArchive {
   Metadata metadata;
   // Takes a position in `names`. The reader keeps the file open.
   std::function<absl::StatusOr<ArrayReader>(int)> open_array;
+  // For a .npz alone: the .npy file that holds the array.
+  std::function<absl::StatusOr<std::unique_ptr<ByteSource>>(int)> open_file;
 };
 
 // An array to be written: little-endian and in C order. Its bytes are read once, from the start.

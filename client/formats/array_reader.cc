@@ -18,6 +18,19 @@ absl::StatusOr<ArrayReader> ArrayReader::OpenRaw(std::unique_ptr<ByteSource> sou
   return ArrayReader(std::move(source), std::move(layout));
 }
 
+absl::Status ArrayReader::MergeLeadingAxes(int64_t axes) {
+  if (axes > 1 && layout_.fortran_order) {
+    return InvalidArgument("got ", type().ToString(), " in Fortran order, expected C order; save ",
+                           "numpy.ascontiguousarray of it");
+  }
+  Shape& shape = layout_.type.shape;
+  for (; axes > 1; --axes) {
+    shape[1] *= shape[0];
+    shape.erase(shape.begin());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Tensor> ArrayReader::Next(int64_t limit, DType dtype) {
   const int64_t count = std::min(limit, length() - position_);
   Tensor slice{.type = layout_.type};

@@ -31,6 +31,9 @@ class ArrayReader {
   const TensorType& type() const { return layout_.type; }
   int64_t length() const { return layout_.type.shape.front(); }
 
+  // Makes one axis of the first `axes`, as an image's rows follow each other. Call it before Next.
+  absl::Status MergeLeadingAxes(int64_t axes);
+
   // The next `limit` records or fewer, converted to `dtype`. At the end there are none.
   absl::StatusOr<Tensor> Next(int64_t limit, DType dtype);
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -13,7 +14,22 @@ namespace hashery::formats {
 
 inline constexpr absl::string_view kNpyMagic = "\x93NUMPY";
 
+// A field of a structured array.
+struct NpyField {
+  std::string name;
+  TensorType type;  // For text, padding and whatever else is no number, its bytes.
+  bool is_number = true;
+  bool big_endian = false;
+};
+
+struct NpyContents {
+  std::vector<NpyField> fields;  // Empty for a plain array.
+  ArrayReader array;             // If it is structured, a last axis has each record's bytes.
+};
+
 // Reads the header, and checks that the source has exactly the bytes that it promises.
+absl::StatusOr<NpyContents> OpenAnyNpy(std::unique_ptr<ByteSource> source);
+// The same for a plain array.
 absl::StatusOr<ArrayReader> OpenNpy(std::unique_ptr<ByteSource> source);
 
 // What comes before an array's bytes. NumPy has no bfloat16.

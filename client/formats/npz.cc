@@ -157,14 +157,13 @@ bool AddMember(zip* archive, const std::string& name, NpyFeed& feed) {
   return position >= 0 && zip_set_file_compression(archive, position, ZIP_CM_STORE, 0) == 0;
 }
 
-absl::StatusOr<ArrayReader> OpenMember(const std::shared_ptr<zip>& archive, int position,
-                                       const std::string& name) {
+absl::StatusOr<std::unique_ptr<ByteSource>> OpenMember(const std::shared_ptr<zip>& archive,
+                                                       int position, const std::string& name) {
   zip_stat_t status;
   if (zip_stat_index(archive.get(), position, 0, &status) != 0 || status.size > INT64_MAX) {
     return InvalidArgument("the archive's entry for ", Quoted(name), " is damaged");
   }
-  return WithContext(OpenNpy(std::make_unique<Member>(archive, position, status.size)),
-                     absl::StrCat("array ", Quoted(name)));
+  return std::make_unique<Member>(archive, position, status.size);
 }
 
 }  // namespace
@@ -192,8 +191,12 @@ absl::StatusOr<ArrayArchive> OpenNpz(const InputFile& file) {
       archive.metadata.emplace(line.substr(0, equals), line.substr(equals + 1));
     }
   }
-  archive.open_array = [owner, names = archive.names](int position) {
+  archive.open_file = [owner, names = archive.names](int position) {
     return OpenMember(owner, position, names[position]);
+  };
+  archive.open_array = [owner, names = archive.names](int position) -> absl::StatusOr<ArrayReader> {
+    HASHERY_ASSIGN_OR_RETURN(auto member, OpenMember(owner, position, names[position]));
+    return WithContext(OpenNpy(std::move(member)), absl::StrCat("array ", Quoted(names[position])));
   };
   return archive;
 }

@@ -1,16 +1,15 @@
 #include "client/formats/point_reader.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "client/formats/clouds/point_sources.h"
+#include "client/formats/clouds/position_names.h"
 #include "client/formats/fields.h"
 #include "client/formats/file_format.h"
-#include "client/formats/npy.h"
-#include "client/formats/npz.h"
 #include "client/formats/text/line_reader.h"
 #include "engine/core/byte_size.h"
 #include "engine/core/names.h"
@@ -21,38 +20,6 @@ namespace {
 
 // Small enough for the cache, and for progress to move.
 constexpr int64_t kPassChunkPoints = 1 << 15;
-
-absl::StatusOr<OpenedPoints> OpenArray(absl::StatusOr<ArrayReader> array) {
-  HASHERY_RETURN_IF_ERROR(array.status());
-  return OpenArrayPoints(*std::move(array));
-}
-
-absl::StatusOr<OpenedPoints> OpenRaw(std::unique_ptr<InputFile> file, absl::string_view path,
-                                     std::optional<int> given_fields) {
-  const bool is_nuscenes = absl::EndsWithIgnoreCase(path, ".pcd.bin");
-  const int fields = given_fields.value_or(is_nuscenes ? 5 : 4);
-  if (fields < 1 || fields > kMaxPointFields) {
-    return InvalidArgument("fields: got ", fields, ", expected 1 to ", kMaxPointFields);
-  }
-  auto array = ArrayReader::OpenRaw(std::move(file), {DType::kFloat32, {fields}});
-  if (!array.ok()) {
-    return InvalidArgument(array.status().message(), "; --fields sets the floats to a point");
-  }
-  HASHERY_ASSIGN_OR_RETURN(OpenedPoints opened, OpenArray(std::move(array)));
-  if (fields >= 4) opened.columns[3] = "intensity";
-  if (fields == 5 && is_nuscenes) opened.columns[4] = "ring";
-  return opened;
-}
-
-absl::StatusOr<OpenedPoints> OpenNpzPoints(const InputFile& file) {
-  HASHERY_ASSIGN_OR_RETURN(const ArrayArchive archive, OpenNpz(file));
-  const std::vector<std::string>& names = archive.names;
-  const auto match = names.size() == 1 ? names.begin() : std::ranges::find(names, "points");
-  if (match == names.end()) {
-    return InvalidArgument("got the arrays ", ListNames(names), ", expected one named \"points\"");
-  }
-  return OpenArray(archive.open_array(static_cast<int>(match - names.begin())));
-}
 
 // The extension that the first bytes call for, or nothing.
 absl::string_view ExtensionOfContent(absl::string_view start) {
@@ -67,32 +34,89 @@ absl::string_view ExtensionOfContent(absl::string_view start) {
   return "";
 }
 
+absl::StatusOr<OpenedPoints> WithPositionFirst(absl::StatusOr<OpenedPoints> opened,
+                                               const PointOptions& options) {
+  if (!opened.ok() || (!opened->has_names && options.xyz.empty())) return opened;
+  std::vector<std::string> names = opened->columns;
+  for (int i = 0; !opened->has_names && i < std::ssize(names); ++i) names[i] = FieldName(i);
+  HASHERY_ASSIGN_OR_RETURN(Fields order, FindPosition(names, options.xyz));
+  if (order.size() < 3) return NoPosition(names);
+  if (order != Fields{0, 1, 2}) {
+    opened->has_names = true;
+    opened->columns.resize(3);
+    for (int i = 0; i < std::ssize(names); ++i) {
+      if (std::count(order.begin(), order.begin() + 3, i) > 0) continue;
+      order.push_back(i);
+      opened->columns.push_back(names[i]);
+    }
+    opened->order = std::move(order);
+  }
+  for (int axis = 0; axis < 3; ++axis) opened->columns[axis] = PositionalName(axis);
+  return opened;
+}
+
+// Leica's .pts has an intensity, a colour or both after the position.
+absl::StatusOr<OpenedPoints> WithPtsNames(absl::StatusOr<OpenedPoints> opened) {
+  if (!opened.ok() || opened->has_names) return opened;
+  std::vector<std::string>& columns = opened->columns;
+  const bool has_intensity = columns.size() == 4 || columns.size() == 7;
+  const bool has_color = columns.size() == 6 || columns.size() == 7;
+  if (has_intensity) columns[3] = "intensity";
+  if (has_color) std::ranges::copy(std::array{"red", "green", "blue"}, columns.end() - 3);
+  opened->has_names = has_color;
+  return opened;
+}
+
 absl::StatusOr<OpenedPoints> OpenPoints(std::unique_ptr<InputFile> file, const std::string& path,
                                         const PointOptions& options) {
+  if (!options.xyz.empty() && options.xyz.size() != 3) {
+    return InvalidArgument("xyz: got ", options.xyz.size(), " names, expected 3");
+  }
   std::string extension = Extension(path);
   HASHERY_ASSIGN_OR_RETURN(const std::string start, file->ReadUpTo(0, 16));
-  if (extension == ".bin" || (extension.empty() && options.fields)) {
-    return OpenRaw(std::move(file), path, options.fields);
+  if (extension == ".bin" || (extension.empty() && (options.fields || options.dtype))) {
+    return WithPositionFirst(OpenRawPoints(std::move(file), path, options), options);
   }
   if (const absl::string_view found = ExtensionOfContent(start); !found.empty()) {
     extension = std::string(found);
   }
-  if (extension == ".ply") return OpenPly(std::move(file));
-  if (extension == ".pcd") return OpenPcd(std::move(file));
-  if (extension == ".las" || extension == ".laz") return OpenLas(std::move(file));
+  if (extension == ".ply") return WithPositionFirst(OpenPly(std::move(file)), options);
+  if (extension == ".pcd") return WithPositionFirst(OpenPcd(std::move(file)), options);
+  if (extension == ".las" || extension == ".laz") {
+    return WithPositionFirst(OpenLas(std::move(file)), options);
+  }
+  if (extension == ".pts") return WithPtsNames(OpenTextPoints(std::move(file), options));
   HASHERY_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(path, *file));
-  if (format == FileFormat::kNpy) return OpenArray(OpenNpy(std::move(file)));
-  if (format == FileFormat::kNpz) return OpenNpzPoints(*file);
+  if (format == FileFormat::kNpy) {
+    return WithPositionFirst(OpenNpyPoints(std::move(file), options), options);
+  }
+  if (format == FileFormat::kNpz) return WithPositionFirst(OpenNpzPoints(*file, options), options);
   if (format == FileFormat::kText || extension == ".asc" || extension == ".xyzn" ||
       extension == ".xyzrgb") {
-    return OpenTextPoints(std::move(file));
+    return OpenTextPoints(std::move(file), options);
+  }
+  if (format == FileFormat::kParquet || format == FileFormat::kArrow) {
+    return InvalidArgument("Parquet and Arrow files are read from Python: grid.insert(",
+                           PythonToRead(format), ")");
   }
   return InvalidArgument(
       "got the extension ", Quoted(extension),
-      ", expected .bin, .npy, .npz, .ply, .pcd, .las, .laz, .csv, .tsv, .txt or .xyz");
+      ", expected .bin, .npy, .npz, .ply, .pcd, .las, .laz, .pts, .csv, .tsv, .txt or .xyz");
 }
 
-Tensor PickColumns(const Tensor& points, const std::vector<int64_t>& picked) {
+// A normal is nx, ny and nz in PLY, and normal_x, normal_y and normal_z in PCD.
+int FindColumn(const std::vector<std::string>& columns, const std::string& name) {
+  auto match = std::ranges::find(columns, name);
+  for (const auto& [from, to] : {std::pair("n", "normal_"), {"normal_", "n"}}) {
+    absl::string_view axis = name;
+    if (match == columns.end() && absl::ConsumePrefix(&axis, from) && axis.size() == 1) {
+      match = std::ranges::find(columns, absl::StrCat(to, axis));
+    }
+  }
+  return static_cast<int>(match - columns.begin());
+}
+
+Tensor PickColumns(const Tensor& points, const Fields& picked) {
   const int64_t width = ByteWidth(points.type.dtype);
   Tensor result{{points.type.dtype, {points.length(), std::ssize(picked)}}};
   result.data.resize(result.type.bytes());
@@ -115,26 +139,30 @@ struct PointReader::State {
 
   void AddNote(absl::string_view note) { notes.push_back(absl::StrCat(name, ": ", note)); }
 
-  // The position in the file of each column.
-  absl::StatusOr<std::vector<int64_t>> FindFeatures(const std::vector<std::string>& features) {
+  // The position in the source of each column.
+  absl::StatusOr<Fields> FindFeatures(const std::vector<std::string>& features) {
     const std::vector<std::string>& stored = opened.columns;
     if (stored.size() < 3 || stored[2] != "z") {
-      return InvalidArgument("got the columns ", ListNames(stored), ", expected x, y and z");
+      return InvalidArgument("got the columns ", ListNames(stored),
+                             ", expected x, y and z; --xyz names the three to use");
     }
-    std::vector<int64_t> positions = {0, 1, 2};
+    Fields positions = {0, 1, 2};
     for (const std::string& feature : features) {
-      positions.push_back(std::ranges::find(stored, PlainName(feature)) - stored.begin());
+      positions.push_back(FindColumn(stored, PlainName(feature)));
     }
-    for (int64_t i = 3; i < std::ssize(positions); ++i) {
+    for (int i = 3; i < std::ssize(positions); ++i) {
       if (positions[i] < std::ssize(stored)) continue;
-      const auto text = opened.text_columns.find(PlainName(features[i - 3]));
-      if (text != opened.text_columns.end()) return text->second;
+      const auto unusable = opened.left_out.find(PlainName(features[i - 3]));
+      if (unusable != opened.left_out.end()) return unusable->second;
       if (opened.has_names || i >= std::ssize(stored) || std::ranges::count(positions, i) > 0) {
         return InvalidArgument("got the columns ", ListNames(stored), ", expected one named ",
                                Quoted(features[i - 3]));
       }
       positions[i] = i;
       AddNote(absl::StrCat("took value ", i + 1, " of each point as ", Quoted(features[i - 3])));
+    }
+    for (int& position : positions) {
+      if (!opened.order.empty()) position = opened.order[position];
     }
     return positions;
   }
@@ -146,7 +174,7 @@ struct PointReader::State {
   OpenedPoints opened;
   std::vector<std::string> notes;
   std::vector<std::string> columns;
-  std::vector<int64_t> picked;  // Empty for all.
+  Fields picked;  // Empty for all.
   bool has_started = false;
   absl::Status failure;  // A source is not asked again after an error.
 };
@@ -165,6 +193,7 @@ absl::StatusOr<PointReader> PointReader::Open(const std::string& path,
   HASHERY_ASSIGN_OR_RETURN(state->file, WithContext(InputFile::Open(path), state->name));
   HASHERY_ASSIGN_OR_RETURN(state->opened, WithContext(state->OpenAgain(), state->name));
   state->columns = state->opened.columns;
+  state->picked = state->opened.order;
   for (const std::string& note : state->opened.notes) state->AddNote(note);
   return PointReader(std::move(state));
 }
@@ -172,6 +201,7 @@ absl::StatusOr<PointReader> PointReader::Open(const std::string& path,
 DType PointReader::dtype() const { return state_->opened.dtype; }
 const std::vector<std::string>& PointReader::columns() const { return state_->columns; }
 const std::vector<std::string>& PointReader::notes() const { return state_->notes; }
+int64_t PointReader::withheld() const { return state_->opened.source->withheld(); }
 int64_t PointReader::bytes_total() const { return state_->file->size(); }
 
 int64_t PointReader::bytes_read() const {
@@ -189,7 +219,8 @@ absl::Status PointReader::SelectFeatures(const std::vector<std::string>& names) 
 absl::Status PointReader::Rewind() {
   if (!state_->has_started) return absl::OkStatus();
   HASHERY_ASSIGN_OR_RETURN(OpenedPoints again, WithContext(state_->OpenAgain(), state_->name));
-  if (again.columns != state_->opened.columns || again.dtype != dtype()) {
+  if (again.columns != state_->opened.columns || again.order != state_->opened.order ||
+      again.dtype != dtype()) {
     return InvalidArgument(state_->name, ": the file changed while it was being read");
   }
   state_->opened = std::move(again);

@@ -18,8 +18,13 @@ namespace hashery::formats {
 inline constexpr int kMaxPointFields = 4096;
 
 struct PointOptions {
-  // The float32 values to a point in a raw file. Left out, 5 for .pcd.bin and 4 for .bin.
+  // The values to a point in a raw file, and their type, float32 or float64. Left out, they are 5
+  // for .pcd.bin or else 4, and float32, and a file whose values say otherwise is refused.
   std::optional<int> fields;
+  std::optional<DType> dtype;
+  // The three columns that hold the position, where the file's names do not tell. Those of a file
+  // without names are "field1", "field2" and so on.
+  std::vector<std::string> xyz;
 };
 
 struct PointSummary {
@@ -37,7 +42,7 @@ class PointReader {
   using Progress = std::function<absl::Status(int64_t done, int64_t total)>;
 
   // Reads the header, and finds a binary file that is cut short at once. "-" is standard input,
-  // which is raw if `fields` is given.
+  // which is raw if `fields` or `dtype` is given.
   static absl::StatusOr<PointReader> Open(const std::string& path,
                                           const PointOptions& options = {});
 
@@ -67,6 +72,10 @@ class PointReader {
   absl::StatusOr<Tensor> ReadAll(int64_t byte_limit, const Progress& progress = nullptr);
   // Goes back to the first point, even of a pipe.
   absl::Status Rewind();
+
+  // How many of the points since the start a LAS file flags as withheld. Their positions are NaN,
+  // so they are left out of any voxel while the others keep their numbers.
+  int64_t withheld() const;
 
   // How far Next has come. At the end the two are equal.
   int64_t bytes_read() const;

@@ -55,6 +55,11 @@ absl::Status ValidateColumns(const std::vector<PointColumn>& columns, absl::stri
 
 }  // namespace
 
+double ColorMaxFor(double brightest) {
+  if (brightest > 255) return 65535;
+  return brightest > 1 ? 255 : 1;
+}
+
 // Every format needs the count first, so each array waits in a file of its own until the end.
 struct PointWriter::State {
   absl::Status Start(const std::string& path, DType dtype,
@@ -66,6 +71,9 @@ struct PointWriter::State {
     }
     if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
       return InvalidArgument("position_dtype: got ", Name(dtype), ", expected float32 or float64");
+    }
+    if (color_max && !(*color_max > 0)) {
+      return InvalidArgument("color_max: got ", *color_max, ", expected more than 0");
     }
     HASHERY_RETURN_IF_ERROR(ValidateColumns(columns, extension));
     arrays = {{"points", {dtype, {3}}}};
@@ -98,7 +106,7 @@ struct PointWriter::State {
       const DType dtype = given[i].type.dtype;
       for (size_t at = 0; at < given[i].data.size(); at += ByteWidth(dtype)) {
         const double value = LoadNumber(dtype, reinterpret_cast<const char*>(&given[i].data[at]));
-        if (std::isfinite(value)) cloud.brightest = std::max(cloud.brightest, value);
+        if (std::isfinite(value)) brightest = std::max(brightest, value);
       }
     }
     return ended;
@@ -110,6 +118,9 @@ struct PointWriter::State {
     for (size_t i = 0; i < arrays.size(); ++i) {
       cloud.arrays.push_back({arrays[i].name, arrays[i].type.Times(length), spools[i].get()});
     }
+    const bool are_whole = !cloud.colors.empty() && !IsFloat(arrays[cloud.colors[0]].type.dtype);
+    cloud.color_max =
+        color_max.value_or(are_whole && brightest <= 1 ? 255 : ColorMaxFor(brightest));
     if (extension == ".npz") HASHERY_RETURN_IF_ERROR(WriteNpz(*file, cloud.arrays, {}));
     if (extension == ".ply") HASHERY_RETURN_IF_ERROR(WritePly(*file, cloud));
     if (extension == ".pcd") HASHERY_RETURN_IF_ERROR(WritePcd(*file, cloud));
@@ -123,15 +134,19 @@ struct PointWriter::State {
   std::vector<std::unique_ptr<Spool>> spools;
   int64_t length = 0;
   CloudToWrite cloud;
-  absl::Status ended;  // Why nothing more can be written.
+  std::optional<double> color_max;
+  double brightest = 0;  // The largest finite value of a colour.
+  absl::Status ended;    // Why nothing more can be written.
 };
 
 PointWriter::PointWriter(std::unique_ptr<State> state) : state_(std::move(state)) {}
 PointWriter::~PointWriter() = default;
 
 absl::StatusOr<std::unique_ptr<PointWriter>> PointWriter::Create(
-    const std::string& path, DType position_dtype, const std::vector<PointColumn>& columns) {
+    const std::string& path, DType position_dtype, const std::vector<PointColumn>& columns,
+    std::optional<double> color_max) {
   auto state = std::make_unique<State>();
+  state->color_max = color_max;
   state->name = OutputName(path);
   HASHERY_RETURN_IF_ERROR(WithContext(state->Start(path, position_dtype, columns), state->name));
   return std::unique_ptr<PointWriter>(new PointWriter(std::move(state)));

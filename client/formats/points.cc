@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "client/formats/byte_source.h"
 #include "engine/core/limits.h"
 #include "engine/core/status.h"
 
@@ -10,7 +11,13 @@ namespace hashery::formats {
 absl::StatusOr<PointCloud> ReadPoints(const std::string& path, const PointOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(PointReader reader, PointReader::Open(path, options));
   HASHERY_ASSIGN_OR_RETURN(Tensor points, reader.ReadAll(kLargestMessageBytes));
-  return PointCloud{std::move(points), reader.notes(), reader.columns()};
+  PointCloud cloud{std::move(points), reader.notes(), reader.columns()};
+  if (reader.withheld() > 0) {
+    cloud.notes.push_back(absl::StrCat(DisplayName(path), ": ", reader.withheld(),
+                                       " of its points ",
+                                       "are flagged as withheld, and have NaN for a position"));
+  }
+  return cloud;
 }
 
 }  // namespace hashery::formats

@@ -5,86 +5,97 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/formats/fields.h"
+#include "client/formats/pose_names.h"
 #include "client/formats/text/csv_reader.h"
+#include "client/formats/text/word_reader.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
 namespace {
 
 // Loose enough for numbers that were saved with three digits.
-constexpr double kTolerance = 0.02;
+constexpr double kQuaternionTolerance = 0.02;
 
-constexpr int kTumValues = 8;
-constexpr int kTumW = 7;
-
-// For each value of TUM's form, the names that a header may give it.
-constexpr std::array<std::array<absl::string_view, 3>, kTumValues> kTumNames = {
-    {{"timestamp", "time", "t"},
-     {"tx", "x", "px"},
-     {"ty", "y", "py"},
-     {"tz", "z", "pz"},
-     {"qx", "qx", "qx"},
-     {"qy", "qy", "qy"},
-     {"qz", "qz", "qz"},
-     {"qw", "qw", "w"}}};
-
-// The position in TUM's form that a name such as "q_W" or "x (m)" stands for, or kTumValues.
-int TumPosition(absl::string_view name) {
-  std::string plain = absl::AsciiStrToLower(name.substr(0, name.find_first_of("[(")));
-  std::erase_if(plain, [](char c) { return !absl::ascii_isalpha(c); });
-  // EuRoC's, such as p_RS_R_x and q_RS_w.
-  if (plain.size() > 2 && plain.substr(1, 2) == "rs") plain = {plain.front(), plain.back()};
-  const auto has_it = [&](const auto& names) { return std::ranges::count(names, plain) > 0; };
-  return static_cast<int>(std::ranges::find_if(kTumNames, has_it) - kTumNames.begin());
+absl::Status UnknownHeader(const std::vector<std::string>& header) {
+  return InvalidArgument("got the header ", ListNames(header), ", expected timestamp, tx, ty, tz, ",
+                         "qx, qy, qz and qw, once each and in any order; rename its columns so");
 }
 
-// The fields to read, in the order of the form. A header may put TUM's in another, as with w first,
-// and among other fields.
+// The fields of TUM's form, which a header may put in another order and among other fields.
+absl::StatusOr<Fields> FieldsByName(const std::vector<std::string>& header, const Fields& named) {
+  std::array<Fields, kTumValues + 1> by_value;
+  for (const int field : named) by_value[TumValueNamed(header[field])].push_back(field);
+  // A message's own stamp goes before the time that it was recorded at.
+  if (Fields& times = by_value[kTime]; times.size() > 1) {
+    std::erase_if(times, [&](int field) { return !absl::StrContains(header[field], "stamp"); });
+  }
+  // With w last and no name out of its usual place, those that are not known do no harm.
+  bool is_usual = named.size() == kTumValues && !by_value[kQw].empty();
+  for (int value = 0; is_usual && value < kTumValues; ++value) {
+    is_usual = by_value[value].empty() || by_value[value] == Fields{named[value]};
+  }
+  if (is_usual) return named;
+  // The time goes by many names, so it may be the one field that is left.
+  if (by_value[kTime].empty() && named.size() == kTumValues) by_value[kTime] = by_value.back();
+  Fields fields;
+  for (int value = 0; value < kTumValues; ++value) {
+    if (by_value[value].size() != 1) return UnknownHeader(header);
+    fields.push_back(by_value[value].front());
+  }
+  return fields;
+}
+
+// The fields to read, in the order of the form.
 absl::StatusOr<Fields> ChooseFields(const CsvReader& reader) {
   const std::vector<std::string>& header = reader.header();
-  std::vector<int> positions(header.size());
-  std::ranges::transform(header, positions.begin(), TumPosition);
-  const auto field_of = [&positions](int position) {
-    return static_cast<int>(std::ranges::find(positions, position) - positions.begin());
-  };
-  const int width = reader.width();
   Fields fields;
-  // With w in its usual place, names that are not known do no harm.
-  const bool is_usual = width == kTumValues && field_of(kTumW) == kTumW && field_of(1) == width;
-  if (is_usual || field_of(kTumW) == std::ssize(header)) {
-    for (int i = 0; i < width; ++i) fields.push_back(i);
-    if (width % 4 == 0 && width <= 16) return fields;
-    return InvalidArgument("line ", std::max(reader.first_record().number, reader.line_number()),
-                           ": got ", width, width == 1 ? " field" : " fields",
-                           ", expected 12 (KITTI), 8 (TUM), ",
-                           "or a 4x4 matrix as 4 to a line or 16");
+  int known = 0;
+  bool has_w = false;
+  for (int i = 0; i < reader.width(); ++i) {
+    if (!header.empty() && header[i].empty()) continue;  // pandas' index.
+    fields.push_back(i);
+    const TumValue value = header.empty() ? kTumValues : TumValueNamed(header[i]);
+    known += value < kTumValues ? 1 : 0;
+    has_w = has_w || value == kQw;
   }
-  for (int i = 0; i < kTumValues; ++i) fields.push_back(field_of(i));
-  // The time goes by many names, so it may be the one field that is left.
-  if (fields[0] == width && width == kTumValues) fields[0] = field_of(kTumValues);
-  if (std::ranges::count(fields, width) == 0) return fields;
-  return InvalidArgument("got the header ", ListNames(header),
-                         ", expected timestamp, tx, ty, tz, qx, qy, qz and qw");
+  // Neither a remark of eight words nor pandas' column numbers name anything.
+  const bool has_names =
+      reader.header_is_comment() ? known > 1 : !header.empty() && !IsNumber(header.back());
+  if (has_names && (has_w || fields.size() == kTumValues)) {
+    return FieldsByName(header, fields);
+  }
+  if (fields.size() % 4 == 0 && fields.size() <= 16) return fields;
+  return InvalidArgument("line ", std::max(reader.first_record().number, reader.line_number()),
+                         ": got ", fields.size(), fields.size() == 1 ? " field" : " fields",
+                         ", expected 12 (KITTI), 8 (TUM), or a 4x4 matrix as 4 to a line or 16");
 }
 
-// TUM counts seconds. A header may name another unit, as EuRoC's "timestamp [ns]" does.
-double TicksInASecond(absl::string_view name) {
-  for (const absl::string_view word : absl::StrSplit(name, absl::ByAnyChar(" _[]()"))) {
-    if (word == "ms") return 1e3;
-    if (word == "us") return 1e6;
-    if (word == "ns") return 1e9;
+// TUM counts seconds, but many write a finer unit of the clock and do not say so.
+absl::StatusOr<double> TicksOfTimes(const std::vector<double>& times,
+                                    std::vector<std::string>& notes) {
+  const auto [first, last] = std::ranges::minmax(times);
+  if (last < 1e10) return 1.0;
+  for (const absl::string_view unit : {"ms", "us", "ns"}) {
+    const double ticks = *TicksInASecond(unit);
+    // Nanoseconds since a sensor started can be as large, but would put the poses hours apart.
+    const bool is_dense = (last - first) / ticks <= 60.0 * static_cast<double>(times.size());
+    if (first < 1e9 * ticks || last >= 4e9 * ticks || (unit != "ns" && !is_dense)) continue;
+    notes.push_back(absl::StrCat("took its times for ", unit, " since 1970"));
+    return ticks;
   }
-  return 1;
+  return InvalidArgument("got the time ", last, ", which is too large for seconds; --time-unit ",
+                         "says whether it is in s, ms, us or ns");
 }
 
 absl::StatusOr<Pose> FromTum(const std::vector<double>& values) {
   const double length =
       std::hypot(std::hypot(values[4], values[5]), std::hypot(values[6], values[7]));
-  if (std::abs(length - 1) > kTolerance) {
+  if (std::abs(length - 1) > kQuaternionTolerance) {
     return InvalidArgument("got a quaternion of length ", length,
                            ", expected 1; the order is timestamp tx ty tz qx qy qz qw");
   }
@@ -97,19 +108,6 @@ absl::StatusOr<Pose> FromTum(const std::vector<double>& values) {
   // clang-format on
 }
 
-// Whether the rows are at right angles and of one length. Numbers in the wrong order are not.
-bool KeepsShapes(const Pose& pose) {
-  const auto dot = [&pose](int a, int b) {
-    return pose[a] * pose[b] + pose[a + 1] * pose[b + 1] + pose[a + 2] * pose[b + 2];
-  };
-  for (int a = 0; a < 12; a += 4) {
-    for (int b = a; b < 12; b += 4) {
-      if (!(std::abs(dot(a, b) / dot(0, 0) - (a == b ? 1 : 0)) <= kTolerance)) return false;
-    }
-  }
-  return true;
-}
-
 // From 12 values or 16.
 absl::StatusOr<Pose> FromMatrix(const std::vector<double>& values) {
   for (size_t i = 12; i < values.size(); ++i) {
@@ -119,9 +117,8 @@ absl::StatusOr<Pose> FromMatrix(const std::vector<double>& values) {
   }
   Pose pose;
   std::copy_n(values.begin(), pose.size(), pose.begin());
-  if (KeepsShapes(pose)) return pose;
-  return InvalidArgument("got a matrix that stretches or shears, expected a rotation; the numbers ",
-                         "go row by row, and each row ends with its translation");
+  HASHERY_RETURN_IF_ERROR(ValidatePose(pose));
+  return pose;
 }
 
 absl::Status ReadValues(CsvReader& reader, const Fields& fields, std::vector<double>& values) {
@@ -136,15 +133,16 @@ absl::Status ReadValues(CsvReader& reader, const Fields& fields, std::vector<dou
   return absl::OkStatus();
 }
 
-absl::StatusOr<Trajectory> Read(const std::string& path) {
+absl::StatusOr<Trajectory> Read(const std::string& path, const PoseOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(auto file, InputFile::Open(path));
-  const auto is_tum_name = [](absl::string_view name) { return TumPosition(name) == kTumW; };
+  const auto is_tum_name = [](absl::string_view name) { return TumValueNamed(name) == kQw; };
   const CsvOptions rules{.is_expected_name = is_tum_name, .is_trajectory = true};
   HASHERY_ASSIGN_OR_RETURN(CsvReader reader, CsvReader::Open(std::move(file), rules));
+  if (reader.header().empty() && IsNumbering(reader.first_record())) {
+    HASHERY_RETURN_IF_ERROR(reader.TakeFirstRecordAsHeader());
+  }
   HASHERY_ASSIGN_OR_RETURN(const Fields fields, ChooseFields(reader));
   const bool is_tum = fields.size() == kTumValues;
-  const double ticks =
-      is_tum && !reader.header().empty() ? TicksInASecond(reader.header()[fields[0]]) : 1;
   Trajectory trajectory{.notes = reader.notes()};
   std::vector<double> values;
   for (;;) {
@@ -155,7 +153,7 @@ absl::StatusOr<Trajectory> Read(const std::string& path) {
     HASHERY_ASSIGN_OR_RETURN(trajectory.poses.emplace_back(),
                              WithContext(is_tum ? FromTum(values) : FromMatrix(values),
                                          absl::StrCat("line ", reader.line_number())));
-    if (is_tum) trajectory.times.push_back(values.front() / ticks);
+    if (is_tum) trajectory.times.push_back(values.front());
     values.clear();
   }
   if (values.size() == 12 && trajectory.poses.empty()) {
@@ -164,15 +162,82 @@ absl::StatusOr<Trajectory> Read(const std::string& path) {
     return InvalidArgument("cut short: the last matrix has ", values.size() / 4, " of its 4 rows");
   }
   if (trajectory.poses.empty()) return InvalidArgument("it holds no poses");
+  if (!is_tum) return trajectory;
+
+  std::optional<double> ticks = options.ticks_a_second;
+  if (!ticks && !reader.header().empty()) ticks = TicksNamedIn(reader.header()[fields[kTime]]);
+  if (!ticks) {
+    HASHERY_ASSIGN_OR_RETURN(ticks, TicksOfTimes(trajectory.times, trajectory.notes));
+  }
+  for (double& time : trajectory.times) time /= *ticks;
   return trajectory;
+}
+
+absl::StatusOr<Pose> FindCalibration(const std::string& path) {
+  HASHERY_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  for (WordReader lines(*file);;) {
+    HASHERY_ASSIGN_OR_RETURN(const bool more, lines.Next());
+    if (!more) break;
+    // Its names in KITTI's odometry, object and tracking sets.
+    const absl::string_view name = absl::StripSuffix(lines.words().front(), ":");
+    if (name != "Tr" && name != "Tr_velo_to_cam" && name != "Tr_velo_cam") continue;
+    std::vector<double> values;
+    for (const absl::string_view word : std::span(lines.words()).subspan(1)) {
+      if (!absl::SimpleAtod(word, &values.emplace_back())) return lines.Unexpected("12 numbers");
+    }
+    if (values.size() != 12 && values.size() != 16) return lines.Unexpected("12 numbers");
+    return WithContext(FromMatrix(values), absl::StrCat("line ", lines.line_number()));
+  }
+  return InvalidArgument("it has no line \"Tr:\" with the 12 numbers of the lidar's pose in the ",
+                         "camera's frame; KITTI has that in its download of calibration files");
+}
+
+// `second`, and then `first`.
+Pose Product(const Pose& first, const Pose& second) {
+  Pose product{};
+  for (int row = 0; row < 12; row += 4) {
+    product[row + 3] = first[row + 3];
+    for (int column = 0; column < 4; ++column) {
+      for (int i = 0; i < 3; ++i) product[row + column] += first[row + i] * second[4 * i + column];
+    }
+  }
+  return product;
+}
+
+// By cofactors, since a rotation that was saved with few digits is not quite undone by its
+// transpose.
+Pose Inverse(const Pose& pose) {
+  const auto at = [&pose](int row, int column) { return pose[4 * (row % 3) + column % 3]; };
+  const auto cofactor = [&at](int r, int c) {
+    return at(r + 1, c + 1) * at(r + 2, c + 2) - at(r + 1, c + 2) * at(r + 2, c + 1);
+  };
+  const double determinant =
+      at(0, 0) * cofactor(0, 0) + at(0, 1) * cofactor(0, 1) + at(0, 2) * cofactor(0, 2);
+  Pose inverse{};
+  for (int row = 0; row < 3; ++row) {
+    for (int column = 0; column < 3; ++column) {
+      inverse[4 * row + column] = cofactor(column, row) / determinant;
+      inverse[4 * row + 3] -= inverse[4 * row + column] * pose[4 * column + 3];
+    }
+  }
+  return inverse;
 }
 
 }  // namespace
 
-absl::StatusOr<Trajectory> ReadPoses(const std::string& path) {
-  HASHERY_ASSIGN_OR_RETURN(Trajectory trajectory, WithContext(Read(path), DisplayName(path)));
+absl::StatusOr<Trajectory> ReadPoses(const std::string& path, const PoseOptions& options) {
+  HASHERY_ASSIGN_OR_RETURN(Trajectory trajectory,
+                           WithContext(Read(path, options), DisplayName(path)));
   for (std::string& note : trajectory.notes) note = absl::StrCat(DisplayName(path), ": ", note);
   return trajectory;
+}
+
+absl::StatusOr<Pose> ReadCalibration(const std::string& path) {
+  return WithContext(FindCalibration(path), DisplayName(path));
+}
+
+Pose LidarPose(const Pose& camera_pose, const Pose& calibration) {
+  return Product(Inverse(calibration), Product(camera_pose, calibration));
 }
 
 }  // namespace hashery::formats

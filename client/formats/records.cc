@@ -63,6 +63,10 @@ absl::StatusOr<RecordFile> RecordFile::Open(const std::string& path) {
       HASHERY_ASSIGN_OR_RETURN(file.archive_, OpenNpz(*file.file_));
     } else if (file.format_ == FileFormat::kSafetensors) {
       HASHERY_ASSIGN_OR_RETURN(file.archive_, OpenSafetensors(*file.file_));
+    } else if (file.format_ == FileFormat::kParquet || file.format_ == FileFormat::kArrow) {
+      return InvalidArgument("got a Parquet or Arrow file, expected .csv, .npz or .safetensors; ",
+                             "Python reads it: table.insert(", PythonToRead(file.format_),
+                             ", key=\"id\")");
     } else if (file.format_ == FileFormat::kUnsupported) {
       return InvalidArgument("got the extension ", Quoted(Extension(path)),
                              ", expected .csv, .tsv, .txt, .npy, .npz, .safetensors, or raw keys ",

@@ -35,6 +35,8 @@ struct RecordOptions {
   bool hex = false;
   // Passes over the lines of text whose key is empty, which are otherwise an error.
   bool skip_blank_keys = false;
+  // Lets a column go without values even where a field that matches no column could hold them.
+  bool ignore_extra_fields = false;
   RowField rows = RowField::kNone;
 };
 

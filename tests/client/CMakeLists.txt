@@ -1,6 +1,7 @@
 find_package(PNG REQUIRED)
 hashery_test(formats
-  SOURCES formats_test.cc point_fixtures.cc point_output_test.cc point_reader_test.cc
+  SOURCES formats_test.cc point_fixtures.cc point_layouts_test.cc point_output_test.cc
+    point_reader_test.cc poses_test.cc
   LINKS hashery::formats laszip nlohmann_json::nlohmann_json PNG::PNG)
 
 hashery_test(client

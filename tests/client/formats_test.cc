@@ -8,6 +8,7 @@
 #include "client/formats/points.h"
 #include "client/formats/records.h"
 #include "client/formats/values.h"
+#include "engine/core/names.h"
 #include "tests/client/folder_test.h"
 
 // tests/e2e/test_cli_files.py covers the files that NumPy writes and reads.
@@ -56,7 +57,6 @@ TEST_F(FormatsTest, CsvAsPeopleSaveItReadsLikeACleanFile) {
            "\xef\xbb\xbf" + clean,
            "\xff\xfe" + Utf16(clean, false),
            "\xfe\xff" + Utf16(clean, true),
-           Utf16(clean, false),
            "id,score\r\n9007199254740993,1.5\r\n-7,0.25",
            "id,score\r9007199254740993,1.5\r-7,0.25\r",
            "\"id\",\"score\"\n\"9007199254740993\",\"1,5\"\n\"-7\",\"0,25\"\n",
@@ -112,6 +112,68 @@ TEST_F(FormatsTest, BadCsvGetsAMessageWithTheLineAndTheCause) {
        }) {
     EXPECT_THAT(ReadCsv(text), FailsWith(kInvalid, message)) << text;
   }
+}
+
+TEST_F(FormatsTest, Utf16NeedsItsByteOrderMark) {
+  for (const bool big_endian : {false, true}) {
+    EXPECT_THAT(ReadCsv(Utf16("id\n5\n", big_endian)),
+                FailsWith(kInvalid, "UTF-16 with no byte order mark, expected text; save it as"));
+  }
+  for (const std::string& end : {std::string("7"), std::string("\0\xd8"
+                                                               "7\0",
+                                                               4)}) {
+    EXPECT_THAT(ReadCsv("\xff\xfe" + Utf16("id\n5\n", false) + end),
+                FailsWith(kInvalid, "line 3: its UTF-16 is damaged or cut short"));
+  }
+}
+
+TEST_F(FormatsTest, AUtf16CharacterMaySpanTwoChunks) {
+  const std::string face("\x3d\xd8\0\xde", 4);
+  for (const char* start : {"note,id\n", "notes,id\n"}) {
+    std::string bytes = "\xff\xfe" + Utf16(start, false);
+    for (int i = 0; i < 40'000; ++i) bytes += face;
+    ASSERT_OK_AND_ASSIGN(const Records records, ReadCsv(bytes + Utf16(",5\n", false)));
+    EXPECT_THAT(Values<int64_t>(records.keys), ElementsAre(5));
+  }
+  EXPECT_THAT(ReadCsv("\xff\xfe" + Utf16("id\n", false) + face),
+              FailsWith(kInvalid, Quoted("\U0001f600")));
+}
+
+TEST_F(FormatsTest, AColumnUnderAnotherNameIsRefusedUnlessThatIsAllowed) {
+  for (const char* text : {"id,scores\n1,2\n", "id,note,value\n1,fine,2\n"}) {
+    EXPECT_THAT(ReadCsv(text), FailsWith(kInvalid, R"(no values for column "score", and the)"));
+    ASSERT_OK_AND_ASSIGN(const Records records, ReadCsv(text, {.ignore_extra_fields = true}));
+    EXPECT_TRUE(records.columns.empty());
+  }
+  ASSERT_OK(ReadCsv("id,note\n1,fine\n"));
+  ASSERT_OK(ReadCsv("id,scores\n1,2\n", {.keys_only = true}));
+
+  table_.columns = {{"v", {DType::kFloat32, {3}}}};
+  for (const char* text : {"id,vector\n1,[1 2 3]\n", "id,a,b,c\n1,1,2,3\n", "id,0,1\n1,1,2\n"}) {
+    EXPECT_THAT(ReadCsv(text), FailsWith(kInvalid, "--ignore-extra-fields")) << text;
+  }
+  ASSERT_OK(ReadCsv("id,label\n1,0\n"));
+  const std::vector<int64_t> key = {1}, vector = {1, 2, 3};
+  ASSERT_OK(WriteArrays(
+      Path("a.npz"), {{"keys", TensorView::Of(key)}, {"vectors", TensorView::Of(vector, {1, 3})}}));
+  EXPECT_THAT(Read(Path("a.npz")), FailsWith(kInvalid, R"(no column for "vectors")"));
+}
+
+TEST_F(FormatsTest, PandasNumberedFieldsFillAVector) {
+  table_.columns = {{"v", {DType::kFloat32, {2}}}};
+  EXPECT_THAT(ReadCsv("0,1,2\n501,0.5,0.25\n"), FailsWith(kInvalid, "pass --key-column 0"));
+  EXPECT_THAT(ReadCsv(",0,1\n501,0.5,0.25\n"), FailsWith(kInvalid, "name it \"key\""));
+  for (const auto& [text, key] : {std::pair("id,0,1\n501,0.5,0.25\n", ""),
+                                  {"key,0,1\n501,0.5,0.25\n", ""},
+                                  {"0,1,2\n501,0.5,0.25\n", "0"},
+                                  {",0,1,2\n0,501,0.5,0.25\n", "0"}}) {
+    SCOPED_TRACE(text);
+    ASSERT_OK_AND_ASSIGN(const Records records, ReadCsv(text, {.key_column = key}));
+    EXPECT_THAT(Values<int64_t>(records.keys), ElementsAre(501));
+    EXPECT_THAT(Values<float>(records.columns.at(0).values), ElementsAre(0.5, 0.25));
+  }
+  ASSERT_OK_AND_ASSIGN(const Records whole, ReadCsv("0,1,2\n3,4,5\n"));
+  EXPECT_THAT(Values<int64_t>(whole.keys), ElementsAre(0, 3));
 }
 
 TEST_F(FormatsTest, IntegersAreReadToTheEndsOfTheirRange) {

@@ -154,7 +154,11 @@ std::string LasFixture(int minor_version, int point_format, int count) {
 }
 
 std::string LazFixture(int minor_version, int point_format, int count) {
-  std::istringstream in(LasFixture(minor_version, point_format, count));
+  return Laz(LasFixture(minor_version, point_format, count));
+}
+
+std::string Laz(const std::string& las) {
+  std::istringstream in(las);
   std::ostringstream out;
   laszip_POINTER reader = nullptr;
   laszip_POINTER writer = nullptr;
@@ -169,7 +173,9 @@ std::string LazFixture(int minor_version, int point_format, int count) {
   Must(laszip_set_header(writer, header));
   Must(laszip_set_chunk_size(writer, 50));
   Must(laszip_open_writer_stream(writer, out, /*compress=*/1, /*do_not_write_header=*/0));
-  for (int i = 0; i < count; ++i) {
+  const uint64_t count =
+      std::max<uint64_t>(header->number_of_point_records, header->extended_number_of_point_records);
+  for (uint64_t i = 0; i < count; ++i) {
     Must(laszip_read_point(reader));
     Must(laszip_set_point(writer, point));
     Must(laszip_write_point(writer));

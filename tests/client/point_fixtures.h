@@ -21,5 +21,7 @@ std::string PcdFixture(absl::string_view data, int count);
 std::string LasFixture(int minor_version, int point_format, int count);
 // The same, compressed by LASzip in chunks of 50 points.
 std::string LazFixture(int minor_version, int point_format, int count);
+// Any LAS file, compressed so.
+std::string Laz(const std::string& las);
 
 }  // namespace hashery::formats

@@ -5,7 +5,6 @@
 
 #include "client/formats/point_writer.h"
 #include "client/formats/points.h"
-#include "client/formats/poses.h"
 #include "client/formats/top_view.h"
 #include "tests/client/folder_test.h"
 
@@ -14,10 +13,7 @@
 namespace hashery::formats {
 namespace {
 
-using ::testing::DoubleNear;
 using ::testing::ElementsAre;
-using ::testing::IsEmpty;
-using ::testing::Pointwise;
 
 using Doubles = std::vector<double>;
 
@@ -75,6 +71,26 @@ TEST_F(PointWriterTest, APcdHasTheFieldsOfPclsPointTypesAsFloat32) {
           {{"intensity", type}, {"normal_x", type}, {"curvature", type}, {"heat", type}}));
   ASSERT_OK(writer->Finish());
   EXPECT_THAT(Contents(Path("a.pcd")), ::testing::HasSubstr("\nSIZE 4 4 4 4 4 4 8\n"));
+}
+
+TEST_F(PointWriterTest, ANormalGetsEachFormatsNamesAndIsFoundUnderEither) {
+  const TensorType type{DType::kFloat64};
+  const Doubles x = {0.25}, y = {0.5}, z = {0.75};
+  for (const std::string start : {"n", "normal_"}) {
+    for (const auto& [name, stored] : {std::pair("a.ply", "nx"), {"a.pcd", "normal_x"}}) {
+      ASSERT_OK_AND_ASSIGN(
+          const auto writer,
+          PointWriter::Create(Path(name), DType::kFloat64,
+                              {{start + "x", type}, {start + "y", type}, {start + "z", type}}));
+      ASSERT_OK(writer->Append(Positions({1, 2, 3}),
+                               {TensorView::Of(x), TensorView::Of(y), TensorView::Of(z)}));
+      ASSERT_OK(writer->Finish());
+      ASSERT_OK_AND_ASSIGN(PointReader reader, PointReader::Open(Path(name)));
+      EXPECT_EQ(reader.columns().at(3), stored);
+      ASSERT_OK(reader.SelectFeatures({start + "z", start + "x"}));
+      EXPECT_THAT(Numbers(reader.Next().value()), ElementsAre(1, 2, 3, 0.75, 0.25));
+    }
+  }
 }
 
 TEST_F(PointWriterTest, AFileThatIsRefusedOrNotFinishedLeavesNothing) {
@@ -148,58 +164,6 @@ TEST_F(TopViewTest, ThePictureDoesNotDependOnTheChunks) {
 TEST_F(TopViewTest, NoPointsOnePointAndFarPointsMakeAPicture) {
   for (const Doubles& points : {Doubles{}, {1, 2, 3}, {-1e29, 0, 1e29, 1e29, 0, 0, 1e300, 0, 0}}) {
     EXPECT_GT(Draw({points}, 0).width, 0);
-  }
-}
-
-using PosesTest = FolderTest;
-
-TEST_F(PosesTest, EachFormGivesTheSameMatrix) {
-  for (const char* text :
-       {"0 -1 0 5 1 0 0 6 0 0 1 7.5\n", "0 -1 0 5 1 0 0 6 0 0 1 7.5 0 0 0 1",
-        "  0 -1 0 5\n  1  0 0 6\n  0  0 1 7.5\n  0  0 0 1\n", "0,-1,0,5\n1,0,0,6\n0,0,1,7.5\n",
-        "# trajectory\n# timestamp tx ty tz qx qy qz qw\n1.5 5 6 7.5 0 0 0.7071 0.7071\n",
-        "#ground truth trajectory\n1.5 5 6 7.5 0 0 0.7071 0.7071\n#2.5 0 0 0 0 0 0 1\n",
-        "#t x y z qw qx qy qz\n#run two\n1.5 5 6 7.5 0.7071 0 0 0.7071\n#end\n",
-        "1.5\t5 6 7.5\t0 0 0.7071 0.7071\n",
-        ("#timestamp [ns],p_RS_R_x [m],p_RS_R_y,p_RS_R_z,q_RS_w [],q_RS_x,q_RS_y,q_RS_z,note\n"
-         "1403636580838555648,5,6,7.5,0.7071,0,0,0.7071,fine\n"),
-        "\xef\xbb\xbfRun two\r\nQW;QX;QY;QZ;X;Y;Z;Stamp\r\n0,7071;0;0;0,7071;5;6;7,5;1,5\r\n"}) {
-    ASSERT_OK_AND_ASSIGN(const Trajectory got, ReadPoses(File("poses.txt", text)));
-    EXPECT_THAT(got.poses, ElementsAre(Pointwise(DoubleNear(1e-12),
-                                                 Pose{0, -1, 0, 5, 1, 0, 0, 6, 0, 0, 1, 7.5})))
-        << text;
-  }
-}
-
-TEST_F(PosesTest, AQuaternionTurnsAboutItsAxisAndTumsTimesAreKept) {
-  ASSERT_OK_AND_ASSIGN(const Trajectory got, ReadPoses(File("tum.txt",
-                                                            "1305031102.175304 0 0 0 .5 .5 .5 .5\n"
-                                                            "1305031102.211214 0 0 0 0 0 0 1\n")));
-  EXPECT_THAT(got.times, ElementsAre(1305031102.175304, 1305031102.211214));
-  EXPECT_THAT(got.poses[0], ElementsAre(0, 0, 1, 0, 1, 0, 0, 0, 0, 1, 0, 0));
-  EXPECT_THAT(got.notes, IsEmpty());
-}
-
-TEST_F(PosesTest, TimesInAnotherUnitBecomeSeconds) {
-  for (const char* text : {"#timestamp [ns],x,y,z,qw,qx,qy,qz\n2500000000,0,0,0,1,0,0,0\n",
-                           "x y z qx qy qz qw time_ms\n0 0 0 0 0 0 1 2500\n"}) {
-    ASSERT_OK_AND_ASSIGN(const Trajectory got, ReadPoses(File("poses.csv", text)));
-    EXPECT_THAT(got.times, ElementsAre(2.5)) << text;
-  }
-}
-
-TEST_F(PosesTest, AFaultIsNamed) {
-  for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
-           {"", "poses.txt: it holds no poses"},
-           {"1 2 3 0 0 0 1", "line 1: got 7 fields, expected 12 (KITTI), 8 (TUM)"},
-           {"0 0 0 0 0 0 0 1\n1 0 0 0 0 0", "line 2: got 6 fields, expected 8"},
-           {"0 0 0 0 1 2 3 4", "line 1: got a quaternion of length 5.477"},
-           {"0 nan 0 0 0 0 0 1", "line 1, field 2: got nan"},
-           {"1 0 0 0\n0 1 0 0\n0 0 1 0\n5 6 7 1", "is the matrix transposed?"},
-           {"1 0 0 0 1 0 0 0 1 5 6 7", "line 1: got a matrix that stretches or shears"},
-           {"t qw qx qy qz a b c\n0 1 0 0 0 0 0 0", "expected timestamp, tx, ty, tz"},
-           {"1 0 0 0\n0 1 0 0\n", "the last matrix has 2 of its 4 rows"}}) {
-    EXPECT_THAT(ReadPoses(File("poses.txt", text)), FailsWith(kInvalid, message));
   }
 }
 

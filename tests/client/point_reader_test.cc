@@ -229,6 +229,20 @@ TEST_F(PointReaderTest, OfTwoLasCountsThatDifferTheLegacyOneHolds) {
   }
 }
 
+TEST_F(PointReaderTest, WithheldLasPointsHaveNoPositionAndAreCounted) {
+  for (const int format : {1, 6}) {
+    std::string las = LasFixture(4, format, 3);
+    las[Load<int32_t>(&las[96]) + Load<uint16_t>(&las[105]) + 15] |= format < 6 ? '\x80' : '\x04';
+    for (const std::string& bytes : {las, Laz(las)}) {
+      ASSERT_OK_AND_ASSIGN(const PointCloud cloud, ReadPoints(File("a.las", bytes)));
+      for (int i = 0; i < 3; ++i) {
+        EXPECT_EQ(std::isnan(PositionAt(cloud.points.view(), i)[0]), i == 1) << format;
+      }
+      EXPECT_THAT(cloud.notes, ElementsAre(HasSubstr("1 of its points are flagged as withheld")));
+    }
+  }
+}
+
 TEST_F(PointReaderTest, APcdFieldMayBeABool) {
   const std::string header = "FIELDS x y z seen\nSIZE 1 1 1 1\nTYPE U U U B\nPOINTS 1\nDATA ";
   for (const char* data : {"ascii\n2 3 4 1\n", "binary\n\2\3\4\1"}) {

@@ -16,6 +16,8 @@ class LasPoints final : public CountedPoints {
         file_(std::move(file)),
         header_(header) {}
 
+  int64_t withheld() const override { return withheld_; }
+
  private:
   absl::Status Read(Tensor& points) override {
     const int64_t stride = header_.record_bytes;
@@ -25,11 +27,14 @@ class LasPoints final : public CountedPoints {
     char* out = points.data.data();
     for (int64_t i = 0; i < points.length(); ++i) {
       const char* record = &records[i * stride];
+      const bool is_withheld = (record[15] & (header_.is_extended() ? 0x04 : 0x80)) != 0;
+      withheld_ += is_withheld ? 1 : 0;
       header_.Put({.position = Load<std::array<int32_t, 3>>(record),
                    .intensity = Load<uint16_t>(record + 12),
                    .color = Load<std::array<uint16_t, 3>>(record + color_offset),
-                   .classification = static_cast<uint8_t>(
-                       header_.is_extended() ? record[16] : record[15] & 0x1f)},
+                   .classification =
+                       static_cast<uint8_t>(header_.is_extended() ? record[16] : record[15] & 0x1f),
+                   .is_withheld = is_withheld},
                   out);
     }
     return absl::OkStatus();
@@ -37,6 +42,7 @@ class LasPoints final : public CountedPoints {
 
   std::unique_ptr<ByteSource> file_;
   LasHeader header_;
+  int64_t withheld_ = 0;
 };
 
 }  // namespace

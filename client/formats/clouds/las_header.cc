@@ -132,7 +132,9 @@ void LasHeader::Put(const LasPoint& point, char*& out) const {
     Store(value, out);
     out += sizeof(value);
   };
-  for (int axis = 0; axis < 3; ++axis) put(point.position[axis] * scale[axis] + offset[axis]);
+  for (int axis = 0; axis < 3; ++axis) {
+    put(point.is_withheld ? NAN : point.position[axis] * scale[axis] + offset[axis]);
+  }
   put(point.intensity);
   if (color_offset() != 0) std::ranges::for_each(point.color, put);
   put(point.classification);

@@ -19,6 +19,7 @@ struct LasPoint {
   uint16_t intensity = 0;
   std::array<uint16_t, 3> color{};
   uint8_t classification = 0;
+  bool is_withheld = false;
 };
 
 struct LasHeader {
@@ -39,7 +40,7 @@ struct LasHeader {
   int color_offset() const;
   // Of a point: x, y, z, intensity, the colour if there is one, and classification.
   TensorType point_type() const { return {DType::kFloat64, {color_offset() == 0 ? 5 : 8}}; }
-  // Writes a point of that type, and moves `out` past it.
+  // Writes a point of that type, and moves `out` past it. A withheld one has NaN for its position.
   void Put(const LasPoint& point, char*& out) const;
 };
 

@@ -188,11 +188,14 @@ class LazPoints final : public CountedPoints {
     laszip_destroy(laszip_);
   }
 
+  int64_t withheld() const override { return withheld_; }
+
   absl::Status Start() {
     if (laszip_create(&laszip_) != 0) return ResourceExhausted("cannot start LASzip");
     // The newer formats can pass over the layers that are not kept.
     laszip_decompress_selective(
-        laszip_, laszip_DECOMPRESS_SELECTIVE_Z | laszip_DECOMPRESS_SELECTIVE_CLASSIFICATION |
+        laszip_, laszip_DECOMPRESS_SELECTIVE_Z | laszip_DECOMPRESS_SELECTIVE_FLAGS |
+                     laszip_DECOMPRESS_SELECTIVE_CLASSIFICATION |
                      laszip_DECOMPRESS_SELECTIVE_INTENSITY | laszip_DECOMPRESS_SELECTIVE_RGB);
     if (laszip_BOOL is_compressed = 0;
         laszip_open_reader_stream(laszip_, stream_, &is_compressed) == 0 &&
@@ -214,11 +217,13 @@ class LazPoints final : public CountedPoints {
         return InvalidArgument("damaged, or its header is wrong: point ", position() + i + 1,
                                " of ", count(), " cannot be decompressed");
       }
+      withheld_ += point_->withheld_flag;
       header_.Put({.position = {point_->X, point_->Y, point_->Z},
                    .intensity = point_->intensity,
                    .color = {point_->rgb[0], point_->rgb[1], point_->rgb[2]},
                    .classification = header_.is_extended() ? point_->extended_classification
-                                                           : uint8_t{point_->classification}},
+                                                           : uint8_t{point_->classification},
+                   .is_withheld = point_->withheld_flag != 0},
                   out);
     }
     return absl::OkStatus();
@@ -236,6 +241,7 @@ class LazPoints final : public CountedPoints {
   std::optional<int64_t> end_;
   laszip_POINTER laszip_ = nullptr;
   laszip_point* point_ = nullptr;
+  int64_t withheld_ = 0;
 };
 
 }  // namespace

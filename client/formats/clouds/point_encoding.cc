@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "client/formats/clouds/pcd_header.h"
 #include "client/formats/clouds/ply_header.h"
@@ -49,18 +50,34 @@ std::vector<Field> ListFields(const CloudToWrite& cloud) {
   return fields;
 }
 
+// Gives the normal the names that a format's readers look for: `prefix`, and then x, y and z.
+void RenameNormal(absl::string_view prefix, std::vector<Field>& fields) {
+  const auto named = [&fields](absl::string_view start, char end) {
+    return std::ranges::find(fields, absl::StrCat(start, std::string(1, end)),
+                             [](const Field& field) { return absl::AsciiStrToLower(field.name); });
+  };
+  const auto count = [&](absl::string_view start, absl::string_view ends) {
+    return std::ranges::count_if(ends, [&](char end) { return named(start, end) != fields.end(); });
+  };
+  if (count(prefix, "xyz") > 0) return;
+  for (const auto& [start, ends] : {std::pair("normal_", "xyz"),
+                                    {"n", "xyz"},
+                                    {"normal", "xyz"},
+                                    {"normal_", "012"},
+                                    {"normals_", "012"}}) {
+    if (count(start, ends) < 3) continue;
+    for (int axis = 0; axis < 3; ++axis) {
+      named(start, ends[axis])->name = absl::StrCat(prefix, PositionalName(axis));
+    }
+    return;
+  }
+}
+
 // Some rows of each array.
 class Rows {
  public:
   explicit Rows(const CloudToWrite& cloud) : cloud_(cloud), slices_(cloud.arrays.size()) {
     for (const ArraySource& array : cloud.arrays) strides_.push_back(EntryType(array.type).bytes());
-    // Colours come as 16 bits from LAS, as fractions from Open3D, and otherwise as 8 bits.
-    if (cloud.brightest > 255) {
-      color_scale_ = 1 / 257.0;
-    } else if (!cloud.colors.empty() && cloud.brightest <= 1 &&
-               IsFloat(cloud.arrays[cloud.colors[0]].type.dtype)) {
-      color_scale_ = 255;
-    }
   }
 
   absl::Status Load(int64_t first, int64_t count) {
@@ -92,14 +109,14 @@ class Rows {
   const char* At(size_t array, int64_t row) const { return &slices_[array][row * strides_[array]]; }
 
   uint8_t Channel(size_t array, int64_t row) const {
-    const double value = LoadNumber(cloud_.arrays[array].type.dtype, At(array, row)) * color_scale_;
+    const double value =
+        LoadNumber(cloud_.arrays[array].type.dtype, At(array, row)) * 255 / cloud_.color_max;
     return value > 0 ? static_cast<uint8_t>(std::round(std::min(value, 255.0))) : 0;
   }
 
   const CloudToWrite& cloud_;
   std::vector<std::string> slices_;
   std::vector<int64_t> strides_;
-  double color_scale_ = 1;
 };
 
 absl::Status WriteRecords(const OutputFile& file, const CloudToWrite& cloud,
@@ -150,6 +167,7 @@ std::vector<std::string> ValueNames(const std::string& name, const TensorType& e
 
 absl::Status WritePly(const OutputFile& file, const CloudToWrite& cloud) {
   std::vector<Field> fields = ListFields(cloud);
+  RenameNormal("n", fields);
   for (const size_t array : cloud.colors) {
     fields.push_back(
         {cloud.arrays[array].name, DType::kUint8, array, 0, Field::Kind::kColorChannel});
@@ -165,6 +183,7 @@ absl::Status WritePly(const OutputFile& file, const CloudToWrite& cloud) {
 
 absl::Status WritePcd(const OutputFile& file, const CloudToWrite& cloud) {
   std::vector<Field> fields = ListFields(cloud);
+  RenameNormal("normal_", fields);
   // Open3D reads a binary float64 as zero, so positions that need one are written as text.
   const bool as_text = fields[0].dtype == DType::kFloat64 && !FitsFloat32(cloud.bounds);
   for (Field& field : fields) {

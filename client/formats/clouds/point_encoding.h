@@ -17,7 +17,7 @@ struct CloudToWrite {
   Bounds bounds;
   // The positions in `arrays` of red, green and blue, or none.
   std::vector<size_t> colors;
-  double brightest = 0;  // The largest finite value in those.
+  double color_max = 255;  // The value in those that stands for full brightness.
 };
 
 // The names that an array's values get in a file: its own, or name_0, name_1 and so on.

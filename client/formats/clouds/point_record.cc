@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "client/formats/fields.h"
+#include "client/formats/clouds/position_names.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/unaligned.h"
 #include "client/formats/values.h"
@@ -50,21 +50,8 @@ absl::StatusOr<PointRecord> PointRecord::Of(const std::vector<StoredField>& fiel
                          offset + i * width, value + i});
     }
   }
-  HASHERY_RETURN_IF_ERROR(record.PutPositionFirst());
+  if (columns.empty()) return NoPosition({});
   return record;
-}
-
-absl::Status PointRecord::PutPositionFirst() {
-  const std::vector<std::string> names = Describe().columns;
-  for (int axis = 0; axis < 3; ++axis) {
-    if (std::ranges::count(names, PositionalName(axis)) != 1) {
-      return InvalidArgument("got ", names.empty() ? "no fields" : "the fields ", ListNames(names),
-                             ", expected one each of x, y and z");
-    }
-    const auto match = std::ranges::find(columns_, PositionalName(axis), &Column::name);
-    std::rotate(columns_.begin() + axis, match, match + 1);
-  }
-  return absl::OkStatus();
 }
 
 OpenedPoints PointRecord::Describe() const {

@@ -10,7 +10,7 @@
 #include "client/formats/text/number_parser.h"
 #include "client/formats/text/word_reader.h"
 
-// What PLY and PCD have in common: records of named and typed fields, as bytes or as lines.
+// What PLY, PCD and structured arrays have in common: records of named and typed fields.
 
 namespace hashery::formats {
 
@@ -22,8 +22,8 @@ struct StoredField {
   int64_t bytes() const { return count * ByteWidth(dtype); }
 };
 
-// Turns stored records into points: x, y and z first, a packed colour as red, green and blue, and
-// no padding. They are float32 if that holds every field exactly.
+// Turns stored records into points: a packed colour as red, green and blue, and no padding.
+// They are float32 if that holds every field exactly.
 class PointRecord {
  public:
   static absl::StatusOr<PointRecord> Of(const std::vector<StoredField>& fields, bool big_endian);
@@ -50,7 +50,6 @@ class PointRecord {
   };
 
   PointRecord() = default;
-  absl::Status PutPositionFirst();
   void Put(const Column& column, DType dtype, const char* value, char* out) const;
 
   std::vector<Column> columns_;

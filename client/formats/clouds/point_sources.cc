@@ -5,8 +5,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "client/formats/point_reader.h"
-#include "client/formats/values.h"
+#include "client/formats/clouds/position_names.h"
+#include "engine/core/point_checks.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {
@@ -18,36 +18,7 @@ std::string Grouped(uint64_t number) {
   return absl::StrCat(Grouped(number / 1000), ",", absl::Dec(number % 1000, absl::kZeroPad3));
 }
 
-class ArrayPoints final : public CountedPoints {
- public:
-  ArrayPoints(ArrayReader array, DType dtype)
-      : CountedPoints(array.length(), {dtype, {array.type().shape[1]}},
-                      EntryType(array.type()).bytes()),
-        array_(std::move(array)) {}
-
- private:
-  absl::Status Read(Tensor& points) override {
-    HASHERY_ASSIGN_OR_RETURN(points, array_.Next(points.length(), points.type.dtype));
-    return absl::OkStatus();
-  }
-
-  ArrayReader array_;
-};
-
 }  // namespace
-
-absl::StatusOr<OpenedPoints> OpenArrayPoints(ArrayReader array) {
-  const TensorType& type = array.type();
-  if (type.shape.size() != 2 || type.shape[1] < 1 || type.shape[1] > kMaxPointFields) {
-    return InvalidArgument("got ", type.ToString(), ", expected the shape [points, values], with ",
-                           "1 to ", kMaxPointFields, " values");
-  }
-  const bool is_single = IsFloat(type.dtype) && type.dtype != DType::kFloat64;
-  OpenedPoints opened{.dtype = is_single ? DType::kFloat32 : DType::kFloat64, .has_names = false};
-  for (int64_t i = 0; i < type.shape[1]; ++i) opened.columns.push_back(PositionalName(i));
-  opened.source = std::make_unique<ArrayPoints>(std::move(array), opened.dtype);
-  return opened;
-}
 
 CountedPoints::CountedPoints(int64_t count, TensorType point, int64_t stored_bytes)
     : count_(count), point_(std::move(point)), stored_bytes_(stored_bytes) {}
@@ -71,6 +42,14 @@ absl::Status TooFew(uint64_t promised, int64_t present, absl::string_view things
                          " promised, ", Grouped(present), " present");
 }
 
+absl::Status CheckNotTransposed(int64_t rows, int64_t width, const PointOptions& options) {
+  if (!options.xyz.empty() || !LooksTransposed(rows, width, 3, 3)) return absl::OkStatus();
+  return InvalidArgument("got ", rows, " rows of ", width,
+                         " values, which looks transposed; save it ",
+                         "with each point's values side by side, or if it has them so, pass --xyz ",
+                         "field1,field2,field3");
+}
+
 absl::Status NoteUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64_t point_bytes,
                              std::vector<std::string>& notes) {
   if (end - begin < point_bytes) return absl::OkStatus();
@@ -84,7 +63,7 @@ absl::Status NoteUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64
 }
 
 std::string PositionalName(int64_t position) {
-  return position < 3 ? std::string(1, "xyz"[position]) : absl::StrCat("field", position + 1);
+  return position < 3 ? std::string(1, "xyz"[position]) : FieldName(position);
 }
 
 std::string PlainName(absl::string_view name) {

@@ -9,6 +9,8 @@
 #include "absl/status/statusor.h"
 #include "client/formats/array_reader.h"
 #include "client/formats/byte_source.h"
+#include "client/formats/fields.h"
+#include "client/formats/point_reader.h"
 #include "engine/core/tensor.h"
 
 // The formats behind PointReader.
@@ -22,20 +24,32 @@ class PointSource {
   virtual absl::StatusOr<Tensor> Next(int64_t limit) = 0;
   // From 0 to 1.
   virtual double fraction_read() const = 0;
+  // As PointReader::withheld.
+  virtual int64_t withheld() const { return 0; }
 };
 
 struct OpenedPoints {
   std::unique_ptr<PointSource> source;
   DType dtype = DType::kFloat64;
-  std::vector<std::string> columns;
+  std::vector<std::string> columns;  // In the source's order, until the position is put first.
+  Fields order;           // From then on, where the source has each. Empty if it is there.
   bool has_names = true;  // False if the names are only those of their positions.
   std::vector<std::string> notes;
-  // The columns that are left out for holding text, and the error for asking for each.
-  std::map<std::string, absl::Status> text_columns;
+  // The columns that hold no number for each point, and the error for asking for each.
+  std::map<std::string, absl::Status> left_out;
 };
 
+// `path` tells a .pcd.bin from a .bin.
+absl::StatusOr<OpenedPoints> OpenRawPoints(std::unique_ptr<ByteSource> file, absl::string_view path,
+                                           const PointOptions& options);
+// [points, values], or with more axes before the values, as an image has.
 absl::StatusOr<OpenedPoints> OpenArrayPoints(ArrayReader array);
-absl::StatusOr<OpenedPoints> OpenTextPoints(std::unique_ptr<ByteSource> file);
+absl::StatusOr<OpenedPoints> OpenNpyPoints(std::unique_ptr<ByteSource> file,
+                                           const PointOptions& options);
+absl::StatusOr<OpenedPoints> OpenNpzPoints(const InputFile& file, const PointOptions& options);
+// Alone among these, it gives the position first.
+absl::StatusOr<OpenedPoints> OpenTextPoints(std::unique_ptr<ByteSource> file,
+                                            const PointOptions& options);
 absl::StatusOr<OpenedPoints> OpenPly(std::unique_ptr<ByteSource> file);
 absl::StatusOr<OpenedPoints> OpenPcd(std::unique_ptr<ByteSource> file);
 // LAS and LAZ.
@@ -70,6 +84,10 @@ class CountedPoints : public PointSource {
 
 // The error for a file that has fewer points, or other `things`, than its header says.
 absl::Status TooFew(uint64_t promised, int64_t present, absl::string_view things = "points");
+
+// Refuses unnamed values whose columns must be the points, unless `options` says which hold x, y,
+// z.
+absl::Status CheckNotTransposed(int64_t rows, int64_t width, const PointOptions& options);
 
 // Adds a note if the bytes from `begin` to `end` could hold a point and are not padding.
 absl::Status NoteUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64_t point_bytes,

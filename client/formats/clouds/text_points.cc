@@ -2,7 +2,9 @@
 #include <limits>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "client/formats/clouds/point_sources.h"
+#include "client/formats/clouds/position_names.h"
 #include "client/formats/fields.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/text/csv_reader.h"
@@ -12,27 +14,6 @@
 
 namespace hashery::formats {
 namespace {
-
-bool NamesAnAxis(absl::string_view name) {
-  const std::string plain = PlainName(name);
-  return plain == "x" || plain == "y" || plain == "z";
-}
-
-// The fields named x, y and z, in that order.
-absl::StatusOr<Fields> FindPosition(const std::vector<std::string>& header) {
-  Fields position;
-  for (int axis = 0; axis < 3; ++axis) {
-    for (int field = 0; field < std::ssize(header); ++field) {
-      if (PlainName(header[field]) != PositionalName(axis)) continue;
-      if (std::ssize(position) != axis) {
-        return InvalidArgument("got the header ", ListNames(header),
-                               ", expected one each of x, y and z");
-      }
-      position.push_back(field);
-    }
-  }
-  return position;
-}
 
 class TextPoints final : public PointSource {
  public:
@@ -72,42 +53,123 @@ class TextPoints final : public PointSource {
   size_t first_optional_;
 };
 
+// A title such as "made by hand" can have as many words as a point has values.
+bool IsProse(const std::vector<std::string>& words) {
+  for (const absl::string_view common : {"by", "of", "the", "from", "with", "in", "for", "and",
+                                         "to", "points", "cloud", "scan", "file", "data"}) {
+    if (std::ranges::count(words, common, PlainName) > 0) return true;
+  }
+  return false;
+}
+
+// pandas heads the columns of a bare array with 0, 1, 2, which could as well be a point.
+absl::Status SettleNumberedLine(CsvReader& reader, std::vector<std::string>& notes) {
+  if (!reader.header().empty() || reader.sample().size() < 2 ||
+      !IsNumbering(reader.first_record())) {
+    return absl::OkStatus();
+  }
+  const int64_t line = reader.first_record().number;
+  const std::span<const CsvLine> below = reader.sample().subspan(1);
+  if (HoldsFloats(below, 0) && HoldsFloats(below, 1) && HoldsFloats(below, 2)) {
+    notes.push_back(absl::StrCat("took the column numbers on line ", line, " for the header"));
+    return reader.TakeFirstRecordAsHeader();
+  }
+  if (reader.delimiter() == ' ' || reader.width() < 3) return absl::OkStatus();
+  return InvalidArgument("line ", line,
+                         " could be a point, or the header that pandas writes; pass ",
+                         "--xyz field1,field2,field3 for a point, or --xyz 0,1,2 for a header");
+}
+
+// A survey, or a frame saved with its index, numbers its points in the first field.
+absl::Status CheckFirstFieldIsNoCounter(const CsvReader& reader) {
+  const std::span<const CsvLine> lines = reader.sample();
+  if (lines.size() < 3 || !HoldsFloats(lines, 1) || !HoldsFloats(lines, 2) ||
+      !HoldsFloats(lines, 3) || lines[0].fields[1] == lines[1].fields[1]) {
+    return absl::OkStatus();
+  }
+  int32_t first = 0;
+  if (!absl::SimpleAtoi(lines[0].fields[0], &first)) return absl::OkStatus();
+  for (int64_t i = 0; i < std::ssize(lines); ++i) {
+    if (lines[i].fields[0] != absl::StrCat(first + i)) return absl::OkStatus();
+  }
+  return InvalidArgument(
+      "its first field counts the lines, so it may be no coordinate; pass --xyz ",
+      "field2,field3,field4, or --xyz field1,field2,field3 if it is x");
+}
+
+// With no header, the position is the first fields unless others were chosen.
+absl::StatusOr<Fields> FindUnnamedPosition(const CsvReader& reader,
+                                           const std::vector<std::string>& names,
+                                           const PointOptions& options) {
+  if (!options.xyz.empty()) return FindPosition(names, options.xyz);
+  HASHERY_RETURN_IF_ERROR(CheckFirstFieldIsNoCounter(reader));
+  Fields position = {0, 1, 2};
+  position.resize(std::min(reader.width(), 3));
+  return position;
+}
+
+absl::StatusOr<Fields> FindNamedPosition(const std::vector<std::string>& header,
+                                         const PointOptions& options) {
+  HASHERY_ASSIGN_OR_RETURN(Fields position, FindPosition(header, options.xyz));
+  if (position.empty()) position = FindCountedNames(header);
+  if (position.empty()) return NoPosition(header);
+  return position;
+}
+
 }  // namespace
 
-absl::StatusOr<OpenedPoints> OpenTextPoints(std::unique_ptr<ByteSource> file) {
+absl::StatusOr<OpenedPoints> OpenTextPoints(std::unique_ptr<ByteSource> file,
+                                            const PointOptions& options) {
   const int64_t size = file->size();
-  HASHERY_ASSIGN_OR_RETURN(CsvReader reader, CsvReader::Open(std::move(file), {NamesAnAxis}));
+  const auto names_an_axis = [&options](absl::string_view name) {
+    const std::string plain = PlainName(name);
+    return plain == "x" || plain == "y" || plain == "z" || plain == "easting" ||
+           std::ranges::count(options.xyz, plain, PlainName) > 0;
+  };
+  const CsvOptions rules{.is_expected_name = names_an_axis, .may_have_counts = true};
+  HASHERY_ASSIGN_OR_RETURN(CsvReader reader, CsvReader::Open(std::move(file), rules));
+  if (reader.header().empty() && reader.sample_is_whole_file()) {
+    HASHERY_RETURN_IF_ERROR(
+        CheckNotTransposed(std::ssize(reader.sample()), reader.width(), options));
+  }
   if (reader.width() > kMaxPointFields) {
     return InvalidArgument("got ", reader.width(), " fields, expected at most ", kMaxPointFields);
   }
-  const std::vector<std::string>& header = reader.header();
+  OpenedPoints opened{.notes = reader.notes()};
+  if (options.xyz.empty()) HASHERY_RETURN_IF_ERROR(SettleNumberedLine(reader, opened.notes));
+
+  std::vector<std::string> names = reader.header();
+  if (reader.delimiter() == ' ' && IsProse(names) && !FindNamedPosition(names, options).ok()) {
+    names.clear();
+  }
+  const bool has_header = !names.empty();
+  for (int i = 0; !has_header && i < reader.width(); ++i) names.push_back(FieldName(i));
+  Fields fields = {0, 1, 2};  // For an empty file.
+  if (!names.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(fields, has_header ? FindNamedPosition(names, options)
+                                                : FindUnnamedPosition(reader, names, options));
+  }
+  const size_t axes = fields.size();
+  opened.has_names = has_header || std::ranges::max(fields) > 2;
+  for (size_t i = 0; i < axes; ++i) opened.columns.push_back(PositionalName(static_cast<int>(i)));
+
+  // Beside a position that is known by name, the other fields are features if they hold numbers.
+  const bool is_known = has_header || !options.xyz.empty();
   const std::vector<std::string>& first = reader.first_record().fields;
-  HASHERY_ASSIGN_OR_RETURN(Fields fields, FindPosition(header));
-  // Once the position is known by name, the other fields are features if they hold numbers.
-  const size_t named_axes = fields.size();
-  OpenedPoints opened{.has_names = !header.empty(), .notes = reader.notes()};
   for (int field = 0; field < reader.width(); ++field) {
-    if (!header.empty() && (header[field].empty() || NamesAnAxis(header[field]))) continue;
-    if (named_axes == 0 || first.empty() ||
-        (field < std::ssize(first) && (first[field].empty() || IsNumber(first[field])))) {
+    if (names[field].empty() || std::count(fields.begin(), fields.begin() + axes, field) > 0) {
+      continue;
+    }
+    if (!is_known || field >= std::ssize(first) || first[field].empty() || IsNumber(first[field])) {
       fields.push_back(field);
-    } else if (field < std::ssize(first)) {
-      opened.text_columns[PlainName(header[field])] =
-          InvalidArgument("line ", reader.first_record().number, ", ", ColumnField(header[field]),
+      opened.columns.push_back(PlainName(names[field]));
+    } else {
+      opened.left_out[PlainName(names[field])] =
+          InvalidArgument("line ", reader.first_record().number, ", ", ColumnField(names[field]),
                           ": got ", Quoted(first[field]), ", expected a number");
     }
   }
-  if (fields.empty()) fields = {0, 1, 2};  // The file is empty.
-
-  for (int i = 0; i < std::ssize(fields); ++i) {
-    const bool is_positional = header.empty() || (named_axes == 0 && i < 3);
-    opened.columns.push_back(is_positional ? PositionalName(i) : PlainName(header[fields[i]]));
-  }
-  if (!header.empty() && named_axes == 0) {
-    opened.notes.push_back(
-        absl::StrCat("no column is named x, so the position is the first of ", ListNames(header)));
-  }
-  const size_t first_optional = named_axes == 0 ? fields.size() : named_axes;
+  const size_t first_optional = is_known ? axes : fields.size();
   opened.source =
       std::make_unique<TextPoints>(std::move(reader), size, std::move(fields), first_optional);
   return opened;

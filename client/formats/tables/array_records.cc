@@ -68,6 +68,13 @@ absl::StatusOr<OpenedRecords> OpenArchiveRecords(const ArrayArchive& archive,
                                                  const RecordOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(FieldMap map,
                            MapFields(archive.names, FieldKind::kValue, table, options));
+  const auto numbers_in = [&archive](int position) {
+    const absl::StatusOr<ArrayReader> array = archive.open_array(position);
+    return array.ok() ? EntryType(array->type()).elements() : 0;
+  };
+  if (!options.ignore_extra_fields) {
+    HASHERY_RETURN_IF_ERROR(CheckNoColumnIsMisnamed(archive.names, map, table, numbers_in));
+  }
   auto source = std::make_unique<ArrayRecords>();
   const auto add = [&](int position, const ColumnSpec& target) -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(ArrayReader reader, archive.open_array(position));

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "client/formats/hex_keys.h"
 #include "client/formats/tables/field_names.h"
 #include "client/formats/tables/record_sources.h"
@@ -149,6 +150,44 @@ absl::StatusOr<FieldMap> MapByPosition(const CsvReader& reader, const TableSpec&
   return map;
 }
 
+// pandas heads the columns of a bare array with 0, 1, 2, and leaves its index without a name.
+absl::Status CheckNumberedLine(const CsvReader& reader, const RecordOptions& options,
+                               const TableSpec& table, std::vector<std::string>& notes) {
+  const std::vector<std::string>& header = reader.header();
+  if (header.size() > 1 && header[0].empty() && header[1] == "0" && !table.columns.empty() &&
+      options.key_column.empty()) {
+    return InvalidArgument("its first field has no name; name it \"key\" if it holds the keys, as ",
+                           "pandas does with index_label=\"key\", or pass --key-column 0");
+  }
+  if (!header.empty() || reader.sample().size() < 2 || !IsNumbering(reader.first_record())) {
+    return absl::OkStatus();
+  }
+  const int64_t line = reader.first_record().number;
+  for (int field = 0; field < reader.width(); ++field) {
+    if (!HoldsFloats(reader.sample().subspan(1), field)) continue;
+    return InvalidArgument(
+        "line ", line, " could be a record, or the header that pandas writes; ",
+        "pass --key-column 0 for a header, or put a line of names above a record");
+  }
+  notes.push_back(absl::StrCat("took line ", line,
+                               " for a record; if it is the header that pandas ",
+                               "writes, pass --key-column 0"));
+  return absl::OkStatus();
+}
+
+// How many numbers a field has in the first record.
+int64_t NumbersIn(const CsvReader& reader, int position) {
+  const std::vector<std::string>& first = reader.first_record().fields;
+  if (position >= std::ssize(first)) return 0;
+  const std::string& text = first[position];
+  if (text.empty() || IsNumber(text) || absl::EqualsIgnoreCase(text, "true") ||
+      absl::EqualsIgnoreCase(text, "false")) {
+    return 1;
+  }
+  const std::vector<absl::string_view> values = SplitList(text);
+  return std::ranges::all_of(values, IsNumber) ? std::ssize(values) : 0;
+}
+
 // Says how the first key was read, where it could mean something else.
 void NoteDoubtfulKey(const CsvReader& reader, int position, DType dtype, bool hex,
                      std::vector<std::string>& notes) {
@@ -176,11 +215,16 @@ absl::StatusOr<OpenedRecords> OpenCsvRecords(std::unique_ptr<ByteSource> file,
   const CsvOptions rules{.is_expected_name = is_expected,
                          .hex_keys = options.hex || IsByteKey(table.key)};
   HASHERY_ASSIGN_OR_RETURN(CsvReader reader, CsvReader::Open(std::move(file), rules));
+  OpenedRecords opened{.notes = reader.notes()};
+  HASHERY_RETURN_IF_ERROR(CheckNumberedLine(reader, options, table, opened.notes));
   HASHERY_ASSIGN_OR_RETURN(
       FieldMap map, reader.header().empty()
                         ? MapByPosition(reader, table, options)
                         : MapFields(reader.header(), FieldKind::kElementOrValue, table, options));
-  OpenedRecords opened{.notes = reader.notes()};
+  if (!options.ignore_extra_fields) {
+    HASHERY_RETURN_IF_ERROR(CheckNoColumnIsMisnamed(
+        reader.header(), map, table, [&reader](int field) { return NumbersIn(reader, field); }));
+  }
   // A lone word above a list of keys could as well be a bad key.
   if (reader.header().size() == 1 && !IsExpectedName(reader.header()[0], table, options)) {
     opened.notes.push_back(absl::StrCat("took ", Quoted(reader.header()[0]), " for the header"));

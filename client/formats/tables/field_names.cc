@@ -176,6 +176,29 @@ absl::StatusOr<Fields> TakeRestAsKey(FieldPool& pool, const TensorType& key, Fie
                          " key; choose with --key-column");
 }
 
+// pandas names a vector's values by their numbers alone, as in "id,0,1".
+void TakeNumberedFields(const std::vector<std::string>& names, const ColumnSpec& column,
+                        FieldMap& map, Fields& values) {
+  const size_t first = names[map.key.front()] == "0" ? map.key.size() : 0;
+  const auto is_numbered = [&names](int field) { return absl::ascii_isdigit(names[field][0]); };
+  Fields numbered;
+  for (const int field : map.extra) {
+    if (!is_numbered(field)) continue;
+    if (names[field] != absl::StrCat(first + numbered.size())) return;
+    numbered.push_back(field);
+  }
+  if (std::ssize(numbered) != column.type.elements()) return;
+  values = numbered;
+  std::erase_if(map.extra, is_numbered);
+  map.notes.push_back(absl::StrCat("took the numbered fields for ", ColumnField(column.name)));
+}
+
+std::vector<std::string> NamesOf(const Fields& fields, const std::vector<std::string>& names) {
+  std::vector<std::string> chosen;
+  for (const int field : fields) chosen.push_back(names[field]);
+  return chosen;
+}
+
 }  // namespace
 
 absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldKind kind,
@@ -217,18 +240,48 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
     return map;
   }
 
-  std::vector<std::string> ignored;
-  for (const int field : pool.TakeRest()) {
-    if (std::ranges::count(map.key, field) == 0) ignored.push_back(names[field]);
+  map.extra = pool.TakeRest();
+  std::erase_if(map.extra, [&map](int field) { return std::ranges::count(map.key, field) > 0; });
+  if (absent.size() == 1 && kind == FieldKind::kElementOrValue) {
+    const auto values = std::ranges::find(map.columns, Fields());
+    TakeNumberedFields(names, table.columns[values - map.columns.begin()], map, *values);
+    if (!values->empty()) absent.clear();
   }
-  if (!ignored.empty()) {
-    map.notes.push_back(absl::StrCat("ignored ", ListNames(ignored), ": not in the table"));
+  if (!map.extra.empty()) {
+    map.notes.push_back(
+        absl::StrCat("ignored ", ListNames(NamesOf(map.extra, names)), ": not in the table"));
   }
   if (!absent.empty()) {
     map.notes.push_back(
         absl::StrCat("no values for ", ListNames(absent), ": new rows hold the default"));
   }
   return map;
+}
+
+absl::Status CheckNoColumnIsMisnamed(const std::vector<std::string>& names, const FieldMap& map,
+                                     const TableSpec& table,
+                                     const std::function<int64_t(int)>& numbers_in) {
+  Fields singles, lists;
+  for (const int field : map.extra) {
+    if (const int64_t count = numbers_in(field)) (count == 1 ? singles : lists).push_back(field);
+  }
+  const bool are_numbered = std::ranges::all_of(singles, [&names](int field) {
+    return absl::ascii_isdigit(names[field].back()) || names[field].back() == ']';
+  });
+  for (size_t i = 0; i < table.columns.size(); ++i) {
+    if (!map.columns[i].empty()) continue;
+    const ColumnSpec& column = table.columns[i];
+    const int64_t elements = column.type.elements();
+    Fields suspects = elements > 1 ? lists : Fields();
+    if (suspects.empty() && (std::ssize(singles) >= elements || are_numbered)) suspects = singles;
+    if (suspects.empty()) continue;
+    return InvalidArgument("it has no values for ", ColumnField(column.name),
+                           ", and the table has ", "no column for ",
+                           ListNames(NamesOf(suspects, names)),
+                           "; give them the same name, or pass --ignore-extra-fields if new rows ",
+                           "are to hold the default");
+  }
+  return absl::OkStatus();
 }
 
 std::string UnusedName(std::string name, const TableSpec& table) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct FieldMap {
   Fields key;
   Fields rows;                  // Empty unless they are asked for and the file has them.
   std::vector<Fields> columns;  // In the table's order. Empty for one that is not to be read.
+  Fields extra;                 // Those that are not read, unless only the keys are.
   std::vector<std::string> notes;
 };
 
@@ -25,6 +27,12 @@ enum class FieldKind : uint8_t { kElementOrValue, kValue };
 
 absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldKind kind,
                                    const TableSpec& table, const RecordOptions& options);
+
+// Refuses a file that leaves a column without values, if they may be in one of its extra fields.
+// `numbers_in` gives how many numbers a field has in a record, which is zero for text.
+absl::Status CheckNoColumnIsMisnamed(const std::vector<std::string>& names, const FieldMap& map,
+                                     const TableSpec& table,
+                                     const std::function<int64_t(int)>& numbers_in);
 
 // `name`, with as many '_' in front as it takes to differ from every column.
 std::string UnusedName(std::string name, const TableSpec& table);

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/formats/file_format.h"
 #include "client/formats/hex_keys.h"
@@ -38,6 +39,12 @@ Lines Sample(ByteSource& source, char delimiter, const CsvOptions& options) {
   return lines;
 }
 
+std::optional<int64_t> CountIn(const CsvLine& line) {
+  int64_t count = 0;
+  if (line.is_comment || line.width() != 1 || !absl::SimpleAtoi(line.fields[0], &count)) return {};
+  return count;
+}
+
 // How well a delimiter fits: the numbers that it sets free in the lines of the commonest width,
 // then that width. Zero if it does not split them.
 std::pair<int64_t, size_t> Fit(ByteSource& source, char delimiter, const CsvOptions& options) {
@@ -45,7 +52,7 @@ std::pair<int64_t, size_t> Fit(ByteSource& source, char delimiter, const CsvOpti
   std::map<size_t, int64_t> numbers_by_width;
   size_t commonest = 0;
   for (const CsvLine& line : Sample(source, delimiter, options)) {
-    if (line.is_comment) continue;
+    if (line.is_comment || (options.may_have_counts && CountIn(line))) continue;
     const size_t width = delimiter == ' ' ? line.width() : line.fields.size();
     numbers_by_width[width] += std::count_if(line.fields.begin(), line.fields.end(), IsNumber);
     const int seen = ++lines_by_width[width];
@@ -53,6 +60,16 @@ std::pair<int64_t, size_t> Fit(ByteSource& source, char delimiter, const CsvOpti
   }
   if (commonest <= 1) return {0, 0};
   return {numbers_by_width[commonest], commonest};
+}
+
+// As in "1,5 2,25 3": spaces split each line that has a comma into three or more numbers.
+bool CommasAreDecimalMarks(ByteSource& source, const CsvOptions& options) {
+  const auto has_comma = [](const std::string& field) { return absl::StrContains(field, ','); };
+  return std::ranges::all_of(Sample(source, ' ', options), [&](const CsvLine& line) {
+    return line.is_comment || std::ranges::none_of(line.fields, has_comma) ||
+           (line.width() >= 3 &&
+            std::all_of(line.fields.begin(), line.fields.begin() + line.width(), IsNumber));
+  });
 }
 
 char ChooseDelimiter(ByteSource& source, const CsvOptions& options) {
@@ -65,7 +82,8 @@ char ChooseDelimiter(ByteSource& source, const CsvOptions& options) {
     }
   }
   // Spaces also turn up inside fields, so they come last.
-  const bool may_be_spaces = best_fit.first == 0 || (options.is_trajectory && best == '\t');
+  const bool may_be_spaces = best_fit.first == 0 || (options.is_trajectory && best == '\t') ||
+                             (best == ',' && CommasAreDecimalMarks(source, options));
   return may_be_spaces && Fit(source, ' ', options).first > best_fit.first ? ' ' : best;
 }
 
@@ -86,6 +104,26 @@ bool LooksLikeName(absl::string_view text) {
   }
   return absl::ascii_isalpha(text.front()) && !IsNumber(text.substr(text.rfind(' ') + 1)) &&
          text.find_first_of("/#!?") == absl::string_view::npos;
+}
+
+// Removes the counts from the sample and returns the first, if the data starts with one.
+std::optional<CsvLine> TakeCounts(Lines& lines) {
+  const auto first = std::ranges::find_if(lines, LooksLikeData);
+  if (first == lines.end() || !CountIn(*first)) return std::nullopt;
+  const auto is_wide = [](const CsvLine& line) { return !line.is_comment && line.width() > 1; };
+  const bool is_empty_cloud = first + 1 == lines.end() && CountIn(*first) == 0;
+  if (!is_empty_cloud && std::none_of(first, lines.end(), is_wide)) return std::nullopt;
+  CsvLine count = *first;
+  std::erase_if(lines, [](const CsvLine& line) { return CountIn(line).has_value(); });
+  return count;
+}
+
+// Whether the fields from `first` on are 0, 1, 2 and so on.
+bool IsNumberingFrom(const CsvLine& line, int first) {
+  for (int i = first; i < line.width(); ++i) {
+    if (line.fields[i] != absl::StrCat(i - first)) return false;
+  }
+  return line.width() > 1;
 }
 
 // Positions in the sample.
@@ -110,11 +148,17 @@ Opening FindOpening(const Lines& lines, const CsvOptions& options) {
     return LooksLikeData(line) || key_digits(line) > 0;
   };
   const size_t data = std::ranges::find_if(lines, is_data) - lines.begin();
+  if (data == lines.size()) return data == 0 ? Opening{} : Opening{0, 1};
+  // pandas' header, after the empty name of its index or with a number that was asked for.
+  const CsvLine& top = lines[data];
+  if (top.fields[0].empty() ? IsNumberingFrom(top, 1)
+                            : IsNumbering(top) && HasExpectedName(top, options)) {
+    return {data, data + 1};
+  }
   if (data == 0) return {};
-  if (data == lines.size()) return {0, 1};
   // A title fills one field, even where a spreadsheet pads it with empty ones.
   const CsvLine& above = lines[data - 1];
-  const int width = lines[data].width();
+  const int width = top.width();
   if (width == 1 && above.width() == 1 && !above.is_comment && !LooksLikeName(above.fields[0])) {
     return {};
   }
@@ -125,6 +169,21 @@ Opening FindOpening(const Lines& lines, const CsvOptions& options) {
 }
 
 }  // namespace
+
+bool IsNumbering(const CsvLine& line) { return IsNumberingFrom(line, 0); }
+
+bool HoldsFloats(std::span<const CsvLine> lines, int field) {
+  return !lines.empty() && std::ranges::all_of(lines, [field](const CsvLine& line) {
+    if (field >= std::ssize(line.fields)) return false;
+    const std::string& text = line.fields[field];
+    // pandas leaves a NaN empty.
+    return text.empty() || (IsNumber(text) && text.find_first_of(".,eEnN") != std::string::npos);
+  });
+}
+
+std::vector<absl::string_view> SplitList(absl::string_view text) {
+  return absl::StrSplit(text, absl::ByAnyChar("[](){}, \n"), absl::SkipEmpty());
+}
 
 CsvReader::CsvReader(std::unique_ptr<ByteSource> source, char delimiter, const CsvOptions& options)
     : source_(std::move(source)),
@@ -138,16 +197,19 @@ absl::StatusOr<CsvReader> CsvReader::Open(std::unique_ptr<ByteSource> source,
     return InvalidArgument("got a workbook or a zip archive, expected text; save it as CSV");
   }
   const char delimiter = ChooseDelimiter(*source, options);
-  const Lines lines = Sample(*source, delimiter, options);
+  Lines lines = Sample(*source, delimiter, options);
+  const bool is_whole_file = lines.size() < kSampleLines;
+  const std::optional<CsvLine> count = options.may_have_counts ? TakeCounts(lines) : std::nullopt;
   const Opening opening = FindOpening(lines, options);
   CsvReader reader(std::move(source), delimiter, options);
 
-  for (size_t i = opening.first_record; i < lines.size() && reader.width_ == 0; ++i) {
-    if (lines[i].is_comment) continue;
-    reader.first_record_ = lines[i];
-    reader.width_ = lines[i].width();
+  for (size_t i = opening.first_record; i < lines.size(); ++i) {
+    if (!lines[i].is_comment) reader.sample_.push_back(lines[i]);
   }
+  reader.sample_is_whole_file_ = is_whole_file;
+  reader.width_ = reader.first_record().width();
   if (opening.header) {
+    reader.header_is_comment_ = lines[*opening.header].is_comment;
     reader.width_ = lines[*opening.header].width();
     reader.header_ = lines[*opening.header].fields;
     reader.header_.resize(reader.width_);
@@ -161,7 +223,25 @@ absl::StatusOr<CsvReader> CsvReader::Open(std::unique_ptr<ByteSource> source,
     reader.notes_.push_back(absl::StrCat("skipped line ", lines[i].number,
                                          " as a title: ", Quoted(lines[i].fields.front())));
   }
+  // Next comes to the first count itself, unless that was above the header.
+  if (count) reader.count_ = Count();
+  if (count && count->number < reader.line_.number) {
+    reader.count_ = {count->number, *CountIn(*count)};
+  }
   return reader;
+}
+
+const CsvLine& CsvReader::first_record() const {
+  static const CsvLine none;
+  return sample_.empty() ? none : sample_.front();
+}
+
+absl::Status CsvReader::TakeFirstRecordAsHeader() {
+  HASHERY_RETURN_IF_ERROR(Next().status());
+  header_ = first_record().fields;
+  header_.resize(width_);
+  sample_.erase(sample_.begin());
+  return absl::OkStatus();
 }
 
 // CSV itself has no comments, so a first column of text may hold "# 1 fan" or "//host/path".
@@ -172,24 +252,42 @@ bool CsvReader::CommentCouldBeRecord() const {
   const auto is_value = [](const std::string& field) {
     return StartsLikeNumber(field) || HexDigits(field).size() > kLongestHexName;
   };
-  const CsvLine& typical = first_record_.fields.empty() ? line_ : first_record_;
+  const CsvLine& typical = sample_.empty() ? line_ : sample_.front();
   return !is_value(typical.fields.front()) &&
          std::any_of(line_.fields.begin() + 1, line_.fields.end(), is_value);
 }
 
-absl::StatusOr<bool> CsvReader::Next() {
-  do {
+absl::StatusOr<bool> CsvReader::NextUncommented() {
+  for (;;) {
     HASHERY_ASSIGN_OR_RETURN(const bool more, splitter_.Next(line_));
-    if (!more) {
-      HASHERY_RETURN_IF_ERROR(numbers_.Finish());
-      return false;
-    }
-    if (line_.is_comment && CommentCouldBeRecord()) {
+    if (!more || !line_.is_comment) return more;
+    if (CommentCouldBeRecord()) {
       return InvalidArgument("line ", line_.number,
                              ": it starts like a comment, but has the fields of a record; ",
                              "put its first field in quotes, or remove the line");
     }
-  } while (line_.is_comment);
+  }
+}
+
+absl::Status CsvReader::CheckCountIsMet() const {
+  if (!count_ || count_->present == count_->promised) return absl::OkStatus();
+  return InvalidArgument("cut short, or the count on line ", count_->line,
+                         " is wrong: ", count_->promised, " promised, ", count_->present,
+                         " present");
+}
+
+absl::StatusOr<bool> CsvReader::Next() {
+  for (;;) {
+    HASHERY_ASSIGN_OR_RETURN(const bool more, NextUncommented());
+    if (more && !(count_ && CountIn(line_))) break;
+    HASHERY_RETURN_IF_ERROR(CheckCountIsMet());
+    if (!more) {
+      HASHERY_RETURN_IF_ERROR(numbers_.Finish());
+      return false;
+    }
+    count_ = {line_.number, *CountIn(line_)};
+  }
+  if (count_) ++count_->present;
   if (std::ssize(line_.fields) < width_ || line_.width() > width_) {
     return InvalidArgument("line ", line_.number, ": got ", line_.width(),
                            line_.width() == 1 ? " field" : " fields", ", expected ", width_,
@@ -212,8 +310,7 @@ absl::Status CsvReader::AtField(int position, const absl::Status& status) const 
 }
 
 absl::Status CsvReader::ReadList(absl::string_view text, DType dtype, int64_t count, char* out) {
-  const std::vector<absl::string_view> values =
-      absl::StrSplit(text, absl::ByAnyChar("[](){}, \n"), absl::SkipEmpty());
+  const std::vector<absl::string_view> values = SplitList(text);
   if (std::ssize(values) != count) {
     return InvalidArgument("got ", Quoted(text), ", expected a list of ", count, " values");
   }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -11,8 +14,8 @@ namespace hashery::formats {
 inline constexpr size_t kLongestLineBytes = size_t{16} << 20;
 inline constexpr absl::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-// The lines of a text file that ends them with LF, CRLF or CR. UTF-16 comes out as UTF-8, and
-// other encodings as they are.
+// The lines of a text file that ends them with LF, CRLF or CR. UTF-16 with a byte order mark comes
+// out as UTF-8, and any other bytes as they are.
 class LineReader {
  public:
   explicit LineReader(ByteSource& source) : source_(&source) {}
@@ -25,12 +28,10 @@ class LineReader {
   int64_t offset() const;
 
  private:
-  enum class Encoding : uint8_t { kBytes, kUtf16Little, kUtf16Big };
-
   absl::Status Refill();
 
   ByteSource* source_;
-  Encoding encoding_ = Encoding::kBytes;
+  std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
   int64_t source_offset_ = 0;
   std::string buffer_;
   size_t buffer_offset_ = 0;
