@@ -65,10 +65,15 @@ absl::StatusOr<std::chrono::milliseconds> ParseRetryTime(absl::string_view text)
   return InvalidArgument("got ", Quoted(text), ", expected a time such as 90s or 15m, or 0");
 }
 
-absl::StatusOr<double> ParseMoment(absl::string_view text) {
-  if (const absl::StatusOr<double> time = ParseNumber(text); time.ok()) return *time;
-  if (const double age = Span(text).value_or(-1); age >= 0) return SecondsSince1970() - age;
-  return InvalidArgument("got ", Quoted(text), ", expected a time, or an age such as 90s or 7d");
+absl::Status ParseOlderThan(absl::string_view text, VoxelFilter& filter) {
+  const absl::StatusOr<double> time = ParseNumber(text);
+  const double age = Span(text).value_or(-1);
+  if (!time.ok() && !(age >= 0)) {
+    return InvalidArgument("got ", Quoted(text), ", expected a time, or an age such as 90s or 7d");
+  }
+  filter.uses_clock = !time.ok();
+  filter.older_than = time.ok() ? *time : SecondsSince1970() - age;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<double> ParseTimeToLive(absl::string_view text) {

@@ -25,7 +25,7 @@ absl::StatusOr<int64_t> ParseMemoryLimit(absl::string_view text);
 absl::StatusOr<double> ParseTimeToLive(absl::string_view text);
 absl::StatusOr<std::chrono::milliseconds> ParseRetryTime(absl::string_view text);
 // A number is a time as it is. With a unit, it is that long before now.
-absl::StatusOr<double> ParseMoment(absl::string_view text);
+absl::Status ParseOlderThan(absl::string_view text, VoxelFilter& filter);
 
 // A single size stands for three.
 absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text);

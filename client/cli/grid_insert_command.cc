@@ -12,6 +12,7 @@
 #include "client/formats/bounds.h"
 #include "client/formats/poses.h"
 #include "client/formats/spec_text.h"
+#include "engine/core/point_checks.h"
 #include "engine/core/status.h"
 #include "engine/core/wall_clock.h"
 
@@ -30,8 +31,8 @@ struct Scan {
 };
 
 // The server refuses such a point too, but only once the files before it have gone in.
-absl::Status CheckCell(const Position& point, const InsertPointsOptions& options,
-                       const GridSpec& grid) {
+absl::Status CheckPoint(const Position& point, const InsertPointsOptions& options,
+                        const GridSpec& grid, const std::optional<Position>& float32_limits) {
   for (int axis = 0; axis < 3; ++axis) {
     double placed = point[axis];
     if (options.pose) {
@@ -39,11 +40,15 @@ absl::Status CheckCell(const Position& point, const InsertPointsOptions& options
       placed = row[0] * point[0] + row[1] * point[1] + row[2] * point[2] + row[3];
     }
     const double cell = std::floor((placed - grid.origin[axis]) / grid.voxel_size[axis]);
-    if (cell >= INT32_MIN && cell <= INT32_MAX) continue;
+    const bool has_cell = cell >= INT32_MIN && cell <= INT32_MAX;
+    if (has_cell && (!float32_limits || std::abs(point[axis]) < (*float32_limits)[axis])) continue;
 
     const bool is_finite = std::ranges::all_of(point, [](double x) { return std::isfinite(x); });
     const double range = std::hypot(point[0], point[1], point[2]);
     if (!is_finite || range < options.min_range || range > options.max_range.value_or(range)) break;
+    if (has_cell && float32_limits) {
+      return Float32IsTooCoarse(axis, (*float32_limits)[axis], "leave strays out with --max-range");
+    }
     return InvalidArgument(
         std::string(1, "xyz"[axis]), " = ", formats::FormatNumber(placed), " is past the limit of ",
         Grouped(INT32_MAX),
@@ -120,6 +125,10 @@ class GridInsert {
   absl::Status Check(Scan& scan) {
     HASHERY_RETURN_IF_ERROR(Open(scan));
     PointFile& file = scan.file;
+    std::optional<Position> float32_limits;
+    if (scan.reader->dtype() == DType::kFloat32) {
+      float32_limits = Float32Limits(grid_.spec().voxel_size, scan.options.pose);
+    }
     for (;;) {
       HASHERY_RETURN_IF_ERROR(progress_.Show("checking", total_, 0, "points"));
       HASHERY_ASSIGN_OR_RETURN(const Tensor chunk, scan.reader->Next());
@@ -127,7 +136,7 @@ class GridInsert {
       const TensorView points = chunk.view();
       for (int64_t i = 0; i < chunk.length(); ++i) {
         const absl::Status status =
-            CheckCell(formats::PositionAt(points, i), scan.options, grid_.spec());
+            CheckPoint(formats::PositionAt(points, i), scan.options, grid_.spec(), float32_limits);
         if (status.ok()) continue;
         return WithContext(
             status, absl::StrCat(formats::DisplayName(file.path), ": point ", file.points + i + 1));
@@ -178,6 +187,7 @@ class GridInsert {
       sum.new_voxels += added.new_voxels;
       sum.non_finite_points += added.non_finite_points;
       sum.out_of_range_points += added.out_of_range_points;
+      sum.non_finite_values += added.non_finite_values;
     }
   }
 

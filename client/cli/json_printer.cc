@@ -273,6 +273,7 @@ class JsonPrinter final : public Printer {
            {"dropped",
             {{"non_finite_points", inserted.non_finite_points},
              {"out_of_range_points", inserted.out_of_range_points}}},
+           {"non_finite_values", inserted.non_finite_values},
            {"files", ToJson(counts.files)}});
   }
 

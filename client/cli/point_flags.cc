@@ -81,9 +81,10 @@ CommandSpec GridCommands(Invocation& target) {
   const Flag outside = {"--outside", "REGION", "Only voxels that are not in such a region",
                         Parsed(target.filter.outside, ParseRegion)};
   const Flag older_than = {
-      "--older-than", "T",
+      "--older-than",
+      "T",
       "Only voxels last seen before this time, or with a unit this long ago: 90s, 7d",
-      Parsed(target.filter.older_than, ParseMoment)};
+      {[&target](const auto& text) { return ParseOlderThan(text, target.filter); }}};
 
   std::vector<CommandSpec> verbs = {
       GridCreate(target),

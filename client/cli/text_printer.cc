@@ -205,6 +205,9 @@ class TextPrinter final : public Printer {
     lines.push_back({"points kept", Grouped(counts.inserted.points_kept)});
     AddDropped(counts.inserted.non_finite_points, "not finite", lines);
     AddDropped(counts.inserted.out_of_range_points, "out of range", lines);
+    if (const int64_t values = counts.inserted.non_finite_values; values > 0) {
+      lines.push_back({"left out", absl::StrCat(Counted(values, "feature value"), " not finite")});
+    }
     lines.push_back({"new voxels", Grouped(counts.inserted.new_voxels)});
     lines.push_back({"size", absl::StrCat(Counted(counts.size, "voxel"), " in ", counts.name)});
     Align(lines);

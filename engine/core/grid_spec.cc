@@ -103,6 +103,9 @@ TableSpec GridSpec::ToTable() const {
   if (!features.empty()) {
     table.columns.push_back({"features", {DType::kUint64, {std::ssize(features)}}});
   }
+  if (const int64_t extras = std::ranges::count_if(features, IsOrdered, &FeatureSpec::rule)) {
+    table.columns.push_back({"extras", {DType::kUint64, {extras}}});
+  }
   return table;
 }
 

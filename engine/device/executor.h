@@ -17,14 +17,14 @@
 namespace hashery {
 
 // Calls step(i) for each i below `count`. If the step has Prefetch(i), the CPU calls it a little
-// ahead.
+// ahead. `weight` is how many elements of the usual size each one's work amounts to.
 template <typename Step>
-void ForEach(Device& device, int64_t count, const Step& step) {
+void ForEach(Device& device, int64_t count, const Step& step, int64_t weight = 1) {
   if (count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
     if (!device.is_cpu()) return gpu::ForEach(device, count, step);
   }
-  cpu::ForEach(static_cast<CpuDevice&>(device), count, 1, step,
+  cpu::ForEach(static_cast<CpuDevice&>(device), count, weight, step,
                [](const Step& local, int64_t i) { local(i); });
 }
 

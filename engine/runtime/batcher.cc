@@ -20,8 +20,13 @@ bool Suits(Lane lane, const Job& job) { return lane == Lane::kMain || job.cost()
 
 std::shared_ptr<Batcher::Queue> Batcher::Queue::NewSibling() const {
   auto sibling = std::make_shared<Queue>();
-  sibling->is_running_ = is_running_;
+  sibling->family_ = family_;
   return sibling;
+}
+
+bool Batcher::Queue::MayRun() const {
+  const Queue* unfinished = family_->with_unfinished_job;
+  return !family_->is_running && (unfinished == nullptr || unfinished == this);
 }
 
 Batcher::Batcher(const BatcherOptions& options, std::function<void()> end_turn)
@@ -43,7 +48,7 @@ void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, con
   if (const std::optional<Lane> lane = LaneToLend(*queue, *entry.job, caller.lends)) {
     Batch alone;
     alone.push_back(std::move(entry));
-    RunTurn(lock, *lane, *queue, std::move(alone));
+    RunTurn(lock, *lane, queue, std::move(alone));
   } else {
     entry.queued_at = std::chrono::steady_clock::now();
     queue->bytes_ += entry.job->cost().bytes;
@@ -72,7 +77,7 @@ void Batcher::Work(Lane lane) {
     waiting_.erase(next);
     Batch batch = TakeBatch(*queue, lane);
     if (!queue->entries_.empty()) waiting_.push_back(queue);
-    if (!batch.empty()) RunTurn(lock, lane, *queue, std::move(batch));
+    if (!batch.empty()) RunTurn(lock, lane, queue, std::move(batch));
     // What the turn held back may not suit this lane.
     if (!CanStart(lane)) {
       WakeAWorker(lock);
@@ -98,7 +103,7 @@ absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job) const {
 std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends) {
   const bool is_lent = lends == Caller::Lends::kThreadForAnyWork ||
                        (lends == Caller::Lends::kThreadForBriefWork && job.cost().is_brief());
-  if (!is_lent || !queue.entries_.empty() || *queue.is_running_) return std::nullopt;
+  if (!is_lent || !queue.entries_.empty() || !queue.MayRun()) return std::nullopt;
   for (const Lane lane : kWorkLanes) {
     if (Suits(lane, job) && !worker(lane).is_lane_busy && !CanStart(lane)) return lane;
   }
@@ -107,7 +112,7 @@ std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Call
 
 Batcher::Waiting::iterator Batcher::NextFor(Lane lane) {
   return std::find_if(waiting_.begin(), waiting_.end(), [lane](const auto& queue) {
-    return !*queue->is_running_ && Suits(lane, *queue->entries_.front().job);
+    return queue->MayRun() && Suits(lane, *queue->entries_.front().job);
   });
 }
 
@@ -134,20 +139,27 @@ Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
   return batch;
 }
 
-void Batcher::RunTurn(Lock& lock, Lane lane, Queue& queue, Batch batch) {
-  worker(lane).is_lane_busy = *queue.is_running_ = true;
+void Batcher::RunTurn(Lock& lock, Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
+  worker(lane).is_lane_busy = queue->family_->is_running = true;
   WakeAWorker(lock);
+  std::optional<Queue::Entry> unfinished;
   {
     const TraceRange range(lane == Lane::kMain ? "turn" : "express turn");
     const OnLane on_lane(lane);
-    Run(std::move(batch));
+    unfinished = Run(std::move(batch));
     end_turn_();
   }
   lock.lock();
-  worker(lane).is_lane_busy = *queue.is_running_ = false;
+  worker(lane).is_lane_busy = queue->family_->is_running = false;
+  queue->family_->with_unfinished_job = unfinished ? queue.get() : nullptr;
+  if (!unfinished) return;
+  unfinished->queued_at = std::chrono::steady_clock::now();
+  queue->bytes_ += unfinished->job->cost().bytes;
+  queue->entries_.push_front(*std::move(unfinished));
+  if (queue->entries_.size() == 1) waiting_.push_back(queue);
 }
 
-void Batcher::Run(Batch batch) {
+std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {
   std::vector<std::unique_ptr<Job>> jobs;
   jobs.reserve(batch.size());
   const auto now = std::chrono::steady_clock::now();
@@ -156,10 +168,13 @@ void Batcher::Run(Batch batch) {
         check_still_waiting ? check_still_waiting(now - queued_at.value_or(now)) : absl::OkStatus();
     wanted.ok() ? jobs.push_back(std::move(job)) : job->Refuse(wanted);
   }
-  if (jobs.size() > 1 && jobs.front()->Run(jobs).ok()) return;
+  if (jobs.size() > 1 && jobs.front()->Run(jobs).ok()) return std::nullopt;
   for (const std::unique_ptr<Job>& job : jobs) {
     if (const absl::Status status = job->Run({&job, 1}); !status.ok()) job->Refuse(status);
   }
+  // Such a job joins no other.
+  if (jobs.empty() || !jobs.front()->is_unfinished()) return std::nullopt;
+  return Queue::Entry{std::move(jobs.front()), std::move(batch.front().check_still_waiting)};
 }
 
 // One is enough, since a worker that starts a turn wakes the next. It releases the lock.

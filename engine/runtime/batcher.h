@@ -45,6 +45,9 @@ class Job {
   // Runs and answers a batch, of which this job is the first. A batch of several may fail instead,
   // having changed and answered nothing, and its jobs then run one by one for their own status.
   virtual absl::Status Run(std::span<const std::unique_ptr<Job>> batch) = 0;
+  // Whether Run did only a part of a long job, and has not answered. Other queues then get their
+  // turns, and this one and its siblings run nothing else until the job is done or refused.
+  virtual bool is_unfinished() const { return false; }
   // Answers with an error, which may be that of running alone.
   virtual void Refuse(const absl::Status& reason) = 0;
 };
@@ -82,11 +85,19 @@ class Batcher {
       std::optional<std::chrono::steady_clock::time_point> queued_at;
     };
 
+    // What a queue shares with its siblings.
+    struct Family {
+      bool is_running = false;
+      const Queue* with_unfinished_job = nullptr;
+    };
+
+    bool MayRun() const;
+
     // All guarded by the batcher's mutex.
     std::deque<Entry> entries_;
     int64_t bytes_ = 0;
     int64_t credit_ = 0;
-    std::shared_ptr<bool> is_running_ = std::make_shared<bool>(false);
+    std::shared_ptr<Family> family_ = std::make_shared<Family>();
   };
 
   // `end_turn` is called on the turn's lane, before the queue's next turn can start on another.
@@ -114,7 +125,8 @@ class Batcher {
 
   Worker& worker(Lane lane) { return workers_.at(static_cast<size_t>(lane)); }
   void Work(Lane lane);
-  static void Run(Batch batch);
+  // Gives back a job that is unfinished.
+  static std::optional<Queue::Entry> Run(Batch batch);
 
   // These are called with mutex_ held.
   absl::Status CheckRoom(const Queue& queue, const Job& job) const;
@@ -123,7 +135,7 @@ class Batcher {
   bool CanStart(Lane lane) { return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end(); }
   bool IsDrained();
   Batch TakeBatch(Queue& queue, Lane lane) const;
-  void RunTurn(Lock& lock, Lane lane, Queue& queue, Batch batch);
+  void RunTurn(Lock& lock, Lane lane, const std::shared_ptr<Queue>& queue, Batch batch);
   void WakeAWorker(Lock& lock);
 
   const BatcherOptions options_;

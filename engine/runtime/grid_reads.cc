@@ -3,6 +3,7 @@
 #include "engine/runtime/row_scan.h"
 #include "engine/runtime/staged_voxels.h"
 #include "engine/runtime/validation.h"
+#include "engine/voxel/nearest.h"
 
 namespace hashery {
 namespace {
@@ -17,7 +18,9 @@ struct VoxelPageReader {
   }
   absl::StatusOr<int64_t> List(Table& table, int64_t first, int64_t end, int64_t most,
                                const StagedVoxels& page) const {
-    return Grid(context.device, spec, table).List(filter, first, end, most, page.output());
+    const Grid grid(context.device, spec, table);
+    if (first == 0) HASHERY_RETURN_IF_ERROR(grid.CheckTimeScale(filter));
+    return grid.List(filter, first, end, most, page.output());
   }
   void Read(Table& table, int64_t count, const StagedVoxels& page) const {
     Grid(context.device, spec, table).Read(count, page.output());
@@ -36,19 +39,95 @@ absl::Status Validate(const FindVoxelsRequest& request, const TensorType& cell) 
   return InvalidArgument("radius: got ", request.radius, ", expected at least 0");
 }
 
-absl::Status Find(Grid grid, const FindVoxelsRequest& request, const void* list,
-                  const VoxelOutput& output) {
-  if (request.where == Where::kCells) {
-    HASHERY_RETURN_IF_ERROR(grid.FindCells(list, output.capacity, output));
-  } else if (const AnyPoints points = PointsAt(request.list.type, list);
-             request.where == Where::kAtPoints) {
-    HASHERY_RETURN_IF_ERROR(grid.FindPoints(points, output));
-  } else {
-    HASHERY_RETURN_IF_ERROR(grid.FindNearest(points, request.radius, output));
+// A find or a search for the nearest voxels. A long search takes many turns, and the batcher ends
+// it between two of them if its caller has gone.
+class FindVoxelsJob final : public Job {
+ public:
+  FindVoxelsJob(JobContext& context, std::shared_ptr<Session> session, FindVoxelsRequest request,
+                int64_t reply_bytes, Callback<VoxelBatchView> done)
+      : context_(context),
+        session_(std::move(session)),
+        request_(std::move(request)),
+        reply_bytes_(reply_bytes),
+        done_(std::move(done)) {}
+
+  JobCost cost() const override {
+    return {reply_bytes_ + std::ssize(request_.list.data), /*is_open_ended=*/is_search()};
   }
-  grid.Read(output.capacity, output);
-  return absl::OkStatus();
-}
+  bool is_unfinished() const override { return work_ != nullptr; }
+
+  absl::Status Run(std::span<const std::unique_ptr<Job>> /*batch*/) override {
+    HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(request_.name));
+    Grid grid(context_.device, *session_->definition().grid, *table);
+    absl::Status status = Continue(grid);
+    status.Update(context_.device.Wait());
+    if (status.ok() && work_->coarse_axes) {
+      status = grid.CheckCoarseQueries(*work_->coarse_axes);
+      work_->coarse_axes.reset();
+    }
+    if (status.ok() && !work_->is_done()) return status;
+
+    session_->Count({1, 1, count()});
+    absl::StatusOr<VoxelBatchView> result =
+        status.ok() ? absl::StatusOr<VoxelBatchView>(work_->voxels.View(count())) : status;
+    work_.reset();
+    session_->Answer(Session::Access::kRead, done_, std::move(result));
+    return absl::OkStatus();
+  }
+
+  void Refuse(const absl::Status& reason) override {
+    work_.reset();
+    done_(reason);
+  }
+
+ private:
+  // What lasts from the first turn to the last.
+  struct Work {
+    StagedVoxels voxels;
+    Inputs list;
+    std::optional<Readback<CoarseAxes>> coarse_axes;
+    std::optional<NearestSearch> search;
+
+    bool is_done() const { return !search || search->is_done(); }
+  };
+
+  bool is_search() const { return request_.where == Where::kNearPoints; }
+  int64_t count() const { return request_.list.length(); }
+
+  absl::Status Start(Grid& grid) {
+    HASHERY_ASSIGN_OR_RETURN(StagedVoxels voxels,
+                             StagedVoxels::Create(context_, *session_->definition().grid, count(),
+                                                  is_search(), request_.caller.fetches));
+    work_ = std::make_unique<Work>(Work{std::move(voxels)});
+    HASHERY_ASSIGN_OR_RETURN(work_->list, Inputs::Upload(context_.device, request_.list));
+    const void* list = work_->list.on_device(0);
+    const VoxelOutput& output = work_->voxels.output();
+    if (request_.where == Where::kCells) return grid.FindCells(list, count(), output);
+
+    const AnyPoints points = PointsAt(request_.list.type, list);
+    HASHERY_ASSIGN_OR_RETURN(work_->coarse_axes, grid.FlagCoarseQueries(points));
+    if (!is_search()) return grid.FindPoints(points, output);
+    work_->search.emplace(grid, points, request_.radius, output);
+    return absl::OkStatus();
+  }
+
+  absl::Status Continue(Grid& grid) {
+    if (work_ == nullptr) HASHERY_RETURN_IF_ERROR(Start(grid));
+    if (work_->search) HASHERY_RETURN_IF_ERROR(work_->search->Continue());
+    if (work_->is_done()) {
+      grid.Read(count(), work_->voxels.output());
+      work_->voxels.Download();
+    }
+    return absl::OkStatus();
+  }
+
+  JobContext& context_;
+  const std::shared_ptr<Session> session_;
+  const FindVoxelsRequest request_;
+  const int64_t reply_bytes_;
+  const Callback<VoxelBatchView> done_;
+  std::unique_ptr<Work> work_;
+};
 
 }  // namespace
 
@@ -64,22 +143,7 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
   HASHERY_RETURN_IF_ERROR(context.CheckReplySize(reply_bytes, StagedVoxels::Tensors(spec)));
 
   HASHERY_RETURN_IF_ERROR(SendAhead(context, {&request.list, 1}));
-  const auto find = [=, &context, &spec](Table& table) -> absl::StatusOr<VoxelBatchView> {
-    Device& device = context.device;
-    HASHERY_ASSIGN_OR_RETURN(
-        const StagedVoxels voxels,
-        StagedVoxels::Create(context, spec, count, distances, request.caller.fetches));
-    HASHERY_ASSIGN_OR_RETURN(const Inputs list, Inputs::Upload(device, request.list));
-    absl::Status status = Find({device, spec, table}, request, list.on_device(0), voxels.output());
-    if (status.ok()) voxels.Download();
-    status.Update(device.Wait());
-    session->Count({1, 1, count});
-    HASHERY_RETURN_IF_ERROR(status);
-    return voxels.View(count);
-  };
-  return NewSessionJob(session, request.name, Session::Access::kRead, done,
-                       {reply_bytes + std::ssize(request.list.data), /*is_open_ended=*/distances},
-                       find);
+  return std::make_unique<FindVoxelsJob>(context, session, std::move(request), reply_bytes, done);
 }
 
 absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> NewScan(JobContext& context,

@@ -39,14 +39,14 @@ absl::StatusOr<KeptResult> Insert(JobContext& context, Session& session, Table& 
                            session.BeginWrite({.elements = counts.points_kept,
                                                .updates = true,
                                                .results = 1,
-                                               .result_bytes = kKeptResultOverhead}));
+                                               .result_bytes = kKeptResultOverhead + 8}));
   HASHERY_RETURN_IF_ERROR(grid.Add(located, request.options.time.value_or(SecondsSince1970())));
   HASHERY_RETURN_IF_ERROR(recorder.Inserted(located.rows.data(), located.inserted.data(),
                                             table.rows().arrays().all() & ~ArrayBit(kKeyArray)));
   HASHERY_RETURN_IF_ERROR(device.Wait());
   KeptResult kept = KeepResult({WriteKind::kInsertPoints, request.points.length()},
                                {counts.points_kept, counts.new_voxels, counts.non_finite_points,
-                                counts.out_of_range_points});
+                                counts.out_of_range_points, counts.non_finite_values});
   recorder.Remember(request.id, kept);
   session.Commit(recorder);
   return kept;
@@ -126,8 +126,9 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
   HASHERY_RETURN_IF_ERROR(ValidateGridPoints(request.points.type, spec.features));
   HASHERY_RETURN_IF_ERROR(request.options.Validate());
   const auto read = [](Decoder& kept, const Owner& /*memory*/) {
+    // Storage format 1 has only the first four.
     return InsertedPoints{kept.Take<int64_t>(), kept.Take<int64_t>(), kept.Take<int64_t>(),
-                          kept.Take<int64_t>()};
+                          kept.Take<int64_t>(), kept.at_end() ? 0 : kept.Take<int64_t>()};
   };
   return NewWrite(context, session, request, done,
                   {WriteKind::kInsertPoints, request.points.length()}, request.points,

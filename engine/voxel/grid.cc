@@ -5,8 +5,9 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "engine/core/point_checks.h"
+#include "engine/core/wall_clock.h"
 #include "engine/device/executor.h"
-#include "engine/device/readback.h"
 #include "engine/voxel/points.h"
 
 namespace hashery {
@@ -51,7 +52,12 @@ grid_steps::GridView Grid::View() const {
   grid_steps::GridView view{geometry(), rows.stored_keys(),
                             reinterpret_cast<grid_steps::Voxel*>(rows.column(0))};
   if (!spec_.features.empty()) view.features = reinterpret_cast<uint64_t*>(rows.column(1));
-  for (const FeatureSpec& feature : spec_.features) view.rules[view.feature_count++] = feature.rule;
+  for (const FeatureSpec& feature : spec_.features) {
+    view.extra_of_feature[view.feature_count] = static_cast<uint8_t>(view.extra_count);
+    view.rules[view.feature_count++] = feature.rule;
+    if (IsOrdered(feature.rule)) ++view.extra_count;
+  }
+  if (view.extra_count > 0) view.extras = reinterpret_cast<uint64_t*>(rows.column(2));
   return view;
 }
 
@@ -61,25 +67,37 @@ absl::StatusOr<LocatedPoints> Grid::Locate(const AnyPoints& points,
   HASHERY_ASSIGN_OR_RETURN(located.cells, device_.Allocate<Cell>(points.count));
   HASHERY_ASSIGN_OR_RETURN(located.placements,
                            device_.Allocate<grid_steps::Placement>(points.count));
-  HASHERY_ASSIGN_OR_RETURN(const auto readback, Readback<int64_t>::Create(device_, 1));
-  // One word is short enough to be in host memory.
-  int64_t& point_without_cell = *readback.for_steps() = -1;
+  HASHERY_ASSIGN_OR_RETURN(const auto readback, Readback<grid_steps::Oddities>::Create(device_, 1));
+  // It is short enough to be in host memory.
+  grid_steps::Oddities& oddities = *readback.for_steps() = {};
+  const Position limits = Float32Limits(spec_.voxel_size, options.pose);
+  const auto features = static_cast<int>(spec_.features.size());
   HASHERY_ASSIGN_OR_RETURN(
       const int64_t sum,
       ScanAndCount(device_, points.count,
                    grid_steps::LocatePoints{
                        points, geometry(), options.pose.has_value(), options.pose.value_or(Pose()),
-                       options.min_range, options.max_range.value_or(kInfinity),
-                       located.cells.data(), located.placements.data(), &point_without_cell}));
-  if (point_without_cell >= 0) {
-    return InvalidArgument("points: point ", point_without_cell,
+                       options.min_range, options.max_range.value_or(kInfinity), limits, features,
+                       located.cells.data(), located.placements.data(), &oddities}));
+  if (oddities.point_without_cell >= 0) {
+    return InvalidArgument("points: point ", oddities.point_without_cell,
                            " is past the limit of 2^31 cells from the grid's ", "origin, which is ",
                            0x1p31 * std::ranges::min(spec_.voxel_size), " at this voxel size; ",
                            "create the grid with an origin near the points, or with larger voxels");
   }
+  for (int axis = 0; axis < 3; ++axis) {
+    if (oddities.coarse_axes[axis] == 0) continue;
+    return Float32IsTooCoarse(axis, limits[axis], "leave strays out with max_range");
+  }
   InsertedPoints& counts = located.counts;
   counts = {.points_kept = sum & 0xffffffff, .non_finite_points = sum >> 32};
   counts.out_of_range_points = points.count - counts.points_kept - counts.non_finite_points;
+  if (oddities.has_non_finite_value != 0) {
+    HASHERY_ASSIGN_OR_RETURN(counts.non_finite_values,
+                             ScanAndCount(device_, counts.points_kept,
+                                          grid_steps::CountNonFiniteValues{
+                                              points, features, located.placements.data()}));
+  }
   return located;
 }
 
@@ -88,9 +106,7 @@ absl::Status Grid::Add(LocatedPoints& located, double time) {
   HASHERY_ASSIGN_OR_RETURN(located.rows, device_.Allocate<int64_t>(count));
   HASHERY_ASSIGN_OR_RETURN(located.inserted, device_.Allocate<bool>(count));
   std::optional<Sorter<uint32_t>> by_row;
-  if (std::ranges::any_of(spec_.features, [](const FeatureSpec& feature) {
-        return feature.rule == FeatureRule::kMean || feature.rule == FeatureRule::kLatest;
-      })) {
+  if (std::ranges::any_of(spec_.features, IsOrdered, &FeatureSpec::rule)) {
     HASHERY_ASSIGN_OR_RETURN(by_row, Sorter<uint32_t>::Create(device_, count));
   }
   const int64_t size_before = table_.size();
@@ -103,14 +119,16 @@ absl::Status Grid::Add(LocatedPoints& located, double time) {
   located.counts.new_voxels = table_.size() - size_before;
 
   const grid_steps::GridView view = View();
+  if (by_row) {
+    SortByRow(device_, located.rows.data(), count, table_.rows().end(), *by_row);
+    ForEachTile(device_, count, view.feature_count,
+                grid_steps::FoldOrderedFeatures{view, located.points, located.placements.data(),
+                                                by_row->keys(), by_row->values(), count,
+                                                OrderedBits(time)});
+  }
   ForEachInWarps(device_, count,
                  grid_steps::AccumulatePoints{view, located.points, located.placements.data(),
                                               located.rows.data(), OrderedBits(time)});
-  if (!by_row) return absl::OkStatus();
-  SortByRow(device_, located.rows.data(), count, table_.rows().end(), *by_row);
-  ForEachTile(device_, count, view.feature_count,
-              grid_steps::FoldOrderedFeatures{view, located.points, located.placements.data(),
-                                              by_row->keys(), by_row->values(), count});
   return absl::OkStatus();
 }
 
@@ -136,6 +154,47 @@ grid_steps::ListVoxels Grid::Listing(const VoxelFilter& filter) const {
           filter.older_than.value_or(kInfinity), static_cast<uint64_t>(filter.min_count)};
 }
 
+absl::StatusOr<int64_t> Grid::Count(const VoxelFilter& filter) const {
+  return ScanAndCount(device_, table_.rows().end(), Listing(filter));
+}
+
+absl::StatusOr<Readback<CoarseAxes>> Grid::FlagCoarseQueries(const AnyPoints& points) const {
+  HASHERY_ASSIGN_OR_RETURN(auto flags, Readback<CoarseAxes>::Create(device_, 1));
+  // They are short enough to be in host memory.
+  *flags.for_steps() = {};
+  ForEach(
+      device_, points.is_float64 ? 0 : points.count,
+      grid_steps::FlagCoarseQueries{points, Float32Limits(spec_.voxel_size), flags.for_steps()});
+  return flags;
+}
+
+// Where the grid has nothing, such a point is a stray, and its rounding changes no answer.
+absl::Status Grid::CheckCoarseQueries(const Readback<CoarseAxes>& flags) const {
+  for (int axis = 0; axis < 3; ++axis) {
+    if ((*flags.for_steps())[axis] == 0) continue;
+    const double limit = Float32Limit(spec_.voxel_size[axis]);
+    Box fine{{-kInfinity, -kInfinity, -kInfinity}, {kInfinity, kInfinity, kInfinity}};
+    fine.min[axis] = -limit;
+    fine.max[axis] = limit;
+    HASHERY_ASSIGN_OR_RETURN(const int64_t far_voxels, Count({.outside = fine}));
+    if (far_voxels > 0) return Float32IsTooCoarse(axis, limit, "leave strays out");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Grid::CheckTimeScale(const VoxelFilter& filter) const {
+  if (!filter.uses_clock || !filter.older_than) return absl::OkStatus();
+  const double now = SecondsSince1970();
+  HASHERY_ASSIGN_OR_RETURN(const int64_t too_low, Count({.older_than = now / 2}));
+  HASHERY_ASSIGN_OR_RETURN(const int64_t not_too_high, Count({.older_than = now * 2}));
+  const int64_t others = too_low + table_.size() - not_too_high;
+  if (others == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "older_than: an age needs times in seconds since 1970, but ", others, " of the grid's ",
+      table_.size(), " voxels have a time far ", too_low > 0 ? "below" : "above",
+      " the clock's; give a time on the grid's own scale, as a number with no unit"));
+}
+
 absl::StatusOr<int64_t> Grid::List(const VoxelFilter& filter, int64_t first, int64_t end,
                                    int64_t most, const VoxelOutput& output) const {
   grid_steps::ListVoxels listing = Listing(filter);
@@ -148,14 +207,14 @@ absl::StatusOr<int64_t> Grid::List(const VoxelFilter& filter, int64_t first, int
 }
 
 absl::StatusOr<int64_t> Grid::Erase(const VoxelFilter& filter, Table::PrepareErase prepare) {
-  grid_steps::ListVoxels listing = Listing(filter);
-  const int64_t end = table_.rows().end();
-  HASHERY_ASSIGN_OR_RETURN(const int64_t count, ScanAndCount(device_, end, listing));
+  HASHERY_RETURN_IF_ERROR(CheckTimeScale(filter));
+  HASHERY_ASSIGN_OR_RETURN(const int64_t count, Count(filter));
   HASHERY_RETURN_IF_ERROR(prepare(count));
   HASHERY_RETURN_IF_ERROR(table_.EraseRows(count, [&](uint32_t* list) {
+    grid_steps::ListVoxels listing = Listing(filter);
     listing.most = count;
     listing.narrow_rows = list;
-    Scan(device_, end, listing);
+    Scan(device_, table_.rows().end(), listing);
   }));
   return count;
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "engine/core/grid_spec.h"
+#include "engine/device/readback.h"
 #include "engine/table/table.h"
 #include "engine/voxel/grid_insert_steps.h"
 #include "engine/voxel/grid_query_steps.h"
@@ -10,6 +11,7 @@
 namespace hashery {
 
 using grid_steps::AnyPoints;
+using grid_steps::CoarseAxes;
 using grid_steps::VoxelOutput;
 
 // Checks points for a grid that takes `features` columns after their position.
@@ -44,23 +46,31 @@ class Grid {
   // These four fill in the output's rows, and Read fills in the rest from them.
   absl::Status FindCells(const void* cells, int64_t count, const VoxelOutput& output);
   absl::Status FindPoints(const AnyPoints& points, const VoxelOutput& output);
-  // nearest.cc. It fills in the distances too.
+  // A whole NearestSearch. It fills in the distances too.
   absl::Status FindNearest(const AnyPoints& points, double radius, const VoxelOutput& output);
   // The first `most` voxels in rows from `first` up to `end`. Returns how many it listed.
   absl::StatusOr<int64_t> List(const VoxelFilter& filter, int64_t first, int64_t end, int64_t most,
                                const VoxelOutput& output) const;
   void Read(int64_t count, const VoxelOutput& output) const;
 
+  // Whether a query's points are precise enough is found out beside the query, at no wait of its
+  // own: the second of these is called once the device has been waited for.
+  absl::StatusOr<Readback<CoarseAxes>> FlagCoarseQueries(const AnyPoints& points) const;
+  absl::Status CheckCoarseQueries(const Readback<CoarseAxes>& flags) const;
+  // Refuses a filter that uses the clock, if the grid's times are on another scale.
+  absl::Status CheckTimeScale(const VoxelFilter& filter) const;
+
   // It first tells `prepare` how many voxels will go, and stops if that fails. Returns that number.
   absl::StatusOr<int64_t> Erase(const VoxelFilter& filter, Table::PrepareErase prepare);
 
  private:
-  class NearestSearch;
+  friend class NearestSearch;
 
   grid_steps::Geometry geometry() const { return {spec_.origin, spec_.voxel_size}; }
   // Valid until the table grows.
   grid_steps::GridView View() const;
   grid_steps::ListVoxels Listing(const VoxelFilter& filter) const;
+  absl::StatusOr<int64_t> Count(const VoxelFilter& filter) const;
 
   Device& device_;
   const GridSpec& spec_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "engine/device/atomics.h"
 #include "engine/device/cache.h"
@@ -16,6 +17,13 @@ struct alignas(16) Placement {
   uint32_t point;
 };
 
+// What is rare among the points that are kept.
+struct Oddities {
+  int64_t point_without_cell = -1;  // Any one of them.
+  CoarseAxes coarse_axes{};
+  uint32_t has_non_finite_value = 0;
+};
+
 // Counts the points that are not finite in the upper half of the sum, and those kept in the lower.
 struct LocatePoints {
   AnyPoints points;
@@ -24,9 +32,11 @@ struct LocatePoints {
   Pose pose;
   double min_range;
   double max_range;
+  Position float32_limits;
+  int feature_count;
   Cell* cells;
   Placement* placements;
-  int64_t* point_without_cell;  // Gets any one of them.
+  Oddities* oddities;
 
   HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
     const Position p = points.PositionOf(i);
@@ -46,10 +56,28 @@ struct LocatePoints {
     }
     Cell cell{};
     Placement placement{.point = static_cast<uint32_t>(i)};
-    if (!geometry.Locate(moved, cell, placement.offsets)) AtomicStore(point_without_cell, i);
+    if (!geometry.Locate(moved, cell, placement.offsets)) {
+      AtomicStore(&oddities->point_without_cell, i);
+    }
+    if (!points.is_float64) FlagCoarseAxes(p, float32_limits, oddities->coarse_axes);
+    if (points.NonFiniteValues(i, feature_count) > 0) {
+      AtomicStore(&oddities->has_non_finite_value, 1U);
+    }
     cells[before & 0xffffffff] = cell;
     placements[before & 0xffffffff] = placement;
   }
+};
+
+// Only the sum is wanted.
+struct CountNonFiniteValues {
+  AnyPoints points;
+  int feature_count;
+  const Placement* placements;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
+    return points.NonFiniteValues(placements[i].point, feature_count);
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
 };
 
 // Everything that does not depend on the order of the points.
@@ -75,8 +103,9 @@ struct AccumulatePoints {
     for (int feature = 0; active && feature < grid.feature_count; ++feature) {
       const FeatureRule rule = grid.rules[feature];
       if (rule != FeatureRule::kMin && rule != FeatureRule::kMax) continue;
-      Raise(grid.features[row * grid.feature_count + feature],
-            EncodeExtreme(points.At(placement.point, 3 + feature), rule));
+      const double value = points.At(placement.point, 3 + feature);
+      if (!std::isfinite(value)) continue;
+      Raise(grid.features[row * grid.feature_count + feature], EncodeExtreme(value, rule));
     }
   }
 
@@ -96,13 +125,18 @@ struct AccumulatePoints {
 };
 
 // Means and latest values, over the points sorted stably by row, with a thread for each feature.
+// It runs before AccumulatePoints raises the voxels' times.
 struct FoldOrderedFeatures {
+  // As a latest value's time: the voxel has had no value. It is below every time.
+  static constexpr uint64_t kNever = 1;
+
   GridView grid;
   AnyPoints points;
   const Placement* placements;
   const uint32_t* sorted_rows;
   const uint32_t* positions;
   int64_t count;
+  uint64_t time;
 
   HASHERY_HOST_DEVICE void operator()(int64_t first, const Tile& tile) const {
     const uint32_t row = sorted_rows[first];
@@ -111,16 +145,43 @@ struct FoldOrderedFeatures {
                            return sorted_rows[first + distance] == row;
                          });
     for (int feature = tile.lane; feature < grid.feature_count; feature += tile.size) {
-      const auto value = [&](int64_t at) {
-        return points.At(placements[positions[at]].point, 3 + feature);
-      };
-      uint64_t& stored = grid.features[int64_t{row} * grid.feature_count + feature];
-      if (grid.rules[feature] == FeatureRule::kLatest) {
-        stored = BitCast<uint64_t>(WithOneNan(value(last)));
-      } else if (grid.rules[feature] == FeatureRule::kMean) {
-        const double sum = AddInOrder(BitCast<double>(stored), first, last + 1, value);
-        stored = BitCast<uint64_t>(WithOneNan(sum));
-      }
+      if (grid.rules[feature] == FeatureRule::kLatest) KeepLatest(row, feature, first, last);
+      if (grid.rules[feature] == FeatureRule::kMean) AddToSum(row, feature, first, last);
+    }
+  }
+
+  HASHERY_HOST_DEVICE double ValueAt(int64_t at, int feature) const {
+    return points.At(placements[positions[at]].point, 3 + feature);
+  }
+
+  HASHERY_HOST_DEVICE void AddToSum(int64_t row, int feature, int64_t first, int64_t last) const {
+    uint64_t& stored = grid.features[row * grid.feature_count + feature];
+    uint64_t left_out = 0;
+    const double sum = AddInOrder(BitCast<double>(stored), first, last + 1, [&](int64_t at) {
+      const double value = ValueAt(at, feature);
+      left_out += std::isfinite(value) ? 0 : 1;
+      return std::isfinite(value) ? value : 0.0;
+    });
+    stored = BitCast<uint64_t>(WithOneNan(sum));
+    if (left_out > 0) grid.ExtraOf(row, feature) += left_out;
+  }
+
+  HASHERY_HOST_DEVICE void KeepLatest(int64_t row, int feature, int64_t first, int64_t last) const {
+    uint64_t& stored = grid.features[row * grid.feature_count + feature];
+    uint64_t& time_of_value = grid.ExtraOf(row, feature);
+    // Zero stands for the voxel's own time, which is zero too if the voxel is new.
+    if (time_of_value == 0) time_of_value = grid.voxels[row].time;
+    if (time_of_value == 0) {
+      stored = BitCast<uint64_t>(std::numeric_limits<double>::quiet_NaN());
+      time_of_value = kNever;
+    }
+    if (time < time_of_value) return;
+    for (int64_t at = last; at >= first; --at) {
+      const double value = ValueAt(at, feature);
+      if (!std::isfinite(value)) continue;
+      stored = BitCast<uint64_t>(value);
+      time_of_value = time;
+      return;
     }
   }
 };

@@ -62,6 +62,17 @@ struct ForgetPointsWithoutCell {
   }
 };
 
+struct FlagCoarseQueries {
+  AnyPoints points;
+  Position float32_limits;
+  CoarseAxes* coarse_axes;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    const Position p = points.PositionOf(i);
+    if (IsFinite(p)) FlagCoarseAxes(p, float32_limits, *coarse_axes);
+  }
+};
+
 struct RegionTest {
   enum class Kind : uint8_t { kNone, kBox, kSphere };
 

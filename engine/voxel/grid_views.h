@@ -7,11 +7,12 @@
 #include "engine/core/arithmetic.h"
 #include "engine/core/grid_spec.h"
 #include "engine/core/limits.h"
+#include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
 
-// What steps see of a grid. A voxel is a row of a table, keyed by its cell. All of its state but a
-// mean's sum is integers that any order of points brings to the same value, and starts as zeros.
-// docs/storage-format.md freezes the layout.
+// What steps see of a grid. A voxel is a row of a table, keyed by its cell. Its state starts as
+// zeros. All of it but means and latest values is integers that any order of points brings to the
+// same value. docs/storage-format.md freezes the layout.
 namespace hashery::grid_steps {
 
 using Cell = std::array<int32_t, 3>;
@@ -28,11 +29,8 @@ struct Voxel {
   uint64_t time;  // As OrderedBits.
 };
 
-// A minimum or a maximum is kept as a number that only rises, from 0 for no point to this for NaN.
-inline constexpr uint64_t kNanExtreme = ~uint64_t{0};
-
+// A minimum or a maximum is kept as a number that only rises. It starts at 0, which reads as NaN.
 HASHERY_HOST_DEVICE uint64_t EncodeExtreme(double x, FeatureRule rule) {
-  if (std::isnan(x)) return kNanExtreme;
   return OrderedBits(rule == FeatureRule::kMin ? -x : x);
 }
 
@@ -59,7 +57,25 @@ struct AnyPoints {
   HASHERY_HOST_DEVICE Position PositionOf(int64_t i) const {
     return {At(i, 0), At(i, 1), At(i, 2)};
   }
+  // Among the first `features` columns after the position.
+  HASHERY_HOST_DEVICE uint32_t NonFiniteValues(int64_t i, int features) const {
+    uint32_t found = 0;
+    for (int feature = 0; feature < features; ++feature) {
+      found += std::isfinite(At(i, 3 + feature)) ? 0 : 1;
+    }
+    return found;
+  }
 };
+
+// A flag for each axis, raised if a point is where float32 values are further apart than a voxel.
+using CoarseAxes = std::array<uint32_t, 3>;
+
+HASHERY_HOST_DEVICE void FlagCoarseAxes(const Position& p, const Position& limits,
+                                        CoarseAxes& coarse) {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (std::abs(p[axis]) >= limits[axis]) AtomicStore(&coarse[axis], 1U);
+  }
+}
 
 struct Geometry {
   Position origin;
@@ -92,6 +108,15 @@ struct GridView {
   uint64_t* features;
   int feature_count;
   std::array<FeatureRule, kMaxFeatures> rules;
+  // A second word for each mean, the number of values left out, and for each latest value, its
+  // time.
+  uint64_t* extras;
+  int extra_count;
+  std::array<uint8_t, kMaxFeatures> extra_of_feature;
+
+  HASHERY_HOST_DEVICE uint64_t& ExtraOf(int64_t row, int feature) const {
+    return extras[row * extra_count + extra_of_feature[feature]];
+  }
 
   HASHERY_HOST_DEVICE const Cell& CellOf(int64_t row) const {
     return reinterpret_cast<const Cell*>(stored.keys.data())[row];
@@ -116,7 +141,8 @@ struct GridView {
     const FeatureRule rule = rules[feature];
     if (rule == FeatureRule::kLatest) return BitCast<double>(bits);
     if (rule == FeatureRule::kMean) {
-      return WithOneNan(BitCast<double>(bits) / static_cast<double>(voxels[row].count));
+      const uint64_t values = voxels[row].count - ExtraOf(row, feature);
+      return WithOneNan(BitCast<double>(bits) / static_cast<double>(values));
     }
     const double extreme = FromOrderedBits(bits);
     return WithOneNan(rule == FeatureRule::kMin ? -extreme : extreme);

@@ -10,6 +10,7 @@ namespace hashery {
 
 HASHERY_FOR_EACH_KERNEL(voxel_steps::FindBounds<float>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::FindBounds<double>);
+HASHERY_FOR_EACH_KERNEL(voxel_steps::FlagCoarsePoints);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<float>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<double>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::DropOutOfRange);
@@ -25,11 +26,13 @@ HASHERY_FOR_EACH_KERNEL(voxel_steps::CopyRebased<int32_t>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::CopyRebased<int64_t>);
 
 HASHERY_SCAN_KERNEL(grid_steps::LocatePoints);
+HASHERY_SCAN_KERNEL(grid_steps::CountNonFiniteValues);
 HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints);
 HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ReadVoxels);
 HASHERY_FOR_EACH_KERNEL(grid_steps::CellsOfPoints);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ForgetPointsWithoutCell);
+HASHERY_FOR_EACH_KERNEL(grid_steps::FlagCoarseQueries);
 HASHERY_SCAN_KERNEL(grid_steps::ListVoxels);
 
 HASHERY_SCAN_KERNEL(grid_steps::OpenFinitePoints);

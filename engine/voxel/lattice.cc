@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <type_traits>
 
 #include "engine/core/dtype.h"
+#include "engine/core/point_checks.h"
 #include "engine/device/executor.h"
+#include "engine/device/readback.h"
 
 namespace hashery {
 namespace {
@@ -81,6 +84,40 @@ absl::StatusOr<typename Lattice<Real>::Axis> MakeAxis(const VoxelizeSettings& se
   return axis;
 }
 
+// The cell comes from a point's distance to the range's corner, so that must be precise too.
+absl::Status CheckSpacing(Device& device, const Points<float>& points,
+                          const Lattice<float>& lattice) {
+  using Step = voxel_steps::FlagCoarsePoints;
+  Step step{points, lattice};
+  bool reaches_limit = false;
+  for (int number = 0; number < lattice.dims; ++number) {
+    const double min = lattice.axes[number].min, max = lattice.axes[number].max;
+    step.limits[number] = Float32Limit(lattice.axes[number].size);
+    reaches_limit |= std::max({-min, max, max - min}) >= step.limits[number];
+  }
+  if (!reaches_limit) return absl::OkStatus();
+
+  HASHERY_ASSIGN_OR_RETURN(const auto readback,
+                           Readback<Step::Flags>::Create(device, lattice.dims));
+  // They are short enough to be in host memory.
+  step.flags = readback.for_steps();
+  std::fill_n(step.flags, lattice.dims, Step::Flags{});
+  ForEach(device, points.count, step);
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  for (int number = 0; number < lattice.dims; ++number) {
+    if (step.flags[number].far_from_zero != 0) {
+      return Float32IsTooCoarse(number, step.limits[number], "leave strays out with a range");
+    }
+    if (step.flags[number].far_from_min != 0) {
+      return InvalidArgument(
+          "points: on axis ", number, " they are so far from the range's lower corner, ",
+          lattice.axes[number].min, ", that float32 distances are further apart than a voxel; ",
+          "use a range that is closer around them, float64 points, or larger voxels");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 template <typename Real>
@@ -102,6 +139,9 @@ absl::StatusOr<Lattice<Real>> MakeLattice(Device& device, const Points<Real>& po
                              " batch items; use larger voxels or a smaller range");
     }
     lattice.cells *= axis.cells;
+  }
+  if constexpr (std::is_same_v<Real, float>) {
+    HASHERY_RETURN_IF_ERROR(CheckSpacing(device, points, lattice));
   }
   return lattice;
 }

@@ -65,7 +65,8 @@ struct Lattice {
 };
 
 // Lays out the cells over the settings' range, or over the points if there is none. Fails if the
-// cells of all `batch` items cannot be numbered in 63 bits.
+// cells of all `batch` items cannot be numbered in 63 bits, or if float32 cannot tell apart those
+// that have points.
 template <typename Real>
 absl::StatusOr<Lattice<Real>> MakeLattice(Device& device, const Points<Real>& points,
                                           const VoxelizeSettings& settings, int64_t batch);
@@ -104,6 +105,30 @@ struct FindBounds {
       }
       Lower(bounds->lowest[axis], lowest);
       Lower(bounds->negated_highest[axis], -highest);
+    }
+  }
+};
+
+// Raises a flag for each axis on which a point in range is too far out for float32.
+struct FlagCoarsePoints {
+  struct Flags {
+    uint32_t far_from_zero;
+    uint32_t far_from_min;
+  };
+
+  Points<float> points;
+  Lattice<float> lattice;
+  std::array<double, kMaxVoxelDims> limits;
+  Flags* flags;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    for (int axis = 0; axis < lattice.dims; ++axis) {
+      if (lattice.axes[axis].CellOf(points.At(i, axis), lattice.convention) < 0) return;
+    }
+    for (int axis = 0; axis < lattice.dims; ++axis) {
+      const double x = points.At(i, axis);
+      if (std::abs(x) >= limits[axis]) AtomicStore(&flags[axis].far_from_zero, 1U);
+      if (x - lattice.axes[axis].min >= limits[axis]) AtomicStore(&flags[axis].far_from_min, 1U);
     }
   }
 };

@@ -8,18 +8,23 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hashery
 
 RULES = {
-    "mean": lambda values: np.cumsum(values)[-1] / len(values),
-    "min": np.min,
-    "max": np.max,
-    "latest": lambda values: values[-1],
+    "mean": lambda values, _: np.cumsum(values)[-1] / len(values),
+    "min": lambda values, _: values.min(),
+    "max": lambda values, _: values.max(),
+    "latest": lambda values, times: values[times == times.max()][-1],
 }
+
+
+def combine(rule, values, times):
+    finite = np.isfinite(values)
+    return RULES[rule](values[finite], np.array(times)[finite]) if finite.any() else np.nan
 
 
 @dataclass
 class Voxel:
     row: int
-    time: float
     points: list = field(default_factory=list)
+    times: list = field(default_factory=list)
 
 
 class GridModel:
@@ -41,14 +46,15 @@ class GridModel:
         for cell, point in zip(map(tuple, cells.tolist()), kept, strict=True):
             if cell not in self._voxels:
                 row = self._free_rows.pop() if self._free_rows else len(self._voxels)
-                self._voxels[cell] = Voxel(row, time)
-            self._voxels[cell].time = max(self._voxels[cell].time, time)
+                self._voxels[cell] = Voxel(row)
+            self._voxels[cell].times.append(time)
             self._voxels[cell].points.append(point)
         return hashery.InsertPointsResult(
             points_kept=len(kept),
             new_voxels=len(self._voxels) - size_before,
             non_finite_points=len(points) - len(finite),
             out_of_range_points=len(finite) - len(kept),
+            non_finite_values=np.sum(~np.isfinite(kept[:, 3 : 3 + len(self._features)])),
         )
 
     def erase(self, cells):
@@ -67,8 +73,10 @@ class GridModel:
         assert_array_equal(arrays["coords"], cells)
         assert_array_equal(arrays["rows"], [voxel.row for voxel in voxels])
         assert_array_equal(arrays["counts"], [len(group) for group in groups])
-        assert_array_equal(arrays["times"], [voxel.time for voxel in voxels])
+        assert_array_equal(arrays["times"], [max(voxel.times) for voxel in voxels])
         centroids = [group[:, :3].mean(axis=0) for group in groups]
         assert_allclose(arrays["centroids"], centroids, 1e-14, self._size.max() * 2**-31)
         for column, (name, rule) in enumerate(self._features.items(), 3):
-            assert_array_equal(arrays[name], [RULES[rule](g[:, column]) for g in groups], name)
+            pairs = zip(groups, voxels, strict=True)
+            expected = [combine(rule, group[:, column], voxel.times) for group, voxel in pairs]
+            assert_array_equal(arrays[name], expected, name)

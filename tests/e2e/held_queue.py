@@ -24,7 +24,10 @@ def create_slow_grid(connection, name):
 
 def slow_search(name, count, *, is_large=False):
     """Each point is compared with every voxel. Unused columns make it count as queued bytes."""
-    points = np.full((count, 3 + is_large * 32 * KIB // 8 // count), 1e6)
+    # A few wide rows would look transposed, so rows of NaN, which cost nothing, are added.
+    rows = max(count, 32 * is_large)
+    points = np.full((rows, 3 + is_large * 32 * KIB // 8 // rows), np.nan)
+    points[:count] = 1e6
     return {"name": name, "points": wire.tensor(points, "float64"), "radius": np.inf}
 
 

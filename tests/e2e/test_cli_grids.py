@@ -130,6 +130,7 @@ def test_each_file_gets_its_pose_and_time_and_ranges_count_from_the_sensor(
         ("cold.csv", "heat"),
         ("flat.npy", "flat.npy: got the columns"),
         ("far.csv", "far.csv: point 2: x = 3e+09 is past the limit of 2,147,483,647"),
+        ("coarse.npy", "coarse.npy: point 1: points: y reaches 16777216"),
         ("good.csv --poses one.txt", "one.txt: got 1 pose, expected 2"),
         ("good.csv --poses far.txt", "--origin"),
     ],
@@ -147,10 +148,28 @@ def test_a_fault_in_any_file_inserts_nothing(cli, grid, name, tmp_path, words, m
     for file, text in texts.items():
         (tmp_path / file).write_text(text)
     np.save(tmp_path / "flat.npy", np.zeros((4, 2)))
+    np.save(tmp_path / "coarse.npy", np.float32([[0, 2e7, 0, 1]]))
     error = cli.error("grid", "insert", name, "good.csv", *words.split())
     assert message in error
     assert "nothing was inserted" in error
     assert grid("insert", "far.csv", "--max-range", 100)["new_voxels"] == 1
+
+
+def test_a_value_that_is_not_finite_is_left_out_and_counted(cli, grid, exported, name):
+    points = "0 0 0 nan\n0 0 0 4\n"
+    assert grid("insert", "-", stdin=points)["non_finite_values"] == 1
+    assert "1 feature value not finite" in cli.run("grid", "insert", name, "-", stdin=points).stdout
+    assert (exported()["counts"], exported()["heat"]) == ([4], [4])
+
+
+@pytest.mark.parametrize(("time_given", "side"), [(100, "below"), (1.4e18, "above")])
+def test_an_age_is_refused_on_times_that_are_not_the_clocks(cli, grid, name, time_given, side):
+    grid("insert", "-", "--time", time_given, stdin=along_x(0))
+    grid("insert", "-", stdin=along_x(1))
+    for words in (["erase", name], ["export", name, "-o", "old.npz"]):
+        error = cli.error("grid", *words, "--older-than", "7d")
+        assert f"1 of the grid's 2 voxels have a time far {side} the clock's" in error
+    assert cli.json("describe", name)["size"] == 2
 
 
 def test_a_refusal_midway_says_how_much_went_in(cli, name, tmp_path):
@@ -197,11 +216,12 @@ def test_exports_and_erases_take_the_voxels_that_meet_every_condition(grid, expo
     def xs(*flags):
         return [cell[0] for cell in exported(*flags)["coords"]]
 
-    grid("insert", "-", "--time", 5, stdin=along_x(0.5, 1.5, 1.5, 2.5))
+    earlier = int(time.time()) - 7200
+    grid("insert", "-", "--time", earlier, stdin=along_x(0.5, 1.5, 1.5, 2.5))
     grid("insert", "-", stdin=along_x(3.5, 9.5))
     assert xs("--min-count", 2) == [1]
     assert xs("--inside", "box:1,-inf,-inf,4,inf,inf", "--outside", "sphere:2.5,.5,.5,.1") == [1, 3]
-    assert xs("--older-than", 5) == []
+    assert xs("--older-than", earlier) == []
     assert grid("erase", "--outside", "sphere:0,0,0,5")["erased"] == 1
     assert grid("erase", "--older-than", "1h")["size"] == 1
     assert xs() == [3]

@@ -69,6 +69,7 @@ def test_inserts_and_erases_follow_the_model(client, name, index, dtype):
     model = GridModel(grid)
     for step in range(8):
         points = with_non_finite(random.normal(0, 2, (700, 8)).astype(dtype), 3, step)
+        points[:, 3:][random.random((700, 5)) < 0.1] = (np.nan, np.inf, -np.inf)[step % 3]
         options = {"time": random.normal()}
         options |= {"pose": random_pose(random)} if step % 2 else {}
         options |= {"min_range": 1, "max_range": 4.5} if step % 4 > 1 else {}
@@ -86,6 +87,7 @@ def test_results_have_the_same_bits_however_points_are_split_and_on_the_cpu(
     points = random.normal(0, 1.5, (150_000, 7)).astype(np.float32)
     points[::3, :3] *= 0.01
     points[:, 3:] *= 10.0 ** random.integers(-8, 8, (len(points), 1))
+    points[:, 3:][random.random((len(points), 4)) < 0.01] = np.nan
     pose = random_pose(random)
 
     def build(on, parts):
@@ -114,13 +116,32 @@ def test_concurrent_writers_build_the_same_map_as_one(client, name):
     assert_array_equal(got["top"], expected["top"])
 
 
-def test_features_order_signed_zeros_and_keep_a_nan(client, name):
+def test_features_order_signed_zeros_and_leave_out_a_nan(client, name):
     grid = client.create_grid(name, 1, features=FEATURES)
     for x, values in enumerate(([0.0, -0.0, 0.0], [1, np.nan, 2])):
         grid.insert([[x, 0, 0, *[value] * 4] for value in values])
     (page,) = grid.scan()
     assert np.signbit([page["low"][0], page["high"][0]]).tolist() == [True, False]
-    assert_array_equal([page[feature][1] for feature in FEATURES], [np.nan, np.nan, np.nan, 2])
+    assert_array_equal([page[feature][1] for feature in FEATURES], [1.5, 1, 2, 2])
+
+
+def test_float32_points_further_apart_than_a_voxel_are_refused(client, name):
+    grid = client.create_grid(name, 0.1)
+    survey = np.c_[np.zeros(10), 5_400_000.05 + np.arange(10) / 10, np.zeros(10)]
+    scan = np.float32([[1, 1, 1], survey[0]])
+    refused = pytest.raises(hashery.InvalidArgumentError, match=r"y reaches 1048576.*float64")
+    with refused:
+        grid.insert(np.float32(survey))
+    assert len(grid) == 0
+    assert grid.insert(scan, max_range=100).points_kept == 1
+    assert grid.find(scan).found.tolist() == grid.nearest(scan, 1).found.tolist() == [True, False]
+
+    assert grid.insert(survey).new_voxels == 10
+    with refused:
+        grid.find(np.float32(survey))
+    with refused:
+        grid.nearest(np.float32(survey), 1)
+    assert grid.find(survey).found.all()
 
 
 def test_range_limits_include_their_borders_and_apply_before_the_pose(client, name):

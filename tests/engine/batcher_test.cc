@@ -21,7 +21,8 @@ class LetterJob final : public Job {
   // On one lane, so that their order is certain.
   JobCost cost() const override { return {bytes_, /*is_open_ended=*/true}; }
   bool CanJoin(const Job& first) const override {
-    return static_cast<const LetterJob&>(first).letter_ == letter_;
+    const auto* other = dynamic_cast<const LetterJob*>(&first);
+    return other != nullptr && other->letter_ == letter_;
   }
   absl::Status Run(std::span<const std::unique_ptr<Job>> batch) override {
     batches_.emplace_back(batch.size(), letter_);
@@ -34,6 +35,29 @@ class LetterJob final : public Job {
  private:
   char letter_;
   int64_t bytes_;
+  Log& batches_;
+  Log& refusals_;
+};
+
+// Takes several turns, each of which logs a dot.
+class LongJob final : public Job {
+ public:
+  LongJob(int turns, Log& batches, Log& refusals)
+      : turns_left_(turns), batches_(batches), refusals_(refusals) {}
+
+  JobCost cost() const override { return {1, /*is_open_ended=*/true}; }
+  bool is_unfinished() const override { return turns_left_ > 0; }
+  absl::Status Run(std::span<const std::unique_ptr<Job>> /*batch*/) override {
+    batches_.emplace_back(".");
+    --turns_left_;
+    return absl::OkStatus();
+  }
+  void Refuse(const absl::Status& reason) override {
+    refusals_.push_back(". " + absl::StatusCodeToString(reason.code()));
+  }
+
+ private:
+  int turns_left_;
   Log& batches_;
   Log& refusals_;
 };
@@ -65,6 +89,11 @@ class BatcherTest : public testing::Test {
     }
   }
 
+  void SubmitLongJob(int queue, int turns, const Caller& caller = {}) {
+    batcher_.Submit(queues_.at(queue), std::make_unique<LongJob>(turns, batches_, refusals_),
+                    caller);
+  }
+
   const Log& Drain() {
     release_.set_value();
     batcher_.Stop();
@@ -85,8 +114,9 @@ class BatcherTest : public testing::Test {
   std::promise<void> release_;
   const std::future<void> released_ = release_.get_future();
   const std::shared_ptr<Batcher::Queue> held_ = std::make_shared<Batcher::Queue>();
-  std::array<std::shared_ptr<Batcher::Queue>, 2> queues_ = {std::make_shared<Batcher::Queue>(),
-                                                            std::make_shared<Batcher::Queue>()};
+  const std::shared_ptr<Batcher::Queue> first_ = std::make_shared<Batcher::Queue>();
+  std::array<std::shared_ptr<Batcher::Queue>, 3> queues_ = {
+      first_, std::make_shared<Batcher::Queue>(), first_->NewSibling()};
   Batcher batcher_{{.max_queued_jobs = 8, .max_queued_bytes = 1000, .turn_bytes = 100}};
 };
 
@@ -146,6 +176,24 @@ TEST_F(BatcherTest, ALentThreadRunsItsJobOnlyIfALaneIsFreeForIt) {
   Drain();
   const std::thread::id own = std::this_thread::get_id();
   EXPECT_THAT(threads, ElementsAre(own, testing::Ne(own)));
+}
+
+TEST_F(BatcherTest, AnUnfinishedJobTakesTurnsWithOtherQueuesAndHoldsBackItsOwnAndItsSiblings) {
+  SubmitLongJob(0, 4);
+  Submit(0, "a");
+  Submit(1, "xy");
+  Submit(2, "s");
+  EXPECT_THAT(Drain(), ElementsAre(".", "x", ".", "y", ".", ".", "s", "a"));
+}
+
+TEST_F(BatcherTest, AnUnfinishedJobEndsWithItsCaller) {
+  const auto leaves_after_two_turns = [asked = 0](Caller::Wait /*wait*/) mutable {
+    return ++asked <= 2 ? absl::OkStatus() : absl::CancelledError("");
+  };
+  SubmitLongJob(0, 1000, {.check_still_waiting = leaves_after_two_turns});
+  Submit(2, "s");
+  EXPECT_THAT(Drain(), ElementsAre(".", ".", "s"));
+  EXPECT_THAT(refusals(), ElementsAre(". CANCELLED"));
 }
 
 TEST_F(BatcherTest, AStoppedBatcherRefuses) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <random>
 
+#include "engine/voxel/nearest.h"
 #include "tests/engine/calls.h"
 #include "tests/engine/devices.h"
 #include "tests/status_matchers.h"
@@ -44,6 +45,15 @@ GridSpec WithEveryRule(IndexKind index) {
                        {"max", FeatureRule::kMax},
                        {"latest", FeatureRule::kLatest}},
           .index = index};
+}
+
+constexpr absl::StatusCode kRefused = absl::StatusCode::kInvalidArgument;
+
+// A point at the origin for each value.
+Reals InOneVoxel(const Reals& values) {
+  Reals points;
+  for (const double v : values) points.insert(points.end(), {0, 0, 0, v, v, v, v});
+  return points;
 }
 
 // Runs of points close together, as in a scan, and a hot spot.
@@ -231,10 +241,85 @@ TEST_P(GridTest, RangeIsMeasuredBeforeThePoseAndTheHighestTimeStays) {
   EXPECT_THAT(Scan({.outside = Box{{0, 0, 0}, {99.5, 2.5, 0}}}).rows, ElementsAre(1));
 }
 
-TEST_P(GridTest, ANanFeatureStaysInAllButTheLatest) {
+TEST_P(GridTest, AValueThatIsNotFiniteIsLeftOutAndCountedWhileItsPointGoesIn) {
   Create(WithEveryRule(IndexKind::kLinear));
-  ASSERT_OK(Insert({0, 0, 0, -NAN, -NAN, -NAN, -NAN, 0, 0, 0, 1, 1, 1, 1}, kColumns));
-  EXPECT_EQ(BytesOf(Scan().features), BytesOf(Reals{NAN, NAN, NAN, 1}));
+  EXPECT_EQ(Insert(InOneVoxel({-NAN, INFINITY}), kColumns)->non_finite_values, 8);
+  EXPECT_EQ(BytesOf(Scan().features), BytesOf(Reals(4, NAN)));
+  Reals values(40, 2);
+  values[3] = 39;
+  values[7] = -INFINITY;
+  values[38] = values[39] = NAN;
+  EXPECT_EQ(Insert(InOneVoxel(values), kColumns)->non_finite_values, 12);
+  EXPECT_THAT(Scan().features, ElementsAre(3, 2, 39, 2));
+  EXPECT_THAT(Scan().counts, ElementsAre(42));
+  EXPECT_EQ(Insert(InOneVoxel({NAN}), kColumns, {.min_range = 1})->non_finite_values, 0);
+}
+
+TEST_P(GridTest, TheLatestValueIsTheOneWithTheHighestTime) {
+  Create(WithEveryRule(IndexKind::kLinear));
+  const auto latest_after = [&](double value, double time) {
+    EXPECT_EQ(Insert(InOneVoxel({value}), kColumns, {.time = time}).status(), absl::OkStatus());
+    return Scan().features.back();
+  };
+  EXPECT_TRUE(std::isnan(latest_after(NAN, 900)));
+  EXPECT_EQ(latest_after(5, -50), 5);
+  EXPECT_EQ(latest_after(7, 200), 7);
+  EXPECT_EQ(latest_after(3, 100), 7);
+  EXPECT_EQ(latest_after(NAN, 300), 7);
+  EXPECT_EQ(latest_after(8, 200), 8);
+  EXPECT_THAT(Scan().times, ElementsAre(900));
+}
+
+TEST_P(GridTest, Float32PointsFurtherApartThanAVoxelAreRefusedIfTheyWouldBeKept) {
+  Create({{0.1, 0.1, 8}});
+  const auto locate = [&](std::array<float, 3> point, const InsertPointsOptions& options = {}) {
+    const auto data = Upload(std::vector{std::array<float, 3>{}, point});
+    return grid().Locate({data.data(), false, 2, 3}, options).status();
+  };
+  EXPECT_THAT(locate({0, -0x1p20, 0}), FailsWith(kRefused, "y reaches 1048576"));
+  ASSERT_OK(locate({0, 0x1p20 - 1, 5.4e6}));
+  ASSERT_OK(locate({0, 5.4e6, 0}, {.max_range = 100}));
+  ASSERT_OK(locate({1, 2, 3}, {Pose{1, 0, 0, 5e5, 0, 1, 0, 5.4e6, 0, 0, 1, 0}}));
+  const Pose swaps_y_and_z = {1, 0, 0, 0, 0, 0, -1, 0, 0, 1, 0, 0};
+  ASSERT_OK(locate({0, 5.4e6, 0}, {swaps_y_and_z}));
+  EXPECT_THAT(locate({0, 0, 5.4e6}, {swaps_y_and_z}), FailsWith(kRefused, "z reaches"));
+  ASSERT_OK(locate({0, 5.4e6, 0}, {Pose{1e-3, 0, 0, 0, 0, 1e-3, 0, 0, 0, 0, 1e-3, 0}}));
+}
+
+TEST_P(GridTest, ACoarseQueryIsRefusedOnlyIfTheGridHasVoxelsThatFarOut) {
+  Create({{0.1, 0.1, 0.1}});
+  const auto check = [&](const std::vector<float>& points) -> absl::Status {
+    const auto data = Upload(points);
+    HASHERY_ASSIGN_OR_RETURN(const auto flags,
+                             grid().FlagCoarseQueries({data.data(), false, 1, 3}));
+    HASHERY_RETURN_IF_ERROR(device().Wait());
+    return grid().CheckCoarseQueries(flags);
+  };
+  ASSERT_OK(Insert({0, 0, 0}));
+  ASSERT_OK(check({0, 5.4e6, 0}));
+  ASSERT_OK(Insert({0, 5.4e6, 0}));
+  EXPECT_THAT(check({0, 5.4e6, 0}), FailsWith(kRefused, "y reaches 1048576"));
+  ASSERT_OK(check({5.4e6, 0, 0}));
+  ASSERT_OK(check({NAN, INFINITY, 0}));
+}
+
+TEST_P(GridTest, ALongSearchComesInPartsAndFindsTheNearest) {
+  Create({{1, 1, 1}});
+  Reals voxels, queries;
+  for (int i = 0; i < 4096; ++i)
+    voxels.insert(voxels.end(), {i % 64 + 0.5, std::floor(i / 64.0), 0});
+  const int count = device().is_cpu() ? 200 : 8000;
+  for (int i = 0; i < count; ++i) queries.insert(queries.end(), {i % 64 + 0.5, -500, 0});
+  ASSERT_OK(Insert(voxels));
+  const Buffer<double> data = Upload(queries);
+  int parts = 0;
+  const GridVoxels found = Read(count, [&](const VoxelOutput& out) {
+    NearestSearch search(grid(), {data.data(), true, count, 3}, INFINITY, out);
+    while (!search.is_done() && search.Continue().ok()) ++parts;
+    return count;
+  });
+  EXPECT_GT(parts, 1);
+  for (int i = 0; i < count; ++i) ASSERT_EQ(found.rows[i], i % 64) << i;
 }
 
 TEST_P(GridTest, ACentroidStaysExactPastFourBillionPoints) {

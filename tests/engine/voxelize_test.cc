@@ -185,7 +185,8 @@ TEST_P(VoxelizeTest, WithoutARangeNoFinitePointIsLost) {
     const std::vector<double> far = {x, 4e6 + x, x + 0.3, 4e6 + 7 * x};
     EXPECT_EQ(Run(far, 2, {{0.1, 0.1}})->dropped, Dropped{});
     EXPECT_EQ(Run(far, 2, Mmcv({{0.1, 0.1}}))->dropped, Dropped{});
-    EXPECT_EQ(Run(std::vector<float>(far.begin(), far.end()), 2, {{0.1, 0.1}})->dropped, Dropped{});
+    const auto y = static_cast<float>(x);
+    EXPECT_EQ(Run({y, 1e6F + y, y + 0.3F, 1e6F + 7 * y}, 2, {{0.1, 0.1}})->dropped, Dropped{});
   }
 }
 
@@ -210,6 +211,19 @@ TEST_P(VoxelizeTest, BadSettingsNameTheirField) {
   for (const Longs& splits : {Longs{0, 2, 1, 2}, Longs{0, 3}, Longs{0, 1}, Longs{1, 2}}) {
     EXPECT_THAT(Run(two, 3, Cube(3, 1, 0, 2), splits), FailsWith(kInvalid, "row_splits"));
   }
+}
+
+TEST_P(VoxelizeTest, Float32PointsFurtherApartThanAVoxelAreRefusedIfTheyAreInRange) {
+  const std::vector<float> points = {0, 1, 50, 5.4e6};
+  const VoxelizeSettings tall{{0.1, 0.1}, {0, 0}, {99, 6e6}};
+  for (const VoxelizeSettings& settings : {tall, Mmcv(tall), VoxelizeSettings{{0.1, 0.1}}}) {
+    EXPECT_THAT(Run(points, 2, settings), FailsWith(kInvalid, "y reaches 1048576"));
+    EXPECT_EQ(Run<double>({0, 1, 50, 5.4e6}, 2, settings)->indices.size(), 2);
+  }
+  EXPECT_EQ(Run(points, 2, {{0.5, 0.5}})->indices.size(), 2);
+  EXPECT_EQ(Run(points, 2, Cube(2, 0.1, 0, 99))->dropped.out_of_range_points, 1);
+  EXPECT_EQ(Run(points, 2, {{0.1, 0.1}, {0, 0}, {9, 6e6}})->dropped.out_of_range_points, 1);
+  EXPECT_THAT(Run({0, 1}, 2, Cube(2, 0.1, -1e7, 9)), FailsWith(kInvalid, "range's lower corner"));
 }
 
 HASHERY_RUN_ON_EVERY_DEVICE(VoxelizeTest);
