@@ -105,16 +105,19 @@ absl::StatusOr<StagingTensor> Client::Allocate(const TensorType& type,
 absl::StatusOr<TableHandle> Client::CreateTable(absl::string_view name, const TableSpec& spec,
                                                 const CreateOptions& options) const {
   HASHERY_RETURN_IF_ERROR(ValidateForShards(spec, servers_->count()));
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info,
-                           servers_->is_sharded()
-                               ? CreateShards(*servers_, name, spec, options)
-                               : CreateSession(servers_->at(0), name, spec, options));
-  return TableHandle(servers_, std::move(info));
+  const CreateOptions strict = internal::RequiringWhatIsSet(spec, options);
+  if (servers_->is_sharded()) {
+    HASHERY_ASSIGN_OR_RETURN(const auto shards, CreateShards(*servers_, name, spec, strict));
+    return TableHandle(servers_, servers_->Remember(shards));
+  }
+  HASHERY_ASSIGN_OR_RETURN(const auto table, CreateSession(servers_->at(0), name, spec, strict));
+  return TableHandle(servers_, servers_->Remember({table}));
 }
 
-absl::StatusOr<TableHandle> Client::OpenTable(absl::string_view name) const {
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, OpenTableOn(*servers_, name));
-  return TableHandle(servers_, std::move(info));
+absl::StatusOr<TableHandle> Client::OpenTable(absl::string_view name,
+                                              const OpenOptions& options) const {
+  HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenTableOn(*servers_, name));
+  return TableHandle(servers_, servers_->Remember(shards, options));
 }
 
 absl::StatusOr<std::vector<FindReply>> Client::FindMany(const std::vector<Lookup>& lookups) const {
@@ -132,14 +135,17 @@ absl::StatusOr<GridHandle> Client::CreateGrid(absl::string_view name, GridSpec s
   HASHERY_ASSIGN_OR_RETURN(auto connection, ServerOfGrids(*servers_));
   if (const double x = spec.voxel_size[0]; spec.voxel_size == Position{x}) spec.voxel_size.fill(x);
   HASHERY_RETURN_IF_ERROR(spec.Validate());
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, CreateSession(*connection, name, spec, options));
-  return GridHandle(std::move(connection), std::move(info));
+  HASHERY_ASSIGN_OR_RETURN(
+      const auto grid,
+      CreateSession(*connection, name, spec, internal::RequiringWhatIsSet(spec, options)));
+  return GridHandle(std::move(connection), servers_->Remember({grid}));
 }
 
-absl::StatusOr<GridHandle> Client::OpenGrid(absl::string_view name) const {
+absl::StatusOr<GridHandle> Client::OpenGrid(absl::string_view name,
+                                            const OpenOptions& options) const {
   HASHERY_ASSIGN_OR_RETURN(auto connection, ServerOfGrids(*servers_));
-  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, OpenSession(*connection, name, SessionKind::kGrid));
-  return GridHandle(std::move(connection), std::move(info));
+  HASHERY_ASSIGN_OR_RETURN(const auto grid, OpenSession(*connection, name, SessionKind::kGrid));
+  return GridHandle(std::move(connection), servers_->Remember({grid}, options));
 }
 
 absl::StatusOr<std::vector<SessionInfo>> Client::List() const {
@@ -163,9 +169,7 @@ absl::Status Client::Delete(absl::string_view name) const {
 
 absl::Status Client::Rename(absl::string_view name, absl::string_view new_name,
                             const RenameOptions& options) const {
-  HASHERY_RETURN_IF_ERROR(ValidateName("new name", new_name));
-  return servers_->is_sharded() ? RenameShards(*servers_, name, new_name, options)
-                                : RenameSession(servers_->at(0), name, new_name, options);
+  return RenameOn(*servers_, name, new_name, options, servers_->Recall(std::string(name)).get());
 }
 
 absl::StatusOr<SessionInfo> Client::Snapshot(absl::string_view name) const {

@@ -15,6 +15,7 @@
 #include "client/cpp/connect_options.h"
 #include "client/cpp/grid_handle.h"
 #include "client/cpp/pipeline.h"
+#include "client/cpp/session_options.h"
 #include "client/cpp/shard_errors.h"
 #include "client/cpp/table_handle.h"
 #include "client/cpp/tensors.h"
@@ -30,17 +31,6 @@
 // Future. The files in proto/hashery/v1 describe each field of the replies.
 
 namespace hashery {
-
-struct CreateOptions {
-  // Opens a table that exists with the same key and columns, or a grid with the same voxel size,
-  // origin and features.
-  bool exist_ok = false;
-};
-
-struct RenameOptions {
-  // Deletes a session that has the new name, in the same step.
-  bool replace = false;
-};
 
 // Hears how many bytes have been moved, and about how many there are. An error from it stops the
 // work, which then changes nothing.
@@ -110,26 +100,31 @@ class Client {
   Pipeline NewPipeline() const;
 
   // With shards, the capacity and the limits are for the whole table, and are shared out evenly.
+  // Another table's spec() makes one like it, defaults included.
   absl::StatusOr<TableHandle> CreateTable(absl::string_view name, const TableSpec& spec,
                                           const CreateOptions& options = {}) const;
   // Gives kFailedPrecondition for a grid, and the problem of a session that is out of service.
-  absl::StatusOr<TableHandle> OpenTable(absl::string_view name) const;
-  // One reply for each lookup, in order. It fails if any of them does.
+  absl::StatusOr<TableHandle> OpenTable(absl::string_view name,
+                                        const OpenOptions& options = {}) const;
+  // One reply for each lookup, in order. It fails if any of them does. Each goes as through the
+  // handle that this client last gave for its table.
   absl::StatusOr<std::vector<FindReply>> FindMany(const std::vector<Lookup>& lookups) const;
   FutureOf<std::vector<FindReply>> FindManyAsync(std::vector<Lookup> lookups) const;
 
   // A single voxel size, as in {.voxel_size = {0.1}}, stands for three.
   absl::StatusOr<GridHandle> CreateGrid(absl::string_view name, GridSpec spec,
                                         const CreateOptions& options = {}) const;
-  absl::StatusOr<GridHandle> OpenGrid(absl::string_view name) const;
+  absl::StatusOr<GridHandle> OpenGrid(absl::string_view name,
+                                      const OpenOptions& options = {}) const;
 
-  // Every session, sorted by name. One that is out of service has a `problem`.
+  // Every session, sorted by name. One that is `out_of_service` has a `problem`.
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   absl::StatusOr<SessionInfo> Describe(absl::string_view name) const;
   // Empties a session and keeps its definition.
   absl::Status Clear(absl::string_view name) const;
   absl::Status Delete(absl::string_view name) const;
-  // With `replace`, callers of the new name see the old session or this one, and never a gap.
+  // With `replace`, callers of the new name see the old session or this one, and never a gap. It
+  // goes as through the handle that this client last gave for `name`, if any.
   absl::Status Rename(absl::string_view name, absl::string_view new_name,
                       const RenameOptions& options = {}) const;
 

@@ -22,6 +22,12 @@ enum class TransportKind : uint8_t { kAuto, kGrpc, kSameHost };
 absl::string_view Name(TransportKind transport);
 absl::StatusOr<TransportKind> ParseTransportKind(absl::string_view name);
 
+// What a handle does once a restart of the server has taken back writes that it made or read.
+enum class OnDataLoss : uint8_t {
+  kFail,    // Its next call gives kDataLoss, and is not applied.
+  kIgnore,  // For a cache.
+};
+
 // For a TCP address. A Unix socket is always plain. The files are in PEM format.
 //
 // If nothing is set here, the first four come from HASHERY_TLS (1 or 0), HASHERY_TLS_CA,
@@ -58,6 +64,7 @@ struct ConnectOptions {
   TlsOptions tls;
   // Lets a token go without TLS to an address that is not loopback, where others may read it.
   bool insecure = false;
+  OnDataLoss on_data_loss = OnDataLoss::kFail;
 };
 
 }  // namespace hashery

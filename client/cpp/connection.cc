@@ -52,6 +52,17 @@ Connection::Connection(std::shared_ptr<Shared> shared, const ConnectOptions& opt
         transport().AwaitConnection(patience);
       }) {}
 
+Connection::Shared::~Shared() {
+  // A server that has hung should not hold up the end of a program.
+  constexpr std::chrono::milliseconds kPatience(250);
+  constexpr size_t kMostClients = 4096;
+  Request request;
+  for (const uint64_t client : ids.IdleClients(kMostClients)) {
+    request.operation.mutable_release_results()->add_clients(client);
+  }
+  if (request.operation.has_release_results()) transport.Call(request, kPatience).IgnoreError();
+}
+
 std::shared_ptr<const Connection> Connection::WithTimeout(Timeout timeout) const {
   ConnectOptions options = options_;
   options.timeout = timeout;
@@ -71,7 +82,7 @@ absl::StatusOr<Answer> Connection::Run(Request& request) const {
   retrier_
       .Repeat([&](Timeout timeout) {
         ++attempts;
-        answer = transport().Call(request, timeout);
+        answer = Send(request, timeout);
         return answer.status();
       })
       .IgnoreError();
@@ -85,6 +96,8 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
   OrderedRun run(requests, id, is_chain);
   const auto settle = [&](absl::StatusOr<Answer> answer) {
     Request& request = run.pending().front();
+    // It cannot go again by itself and keep its place, so it fails even for a loss that is known.
+    request.NoteOutcome(answer);
     if (!request.was_sent && IsUnanswered(answer.status())) {
       answer = NotSent(answer.status());
     } else {
@@ -129,9 +142,8 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
 }
 
 absl::Status Connection::RunOnce(Request& request) const {
-  return retrier_.RunOnce(
-      [this](Timeout timeout) { return Probe(timeout); },
-      [&](Timeout timeout) { return transport().Call(request, timeout).status(); });
+  return retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); },
+                          [&](Timeout timeout) { return Send(request, timeout).status(); });
 }
 
 absl::StatusOr<v1::Session> Connection::Restore(
@@ -163,6 +175,13 @@ absl::Status Connection::Probe(Timeout timeout) const {
   Request request;
   request.operation.mutable_get_server_info();
   return transport().Call(request, timeout).status();
+}
+
+absl::StatusOr<Answer> Connection::Send(Request& request, Timeout timeout) const {
+  for (const Deadline deadline(timeout);;) {
+    absl::StatusOr<Answer> answer = transport().Call(request, deadline.left());
+    if (request.NoteOutcome(answer)) return answer;
+  }
 }
 
 RequestId Connection::GiveId(Request& request) const {

@@ -17,7 +17,7 @@ namespace hashery::internal {
 inline constexpr int64_t kMostInOrder = 256;
 
 // Calls to one server, with request ids and retries. Thread-safe.
-class Connection {
+class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // Succeeds once the server has answered. The arguments have been checked.
   static absl::StatusOr<std::shared_ptr<const Connection>> Open(const std::string& address,
@@ -56,6 +56,8 @@ class Connection {
   struct Shared {
     Shared(absl::string_view server, const ConnectOptions& options, const Credentials& credentials)
         : address(server), transport(address, options, credentials) {}
+    // Lets the server drop the results that it keeps for repeats of this client's writes.
+    ~Shared();
 
     const std::string address;
     Transport transport;
@@ -65,6 +67,8 @@ class Connection {
   Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options);
 
   absl::Status Probe(Timeout timeout) const;
+  // One attempt. It is not failed for a loss that another call has reported.
+  absl::StatusOr<Answer> Send(Request& request, Timeout timeout) const;
   // Unset for a request that needs no id.
   RequestId GiveId(Request& request) const;
   absl::StatusOr<Answer> Deliver(Request& request, absl::StatusOr<Answer> answer,

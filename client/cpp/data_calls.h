@@ -12,6 +12,8 @@
 
 #include "client/cpp/client.h"
 #include "client/cpp/connection.h"
+#include "client/cpp/opened_session.h"
+#include "client/cpp/page_stream.h"
 #include "client/cpp/splitting.h"
 
 // Each call for data is described once, and then run at once, on a worker, or in a pipeline.
@@ -26,37 +28,37 @@ struct DataCall {
 template <typename Reply>
 using CallFor = DataCall<absl::StatusOr<Reply>>;
 
-CallFor<InsertReply> InsertCall(const SessionInfo& table, const TensorInput& keys,
+CallFor<InsertReply> InsertCall(const OpenedSession& table, const TensorInput& keys,
                                 const ColumnInputs& columns, const InsertOptions& options);
-CallFor<FindReply> FindCall(const SessionInfo& table, const TensorInput& keys,
+CallFor<FindReply> FindCall(const OpenedSession& table, const TensorInput& keys,
                             const FindOptions& options);
-CallFor<EraseReply> EraseCall(const SessionInfo& table, const TensorInput& keys,
+CallFor<EraseReply> EraseCall(const OpenedSession& table, const TensorInput& keys,
                               const WriteOptions& options);
-CallFor<RowsReply> ReadRowsCall(const SessionInfo& table, const TensorInput& rows,
+CallFor<RowsReply> ReadRowsCall(const OpenedSession& table, const TensorInput& rows,
                                 const FindOptions& options);
-DataCall<absl::Status> ImportRowsCall(const SessionInfo& table, const RowBatchView& batch,
+DataCall<absl::Status> ImportRowsCall(const OpenedSession& table, const RowBatchView& batch,
                                       const ImportRowsOptions& options);
 // Makes one call of several FindCalls.
 CallFor<std::vector<FindReply>> FindManyCall(std::span<const CallFor<FindReply>> finds);
-absl::StatusOr<ScanRequest> TableScan(const SessionInfo& table, const ScanOptions& options);
+absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options);
 absl::StatusOr<RowsReply> ReadRowBatch(Answer& answer);
 
-CallFor<InsertedPoints> InsertPointsCall(const SessionInfo& grid, const TensorInput& points,
+CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const TensorInput& points,
                                          const InsertPointsOptions& placement,
                                          const WriteOptions& options);
-CallFor<VoxelsReply> FindPointsCall(const SessionInfo& grid, const TensorInput& points,
+CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput& points,
                                     const ReadOptions& options);
-CallFor<VoxelsReply> FindCellsCall(const SessionInfo& grid, const TensorInput& cells,
+CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput& cells,
                                    const ReadOptions& options);
-CallFor<VoxelsReply> NearestCall(const SessionInfo& grid, const TensorInput& points, double radius,
-                                 const ReadOptions& options);
-CallFor<EraseVoxelsReply> EraseVoxelsCall(const SessionInfo& grid, const VoxelFilter& filter);
-CallFor<EraseVoxelsReply> EraseCellsCall(const SessionInfo& grid, const TensorInput& cells,
+CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& points,
+                                 double radius, const ReadOptions& options);
+CallFor<EraseVoxelsReply> EraseVoxelsCall(const OpenedSession& grid, const VoxelFilter& filter);
+CallFor<EraseVoxelsReply> EraseCellsCall(const OpenedSession& grid, const TensorInput& cells,
                                          const WriteOptions& options);
 CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSettings& settings,
                                     std::span<const int64_t> row_splits,
                                     const ReadOptions& options);
-ScanRequest GridScan(const SessionInfo& grid, const VoxelScanOptions& options);
+ScanRequest GridScan(const OpenedSession& grid, const VoxelScanOptions& options);
 absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer);
 
 // The room for a scan's page, whose tensors have these bytes for each row.
@@ -108,9 +110,7 @@ Future<Result> RunOnWorker(const Connection& connection, Work work) {
 template <typename Page>
 auto Pages(const std::shared_ptr<const Connection>& connection, ScanRequest request,
            absl::StatusOr<Page> (*read)(Answer&)) {
-  auto stream = std::make_shared<ReplyStream<Answer>>(
-      connection, [&transport = connection->transport(), request = std::move(request)](
-                      Timeout timeout) { return transport.Scan(request, timeout); });
+  auto stream = std::make_shared<PageStream>(connection, std::move(request));
   return [stream = std::move(stream), read]() -> absl::StatusOr<std::optional<Page>> {
     Answer answer;
     HASHERY_ASSIGN_OR_RETURN(const bool more, stream->Next(answer));

@@ -5,6 +5,9 @@
 
 namespace hashery {
 
+const std::string& GridHandle::name() const { return opened_->name(); }
+const GridSpec& GridHandle::spec() const { return opened_->grid(); }
+
 GridHandle GridHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
   GridHandle copy = *this;
   copy.connection_ = connection_->WithTimeout(timeout);
@@ -77,9 +80,14 @@ absl::StatusOr<VoxelScanReader> GridHandle::Scan(const VoxelScanOptions& options
 }
 
 absl::StatusOr<int64_t> GridHandle::Size() const {
-  HASHERY_ASSIGN_OR_RETURN(const SessionInfo info,
-                           internal::OpenSession(*connection_, name(), SessionKind::kGrid));
+  HASHERY_ASSIGN_OR_RETURN(
+      const SessionInfo info,
+      internal::OpenSession(*connection_, name(), SessionKind::kGrid, opened_->expectation()));
   return info.size;
+}
+
+absl::Status GridHandle::Rename(absl::string_view new_name, const RenameOptions& options) const {
+  return internal::RenameSession(*connection_, name(), new_name, options, opened_->expectation());
 }
 
 }  // namespace hashery

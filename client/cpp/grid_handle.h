@@ -12,6 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
+#include "client/cpp/session_options.h"
 #include "client/cpp/tensors.h"
 #include "engine/core/grid_spec.h"
 #include "engine/core/session_info.h"
@@ -22,6 +23,7 @@ namespace hashery {
 
 namespace internal {
 class Connection;
+class OpenedSession;
 }  // namespace internal
 
 struct VoxelScanOptions {
@@ -58,16 +60,18 @@ using VoxelScanReader = PageReader<VoxelsReply>;
 
 // A grid on a server. It is cheap to copy, safe to use from many threads at once, and may outlive
 // the Client that gave it. Each call goes to whichever grid has the name then. Points are float32
-// or float64 [n, k] with x, y and z first, and cells are int32[n, 3].
+// or float64 [n, k] with x, y and z first, and cells are int32[n, 3]. It hears of lost writes
+// as a TableHandle does.
 class GridHandle {
  public:
-  const std::string& name() const { return opened_->name; }
+  const std::string& name() const;
   // The definition, as of when the grid was opened.
-  const GridSpec& spec() const { return opened_->grid; }
+  const GridSpec& spec() const;
   // A copy whose calls have this in place of ConnectOptions::timeout.
   GridHandle WithTimeout(std::optional<std::chrono::milliseconds> timeout) const;
 
-  // The columns after the position are the grid's features, in order. Further ones are ignored.
+  // The columns after the position are the grid's features, in order. Further ones are ignored. A
+  // grid whose features are not those of spec() refuses the call.
   absl::StatusOr<InsertedPoints> Insert(const TensorInput& points,
                                         const InsertPointsOptions& placement = {},
                                         const WriteOptions& options = {}) const;
@@ -104,16 +108,18 @@ class GridHandle {
 
   // The number of voxels.
   absl::StatusOr<int64_t> Size() const;
+  // As TableHandle's.
+  absl::Status Rename(absl::string_view new_name, const RenameOptions& options = {}) const;
 
  private:
   friend class Client;
   friend class Pipeline;
-  GridHandle(std::shared_ptr<const internal::Connection> connection, SessionInfo opened)
-      : connection_(std::move(connection)),
-        opened_(std::make_shared<const SessionInfo>(std::move(opened))) {}
+  GridHandle(std::shared_ptr<const internal::Connection> connection,
+             std::shared_ptr<const internal::OpenedSession> opened)
+      : connection_(std::move(connection)), opened_(std::move(opened)) {}
 
   std::shared_ptr<const internal::Connection> connection_;
-  std::shared_ptr<const SessionInfo> opened_;
+  std::shared_ptr<const internal::OpenedSession> opened_;
 };
 
 }  // namespace hashery

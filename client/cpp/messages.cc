@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "engine/core/limits.h"
 #include "engine/core/status.h"
 #include "proto/convert.h"
@@ -199,6 +200,26 @@ void Request::SetShard(const Shard& shard) {
   if (operation.has_import_rows()) set(operation.mutable_import_rows());
 }
 
+void Request::WriteExpectations() {
+  for (int i = 0; i < std::ssize(find_expectations); ++i) {
+    find_expectations[i].WriteTo(*operation.mutable_find_many()->mutable_finds(i));
+  }
+  if (expectation.is_empty()) return;
+  expectation.WriteTo(*v1::Operation::GetReflection()->MutableMessage(
+      &operation, v1::Operation::descriptor()->FindFieldByNumber(operation.request_case())));
+}
+
+bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
+  // FindMany's receipts all stay, since its error does not tell which table's were lost.
+  if (!answer.ok()) return !absl::IsDataLoss(answer.status()) || expectation.NoteLoss();
+  const auto& finds = answer->outcome.find_many().finds();
+  for (int i = 0; i < std::ssize(find_expectations) && i < finds.size(); ++i) {
+    find_expectations[i].NoteSuccess(finds[i]);
+  }
+  expectation.NoteSuccess(answer->reply());
+  return true;
+}
+
 absl::string_view Request::session() const { return SessionOf(operation).value_or(""); }
 
 absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged find_staged) {
@@ -218,6 +239,11 @@ absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged 
     answer.tensors.push_back(*std::move(tensor));
   }
   return answer;
+}
+
+const google::protobuf::Message& Answer::reply() const {
+  return v1::Outcome::GetReflection()->GetMessage(
+      outcome, v1::Outcome::descriptor()->FindFieldByNumber(outcome.reply_case()));
 }
 
 SharedTensor Answer::Take(const v1::Tensor& field) {
@@ -277,6 +303,10 @@ absl::Status ServersStatus(int code, absl::string_view message) {
   // Nobody waits for a call that this side has cancelled, so it was the server, as when it stops.
   if (given == absl::StatusCode::kCancelled)
     return absl::UnavailableError("the server cancelled the call");
+  // A proxy, such as nginx, resets the streams of a server that has gone.
+  if (given == absl::StatusCode::kInternal && absl::StrContains(message, "RST_STREAM")) {
+    return absl::UnavailableError(message);
+  }
   return {given, message};
 }
 

@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/gpu.h"
+#include "client/cpp/receipts.h"
 #include "client/cpp/retrier.h"
 #include "client/cpp/tensors.h"
 #include "engine/core/shard.h"
@@ -27,6 +28,8 @@ inline constexpr int64_t kTensorMargin = 256;
 std::vector<v1::Tensor*> TensorsOf(v1::Operation& operation);
 std::vector<v1::Tensor*> TensorsOf(v1::Outcome& outcome);
 
+struct Answer;
+
 struct Request {
   // Memory for a tensor of the reply that turns out to have this size.
   struct Place {
@@ -43,6 +46,12 @@ struct Request {
   // Says which shard a request for keys or rows is meant for.
   void SetShard(const Shard& shard);
 
+  // Puts the expectations in the operation, with the receipts as they are now, for one attempt.
+  void WriteExpectations();
+  // Tells the receipts how that attempt ended. Returns false if it failed only because they were
+  // out of date.
+  bool NoteOutcome(const absl::StatusOr<Answer>& answer) const;
+
   int64_t length() const { return tensors.empty() ? 0 : tensors.front().length(); }
   int64_t tensor_bytes() const;
   // Null unless it is a write that the server applies once, however often it is sent.
@@ -55,6 +64,8 @@ struct Request {
 
   CUstream_st* stream = nullptr;
   bool allow_split = false;
+  Expectation expectation;
+  std::vector<Expectation> find_expectations;  // In its place, for each of FindMany's finds.
   v1::Operation operation;
   std::vector<TensorView> tensors;
   std::optional<Gpu> gpu;  // If a tensor is on one.
@@ -73,6 +84,7 @@ struct Request {
 struct ScanRequest {
   v1::SameHostRequest message;  // With `scan` or `scan_voxels`.
   int64_t page_bytes = 0;       // As expected.
+  Expectation expectation;
 };
 
 // A reply. A scan's page is in `read_rows` or `find_voxels`.
@@ -85,6 +97,8 @@ struct Answer {
   // are sound.
   static absl::StatusOr<Answer> From(v1::Outcome outcome, int number, FindStaged find_staged);
 
+  // The outcome's reply, of whichever call.
+  const google::protobuf::Message& reply() const;
   // Moves out the tensor of one of the outcome's fields. It is empty if the field is left out.
   SharedTensor Take(const v1::Tensor& field);
   // Copies the tensors that are on the host to the GPU.

@@ -37,6 +37,7 @@ OrderedRun::OrderedRun(std::span<Request> requests, const RequestId& first_id, b
 void OrderedRun::Prepare() {
   for (size_t i = settled_; i < requests_.size(); ++i) {
     requests_[i].operation.set_after_success(is_chain_ && i > settled_);
+    requests_[i].WriteExpectations();
     SetId(i);
   }
 }

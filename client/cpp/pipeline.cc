@@ -11,31 +11,31 @@ Pipeline Client::NewPipeline() const {
 FutureOf<InsertReply> Pipeline::Insert(const TableHandle& table, const TensorInput& keys,
                                        const ColumnInputs& columns,
                                        const InsertOptions& options) const {
-  return queues_->Submit(*table.servers_, *table.opened_,
+  return queues_->Submit(*table.servers_, table.opened_,
                          internal::InsertCall(*table.opened_, keys, columns, options));
 }
 
 FutureOf<FindReply> Pipeline::Find(const TableHandle& table, const TensorInput& keys,
                                    const FindOptions& options) const {
-  return queues_->Submit(*table.servers_, *table.opened_,
+  return queues_->Submit(*table.servers_, table.opened_,
                          internal::FindCall(*table.opened_, keys, options));
 }
 
 FutureOf<EraseReply> Pipeline::Erase(const TableHandle& table, const TensorInput& keys,
                                      const WriteOptions& options) const {
-  return queues_->Submit(*table.servers_, *table.opened_,
+  return queues_->Submit(*table.servers_, table.opened_,
                          internal::EraseCall(*table.opened_, keys, options));
 }
 
 FutureOf<RowsReply> Pipeline::ReadRows(const TableHandle& table, const TensorInput& rows,
                                        const FindOptions& options) const {
-  return queues_->Submit(*table.servers_, *table.opened_,
+  return queues_->Submit(*table.servers_, table.opened_,
                          internal::ReadRowsCall(*table.opened_, rows, options));
 }
 
 Future<absl::Status> Pipeline::ImportRows(const TableHandle& table, const RowBatchView& batch,
                                           const ImportRowsOptions& options) const {
-  return queues_->Submit(*table.servers_, *table.opened_,
+  return queues_->Submit(*table.servers_, table.opened_,
                          internal::ImportRowsCall(*table.opened_, batch, options));
 }
 

@@ -1,10 +1,12 @@
 #include "client/cpp/pipeline_queues.h"
 
+#include <algorithm>
 #include <atomic>
 
 namespace hashery::internal {
 
 struct PipelineQueues::Call {
+  Target target;
   Answers answers;
   std::atomic<size_t> awaited = 0;
   Conclude conclude;
@@ -18,14 +20,22 @@ PipelineQueues::PipelineQueues(std::shared_ptr<const Servers> servers)
   }
 }
 
-void PipelineQueues::Push(std::vector<Part> parts, Conclude conclude) {
+void PipelineQueues::Push(std::vector<Part> parts, const Target& target, Conclude conclude) {
   const auto call = std::make_shared<Call>();
+  call->target = target;
   call->answers.resize(parts.size());
   call->awaited = parts.size();
   call->conclude = std::move(conclude);
   {
     // Held throughout, so that every shard has the calls of several threads in one order.
-    const std::scoped_lock lock(unfinished_->mutex);
+    std::unique_lock lock(unfinished_->mutex);
+    unfinished_->shortened.wait(lock, [&] {
+      const auto& calls = unfinished_->calls;
+      const auto last = std::find_if(calls.rbegin(), calls.rend(), [&](const auto& earlier) {
+        return earlier->target.name == target.name;
+      });
+      return last == calls.rend() || (*last)->target.table_id == target.table_id;
+    });
     unfinished_->calls.push_back(call);
     for (size_t i = 0; i < parts.size(); ++i) {
       queues_[parts[i].shard]->Push(
@@ -47,6 +57,7 @@ void PipelineQueues::Finish(Call& call) const {
     std::exchange(calls.front()->make_ready, nullptr)();
     calls.pop_front();
   }
+  unfinished_->shortened.notify_all();
 }
 
 }  // namespace hashery::internal

@@ -26,4 +26,13 @@ void RequestIds::Release(const RequestId& id) {
   lanes_->idle.push_back(id);
 }
 
+std::vector<uint64_t> RequestIds::IdleClients(size_t limit) const {
+  std::vector<uint64_t> clients;
+  const std::scoped_lock lock(lanes_->mutex);
+  for (const RequestId& id : lanes_->idle) {
+    if (clients.size() < limit) clients.push_back(id.client);
+  }
+  return clients;
+}
+
 }  // namespace hashery::internal

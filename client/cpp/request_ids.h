@@ -18,6 +18,8 @@ class RequestIds {
   RequestId Take();
   // Frees a lane, once its writes will not be sent again. `id` is the last that they used.
   void Release(const RequestId& id);
+  // Up to `limit` values of RequestId::client.
+  std::vector<uint64_t> IdleClients(size_t limit) const;
 
  private:
   struct Lanes {

@@ -25,11 +25,11 @@ milliseconds Until(Clock::time_point end) {
   return std::max(std::chrono::ceil<milliseconds>(end - Clock::now()), milliseconds(0));
 }
 
+}  // namespace
+
 absl::Status WithUnknownOutcome(const absl::Status& status) {
   return {status.code(), absl::StrCat(status.message(), kUnknownOutcome)};
 }
-
-}  // namespace
 
 bool IsOutcomeUnknown(const absl::Status& status) {
   return absl::EndsWith(status.message(), kUnknownOutcome);

@@ -22,6 +22,7 @@ class Deadline {
  public:
   explicit Deadline(Timeout timeout);
   Timeout left() const;
+  bool is_over() const { return left() == std::chrono::milliseconds(0); }
 
  private:
   std::optional<std::chrono::steady_clock::time_point> end_;
@@ -34,6 +35,7 @@ inline bool IsUnanswered(const absl::Status& status) {
 
 // Whether an error that Explain has worded is that of a write which may have been applied.
 bool IsOutcomeUnknown(const absl::Status& status);
+absl::Status WithUnknownOutcome(const absl::Status& status);
 
 enum class Effect : uint8_t {
   kRepeatable,  // A read, or a call that changes nothing more the second time.

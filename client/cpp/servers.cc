@@ -59,18 +59,23 @@ absl::Status Servers::Named(int shard, const absl::Status& failure) const {
   return named;
 }
 
-void Servers::Remember(std::shared_ptr<const SessionInfo> table) const {
-  constexpr size_t kMostKnownTables = 4096;
-  const std::scoped_lock lock(shared_->tables->mutex);
-  if (shared_->tables->by_name.size() >= kMostKnownTables) shared_->tables->by_name.clear();
-  std::shared_ptr<const SessionInfo>& known = shared_->tables->by_name[table->name];
-  known = std::move(table);
+std::shared_ptr<const OpenedSession> Servers::Remember(const std::vector<SessionInfo>& shards,
+                                                       const OpenOptions& options) const {
+  constexpr size_t kMostKnownSessions = 4096;
+  auto opened =
+      std::make_shared<const OpenedSession>(shards, at(0).options().on_data_loss, options);
+  if (options.pin) return opened;
+  KnownSessions& known = *shared_->sessions;
+  const std::scoped_lock lock(known.mutex);
+  if (known.by_name.size() >= kMostKnownSessions) known.by_name.clear();
+  return known.by_name[opened->name()] = opened;
 }
 
-std::shared_ptr<const SessionInfo> Servers::Recall(const std::string& table) const {
-  const std::scoped_lock lock(shared_->tables->mutex);
-  const auto known = shared_->tables->by_name.find(table);
-  return known == shared_->tables->by_name.end() ? nullptr : known->second;
+std::shared_ptr<const OpenedSession> Servers::Recall(const std::string& name) const {
+  KnownSessions& known = *shared_->sessions;
+  const std::scoped_lock lock(known.mutex);
+  const auto found = known.by_name.find(name);
+  return found == known.by_name.end() ? nullptr : found->second;
 }
 
 }  // namespace hashery::internal

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "client/cpp/connection.h"
+#include "client/cpp/opened_session.h"
 #include "engine/core/session_info.h"
 
 namespace hashery::internal {
@@ -69,19 +70,24 @@ class Servers {
     return Named(shard, ErrorOf(result));
   }
 
-  // The definitions last seen, by which FindMany sizes its reply and routes its keys.
-  void Remember(std::shared_ptr<const SessionInfo> table) const;
-  std::shared_ptr<const SessionInfo> Recall(const std::string& table) const;
+  // Makes what a new handle holds, of each server's description. Unless it is pinned, it also
+  // serves the calls that take a name in place of a handle, until the next of that name.
+  std::shared_ptr<const OpenedSession> Remember(const std::vector<SessionInfo>& shards,
+                                                const OpenOptions& options = {}) const;
+  std::shared_ptr<const OpenedSession> Recall(const std::string& name) const;
+  // Identifies the last mixture of shards that a call waited for in vain, so that no other does.
+  std::atomic<uint64_t>& lasting_mixture() const { return shared_->lasting_mixture; }
 
  private:
-  struct KnownTables {
+  struct KnownSessions {
     std::mutex mutex;
-    std::map<std::string, std::shared_ptr<const SessionInfo>> by_name ABSL_GUARDED_BY(mutex);
+    std::map<std::string, std::shared_ptr<const OpenedSession>> by_name ABSL_GUARDED_BY(mutex);
   };
   struct Shared {
     const PerProcess<Workers> workers;
-    const PerProcess<KnownTables> tables;
+    const PerProcess<KnownSessions> sessions;
     std::atomic<uint64_t> turns = 0;
+    std::atomic<uint64_t> lasting_mixture = 0;
   };
 
   absl::Status Named(int shard, const absl::Status& failure) const;
@@ -90,15 +96,15 @@ class Servers {
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
-// All the values, or the first error.
+// All the values, or the error that matters most.
 template <typename Value>
 absl::StatusOr<std::vector<Value>> AllOf(std::vector<absl::StatusOr<Value>> results) {
+  absl::Status failure;
+  for (const absl::StatusOr<Value>& result : results) KeepGravest(result.status(), failure);
+  HASHERY_RETURN_IF_ERROR(failure);
   std::vector<Value> values;
   values.reserve(results.size());
-  for (absl::StatusOr<Value>& result : results) {
-    HASHERY_RETURN_IF_ERROR(result.status());
-    values.push_back(*std::move(result));
-  }
+  for (absl::StatusOr<Value>& result : results) values.push_back(*std::move(result));
   return values;
 }
 

@@ -1,5 +1,10 @@
 #include "client/cpp/sessions.h"
 
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+#include <variant>
+
 #include "client/cpp/data_calls.h"
 #include "proto/convert.h"
 
@@ -8,11 +13,12 @@ namespace {
 
 absl::Status ReadNothing(const Connection& connection, const SessionInfo& session,
                          SessionKind kind) {
+  const OpenedSession opened({session}, OnDataLoss::kIgnore);
   if (kind == SessionKind::kGrid) {
-    return RunNow(connection, FindCellsCall(session, TensorView{{DType::kInt32, {0, 3}}}, {}))
+    return RunNow(connection, FindCellsCall(opened, TensorView{{DType::kInt32, {0, 3}}}, {}))
         .status();
   }
-  CallFor<RowsReply> read = ReadRowsCall(session, TensorView{{DType::kInt64, {0}}}, {});
+  CallFor<RowsReply> read = ReadRowsCall(opened, TensorView{{DType::kInt64, {0}}}, {});
   if (read.request.ok() && !session.table.shard.is_whole()) {
     read.request->SetShard(session.table.shard);
   }
@@ -21,11 +27,12 @@ absl::Status ReadNothing(const Connection& connection, const SessionInfo& sessio
 
 // Passes on a session that is in service and of this kind.
 absl::StatusOr<SessionInfo> UsableAs(SessionKind kind, const Connection& connection,
-                                     absl::StatusOr<SessionInfo> session) {
-  if (session.ok() && !session->problem.empty()) {
+                                     absl::StatusOr<SessionInfo> session,
+                                     const Expectation& expectation = {}) {
+  if (session.ok() && session->out_of_service) {
     // Only a call for data has the problem's status code. It also waits out a reload.
     HASHERY_RETURN_IF_ERROR(ReadNothing(connection, *session, kind));
-    session = GetSession(connection, session->name);
+    session = GetSession(connection, session->name, expectation);
   }
   if (!session.ok() || session->kind == kind) return session;
   const auto noun = [](SessionKind of) {
@@ -42,12 +49,50 @@ absl::StatusOr<SessionInfo> SendCreate(const Connection& connection, absl::strin
   v1::CreateSessionRequest& create = *request.operation.mutable_create_session();
   HASHERY_RETURN_IF_ERROR(SetName(name, &create));
   create.set_exist_ok(options.exist_ok);
+  for (const std::string& option : options.required_options) {
+    HASHERY_RETURN_IF_ERROR(ValidateName("required option", option));
+    if (options.exist_ok) create.add_required_options(option);
+  }
   const SessionKind kind = create.has_grid() ? SessionKind::kGrid : SessionKind::kTable;
   HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
   return UsableAs(kind, connection, FromProto(answer.outcome.create_session()));
 }
 
+CreateOptions Requiring(std::initializer_list<std::pair<const char*, bool>> fields_set,
+                        CreateOptions options) {
+  std::vector<std::string>& required = options.required_options;
+  for (const auto& [field, is_set] : fields_set) {
+    if (is_set && std::ranges::count(required, field) == 0) required.emplace_back(field);
+  }
+  return options;
+}
+
 }  // namespace
+
+CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options) {
+  const TableSpec usual;
+  const bool has_defaults = std::ranges::any_of(spec.columns, [](const ColumnSpec& column) {
+    return !std::holds_alternative<std::monostate>(column.default_value);
+  });
+  return Requiring({{"columns", has_defaults},
+                    {"index", spec.index != usual.index},
+                    {"max_rows", spec.max_rows != usual.max_rows},
+                    {"reuse_rows", spec.reuse_rows != usual.reuse_rows},
+                    {"when_full", spec.when_full != usual.when_full},
+                    {"ttl_seconds", spec.ttl_seconds != usual.ttl_seconds},
+                    {"durability", spec.durability != usual.durability},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes}},
+                   std::move(options));
+}
+
+CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options) {
+  const GridSpec usual;
+  return Requiring({{"index", spec.index != usual.index},
+                    {"max_voxels", spec.max_voxels != usual.max_voxels},
+                    {"durability", spec.durability != usual.durability},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes}},
+                   std::move(options));
+}
 
 absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
                                           const TableSpec& spec, const CreateOptions& options) {
@@ -63,16 +108,17 @@ absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::st
   return SendCreate(connection, name, request, options);
 }
 
-absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name) {
-  Request request;
+absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
+                                       const Expectation& expectation) {
+  Request request{.expectation = expectation};
   HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_get_session()));
   HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
   return FromProto(answer.outcome.get_session());
 }
 
 absl::StatusOr<SessionInfo> OpenSession(const Connection& connection, absl::string_view name,
-                                        SessionKind kind) {
-  return UsableAs(kind, connection, GetSession(connection, name));
+                                        SessionKind kind, const Expectation& expectation) {
+  return UsableAs(kind, connection, GetSession(connection, name, expectation), expectation);
 }
 
 absl::StatusOr<std::vector<SessionInfo>> ListSessions(const Connection& connection) {
@@ -86,25 +132,30 @@ absl::StatusOr<std::vector<SessionInfo>> ListSessions(const Connection& connecti
   return sessions;
 }
 
-absl::Status ClearSession(const Connection& connection, absl::string_view name) {
-  Request request;
+absl::Status ClearSession(const Connection& connection, absl::string_view name,
+                          const Expectation& expectation) {
+  Request request{.expectation = expectation};
   HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_clear_session()));
   return connection.Run(request).status();
 }
 
-absl::Status DeleteSession(const Connection& connection, absl::string_view name) {
-  Request request;
+absl::Status DeleteSession(const Connection& connection, absl::string_view name,
+                           const Expectation& expectation) {
+  Request request{.expectation = expectation};
   HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_delete_session()));
   return connection.RunOnce(request);
 }
 
 absl::Status RenameSession(const Connection& connection, absl::string_view name,
-                           absl::string_view new_name, const RenameOptions& options) {
-  Request request;
+                           absl::string_view new_name, const RenameOptions& options,
+                           const Expectation& expectation, std::optional<uint64_t> replaced_id) {
+  HASHERY_RETURN_IF_ERROR(ValidateName("new name", new_name));
+  Request request{.expectation = expectation};
   v1::RenameSessionRequest& rename = *request.operation.mutable_rename_session();
   HASHERY_RETURN_IF_ERROR(SetName(name, &rename));
   rename.set_new_name(std::string(new_name));
   rename.set_replace(options.replace);
+  if (replaced_id) rename.set_replaced_id(*replaced_id);
   return connection.RunOnce(request);
 }
 

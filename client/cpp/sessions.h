@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,19 +24,29 @@ absl::Status SetName(absl::string_view name, Message* message) {
   return absl::OkStatus();
 }
 
+// Adds to the required options those that the spec sets to other than their defaults.
+CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options);
+CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options);
+
 absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
                                           const TableSpec& spec, const CreateOptions& options);
 absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
                                           const GridSpec& spec, const CreateOptions& options);
-absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name);
+absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
+                                       const Expectation& expectation = {});
 // Only a session that is in service and of this kind.
 absl::StatusOr<SessionInfo> OpenSession(const Connection& connection, absl::string_view name,
-                                        SessionKind kind);
+                                        SessionKind kind, const Expectation& expectation = {});
 absl::StatusOr<std::vector<SessionInfo>> ListSessions(const Connection& connection);
-absl::Status ClearSession(const Connection& connection, absl::string_view name);
-absl::Status DeleteSession(const Connection& connection, absl::string_view name);
+absl::Status ClearSession(const Connection& connection, absl::string_view name,
+                          const Expectation& expectation = {});
+absl::Status DeleteSession(const Connection& connection, absl::string_view name,
+                           const Expectation& expectation = {});
+// With `replaced_id`, it replaces only that session.
 absl::Status RenameSession(const Connection& connection, absl::string_view name,
-                           absl::string_view new_name, const RenameOptions& options);
+                           absl::string_view new_name, const RenameOptions& options,
+                           const Expectation& expectation,
+                           std::optional<uint64_t> replaced_id = std::nullopt);
 absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::string_view name);
 
 }  // namespace hashery::internal

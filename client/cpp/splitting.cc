@@ -7,6 +7,8 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
+#include "client/cpp/hold.h"
+#include "client/cpp/sessions.h"
 #include "engine/core/byte_size.h"
 #include "engine/core/limits.h"
 #include "proto/convert.h"
@@ -79,6 +81,10 @@ Request PartOf(const Request& whole, int64_t first, int64_t count) {
   return part;
 }
 
+absl::Status PartsDiffer() {
+  return absl::InternalError("the server's replies to the parts of one call do not go together");
+}
+
 // One tensor of all the parts' answers. Pieces that lie end to end in one buffer are not copied.
 absl::StatusOr<SharedTensor> JoinTensor(const Transport& transport, const Request& whole,
                                         const std::vector<Answer>& parts, size_t index) {
@@ -90,7 +96,7 @@ absl::StatusOr<SharedTensor> JoinTensor(const Transport& transport, const Reques
   for (const Answer& part : parts) {
     const SharedTensor& piece = part.tensors[index];
     joined.type.shape.front() = piece.length();
-    if (piece.type != joined.type) return absl::AbortedError("the session was replaced meanwhile");
+    if (piece.type != joined.type) return PartsDiffer();
     is_in_place = is_in_place && !piece.owner.owner_before(joined.owner) &&
                   !joined.owner.owner_before(piece.owner) &&
                   piece.data.data() == joined.data.data() + bytes;
@@ -139,9 +145,7 @@ absl::StatusOr<Answer> Join(const Transport& transport, const Request& whole,
                             std::vector<Answer> parts) {
   Answer& first = parts.front();
   for (const Answer& part : std::span(parts).subspan(1)) {
-    if (part.tensors.size() != first.tensors.size()) {
-      return absl::AbortedError("the session was replaced meanwhile");
-    }
+    if (part.tensors.size() != first.tensors.size()) return PartsDiffer();
     AddCounts(part.outcome, first.outcome);
   }
   for (size_t i = 0; i < first.tensors.size(); ++i) {
@@ -150,8 +154,8 @@ absl::StatusOr<Answer> Join(const Transport& transport, const Request& whole,
   return std::move(first);
 }
 
-absl::StatusOr<Answer> ReadInParts(const Connection& connection, const Request& whole,
-                                   int64_t part_length) {
+absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, const Request& whole,
+                                              int64_t part_length) {
   const Transport& transport = connection.transport();
   const bool is_grpc = transport.kind() == TransportKind::kGrpc;
   const std::vector<int64_t>& widths = *whole.reply_widths;
@@ -188,13 +192,41 @@ absl::StatusOr<Answer> ReadInParts(const Connection& connection, const Request& 
           answer.status(), absl::StrCat("the ", part.length(), " elements from ", first, " on"));
     }
   });
-  for (const absl::Status& status : statuses) HASHERY_RETURN_IF_ERROR(status);
-  return Join(transport, whole, std::move(parts));
+  absl::Status failure;
+  for (const absl::Status& status : statuses) KeepGravest(status, failure);
+  HASHERY_RETURN_IF_ERROR(failure);
+  return parts;
 }
 
-absl::StatusOr<Answer> WriteInParts(const Connection& connection, const Request& whole,
-                                    int64_t part_length) {
-  std::vector<Answer> answers;
+bool HaveOneHistory(const std::vector<Answer>& parts) {
+  const std::string first = ReceiptOf(parts.front().reply());
+  return std::ranges::all_of(parts, [&](const Answer& part) {
+    return HistoryOf(ReceiptOf(part.reply())) == HistoryOf(first);
+  });
+}
+
+// A read seldom meets a rename, so it pays for a hold only once its parts came from two sessions.
+absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole,
+                                   int64_t part_length) {
+  const bool is_pinned = whole.expectation.session_id != 0;
+  std::optional<Hold> hold;
+  for (int starts = 0; starts < kMostFreshStarts; ++starts) {
+    if (starts > 0 && !is_pinned) {
+      HASHERY_ASSIGN_OR_RETURN(hold, Hold::Take(connection, whole.session()));
+      whole.expectation.session_id = hold->session().id;
+    }
+    absl::StatusOr<std::vector<Answer>> parts = ReadParts(connection, whole, part_length);
+    if (absl::IsAborted(parts.status()) && hold && !hold->keeps_session()) continue;
+    HASHERY_RETURN_IF_ERROR(parts.status());
+    if (HaveOneHistory(*parts)) return Join(connection.transport(), whole, *std::move(parts));
+  }
+  return absl::AbortedError(absl::StrCat(Quoted(whole.session()), " was replaced during each of ",
+                                         kMostFreshStarts, " reads"));
+}
+
+// Adds the answers of the parts that were applied.
+absl::Status WriteParts(const Connection& connection, const Request& whole, int64_t part_length,
+                        std::vector<Answer>& answers) {
   absl::Status failure;
   for (int64_t first = 0; first < whole.length() && failure.ok();) {
     std::vector<Request> parts;
@@ -206,16 +238,35 @@ absl::StatusOr<Answer> WriteInParts(const Connection& connection, const Request&
       if (answer.ok()) answers.push_back(*std::move(answer));
     });
   }
+  return failure;
+}
+
+// Every part goes to the session that has the name at the start.
+absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole,
+                                    int64_t part_length) {
+  Expectation by_name = whole.expectation;
+  by_name.receipts = Receipts::Branch(by_name.receipts);
+  std::vector<Answer> answers;
+  absl::Status failure;
+  for (int starts = 0; starts < kMostFreshStarts; ++starts) {
+    HASHERY_ASSIGN_OR_RETURN(const SessionInfo session,
+                             GetSession(connection, whole.session(), by_name));
+    whole.expectation = by_name;
+    whole.expectation.session_id = session.id;
+    failure = WriteParts(connection, whole, part_length, answers);
+    if (!absl::IsAborted(failure) || !answers.empty()) break;
+  }
   const int64_t applied = std::min(std::ssize(answers) * part_length, whole.length());
   if (failure.ok()) {
     absl::StatusOr<Answer> joined = Join(connection.transport(), whole, std::move(answers));
     if (joined.ok()) return joined;
     failure = joined.status();
   }
-  return WithElementsApplied(
-      WithContext(failure, absl::StrCat("after the first ", applied, " of ", whole.length(),
-                                        " elements were applied")),
-      applied);
+  failure = WithContext(failure, absl::StrCat("after the first ", applied, " of ", whole.length(),
+                                              " elements were applied"));
+  // The loss may have taken those elements too.
+  if (absl::IsDataLoss(failure) && applied > 0) return WithUnknownOutcome(failure);
+  return WithElementsApplied(failure, applied);
 }
 
 }  // namespace

@@ -80,23 +80,25 @@ RowsReply TakeRowBatch(Answer& answer, const v1::RowBatch& message) {
 
 }  // namespace
 
-CallFor<InsertReply> InsertCall(const SessionInfo& table, const TensorInput& keys,
+CallFor<InsertReply> InsertCall(const OpenedSession& table, const TensorInput& keys,
                                 const ColumnInputs& columns, const InsertOptions& options) {
   const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream, .allow_split = options.allow_split};
+    Request request{.stream = options.stream,
+                    .allow_split = options.allow_split,
+                    .expectation = table.expectation()};
     v1::InsertRequest& insert = *request.operation.mutable_insert();
-    insert.set_name(table.name);
+    insert.set_name(table.name());
     HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), insert.mutable_keys()));
     HASHERY_RETURN_IF_ERROR(AddColumns(columns.views(), request, insert.mutable_columns()));
     insert.set_on_conflict(ToProto(options.on_conflict));
     insert.set_on_missing(ToProto(options.on_missing));
     insert.set_return_evicted(options.return_evicted);
-    HASHERY_RETURN_IF_ERROR(SelectReturned(options.return_columns, table.table, insert));
+    HASHERY_RETURN_IF_ERROR(SelectReturned(options.return_columns, table.table(), insert));
     std::vector<int64_t> widths =
-        WithColumns({kRowNumberBytes, sizeof(bool)}, table.table, options.return_columns);
+        WithColumns({kRowNumberBytes, sizeof(bool)}, table.table(), options.return_columns);
     if (options.return_evicted) {
-      widths.insert(widths.end(), {kRowNumberBytes, table.table.key.bytes()});
-      widths = WithColumns(std::move(widths), table.table, ColumnSelection::All());
+      widths.insert(widths.end(), {kRowNumberBytes, table.table().key.bytes()});
+      widths = WithColumns(std::move(widths), table.table(), ColumnSelection::All());
     }
     request.ExpectReply(std::move(widths));
     return request;
@@ -110,15 +112,15 @@ CallFor<InsertReply> InsertCall(const SessionInfo& table, const TensorInput& key
           }};
 }
 
-CallFor<FindReply> FindCall(const SessionInfo& table, const TensorInput& keys,
+CallFor<FindReply> FindCall(const OpenedSession& table, const TensorInput& keys,
                             const FindOptions& options) {
   const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream};
+    Request request{.stream = options.stream, .expectation = table.expectation()};
     v1::FindRequest& find = *request.operation.mutable_find();
-    find.set_name(table.name);
+    find.set_name(table.name());
     HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), find.mutable_keys()));
     HASHERY_RETURN_IF_ERROR(Select(options.columns, find));
-    request.ExpectReply(WithColumns({kRowNumberBytes}, table.table, options.columns));
+    request.ExpectReply(WithColumns({kRowNumberBytes}, table.table(), options.columns));
     return request;
   };
   return {build(), [](Answer& answer) -> absl::StatusOr<FindReply> {
@@ -142,6 +144,7 @@ CallFor<std::vector<FindReply>> FindManyCall(std::span<const CallFor<FindReply>>
         request.stream = find.stream;
       }
       *many.add_finds() = find.operation.find();
+      request.find_expectations.push_back(find.expectation);
       request.tensors.push_back(find.tensors.front());
       request.reply_bytes += find.reply_bytes;
     }
@@ -156,12 +159,14 @@ CallFor<std::vector<FindReply>> FindManyCall(std::span<const CallFor<FindReply>>
           }};
 }
 
-CallFor<EraseReply> EraseCall(const SessionInfo& table, const TensorInput& keys,
+CallFor<EraseReply> EraseCall(const OpenedSession& table, const TensorInput& keys,
                               const WriteOptions& options) {
   const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream, .allow_split = options.allow_split};
+    Request request{.stream = options.stream,
+                    .allow_split = options.allow_split,
+                    .expectation = table.expectation()};
     v1::EraseRequest& erase = *request.operation.mutable_erase();
-    erase.set_name(table.name);
+    erase.set_name(table.name());
     HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), erase.mutable_keys()));
     request.ExpectReply({sizeof(bool)});
     return request;
@@ -171,27 +176,29 @@ CallFor<EraseReply> EraseCall(const SessionInfo& table, const TensorInput& keys,
           }};
 }
 
-CallFor<RowsReply> ReadRowsCall(const SessionInfo& table, const TensorInput& rows,
+CallFor<RowsReply> ReadRowsCall(const OpenedSession& table, const TensorInput& rows,
                                 const FindOptions& options) {
   const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream};
+    Request request{.stream = options.stream, .expectation = table.expectation()};
     v1::ReadRowsRequest& read = *request.operation.mutable_read_rows();
-    read.set_name(table.name);
+    read.set_name(table.name());
     HASHERY_RETURN_IF_ERROR(request.Add("rows", rows.view(), read.mutable_rows()));
     HASHERY_RETURN_IF_ERROR(Select(options.columns, read));
     request.ExpectReply(
-        WithColumns({kRowNumberBytes, table.table.key.bytes()}, table.table, options.columns));
+        WithColumns({kRowNumberBytes, table.table().key.bytes()}, table.table(), options.columns));
     return request;
   };
   return {build(), ReadRowBatch};
 }
 
-DataCall<absl::Status> ImportRowsCall(const SessionInfo& table, const RowBatchView& batch,
+DataCall<absl::Status> ImportRowsCall(const OpenedSession& table, const RowBatchView& batch,
                                       const ImportRowsOptions& options) {
   const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream, .allow_split = options.allow_split};
+    Request request{.stream = options.stream,
+                    .allow_split = options.allow_split,
+                    .expectation = table.expectation()};
     v1::ImportRowsRequest& import = *request.operation.mutable_import_rows();
-    import.set_name(table.name);
+    import.set_name(table.name());
     import.set_end_row(options.end_row);
     v1::RowBatch& message = *import.mutable_batch();
     HASHERY_RETURN_IF_ERROR(request.Add("rows", batch.rows, message.mutable_rows()));
@@ -203,14 +210,14 @@ DataCall<absl::Status> ImportRowsCall(const SessionInfo& table, const RowBatchVi
   return {build(), [](Answer&) { return absl::OkStatus(); }};
 }
 
-absl::StatusOr<ScanRequest> TableScan(const SessionInfo& table, const ScanOptions& options) {
-  ScanRequest request;
+absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options) {
+  ScanRequest request{.expectation = table.expectation()};
   v1::ScanRequest& scan = *request.message.mutable_scan();
-  scan.set_name(table.name);
+  scan.set_name(table.name());
   scan.set_page_rows(options.page_rows);
   HASHERY_RETURN_IF_ERROR(Select(options.columns, scan));
   request.page_bytes = PageBytes(
-      WithColumns({kRowNumberBytes, table.table.key.bytes()}, table.table, options.columns),
+      WithColumns({kRowNumberBytes, table.table().key.bytes()}, table.table(), options.columns),
       options.page_rows);
   return request;
 }

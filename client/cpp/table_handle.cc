@@ -11,28 +11,30 @@ namespace hashery {
 namespace {
 
 // `build` writes the request for one shard, or for the only server.
-absl::StatusOr<TableStats> RunForStats(const internal::Servers& servers, const std::string& name,
+absl::StatusOr<TableStats> RunForStats(const internal::Servers& servers,
+                                       const internal::OpenedSession& table,
                                        const v1::TableStats& (v1::Outcome::*reply)() const,
                                        absl::FunctionRef<void(v1::Operation&, int shard)> build) {
+  std::vector<SessionInfo> sessions;
+  if (servers.is_sharded()) {
+    HASHERY_ASSIGN_OR_RETURN(sessions, OpenShards(servers, table.name(), &table));
+  }
   const auto run = [&](int shard) -> absl::StatusOr<TableStats> {
-    internal::Request request;
+    internal::Request request{.expectation = table.expectation(shard)};
+    if (servers.is_sharded()) request.expectation.session_id = sessions[shard].id;
     build(request.operation, shard);
     HASHERY_ASSIGN_OR_RETURN(const internal::Answer answer, servers.at(shard).Run(request));
     return FromProto((answer.outcome.*reply)());
   };
   if (!servers.is_sharded()) return run(0);
-  HASHERY_RETURN_IF_ERROR(OpenShards(servers, name).status());
   HASHERY_ASSIGN_OR_RETURN(const auto shards, internal::AllOf(servers.AskEach(run)));
   return internal::TotalOf(shards);
 }
 
 }  // namespace
 
-TableHandle::TableHandle(std::shared_ptr<const internal::Servers> servers, SessionInfo opened)
-    : servers_(std::move(servers)),
-      opened_(std::make_shared<const SessionInfo>(std::move(opened))) {
-  servers_->Remember(opened_);
-}
+const std::string& TableHandle::name() const { return opened_->name(); }
+const TableSpec& TableHandle::spec() const { return opened_->table(); }
 
 TableHandle TableHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
   TableHandle copy = *this;
@@ -49,7 +51,7 @@ RowBatchView RowsReply::view() const {
 absl::StatusOr<InsertReply> TableHandle::Insert(const TensorInput& keys,
                                                 const ColumnInputs& columns,
                                                 const InsertOptions& options) const {
-  return RunNow(servers_, *opened_, internal::InsertCall(*opened_, keys, columns, options));
+  return RunNow(servers_, opened_, internal::InsertCall(*opened_, keys, columns, options));
 }
 
 FutureOf<InsertReply> TableHandle::InsertAsync(const TensorInput& keys, const ColumnInputs& columns,
@@ -59,7 +61,7 @@ FutureOf<InsertReply> TableHandle::InsertAsync(const TensorInput& keys, const Co
 
 absl::StatusOr<FindReply> TableHandle::Find(const TensorInput& keys,
                                             const FindOptions& options) const {
-  return RunNow(servers_, *opened_, internal::FindCall(*opened_, keys, options));
+  return RunNow(servers_, opened_, internal::FindCall(*opened_, keys, options));
 }
 
 FutureOf<FindReply> TableHandle::FindAsync(const TensorInput& keys,
@@ -69,7 +71,7 @@ FutureOf<FindReply> TableHandle::FindAsync(const TensorInput& keys,
 
 absl::StatusOr<EraseReply> TableHandle::Erase(const TensorInput& keys,
                                               const WriteOptions& options) const {
-  return RunNow(servers_, *opened_, internal::EraseCall(*opened_, keys, options));
+  return RunNow(servers_, opened_, internal::EraseCall(*opened_, keys, options));
 }
 
 FutureOf<EraseReply> TableHandle::EraseAsync(const TensorInput& keys,
@@ -79,7 +81,7 @@ FutureOf<EraseReply> TableHandle::EraseAsync(const TensorInput& keys,
 
 absl::StatusOr<RowsReply> TableHandle::ReadRows(const TensorInput& rows,
                                                 const FindOptions& options) const {
-  return RunNow(servers_, *opened_, internal::ReadRowsCall(*opened_, rows, options));
+  return RunNow(servers_, opened_, internal::ReadRowsCall(*opened_, rows, options));
 }
 
 FutureOf<RowsReply> TableHandle::ReadRowsAsync(const TensorInput& rows,
@@ -89,7 +91,7 @@ FutureOf<RowsReply> TableHandle::ReadRowsAsync(const TensorInput& rows,
 
 absl::Status TableHandle::ImportRows(const RowBatchView& batch,
                                      const ImportRowsOptions& options) const {
-  return RunNow(servers_, *opened_, internal::ImportRowsCall(*opened_, batch, options));
+  return RunNow(servers_, opened_, internal::ImportRowsCall(*opened_, batch, options));
 }
 
 Future<absl::Status> TableHandle::ImportRowsAsync(const RowBatchView& batch,
@@ -103,7 +105,7 @@ absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {
     return ScanReader(internal::Pages(servers_->connections().front(), std::move(request),
                                       internal::ReadRowBatch));
   }
-  HASHERY_ASSIGN_OR_RETURN(auto pages, ScanShards(servers_, std::move(request)));
+  HASHERY_ASSIGN_OR_RETURN(auto pages, ScanShards(servers_, opened_, std::move(request)));
   return ScanReader(std::move(pages));
 }
 
@@ -111,7 +113,7 @@ absl::StatusOr<TableStats> TableHandle::Stats() const {
   const auto build = [&](v1::Operation& operation, int /*shard*/) {
     operation.mutable_get_stats()->set_name(name());
   };
-  return RunForStats(*servers_, name(), &v1::Outcome::get_stats, build);
+  return RunForStats(*servers_, *opened_, &v1::Outcome::get_stats, build);
 }
 
 absl::StatusOr<TableStats> TableHandle::Reserve(int64_t capacity) const {
@@ -120,14 +122,14 @@ absl::StatusOr<TableStats> TableHandle::Reserve(int64_t capacity) const {
     operation.mutable_reserve()->set_name(name());
     operation.mutable_reserve()->set_capacity(ShareOf(capacity, shard, servers_->count()));
   };
-  return RunForStats(*servers_, name(), &v1::Outcome::reserve, build);
+  return RunForStats(*servers_, *opened_, &v1::Outcome::reserve, build);
 }
 
 absl::StatusOr<TableStats> TableHandle::Shrink() const {
   const auto build = [&](v1::Operation& operation, int /*shard*/) {
     operation.mutable_shrink()->set_name(name());
   };
-  return RunForStats(*servers_, name(), &v1::Outcome::shrink, build);
+  return RunForStats(*servers_, *opened_, &v1::Outcome::shrink, build);
 }
 
 absl::StatusOr<TableStats> TableHandle::SetIndex(IndexKind index) const {
@@ -135,12 +137,16 @@ absl::StatusOr<TableStats> TableHandle::SetIndex(IndexKind index) const {
     operation.mutable_set_index()->set_name(name());
     operation.mutable_set_index()->set_index(ToProto(index));
   };
-  return RunForStats(*servers_, name(), &v1::Outcome::set_index, build);
+  return RunForStats(*servers_, *opened_, &v1::Outcome::set_index, build);
 }
 
 absl::StatusOr<int64_t> TableHandle::Size() const {
-  HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, OpenTableOn(*servers_, name()));
-  return info.size;
+  HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenTableOn(*servers_, name(), opened_.get()));
+  return internal::TotalOf(shards).size;
+}
+
+absl::Status TableHandle::Rename(absl::string_view new_name, const RenameOptions& options) const {
+  return RenameOn(*servers_, name(), new_name, options, opened_.get());
 }
 
 }  // namespace hashery

@@ -13,6 +13,7 @@
 #include "client/cpp/column_selection.h"
 #include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
+#include "client/cpp/session_options.h"
 #include "client/cpp/tensors.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
@@ -22,6 +23,7 @@
 namespace hashery {
 
 namespace internal {
+class OpenedSession;
 class Servers;
 }  // namespace internal
 
@@ -99,11 +101,15 @@ using ScanReader = PageReader<RowsReply>;
 // A table on a server, or sharded over several. It is cheap to copy, safe to use from many threads
 // at once, and may outlive the Client that gave it. Each call goes to whichever table has the name
 // then. Keys and values must have exactly the table's dtypes.
+//
+// If the server has lost writes that the handle or a copy made or read, as a table without a log
+// does in a crash, one call gives kDataLoss and is not applied. Later calls go on with what is
+// there.
 class TableHandle {
  public:
-  const std::string& name() const { return opened_->name; }
+  const std::string& name() const;
   // The definition, as of when the table was opened. With shards, that of the whole.
-  const TableSpec& spec() const { return opened_->table; }
+  const TableSpec& spec() const;
   // A copy whose calls have this in place of ConnectOptions::timeout.
   TableHandle WithTimeout(std::optional<std::chrono::milliseconds> timeout) const;
 
@@ -139,14 +145,19 @@ class TableHandle {
   absl::StatusOr<TableStats> Reserve(int64_t capacity) const;
   absl::StatusOr<TableStats> Shrink() const;
   absl::StatusOr<TableStats> SetIndex(IndexKind index) const;
+  // Client::Rename, but never of a table that has lost what this handle wrote. The handle keeps its
+  // name.
+  absl::Status Rename(absl::string_view new_name, const RenameOptions& options = {}) const;
 
  private:
   friend class Client;
   friend class Pipeline;
-  TableHandle(std::shared_ptr<const internal::Servers> servers, SessionInfo opened);
+  TableHandle(std::shared_ptr<const internal::Servers> servers,
+              std::shared_ptr<const internal::OpenedSession> opened)
+      : servers_(std::move(servers)), opened_(std::move(opened)) {}
 
   std::shared_ptr<const internal::Servers> servers_;
-  std::shared_ptr<const SessionInfo> opened_;
+  std::shared_ptr<const internal::OpenedSession> opened_;
 };
 
 }  // namespace hashery

@@ -28,6 +28,7 @@ Transport::Transport(const std::string& address, const ConnectOptions& options,
 
 absl::StatusOr<Answer> Transport::Call(Request& request, Timeout timeout) {
   const Deadline deadline(timeout);
+  request.WriteExpectations();
   absl::StatusOr<Answer> answer;
   HASHERY_ASSIGN_OR_RETURN(const bool was_sent, OnLine(deadline, [&](auto& line) {
                              answer = CallOnLine(*line, request, max_message_bytes_, workers(),

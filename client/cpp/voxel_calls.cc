@@ -71,12 +71,15 @@ absl::StatusOr<VoxelizeReply> ReadVoxelized(Answer& answer) {
 
 }  // namespace
 
-CallFor<InsertedPoints> InsertPointsCall(const SessionInfo& grid, const TensorInput& points,
+CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const TensorInput& points,
                                          const InsertPointsOptions& placement,
                                          const WriteOptions& options) {
-  Request request{.stream = options.stream, .allow_split = options.allow_split};
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = grid.expectation()};
   v1::InsertPointsRequest& insert = *request.operation.mutable_insert_points();
-  insert.set_name(grid.name);
+  insert.set_name(grid.name());
+  for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
   ToProto(placement, &insert);
   return {WithTensor(request, "points", points, insert.mutable_points(), {}),
           [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
@@ -84,49 +87,51 @@ CallFor<InsertedPoints> InsertPointsCall(const SessionInfo& grid, const TensorIn
           }};
 }
 
-CallFor<VoxelsReply> FindPointsCall(const SessionInfo& grid, const TensorInput& points,
+CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput& points,
                                     const ReadOptions& options) {
-  Request request{.stream = options.stream};
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
-  find.set_name(grid.name);
+  find.set_name(grid.name());
   return {WithTensor(request, "points", points, find.mutable_points(),
-                     VoxelWidths(grid.grid, /*with_distances=*/false)),
+                     VoxelWidths(grid.grid(), /*with_distances=*/false)),
           ReadVoxelBatch};
 }
 
-CallFor<VoxelsReply> FindCellsCall(const SessionInfo& grid, const TensorInput& cells,
+CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput& cells,
                                    const ReadOptions& options) {
-  Request request{.stream = options.stream};
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
-  find.set_name(grid.name);
+  find.set_name(grid.name());
   return {WithTensor(request, "cells", cells, find.mutable_cells(),
-                     VoxelWidths(grid.grid, /*with_distances=*/false)),
+                     VoxelWidths(grid.grid(), /*with_distances=*/false)),
           ReadVoxelBatch};
 }
 
-CallFor<VoxelsReply> NearestCall(const SessionInfo& grid, const TensorInput& points, double radius,
-                                 const ReadOptions& options) {
-  Request request{.stream = options.stream};
+CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& points,
+                                 double radius, const ReadOptions& options) {
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindNearestRequest& find = *request.operation.mutable_find_nearest();
-  find.set_name(grid.name);
+  find.set_name(grid.name());
   find.set_radius(radius);
   return {WithTensor(request, "points", points, find.mutable_points(),
-                     VoxelWidths(grid.grid, /*with_distances=*/true)),
+                     VoxelWidths(grid.grid(), /*with_distances=*/true)),
           ReadVoxelBatch};
 }
 
-CallFor<EraseVoxelsReply> EraseVoxelsCall(const SessionInfo& grid, const VoxelFilter& filter) {
-  Request request;
-  request.operation.mutable_erase_voxels()->set_name(grid.name);
+CallFor<EraseVoxelsReply> EraseVoxelsCall(const OpenedSession& grid, const VoxelFilter& filter) {
+  Request request{.expectation = grid.expectation()};
+  request.operation.mutable_erase_voxels()->set_name(grid.name());
   ToProto(filter, request.operation.mutable_erase_voxels()->mutable_filter());
   return {std::move(request), ReadErasedVoxels};
 }
 
-CallFor<EraseVoxelsReply> EraseCellsCall(const SessionInfo& grid, const TensorInput& cells,
+CallFor<EraseVoxelsReply> EraseCellsCall(const OpenedSession& grid, const TensorInput& cells,
                                          const WriteOptions& options) {
-  Request request{.stream = options.stream, .allow_split = options.allow_split};
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = grid.expectation()};
   v1::EraseVoxelsRequest& erase = *request.operation.mutable_erase_voxels();
-  erase.set_name(grid.name);
+  erase.set_name(grid.name());
   return {WithTensor(request, "cells", cells, erase.mutable_cells(), {sizeof(bool)}),
           ReadErasedVoxels};
 }
@@ -149,14 +154,14 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
   return {std::move(request), ReadVoxelized};
 }
 
-ScanRequest GridScan(const SessionInfo& grid, const VoxelScanOptions& options) {
-  ScanRequest request;
+ScanRequest GridScan(const OpenedSession& grid, const VoxelScanOptions& options) {
+  ScanRequest request{.expectation = grid.expectation()};
   v1::ScanVoxelsRequest& scan = *request.message.mutable_scan_voxels();
-  scan.set_name(grid.name);
+  scan.set_name(grid.name());
   scan.set_page_rows(options.page_rows);
   ToProto(options.filter, scan.mutable_filter());
   request.page_bytes =
-      PageBytes(VoxelWidths(grid.grid, /*with_distances=*/false), options.page_rows);
+      PageBytes(VoxelWidths(grid.grid(), /*with_distances=*/false), options.page_rows);
   return request;
 }
 

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cpp/receipts.h"
 #include "client/cpp/retrier.h"
 #include "client/cpp/shard_errors.h"
 #include "client/cpp/tensors.h"
@@ -66,6 +67,21 @@ absl::Status WithShardOutcomes(const absl::Status& failure, std::span<const Part
   explained.SetPayload(kShardsAppliedPayload, absl::Cord(absl::StrJoin(applied, ",")));
   explained.SetPayload(kShardsInDoubtPayload, absl::Cord(absl::StrJoin(in_doubt, ",")));
   return explained;
+}
+
+absl::Status OutcomeOfAll(std::span<const PartStatus> parts, absl::string_view how_to_finish) {
+  absl::Status failure;
+  bool has_begun = false;
+  for (const PartStatus& part : parts) {
+    KeepGravest(part.status, failure);
+    has_begun = has_begun || part.status.ok() || MayHaveApplied(part.status);
+  }
+  if (failure.ok()) return failure;
+  return WithShardOutcomes(has_begun ? WithAdvice(failure, how_to_finish) : failure, parts);
+}
+
+absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {
+  return {failure.code(), absl::StrCat(failure.message(), "; ", advice)};
 }
 
 }  // namespace internal

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "absl/strings/string_view.h"
 
 namespace hashery::internal {
 
@@ -15,5 +16,11 @@ struct PartStatus {
 // Adds to the error of a write which shards applied their parts and which may have, in words and
 // for ShardsApplied and ShardsInDoubt.
 absl::Status WithShardOutcomes(const absl::Status& failure, std::span<const PartStatus> parts);
+
+// For a change that goes to every shard: success if each part had it, and otherwise an error with
+// those outcomes, and with `how_to_finish`.
+absl::Status OutcomeOfAll(std::span<const PartStatus> parts, absl::string_view how_to_finish);
+
+absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice);
 
 }  // namespace hashery::internal

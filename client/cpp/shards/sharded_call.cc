@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/splitting.h"
@@ -63,7 +64,7 @@ Request ShardRequest(const Request& whole, const Shard& place, int64_t length,
 }  // namespace
 
 absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> servers,
-                                               const TableSpec& table,
+                                               std::shared_ptr<const OpenedSession> table,
                                                absl::StatusOr<Request> whole, PartMemory memory) {
   HASHERY_RETURN_IF_ERROR(whole.status());
   for (TensorView& tensor : whole->tensors) {
@@ -71,8 +72,8 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> se
     HASHERY_RETURN_IF_ERROR(
         CopyToHost(*whole->gpu, servers->at(0).transport().private_memory(), tensor));
   }
-  HASHERY_RETURN_IF_ERROR(CheckForShards(*whole, table, servers->count()));
-  ShardedCall call(std::move(servers), *whole);
+  HASHERY_RETURN_IF_ERROR(CheckForShards(*whole, table->table(), servers->count()));
+  ShardedCall call(std::move(servers), std::move(table), *whole);
   HASHERY_RETURN_IF_ERROR(call.MakeParts(*whole, memory));
   for (size_t i = 0; i < call.parts_.size(); ++i) {
     const int shard = call.shards_[i];
@@ -82,8 +83,11 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> se
   return call;
 }
 
-ShardedCall::ShardedCall(std::shared_ptr<const Servers> servers, Request& whole)
+ShardedCall::ShardedCall(std::shared_ptr<const Servers> servers,
+                         std::shared_ptr<const OpenedSession> table, Request& whole)
     : servers_(std::move(servers)),
+      table_(std::move(table)),
+      table_id_(table_->table_id()),
       routing_((whole.starts_with_rows() ? Routing::ByRow : Routing::ByKey)(
           whole.tensors.front(), servers_->count(), servers_->workers())),
       effect_(whole.effect()),
@@ -107,6 +111,8 @@ absl::Status ShardedCall::MakeParts(const Request& whole, PartMemory memory) {
         servers_->Blame(shard, TakePartBuffer(servers_->at(shard), bytes, memory)));
     next[shard] = buffer.get();
     parts_.push_back(ShardRequest(whole, {shard, servers_->count()}, length, buffer));
+    parts_.back().expectation = table_->expectation(shard);
+    parts_.back().expectation.table_id = table_id_;
   }
   for (const TensorView& tensor : whole.tensors) {
     if (whole.starts_with_rows() && &tensor == whole.tensors.data()) {
@@ -119,18 +125,55 @@ absl::Status ShardedCall::MakeParts(const Request& whole, PartMemory memory) {
   return absl::OkStatus();
 }
 
-Answers ShardedCall::Run() {
+absl::StatusOr<Answers> ShardedCall::Run() {
+  absl::StatusOr<Answers> answers = FollowRename(Send());
+  parts_.clear();
+  return answers;
+}
+
+bool ShardedCall::WasOvertaken(const Answers& answers) const {
+  bool was_aborted = false;
+  for (const absl::StatusOr<Answer>& answer : answers) {
+    if (answer.ok() && effect_ != Effect::kWrite) continue;
+    if (!absl::IsAborted(answer.status()) || ElementsApplied(answer.status()) > 0) return false;
+    was_aborted = true;
+  }
+  return was_aborted && !table_->is_pinned();
+}
+
+absl::StatusOr<Answers> ShardedCall::FollowRename(Answers answers) {
+  for (int starts = 1; starts < kMostFreshStarts && WasOvertaken(answers); ++starts) {
+    HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds,
+                             HoldOneTable(*servers_, table_->name()));
+    const uint64_t successor = holds.front().session().table.shard.table_id;
+    // A write that was aborted for another reason, as for its order in a pipeline, stays so.
+    if (successor == table_id_ && effect_ == Effect::kWrite) break;
+    table_id_ = successor;
+    table_->Follow(successor);
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      Expectation& expectation = parts_[i].expectation;
+      expectation.table_id = successor;
+      // With the holds, the next rename cannot overtake a read again.
+      if (effect_ != Effect::kWrite) expectation.session_id = holds[shards_[i]].session().id;
+    }
+    answers = Send();
+  }
+  return answers;
+}
+
+Answers ShardedCall::Send() const {
   return servers_->AtOnce(parts_.size(), [&](int part) {
-    Request request = TakePart(part);
+    Request request = Part(part);
     return Execute(servers_->at(shards_[part]), request);
   });
 }
 
-absl::Status ShardedCall::FirstFailure(const Answers& answers) const {
+absl::Status ShardedCall::FailureOf(const Answers& answers) const {
+  absl::Status failure;
   for (size_t i = 0; i < answers.size(); ++i) {
-    HASHERY_RETURN_IF_ERROR(servers_->Blame(shards_[i], answers[i].status()));
+    KeepGravest(servers_->Blame(shards_[i], answers[i].status()), failure);
   }
-  return absl::OkStatus();
+  return failure;
 }
 
 absl::Status ShardedCall::Explain(const absl::Status& status, const Answers& answers) const {

@@ -19,31 +19,40 @@ enum class PartMemory : uint8_t { kStaging, kPrivate };
 
 // An insert, find, erase, read of rows or import on a sharded table: an ordinary request for each
 // shard that has elements, and the way back from their answers to the caller's order. Tensors on
-// the GPU go through the host.
+// the GPU go through the host. Every part names the table's id, so all reach one table.
 class ShardedCall {
  public:
   // Checks the request and copies its tensors. After an error, nothing has been sent.
   static absl::StatusOr<ShardedCall> Split(std::shared_ptr<const Servers> servers,
-                                           const TableSpec& table, absl::StatusOr<Request> whole,
-                                           PartMemory memory);
+                                           std::shared_ptr<const OpenedSession> table,
+                                           absl::StatusOr<Request> whole, PartMemory memory);
 
   // The shard of each part. There is at least one.
   const std::vector<int>& shards() const { return shards_; }
-  // Sends every part at once, and waits for them all.
-  Answers Run();
+  // That of the table which the parts are meant for.
+  uint64_t table_id() const { return table_id_; }
+
+  // Sends every part at once, waits for them all, and follows a rename. It is called once.
+  absl::StatusOr<Answers> Run();
   // For a caller that sends the parts itself.
-  Request TakePart(size_t part) { return std::move(parts_[part]); }
+  Request Part(size_t part) const { return parts_[part]; }
+  // Whether the call failed only because shards belong to another table, and changed nothing.
+  bool WasOvertaken(const Answers& answers) const;
+  // While that is so, sends the call again to the table that has taken the name.
+  absl::StatusOr<Answers> FollowRename(Answers answers);
 
   Joiner joiner() const {
     return {routing_, shards_, servers_->at(0).transport().private_memory(), gpu_};
   }
   // The call's result. `read` makes a part's reply of its answer.
   template <typename Result>
-  Result Conclude(Result (*read)(Answer&), Answers answers) const {
+  Result Conclude(Result (*read)(Answer&), absl::StatusOr<Answers> outcome) const {
+    if (!outcome.ok()) return Explain(outcome.status(), {});
+    Answers& answers = *outcome;
     if constexpr (std::is_same_v<Result, absl::Status>) {
-      return Explain(FirstFailure(answers), answers);
+      return Explain(FailureOf(answers), answers);
     } else {
-      HASHERY_RETURN_IF_ERROR(Explain(FirstFailure(answers), answers));
+      HASHERY_RETURN_IF_ERROR(Explain(FailureOf(answers), answers));
       std::vector<typename Result::value_type> replies;
       for (absl::StatusOr<Answer>& answer : answers) {
         HASHERY_ASSIGN_OR_RETURN(replies.emplace_back(), read(*answer));
@@ -55,14 +64,18 @@ class ShardedCall {
   }
 
  private:
-  ShardedCall(std::shared_ptr<const Servers> servers, Request& whole);
+  ShardedCall(std::shared_ptr<const Servers> servers, std::shared_ptr<const OpenedSession> table,
+              Request& whole);
 
   absl::Status MakeParts(const Request& whole, PartMemory memory);
-  absl::Status FirstFailure(const Answers& answers) const;
+  Answers Send() const;
+  absl::Status FailureOf(const Answers& answers) const;
   // Adds to the error of a write what became of each part.
   absl::Status Explain(const absl::Status& status, const Answers& answers) const;
 
   std::shared_ptr<const Servers> servers_;
+  std::shared_ptr<const OpenedSession> table_;
+  uint64_t table_id_;
   Routing routing_;
   Effect effect_;
   std::optional<Gpu> gpu_;

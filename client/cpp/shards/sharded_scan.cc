@@ -1,9 +1,10 @@
 #include "client/cpp/shards/sharded_scan.h"
 
+#include <deque>
 #include <utility>
 
 #include "client/cpp/data_calls.h"
-#include "client/cpp/sessions.h"
+#include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/rows.h"
 #include "client/cpp/shards/survey.h"
 #include "proto/convert.h"
@@ -15,10 +16,13 @@ class ShardedScan {
  public:
   using Page = absl::StatusOr<std::optional<RowsReply>>;
 
-  ShardedScan(std::shared_ptr<const Servers> servers, ScanRequest request, uint64_t table_id)
+  ShardedScan(std::shared_ptr<const Servers> servers, std::shared_ptr<const OpenedSession> table,
+              ScanRequest request, const std::vector<Hold>& holds)
       : servers_(std::move(servers)),
+        table_(std::move(table)),
         request_(std::move(request)),
-        place_{0, servers_->count(), table_id} {}
+        holds_(holds.begin(), holds.end()),
+        place_{0, servers_->count()} {}
 
   Page Next() {
     for (; failure_.ok() && place_.index < place_.count; ++place_.index) {
@@ -26,7 +30,9 @@ class ShardedScan {
       if (page.ok() && page->has_value()) return page;
       failure_ = page.status();
       pages_ = nullptr;
+      holds_.pop_front();
     }
+    holds_.clear();
     HASHERY_RETURN_IF_ERROR(failure_);
     return std::nullopt;
   }
@@ -34,24 +40,15 @@ class ShardedScan {
  private:
   Page NextOfShard() {
     const auto& connection = servers_->connections()[place_.index];
-    const bool is_first = pages_ == nullptr;
-    if (is_first) {
+    if (pages_ == nullptr) {
       ToProto(place_, request_.message.mutable_scan()->mutable_shard());
+      request_.expectation = table_->expectation(place_.index);
+      if (!table_->is_pinned()) request_.expectation.session_id = holds_.front().session().id;
       pages_ = Pages(connection, request_, ReadRowBatch);
     }
     HASHERY_ASSIGN_OR_RETURN(std::optional<RowsReply> page, pages_());
-    // By its first answer a server has chosen the table that its scan stays with.
-    if (is_first) HASHERY_RETURN_IF_ERROR(CheckNotReplaced(*connection));
     if (page) HASHERY_RETURN_IF_ERROR(MakeGlobal(connection->transport(), page->rows));
     return page;
-  }
-
-  absl::Status CheckNotReplaced(const Connection& connection) const {
-    const std::string& name = request_.message.scan().name();
-    HASHERY_ASSIGN_OR_RETURN(const SessionInfo now, GetSession(connection, name));
-    if (now.table.shard == place_) return absl::OkStatus();
-    return absl::FailedPreconditionError(
-        absl::StrCat(Quoted(name), " was replaced by another table during the scan"));
   }
 
   absl::Status MakeGlobal(const Transport& transport, SharedTensor& rows) const {
@@ -65,20 +62,24 @@ class ShardedScan {
   }
 
   const std::shared_ptr<const Servers> servers_;
+  const std::shared_ptr<const OpenedSession> table_;
   ScanRequest request_;
-  Shard place_;  // Of the shard that is being read.
+  std::deque<Hold> holds_;  // From the shard that is being read on.
+  Shard place_;             // Of the shard that is being read.
   RowPages pages_;
   absl::Status failure_;
 };
 
 }  // namespace
 
-absl::StatusOr<RowPages> ScanShards(std::shared_ptr<const Servers> servers, ScanRequest request) {
-  HASHERY_ASSIGN_OR_RETURN(const Survey survey,
-                           Survey::TakeInService(*servers, request.message.scan().name()));
-  HASHERY_RETURN_IF_ERROR(survey.Whole().status());
-  const auto scan = std::make_shared<ShardedScan>(std::move(servers), std::move(request),
-                                                  survey.table_id().value_or(0));
+absl::StatusOr<RowPages> ScanShards(std::shared_ptr<const Servers> servers,
+                                    std::shared_ptr<const OpenedSession> table,
+                                    ScanRequest request) {
+  // So that a loss on a later shard shows before the first page.
+  HASHERY_RETURN_IF_ERROR(Survey::TakeInService(*servers, table->name(), table.get()).status());
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds, HoldOneTable(*servers, table->name()));
+  const auto scan = std::make_shared<ShardedScan>(std::move(servers), std::move(table),
+                                                  std::move(request), holds);
   return RowPages([scan] { return scan->Next(); });
 }
 

@@ -12,7 +12,9 @@ namespace hashery::internal {
 using RowPages = std::function<absl::StatusOr<std::optional<RowsReply>>()>;
 
 // The pages of one shard after another, with global rows. They all come from the table that has the
-// name now, or else the scan ends with kFailedPrecondition.
-absl::StatusOr<RowPages> ScanShards(std::shared_ptr<const Servers> servers, ScanRequest request);
+// name now, even if it is replaced meanwhile.
+absl::StatusOr<RowPages> ScanShards(std::shared_ptr<const Servers> servers,
+                                    std::shared_ptr<const OpenedSession> table,
+                                    ScanRequest request);
 
 }  // namespace hashery::internal

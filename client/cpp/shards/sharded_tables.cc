@@ -1,10 +1,17 @@
 #include "client/cpp/shards/sharded_tables.h"
 
+#include <openssl/sha.h>
+
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
 #include <map>
 #include <random>
+#include <span>
 
 #include "client/cpp/sessions.h"
+#include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/survey.h"
 #include "client/cpp/shards/totals.h"
@@ -13,27 +20,33 @@
 namespace hashery::internal {
 namespace {
 
-absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {
-  return {failure.code(), absl::StrCat(failure.message(), "; ", advice)};
-}
-
-absl::Status NameIsTaken(const Servers& servers, int shard, absl::string_view name) {
-  return servers.Blame(
-      shard, absl::AlreadyExistsError(absl::StrCat("session ", Quoted(name), " already exists")));
-}
-
-// Makes a change on each of these shards, and waits for them all.
-absl::Status ChangeEach(const Servers& servers, const std::vector<int>& shards,
-                        absl::FunctionRef<absl::Status(const Connection&)> change,
-                        absl::string_view how_to_finish = "run it again to finish") {
+// Makes a change to the very sessions that the survey found, and waits for them all.
+absl::Status ChangeEach(const Servers& servers, const Survey& survey,
+                        absl::Status (*change)(const Connection&, absl::string_view name,
+                                               const Expectation&)) {
+  const std::vector<int> shards = survey.present();
   const std::vector<PartStatus> parts = servers.AtOnce(shards.size(), [&](int i) {
-    return PartStatus{shards[i], servers.Blame(shards[i], change(servers.at(shards[i])))};
+    const int shard = shards[i];
+    const Expectation same{.session_id = survey.at(shard)->id};
+    return PartStatus{shard, servers.Blame(shard, change(servers.at(shard), survey.name(), same))};
   });
-  for (const PartStatus& part : parts) {
-    if (part.status.ok()) continue;
-    return WithShardOutcomes(WithAdvice(part.status, how_to_finish), parts);
-  }
-  return absl::OkStatus();
+  return OutcomeOfAll(parts, "run it again to finish");
+}
+
+// Shard::members for this list: the start of the SHA-256 of its servers' ids, all little-endian.
+absl::StatusOr<uint64_t> MembersOf(const Servers& servers) {
+  static_assert(std::endian::native == std::endian::little);
+  const auto id_of = [&](int shard) -> absl::StatusOr<uint64_t> {
+    HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, servers.at(shard).GetServerInfo());
+    return info.id();
+  };
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, AllOf(servers.AskEach(id_of)));
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(ids.data()), std::span(ids).size_bytes(),
+         digest.data());
+  uint64_t members = 0;
+  std::memcpy(&members, digest.data(), sizeof(members));
+  return members;
 }
 
 // What there is of a table that exist_ok may finish or open.
@@ -41,7 +54,7 @@ absl::StatusOr<Survey> SurveyBeforeCreating(const Servers& servers, absl::string
                                             const CreateOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(Survey survey, Survey::Take(servers, name));
   if (survey.present().empty()) return survey;
-  if (!options.exist_ok) return NameIsTaken(servers, survey.present().front(), name);
+  if (!options.exist_ok) return survey.NameIsTaken();
   // Another creator may have finished the table, and written to it, between the servers' answers.
   if (survey.has_lost_shard()) {
     HASHERY_ASSIGN_OR_RETURN(survey, Survey::Take(servers, name));
@@ -54,7 +67,8 @@ absl::StatusOr<Survey> SurveyBeforeCreating(const Servers& servers, absl::string
 
 // A shard like `model`, also if another caller made that one with other options than `wanted`.
 TableSpec SiblingOf(const TableSpec& model, const TableSpec& wanted, int shard) {
-  const TableSpec share = ShareOf(wanted, {shard, model.shard.count, model.shard.table_id});
+  const TableSpec share =
+      ShareOf(wanted, {shard, model.shard.count, model.shard.table_id, model.shard.members});
   const TableSpec models_share = ShareOf(wanted, model.shard);
   TableSpec sibling = model;
   sibling.shard = share.shard;
@@ -71,56 +85,64 @@ absl::Status UndoCreation(const Servers& servers, absl::string_view name, uint64
   if (!options.exist_ok && !IsUnanswered(failure)) {
     const absl::StatusOr<Survey> left = Survey::Take(servers, name);
     if (left.ok() && left->table_id() == table_id && !left->missing().empty() &&
-        !left->has_handed_out_rows() && DeleteShards(servers, name).ok()) {
+        !left->has_been_written() && DeleteShards(servers, name).ok()) {
       return WithAdvice(failure, "the other shards were removed again");
     }
   }
   return WithAdvice(failure, "create the table with exist_ok to finish it, or delete it");
 }
 
-// The shards that have yet to be renamed.
-absl::StatusOr<std::vector<int>> ShardsToRename(const Survey& source, const Survey& target) {
-  HASHERY_RETURN_IF_ERROR(source.CheckOneTable());
-  for (const int shard : source.missing()) {
-    const std::optional<SessionInfo>& renamed = target.at(shard);
-    if (!renamed || renamed->table.shard.table_id != source.table_id()) {
-      return source.Missing(shard);
-    }
-  }
-  return source.present();
-}
-
 }  // namespace
 
-absl::StatusOr<SessionInfo> CreateShards(const Servers& servers, absl::string_view name,
-                                         const TableSpec& spec, const CreateOptions& options) {
+absl::StatusOr<std::vector<SessionInfo>> CreateShards(const Servers& servers,
+                                                      absl::string_view name, const TableSpec& spec,
+                                                      const CreateOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(const Survey before, SurveyBeforeCreating(servers, name, options));
+  HASHERY_ASSIGN_OR_RETURN(const uint64_t members, MembersOf(servers));
   // One shard goes first, so that racing creators all take the id and the options that it has.
   const int first = before.present().empty() ? 0 : before.present().front();
   std::random_device entropy;
-  const Shard place{first, servers.count(), std::uniform_int_distribution<uint64_t>(1)(entropy)};
+  const Shard place{first, servers.count(), std::uniform_int_distribution<uint64_t>(1)(entropy),
+                    members};
   HASHERY_ASSIGN_OR_RETURN(
       const SessionInfo leader,
       servers.Blame(first, CreateSession(servers.at(first), name, ShareOf(spec, place), options)));
+  for (const int shard : before.missing()) {
+    if (shard != first && leader.table.shard.members != members) {
+      return before.MissingOnStranger(shard);
+    }
+  }
   const auto create = [&](int shard) -> absl::StatusOr<SessionInfo> {
     if (shard == first) return leader;
     return CreateSession(servers.at(shard), name, SiblingOf(leader.table, spec, shard),
-                         {.exist_ok = true});
+                         {.exist_ok = true, .required_options = options.required_options});
   };
-  const absl::StatusOr<std::vector<SessionInfo>> shards = AllOf(servers.AskEach(create));
-  if (shards.ok()) return Survey(servers, leader.name, {shards->begin(), shards->end()}).Whole();
-  if (before.missing().empty()) return shards.status();
+  absl::StatusOr<std::vector<SessionInfo>> shards = AllOf(servers.AskEach(create));
+  if (shards.ok()) {
+    const Survey after(servers, leader.name, {shards->begin(), shards->end()});
+    HASHERY_RETURN_IF_ERROR(after.Whole().status());
+  }
+  if (shards.ok() || before.missing().empty()) return shards;
   return UndoCreation(servers, name, leader.table.shard.table_id, options, shards.status());
+}
+
+absl::StatusOr<std::vector<SessionInfo>> OpenShards(const Servers& servers, absl::string_view name,
+                                                    const OpenedSession* handle) {
+  HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::TakeInService(servers, name, handle));
+  if (!survey.is_mixture()) {
+    HASHERY_RETURN_IF_ERROR(survey.Whole().status());
+    return survey.sessions();
+  }
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds, HoldOneTable(servers, name));
+  std::vector<SessionInfo> shards;
+  shards.reserve(holds.size());
+  for (const Hold& hold : holds) shards.push_back(hold.session());
+  return shards;
 }
 
 absl::StatusOr<SessionInfo> DescribeShards(const Servers& servers, absl::string_view name) {
   HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::Take(servers, name));
   return survey.Description();
-}
-
-absl::StatusOr<SessionInfo> OpenShards(const Servers& servers, absl::string_view name) {
-  HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::TakeInService(servers, name));
-  return survey.Whole();
 }
 
 absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers) {
@@ -144,36 +166,26 @@ absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers) {
 absl::Status ClearShards(const Servers& servers, absl::string_view name) {
   HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::TakeInService(servers, name));
   HASHERY_RETURN_IF_ERROR(survey.Whole().status());
-  return ChangeEach(servers, survey.present(),
-                    [&](const Connection& server) { return ClearSession(server, name); });
+  return ChangeEach(servers, survey, ClearSession);
 }
 
 absl::Status DeleteShards(const Servers& servers, absl::string_view name) {
   HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::Take(servers, name));
   HASHERY_RETURN_IF_ERROR(survey.CheckOneTable());
-  if (survey.has_lost_shard()) return survey.Missing(survey.missing().front());
-  const auto erase = [&](const Connection& server) {
-    const absl::Status status = DeleteSession(server, name);
-    return absl::IsNotFound(status) ? absl::OkStatus() : status;
-  };
-  return ChangeEach(
-      servers, survey.present(), erase,
-      "to finish, delete it on each server that still has it, through that server alone");
-}
-
-absl::Status RenameShards(const Servers& servers, absl::string_view name,
-                          absl::string_view new_name, const RenameOptions& options) {
-  if (name == new_name) return OpenShards(servers, name).status();
-  HASHERY_ASSIGN_OR_RETURN(const Survey source, Survey::Take(servers, name));
-  HASHERY_ASSIGN_OR_RETURN(const Survey target, Survey::Take(servers, new_name));
-  HASHERY_ASSIGN_OR_RETURN(const std::vector<int> shards, ShardsToRename(source, target));
-  if (const Survey replaced = target.Only(shards); !replaced.present().empty()) {
-    if (!options.replace) return NameIsTaken(servers, replaced.present().front(), new_name);
-    HASHERY_RETURN_IF_ERROR(replaced.CheckOneTable());
+  if (const std::vector<int> missing = survey.missing(); !missing.empty()) {
+    // A table that has no record of its servers may go only while there is nothing to lose.
+    if (survey.members() == 0 && survey.has_been_written()) return survey.Missing(missing.front());
+    HASHERY_ASSIGN_OR_RETURN(const uint64_t members, MembersOf(servers));
+    if (survey.members() != 0 && survey.members() != members) {
+      return survey.MissingOnStranger(missing.front());
+    }
   }
-  return ChangeEach(servers, shards, [&](const Connection& server) {
-    return RenameSession(server, name, new_name, options);
-  });
+  return ChangeEach(
+      servers, survey,
+      [](const Connection& server, absl::string_view doomed, const Expectation& same) {
+        const absl::Status status = DeleteSession(server, doomed, same);
+        return absl::IsNotFound(status) ? absl::OkStatus() : status;
+      });
 }
 
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name) {

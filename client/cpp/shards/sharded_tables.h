@@ -10,20 +10,19 @@
 
 namespace hashery::internal {
 
-// `spec` has passed ValidateForShards.
-absl::StatusOr<SessionInfo> CreateShards(const Servers& servers, absl::string_view name,
-                                         const TableSpec& spec, const CreateOptions& options);
+// These two give each shard's own description. `spec` has passed ValidateForShards.
+absl::StatusOr<std::vector<SessionInfo>> CreateShards(const Servers& servers,
+                                                      absl::string_view name, const TableSpec& spec,
+                                                      const CreateOptions& options);
+// Only if every shard is in service, and as `handle` expects if there is one.
+absl::StatusOr<std::vector<SessionInfo>> OpenShards(const Servers& servers, absl::string_view name,
+                                                    const OpenedSession* handle = nullptr);
 // A table that would not open has a `problem`.
 absl::StatusOr<SessionInfo> DescribeShards(const Servers& servers, absl::string_view name);
-// Only if every shard is in service.
-absl::StatusOr<SessionInfo> OpenShards(const Servers& servers, absl::string_view name);
 absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers);
 absl::Status ClearShards(const Servers& servers, absl::string_view name);
-// Refuses a table that has lost a shard, since a wrong list looks the same.
+// Refuses a table that lacks a shard, unless these are the servers that it was created on.
 absl::Status DeleteShards(const Servers& servers, absl::string_view name);
-// Also finishes a rename that failed part-way.
-absl::Status RenameShards(const Servers& servers, absl::string_view name,
-                          absl::string_view new_name, const RenameOptions& options);
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name);
 
 }  // namespace hashery::internal

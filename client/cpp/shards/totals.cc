@@ -56,12 +56,16 @@ SessionInfo TotalOf(const std::vector<SessionInfo>& shards) {
   for (const SessionInfo& shard : std::span(shards).subspan(1)) {
     AddFields(shard, total,
               {&SessionInfo::size, &SessionInfo::capacity, &SessionInfo::memory_bytes,
-               &SessionInfo::evicted, &SessionInfo::expired, &SessionInfo::disk_bytes});
+               &SessionInfo::evicted, &SessionInfo::expired, &SessionInfo::disk_bytes,
+               &SessionInfo::version});
+    total.out_of_service = total.out_of_service || shard.out_of_service;
     AddCounters(shard.counters, total.counters);
     total.table.capacity += shard.table.capacity;
     AddLimit(shard.table.max_rows, total.table.max_rows);
     AddLimit(shard.table.memory_limit_bytes, total.table.memory_limit_bytes);
   }
+  total.id = total.table.shard.table_id;
+  total.receipt.clear();
   total.table.shard = {};
   total.end_row = GlobalEndRow(shards);
   return total;
