@@ -1,11 +1,13 @@
 set(flags point_flags.cc session_flags.cc table_flags.cc top_flags.cc)
 add_executable(hashery
-  advice.cc batch_loader.cc cloud_outputs.cc command_line.cc completion.cc export_command.cc
-  flag_values.cc grid_commands.cc grid_insert_command.cc import_command.cc json_printer.cc main.cc
-  progress.cc session_commands.cc session_text.cc table_commands.cc text_printer.cc tokens.cc
-  usage_rules.cc value_text.cc voxelize_command.cc ${flags})
+  advice.cc batch_loader.cc cloud_outputs.cc command_line.cc completion.cc conflicts.cc
+  create_command.cc export_command.cc flag_values.cc grid_commands.cc grid_insert_command.cc
+  import_command.cc json_printer.cc main.cc progress.cc session_commands.cc session_text.cc
+  table_commands.cc text_printer.cc tokens.cc usage_rules.cc value_text.cc voxelize_command.cc
+  ${flags})
 target_link_libraries(hashery PRIVATE
-  hashery::client hashery::formats hashery::storage CLI11::CLI11 nlohmann_json::nlohmann_json)
+  absl::hash hashery::client hashery::formats hashery::storage CLI11::CLI11
+  nlohmann_json::nlohmann_json)
 # A precompiled header serves only code with its own options.
 target_compile_options(hashery PRIVATE ${HASHERY_PIC_OPTIONS})
 target_precompile_headers(hashery REUSE_FROM hashery_formats)

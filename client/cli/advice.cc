@@ -12,13 +12,13 @@ std::string AboutSession(const absl::Status& status, const Invocation& invocatio
   const std::string& name = invocation.name;
   const absl::StatusOr<SessionInfo> session = client.Describe(name);
   if (!session.ok()) return "";
-  if (!session->problem.empty() && client.shard_count() > 1) {
+  if (session->out_of_service && client.shard_count() > 1) {
     if (!absl::IsDataLoss(status)) return "";
     return absl::StrCat("Its files are untouched. `hashery restore ", name,
                         " FILE --replace`, with that shard's server alone as --server, puts a "
                         "backup in its place.\n");
   }
-  if (!session->problem.empty()) {
+  if (session->out_of_service) {
     return absl::StrCat("Its files are untouched. `hashery restore ", name,
                         " FILE --replace` puts a backup in its place, and `hashery rm ", name,
                         "` deletes it.\n");

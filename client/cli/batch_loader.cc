@@ -63,7 +63,7 @@ absl::Status BatchLoader::Insert(const formats::Records& batch) {
       const InsertReply reply,
       table_.Insert(batch.keys.view(), batch.column_views(), {.on_conflict = rule_}));
   inserted_ += std::ranges::count(reply.inserted.values<bool>(), true);
-  return absl::OkStatus();
+  return conflicts_.CheckKept(batch, reply);
 }
 
 absl::Status BatchLoader::ImportRows(const formats::Records& batch) {

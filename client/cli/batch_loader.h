@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "client/cli/conflicts.h"
 #include "client/cpp/client.h"
 #include "client/formats/records.h"
 
@@ -22,8 +23,11 @@ inline bool ReachedSomeShard(const absl::Status& status) {
 // them; the others, and any whose key came before, are inserted under the conflict rule.
 class BatchLoader {
  public:
-  BatchLoader(TableHandle table, int shards, OnConflict rule)
-      : table_(std::move(table)), shards_(shards), rule_(rule) {}
+  BatchLoader(const Invocation& invocation, const TableHandle& table, int shards)
+      : table_(table),
+        conflicts_(invocation, table),
+        shards_(shards),
+        rule_(invocation.insert.on_conflict) {}
 
   absl::Status Load(const formats::Records& batch);
 
@@ -40,6 +44,7 @@ class BatchLoader {
   absl::Status ImportAroundRepeats(const formats::Records& batch);
 
   TableHandle table_;
+  TableConflicts conflicts_;
   int shards_;
   OnConflict rule_;
   int64_t loaded_ = 0;

@@ -15,8 +15,9 @@
 namespace hashery::cli {
 namespace {
 
-void AddFlag(CLI::App* app, const Flag& flag) {
-  const auto read = [flag](const std::string& text) {
+void AddFlag(CLI::App* app, const Flag& flag, Invocation& target) {
+  const auto read = [flag, &target](const std::string& text) {
+    target.flags_given.insert(flag.names);
     if (const absl::Status status = flag.read.store(text); !status.ok()) {
       throw CLI::ValidationError(flag.names.substr(flag.names.find(',') + 1),
                                  std::string(status.message()));
@@ -108,8 +109,8 @@ class CommandLine {
 
   void Build(CLI::App* app, const CommandSpec& spec) {
     app->require_subcommand(0, 1)->footer("Examples:\n  " + spec.examples);
-    for (const Flag& flag : spec.flags) AddFlag(app, flag);
-    for (const Flag& flag : global_flags_) AddFlag(app, flag);
+    for (const Flag& flag : spec.flags) AddFlag(app, flag, result_);
+    for (const Flag& flag : global_flags_) AddFlag(app, flag, result_);
     for (const CommandSpec& subcommand : spec.subcommands) {
       Build(app->add_subcommand(subcommand.word, subcommand.help), subcommand);
     }

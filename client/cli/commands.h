@@ -29,8 +29,12 @@ inline absl::Status WithOutcome(const absl::Status& status, absl::string_view ou
   return {status.code(), absl::StrCat(status.message(), "; ", outcome)};
 }
 
-// Warns if --durability asked for a level that a session which already existed does not have.
-void NoteOtherDurability(const Context& context, const SessionInfo& session);
+// The same for a load that stopped part-way, such as "3 files went in".
+inline absl::Status WithLoadSoFar(const absl::Status& status, absl::string_view went_in) {
+  // The session has lost writes, or has been replaced.
+  if (!absl::IsDataLoss(status) && !absl::IsAborted(status)) return WithOutcome(status, went_in);
+  return WithOutcome(status, absl::StrCat(went_in, ", but what went in may be gone again"));
+}
 
 // How many whole rows of a table go in about `bytes`, and in one of this server's messages.
 int64_t RowsInBatch(const TableSpec& table, const ServerInfo& server, int64_t bytes);

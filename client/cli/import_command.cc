@@ -7,6 +7,7 @@
 
 #include "client/cli/batch_loader.h"
 #include "client/cli/commands.h"
+#include "client/cli/conflicts.h"
 #include "client/cli/progress.h"
 #include "client/cli/value_text.h"
 #include "engine/core/byte_size.h"
@@ -41,12 +42,11 @@ class Import {
     HASHERY_RETURN_IF_ERROR(ChooseTable());
     HASHERY_RETURN_IF_ERROR(CheckFile());
     if (!rows_rise_) HASHERY_RETURN_IF_ERROR(SortByRow());
-    HASHERY_RETURN_IF_ERROR(existing_ ? FillExistingTable() : FillNewTable());
-    HASHERY_ASSIGN_OR_RETURN(const SessionInfo session, context_.client.Describe(name_));
+    HASHERY_RETURN_IF_ERROR(existing_ ? FillExistingTable(*existing_) : FillNewTable());
     result_.counts.name = name_;
-    result_.counts.size = session.size;
+    result_.counts.size = filled_.size;
     result_.created = !existing_;
-    NoteHowItWent(session);
+    NoteHowItWent();
     return result_;
   }
 
@@ -54,14 +54,17 @@ class Import {
   absl::Status ChooseTable() {
     HASHERY_ASSIGN_OR_RETURN(const auto stored, file_.StoredDefinition());
     if (stored) end_row_ = stored->end_row;
-    const absl::StatusOr<SessionInfo> session = context_.client.Describe(name_);
-    if (session.ok()) {
-      HASHERY_RETURN_IF_ERROR(context_.client.OpenTable(name_).status());
-      NoteOtherDurability(context_, *session);
-      existing_ = *session;
-      spec_ = session->table;
-    } else if (!absl::IsNotFound(session.status())) {
-      return session.status();
+    const absl::StatusOr<TableHandle> table = context_.client.OpenTable(name_, {.pin = true});
+    if (table.ok()) {
+      existing_ = *table;
+      spec_ = table->spec();
+      if (context_.invocation.durability.value_or(spec_.durability) != spec_.durability) {
+        return absl::AlreadyExistsError(absl::StrCat(
+            "table ", Quoted(name_), " already exists, with the durability ",
+            Name(spec_.durability), "; leave out --durability, or choose another name"));
+      }
+    } else if (!absl::IsNotFound(table.status())) {
+      return table.status();
     } else if (stored) {
       spec_ = stored->spec;
     } else {
@@ -76,7 +79,7 @@ class Import {
     spec_.durability = context_.invocation.durability.value_or(spec_.durability);
     options_.rows =
         context_.invocation.renumber ? formats::RowField::kSkip : formats::RowField::kRead;
-    if (existing_ && existing_->size > 0) {
+    if (existing_ && existing_->description().size > 0) {
       LeaveRowsOut("it already had keys");
     } else if (stored && stored->shards != shards_) {
       LeaveRowsOut(absl::StrCat("it has ", Counted(shards_, "shard"), ", and the exported one had ",
@@ -105,6 +108,8 @@ class Import {
     PrintNotes(context_, reader.notes());
     int64_t& count = result_.counts.keys;
     bool rows_fit = true;
+    // A new table is discarded if a conflict shows while it is filled, so it needs no check here.
+    FileConflicts repeats(context_.invocation);
     for (std::vector<int64_t> last_rows(shards_, -1);;) {
       HASHERY_RETURN_IF_ERROR(progress_.Show("checking", count, 0, "records"));
       HASHERY_ASSIGN_OR_RETURN(const Records batch, reader.Next(batch_size_));
@@ -113,8 +118,13 @@ class Import {
       if (batch.rows && rows_fit) {
         HASHERY_ASSIGN_OR_RETURN(rows_fit, CheckRows(batch, count, last_rows));
       }
+      if (existing_) HASHERY_RETURN_IF_ERROR(repeats.Add(batch));
+      if (existing_ && existing_->description().size > 0) {
+        HASHERY_RETURN_IF_ERROR(TableConflicts(context_.invocation, *existing_).Check(batch));
+      }
       count += batch.size();
     }
+    HASHERY_RETURN_IF_ERROR(repeats.Finish());
     if (!rows_fit) LeaveRowsOut(absl::StrCat("the file's are not those of ", shards_, " shards"));
     progress_.Erase();
     NoteBlankKeys(context_, reader);
@@ -167,9 +177,8 @@ class Import {
     return absl::OkStatus();
   }
 
-  absl::Status FillExistingTable() {
-    HASHERY_ASSIGN_OR_RETURN(const TableHandle table, context_.client.OpenTable(name_));
-    int64_t end_row = existing_->end_row;
+  absl::Status FillExistingTable(const TableHandle& table) {
+    int64_t end_row = table.description().end_row;
     // Unlike a clear, this cannot lose a key that another client has inserted meanwhile.
     if (lowest_row_ < end_row && spec_.reuse_rows) {
       HASHERY_ASSIGN_OR_RETURN(const TableStats stats, table.Shrink());
@@ -181,10 +190,10 @@ class Import {
                        ", and ", file_name_, " starts at row ", lowest_row_,
                        "; run `hashery clear ", name_, "` first, or ", kRenumberAdvice));
     }
-    BatchLoader loader(table, shards_, context_.invocation.insert.on_conflict);
+    BatchLoader loader(context_.invocation, table, shards_);
     absl::Status status = Fill(table, loader);
     if (status.ok()) return status;
-    return WithOutcome(
+    return WithLoadSoFar(
         status,
         absl::StrCat(
             "the first ", Grouped(loader.loaded()), " of ", Counted(result_.counts.keys, "record"),
@@ -204,7 +213,7 @@ class Import {
     if (!table.ok() && shards_ == 1) return table.status();
     absl::Status status = table.ok() ? FillWithoutLoss(*table) : table.status();
     if (status.ok()) {
-      status = client.Rename(temporary, name_);
+      status = table->Rename(name_);
       if (status.ok()) return status;
       if (ReachedSomeShard(status)) {
         return WithOutcome(status, absl::StrCat("every record is in, and `hashery rename ",
@@ -220,12 +229,11 @@ class Import {
 
   // Keys that fitted in the exported table may be too many for one of other shards.
   absl::Status FillWithoutLoss(const TableHandle& table) {
-    BatchLoader loader(table, shards_, context_.invocation.insert.on_conflict);
+    BatchLoader loader(context_.invocation, table, shards_);
     HASHERY_RETURN_IF_ERROR(Fill(table, loader));
-    HASHERY_ASSIGN_OR_RETURN(const SessionInfo filled, context_.client.Describe(table.name()));
-    if (filled.evicted == 0) return absl::OkStatus();
+    if (filled_.evicted == 0) return absl::OkStatus();
     return ResourceExhausted(
-        Counted(filled.evicted, "key"), " would be evicted under the file's max_rows of ",
+        Counted(filled_.evicted, "key"), " would be evicted under the file's max_rows of ",
         Grouped(spec_.max_rows), shards_ > 1 ? ", which the shards share evenly" : "",
         "; create the table first, with a higher --max-rows or to accept that");
   }
@@ -243,8 +251,13 @@ class Import {
       }
       if (loader.loaded() != total) return FileChanged();
       result_.counts.hits = loader.inserted();
-      if (!batch.rows) return absl::OkStatus();
-      return table.ImportRows({batch.rows->view(), batch.keys.view()}, {.end_row = end_row_});
+      if (batch.rows) {
+        HASHERY_RETURN_IF_ERROR(
+            table.ImportRows({batch.rows->view(), batch.keys.view()}, {.end_row = end_row_}));
+      }
+      HASHERY_ASSIGN_OR_RETURN(filled_, context_.client.Describe(table.name()));
+      // Unlike Describe, a call on the handle fails if the records have been lost meanwhile.
+      return table.Size().status();
     }
   }
 
@@ -253,19 +266,18 @@ class Import {
                                  start, std::min(batch_size_, std::ssize(order_) - start)));
   }
 
-  void NoteHowItWent(const SessionInfo& filled) {
+  void NoteHowItWent() {
     progress_.Erase();
     const KeyCounts& counts = result_.counts;
     if (result_.rows_kept && counts.hits < counts.keys) {
       context_.remarks << "note: " << Counted(counts.keys - counts.hits, "record")
-                       << " repeated a key, which keeps its lowest row; --on-conflict "
-                       << Name(context_.invocation.insert.on_conflict) << " settled the values\n";
+                       << " repeated a key, which keeps its lowest row\n";
     } else if (!result_.rows_kept && !context_.invocation.renumber) {
       context_.remarks << "note: the table chose the rows, since " << why_new_rows_ << '\n';
     }
-    if (existing_ && filled.evicted > existing_->evicted) {
+    if (existing_ && filled_.evicted > existing_->description().evicted) {
       context_.remarks << "warning: the table evicted "
-                       << Counted(filled.evicted - existing_->evicted, "key")
+                       << Counted(filled_.evicted - existing_->description().evicted, "key")
                        << " meanwhile, to stay within its --max-rows\n";
     }
   }
@@ -282,7 +294,7 @@ class Import {
   formats::RecordOptions options_;
   Progress progress_;
 
-  std::optional<SessionInfo> existing_;
+  std::optional<TableHandle> existing_;
   TableSpec spec_;
   int64_t end_row_ = 0;  // As the file gives it.
   int64_t batch_size_ = 1;
@@ -294,6 +306,7 @@ class Import {
   Records unsorted_;
   std::vector<int64_t> order_;
 
+  SessionInfo filled_;
   ImportResult result_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -59,6 +60,10 @@ constexpr bool IsForGrids(Command command) {
 
 // What the command line asks for. A command uses only the fields that it has flags for.
 struct Invocation {
+  // Tells a flag that gives the default from one that was left out.
+  bool has_flag(const std::string& names) const { return flags_given.contains(names); }
+
+  std::set<std::string> flags_given;  // As in Flag::names.
   Command command = Command::kInfo;
   std::string server = DefaultServerAddress();
   ConnectOptions connect;
@@ -73,6 +78,7 @@ struct Invocation {
   std::optional<Durability> durability;
 
   TableSpec table;
+  std::string like;
   InsertOptions insert;
   formats::RecordOptions records;
   bool renumber = false;

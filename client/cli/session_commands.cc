@@ -1,12 +1,10 @@
-// The commands for sessions of any kind: info, describe, create, snapshot, backup, restore and
-// check.
+// The commands for sessions of any kind: info, describe, snapshot, backup, restore and check.
 
 #include <algorithm>
 #include <filesystem>
 
 #include "client/cli/commands.h"
 #include "client/cli/progress.h"
-#include "client/cli/session_text.h"
 #include "client/cli/value_text.h"
 #include "engine/core/status.h"
 #include "engine/storage/check.h"
@@ -53,32 +51,11 @@ absl::Status RunDescribe(const Context& context) {
   std::vector<ShardState> shards;
   for (const Client& shard : ShardsOf(context.client)) {
     const absl::StatusOr<SessionInfo> own = shard.Describe(name);
-    const SessionInfo missing{.name = name, .problem = std::string(own.status().message())};
+    const SessionInfo missing{
+        .name = name, .problem = std::string(own.status().message()), .out_of_service = true};
     shards.push_back({shard.address(), own.value_or(missing)});
   }
   context.printer.Describe(session, shards);
-  return absl::OkStatus();
-}
-
-void NoteOtherDurability(const Context& context, const SessionInfo& session) {
-  const Durability kept = DurabilityOf(session);
-  if (context.invocation.durability.value_or(kept) == kept) return;
-  context.remarks << "warning: " << session.name << " already exists, and keeps its durability, "
-                  << Name(kept) << '\n';
-}
-
-absl::Status RunCreate(const Context& context) {
-  const auto& [invocation, client, printer, remarks] = context;
-  TableSpec table = invocation.table;
-  GridSpec grid = invocation.grid;
-  if (invocation.durability) table.durability = grid.durability = *invocation.durability;
-  HASHERY_RETURN_IF_ERROR(
-      invocation.command == Command::kGridCreate
-          ? client.CreateGrid(invocation.name, grid, invocation.create).status()
-          : client.CreateTable(invocation.name, table, invocation.create).status());
-  HASHERY_ASSIGN_OR_RETURN(const SessionInfo session, client.Describe(invocation.name));
-  NoteOtherDurability(context, session);
-  printer.Created(session);
   return absl::OkStatus();
 }
 
@@ -112,6 +89,7 @@ absl::Status RunRestore(const Context& context) {
       context.client.Restore(invocation.name, invocation.files.front(),
                              {invocation.replace, progress.OfBytes("restoring")}));
   progress.Erase();
+  if (!session.warning.empty()) context.remarks << "warning: " << session.warning << '\n';
   context.printer.Restored(session);
   return absl::OkStatus();
 }

@@ -59,7 +59,7 @@ std::string SizeText(SessionKind kind, int64_t size) {
 }
 
 std::string SizeCell(const SessionInfo& session) {
-  return session.problem.empty() ? Grouped(session.size) : "out of service";
+  return session.out_of_service ? "out of service" : Grouped(session.size);
 }
 
 std::string MemoryLimitText(int64_t bytes) {
@@ -91,11 +91,14 @@ Durability DurabilityOf(const SessionInfo& session) {
 
 std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   std::vector<Cells> lines = {
-      {"NAME", "KIND", "SIZE", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
+      {"NAME", "KIND", "SIZE", "VERSION", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
   for (const SessionInfo& session : sessions) {
     const Shard& place = session.table.shard;
-    Cells line = {session.name, place.is_whole() ? KindName(session.kind) : place.ToString(),
-                  SizeCell(session), FormatByteSize(session.memory_bytes),
+    Cells line = {session.name,
+                  place.is_whole() ? KindName(session.kind) : place.ToString(),
+                  SizeCell(session),
+                  session.out_of_service ? "-" : Grouped(session.version),
+                  FormatByteSize(session.memory_bytes),
                   FormatByteSize(session.disk_bytes)};
     const std::string durability(Name(DurabilityOf(session)));
     if (session.kind == SessionKind::kTable) {
@@ -121,11 +124,14 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   }
   if (session.kind == SessionKind::kTable) add(DefinitionLines(session.table));
   if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
-  if (!session.problem.empty()) {
-    add({Cells{"disk", FormatByteSize(session.disk_bytes)}, Cells{"problem", session.problem}});
+  if (!session.problem.empty()) add({Cells{"problem", session.problem}});
+  if (!session.warning.empty()) add({Cells{"warning", session.warning}});
+  if (session.out_of_service) {
+    add({Cells{"disk", FormatByteSize(session.disk_bytes)}});
     return lines;
   }
   add({{"size", Grouped(session.size)},
+       {"version", Grouped(session.version)},
        {"capacity", Grouped(session.capacity)},
        {"end row", Grouped(session.end_row)}});
   if (session.kind == SessionKind::kTable) {

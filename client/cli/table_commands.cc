@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cli/commands.h"
+#include "client/cli/conflicts.h"
 #include "client/cli/progress.h"
 #include "client/cli/value_text.h"
 #include "client/formats/csv_writer.h"
@@ -22,7 +23,9 @@ struct Input {
 absl::StatusOr<Input> ReadInput(const Context& context) {
   const Invocation& invocation = context.invocation;
   HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
-  HASHERY_ASSIGN_OR_RETURN(TableHandle table, context.client.OpenTable(invocation.name));
+  // A write takes several calls. A find is one, which may as well follow a rename.
+  const OpenOptions open{.pin = invocation.command != Command::kTableFind};
+  HASHERY_ASSIGN_OR_RETURN(TableHandle table, context.client.OpenTable(invocation.name, open));
   formats::RecordOptions options = invocation.records;
   options.keys_only = invocation.command != Command::kTableInsert;
   HASHERY_ASSIGN_OR_RETURN(
@@ -103,9 +106,16 @@ absl::Status RunUpkeep(const Context& context) {
 
 absl::Status RunInsert(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(const Input input, ReadInput(context));
+  FileConflicts repeats(context.invocation);
+  const TableConflicts conflicts(context.invocation, input.table);
+  HASHERY_RETURN_IF_ERROR(repeats.Add(input.records));
+  HASHERY_RETURN_IF_ERROR(repeats.Finish());
+  HASHERY_RETURN_IF_ERROR(conflicts.Check(input.records));
   HASHERY_ASSIGN_OR_RETURN(const InsertReply reply, input.table.Insert(input.records.keys.view(),
                                                                        input.records.column_views(),
                                                                        context.invocation.insert));
+  HASHERY_RETURN_IF_ERROR(
+      WithLoadSoFar(conflicts.CheckKept(input.records, reply), "the new keys went in"));
   HASHERY_ASSIGN_OR_RETURN(KeyCounts counts, CountChanges(input.table, reply.inserted));
   if (context.invocation.insert.on_missing == OnMissing::kSkip) {
     counts.skipped = std::ranges::count(reply.rows.values<int64_t>(), -1);

@@ -22,6 +22,8 @@ CommandSpec Create(Invocation& target) {
         "A column, such as score:float32; may be repeated. The default is a number,\n"
         "uniform:LOW,HIGH[,SEED] or normal:MEAN,STDDEV[,SEED]",
         Appended(spec.columns, formats::ParseColumn), Occurs::kRepeated},
+       {"--like", "TABLE", "Take this table's key, columns, defaults and any option not given here",
+        SessionName(target.like)},
        IndexFlag(spec.index),
        {"--capacity", "N", "Rows to make room for now; the table grows by itself",
         Count(spec.capacity, 0, kMaxRows * kMaxShards)},
@@ -35,7 +37,8 @@ CommandSpec Create(Invocation& target) {
        Switch("--no-reuse-rows", "Never give an erased key's row to another", spec.reuse_rows,
               false),
        DurabilityFlag(target),
-       Switch("--exist-ok", "Succeed if the table exists with this key and these columns",
+       Switch("--exist-ok",
+              "Succeed if the table exists with this key, these columns and these options",
               target.create.exist_ok)}};
 }
 
@@ -59,9 +62,11 @@ std::vector<Flag> WithRecords(Invocation& target, const std::vector<Flag>& other
 
 CommandSpec TableCommands(Invocation& target) {
   const Flag name = NameFlag(target);
-  const Flag on_conflict = {"--on-conflict", "RULE",
-                            "For a key that is present: keep (default), replace, add, min or max",
-                            Word(target.insert.on_conflict, ParseOnConflict, OnConflict::kMax)};
+  const Flag on_conflict = {
+      "--on-conflict", "RULE",
+      "For a key that is present: keep, replace, add, min or max. Left out, other\n"
+      "values for such a key are refused",
+      Word(target.insert.on_conflict, ParseOnConflict, OnConflict::kMax)};
   const Flag on_missing = {"--on-missing", "RULE",
                            "For a key that is absent: insert (default) or skip",
                            Word(target.insert.on_missing, ParseOnMissing, OnMissing::kSkip)};

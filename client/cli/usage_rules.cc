@@ -62,6 +62,14 @@ absl::Status CheckVoxelize(const Invocation& invocation) {
   return settings.Validate();
 }
 
+absl::Status CheckTableCreate(const Invocation& invocation) {
+  if (invocation.like.empty()) {
+    return ValidateForShards(invocation.table, ServersIn(invocation.server));
+  }
+  if (!invocation.has_flag("--key") && !invocation.has_flag("--column")) return absl::OkStatus();
+  return InvalidArgument("--like gives the key and the columns; leave out --key and --column");
+}
+
 absl::Status CheckGridErase(const Invocation& invocation) {
   if (invocation.cells.empty() != invocation.filter.has_condition()) {
     return InvalidArgument("give either --cells, or any of --inside, --outside and --older-than; ",
@@ -89,7 +97,7 @@ absl::Status CheckTogether(const Invocation& invocation) {
       if (invocation.output != "-" || isatty(STDOUT_FILENO) == 0) return absl::OkStatus();
       return InvalidArgument("--output: a backup is not text; redirect it, or name a file");
     case Command::kTableCreate:
-      return ValidateForShards(invocation.table, ServersIn(invocation.server));
+      return CheckTableCreate(invocation);
     case Command::kTableFind:
       return CheckRecordOutput(invocation);
     case Command::kTableExport:

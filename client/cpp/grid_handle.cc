@@ -6,6 +6,7 @@
 namespace hashery {
 
 const std::string& GridHandle::name() const { return opened_->name(); }
+const SessionInfo& GridHandle::description() const { return opened_->description(); }
 const GridSpec& GridHandle::spec() const { return opened_->grid(); }
 
 GridHandle GridHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {

@@ -65,7 +65,8 @@ using VoxelScanReader = PageReader<VoxelsReply>;
 class GridHandle {
  public:
   const std::string& name() const;
-  // The definition, as of when the grid was opened.
+  // These two are as of when the grid was opened.
+  const SessionInfo& description() const;
   const GridSpec& spec() const;
   // A copy whose calls have this in place of ConnectOptions::timeout.
   GridHandle WithTimeout(std::optional<std::chrono::milliseconds> timeout) const;

@@ -20,6 +20,7 @@ class OpenedSession {
   OpenedSession(const std::vector<SessionInfo>& shards, OnDataLoss on_data_loss,
                 const OpenOptions& options = {});
 
+  const SessionInfo& description() const { return whole_; }
   const std::string& name() const { return whole_.name; }
   const TableSpec& table() const { return whole_.table; }
   const GridSpec& grid() const { return whole_.grid; }

@@ -74,9 +74,12 @@ absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
 
 absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {
   // A repeat that finds a full queue, a damaged session or its token revoked tells nothing of the
-  // attempts before it.
+  // attempts before it. A server that has lost earlier writes has lost those attempts too, and says
+  // so.
+  const bool is_damaged =
+      absl::IsDataLoss(status) && !absl::EndsWith(status.message(), "this call was not applied");
   const bool is_unsettled = absl::IsResourceExhausted(status) ||
-                            absl::IsFailedPrecondition(status) || absl::IsDataLoss(status) ||
+                            absl::IsFailedPrecondition(status) || is_damaged ||
                             absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
   if (effect == Effect::kWrite && is_repeat && is_unsettled)
     return WithUnknownOutcome(WithTokenAdvice(status));

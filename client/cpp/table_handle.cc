@@ -34,6 +34,7 @@ absl::StatusOr<TableStats> RunForStats(const internal::Servers& servers,
 }  // namespace
 
 const std::string& TableHandle::name() const { return opened_->name(); }
+const SessionInfo& TableHandle::description() const { return opened_->description(); }
 const TableSpec& TableHandle::spec() const { return opened_->table(); }
 
 TableHandle TableHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
