@@ -44,11 +44,11 @@ absl::StatusOr<int64_t> Export(const Context& context) {
   int64_t keys = 0;
   bool has_long_keys = false;
   while (page) {
+    HASHERY_RETURN_IF_ERROR(progress.Show("exporting", keys, session.size, "keys"));
     if (invocation.output == "-") progress.Erase();
     HASHERY_RETURN_IF_ERROR(writer->Append(page->view()));
     keys += page->rows.length();
     has_long_keys = has_long_keys || formats::HasLongIntegers(page->keys.view());
-    HASHERY_RETURN_IF_ERROR(progress.Show("exporting", keys, session.size, "keys"));
     HASHERY_ASSIGN_OR_RETURN(page, reader.Next());
   }
   HASHERY_RETURN_IF_ERROR(writer->Finish(progress.OfBytes("writing")));

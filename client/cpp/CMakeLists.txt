@@ -11,4 +11,5 @@ hashery_library(client
           shards/sharded_tables.cc shards/survey.cc shards/totals.cc
   LINKS hashery::core)
 target_link_libraries(hashery_client PRIVATE
-  absl::cord absl::hash hashery::files hashery::proto OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+  absl::cord absl::hash hashery::files hashery::proto OpenSSL::Crypto Threads::Threads
+  ${CMAKE_DL_LIBS})

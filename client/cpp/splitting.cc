@@ -249,10 +249,11 @@ absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole,
   std::vector<Answer> answers;
   absl::Status failure;
   for (int starts = 0; starts < kMostFreshStarts; ++starts) {
-    HASHERY_ASSIGN_OR_RETURN(const SessionInfo session,
-                             GetSession(connection, whole.session(), by_name));
+    const absl::StatusOr<SessionInfo> session = GetSession(connection, whole.session(), by_name);
+    failure = session.status();
+    if (!session.ok()) break;
     whole.expectation = by_name;
-    whole.expectation.session_id = session.id;
+    whole.expectation.session_id = session->id;
     failure = WriteParts(connection, whole, part_length, answers);
     if (!absl::IsAborted(failure) || !answers.empty()) break;
   }

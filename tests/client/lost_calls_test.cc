@@ -76,5 +76,23 @@ TEST_F(LostCallsTest, CallThatTheServerCancelsIsSentAgainOrHasAnUnknownOutcome) 
                         "cancelled the call); the outcome of the write is unknown"));
 }
 
+TEST_F(LostCallsTest, PipelineRidesThroughAProxyThatResetsItsStream) {
+  // RST_STREAM with INTERNAL_ERROR, which nginx sends when the server behind it has gone.
+  std::string reset;
+  for (char stream = 1; stream < 20; stream += 2)
+    reset += {0, 0, 4, 3, 0, 0, 0, 0, stream, 0, 0, 0, 2};
+  ASSERT_OK_AND_ASSIGN(const TableHandle sums, relayed_->CreateTable("sums", spec_));
+  const Pipeline pipeline = relayed_->NewPipeline();
+  auto first = HoldUp(pipeline, relayed_->OpenTable("users").value());
+  relay_->ReplaceReplyTo("sums", reset);
+  auto added = pipeline.Insert(sums, Keys{0}, {{"score", std::vector{1.F}}},
+                               {.on_conflict = OnConflict::kAdd});
+  auto found = pipeline.Find(sums, Keys{0});
+  server_.Thaw();
+  ASSERT_OK(added.Get());
+  EXPECT_THAT(Values<float>(found.Get().value().columns.at(0).values), ElementsAre(1));
+  EXPECT_EQ(relay_->losses(), 1);
+}
+
 }  // namespace
 }  // namespace hashery

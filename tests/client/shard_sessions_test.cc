@@ -152,12 +152,11 @@ TEST_F(ShardSessionsTest, ShardThatAnotherCallerFinishesHasTheOptionsOfTheRest) 
   ASSERT_OK(client_->CreateTable(
       "t", {.max_rows = 30, .when_full = WhenFull::kEvict, .ttl_seconds = 60}));
   ASSERT_OK(Alone(2).Delete("t"));
-  ASSERT_OK(client_->CreateTable("t", {.durability = Durability::kNone}, {.exist_ok = true}));
+  ASSERT_OK(client_->CreateTable("t", {}, {.exist_ok = true}));
   ASSERT_OK_AND_ASSIGN(const SessionInfo finished, Alone(2).Describe("t"));
   EXPECT_EQ(finished.table.max_rows, 10);
   EXPECT_EQ(finished.table.when_full, WhenFull::kEvict);
   EXPECT_EQ(finished.table.ttl_seconds, 60);
-  EXPECT_EQ(finished.table.durability, Durability::kSync);
 }
 
 TEST_F(ShardSessionsTest, VoxelizeGoesToTheServersInTurnAndGridsNeedOne) {

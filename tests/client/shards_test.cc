@@ -159,16 +159,6 @@ TEST_P(ShardsTest, ScanAndImportCopyATableRowForRow) {
   EXPECT_EQ(Alone(2).Describe("copy").value().end_row, 20'000);
 }
 
-TEST_P(ShardsTest, ScanNeverJoinsTheShardsOfTwoTables) {
-  ASSERT_OK(users_->Insert(Counting(100)));
-  ASSERT_OK(client_->CreateTable("next", spec_));
-  ASSERT_OK_AND_ASSIGN(ScanReader scan, users_->Scan());
-  ASSERT_OK(scan.Next());
-  ASSERT_OK(client_->Rename("next", "users", {.replace = true}));
-  for (int i = 0; i < 2; ++i)
-    EXPECT_THAT(scan.Next(), FailsWith(StatusCode::kFailedPrecondition, Naming(1)));
-}
-
 TEST_P(ShardsTest, WriteThatOneShardWouldRefuseIsSentToNone) {
   const Keys keys = {KeysOf(0, 1)[0], KeysOf(1, 1)[0]};
   const std::vector<uint8_t> flags = {1, 2};

@@ -55,12 +55,8 @@ def test_an_import_takes_the_files_durability_unless_given_one(cli, name):
     for copy, flags, level in (("a", [], "snapshot"), ("b", ["--durability=none"], "none")):
         cli.run("table", "import", name + copy, "out.safetensors", *flags)
         assert cli.json("describe", name + copy)["durability"] == level
-    for words in (
-        ["import", name, "out.safetensors"],
-        ["create", name, "--column=score:float32", "--exist-ok"],
-    ):
-        warning = cli.run("table", *words, "--durability=sync").stderr
-        assert "keeps its durability, snapshot" in warning
+    error = cli.error("table", "import", name, "out.safetensors", "--durability=sync")
+    assert "already exists, with the durability snapshot" in error
 
 
 def test_a_backup_is_restored_under_any_name_and_replaces_only_when_told_to(cli, name, tmp_path):

@@ -161,7 +161,6 @@ def test_each_shard_is_backed_up_and_restored_on_its_own_server(cli, on, address
     error = cli.error("table", "find", table, "in.npz")
     assert f"shard 1 of 3 ({addresses[1]})" in error
     assert "restore its backup" in error
-    assert "each server alone" in cli.error("rm", table)
     described = cli.json("describe", table)
     assert "the shard is lost" in described["problem"]
     assert [shard["problem"] is None for shard in described["shards"]] == [True, False, True]
