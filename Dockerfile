@@ -36,7 +36,7 @@ LABEL org.opencontainers.image.title=Hashery \
 COPY --from=build /stage/share/doc/hashery/packages.txt /usr/local/share/doc/hashery/
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive xargs apt-get install -y -qq --no-install-recommends \
-      ca-certificates </usr/local/share/doc/hashery/packages.txt \
+      ca-certificates openssl </usr/local/share/doc/hashery/packages.txt \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
  && groupadd --gid 7411 hashery \
  && useradd --uid 7411 --gid 7411 --home-dir /data --shell /usr/sbin/nologin hashery \
@@ -54,4 +54,4 @@ VOLUME /data
 EXPOSE 7411 7412
 # The start period is for recovering large sessions, and ends at the first success.
 HEALTHCHECK --interval=5s --timeout=5s --start-period=10m CMD ["/usr/local/lib/hashery/is-ready"]
-ENTRYPOINT ["hasheryd"]
+ENTRYPOINT ["/usr/local/lib/hashery/container/start.sh"]

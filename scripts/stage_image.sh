@@ -9,6 +9,11 @@ readonly libraries=$stage/lib/hashery documents=$stage/share/doc/hashery
 install -D --strip --target-directory "$stage/bin" "${programs[@]}"
 # shellcheck disable=SC2016
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib/hashery' "$stage"/bin/*
+install -d "$stage/libexec"
+mv "$stage/bin/hashery" "$stage/libexec"
+install deploy/container/hashery.sh "$stage/bin/hashery"
+install -D --target-directory "$libraries" deploy/make_secrets.sh
+install -D --target-directory "$libraries/container" deploy/container/start.sh
 install -D scripts/is_ready.sh "$libraries/is-ready"
 install -D --mode 644 LICENSE "$documents/copyright"
 install -D --mode 644 --target-directory "$documents/laszip" build/laszip/COPYING*

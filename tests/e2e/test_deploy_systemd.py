@@ -1,6 +1,7 @@
 """The systemd unit, verified by systemd-analyze, with its server run outside any systemd."""
 
 import collections
+import os
 
 from deployed_server import DEPLOY, DeployedServer, Root
 from installed_tools import needs, run_tool
@@ -41,12 +42,19 @@ def test_the_units_server_keeps_to_loopback_and_its_state_directory(bin_dir):
     _, *args = unit["ExecStart"][0].split()
     with Root() as root:
         state = root.mount(f"/var/lib/{unit['StateDirectory'][0]}")
-        with DeployedServer(bin_dir, root, variables(), args, int(unit["UMask"][0], 8)) as server:
+        own = variables() | {"HASHERY_GROUP": str(os.getegid())}
+        with DeployedServer(bin_dir, root, own, args, int(unit["UMask"][0], 8)) as server:
             assert get(server.metrics_address, "/readyz").status == 200
             with hashery.connect(server.address, transport="same_host") as client:
                 client.create_table("users", key="int64", durability="snapshot").insert([5])
             assert server.stop() == 0
         assert any(state.rglob("*.snapshot"))
+
+
+def test_the_units_group_can_reach_the_token_in_spite_of_its_private_tmp():
+    unit = settings()
+    assert [variables()["HASHERY_GROUP"]] == unit["Group"]
+    assert (unit["RuntimeDirectory"], unit["RuntimeDirectoryMode"]) == (["hashery"], ["0750"])
 
 
 def test_wrong_settings_are_not_tried_again_and_a_missing_gpu_is(bin_dir):
