@@ -59,7 +59,8 @@ struct ConnectOptions {
   // The most memory that is kept for later calls, in each of the three pools: private, shared with
   // the server, and on the GPU.
   int64_t max_idle_bytes = int64_t{1} << 30;
-  // For a server that has --tokens. Left out, HASHERY_TOKEN; an empty string sends none.
+  // For a server that has --tokens. Left out, HASHERY_TOKEN; an empty string is none. The local
+  // token of this user's own server goes in its place.
   std::optional<std::string> token;
   TlsOptions tls;
   // Lets a token go without TLS to an address that is not loopback, where others may read it.

@@ -10,6 +10,7 @@ from subprocess import DEVNULL, PIPE
 
 import numpy as np
 import pytest
+import wire
 from cli_process import Cli
 from server_process import ServerProcess
 
@@ -229,4 +230,5 @@ def test_a_first_connection_that_fails_is_tried_again(bin_dir, cpu_server, tmp_p
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=drop_one_then_forward, args=[listener], daemon=True).start()
         cli = Cli(bin_dir, f"127.0.0.1:{listener.getsockname()[1]}", tmp_path)
-        assert json.loads(cli.run("info", "--json").stdout)["device"] == "cpu"
+        env = {"HASHERY_TOKEN": wire.local_token(cpu_server.address)}
+        assert json.loads(cli.run("info", "--json", env=env).stdout)["device"] == "cpu"
