@@ -109,7 +109,7 @@ absl::Status Session::Check(const Expectation& expect) const {
   }
   if (expect.receipts.empty()) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (!problem_.ok()) return absl::OkStatus();
+  if (loads_ == 0) return absl::OkStatus();
   for (const Receipt& seen : expect.receipts) {
     if (seen.version.epoch == epoch_ || loaded_history_.Contains(seen.version)) continue;
     HASHERY_RETURN_IF_ERROR(

@@ -98,7 +98,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool SetSaveProblem(const absl::Status& problem);
 
   // Gives ABORTED for another session than the expected one, and DATA_LOSS for a receipt whose
-  // version is gone. Out of service, it does not check the receipts.
+  // version is gone. One that could never be loaded has no history to check receipts against.
   absl::Status Check(const Expectation& expect) const;
   // How often it has been loaded. A load can take back writes, and so outdates a Check.
   int64_t loads() const { return loads_; }

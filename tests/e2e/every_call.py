@@ -1,5 +1,6 @@
 """Each call of the protocol, with the right that it needs and a request that succeeds."""
 
+import itertools
 from typing import NamedTuple
 
 from wire import tensor
@@ -51,6 +52,7 @@ OTHER_METHODS = {
     "Scan": Call("read", {"name": TABLE}),
     "ScanVoxels": Call("read", {"name": GRID}),
     "Backup": Call("read", {"name": TABLE}),
+    "Hold": Call("read", {"name": TABLE}),
     "Snapshot": Call("admin", {"name": TABLE}),
     "Restore": Call("admin", {"name": NEW}),
     "Run": Call(ANY_TOKEN, {}),
@@ -105,6 +107,12 @@ def call_method(connection, name, backup):
             return drained(pipeline.outcomes)
     if name == "Restore":
         return connection.restore(request["name"], backup)
+    if name == "Hold":
+        hold = connection.stream(name, **request)
+        try:
+            return drained(itertools.islice(hold, 1))
+        finally:
+            hold.cancel()
     if method.shape == "unary_stream":
         return connection.read_all(name, **request)
     return connection.call(name, message(f"{name}Request", **request))

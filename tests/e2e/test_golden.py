@@ -10,32 +10,11 @@ import wire
 from contents import arrays_of, contents_of, reopen
 from deployment import Deployment
 from golden_sessions import NAMES, fill, insert_with_an_id
+from storage_files import crc32c, frames_of
 
 import hashery
 
 GOLDEN = Path(__file__).resolve().parents[1] / "golden"
-
-
-def crc32c(data):
-    state = 0xFFFFFFFF
-    for byte in data:
-        state ^= byte
-        for _ in range(8):
-            state = state >> 1 ^ (0x82F63B78 if state & 1 else 0)
-    return state ^ 0xFFFFFFFF
-
-
-def frames_of(data):
-    """Each frame's type and payload."""
-    offset, frames = 40, []
-    while offset < len(data):
-        length, number, kind, checksum, own = struct.unpack_from("<qIIII", data, offset)
-        payload = data[offset + 24 : offset + 24 + length]
-        assert (number, checksum) == (len(frames), crc32c(payload))
-        assert own == crc32c(data[offset : offset + 20])
-        frames.append((kind, payload))
-        offset += 24 + length
-    return frames
 
 
 def test_format_1_opens_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_path):
@@ -98,3 +77,17 @@ def test_a_shard_with_a_memory_limit_keeps_its_bytes_and_restores(client, name):
     lookup = {"name": name, "keys": wire.tensor([2]), "shard": {"index": 1, "count": 3}}
     assert wire.array(wire.call(client.address, "Find", **lookup).rows).tolist() == [0]
     client.delete(name)
+
+
+def test_a_new_directory_has_the_documented_ids_and_versions(cpu_deployment):
+    address = cpu_deployment.address
+    cpu_deployment.client.create_table("words", key="string").insert(["one"])
+    session = wire.call(address, "GetSession", name="words")
+    lines = ["hashery data directory, format 2", f"id {wire.call(address, 'GetServerInfo').id}"]
+    cpu_deployment.stop()
+    assert (cpu_deployment.data_dir / "FORMAT").read_text().splitlines() == lines
+    log, snapshot = cpu_deployment.files_of("words")
+    assert log.parent.name.split(".")[2] == str(session.id)
+    assert frames_of(snapshot.read_bytes())[0][1][-1] == 4
+    epoch, version = struct.unpack_from(">QQ", session.receipt, 8)
+    assert frames_of(log.read_bytes())[0][1].endswith(struct.pack("<BQq", 10, epoch, version))

@@ -58,7 +58,8 @@ def test_every_kind_of_write_applies_once_and_repeats_its_first_answer(deploymen
         replies = []
         for sequence, (method, fields) in enumerate(writes, 1):
             reply = wire.call(address, method, **fields | {"request_id": request_id(sequence)})
-            # A session is described as it is now.
+            # A receipt and a description are of the session as it is now.
+            reply.ClearField("receipt")
             replies.append(reply.name if method.endswith("Session") else reply)
         return replies
 

@@ -16,6 +16,7 @@ from deployment import Deployment
 from file_lease import holding_up_readers
 from server_process import ServerProcess, StartError
 from waiting import wait_until
+from wire_metrics import Metrics
 
 import hashery
 
@@ -70,7 +71,7 @@ def test_a_newer_format_is_refused_by_name(cpu_deployment):
     cpu_deployment.client.create_table("kept").insert([1])
     cpu_deployment.stop()
     marker = cpu_deployment.data_dir / "FORMAT"
-    newer = marker.read_text().replace("format 1", "format 7")
+    newer = marker.read_text().replace("format 2", "format 7")
     marker.write_text(newer)
     before = cpu_deployment.bytes_of("kept")
     with pytest.raises(StartError, match="format 7") as raised:
@@ -267,6 +268,30 @@ def test_a_full_disk_refuses_writes_and_loses_nothing(bin_dir, server, small_dis
         assert table.insert(np.arange(1, 101), blocks(100, 3)).rows.tolist() == list(range(100))
         deployment.restart(signal.SIGKILL)
         assert table.find([2, 100])["block"][:, 0].tolist() == [1, 3]
+
+
+def test_a_table_that_outgrows_the_disk_is_a_problem_before_the_stop(bin_dir, small_disk):
+    flags = ["--metrics-listen", "127.0.0.1:0"]
+    with Deployment(bin_dir, "cpu", data_dir=small_disk / "data", flags=flags) as deployment:
+        table = deployment.client.create_table("trained", columns=BLOCK, durability="snapshot")
+        table.insert(np.arange(10_000))
+        wait_until(lambda: table.describe().problem, "the problem")
+        (listed,) = deployment.client.list()
+        assert "cannot be saved" in listed.problem
+        wait_until(lambda: listed.problem in deployment.server.log, "the log to say so")
+        metrics = Metrics(deployment.server.metrics_address)
+        assert (metrics.one("session_cannot_save"), metrics.one("session_serving")) == (1, 1)
+
+        table.erase(np.arange(100, 10_000))
+        wait_until(lambda: not table.describe().problem, "the problem to end")
+
+
+def test_a_directory_in_memory_is_named_in_the_log_and_the_description(bin_dir, small_disk):
+    with Deployment(bin_dir, "cpu", data_dir=small_disk / "data") as deployment:
+        deployment.client.create_table("kept")
+        warning = wire.call(deployment.address, "GetSession", name="kept").warning
+        assert "not on a disk" in warning
+        assert warning in deployment.server.log
 
 
 def test_disk_use_stays_bounded_under_churn(cpu_deployment):

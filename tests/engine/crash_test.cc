@@ -1,5 +1,9 @@
 // Cuts the power before each call to the file system, and fails each call, in turn.
 #include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
 
 #include "engine/device/cpu/cpu_device.h"
 #include "tests/engine/script.h"
@@ -13,6 +17,27 @@ using DiskCall = FakeFileSystem::Call;
 
 // Snapshots then start by themselves every few writes, and have many pages.
 RuntimeOptions Eager() { return {.snapshot_slack_bytes = 0, .snapshot_page_bytes = 200}; }
+
+// A disk that holds the data directory of a released format.
+Disk GoldenDisk(const std::string& format) {
+  const std::filesystem::path golden = std::filesystem::path(HASHERY_GOLDEN_DIR) / format / "data";
+  auto disk = std::make_unique<FakeFileSystem>();
+  std::vector<std::string> folders = {"/", "/var", Host::kPath};
+  for (const std::string& folder : folders) EXPECT_TRUE(disk->MakeDirectory(folder).ok());
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(golden)) {
+    const std::string path = Host::kPath / entry.path().lexically_relative(golden);
+    if (entry.is_directory()) {
+      EXPECT_TRUE(disk->MakeDirectory(folders.emplace_back(path)).ok());
+      continue;
+    }
+    std::ostringstream bytes;
+    bytes << std::ifstream(entry.path(), std::ios::binary).rdbuf();
+    EXPECT_TRUE(disk->Open(path, OpenMode::kCreateEmpty).ok());
+    disk->Overwrite(path, bytes.str());
+  }
+  for (const std::string& folder : folders) EXPECT_TRUE(disk->SyncDirectory(folder).ok());
+  return disk;
+}
 
 // What a crash left, and how many steps had been acknowledged by then.
 struct Crash {
@@ -209,6 +234,46 @@ TEST_F(CrashTest, ACallThatFailsDuringRecoveryCostsNothing) {
     const Disk cut = later->AfterPowerCut(NextSeed());
     ASSERT_EQ(Host::Start(device(), *cut).value()->DumpAll(), script.after(kSteps)) << failed.get();
   }
+}
+
+TEST_F(CrashTest, APowerCutAtAnyCallOfTheUpgradeFromFormat1LosesNothing) {
+  const Disk disk = GoldenDisk("format-1");
+  const auto ids_in = [](Host& host) {
+    std::set<uint64_t> ids = {host.runtime().Totals().id};
+    for (const SessionHealth& session : host.runtime().Health()) ids.insert(session.info.id);
+    return ids;
+  };
+  std::unique_ptr<Host> host;
+  const std::vector<Crash> starting =
+      PowerCutsDuring(*disk, [&] { host = Host::Start(device(), *disk).value(); });
+  const Sessions whole = host->DumpAll();
+  const std::set<uint64_t> ids = ids_in(*host);
+  ASSERT_EQ(host->runtime().Describe("Cache")->size, 1);
+  ASSERT_EQ(ids.size(), 6);
+  // These give a folder, a log and a snapshot their first bytes of format 2.
+  const std::vector<Crash> serving = PowerCutsDuring(*disk, [&] {
+    ASSERT_OK(host->Rename("trained", "renamed"));
+    ASSERT_OK(host->Rename("renamed", "trained"));
+    ASSERT_OK(
+        host->Send({TableRequest::Verb::kErase, "Cache", TensorView::Of(std::vector<int64_t>{999})})
+            .get());
+    ASSERT_OK(host->Snapshot("Cache"));
+  });
+  host.reset();
+
+  const auto reopen = [&](const Crash& crash) {
+    host = Host::Start(device(), *crash.disk).value();
+    if (host->runtime().Describe("renamed").ok()) {
+      ASSERT_OK(host->Rename("renamed", "trained"));
+    }
+    ASSERT_EQ(host->DumpAll(), whole) << crash.when;
+  };
+  for (const Crash& crash : starting) ASSERT_NO_FATAL_FAILURE(reopen(crash));
+  for (const Crash& crash : serving) {
+    ASSERT_NO_FATAL_FAILURE(reopen(crash));
+    ASSERT_EQ(ids_in(*host), ids) << crash.when;
+  }
+  host.reset();
 }
 
 }  // namespace

@@ -25,11 +25,14 @@ class RestartingHost : public OnEveryDevice {
     return *host_;
   }
 
-  Host& CutPowerAndStart(const RuntimeOptions& options = {}) {
-    std::unique_ptr<FakeFileSystem> cut = disk_->AfterPowerCut(++seed_);
+  Host& StartOn(std::unique_ptr<FakeFileSystem> disk, const RuntimeOptions& options = {}) {
     host_.reset();
-    disk_ = std::move(cut);
+    disk_ = std::move(disk);
     return Start(options);
+  }
+
+  Host& CutPowerAndStart(const RuntimeOptions& options = {}) {
+    return StartOn(disk_->AfterPowerCut(++seed_), options);
   }
 
   void Stop() { host_.reset(); }

@@ -143,7 +143,8 @@ TEST_P(StorageFaultTest, ALogThatFillsTheDiskIsCutAndErrorsNameItsPresentFolder)
   });
   keys.resize(2000000);
   EXPECT_THAT(Send(Verb::kInsert, "t", keys).get(),
-              FailsWith(StatusCode::kResourceExhausted, "/sessions/oq."));
+              FailsWith(StatusCode::kResourceExhausted,
+                        absl::StrCat(".", host().runtime().Describe("t")->id, "/1.log")));
   while (host().runtime().Describe("t")->disk_bytes > 1000) std::this_thread::yield();
   EXPECT_EQ(Send(Verb::kInsert, "t", {1}).get().status(), absl::OkStatus());
 }
