@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +16,7 @@ import pytest
 import wire
 from deployment import each_transport
 from numpy.testing import assert_array_equal
-from server_process import PATIENCE_SECONDS, freeze
+from server_process import PATIENCE_SECONDS, clean_environment, freeze
 from waiting import wait_until
 
 import hashery
@@ -113,6 +115,20 @@ def test_a_fork_waits_for_a_grpc_call_in_flight(cpu_deployment):
             threading.Timer(0.2, resume).start()
         fork(work)()
         assert call.result().sessions == 0
+
+
+def test_grpc_starts_no_thread_in_a_child_on_its_way_to_exec(cpu_server):
+    """Such a thread aborts the child if it wakes after `subprocess` has closed its descriptors."""
+    program = f"""
+import os, subprocess, hashery
+client = hashery.connect({cpu_server.address!r}, transport="grpc")
+assert "GRPC_ENABLE_FORK_SUPPORT" not in os.environ
+count_threads = lambda: os.write(1, b"%d" % len(os.listdir("/proc/self/task")))
+subprocess.run(["true"], preexec_fn=count_threads, check=True)
+client.info()
+"""
+    command = [sys.executable, "-c", program]
+    assert subprocess.check_output(command, env=clean_environment(), timeout=60) == b"1"
 
 
 @pytest.mark.parametrize("transport", ["grpc"])

@@ -118,15 +118,16 @@ class _Connection:
             ("grpc.http2.ping_timeout_ms", _SILENCE_MILLISECONDS),
             ("grpc.http2.max_pings_without_data", 0),
         ]
-        _grpc_fork.note_holder(self)
-        if access.uses_tls:
-            if access.server_name or local is not None:
-                name = access.server_name or address.rpartition(":")[0].strip("[]")
-                options.append(("grpc.ssl_target_name_override", name))
-            tls = grpc.ssl_channel_credentials(access.ca, access.key, access.cert)
-            self._channel = grpc.secure_channel(target, tls, options)
-        else:
-            self._channel = grpc.insecure_channel(target, options)
+        if access.uses_tls and (access.server_name or local is not None):
+            name = access.server_name or address.rpartition(":")[0].strip("[]")
+            options.append(("grpc.ssl_target_name_override", name))
+        with _grpc_fork.without_fork_handlers():
+            _grpc_fork.note_holder(self)
+            if access.uses_tls:
+                tls = grpc.ssl_channel_credentials(access.ca, access.key, access.cert)
+                self._channel = grpc.secure_channel(target, tls, options)
+            else:
+                self._channel = grpc.insecure_channel(target, options)
         # gRPC's call credentials need TLS, and a thread for each call.
         self._metadata = (("authorization", f"Bearer {self._token}"),) if self._token else None
         self._stubs: dict[str, Any] = {}
@@ -240,6 +241,8 @@ def _failure(error: Any) -> AttemptError:
     code, details = error.code().name, error.details() or ""
     # A stopping server cancels the calls that it had read but not yet begun.
     is_lost = code == "CANCELLED" or (code == "UNKNOWN" and "Stream removed" in details)
+    # A proxy resets the streams of a server that has gone.
+    is_lost |= code == "INTERNAL" and "RST_STREAM" in details
     return AttemptError("UNAVAILABLE" if is_lost else code, details)
 
 

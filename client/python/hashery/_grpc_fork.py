@@ -6,7 +6,8 @@ import re
 import socket
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import grpc
 
@@ -14,12 +15,13 @@ import grpc
 # which then send a ping into whatever socket has since got the same descriptor.
 _PINGS_STRAY = [int(part) for part in re.findall("[0-9]+", grpc.__version__)[:2]] < [1, 80]
 _LONGEST_WAIT_FOR_CALLS_SECONDS = 2
+_FORK_HANDLERS = "GRPC_ENABLE_FORK_SUPPORT"
 
 
 class _Gate:
     """Is around each call, and holds forks and calls apart.
 
-    gRPC's fork handlers now and then lose a call of the parent's that is in flight.
+    If gRPC's fork handlers are on, they now and then lose a call that the parent has in flight.
     """
 
     def __init__(self) -> None:
@@ -65,6 +67,23 @@ def note_holder(holder: object) -> None:
     global _was_started
     _was_started = True
     _holders.add(holder)
+
+
+@contextmanager
+def without_fork_handlers() -> Iterator[None]:
+    """Is around the making of a channel, since gRPC reads its settings for the process's first.
+
+    The handlers start gRPC's threads in every child, where they can abort it, even on its way to an
+    `exec`. A child does not use this gRPC, so they are off unless the program has asked for them.
+    """
+    if _was_started or _FORK_HANDLERS in os.environ:
+        yield
+        return
+    os.environ[_FORK_HANDLERS] = "0"
+    try:
+        yield
+    finally:
+        os.environ.pop(_FORK_HANDLERS, None)
 
 
 def is_inherited() -> bool:
