@@ -20,6 +20,17 @@ def python_promises(module):
     return promises
 
 
+def broken_promises(baseline, promises):
+    """An argument that a call needed may get a default."""
+
+    def is_kept(line):
+        call, _, needed = line.partition("() needs ")
+        now = (x.partition("() needs ")[2] for x in promises if x.startswith(f"{call}() needs "))
+        return any({*x.split(", ")} <= {*needed.split(", "), "no argument"} for x in now)
+
+    return {line for line in baseline - promises if not ("() needs " in line and is_kept(line))}
+
+
 def _class_promises(path, kind):
     if kind.__name__ in MADE_BY_USERS:
         yield from _call_promises(path, kind)

@@ -42,10 +42,14 @@ class Relay(grpc.GenericRpcHandler):
             self.losses[method.name] -= is_lost
             try:
                 answer = getattr(self._upstream, method.shape)(method.path)(request)
-                answers = list(answer) if method.shape == "unary_stream" else [answer]
+                answers = answer if method.shape == "unary_stream" else [answer]
+                if method.name == "Hold":
+                    context.add_callback(answer.cancel)
+                else:
+                    answers = list(answers)
+                yield from answers[: self.replies_before_loss] if is_lost else answers
             except grpc.RpcError as error:
                 context.abort(error.code(), error.details())
-            yield from answers[: self.replies_before_loss] if is_lost else answers
             if is_lost:
                 context.abort(grpc.StatusCode.UNAVAILABLE, "the reply was lost")
 

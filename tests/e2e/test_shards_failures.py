@@ -128,6 +128,8 @@ def test_a_lost_shard_is_never_a_miss_or_made_anew_and_its_backup_mends_it(clust
 
     client.shards[1].backup(name, tmp_path / "1.backup")
     client.shards[2].restore(name, tmp_path / "1.backup")
+    with cluster.blamed(hashery.DataLossError, 2, "another data directory"):
+        len(table)
     with cluster.blamed(hashery.FailedPreconditionError, 2, "is shard 1 of 3, but the request"):
         table.find(KEYS)
     client.shards[2].restore(name, tmp_path / "2.backup", replace=True)

@@ -80,10 +80,7 @@ def test_a_shard_without_tls_is_named_and_never_used(connect, addresses, cpu_ser
 def test_a_delete_that_one_shard_refuses_says_how_to_finish_it(connect, addresses, name):
     client = connect(ADMIN)
     create_counts(client, name)
-    advice = r"delete the table on each of client\.shards"
-    with blamed(hashery.PermissionDeniedError, addresses, 1, f"shards 0, 2; {advice}"):
+    with blamed(hashery.PermissionDeniedError, addresses, 1, "shards 0, 2; delete it again"):
         connect(UNEVEN).delete(name)
-    with blamed(hashery.FailedPreconditionError, addresses, 0, advice):
-        client.delete(name)
-    client.shards[1].delete(name)
+    client.delete(name)
     assert not create_counts(client, name).describe().problem

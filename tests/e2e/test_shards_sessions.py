@@ -1,5 +1,6 @@
 """Connecting to shards, and creating, describing, changing and removing a table on them."""
 
+import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,7 +22,10 @@ WRONG_LISTS = {
 
 
 def create_shard(cluster, name, shard, table_id, **options):
-    place = {"index": shard, "count": SHARDS, "table_id": table_id}
+    ids = (wire.call(address, "GetServerInfo").id for address in cluster.addresses)
+    digest = hashlib.sha256(b"".join(number.to_bytes(8, "little") for number in ids)).digest()
+    members = int.from_bytes(digest[:8], "little")
+    place = {"index": shard, "count": SHARDS, "table_id": table_id, "members": members}
     spec = table_spec({"n": ["int64"]}, shard=place, **options)
     wire.call(cluster.addresses[shard], "CreateSession", name=name, table=spec)
 
@@ -80,10 +84,35 @@ def test_a_wrong_list_is_refused_before_any_change(cluster, cpu_server, name, or
     assert_has_counts(table)
 
 
+@pytest.mark.parametrize("history", ["never written", "cleared"])
+def test_a_stranger_never_becomes_a_shard_of_an_empty_table(cluster, cpu_client, name, history):
+    table = cluster.client.create_table(name)
+    if history == "cleared":
+        table.insert(KEYS)
+        table.clear()
+    with hashery.connect([*cluster.addresses[:2], cpu_client.address]) as client:
+        for call in (lambda x: client.create_table(x, exist_ok=True), client.delete):
+            with pytest.raises(
+                hashery.FailedPreconditionError, match=r"shard 2 of 3.*list is wrong"
+            ):
+                call(name)
+    assert holders(cluster, name) == [True] * SHARDS
+    assert name not in [info.name for info in cpu_client.list()]
+
+
+def test_a_deleted_shard_is_not_made_anew_after_a_clear_and_the_delete_can_finish(cluster, name):
+    create_counts(cluster.client, name).clear()
+    cluster.alone[1].delete(name)
+    with cluster.blamed(hashery.FailedPreconditionError, 1, "the shard is lost"):
+        create_counts(cluster.client, name, exist_ok=True)
+    cluster.client.delete(name)
+    assert holders(cluster, name) == [False] * SHARDS
+
+
 def test_the_shards_of_two_tables_are_not_taken_for_one(cluster, name):
     for shard in range(SHARDS):
         create_shard(cluster, name, shard, table_id=shard // 2)
-    for call in (cluster.client.table, cluster.client.delete):
+    for call in (cluster.client.with_timeout(0.5).table, cluster.client.delete):
         with cluster.blamed(hashery.FailedPreconditionError, 2, "another table.* is 1, expected 0"):
             call(name)
 
@@ -194,7 +223,7 @@ def test_a_rename_finishes_when_it_is_run_again(cluster, name):
         client.rename(name, live)
     cluster.alone[1].rename(name, live, replace=True)
     with cluster.blamed(hashery.FailedPreconditionError, 1, "finish the rename"):
-        client.table(live)
+        client.with_timeout(0.5).table(live)
     client.rename(name, live, replace=True)
     assert_has_counts(client.table(live))
     assert holders(cluster, name) == [False] * SHARDS
@@ -206,21 +235,21 @@ def test_a_table_that_was_never_finished_is_deleted_through_the_list(cluster, na
     assert holders(cluster, name) == [False] * SHARDS
 
 
-def test_a_write_whose_answers_do_not_fit_together_says_that_it_was_applied(cluster, name):
+def test_a_write_that_meets_two_tables_says_which_shards_applied_it(cluster, name):
     table = create_counts(cluster.client, name)
     cluster.client.create_table(f"{name}.new", columns={"n": "int8"})
     cluster.alone[1].rename(f"{name}.new", name, replace=True)
-    with pytest.raises(hashery.FailedPreconditionError, match="different columns") as failure:
+    with cluster.blamed(hashery.AbortedError, 1, "applied on shards 0, 2$") as failure:
         table.insert(KEYS, return_columns="n")
-    assert failure.value.shards_applied == (0, 1, 2)
+    assert (failure.value.shards_applied, cluster.alone[1].describe(name).size) == ((0, 2), 0)
 
 
-def test_a_scan_does_not_run_on_into_a_table_that_replaced_its_own(cluster, name):
+def test_a_scan_stays_with_its_table_when_another_replaces_it(cluster, name):
     pages = create_counts(cluster.client, name).scan()
-    assert set(next(pages).rows % SHARDS) == {0}
-    create_counts(cluster.client, f"{name}.new").rename(name, replace=True)
-    with cluster.blamed(hashery.FailedPreconditionError, 1, "replaced during the scan"):
-        next(pages)
+    first = next(pages)
+    assert set(first.rows % SHARDS) == {0}
+    cluster.client.create_table(f"{name}.new").rename(name, replace=True)
+    assert sorted(n for page in (first, *pages) for n in page["n"]) == KEYS.tolist()
 
 
 def test_voxelize_goes_to_the_servers_in_turn(cluster):

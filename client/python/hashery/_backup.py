@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from hashery._errors import DataLossError, wrong_argument
 from hashery._info import SessionInfo
 from hashery._progress import Progress
 from hashery._protocol import message
+from hashery._receipts import Seen
 from hashery._session_requests import named, read_session
 from hashery._shards.servers import Servers, one_server
 
@@ -20,9 +22,9 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _FOR_EACH_SERVER = "each has a backup of its own: call backup or restore on each of client.shards"
 
 
-def backup(servers: Servers, name: str, path: object) -> int:
+def backup(servers: Servers, name: str, path: object, seen: Seen | None = None) -> int:
     channel = one_server(servers, _FOR_EACH_SERVER)
-    request = named("Backup", name, lambda reply: reply.message)
+    request = named("Backup", name, lambda reply: reply.message).through(seen)
     size = estimate = 0
     with (
         _replacing(_as_path(path)) as file,
@@ -51,9 +53,12 @@ def restore(servers: Servers, name: str, path: object, replace: bool) -> Session
         size = os.fstat(file.fileno()).st_size
         with Progress(channel.shows_progress, f"{name}: restore", "B", lambda: size) as progress:
             try:
-                return channel.upload(first, chunks(file, progress))
+                info = channel.upload(first, chunks(file, progress))
             except DataLossError as error:
                 raise DataLossError(f"{path}: {error}") from None
+    if info.warning:
+        warnings.warn(f'restoring "{info.name}": {info.warning}', RuntimeWarning, stacklevel=3)
+    return info
 
 
 def _as_path(given: object) -> Path:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hashery._errors import AttemptError, Error, error_for, malformed_reply
+from hashery._receipts import Receipts, Seen
 from hashery._request import Request, Result, read_nothing
 from hashery._retry import Patience, deadline_after, seconds_until
 from hashery._transports import Transports, read_reply
@@ -17,21 +18,30 @@ _Value = TypeVar("_Value")
 # These have no request id, and a repeat could fail or remove a session made meanwhile.
 SENT_ONLY_ONCE = ("DeleteSession", "RenameSession", "Restore")
 _LONGEST_PROBE_SECONDS = 1
-_UNKNOWN_OUTCOME = "the outcome of this write is unknown"
+UNKNOWN_OUTCOME = "the outcome of this write is unknown"
 NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 
 
 class Channel:
     """What a client and its handles share."""
 
+    # Whether handles keep receipts, and so learn of lost writes. A stored pickle may not say.
+    reports_loss = True
+
     def __init__(
-        self, transports: Transports, timeout: float | None, retry_time: float, progress: bool
+        self,
+        transports: Transports,
+        timeout: float | None,
+        retry_time: float,
+        progress: bool,
+        reports_loss: bool,
     ) -> None:
         self.transports = transports
         self.address = transports.address
         self.timeout = timeout
         self.retry_time = retry_time
         self.shows_progress = progress
+        self.reports_loss = reports_loss
         self._origin: Channel | None = None
 
     def with_timeout(self, timeout: float | None) -> Channel:
@@ -39,6 +49,14 @@ class Channel:
         # A server from `hashery.local` lives as long as its first channel.
         other.timeout, other._origin = timeout, self._origin or self
         return other
+
+    def without_retries(self) -> Channel:
+        other = self.with_timeout(self.timeout)
+        other.retry_time = 0
+        return other
+
+    def new_seen(self) -> Seen:
+        return Seen([Receipts(are_kept=self.reports_loss)])
 
     def open(self) -> None:
         """Waits for a server that is recovering, but fails at once if nothing listens."""
@@ -65,14 +83,18 @@ class Channel:
 
     def call(self, request: Request[Result]) -> Result:
         transports, deadline = self.transports, deadline_after(self.timeout)
+
+        def send() -> Result:
+            return transports.call(request, deadline)
+
         if request.method.name in SENT_ONLY_ONCE:
-            return self._call_once(lambda: transports.call(request, deadline))
+            return self._call_once(send, request)
         if not request.method.has_request_id:
-            return self._retry(lambda: transports.call(request, deadline), deadline)
+            return self._retry(send, deadline, request)
         lane = transports.request_ids.take()
         try:
             lane.stamp(request.message)
-            return self._retry(lambda: transports.call(request, deadline), deadline, is_write=True)
+            return self._retry(send, deadline, request, is_write=True)
         finally:
             transports.request_ids.give_back(lane)
 
@@ -100,7 +122,7 @@ class Channel:
                     raise malformed_reply("there is none")
                 return read_reply(first, reply)
 
-        return self._call_once(send)
+        return self._call_once(send, first)
 
     def stream(self, request: Request[Result]) -> Generator[Result, None, None]:
         """Yields each reply, and cancels the call when it is closed or dropped.
@@ -114,7 +136,7 @@ class Channel:
             replies = self.transports.stream(request, deadline, self.timeout)
             return replies, next(replies, None)
 
-        replies, reply = self._retry(begin, deadline)
+        replies, reply = self._retry(begin, deadline, request)
         with closing(replies):
             while reply is not None:
                 yield reply
@@ -169,9 +191,10 @@ class Channel:
                 f"the server at {self.address} lacks this call; it may be older than the client"
             )
         if is_write and code in (*NO_ANSWER, "CANCELLED"):
-            details += f"; {_UNKNOWN_OUTCOME}"
-        elif is_write and is_repeat:
-            details += f"; an earlier attempt got no answer, so {_UNKNOWN_OUTCOME}"
+            details += f"; {UNKNOWN_OUTCOME}"
+        # A session that has lost earlier writes has lost an earlier attempt at this one too.
+        elif is_write and is_repeat and code != "DATA_LOSS":
+            details += f"; an earlier attempt got no answer, so {UNKNOWN_OUTCOME}"
         return error_for(code, details)
 
     def _explain_unavailable(self, details: str) -> str:
@@ -184,15 +207,22 @@ class Channel:
             explanation += f" {credentials.handshake_guess()}"
         return f"{explanation} ({details})"
 
-    def _call_once(self, send: Callable[[], _Value]) -> _Value:
+    def _call_once(self, send: Callable[[], _Value], request: Request[Any]) -> _Value:
         self.await_ready()
-        try:
-            return send()
-        except AttemptError as failure:
-            raise self.error(failure, is_write=True) from None
+        while True:
+            try:
+                return send()
+            except AttemptError as failure:
+                if not _is_known_loss(failure, request):
+                    raise self.error(failure, is_write=True) from None
 
     def _retry(
-        self, send: Callable[[], _Value], deadline: float | None, *, is_write: bool = False
+        self,
+        send: Callable[[], _Value],
+        deadline: float | None,
+        request: Request[Any] | None = None,
+        *,
+        is_write: bool = False,
     ) -> _Value:
         self.require_open()
         patience = None
@@ -200,13 +230,19 @@ class Channel:
             try:
                 return send()
             except AttemptError as failure:
+                if request is not None and _is_known_loss(failure, request):
+                    continue
                 is_repeat = patience is not None
                 patience = patience or Patience(deadline, self.retry_time)
                 if failure.code != "UNAVAILABLE" or not self.await_server(patience):
                     raise self.error(failure, is_write=is_write, is_repeat=is_repeat) from None
 
 
+def _is_known_loss(failure: AttemptError, request: Request[Any]) -> bool:
+    return failure.code == "DATA_LOSS" and request.is_loss_known(failure.details)
+
+
 def may_have_applied(error: Error) -> bool:
     """Whether some or all of a write that ended with this error may have happened."""
     is_unanswered = error.code in (*NO_ANSWER, "CANCELLED", "INTERNAL", "UNKNOWN")
-    return is_unanswered or bool(error.applied) or _UNKNOWN_OUTCOME in str(error)
+    return is_unanswered or bool(error.applied) or UNKNOWN_OUTCOME in str(error)

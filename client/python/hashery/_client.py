@@ -1,5 +1,8 @@
 """A connection to a server, or to a list of shards."""
 
+# The defaults from `usual` are immutable.
+# ruff: noqa: B008
+
 from __future__ import annotations
 
 import builtins
@@ -8,30 +11,24 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from hashery import _arguments, _backup
-from hashery._defaults import Default, write_default
+from hashery._defaults import Default
+from hashery._definitions import create_request, usual
 from hashery._errors import wrong_argument
 from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
 from hashery._pipeline import Pipeline
 from hashery._points import Points
-from hashery._protocol import (
-    CONVENTIONS,
-    DURABILITIES,
-    FEATURE_RULES,
-    FULL_RULES,
-    INDEX_KINDS,
-    Message,
-    message,
-)
+from hashery._protocol import CONVENTIONS, Message, message
+from hashery._receipts import Seen, Shown
 from hashery._reply import Reply
 from hashery._request import Request, read_nothing
 from hashery._results import FindResult, VoxelizeResult
-from hashery._session import open_session
+from hashery._session import Session, open_session
 from hashery._session_requests import in_service, named, read_session, rename_request
 from hashery._shards.servers import Shards, one_server
 from hashery._table import Lookup, Table, find_many_request
-from hashery._tensor import TensorLike, TypeLike, column_field, read_type, write_key, write_type
+from hashery._tensor import TensorLike, TypeLike
 from hashery._voxelize import voxelize_request
 
 _NO_GRIDS = "grids are not sharded: connect to one server for them"
@@ -76,17 +73,18 @@ class Client(Handle):
         self,
         name: str,
         *,
-        key: TypeLike = "int64",
-        columns: Mapping[str, TypeLike] | None = None,
-        defaults: Mapping[str, Default] | None = None,
-        index: str = "linear",
-        capacity: int | None = None,
-        max_rows: int | None = None,
-        when_full: str = "refuse",
-        ttl: float | timedelta | None = None,
-        reuse_rows: bool = True,
-        memory_limit: int | str | None = None,
-        durability: str = "sync",
+        key: TypeLike = usual("int64"),
+        columns: Mapping[str, TypeLike] | None = usual(None),
+        defaults: Mapping[str, Default] | None = usual(None),
+        index: str = usual("linear"),
+        capacity: int | None = usual(None),
+        max_rows: int | None = usual(None),
+        when_full: str = usual("refuse"),
+        ttl: float | timedelta | None = usual(None),
+        reuse_rows: bool = usual(True),
+        memory_limit: int | str | None = usual(None),
+        durability: str = usual("sync"),
+        like: Table | None = None,
         exist_ok: bool = False,
     ) -> Table:
         """Makes an empty table.
@@ -98,64 +96,83 @@ class Client(Handle):
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
         `memory_limit` is the most device memory that it may grow to: bytes, or such as "2GiB".
         `durability` is "sync", "async", "snapshot" or "none": what an acknowledged write survives.
-        With `exist_ok`, a table of that name with the same key and columns is opened as it is.
+
+        With `like`, the options that are left out are that table's. With `exist_ok`, a table of
+        that name is opened, if it agrees in its key, its columns and each option that is given,
+        `capacity` aside.
 
         On a list of shards, `capacity`, `max_rows` and `memory_limit` are split evenly among them.
         """
-        request = _create_request(name, exist_ok)
-        spec = request.message.table
-        write_key(spec, key)
-        _write_columns(spec, columns, defaults)
-        _write_storage(spec, index, capacity, memory_limit, durability)
-        spec.max_rows = _arguments.limit("max_rows", max_rows) or 0
-        spec.when_full = _arguments.choice("when_full", when_full, FULL_RULES)
-        spec.ttl_seconds = 0 if ttl is None else _arguments.seconds("ttl", ttl)
-        spec.reuse_rows = _arguments.flag("reuse_rows", reuse_rows)
-        servers, info = self._servers, self._run(request)
-        if not isinstance(servers, Shards):
-            info = in_service("table", servers, info)
-        return Table(servers, info)
+        request = create_request(
+            "table",
+            name,
+            exist_ok,
+            _model(like, Table),
+            key=key,
+            columns=columns,
+            defaults=defaults,
+            index=index,
+            capacity=capacity,
+            memory_limit=memory_limit,
+            durability=durability,
+            max_rows=max_rows,
+            when_full=when_full,
+            ttl=ttl,
+            reuse_rows=reuse_rows,
+        )
+        return Table(self._servers, *self._create("table", request))
 
     def table(self, name: str) -> Table:
         """Opens an existing table."""
-        return Table(self._servers, open_session("table", self._servers, name))
+        seen = self._servers.new_seen()
+        return Table(self._servers, open_session("table", self._servers, name, seen), seen)
 
     def create_grid(
         self,
         name: str,
-        voxel_size: TensorLike,
+        voxel_size: TensorLike | None = usual(None),
         *,
-        origin: TensorLike = 0,
-        features: Mapping[str, str] | None = None,
-        index: str = "linear",
-        capacity: int | None = None,
-        max_voxels: int | None = None,
-        memory_limit: int | str | None = None,
-        durability: str = "sync",
+        origin: TensorLike = usual(0),
+        features: Mapping[str, str] | None = usual(None),
+        index: str = usual("linear"),
+        capacity: int | None = usual(None),
+        max_voxels: int | None = usual(None),
+        memory_limit: int | str | None = usual(None),
+        durability: str = usual("sync"),
+        like: Grid | None = None,
         exist_ok: bool = False,
     ) -> Grid:
         """Makes an empty grid, whose cells are `floor((position - origin) / voxel_size)`.
 
         `features` names the points' columns after x, y and z, in order, and gives each a rule:
-        "mean", "min", "max" or "latest". With `exist_ok`, a grid of that name with the same voxel
-        size, origin and features is opened as it is.
+        "mean", "min", "max" or "latest".
+
+        With `like`, the options that are left out are that grid's. With `exist_ok`, a grid of that
+        name is opened, if it agrees in its voxel size, its origin, its features and each option
+        that is given, `capacity` aside.
         """
         channel = one_server(self._servers, _NO_GRIDS)
-        request = _create_request(name, exist_ok)
-        spec = request.message.grid
-        spec.voxel_size.extend(_arguments.per_axis("voxel_size", voxel_size, 3))
-        spec.origin.extend(_arguments.per_axis("origin", origin, 3))
-        for feature, rule in _arguments.by_name("features", features, "feature").items():
-            number = _arguments.choice(f'feature "{feature}"', rule, FEATURE_RULES)
-            spec.features.add(name=feature, rule=number)
-        _write_storage(spec, index, capacity, memory_limit, durability)
-        spec.max_voxels = _arguments.limit("max_voxels", max_voxels) or 0
-        return Grid(channel, in_service("grid", channel, self._run(request)))
+        request = create_request(
+            "grid",
+            name,
+            exist_ok,
+            _model(like, Grid),
+            voxel_size=voxel_size,
+            origin=origin,
+            features=features,
+            index=index,
+            capacity=capacity,
+            memory_limit=memory_limit,
+            durability=durability,
+            max_voxels=max_voxels,
+        )
+        return Grid(channel, *self._create("grid", request))
 
     def grid(self, name: str) -> Grid:
         """Opens an existing grid."""
         channel = one_server(self._servers, _NO_GRIDS)
-        return Grid(channel, open_session("grid", channel, name))
+        seen = channel.new_seen()
+        return Grid(channel, open_session("grid", channel, name, seen), seen)
 
     @pipelined
     def list(self) -> builtins.list[SessionInfo]:
@@ -276,36 +293,26 @@ class Client(Handle):
             f"<hashery.Client at {self.address}, {'closed' if self._servers.is_closed else state}>"
         )
 
+    def _create(self, kind: str, request: Request[SessionInfo]) -> tuple[SessionInfo, Seen]:
+        servers = self._servers
+        request.seen = seen = servers.new_seen()
+        if isinstance(servers, Shards):
+            return self._run(request), seen
 
-def _create_request(name: str, exist_ok: bool) -> Request[SessionInfo]:
-    request = named("CreateSession", name, read_session)
-    request.message.exist_ok = _arguments.flag("exist_ok", exist_ok)
-    return request
+        def read(reply: Reply) -> SessionInfo:
+            # A create shows no receipts, but its reply has the handle's first.
+            seen.receipts[0].accept(Shown(), reply.message)
+            return read_session(reply)
+
+        request.read = read
+        return in_service(kind, servers, self._run(request)), seen
 
 
-def _write_storage(
-    spec: Message, index: str, capacity: int | None, memory_limit: int | str | None, durability: str
-) -> None:
-    """The options that tables and grids share."""
-    spec.index = _arguments.choice("index", index, INDEX_KINDS)
-    spec.capacity = 0 if capacity is None else _arguments.integer("capacity", capacity)
-    spec.memory_limit_bytes = _arguments.byte_limit("memory_limit", memory_limit) or 0
-    spec.durability = _arguments.choice("durability", durability, DURABILITIES)
+def _model(like: Session | None, kind: type[Session]) -> Message | None:
+    if like is not None and not isinstance(like, kind):
+        raise wrong_argument("like", like, f"a hashery.{kind.__name__}")
+    return None if like is None else like._definition()
 
 
 def _read_sessions(reply: Reply) -> list[SessionInfo]:
     return [read_session_info(session) for session in reply.message.sessions]
-
-
-def _write_columns(
-    spec: Message, columns: Mapping[str, TypeLike] | None, defaults: Mapping[str, Default] | None
-) -> None:
-    added = {}
-    for name, kind in _arguments.by_name("columns", columns).items():
-        added[name] = spec.columns.add(name=name)
-        write_type(added[name].type, column_field(name), kind)
-    for name, default in _arguments.by_name("defaults", defaults).items():
-        if name not in added:
-            raise wrong_argument("defaults", name, f"a name in columns: {list(added)}")
-        field, dtype = f"{column_field(name)}: default", read_type(added[name].type).dtype
-        write_default(added[name].default_value, field, default, dtype)

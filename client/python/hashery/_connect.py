@@ -29,6 +29,7 @@ def connect(
     transport: str = "auto",
     channels: int = 4,
     progress: bool = True,
+    on_data_loss: str = "raise",
 ) -> Client:
     """Connects to the server at "HOST:PORT" or "unix:PATH", and checks that it answers.
 
@@ -48,6 +49,9 @@ def connect(
     `transport` is "grpc", "same_host", or "auto" for the same-host channel if it can be reached.
     Over gRPC, a large read is spread over `channels` connections. With `progress`, a long transfer
     shows a bar if standard error is a terminal.
+
+    If a session loses writes that a handle has seen, as a "snapshot" or "none" table does in a
+    crash, that handle raises a `DataLossError` once. `on_data_loss="ignore"` suits a cache.
     """
     addresses = _addresses_in(address)
     if isinstance(retry_time, timedelta):
@@ -58,12 +62,14 @@ def connect(
     if not 1 <= _arguments.integer("channels", channels) <= _MOST_CHANNELS:
         raise wrong_argument("channels", channels, f"1 to {_MOST_CHANNELS}")
     insecure = _arguments.flag("insecure", insecure)
+    reports_loss = _arguments.choice("on_data_loss", on_data_loss, {"raise": 1, "ignore": 0}) == 1
     each = [
         Channel(
             Transports(one, transport, int(channels), credentials_for(one, token, tls, insecure)),
             _arguments.timeout(timeout),
             float(retry_time),
             _arguments.flag("progress", progress),
+            reports_loss,
         )
         for one in addresses
     ]

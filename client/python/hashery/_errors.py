@@ -56,7 +56,10 @@ class ResourceExhaustedError(Error):
 
 
 class AbortedError(Error):
-    """A pipeline left this call out, for `stop_on_error` or to keep its writes in order."""
+    """The session was replaced during a write in parts or on shards, or a pipeline left this out.
+
+    A pipeline does so for `stop_on_error`, or to keep its writes in order.
+    """
 
     code = "ABORTED"
 
@@ -74,7 +77,10 @@ class PermissionDeniedError(Error):
 
 
 class DataLossError(Error):
-    """A session's files, or a backup, are damaged."""
+    """The session has lost writes that this handle saw, or its files or a backup are damaged.
+
+    A handle raises it once for each loss, and then goes on with what the session has.
+    """
 
     code = "DATA_LOSS"
 
@@ -92,6 +98,13 @@ class DeadlineExceededError(Error):
 
 
 _BY_CODE: dict[str, type[Error]] = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+class MixedReadError(AbortedError):
+    """The parts of a read came from two sessions. It is read again, from one."""
+
+    def __init__(self, cause: str = "the parts of this read came from two sessions") -> None:
+        super().__init__(cause)
 
 
 class AttemptError(Exception):

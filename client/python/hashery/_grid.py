@@ -70,6 +70,7 @@ class Grid(Session):
         request = self._request("InsertPoints", _read_inserted)
         request.may_split = _arguments.flag("allow_split", allow_split)
         message, features = request.message, list(self._info.features)
+        message.features.extend(features)
         points = point_array(points, self.voxel_size, features)
         request.add_points(message.points, points, 3 + len(features))
         if pose is not None:

@@ -27,7 +27,7 @@ class Handle:
 
     def with_timeout(self: _Handle, timeout: float | timedelta | None) -> _Handle:
         """A copy on the same connection, whose calls may each take this many seconds."""
-        other = _copy(self)
+        other = copy_of(self)
         other._servers = self._servers.with_timeout(_arguments.timeout(timeout))
         return other
 
@@ -41,12 +41,12 @@ def plan(method: Any, *arguments: Any, **options: Any) -> tuple[Servers, Request
     """The request that a bound method would run, or None unless the method is `pipelined`."""
     if getattr(method, "__func__", None) not in _PIPELINED:
         return None
-    planner = _copy(method.__self__)
+    planner = copy_of(method.__self__)
     planner._run = lambda request: request
     return planner._servers, method.__func__(planner, *arguments, **options)
 
 
-def _copy(handle: _Handle) -> _Handle:
+def copy_of(handle: _Handle) -> _Handle:
     # `copy.copy` would go through a subclass's way of pickling.
     other = object.__new__(type(handle))
     vars(other).update(vars(handle))

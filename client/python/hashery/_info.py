@@ -65,11 +65,15 @@ class ServerInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Shard:
-    """A table's place among the shards of a larger one, which all have one `table_id`."""
+    """A table's place among the shards of a larger one, which all have one `table_id`.
+
+    `members` is a digest of the servers that the table was created on.
+    """
 
     index: int
     count: int
     table_id: int
+    members: int = 0
 
     def __str__(self) -> str:
         return f"shard {self.index} of {self.count}"
@@ -81,7 +85,9 @@ class SessionInfo:
 
     `kind` is "table", "grid", or "unknown" if the definition cannot be read or is of a newer kind.
     A field that the kind does not have is None or empty, and so is a limit that is not set.
-    `problem` says why the session is out of service, and is None while it serves.
+    `id` stays through restarts and renames, and `version` rises with each write. `problem` says
+    what needs an operator, and `out_of_service` whether that keeps the session from answering.
+    `warning` says what its user should know.
 
     Through a list of shards it has their sums, and `shards` has each one's own by its address.
     `shard` is set only in those, and in what one server says of a shard that it holds.
@@ -89,7 +95,11 @@ class SessionInfo:
 
     name: str
     kind: str
+    id: int = 0
+    version: int = 0
     problem: str | None
+    out_of_service: bool = False
+    warning: str | None = None
     durability: str | None = None
     index: str | None = None
     memory_limit_bytes: int | None = None
@@ -170,7 +180,11 @@ def read_session_info(message: Message) -> SessionInfo:
     return SessionInfo(
         name=message.name,
         kind=kind,
+        id=message.id,
+        version=message.version,
         problem=message.problem or None,
+        out_of_service=message.out_of_service,
+        warning=message.warning or None,
         size=message.size,
         capacity=message.capacity,
         end_row=message.end_row,
@@ -215,7 +229,9 @@ def _read_table_spec(spec: Message) -> dict[str, Any]:
 
 
 def _read_shard(message: Message) -> Shard:
-    return Shard(index=message.index, count=message.count, table_id=message.table_id)
+    return Shard(
+        index=message.index, count=message.count, table_id=message.table_id, members=message.members
+    )
 
 
 def _read_grid_spec(spec: Message) -> dict[str, Any]:

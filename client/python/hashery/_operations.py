@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from hashery._attachments import decode
+from hashery._attachments import decode, encode
 from hashery._channel import SENT_ONLY_ONCE, Channel
 from hashery._errors import (
     AbortedError,
@@ -23,9 +23,10 @@ from hashery._grpc import GrpcStream
 from hashery._grpc_process import ForwardedStream
 from hashery._kind import Kind
 from hashery._protocol import METHODS, Message, Method, message
+from hashery._receipts import Lookups, Receipts
 from hashery._reply import Reply
 from hashery._request import Request, Result
-from hashery._retry import Lane, Patience, deadline_after
+from hashery._retry import Patience, deadline_after
 
 _RUN = METHODS["Run"]
 # Encoded messages merge when they are joined.
@@ -45,6 +46,9 @@ class _Operation:
     kind: Kind
     read: Callable[[Reply], Any]
     future: Future[Any]
+    # As in Request.
+    receipts: Receipts | Lookups | None
+    shown: Any
     # These two are for a write that has a request id.
     sequence: int | None = None
     session: str | None = None
@@ -57,6 +61,13 @@ class _Operation:
     @property
     def is_write(self) -> bool:
         return self.sequence is not None or self.method.name in SENT_ONLY_ONCE
+
+    def renew_receipts(self) -> None:
+        """Replies that came after it was first sent may show writes that a restart has lost."""
+        if self.receipts is not None:
+            operation, attachments = decode(_RUN.request_class, self.payload)
+            self.shown = self.receipts.show(getattr(operation, self.method.operation))
+            self.payload = encode(operation, attachments)
 
 
 class OperationQueue:
@@ -71,7 +82,7 @@ class OperationQueue:
         self._process = os.getpid()
         self._changed = threading.Condition()
         # All that follows is guarded by _changed.
-        self._lane = Lane(in_order=True)
+        self._lane = channel.transports.request_ids.take_for_pipeline()
         self._pending: deque[_Operation] = deque()
         self._pending_sequences: deque[int] = deque()
         self._pending_bytes = 0
@@ -123,6 +134,9 @@ class OperationQueue:
             self._changed.notify_all()
         if not cancel and reader is not None and reader is not threading.current_thread():
             reader.join()
+        if not self._pending:
+            transports = self._channel.transports
+            transports.release_results(transports.request_ids.retire(self._lane))
 
     def _has_room(self) -> bool:
         return len(self._pending) < MOST_OPERATIONS and self._pending_bytes < _MOST_BYTES
@@ -141,6 +155,8 @@ class OperationQueue:
             request.kind,
             request.read,
             future,
+            request.receipts,
+            request.shown,
             sequence,
             session,
             keys_read,
@@ -226,6 +242,10 @@ class OperationQueue:
             if self._is_cancelled or (self._is_chain and self._has_failed):
                 raise AttemptError("ABORTED", "an earlier operation failed")
             for operation in self._pending:
+                if operation.sendings:
+                    self._pending_bytes -= len(operation.payload)
+                    operation.renew_receipts()
+                    self._pending_bytes += len(operation.payload)
                 self._send(stream, operation)
         return stream
 
@@ -265,11 +285,14 @@ class OperationQueue:
     ) -> None:
         if not outcome.HasField(operation.method.operation):
             raise malformed_reply(f"it has no {operation.method.operation}")
+        answer = getattr(outcome, operation.method.operation)
+        if operation.receipts is not None:
+            operation.receipts.accept(operation.shown, answer)
         self._remove(operation, has_failed=False)
         if operation.has_lost_columns:
             operation.future.set_exception(_columns_lost(operation.keys_read))
             return
-        reply = Reply(getattr(outcome, operation.method.operation), operation.kind, attachments)
+        reply = Reply(answer, operation.kind, attachments)
         try:
             with operation.kind.current():
                 result = operation.read(reply)
@@ -292,14 +315,19 @@ class OperationQueue:
 
     def _fail(self, operations: list[_Operation], failure: AttemptError) -> None:
         for operation in operations:
+            follows_failure = self._is_chain and self._has_failed
+            if failure.code == "DATA_LOSS" and operation.receipts is not None:
+                # It fails even if the loss is known: sent again, it would follow later operations.
+                operation.receipts.report(operation.shown, failure.details)
             self._remove(operation, has_failed=True)
-            is_write = operation.is_write and operation.sendings > 0
-            error = self._channel.error(
-                failure, is_write=is_write, is_repeat=operation.sendings > 1
+            is_write, is_repeat = (
+                operation.is_write and operation.sendings > 0,
+                operation.sendings > 1,
             )
-            if failure.code == "ABORTED" and not self._is_chain:
+            error = self._channel.error(failure, is_write=is_write, is_repeat=is_repeat)
+            if failure.code == "ABORTED" and not self._is_chain and is_write and is_repeat:
                 error = _overtaken()
-            elif failure.code == "ABORTED" and operation.sendings <= 1:
+            elif failure.code == "ABORTED" and follows_failure and not is_repeat:
                 error = left_out()
             operation.future.set_exception(error)
 

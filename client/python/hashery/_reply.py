@@ -9,7 +9,7 @@ import numpy as np
 from hashery._attachments import ATTACHMENT_BUFFER
 from hashery._convert import STORAGE
 from hashery._cuda import Elements, GpuArray, copy, on_host
-from hashery._errors import FailedPreconditionError, malformed_reply
+from hashery._errors import FailedPreconditionError, MixedReadError, malformed_reply
 from hashery._kind import Kind
 from hashery._protocol import DTYPES, Message
 
@@ -101,7 +101,7 @@ class JoinedReply(Reply):
                 if isinstance(value, int):
                     setattr(self.message, field.name, getattr(self.message, field.name) + value)
         if [_row_type(view) for view in views] != [_row_type(whole) for whole in self._lists]:
-            raise FailedPreconditionError("the session was replaced during a call in several parts")
+            raise MixedReadError
         for index, view in enumerate(views):
             start = self._filled[index]
             self._filled[index] += view.shape[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from hashery._kind import NUMPY, Kind
 from hashery._libraries import kind_of
 from hashery._points import require_fields_last
 from hashery._protocol import DTYPES, METHODS, Message, message_class
+from hashery._receipts import Lookups, Receipts, Seen
 from hashery._reply import Reply
 from hashery._shapes import flattened, reshaped
 from hashery._tensor import TensorType, list_elements, stored_type, with_precision
@@ -46,6 +47,11 @@ class Request(Generic[Result]):
     last_part_fields: tuple[str, ...] = ()
     # The lookups of a FindMany. They go one by one if it is too large.
     finds: Sequence[Request[Any]] = ()
+    # Of the handle that made it: all that it knows, and its part for the server that this goes to.
+    seen: Seen | None = None
+    receipts: Receipts | Lookups | None = None
+    # What `receipts` put into the latest attempt.
+    shown: Any = None
 
     def __init__(self, method: str, read: Callable[[Reply], Result]) -> None:
         self.method = METHODS[method]
@@ -101,15 +107,26 @@ class Request(Generic[Result]):
         self.tensors.append((tensor, elements))
         self.input_bytes += elements.nbytes
 
-    def bare_copy(self) -> Request[Result]:
-        """The same call with a message of its own, whose tensors have no elements yet."""
-        other = Request(self.method.name, self.read)
+    def through(self, seen: Seen | None, shard: int = 0) -> Request[Result]:
+        """Makes it a call of the handle that has seen this."""
+        if seen is not None:
+            self.seen, self.receipts = seen, seen.receipts[shard]
+        return self
+
+    def bare_copy(self, shard: int) -> Request[Result]:
+        """The same call for one shard, with its own message, whose tensors have no elements yet."""
+        other = Request(self.method.name, self.read).through(self.seen, shard)
         other.message.CopyFrom(self.message)
         other.may_split, other.last_part_fields = self.may_split, self.last_part_fields
         return other
 
     def encode(self, outer: Message, most_bytes: int, tensors: Tensors | None = None) -> bytes:
-        """`outer`, which is the message or holds it, with the elements of all or some tensors."""
+        """`outer`, which is the message or holds it, with the elements of all or some tensors.
+
+        Each attempt calls it anew, and so shows the receipts of its own moment.
+        """
+        if self.receipts is not None:
+            self.shown = self.receipts.show(self.message)
         attachments: list[memoryview] = []
         for tensor, elements in self.tensors if tensors is None else tensors:
             array = on_host(elements)
@@ -123,6 +140,16 @@ class Request(Generic[Result]):
             raise self.too_large(len(payload), most_bytes)
         return payload
 
+    def take(self, reply: Reply) -> Result:
+        """Reads the reply to the latest attempt."""
+        if self.receipts is not None:
+            self.receipts.accept(self.shown, reply.message)
+        return self.read(reply)
+
+    def is_loss_known(self, cause: str) -> bool:
+        """Follows DATA_LOSS. If the handle has raised it already, the request may go again."""
+        return self.receipts is not None and not self.receipts.report(self.shown, cause)
+
     def too_large(self, size: int, most_bytes: int) -> ResourceExhaustedError:
         can_split = self.method.has_request_id and self.tensors and not self.may_split
         return ResourceExhaustedError(
@@ -132,25 +159,27 @@ class Request(Generic[Result]):
         )
 
     def parts(
-        self, length: int, read: Callable[[Reply], _PartResult]
-    ) -> Iterator[tuple[Request[_PartResult], int]]:
+        self, length: int, read: Callable[[Reply], _PartResult], receipts: Receipts
+    ) -> Generator[tuple[Request[_PartResult], int], None, None]:
         """Each part with its length. They share the message, so each is good until the next."""
         total = self.tensors[0][1].shape[0]
         held_back = {field: getattr(self.message, field) for field in self.last_part_fields}
-        for field in held_back:
-            self.message.ClearField(field)
-        for start in range(0, total, length):
-            stop = min(start + length, total)
-            part: Request[_PartResult] = copy.copy(self)  # type: ignore[arg-type]
-            part.read = read
-            part.tensors = [(tensor, elements[start:stop]) for tensor, elements in self.tensors]
-            part.input_bytes = self.input_bytes // total * (stop - start)
-            part.reply_bytes = self.reply_bytes // total * (stop - start)
-            for tensor, _ in self.tensors:
-                tensor.shape[0] = stop - start
-            for field, value in held_back.items() if stop == total else ():
+        try:
+            for start in range(0, total, length):
+                stop = min(start + length, total)
+                part: Request[_PartResult] = copy.copy(self)  # type: ignore[arg-type]
+                part.read, part.receipts = read, receipts
+                part.tensors = [(tensor, elements[start:stop]) for tensor, elements in self.tensors]
+                part.input_bytes = self.input_bytes // total * (stop - start)
+                part.reply_bytes = self.reply_bytes // total * (stop - start)
+                for tensor, _ in self.tensors:
+                    tensor.shape[0] = stop - start
+                for field, value in held_back.items():
+                    setattr(self.message, field, value if stop == total else 0)
+                yield part, stop - start
+        finally:
+            for field, value in held_back.items():
                 setattr(self.message, field, value)
-            yield part, stop - start
 
     def _flatten(self, field: str, elements: Elements, element: TensorType) -> Elements:
         """The first list decides the shape."""
@@ -179,7 +208,7 @@ def merge_finds(finds: Sequence[Request[Result]]) -> Request[list[Result]]:
         return [find.read(reply.part(found, find.kind)) for find, found in pairs]
 
     request = Request("FindMany", read)
-    request.finds = finds
+    request.finds, request.receipts = finds, receipts_of_finds(finds)
     for find in finds:
         lookup = request.message.finds.add()
         lookup.CopyFrom(find.message)
@@ -190,6 +219,16 @@ def merge_finds(finds: Sequence[Request[Result]]) -> Request[list[Result]]:
     if len({(find.kind.gpu, find.kind.stream) for find in finds}) == 1:
         request.kind = next((find.kind for find in finds if find.kind is not NUMPY), NUMPY)
     return request
+
+
+def receipts_of(request: Request[Any]) -> Receipts:
+    """Of a handle's call for one session."""
+    assert isinstance(request.receipts, Receipts)
+    return request.receipts
+
+
+def receipts_of_finds(finds: Sequence[Request[Any]]) -> Lookups:
+    return Lookups([find.message.name for find in finds], list(map(receipts_of, finds)))
 
 
 def read_nothing(_: Reply) -> None:

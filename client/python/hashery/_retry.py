@@ -38,13 +38,14 @@ class Lane:
 class RequestIds:
     """Hands out the ids of writes, to any number of threads.
 
-    A write, or a pipeline, borrows a lane. The server then keeps few results for each, and no
-    thread's writes can push another thread's slow one out of the server's window.
+    A write borrows a lane, and a pipeline has one. The server then keeps few results for each,
+    and no thread's writes can push another thread's slow one out of the server's window.
     """
 
     def __init__(self) -> None:
         # By process id, since a forked child that went on with its parent's lanes would repeat ids.
         self._idle_lanes: defaultdict[int, list[Lane]] = defaultdict(list)
+        self._pipeline_lanes: defaultdict[int, dict[int, Lane]] = defaultdict(dict)
 
     def take(self) -> Lane:
         try:
@@ -54,6 +55,22 @@ class RequestIds:
 
     def give_back(self, lane: Lane) -> None:
         self._idle_lanes[os.getpid()].append(lane)
+
+    def take_for_pipeline(self) -> Lane:
+        lane = Lane(in_order=True)
+        self._pipeline_lanes[os.getpid()][lane.client] = lane
+        return lane
+
+    def retire(self, lane: Lane) -> list[int]:
+        """Ends a pipeline's lane. Gives its client number, if the server keeps results for it."""
+        is_open = self._pipeline_lanes[os.getpid()].pop(lane.client, None) is not None
+        return [lane.client] if is_open and lane.sequence else []
+
+    def retire_all(self) -> list[int]:
+        """The same for every lane but those of writes in flight."""
+        lanes = self._idle_lanes.pop(os.getpid(), [])
+        lanes += self._pipeline_lanes.pop(os.getpid(), {}).values()
+        return [lane.client for lane in lanes if lane.sequence]
 
 
 def deadline_after(timeout: float | None) -> float | None:

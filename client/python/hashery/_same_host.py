@@ -39,7 +39,7 @@ class SameHost:
                 raise failure_in(outcome)
             if not outcome.HasField(field := request.method.operation):
                 raise malformed_reply(f"it has no {field}")
-            return request.read(Reply(getattr(outcome, field), request.kind, attachments, room))
+            return request.take(Reply(getattr(outcome, field), request.kind, attachments, room))
         finally:
             self._release(socket, buffers, is_answered)
 
@@ -64,7 +64,7 @@ class SameHost:
                     raise failure_in(reply.outcome)
                 if has_ended:
                     return
-                yield request.read(Reply(getattr(reply, field), request.kind, attachments, room))
+                yield request.take(Reply(getattr(reply, field), request.kind, attachments, room))
                 payload, deadline = next_page.SerializeToString(), deadline_after(timeout)
         finally:
             # Closing the socket is what ends a scan that was left early.

@@ -2,16 +2,17 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Generator
-from contextlib import closing
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
 
 from hashery import _arguments, _backup
 from hashery._errors import FailedPreconditionError
-from hashery._handle import Handle, pipelined
+from hashery._handle import Handle, copy_of, pipelined
 from hashery._info import SessionInfo, TableStats, read_table_stats
 from hashery._progress import Progress
-from hashery._protocol import INDEX_KINDS
+from hashery._protocol import INDEX_KINDS, Message
+from hashery._receipts import Pinned, Seen, Shown
 from hashery._reply import Reply
 from hashery._request import Request, Result, read_nothing
 from hashery._results import RowBatch, VoxelBatch
@@ -24,14 +25,19 @@ _USUAL_PAGE_BYTES = 3 * 2**20
 _LARGEST_PAGE_ROOM_BYTES = 2**26
 
 _Page = TypeVar("_Page", RowBatch, VoxelBatch)
+_Session = TypeVar("_Session", bound="Session")
 
 
 class Session(Handle):
-    """A handle on a name. It reaches whichever session has that name at the time of a call."""
+    """A handle on a name. It reaches whichever session has that name at the time of a call.
 
-    def __init__(self, servers: Servers, info: SessionInfo) -> None:
+    If writes that it has seen are lost, its next call raises a `DataLossError`.
+    """
+
+    def __init__(self, servers: Servers, info: SessionInfo, seen: Seen) -> None:
         super().__init__(servers)
         self._info = info
+        self._seen = seen
 
     @property
     def name(self) -> str:
@@ -49,7 +55,9 @@ class Session(Handle):
 
     def rename(self, new_name: str, *, replace: bool = False) -> None:
         """Does `Client.rename`, and moves this handle to the new name."""
-        self._run(rename_request(self.name, new_name, replace))
+        self._run(rename_request(self.name, new_name, replace).through(self._seen))
+        # Its copies keep the old name, where the receipts of the new one would mean nothing.
+        self._seen = self._seen.copy()
         self._info = dataclasses.replace(self._info, name=str(new_name))
 
     def snapshot(self) -> SessionInfo:
@@ -58,7 +66,7 @@ class Session(Handle):
 
     def backup(self, path: str | os.PathLike[str]) -> int:
         """Does `Client.backup`."""
-        return _backup.backup(self._servers, self.name, path)
+        return _backup.backup(self._servers, self.name, path, self._seen)
 
     @pipelined
     def reserve(self, capacity: int) -> TableStats:
@@ -85,15 +93,54 @@ class Session(Handle):
         return self._run(self._request("GetStats", _read_stats))
 
     def __len__(self) -> int:
-        return open_session(self._info.kind, self._servers, self.name).size
+        return open_session(self._info.kind, self._servers, self.name, self._seen).size
 
     def __bool__(self) -> bool:
         # Otherwise `if table:` would call the server, and take an empty table for no table.
         return True
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With the receipts, so that a worker, or a program that resumes, is told of a loss."""
+        seen = self._seen.table_id, [one.held.receipts for one in self._seen.receipts]
+        return {"_servers": self._servers, "_info": self._info, "seen": seen}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        servers, info = state["_servers"], state["_info"]
+        seen = servers.new_seen()
+        seen.table_id, receipts = state.get("seen", (0, ()))
+        for one, held in zip(seen.receipts, receipts, strict=False):
+            one.held = Shown(held)
+        type(self).__init__(self, servers, info, seen)
+
+    @contextmanager
+    def _as_one_write(self: _Session) -> Iterator[_Session]:
+        """A copy whose calls fail if the session is replaced, or loses what they have written."""
+        info = open_session(self._info.kind, self._servers, self.name, self._seen)
+        pairs = zip(self._seen.receipts, info.shards.values() or [info], strict=True)
+        pinned = copy_of(self)
+        receipts = [Pinned(one, session_id=its.id) for one, its in pairs]
+        pinned._seen = Seen(receipts, info.id if info.shards else 0)
+        yield pinned
+
+    def _definition(self) -> Message:
+        """The session's TableSpec or GridSpec as it is now. On shards, the whole table's."""
+        servers, kind = self._servers, self._info.kind
+        info = open_session(kind, servers, self.name, self._seen)
+        request = self._request("GetSession", lambda reply: getattr(reply.message, kind))
+        if not isinstance(servers, Shards):
+            return servers.call(request)
+        with servers.blaming(0) as channel:
+            spec = channel.call(request)
+        spec.ClearField("shard")
+        spec.capacity *= servers.count
+        spec.max_rows, spec.memory_limit_bytes = info.max_rows or 0, info.memory_limit_bytes or 0
+        return spec
+
     def _request(self, method: str, read: Callable[[Reply], Result]) -> Request[Result]:
         request = Request(method, read)
         request.message.name = self._info.name
+        request.seen = seen = self._seen
+        request.receipts = seen.receipts[0]
         return request
 
     def _pages(
@@ -115,11 +162,12 @@ class Session(Handle):
                 yield page
 
 
-def open_session(kind: str, servers: Servers, name: str) -> SessionInfo:
+def open_session(kind: str, servers: Servers, name: str, seen: Seen) -> SessionInfo:
     """The session's description, if these servers can use it as one of that kind."""
     if isinstance(servers, Shards):
-        return places.open_table(servers, name)
-    info = in_service(kind, servers, servers.call(named("GetSession", name, read_session)))
+        return places.open_table(servers, name, seen)
+    info = servers.call(named("GetSession", name, read_session).through(seen))
+    info = in_service(kind, servers, info)
     if info.shard is not None:
         raise FailedPreconditionError(
             f'table "{name}" at {servers.address} is {info.shard}; connect to the list of all '

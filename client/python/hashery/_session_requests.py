@@ -1,10 +1,11 @@
 """Requests about a session as a whole, and the check that one can be used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from hashery import _arguments
 from hashery._channel import Channel
-from hashery._errors import FailedPreconditionError
+from hashery._errors import FailedPreconditionError, malformed_reply
 from hashery._info import SessionInfo, read_session_info
 from hashery._reply import Reply
 from hashery._request import Request, Result, read_nothing
@@ -28,9 +29,18 @@ def read_session(reply: Reply) -> SessionInfo:
     return read_session_info(reply.message)
 
 
+@contextmanager
+def hold(channel: Channel, name: str) -> Iterator[SessionInfo]:
+    """Until it ends, reads that give the session's id reach it even if it is replaced."""
+    with closing(channel.stream(named("Hold", name, read_session))) as replies:
+        if (info := next(replies, None)) is None:
+            raise malformed_reply("there is none")
+        yield info
+
+
 def in_service(kind: str, channel: Channel, info: SessionInfo) -> SessionInfo:
     """`info`, if its session is of that kind and in service."""
-    if info.problem and info.kind in (kind, "unknown"):
+    if info.out_of_service and info.kind in (kind, "unknown"):
         # Only a data call has the problem's status code. It also waits out a reload.
         channel.call(_empty_read(info.kind, info.name))
         info = channel.call(named("GetSession", info.name, read_session))

@@ -1,18 +1,25 @@
-"""Runs a request whole, or in parts if it is too large for one message or for one connection."""
+"""Runs a request whole, or in parts if it is too large for one message or for one connection.
 
+All parts of a call meet one session, whatever takes its name meanwhile.
+"""
+
+import copy
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from typing import Any, TypeAlias, cast
 
-from hashery._channel import Channel
-from hashery._errors import Error, InvalidArgumentError
+from hashery._channel import UNKNOWN_OUTCOME, Channel
+from hashery._errors import AbortedError, DataLossError, Error, InvalidArgumentError, MixedReadError
 from hashery._operations import OperationQueue
 from hashery._progress import Progress
+from hashery._receipts import Pinned
 from hashery._reply import JoinedReply
-from hashery._request import Request, Result
+from hashery._request import Request, Result, receipts_of
+from hashery._session_requests import hold, named
 from hashery._transports import read_reply
 
 # Half of the lowest size limit that a server can have.
@@ -24,26 +31,20 @@ _SPREAD_PART_BYTES = 2**21
 _PART_BYTES = 2**25
 # For names, shapes and the like, if the size limit is not tiny.
 _OVERHEAD_BYTES = 2**14
+# Only a restart ends a hold early.
+MOST_HOLDS = 3
 
 _Parts: TypeAlias = Iterator[tuple[Request[None], int]]
 
 
 def run(channel: Channel, request: Request[Result]) -> Result:
-    size = max(request.input_bytes, request.reply_bytes)
-    if size < _NEVER_SPLIT_BYTES:
+    if not (part_bytes := _part_bytes(channel, request)):
         return channel.call(request)
-    transports, is_write = channel.transports, request.method.has_request_id
-    is_grpc = channel.transport() == "grpc"
-    limit = transports.max_message_bytes
-    room = max(limit - _OVERHEAD_BYTES, limit // 2)
-    is_spread = is_grpc and not is_write and transports.channels > 1 and size >= _SPREAD_BYTES
-    if size > room and request.finds:
-        return cast(Result, [run(channel, find) for find in request.finds])
-    require_sendable(request, limit)
-    if request.may_split and not request.returns_columns and (size > room or is_spread):
-        part_bytes = min(room, _SPREAD_PART_BYTES if is_spread else _PART_BYTES)
-        return _run_in_parts(channel, request, part_bytes, is_grpc)
-    return channel.call(request)
+    if request.method.has_request_id:
+        return _write_in_parts(channel, request, part_bytes)
+    if request.finds:
+        return cast(Result, _find_one_by_one(channel, request.finds))
+    return _read_from_one_session(channel, [request])[0]
 
 
 def require_sendable(request: Request[Any], limit: int) -> None:
@@ -59,8 +60,81 @@ def require_sendable(request: Request[Any], limit: int) -> None:
         raise request.too_large(request.input_bytes, limit)
 
 
+def _part_bytes(channel: Channel, request: Request[Any]) -> int:
+    """0 if the request goes whole."""
+    size = max(request.input_bytes, request.reply_bytes)
+    if size < _NEVER_SPLIT_BYTES:
+        return 0
+    transports, is_write = channel.transports, request.method.has_request_id
+    is_grpc = channel.transport() == "grpc"
+    limit = transports.max_message_bytes
+    room = max(limit - _OVERHEAD_BYTES, limit // 2)
+    is_spread = is_grpc and not is_write and transports.channels > 1 and size >= _SPREAD_BYTES
+    if size > room and request.finds:
+        return room
+    require_sendable(request, limit)
+    if request.may_split and not request.returns_columns and (size > room or is_spread):
+        return min(room, _SPREAD_PART_BYTES if is_spread else _PART_BYTES)
+    return 0
+
+
+def _write_in_parts(channel: Channel, request: Request[Result], part_bytes: int) -> Result:
+    receipts = receipts_of(request)
+    while True:
+        ask = named("GetSession", request.message.name, lambda reply: reply.message.id)
+        ask.receipts = receipts
+        try:
+            pinned = Pinned(receipts, session_id=channel.call(ask))
+        except Error as error:
+            error.applied = 0
+            raise
+        try:
+            return _run_in_parts(channel, request, part_bytes, pinned)
+        except AbortedError as error:
+            # Otherwise the session was replaced before the first part.
+            if error.applied:
+                raise
+
+
+def _find_one_by_one(channel: Channel, finds: Sequence[Request[Result]]) -> list[Result]:
+    by_name: dict[str, list[Request[Result]]] = {}
+    for find in finds:
+        by_name.setdefault(find.message.name, []).append(find)
+    found = {name: iter(_read_from_one_session(channel, some)) for name, some in by_name.items()}
+    return [next(found[find.message.name]) for find in finds]
+
+
+def _read_from_one_session(channel: Channel, reads: Sequence[Request[Result]]) -> list[Result]:
+    """The reads have one name. A hold costs a stream, so it is taken only when it is needed."""
+    with suppress(MixedReadError):
+        return _read_all(channel, reads, session_id=0)
+    holds_left = MOST_HOLDS
+    while True:
+        holds_left -= 1
+        with hold(channel, reads[0].message.name) as held:
+            try:
+                return _read_all(channel, reads, held.id)
+            except AbortedError as error:
+                if not holds_left:
+                    raise AbortedError(str(error)) from None
+
+
+def _read_all(channel: Channel, reads: Sequence[Request[Result]], session_id: int) -> list[Result]:
+    results, epochs = [], set()
+    for read in map(copy.copy, reads):
+        read.receipts = pinned = Pinned(receipts_of(read), session_id=session_id)
+        if part_bytes := _part_bytes(channel, read):
+            results.append(_run_in_parts(channel, read, part_bytes, pinned))
+        else:
+            results.append(channel.call(read))
+        epochs |= pinned.epochs
+        if len(epochs) > 1:
+            raise MixedReadError
+    return results
+
+
 def _run_in_parts(
-    channel: Channel, request: Request[Result], part_bytes: int, is_grpc: bool
+    channel: Channel, request: Request[Result], part_bytes: int, receipts: Pinned
 ) -> Result:
     shapes = [list(elements.shape) for _, elements in request.tensors]
     if any(not shape or shape[0] != shapes[0][0] for shape in shapes):
@@ -68,22 +142,35 @@ def _run_in_parts(
     total = shapes[0][0]
     longest = max(part_bytes * total // max(request.input_bytes, request.reply_bytes), 1)
     joined = JoinedReply(request.kind, total)
-    parts = request.parts(math.ceil(total / math.ceil(total / longest)), joined.append)
-    is_write = request.method.has_request_id
+    parts = request.parts(math.ceil(total / math.ceil(total / longest)), joined.append, receipts)
+    is_write, is_grpc = request.method.has_request_id, channel.transport() == "grpc"
     run_parts = (_chain if is_write else _spread) if is_grpc else _one_by_one
     label = f"{request.message.name}: {request.method.operation.replace('_', ' ')}"
     done = 0
-    with Progress(channel.shows_progress, label, "elements", lambda: total) as progress:
+    with (
+        closing(parts),
+        Progress(channel.shows_progress, label, "elements", lambda: total) as progress,
+    ):
         try:
             for length in run_parts(channel, parts):
                 done += length
                 progress.advance(length)
         except Error as error:
             if is_write:
-                error.applied = done
-                error.args = (f"{error}; the first {done} of {total} elements were applied",)
+                _say_what_was_applied(error, done, total)
             raise
     return request.read(joined)
+
+
+def _say_what_was_applied(error: Error, done: int, total: int) -> None:
+    account = f"the first {done} of {total} elements were applied"
+    error.applied = done
+    if done and isinstance(error, DataLossError):
+        account += f" before the loss, so {UNKNOWN_OUTCOME}"
+        error.applied = 0
+    elif done and isinstance(error, AbortedError):
+        account += " to the session that had the name before"
+    error.args = (f"{error}; {account}",)
 
 
 # Each of these yields the length of each part, in order, once its reply has been read.
@@ -127,7 +214,12 @@ def _spread(channel: Channel, parts: _Parts) -> Iterator[int]:
 
     def read_oldest() -> int:
         future, part, length = sent.popleft()
-        read_reply(part, future.result())
+        try:
+            read_reply(part, future.result())
+        except DataLossError as error:
+            if part.is_loss_known(str(error)):
+                raise MixedReadError from None
+            raise
         return length
 
     try:

@@ -12,6 +12,7 @@ from hashery._frames.sources import is_frame
 from hashery._handle import pipelined
 from hashery._info import SessionInfo
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
+from hashery._receipts import Seen
 from hashery._reply import Reply
 from hashery._request import Request, merge_finds, read_nothing
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch, Tensor
@@ -36,8 +37,8 @@ class Table(Session):
     a list of shards, that holds for each shard's part of the call.
     """
 
-    def __init__(self, servers: Servers, info: SessionInfo) -> None:
-        super().__init__(servers, info)
+    def __init__(self, servers: Servers, info: SessionInfo, seen: Seen) -> None:
+        super().__init__(servers, info, seen)
         assert info.key is not None
         self._key = info.key
         self._key_bytes = size_of(stored_type(info.key))

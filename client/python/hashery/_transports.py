@@ -1,25 +1,26 @@
 """One process's ways to a server, and the choice between them. Retries are the Channel's."""
 
+import atexit
 import math
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
 from hashery._attachments import decode
 from hashery._credentials import Credentials
-from hashery._errors import AttemptError
+from hashery._errors import AttemptError, Error
 from hashery._grpc import GrpcChannel
 from hashery._grpc_fork import is_inherited
 from hashery._grpc_process import ForwardedChannel
 from hashery._protocol import METHODS, Message
 from hashery._reply import Reply
-from hashery._request import SCAN_FIELDS, Request, Result
-from hashery._retry import RequestIds, seconds_until
+from hashery._request import SCAN_FIELDS, Request, Result, read_nothing
+from hashery._retry import RequestIds, deadline_after, seconds_until
 from hashery._same_host import SameHost
 from hashery._socket import UnsentError
 
@@ -30,6 +31,8 @@ _GREETING = METHODS["GetServerInfo"]
 _LARGEST_MESSAGE_BYTES = 2**31 - 1
 _RECONNECT_GLANCE_SECONDS = 0.005
 _SECONDS_BETWEEN_GREETINGS = 1
+_SECONDS_TO_RELEASE = 0.25
+_MOST_RELEASED = 4096
 
 _all: "weakref.WeakSet[Transports]" = weakref.WeakSet()
 
@@ -148,7 +151,16 @@ class Transports:
                 yield read_reply(request, reply)
                 seconds = timeout
 
+    def release_results(self, clients: Sequence[int]) -> None:
+        """Tells the server that these will repeat no write. If it is not told, it finds room."""
+        if clients and not self.closed:
+            request = Request("ReleaseResults", read_nothing)
+            request.message.clients.extend(clients[:_MOST_RELEASED])
+            with suppress(AttemptError, Error):
+                self.call(request, deadline_after(_SECONDS_TO_RELEASE))
+
     def close(self) -> None:
+        self.release_results(self.request_ids.retire_all())
         with self._lock:
             self.closed = True
             channels, same_host = list(self._grpc.values()), self._same_host
@@ -209,7 +221,13 @@ class Transports:
 
 def read_reply(request: Request[Result], payload: bytes) -> Result:
     message, attachments = decode(request.method.reply_class, payload)
-    return request.read(Reply(message, request.kind, attachments))
+    return request.take(Reply(message, request.kind, attachments))
+
+
+@atexit.register
+def _release_at_exit() -> None:
+    for transports in list(_all):
+        transports.release_results(transports.request_ids.retire_all())
 
 
 def _disown_after_fork() -> None:

@@ -5,11 +5,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 from hashery import _split
-from hashery._errors import FailedPreconditionError, UnavailableError
+from hashery._errors import UnavailableError
 from hashery._info import SessionInfo
+from hashery._receipts import Pinned
 from hashery._request import Request, Result
-from hashery._session_requests import named, read_session
-from hashery._shards import lifecycle, places
+from hashery._shards import following, lifecycle, places
 from hashery._shards.gather import gather
 from hashery._shards.routing import share_of
 from hashery._shards.scatter import part_for, scatter, scatter_finds
@@ -24,7 +24,7 @@ def run(shards: Shards, request: Request[Result]) -> Result:
     elif request.method.name == "Voxelize":
         result = _on_any(shards, request)
     else:
-        result = shards.run(fan_out(shards, request))
+        result = following.run(shards, fan_out(shards, request))
     return result
 
 
@@ -34,23 +34,21 @@ def fan_out(shards: Shards, request: Request[Any]) -> FanOut:
 
 
 def scan(shards: Shards, request: Request[Result]) -> Generator[Result, None, None]:
-    name = request.message.name
-    table = places.open_table(shards, name)
-    for shard, info in enumerate(table.shards.values()):
-        part = part_for(request, shard, shards.count)
-        part.reply_bytes = request.reply_bytes
-        with shards.blaming(shard) as channel, closing(channel.stream(part)) as pages:
-            page = next(pages, None)
-            # From its first page on, a server's scan stays with the table that it began on.
-            if channel.call(named("GetSession", name, read_session)).shard != info.shard:
-                raise FailedPreconditionError(f'"{name}" was replaced during the scan')
-            while page is not None:
-                yield gather({shard: page}, None, request.kind, shards.count)
-                page = next(pages, None)
+    name, seen = request.message.name, request.seen
+    assert seen is not None
+    places.open_table(shards, name, seen)
+    with places.holding(shards, name, seen) as held:
+        for shard in range(shards.count):
+            part = part_for(request, shard, shards.count)
+            part.reply_bytes = request.reply_bytes
+            part.receipts = Pinned(seen.receipts[shard], session_id=held[shard].id)
+            with shards.blaming(shard) as channel, closing(channel.stream(part)) as pages:
+                for page in pages:
+                    yield gather({shard: page}, None, request.kind, shards.count)
 
 
 def _to_all(shards: Shards, request: Request[Any]) -> dict[int, Request[Any]]:
-    return {shard: request.bare_copy() for shard in range(shards.count)}
+    return {shard: request.bare_copy(shard) for shard in range(shards.count)}
 
 
 def _summed(total: Callable[[Shards, Any], Any]) -> Callable[[Shards, Request[Any]], FanOut]:
@@ -60,10 +58,11 @@ def _summed(total: Callable[[Shards, Any], Any]) -> Callable[[Shards, Request[An
 
 
 def _describe(shards: Shards, request: Request[Any]) -> FanOut:
-    name = request.message.name
-    return FanOut(
-        _to_all(shards, request), lambda outcomes: places.read_description(shards, name, outcomes)
-    )
+    """Of whatever the shards hold, since a description is how a user learns that they differ."""
+    name, parts = request.message.name, _to_all(shards, request)
+    for part in parts.values():
+        part.seen = None
+    return FanOut(parts, lambda outcomes: places.read_description(shards, name, outcomes))
 
 
 def _total_list(shards: Shards, lists: dict[int, list[SessionInfo]]) -> list[SessionInfo]:
@@ -80,9 +79,7 @@ def _on_any(shards: Shards, request: Request[Result]) -> Result:
     turn = shards.take_turn()
     for shard in (*range(turn, shards.count), *range(turn)):
         with suppress(UnavailableError), shards.blaming(shard) as channel:
-            hasty = channel.with_timeout(channel.timeout)
-            hasty.retry_time = 0
-            return _split.run(hasty, request)
+            return _split.run(channel.without_retries(), request)
     with shards.blaming(turn) as channel:
         return _split.run(channel, request)
 
@@ -101,12 +98,17 @@ def _upkeep(total: Callable[[Shards, Any], Any]) -> Callable[[Shards, Request[An
     """These requests name no shard, so no server would notice a wrong list."""
 
     def check_and_run(shards: Shards, request: Request[Any]) -> Any:
-        places.open_table(shards, request.message.name)
-        parts = _to_all(shards, request)
+        seen = request.seen or shards.new_seen()
+        places.open_table(shards, request.message.name, seen)
+        parts = _to_all(shards, request.through(seen))
         if request.method.name == "Reserve":
             for shard, part in parts.items():
                 part.message.capacity = share_of(request.message.capacity, shard, shards.count)
-        return total(shards, shards.results(shards.send(parts), is_write=True))
+
+        def join(outcomes: Outcomes) -> object:
+            return total(shards, shards.results(outcomes, is_write=True))
+
+        return following.run(shards, FanOut(parts, join, is_write=True))
 
     return check_and_run
 

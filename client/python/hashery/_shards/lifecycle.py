@@ -4,14 +4,24 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
-from hashery._errors import AlreadyExistsError, Error, wrong_argument
+from hashery._channel import Channel
+from hashery._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    Error,
+    FailedPreconditionError,
+    NotFoundError,
+    wrong_argument,
+)
 from hashery._info import SessionInfo
 from hashery._protocol import Message
+from hashery._receipts import Receipts, Shown
 from hashery._request import Request, read_nothing
-from hashery._session_requests import named
+from hashery._session_requests import named, read_session
 from hashery._shards import places
 from hashery._shards.routing import share_of
 from hashery._shards.servers import Shards
+from hashery._shards.threads import at_once
 
 # Each field of TableSpec that limits the whole table, and its option.
 _LIMITS = {"max_rows": "max_rows", "memory_limit_bytes": "memory_limit"}
@@ -26,10 +36,13 @@ def create(shards: Shards, request: Request[Any]) -> SessionInfo:
     # Racing creators meet on this shard, whose server checks the schema and settles the id.
     first = min(held, default=0)
     leading = _create_request(request, wanted, first, shards.count)
-    leading.message.table.shard.table_id = secrets.randbits(64)
+    place = leading.message.table.shard
+    place.table_id, place.members = secrets.randbits(64), places.members_of(shards)
     with shards.blaming(first) as channel:
         model = channel.call(leading)
     missing = [shard for shard in range(shards.count) if shard != first and shard not in held]
+    if missing and model.shard.members != place.members:
+        raise places.stranger_error(shards, name, missing[0])
     parts = {shard: _follower(request, model, shard) for shard in missing}
     try:
         shards.results(shards.send(parts))
@@ -37,35 +50,125 @@ def create(shards: Shards, request: Request[Any]) -> SessionInfo:
         if request.message.exist_ok or not _take_back(shards, name, model.shard.table_id):
             error.args = (f"{error}; create it with exist_ok=True to finish it, or delete it",)
         raise
-    return places.open_table(shards, name)
+    info = places.open_table(shards, name, request.seen or shards.new_seen())
+    _require_limits(request.message, info)
+    return info
 
 
 def delete(shards: Shards, request: Request[Any]) -> None:
-    held = places.survey_existing(shards, request.message.name)
+    name = request.message.name
+    held = places.survey_existing(shards, name)
     places.require_in_place(shards, held)
-    if places.has_been_used(held):
-        # A server that lacks its shard may be a stranger in the list, and the table in good health.
-        places.require_whole(shards, held)
+    missing = [shard for shard in range(shards.count) if shard not in held]
+    # A server that lacks its shard may be a stranger in the list, and the table in good health.
+    if missing and not _is_own_list(shards, held):
+        raise places.stranger_error(shards, name, missing[0])
     try:
-        shards.results(shards.send({shard: request.bare_copy() for shard in held}), is_write=True)
+        shards.results(shards.send(_deletions(held)), is_write=True)
     except Error as error:
         if error.shards_applied or error.shards_in_doubt:
-            error.args = (f"{error}; {places.DELETE_EACH} that still has it",)
+            error.args = (f"{error}; delete it again to finish",)
         raise
 
 
 def rename(shards: Shards, request: Request[Any]) -> None:
+    """Shard 0 goes first. Of renames that race for a name, the last one there wins everywhere."""
     name, new_name = request.message.name, request.message.new_name
-    held = places.survey_existing(shards, name)
+    held = places.survey_existing(shards, name, request.seen)
     there = places.survey(shards, new_name) if new_name != name else {}
     ids = {places.table_id_of(info) for info in held.values()}
     moved = {s: x for s, x in there.items() if s not in held and places.table_id_of(x) in ids}
-    places.require_whole(shards, {**held, **moved})
+    whole = {**held, **moved}
+    places.require_whole(shards, whole)
     replaced = {shard: info for shard, info in there.items() if shard not in moved}
     if replaced and not request.message.replace:
         raise _name_taken(shards, replaced)
-    places.require_in_place(shards, replaced)
-    shards.results(shards.send({shard: request.bare_copy() for shard in held}), is_write=True)
+    if len(places.members_in(replaced) - places.members_in(whole)) > 1:
+        places.require_in_place(shards, replaced)
+    places.require_fitting(shards, replaced)
+    if replaced and whole[0].durability == "snapshot":
+        # A server saves it before it replaces another, and readers would wait for that.
+        # If this fails, the rename says why.
+        shards.send({shard: named("Snapshot", name, read_nothing) for shard in held})
+
+    def move(shard: int) -> None:
+        part = request.bare_copy(shard)
+        part.message.expect.session_id = held[shard].id
+        if shard == 0:
+            shards.channels[0].call(part)
+        elif not _move_after_first(shards, shard, part, whole[0].id):
+            _drop_overtaken(shards.channels[shard], held[shard], part)
+
+    outcomes = at_once(move, held.keys() & {0})
+    shards.results(outcomes, is_write=True)
+    shards.results(outcomes | at_once(move, sorted(held.keys() - {0})), is_write=True)
+
+
+def _move_after_first(shards: Shards, shard: int, rename: Request[Any], first_id: int) -> bool:
+    """False if another rename has taken the name on shard 0, and so will take it here too."""
+    channel, message = shards.channels[shard], rename.message
+    holder = _id_of(channel, message.new_name)
+    while holder != message.expect.session_id:
+        # In this order: whoever takes shard 0 after this look finds this shard's holder changed.
+        with shards.blaming(0) as first:
+            if not (winner := _id_of(first, message.new_name)):
+                raise FailedPreconditionError(f'"{message.new_name}" went during the rename')
+        if winner != first_id:
+            return False
+        if message.replace:
+            message.replaced_id = holder
+        try:
+            channel.call(rename)
+        except AbortedError:
+            expected, holder = holder, _id_of(channel, message.new_name)
+            if holder == expected:
+                raise
+        else:
+            break
+    return True
+
+
+def _drop_overtaken(channel: Channel, info: SessionInfo, rename: Request[Any]) -> None:
+    """As if it had got the name, and had been replaced at once."""
+    with suppress(NotFoundError, AbortedError):
+        channel.call(_deletion(info))
+    if isinstance(rename.receipts, Receipts):
+        # It never had the new name, so its receipts mean nothing there.
+        rename.receipts.held = Shown()
+
+
+def _id_of(channel: Channel, name: str) -> int:
+    """0 if no session has the name."""
+    try:
+        return channel.call(named("GetSession", name, read_session)).id
+    except NotFoundError:
+        return 0
+
+
+def _deletions(held: places.Survey) -> dict[int, Request[Any]]:
+    return {shard: _deletion(info) for shard, info in held.items()}
+
+
+def _deletion(info: SessionInfo) -> Request[None]:
+    request = named("DeleteSession", info.name, read_nothing)
+    request.message.expect.session_id = info.id
+    return request
+
+
+def _is_own_list(shards: Shards, held: places.Survey) -> bool:
+    """For a table that has no record of its servers, any list passes while it is unused."""
+    recorded = places.members_in(held) - {0}
+    return recorded == {places.members_of(shards)} if recorded else not places.has_been_used(held)
+
+
+def _require_limits(request: Message, info: SessionInfo) -> None:
+    """One shard's share does not settle the total."""
+    for field in _LIMITS.keys() & set(request.required_options):
+        if (has := getattr(info, field)) != (wanted := getattr(request.table, field) or None):
+            difference = f"{_LIMITS[field]} {has}, not {wanted}"
+            raise AlreadyExistsError(
+                f'a table named "{info.name}" already exists with {difference}'
+            )
 
 
 def _survey_for_create(shards: Shards, name: str, *, exist_ok: bool) -> places.Survey:
@@ -83,7 +186,9 @@ def _survey_for_create(shards: Shards, name: str, *, exist_ok: bool) -> places.S
 
 def _create_request(request: Request[Any], spec: Message, shard: int, shards: int) -> Request[Any]:
     """For a table of `spec`, with the shard's share of the request's numbers. Gives a TableSpec."""
-    part = request.bare_copy()
+    part = request.bare_copy(shard)
+    # The handle's receipts come from opening the table afterwards.
+    part.receipts = None
     part.read = lambda reply: reply.message.table
     own = part.message.table
     own.CopyFrom(spec)
@@ -98,6 +203,7 @@ def _follower(request: Request[Any], model: Message, shard: int) -> Request[Any]
     first, shards = model.shard.index, model.shard.count
     part = _create_request(request, model, shard, shards)
     part.message.exist_ok = True
+    del part.message.required_options[:]
     for field in _LIMITS:
         if getattr(model, field) != share_of(getattr(request.message.table, field), first, shards):
             setattr(part.message.table, field, getattr(model, field))
@@ -114,8 +220,7 @@ def _take_back(shards: Shards, name: str, table_id: int) -> bool:
             if info.shard and (info.shard.index, info.shard.table_id) == (shard, table_id)
         }
         if len(made) < shards.count and not places.has_been_used(made):
-            parts = {shard: named("DeleteSession", name, read_nothing) for shard in made}
-            shards.results(shards.send(parts))
+            shards.results(shards.send(_deletions(made)))
             return True
     return False
 

@@ -1,12 +1,21 @@
 """Checks that the servers of a list hold the shards of one table, each in its place."""
 
-from collections.abc import Mapping
+import hashlib
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 from hashery._errors import Error, FailedPreconditionError, NotFoundError
 from hashery._info import SessionInfo
-from hashery._session_requests import in_service, named, read_session
+from hashery._receipts import Seen
+from hashery._request import Request
+from hashery._retry import deadline_after
+from hashery._session_requests import hold, in_service, named, read_session
 from hashery._shards.servers import Outcomes, Shards
+from hashery._shards.threads import at_once
 from hashery._shards.totals import total_session
 
 # What each shard holds under one name. One that holds nothing is left out.
@@ -14,15 +23,29 @@ Survey: TypeAlias = Mapping[int, SessionInfo]
 
 _SAME_LIST = "connect to the servers that it was created on, in the same order"
 DELETE_EACH = "delete the table on each of client.shards"
+# How long the shards may hold different tables, with no change, before that counts as a fault.
+_RENAME_SECONDS = 5
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
 
 
-def survey(shards: Shards, name: str) -> Survey:
-    outcomes = shards.on_each(lambda channel: channel.call(named("GetSession", name, read_session)))
-    return shards.results(_without_absent(outcomes))
+def survey(shards: Shards, name: str, seen: Seen | None = None) -> Survey:
+    def ask(shard: int) -> SessionInfo:
+        request = named("GetSession", name, read_session).through(seen, shard)
+        return shards.channels[shard].call(request)
+
+    shards.require_open()
+    return shards.results(_without_absent(at_once(ask, range(shards.count))))
 
 
-def survey_existing(shards: Shards, name: str) -> Survey:
-    return _require_any(name, survey(shards, name))
+def survey_existing(shards: Shards, name: str, seen: Seen | None = None) -> Survey:
+    return _require_any(name, survey(shards, name, seen))
+
+
+def members_of(shards: Shards) -> int:
+    """The digest of this list's servers, as in `Shard.members`."""
+    ids = shards.on_each(lambda one: one.call(Request("GetServerInfo", lambda x: x.message.id)))
+    listing = b"".join(number.to_bytes(8, "little") for number in shards.results(ids).values())
+    return int.from_bytes(hashlib.sha256(listing).digest()[:8], "little")
 
 
 def read_description(shards: Shards, name: str, outcomes: Outcomes) -> SessionInfo:
@@ -30,19 +53,62 @@ def read_description(shards: Shards, name: str, outcomes: Outcomes) -> SessionIn
 
 
 def describe(shards: Shards, held: Survey) -> SessionInfo:
-    """The whole table. Its `problem` is whatever would keep it from opening."""
-    fault = _misplaced(shards, held) or _missing(shards, held) or _out_of_service(shards, held)
-    return total_session(shards, held, str(fault) if fault else None)
+    """The whole table. Its `problem` is whatever would keep it from opening, or else a shard's."""
+    misfit = _misplaced(shards, held) or _missing(shards, held)
+    fault = misfit or _problem(shards, held)
+    is_out = misfit is not None or any(info.out_of_service for info in held.values())
+    return total_session(shards, held, str(fault) if fault else None, is_out)
 
 
-def open_table(shards: Shards, name: str) -> SessionInfo:
-    held = dict(survey_existing(shards, name))
+def open_table(shards: Shards, name: str, seen: Seen) -> SessionInfo:
+    """Waits for a rename that is under way, and points the handle at the table."""
+    deadline = deadline_after(shards.channels[0].timeout)
+    held = dict(survey_existing(shards, name, seen))
+    while _await_agreement(shards, held, seen, deadline):
+        held = dict(survey_existing(shards, name, seen))
     require_in_place(shards, held)
     for shard, info in held.items():
         with shards.blaming(shard) as channel:
             held[shard] = in_service("table", channel, info)
     require_whole(shards, held)
+    seen.table_id = table_id_of(held[0])
     return describe(shards, held)
+
+
+@contextmanager
+def holding(shards: Shards, name: str, seen: Seen) -> Iterator[Survey]:
+    """The shards of one table, which stay readable by their ids even if they are replaced."""
+    deadline = deadline_after(shards.channels[0].timeout)
+    with ExitStack() as all_holds:
+        holds = [all_holds.enter_context(ExitStack()) for _ in range(shards.count)]
+
+        def hold_anew(shard: int) -> SessionInfo:
+            holds[shard].close()
+            return holds[shard].enter_context(hold(shards.channels[shard], name))
+
+        held = shards.results(at_once(hold_anew, range(shards.count)))
+        # A rename begins on shard 0, so a shard that differs usually lags. It can also be ahead.
+        for keeps_first in itertools.cycle((True, False)):
+            if not _await_agreement(shards, held, seen, deadline):
+                break
+            kept = table_id_of(held[0]) if keeps_first else None
+            again = [shard for shard, info in held.items() if table_id_of(info) != kept]
+            held |= shards.results(at_once(hold_anew, again))
+        require_whole(shards, held)
+        seen.table_id = table_id_of(held[0])
+        yield held
+
+
+def is_being_replaced(shards: Shards, held: Survey) -> bool:
+    """Whether the shards are all in their places, but of different tables, as during a rename."""
+    fits = [not _misfit(info, shard, shards.count) for shard, info in held.items()]
+    return sum(fits) == shards.count and len(set(map(table_id_of, held.values()))) > 1
+
+
+def require_fitting(shards: Shards, held: Survey) -> None:
+    """Allows shards of different tables, if each is in its place."""
+    for shard, info in held.items():
+        require_in_place(shards, {shard: info})
 
 
 def require_in_place(shards: Shards, held: Survey) -> None:
@@ -57,12 +123,42 @@ def require_whole(shards: Shards, held: Survey) -> None:
 
 
 def has_been_used(held: Survey) -> bool:
-    """Whether any shard has handed out rows, or cannot say."""
-    return any(x.end_row or x.evicted or x.expired or x.problem for x in held.values())
+    """Whether any shard has been written to, or cannot say."""
+    return any(
+        x.version or x.end_row or x.evicted or x.expired or x.out_of_service for x in held.values()
+    )
 
 
-def table_id_of(info: SessionInfo | None) -> int | None:
-    return info.shard.table_id if info and info.shard else None
+def table_id_of(info: SessionInfo) -> int:
+    return info.shard.table_id if info.shard else 0
+
+
+def members_in(held: Survey) -> set[int]:
+    return {info.shard.members for info in held.values() if info.shard}
+
+
+def stranger_error(shards: Shards, name: str, shard: int) -> Error:
+    """For a list that lacks this shard, and is not the one that the table was created on."""
+    explanation = (
+        f"the list is wrong, or a server has lost its data: {_SAME_LIST}, restore that shard's "
+        f"backup there, or {DELETE_EACH}"
+    )
+    return _lacking(shards, name, shard, explanation)
+
+
+def _await_agreement(shards: Shards, held: Survey, seen: Seen, deadline: float | None) -> bool:
+    """Pauses if the shards differ. False if they agree, or if there is no use in waiting."""
+    if not is_being_replaced(shards, held):
+        return False
+    now, ids = time.monotonic(), [info.id for info in held.values()]
+    disagreement = seen.disagreement
+    if disagreement is None or disagreement[0] != ids:
+        seen.disagreement = disagreement = ids, now
+    lasted = now - disagreement[1]
+    if lasted > _RENAME_SECONDS or (deadline is not None and now > deadline):
+        return False
+    time.sleep(min(max(lasted / 2, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+    return True
 
 
 def _without_absent(outcomes: Outcomes) -> Outcomes:
@@ -77,8 +173,11 @@ def _require_any(name: str, held: Survey) -> Survey:
 
 def _misplaced(shards: Shards, held: Survey) -> Error | None:
     readable = [(shard, info) for shard, info in sorted(held.items()) if info.kind != "unknown"]
+    # The shard to blame is the one that differs from most.
+    votes = Counter(table_id_of(info) for _, info in readable)
+    model = max(readable, key=lambda pair: votes[table_id_of(pair[1])], default=None)
     for shard, info in readable:
-        if cause := _misfit(info, shard, shards.count) or _stranger(info, *readable[0]):
+        if cause := _misfit(info, shard, shards.count) or (model and _stranger(info, *model)):
             return shards.blame(shard, FailedPreconditionError(f'"{info.name}" there is {cause}'))
     return None
 
@@ -101,8 +200,8 @@ def _stranger(info: SessionInfo, model_shard: int, model: SessionInfo) -> str | 
     else:
         return None
     return (
-        f"of another table than shard {model_shard}: {difference}; {_SAME_LIST}, or finish the "
-        "rename that is replacing it"
+        f"of another table than shard {model_shard}: {difference}; {_SAME_LIST}, finish the "
+        "rename that is replacing it, or restore a backup of that table's shard"
     )
 
 
@@ -115,15 +214,17 @@ def _missing(shards: Shards, held: Survey) -> Error | None:
         if has_been_used(held)
         else "the table is unfinished: create it with exist_ok=True, or delete it"
     )
-    cause = (
-        f'there is no "{next(iter(held.values())).name}" there, expected shard {shard} of '
-        f"{shards.count}. Unless the list is wrong, or a rename has to be run again, "
-    )
-    return shards.blame(shard, FailedPreconditionError(cause + remedy))
+    explanation = f"the list is wrong, or a rename has to be run again, or {remedy}"
+    return _lacking(shards, next(iter(held.values())).name, shard, explanation)
 
 
-def _out_of_service(shards: Shards, held: Survey) -> Error | None:
-    for shard, info in sorted(held.items()):
+def _lacking(shards: Shards, name: str, shard: int, explanation: str) -> Error:
+    cause = f'there is no "{name}" there, expected shard {shard} of {shards.count}. Either '
+    return shards.blame(shard, FailedPreconditionError(cause + explanation))
+
+
+def _problem(shards: Shards, held: Survey) -> Error | None:
+    for shard, info in sorted(held.items(), key=lambda pair: not pair[1].out_of_service):
         if info.problem or info.kind == "unknown":
             return shards.blame(shard, Error(info.problem or "it needs a newer client"))
     return None

@@ -5,13 +5,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from hashery._errors import Error, FailedPreconditionError, error_for
 from hashery._operations import MOST_OPERATIONS, OperationQueue, left_out
 from hashery._request import Request, Result
-from hashery._shards import calls
+from hashery._shards import calls, following
 from hashery._shards.servers import FanOut, Outcomes, Shards
 from hashery._shards.threads import settle
 
@@ -20,6 +21,9 @@ class ShardQueues:
     """Does the job of an OperationQueue. A thread of its own joins the parts' answers.
 
     In a chain, each shard stops at its own first failure, and all do once a failure is answered.
+
+    The calls for a table that has been replaced are refused, and that thread sends them again in
+    order. A chain cannot go on after a refusal, so it looks for a new table before it begins.
     """
 
     def __init__(self, shards: Shards, *, is_chain: bool) -> None:
@@ -33,6 +37,8 @@ class ShardQueues:
         self._pending: deque[tuple[Future[Any], Callable[[], object]]] = deque()
         self._joiner: threading.Thread | None = None
         self._has_failed = False
+        # What the latest calls were sent for.
+        self._table_ids: dict[str, int] = {}
 
     @property
     def unanswered(self) -> int:
@@ -47,10 +53,13 @@ class ShardQueues:
         if self._is_chain and self._has_failed:
             self._answer_in_turn(future, _leave_out)
         elif is_in_steps:
+            self._table_ids.clear()
             settle(future, partial(self._noting_failure, partial(calls.run, self._shards, request)))
         else:
             fan_out = calls.fan_out(self._shards, request)
-            self._answer_in_turn(future, partial(self._join, fan_out.join, self._send(fan_out)))
+            ids = self._tables_for(fan_out)
+            outcomes = self._send(following.aimed(fan_out, ids))
+            self._answer_in_turn(future, partial(self._join, fan_out, ids, outcomes))
         return future
 
     def close(self, *, cancel: bool = False) -> None:
@@ -74,12 +83,26 @@ class ShardQueues:
                     "cannot submit it"
                 )
 
-    def _send(self, fan_out: FanOut) -> Outcomes:
-        for shard in fan_out.parts:
+    def _tables_for(self, fan_out: FanOut) -> following.TableIds:
+        ids, earlier = following.table_ids(fan_out), self._table_ids
+        if self._is_chain and ids.keys() - earlier.keys():
+            # The call itself meets any error again, and so its future gets it.
+            with suppress(Error):
+                ids = following.check(self._shards, fan_out)
+        if any(earlier.get(name, wanted) != wanted for name, wanted in ids.items()):
+            # It must not overtake the calls that are still to be sent again.
+            self._await_fewer_than(1, is_needed=False)
+            if self._pending:
+                ids = {name: earlier.get(name, wanted) for name, wanted in ids.items()}
+        earlier.update(ids)
+        return ids
+
+    def _send(self, parts: dict[int, Request[Any]]) -> Outcomes:
+        for shard in parts:
             with self._shards.blaming(shard) as channel:
                 channel.transport()
         outcomes: dict[int, Future[Any]] = {}
-        for shard, part in fan_out.parts.items():
+        for shard, part in parts.items():
             outcomes[shard] = Future()
             try:
                 self._queues[shard].put(part, outcomes[shard])
@@ -111,10 +134,12 @@ class ShardQueues:
                     self._joiner = None
                     return
 
-    def _join(self, join: Callable[[Outcomes], object], outcomes: Outcomes) -> object:
+    def _join(self, fan_out: FanOut, ids: following.TableIds, outcomes: Outcomes) -> object:
         for outcome in outcomes.values():
             wait((outcome, self._cancelled), return_when=FIRST_COMPLETED)
-        return join({s: x if x.done() else self._cancelled for s, x in outcomes.items()})
+        outcomes = {s: x if x.done() else self._cancelled for s, x in outcomes.items()}
+        may_follow = not (self._is_chain or self._cancelled.done())
+        return following.finish(self._shards, fan_out, ids if may_follow else {}, outcomes)
 
     def _noting_failure(self, answer: Callable[[], object]) -> object:
         try:

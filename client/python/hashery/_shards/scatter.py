@@ -25,13 +25,13 @@ _MOST_ROWS_IN_SHARD = 2**31 - 2**28
 
 
 def scatter(shards: Shards, request: Request[Any]) -> FanOut:
+    is_write = request.method.has_request_id
     parts, positions = _parts_of(request, shards.count)
     for shard, part in parts.items():
         with shards.blaming(shard) as channel:
             _split.require_sendable(part, channel.transports.max_message_bytes)
 
     def join(outcomes: Outcomes) -> object:
-        is_write = request.method.has_request_id
         results = shards.results(outcomes, is_write=is_write)
         try:
             return _whole_result(request, results, positions, shards)
@@ -40,7 +40,7 @@ def scatter(shards: Shards, request: Request[Any]) -> FanOut:
                 error.shards_applied = tuple(sorted(results))
             raise
 
-    return FanOut(parts, join)
+    return FanOut(parts, join, is_write)
 
 
 def scatter_finds(shards: Shards, request: Request[Any]) -> FanOut:
@@ -111,7 +111,7 @@ def _parts_of(
 
 def part_for(request: Request[Any], shard: int, shards: int) -> Request[Any]:
     """A copy without elements that names the shard, and whose result is for `gather`."""
-    part = request.bare_copy()
+    part = request.bare_copy(shard)
     part.kind = STORED
     part.message.shard.index, part.message.shard.count = shard, shards
     return part

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from hashery import _split
 from hashery._channel import NO_ANSWER, Channel, may_have_applied
 from hashery._errors import Error, FailedPreconditionError, error_for
+from hashery._receipts import Seen
 from hashery._request import Request
 from hashery._shards.threads import at_once
 
@@ -19,12 +20,16 @@ _Value = TypeVar("_Value")
 # By shard, and all done.
 Outcomes: TypeAlias = Mapping[int, Future[Any]]
 
+# Which of several failures a call raises. A loss is told only once, and ABORTED may be overcome.
+_PRECEDENCE = {"DATA_LOSS": -1, "ABORTED": 1}
+
 
 class FanOut(NamedTuple):
     """A call as a request for each of some shards, and the way from their answers to its result."""
 
     parts: dict[int, Request[Any]]
     join: Callable[[Outcomes], Any]
+    is_write: bool = False
 
 
 class Shards:
@@ -52,6 +57,9 @@ class Shards:
         for channel in copies:
             channel.shows_progress = self.shows_progress
         return copies
+
+    def new_seen(self) -> Seen:
+        return Seen([channel.new_seen().receipts[0] for channel in self.channels])
 
     def open(self) -> None:
         """A shard that is down is left to the calls that need it, unless all of them are."""
@@ -82,8 +90,11 @@ class Shards:
             channel.require_open()
 
     def close(self) -> None:
-        for channel in self.channels:
-            channel.close()
+        # Each may wait a moment for a server that is silent.
+        for outcome in at_once(
+            lambda shard: self.channels[shard].close(), range(self.count)
+        ).values():
+            outcome.result()
 
     def take_turn(self) -> int:
         shard = self._turn[0]
@@ -98,16 +109,15 @@ class Shards:
         self.require_open()
         return at_once(lambda shard: _split.run(self.channels[shard], parts[shard]), parts)
 
-    def run(self, fan_out: FanOut) -> Any:
-        return fan_out.join(self.send(fan_out.parts))
-
     def results(self, outcomes: Outcomes, *, is_write: bool = False) -> dict[int, Any]:
-        """Each shard's result, or else the first failure, with what became of a write's parts."""
+        """Each shard's result, or else one failure, with what became of a write's parts."""
         failures = {shard: e for shard, outcome in outcomes.items() if (e := outcome.exception())}
         if not failures:
             return {shard: outcome.result() for shard, outcome in outcomes.items()}
-        shard, failure = min(failures.items())
-        if not isinstance(failure, Error):
+        shard = min(
+            failures, key=lambda s: (_PRECEDENCE.get(getattr(failures[s], "code", ""), 0), s)
+        )
+        if not isinstance(failure := failures[shard], Error):
             raise failure
         error = self.blame(shard, failure)
         if is_write:
@@ -147,10 +157,10 @@ def _account_of(error: Error) -> str:
     applied, in_doubt = error.shards_applied, error.shards_in_doubt
     if not (applied or in_doubt):
         return "no shard applied its part"
-    accounts = [f"applied on {_listed(applied)}"] if applied else []
-    accounts += [f"may have been applied on {_listed(in_doubt)}"] if in_doubt else []
+    accounts = [f"applied on {listed(applied)}"] if applied else []
+    accounts += [f"may have been applied on {listed(in_doubt)}"] if in_doubt else []
     return f"the call {'was ' if applied else ''}{' and '.join(accounts)}"
 
 
-def _listed(shards: tuple[int, ...]) -> str:
+def listed(shards: Sequence[int]) -> str:
     return f"shard{'s' if len(shards) > 1 else ''} {', '.join(map(str, shards))}"

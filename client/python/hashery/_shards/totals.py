@@ -29,20 +29,23 @@ def total_server(shards: Shards, infos: Mapping[int, ServerInfo]) -> ServerInfo:
 
 
 def total_session(
-    shards: Shards, infos: Mapping[int, SessionInfo], problem: str | None
+    shards: Shards, infos: Mapping[int, SessionInfo], problem: str | None, out_of_service: bool
 ) -> SessionInfo:
     """`infos` has the shards that hold the name."""
     each = list(infos.values())
     model = next((info for info in each if info.kind != "unknown"), each[0])
     return dataclasses.replace(
         model,
+        id=model.shard.table_id if model.shard else model.id,
         problem=problem,
+        out_of_service=out_of_service,
+        warning=_distinct(info.warning for info in each if info.warning) or None,
         index=_distinct(info.index for info in each if info.index) or None,
         end_row=_end_row(shards, infos),
         counters=_add_up([info.counters for info in each]),
         shard=None,
         shards=_by_address(shards, infos),
-        **_sums(each, *_COUNTS_OF_ROWS, "memory_bytes", "disk_bytes"),
+        **_sums(each, *_COUNTS_OF_ROWS, "memory_bytes", "disk_bytes", "version"),
         **_sums(each, "max_rows", "memory_limit_bytes"),
     )
 

@@ -13,6 +13,7 @@ import torch
 from hashery import _arguments
 from hashery._client import Client
 from hashery._defaults import Default, Normal
+from hashery._definitions import usual
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._table import Table
 from hashery._tensor import stored_type
@@ -58,7 +59,7 @@ class Embedding(torch.nn.Module):
         lr: float = 0.01,
         init: Default | None = None,
         dtype: torch.dtype | str = "float32",
-        durability: str = "snapshot",
+        durability: str = usual("snapshot"),
         exist_ok: bool = True,
         **table_options: Any,
     ) -> Embedding:
@@ -66,7 +67,8 @@ class Embedding(torch.nn.Module):
 
         New vectors start from `init`: a number, a `hashery.Uniform` or a `hashery.Normal`. Left
         out, it is the standard normal, with a seed taken from `name`. Other options, such as `key`,
-        `max_rows` and `ttl`, go to `Client.create_table`.
+        `max_rows` and `ttl`, go to `Client.create_table`. A table that is there must agree with
+        those that are given.
         """
         if not isinstance(client, Client):
             raise wrong_argument("client", client, "a hashery.Client")
@@ -76,13 +78,12 @@ class Embedding(torch.nn.Module):
         if dtype_name not in _FLOATS:
             raise wrong_argument("dtype", dtype, f"one of {', '.join(_FLOATS)}")
         lr = _learning_rate(lr)
-        if init is None:
-            # With one seed for all tables, user 7 and item 7 would start as the same vector.
-            init = Normal(seed=zlib.crc32(_arguments.text("name", name).encode()))
+        # With one seed for all tables, user 7 and item 7 would start as the same vector.
+        normal = Normal(seed=zlib.crc32(_arguments.text("name", name).encode()))
         table = client.create_table(
             name,
             columns={"embedding": (dtype_name, embedding_dim)},
-            defaults={"embedding": init},
+            defaults=usual({"embedding": normal}) if init is None else {"embedding": init},
             durability=durability,
             exist_ok=exist_ok,
             **table_options,

@@ -1,0 +1,130 @@
+"""From the options of `create_table` and `create_grid` to their requests."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from hashery import _arguments
+from hashery._defaults import Default, write_default
+from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._info import SessionInfo
+from hashery._protocol import DURABILITIES, FEATURE_RULES, FULL_RULES, INDEX_KINDS, Message
+from hashery._request import Request
+from hashery._session_requests import named, read_session
+from hashery._tensor import TypeLike, column_field, read_type, write_key, write_type
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class _Usual:
+    value: object
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def usual(value: _Value) -> _Value:
+    """An option's default. Unlike the same value typed, it yields to `like` and to `exist_ok`."""
+    return cast(_Value, _Usual(value))
+
+
+def create_request(
+    kind: str, name: str, exist_ok: bool, model: Message | None, **options: Any
+) -> Request[SessionInfo]:
+    """`model` is the spec of a session that gives the options which were not typed."""
+    request = named("CreateSession", name, read_session)
+    request.message.exist_ok = _arguments.flag("exist_ok", exist_ok)
+    spec = getattr(request.message, kind)
+    required = set()
+    if model is not None:
+        spec.CopyFrom(model)
+        required = {_OPTIONS[option][0] for option in options}
+    for option, given in options.items():
+        field, write = _OPTIONS[option]
+        if not isinstance(given, _Usual):
+            write(spec, given)
+            required.add(field)
+        elif model is None:
+            write(spec, given.value)
+    if request.message.exist_ok:
+        request.message.required_options.extend(sorted(required - {""}))
+    return request
+
+
+def _write_columns(spec: Message, columns: Mapping[str, TypeLike] | None) -> None:
+    """A column that the model has too, with the same type, keeps its default."""
+    known = {column.name: column for column in spec.columns}
+    del spec.columns[:]
+    for name, kind in _arguments.by_name("columns", columns).items():
+        column = spec.columns.add(name=name)
+        write_type(column.type, column_field(name), kind)
+        if name in known and known[name].type.dtype == column.type.dtype:
+            column.MergeFrom(type(column)(default_value=known[name].default_value))
+
+
+def _write_defaults(spec: Message, defaults: Mapping[str, Default] | None) -> None:
+    columns = {column.name: column for column in spec.columns}
+    for name, default in _arguments.by_name("defaults", defaults).items():
+        if name not in columns:
+            raise wrong_argument("defaults", name, f"a name in columns: {list(columns)}")
+        field, dtype = f"{column_field(name)}: default", read_type(columns[name].type).dtype
+        columns[name].ClearField("default_value")
+        write_default(columns[name].default_value, field, default, dtype)
+
+
+def _write_key(spec: Message, key: TypeLike) -> None:
+    spec.ClearField("key")
+    spec.ClearField("string_keys")
+    write_key(spec, key)
+
+
+def _write_voxel_size(spec: Message, voxel_size: object) -> None:
+    if voxel_size is None:
+        raise InvalidArgumentError("create_grid: expected a voxel_size, or like=")
+    spec.voxel_size[:] = _arguments.per_axis("voxel_size", voxel_size, 3)
+
+
+def _write_origin(spec: Message, origin: object) -> None:
+    spec.origin[:] = _arguments.per_axis("origin", origin, 3)
+
+
+def _write_features(spec: Message, features: Mapping[str, str] | None) -> None:
+    del spec.features[:]
+    for feature, rule in _arguments.by_name("features", features, "feature").items():
+        number = _arguments.choice(f'feature "{feature}"', rule, FEATURE_RULES)
+        spec.features.add(name=feature, rule=number)
+
+
+def _write_capacity(spec: Message, capacity: int | None) -> None:
+    spec.capacity = 0 if capacity is None else _arguments.integer("capacity", capacity)
+
+
+_Write = Callable[[Message, Any], None]
+
+
+def _plain(field: str, convert: Callable[[Any], object]) -> tuple[str, _Write]:
+    return field, lambda spec, given: setattr(spec, field, convert(given) or 0)
+
+
+# For each option: the field in which a session that exists must agree if the option was typed, and
+# how to write it. The server always compares the key, the columns' types and a grid's cells.
+_OPTIONS: dict[str, tuple[str, _Write]] = {
+    "key": ("", _write_key),
+    "columns": ("", _write_columns),
+    "defaults": ("columns", _write_defaults),
+    "voxel_size": ("", _write_voxel_size),
+    "origin": ("", _write_origin),
+    "features": ("", _write_features),
+    "capacity": ("", _write_capacity),
+    "index": _plain("index", lambda x: _arguments.choice("index", x, INDEX_KINDS)),
+    "durability": _plain("durability", lambda x: _arguments.choice("durability", x, DURABILITIES)),
+    "when_full": _plain("when_full", lambda x: _arguments.choice("when_full", x, FULL_RULES)),
+    "max_rows": _plain("max_rows", lambda x: _arguments.limit("max_rows", x)),
+    "max_voxels": _plain("max_voxels", lambda x: _arguments.limit("max_voxels", x)),
+    "memory_limit": _plain(
+        "memory_limit_bytes", lambda x: _arguments.byte_limit("memory_limit", x)
+    ),
+    "ttl": _plain("ttl_seconds", lambda x: x is not None and _arguments.seconds("ttl", x)),
+    "reuse_rows": _plain("reuse_rows", lambda x: _arguments.flag("reuse_rows", x)),
+}

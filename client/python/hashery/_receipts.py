@@ -1,0 +1,167 @@
+"""What a handle has seen of its session, so that the server can tell it of writes that were lost.
+
+Each reply has a receipt, and each attempt at a call shows those that the handle holds.
+`Expectation` in durability.proto has the rules.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hashery._protocol import Message
+
+# A receipt starts with a session's id and its epoch. Of those that agree in both, the greatest
+# stands for all.
+_EPOCH_BYTES = 16
+_MOST_RECEIPTS = 64
+
+_lock = threading.Lock()
+
+
+class Shown(NamedTuple):
+    """The receipts that went with one attempt."""
+
+    receipts: tuple[bytes, ...] = ()
+    # How many losses the handle had reported by then.
+    losses: int = 0
+
+
+class Receipts:
+    """Those of one handle from one server. Any number of threads may share it."""
+
+    session_id = table_id = 0
+
+    def __init__(self, *, are_kept: bool, held: Iterable[bytes] = ()) -> None:
+        self.are_kept = are_kept
+        # These are replaced under _lock, and read without it.
+        self.held = Shown(tuple(held))
+        self._lost_epochs: set[bytes] = set()
+
+    def show(self, request: Message) -> Shown:
+        """Fills in the request's `expect`."""
+        shown = self.held
+        request.expect.receipts[:] = shown.receipts
+        return shown
+
+    def accept(self, shown: Shown, reply: Message) -> None:
+        receipt = getattr(reply, "receipt", b"")
+        if self.held.receipts == (receipt,) or not (receipt and self.are_kept):
+            return
+        with _lock:
+            held, losses = self.held
+            # A reply from before a restart can be read after that restart's loss was reported.
+            if losses == shown.losses or _epoch_of(receipt) not in self._lost_epochs:
+                others = [one for one in held if one not in shown.receipts]
+                self.held = Shown(_latest([*others, receipt]), losses)
+
+    def report(self, shown: Shown, cause: str) -> bool:
+        """Follows DATA_LOSS. False if another call has reported it, so that this one may go on."""
+        with _lock:
+            held, losses = self.held
+            if losses != shown.losses:
+                return False
+            if shown.receipts:
+                self._lost_epochs = lost = set(map(_epoch_of, shown.receipts))
+                self.held = Shown(tuple(x for x in held if _epoch_of(x) not in lost), losses + 1)
+        return True
+
+
+class Pinned(Receipts):
+    """A handle's receipts, for requests that must all meet one session or one sharded table.
+
+    It also holds the receipts of those requests, since another thread's call may be the one that
+    reports their loss for the handle.
+    """
+
+    def __init__(self, outer: Receipts, *, session_id: int = 0, table_id: int = 0) -> None:
+        super().__init__(are_kept=outer.are_kept)
+        self._outer = outer
+        self.session_id: int = outer.session_id or session_id
+        self.table_id: int = outer.table_id or table_id
+
+    @property
+    def epochs(self) -> set[bytes]:
+        """One for each session that has answered, and for each of its restarts in between."""
+        return set(map(_epoch_of, self.held.receipts))
+
+    def show(self, request: Message) -> Shown:
+        shown, expect = self._outer.show(request), request.expect
+        expect.session_id, expect.table_id = self.session_id, self.table_id
+        if self.session_id and self.are_kept:
+            # A session that is held cannot answer for receipts of the one that has replaced it.
+            start = self.session_id.to_bytes(8, "big")
+            own = (x for x in (*shown.receipts, *self.held.receipts) if x.startswith(start))
+            shown = Shown(_latest(own), shown.losses)
+            expect.receipts[:] = shown.receipts
+        return shown
+
+    def accept(self, shown: Shown, reply: Message) -> None:
+        self._outer.accept(shown, reply)
+        if receipt := getattr(reply, "receipt", b""):
+            with _lock:
+                self.held = Shown(_latest([*self.held.receipts, receipt]))
+
+    def report(self, shown: Shown, cause: str) -> bool:
+        return self._outer.report(shown, cause) or bool(self.session_id and self.held.receipts)
+
+
+class Lookups:
+    """Does for a FindMany what a Receipts does for a Find."""
+
+    def __init__(self, names: Sequence[str], each: Sequence[Receipts]) -> None:
+        self._names, self._each = names, each
+
+    def show(self, request: Message) -> list[Shown]:
+        return [one.show(find) for one, find in zip(self._each, request.finds, strict=True)]
+
+    def accept(self, shown: list[Shown], reply: Message) -> None:
+        for one, its_shown, found in zip(self._each, shown, reply.finds, strict=False):
+            one.accept(its_shown, found)
+
+    def report(self, shown: list[Shown], cause: str) -> bool:
+        """The tables that the server does not name may be sound, and keep their receipts."""
+        everyone = range(len(shown))
+        named = [at for at in everyone if f'"{self._names[at]}"' in cause]
+        return sum(self._each[at].report(shown[at], cause) for at in named or everyone) > 0
+
+
+class Seen:
+    """What a handle and its copies know of their session."""
+
+    def __init__(self, receipts: Sequence[Receipts], table_id: int = 0) -> None:
+        # For each shard, or for the one server.
+        self.receipts = receipts
+        # What the shards had when they last agreed.
+        self.table_id = table_id
+        # Their ids while they do not agree, and since when.
+        self.disagreement: tuple[object, float] | None = None
+
+    def copy(self) -> Seen:
+        """One that learns nothing more from this one's calls."""
+        each = [Receipts(are_kept=one.are_kept, held=one.held.receipts) for one in self.receipts]
+        return Seen(each, self.table_id)
+
+
+def _epoch_of(receipt: bytes) -> bytes:
+    return receipt[:_EPOCH_BYTES]
+
+
+def _latest(receipts: Iterable[bytes]) -> tuple[bytes, ...]:
+    """Past the limit, those of the sessions that were seen first go: others have replaced them."""
+    by_epoch: dict[bytes, bytes] = {}
+    for receipt in receipts:
+        epoch = _epoch_of(receipt)
+        by_epoch[epoch] = max(receipt, by_epoch.get(epoch, b""))
+    return tuple(by_epoch.values())[-_MOST_RECEIPTS:]
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
