@@ -29,13 +29,14 @@ def test_a_short_soak_gets_only_right_answers_through_a_kill(bin_dir, server, tm
     assert (done.returncode, summary["failure"]) == (0, None), done.stderr
     kinds = {"kills", "writes to shared sessions", "calls on large tables", "calls on grids"}
     assert kinds | {"calls of voxelize", "contended calls", "commands"} <= set(summary["counts"])
+    assert {"steps on snapshot tables", "publishes", "reads of models"} <= set(summary["counts"])
     assert summary["samples"][-1]["resident MiB"] > 0
 
 
-def test_the_soak_fails_when_a_kill_loses_writes(bin_dir, tmp_path):
-    flags = ("--device", "cpu", "--ways", "grpc", "--durability", "snapshot")
+def test_the_soak_fails_when_a_kill_loses_writes_in_silence(bin_dir, tmp_path):
+    flags = ("--device", "cpu", "--ways", "grpc", "--on-data-loss", "ignore")
     done, summary = run_soak(bin_dir, tmp_path, *flags)
     assert done.returncode == 1
     assert summary["counts"]["kills"] == 1
     assert summary["failure"].startswith("AssertionError"), done.stderr
-    assert any(word in summary["failure"] for word in ("wrong", "lost", "scan")), done.stderr
+    assert any(words in summary["failure"] for words in ("in silence", "model")), done.stderr

@@ -1,5 +1,5 @@
-"""Soaks a server: mixed callers in several processes, churn, snapshots, backups and kills, with
-every answer checked against a model. The exit status is 1 at the first wrong one.
+"""Soaks a server: mixed callers in several processes, churn, snapshots, backups, publishes and
+kills, with every answer checked against a model. The exit status is 1 at the first wrong one.
 
 The seed fixes each caller's requests and the moments of the kills, but not how they interleave.
 The data goes under TMPDIR.
@@ -50,9 +50,15 @@ def parse_options():
     )
     parser.add_argument(
         "--durability",
-        type=some_of("sync", "async", "snapshot"),
+        type=some_of("sync", "async"),
         default=["sync", "async"],
-        help="of the sessions. Under snapshot a kill loses writes, so the soak must fail",
+        help="of the sessions that must lose nothing. Default both",
+    )
+    parser.add_argument(
+        "--on-data-loss",
+        choices=("raise", "ignore"),
+        default="raise",
+        help="the clients'. Under ignore a kill loses writes in silence, so the soak must fail",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also writes the summary there")
     options = parser.parse_args()
@@ -87,11 +93,14 @@ def check_what_is_left(deployment, bin_dir):
 
 
 def run(options, summary):
-    with Deployment(options.bin_dir, options.device) as deployment:
+    with (
+        Deployment(options.bin_dir, options.device) as deployment,
+        Deployment(options.bin_dir, "cpu") as second_shard,
+    ):
         device = deployment.client.info().device
         ways = options.ways or possible_ways(device)
         print(f"Soaking {device} with the seed {options.seed}, by {', '.join(ways)}", flush=True)
-        soak = Soak(deployment, ways, options)
+        soak = Soak(deployment, second_shard.address, ways, options)
         summary |= {"device": device, "ways": ways, "samples": soak.samples}
         try:
             soak.run(lambda sample: print_sample(sample, len(soak.samples) == 1))

@@ -17,6 +17,7 @@ from pathlib import Path
 import worker
 from crash_loop import CrashLoop
 from crash_writers import GridWriter, TableWriter, check_session
+from model_users import Publisher
 from serial_order import LANES, find_serial_order
 from table_users import INDEXES
 
@@ -29,9 +30,11 @@ MEBIBYTE = 2**20
 
 
 class Soak:
-    def __init__(self, deployment, ways, options):
+    def __init__(self, deployment, second_shard, ways, options):
         self.samples = []
         self._deployment, self._options = deployment, options
+        # Only the first is ever stopped.
+        self._shards = [deployment.address, second_shard]
         self._loop = CrashLoop(deployment, options.seed)
         self._counts_of_workers = []
         context = multiprocessing.get_context("spawn")
@@ -47,7 +50,7 @@ class Soak:
     def run(self, on_sample):
         deployment, options = self._deployment, self._options
         self._create_shared_sessions()
-        self._ask_all("prepare", deployment.address, deployment.folder, options)
+        self._ask_all("prepare", self._shards, deployment.folder, options)
         start = self._server_start = time.monotonic()
         while (share := (time.monotonic() - start) / options.seconds) < 1:
             self._storm(with_a_stop=share < SHARE_WITH_STOPS)
@@ -81,6 +84,9 @@ class Soak:
                 seed = [self._options.seed, 100 + session, number]
                 writers.append(kind(name, number, seed, retries=way is not None))
             self._writers[None][-1].open(client).set_index(index)
+        with hashery.connect(self._shards) as cluster:
+            for owner, name in zip((client, cluster), worker.MODELS, strict=True):
+                Publisher.create(owner, name, stamp=1, durability="sync")
 
     def _storm(self, with_a_stop):
         seconds = min(LONGEST_STORM_SECONDS, self._options.seconds / 4)

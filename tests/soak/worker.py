@@ -1,17 +1,22 @@
 """A process of the soak that calls in one way. The soak runs these functions in it by name."""
 
 import collections
+import functools
 import queue
 from concurrent.futures import ThreadPoolExecutor
 
 from contents import FEATURES
 from mixed_caller import call_tables
+from model_users import Publisher, Trainer
 from server_process import PATIENCE_SECONDS
 from table_users import INDEXES, CliUser, TableUser
 from voxel_users import GridUser, Voxelizer
 from ways import Direct, Pipelined, Routed, WithTensors
 
 import hashery
+
+# One is on the soak's server alone, and one on two shards.
+MODELS = ("model.whole", "model.sharded")
 
 _worker = None
 
@@ -31,18 +36,21 @@ class Worker:
     def __init__(self, way, number, is_over, barrier):
         self._way, self._number, self._is_over, self._barrier = way, number, is_over, barrier
 
-    def prepare(self, address, folder, options):
+    def prepare(self, shards, folder, options):
         """Makes its own sessions, and puts something in each."""
-        self._address = address
-        self._client = client = hashery.connect(
-            address,
+        self._address = address = shards[0]
+        connect = functools.partial(
+            hashery.connect,
             token="",
             transport="grpc" if self._way in ("grpc", "pipeline") else "same_host",
             timeout=2 * PATIENCE_SECONDS,
             retry_time=PATIENCE_SECONDS,
             progress=False,
+            on_data_loss=options.on_data_loss,
         )
-        seeds = [[options.seed, self._number, user] for user in range(3)]
+        self._client = client = connect(address)
+        self._cluster = connect(shards)
+        seeds = [[options.seed, self._number, user] for user in range(4)]
         definition = {
             "index": INDEXES[self._number % len(INDEXES)],
             "durability": options.durability[self._number % len(options.durability)],
@@ -56,6 +64,9 @@ class Worker:
                 TableUser(table, self._new_way(), options.keys, seeds[0], folder),
                 GridUser(grid, self._new_way(), seeds[1]),
                 Voxelizer(self._new_way(), seeds[2]),
+                Trainer(Trainer.create(client, f"{self._way}.trained"), self._new_way(), seeds[3]),
+                Publisher(client, MODELS[0], self._number),
+                Publisher(self._cluster, MODELS[1], self._number),
             ]
         self._way_of_writers = self._new_way()
         self._handles = {}
@@ -85,6 +96,7 @@ class Worker:
 
     def close(self):
         self._client.close()
+        self._cluster.close()
 
     def _new_way(self):
         if self._way == "pipeline":
