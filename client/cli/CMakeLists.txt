@@ -2,9 +2,9 @@ set(flags point_flags.cc session_flags.cc table_flags.cc top_flags.cc)
 add_executable(hashery
   advice.cc batch_loader.cc cloud_outputs.cc command_line.cc completion.cc conflicts.cc
   create_command.cc export_command.cc flag_values.cc grid_commands.cc grid_insert_command.cc
-  import_command.cc json_printer.cc main.cc progress.cc session_commands.cc session_text.cc
-  table_commands.cc text_printer.cc tokens.cc usage_rules.cc value_text.cc voxelize_command.cc
-  ${flags})
+  import_command.cc json_printer.cc labels.cc main.cc progress.cc scan_poses.cc session_commands.cc
+  session_text.cc table_commands.cc text_printer.cc tokens.cc usage_rules.cc value_text.cc
+  voxelize_command.cc ${flags})
 target_link_libraries(hashery PRIVATE
   absl::hash hashery::client hashery::formats hashery::storage CLI11::CLI11
   nlohmann_json::nlohmann_json)

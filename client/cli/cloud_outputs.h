@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,17 @@
 
 namespace hashery::cli {
 
+// The highest finite colour of a whole cloud, which gives the scale for any part of it.
+class BrightestColor {
+ public:
+  // Takes in one column of `values`, which is float32 or float64 [n, k] or [n], if it is a colour.
+  void Add(absl::string_view name, const TensorView& values, int64_t column = 0);
+  double color_max() const { return formats::ColorMaxFor(brightest_); }
+
+ private:
+  double brightest_ = 0;
+};
+
 // A point file and a picture of the same voxels, either of which may be left out.
 class CloudOutputs {
  public:
@@ -19,6 +31,7 @@ class CloudOutputs {
     // A name that the position or an earlier column has gains a leading "_".
     std::vector<formats::PointColumn> columns;
     double voxel_size = 0;
+    std::optional<double> color_max;  // As PointWriter takes it.
   };
 
   // An empty path asks for no such file.

@@ -5,6 +5,7 @@
 #include "client/cli/cloud_outputs.h"
 #include "client/cli/commands.h"
 #include "client/cli/progress.h"
+#include "client/cli/value_text.h"
 #include "client/formats/output.h"
 #include "engine/core/limits.h"
 #include "engine/core/status.h"
@@ -35,7 +36,14 @@ absl::StatusOr<Tensor> ReadPositions(const Context& context) {
   HASHERY_RETURN_IF_ERROR(reader.SelectFeatures({}));
   PrintNotes(context, reader.notes());
   Progress progress(context.remarks);
-  return reader.ReadAll(kLargestMessageBytes, progress.OfBytes("reading"));
+  auto points = reader.ReadAll(kLargestMessageBytes, progress.OfBytes("reading"));
+  progress.Erase();
+  if (points.ok() && reader.withheld() > 0) {
+    PrintNotes(context,
+               {absl::StrCat("no voxel is looked up for ", Counted(reader.withheld(), "point"),
+                             " flagged as withheld")});
+  }
+  return points;
 }
 
 absl::StatusOr<VoxelsReply> LookUp(const Context& context) {
@@ -70,6 +78,18 @@ ReplyColumns Fields(VoxelsReply reply, const Tensor& found, bool as_arrays, bool
   return fields;
 }
 
+// The colours of a part of a grid get the scale that they would in an export of the whole.
+absl::StatusOr<double> ColorMaxOf(const GridHandle& grid, int64_t page_voxels) {
+  HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, grid.Scan({{}, page_voxels}));
+  BrightestColor brightest;
+  while (brightest.color_max() <= 255) {
+    HASHERY_ASSIGN_OR_RETURN(const std::optional<VoxelsReply> page, scan.Next());
+    if (!page) break;
+    for (const auto& [name, values] : page->features) brightest.Add(name, values.view());
+  }
+  return brightest.color_max();
+}
+
 // Returns the number of voxels written.
 absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
   const Invocation& invocation = context.invocation;
@@ -89,13 +109,19 @@ absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
   // A page is as large as that of a table with these columns and the centroid for a key.
   TableSpec page_like{.key = {DType::kFloat64, {3}}};
   for (const auto& [name, type] : layout.columns) page_like.columns.push_back({name, type});
+  const int64_t page_voxels = RowsInBatch(page_like, server, kVoxelPageBytes);
+
+  layout.color_max = invocation.color_max;
+  const bool writes_colors = !invocation.output.empty() && plural.empty() &&
+                             std::ranges::count(spec.features, "red", &FeatureSpec::name) > 0;
+  if (!layout.color_max && writes_colors && invocation.filter.has_condition()) {
+    HASHERY_ASSIGN_OR_RETURN(layout.color_max, ColorMaxOf(grid, page_voxels));
+  }
 
   Progress progress(context.remarks);
   HASHERY_ASSIGN_OR_RETURN(
       auto outputs, CloudOutputs::Create(invocation.output, invocation.png, std::move(layout)));
-  HASHERY_ASSIGN_OR_RETURN(
-      VoxelScanReader scan,
-      grid.Scan({invocation.filter, RowsInBatch(page_like, server, kVoxelPageBytes)}));
+  HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, grid.Scan({invocation.filter, page_voxels}));
   int64_t voxels = 0;
   for (;;) {
     HASHERY_RETURN_IF_ERROR(

@@ -10,7 +10,6 @@
 #include "client/cli/progress.h"
 #include "client/cli/value_text.h"
 #include "client/formats/bounds.h"
-#include "client/formats/poses.h"
 #include "client/formats/spec_text.h"
 #include "engine/core/point_checks.h"
 #include "engine/core/status.h"
@@ -72,7 +71,7 @@ class GridInsert {
     for (Scan& scan : scans_) {
       const int64_t sent_before = sent_;
       if (const absl::Status status = Send(scan); !status.ok()) {
-        return WithOutcome(
+        return WithLoadSoFar(
             status, absl::StrCat(result_.files.size(), " of ", Counted(std::ssize(scans_), "file"),
                                  " went in whole, and the insert stopped at point ",
                                  Grouped(sent_ - sent_before + 1), " of ",
@@ -88,27 +87,29 @@ class GridInsert {
  private:
   absl::Status CheckAll() {
     const Invocation& invocation = context_.invocation;
-    for (const std::string& path : invocation.files) {
-      scans_.push_back({{path}, invocation.insert_points});
+    if (invocation.poses.path.empty()) {
+      for (const std::string& path : invocation.files) {
+        scans_.push_back({{path}, invocation.insert_points});
+      }
+    } else {
+      HASHERY_RETURN_IF_ERROR(AddPosedScans(invocation));
     }
-    if (!invocation.poses.empty()) HASHERY_RETURN_IF_ERROR(ReadPoses(invocation.poses));
     for (Scan& scan : scans_) HASHERY_RETURN_IF_ERROR(Check(scan));
     return absl::OkStatus();
   }
 
-  absl::Status ReadPoses(const std::string& path) {
-    HASHERY_ASSIGN_OR_RETURN(const formats::Trajectory trajectory, formats::ReadPoses(path));
-    PrintNotes(context_, trajectory.notes);
-    if (trajectory.poses.size() != scans_.size()) {
-      return InvalidArgument(formats::DisplayName(path), ": got ",
-                             Counted(std::ssize(trajectory.poses), "pose"), ", expected ",
-                             scans_.size(), ", one for each file");
-    }
-    for (size_t i = 0; i < scans_.size(); ++i) {
-      InsertPointsOptions& options = scans_[i].options;
-      options.pose = trajectory.poses[i];
-      if (!options.time && !trajectory.times.empty()) options.time = trajectory.times[i];
-      HASHERY_RETURN_IF_ERROR(WithContext(options.Validate(), formats::DisplayName(path)));
+  absl::Status AddPosedScans(const Invocation& invocation) {
+    std::vector<std::string> notes;
+    HASHERY_ASSIGN_OR_RETURN(const std::vector<PosedScan> posed,
+                             PoseScans(invocation.files, invocation.poses, notes));
+    PrintNotes(context_, notes);
+    for (const auto& [path, pose, time] : posed) {
+      InsertPointsOptions options = invocation.insert_points;
+      options.pose = pose;
+      if (!options.time) options.time = time;
+      HASHERY_RETURN_IF_ERROR(
+          WithContext(options.Validate(), formats::DisplayName(invocation.poses.path)));
+      scans_.push_back({{path}, options});
     }
     return absl::OkStatus();
   }
@@ -144,6 +145,7 @@ class GridInsert {
       file.points += chunk.length();
       total_ += chunk.length();
     }
+    file.withheld = scan.reader->withheld();
     PrintNewNotes(scan);
     std::error_code ignored;
     if (file.path == "-" || !std::filesystem::is_regular_file(file.path, ignored)) {
@@ -207,7 +209,8 @@ class GridInsert {
 
 absl::Status RunGridInsert(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
-  HASHERY_ASSIGN_OR_RETURN(GridHandle grid, context.client.OpenGrid(context.invocation.name));
+  HASHERY_ASSIGN_OR_RETURN(GridHandle grid,
+                           context.client.OpenGrid(context.invocation.name, {.pin = true}));
   HASHERY_ASSIGN_OR_RETURN(const PointCounts counts,
                            GridInsert(context, std::move(grid), server).Run());
   context.printer.InsertedIntoGrid(counts);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/completion.h"
+#include "client/cli/scan_poses.h"
 #include "client/cli/tokens.h"
 #include "client/cpp/client.h"
 #include "client/formats/point_reader.h"
@@ -85,7 +86,7 @@ struct Invocation {
 
   GridSpec grid;
   InsertPointsOptions insert_points;
-  std::string poses;
+  PoseFlags poses;
   std::string cells;
   double radius = 0;
   VoxelFilter filter;
@@ -93,6 +94,7 @@ struct Invocation {
   VoxelizeSettings voxelize;
   formats::PointOptions points;
   std::string png;
+  std::optional<double> color_max;
 
   Grant grant;
   Shell shell = Shell::kBash;

@@ -163,6 +163,15 @@ Json ToJson(const Dropped& dropped) {
           {"voxels", dropped.voxels}};
 }
 
+// The server counts withheld points among those that are not finite.
+Json WithWithheld(Json dropped, const std::vector<PointFile>& files) {
+  if (const int64_t withheld = WithheldIn(files); withheld > 0) {
+    dropped["withheld_points"] = withheld;
+    dropped["non_finite_points"] = dropped["non_finite_points"].get<int64_t>() - withheld;
+  }
+  return dropped;
+}
+
 class JsonPrinter final : public Printer {
  public:
   explicit JsonPrinter(std::ostream& out) : out_(out) {}
@@ -270,9 +279,9 @@ class JsonPrinter final : public Printer {
            {"points_kept", inserted.points_kept},
            {"new_voxels", inserted.new_voxels},
            {"size", counts.size},
-           {"dropped",
-            {{"non_finite_points", inserted.non_finite_points},
-             {"out_of_range_points", inserted.out_of_range_points}}},
+           {"dropped", WithWithheld({{"non_finite_points", inserted.non_finite_points},
+                                     {"out_of_range_points", inserted.out_of_range_points}},
+                                    counts.files)},
            {"non_finite_values", inserted.non_finite_values},
            {"files", ToJson(counts.files)}});
   }
@@ -316,7 +325,7 @@ class JsonPrinter final : public Printer {
            {"device", reply.device},
            {"grid_shape", reply.grid_shape},
            {"range_min", reply.range_min},
-           {"dropped", ToJson(reply.dropped)},
+           {"dropped", WithWithheld(ToJson(reply.dropped), files)},
            {"files", ToJson(files)},
            {"output", OrNull(written.output)},
            {"png", OrNull(written.png)}});

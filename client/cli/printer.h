@@ -44,7 +44,14 @@ struct PointFile {
   std::string path;
   int64_t points = 0;
   int64_t fields = 0;
+  int64_t withheld = 0;  // These are sent with NaN for a position.
 };
+
+inline int64_t WithheldIn(const std::vector<PointFile>& files) {
+  int64_t withheld = 0;
+  for (const PointFile& file : files) withheld += file.withheld;
+  return withheld;
+}
 
 // What an insert into a grid did.
 struct PointCounts {

@@ -70,6 +70,10 @@ CommandSpec TableCommands(Invocation& target) {
   const Flag on_missing = {"--on-missing", "RULE",
                            "For a key that is absent: insert (default) or skip",
                            Word(target.insert.on_missing, ParseOnMissing, OnMissing::kSkip)};
+  const Flag ignore_extra =
+      Switch("--ignore-extra-fields",
+             "Pass over fields that match no column, even if a column gets no values",
+             target.records.ignore_extra_fields);
   const Flag renumber = Switch(
       "--renumber", "Leave the file's rows out, and insert its keys in order", target.renumber);
   Flag durability = DurabilityFlag(target);
@@ -81,7 +85,7 @@ CommandSpec TableCommands(Invocation& target) {
       {Command::kTableInsert, "insert", "Insert a file's keys and values, all or none",
        "hashery table insert users users.npz\n"
        "  hashery table insert users clicks.csv --key-column user_id --on-conflict replace",
-       WithRecords(target, {on_conflict, on_missing})},
+       WithRecords(target, {on_conflict, on_missing, ignore_extra})},
       {Command::kTableFind, "find", "Look up a file's keys",
        "echo 42 | hashery table find users -\n"
        "  hashery table find users ids.npy -o found.npz",
@@ -103,7 +107,7 @@ CommandSpec TableCommands(Invocation& target) {
        "Load a file of any size; an empty or missing table keeps the file's rows",
        "hashery table import users users.safetensors\n"
        "  hashery table import ids clicks.csv --key-column C1 --hex --skip-blank-keys",
-       WithRecords(target, {on_conflict, renumber, durability})},
+       WithRecords(target, {on_conflict, ignore_extra, renumber, durability})},
       {Command::kTableStats,
        "stats",
        "Show a table's load, memory and probe lengths",

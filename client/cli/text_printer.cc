@@ -17,7 +17,7 @@ namespace {
 std::vector<Cells> ReadLines(const std::vector<PointFile>& files) {
   std::vector<Cells> lines;
   lines.reserve(files.size());
-  for (const auto& [path, points, fields] : files) {
+  for (const auto& [path, points, fields, withheld] : files) {
     lines.push_back(
         {"read", absl::StrCat(Counted(points, "point"), " of ", Counted(fields, "field"), " from ",
                               formats::DisplayName(path))});
@@ -27,6 +27,13 @@ std::vector<Cells> ReadLines(const std::vector<PointFile>& files) {
 
 void AddDropped(int64_t points, absl::string_view why, std::vector<Cells>& lines) {
   if (points > 0) lines.push_back({"dropped", absl::StrCat(Counted(points, "point"), " ", why)});
+}
+
+// The server counts withheld points among those that are not finite.
+void AddUnplaced(int64_t non_finite, const std::vector<PointFile>& files,
+                 std::vector<Cells>& lines) {
+  AddDropped(WithheldIn(files), "flagged as withheld", lines);
+  AddDropped(non_finite - WithheldIn(files), "not finite", lines);
 }
 
 // Such as "map.ply and top.png".
@@ -203,7 +210,7 @@ class TextPrinter final : public Printer {
   void InsertedIntoGrid(const PointCounts& counts) override {
     std::vector<Cells> lines = ReadLines(counts.files);
     lines.push_back({"points kept", Grouped(counts.inserted.points_kept)});
-    AddDropped(counts.inserted.non_finite_points, "not finite", lines);
+    AddUnplaced(counts.inserted.non_finite_points, counts.files, lines);
     AddDropped(counts.inserted.out_of_range_points, "out of range", lines);
     if (const int64_t values = counts.inserted.non_finite_values; values > 0) {
       lines.push_back({"left out", absl::StrCat(Counted(values, "feature value"), " not finite")});
@@ -241,7 +248,7 @@ class TextPrinter final : public Printer {
     std::vector<Cells> lines = ReadLines(files);
     lines.push_back({"voxels", Grouped(reply.voxel_coords.length())});
     lines.push_back({"points kept", Grouped(reply.point_indices.length())});
-    AddDropped(reply.dropped.non_finite_points, "not finite", lines);
+    AddUnplaced(reply.dropped.non_finite_points, files, lines);
     AddDropped(reply.dropped.out_of_range_points, "out of range", lines);
     AddDropped(reply.dropped.max_voxels_points, "by --max-voxels", lines);
     AddDropped(reply.dropped.max_points_per_voxel_points, "by --max-points", lines);

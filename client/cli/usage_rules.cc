@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_join.h"
 #include "client/formats/file_format.h"
@@ -27,9 +28,13 @@ absl::Status CheckExtension(absl::string_view flag, const std::string& path, Ext
   }
   const std::string last = allowed.back();
   allowed.pop_back();
-  return InvalidArgument(flag, ": got ", Quoted(path), ", expected a ",
-                         absl::StrJoin(allowed, ", "), allowed.empty() ? "" : " or ", last, " file",
-                         alternative);
+  const bool is_columnar = formats::ColumnarFormat(formats::Extension(path)).has_value();
+  return InvalidArgument(
+      flag, ": got ", Quoted(path), ", expected a ", absl::StrJoin(allowed, ", "),
+      allowed.empty() ? "" : " or ", last, " file", alternative,
+      is_columnar ? "; Python writes Parquet and Arrow from a table or a grid: "
+                    "pyarrow.parquet.write_table(table.to_arrow().read_all(), path)"
+                  : "");
 }
 
 absl::Status CheckRecordOutput(const Invocation& invocation,
@@ -70,6 +75,15 @@ absl::Status CheckTableCreate(const Invocation& invocation) {
   return InvalidArgument("--like gives the key and the columns; leave out --key and --column");
 }
 
+absl::Status CheckGridInsert(const Invocation& invocation) {
+  const PoseFlags& poses = invocation.poses;
+  if (poses.path.empty() && (!poses.calibration.empty() || poses.selection || poses.order ||
+                             poses.reading.ticks_a_second)) {
+    return InvalidArgument("--calib, --use-poses, --order and --time-unit need --poses");
+  }
+  return invocation.insert_points.Validate();
+}
+
 absl::Status CheckGridErase(const Invocation& invocation) {
   if (invocation.cells.empty() != invocation.filter.has_condition()) {
     return InvalidArgument("give either --cells, or any of --inside, --outside and --older-than; ",
@@ -82,7 +96,8 @@ absl::Status CheckStandardStreams(const Invocation& invocation) {
   if (invocation.output == "-" && invocation.json) {
     return InvalidArgument("--json and --output - both want standard output; leave one out");
   }
-  if (std::ranges::count(invocation.files, "-") + (invocation.poses == "-" ? 1 : 0) > 1) {
+  const std::array others = {invocation.poses.path, invocation.poses.calibration};
+  if (std::ranges::count(invocation.files, "-") + std::ranges::count(others, "-") > 1) {
     return InvalidArgument("standard input, \"-\", can be given only once");
   }
   return absl::OkStatus();
@@ -105,7 +120,7 @@ absl::Status CheckTogether(const Invocation& invocation) {
     case Command::kGridCreate:
       return invocation.grid.Validate();
     case Command::kGridInsert:
-      return invocation.insert_points.Validate();
+      return CheckGridInsert(invocation);
     case Command::kGridFind:
       if (invocation.files.empty() != invocation.cells.empty())
         return CheckRecordOutput(invocation);

@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/cloud_outputs.h"
 #include "client/cli/commands.h"
+#include "client/cli/labels.h"
 #include "client/cli/progress.h"
 #include "client/formats/bounds.h"
 #include "client/formats/file_format.h"
@@ -84,7 +85,8 @@ absl::StatusOr<Clouds> ReadClouds(const Context& context) {
     }
     progress.Erase();
     PrintNotes(context, reader.notes());
-    clouds.files.push_back({path, total - clouds.row_splits.back(), std::ssize(reader.columns())});
+    clouds.files.push_back(
+        {path, total - clouds.row_splits.back(), std::ssize(reader.columns()), reader.withheld()});
     clouds.row_splits.push_back(total);
   }
   clouds.points.type.shape.front() = total;
@@ -133,6 +135,11 @@ absl::Status WriteCloud(const std::string& path, const Invocation& invocation, c
       .position_dtype = dtype,
       .voxel_size =
           std::max(settings.voxel_size[0], settings.voxel_size[settings.dims() > 1 ? 1 : 0])};
+  BrightestColor brightest;
+  for (int64_t i = 0; i < std::ssize(clouds.columns); ++i) {
+    brightest.Add(clouds.columns[i], clouds.points.view(), i);
+  }
+  layout.color_max = invocation.color_max.value_or(brightest.color_max());
   std::vector<Tensor> columns;
   const auto add = [&](const std::string& name, Tensor values) {
     layout.columns.push_back({name, {values.type.dtype}});
@@ -174,8 +181,13 @@ absl::Status RunVoxelize(const Context& context) {
   const VoxelizeSettings& settings = invocation.voxelize;
   HASHERY_ASSIGN_OR_RETURN(const Clouds clouds, ReadClouds(context));
   HASHERY_ASSIGN_OR_RETURN(
-      const VoxelizeReply reply,
+      VoxelizeReply reply,
       context.client.Voxelize(clouds.points.view(), settings, clouds.row_splits));
+  Tensor means;
+  if (settings.means) {
+    means = MeansWithLabels(reply, clouds.points, clouds.columns, settings.dims());
+    reply.means = {means.type, means.view().data};
+  }
 
   const bool as_arrays = formats::Extension(invocation.output) == ".npz";
   if (as_arrays) HASHERY_RETURN_IF_ERROR(WriteArrays(invocation.output, settings, reply));

@@ -1,6 +1,7 @@
 """The files that hashery table reads and writes, checked against NumPy."""
 
 import io
+import re
 
 import numpy as np
 import pytest
@@ -115,6 +116,35 @@ def test_a_file_that_cannot_be_used_is_named(cli, name, tmp_path):
     )
     for output in ("none/out.csv", "none/out.npz"):
         assert f"{output}: cannot write" in cli.error("table", "find", name, "-", "-o", output)
+
+
+def test_a_misnamed_column_is_refused_unless_that_is_allowed(cli, name):
+    cli.run("table", "create", name, "--column", "score:float32")
+    for verb in ("insert", "import"):
+        command = ["table", verb, name, "-"]
+        assert "--ignore-extra-fields" in cli.error(*command, stdin="id,scores\n1,2\n")
+        assert cli.json(*command, "--ignore-extra-fields", stdin="id,scores\n1,2\n")["size"] == 1
+
+
+@pytest.mark.parametrize("file", ["a.parquet", "a.feather", "parquet", "feather"])
+def test_the_advice_for_parquet_and_arrow_files_works(cli, cpu_client, name, tmp_path, file):
+    pandas, pyarrow = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    pytest.importorskip("pyarrow.parquet")
+    frame = pandas.DataFrame({"id": [5], "x": [1.0], "y": [2.0], "z": [3.0]})
+    path = tmp_path / file
+    frame.to_parquet(path) if file.endswith("parquet") else frame.to_feather(path)
+    table = cpu_client.create_table(name, columns=dict.fromkeys("xyz", "float64"))
+    grid = cpu_client.create_grid(f"{name}-grid", 1)
+    names = {"pandas": pandas, "pyarrow": pyarrow, "path": path, "table": table, "grid": grid}
+
+    def follow(error):
+        exec(re.search(r": ([a-z_.]+\(.*\))$", error, re.MULTILINE)[1], names)
+
+    follow(cli.error("table", "insert", name, file))
+    follow(cli.error("voxelize", file, "--voxel-size", 1))
+    assert grid.find([[1, 2, 3]]).counts.tolist() == [1]
+    follow(cli.error("table", "export", name, "-o", "out.parquet", status=2))
+    assert pandas.read_parquet(path)[["key", "z"]].to_numpy().tolist() == [[5, 3]]
 
 
 def test_a_real_click_log_is_keyed_by_the_chosen_column(cli, name, samples):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import struct
 
 import numpy as np
 import pytest
+from cli_process import read_ply
 from numpy.testing import assert_allclose, assert_array_equal
 
 # x, y, z, intensity, red, green and blue, in the order of x and each in a voxel of its own.
@@ -111,6 +113,113 @@ def test_a_large_npz_in_fortran_order_reads_like_one_in_c_order(cli, tmp_path, s
         with np.load(tmp_path / "out.npz") as voxels:
             indices.append(voxels["point_indices"])
     assert_array_equal(*indices)
+
+
+def structured(order="<", extra=()):
+    fields = [(name, f"{order}f4") for name in NAMES[::-1]]
+    array = np.zeros(len(CLOUD), np.dtype([*extra, *fields], align=True))
+    for name, values in zip(NAMES, CLOUD.T, strict=True):
+        array[name] = values
+    return array
+
+
+COLUMNS = dict(zip(NAMES, CLOUD.T, strict=True))
+FEATURE_COLUMNS = {name: COLUMNS[name] for name in NAMES[3:]}
+ARRAYS = {
+    "structured": structured(),
+    "padded": structured(">", [("shape", "U3"), ("seen", "?"), ("when", "M8[ns]"), ("v", "u1", 2)]),
+    "structured image": structured().reshape(1, 2),
+    "structured in npz": {"cloud": structured()},
+    "image": CLOUD.reshape(2, 1, 7),
+    "fields": {"pose": np.eye(4), "name": "yard", **dict(reversed(COLUMNS.items()))},
+    "images": {name: values.reshape(1, 2) for name, values in COLUMNS.items()},
+    "vector": {**FEATURE_COLUMNS, "xyz": CLOUD[:, :3]},
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+def test_arrays_as_numpy_users_hold_them_are_read(cli, grid, exported, tmp_path, kind):
+    with (tmp_path / "cloud").open("wb") as file:
+        arrays = ARRAYS[kind]
+        np.savez(file, **arrays) if isinstance(arrays, dict) else np.save(file, arrays)
+    cli.run("grid", "insert", grid, "cloud")
+    assert_array_equal(exported(grid), CLOUD)
+
+
+def test_a_transposed_array_is_refused_and_a_small_one_is_points(cli, tmp_path):
+    def voxelize(file):
+        return ["voxelize", file, "--voxel-size", 1]
+
+    for shape in [(3, 40), (4, 5000), (3, 20, 40), (2, 3, 40)]:
+        np.save(tmp_path / "a.npy", np.ones(shape))
+        assert "transposed" in cli.error(*voxelize("a.npy"))
+    np.savetxt(tmp_path / "a.txt", np.ones((3, 40)))
+    assert "transposed" in cli.error(*voxelize("a.txt"))
+    assert cli.json(*voxelize("a.txt"), "--xyz", "field1,field2,field3")["points"] == 3
+    for shape in [(3, 3), (3, 4)]:
+        np.save(tmp_path / "a.npy", np.ones(shape))
+        assert cli.json(*voxelize("a.npy"))["points"] == 3
+
+
+def test_the_flags_that_a_refusal_names_read_the_file(cli, grid, exported, tmp_path):
+    np.repeat(CLOUD, 20, axis=0).tofile(tmp_path / "wide.bin")
+    assert "pass --fields 7 --dtype float64" in cli.error("grid", "insert", grid, "wide.bin")
+    cli.run("grid", "insert", grid, "wide.bin", "--fields", 7, "--dtype", "float64")
+    assert_array_equal(exported(grid), CLOUD)
+
+    cli.run("clear", grid)
+    names = ["Rechts", "Hoch", "Höhe", *NAMES[3:]]
+    np.savez(tmp_path / "named.npz", **dict(zip(names[::-1], CLOUD.T[::-1], strict=True)))
+    assert "--xyz" in cli.error("grid", "insert", grid, "named.npz")
+    cli.run("grid", "insert", grid, "named.npz", "--xyz", "Rechts,Hoch,Höhe")
+    assert_array_equal(exported(grid), CLOUD)
+
+
+def las(classes):
+    """Points in one voxel. The top bit of a class is the flag of a withheld point."""
+    header = bytearray(b"LASF".ljust(227, b"\0"))
+    header[24:26] = 1, 2
+    struct.pack_into("<HIIBHI", header, 94, 227, 227, 0, 0, 20, len(classes))
+    struct.pack_into("<3d", header, 131, 0.5, 0.5, 0.5)
+    return bytes(header) + b"".join(struct.pack("<3i3xB4x", 1, 1, 1, each) for each in classes)
+
+
+def test_withheld_points_are_left_out_and_counted(cli, name):
+    cli.run("grid", "create", name, "--voxel-size", 1)
+    for command in (["grid", "insert", name, "-"], ["voxelize", "-", "--voxel-size", 1]):
+        got = cli.json(*command, stdin=las([2, 0x82, 2]))
+        assert (got["points"], got["points_kept"]) == (3, 2)
+        assert (got["dropped"]["withheld_points"], got["dropped"]["non_finite_points"]) == (1, 0)
+        assert "1 point flagged as withheld" in cli.run(*command, stdin=las([0x82, 2])).stdout
+    found = cli.json("grid", "find", name, "-", stdin=las([0x82, 2]))
+    assert [record["found"] for record in found["records"]] == [False, True]
+
+
+@pytest.mark.parametrize("label", ["classification", "ring", "semantic_label", "PointSourceId"])
+def test_a_voxel_has_one_of_its_points_labels(cli, name, tmp_path, label):
+    text = f"x,y,z,{label},label_score\n0,0,0,2,2\n0,0,0,6,5\n0,0,0,6,5\n"
+    features = ["--feature", label, "--feature", "label_score"]
+    cli.run("grid", "create", name, "--voxel-size", 1, *features)
+    cli.run("grid", "insert", name, "-", stdin=text)
+    (voxel,) = cli.json("grid", "find", name, "-", stdin="0 0 0\n")["records"]
+    assert (voxel[label], voxel["label_score"]) == (6, 4)
+    for output in ("out.npz", "out.ply"):
+        cli.run("voxelize", "-", "--voxel-size", 1, "--means", "-o", output, stdin=text)
+    assert read_ply(tmp_path / "out.ply")[label.lower()] == [6]
+    with np.load(tmp_path / "out.npz") as arrays:
+        assert arrays["means"].tolist() == [[0, 0, 0, 6, 4]]
+
+
+def test_a_colour_is_the_same_in_a_part_as_in_the_whole(cli, grid, tmp_path):
+    text = "x,y,z,intensity,red,green,blue\n0.5,0.5,0.5,0,200,0,0\n9,9,9,0,65535,0,0\n"
+    cli.run("grid", "insert", grid, "-", stdin=text)
+    for command, part in [
+        (["grid", "export", grid], "--inside=sphere:0,0,0,2"),
+        (["voxelize", "-", "--voxel-size=1", "--means"], "--range=0,0,0,2,2,2"),
+    ]:
+        for flags, red in [([], [1, 255]), ([part], [1]), ([part, "--color-max=255"], [200])]:
+            cli.run(*command, *flags, "-o", "out.ply", stdin=text)
+            assert read_ply(tmp_path / "out.ply")["red"] == red
 
 
 def test_voxelize_reads_every_real_file(cli, samples):

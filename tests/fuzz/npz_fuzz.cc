@@ -1,3 +1,4 @@
+#include "client/formats/output.h"
 #include "client/formats/point_writer.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/fuzz/read_checks.h"
@@ -8,7 +9,11 @@ std::vector<std::string> hashery::fuzz::Seeds() {
       formats::PointWriter::Create(ScratchPath("points.npz"), DType::kFloat32).value();
   RequireOk(writer->Append(TensorView::Of(points, {2, 3})));
   RequireOk(writer->Finish());
-  return {ReadFile(ScratchPath("points.npz")), ExportedTable(".npz")};
+  const TensorView axis = TensorView::Of(points), pairs = TensorView::Of(points, {3, 2});
+  RequireOk(formats::WriteArrays(ScratchPath("fields.npz"),
+                                 {{"z", axis}, {"x", axis}, {"y", axis}, {"pairs", pairs}}));
+  return {ReadFile(ScratchPath("points.npz")), ReadFile(ScratchPath("fields.npz")),
+          ExportedTable(".npz")};
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

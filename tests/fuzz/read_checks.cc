@@ -1,7 +1,6 @@
 #include "tests/fuzz/read_checks.h"
 
 #include "absl/strings/match.h"
-#include "client/formats/point_reader.h"
 #include "client/formats/records.h"
 #include "client/formats/table_writer.h"
 #include "tests/fuzz/fuzz_target.h"
@@ -41,8 +40,8 @@ void ReadRecords(const formats::RecordFile& file, const std::string& path, const
 
 }  // namespace
 
-void CheckPointFile(const std::string& path) {
-  auto reader = formats::PointReader::Open(path);
+void CheckPointFile(const std::string& path, const formats::PointOptions& options) {
+  auto reader = formats::PointReader::Open(path, options);
   if (!Accepted(reader.status(), path)) return;
   const TensorType point{reader->dtype(), {std::ssize(reader->columns())}};
   int64_t count = 0;
