@@ -6,7 +6,8 @@ hashery_test(formats
 
 hashery_test(client
   SOURCES client_test.cc credentials_test.cc gpu_test.cc lost_calls_test.cc retries_test.cc
-    same_host_test.cc shard_sessions_test.cc shards_test.cc transports_test.cc
+    losses_test.cc same_host_test.cc shard_mixtures_test.cc shard_sessions_test.cc shards_test.cc
+    transports_test.cc
   LINKS hashery::client ${CMAKE_DL_LIBS})
 target_compile_definitions(client_test PRIVATE
   HASHERY_BUILD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
