@@ -40,11 +40,12 @@ def connect(
     seconds that any one call, or the wait for one page of a scan, may take. A call that finds the
     server gone or recovering is sent again for up to `retry_time` seconds, and applies once.
 
-    `token` defaults to $HASHERY_TOKEN, and "" is none. `tls` is True to trust the system's
-    authorities, a `Tls`, or False; left out, it follows $HASHERY_TLS, $HASHERY_TLS_CA,
+    `token` defaults to $HASHERY_TOKEN, and "" is none. This user's own server with default flags
+    needs none, since its local token is found and goes in its place. `tls` is True to trust the
+    system's authorities, a `Tls`, or False; left out, it follows $HASHERY_TLS, $HASHERY_TLS_CA,
     $HASHERY_TLS_CLIENT_CERT and $HASHERY_TLS_CLIENT_KEY. A token goes without TLS only to a
-    loopback address or a Unix socket, unless `insecure` is True. A pickle of the client or its
-    handles holds the token.
+    loopback address or a Unix socket, unless `insecure` is True. Workers of `multiprocessing` get
+    the token, and no other pickle holds it.
 
     `transport` is "grpc", "same_host", or "auto" for the same-host channel if it can be reached.
     Over gRPC, a large read is spread over `channels` connections. With `progress`, a long transfer

@@ -7,7 +7,6 @@ import re
 import secrets
 import ssl
 from dataclasses import dataclass, replace
-from functools import cached_property
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, NoReturn
@@ -71,30 +70,37 @@ class Credentials:
         self,
         token: str,
         tls: Tls | None,
-        local_tokens: LocalTokens | None = None,
         may_send_token: bool = False,
+        had_local_token: bool = False,
     ) -> None:
         self.token = token
         self.tls = tls
-        self._local_tokens = local_tokens
         self._may_send_token = may_send_token
+        self._had_local_token = had_local_token
+        self._access: Access | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         name = _TOKEN_NAMES.setdefault(self.token, secrets.token_hex(16))
         return _load, (name, self.tls, self._may_send_token)
 
     def _reduce_for_worker(self) -> tuple[Any, ...]:
-        return Credentials, (self.token, self.tls, self._local_tokens, self._may_send_token)
+        access = self._access
+        had_local_token = self._had_local_token if access is None else access.local_tokens.was_found
+        return Credentials, (self.token, self.tls, self._may_send_token, had_local_token)
 
-    @cached_property
-    def access(self) -> Access:
-        """Reads the files. gRPC would report a bad one only as a failure to connect."""
-        if (tls := self.tls) is None:
-            return Access(self.token, self._local_tokens)
-        ca, cert, key = (_read(field, getattr(tls, field)) for field in _FILES)
-        _check(tls)
-        roots = ca or _system_roots()
-        return Access(self.token, self._local_tokens, True, roots, cert, key, tls.server_name)
+    def access_to(self, address: str) -> Access:
+        """Reads the files, once. gRPC would report a bad one only as a failure to connect."""
+        if self._access is None:
+            access = Access(self.token, LocalTokens(address, self._had_local_token))
+            if (tls := self.tls) is not None:
+                ca, cert, key = (_read(field, getattr(tls, field)) for field in _FILES)
+                _check(tls)
+                roots = ca or _system_roots()
+                access = replace(
+                    access, uses_tls=True, ca=roots, cert=cert, key=key, server_name=tls.server_name
+                )
+            self._access = access
+        return self._access
 
     def advice_on(self, code: str) -> str:
         """What to do about UNAUTHENTICATED or PERMISSION_DENIED."""
@@ -102,7 +108,7 @@ class Credentials:
             return "use a token that the server's --tokens file gives this right"
         if self.token:
             return "check that the token is in the server's --tokens file, if it has one"
-        return "pass token= to hashery.connect, or set HASHERY_TOKEN, which a loaded pickle needs"
+        return "pass token= to hashery.connect, or set HASHERY_TOKEN (a pickle holds no token)"
 
     def handshake_problem(self, details: str) -> str | None:
         """The cause of a failure to connect, if gRPC's details show that it is TLS."""
@@ -137,7 +143,7 @@ def _load(name: str, tls: Tls | None, may_send_token: bool) -> Credentials:
     token = next((token for token, known in list(_TOKEN_NAMES.items()) if known == name), None)
     if token is None:
         token = _choose_token(None) if may_send_token else ""
-    return Credentials(token, tls, None, may_send_token)
+    return Credentials(token, tls, may_send_token)
 
 
 def credentials_for(address: str, token: object, tls: object, insecure: bool) -> Credentials:
@@ -153,7 +159,7 @@ def credentials_for(address: str, token: object, tls: object, insecure: bool) ->
             "unencrypted; pass tls=True or a hashery.Tls, or insecure=True on a network that you "
             'trust, or token="" to send none'
         )
-    return Credentials(chosen_token, chosen_tls, LocalTokens(address), may_send_token)
+    return Credentials(chosen_token, chosen_tls, may_send_token)
 
 
 def _choose_token(given: object) -> str:

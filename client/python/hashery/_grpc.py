@@ -34,7 +34,7 @@ class Access:
     """
 
     token: str
-    local_tokens: LocalTokens | None = None
+    local_tokens: LocalTokens
     uses_tls: bool = False
     ca: bytes | None = None
     cert: bytes | None = None
@@ -51,7 +51,6 @@ class GrpcChannel:
     def __init__(self, address: str, access: Access) -> None:
         self._address = address
         self._access = access
-        self._local_tokens = access.local_tokens or LocalTokens(address)
         self._lock = threading.Lock()
         # Changed under _lock.
         self._connection: _Connection | None = None
@@ -80,7 +79,7 @@ class GrpcChannel:
             self._connection.close()
 
     def _connect(self, *, look_again: bool = False) -> "_Connection":
-        local = self._local_tokens.current(look_again=look_again)
+        local = self._access.local_tokens.current(look_again=look_again)
         connection = self._connection
         if connection is not None and connection.suits(local):
             return connection

@@ -23,6 +23,7 @@ from hashery._request import SCAN_FIELDS, Request, Result, read_nothing
 from hashery._retry import RequestIds, deadline_after, seconds_until
 from hashery._same_host import SameHost
 from hashery._socket import UnsentError
+from hashery._socket_pool import SilentError
 
 TRANSPORTS = ("auto", "grpc", "same_host")
 
@@ -31,6 +32,7 @@ _GREETING = METHODS["GetServerInfo"]
 _LARGEST_MESSAGE_BYTES = 2**31 - 1
 _RECONNECT_GLANCE_SECONDS = 0.005
 _SECONDS_BETWEEN_GREETINGS = 1
+_SECONDS_AFTER_SILENCE = 30
 _SECONDS_TO_RELEASE = 0.25
 _MOST_RELEASED = 4096
 
@@ -76,7 +78,7 @@ class Transports:
                 raise AttemptError("CANCELLED")
             if number not in self._grpc:
                 make = ForwardedChannel if is_inherited() else GrpcChannel
-                self._grpc[number] = make(self.address, self.credentials.access)
+                self._grpc[number] = make(self.address, self.credentials.access_to(self.address))
             return self._grpc[number]
 
     def greet(self, deadline: float | None, *, wait_for_ready: bool = False) -> None:
@@ -91,20 +93,23 @@ class Transports:
         if current is not None:
             self._leave(current)
         has_worked = self._description is not None and self._description.key == info.same_host.key
-        cause, is_crowded = "the server has it switched off", False
+        cause = "the server has it switched off"
+        pause = _SECONDS_BETWEEN_GREETINGS if has_worked else math.inf
         if self._wanted != "grpc" and info.HasField("same_host"):
             try:
                 self._enter(info.same_host, deadline)
                 return
             except UnsentError as failure:
-                cause, is_crowded = failure.details, failure.code == "RESOURCE_EXHAUSTED"
+                cause = failure.details
+                if failure.code == "RESOURCE_EXHAUSTED":
+                    pause = _SECONDS_BETWEEN_GREETINGS
+                elif isinstance(failure, SilentError):
+                    pause = _SECONDS_AFTER_SILENCE
         # A channel that has worked most likely belongs to a server that is stopping.
         if self._wanted == "same_host":
             code = "UNAVAILABLE" if has_worked else "FAILED_PRECONDITION"
             raise AttemptError(code, f"no same-host channel to {self.address}: {cause}")
-        self._greeting_time = time.monotonic() + (
-            _SECONDS_BETWEEN_GREETINGS if has_worked or is_crowded else math.inf
-        )
+        self._greeting_time = time.monotonic() + pause
 
     def help_to_reconnect(self) -> None:
         """Unless a call waits, some releases of gRPC take one step of connecting in 5 seconds."""
