@@ -10,7 +10,7 @@ from programs import BENCH_DIR, bin_dir, find_program
 # In the order in which they run, so that a run that is cut short has the headline figures.
 GROUPS = {
     "engine": ("ceilings", "tables", "cuco", "voxelize", "torch", "grids"),
-    "requests": ("server", "sweep", "merging", "python"),
+    "requests": ("server", "sweep", "merging", "python", "frames"),
     "durability": ("storage",),
     "indexes": ("churn", "growth", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
@@ -40,6 +40,8 @@ class Plan:
             trainer = ["--trainer"] if self._has_trainer() else []
             return [*_script("python_client.py"), "--device", self.device, *sizes, *trainer]
         places = ["--device", self.device, "--scratch", str(scratch)]
+        if suite == "frames":
+            return [*_script("frames.py"), *places, *(["--rows", "65536"] if self.is_trial else [])]
         if suite in ("keys", "sessions"):
             sizes = ["--size", "20000" if suite == "keys" else "5"] if self.is_trial else []
             return [*_script("scaling.py"), suite, *places, *sizes]

@@ -121,7 +121,7 @@ def test_every_form_of_a_byte_key_is_the_same_key(cpu_client, name, keys):
         (["abcd"], "got elements of type <U4"),
         (np.array([b"abc"] * 4), r"got S3\[4\], expected S4\[n\] or V4\[n\]"),
         (np.array(b"abcd"), "got S4"),
-        ([np.zeros((), "u2,u2")], "got elements of type"),
+        ([np.zeros(1, "u2,u2")[0]], "got .*expected 4 bytes"),
         (np.ma.array([b"abcd"], mask=[True]), "got masked"),
     ],
 )

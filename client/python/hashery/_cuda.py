@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hashery._chunks import Chunks
 from hashery._convert import Array
 from hashery._errors import Error, error_for
 
@@ -128,7 +129,7 @@ class GpuArray:
 
 
 # A tensor's elements as they are stored, on the host in any layout or on a GPU.
-Elements: TypeAlias = Array | GpuArray
+Elements: TypeAlias = Array | GpuArray | Chunks
 
 
 def copy(source: Elements, target: Elements) -> None:
@@ -136,6 +137,13 @@ def copy(source: Elements, target: Elements) -> None:
 
     The two have the same shape and dtype. With a GPU on one side, the other is contiguous.
     """
+    assert not isinstance(target, Chunks)
+    if isinstance(source, Chunks):
+        start = 0
+        for array in source.arrays:
+            copy(array, target[start : start + len(array)])
+            start += len(array)
+        return
     size = source.nbytes
     if not size:
         return
@@ -156,8 +164,10 @@ def copy(source: Elements, target: Elements) -> None:
 
 
 def on_host(elements: Elements) -> Array:
-    if not isinstance(elements, GpuArray):
+    if isinstance(elements, np.ndarray):
         return elements
+    if isinstance(elements, Chunks) and len(elements.arrays) == 1:
+        return elements.arrays[0]
     array = np.empty(elements.shape, elements.dtype)
     copy(elements, array)
     return array

@@ -16,12 +16,15 @@ _PIPELINED: set[Callable[..., Any]] = set()
 
 
 def pipelined(method: _Method) -> _Method:
-    """Marks a method whose only call to the server is its last step, `return self._run(...)`."""
+    """Marks a method whose only call to the server in a plan is its last step, `self._run`."""
     _PIPELINED.add(method)
     return method
 
 
 class Handle:
+    # Set while `plan` has a method make its one request.
+    _is_planning = False
+
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
 
@@ -42,7 +45,7 @@ def plan(method: Any, *arguments: Any, **options: Any) -> tuple[Servers, Request
     if getattr(method, "__func__", None) not in _PIPELINED:
         return None
     planner = copy_of(method.__self__)
-    planner._run = lambda request: request
+    planner._is_planning, planner._run = True, lambda request: request
     return planner._servers, method.__func__(planner, *arguments, **options)
 
 

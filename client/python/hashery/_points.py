@@ -9,7 +9,7 @@ import numpy as np
 from hashery._convert import Array, as_numbers, convert
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.columns import column_values
-from hashery._frames.sources import Frame, is_frame, listed, whole_frame
+from hashery._frames.sources import Frame, holds_frames, is_frame, listed, whole_frame
 from hashery._gradients import needs_gradient, with_gradient
 from hashery._kind import NUMPY
 from hashery._libraries import kind_of
@@ -23,10 +23,16 @@ _USUAL_WIDTH = 16
 
 
 def point_array(
-    given: Any, voxel_size: Sequence[float], features: Sequence[str] | None = ()
+    given: Any,
+    voxel_size: Sequence[float],
+    features: Sequence[str] | None = (),
+    *,
+    for_means: bool = False,
 ) -> Any:
     """Named points as [..., k]: the position, then `features`, or for None every other field."""
     if not is_frame(given):
+        if holds_frames(given):
+            raise wrong_argument("points", type(given).__name__, "one array or one frame")
         return column_values("points", given)
     frame = whole_frame("points", given)
     # Such as pandas.DataFrame(array), whose labels are 0, 1, 2 and so on.
@@ -34,6 +40,8 @@ def point_array(
         names = list(frame.columns)
     else:
         names = _chosen_names(frame, len(voxel_size), features)
+        if for_means and features is None:
+            _require_no_labels(frame, names[len(voxel_size) :])
     fields = [frame.fields[name] for name in names]
     arrays = [_numbers(name, field) for name, field in zip(names, fields, strict=True)]
     for name, array in zip(names, arrays, strict=True):
@@ -75,6 +83,15 @@ def _chosen_names(frame: Frame, axes: int, features: Sequence[str] | None) -> li
     if features is None:
         return position + [name for name in frame.columns if name not in position]
     return position + [_find(frame, feature) for feature in features]
+
+
+def _require_no_labels(frame: Frame, names: list[Any]) -> None:
+    for name in names:
+        if _numbers(name, frame.fields[name]).dtype.kind in "iu":
+            raise InvalidArgumentError(
+                f"{_label(name)}: got integers, which may be classes, whose mean is another class; "
+                "name the fields to average with features="
+            )
 
 
 def _find(frame: Frame, wanted: str) -> Any:

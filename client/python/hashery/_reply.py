@@ -44,7 +44,7 @@ class Reply:
         dtype = _dtype_of(tensor)
         elements = self.elements(tensor, dtype)
         if not isinstance(elements, GpuArray):
-            return self.kind.from_host(elements.copy(), dtype)
+            return self.kind.from_host(np.array(elements), dtype)
         if self.kind.gpu is not elements.gpu:
             return self.kind.from_host(on_host(elements), dtype)
         result = self.kind.empty_on_gpu(dtype, elements.shape)

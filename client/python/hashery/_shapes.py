@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
-from hashery._cuda import Elements, GpuArray
+from hashery._cuda import Elements, GpuArray, on_host
 from hashery._errors import InvalidArgumentError
 from hashery._kind import Kind
 from hashery._results import VoxelizeResult
@@ -24,7 +24,7 @@ def flattened(
     flat = (math.prod(leading), *element.shape)
     if isinstance(elements, GpuArray):
         return dataclasses.replace(elements, shape=flat)
-    return elements.reshape(flat)
+    return on_host(elements).reshape(flat)
 
 
 def reshaped(result: _Result, kind: Kind, leading: tuple[int, ...]) -> _Result:

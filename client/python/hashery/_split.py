@@ -157,13 +157,14 @@ def _run_in_parts(
                 progress.advance(length)
         except Error as error:
             if is_write:
-                _say_what_was_applied(error, done, total)
+                say_what_was_applied(error, done, f"of {total} elements")
             raise
     return request.read(joined)
 
 
-def _say_what_was_applied(error: Error, done: int, total: int) -> None:
-    account = f"the first {done} of {total} elements were applied"
+def say_what_was_applied(error: Error, done: int, what: str) -> None:
+    """For the error of a write's part, after `done` elements. `what` follows that number."""
+    account = f"the first {done} {what} were applied"
     error.applied = done
     if done and isinstance(error, DataLossError):
         account += f" before the loss, so {UNKNOWN_OUTCOME}"

@@ -31,8 +31,10 @@ def hashed(field: str, given: Any) -> Any:
     if isinstance(first, int):
         # An array of wider integers is more likely a batch of ids that went to the wrong table.
         are_hashes = not isinstance(given, np.ndarray) and values.shape[1:][-1:] == (HASH_BYTES,)
+    elif isinstance(first, bytes | bytearray):
+        are_hashes = len(first) == HASH_BYTES
     else:
-        are_hashes = isinstance(first, bytes | bytearray | np.void) and len(bytes(first)) == HASH_BYTES
+        are_hashes = isinstance(first, np.void)
     return given if are_hashes else _hashes(field, values)
 
 

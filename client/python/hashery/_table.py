@@ -1,16 +1,18 @@
 """A handle on one table."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from hashery import _arguments
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import table_reader
-from hashery._frames.insert import RowReader, joined
-from hashery._frames.sources import is_frame
+from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
+from hashery._frames.sources import holds_frames, is_in_memory
 from hashery._handle import pipelined
 from hashery._info import SessionInfo
+from hashery._progress import Progress
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
 from hashery._receipts import Seen
 from hashery._reply import Reply
@@ -19,7 +21,7 @@ from hashery._results import EraseResult, FindResult, InsertResult, RowBatch, Te
 from hashery._session import Session
 from hashery._shards.routing import shard_of_keys
 from hashery._shards.scatter import checked_lists
-from hashery._shards.servers import Servers
+from hashery._shards.servers import Servers, Shards
 from hashery._tensor import ROW, TensorLike, TensorType, column_field, size_of, stored_type
 
 Values: TypeAlias = TensorLike | Sequence[bytes | bytearray | UUID]
@@ -82,9 +84,17 @@ class Table(Session):
         `key` then names the column of the keys, and `columns` those to store, by default all
         others. A stream, or a frame over the size limit, goes as several calls.
         """
-        if key is not None or (columns is None and is_frame(keys)):
-            rows = joined(list(self._row_reader(key, columns).read(keys)))
-            keys, columns, allow_split = rows.keys, rows.columns, True
+        if key is not None or (not isinstance(columns, Mapping) and holds_frames(keys)):
+            batches: Iterable[Rows] = self._row_reader(key, columns).read(keys)
+            is_one_call = self._is_planning or return_columns is not None or return_evicted
+            if not is_one_call and is_in_memory(keys):
+                batches = list(batches)
+                fits = sum(batch.nbytes for batch in batches) <= self._max_message_bytes()
+                is_one_call = fits and not _arguments.flag("allow_split", allow_split)
+            if not is_one_call:
+                return self._insert_in_parts(batches, on_conflict, on_missing)
+            whole: Any = joined(list(batches))
+            keys, columns, allow_split = whole.keys, whole.columns, True
         request = self._request("Insert", _read_inserted)
         message = request.message
         count = request.add_list(message.keys, "keys", keys, self._key)
@@ -213,6 +223,23 @@ class Table(Session):
             self._column_type(name)
         key_names = ["key"] if key is None else _arguments.names("key", key)
         return RowReader(self._key, self._info.columns, key_names, names)
+
+    def _insert_in_parts(
+        self, batches: Iterable[Rows], on_conflict: str, on_missing: str
+    ) -> InsertResult:
+        with (
+            self._as_one_write() as pinned,
+            Progress(self._servers.shows_progress, f"{self.name}: insert", "rows") as progress,
+        ):
+            insert = partial(pinned.insert, on_conflict=on_conflict, on_missing=on_missing)
+            # The other half is for names, shapes and the like.
+            return insert_in_parts(batches, insert, self._max_message_bytes() // 2, progress)
+
+    def _max_message_bytes(self) -> int:
+        servers = self._servers
+        servers.transport()
+        channels = servers.channels if isinstance(servers, Shards) else [servers]
+        return min(channel.transports.max_message_bytes for channel in channels)
 
     def _add_columns(self, request: Request[Any], message: Message, columns: Any) -> None:
         for name, values in _arguments.by_name("columns", columns).items():

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hashery import _arguments
+from hashery._chunks import Chunks
 from hashery._convert import STORAGE, Array, as_numbers, convert, from_storage, to_storage
 from hashery._cuda import Elements
 from hashery._errors import InvalidArgumentError, wrong_argument
@@ -31,6 +32,10 @@ TensorLike: TypeAlias = ArrayLike | SupportsDLPack | SupportsArrowStream
 TypeLike: TypeAlias = DTypeLike | tuple[DTypeLike, int | Sequence[int]]
 
 _BYTE_STRINGS = (bytes, bytearray, UUID)
+# NumPy's own dtype objects, where they are how elements are stored.
+_NUMPY_DTYPES = {
+    name: np.dtype(name) for name, x in STORAGE.items() if x.name == name and x.isnative
+}
 
 
 class TensorType(NamedTuple):
@@ -92,7 +97,13 @@ def list_elements(
     kind: Kind, field: str, given: object, element: TensorType, first_row: int = 0
 ) -> Elements:
     """The elements of `given`, which should be a list of `element`, in their stored type."""
-    if kind is NUMPY and type(given) is not np.ndarray:
+    if type(given) is np.ndarray:
+        # The short way, for the arrays of most calls.
+        if given.dtype is _NUMPY_DTYPES.get(element.dtype) and given.size:
+            return given
+    elif kind is NUMPY:
+        if isinstance(given, Chunks):
+            return given
         given = _plain(field, given, element, first_row)
     if element.dtype == "string":
         element = _STRING_HASH

@@ -36,7 +36,7 @@ def voxelize_request(
         names = _arguments.names("features", features, "feature")
     else:
         raise wrong_argument("features", features, "None, since these points have no named fields")
-    points = point_array(points, settings.voxel_size[:], names)
+    points = point_array(points, settings.voxel_size[:], names, for_means=settings.means)
     has_gradient, is_ragged = returns_points and needs_gradient(points), settings.ragged
     settings.ragged |= has_gradient
 

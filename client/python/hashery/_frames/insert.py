@@ -1,49 +1,52 @@
 """Turns a frame or a stream into the keys and columns of one insert, or of a run of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashery._convert import Array, from_storage
+from hashery._chunks import Chunks
+from hashery._convert import Array, to_storage
 from hashery._cuda import on_host
-from hashery._errors import Error, InvalidArgumentError, wrong_argument
-from hashery._frames.sources import Frame, frames_in, listed
+from hashery._errors import Error, InvalidArgumentError, error_for, wrong_argument
+from hashery._frames.sources import Frame, frames_in, is_in_memory, listed
 from hashery._libraries import kind_of
 from hashery._progress import Progress
 from hashery._results import InsertResult
+from hashery._split import say_what_was_applied
 from hashery._tensor import TensorType, column_field, list_elements, stored_type, vectors_from
 
 # Smaller batches are joined, so that they share a call and a flush of the log.
 _LEAST_PART_BYTES = 2**22
 _MOST_PART_BYTES = 2**25
+_MOST_PART_BATCHES = 1024
 # A row's number and its flag.
 _REPLY_BYTES = 9
 
 
 class Rows(NamedTuple):
-    """Checked, and in the table's dtypes."""
+    keys: Chunks
+    columns: dict[str, Chunks]
 
-    keys: Array
-    columns: dict[str, Array]
+    @property
+    def length(self) -> int:
+        return self.keys.shape[0]
 
     @property
     def nbytes(self) -> int:
         """Of the request and the reply together."""
         values = sum(column.nbytes for column in self.columns.values())
-        return self.keys.nbytes + values + _REPLY_BYTES * len(self.keys)
-
-    def cut(self, start: int, stop: int) -> "Rows":
-        return Rows(self.keys[start:stop], {n: x[start:stop] for n, x in self.columns.items()})
+        return self.keys.nbytes + values + _REPLY_BYTES * self.length
 
 
 def joined(batches: Sequence[Rows]) -> Rows:
-    first = batches[0]
-    if len(batches) == 1:
-        return first
-    columns = {name: np.concatenate([x.columns[name] for x in batches]) for name in first.columns}
-    return Rows(np.concatenate([batch.keys for batch in batches]), columns)
+    def join(lists: Iterable[Chunks]) -> Chunks:
+        return Chunks([array for chunks in lists for array in chunks.arrays])
+
+    columns = {name: join(x.columns[name] for x in batches) for name in batches[0].columns}
+    return Rows(join(batch.keys for batch in batches), columns)
 
 
 class RowReader:
@@ -72,18 +75,23 @@ class RowReader:
                     f"columns: got {listed(names)} from row {first_row} on, expected "
                     f"{listed(first_names)} as before"
                 )
-            rows = self._rows(frame.fields, names, first_row)
-            first_row += len(rows.keys)
-            yield rows
+            keys, columns = self._arrays(frame.possible_keys, names, first_row)
+            # A part is still being sent while the next frame is made.
+            keep = np.asarray if frame.is_immutable or is_in_memory(source) else np.array
+            yield Rows(Chunks([keep(keys)]), {n: Chunks([keep(x)]) for n, x in columns.items()})
+            first_row += len(keys)
         if first_names is None:
-            yield Rows(_values("keys", [], self._key_type, 0), {})
+            yield Rows(Chunks([_values("keys", [], self._key_type, 0)]), {})
 
     def _stored_names(self, frame: Frame) -> list[str]:
-        for field, wanted in (("key", self._key), ("columns", self._names or [])):
-            if absent := [name for name in wanted if name not in frame.fields]:
+        for field, wanted, present in (
+            ("key", self._key, frame.possible_keys),
+            ("columns", self._names or [], frame.fields),
+        ):
+            if absent := [name for name in wanted if name not in present]:
                 raise InvalidArgumentError(
                     f"{field}: the frame has no column {listed(absent)}; "
-                    f"pass {field}= with names from {listed(frame.fields)}"
+                    f"pass {field}= with names from {listed(present)}"
                 )
         if self._names is not None:
             return self._names
@@ -95,10 +103,13 @@ class RowReader:
             )
         return [name for name in frame.fields if name in known]
 
-    def _rows(self, fields: dict[Any, Any], names: list[str], first_row: int) -> Rows:
+    def _arrays(
+        self, fields: dict[Any, Any], names: list[str], first_row: int
+    ) -> tuple[Array, dict[str, Array]]:
         by_label = {f"key {column_field(name)}": fields[name] for name in self._key}
         if len(self._key) > 1:
-            keys = vectors_from(by_label.items(), self._key_type.dtype, first_row)
+            dtype = self._key_type.dtype
+            keys = to_storage("key", vectors_from(by_label.items(), dtype, first_row), dtype)
         else:
             keys = _values(*by_label.popitem(), self._key_type, first_row)
         columns = {}
@@ -107,12 +118,12 @@ class RowReader:
             columns[name] = _values(field, fields[name], self._column_types[name], first_row)
             if len(columns[name]) != len(keys):
                 raise wrong_argument(f"{field}: length", len(columns[name]), f"{len(keys)}")
-        return Rows(keys, columns)
+        return keys, columns
 
 
 def insert_in_parts(
     batches: Iterable[Rows],
-    insert: Callable[[Array, dict[str, Array]], InsertResult],
+    insert: Callable[..., InsertResult],
     most_bytes: int,
     progress: Progress,
 ) -> InsertResult:
@@ -120,55 +131,51 @@ def insert_in_parts(
     rows, inserted = bytearray(), bytearray()
 
     def send(part: Rows) -> None:
-        done = insert(*part)
+        try:
+            done = insert(*part)
+        except Error as error:
+            say_what_was_applied(error, len(inserted), "rows")
+            raise
         rows.extend(done.rows.data)
         inserted.extend(done.inserted.data)
-        progress.advance(len(part.keys))
+        progress.advance(part.length)
 
-    try:
-        with progress, ThreadPoolExecutor(1, "hashery-insert") as sender:
-            sending: Future[None] | None = None
+    parts = _parts(batches, min(most_bytes, _MOST_PART_BYTES))
+    with closing(parts), ThreadPoolExecutor(1, "hashery-insert") as sender:
+        sending = sender.submit(send, next(parts))
+        while True:
             try:
-                for part in _parts(batches, min(most_bytes, _MOST_PART_BYTES)):
-                    if sending is not None:
-                        sending.result()
-                    sending = sender.submit(send, part)
-            finally:
-                # A part's failure comes before that of a later batch.
-                if sending is not None:
-                    sending.result()
-    except Exception as cause:
-        if not inserted and not isinstance(cause, Error):
-            raise
-        raise _with_count(cause, len(inserted))  # noqa: B904
+                part = next(parts, None)
+            except Exception as cause:
+                sending.result()
+                raise _source_error(cause, len(inserted)) from cause
+            sending.result()
+            if part is None:
+                break
+            sending = sender.submit(send, part)
     flags = np.frombuffer(inserted, bool)
     return InsertResult(
         rows=np.frombuffer(rows, np.int64), inserted=flags, columns={}, evicted=None
     )
 
 
-def _with_count(cause: Exception, applied: int) -> Error:
+def _source_error(cause: Exception, applied: int) -> Error:
     if isinstance(cause, Error):
-        error = cause
+        code, details = cause.code, str(cause)
     else:
-        error = InvalidArgumentError(f"the stream failed with {type(cause).__name__}: {cause}")
-        error.__cause__ = cause
+        code, details = "INVALID_ARGUMENT", f"the stream raised {type(cause).__name__}: {cause}"
+    error = error_for(code, f"{details}; the first {applied} rows were applied")
     error.applied = applied
-    error.args = (f"{error}; the first {applied} rows were applied",)
     return error
 
 
-def _parts(batches: Iterable[Rows], most_bytes: int) -> Iterator[Rows]:
+def _parts(batches: Iterable[Rows], most_bytes: int) -> Generator[Rows, None, None]:
     waiting: list[Rows] = []
     size = 0
     for batch in batches:
-        # Joining would copy the large batch.
-        if waiting and batch.nbytes >= _MOST_PART_BYTES:
-            yield from _cut(joined(waiting), most_bytes)
-            waiting, size = [], 0
         waiting.append(batch)
         size += batch.nbytes
-        if size >= min(_LEAST_PART_BYTES, most_bytes):
+        if size >= min(_LEAST_PART_BYTES, most_bytes) or len(waiting) == _MOST_PART_BATCHES:
             yield from _cut(joined(waiting), most_bytes)
             waiting, size = [], 0
     if waiting:
@@ -177,11 +184,12 @@ def _parts(batches: Iterable[Rows], most_bytes: int) -> Iterator[Rows]:
 
 def _cut(rows: Rows, most_bytes: int) -> Iterator[Rows]:
     """Even no rows make a call, which checks the options."""
-    count = len(rows.keys)
+    count = rows.length
     longest = max(most_bytes * count // max(rows.nbytes, 1), 1)
     parts = max(-(-count // longest), 1)
     for part in range(parts):
-        yield rows.cut(count * part // parts, count * (part + 1) // parts)
+        span = slice(count * part // parts, count * (part + 1) // parts)
+        yield Rows(rows.keys[span], {name: x[span] for name, x in rows.columns.items()})
 
 
 def _values(field: str, given: object, element: TensorType, first_row: int) -> Array:
@@ -190,4 +198,4 @@ def _values(field: str, given: object, element: TensorType, first_row: int) -> A
     if not values.ndim or values.shape[1:] != stored.shape:
         shown = TensorType(stored.dtype, values.shape[1:])
         raise InvalidArgumentError(f"{field}: got {shown} in each row, expected {element}")
-    return from_storage(values, stored.dtype)
+    return values

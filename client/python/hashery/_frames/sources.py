@@ -17,12 +17,19 @@ class Frame(NamedTuple):
     """Each column is as its library holds it."""
 
     columns: dict[Any, Any]
-    # The levels of a pandas index, which count only where they are wanted by name.
+    # The named levels of a pandas index, which count only where they are wanted by name.
     levels: dict[Any, Any]
+    unnamed_index: Any = None
+    # As Arrow's data is. The source of any other frame may use its memory again for the next.
+    is_immutable: bool = False
 
     @property
     def fields(self) -> dict[Any, Any]:
         return self.levels | self.columns
+
+    @property
+    def possible_keys(self) -> dict[Any, Any]:
+        return ({} if self.unnamed_index is None else {"index": self.unnamed_index}) | self.fields
 
 
 def is_frame(given: object) -> bool:
@@ -48,12 +55,12 @@ def is_in_memory(given: object) -> bool:
 def whole_frame(field: str, given: Any) -> Frame:
     """`given` passes `is_frame`. A stream is read to its end."""
     if _is_of_pandas(given):
-        levels = [
-            ("index" if name is None else name, given.index.get_level_values(level))
-            for level, name in enumerate(given.index.names)
-            if name is not None or given.index.nlevels == 1
-        ]
-        return Frame(_by_name(field, list(given.items())), dict(levels))
+        names = list(given.index.names)
+        levels = {
+            x: given.index.get_level_values(at) for at, x in enumerate(names) if x is not None
+        }
+        unnamed_index = given.index if names == [None] else None
+        return Frame(_by_name(field, list(given.items())), levels, unnamed_index)
     if isinstance(given, Mapping):
         return Frame(dict(given), {})
     if isinstance(given, np.ndarray):
@@ -112,9 +119,8 @@ def _of_batch(field: str, batch: Any) -> Frame:
     # A frame that pandas saved has its index among the columns.
     levels = (batch.schema.pandas_metadata or {}).get("index_columns", [])
     index = {name: columns.pop(name) for name in list(columns) if name in levels}
-    if list(index) == ["__index_level_0__"]:
-        index["index"] = index["__index_level_0__"]
-    return Frame(columns, index)
+    unnamed_index = index.pop("__index_level_0__", None) if len(index) == 1 else None
+    return Frame(columns, index, unnamed_index, is_immutable=True)
 
 
 def _by_name(field: str, columns: list[tuple[Any, Any]]) -> dict[Any, Any]:
