@@ -32,7 +32,7 @@ def create_sessions(client, durabilities):
     return sessions
 
 
-def crash_under_writers(deployment, durabilities, rounds):
+def crash_under_writers(deployment, durabilities, rounds, on_data_loss="raise"):
     loop = CrashLoop(deployment, SEED)
     sessions = create_sessions(deployment.client, durabilities)
     writers = list(itertools.chain(*sessions))
@@ -52,7 +52,7 @@ def crash_under_writers(deployment, durabilities, rounds):
         return lambda is_over: writer.run(session, is_over)
 
     for _ in range(rounds):
-        with deployment.connect(retry_time=0) as impatient:
+        with deployment.connect(retry_time=0, on_data_loss=on_data_loss) as impatient:
             tasks = [write(writer, impatient) for writer in writers]
             # Rounds without snapshots let the logs grow over several lives of the server.
             names = [loop.random.choice(writers).name for _ in range(loop.random.choice([0, 50]))]
@@ -71,8 +71,10 @@ def test_kills_lose_no_acknowledged_write_and_leave_none_partial_or_doubled(depl
 
 
 def test_the_same_check_catches_sessions_that_have_no_log(cpu_deployment):
+    cpu_deployment.client.close()
+    cpu_deployment.client = cpu_deployment.connect(on_data_loss="ignore")
     with pytest.raises(AssertionError, match=r"lost|wrong (flags|count)|the wrong row"):
-        crash_under_writers(cpu_deployment, ["snapshot"], 100)
+        crash_under_writers(cpu_deployment, ["snapshot"], 100, on_data_loss="ignore")
 
 
 def test_a_kill_leaves_create_rename_clear_and_delete_done_or_not_done(cpu_deployment):

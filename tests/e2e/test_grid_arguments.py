@@ -17,7 +17,7 @@ BAD_GRIDS = {
     "zero size": ({"voxel_size": 0}, "voxel_size: got 0"),
     "NaN size": ({"voxel_size": (1, np.nan, 1)}, "voxel_size: got nan"),
     "two sizes": ({"voxel_size": (1, 1)}, "voxel_size: got 2 numbers, expected 3"),
-    "no size": ({"voxel_size": None}, "voxel_size: got 0 numbers"),
+    "no size": ({"voxel_size": None}, "expected a voxel_size"),
     "endless origin": ({"origin": np.inf}, "origin: got inf"),
     "feature list": ({"features": ["a"]}, "features: .* feature names"),
     "feature rule": ({"features": {"a": "sum"}}, '"a": .* one of mean, min, max, latest'),
@@ -108,7 +108,7 @@ def test_a_grid_describes_itself(client, name):
 
 def test_exist_ok_opens_only_the_same_grid(cpu_client, name, grid):
     same = {"voxel_size": 1, "features": {"intensity": "mean"}, "exist_ok": True}
-    assert len(cpu_client.create_grid(name, **same, index="slab")) == 1
+    assert len(cpu_client.create_grid(name, **same, capacity=99)) == 1
     for other in ({"exist_ok": False}, {"voxel_size": 2}, {"origin": 1}, {"features": {}}):
         with pytest.raises(hashery.AlreadyExistsError, match=name):
             cpu_client.create_grid(name, **same | other)

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from contents import assert_same_now_and_later, churn, contents_of, create_both
+from contents import assert_same_now_and_later, churn, contents_of, create_both, reopen
 from deployment import Deployment, each_stop
 from waiting import wait_until
 
@@ -42,6 +42,9 @@ def test_each_durability_keeps_what_it_promises(deployment, cpu_client, name, st
             pairs.append((session, twin))
     deployment.restart(stop)
     for session, twin in pairs:
+        if SURVIVORS[stop][session.name.split(".")[0]] != [1, 2]:
+            with pytest.raises(hashery.DataLossError):
+                len(session)
         assert_same_now_and_later(session, twin)
 
 
@@ -51,7 +54,7 @@ def test_a_session_that_was_never_saved_keeps_its_definition(cpu_deployment):
     for session in sessions:
         churn(session, 1)
     cpu_deployment.restart(signal.SIGKILL)
-    assert [contents_of(session) for session in sessions] == empty
+    assert [contents_of(reopen(cpu_deployment.client, x.name)) for x in sessions] == empty
 
 
 def test_a_session_without_durability_refuses_a_snapshot(cpu_client, name):

@@ -125,6 +125,8 @@ def test_a_torn_tail_is_dropped_whole_and_the_log_goes_on(cpu_deployment, tear):
     middle = data.index(b"\xab" * 100) + 6000
     log.write_bytes(data[:middle].ljust(len(data) if tear == "zeros" else 0, b"\0"))
     cpu_deployment.start()
+    # After a real power cut, the second insert would not have been answered.
+    table = cpu_deployment.client.table("torn")
     assert table.find([1, 2, 3, 4]).rows.tolist() == [0, -1, -1, -1]
     assert table.insert([5]).rows.tolist() == [1]
     cpu_deployment.restart(signal.SIGKILL)

@@ -161,8 +161,13 @@ class Transports:
         if clients and not self.closed:
             request = Request("ReleaseResults", read_nothing)
             request.message.clients.extend(clients[:_MOST_RELEASED])
+            # Not through `call`, which would look for another way to a server that is silent.
             with suppress(AttemptError, Error):
-                self.call(request, deadline_after(_SECONDS_TO_RELEASE))
+                if (same_host := self._same_host) is not None:
+                    same_host.call(request, deadline_after(_SECONDS_TO_RELEASE))
+                else:
+                    payload = request.message.SerializeToString()
+                    self.grpc().call(request.method.path, payload, _SECONDS_TO_RELEASE)
 
     def close(self) -> None:
         self.release_results(self.request_ids.retire_all())

@@ -72,9 +72,10 @@ def delete(shards: Shards, request: Request[Any]) -> None:
 
 
 def rename(shards: Shards, request: Request[Any]) -> None:
-    """Shard 0 goes first. Of renames that race for a name, the last one there wins everywhere."""
+    """Shard 0 goes first. Of renames that race for a name, the last on shard 0 wins on all."""
     name, new_name = request.message.name, request.message.new_name
-    held = places.survey_existing(shards, name, request.seen)
+    seen = request.seen = request.seen or shards.new_seen()
+    held = places.survey_existing(shards, name, seen)
     there = places.survey(shards, new_name) if new_name != name else {}
     ids = {places.table_id_of(info) for info in held.values()}
     moved = {s: x for s, x in there.items() if s not in held and places.table_id_of(x) in ids}
@@ -87,9 +88,9 @@ def rename(shards: Shards, request: Request[Any]) -> None:
         places.require_in_place(shards, replaced)
     places.require_fitting(shards, replaced)
     if replaced and whole[0].durability == "snapshot":
-        # A server saves it before it replaces another, and readers would wait for that.
-        # If this fails, the rename says why.
-        shards.send({shard: named("Snapshot", name, read_nothing) for shard in held})
+        # Each server would save it as it renames it, while readers wait for the shards to agree.
+        saves = {s: named("Snapshot", name, read_nothing).through(seen, s) for s in held}
+        shards.results(shards.send(saves))
 
     def move(shard: int) -> None:
         part = request.bare_copy(shard)
@@ -112,7 +113,7 @@ def _move_after_first(shards: Shards, shard: int, rename: Request[Any], first_id
         # In this order: whoever takes shard 0 after this look finds this shard's holder changed.
         with shards.blaming(0) as first:
             if not (winner := _id_of(first, message.new_name)):
-                raise FailedPreconditionError(f'"{message.new_name}" went during the rename')
+                raise FailedPreconditionError(f'"{message.new_name}" was removed during the rename')
         if winner != first_id:
             return False
         if message.replace:
