@@ -50,8 +50,11 @@ absl::Status TableConflicts::Check(const formats::Records& records) const {
     const TensorView stored = found.column(name)->view();
     for (int64_t i = 0; i < records.size(); ++i) {
       if (!found.found(i) || EntryOf(stored, i) == EntryOf(values, i)) continue;
+      const bool hex = invocation_.records.hex || table_.spec().string_keys;
       return Conflict(invocation_,
-                      absl::StrCat("key ", KeyText(records.keys.view(), i, invocation_.records.hex),
+                      absl::StrCat("key ",
+                                   records.strings.empty() ? KeyText(records.keys.view(), i, hex)
+                                                           : Quoted(records.strings[i]),
                                    " already has another value in column ", Quoted(name)));
     }
   }

@@ -77,6 +77,7 @@ class Import {
       spec_ = *inferred;
     }
     spec_.durability = context_.invocation.durability.value_or(spec_.durability);
+    options_.keep_strings = true;
     options_.rows =
         context_.invocation.renumber ? formats::RowField::kSkip : formats::RowField::kRead;
     if (existing_ && existing_->description().size > 0) {

@@ -82,6 +82,7 @@ struct Invocation {
   std::string like;
   InsertOptions insert;
   formats::RecordOptions records;
+  std::vector<std::string> keys;
   bool renumber = false;
 
   GridSpec grid;

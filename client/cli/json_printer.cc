@@ -49,7 +49,8 @@ Json ToJson(const TableSpec& table) {
     const std::string value = formats::FormatDefault(column.default_value);
     if (!value.empty()) columns.back()["default"] = value;
   }
-  return {{"key", ToJson(table.key)},
+  return {{"key",
+           table.string_keys ? Json{{"dtype", "string"}, {"shape", Shape()}} : ToJson(table.key)},
           {"columns", columns},
           {"index", std::string(Name(table.index))},
           {"max_rows", OrNull(table.max_rows)},
@@ -233,7 +234,7 @@ class JsonPrinter final : public Printer {
   }
 
   // Written as it goes: a tree of millions of records would take many times their memory.
-  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
+  void Found(const KeyCounts& counts, const formats::Records& asked, const FindReply& reply,
              bool hex) override {
     std::vector<std::string> names;
     names.reserve(reply.columns.size());
@@ -244,7 +245,9 @@ class JsonPrinter final : public Printer {
       const auto text = [i](const SharedTensor& values) {
         return ValueText(values.view(), i, NonFinite::kNull);
       };
-      out_ << (i == 0 ? "\n" : ",\n") << R"({"key":)" << KeyText(keys.view(), i, hex, "\"")
+      out_ << (i == 0 ? "\n" : ",\n") << R"({"key":)"
+           << (asked.strings.empty() ? KeyText(asked.keys.view(), i, hex, "\"")
+                                     : Dump(asked.strings[i]))
            << R"(,"row":)" << text(reply.rows) << R"(,"found":)"
            << (reply.found(i) ? "true" : "false") << R"(,"columns":{)";
       for (size_t column = 0; column < names.size(); ++column) {

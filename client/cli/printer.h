@@ -10,6 +10,7 @@
 #include "client/cli/completion.h"
 #include "client/cli/tokens.h"
 #include "client/cpp/client.h"
+#include "client/formats/records.h"
 #include "engine/storage/check.h"
 
 namespace hashery::cli {
@@ -95,7 +96,7 @@ class Printer {
   virtual void Imported(const ImportResult& result) = 0;
   virtual void Inserted(const KeyCounts& counts) = 0;
   virtual void Erased(const KeyCounts& counts) = 0;
-  virtual void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
+  virtual void Found(const KeyCounts& counts, const formats::Records& asked, const FindReply& reply,
                      bool hex) = 0;
   virtual void FoundAndWrote(const KeyCounts& counts, const std::string& output) = 0;
 

@@ -26,7 +26,7 @@ std::string EdgesText(const Position& edges) {
 std::string LimitText(int64_t limit) { return limit == 0 ? "no limit" : Grouped(limit); }
 
 std::vector<Cells> DefinitionLines(const TableSpec& table) {
-  return {{"key", formats::FormatType(table.key)},
+  return {{"key", formats::FormatKey(table)},
           {"columns", Joined(table.columns, formats::FormatColumn)},
           {"index", std::string(Name(table.index))},
           {"max rows", LimitText(table.max_rows)},
@@ -102,7 +102,7 @@ std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
                   FormatByteSize(session.disk_bytes)};
     const std::string durability(Name(DurabilityOf(session)));
     if (session.kind == SessionKind::kTable) {
-      line.insert(line.end(), {durability, formats::FormatType(session.table.key),
+      line.insert(line.end(), {durability, formats::FormatKey(session.table),
                                Joined(session.table.columns, formats::FormatColumn)});
     } else if (session.kind == SessionKind::kGrid) {
       line.insert(line.end(), {durability, "cells of " + EdgesText(session.grid.voxel_size),

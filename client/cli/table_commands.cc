@@ -28,8 +28,12 @@ absl::StatusOr<Input> ReadInput(const Context& context) {
   HASHERY_ASSIGN_OR_RETURN(TableHandle table, context.client.OpenTable(invocation.name, open));
   formats::RecordOptions options = invocation.records;
   options.keys_only = invocation.command != Command::kTableInsert;
+  options.keep_strings = invocation.command != Command::kTableErase && invocation.output.empty();
   HASHERY_ASSIGN_OR_RETURN(
-      auto reader, formats::RecordReader::Open(invocation.files.front(), table.spec(), options));
+      auto reader,
+      invocation.files.empty()
+          ? formats::RecordReader::OfKeys(invocation.keys, table.spec(), options)
+          : formats::RecordReader::Open(invocation.files.front(), table.spec(), options));
   PrintNotes(context, reader.notes());
   Progress progress(context.remarks);
   const auto show = [&](int64_t count) { return progress.Show("reading", count, 0, "records"); };
@@ -50,11 +54,12 @@ absl::StatusOr<KeyCounts> CountChanges(const TableHandle& table, const SharedTen
                    .size = size};
 }
 
-absl::Status WriteFound(const std::string& path, const Tensor& keys, const FindReply& reply,
+absl::Status WriteFound(const std::string& path, const Input& input, const FindReply& reply,
                         const Tensor& found, bool hex) {
   // A CSV line is one record; an array holds them all, and is named as in the clients.
   const bool plural = formats::Extension(path) == ".npz";
-  std::vector<ColumnView> arrays = {{plural ? "keys" : "key", keys.view()},
+  const char* key_name = input.table.spec().string_keys ? "key_hash" : "key";
+  std::vector<ColumnView> arrays = {{plural ? "keys" : key_name, input.records.keys.view()},
                                     {plural ? "rows" : "row", reply.rows.view()},
                                     {"found", found.view()}};
   for (ColumnView& array : arrays) {
@@ -135,12 +140,12 @@ absl::Status RunFind(const Context& context) {
                          .hits = std::ranges::count(found.data, '\1')};
 
   const std::string& output = context.invocation.output;
-  const bool hex = context.invocation.records.hex;
+  const bool hex = context.invocation.records.hex || input.table.spec().string_keys;
   if (output.empty()) {
-    context.printer.Found(counts, keys, reply, hex);
+    context.printer.Found(counts, input.records, reply, hex);
     return absl::OkStatus();
   }
-  HASHERY_RETURN_IF_ERROR(WriteFound(output, keys, reply, found, hex));
+  HASHERY_RETURN_IF_ERROR(WriteFound(output, input, reply, found, hex));
   if (formats::HasLongIntegers(keys.view())) NoteLongKeys(context);
   if (output != "-") context.printer.FoundAndWrote(counts, output);
   return absl::OkStatus();

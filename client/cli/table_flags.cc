@@ -16,8 +16,10 @@ CommandSpec Create(Invocation& target) {
       "  hashery table create cache --column v:float16x128=normal:0,0.01 \\\n"
       "      --max-rows 1000000 --when-full evict --ttl 12h --durability none",
       {NewNameFlag(target),
-       {"--key", "TYPE", "An integer, a vector or bytes: int64 (default), int32x3, uint8x16, ...",
-        Parsed(spec.key, formats::ParseType)},
+       {"--key",
+        "TYPE",
+        "An integer, a vector, bytes or text: int64 (default), int32x3, uint8x16, string",
+        {[&spec](const auto& text) { return formats::ParseKey(text, spec); }}},
        {"--column", "NAME:TYPE[=DEFAULT]",
         "A column, such as score:float32; may be repeated. The default is a number,\n"
         "uniform:LOW,HIGH[,SEED] or normal:MEAN,STDDEV[,SEED]",
@@ -43,19 +45,29 @@ CommandSpec Create(Invocation& target) {
 }
 
 // The flags of a command that reads a file of records, and then `others`.
-std::vector<Flag> WithRecords(Invocation& target, const std::vector<Flag>& others = {}) {
+std::vector<Flag> WithRecords(Invocation& target, const std::vector<Flag>& others,
+                              Occurs file = Occurs::kRequired) {
   formats::RecordOptions& records = target.records;
   std::vector<Flag> flags = {
       NameFlag(target),
-      FileFlag(target, "CSV, .npy, .npz, .safetensors, or raw keys (.bin, .u64, ...); - is stdin"),
+      FileFlag(target, "CSV, .npy, .npz, .safetensors, or raw keys (.bin, .u64, ...); - is stdin",
+               file),
       {"--key-column", "NAME",
        "The column or array with the keys; x,y,z for a vector (default: key or id)",
        Text(records.key_column)},
+      Switch("--no-header", "The first line of text is a record", records.no_header),
       Switch("--hex", "Keys in text are hex, such as 68fd1e64", records.hex),
       Switch("--skip-blank-keys", "Pass over lines of text whose key is empty",
              records.skip_blank_keys)};
   flags.insert(flags.end(), others.begin(), others.end());
   return flags;
+}
+
+// The same, for a command whose keys may be arguments instead.
+std::vector<Flag> WithRecordsOrKeys(Invocation& target, std::vector<Flag> others = {}) {
+  others.insert(others.begin(), {"--key", "KEY", "A key, in place of a file; may be repeated",
+                                 Appended(target.keys, ParseText), Occurs::kRepeated});
+  return WithRecords(target, others, Occurs::kOptional);
 }
 
 }  // namespace
@@ -85,14 +97,15 @@ CommandSpec TableCommands(Invocation& target) {
       {Command::kTableInsert, "insert", "Insert a file's keys and values, all or none",
        "hashery table insert users users.npz\n"
        "  hashery table insert users clicks.csv --key-column user_id --on-conflict replace",
-       WithRecords(target, {on_conflict, on_missing, ignore_extra})},
+       WithRecordsOrKeys(target, {on_conflict, on_missing, ignore_extra})},
       {Command::kTableFind, "find", "Look up a file's keys",
        "echo 42 | hashery table find users -\n"
+       "  hashery table find words --key apple --key pear\n"
        "  hashery table find users ids.npy -o found.npz",
-       WithRecords(target,
-                   {OutputFlag(target, "Write to a .csv or .npz file; - is CSV on stdout")})},
+       WithRecordsOrKeys(target,
+                         {OutputFlag(target, "Write to a .csv or .npz file; - is CSV on stdout")})},
       {Command::kTableErase, "erase", "Erase a file's keys, all or none",
-       "hashery table erase users closed.csv --key-column user_id", WithRecords(target)},
+       "hashery table erase users closed.csv --key-column user_id", WithRecordsOrKeys(target)},
       {Command::kTableExport,
        "export",
        "Write a table's keys, rows and values to a file",

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <functional>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -163,7 +164,7 @@ class TextPrinter final : public Printer {
   void Inserted(const KeyCounts& counts) override { Changed("inserted", counts); }
   void Erased(const KeyCounts& counts) override { Changed("erased", counts); }
 
-  void Found(const KeyCounts& counts, const Tensor& keys, const FindReply& reply,
+  void Found(const KeyCounts& counts, const formats::Records& asked, const FindReply& reply,
              bool hex) override {
     Cells header = {"key", "row", "found"};
     for (const NamedTensor& column : reply.columns) header.push_back(column.name);
@@ -172,8 +173,12 @@ class TextPrinter final : public Printer {
       const auto text = [&](const SharedTensor& values) {
         return ValueText(values.view(), line - 1, NonFinite::kSpelled);
       };
-      Cells cells = {KeyText(keys.view(), line - 1, hex), text(reply.rows),
-                     reply.found(line - 1) ? "true" : "false"};
+      // A string could hold a terminal's control codes.
+      const std::string key =
+          asked.strings.empty()
+              ? KeyText(asked.keys.view(), line - 1, hex)
+              : absl::StrCat("\"", absl::Utf8SafeCHexEscape(asked.strings[line - 1]), "\"");
+      Cells cells = {key, text(reply.rows), reply.found(line - 1) ? "true" : "false"};
       for (const NamedTensor& column : reply.columns) cells.push_back(text(column.values));
       return cells;
     });

@@ -113,7 +113,12 @@ absl::Status CheckTogether(const Invocation& invocation) {
       return InvalidArgument("--output: a backup is not text; redirect it, or name a file");
     case Command::kTableCreate:
       return CheckTableCreate(invocation);
+    case Command::kTableInsert:
+    case Command::kTableErase:
     case Command::kTableFind:
+      if (invocation.files.empty() == invocation.keys.empty()) {
+        return InvalidArgument("give either a FILE of keys or --key");
+      }
       return CheckRecordOutput(invocation);
     case Command::kTableExport:
       return CheckRecordOutput(invocation, {".safetensors", ".csv", ".npz"});

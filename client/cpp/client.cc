@@ -104,13 +104,15 @@ absl::StatusOr<StagingTensor> Client::Allocate(const TensorType& type,
 
 absl::StatusOr<TableHandle> Client::CreateTable(absl::string_view name, const TableSpec& spec,
                                                 const CreateOptions& options) const {
-  HASHERY_RETURN_IF_ERROR(ValidateForShards(spec, servers_->count()));
-  const CreateOptions strict = internal::RequiringWhatIsSet(spec, options);
+  TableSpec whole = spec;
+  if (spec.string_keys && spec.key == TableSpec().key) whole.key = StringKeyType();
+  HASHERY_RETURN_IF_ERROR(ValidateForShards(whole, servers_->count()));
+  const CreateOptions strict = internal::RequiringWhatIsSet(whole, options);
   if (servers_->is_sharded()) {
-    HASHERY_ASSIGN_OR_RETURN(const auto shards, CreateShards(*servers_, name, spec, strict));
+    HASHERY_ASSIGN_OR_RETURN(const auto shards, CreateShards(*servers_, name, whole, strict));
     return TableHandle(servers_, servers_->Remember(shards));
   }
-  HASHERY_ASSIGN_OR_RETURN(const auto table, CreateSession(servers_->at(0), name, spec, strict));
+  HASHERY_ASSIGN_OR_RETURN(const auto table, CreateSession(servers_->at(0), name, whole, strict));
   return TableHandle(servers_, servers_->Remember({table}));
 }
 

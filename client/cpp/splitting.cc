@@ -135,6 +135,7 @@ void AddCounts(const v1::Outcome& part, v1::Outcome& total) {
     sum.set_new_voxels(sum.new_voxels() + more.new_voxels());
     sum.set_non_finite_points(sum.non_finite_points() + more.non_finite_points());
     sum.set_out_of_range_points(sum.out_of_range_points() + more.out_of_range_points());
+    sum.set_non_finite_values(sum.non_finite_values() + more.non_finite_values());
   } else if (part.has_erase_voxels()) {
     total.mutable_erase_voxels()->set_count(total.erase_voxels().count() +
                                             part.erase_voxels().count());

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cpp/data_calls.h"
+#include "client/cpp/flattening.h"
 #include "engine/core/names.h"
 #include "proto/convert.h"
 
@@ -34,6 +35,12 @@ absl::Status SelectReturned(const ColumnSelection& columns, const TableSpec& tab
     for (const ColumnSpec& column : table.columns) names.push_back(column.name);
   }
   return names.empty() ? absl::OkStatus() : AddNames(names, insert.mutable_return_columns());
+}
+
+absl::Status AddKeys(const TensorInput& keys, const TableSpec& table, Request& request,
+                     v1::Tensor* field) {
+  HASHERY_ASSIGN_OR_RETURN(const TensorView list, FlatKeys(keys, table));
+  return request.Add("keys", list, field);
 }
 
 absl::Status AddColumns(const std::vector<ColumnView>& columns, Request& request,
@@ -88,8 +95,9 @@ CallFor<InsertReply> InsertCall(const OpenedSession& table, const TensorInput& k
                     .expectation = table.expectation()};
     v1::InsertRequest& insert = *request.operation.mutable_insert();
     insert.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), insert.mutable_keys()));
-    HASHERY_RETURN_IF_ERROR(AddColumns(columns.views(), request, insert.mutable_columns()));
+    HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, insert.mutable_keys()));
+    HASHERY_RETURN_IF_ERROR(AddColumns(FlatColumns(columns.views(), keys.view(), table.table()),
+                                       request, insert.mutable_columns()));
     insert.set_on_conflict(ToProto(options.on_conflict));
     insert.set_on_missing(ToProto(options.on_missing));
     insert.set_return_evicted(options.return_evicted);
@@ -118,7 +126,7 @@ CallFor<FindReply> FindCall(const OpenedSession& table, const TensorInput& keys,
     Request request{.stream = options.stream, .expectation = table.expectation()};
     v1::FindRequest& find = *request.operation.mutable_find();
     find.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), find.mutable_keys()));
+    HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, find.mutable_keys()));
     HASHERY_RETURN_IF_ERROR(Select(options.columns, find));
     request.ExpectReply(WithColumns({kRowNumberBytes}, table.table(), options.columns));
     return request;
@@ -167,7 +175,7 @@ CallFor<EraseReply> EraseCall(const OpenedSession& table, const TensorInput& key
                     .expectation = table.expectation()};
     v1::EraseRequest& erase = *request.operation.mutable_erase();
     erase.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(request.Add("keys", keys.view(), erase.mutable_keys()));
+    HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, erase.mutable_keys()));
     request.ExpectReply({sizeof(bool)});
     return request;
   };

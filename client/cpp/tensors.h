@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/formats/string_keys.h"
 #include "engine/core/tensor.h"
 
 // The tensors that the client's calls take and give.
@@ -102,7 +103,8 @@ concept RangeOfNumbers =
 
 // A tensor argument: any of the tensor types, a contiguous range of n numbers, which is [n], or
 // one of n std::array<T, k>, which is [n, k]. It takes over a temporary container, shares what has
-// an `owner`, and borrows anything else.
+// an `owner`, and borrows anything else. A range of strings is hashed at once, to be the keys of a
+// table with `string_keys`.
 // NOLINTBEGIN(google-explicit-constructor)
 class TensorInput {
  public:
@@ -127,7 +129,13 @@ class TensorInput {
     }
   }
 
+  template <RangeOfStrings Range>
+  TensorInput(Range&& strings) : TensorInput(HashStrings(std::forward<Range>(strings))) {
+    is_strings_ = true;
+  }
+
   const TensorView& view() const { return view_; }
+  bool is_strings() const { return is_strings_; }
 
  private:
   template <typename Range>
@@ -139,6 +147,7 @@ class TensorInput {
   }
 
   TensorView view_;
+  bool is_strings_ = false;
 };
 
 // The values of an insert, as in {{"embedding", vectors}, {"clicks", counts}}.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cpp/data_calls.h"
+#include "client/cpp/flattening.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
@@ -21,6 +22,12 @@ absl::StatusOr<Request> WithTensor(Request& request, absl::string_view name,
   HASHERY_RETURN_IF_ERROR(request.Add(name, tensor.view(), field));
   request.ExpectReply(std::move(reply_widths));
   return std::move(request);
+}
+
+absl::StatusOr<Request> WithPoints(Request& request, const TensorInput& points, int64_t columns,
+                                   v1::Tensor* field, std::vector<int64_t> reply_widths) {
+  HASHERY_ASSIGN_OR_RETURN(TensorView list, FlatPoints(points.view(), columns));
+  return WithTensor(request, "points", std::move(list), field, std::move(reply_widths));
 }
 
 absl::StatusOr<EraseVoxelsReply> ReadErasedVoxels(Answer& answer) {
@@ -81,7 +88,8 @@ CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const Tensor
   insert.set_name(grid.name());
   for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
   ToProto(placement, &insert);
-  return {WithTensor(request, "points", points, insert.mutable_points(), {}),
+  return {WithPoints(request, points, 3 + std::ssize(grid.grid().features), insert.mutable_points(),
+                     {}),
           [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
             return FromProto(answer.outcome.insert_points());
           }};
@@ -92,7 +100,7 @@ CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput
   Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
   find.set_name(grid.name());
-  return {WithTensor(request, "points", points, find.mutable_points(),
+  return {WithPoints(request, points, 3, find.mutable_points(),
                      VoxelWidths(grid.grid(), /*with_distances=*/false)),
           ReadVoxelBatch};
 }
@@ -113,7 +121,7 @@ CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& p
   v1::FindNearestRequest& find = *request.operation.mutable_find_nearest();
   find.set_name(grid.name());
   find.set_radius(radius);
-  return {WithTensor(request, "points", points, find.mutable_points(),
+  return {WithPoints(request, points, 3, find.mutable_points(),
                      VoxelWidths(grid.grid(), /*with_distances=*/true)),
           ReadVoxelBatch};
 }
@@ -141,7 +149,9 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
                                     const ReadOptions& options) {
   Request request{.stream = options.stream};
   v1::VoxelizeRequest& voxelize = *request.operation.mutable_voxelize();
-  const absl::Status status = request.Add("points", points.view(), voxelize.mutable_points());
+  const absl::StatusOr<TensorView> list = FlatPoints(points.view(), settings.dims());
+  const absl::Status status =
+      list.ok() ? request.Add("points", *list, voxelize.mutable_points()) : list.status();
   if (!status.ok()) return {status, ReadVoxelized};
   ToProto(settings, voxelize.mutable_settings());
   if (settings.dims() == 1 && settings.range_min.size() != 1) {
@@ -149,7 +159,7 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
       voxelize.mutable_settings()->add_voxel_size(settings.voxel_size.front());
   }
   if (!row_splits.empty()) ToProto(TensorView::Of(row_splits), voxelize.mutable_row_splits());
-  request.reply_bytes = VoxelizeReplyBytes(points.view(), voxelize.settings(),
+  request.reply_bytes = VoxelizeReplyBytes(*list, voxelize.settings(),
                                            std::max<int64_t>(std::ssize(row_splits) - 1, 1));
   return {std::move(request), ReadVoxelized};
 }

@@ -1,11 +1,15 @@
 # Debian's package file for libzip insists on command-line tools that are not needed.
 find_path(HASHERY_ZIP_INCLUDE zip.h REQUIRED)
 find_library(HASHERY_ZIP_LIBRARY zip REQUIRED)
+find_path(HASHERY_XXHASH_INCLUDE xxhash.h REQUIRED)
 find_package(PNG REQUIRED)
 include(laszip.cmake)
 
 # Plain files, which is all that the client needs for its backups.
 hashery_library(files SOURCES byte_source.cc output_file.cc LINKS hashery::core)
+
+hashery_library(string_keys SOURCES string_keys.cc LINKS hashery::core)
+target_include_directories(hashery_string_keys SYSTEM PRIVATE ${HASHERY_XXHASH_INCLUDE})
 
 hashery_library(formats
   SOURCES
@@ -17,7 +21,7 @@ hashery_library(formats
     text/csv_reader.cc text/csv_splitter.cc text/line_reader.cc text/number_parser.cc
     text/word_reader.cc
     # Behind RecordReader.
-    tables/array_records.cc tables/csv_records.cc tables/field_names.cc
+    tables/array_records.cc tables/csv_records.cc tables/csv_string_keys.cc tables/field_names.cc
     # Behind PointReader and PointWriter.
     clouds/array_points.cc clouds/las.cc clouds/las_header.cc clouds/laz.cc clouds/lzf_stream.cc
     clouds/pcd.cc clouds/pcd_header.cc clouds/ply.cc clouds/ply_header.cc clouds/point_encoding.cc
@@ -25,7 +29,7 @@ hashery_library(formats
     clouds/text_points.cc
     # Behind TopViewWriter.
     picture/canvas.cc picture/height_map.cc
-  LINKS hashery::core hashery::files)
+  LINKS hashery::core hashery::files hashery::string_keys)
 target_include_directories(hashery_formats SYSTEM PRIVATE ${HASHERY_ZIP_INCLUDE})
 target_link_libraries(hashery_formats PRIVATE
   ${HASHERY_ZIP_LIBRARY} absl::str_format laszip nlohmann_json::nlohmann_json PNG::PNG)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "client/formats/file_format.h"
 #include "client/formats/npy.h"
 #include "client/formats/npz.h"
@@ -32,6 +33,20 @@ absl::StatusOr<OpenedRecords> OpenSource(const std::string& path, const InputFil
                                                  : ArrayReader::OpenRaw(std::move(file), raw_key));
   return OpenKeyArray(std::move(keys), table);
 }
+
+class TextSource final : public ByteSource {
+ public:
+  explicit TextSource(std::string text) : text_(std::move(text)) {}
+
+  int64_t size() const override { return std::ssize(text_); }
+  absl::Status ReadAt(int64_t offset, std::span<char> out) override {
+    text_.copy(out.data(), out.size(), offset);
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string text_;
+};
 
 int64_t Bytes(const Records& records) {
   size_t bytes = records.keys.data.size() + (records.rows ? records.rows->data.size() : 0);
@@ -102,6 +117,13 @@ absl::StatusOr<RecordReader> RecordReader::Open(const RecordFile& file, const Ta
   HASHERY_RETURN_IF_ERROR(table.Validate());
   RecordReader reader;
   reader.display_name_ = DisplayName(file.path_);
+  if (table.string_keys) {
+    HASHERY_ASSIGN_OR_RETURN(const auto stored, file.StoredDefinition());
+    if (stored && !stored->spec.string_keys) {
+      return InvalidArgument(reader.display_name_, ": got an export with the key ",
+                             stored->spec.key.ToString(), ", expected strings, like the table's");
+    }
+  }
   HASHERY_ASSIGN_OR_RETURN(
       OpenedRecords opened,
       WithContext(file.archive_ ? OpenArchiveRecords(*file.archive_, table, options)
@@ -111,6 +133,23 @@ absl::StatusOr<RecordReader> RecordReader::Open(const RecordFile& file, const Ta
   for (const std::string& note : opened.notes) {
     reader.notes_.push_back(absl::StrCat(reader.display_name_, ": ", note));
   }
+  return reader;
+}
+
+absl::StatusOr<RecordReader> RecordReader::OfKeys(const std::vector<std::string>& keys,
+                                                  const TableSpec& table, RecordOptions options) {
+  options.key_column = "--key";
+  options.no_header = false;
+  std::string text = options.key_column;
+  for (const std::string& key : keys) {
+    absl::StrAppend(&text, "\n\"", absl::StrReplaceAll(key, {{"\"", "\"\""}}), "\"");
+  }
+  RecordReader reader;
+  reader.display_name_ = "the arguments";
+  HASHERY_ASSIGN_OR_RETURN(
+      OpenedRecords opened,
+      OpenCsvRecords(std::make_unique<TextSource>(std::move(text)), table, options));
+  reader.source_ = std::move(opened.source);
   return reader;
 }
 
@@ -129,6 +168,7 @@ absl::StatusOr<Records> RecordReader::ReadAll(
     HASHERY_ASSIGN_OR_RETURN(const Records batch, Next(batch_size));
     if (batch.size() == 0) return all;
     Append(batch.keys, all.keys);
+    all.strings.insert(all.strings.end(), batch.strings.begin(), batch.strings.end());
     if (all.rows) Append(*batch.rows, *all.rows);
     for (size_t i = 0; i < all.columns.size(); ++i) {
       Append(batch.columns[i].values, all.columns[i].values);

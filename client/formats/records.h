@@ -31,8 +31,13 @@ struct RecordOptions {
   std::string key_column;
   // Passes over the values, as for a find or an erase.
   bool keys_only = false;
-  // Reads integer keys in text as hex. Keys of bytes are read as hex with or without this.
+  // Reads integer keys in text as hex. Keys of bytes are read as hex with or without this. For
+  // string keys, it says that the text holds their hashes.
   bool hex = false;
+  // Takes the first line of text for a record, whatever it looks like.
+  bool no_header = false;
+  // Fills in Records::strings.
+  bool keep_strings = false;
   // Passes over the lines of text whose key is empty, which are otherwise an error.
   bool skip_blank_keys = false;
   // Lets a column go without values even where a field that matches no column could hold them.
@@ -50,6 +55,8 @@ struct Records {
   Tensor keys;
   std::vector<Column> columns;
   std::optional<Tensor> rows;  // int64[n]
+  // What the keys are the hashes of, if that is asked for and the file says.
+  std::vector<std::string> strings;
 
   int64_t size() const { return keys.length(); }
   std::vector<ColumnView> column_views() const;
@@ -86,6 +93,10 @@ class RecordReader {
                                            const RecordOptions& options = {});
   static absl::StatusOr<RecordReader> Open(const RecordFile& file, const TableSpec& table,
                                            const RecordOptions& options = {});
+
+  // Keys that are each spelled as in a field of text.
+  static absl::StatusOr<RecordReader> OfKeys(const std::vector<std::string>& keys,
+                                             const TableSpec& table, RecordOptions options);
 
   // One file format.
   class Source {

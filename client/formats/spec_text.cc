@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "client/formats/string_keys.h"
 #include "client/formats/text/number_parser.h"
 #include "client/formats/values.h"
 #include "engine/core/names.h"
@@ -55,6 +56,16 @@ std::string FormatType(const TensorType& type) {
   std::string text(Name(type.dtype));
   for (const int64_t length : type.shape) absl::StrAppend(&text, "x", length);
   return text;
+}
+
+absl::Status ParseKey(absl::string_view text, TableSpec& table) {
+  table.string_keys = text == "string";
+  HASHERY_ASSIGN_OR_RETURN(table.key, table.string_keys ? StringKeyType() : ParseType(text));
+  return absl::OkStatus();
+}
+
+std::string FormatKey(const TableSpec& table) {
+  return table.string_keys ? "string" : FormatType(table.key);
 }
 
 absl::StatusOr<ColumnSpec> ParseColumn(absl::string_view text) {

@@ -15,6 +15,10 @@ namespace hashery::formats {
 absl::StatusOr<TensorType> ParseType(absl::string_view text);
 std::string FormatType(const TensorType& type);
 
+// A table's key: a type, or "string".
+absl::Status ParseKey(absl::string_view text, TableSpec& table);
+std::string FormatKey(const TableSpec& table);
+
 // "NAME:TYPE", and for a default, "=1.5", "=uniform:LOW,HIGH[,SEED]" or
 // "=normal:MEAN,STDDEV[,SEED]".
 absl::StatusOr<ColumnSpec> ParseColumn(absl::string_view text);

@@ -15,7 +15,7 @@ constexpr const char* kVersion = "1";
 absl::StatusOr<TableDefinition> Parse(Metadata entries) {
   TableDefinition definition;
   TableSpec& spec = definition.spec;
-  HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(ParseType(entries["hashery.key"]), "key"));
+  HASHERY_RETURN_IF_ERROR(WithContext(ParseKey(entries["hashery.key"], spec), "key"));
   for (const absl::string_view column :
        absl::StrSplit(entries["hashery.columns"], ' ', absl::SkipEmpty())) {
     HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(), ParseColumn(column));
@@ -66,7 +66,7 @@ Metadata ToMetadata(const TableDefinition& definition) {
     absl::StrAppend(&columns, columns.empty() ? "" : " ", FormatColumn(column));
   }
   return {{"hashery.version", kVersion},
-          {"hashery.key", FormatType(spec.key)},
+          {"hashery.key", FormatKey(spec)},
           {"hashery.columns", columns},
           {"hashery.index", std::string(Name(spec.index))},
           {"hashery.capacity", absl::StrCat(spec.capacity)},

@@ -7,6 +7,7 @@
 #include "client/formats/file_format.h"
 #include "client/formats/npz.h"
 #include "client/formats/safetensors.h"
+#include "client/formats/tables/csv_string_keys.h"
 #include "client/formats/tables/field_names.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -53,6 +54,10 @@ absl::Status TableWriter::Start(const std::string& path) {
   }
   arrays_ = {{UnusedName(is_csv ? "key" : "keys", spec), spec.key},
              {UnusedName(is_csv ? "row" : "rows", spec), {DType::kInt64}}};
+  if (is_csv && spec.string_keys) {
+    arrays_.front().name = KeyHashName(spec);
+    options_.hex = true;
+  }
   arrays_.insert(arrays_.end(), spec.columns.begin(), spec.columns.end());
   HASHERY_ASSIGN_OR_RETURN(file_, OutputFile::Create(path));
   if (is_csv) {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "client/formats/records.h"
+#include "client/formats/string_keys.h"
 #include "client/formats/table_writer.h"
 #include "tests/fuzz/fuzz_target.h"
 
@@ -68,6 +69,10 @@ void CheckRecordFile(const std::string& path) {
   ReadRecords(*file, path, SmallTable(), {.rows = formats::RowField::kRead});
   ReadRecords(*file, path, {.key = {DType::kUint64}}, {.hex = true, .skip_blank_keys = true});
   ReadRecords(*file, path, {.key = {DType::kInt32, {3}}}, {.keys_only = true});
+  TableSpec words = SmallTable();
+  words.key = StringKeyType();
+  words.string_keys = true;
+  ReadRecords(*file, path, words, {.keep_strings = true, .skip_blank_keys = true});
 }
 
 std::string ExportedTable(const std::string& extension) {

@@ -4,6 +4,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "client/formats/hex_keys.h"
+#include "client/formats/string_keys.h"
+#include "client/formats/tables/csv_string_keys.h"
 #include "client/formats/tables/field_names.h"
 #include "client/formats/tables/record_sources.h"
 #include "client/formats/text/csv_reader.h"
@@ -17,6 +19,10 @@ namespace {
 absl::Status WithAdvice(const absl::Status& status, absl::string_view advice) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(status.message(), "; ", advice)};
+}
+
+bool HasTextKeys(const TableSpec& table, const RecordOptions& options) {
+  return table.string_keys && !options.hex;
 }
 
 // Whether a field has all of a key's bytes as one run of hex digits.
@@ -50,7 +56,8 @@ class CsvRecords final : public RecordReader::Source {
         ++blank_keys_;
         continue;
       }
-      HASHERY_RETURN_IF_ERROR(AppendKey(records.keys));
+      HASHERY_RETURN_IF_ERROR(HasTextKeys(table_, options_) ? AppendString(records)
+                                                            : AppendKey(records.keys));
       if (records.rows) {
         HASHERY_RETURN_IF_ERROR(WithAdvice(Append(map_.rows, {DType::kInt64}, *records.rows),
                                            "--renumber leaves the file's rows out"));
@@ -66,7 +73,18 @@ class CsvRecords final : public RecordReader::Source {
 
  private:
   bool KeyIsBlank() const {
+    if (HasTextKeys(table_, options_) && reader_.spelling(map_.key[0]) == Spelling::kQuoted)
+      return false;
     return std::ranges::all_of(map_.key, [&](int field) { return reader_.field(field).empty(); });
+  }
+
+  absl::Status AppendString(Records& records) {
+    const int field = map_.key[0];
+    HASHERY_RETURN_IF_ERROR(reader_.AtField(field, CheckStringKey(reader_, field)));
+    AppendStringKey(reader_.field(field), records.keys.data);
+    ++records.keys.type.shape.front();
+    if (options_.keep_strings) records.strings.push_back(reader_.field(field));
+    return absl::OkStatus();
   }
 
   absl::Status AppendKey(Tensor& keys) {
@@ -129,8 +147,9 @@ absl::StatusOr<FieldMap> MapByPosition(const CsvReader& reader, const TableSpec&
     return fields;
   };
   const std::vector<std::string>& first = reader.first_record().fields;
-  const bool key_is_whole = !first.empty() && IsByteKey(table.key) &&
-                            (reader.width() == 1 || SpellsByteKey(first[0], table.key));
+  const bool key_is_whole =
+      table.string_keys || (!first.empty() && IsByteKey(table.key) &&
+                            (reader.width() == 1 || SpellsByteKey(first[0], table.key)));
   FieldMap map{.key = take(key_is_whole ? TensorType() : table.key)};
   for (const ColumnSpec& column : table.columns) map.columns.push_back(take(column.type));
   const bool has_values = reader.width() == next;
@@ -159,7 +178,8 @@ absl::Status CheckNumberedLine(const CsvReader& reader, const RecordOptions& opt
     return InvalidArgument("its first field has no name; name it \"key\" if it holds the keys, as ",
                            "pandas does with index_label=\"key\", or pass --key-column 0");
   }
-  if (!header.empty() || reader.sample().size() < 2 || !IsNumbering(reader.first_record())) {
+  if (!header.empty() || options.no_header || reader.sample().size() < 2 ||
+      !IsNumbering(reader.first_record())) {
     return absl::OkStatus();
   }
   const int64_t line = reader.first_record().number;
@@ -188,6 +208,20 @@ int64_t NumbersIn(const CsvReader& reader, int position) {
   return std::ranges::all_of(values, IsNumber) ? std::ssize(values) : 0;
 }
 
+// Settles the header, and turns to hex if it says that the file holds hashes.
+absl::Status FindStringKeys(CsvReader& reader, const TableSpec& table, RecordOptions& options,
+                            std::vector<std::string>& notes) {
+  bool has_values = true;
+  for (int field = 1; field < reader.width(); ++field) has_values &= NumbersIn(reader, field) > 0;
+  HASHERY_RETURN_IF_ERROR(ChooseStringKeyHeader(reader, table, options, has_values, notes));
+  const std::string hash_name = KeyHashName(table);
+  if (options.key_column.empty() && std::ranges::count(reader.header(), hash_name) > 0) {
+    options.key_column = hash_name;
+  }
+  options.hex = options.key_column == hash_name;
+  return absl::OkStatus();
+}
+
 // Says how the first key was read, where it could mean something else.
 void NoteDoubtfulKey(const CsvReader& reader, int position, DType dtype, bool hex,
                      std::vector<std::string>& notes) {
@@ -208,14 +242,17 @@ void NoteDoubtfulKey(const CsvReader& reader, int position, DType dtype, bool he
 }  // namespace
 
 absl::StatusOr<OpenedRecords> OpenCsvRecords(std::unique_ptr<ByteSource> file,
-                                             const TableSpec& table, const RecordOptions& options) {
+                                             const TableSpec& table, RecordOptions options) {
   const auto is_expected = [&](absl::string_view name) {
     return IsExpectedName(name, table, options);
   };
   const CsvOptions rules{.is_expected_name = is_expected,
-                         .hex_keys = options.hex || IsByteKey(table.key)};
+                         .hex_keys = options.hex || IsByteKey(table.key),
+                         .no_header = options.no_header || HasTextKeys(table, options),
+                         .verbatim = HasTextKeys(table, options)};
   HASHERY_ASSIGN_OR_RETURN(CsvReader reader, CsvReader::Open(std::move(file), rules));
   OpenedRecords opened{.notes = reader.notes()};
+  if (rules.verbatim) HASHERY_RETURN_IF_ERROR(FindStringKeys(reader, table, options, opened.notes));
   HASHERY_RETURN_IF_ERROR(CheckNumberedLine(reader, options, table, opened.notes));
   HASHERY_ASSIGN_OR_RETURN(
       FieldMap map, reader.header().empty()

@@ -140,6 +140,11 @@ class FieldPool {
   Fields free_;
 };
 
+// A string, or its hash, is never spread over several.
+TensorType KeyInFields(const TableSpec& table) {
+  return table.string_keys ? TensorType() : table.key;
+}
+
 absl::StatusOr<Fields> TakeNamedKey(FieldPool pool, const std::string& key_column,
                                     const TensorType& key, FieldKind kind) {
   const std::string known = ListNames(pool.FreeNames());
@@ -168,11 +173,13 @@ bool RestFitsKey(const FieldPool& pool, const TensorType& key, FieldKind kind) {
   return count == 1 || (kind == FieldKind::kElementOrValue && count == key.elements());
 }
 
-absl::StatusOr<Fields> TakeRestAsKey(FieldPool& pool, const TensorType& key, FieldKind kind) {
+absl::StatusOr<Fields> TakeRestAsKey(FieldPool& pool, const TableSpec& table, FieldKind kind) {
+  const TensorType key = KeyInFields(table);
   if (RestFitsKey(pool, key, kind)) return pool.TakeRest();
   const std::vector<std::string> rest = pool.FreeNames();
   if (rest.empty()) return InvalidArgument("it has no column for the key; name one \"key\"");
-  return InvalidArgument("cannot tell which of ", ListNames(rest), " holds the ", key.ToString(),
+  return InvalidArgument("cannot tell which of ", ListNames(rest), " holds the ",
+                         table.string_keys ? "string" : key.ToString(),
                          " key; choose with --key-column");
 }
 
@@ -203,11 +210,12 @@ std::vector<std::string> NamesOf(const Fields& fields, const std::vector<std::st
 
 absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldKind kind,
                                    const TableSpec& table, const RecordOptions& options) {
+  const TensorType key = KeyInFields(table);
   FieldPool pool(names, kind);
   FieldMap map;
   if (!options.key_column.empty()) {
     // From a copy of the pool, since a field that is named as the key may also fill a column.
-    HASHERY_ASSIGN_OR_RETURN(map.key, TakeNamedKey(pool, options.key_column, table.key, kind));
+    HASHERY_ASSIGN_OR_RETURN(map.key, TakeNamedKey(pool, options.key_column, key, kind));
   }
   // Exact names go first, so that a column "f" cannot take the field of a column "f1" or "F".
   for (const ColumnSpec& column : table.columns) {
@@ -221,11 +229,11 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
     if (map.columns[i].empty()) absent.push_back(column.name);
   }
   if (map.key.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(map.key, TakeKeyByUsualName(pool, table.key, kind));
+    HASHERY_ASSIGN_OR_RETURN(map.key, TakeKeyByUsualName(pool, key, kind));
   }
   // A field named "row" may also be part of the key, as in "row,col".
   const bool rest_is_key =
-      map.key.empty() && pool.FreeNames().size() > 1 && RestFitsKey(pool, table.key, kind);
+      map.key.empty() && pool.FreeNames().size() > 1 && RestFitsKey(pool, key, kind);
   if (options.rows != RowField::kNone && !rest_is_key) {
     HASHERY_ASSIGN_OR_RETURN(map.rows, pool.TakeFirstOf(OwnNames("row", kind), TensorType()));
     std::erase_if(map.rows, [&](int field) {
@@ -233,7 +241,7 @@ absl::StatusOr<FieldMap> MapFields(const std::vector<std::string>& names, FieldK
     });
   }
   if (map.key.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(map.key, TakeRestAsKey(pool, table.key, kind));
+    HASHERY_ASSIGN_OR_RETURN(map.key, TakeRestAsKey(pool, table, kind));
   }
   if (options.keys_only) {
     map.columns.assign(table.columns.size(), {});

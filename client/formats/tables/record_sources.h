@@ -18,7 +18,7 @@ struct OpenedRecords {
 };
 
 absl::StatusOr<OpenedRecords> OpenCsvRecords(std::unique_ptr<ByteSource> file,
-                                             const TableSpec& table, const RecordOptions& options);
+                                             const TableSpec& table, RecordOptions options);
 absl::StatusOr<OpenedRecords> OpenArchiveRecords(const ArrayArchive& archive,
                                                  const TableSpec& table,
                                                  const RecordOptions& options);

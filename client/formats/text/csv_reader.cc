@@ -24,9 +24,14 @@ bool HasExpectedName(const CsvLine& line, const CsvOptions& options) {
   return std::any_of(line.fields.begin(), line.fields.end(), options.is_expected_name);
 }
 
+CsvDialect DialectOf(const CsvOptions& options) {
+  if (options.verbatim) return CsvDialect::kVerbatim;
+  return options.is_trajectory ? CsvDialect::kBareComments : CsvDialect::kUsual;
+}
+
 // Stops at an error, which comes up again when the file is read.
 Lines Sample(ByteSource& source, char delimiter, const CsvOptions& options) {
-  CsvSplitter splitter(source, delimiter, options.is_trajectory);
+  CsvSplitter splitter(source, delimiter, DialectOf(options));
   Lines lines;
   for (CsvLine line; lines.size() < kSampleLines && splitter.Next(line).value_or(false);) {
     // A long run of comments must not crowd out the data. Only its likeliest header is kept.
@@ -54,6 +59,8 @@ std::pair<int64_t, size_t> Fit(ByteSource& source, char delimiter, const CsvOpti
   for (const CsvLine& line : Sample(source, delimiter, options)) {
     if (line.is_comment || (options.may_have_counts && CountIn(line))) continue;
     const size_t width = delimiter == ' ' ? line.width() : line.fields.size();
+    // Free text may have any delimiter in it, but the first line has the true one.
+    if (options.verbatim && lines_by_width.empty() && width == 1) break;
     numbers_by_width[width] += std::count_if(line.fields.begin(), line.fields.end(), IsNumber);
     const int seen = ++lines_by_width[width];
     if (seen >= lines_by_width[commonest]) commonest = width;
@@ -81,6 +88,7 @@ char ChooseDelimiter(ByteSource& source, const CsvOptions& options) {
       best_fit = fit;
     }
   }
+  if (options.verbatim) return best;
   // Spaces also turn up inside fields, so they come last.
   const bool may_be_spaces = best_fit.first == 0 || (options.is_trajectory && best == '\t') ||
                              (best == ',' && CommasAreDecimalMarks(source, options));
@@ -187,7 +195,7 @@ std::vector<absl::string_view> SplitList(absl::string_view text) {
 
 CsvReader::CsvReader(std::unique_ptr<ByteSource> source, char delimiter, const CsvOptions& options)
     : source_(std::move(source)),
-      splitter_(*source_, delimiter, options.is_trajectory),
+      splitter_(*source_, delimiter, DialectOf(options)),
       numbers_(delimiter == ';' ? ',' : '.') {}
 
 absl::StatusOr<CsvReader> CsvReader::Open(std::unique_ptr<ByteSource> source,
@@ -200,7 +208,7 @@ absl::StatusOr<CsvReader> CsvReader::Open(std::unique_ptr<ByteSource> source,
   Lines lines = Sample(*source, delimiter, options);
   const bool is_whole_file = lines.size() < kSampleLines;
   const std::optional<CsvLine> count = options.may_have_counts ? TakeCounts(lines) : std::nullopt;
-  const Opening opening = FindOpening(lines, options);
+  const Opening opening = options.no_header ? Opening{} : FindOpening(lines, options);
   CsvReader reader(std::move(source), delimiter, options);
 
   for (size_t i = opening.first_record; i < lines.size(); ++i) {

@@ -27,6 +27,10 @@ struct CsvOptions {
   bool is_trajectory = false;
   // As in .pts, a line may give the number of records that follow it.
   bool may_have_counts = false;
+  // Every line is a record, until TakeFirstRecordAsHeader.
+  bool no_header = false;
+  // For fields of free text: CsvDialect::kVerbatim, and spaces never separate fields.
+  bool verbatim = false;
 };
 
 // Whether the fields are 0, 1, 2 and so on, which is the header that pandas gives a bare array.
@@ -60,7 +64,7 @@ class CsvReader {
   // Says which lines were skipped as a title, if any were.
   const std::vector<std::string>& notes() const { return notes_; }
 
-  // For a header of numbers, which only the caller can tell from a record. Call it before Next.
+  // For a header that only the caller can tell from a record. Call it before Next.
   absl::Status TakeFirstRecordAsHeader();
 
   // Moves to the next record. Returns false at the end.
@@ -68,6 +72,8 @@ class CsvReader {
   int64_t line_number() const { return line_.number; }
   int64_t bytes_read() const { return splitter_.bytes_read(); }
   const std::string& field(int position) const { return line_.fields[position]; }
+  // Only under `verbatim`.
+  Spelling spelling(int position) const { return line_.spellings[position]; }
   // Reads a field of this record that holds `count` values: one, or a list such as "[1, 2, 3]".
   absl::Status ReadField(int position, DType dtype, int64_t count, char* out);
   // Puts the line and the field in front of an error.

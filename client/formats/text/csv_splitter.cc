@@ -28,7 +28,10 @@ void Trim(std::string& field) {
 
 int CsvLine::width() const {
   size_t count = fields.size();
-  while (count > 0 && fields[count - 1].empty()) --count;
+  while (count > 0 && fields[count - 1].empty() &&
+         (spellings.empty() || spellings[count - 1] != Spelling::kQuoted)) {
+    --count;
+  }
   return static_cast<int>(count);
 }
 
@@ -45,23 +48,35 @@ absl::StatusOr<bool> CsvSplitter::Next(CsvLine& line) {
 }
 
 size_t CsvSplitter::CommentMarkBytes() const {
+  if (dialect_ == CsvDialect::kVerbatim) return 0;
   // "#N/A" is no comment, but a spreadsheet's word for a value that is missing.
   if (absl::StartsWith(text_, "# ") || absl::StartsWith(text_, "//")) return 2;
-  return text_ == "#" || (bare_comments_ && absl::StartsWith(text_, "#")) ? 1 : 0;
+  return text_ == "#" || (dialect_ == CsvDialect::kBareComments && absl::StartsWith(text_, "#"))
+             ? 1
+             : 0;
 }
 
 absl::Status CsvSplitter::Split(CsvLine& line) {
   line.fields.clear();
+  line.spellings.clear();
   for (; offset_ <= text_.size(); ++offset_) {
+    const size_t before_spaces = offset_;
     while (text_[offset_] == ' ' || (delimiter_ == ' ' && text_[offset_] == '\t')) ++offset_;
     std::string& field = line.fields.emplace_back();
-    if (text_[offset_] == '"' && !line.is_comment) {
-      HASHERY_RETURN_IF_ERROR(ReadQuoted(line.number, field));
-    }
+    const bool is_quoted = text_[offset_] == '"' && !line.is_comment;
+    if (is_quoted) HASHERY_RETURN_IF_ERROR(ReadQuoted(line.number, field));
     const size_t start = offset_;
     while (offset_ < text_.size() && !IsDelimiter(text_[offset_])) ++offset_;
     field.append(text_, start, offset_ - start);
-    Trim(field);
+    if (dialect_ != CsvDialect::kVerbatim) {
+      Trim(field);
+    } else if (is_quoted && offset_ == start) {
+      line.spellings.push_back(Spelling::kQuoted);
+    } else {
+      Trim(field);
+      const bool is_bare = !is_quoted && field.size() == offset_ - before_spaces;
+      line.spellings.push_back(is_bare ? Spelling::kBare : Spelling::kDoubtful);
+    }
   }
   return absl::OkStatus();
 }
