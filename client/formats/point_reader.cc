@@ -42,7 +42,9 @@ absl::StatusOr<OpenedPoints> WithPositionFirst(absl::StatusOr<OpenedPoints> open
   HASHERY_ASSIGN_OR_RETURN(Fields order, FindPosition(names, options.xyz));
   if (order.size() < 3) return NoPosition(names);
   if (order != Fields{0, 1, 2}) {
-    opened->has_names = true;
+    // Unnamed values stand for the features in order only if the position is in front.
+    opened->has_names = opened->has_names || std::ranges::max(order) > 2;
+    if (!opened->has_names) names = opened->columns;
     opened->columns.resize(3);
     for (int i = 0; i < std::ssize(names); ++i) {
       if (std::count(order.begin(), order.begin() + 3, i) > 0) continue;

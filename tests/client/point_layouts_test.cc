@@ -79,6 +79,7 @@ TEST_F(PointLayoutsTest, TextAsOtherProgramsSaveItGivesTheSamePoints) {
            ",0,1,2\n0,1.5,2,3\n1,4,5,6.25\n",
            "Point,Northing (m),Easting (m),Elevation (m),Code\n1,2,1.5,3,a\n2,5,4,6.25,b\n",
            "id,x,y,elevation\n1,1.5,2,3\n2,4,5,6.25\n",
+           "Easting,Northing,Elevation,Depth\n1.5,2,3,9\n4,5,6.25,9\n",
            "lon,lat,alt\n1.5,2,3\n4,5,6.25\n",
            "px py pz nx ny nz\n1.5 2 3 0 0 1\n4 5 6.25 0 0 1\n",
            "\"\",\"V1\",\"V2\",\"V3\"\n\"1\",1.5,2,3\n\"2\",4,5,6.25\n",

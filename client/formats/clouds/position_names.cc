@@ -63,7 +63,7 @@ Fields OneOfEach(std::initializer_list<Fields> axes) {
 
 // For a file with no x, y or z.
 Fields FindByOtherNames(const Names& words) {
-  const Fields up = FieldsNamed(
+  Fields up = FieldsNamed(
       words, {"z", "elevation", "elev", "altitude", "alt", "height", "h", "up", "u", "depth"});
   Fields east = FieldsNamed(words, {"easting", "east", "e"});
   Fields north = FieldsNamed(words, {"northing", "north", "n"});
@@ -73,6 +73,8 @@ Fields FindByOtherNames(const Names& words) {
     east = {0};
     north = {1};
   }
+  const bool leads = east == Fields{0} && north == Fields{1} && !up.empty() && up.front() == 2;
+  if (leads) up = {2};
   Fields position = words.size() == 2 ? OneOfEach({east, north}) : OneOfEach({east, north, up});
   // The values of one vector.
   for (const std::string vector :
