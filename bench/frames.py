@@ -150,6 +150,8 @@ class Bench:
             self._figures.report(f"frames.{job}.{way}", rate / 1e6, "M rows/s")
             if way not in ("numpy", "parquet_alone"):
                 self._figures.report(f"frames.{job}.{way}.of_numpy", rate / rates["numpy"], "x")
+        share = rates["parquet"] / rates["parquet_alone"]
+        self._figures.report(f"frames.{job}.parquet.of_parquet_alone", share, "x")
 
     def _report_peak_memory(self, name: str) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -108,9 +108,10 @@ def test_every_handle_knows_that_the_keys_are_strings(cpu_deployment):
     table = client.create_table("words", key=str)
     table.insert(WORDS)
     cpu_deployment.restart()
-    copy = client.create_table("copy", key=table.key)
-    copy.insert(table.to_arrow())
-    for handle in (client.table("words"), pickle.loads(pickle.dumps(table)), copy):
+    copies = [client.create_table("a", key=table.key), client.create_table("b", like=table)]
+    for copy in copies:
+        copy.insert(table.to_arrow())
+    for handle in (client.table("words"), pickle.loads(pickle.dumps(table)), *copies):
         assert str(handle.key) == "string"
         assert handle.find(WORDS).rows.tolist() == ROWS
     with pytest.raises(hashery.AlreadyExistsError):
