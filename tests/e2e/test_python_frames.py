@@ -202,6 +202,14 @@ def test_an_index_without_a_name_is_called_index(table, make):
     assert_holds_data(table)
 
 
+def test_the_levels_of_an_index_are_one_vector_key_and_never_several_keys(cpu_client, table):
+    index = pd.MultiIndex.from_tuples([(1, 2), (3, 4), (1, 2)])
+    pairs = cpu_client.create_table(f"{table.name}.pairs", key=("int64", 2))
+    assert pairs.insert(index, {}).rows.tolist() == pairs.find(index).rows.tolist() == [0, 1, 0]
+    with pytest.raises(hashery.InvalidArgumentError, match="keys: got a frame"):
+        table.erase(index)
+
+
 def test_an_index_without_a_name_is_never_stored(cpu_client, name):
     table = cpu_client.create_table(name, columns={"index": "int64"}, defaults={"index": -1})
     table.insert(pd.DataFrame({"id": IDS}), key="id")

@@ -109,6 +109,9 @@ def test_voxelize_puts_the_position_first_and_the_other_fields_in_their_order(cp
     assert cpu_client.voxelize(point, 1, features="a", means=True).means.tolist() == [[1, 2, 3, 8]]
     with pytest.raises(hashery.InvalidArgumentError, match=r"features: .*no named fields"):
         cpu_client.voxelize(POINTS, 1, features=["ring"])
+    for voxel_size in ([], [1] * 4):
+        with pytest.raises(hashery.InvalidArgumentError, match="expected 1 to 3 axes"):
+            cpu_client.voxelize(point, voxel_size)
 
 
 def test_integers_are_averaged_only_if_they_are_named(cpu_client):

@@ -71,8 +71,8 @@ def _label(name: object) -> str:
 
 
 def _chosen_names(frame: Frame, axes: int, features: Sequence[str] | None) -> list[Any]:
-    if axes > len(_AXES):
-        raise wrong_argument("voxel_size", axes, "at most 3 axes for points with named fields")
+    if not 1 <= axes <= len(_AXES):
+        raise wrong_argument("voxel_size", axes, "1 to 3 axes for points with named fields")
     position = [_find(frame, axis) for axis in _AXES[:axes]]
     for axis, name in zip(_AXES, position, strict=False):
         if name != axis and _numbers(name, frame.fields[name]).dtype.kind != "f":

@@ -55,6 +55,8 @@ def is_in_memory(given: object) -> bool:
 def whole_frame(field: str, given: Any) -> Frame:
     """`given` passes `is_frame`. A stream is read to its end."""
     if _is_of_pandas(given):
+        if isinstance(given, sys.modules["pandas"].MultiIndex):
+            given = given.to_frame(index=False, allow_duplicates=True)
         names = list(given.index.names)
         levels = {
             x: given.index.get_level_values(at) for at, x in enumerate(names) if x is not None
@@ -94,7 +96,7 @@ def listed(names: Iterable[object]) -> str:
 
 def _is_of_pandas(given: object) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(given, pandas.DataFrame)
+    return pandas is not None and isinstance(given, (pandas.DataFrame, pandas.MultiIndex))
 
 
 def _is_of_arrow(given: object) -> bool:
