@@ -3,6 +3,7 @@
 import collections
 import functools
 import queue
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 from contents import FEATURES
@@ -23,6 +24,8 @@ _worker = None
 
 def begin(*arguments):
     global _worker
+    # Its calls of voxelize cut voxels off on purpose.
+    warnings.filterwarnings("ignore", "max_voxels=")
     _worker = Worker(*arguments)
 
 
