@@ -48,6 +48,7 @@ enum class Command : uint8_t {
   kGridExport,
   kVoxelize,
   kTokenNew,
+  kTokenShow,
   kCompletion,
 };
 

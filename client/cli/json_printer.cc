@@ -181,6 +181,8 @@ class JsonPrinter final : public Printer {
     Print({{"shell", std::string(Name(shell))}, {"script", std::string(CompletionScript(shell))}});
   }
 
+  void LocalToken(const std::string& token) override { Print({{"token", token}}); }
+
   void Token(const std::string& token, const Grant& grant) override {
     Print({{"token", token},
            {"rights", std::string(NameOfRights(grant.rights))},

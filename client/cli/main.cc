@@ -45,6 +45,7 @@ absl::Status Run(const Context& context) {
       return RunRestore(context);
     case Command::kCheck:
     case Command::kTokenNew:
+    case Command::kTokenShow:
     case Command::kCompletion:
       break;  // They ran without a server.
     case Command::kTableCreate:
@@ -99,6 +100,11 @@ ExitStatus ConnectAndRun(const Invocation& invocation) {
   if (invocation.command == Command::kTokenNew) {
     const absl::StatusOr<std::string> token = NewToken();
     if (token.ok()) printer->Token(*token, invocation.grant);
+    return Conclude(token.status(), invocation, nullptr);
+  }
+  if (invocation.command == Command::kTokenShow) {
+    const absl::StatusOr<std::string> token = LocalTokenAt(invocation.server);
+    if (token.ok()) printer->LocalToken(*token);
     return Conclude(token.status(), invocation, nullptr);
   }
   const absl::StatusOr<Client> client = Client::Connect(invocation.server, invocation.connect);

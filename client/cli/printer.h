@@ -83,6 +83,7 @@ class Printer {
 
   virtual void Script(Shell shell) = 0;
   virtual void Token(const std::string& token, const Grant& grant) = 0;
+  virtual void LocalToken(const std::string& token) = 0;
   // For one server, `shards` is empty here and in Describe.
   virtual void Info(const ServerState& total, const std::vector<ServerState>& shards) = 0;
   virtual void List(const std::vector<SessionInfo>& sessions) = 0;

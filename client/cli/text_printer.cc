@@ -64,6 +64,8 @@ class TextPrinter final : public Printer {
 
   void Script(Shell shell) override { out_ << CompletionScript(shell); }
 
+  void LocalToken(const std::string& token) override { out_ << token << '\n'; }
+
   void Token(const std::string& token, const Grant& grant) override {
     out_ << TokenLine(token, grant) << '\n';
   }

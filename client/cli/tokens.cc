@@ -3,11 +3,14 @@
 #include <unistd.h>
 
 #include <array>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/address.h"
 #include "client/cpp/credentials.h"
+#include "client/cpp/local_token.h"
 #include "client/formats/byte_source.h"
 #include "engine/core/names.h"
 
@@ -55,6 +58,19 @@ absl::StatusOr<std::string> NewToken() {
 std::string TokenLine(const std::string& token, const Grant& grant) {
   return absl::StrCat(token, " ", NameOfRights(grant.rights), " ", grant.pattern,
                       grant.memory_bytes ? " memory=" + ExactSize(*grant.memory_bytes) : "");
+}
+
+absl::StatusOr<std::string> LocalTokenAt(absl::string_view address) {
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> addresses,
+                           internal::ParseAddresses(address));
+  if (addresses.size() > 1) {
+    return InvalidArgument("each shard has a token of its own; give --server one address");
+  }
+  if (const auto token = internal::LocalToken::Find(addresses.front())) return token->text();
+  return absl::NotFoundError(absl::StrCat(
+      "no server at ", Quoted(addresses.front()),
+      " has left a token for this user: none runs there, it is another user's, or it has "
+      "--tokens, --tls-client-ca or --insecure"));
 }
 
 absl::StatusOr<std::string> ReadTokenFile(absl::string_view path) {

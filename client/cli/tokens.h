@@ -29,6 +29,8 @@ absl::string_view NameOfRights(Rights rights);
 absl::StatusOr<std::string> NewToken();
 std::string TokenLine(const std::string& token, const Grant& grant);
 
+// That of the running server at this address, if this user may read it.
+absl::StatusOr<std::string> LocalTokenAt(absl::string_view address);
 absl::StatusOr<std::string> ReadTokenFile(absl::string_view path);
 
 }  // namespace hashery::cli

@@ -12,19 +12,23 @@ CommandSpec TokenCommands(Grant& grant) {
   const std::string examples =
       "hashery token new admin '*' >> tokens.txt\n"
       "  hashery token new write 'team-a.*' --memory 20GiB >> tokens.txt";
-  return {.word = "token",
-          .help = "Make tokens for a server's --tokens file",
-          .examples = examples,
-          .subcommands = {{Command::kTokenNew,
-                           "new",
-                           "Print a line for the tokens file, whose first word is a new token",
-                           examples,
-                           {{"RIGHTS", "", "read, write or admin", rights, Occurs::kRequired},
-                            {"PATTERN", "", "A session's name, or the start of one and *",
-                             Parsed(grant.pattern, ParsePattern), Occurs::kRequired},
-                            {"--memory", "SIZE",
-                             "The most device memory that the matching sessions may use together",
-                             Parsed(grant.memory_bytes, ParseMemoryLimit)}}}}};
+  return {
+      .word = "token",
+      .help = "Make tokens for a server's --tokens file, or show its local token",
+      .examples = examples,
+      .subcommands = {{Command::kTokenNew,
+                       "new",
+                       "Print a line for the tokens file, whose first word is a new token",
+                       examples,
+                       {{"RIGHTS", "", "read, write or admin", rights, Occurs::kRequired},
+                        {"PATTERN", "", "A session's name, or the start of one and *",
+                         Parsed(grant.pattern, ParsePattern), Occurs::kRequired},
+                        {"--memory", "SIZE",
+                         "The most device memory that the matching sessions may use together",
+                         Parsed(grant.memory_bytes, ParseMemoryLimit)}}},
+                      {Command::kTokenShow, "show",
+                       "Print the token that your own server made at its start, for other programs",
+                       "export HASHERY_TOKEN=$(hashery token show)"}}};
 }
 
 }  // namespace

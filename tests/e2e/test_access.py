@@ -113,6 +113,14 @@ def test_a_call_needs_the_token_from_a_private_file_and_probes_do_not(bin_dir, f
         assert not file.exists()
 
 
+def test_the_command_line_shows_the_token_for_other_programs(cli, offline, cpu_server):
+    token = token_file(cpu_server).read_text()
+    assert cli.run("token", "show").stdout == token
+    assert cli.json("token", "show") == {"token": token.strip()}
+    assert "none runs there" in offline.error("token", "show")
+    assert "one address" in cli.error("token", "show", "--server", "unix:a,unix:b")
+
+
 def test_insecure_lets_anyone_in(bin_dir):
     with (
         ServerProcess(bin_dir, "--insecure") as server,
@@ -326,6 +334,18 @@ def test_a_pickle_has_no_token_and_another_process_uses_its_own(guarded_table, t
 def test_a_worker_process_gets_the_token(guarded_table, start):
     with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
         assert pool.submit(len, guarded_table).result(PATIENCE_SECONDS) == 1
+
+
+def test_a_worker_calls_no_other_listener_once_the_server_has_gone(bin_dir):
+    with ServerProcess(bin_dir) as server:
+        table = hashery.connect(server.address, retry_time=0).create_table("t")
+    with (
+        GrpcImpostor(server.address) as impostor,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
+        with pytest.raises(hashery.UnavailableError):
+            pool.submit(len, table).result(PATIENCE_SECONDS)
+        assert impostor.calls == []
 
 
 def test_a_checkpoint_has_no_token(guarded_table, tmp_path):
