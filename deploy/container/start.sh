@@ -13,7 +13,7 @@ needs_secrets() {
 }
 
 if ! needs_secrets "$@"; then
-  rm -f "$secrets/in-use"
+  [[ ! -e $secrets/in-use ]] || rm "$secrets/in-use"
   exec hasheryd "$@"
 fi
 
