@@ -54,7 +54,7 @@ std::vector<ColumnView> FlatColumns(std::vector<ColumnView> columns, const Tenso
 
 absl::StatusOr<TensorView> FlatPoints(const TensorView& points, int64_t columns) {
   const Axes axes = points.type.shape;
-  if (axes.size() <= 2) return points;
+  if (axes.empty()) return points;
   for (const int64_t length : axes.first(axes.size() - 1)) {
     if (!LooksTransposed(length, axes.back(), 3, columns)) continue;
     return InvalidArgument("points: got ", points.type.ToString(),

@@ -15,7 +15,8 @@ absl::StatusOr<TensorView> FlatKeys(const TensorInput& keys, const TableSpec& ta
 // Flattens the columns that start with the keys' leading axes.
 std::vector<ColumnView> FlatColumns(std::vector<ColumnView> columns, const TensorView& keys,
                                     const TableSpec& table);
-// Such as [H, W, k]. A point needs `columns` values.
+// Such as [H, W, k]. A point needs `columns` values. It refuses points that look transposed, which
+// the server cannot see once they are flattened or split.
 absl::StatusOr<TensorView> FlatPoints(const TensorView& points, int64_t columns);
 
 }  // namespace hashery::internal

@@ -149,7 +149,10 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
                                     const ReadOptions& options) {
   Request request{.stream = options.stream};
   v1::VoxelizeRequest& voxelize = *request.operation.mutable_voxelize();
-  const absl::StatusOr<TensorView> list = FlatPoints(points.view(), settings.dims());
+  // The server judges a list, since row_splits can say that its few wide rows are points.
+  const absl::StatusOr<TensorView> list = points.view().type.shape.size() == 2
+                                              ? points.view()
+                                              : FlatPoints(points.view(), settings.dims());
   const absl::Status status =
       list.ok() ? request.Add("points", *list, voxelize.mutable_points()) : list.status();
   if (!status.ok()) return {status, ReadVoxelized};

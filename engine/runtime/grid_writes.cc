@@ -39,7 +39,7 @@ absl::StatusOr<KeptResult> Insert(JobContext& context, Session& session, Table& 
                            session.BeginWrite({.elements = counts.points_kept,
                                                .updates = true,
                                                .results = 1,
-                                               .result_bytes = kKeptResultOverhead + 8}));
+                                               .result_bytes = kKeptResultOverhead}));
   HASHERY_RETURN_IF_ERROR(grid.Add(located, request.options.time.value_or(SecondsSince1970())));
   HASHERY_RETURN_IF_ERROR(recorder.Inserted(located.rows.data(), located.inserted.data(),
                                             table.rows().arrays().all() & ~ArrayBit(kKeyArray)));

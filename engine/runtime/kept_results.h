@@ -28,7 +28,7 @@ struct WriteShape {
 };
 
 // More than a result takes apart from its arrays.
-inline constexpr int64_t kKeptResultOverhead = 48;
+inline constexpr int64_t kKeptResultOverhead = 56;
 
 KeptResult KeepResult(const WriteShape& write, std::initializer_list<int64_t> numbers = {},
                       Bytes array = {});

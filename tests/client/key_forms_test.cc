@@ -1,5 +1,6 @@
 // Keys as strings, and keys and points with several leading axes.
 
+#include <cmath>
 #include <fstream>
 
 #include "absl/strings/escaping.h"
@@ -64,6 +65,19 @@ TEST_P(KeyFormsTest, AnImageOfPointsIsACloudUnlessItsChannelsComeFirst) {
   EXPECT_EQ(Values<int64_t>(map.Nearest(image, 1)->rows), Counting(40));
   EXPECT_EQ(client_->Voxelize(image, {.voxel_size = {1}})->voxel_coords.length(), 40);
   EXPECT_THAT(map.Insert(TensorView::Of(numbers, {3, 2, 20})),
+              FailsWith(StatusCode::kInvalidArgument, "transposed"));
+}
+
+TEST_P(KeyFormsTest, PointsInPartsAreJudgedAndCountedAsAWhole) {
+  ServerProcess small;
+  ASSERT_OK(small.Start({{"--max-message-size", "1MiB"}}));
+  ASSERT_OK_AND_ASSIGN(const Client client, Client::Connect(small.address(), options_));
+  ASSERT_OK_AND_ASSIGN(const auto map,
+                       client.CreateGrid("map", {.voxel_size = {1}, .features = {{"heat"}}}));
+  const std::vector<std::array<float, 4>> points(100'000, {0, 0, 0, NAN});
+  EXPECT_EQ(map.Insert(points, {}, {.allow_split = true})->non_finite_values, 100'000);
+  const std::vector<float> numbers(400'000);
+  EXPECT_THAT(map.Insert(TensorView::Of(numbers, {4, 100'000}), {}, {.allow_split = true}),
               FailsWith(StatusCode::kInvalidArgument, "transposed"));
 }
 

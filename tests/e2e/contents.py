@@ -28,7 +28,9 @@ def churn(session, seed):
     random = np.random.default_rng(seed)
     for step, rule in enumerate(("keep", "add", "replace")):
         if isinstance(session, hashery.Grid):
-            session.insert(random.normal(0, 2, (300, 7)), time=seed + step / 4)
+            points = random.normal(0, 2, (300, 7))
+            points[::10, 3:] = np.nan
+            session.insert(points, time=seed + step / 4)
             session.erase(inside=hashery.Sphere(random.normal(0, 1, 3), 1))
             session.erase(cells=random.integers(-4, 4, (100, 3)))
         else:

@@ -65,6 +65,7 @@ def test_a_tables_calls_give_the_same_in_parts_as_whole(clients, name):
 def test_a_grids_calls_give_the_same_in_parts_as_whole(clients, name):
     points = np.random.default_rng(1).uniform(-20, 20, (COUNT, 4))
     points[::1000] = np.nan
+    points[1::100, 3] = np.nan
 
     def work(client):
         grid = client.create_grid(name, 1, features={"heat": "mean"}, durability="none")
