@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/core/byte_size.h"
 #include "engine/core/status.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
@@ -17,6 +18,7 @@ namespace hashery {
 namespace {
 
 using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
 using google::protobuf::io::CodedInputStream;
 using Wire = google::protobuf::internal::WireFormatLite;
 
@@ -52,13 +54,21 @@ struct Spliced {
   std::vector<Splice> splices;
 };
 
+// A field with another wire type is an unknown one.
+bool IsEncodedAs(const FieldDescriptor& field, Wire::WireType type) {
+  return type == Wire::WireTypeForFieldType(static_cast<Wire::FieldType>(field.type())) ||
+         (field.is_packable() && type == Wire::WIRETYPE_LENGTH_DELIMITED);
+}
+
 // Copies an encoded message field by field, into the messages within it too, and offers each
 // length-delimited field of a tensor to `replace`, which says whether it has dealt with it.
+// Unknown fields are left out.
 class Rewriter {
  public:
   using Replace = absl::FunctionRef<absl::StatusOr<bool>(int field, int length, Spliced& tensor)>;
 
-  Rewriter(CodedInputStream& input, Replace replace) : input_(input), replace_(replace) {}
+  Rewriter(CodedInputStream& input, Replace replace, const MessageBounds& bounds = {})
+      : input_(input), replace_(replace), bounds_(bounds) {}
 
   // No message of the protocol holds its own type, so the depth is bounded.
   // NOLINTNEXTLINE(misc-no-recursion)
@@ -67,6 +77,13 @@ class Rewriter {
     const CodedInputStream::Limit outer = input_.PushLimit(length);
     while (input_.BytesUntilLimit() > 0) {
       const uint32_t tag = input_.ReadTag();
+      const int number = Wire::GetTagFieldNumber(tag);
+      const FieldDescriptor* field = type.FindFieldByNumber(number);
+      if (field == nullptr || !IsEncodedAs(*field, Wire::GetTagWireType(tag))) {
+        if (!Wire::SkipField(&input_, tag)) return Malformed(type);
+        continue;
+      }
+      HASHERY_RETURN_IF_ERROR(Count(*field, 1, 0));
       if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
         if (!CopyNumber(tag, output)) return Malformed(type);
         continue;
@@ -75,14 +92,13 @@ class Rewriter {
       if (!input_.ReadVarintSizeAsInt(&size) || size < 0 || size > input_.BytesUntilLimit()) {
         return Malformed(type);
       }
-      const int number = Wire::GetTagFieldNumber(tag);
+      HASHERY_RETURN_IF_ERROR(CountContents(*field, size));
       if (&type == v1::Tensor::descriptor()) {
         HASHERY_ASSIGN_OR_RETURN(const bool is_replaced, replace_(number, size, output));
         if (is_replaced) continue;
       }
-      const auto* field = type.FindFieldByNumber(number);
       Spliced inner;
-      if (field != nullptr && field->message_type() != nullptr) {
+      if (field->message_type() != nullptr) {
         HASHERY_ASSIGN_OR_RETURN(inner, Rewrite(*field->message_type(), size));
       } else if (!input_.ReadString(&inner.text, size)) {
         return Malformed(type);
@@ -98,6 +114,22 @@ class Rewriter {
   }
 
  private:
+  absl::Status CountContents(const FieldDescriptor& field, int bytes) {
+    const bool is_tensor_data = field.containing_type() == v1::Tensor::descriptor() &&
+                                field.number() == v1::Tensor::kDataFieldNumber;
+    if (is_tensor_data || field.message_type() != nullptr) return absl::OkStatus();
+    return field.is_packable() ? Count(field, bytes, 0) : Count(field, 0, bytes);
+  }
+
+  absl::Status Count(const FieldDescriptor& field, int64_t fields, int64_t text_bytes) {
+    fields_ += fields;
+    text_bytes_ += text_bytes;
+    if (fields_ <= bounds_.fields && text_bytes_ <= bounds_.text_bytes) return absl::OkStatus();
+    return ResourceExhausted(field.full_name(), ": the request has over ", bounds_.fields,
+                             " fields and entries, or ", FormatByteSize(bounds_.text_bytes),
+                             " of text, beside its tensors' data; no valid one has so much");
+  }
+
   bool CopyNumber(uint32_t tag, Spliced& output) {
     // Not into the output itself, all of whose spare capacity a stream would fill with zeros.
     std::string field;
@@ -112,6 +144,9 @@ class Rewriter {
 
   CodedInputStream& input_;
   const Replace replace_;
+  const MessageBounds bounds_;
+  int64_t fields_ = 0;
+  int64_t text_bytes_ = 0;
 };
 
 bool ReadInto(CodedInputStream& input, std::byte* to, int length) {
@@ -196,7 +231,8 @@ std::vector<SharedBytes> EncodeWithAttachments(const google::protobuf::Message& 
 
 absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopyInputStream& input,
                                                   int64_t size, google::protobuf::Message& message,
-                                                  AllocateAttachment allocate) {
+                                                  AllocateAttachment allocate,
+                                                  const MessageBounds& bounds) {
   const Descriptor& type = *message.GetDescriptor();
   Attachments attachments;
   if (size < kSmallestAttachment) {
@@ -207,15 +243,18 @@ absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopy
       return attachments;
     return Rewriter::Malformed(type);
   }
+  constexpr int kLongestPlace = 256;
   CodedInputStream coded(&input);
   const auto detach = [&](int field, int length, Spliced& tensor) -> absl::StatusOr<bool> {
     if (field == v1::Tensor::kStagedFieldNumber) {
       std::string text;
       v1::Tensor::Staged place;
-      if (!coded.ReadString(&text, length) || !place.ParseFromString(text))
+      if (length > kLongestPlace || !coded.ReadString(&text, length) ||
+          !place.ParseFromString(text))
         return Rewriter::Malformed(type);
       if (place.buffer() == kAttachmentBuffer)
         return InvalidArgument("buffer: got 0, which names none");
+      place.DiscardUnknownFields();
       SetPlace(place, tensor);
       return true;
     }
@@ -227,7 +266,7 @@ absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopy
     return true;
   };
   HASHERY_ASSIGN_OR_RETURN(const Spliced rest,
-                           Rewriter(coded, detach).Rewrite(type, static_cast<int>(size)));
+                           Rewriter(coded, detach, bounds).Rewrite(type, static_cast<int>(size)));
   if (!message.ParseFromString(rest.text)) return Rewriter::Malformed(type);
   return attachments;
 }

@@ -44,9 +44,21 @@ std::vector<SharedBytes> EncodeWithAttachments(const google::protobuf::Message& 
 // Memory for one attachment of the given size.
 using AllocateAttachment = absl::FunctionRef<absl::StatusOr<std::shared_ptr<std::byte>>(int64_t)>;
 
+// What a message may hold beside its tensors' data. A field of two bytes can take a hundred to
+// parse.
+struct MessageBounds {
+  // Each entry of a repeated field is one, and so is each byte of a packed one.
+  int64_t fields = INT64_MAX;
+  int64_t text_bytes = INT64_MAX;
+};
+
+// The largest request that is valid, a call of 1,024 finds of 32 columns, has under half of each.
+inline constexpr MessageBounds kRequestBounds{int64_t{1} << 17, int64_t{10} << 20};
+
 // Parses `size` bytes into `message`, and copies each large tensor, once, into an attachment.
 absl::StatusOr<Attachments> DecodeWithAttachments(google::protobuf::io::ZeroCopyInputStream& input,
                                                   int64_t size, google::protobuf::Message& message,
-                                                  AllocateAttachment allocate);
+                                                  AllocateAttachment allocate,
+                                                  const MessageBounds& bounds = {});
 
 }  // namespace hashery

@@ -33,11 +33,13 @@ inline grpc::ByteBuffer ToByteBuffer(const google::protobuf::Message& message,
 // Frees the buffer.
 inline absl::StatusOr<Attachments> FromByteBuffer(grpc::ByteBuffer& buffer,
                                                   google::protobuf::Message& message,
-                                                  AllocateAttachment allocate) {
+                                                  AllocateAttachment allocate,
+                                                  const MessageBounds& bounds = {}) {
   grpc::ByteBuffer taken;
   taken.Swap(&buffer);
   grpc::ProtoBufferReader reader(&taken);
-  return DecodeWithAttachments(reader, static_cast<int64_t>(taken.Length()), message, allocate);
+  return DecodeWithAttachments(reader, static_cast<int64_t>(taken.Length()), message, allocate,
+                               bounds);
 }
 
 }  // namespace hashery

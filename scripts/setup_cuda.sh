@@ -5,11 +5,14 @@
 source "$(dirname "$0")/prelude.sh"
 
 oldest_nvcc=$(sed -n 's/.*set(HASHERY_OLDEST_NVCC \([0-9.]*\).*/\1/p' cmake/compilers.cmake)
-readonly oldest_nvcc oldest_driver=580 oldest_gpu=7.5
+readonly oldest_nvcc oldest_driver=580 oldest_driver_for_12=525 oldest_gpu=7.5
 readonly wheels=$PWD/.venv/cuda
 readonly toolkit=$wheels/nvidia/cu13
 
 is_at_least() { [[ $1 =~ ^[0-9] ]] && printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
+
+# A driver runs every release of a major version of CUDA, or none.
+driver_runs() { is_at_least "$driver" "$((${1%%.*} < 13 ? oldest_driver_for_12 : oldest_driver))"; }
 
 without_cuda() {
   say "Building for the CPU only: $*"
@@ -30,28 +33,34 @@ install_wheels() {
 
 [[ ${CUDA:-} != off ]] || without_cuda "CUDA=off"
 
+# Both are empty on a machine without a GPU.
+IFS=', ' read -r driver capability \
+  < <(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) || true
+[[ $driver =~ ^[0-9] ]] || driver=
+
 if [[ -n ${CUDA_HOME:-} ]]; then
   candidates=("$CUDA_HOME/bin/nvcc")
 else
-  candidates=("$(command -v nvcc || true)" /usr/local/cuda/bin/nvcc)
+  candidates=("$(command -v nvcc || true)" /usr/local/cuda/bin/nvcc /usr/local/cuda-*/bin/nvcc)
 fi
 for nvcc in "${candidates[@]}"; do
   [[ -x $nvcc ]] || continue
   release=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
-  if is_at_least "$release" "$oldest_nvcc"; then
+  if ! is_at_least "$release" "$oldest_nvcc"; then
+    say "Passing over $nvcc: it is CUDA $release, and the build needs $oldest_nvcc or newer"
+  elif [[ -n $driver && ${CUDA:-} != on ]] && ! driver_runs "$release"; then
+    say "Passing over $nvcc: it is CUDA $release, which NVIDIA driver $driver cannot run"
+  else
     echo "$nvcc"
     exit 0
   fi
-  say "Passing over $nvcc: it is CUDA $release, and the build needs $oldest_nvcc or newer"
 done
 
 if [[ ${CUDA:-} != on ]]; then
-  gpus=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) ||
-    without_cuda "found no suitable nvcc, and nvidia-smi reports no GPU"
-  IFS=', ' read -r driver capability <<<"$gpus"
+  [[ -n $driver ]] || without_cuda "found no suitable nvcc, and nvidia-smi reports no GPU"
   is_at_least "$capability" $oldest_gpu ||
     without_cuda "the GPU has compute capability $capability, and $oldest_gpu or newer is needed"
-  is_at_least "$driver" $oldest_driver ||
+  driver_runs 13 ||
     without_cuda "NVIDIA driver $driver is too old for CUDA 13. To use the GPU, install driver" \
       "$oldest_driver or newer, or a CUDA toolkit ($oldest_nvcc or newer) that suits this driver"
 fi

@@ -1,18 +1,30 @@
 #include "server/admission.h"
 
+#include <sys/stat.h>
+
+#include <iterator>
 #include <utility>
 
 #include "engine/core/byte_size.h"
 #include "engine/core/status.h"
-#include "engine/device/cpu/host_memory.h"
+#include "engine/storage/descriptors.h"
 
 namespace hashery {
 namespace {
 
+absl::Status TooMany(absl::string_view things, int64_t limit) {
+  return ResourceExhausted("the server has as many ", things, " open as --max-", things,
+                           " allows, which is ", limit, "; try again later");
+}
+
 absl::StatusOr<Allowance::Share> TakeOne(Allowance& allowance, absl::string_view things) {
   if (Allowance::Share share = allowance.Take(1)) return share;
-  return ResourceExhausted("the server has as many ", things, " open as --max-", things,
-                           " allows, which is ", allowance.limit(), "; try again later");
+  return TooMany(things, allowance.limit());
+}
+
+uint64_t InodeOfSocket(int descriptor) {
+  struct stat file{};
+  return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
 absl::Status NoRoom(const Allowance& allowance, int64_t bytes, absl::string_view flag) {
@@ -24,12 +36,13 @@ absl::Status NoRoom(const Allowance& allowance, int64_t bytes, absl::string_view
 }  // namespace
 
 Admission::Admission(const ServerLimits& limits)
-    : queued_bytes_(limits.max_queued_bytes),
+    : max_connections_(limits.max_connections),
+      queued_bytes_(limits.max_queued_bytes),
+      calls_(limits.max_calls),
       streams_(limits.max_streams),
       sockets_(limits.max_sockets),
       buffers_(limits.max_buffers),
-      buffer_bytes_(limits.max_buffer_bytes > 0 ? limits.max_buffer_bytes : HostMemoryBytes() / 4) {
-}
+      buffer_bytes_(limits.max_buffer_bytes) {}
 
 absl::StatusOr<Allowance::Share> Admission::AdmitBytes(int64_t bytes) {
   if (bytes < kFewestCountedBytes) return Allowance::Share();
@@ -37,20 +50,74 @@ absl::StatusOr<Allowance::Share> Admission::AdmitBytes(int64_t bytes) {
   return NoRoom(queued_bytes_, bytes, "--max-queued-bytes");
 }
 
+absl::StatusOr<Admission::CallShare> Admission::AdmitCall(
+    absl::FunctionRef<std::string()> name_connection) {
+  constexpr size_t kLastCallsOfAConnection = 8;
+  CallShare share{calls_.TakeWithin(1, calls_.limit() - calls_.limit() / 4)};
+  if (share.count != nullptr) return share;
+
+  HASHERY_ASSIGN_OR_RETURN(share.count, TakeOne(calls_, "calls"));
+  std::string connection = name_connection();
+  const std::lock_guard lock(mutex_);
+  if (last_callers_.count(connection) >= kLastCallsOfAConnection) {
+    return ResourceExhausted("the server has ", calls_.used(), " calls open, with --max-calls at ",
+                             calls_.limit(),
+                             ", and keeps the rest for other connections; read the replies to "
+                             "earlier calls, and try again");
+  }
+  share.among_last = {nullptr, [this, entry = last_callers_.insert(std::move(connection))](
+                                   const void* /*nothing*/) {
+                        const std::lock_guard ending(mutex_);
+                        last_callers_.erase(entry);
+                      }};
+  return share;
+}
+
+absl::Status Admission::AdmitConnection(const FileDescriptor& socket) {
+  HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
+  const std::lock_guard lock(mutex_);
+  if (std::ssize(connections_) >= max_connections_) ForgetClosedConnections();
+  if (std::ssize(connections_) >= max_connections_) return TooMany("connections", max_connections_);
+  connections_[socket.number()] = InodeOfSocket(socket.number());
+  return absl::OkStatus();
+}
+
+void Admission::ForgetClosedConnections() {
+  std::erase_if(connections_,
+                [](const auto& entry) { return InodeOfSocket(entry.first) != entry.second; });
+}
+
 absl::StatusOr<Allowance::Share> Admission::AdmitStream() { return TakeOne(streams_, "streams"); }
 
-absl::StatusOr<Allowance::Share> Admission::AdmitSocket() { return TakeOne(sockets_, "sockets"); }
+absl::StatusOr<Allowance::Share> Admission::AdmitSocket() {
+  HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
+  return TakeOne(sockets_, "sockets");
+}
 
 absl::StatusOr<Admission::BufferShares> Admission::AdmitBuffer(int64_t bytes) {
+  HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kFile));
   HASHERY_ASSIGN_OR_RETURN(Allowance::Share count, TakeOne(buffers_, "buffers"));
   Allowance::Share share = buffer_bytes_.Take(bytes);
   if (share == nullptr) return NoRoom(buffer_bytes_, bytes, "--max-buffer-bytes");
   return BufferShares{std::move(count), std::move(share)};
 }
 
-Usage Admission::usage() const {
-  return {queued_bytes_.used(), streams_.used(), sockets_.used(), buffers_.used(),
-          buffer_bytes_.used()};
+void Admission::Describe(ServerInfo& info) {
+  for (const auto& [field, allowance] : {std::pair(&Usage::queued_bytes, &queued_bytes_),
+                                         {&Usage::calls, &calls_},
+                                         {&Usage::streams, &streams_},
+                                         {&Usage::sockets, &sockets_},
+                                         {&Usage::buffers, &buffers_},
+                                         {&Usage::buffer_bytes, &buffer_bytes_}}) {
+    info.usage.*field = allowance->used();
+    info.limits.*field = allowance->limit();
+  }
+  info.usage.descriptors = OpenDescriptors();
+  info.limits.descriptors = DescriptorLimit();
+  const std::lock_guard lock(mutex_);
+  ForgetClosedConnections();
+  info.usage.connections = std::ssize(connections_);
+  info.limits.connections = max_connections_;
 }
 
 absl::Status QueuedBytes::AdmitJob(int64_t bytes) {

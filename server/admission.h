@@ -2,26 +2,25 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "engine/core/file_descriptor.h"
 #include "engine/core/session_info.h"
 #include "engine/runtime/allowance.h"
+#include "server/server_limits.h"
 
 namespace hashery {
-
-// Each is a flag of the same name. docs/limits.md describes them.
-struct ServerLimits {
-  int64_t max_queued_bytes = int64_t{8} << 30;
-  int64_t max_streams = 1024;
-  int64_t max_sockets = 1024;
-  int64_t max_buffers = 4096;
-  int64_t max_buffer_bytes = 0;  // 0 for a quarter of the host's memory.
-};
 
 // Counts what callers hold, and refuses them at once past a limit. Any thread may call.
 class Admission {
  public:
-  // Smaller requests and replies are not counted: the length of the queues bounds them.
+  // Smaller requests and replies are bounded by the number of calls and sockets instead.
   static constexpr int64_t kFewestCountedBytes = int64_t{32} << 10;
 
   struct BufferShares {
@@ -29,20 +28,45 @@ class Admission {
     Allowance::Share bytes;
   };
 
+  struct CallShare {
+    Allowance::Share count;
+    std::shared_ptr<const void> among_last;
+  };
+
+  // The limits must have their defaults.
   explicit Admission(const ServerLimits& limits);
 
   // Null for too few bytes to count.
   absl::StatusOr<Allowance::Share> AdmitBytes(int64_t bytes);
   // For a reply that has been made, and so cannot be refused.
   Allowance::Share CountBytes(int64_t bytes) { return queued_bytes_.Overdraw(bytes); }
+  // The last quarter of the calls goes a few to each connection, so that one that reads no replies
+  // cannot shut out the others.
+  absl::StatusOr<CallShare> AdmitCall(absl::FunctionRef<std::string()> name_connection);
+  // A pipeline refuses nothing. It runs ahead of its reader only while calls are to spare.
+  Allowance::Share CountCall() { return calls_.Overdraw(1); }
+  bool HasCallsToSpare() const { return calls_.used() < calls_.limit() / 2; }
+  // It counts until somebody closes the socket.
+  absl::Status AdmitConnection(const FileDescriptor& socket);
   absl::StatusOr<Allowance::Share> AdmitStream();
   absl::StatusOr<Allowance::Share> AdmitSocket();
   absl::StatusOr<BufferShares> AdmitBuffer(int64_t bytes);
 
-  Usage usage() const;
+  int64_t queued_bytes() const { return queued_bytes_.used(); }
+  // Fills in all of `usage` and `limits` that the runtime does not know.
+  void Describe(ServerInfo& info);
 
  private:
+  // Called with mutex_ held.
+  void ForgetClosedConnections();
+
+  const int64_t max_connections_;
+  std::mutex mutex_;
+  // The inode of each descriptor, since gRPC does not say when it closes one. Guarded by mutex_.
+  std::map<int, uint64_t> connections_;
+  std::multiset<std::string> last_callers_;  // Guarded by mutex_.
   Allowance queued_bytes_;
+  Allowance calls_;
   Allowance streams_;
   Allowance sockets_;
   Allowance buffers_;

@@ -249,9 +249,7 @@ class Dispatcher {
 
   absl::StatusOr<Reply> DescribeServer() const {
     HASHERY_ASSIGN_OR_RETURN(ServerInfo info, runtime_.Info());
-    const int64_t kept_result_bytes = info.usage.kept_result_bytes;
-    info.usage = context_.admission.usage();
-    info.usage.kept_result_bytes = kept_result_bytes;
+    info = context_.Describe(std::move(info));
     return [info, same_host = context_.invitations.Invite(permit_.credential())](
                v1::Outcome& outcome, ReplyTensors& /*tensors*/) {
       ToProto(info, outcome.mutable_get_server_info());
@@ -336,5 +334,3 @@ void WriteFailure(const absl::Status& status, v1::Outcome& outcome) {
 }
 
 }  // namespace hashery
-
-#include "server/expectations.cc"

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/time.h"
 #include "engine/core/byte_size.h"
 #include "engine/core/names.h"
 #include "engine/core/status.h"
@@ -17,7 +18,10 @@
 namespace hashery {
 namespace {
 
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* kExamples =
+    R"(The limits' defaults share out the memory of the host, or of the cgroup. `hashery info` shows them.
+
+Examples:
   hasheryd
   hasheryd --device cuda:1 --data-dir /var/lib/hashery --memory-limit 20GiB
   hasheryd --listen 127.0.0.1:0 --listen unix:/run/hashery.sock
@@ -36,6 +40,7 @@ struct Words {
   std::string tls_client_ca;
   std::string tokens;
   std::string group;
+  std::string snapshot_interval;
   std::string metrics_listen;
   std::string log_format = "text";
   bool insecure = false;
@@ -72,21 +77,25 @@ std::vector<NumberFlag> NumberFlags(ServerFlags& flags) {
   constexpr auto kCount = NumberFlag::Unit::kCount;
   ServerLimits& limits = flags.server.limits;
   return {{"--memory-limit", &flags.memory_limit, kBytes,
-           "Default all of a GPU's memory, or 3/4 of the host's"},
+           "Default all that is free of a GPU, or up to 3/4 of the host's memory"},
           {"--session-memory-limit", &flags.runtime.session_memory_limit_bytes, kBytes,
            "The most that one session may grow to. Default no limit"},
-          {"--max-message-size", &flags.runtime.max_message_bytes, kBytes,
-           "The largest request or reply. Default 1536MiB, at most 2047MiB", kSmallestMessageLimit,
-           kLargestMessageBytes},
+          {"--max-message-size", &limits.max_message_size, kBytes,
+           "The largest request or reply. Default up to 1536MiB, at most 2047MiB",
+           kSmallestMessageLimit, kLargestMessageBytes},
           {"--max-queued-bytes", &limits.max_queued_bytes, kBytes,
-           "Of large requests and their replies. Default 8GiB"},
+           "Of large requests and their replies. Default up to 8GiB"},
+          {"--max-kept-result-bytes", &limits.max_kept_result_bytes, kBytes,
+           "Of results that are kept for retries. Default up to 256MiB"},
+          {"--max-calls", &limits.max_calls, kCount, "Open calls over gRPC. Default up to 65536"},
+          {"--max-connections", &limits.max_connections, kCount, "Open gRPC connections"},
           {"--max-sessions", &flags.runtime.max_sessions, kCount, "Default 10000"},
           {"--max-streams", &limits.max_streams, kCount,
-           "Open scans, pipelines, snapshots, backups and restores. Default 1024"},
-          {"--max-sockets", &limits.max_sockets, kCount, "Of the same-host channel. Default 1024"},
+           "Open scans, pipelines, snapshots, backups and restores. Default up to 1024"},
+          {"--max-sockets", &limits.max_sockets, kCount,
+           "Of the same-host channel. Default up to 1024"},
           {"--max-buffers", &limits.max_buffers, kCount, "Its staging buffers. Default 4096"},
-          {"--max-buffer-bytes", &limits.max_buffer_bytes, kBytes,
-           "Their size in all. Default 1/4 of the host's memory"}};
+          {"--max-buffer-bytes", &limits.max_buffer_bytes, kBytes, "Their size in all"}};
 }
 
 // An empty value, as a template leaves for a missing secret, must not turn a guard off.
@@ -139,6 +148,18 @@ absl::Status InterpretMonitoring(const Words& words, ServerFlags& flags) {
   return absl::OkStatus();
 }
 
+absl::Status InterpretSnapshotInterval(const std::string& typed, RuntimeOptions& runtime) {
+  if (typed.empty()) return absl::OkStatus();
+  absl::Duration interval;
+  if (!absl::ParseDuration(typed, &interval) || interval < absl::Milliseconds(1) ||
+      interval > absl::Hours(24 * 365)) {
+    return InvalidArgument("--snapshot-interval: got ", Quoted(typed),
+                           ", expected a time from 1ms to 8760h, such as 30s or 5m");
+  }
+  runtime.save_interval = absl::ToChronoMicroseconds(interval);
+  return absl::OkStatus();
+}
+
 absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& numbers,
                        ServerFlags& flags) {
   if (words.data_dir.empty()) return InvalidArgument("--data-dir: expected a path");
@@ -158,9 +179,7 @@ absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& number
   if (words.same_host_socket == "off") flags.server.same_host_socket.reset();
   for (const NumberFlag& number : numbers)
     HASHERY_RETURN_IF_ERROR(WithContext(number.Read(), number.name));
-  // So that one session cannot take it all.
-  flags.runtime.batcher.max_queued_bytes = flags.server.limits.max_queued_bytes / 2;
-  return absl::OkStatus();
+  return InterpretSnapshotInterval(words.snapshot_interval, flags.runtime);
 }
 
 }  // namespace
@@ -185,6 +204,8 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   add("--device", words.device, "auto|cpu|cuda:N",
       "Default auto: the first GPU if usable, else the CPU");
   add("--data-dir", words.data_dir, "DIR", "Where sessions are kept. Default ./hashery-data");
+  add("--snapshot-interval", words.snapshot_interval, "TIME",
+      "How long the durability snapshot leaves a write unsaved. Default 1m");
   add("--same-host-socket", words.same_host_socket, "auto|off|PATH",
       "Default auto: reachable in the server's network namespace");
   add("--metrics-listen", words.metrics_listen, "HOST:PORT",

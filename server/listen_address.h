@@ -20,14 +20,13 @@ class ListenAddress {
 
   // Whether only this machine can reach it.
   bool is_local() const;
-  // Fails if something that gRPC would silently replace is at a Unix socket's path.
+  // Fails if something that listening would replace is at a Unix socket's path.
   absl::Status CheckPathIsFree() const;
 
   std::string ToString() const;
   // The same address with the port that was really bound.
   ListenAddress WithPort(int port) const;
-  // With 127.0.0.1 in place of localhost. Given the name, gRPC would be content to bind either of
-  // its addresses, and would not say which.
+  // With 127.0.0.1 in place of localhost. A server is content to bind either address of that name.
   ListenAddress WithNumericHost() const;
 
  private:

@@ -80,7 +80,7 @@ absl::Status Listen(Runtime& runtime, const ServerFlags& flags, const sigset_t& 
   return Stop(std::move(server), runtime);
 }
 
-absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
+absl::Status Serve(ServerFlags flags, const LogSink& log) {
   // A kernel that loads at its first launch may find the GPU full by then.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   const sigset_t stop_signals = BlockStopSignals();
@@ -92,6 +92,12 @@ absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
   log({Level::kInfo, "device",
        absl::StrCat("device ", device.name(), ": ", opened.reason, " (", device.description(),
                     ", memory limit ", FormatByteSize(device.budget().limit()), ")")});
+  if (opened.passed_over_gpu) {
+    flags.server.warning =
+        absl::StrCat("the machine has an NVIDIA GPU, but the server runs on the CPU (",
+                     opened.reason, "); mend that, or give --device cpu");
+    log({Level::kWarning, "gpu_unused", flags.server.warning});
+  }
   // Nothing on the device can be trusted or saved, and only a new process gets a working one. To
   // the files and the clients this is a crash, which they are made for.
   device.OnFault([log](const absl::Status& fault) {
@@ -104,6 +110,7 @@ absl::Status Serve(const ServerFlags& flags, const LogSink& log) {
                            DataDirectory::Open(flags.data_dir));
   RuntimeOptions options = flags.runtime;
   options.log = log;
+  flags.server.limits.WithDefaults(device).ApplyTo(options);
   Runtime runtime(device, *directory, options);
   return Listen(runtime, flags, stop_signals);
 }

@@ -4,18 +4,18 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
-#include "absl/strings/str_join.h"
 #include "engine/core/names.h"
-#include "proto/grpc_target.h"
 #include "server/access/group.h"
 #include "server/access/local_token_files.h"
 #include "server/grpc/builder_options.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/pipelines.h"
 #include "server/grpc/services.h"
+#include "server/listener.h"
 #include "server/monitoring/metrics_endpoint.h"
 #include "server/same_host/same_host_listener.h"
 
@@ -24,18 +24,36 @@ namespace {
 
 constexpr std::chrono::seconds kDrainTime(10);
 
+using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+
+// A connection that is refused can only be closed, so the log has the reason, once a minute.
+void HandOver(ServerContext& context, FileDescriptor socket, Acceptor& acceptor) {
+  const absl::Status room = context.admission.AdmitConnection(socket);
+  if (room.ok()) {
+    Acceptor::NewConnectionParameters connection;
+    connection.fd = socket.Release();
+    return acceptor.HandleNewConnection(&connection);
+  }
+  thread_local std::chrono::steady_clock::time_point quiet_until;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < quiet_until) return;
+  quiet_until = now + std::chrono::minutes(1);
+  context.runtime.options().log({LogEvent::Level::kWarning, "connections_refused",
+                                 absl::StrCat("refusing connections: ", room.message())});
+}
+
 }  // namespace
 
 Server::Server(Runtime& runtime, const ServerLimits& limits)
     : context_(std::make_unique<ServerContext>(runtime, limits)),
-      health_(std::make_unique<HealthService>()),
+      health_(std::make_unique<HealthService>([this] { return IsAlive(); })),
       pipelines_(std::make_unique<Pipelines>(*context_)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
                                                       const ServerOptions& options) {
-  const std::vector<ListenAddress>& addresses = options.listen;
   std::unique_ptr<Server> server(new Server(runtime, options.limits));
   ServerContext& context = *server->context_;
+  context.warning = options.warning;
   if (!options.tokens_path.empty()) {
     HASHERY_RETURN_IF_ERROR(WithContext(context.tokens.Follow(options.tokens_path), "--tokens"));
   } else if (!options.is_insecure && (!options.tls || options.tls->client_authorities.empty())) {
@@ -43,12 +61,15 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
     context.tokens.RequireLocalToken(token);
     server->token_files_ = std::make_unique<LocalTokenFiles>(token, options.group);
   }
+  HASHERY_RETURN_IF_ERROR(server->Bind(options.listen));
   if (options.metrics_listen) {
     const MetricsEndpoint::Sources sources{
         .metrics =
             [&context] {
-              return context.metrics.Report(context.runtime, context.admission.usage());
+              return context.metrics.Report(context.runtime,
+                                            context.Describe(context.runtime.Totals()));
             },
+        .is_alive = [&server = *server] { return server.IsAlive(); },
         .is_ready = [&is_ready = server->is_ready_] { return is_ready.load(); }};
     HASHERY_ASSIGN_OR_RETURN(
         server->metrics_,
@@ -69,36 +90,47 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   builder.RegisterService(server->storage_.get());
   for (const auto& service : server->operations_) builder.RegisterService(service.get());
   server->loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
-  SetTransportOptions(builder, runtime.options().max_message_bytes);
-  std::vector<int> ports(addresses.size());
-  std::vector<std::string> names;
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    HASHERY_RETURN_IF_ERROR(addresses[i].CheckPathIsFree());
-    const ListenAddress bound =
-        server->token_files_ ? addresses[i].WithNumericHost() : addresses[i];
-    builder.AddListeningPort(EscapeSocketPath(bound.ToString()),
-                             CredentialsFor(addresses[i], options.tls), &ports[i]);
-    names.push_back(Quoted(addresses[i].ToString()));
+  SetTransportOptions(builder, context.limits);
+  std::vector<std::shared_ptr<Acceptor>> acceptors;
+  acceptors.reserve(options.listen.size());
+  for (const ListenAddress& address : options.listen) {
+    acceptors.push_back(builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        CredentialsFor(address, options.tls)));
   }
 
   server->grpc_ = builder.BuildAndStart();
-  if (server->grpc_ == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot listen on ", absl::StrJoin(names, " and "),
-        ": the address is in use, or cannot be bound here; choose another with --listen"));
-  }
+  if (server->grpc_ == nullptr) return absl::InternalError("gRPC cannot start");
   server->health_->ServeOn(*server->loop_);
   for (const auto& service : server->operations_)
     service->ServeOn(*server->loop_, context, *server->pipelines_);
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    server->addresses_.push_back(addresses[i].WithPort(ports[i]));
-  }
   // Before the first answer, so that a client that is refused finds the token when it looks again.
   const absl::Status shared = server->ShareAccess(options);
   server->loop_->Start();
   HASHERY_RETURN_IF_ERROR(shared);
+  for (size_t i = 0; i < acceptors.size(); ++i) {
+    server->listeners_[i]->Start([&context, acceptor = acceptors[i]](FileDescriptor socket) {
+      HandOver(context, std::move(socket), *acceptor);
+    });
+  }
   return server;
 }
+
+absl::Status Server::Bind(const std::vector<ListenAddress>& addresses) {
+  for (const ListenAddress& address : addresses) {
+    absl::StatusOr<std::unique_ptr<Listener>> listener =
+        Listener::Bind(token_files_ ? address.WithNumericHost() : address);
+    if (!listener.ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat(listener.status().message(), "; choose another with --listen"));
+    }
+    addresses_.push_back(address.WithPort((*listener)->address().port()));
+    listeners_.push_back(*std::move(listener));
+  }
+  return absl::OkStatus();
+}
+
+bool Server::IsAlive() const { return std::ranges::none_of(listeners_, &Listener::is_dead); }
 
 absl::Status Server::ShareAccess(const ServerOptions& options) {
   HASHERY_RETURN_IF_ERROR(GiveSocketToGroup(options.same_host_socket.value_or(""), options.group));
@@ -126,6 +158,7 @@ Server::~Server() {
   if (grpc_ == nullptr) return;
   is_ready_ = false;
   token_files_.reset();
+  for (const auto& listener : listeners_) listener->Stop();
   health_->Stop();
   pipelines_->Stop();
   if (same_host_) same_host_->Stop();
@@ -138,7 +171,7 @@ Server::~Server() {
   context_->receivers.Stop();
   context_->repliers.Stop();
   // gRPC lets go of a reply's memory, which is the device's, a moment after its call has ended.
-  while (context_->admission.usage().queued_bytes > 0)
+  while (context_->admission.queued_bytes() > 0)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 

@@ -22,6 +22,7 @@ namespace hashery {
 
 class EventLoop;
 class HealthService;
+class Listener;
 class LocalTokenFiles;
 class MetricsEndpoint;
 class OperationService;
@@ -43,6 +44,8 @@ struct ServerOptions {
   // Its members may read the local token, and use the socket files.
   std::optional<gid_t> group;
   std::optional<ListenAddress> metrics_listen;
+  // For its operator, in ServerInfo.
+  std::string warning;
 };
 
 // Serves a runtime over gRPC, with the standard health and reflection services, and over the
@@ -66,10 +69,14 @@ class Server {
  private:
   Server(Runtime& runtime, const ServerLimits& limits);
 
+  absl::Status Bind(const std::vector<ListenAddress>& addresses);
+  // Whether new clients can reach every address.
+  bool IsAlive() const;
   // Lets the server's own user in, and its group if it has one. The addresses are bound by now.
   absl::Status ShareAccess(const ServerOptions& options);
 
   std::vector<ListenAddress> addresses_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
   std::unique_ptr<LocalTokenFiles> token_files_;
   const std::unique_ptr<ServerContext> context_;
   const std::unique_ptr<HealthService> health_;

@@ -1,6 +1,8 @@
 #include "server/tensors.h"
 
+#include <algorithm>
 #include <iterator>
+#include <map>
 #include <utility>
 
 #include "engine/runtime/counted_owner.h"
@@ -25,6 +27,25 @@ absl::Status FetchFromGpu(Device& device, ReplyTensors& tensors) {
   return status.ok() ? status : absl::UnavailableError(status.message());
 }
 
+// A reply is counted by its own size, so a slow reader must not keep a whole merged batch alive.
+void CopyOutOfLargerBlocks(Device& device, ReplyTensors& tensors) {
+  const auto is_attached = [](const ReplyTensor& tensor) {
+    return std::ssize(tensor.values.data) >= kSmallestAttachment;
+  };
+  if (std::ranges::none_of(tensors, is_attached)) return;
+  std::map<const void*, int64_t> used;
+  for (const auto& [message, values] : tensors) used[values.owner.get()] += std::ssize(values.data);
+  for (ReplyTensor& tensor : tensors) {
+    TensorView& values = tensor.values;
+    if (!is_attached(tensor) || BytesHeldBy(values) <= 2 * used[values.owner.get()]) continue;
+    const int64_t bytes = std::ssize(values.data);
+    const absl::StatusOr<std::shared_ptr<std::byte>> copy = NewAttachment(device, bytes);
+    if (!copy.ok()) continue;
+    std::ranges::copy(values.data, copy->get());
+    values = {values.type, {copy->get(), values.data.size()}, Memory::kHost, *copy};
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<std::byte>> NewAttachment(Device& device, int64_t bytes) {
@@ -35,6 +56,7 @@ absl::StatusOr<std::shared_ptr<std::byte>> NewAttachment(Device& device, int64_t
 
 absl::StatusOr<Attachments> AttachTensors(Device& device, ReplyTensors tensors) {
   HASHERY_RETURN_IF_ERROR(FetchFromGpu(device, tensors));
+  CopyOutOfLargerBlocks(device, tensors);
   Attachments attachments;
   for (const auto& [message, values] : tensors) Attach(values, message, attachments);
   return attachments;

@@ -11,7 +11,8 @@ namespace hashery {
 namespace {
 
 constexpr int64_t kLargestPooledBlock = int64_t{512} << 20;
-constexpr int64_t kMostIdleBytes = int64_t{1} << 30;
+
+int64_t MostIdleBytes() { return std::min(int64_t{1} << 30, HostMemoryBytes() / 64); }
 
 }  // namespace
 
@@ -44,7 +45,7 @@ void BlockPool::Free(void* data, int64_t bytes) {
   std::unique_lock lock(mutex_);
   idle_.emplace(BlockSize(bytes), data);
   idle_bytes_ += BlockSize(bytes);
-  while (idle_bytes_ > kMostIdleBytes) {
+  while (idle_bytes_ > MostIdleBytes()) {
     const auto largest = idle_.extract(std::prev(idle_.end()));
     idle_bytes_ -= largest.key();
     surplus.push_back(largest.mapped());

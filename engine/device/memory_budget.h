@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -16,19 +17,29 @@ class MemoryBudget {
   // untouched. Tables grow under it, so that a full device can still find and erase.
   class KeepSpare {
    public:
-    KeepSpare(const MemoryBudget& budget, int64_t extra) { Spare() = budget.limit_ / 16 + extra; }
+    explicit KeepSpare(int64_t extra) { Extra() = extra; }
     KeepSpare(const KeepSpare&) = delete;
     KeepSpare& operator=(const KeepSpare&) = delete;
-    ~KeepSpare() { Spare() = 0; }
+    ~KeepSpare() { Extra().reset(); }
   };
 
-  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+  explicit MemoryBudget(int64_t limit) : highest_limit_(limit), limit_(limit) {}
+
+  // For memory that other processes use too. The limit is then at most what is in use here and
+  // what `free_bytes` gives, together. Call it before others use the budget.
+  void FollowFreeMemory(std::function<int64_t()> free_bytes);
+  // Asks what is free, which takes a moment, and returns the limit. Growth does so by itself.
+  int64_t UpdateLimit();
 
   absl::Status Charge(int64_t bytes);
   void Refund(int64_t bytes) { used_ -= bytes; }
 
   int64_t used() const { return used_; }
   int64_t limit() const { return limit_; }
+  // The limit when no other process holds any of the memory.
+  int64_t highest_limit() const { return highest_limit_; }
+  // The charges that have failed.
+  int64_t refusals() const { return refusals_; }
 
   // The most that was in use at once since the last call.
   int64_t TakePeak() { return peak_.exchange(used_); }
@@ -37,12 +48,15 @@ class MemoryBudget {
   void InjectFaults(std::function<bool()> should_fail) { should_fail_ = std::move(should_fail); }
 
  private:
-  static int64_t& Spare() {
-    thread_local int64_t bytes = 0;
+  static std::optional<int64_t>& Extra() {
+    thread_local std::optional<int64_t> bytes;
     return bytes;
   }
 
-  const int64_t limit_;
+  const int64_t highest_limit_;
+  std::function<int64_t()> free_bytes_;
+  std::atomic<int64_t> limit_;
+  std::atomic<int64_t> refusals_ = 0;
   std::atomic<int64_t> used_ = 0;
   std::atomic<int64_t> peak_ = 0;
   std::function<bool()> should_fail_;

@@ -1,5 +1,7 @@
 #include "engine/device/open_device.h"
 
+#include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -7,6 +9,7 @@
 #include "engine/core/names.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/cuda/launch.h"
+#include "engine/device/system_root.h"
 
 namespace hashery {
 namespace {
@@ -24,6 +27,21 @@ std::unique_ptr<Device> OpenCpu(int64_t memory_limit) {
   return std::make_unique<CpuDevice>(CpuDevice::Options{.memory_limit = memory_limit});
 }
 
+// Asks the bus, since the driver may be what is missing.
+bool HasNvidiaGpu() {
+  std::error_code ignored;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(SystemRoot() / "sys/bus/pci/devices", ignored)) {
+    std::string vendor;
+    std::string kind;
+    std::ifstream(entry.path() / "vendor") >> vendor;
+    std::ifstream(entry.path() / "class") >> kind;
+    if (vendor == "0x10de" && kind.starts_with("0x03")) return true;
+  }
+  // A sandbox may hide the bus, and pass on the driver's files.
+  return std::filesystem::exists(SystemRoot() / "dev/nvidiactl", ignored);
+}
+
 }  // namespace
 
 absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit) {
@@ -32,7 +50,7 @@ absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_l
     absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(0, memory_limit);
     if (gpu.ok()) return OpenedDevice{*std::move(gpu), "it is the first usable GPU"};
     return OpenedDevice{OpenCpu(memory_limit),
-                        absl::StrCat("no usable GPU: ", gpu.status().message())};
+                        absl::StrCat("no usable GPU: ", gpu.status().message()), HasNvidiaGpu()};
   }
 
   absl::string_view digits = name;

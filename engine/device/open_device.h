@@ -12,11 +12,12 @@ namespace hashery {
 
 struct OpenedDevice {
   std::unique_ptr<Device> device;
-  std::string reason;  // Why this one, for the log.
+  std::string reason;            // Why this one, for the log.
+  bool passed_over_gpu = false;  // The machine has one, which "auto" could not use.
 };
 
 // Opens "cpu", "cuda:N", or "auto": the first GPU if it is usable, and otherwise the CPU. A memory
-// limit of 0 means all of a GPU's memory, or three quarters of the host's.
+// limit of 0 means all that is free of a GPU's memory, or DefaultCpuMemoryLimit().
 absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit = 0);
 
 }  // namespace hashery

@@ -1,6 +1,7 @@
 #include "engine/device/shared_memory.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 
 #include <cerrno>
@@ -15,9 +16,15 @@ namespace hashery {
 absl::StatusOr<SharedMemory> ShareHostMemory(Device& device, int64_t bytes) {
   bytes = RoundUp(bytes, sysconf(_SC_PAGESIZE));
   FileDescriptor file(memfd_create("hashery-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  // The lock lasts as long as any copy or mapping of `file`. The witness is opened anew, and so is
+  // no such copy.
+  FileDescriptor witness(
+      file.is_open() && flock(file.number(), LOCK_SH) == 0
+          ? open(absl::StrCat("/proc/self/fd/", file.number()).c_str(), O_RDONLY | O_CLOEXEC)
+          : -1);
   // A file that could be cut short would end this process with SIGBUS.
   const bool is_ready =
-      file.is_open() && fallocate(file.number(), 0, 0, bytes) == 0 &&
+      witness.is_open() && fallocate(file.number(), 0, 0, bytes) == 0 &&
       fcntl(file.number(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
   void* data = is_ready ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
                                file.number(), 0)
@@ -33,7 +40,12 @@ absl::StatusOr<SharedMemory> ShareHostMemory(Device& device, int64_t bytes) {
   };
   return SharedMemory{{static_cast<std::byte*>(data), static_cast<size_t>(bytes)},
                       std::shared_ptr<void>(data, unmap),
-                      std::move(file)};
+                      std::move(file),
+                      std::move(witness)};
+}
+
+bool IsHeldAnywhere(const FileDescriptor& witness) {
+  return flock(witness.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 }  // namespace hashery

@@ -18,9 +18,14 @@ struct SharedMemory {
   // Unmaps it here. The memory goes when every process has let go of it.
   std::shared_ptr<const void> owner;
   FileDescriptor descriptor;
+  // For IsHeldAnywhere, and only for host memory. It keeps the memory too.
+  FileDescriptor witness;
 };
 
 // At least `bytes` of host memory, faulted in, and pinned if the device can pin it.
 absl::StatusOr<SharedMemory> ShareHostMemory(Device& device, int64_t bytes);
+
+// Whether any process still has the memory mapped, or has its descriptor.
+bool IsHeldAnywhere(const FileDescriptor& witness);
 
 }  // namespace hashery

@@ -29,7 +29,8 @@ class SharedDevice;
 namespace hashery::engine {
 
 struct DeviceOptions {
-  // For all its tables and calls. 0 is all of a GPU's memory, or three quarters of the host's.
+  // For all its tables and calls. 0 is all that is free of a GPU, or up to 3/4 of the host's
+  // memory.
   int64_t memory_limit_bytes = 0;
 };
 

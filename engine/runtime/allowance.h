@@ -26,11 +26,7 @@ class Allowance {
   Share TakeOrHaveAlone(int64_t amount) { return TakeWithin(amount, std::max(limit_, amount)); }
   // For what exists already, and so cannot be refused.
   Share Overdraw(int64_t amount) { return TakeWithin(amount, INT64_MAX); }
-
-  int64_t used() const { return used_; }
-  int64_t limit() const { return limit_; }
-
- private:
+  // As Take, but under another limit.
   Share TakeWithin(int64_t amount, int64_t limit) {
     int64_t used = used_;
     do {
@@ -39,6 +35,10 @@ class Allowance {
     return {this, GiveBack{amount}};
   }
 
+  int64_t used() const { return used_; }
+  int64_t limit() const { return limit_; }
+
+ private:
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;
 };

@@ -8,6 +8,7 @@
 #include "engine/core/names.h"
 #include "engine/runtime/device_call.h"
 #include "engine/storage/definition.h"
+#include "engine/storage/descriptors.h"
 
 namespace hashery {
 namespace {
@@ -262,6 +263,7 @@ std::vector<Catalog::SessionPtr> Catalog::All() const {
 
 absl::Status Catalog::CheckRoomFor(const std::string& name, bool replace) const {
   HASHERY_RETURN_IF_ERROR(CheckNameIsFree(name, replace));
+  HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kFile));
   const int64_t most = context_.options.max_sessions;
   if (size() < most || Find(name).ok()) return absl::OkStatus();
   return ResourceExhausted("the server has ", size(), " sessions, and --max-sessions is ", most,

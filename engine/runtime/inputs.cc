@@ -45,7 +45,7 @@ absl::Status SendAhead(JobContext& context, std::span<TensorView> tensors) {
   for (TensorView& tensor : tensors) {
     const int64_t bytes = std::ssize(tensor.data);
     if (tensor.memory == Memory::kGpu || bytes < kLargeTensorBytes) continue;
-    Allowance::Share share = context.in_transit.Take(bytes);
+    Allowance::Share share = ShareInTransit(context, bytes);
     if (share == nullptr) continue;
     absl::StatusOr<Buffer<std::byte>> copy = device.Allocate(bytes);
     if (!copy.ok()) continue;

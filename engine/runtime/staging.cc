@@ -4,6 +4,16 @@
 #include "engine/runtime/counted_owner.h"
 
 namespace hashery {
+namespace {
+
+// As the deleter of a result's owner, it can be found again once the owner's type is forgotten.
+struct DeleteBlock {
+  void operator()(Buffer<std::byte>* block) const { delete block; }
+
+  int64_t bytes;
+};
+
+}  // namespace
 
 std::vector<int64_t> ArrayOffsets(std::span<const int64_t> array_bytes) {
   std::vector<int64_t> offsets(array_bytes.size() + 1);
@@ -23,10 +33,20 @@ absl::StatusOr<Owner> QueueCopyToHost(Device& device, TensorView& tensor) {
   return source;
 }
 
+int64_t BytesHeldBy(const TensorView& result) {
+  const auto* block = std::get_deleter<DeleteBlock>(result.owner);
+  return block != nullptr ? block->bytes : std::ssize(result.data);
+}
+
+// The limit falls when another process takes more of the GPU.
+Allowance::Share ShareInTransit(JobContext& context, int64_t bytes) {
+  return context.in_transit.TakeWithin(bytes, context.device.budget().limit() / 32);
+}
+
 Allowance::Share ShareToStayOnGpu(JobContext& context, Caller::Fetches fetches, int64_t bytes) {
   const bool is_wanted = fetches == Caller::Fetches::kAllResults ||
                          (fetches == Caller::Fetches::kLargeResults && bytes >= kLargeTensorBytes);
-  return is_wanted && !context.device.is_cpu() ? context.in_transit.Take(bytes) : nullptr;
+  return is_wanted && !context.device.is_cpu() ? ShareInTransit(context, bytes) : nullptr;
 }
 
 absl::StatusOr<Staging> Staging::Create(JobContext& context,
@@ -50,7 +70,8 @@ absl::StatusOr<Staging> Staging::Create(JobContext& context,
       Buffer<std::byte> on_host,
       device.Allocate(staging.offsets_[staging.arrays_on_host_], MemoryKind::kStaging));
   staging.for_steps_ = on_host.data();
-  staging.on_host_ = std::make_shared<Buffer<std::byte>>(std::move(on_host));
+  const DeleteBlock deleter{on_host.bytes()};
+  staging.on_host_ = {new Buffer<std::byte>(std::move(on_host)), deleter};
   if (device.is_cpu() || is_mapped) return staging;
 
   HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> on_device, device.Allocate(total));

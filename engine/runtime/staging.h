@@ -23,6 +23,12 @@ std::vector<int64_t> ArrayOffsets(std::span<const int64_t> array_bytes);
 // former owner, which this returns, until it has waited for the device.
 absl::StatusOr<Owner> QueueCopyToHost(Device& device, TensorView& tensor);
 
+// Null unless the GPU has room for a tensor that is copied outside a turn.
+Allowance::Share ShareInTransit(JobContext& context, int64_t bytes);
+
+// The host memory that a result keeps alive, which may be that of a whole merged batch.
+int64_t BytesHeldBy(const TensorView& result);
+
 // Null unless a result of this size should stay on the GPU, for its caller to fetch.
 Allowance::Share ShareToStayOnGpu(JobContext& context, Caller::Fetches fetches, int64_t bytes);
 

@@ -13,7 +13,7 @@ absl::Status Table::GrowForLoad(int64_t end, LoadSource source) {
   std::optional<MemoryBudget::KeepSpare> spare;
   if (source == LoadSource::kUser) {
     HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(end, 0));
-    spare.emplace(device_.budget(), SpareBytesFor(end));
+    spare.emplace(SpareBytesFor(end));
   }
   HASHERY_RETURN_IF_ERROR(rows_.Reserve(end));
   // A file need not write every row, and must not be able to read what the memory held before.
@@ -63,7 +63,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   }
 
   std::optional<MemoryBudget::KeepSpare> spare;
-  if (source == LoadSource::kUser) spare.emplace(device_.budget(), SpareBytesFor(layout.end));
+  if (source == LoadSource::kUser) spare.emplace(SpareBytesFor(layout.end));
   IndexOptions tight = index_options_;
   tight.is_tight = true;
   HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Index> index,
@@ -75,7 +75,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
 absl::Status Table::MakeRoomAfterLoad() {
   // A linear index has one size for so many keys, tight or not.
   if (spec_.index != IndexKind::kLinear && size() > 0) {
-    const MemoryBudget::KeepSpare spare = KeepSpareFor(rows_.end());
+    const MemoryBudget::KeepSpare spare(SpareBytesFor(rows_.end()));
     if (auto roomy = NewIndex(spec_.index, std::max(size(), initial_capacity()));
         roomy.ok() && CheckMemoryLimit(0, (*roomy)->bytes()).ok()) {
       HASHERY_RETURN_IF_ERROR(UseIndex(*std::move(roomy)));

@@ -26,7 +26,7 @@ absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, const Table
   std::unique_ptr<Table> table(new Table(device, spec, options));
   const int64_t capacity = options.reserve_capacity ? table->initial_capacity() : 0;
   std::optional<MemoryBudget::KeepSpare> spare;
-  if (options.reserve_capacity) spare.emplace(device.budget(), SpareBytesFor(capacity));
+  if (options.reserve_capacity) spare.emplace(SpareBytesFor(capacity));
   HASHERY_ASSIGN_OR_RETURN(table->index_,
                            spare ? table->NewIndexWithin(spec.index, capacity, capacity)
                                  : table->NewIndex(spec.index, capacity));

@@ -128,7 +128,6 @@ class Table {
   // The free list grows only as keys are erased, which is just what a full table must be able to
   // do.
   static int64_t SpareBytesFor(int64_t rows) { return rows * int64_t{sizeof(uint32_t)}; }
-  MemoryBudget::KeepSpare KeepSpareFor(int64_t rows) const;
   // For `added` more keys, after `evicted` have gone, in rows below `end`.
   absl::Status MakeRoom(int64_t added, int64_t evicted, int64_t end);
   absl::Status ReserveRows(int64_t end, const Index& index);

@@ -45,10 +45,6 @@ absl::Status Table::UseIndex(std::unique_ptr<Index> index) {
   return size() == 0 ? absl::OkStatus() : index_->Rebuild(rows_.stored_keys());
 }
 
-MemoryBudget::KeepSpare Table::KeepSpareFor(int64_t rows) const {
-  return {device_.budget(), SpareBytesFor(rows)};
-}
-
 absl::Status Table::CheckMemoryLimit(int64_t rows, int64_t index_bytes) const {
   const int64_t needed = rows_.BytesAfterReserving(rows) + index_bytes;
   if (const int64_t limit = spec_.memory_limit_bytes; limit > 0 && needed > limit) {
@@ -78,7 +74,7 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
     return ResourceExhausted("the table has run out of row numbers: it needs ", end,
                              ", and the limit is ", kMaxRows);
   }
-  const MemoryBudget::KeepSpare spare = KeepSpareFor(end);
+  const MemoryBudget::KeepSpare spare(SpareBytesFor(end));
   std::unique_ptr<Index> larger;
   if (new_size > index_->capacity()) {
     const int64_t next = std::min(index_->next_capacity(), size_limit());
@@ -116,7 +112,7 @@ absl::Status Table::Reserve(int64_t capacity) {
                            spec_.max_rows > 0 ? ", which is max_rows" : "");
   }
   const int64_t added = std::max<int64_t>(capacity - size(), 0);
-  const MemoryBudget::KeepSpare spare = KeepSpareFor(capacity);
+  const MemoryBudget::KeepSpare spare(SpareBytesFor(capacity));
   std::unique_ptr<Index> larger;
   if (capacity > index_->capacity()) {
     HASHERY_ASSIGN_OR_RETURN(larger, NewIndexWithin(spec_.index, capacity, capacity));

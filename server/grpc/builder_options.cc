@@ -2,10 +2,15 @@
 
 #include <grpcpp/security/server_credentials.h>
 
+#include <algorithm>
+
+#include "server/listener.h"
+
 namespace hashery {
 namespace {
 
-constexpr int kSilenceMilliseconds = 300'000;
+constexpr int kHandshakeMilliseconds = 20'000;
+constexpr int64_t kCallsBesideStreams = 64;
 constexpr int kMostPendingCalls = 1 << 16;
 constexpr int kShortestPingMilliseconds = 500;
 
@@ -36,11 +41,17 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const ListenAddress& add
   return grpc::SslServerCredentials(options);
 }
 
-void SetTransportOptions(grpc::ServerBuilder& builder, int64_t max_message_bytes) {
+void SetTransportOptions(grpc::ServerBuilder& builder, const ServerLimits& limits) {
   // The runtime limits replies, since it can refuse one before the request has changed anything.
-  builder.SetMaxReceiveMessageSize(static_cast<int>(max_message_bytes));
-  // By default a second server would share the port, and get half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_size));
+  // A client holds further calls back by itself, before the server would have to refuse them. Open
+  // streams alone cannot take them all.
+  const int64_t calls = std::max(limits.max_calls / 2 - kCallsBesideStreams, limits.max_streams);
+  builder.AddChannelArgument(
+      GRPC_ARG_MAX_CONCURRENT_STREAMS,
+      static_cast<int>(std::min<int64_t>(calls, kMostPendingCalls) + kCallsBesideStreams));
+  // By default a connection that never says anything keeps its descriptor for two minutes.
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
   // A caller that has vanished or frozen would otherwise keep its streams and replies for hours.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kSilenceMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kSilenceMilliseconds);

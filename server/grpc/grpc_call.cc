@@ -39,7 +39,8 @@ absl::Status GrpcCall::Read(grpc::ByteBuffer& request, google::protobuf::Message
   const auto allocate = [this](int64_t bytes) {
     return NewAttachment(context_.runtime.device(), bytes);
   };
-  HASHERY_ASSIGN_OR_RETURN(attachments_, FromByteBuffer(request, message, allocate));
+  HASHERY_ASSIGN_OR_RETURN(attachments_,
+                           FromByteBuffer(request, message, allocate, kRequestBounds));
   deadline_ = Deadline(operation_);
   return absl::OkStatus();
 }

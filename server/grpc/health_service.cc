@@ -99,7 +99,7 @@ void HealthService::ServeChecks(EventLoop& loop) {
   const auto serve = [this](const std::shared_ptr<CheckRpc>& rpc) {
     Response response;
     std::unique_lock lock(mutex_);
-    response.set_status(StatusOf(rpc->request.service(), serving_));
+    response.set_status(StatusOf(rpc->request.service(), serving_ && is_alive_()));
     lock.unlock();
     if (response.status() == Response::SERVICE_UNKNOWN) {
       return rpc->stream.FinishWithError({grpc::StatusCode::NOT_FOUND, "there is no such service"},

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/grpc/event_loop.h"
@@ -14,6 +16,9 @@ namespace hashery {
 // has yet to recover its sessions.
 class HealthService final : public grpc::health::v1::Health::AsyncService {
  public:
+  // While `is_alive` says no, a check says not serving.
+  explicit HealthService(std::function<bool()> is_alive) : is_alive_(std::move(is_alive)) {}
+
   void SetServing(bool serving);
   // Stops serving, and ends the watches, which would otherwise hold up the server's stop.
   void Stop();
@@ -25,6 +30,7 @@ class HealthService final : public grpc::health::v1::Health::AsyncService {
 
   void ServeChecks(EventLoop& loop);
 
+  const std::function<bool()> is_alive_;
   std::mutex mutex_;
   // All guarded by mutex_.
   bool serving_ = false;

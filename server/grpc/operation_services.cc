@@ -1,5 +1,6 @@
 // Generated services would parse and copy whole messages. These take raw bytes, as gRPC's generated
 // "raw" methods do, and find their methods in the protocol's descriptors.
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -18,21 +19,53 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::MethodDescriptor;
 using grpc::ByteBuffer;
-using UnaryRpc = RpcWith<grpc::ServerAsyncResponseWriter<ByteBuffer>>;
 using ScanRpc = RpcWith<grpc::ServerAsyncWriter<ByteBuffer>>;
 
-void RunOperation(ServerContext& context, const FieldDescriptor* field,
-                  const std::shared_ptr<UnaryRpc>& rpc) {
+// It is served as a stream of one request, which is the same on the wire. gRPC would otherwise take
+// in the whole message before the call could be counted or refused.
+struct UnaryRpc : RpcWith<grpc::ServerAsyncReader<ByteBuffer, ByteBuffer>> {
+  using RpcWith::RpcWith;
+
+  Admission::CallShare share;
+  std::optional<Arrivals::Arrival> arrival;
+};
+
+void RunOperation(ServerContext& context, const Credential& credential,
+                  const FieldDescriptor* field, const std::shared_ptr<UnaryRpc>& rpc) {
   const auto finish = [rpc](absl::StatusOr<ByteBuffer> reply) {
     reply.ok() ? rpc->stream.Finish(*reply, grpc::Status::OK, Keeping(rpc))
                : rpc->stream.FinishWithError(ToGrpc(reply.status()), Keeping(rpc));
   };
-  const auto call = std::make_shared<GrpcCall>(
-      context, *rpc, CredentialOf(context.tokens, rpc->context()), GrpcCall::Form::kOwnMessage);
+  const auto call =
+      std::make_shared<GrpcCall>(context, *rpc, credential, GrpcCall::Form::kOwnMessage);
   auto* message = v1::Operation::GetReflection()->MutableMessage(&call->operation(), field);
   call->Receive(rpc->request, *message, [=](const absl::Status& read, Caller::Lends lends) {
     read.ok() ? call->Run(lends, finish) : call->Refuse(read, finish);
   });
+}
+
+void ReceiveOperation(ServerContext& context, const FieldDescriptor* field,
+                      const std::shared_ptr<UnaryRpc>& rpc) {
+  const auto count_refusal = [&context, field](const absl::Status& reason) {
+    context.metrics.CountCall(field->name(), reason, Metrics::Clock::now());
+  };
+  const Credential credential = CredentialOf(context.tokens, rpc->context());
+  const absl::Status admitted = [&]() -> absl::Status {
+    HASHERY_RETURN_IF_ERROR(context.tokens.Authenticate(credential).status());
+    HASHERY_ASSIGN_OR_RETURN(rpc->share,
+                             context.admission.AdmitCall([&] { return rpc->context().peer(); }));
+    return absl::OkStatus();
+  }();
+  if (!admitted.ok()) {
+    count_refusal(admitted);
+    return EndAtOnce(rpc->context(), admitted);
+  }
+  rpc->arrival.emplace(context.arrivals, rpc->context(), Arrivals::Kind::kRequest);
+  rpc->stream.Read(&rpc->request, EventLoop::Then([=, &context](bool has_read) {
+    if (!rpc->arrival->End()) return count_refusal(absl::ResourceExhaustedError(""));
+    has_read ? RunOperation(context, credential, field, rpc)
+             : EndAtOnce(rpc->context(), InvalidArgument("the call has no request"));
+  }));
 }
 
 // Asks for a page only when the last one has been sent.
@@ -73,7 +106,7 @@ NextPage ReadScan(ServerContext& context, const Credential& credential, ByteBuff
     return NewAttachment(context.runtime.device(), bytes);
   };
   absl::Status status = context.tokens.Authenticate(credential).status();
-  if (status.ok()) status = FromByteBuffer(request, message, allocate).status();
+  if (status.ok()) status = FromByteBuffer(request, message, allocate, kRequestBounds).status();
   return status.ok() ? StartScan(context, credential, message) : FailedScan(status);
 }
 
@@ -88,7 +121,7 @@ const FieldDescriptor* FieldFor(const MethodDescriptor& method) {
 grpc::internal::RpcMethod::RpcType RpcTypeOf(const MethodDescriptor& method) {
   using Kinds = grpc::internal::RpcMethod;
   if (method.client_streaming()) return Kinds::BIDI_STREAMING;
-  return method.server_streaming() ? Kinds::SERVER_STREAMING : Kinds::NORMAL_RPC;
+  return method.server_streaming() ? Kinds::SERVER_STREAMING : Kinds::CLIENT_STREAMING;
 }
 
 }  // namespace
@@ -127,11 +160,11 @@ void OperationService::ServeOn(EventLoop& loop, ServerContext& context, Pipeline
 
 void OperationService::ServeOperation(int number, EventLoop& loop, ServerContext& context) {
   const auto request = [this, number, queue = loop.queue()](UnaryRpc& rpc, void* tag) {
-    RequestAsyncUnary(number, &rpc.context(), &rpc.request, &rpc.stream, queue, queue, tag);
+    RequestAsyncClientStreaming(number, &rpc.context(), &rpc.stream, queue, queue, tag);
   };
   const auto serve =
       [&context, field = FieldFor(*service_.method(number))](const std::shared_ptr<UnaryRpc>& rpc) {
-        RunOperation(context, field, rpc);
+        ReceiveOperation(context, field, rpc);
       };
   Serve<UnaryRpc>(loop, {request, serve});
 }

@@ -31,7 +31,8 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
   Stream(Pipelines& pipelines, std::shared_ptr<PipelineRpc> rpc)
       : pipelines_(pipelines),
         rpc_(std::move(rpc)),
-        credential_(CredentialOf(pipelines.context_.tokens, rpc_->context())) {}
+        credential_(CredentialOf(pipelines.context_.tokens, rpc_->context())),
+        arrival_(pipelines.context_.arrivals, rpc_->context(), Arrivals::Kind::kStream) {}
 
   void Start(bool is_stopping) {
     absl::StatusOr<Allowance::Share> share = is_stopping ? ShuttingDown() : Admit();
@@ -49,6 +50,7 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
       if (!has_read) EndWith(absl::OkStatus());
       if (ending_) return;
       slot = slots_.emplace_back(std::make_shared<Slot>());
+      slot->share = pipelines_.context_.admission.CountCall();
       unstarted_ = slot;
       Resize(*slot, static_cast<int64_t>(rpc_->request.Length()));
     });
@@ -89,6 +91,7 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
     std::optional<grpc::ByteBuffer> outcome;
     bool has_failed = false;
     int64_t bytes = 0;
+    Allowance::Share share;
   };
 
   EventLoop::Handler* Then(void (Stream::*react)(bool)) {
@@ -127,6 +130,7 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
   void DropFirstSlot() {
     Resize(*slots_.front(), 0);
     slots_.front()->outcome.reset();
+    slots_.front()->share.reset();
     slots_.pop_front();
   }
 
@@ -178,6 +182,7 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
   bool Read(Lock& lock) {
     if (is_reading_ || ending_ || unstarted_ != nullptr) return false;
     if (slots_.size() >= kMostOperationsAhead || bytes_ahead_ >= kMostBytesAhead) return false;
+    if (!slots_.empty() && !pipelines_.context_.admission.HasCallsToSpare()) return false;
     is_reading_ = true;
     lock.unlock();
     rpc_->stream.Read(&rpc_->request, Then(&Stream::OnReadDone));
@@ -202,6 +207,7 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
   Pipelines& pipelines_;
   const std::shared_ptr<PipelineRpc> rpc_;
   const Credential credential_;
+  Arrivals::Arrival arrival_;
 
   std::mutex mutex_;
   // All guarded by mutex_.

@@ -3,7 +3,10 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <string>
 
+#include "absl/status/status.h"
+#include "grpc/grpc.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/async_unary_call.h"
@@ -40,6 +43,13 @@ struct RpcWith : Rpc {
   Request request;
   Stream stream{&context()};
 };
+
+// Fails a call and frees it, in place of Finish, which would hold it until the caller reads. The
+// message must be ASCII.
+inline void EndAtOnce(grpc::ServerContext& call, const absl::Status& reason) {
+  grpc_call_cancel_with_status(call.c_call(), static_cast<grpc_status_code>(reason.code()),
+                               std::string(reason.message()).c_str(), nullptr);
+}
 
 // The tag for a last step, which has only to keep the call alive.
 inline EventLoop::Handler* Keeping(std::shared_ptr<const Rpc> rpc) {

@@ -1,6 +1,7 @@
 #include <chrono>
 #include <thread>
 
+#include "engine/storage/descriptors.h"
 #include "hashery/v1/storage.grpc.pb.h"
 #include "proto/convert.h"
 #include "server/deadline.h"
@@ -35,6 +36,7 @@ class StorageService final : public v1::StorageService::Service {
       };
       HASHERY_RETURN_IF_ERROR(check());
       HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request->expect()));
+      HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
       HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup,
                                runtime_.BeginBackup(request->name(), expect));
       v1::BackupChunk chunk;
@@ -50,6 +52,7 @@ class StorageService final : public v1::StorageService::Service {
   grpc::Status Restore(grpc::ServerContext* rpc, grpc::ServerReader<v1::RestoreRequest>* reader,
                        v1::Session* response) override {
     return Serve("restore", *rpc, [&](const Credential& credential) -> absl::Status {
+      Arrivals::Arrival arrival(context_.arrivals, *rpc, Arrivals::Kind::kStream);
       v1::RestoreRequest message;
       if (!reader->Read(&message)) return InvalidArgument("the request has no message");
       const auto check = [&, name = message.name()] {
@@ -62,7 +65,7 @@ class StorageService final : public v1::StorageService::Service {
         HASHERY_RETURN_IF_ERROR(check());
         HASHERY_RETURN_IF_ERROR(upload->Write(BytesIn(message.data())));
       } while (reader->Read(&message));
-      if (rpc->IsCancelled()) return CallerHasGone();
+      if (!arrival.End() || rpc->IsCancelled()) return CallerHasGone();
       HASHERY_RETURN_IF_ERROR(check());
       return Describe(upload->Finish(), response);
     });

@@ -46,7 +46,7 @@ class Readings {
   std::map<std::string, size_t> positions_;
 };
 
-void AddServer(const ServerInfo& info, const Usage& usage, Readings& readings) {
+void AddServer(const ServerInfo& info, Readings& readings) {
   const Counters& counters = info.counters;
   readings.Add("requests_total", "Requests that reached the device.", counters.requests);
   readings.Add("launches_total", "Batches that the device ran.", counters.launches);
@@ -58,12 +58,22 @@ void AddServer(const ServerInfo& info, const Usage& usage, Readings& readings) {
   readings.Add("memory_bytes", "Device memory in use.", info.memory_bytes);
   readings.Add("memory_limit_bytes", "The limit on device memory.", info.memory_limit_bytes);
   readings.Add("sessions", "Tables and grids.", info.sessions);
-  readings.Add("queued_bytes", "Large requests under way, and replies not yet sent.",
-               usage.queued_bytes);
-  readings.Add("streams", "Open scans, pipelines, snapshots, backups and restores.", usage.streams);
-  readings.Add("sockets", "Open sockets of the same-host channel.", usage.sockets);
-  readings.Add("buffers", "Staging buffers.", usage.buffers);
-  readings.Add("buffer_bytes", "The size of the staging buffers.", usage.buffer_bytes);
+  readings.Add("warning", "1 if `hashery info` has a warning, as for a GPU that cannot be used.",
+               !info.warning.empty());
+  const auto add = [&](const std::string& name, int64_t Usage::* field, const char* help) {
+    readings.Add(name, help, info.usage.*field);
+    readings.Add("max_" + name, absl::StrCat("The limit on hashery_", name, ".").c_str(),
+                 info.limits.*field);
+  };
+  add("queued_bytes", &Usage::queued_bytes, "Large requests under way, and replies not yet sent.");
+  add("kept_result_bytes", &Usage::kept_result_bytes, "Results that are kept for retries.");
+  add("open_calls", &Usage::calls, "Open calls over gRPC, and operations of pipelines.");
+  add("connections", &Usage::connections, "Open gRPC connections.");
+  add("descriptors", &Usage::descriptors, "Open file descriptors.");
+  add("streams", &Usage::streams, "Open scans, pipelines, snapshots, backups and restores.");
+  add("sockets", &Usage::sockets, "Open sockets of the same-host channel.");
+  add("buffers", &Usage::buffers, "Staging buffers.");
+  add("buffer_bytes", &Usage::buffer_bytes, "The size of the staging buffers.");
 }
 
 void AddSession(const SessionHealth& session, Readings& readings) {
@@ -130,10 +140,12 @@ void Metrics::CountCall(absl::string_view operation, const absl::Status& outcome
 
 void Metrics::CountWait(Clock::duration wait) { queue_seconds_.Observe(InSeconds(wait)); }
 
-std::string Metrics::Report(const Runtime& runtime, const Usage& usage) const {
+std::string Metrics::Report(const Runtime& runtime, const ServerInfo& info) const {
   std::vector<MetricFamily> families = registry_.Collect();
   Readings readings(families);
-  AddServer(runtime.Totals(), usage, readings);
+  AddServer(info, readings);
+  readings.Add("memory_refusals_total", "Times that the memory limit refused an allocation.",
+               runtime.device().budget().refusals());
   for (const SessionHealth& session : runtime.Health()) AddSession(session, readings);
   return prometheus::TextSerializer().Serialize(families);
 }

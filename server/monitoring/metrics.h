@@ -27,7 +27,7 @@ class Metrics {
   void CountWait(Clock::duration wait);
 
   // In Prometheus's text format.
-  std::string Report(const Runtime& runtime, const Usage& usage) const;
+  std::string Report(const Runtime& runtime, const ServerInfo& info) const;
 
  private:
   struct OfOperation {

@@ -3,13 +3,9 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
-#include "server/listen_address.h"
-
-namespace httplib {
-class Server;
-}  // namespace httplib
+#include "engine/storage/worker_pool.h"
+#include "server/listener.h"
 
 namespace hashery {
 
@@ -18,6 +14,7 @@ class MetricsEndpoint {
  public:
   struct Sources {
     std::function<std::string()> metrics;
+    std::function<bool()> is_alive;
     std::function<bool()> is_ready;
   };
 
@@ -28,14 +25,16 @@ class MetricsEndpoint {
   ~MetricsEndpoint();
 
   // With the real port.
-  const ListenAddress& address() const { return address_; }
+  const ListenAddress& address() const { return listener_->address(); }
 
  private:
-  MetricsEndpoint(std::unique_ptr<httplib::Server> bound, ListenAddress address);
+  class Routes;
 
-  const std::unique_ptr<httplib::Server> http_;
-  const ListenAddress address_;
-  std::thread thread_;
+  MetricsEndpoint(std::unique_ptr<Listener> listener, const Sources& sources);
+
+  const std::unique_ptr<Routes> routes_;
+  WorkerPool threads_;
+  const std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace hashery

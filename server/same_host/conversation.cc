@@ -123,8 +123,9 @@ absl::Status Conversation::Read(int64_t length, Exchange& exchange) {
   const auto allocate = [this](int64_t bytes) {
     return NewAttachment(context_.runtime.device(), bytes);
   };
-  HASHERY_ASSIGN_OR_RETURN(exchange.request_attachments,
-                           DecodeWithAttachments(socket_, length, exchange.request, allocate));
+  HASHERY_ASSIGN_OR_RETURN(
+      exchange.request_attachments,
+      DecodeWithAttachments(socket_, length, exchange.request, allocate, kRequestBounds));
   return absl::OkStatus();
 }
 

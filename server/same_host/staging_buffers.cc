@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "engine/core/arithmetic.h"
-#include "engine/runtime/counted_owner.h"
 
 namespace hashery {
 namespace {
@@ -13,6 +12,30 @@ namespace {
 absl::Status NoSuchBuffer(uint64_t buffer) {
   return InvalidArgument("buffer: got ", buffer, ", which is none of this client's");
 }
+
+// Keeps a buffer mapped and counted, and at its end passes the count on.
+class CountedBuffer {
+ public:
+  CountedBuffer(FreedBuffers& freed, std::shared_ptr<const void> mapping, FileDescriptor witness,
+                Admission::BufferShares shares)
+      : freed_(freed),
+        mapping_(std::move(mapping)),
+        witness_(std::move(witness)),
+        shares_(std::move(shares)) {}
+  CountedBuffer(const CountedBuffer&) = delete;
+  CountedBuffer& operator=(const CountedBuffer&) = delete;
+
+  ~CountedBuffer() {
+    mapping_.reset();
+    if (witness_.is_open()) freed_.Add(std::move(witness_), std::move(shares_));
+  }
+
+ private:
+  FreedBuffers& freed_;
+  std::shared_ptr<const void> mapping_;
+  FileDescriptor witness_;
+  Admission::BufferShares shares_;
+};
 
 }  // namespace
 
@@ -33,18 +56,21 @@ absl::StatusOr<FileDescriptor> StagingBuffers::Allocate(const v1::AllocateBuffer
   }
   const int64_t bytes =
       RoundUp(request.bytes(), is_on_gpu ? Mapping::kUnit : sysconf(_SC_PAGESIZE));
+  context_.freed_buffers.Sweep();
   HASHERY_ASSIGN_OR_RETURN(Admission::BufferShares shares, context_.admission.AdmitBuffer(bytes));
   Device& device = context_.runtime.device();
-  const MemoryBudget::KeepSpare spare(device.budget(), 0);
+  const MemoryBudget::KeepSpare spare(0);
   HASHERY_ASSIGN_OR_RETURN(SharedMemory shared, is_on_gpu ? device.ShareGpuMemory(bytes)
                                                           : ShareHostMemory(device, bytes));
 
   static std::atomic<uint64_t> last_number = 0;
   reply.set_buffer(++last_number);
   reply.set_bytes(bytes);
+  auto owner = std::make_shared<CountedBuffer>(context_.freed_buffers, std::move(shared.owner),
+                                               std::move(shared.witness), std::move(shares));
   const std::lock_guard lock(mutex_);
   buffers_[reply.buffer()] = {shared.bytes, is_on_gpu ? Memory::kGpu : Memory::kHost,
-                              CountedOwner(std::move(shared.owner), std::move(shares))};
+                              std::move(owner)};
   return std::move(shared.descriptor);
 }
 

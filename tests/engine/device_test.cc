@@ -69,7 +69,7 @@ TEST_P(DeviceTest, AGrowableBufferKeepsItsContentsAsItGrowsAndIsTrimmed) {
 
 TEST_P(DeviceTest, AskingForTooMuchFailsAndLeavesTheDeviceUsable) {
   GrowableBuffer buffer(device());
-  EXPECT_THAT(buffer.Reserve(device().budget().limit() + 1),
+  EXPECT_THAT(buffer.Reserve(device().budget().highest_limit() + 1),
               FailsWith(kExhausted, "out of memory"));
   EXPECT_THAT(device().Allocate(int64_t{1} << 60), FailsWith(kExhausted, "out of memory"));
   CheckSort<uint32_t>(100, 0, 32);
@@ -81,7 +81,7 @@ using GpuTest = DeviceTest;
 
 TEST_P(GpuTest, RunningOutOfRealMemoryIsAnErrorAndNotAFault) {
   // The budget allows all of the GPU's memory, but the driver holds some of it.
-  const int64_t all = device().budget().limit() / Mapping::kUnit * Mapping::kUnit;
+  const int64_t all = device().budget().highest_limit() / Mapping::kUnit * Mapping::kUnit;
   GrowableBuffer buffer(device());
   EXPECT_THAT(buffer.Reserve(all), FailsWith(kExhausted, "the GPU has no room"));
   EXPECT_THAT(device().Allocate(all), FailsWith(kExhausted, "the GPU has no room"));
@@ -89,6 +89,23 @@ TEST_P(GpuTest, RunningOutOfRealMemoryIsAnErrorAndNotAFault) {
 }
 
 HASHERY_RUN_ON(GpuTest, "cuda");
+
+TEST(MemoryBudget, GrowthLeavesItsSpareOfWhatOtherProcessesLeave) {
+  MemoryBudget budget(80'000);
+  int64_t of_others = 0;
+  budget.FollowFreeMemory([&] { return 80'000 - of_others - budget.used(); });
+  of_others = 72'000;
+  {
+    const MemoryBudget::KeepSpare spare(100);
+    EXPECT_THAT(budget.Charge(7401), FailsWith(kExhausted, "other processes"));
+    EXPECT_TRUE(budget.Charge(7400).ok());
+  }
+  EXPECT_EQ(budget.limit(), 8000);
+  EXPECT_EQ(budget.refusals(), 1);
+  EXPECT_TRUE(budget.Charge(600).ok());
+  of_others = 0;
+  EXPECT_EQ(budget.UpdateLimit(), 80'000);
+}
 
 TEST(OpenDevice, NamesWhatIsWrong) {
   EXPECT_THAT(OpenDevice("gpu"), FailsWith(absl::StatusCode::kInvalidArgument, "cpu or cuda:N"));

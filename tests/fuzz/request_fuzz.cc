@@ -72,17 +72,19 @@ class SmallServer {
   }
 
   // The thread that delivered a reply lets go of it a moment later.
-  void RequireNothingHeld() const {
-    for (int waits = 0; context_.admission.usage().queued_bytes > 0; ++waits) {
+  void RequireNothingHeld() {
+    for (int waits = 0; context_.admission.queued_bytes() > 0; ++waits) {
       Require(waits < 5000, "an answered call gives its bytes back");
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    Require(context_.admission.usage().streams == 0, "an ended scan gives its stream back");
+    Require(context_.Describe({}).usage.streams == 0, "an ended scan gives its stream back");
   }
 
   void Judge(const Step& step, const absl::Status& status) {
-    if (absl::IsInternal(status) || absl::IsUnknown(status) || absl::IsDataLoss(status) ||
-        absl::IsUnavailable(status)) {
+    // A receipt that the session never gave stands for writes that it has lost.
+    const bool has_bad_receipt = absl::EndsWith(status.message(), "this call was not applied");
+    if (absl::IsInternal(status) || absl::IsUnknown(status) ||
+        (absl::IsDataLoss(status) && !has_bad_receipt) || absl::IsUnavailable(status)) {
       RequireOk(status);
     }
     if (!status.ok()) {

@@ -26,7 +26,7 @@ CpuDevice::CpuDevice(const Options& options)
     : Device("cpu",
              absl::StrCat(ThreadCount(options), " CPU thread", ThreadCount(options) > 1 ? "s" : ""),
              /*is_cpu=*/true,
-             options.memory_limit > 0 ? options.memory_limit : HostMemoryBytes() / 4 * 3),
+             options.memory_limit > 0 ? options.memory_limit : DefaultCpuMemoryLimit()),
       pool_(ThreadCount(options)),
       staging_({AllocateHostMemory, std::free, /*smallest_block=*/256}) {}
 

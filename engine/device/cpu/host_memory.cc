@@ -6,8 +6,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <string>
+#include <vector>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "engine/core/byte_size.h"
+#include "engine/device/system_root.h"
 
 namespace hashery {
 namespace {
@@ -56,15 +61,59 @@ class HostMapping final : public Mapping {
   int64_t bytes_ = 0;
 };
 
+using Path = std::filesystem::path;
+
+// The folder of a cgroup under its mount. A container may have an ancestor mounted as the root, so
+// that only the end of the cgroup's name is left.
+Path FolderOfCgroup(const Path& mount, const std::string& name) {
+  for (size_t slash = 0; slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    Path folder = Path(name.substr(slash)).relative_path();
+    if (std::error_code ignored; std::filesystem::is_directory(mount / folder, ignored))
+      return folder;
+  }
+  return {};
+}
+
+// A file that is missing, or says "max", sets no limit.
+int64_t LowestLimit(const Path& mount, const std::string& cgroup, const char* file) {
+  int64_t lowest = INT64_MAX;
+  for (Path folder = FolderOfCgroup(mount, cgroup);; folder = folder.parent_path()) {
+    if (int64_t limit = 0; std::ifstream(mount / folder / file) >> limit && limit > 0) {
+      lowest = std::min(lowest, limit);
+    }
+    if (folder.empty()) return lowest;
+  }
+}
+
+int64_t CgroupLimit() {
+  std::string version_1;
+  std::string version_2;
+  std::ifstream memberships(SystemRoot() / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    // A number, the controllers and the cgroup's name.
+    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    if (fields[1].empty()) version_2 = fields[2];
+    if (absl::StrContains(fields[1], "memory")) version_1 = fields[2];
+  }
+  const Path mount = SystemRoot() / "sys/fs/cgroup";
+  return std::min({LowestLimit(mount / "memory", version_1, "memory.limit_in_bytes"),
+                   LowestLimit(mount, version_2, "memory.max"),
+                   LowestLimit(mount, version_2, "memory.high")});
+}
+
 }  // namespace
 
 int64_t HostMemoryBytes() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
+  static const int64_t bytes =
+      std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), CgroupLimit());
   return bytes;
+}
+
+int64_t DefaultCpuMemoryLimit() {
+  constexpr int64_t kWantedBesideIt = int64_t{2} << 30;
+  const int64_t host = HostMemoryBytes();
+  return host - std::clamp(kWantedBesideIt, host / 4, host / 2);
 }
 
 absl::StatusOr<void*> AllocateHostMemory(int64_t bytes) {

@@ -1,5 +1,6 @@
 #include "engine/device/cuda/cuda_device.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "engine/core/byte_size.h"
@@ -103,7 +104,19 @@ cudaError_t CudaDevice::Initialize() {
     Record(cudaMalloc(reinterpret_cast<void**>(&lane().scan_sums), sizeof(ScanSums)));
     Record(cudaMallocHost(reinterpret_cast<void**>(&lane().mailbox), sizeof(Mailbox)));
   }
+  if (fault_ == cudaSuccess) budget().FollowFreeMemory([this] { return FreeMemory(); });
   return fault_;
+}
+
+int64_t CudaDevice::FreeMemory() {
+  size_t unclaimed = 0;
+  size_t total = 0;
+  uint64_t of_pool = 0;
+  Record(cudaSetDevice(ordinal_));
+  Record(cudaMemGetInfo(&unclaimed, &total));
+  Record(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &of_pool));
+  return static_cast<int64_t>(unclaimed) +
+         std::max<int64_t>(static_cast<int64_t>(of_pool) - pooled_bytes_, 0);
 }
 
 CudaDevice::~CudaDevice() {

@@ -79,6 +79,8 @@ class CudaDevice final : public Device {
   // The same as stream(), for what nobody has to wait for.
   cudaStream_t UnwatchedStream();
   absl::Status Fault() const;
+  // What no process holds, and what the pool keeps for reuse.
+  int64_t FreeMemory();
   void CountPooled(int64_t bytes);
   void SetReleaseThreshold();
   void Order(cudaStream_t first, cudaStream_t second);

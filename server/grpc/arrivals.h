@@ -1,0 +1,72 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "grpcpp/server_context.h"
+
+namespace hashery {
+
+// Keeps messages that are still arriving from taking the last of the host's memory.
+//
+// gRPC holds a whole message before it says how long it is, so no limit can count one in time. A
+// thread therefore watches the process's resident memory, more often the fuller it is. While that
+// is near the host's limit and rising, it ends the newest calls that are receiving, which frees
+// what they have sent. Any thread may call.
+class Arrivals {
+ public:
+  // A single request has changed nothing, and gets RESOURCE_EXHAUSTED. A stream may have, so it
+  // gets UNAVAILABLE as if the connection had broken, and only when no single request is left to
+  // refuse.
+  enum class Kind : uint8_t { kRequest, kStream };
+
+  class Arrival;
+
+  Arrivals();
+  Arrivals(const Arrivals&) = delete;
+  Arrivals& operator=(const Arrivals&) = delete;
+  ~Arrivals();
+
+ private:
+  struct Entry {
+    grpc::ServerContext* call;
+    Kind kind;
+    uint64_t first_look;
+    bool is_refused = false;
+  };
+
+  void Watch();
+  // Called with mutex_ held. Says whether there were any.
+  bool RefuseNewerHalf(Kind kind);
+
+  std::mutex mutex_;
+  std::condition_variable stop_;
+  // All guarded by mutex_.
+  std::list<Entry> entries_;  // The newest first.
+  uint64_t looks_ = 0;
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+// While it lives, the call may be ended. The call must outlive it.
+class Arrivals::Arrival {
+ public:
+  Arrival(Arrivals& arrivals, grpc::ServerContext& call, Kind kind);
+  Arrival(const Arrival&) = delete;
+  Arrival& operator=(const Arrival&) = delete;
+  ~Arrival() { End(); }
+
+  // False if the call has been ended, and so must not run, even if its message came whole.
+  bool End();
+
+ private:
+  Arrivals* arrivals_;
+  std::list<Entry>::iterator entry_;
+};
+
+}  // namespace hashery

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "engine/storage/worker_pool.h"
+#include "server/admission.h"
+
+namespace hashery {
+
+// Goes on counting host buffers that the server has let go of, while a client still has them
+// mapped. Their pages cannot be taken away, since a client's results may be in them. Any thread may
+// call.
+class FreedBuffers {
+ public:
+  // `witness` is that of SharedMemory.
+  void Add(FileDescriptor witness, Admission::BufferShares shares);
+  // Forgets those that no process holds. It also happens by itself, within a second.
+  void Sweep();
+
+ private:
+  struct Freed {
+    Admission::BufferShares shares;
+    FileDescriptor witness;
+  };
+
+  void SweepUntilEmpty();
+
+  std::mutex mutex_;
+  std::vector<Freed> held_;   // Guarded by mutex_.
+  bool is_sweeping_ = false;  // Guarded by mutex_.
+  WorkerPool timer_{1};
+};
+
+}  // namespace hashery
