@@ -34,7 +34,11 @@ Json ToJson(const Usage& usage) {
           {"streams", usage.streams},
           {"sockets", usage.sockets},
           {"buffers", usage.buffers},
-          {"buffer_bytes", usage.buffer_bytes}};
+          {"buffer_bytes", usage.buffer_bytes},
+          {"kept_result_bytes", usage.kept_result_bytes},
+          {"calls", usage.calls},
+          {"connections", usage.connections},
+          {"descriptors", usage.descriptors}};
 }
 
 Json ToJson(const TensorType& type) {
@@ -90,6 +94,9 @@ Json ToJson(const SessionInfo& session) {
                {"memory_bytes", session.memory_bytes},
                {"disk_bytes", session.disk_bytes},
                {"problem", OrNull(session.problem)},
+               {"out_of_service", session.out_of_service},
+               {"warning", OrNull(session.warning)},
+               {"version", session.version},
                {"counters", ToJson(session.counters)}});
   return json;
 }
@@ -107,6 +114,8 @@ Json ToJson(const ServerState& server) {
           {"max_message_bytes", info.max_message_bytes},
           {"sessions", info.sessions},
           {"usage", ToJson(info.usage)},
+          {"limits", ToJson(info.limits)},
+          {"warning", OrNull(info.warning)},
           {"counters", ToJson(info.counters)}};
 }
 

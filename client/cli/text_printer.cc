@@ -72,6 +72,12 @@ class TextPrinter final : public Printer {
 
   void Info(const ServerState& total, const std::vector<ServerState>& shards) override {
     const auto& [address, transport, info] = total;
+    const auto size_of = [&server = total.info](int64_t Usage::* field) {
+      return FormatByteSize(server.usage.*field) + " of " + FormatByteSize(server.limits.*field);
+    };
+    const auto count_of = [&server = total.info](int64_t Usage::* field) {
+      return Grouped(server.usage.*field) + " of " + Grouped(server.limits.*field);
+    };
     Align({{"server", address},
            {"transport", std::string(Name(transport))},
            {"version", info.version},
@@ -80,14 +86,19 @@ class TextPrinter final : public Printer {
            {"session limit", MemoryLimitText(info.session_memory_limit_bytes)},
            {"message limit", FormatByteSize(info.max_message_bytes)},
            {"sessions", Grouped(info.sessions)},
-           {"queued", FormatByteSize(info.usage.queued_bytes)},
-           {"streams", Grouped(info.usage.streams)},
-           {"sockets", Grouped(info.usage.sockets)},
-           {"buffers", absl::StrCat(Grouped(info.usage.buffers), " (",
-                                    FormatByteSize(info.usage.buffer_bytes), ")")},
+           {"queued", size_of(&Usage::queued_bytes)},
+           {"kept results", size_of(&Usage::kept_result_bytes)},
+           {"calls", count_of(&Usage::calls)},
+           {"connections", count_of(&Usage::connections)},
+           {"descriptors", count_of(&Usage::descriptors)},
+           {"streams", count_of(&Usage::streams)},
+           {"sockets", count_of(&Usage::sockets)},
+           {"buffers",
+            absl::StrCat(count_of(&Usage::buffers), " (", size_of(&Usage::buffer_bytes), ")")},
            {"work", WorkText(info.counters)},
            {"dropped", DroppedText(info.counters)},
            {"disk work", DiskWorkText(info.counters)}});
+    if (!info.warning.empty()) out_ << "\nwarning: " << info.warning << '\n';
     std::vector<Cells> lines = {{"SHARD", "SERVER", "TRANSPORT", "DEVICE", "MEMORY"}};
     for (const ServerState& shard : shards) {
       lines.push_back({absl::StrCat(lines.size() - 1), shard.address,
@@ -101,6 +112,9 @@ class TextPrinter final : public Printer {
     Align(ListLines(sessions));
     for (const SessionInfo& session : sessions) {
       if (!session.problem.empty()) out_ << '\n' << session.name << ": " << session.problem << '\n';
+      if (!session.warning.empty()) {
+        out_ << '\n' << session.name << ": warning: " << session.warning << '\n';
+      }
     }
   }
 

@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.session }} on {{ $labels.instance }} is out of service. `hashery ls` says why."
 
+      - alert: HasherySessionCannotSave
+        expr: hashery_session_cannot_save == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.session }} on {{ $labels.instance }} cannot be saved. `hashery ls` says why."
+
       - alert: HasheryLogStalled
         expr: |
           hashery_session_unflushed_bytes > 0
@@ -57,6 +64,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its device memory."
+
+      - alert: HasheryOutOfMemory
+        # An index that doubles can be refused long before the memory is nearly full.
+        expr: increase(hashery_memory_refusals_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has run out of device memory. `hashery info` shows its limit."
+
+      - alert: HasheryNearALimit
+        # New sessions are refused at three quarters of the descriptors.
+        expr: |
+          hashery_descriptors / hashery_max_descriptors > 0.7
+            or hashery_connections / hashery_max_connections > 0.7
+            or hashery_open_calls / hashery_max_open_calls > 0.7
+            or hashery_queued_bytes / hashery_max_queued_bytes > 0.7
+            or hashery_streams / hashery_max_streams > 0.7
+            or hashery_sockets / hashery_max_sockets > 0.7
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Callers hold {{ $value | humanizePercentage }} of a limit of {{ $labels.instance }}. `hashery info` says which."
+
+      - alert: HasheryGpuUnused
+        expr: hashery_warning == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its GPU, and runs on the CPU. `hashery info` says why."
 
       - alert: HasheryQueueSlow
         expr: histogram_quantile(0.99, rate(hashery_queue_seconds_bucket[5m])) > 1

@@ -42,6 +42,18 @@ tests:
           - exp_labels: {severity: critical, instance: a, session: bad}
             exp_annotations: {summary: bad on a is out of service. `hashery ls` says why.}
 
+  - name: a session that cannot be saved is reported after a minute
+    interval: 1m
+    input_series:
+      - {series: 'hashery_session_cannot_save{instance="a", session="bad"}', values: 1x2}
+      - {series: 'hashery_session_cannot_save{instance="a", session="good"}', values: 0 0 1}
+    alert_rule_test:
+      - alertname: HasherySessionCannotSave
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, session: bad}
+            exp_annotations: {summary: bad on a cannot be saved. `hashery ls` says why.}
+
   - name: a log is stalled without flushes, and not when it is busy or idle
     interval: 30s
     input_series:
@@ -92,6 +104,47 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: bad uses 90% of its device memory.}
+
+  - name: a refused allocation is reported for a quarter of an hour
+    interval: 1m
+    input_series:
+      - {series: 'hashery_memory_refusals_total{instance="bad"}', values: 0x19 2x10}
+      - {series: 'hashery_memory_refusals_total{instance="good"}', values: 0x4 2x25}
+    alert_rule_test:
+      - alertname: HasheryOutOfMemory
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: bad has run out of device memory. `hashery info` shows its limit.}
+
+  - name: callers are near a limit when they hold most of any one
+    interval: 1m
+    input_series:
+      - {series: 'hashery_descriptors{instance="bad"}', values: 10x10}
+      - {series: 'hashery_max_descriptors{instance="bad"}', values: 100x10}
+      - {series: 'hashery_connections{instance="bad"}', values: 80x10}
+      - {series: 'hashery_max_connections{instance="bad"}', values: 100x10}
+      - {series: 'hashery_connections{instance="good"}', values: 60x10}
+      - {series: 'hashery_max_connections{instance="good"}', values: 100x10}
+    alert_rule_test:
+      - alertname: HasheryNearALimit
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: Callers hold 80% of a limit of bad. `hashery info` says which.}
+
+  - name: a GPU that is not used is reported at once
+    interval: 1m
+    input_series:
+      - {series: 'hashery_warning{instance="bad"}', values: 1x1}
+      - {series: 'hashery_warning{instance="good"}', values: 0x1}
+    alert_rule_test:
+      - alertname: HasheryGpuUnused
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad cannot use its GPU, and runs on the CPU. `hashery info` says why.
 
   - name: a queue is slow when more than one request in a hundred waits a second
     interval: 1m

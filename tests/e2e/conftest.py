@@ -165,9 +165,9 @@ def wire_server(bin_dir, server):
 def connection(wire_server):
     """Raw gRPC. It checks that the server gets back all that the test held."""
     with Connection(wire_server.address) as connected:
-        before = connected.info().usage
+        before = connected.held()
         yield connected
-        wait_until(lambda: connected.info().usage == before, "the usage from before the test")
+        wait_until(lambda: connected.held() == before, "the usage from before the test")
 
 
 @pytest.fixture

@@ -174,7 +174,13 @@ def test_info_shows_the_transport_the_limits_and_what_callers_hold(bin_dir, tmp_
         info = cli.json("info", "--transport", "grpc")
         assert (info["transport"], info["session_memory_limit_bytes"]) == ("grpc", 64 << 20)
         held = ["queued_bytes", "streams", "sockets", "buffers", "buffer_bytes"]
-        assert info["usage"] == dict.fromkeys(held, 0)
+        assert [info["usage"][field] for field in held] == [0] * len(held)
+        assert (info["usage"]["calls"], info["usage"]["connections"], info["warning"]) == (
+            1,
+            1,
+            None,
+        )
+        assert all(used < info["limits"][field] for field, used in info["usage"].items())
         assert info["counters"]["dropped"] == 0
         info = cli.json("info")
         assert (info["transport"], info["usage"]["sockets"]) == ("same_host", 1)

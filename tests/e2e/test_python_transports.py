@@ -34,8 +34,12 @@ def usage(own_server):
     """Gives the server's usage. It checks that all is given back by the end of the test."""
     with hashery.connect(own_server.address, transport="grpc") as watcher:
         yield lambda: watcher.info().usage
-        nothing = hashery.Usage(queued_bytes=0, streams=0, sockets=0, buffers=0, buffer_bytes=0)
-        wait_until(lambda: watcher.info().usage == nothing, "the server to hold nothing")
+
+        def is_anything_held():
+            held = watcher.info().usage
+            return held.queued_bytes or held.streams or held.sockets or held.buffers
+
+        wait_until(lambda: not is_anything_held(), "the server to hold nothing")
 
 
 def filled(client, name):

@@ -35,7 +35,7 @@ def test_a_buffer_is_rounded_up_and_counted_until_it_is_freed(connection, same_h
     buffers = [same_host.allocate(size, buffer_kind) for size in (1, unit, unit + 1)]
     assert [buffer.size for buffer in buffers] == [unit, unit, 2 * unit]
     connection.await_usage(buffers=3, buffer_bytes=4 * unit)
-    same_host.ask(free=buffers[2].number)
+    same_host.free(buffers[2])
     connection.await_usage(buffers=2, buffer_bytes=2 * unit)
     buffers.append(same_host.allocate(1, buffer_kind))
     assert len({0, *(buffer.number for buffer in buffers)}) == 5
@@ -212,6 +212,19 @@ def test_a_clients_sockets_share_its_buffers_until_the_last_closes(connection, b
         later.run("find", name=table, keys=keys)
 
 
+@on_cpu
+@pytest.mark.parametrize("way", ["free", "close"])
+def test_a_freed_buffer_keeps_its_contents_and_counts_while_it_is_mapped(connection, way):
+    with Socket(connection.info().same_host) as channel:
+        buffer = channel.allocate(MIB)
+        buffer.write(0, b"a result")
+        channel.ask(free=buffer.number) if way == "free" else channel.raw.close()
+        connection.await_usage(sockets=way == "free")
+        assert connection.info().usage.buffer_bytes == MIB
+        assert buffer.read(0, 8) == b"a result"
+    connection.await_usage(buffers=0, buffer_bytes=0)
+
+
 def test_a_buffer_may_be_freed_while_a_call_uses_it(connection, same_host, buffer_kind, name):
     connection.run("create_session", name=name, table=table_spec())
     keys = np.arange(200_000)
@@ -226,6 +239,7 @@ def test_a_buffer_may_be_freed_while_a_call_uses_it(connection, same_host, buffe
                 assert "buffer" in outcome.message
             else:
                 assert_array_equal(array(buffer.unstage(outcome.insert).rows), keys)
+            buffer.close()
     connection.await_usage(buffers=0)
 
 

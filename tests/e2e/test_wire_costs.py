@@ -6,10 +6,21 @@ import numpy as np
 import pytest
 from held_queue import MARKED_BYTES, await_queued, create_slow_grid, held
 from server_process import ServerProcess
+from simulated_host import peak_resident_bytes
 from waiting import wait_until
 from wire import array, bytes_field, tensor
-from wire_grpc import KIB, MIB, code_of, on_cpu, operation, refused, reply_in, table_spec
-from wire_socket import LENGTH
+from wire_grpc import (
+    KIB,
+    MIB,
+    Connection,
+    code_of,
+    on_cpu,
+    operation,
+    refused,
+    reply_in,
+    table_spec,
+)
+from wire_socket import LENGTH, Socket
 
 from hashery._protocol import message
 
@@ -37,6 +48,47 @@ def test_a_request_of_a_million_unknown_fields_is_answered(connection, same_host
     same_host.raw.settimeout(seconds)
     same_host.raw.sendall(LENGTH.pack(len(in_tensor)) + in_tensor)
     assert array(same_host.receive().outcome.find.rows) == [-1]
+
+
+EMPTY, LONG = 8 * MIB, bytes(16 * MIB)
+BLOATED = {
+    "columns": ("Insert", "insert", bytes_field(3, b"") * EMPTY),
+    "finds": ("FindMany", "find_many", bytes_field(1, b"") * EMPTY),
+    "shape": ("Find", "find", bytes_field(2, bytes_field(2, LONG))),
+    "names": ("Find", "find", bytes_field(3, bytes_field(1, b"") * EMPTY)),
+    "name": ("Find", "find", bytes_field(1, LONG)),
+}
+
+
+@pytest.mark.parametrize("field", BLOATED)
+def test_a_request_that_would_swell_when_parsed_is_refused_on_every_route(bin_dir, server, field):
+    method, kind, request = BLOATED[field]
+    number = message("Operation").DESCRIPTOR.fields_by_name[kind].number
+    as_operation = bytes_field(number, request)
+    framed = bytes_field(1, as_operation)
+    cause = rf"\.{field}: the request has over"
+    with (
+        ServerProcess(bin_dir, device=server.device) as fresh,
+        Connection(fresh.address) as connection,
+        connection.pipeline() as pipeline,
+        Socket(connection.info().same_host) as channel,
+    ):
+        before = peak_resident_bytes(fresh)
+        with refused("RESOURCE_EXHAUSTED", cause):
+            connection.call(method, request)
+        with refused("RESOURCE_EXHAUSTED", cause):
+            reply_in(*pipeline.exchange(as_operation))
+        channel.raw.sendall(LENGTH.pack(len(framed)) + framed)
+        with refused("RESOURCE_EXHAUSTED", cause):
+            channel.receive()
+        assert peak_resident_bytes(fresh) - before < 100 * MIB
+
+
+def test_the_valid_request_with_the_most_fields_is_answered(connection, name):
+    columns = {f"{number:c>128}": ("uint8",) for number in range(32)}
+    connection.run("create_session", name=name, table=table_spec(columns))
+    find = {"name": name, "keys": tensor([1]), "columns": {"names": list(columns)}}
+    assert len(connection.run("find_many", finds=[find] * 1024).finds) == 1024
 
 
 def test_tiny_voxelize_requests_cannot_pile_up_huge_replies(connection):

@@ -152,7 +152,7 @@ def test_buffers_are_limited_in_number_over_all_clients(connection, same_host, b
         first, _, _ = (x.allocate(1, buffer_kind) for x in (other, other, same_host))
         with exhausted("--max-buffers"):
             same_host.allocate(1, buffer_kind)
-        other.ask(free=first.number)
+        other.free(first)
         same_host.allocate(1, buffer_kind)
         connection.await_usage(buffers=3)
 
@@ -163,7 +163,7 @@ def test_buffers_are_limited_in_size(connection, same_host, buffer_kind):
     with exhausted("--max-buffer-bytes"):
         same_host.allocate(1, buffer_kind)
     connection.await_usage(buffers=2, buffer_bytes=128 * MIB)
-    same_host.ask(free=first.number)
+    same_host.free(first)
     same_host.allocate(1, buffer_kind)
 
 
@@ -174,7 +174,7 @@ def test_gpu_buffers_count_against_the_memory_limit(connection, same_host):
     assert connection.info().memory_bytes >= 60 * MIB
     with exhausted("memory"):
         same_host.allocate(60 * MIB, GPU)
-    same_host.ask(free=first.number)
+    same_host.free(first)
     wait_until(lambda: connection.info().memory_bytes <= before, "the buffer's memory")
     same_host.allocate(60 * MIB, GPU)
 

@@ -165,6 +165,12 @@ class Connection:
     def session(self, name):
         return self.run("get_session", name=name)
 
+    def held(self):
+        """The usage that ends with its callers, while sessions keep results and descriptors."""
+        usage = self.info().usage
+        fields = ("queued_bytes", "streams", "sockets", "buffers", "buffer_bytes")
+        return {field: getattr(usage, field) for field in fields}
+
     def await_usage(self, **expected):
         def is_reached():
             usage = self.info().usage

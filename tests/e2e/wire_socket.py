@@ -64,8 +64,10 @@ class Buffer:
         return reply
 
     def close(self):
-        self._mapping.close()
-        os.close(self.descriptor)
+        if self.descriptor is not None:
+            self._mapping.close()
+            os.close(self.descriptor)
+            self.descriptor = None
 
 
 class Socket:
@@ -123,6 +125,10 @@ class Socket:
         granted = self.ask(allocate={"kind": kind, "bytes": size}).buffer
         self._buffers.append(Buffer(granted, kind, *self._descriptors))
         return self._buffers[-1]
+
+    def free(self, buffer):
+        buffer.close()
+        self.ask(free=buffer.number)
 
     def is_closed_by_server(self):
         try:

@@ -22,8 +22,6 @@ from server_process import clean_environment
 from soak import Soak
 from waiting import wait_until
 
-import hashery
-
 WAYS = ("grpc", "same_host", "pipeline", "gpu", "cli")
 
 
@@ -86,8 +84,12 @@ def check_what_is_left(deployment, bin_dir):
     """The server holds nothing for callers that have gone, and its files are sound."""
     deployment.client.close()
     with deployment.connect(transport="grpc") as client:
-        nothing = hashery.Usage(queued_bytes=0, streams=0, sockets=0, buffers=0, buffer_bytes=0)
-        wait_until(lambda: client.info().usage == nothing, "the server to let go of its callers")
+
+        def is_anything_held():
+            usage = client.info().usage
+            return usage.queued_bytes or usage.streams or usage.sockets or usage.buffers
+
+        wait_until(lambda: not is_anything_held(), "the server to let go of its callers")
     deployment.stop()
     Cli(bin_dir, deployment.address, deployment.folder).run("check", deployment.data_dir)
 

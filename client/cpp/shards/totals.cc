@@ -30,6 +30,14 @@ void AddLimit(int64_t more, int64_t& total) {
               : total + std::min(more, std::numeric_limits<int64_t>::max() - total);
 }
 
+void AddUsage(const Usage& more, Usage& total) {
+  for (const auto field : {&Usage::queued_bytes, &Usage::streams, &Usage::sockets, &Usage::buffers,
+                           &Usage::buffer_bytes, &Usage::kept_result_bytes, &Usage::connections,
+                           &Usage::descriptors, &Usage::calls}) {
+    total.*field += std::min(more.*field, std::numeric_limits<int64_t>::max() - total.*field);
+  }
+}
+
 template <typename Report>
 int64_t GlobalEndRow(const std::vector<Report>& shards) {
   const auto count = static_cast<int>(shards.size());
@@ -44,7 +52,8 @@ int64_t GlobalEndRow(const std::vector<Report>& shards) {
 std::string Distinct(const std::vector<ServerInfo>& shards, std::string ServerInfo::* field) {
   std::vector<std::string> texts;
   for (const ServerInfo& shard : shards) {
-    if (std::ranges::count(texts, shard.*field) == 0) texts.push_back(shard.*field);
+    const std::string& text = shard.*field;
+    if (!text.empty() && std::ranges::count(texts, text) == 0) texts.push_back(text);
   }
   return absl::StrJoin(texts, ", ");
 }
@@ -95,12 +104,11 @@ ServerInfo TotalOf(const std::vector<ServerInfo>& shards) {
     total.max_message_bytes = std::min(total.max_message_bytes, shard.max_message_bytes);
     total.sessions = std::max(total.sessions, shard.sessions);
     AddCounters(shard.counters, total.counters);
-    AddFields(shard.usage, total.usage,
-              {&Usage::queued_bytes, &Usage::streams, &Usage::sockets, &Usage::buffers,
-               &Usage::buffer_bytes});
+    AddUsage(shard.usage, total.usage);
+    AddUsage(shard.limits, total.limits);
   }
-  for (const auto field :
-       {&ServerInfo::version, &ServerInfo::device, &ServerInfo::device_description}) {
+  for (const auto field : {&ServerInfo::version, &ServerInfo::device,
+                           &ServerInfo::device_description, &ServerInfo::warning}) {
     total.*field = Distinct(shards, field);
   }
   return total;

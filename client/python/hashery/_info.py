@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hashery._defaults import Default, read_default
@@ -34,19 +34,24 @@ class Counters:
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """What all callers hold at the moment, each against a limit of the server's."""
+    """What all callers hold of a server at the moment, or its limit on each."""
 
     queued_bytes: int
     streams: int
     sockets: int
     buffers: int
     buffer_bytes: int
+    kept_result_bytes: int = 0
+    calls: int = 0
+    connections: int = 0
+    descriptors: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerInfo:
     """A server's identity, limits and totals.
 
+    `warning` says what its operator should know, such as why a GPU that is there is not used.
     For a list of shards it has their sums, and `shards` has each server's own by its address.
     """
 
@@ -60,6 +65,8 @@ class ServerInfo:
     sessions: int
     counters: Counters
     usage: Usage
+    limits: Usage
+    warning: str | None = None
     shards: dict[str, ServerInfo] = field(default_factory=dict, hash=False)
 
 
@@ -160,13 +167,9 @@ def read_server_info(message: Message) -> ServerInfo:
         max_message_bytes=message.max_message_bytes,
         sessions=message.sessions,
         counters=_read_counters(message.counters),
-        usage=Usage(
-            queued_bytes=message.usage.queued_bytes,
-            streams=message.usage.streams,
-            sockets=message.usage.sockets,
-            buffers=message.usage.buffers,
-            buffer_bytes=message.usage.buffer_bytes,
-        ),
+        usage=_read_usage(message.usage),
+        limits=_read_usage(message.limits),
+        warning=message.warning or None,
     )
 
 
@@ -246,6 +249,10 @@ def _read_grid_spec(spec: Message) -> dict[str, Any]:
         },
         "max_voxels": spec.max_voxels or None,
     }
+
+
+def _read_usage(message: Message) -> Usage:
+    return Usage(**{each.name: getattr(message, each.name) for each in fields(Usage)})
 
 
 def _read_counters(message: Message) -> Counters:

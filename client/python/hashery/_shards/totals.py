@@ -23,6 +23,8 @@ def total_server(shards: Shards, infos: Mapping[int, ServerInfo]) -> ServerInfo:
         sessions=max(info.sessions for info in each),
         counters=_add_up([info.counters for info in each]),
         usage=_add_up([info.usage for info in each]),
+        limits=_add_up([info.limits for info in each]),
+        warning=_distinct(info.warning for info in each if info.warning) or None,
         shards=_by_address(shards, infos),
         **_sums(each, "memory_bytes", "memory_limit_bytes", "session_memory_limit_bytes"),
     )
