@@ -26,9 +26,11 @@ def test_format_1_opens_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_
         fill(fresh)
         assert [info.name for info in stored.client.list()] == NAMES
         for name in NAMES:
-            assert contents_of(reopen(stored.client, name)) == contents_of(
-                reopen(fresh.client, name)
-            )
+            both = [contents_of(reopen(each.client, name)) for each in (stored, fresh)]
+            # Format 1 holds a NaN as the latest value, which an insert leaves out.
+            for _, arrays in both:
+                arrays.pop("d", None)
+            assert both[0] == both[1]
         assert insert_with_an_id(stored.address).inserted.data == bytes([1, 0])
         stored.client.restore("copy", GOLDEN / "format-1" / "cache.backup")
         for cache in (stored.client.table("Cache"), stored.client.table("copy")):
@@ -41,6 +43,11 @@ def test_format_1_opens_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_
         assert voxels["coords"].tolist() == [[0, 0, 0], [-8000000, 0, 0]]
         assert voxels["centroids"][0] == pytest.approx([4e6 + 0.2, 0.3, 0.4], abs=1e-8)
         np.testing.assert_equal([voxels[feature][0] for feature in "abcd"], [1.5, 1, 3, np.nan])
+        grid = stored.client.grid("map")
+        for time, mean, expected in ((7, np.nan, [1.5, np.nan]), (8, 6, [3, 5])):
+            grid.insert([[4e6 + 0.2, 0.3, 0.4, mean, 9, 0, 5]], time=time)
+            got = grid.find(cells=[[0, 0, 0]])
+            np.testing.assert_equal([got["a"][0], got["d"][0]], expected)
 
 
 def test_the_files_have_the_documented_headers_frames_and_checksums():
