@@ -1,4 +1,4 @@
-"""What users rely on in the protocol, the commands and Python, as one line for each promise.
+"""What users rely on in the protocol, the commands, C++ and Python, as a line for each promise.
 
 A change is breaking if a line of tests/frozen is no longer true. Run as a script, this adds the
 lines that are new. It removes none.
@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from frozen_cpp import cpp_promises
 from frozen_python import python_promises
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 from server_process import PATIENCE_SECONDS, clean_environment
@@ -109,6 +110,10 @@ def main():
         )
     for module in ("hashery", "hashery.torch"):
         present[f"python-{module}"] = python_promises(importlib.import_module(module))
+    headers = ROOT / "build" / "include"
+    present["cpp"] = cpp_promises(headers, only_shown=True) | (
+        baseline("cpp") & cpp_promises(headers)
+    )
     broken = []
     for name, promises in present.items():
         before = baseline(name)
