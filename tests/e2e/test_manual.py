@@ -96,6 +96,8 @@ def reader(bin_dir, server, folder, monkeypatch):
 
 
 def json_values(text):
+    """A receipt is random, so the manual shows it as dots."""
+    text = re.sub(r'"receipt": "[\w+/=]{56}"', '"receipt": "..."', text)
     values = []
     while text := text.lstrip():
         value, end = json.JSONDecoder().raw_decode(text)
