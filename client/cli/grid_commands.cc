@@ -94,7 +94,8 @@ absl::StatusOr<double> ColorMaxOf(const GridHandle& grid, int64_t page_voxels) {
 absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
   const Invocation& invocation = context.invocation;
   HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
-  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, context.client.OpenGrid(invocation.name));
+  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid,
+                           context.client.OpenGrid(invocation.name, {.pin = true}));
   HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid.Size());
   const GridSpec& spec = grid.spec();
 
@@ -166,7 +167,8 @@ absl::Status RunGridFind(const Context& context) {
 
 absl::Status RunGridErase(const Context& context) {
   const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, context.client.OpenGrid(invocation.name));
+  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid,
+                           context.client.OpenGrid(invocation.name, {.pin = true}));
   EraseVoxelsReply reply;
   if (invocation.cells.empty()) {
     HASHERY_ASSIGN_OR_RETURN(reply, grid.Erase(invocation.filter));

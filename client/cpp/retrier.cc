@@ -35,6 +35,10 @@ bool IsOutcomeUnknown(const absl::Status& status) {
   return absl::EndsWith(status.message(), kUnknownOutcome);
 }
 
+bool IsLossOfWrites(const absl::Status& status) {
+  return absl::IsDataLoss(status) && absl::StrContains(status.message(), "call was not applied");
+}
+
 Deadline::Deadline(Timeout timeout) {
   if (timeout) end_ = After(timeout);
 }
@@ -76,8 +80,7 @@ absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is
   // A repeat that finds a full queue, a damaged session or its token revoked tells nothing of the
   // attempts before it. A server that has lost earlier writes has lost those attempts too, and says
   // so.
-  const bool is_damaged =
-      absl::IsDataLoss(status) && !absl::EndsWith(status.message(), "this call was not applied");
+  const bool is_damaged = absl::IsDataLoss(status) && !IsLossOfWrites(status);
   const bool is_unsettled = absl::IsResourceExhausted(status) ||
                             absl::IsFailedPrecondition(status) || is_damaged ||
                             absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);

@@ -1,6 +1,7 @@
 // What a handle is told when its server has lost writes, or its session has been replaced.
 
 #include <algorithm>
+#include <filesystem>
 #include <functional>
 
 #include "client/cpp/receipts.h"
@@ -60,6 +61,26 @@ TEST_P(LossesTest, EachHandleThatSawALostWriteIsToldOnceAndItsCallIsNotApplied) 
   Crash();
   EXPECT_THAT(writer.Size(), ReportsLoss());
   EXPECT_EQ(reader.Size().value(), 0);
+}
+
+TEST_P(LossesTest, OlderOrUnrelatedDataDirectoryAtTheAddressIsALoss) {
+  const auto start_on = [&](const std::string& folder) {
+    server_.Kill();
+    std::filesystem::remove_all(server_.PathOf("data"));
+    std::filesystem::rename(server_.PathOf(folder), server_.PathOf("data"));
+    ASSERT_OK(server_.Start(flags_));
+  };
+  std::filesystem::copy(server_.PathOf("data"), server_.PathOf("older"),
+                        std::filesystem::copy_options::recursive);
+  ASSERT_OK(users_->Insert(Keys{1}));
+  start_on("older");
+  EXPECT_THAT(users_->Find(Keys{1}), ReportsLoss());
+
+  ASSERT_OK(users_->Insert(Keys{1}));
+  std::filesystem::create_directory(server_.PathOf("unrelated"));
+  start_on("unrelated");
+  ASSERT_OK(client_->CreateTable("users", spec_));
+  EXPECT_THAT(users_->Find(Keys{1}), ReportsLoss());
 }
 
 TEST_P(LossesTest, EveryKindOfCallReportsALoss) {

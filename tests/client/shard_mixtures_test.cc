@@ -113,12 +113,14 @@ TEST_F(ShardMixturesTest, ShardRestoredFromBeforeThePublishIsNamed) {
 TEST_F(ShardMixturesTest, ShardsLossIsReportedOnceAndStopsAPublish) {
   const TableHandle next = Publisher::MakeModel(*client_, "next", 1);
   ASSERT_OK_AND_ASSIGN(const TableHandle reader, client_->OpenTable("next"));
-  servers_[2].Kill();
-  ASSERT_OK(servers_[2].Start());
+  for (const int shard : {1, 2}) {
+    servers_[shard].Kill();
+    ASSERT_OK(servers_[shard].Start());
+  }
   EXPECT_TRUE(ComesTrue([&] { return client_->Info().ok(); }));
-  EXPECT_THAT(next.Rename("users", {.replace = true}), FailsWith(StatusCode::kDataLoss, Naming(2)));
+  EXPECT_THAT(next.Rename("users", {.replace = true}), FailsWith(StatusCode::kDataLoss, Naming(1)));
   EXPECT_EQ(client_->OpenTable("users").value().spec().columns, spec_.columns);
-  EXPECT_THAT(reader.Find(keys_), FailsWith(StatusCode::kDataLoss, Naming(2)));
+  EXPECT_THAT(reader.Find(KeysOf(2, 1)), FailsWith(StatusCode::kDataLoss, Naming(2)));
   ASSERT_OK(reader.Find(keys_));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cpp/sessions.h"
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/failures.h"
@@ -174,6 +175,13 @@ absl::Status ShardedCall::FailureOf(const Answers& answers) const {
     KeepGravest(servers_->Blame(shards_[i], answers[i].status()), failure);
   }
   return failure;
+}
+
+void ShardedCall::AcceptEveryShardsLoss() const {
+  servers_->AskEach([&](int shard) {
+    return GetSession(*servers_->at(shard).WithoutRetries(), table_->name(),
+                      table_->expectation(shard));
+  });
 }
 
 absl::Status ShardedCall::Explain(const absl::Status& status, const Answers& answers) const {

@@ -49,10 +49,12 @@ class ShardedCall {
   Result Conclude(Result (*read)(Answer&), absl::StatusOr<Answers> outcome) const {
     if (!outcome.ok()) return Explain(outcome.status(), {});
     Answers& answers = *outcome;
+    const absl::Status failure = FailureOf(answers);
+    if (IsLossOfWrites(failure)) AcceptEveryShardsLoss();
     if constexpr (std::is_same_v<Result, absl::Status>) {
-      return Explain(FailureOf(answers), answers);
+      return Explain(failure, answers);
     } else {
-      HASHERY_RETURN_IF_ERROR(Explain(FailureOf(answers), answers));
+      HASHERY_RETURN_IF_ERROR(Explain(failure, answers));
       std::vector<typename Result::value_type> replies;
       for (absl::StatusOr<Answer>& answer : answers) {
         HASHERY_ASSIGN_OR_RETURN(replies.emplace_back(), read(*answer));
@@ -70,6 +72,8 @@ class ShardedCall {
   absl::Status MakeParts(const Request& whole, PartMemory memory);
   Answers Send() const;
   absl::Status FailureOf(const Answers& answers) const;
+  // So that one crash of several servers is reported once, whichever shards later calls reach.
+  void AcceptEveryShardsLoss() const;
   // Adds to the error of a write what became of each part.
   absl::Status Explain(const absl::Status& status, const Answers& answers) const;
 
