@@ -52,7 +52,7 @@ printf '%s\n' id,score 1001,0.5 9007199254740993,2.25 1001,9 -7,1.5 >users.csv
 printf '%s\n' id 9007199254740993 42 1001 >wanted.csv
 show hashery table create users --key int64 --column score:float32
 show cat users.csv
-show hashery table insert users users.csv --key-column id
+show hashery table insert users users.csv --key-column id --on-conflict add
 show hashery table find users wanted.csv --key-column id
 show hashery table erase users wanted.csv --key-column id
 

@@ -56,6 +56,15 @@ std::vector<v1::Tensor*> TensorsOfVoxels(v1::VoxelBatch& voxels) {
                          voxels.mutable_features(), HASHERY_IF_SET(voxels, distances));
 }
 
+v1::Expectation& ExpectFieldOf(v1::Operation& operation) {
+  // Reflection would show in the time of a small find.
+  if (operation.has_find()) return *operation.mutable_find()->mutable_expect();
+  google::protobuf::Message* request = v1::Operation::GetReflection()->MutableMessage(
+      &operation, v1::Operation::descriptor()->FindFieldByNumber(operation.request_case()));
+  return static_cast<v1::Expectation&>(*request->GetReflection()->MutableMessage(
+      request, request->GetDescriptor()->FindFieldByName("expect")));
+}
+
 absl::StatusOr<SharedTensor> TakeBytes(v1::Tensor& field, Answer::FindStaged find_staged) {
   SharedTensor tensor;
   HASHERY_ASSIGN_OR_RETURN(tensor.type, TypeOf(field));
@@ -202,11 +211,10 @@ void Request::SetShard(const Shard& shard) {
 
 void Request::WriteExpectations() {
   for (int i = 0; i < std::ssize(find_expectations); ++i) {
-    find_expectations[i].WriteTo(*operation.mutable_find_many()->mutable_finds(i));
+    find_expectations[i].WriteTo(
+        *operation.mutable_find_many()->mutable_finds(i)->mutable_expect());
   }
-  if (expectation.is_empty()) return;
-  expectation.WriteTo(*v1::Operation::GetReflection()->MutableMessage(
-      &operation, v1::Operation::descriptor()->FindFieldByNumber(operation.request_case())));
+  if (!expectation.is_empty()) expectation.WriteTo(ExpectFieldOf(operation));
 }
 
 bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
@@ -214,9 +222,9 @@ bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
   if (!answer.ok()) return !absl::IsDataLoss(answer.status()) || expectation.NoteLoss();
   const auto& finds = answer->outcome.find_many().finds();
   for (int i = 0; i < std::ssize(find_expectations) && i < finds.size(); ++i) {
-    find_expectations[i].NoteSuccess(finds[i]);
+    find_expectations[i].NoteSuccess(finds[i].receipt());
   }
-  expectation.NoteSuccess(answer->reply());
+  if (expectation.receipts != nullptr) expectation.NoteSuccess(answer->receipt());
   return true;
 }
 
@@ -241,9 +249,13 @@ absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged 
   return answer;
 }
 
-const google::protobuf::Message& Answer::reply() const {
-  return v1::Outcome::GetReflection()->GetMessage(
+std::string Answer::receipt() const {
+  if (outcome.has_find()) return outcome.find().receipt();
+  const google::protobuf::Message& reply = v1::Outcome::GetReflection()->GetMessage(
       outcome, v1::Outcome::descriptor()->FindFieldByNumber(outcome.reply_case()));
+  const auto* field = reply.GetDescriptor()->FindFieldByName("receipt");
+  if (field == nullptr) return {};
+  return reply.GetReflection()->GetString(reply, field);
 }
 
 SharedTensor Answer::Take(const v1::Tensor& field) {

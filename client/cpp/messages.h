@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -97,8 +98,8 @@ struct Answer {
   // are sound.
   static absl::StatusOr<Answer> From(v1::Outcome outcome, int number, FindStaged find_staged);
 
-  // The outcome's reply, of whichever call.
-  const google::protobuf::Message& reply() const;
+  // Empty for a reply that has none.
+  std::string receipt() const;
   // Moves out the tensor of one of the outcome's fields. It is empty if the field is left out.
   SharedTensor Take(const v1::Tensor& field);
   // Copies the tensors that are on the host to the GPU.

@@ -15,15 +15,16 @@ absl::StatusOr<bool> PageStream::Next(Answer& page) {
     more = replies_->Next(page);
   }
   has_begun_ = true;
-  if (more.value_or(false)) expectation.NoteSuccess(page.reply());
+  if (more.value_or(false)) expectation.NoteSuccess(page.receipt());
   return more;
 }
 
 std::unique_ptr<ReplyStream<Answer>> PageStream::Start() {
   return std::make_unique<ReplyStream<Answer>>(connection_, [this](Timeout timeout) {
     v1::SameHostRequest& message = request_.message;
-    if (message.has_scan()) request_.expectation.WriteTo(*message.mutable_scan());
-    if (message.has_scan_voxels()) request_.expectation.WriteTo(*message.mutable_scan_voxels());
+    request_.expectation.WriteTo(message.has_scan()
+                                     ? *message.mutable_scan()->mutable_expect()
+                                     : *message.mutable_scan_voxels()->mutable_expect());
     return connection_->transport().Scan(request_, timeout);
   });
 }

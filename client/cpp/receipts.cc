@@ -34,11 +34,6 @@ bool Holds(const Receipts::Set& set, const Receipt& receipt) {
 
 absl::string_view HistoryOf(absl::string_view receipt) { return receipt.substr(0, kHistoryBytes); }
 
-std::string ReceiptOf(const google::protobuf::Message& reply) {
-  const auto* field = reply.GetDescriptor()->FindFieldByName("receipt");
-  return field == nullptr ? std::string() : reply.GetReflection()->GetString(reply, field);
-}
-
 std::shared_ptr<Receipts> Receipts::Branch(std::shared_ptr<Receipts> handles) {
   if (handles == nullptr) return nullptr;
   auto branch = std::make_shared<Receipts>();
@@ -87,20 +82,13 @@ bool Receipts::NoteLoss(const Set& sent) {
   return true;
 }
 
-void Expectation::WriteTo(google::protobuf::Message& request) {
-  if (is_empty()) return;
-  auto& expect = static_cast<v1::Expectation&>(*request.GetReflection()->MutableMessage(
-      &request, request.GetDescriptor()->FindFieldByName("expect")));
+void Expectation::WriteTo(v1::Expectation& expect) {
   expect.Clear();
   expect.set_session_id(session_id);
   expect.set_table_id(table_id);
   // A session that was replaced, and is held, would take its successor's receipts for a loss.
   if (receipts != nullptr) sent = receipts->Current(session_id);
   for (const Receipt& receipt : sent) expect.add_receipts(receipt.data(), receipt.size());
-}
-
-void Expectation::NoteSuccess(const google::protobuf::Message& reply) const {
-  if (receipts != nullptr) receipts->NoteSuccess(sent, ReceiptOf(reply));
 }
 
 }  // namespace hashery::internal

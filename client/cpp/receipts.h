@@ -3,15 +3,14 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <string>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
-namespace google::protobuf {
-class Message;
-}  // namespace google::protobuf
+namespace hashery::v1 {
+class Expectation;
+}  // namespace hashery::v1
 
 // Each reply from a session has a receipt for the version that answered. A handle sends its latest
 // with each request, so the server can tell it when a restart has taken that version back. See
@@ -21,8 +20,6 @@ namespace hashery::internal {
 
 // The first bytes of a receipt, which stay the same until the session is replaced or loses writes.
 absl::string_view HistoryOf(absl::string_view receipt);
-// Empty for a reply that has none.
-std::string ReceiptOf(const google::protobuf::Message& reply);
 
 // Chooses the error of a call from those of its parts: the first, unless one reports a loss, of
 // which the caller hears only once.
@@ -56,10 +53,12 @@ class Receipts {
 
 // What a request insists on.
 struct Expectation {
-  // Fills in the request's `expect`, for one attempt.
-  void WriteTo(google::protobuf::Message& request);
+  // Fills in a request's `expect`, for one attempt.
+  void WriteTo(v1::Expectation& expect);
   // How that attempt ended. See Receipts.
-  void NoteSuccess(const google::protobuf::Message& reply) const;
+  void NoteSuccess(absl::string_view receipt) const {
+    if (receipts != nullptr) receipts->NoteSuccess(sent, receipt);
+  }
   bool NoteLoss() const { return sent.empty() || receipts->NoteLoss(sent); }
 
   bool is_empty() const { return receipts == nullptr && session_id == 0 && table_id == 0; }

@@ -200,10 +200,9 @@ absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, cons
 }
 
 bool HaveOneHistory(const std::vector<Answer>& parts) {
-  const std::string first = ReceiptOf(parts.front().reply());
-  return std::ranges::all_of(parts, [&](const Answer& part) {
-    return HistoryOf(ReceiptOf(part.reply())) == HistoryOf(first);
-  });
+  const std::string first = parts.front().receipt();
+  return std::ranges::all_of(
+      parts, [&](const Answer& part) { return HistoryOf(part.receipt()) == HistoryOf(first); });
 }
 
 // A read seldom meets a rename, so it pays for a hold only once its parts came from two sessions.

@@ -14,7 +14,7 @@ using Finds = std::vector<CallFor<FindReply>>;
 absl::StatusOr<std::shared_ptr<const OpenedSession>> KnownTable(const Servers& servers,
                                                                 const Lookup& lookup) {
   const auto& [name, keys, options] = lookup;
-  const std::shared_ptr<const OpenedSession> known = servers.Recall(name);
+  std::shared_ptr<const OpenedSession> known = servers.Recall(name);
   if (!servers.is_sharded()) {
     if (known != nullptr) return known;
     const absl::StatusOr<SessionInfo> session = GetSession(servers.at(0), name);
