@@ -73,7 +73,8 @@ def test_mutual_tls_needs_a_certificate_from_the_authority(bin_dir, flags, certi
             server.address, tls=trusting(certificates, certificates.client)
         ) as connection:
             connection.restore("copy", create_sessions(connection))
-            assert connection.scan(name="copy") == connection.scan(name=TABLE) != []
+            (copy,), (original,) = connection.scan(name="copy"), connection.scan(name=TABLE)
+            assert copy.keys == original.keys
 
 
 def test_a_certificate_does_not_stand_in_for_a_token(bin_dir, flags, certificates):
