@@ -1,5 +1,9 @@
 #include "server/admission.h"
 
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <iterator>
@@ -27,6 +31,20 @@ uint64_t InodeOfSocket(int descriptor) {
   return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
+bool IsFull(int socket) {
+  pollfd writable{socket, POLLOUT};
+  return poll(&writable, 1, 0) == 0;
+}
+
+// Peers on a Unix socket have no port, and all have one name.
+bool HasPortOf(const FileDescriptor& socket, const std::string& peer_name) {
+  sockaddr_in6 peer{};  // IPv4's has its port at the same place.
+  socklen_t length = sizeof(peer);
+  return getpeername(socket.number(), reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
+         peer.sin6_family != AF_UNIX &&
+         peer_name.ends_with(absl::StrCat(":", ntohs(peer.sin6_port)));
+}
+
 absl::Status NoRoom(const Allowance& allowance, int64_t bytes, absl::string_view flag) {
   return ResourceExhausted("the server has no room for ", FormatByteSize(bytes), " more, with ",
                            FormatByteSize(allowance.used()), " held and ", flag, " at ",
@@ -52,23 +70,29 @@ absl::StatusOr<Allowance::Share> Admission::AdmitBytes(int64_t bytes) {
 
 absl::StatusOr<Admission::CallShare> Admission::AdmitCall(
     absl::FunctionRef<std::string()> name_connection) {
-  constexpr size_t kLastCallsOfAConnection = 8;
+  constexpr int kLastCallsOfAConnection = 8;
+  constexpr int kRefusalsBetweenLooks = 1024;
   CallShare share{calls_.TakeWithin(1, calls_.limit() - calls_.limit() / 4)};
   if (share.count != nullptr) return share;
 
   HASHERY_ASSIGN_OR_RETURN(share.count, TakeOne(calls_, "calls"));
   std::string connection = name_connection();
   const std::lock_guard lock(mutex_);
-  if (last_callers_.count(connection) >= kLastCallsOfAConnection) {
+  const auto caller = last_callers_.try_emplace(std::move(connection)).first;
+  if (caller->second.calls == kLastCallsOfAConnection) {
+    if (++caller->second.refusals_since_one_ended % kRefusalsBetweenLooks == 0) {
+      CloseIfNotReading(caller->first);
+    }
     return ResourceExhausted("the server has ", calls_.used(), " calls open, with --max-calls at ",
                              calls_.limit(),
                              ", and keeps the rest for other connections; read the replies to "
                              "earlier calls, and try again");
   }
-  share.among_last = {nullptr, [this, entry = last_callers_.insert(std::move(connection))](
-                                   const void* /*nothing*/) {
+  ++caller->second.calls;
+  share.among_last = {nullptr, [this, caller](const void* /*nothing*/) {
                         const std::lock_guard ending(mutex_);
-                        last_callers_.erase(entry);
+                        caller->second.refusals_since_one_ended = 0;
+                        if (--caller->second.calls == 0) last_callers_.erase(caller);
                       }};
   return share;
 }
@@ -80,6 +104,19 @@ absl::Status Admission::AdmitConnection(const FileDescriptor& socket) {
   if (std::ssize(connections_) >= max_connections_) return TooMany("connections", max_connections_);
   connections_[socket.number()] = InodeOfSocket(socket.number());
   return absl::OkStatus();
+}
+
+// gRPC keeps a refused call until it has sent the refusal, so they would pile up behind a full
+// socket.
+void Admission::CloseIfNotReading(const std::string& connection) const {
+  for (const auto& [descriptor, inode] : connections_) {
+    if (!IsFull(descriptor)) continue;
+    // A copy, since gRPC may close its own at any moment.
+    const FileDescriptor socket(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+    if (InodeOfSocket(socket.number()) == inode && HasPortOf(socket, connection)) {
+      shutdown(socket.number(), SHUT_RDWR);
+    }
+  }
 }
 
 void Admission::ForgetClosedConnections() {

@@ -5,7 +5,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -41,7 +40,7 @@ class Admission {
   // For a reply that has been made, and so cannot be refused.
   Allowance::Share CountBytes(int64_t bytes) { return queued_bytes_.Overdraw(bytes); }
   // The last quarter of the calls goes a few to each connection, so that one that reads no replies
-  // cannot shut out the others.
+  // cannot shut out the others. The connection is named as gRPC names a peer.
   absl::StatusOr<CallShare> AdmitCall(absl::FunctionRef<std::string()> name_connection);
   // A pipeline refuses nothing. It runs ahead of its reader only while calls are to spare.
   Allowance::Share CountCall() { return calls_.Overdraw(1); }
@@ -57,14 +56,21 @@ class Admission {
   void Describe(ServerInfo& info);
 
  private:
-  // Called with mutex_ held.
+  // A connection that has some of the last calls.
+  struct LastCaller {
+    int calls = 0;
+    int refusals_since_one_ended = 0;
+  };
+
+  // These are called with mutex_ held.
   void ForgetClosedConnections();
+  void CloseIfNotReading(const std::string& connection) const;
 
   const int64_t max_connections_;
   std::mutex mutex_;
   // The inode of each descriptor, since gRPC does not say when it closes one. Guarded by mutex_.
   std::map<int, uint64_t> connections_;
-  std::multiset<std::string> last_callers_;  // Guarded by mutex_.
+  std::map<std::string, LastCaller> last_callers_;  // Guarded by mutex_.
   Allowance queued_bytes_;
   Allowance calls_;
   Allowance streams_;

@@ -117,20 +117,19 @@ def test_a_connection_that_reads_no_small_replies_holds_a_bounded_share(bin_dir,
     ):
         connection.run("create_session", name="wide", table=table_spec({"b": ("uint8", 30_000)}))
         before, most = peak_resident_bytes(server), connection.info().limits.calls
-        request = message("FindRequest", **find)
+        request, calls_seen = message("FindRequest", **find), []
 
         def find_beside_it():
             assert array(connection.run("find", **find).rows) == [-1]
-            assert connection.info().usage.calls <= most
+            calls_seen.append(connection.info().usage.calls)
 
         with send_and_read_nothing(
             server.address, "Find", request, 30_000, wide_window=wide_window, pace=find_beside_it
         ):
-            wait_until(lambda: connection.info().usage.calls > most // 2, "unread replies")
             find_beside_it()
         connection.await_usage(calls=1)
-        # The replies would be 860 MiB. gRPC keeps the refused calls that it cannot answer.
-        assert peak_resident_bytes(server) - before < 600 * MIB
+        assert most / 2 < max(calls_seen) <= most
+        assert peak_resident_bytes(server) - before < 250 * MIB
 
 
 def test_pipelines_wait_for_their_readers_when_calls_are_scarce(bin_dir):

@@ -197,8 +197,10 @@ absl::StatusOr<SharedMemory> NewSharedGpuMemory(CudaDevice& device, int64_t byte
   // The memory may have held another caller's rows.
   device.Fill(mapping->data(), 0, bytes);
   HASHERY_RETURN_IF_ERROR(device.Wait());
-  return SharedMemory{
-      {mapping->data(), static_cast<size_t>(bytes)}, mapping, std::move(descriptor)};
+  return SharedMemory{{mapping->data(), static_cast<size_t>(bytes)},
+                      mapping,
+                      std::move(descriptor),
+                      FileDescriptor()};
 }
 
 std::unique_ptr<Mapping> NewGpuMapping(CudaDevice& device) {
