@@ -54,7 +54,8 @@ Arrivals::~Arrivals() {
 }
 
 void Arrivals::Watch() {
-  const int64_t mark = HostMemoryBytes() - std::min(HostMemoryBytes() / 4, kWidestMargin);
+  const int64_t margin = std::min(HostMemoryBytes() / 4, kWidestMargin);
+  const int64_t mark = HostMemoryBytes() - margin;
   const FileDescriptor statm(open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
   for (int64_t before = 0;;) {
     int64_t resident = ResidentBytes(statm);
@@ -66,7 +67,8 @@ void Arrivals::Watch() {
     before = resident;
 
     std::unique_lock lock(mutex_);
-    if (resident > mark && is_rising && !RefuseNewerHalf(Kind::kRequest)) {
+    if (resident > mark && is_rising && !RefuseNewerHalf(Kind::kRequest) &&
+        resident > mark + margin / 2) {
       RefuseNewerHalf(Kind::kStream);
     }
     ++looks_;

@@ -20,8 +20,7 @@ namespace hashery {
 class Arrivals {
  public:
   // A single request has changed nothing, and gets RESOURCE_EXHAUSTED. A stream may have, so it
-  // gets UNAVAILABLE as if the connection had broken, and only when no single request is left to
-  // refuse.
+  // gets UNAVAILABLE as if the connection had broken, and only as a last resort.
   enum class Kind : uint8_t { kRequest, kStream };
 
   class Arrival;
