@@ -57,9 +57,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   if (!options.tokens_path.empty()) {
     HASHERY_RETURN_IF_ERROR(WithContext(context.tokens.Follow(options.tokens_path), "--tokens"));
   } else if (!options.is_insecure && (!options.tls || options.tls->client_authorities.empty())) {
-    const std::string token = NewLocalToken();
-    context.tokens.RequireLocalToken(token);
-    server->token_files_ = std::make_unique<LocalTokenFiles>(token, options.group);
+    server->local_token_ = NewLocalToken();
+    context.tokens.RequireLocalToken(server->local_token_);
+    RemoveDeadLocalTokens();
   }
   HASHERY_RETURN_IF_ERROR(server->Bind(options.listen));
   if (options.metrics_listen) {
@@ -119,7 +119,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
 absl::Status Server::Bind(const std::vector<ListenAddress>& addresses) {
   for (const ListenAddress& address : addresses) {
     absl::StatusOr<std::unique_ptr<Listener>> listener =
-        Listener::Bind(token_files_ ? address.WithNumericHost() : address);
+        Listener::Bind(local_token_.empty() ? address : address.WithNumericHost());
     if (!listener.ok()) {
       return absl::FailedPreconditionError(
           absl::StrCat(listener.status().message(), "; choose another with --listen"));
@@ -136,13 +136,43 @@ absl::Status Server::ShareAccess(const ServerOptions& options) {
   HASHERY_RETURN_IF_ERROR(GiveSocketToGroup(options.same_host_socket.value_or(""), options.group));
   for (const ListenAddress& address : addresses_) {
     HASHERY_RETURN_IF_ERROR(GiveSocketToGroup(address.socket_path(), options.group));
-    if (token_files_ == nullptr) continue;
-    HASHERY_ASSIGN_OR_RETURN(const std::string path, token_files_->Add(address));
-    context_->runtime.options().log(
-        {LogEvent::Level::kInfo, "local_token",
-         absl::StrCat(address.ToString(), " lets in whoever can read ", QuotedPath(path))});
   }
+  if (local_token_.empty()) return absl::OkStatus();
+  token_files_.resize(addresses_.size());
+  for (size_t i = 0; i < addresses_.size(); ++i) {
+    HASHERY_RETURN_IF_ERROR(WriteLocalToken(i, options.group));
+  }
+  KeepLocalTokens(options.group, /*has_failed=*/false);
   return absl::OkStatus();
+}
+
+// Clients that hold an earlier file see its lock go, and find this one.
+absl::Status Server::WriteLocalToken(size_t address, std::optional<gid_t> group) {
+  HASHERY_ASSIGN_OR_RETURN(token_files_[address],
+                           LocalTokenFiles::Write(local_token_, addresses_[address], group));
+  context_->runtime.options().log(
+      {LogEvent::Level::kInfo, "local_token",
+       absl::StrCat(addresses_[address].ToString(), " lets in whoever can read ",
+                    QuotedPath(token_files_[address]->path()))});
+  return absl::OkStatus();
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the next look comes later, from the timer.
+void Server::KeepLocalTokens(std::optional<gid_t> group, bool has_failed) {
+  // NOLINTNEXTLINE(misc-no-recursion)
+  token_keeper_.PostAfter(std::chrono::seconds(1), [this, group, has_failed] {
+    absl::Status status;
+    for (size_t i = 0; i < token_files_.size(); ++i) {
+      // The path of a socket that has been removed may be another server's by now.
+      if (token_files_[i]->is_in_place() || listeners_[i]->is_dead()) continue;
+      status.Update(WriteLocalToken(i, group));
+    }
+    if (!status.ok() && !has_failed) {
+      context_->runtime.options().log(
+          {LogEvent::Level::kError, "local_token_lost", std::string(status.message())});
+    }
+    KeepLocalTokens(group, !status.ok());
+  });
 }
 
 void Server::SetServing() {
@@ -157,7 +187,8 @@ std::optional<ListenAddress> Server::metrics_address() const {
 Server::~Server() {
   if (grpc_ == nullptr) return;
   is_ready_ = false;
-  token_files_.reset();
+  token_keeper_.Stop();
+  token_files_.clear();
   for (const auto& listener : listeners_) listener->Stop();
   health_->Stop();
   pipelines_->Stop();

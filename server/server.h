@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/runtime/runtime.h"
+#include "engine/storage/worker_pool.h"
 #include "server/access/tls.h"
 #include "server/admission.h"
 #include "server/listen_address.h"
@@ -74,10 +75,17 @@ class Server {
   bool IsAlive() const;
   // Lets the server's own user in, and its group if it has one. The addresses are bound by now.
   absl::Status ShareAccess(const ServerOptions& options);
+  absl::Status WriteLocalToken(size_t address, std::optional<gid_t> group);
+  // Puts back each second what a cleaner of /tmp has removed. It logs only the first of a run of
+  // failures.
+  void KeepLocalTokens(std::optional<gid_t> group, bool has_failed);
 
   std::vector<ListenAddress> addresses_;
   std::vector<std::unique_ptr<Listener>> listeners_;
-  std::unique_ptr<LocalTokenFiles> token_files_;
+  std::string local_token_;  // Empty if there is none.
+  // One for each address, if there is a local token. After the start, only token_keeper_ uses them.
+  std::vector<std::unique_ptr<LocalTokenFiles>> token_files_;
+  WorkerPool token_keeper_{1};
   const std::unique_ptr<ServerContext> context_;
   const std::unique_ptr<HealthService> health_;
   const std::unique_ptr<Pipelines> pipelines_;

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -21,6 +23,8 @@ namespace {
 
 // Whether a connection to the host may end at that loopback address.
 bool LeadsTo(const std::string& host, const std::string& ip) {
+  // gRPC tries both, although not every machine's list of hosts gives both.
+  if (absl::EqualsIgnoreCase(host, "localhost")) return ip == "127.0.0.1" || ip == "::1";
   addrinfo* found = nullptr;
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   if (getaddrinfo(host.c_str(), nullptr, &hints, &found) != 0) return false;
@@ -30,33 +34,29 @@ bool LeadsTo(const std::string& host, const std::string& ip) {
     std::array<char, NI_MAXHOST> number{};
     if (getnameinfo(each->ai_addr, each->ai_addrlen, number.data(), number.size(), nullptr, 0,
                     NI_NUMERICHOST) == 0 &&
-        (number.data() == ip || number.data() == wildcard)) {
+        (absl::StripPrefix(number.data(), "::ffff:") == ip || number.data() == wildcard)) {
       return true;
     }
   }
   return false;
 }
 
-// By the kernel's tables of sockets. gRPC listens at an IPv4 address in its IPv6 form, if it can.
+// By the kernel's table of sockets.
 bool ListensAt(uid_t user, const std::string& ip, int port) {
   constexpr size_t kAddress = 1, kState = 3, kUser = 7;
   constexpr absl::string_view kListening = "0A";
-  std::array<uint32_t, 4> words{};
   const bool is_ipv4 = ip.find(':') == std::string::npos;
-  if (inet_pton(AF_INET6, (is_ipv4 ? "::ffff:" + ip : ip).c_str(), words.data()) != 1) return false;
-  std::string wide;
-  for (const uint32_t word : words) absl::StrAppend(&wide, absl::Hex(word, absl::kZeroPad8));
-  absl::StrAppend(&wide, ":", absl::Hex(port, absl::kZeroPad4));
-  absl::AsciiStrToUpper(&wide);
-  const std::string narrow = is_ipv4 ? wide.substr(wide.find(':') - 8) : "";
-  for (const char* path : {"/proc/net/tcp6", "/proc/net/tcp"}) {
-    std::ifstream table(path);
-    for (std::string line; std::getline(table, line);) {
-      const std::vector<absl::string_view> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
-      if (fields.size() > kUser && fields[kState] == kListening &&
-          (fields[kAddress] == wide || fields[kAddress] == narrow)) {
-        return fields[kUser] == absl::StrCat(user);
-      }
+  std::vector<uint32_t> words(is_ipv4 ? 1 : 4);
+  if (inet_pton(is_ipv4 ? AF_INET : AF_INET6, ip.c_str(), words.data()) != 1) return false;
+  std::string place;
+  for (const uint32_t word : words) absl::StrAppend(&place, absl::Hex(word, absl::kZeroPad8));
+  absl::StrAppend(&place, ":", absl::Hex(port, absl::kZeroPad4));
+  absl::AsciiStrToUpper(&place);
+  std::ifstream table(is_ipv4 ? "/proc/net/tcp" : "/proc/net/tcp6");
+  for (std::string line; std::getline(table, line);) {
+    const std::vector<absl::string_view> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (fields.size() > kUser && fields[kState] == kListening && fields[kAddress] == place) {
+      return fields[kUser] == absl::StrCat(user);
     }
   }
   return false;
@@ -68,12 +68,19 @@ std::shared_ptr<const LocalToken> LocalToken::Find(absl::string_view address) {
   if (absl::string_view path = address; absl::ConsumePrefix(&path, "unix:")) {
     std::error_code missing;
     const std::string socket = std::filesystem::canonical(std::string(path), missing);
-    return missing ? nullptr : Read(absl::StrCat(socket, kSocketTokenSuffix), "unix:" + socket);
+    if (missing) return nullptr;
+    // A socket in a deep folder can be reached only by a shorter name.
+    const bool fits = socket.size() < sizeof(sockaddr_un::sun_path);
+    return Read(absl::StrCat(socket, kSocketTokenSuffix),
+                fits ? "unix:" + socket : std::string(address));
   }
   int port = 0;
   if (!absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port)) return nullptr;
   const std::string prefix = LocalTokenFolderPrefix(port);
-  for (const std::filesystem::path& folder : LocalTokenFolders(prefix)) {
+  std::vector<std::filesystem::path> folders = LocalTokenFolders(prefix);
+  // IPv4 goes first, or a server at [::1] could take the calls to localhost from the usual one.
+  std::ranges::sort(folders, {}, [](const auto& folder) { return folder.filename(); });
+  for (const std::filesystem::path& folder : folders) {
     std::string ip = folder.filename().native().substr(prefix.size());
     ip = ip.substr(0, ip.find('-'));
     const bool is_ipv4 = ip.find(':') == std::string::npos;

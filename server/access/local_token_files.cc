@@ -31,8 +31,15 @@ bool IsOwnFolder(const char* path) {
   return lstat(path, &folder) == 0 && S_ISDIR(folder.st_mode) && folder.st_uid == geteuid();
 }
 
-// Those that this user's killed servers left. A starting server writes only once it has the lock.
-void RemoveDeadTokens() {
+}  // namespace
+
+std::string NewLocalToken() {
+  static_assert(kLocalTokenLength == 4 * kSecretBytes);
+  return absl::BytesToHexString(NewSecret() + NewSecret());
+}
+
+// A starting server writes only once it has the lock.
+void RemoveDeadLocalTokens() {
   for (const std::filesystem::path& folder : LocalTokenFolders(kLocalTokenFolderStem)) {
     if (!IsOwnFolder(folder.c_str())) continue;
     const std::string path = absl::StrCat(folder.native(), "/", kLocalTokenFileName);
@@ -43,43 +50,37 @@ void RemoveDeadTokens() {
   }
 }
 
-}  // namespace
-
-std::string NewLocalToken() {
-  static_assert(kLocalTokenLength == 4 * kSecretBytes);
-  return absl::BytesToHexString(NewSecret() + NewSecret());
-}
-
-LocalTokenFiles::LocalTokenFiles(std::string token, std::optional<gid_t> group)
-    : token_(std::move(token)), group_(group) {
-  RemoveDeadTokens();
-}
-
-LocalTokenFiles::~LocalTokenFiles() {
-  for (; !paths_.empty(); paths_.pop_back()) std::ignore = std::remove(paths_.back().c_str());
-  // A forked child's copy of a descriptor would keep its lock.
-  for (const FileDescriptor& held : locks_) flock(held.number(), LOCK_UN);
-}
-
-absl::StatusOr<std::string> LocalTokenFiles::Add(const ListenAddress& address) {
+absl::StatusOr<std::unique_ptr<LocalTokenFiles>> LocalTokenFiles::Write(
+    const std::string& token, const ListenAddress& address, std::optional<gid_t> group) {
+  std::unique_ptr<LocalTokenFiles> files(new LocalTokenFiles(group));
   std::string path = absl::StrCat(address.socket_path(), kSocketTokenSuffix);
   if (address.is_socket()) {
     unlink(path.c_str());
   } else {
-    HASHERY_ASSIGN_OR_RETURN(const std::string folder, AddFolder(address));
-    path = absl::StrCat(folder, "/", kLocalTokenFileName);
+    HASHERY_RETURN_IF_ERROR(files->AddFolder(address));
+    path = absl::StrCat(files->kept_.back().path, "/", kLocalTokenFileName);
   }
-  FileDescriptor file(
-      open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  const std::string line = token_ + "\n";
-  if (!Keep(path, std::move(file), kFileForGroup) ||
-      write(locks_.back().number(), line.data(), line.size()) != std::ssize(line)) {
-    return CannotWriteToken(path);
-  }
-  return path;
+  HASHERY_RETURN_IF_ERROR(files->AddFile(path, token));
+  return files;
 }
 
-absl::StatusOr<std::string> LocalTokenFiles::AddFolder(const ListenAddress& address) {
+LocalTokenFiles::~LocalTokenFiles() {
+  for (; !kept_.empty(); kept_.pop_back()) {
+    const Kept& last = kept_.back();
+    if (last.is_in_place()) std::ignore = std::remove(last.path.c_str());
+    // A forked child's copy of a descriptor would keep its lock.
+    flock(last.locked.number(), LOCK_UN);
+  }
+}
+
+bool LocalTokenFiles::Kept::is_in_place() const {
+  struct stat named{};
+  struct stat held{};
+  return lstat(path.c_str(), &named) == 0 && fstat(locked.number(), &held) == 0 &&
+         named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+}
+
+absl::Status LocalTokenFiles::AddFolder(const ListenAddress& address) {
   const auto [of_service, of_anyone] = kLocalTokenParents;
   const bool is_service = IsOwnFolder(of_service) && access(of_service, W_OK) == 0;
   std::string folder =
@@ -91,13 +92,24 @@ absl::StatusOr<std::string> LocalTokenFiles::AddFolder(const ListenAddress& addr
             kFolderForGroup)) {
     return CannotWriteToken(folder);
   }
-  return folder;
+  return absl::OkStatus();
+}
+
+absl::Status LocalTokenFiles::AddFile(const std::string& path, const std::string& token) {
+  const std::string line = token + "\n";
+  FileDescriptor file(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (!Keep(path, std::move(file), kFileForGroup) ||
+      write(kept_.back().locked.number(), line.data(), line.size()) != std::ssize(line)) {
+    return CannotWriteToken(path);
+  }
+  return absl::OkStatus();
 }
 
 bool LocalTokenFiles::Keep(const std::string& path, FileDescriptor made, mode_t mode_for_group) {
   if (!made.is_open()) return false;
-  paths_.push_back(path);
-  const int number = locks_.emplace_back(std::move(made)).number();
+  const int number = made.number();
+  kept_.push_back({path, std::move(made)});
   if (flock(number, LOCK_EX) != 0) return false;
   return !group_ || (fchown(number, static_cast<uid_t>(-1), *group_) == 0 &&
                      fchmod(number, mode_for_group) == 0);

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,28 +15,44 @@ namespace hashery {
 
 std::string NewLocalToken();
 
-// The files in which a server's own user finds its local token. See proto/local_token_terms.h.
+// Those that this user's killed servers left.
+void RemoveDeadLocalTokens();
+
+// The file in which a server's own user finds its local token for one address, with its folder. See
+// proto/local_token_terms.h.
 class LocalTokenFiles {
  public:
-  // A `group` may read them too.
-  LocalTokenFiles(std::string token, std::optional<gid_t> group);
+  // For an address that has been bound. A `group` may read them too.
+  static absl::StatusOr<std::unique_ptr<LocalTokenFiles>> Write(const std::string& token,
+                                                                const ListenAddress& address,
+                                                                std::optional<gid_t> group);
   LocalTokenFiles(const LocalTokenFiles&) = delete;
   LocalTokenFiles& operator=(const LocalTokenFiles&) = delete;
-  // Removes them. This must come before the addresses are let go.
+  // Removes them. This must come before the address is let go.
   ~LocalTokenFiles();
 
-  // For an address that has been bound. Gives the file's path.
-  absl::StatusOr<std::string> Add(const ListenAddress& address);
+  // Both are of the token's file.
+  const std::string& path() const { return kept_.back().path; }
+  bool is_in_place() const { return kept_.back().is_in_place(); }
 
  private:
-  absl::StatusOr<std::string> AddFolder(const ListenAddress& address);
+  struct Kept {
+    // False once somebody has removed or replaced it.
+    bool is_in_place() const;
+
+    std::string path;
+    FileDescriptor locked;
+  };
+
+  explicit LocalTokenFiles(std::optional<gid_t> group) : group_(group) {}
+
+  absl::Status AddFolder(const ListenAddress& address);
+  absl::Status AddFile(const std::string& path, const std::string& token);
   // Locks what was just made, and opens it to the group. False, with errno, if that fails.
   bool Keep(const std::string& path, FileDescriptor made, mode_t mode_for_group);
 
-  const std::string token_;
   const std::optional<gid_t> group_;
-  std::vector<std::string> paths_;  // Each folder comes before its file.
-  std::vector<FileDescriptor> locks_;
+  std::vector<Kept> kept_;  // A folder comes before its file.
 };
 
 }  // namespace hashery

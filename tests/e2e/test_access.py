@@ -23,6 +23,7 @@ from deployed_server import mode_of
 from guarded_server import ROOT, SECRET, GuardedServer
 from impostor import GrpcImpostor, SocketImpostor
 from server_process import PATIENCE_SECONDS, ServerProcess, failed_start
+from waiting import wait_until
 from wire_grpc import Connection, refused
 from wire_metrics import get
 from wire_socket import LENGTH, Socket
@@ -77,7 +78,7 @@ def start_as_owner(stack, programs, folder, listen, *flags):
 
 
 def token_file(server):
-    return Path(re.search(r'can read "(.*)"', server.log)[1])
+    return Path(re.findall(r'can read "(.*)"', server.log)[-1])
 
 
 def run_python(code, **environment):
@@ -134,6 +135,7 @@ def test_insecure_lets_anyone_in(bin_dir):
     [
         ("127.0.0.1:0", "127.0.0.1:{port}"),
         ("127.0.0.1:0", "0.0.0.0:{port}"),
+        ("127.0.0.1:0", "[::ffff:127.0.0.1]:{port}"),
         ("localhost:0", "localhost:{port}"),
         ("unix:{}/socket", "unix:{folder}/link"),
     ],
@@ -146,6 +148,52 @@ def test_the_owner_needs_no_set_up_in_an_empty_environment(bin_dir, folder, list
         assert done.returncode == 0, done.stderr
         command = [bin_dir / "hashery", "ls", "--server", address]
         assert "made" in subprocess.check_output(command, env={}, text=True)
+
+
+def test_a_socket_in_a_deep_folder_is_reached_by_its_short_name(bin_dir, folder, monkeypatch):
+    deep = folder / ("deep" * 30)
+    deep.mkdir()
+    (folder / "link").symlink_to(deep)
+    monkeypatch.chdir(deep)
+    with ServerProcess(bin_dir, listen=[f"unix:{folder}/link/socket"]):
+        hashery.connect("unix:socket").create_table("made")
+        assert "made" in Cli(bin_dir, "unix:socket", deep).run("ls").stdout
+
+
+@each_kind
+def test_a_token_that_a_cleaner_removes_comes_back(bin_dir, folder, listen):
+    with (
+        ServerProcess(bin_dir, listen=[listen.format(folder)]) as server,
+        hashery.connect(server.address, transport="grpc", retry_time=0) as earlier,
+    ):
+        removed = token_file(server)
+        removed.unlink()
+        earlier.create_table("made")
+        wait_until(lambda: server.log.count("can read") == 2, "a new file")
+        assert mode_of(token_file(server)) == 0o600
+        assert "made" in Cli(bin_dir, server.address, folder).run("ls").stdout
+        assert len(earlier.list()) == 1
+        assert server.stop() == 0
+        assert not token_file(server).exists()
+        assert removed.parent == folder or not removed.parent.exists()
+
+
+def test_a_server_that_lost_its_socket_leaves_the_token_of_the_next(bin_dir, folder):
+    listen = [f"unix:{folder}/socket"]
+    with ServerProcess(bin_dir, listen=listen) as first:
+        (folder / "socket").unlink()
+        with ServerProcess(bin_dir, listen=listen) as second:
+            assert first.stop() == 0
+            hashery.connect(second.address).close()
+            assert second.log.count("can read") == 1
+
+
+def test_clients_share_one_descriptor_for_a_token(cpu_server):
+    with ExitStack() as stack:
+        for _ in range(3):
+            stack.enter_context(hashery.connect(cpu_server.address))
+        open_files = [Path(os.path.realpath(link)) for link in Path("/proc/self/fd").iterdir()]
+        assert open_files.count(token_file(cpu_server).resolve()) == 1
 
 
 def test_the_local_token_goes_in_place_of_one_for_another_server(cpu_server, cli):
@@ -249,12 +297,28 @@ def test_a_listener_between_two_runs_of_the_server_gets_no_call(bin_dir, folder,
             late.info()
 
 
-def test_a_listener_at_another_address_of_localhost_gets_no_call(cpu_server, cli):
-    port = cpu_server.address.rpartition(":")[2]
+@pytest.fixture
+def ipv6():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("no IPv6 loopback")
+
+
+def test_localhost_is_the_server_on_ipv6_only_if_there_is_none_on_ipv4(bin_dir, folder, ipv6):
+    with ServerProcess(bin_dir, listen=["[::1]:0"]) as other:
+        address = other.address.replace("[::1]", "localhost")
+        hashery.connect(address).create_table("other")
+        cli = Cli(bin_dir, address, folder)
+        assert "other" in cli.run("ls").stdout
+        with ServerProcess(bin_dir, listen=[address]):
+            hashery.connect(address).create_table("usual")
+            assert "usual" in cli.run("ls").stdout
+            assert [each.name for each in hashery.connect(other.address).list()] == ["other"]
+
+
+def test_a_listener_at_another_address_of_localhost_gets_no_call(cpu_server, cli, ipv6):
+    port = cpu_server.address.rpartition(":")[2]
     with GrpcImpostor(f"[::1]:{port}") as impostor:
         hashery.connect(f"localhost:{port}").close()
         cli.run("ls", "--server", f"localhost:{port}")

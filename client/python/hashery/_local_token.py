@@ -26,6 +26,11 @@ _LENGTH = 64
 # Linux takes a connection to a wildcard address as one to loopback.
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _LISTENING = "0A"
+_LONGEST_SOCKET_PATH = 107
+# By device, inode and address, so that all of a server's clients share one descriptor.
+_open_tokens: weakref.WeakValueDictionary[tuple[int, int, str], LocalToken] = (
+    weakref.WeakValueDictionary()
+)
 
 
 class LocalToken:
@@ -90,7 +95,9 @@ def find_local_token(address: str) -> LocalToken | None:
     if address.startswith("unix:"):
         with suppress(ValueError, OSError):
             path = os.path.realpath(address.removeprefix("unix:"))
-            return _read(Path(f"{path}.token"), f"unix:{path}")
+            # A socket in a deep folder can be reached only by a shorter name.
+            fits = len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH
+            return _read(Path(f"{path}.token"), f"unix:{path}" if fits else address)
         return None
     host, _, digits = address.rpartition(":")
     port = int(digits)
@@ -120,28 +127,36 @@ def _folders(prefix: str) -> list[Path]:
     for parent in _PARENTS:
         with suppress(OSError), os.scandir(parent) as entries:
             folders += [Path(entry) for entry in entries if entry.name.startswith(prefix)]
-    return folders
+    # IPv4 goes first, or a server at [::1] could take the calls to localhost from the usual one.
+    return sorted(folders, key=lambda folder: folder.name)
 
 
 def _read(path: Path, address: str) -> LocalToken | None:
-    token = LocalToken(path, address)
-    return token if token.text and token.is_live() else None
+    file = path.lstat()
+    identity = (file.st_dev, file.st_ino, address)
+    token = _open_tokens.get(identity) or LocalToken(path, address)
+    if not (token.text and token.is_live()):
+        return None
+    _open_tokens[identity] = token
+    return token
 
 
 def _addresses_of(host: str) -> set[str]:
+    # gRPC tries both, although not every machine's list of hosts gives both.
+    if host.lower() == "localhost":
+        return {"127.0.0.1", "::1"}
     found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
-    return {_WILDCARDS.get(str(ip), str(ip)) for *_, (ip, *_) in found}
+    ips = (str(ip).removeprefix("::ffff:") for *_, (ip, *_) in found)
+    return {_WILDCARDS.get(ip, ip) for ip in ips}
 
 
 def _listens_at(user: int, ip: str, port: int) -> bool:
-    """By the kernel's tables. gRPC listens at an IPv4 address in its IPv6 form, if it can."""
-    packed = socket.inet_pton(socket.AF_INET6, ip if ":" in ip else f"::ffff:{ip}")
-    words = [f"{word:08X}" for word in struct.unpack("=4I", packed)]
-    forms = {"tcp6": "".join(words)} | ({} if ":" in ip else {"tcp": words[-1]})
-    for table, form in forms.items():
-        with suppress(OSError):
-            for line in Path("/proc/net", table).read_text().splitlines():
-                _, place, _, state, _, _, _, owner, *_ = line.split()
-                if (place, state) == (f"{form}:{port:04X}", _LISTENING):
-                    return owner == str(user)
+    """By the kernel's table of sockets."""
+    family, table = (socket.AF_INET6, "tcp6") if ":" in ip else (socket.AF_INET, "tcp")
+    words = struct.iter_unpack("=I", socket.inet_pton(family, ip))
+    wanted = "".join(f"{word:08X}" for (word,) in words) + f":{port:04X}"
+    for line in Path("/proc/net", table).read_text().splitlines():
+        _, place, _, state, _, _, _, owner, *_ = line.split()
+        if (place, state) == (wanted, _LISTENING):
+            return owner == str(user)
     return False
