@@ -19,16 +19,19 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::MethodDescriptor;
 using grpc::ByteBuffer;
-using ScanRpc = RpcWith<grpc::ServerAsyncWriter<ByteBuffer>>;
 
 // It is served as a stream of one request, which is the same on the wire. gRPC would otherwise take
 // in the whole message before the call could be counted or refused.
-struct UnaryRpc : RpcWith<grpc::ServerAsyncReader<ByteBuffer, ByteBuffer>> {
-  using RpcWith::RpcWith;
+template <typename Stream>
+struct OneRequestRpc : RpcWith<Stream> {
+  using RpcWith<Stream>::RpcWith;
 
   Admission::CallShare share;
   std::optional<Arrivals::Arrival> arrival;
 };
+
+using UnaryRpc = OneRequestRpc<grpc::ServerAsyncReader<ByteBuffer, ByteBuffer>>;
+using ScanRpc = OneRequestRpc<grpc::ServerAsyncReaderWriter<ByteBuffer, ByteBuffer>>;
 
 void RunOperation(ServerContext& context, const Credential& credential,
                   const FieldDescriptor* field, const std::shared_ptr<UnaryRpc>& rpc) {
@@ -44,10 +47,12 @@ void RunOperation(ServerContext& context, const Credential& credential,
   });
 }
 
-void ReceiveOperation(ServerContext& context, const FieldDescriptor* field,
-                      const std::shared_ptr<UnaryRpc>& rpc) {
-  const auto count_refusal = [&context, field](const absl::Status& reason) {
-    context.metrics.CountCall(field->name(), reason, Metrics::Clock::now());
+// Unless the call is refused, `run` gets its credential once its request has come.
+template <typename Call, typename Run>
+void ReceiveRequest(ServerContext& context, absl::string_view name,
+                    const std::shared_ptr<Call>& rpc, Run run) {
+  const auto count_refusal = [&context, name](const absl::Status& reason) {
+    context.metrics.CountCall(name, reason, Metrics::Clock::now());
   };
   const Credential credential = CredentialOf(context.tokens, rpc->context());
   const absl::Status admitted = [&]() -> absl::Status {
@@ -61,9 +66,9 @@ void ReceiveOperation(ServerContext& context, const FieldDescriptor* field,
     return EndAtOnce(rpc->context(), admitted);
   }
   rpc->arrival.emplace(context.arrivals, rpc->context(), Arrivals::Kind::kRequest);
-  rpc->stream.Read(&rpc->request, EventLoop::Then([=, &context](bool has_read) {
+  rpc->stream.Read(&rpc->request, EventLoop::Then([=](bool has_read) {
     if (!rpc->arrival->End()) return count_refusal(absl::ResourceExhaustedError(""));
-    has_read ? RunOperation(context, credential, field, rpc)
+    has_read ? run(credential)
              : EndAtOnce(rpc->context(), InvalidArgument("the call has no request"));
   }));
 }
@@ -105,8 +110,7 @@ NextPage ReadScan(ServerContext& context, const Credential& credential, ByteBuff
   const auto allocate = [&](int64_t bytes) {
     return NewAttachment(context.runtime.device(), bytes);
   };
-  absl::Status status = context.tokens.Authenticate(credential).status();
-  if (status.ok()) status = FromByteBuffer(request, message, allocate, kRequestBounds).status();
+  const absl::Status status = FromByteBuffer(request, message, allocate, kRequestBounds).status();
   return status.ok() ? StartScan(context, credential, message) : FailedScan(status);
 }
 
@@ -120,8 +124,7 @@ const FieldDescriptor* FieldFor(const MethodDescriptor& method) {
 
 grpc::internal::RpcMethod::RpcType RpcTypeOf(const MethodDescriptor& method) {
   using Kinds = grpc::internal::RpcMethod;
-  if (method.client_streaming()) return Kinds::BIDI_STREAMING;
-  return method.server_streaming() ? Kinds::SERVER_STREAMING : Kinds::CLIENT_STREAMING;
+  return method.server_streaming() ? Kinds::BIDI_STREAMING : Kinds::CLIENT_STREAMING;
 }
 
 }  // namespace
@@ -164,23 +167,28 @@ void OperationService::ServeOperation(int number, EventLoop& loop, ServerContext
   };
   const auto serve =
       [&context, field = FieldFor(*service_.method(number))](const std::shared_ptr<UnaryRpc>& rpc) {
-        ReceiveOperation(context, field, rpc);
+        ReceiveRequest(context, field->name(), rpc,
+                       [&context, field, rpc](const Credential& credential) {
+                         RunOperation(context, credential, field, rpc);
+                       });
       };
   Serve<UnaryRpc>(loop, {request, serve});
 }
 
 void OperationService::ServeScan(int number, EventLoop& loop, ServerContext& context) {
   const auto request = [this, number, queue = loop.queue()](ScanRpc& rpc, void* tag) {
-    RequestAsyncServerStreaming(number, &rpc.context(), &rpc.request, &rpc.stream, queue, queue,
-                                tag);
+    RequestAsyncBidiStreaming(number, &rpc.context(), &rpc.stream, queue, queue, tag);
   };
   const bool is_of_table = service_.method(number)->input_type() == v1::ScanRequest::descriptor();
   const auto serve = [&context, is_of_table](const std::shared_ptr<ScanRpc>& rpc) {
     const auto read = is_of_table ? ReadScan<v1::ScanRequest> : ReadScan<v1::ScanVoxelsRequest>;
-    NextPage first = read(context, CredentialOf(context.tokens, rpc->context()), rpc->request);
-    std::make_shared<ScanStream>(context, rpc, is_of_table ? "scan" : "scan_voxels",
-                                 std::move(first))
-        ->SendNextPage();
+    const absl::string_view name = is_of_table ? "scan" : "scan_voxels";
+    ReceiveRequest(context, name, rpc, [&context, read, name, rpc](const Credential& credential) {
+      // From here on it counts as a stream.
+      rpc->share = {};
+      std::make_shared<ScanStream>(context, rpc, name, read(context, credential, rpc->request))
+          ->SendNextPage();
+    });
   };
   Serve<ScanRpc>(loop, {request, serve});
 }

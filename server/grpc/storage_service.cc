@@ -14,37 +14,46 @@ namespace hashery {
 namespace {
 
 // These calls wait from start to end, so each has one of gRPC's threads to itself, and
-// counts as a stream.
-class StorageService final : public v1::StorageService::Service {
+// counts as a stream. Each reads its own request, since gRPC would otherwise take in a whole
+// message from anyone, before the token is looked at.
+class StorageService final : public v1::StorageService::StreamedService {
  public:
   explicit StorageService(ServerContext& context) : context_(context), runtime_(context.runtime) {}
 
-  grpc::Status Snapshot(grpc::ServerContext* rpc, const v1::SnapshotRequest* request,
-                        v1::Session* response) override {
+  grpc::Status StreamedSnapshot(
+      grpc::ServerContext* rpc,
+      grpc::ServerUnaryStreamer<v1::SnapshotRequest, v1::Session>* stream) override {
     return Serve("snapshot", *rpc, [&](const Credential& credential) -> absl::Status {
-      HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request->name()));
-      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request->expect()));
-      return Describe(runtime_.Snapshot(request->name(), expect), response);
+      v1::SnapshotRequest request;
+      HASHERY_RETURN_IF_ERROR(Receive(*rpc, *stream, request));
+      HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request.name()));
+      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
+      v1::Session response;
+      HASHERY_RETURN_IF_ERROR(Describe(runtime_.Snapshot(request.name(), expect), &response));
+      return stream->Write(response) ? absl::OkStatus() : CallerHasGone();
     });
   }
 
-  grpc::Status Backup(grpc::ServerContext* rpc, const v1::BackupRequest* request,
-                      grpc::ServerWriter<v1::BackupChunk>* writer) override {
+  grpc::Status StreamedBackup(
+      grpc::ServerContext* rpc,
+      grpc::ServerSplitStreamer<v1::BackupRequest, v1::BackupChunk>* stream) override {
     return Serve("backup", *rpc, [&](const Credential& credential) -> absl::Status {
+      v1::BackupRequest request;
+      HASHERY_RETURN_IF_ERROR(Receive(*rpc, *stream, request));
       const auto check = [&] {
-        return context_.tokens.Check(credential, Right::kRead, request->name());
+        return context_.tokens.Check(credential, Right::kRead, request.name());
       };
       HASHERY_RETURN_IF_ERROR(check());
-      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request->expect()));
+      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
       HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
       HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup,
-                               runtime_.BeginBackup(request->name(), expect));
+                               runtime_.BeginBackup(request.name(), expect));
       v1::BackupChunk chunk;
       chunk.set_estimated_bytes(backup.estimated_bytes());
       return std::move(backup).WriteTo([&](Bytes piece) {
         HASHERY_RETURN_IF_ERROR(check());
         chunk.mutable_data()->assign(reinterpret_cast<const char*>(piece.data()), piece.size());
-        return writer->Write(chunk) ? absl::OkStatus() : CallerHasGone();
+        return stream->Write(chunk) ? absl::OkStatus() : CallerHasGone();
       });
     });
   }
@@ -71,17 +80,20 @@ class StorageService final : public v1::StorageService::Service {
     });
   }
 
-  grpc::Status Hold(grpc::ServerContext* rpc, const v1::HoldRequest* request,
-                    grpc::ServerWriter<v1::Session>* writer) override {
+  grpc::Status StreamedHold(
+      grpc::ServerContext* rpc,
+      grpc::ServerSplitStreamer<v1::HoldRequest, v1::Session>* stream) override {
     return Serve("hold", *rpc, [&](const Credential& credential) -> absl::Status {
+      v1::HoldRequest request;
+      HASHERY_RETURN_IF_ERROR(Receive(*rpc, *stream, request));
       const auto check = [&] {
-        return context_.tokens.Check(credential, Right::kRead, request->name());
+        return context_.tokens.Check(credential, Right::kRead, request.name());
       };
       HASHERY_RETURN_IF_ERROR(check());
-      HASHERY_ASSIGN_OR_RETURN(const HeldSession held, runtime_.Hold(request->name()));
+      HASHERY_ASSIGN_OR_RETURN(const HeldSession held, runtime_.Hold(request.name()));
       v1::Session description;
       ToProto(held.info, &description);
-      if (!writer->Write(description)) return CallerHasGone();
+      if (!stream->Write(description)) return CallerHasGone();
       // A blocking handler has no way to wait for the cancellation that ends a hold.
       while (!rpc->IsCancelled()) {
         HASHERY_RETURN_IF_ERROR(check());
@@ -105,6 +117,14 @@ class StorageService final : public v1::StorageService::Service {
     }();
     context_.metrics.CountCall(name, status, arrival);
     return ToGrpc(status);
+  }
+
+  template <typename Stream, typename Request>
+  absl::Status Receive(grpc::ServerContext& rpc, Stream& stream, Request& request) {
+    Arrivals::Arrival arrival(context_.arrivals, rpc, Arrivals::Kind::kRequest);
+    const bool has_read = stream.Read(&request);
+    if (!arrival.End()) return CallerHasGone();
+    return has_read ? absl::OkStatus() : InvalidArgument("the request is missing or malformed");
   }
 
   static absl::Status Describe(const absl::StatusOr<SessionInfo>& info, v1::Session* response) {

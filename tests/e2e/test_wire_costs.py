@@ -2,6 +2,7 @@
 
 import contextlib
 
+import grpc
 import numpy as np
 import pytest
 from held_queue import MARKED_BYTES, await_queued, create_slow_grid, held
@@ -82,6 +83,18 @@ def test_a_request_that_would_swell_when_parsed_is_refused_on_every_route(bin_di
         with refused("RESOURCE_EXHAUSTED", cause):
             channel.receive()
         assert peak_resident_bytes(fresh) - before < 100 * MIB
+
+
+@pytest.mark.parametrize("method", ["Find", "Scan", "ScanVoxels", "Snapshot", "Backup", "Hold"])
+def test_the_request_of_a_caller_without_a_token_is_not_taken_in(bin_dir, server, method):
+    with (
+        ServerProcess(bin_dir, device=server.device) as fresh,
+        Connection(fresh.address, token="") as stranger,
+    ):
+        before = peak_resident_bytes(fresh)
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            next(stranger.stub(method)(bytes_field(1, LONG * 4)))
+        assert peak_resident_bytes(fresh) - before < 32 * MIB
 
 
 def test_the_valid_request_with_the_most_fields_is_answered(connection, name):
