@@ -132,7 +132,7 @@ inline Flag MemoryLimitFlag(int64_t& target) {
 inline Flag DurabilityFlag(Invocation& target) {
   return {"--durability", "LEVEL",
           "What a write survives: sync (default; a power cut), async (a killed server),\n"
-          "snapshot (a clean stop) or none",
+          "snapshot (a clean stop; it is also saved each minute) or none",
           Word(target.durability, ParseDurability, Durability::kNone)};
 }
 

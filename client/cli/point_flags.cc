@@ -74,7 +74,7 @@ CommandSpec GridCreate(Invocation& target) {
         Count(spec.max_voxels, 1, kMaxRows)},
        MemoryLimitFlag(spec.memory_limit_bytes),
        DurabilityFlag(target),
-       Switch("--exist-ok", "Succeed if the grid exists with this voxel size, origin and features",
+       Switch("--exist-ok", "Succeed if the grid exists with these voxels, features and options",
               target.create.exist_ok)}};
 }
 

@@ -10,7 +10,8 @@ CommandSpec TokenCommands(Grant& grant) {
   Reader rights = Parsed(grant.rights, ParseRights);
   rights.words = {"read", "write", "admin"};
   const std::string examples =
-      "hashery token new admin '*' >> tokens.txt\n"
+      "umask 077  # so that only you can read the file\n"
+      "  hashery token new admin '*' >> tokens.txt\n"
       "  hashery token new write 'team-a.*' --memory 20GiB >> tokens.txt";
   return {
       .word = "token",
