@@ -1,61 +1,30 @@
 #include <chrono>
+#include <string>
 #include <thread>
 
+#include "absl/strings/ascii.h"
 #include "engine/storage/descriptors.h"
 #include "hashery/v1/storage.grpc.pb.h"
 #include "proto/convert.h"
+#include "proto/grpc_bytes.h"
 #include "server/deadline.h"
 #include "server/expectations.h"
 #include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_status.h"
 #include "server/grpc/services.h"
+#include "server/tensors.h"
 
 namespace hashery {
 namespace {
 
 // These calls wait from start to end, so each has one of gRPC's threads to itself, and
-// counts as a stream. Each reads its own request, since gRPC would otherwise take in a whole
-// message from anyone, before the token is looked at.
-class StorageService final : public v1::StorageService::StreamedService {
+// counts as a stream.
+class StorageService final : public v1::StorageService::Service {
  public:
-  explicit StorageService(ServerContext& context) : context_(context), runtime_(context.runtime) {}
-
-  grpc::Status StreamedSnapshot(
-      grpc::ServerContext* rpc,
-      grpc::ServerUnaryStreamer<v1::SnapshotRequest, v1::Session>* stream) override {
-    return Serve("snapshot", *rpc, [&](const Credential& credential) -> absl::Status {
-      v1::SnapshotRequest request;
-      HASHERY_RETURN_IF_ERROR(Receive(*rpc, *stream, request));
-      HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request.name()));
-      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
-      v1::Session response;
-      HASHERY_RETURN_IF_ERROR(Describe(runtime_.Snapshot(request.name(), expect), &response));
-      return stream->Write(response) ? absl::OkStatus() : CallerHasGone();
-    });
-  }
-
-  grpc::Status StreamedBackup(
-      grpc::ServerContext* rpc,
-      grpc::ServerSplitStreamer<v1::BackupRequest, v1::BackupChunk>* stream) override {
-    return Serve("backup", *rpc, [&](const Credential& credential) -> absl::Status {
-      v1::BackupRequest request;
-      HASHERY_RETURN_IF_ERROR(Receive(*rpc, *stream, request));
-      const auto check = [&] {
-        return context_.tokens.Check(credential, Right::kRead, request.name());
-      };
-      HASHERY_RETURN_IF_ERROR(check());
-      HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
-      HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
-      HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup,
-                               runtime_.BeginBackup(request.name(), expect));
-      v1::BackupChunk chunk;
-      chunk.set_estimated_bytes(backup.estimated_bytes());
-      return std::move(backup).WriteTo([&](Bytes piece) {
-        HASHERY_RETURN_IF_ERROR(check());
-        chunk.mutable_data()->assign(reinterpret_cast<const char*>(piece.data()), piece.size());
-        return stream->Write(chunk) ? absl::OkStatus() : CallerHasGone();
-      });
-    });
+  explicit StorageService(ServerContext& context) : context_(context), runtime_(context.runtime) {
+    ReadOwnRequest("Snapshot", &StorageService::RunSnapshot);
+    ReadOwnRequest("Backup", &StorageService::RunBackup);
+    ReadOwnRequest("Hold", &StorageService::RunHold);
   }
 
   grpc::Status Restore(grpc::ServerContext* rpc, grpc::ServerReader<v1::RestoreRequest>* reader,
@@ -80,31 +49,81 @@ class StorageService final : public v1::StorageService::StreamedService {
     });
   }
 
-  grpc::Status StreamedHold(
-      grpc::ServerContext* rpc,
-      grpc::ServerSplitStreamer<v1::HoldRequest, v1::Session>* stream) override {
-    return Serve("hold", *rpc, [&](const Credential& credential) -> absl::Status {
-      v1::HoldRequest request;
-      HASHERY_RETURN_IF_ERROR(Receive(*rpc, *stream, request));
-      const auto check = [&] {
-        return context_.tokens.Check(credential, Right::kRead, request.name());
-      };
+ private:
+  template <typename Reply>
+  using RawStream = grpc::ServerSplitStreamer<grpc::ByteBuffer, Reply>;
+
+  static constexpr std::chrono::milliseconds kHoldPollInterval{10};
+
+  absl::Status RunSnapshot(const grpc::ServerContext& /*rpc*/, const Credential& credential,
+                           const v1::SnapshotRequest& request, RawStream<v1::Session>& stream) {
+    HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request.name()));
+    HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
+    v1::Session response;
+    HASHERY_RETURN_IF_ERROR(Describe(runtime_.Snapshot(request.name(), expect), &response));
+    return stream.Write(response) ? absl::OkStatus() : CallerHasGone();
+  }
+
+  absl::Status RunBackup(const grpc::ServerContext& /*rpc*/, const Credential& credential,
+                         const v1::BackupRequest& request, RawStream<v1::BackupChunk>& stream) {
+    const auto check = [&] {
+      return context_.tokens.Check(credential, Right::kRead, request.name());
+    };
+    HASHERY_RETURN_IF_ERROR(check());
+    HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
+    HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
+    HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup, runtime_.BeginBackup(request.name(), expect));
+    v1::BackupChunk chunk;
+    chunk.set_estimated_bytes(backup.estimated_bytes());
+    return std::move(backup).WriteTo([&](Bytes piece) {
       HASHERY_RETURN_IF_ERROR(check());
-      HASHERY_ASSIGN_OR_RETURN(const HeldSession held, runtime_.Hold(request.name()));
-      v1::Session description;
-      ToProto(held.info, &description);
-      if (!stream->Write(description)) return CallerHasGone();
-      // A blocking handler has no way to wait for the cancellation that ends a hold.
-      while (!rpc->IsCancelled()) {
-        HASHERY_RETURN_IF_ERROR(check());
-        std::this_thread::sleep_for(kHoldPollInterval);
-      }
-      return absl::OkStatus();
+      chunk.mutable_data()->assign(reinterpret_cast<const char*>(piece.data()), piece.size());
+      return stream.Write(chunk) ? absl::OkStatus() : CallerHasGone();
     });
   }
 
- private:
-  static constexpr std::chrono::milliseconds kHoldPollInterval{10};
+  absl::Status RunHold(const grpc::ServerContext& rpc, const Credential& credential,
+                       const v1::HoldRequest& request, RawStream<v1::Session>& stream) {
+    const auto check = [&] {
+      return context_.tokens.Check(credential, Right::kRead, request.name());
+    };
+    HASHERY_RETURN_IF_ERROR(check());
+    HASHERY_ASSIGN_OR_RETURN(const HeldSession held, runtime_.Hold(request.name()));
+    v1::Session description;
+    ToProto(held.info, &description);
+    if (!stream.Write(description)) return CallerHasGone();
+    // A blocking handler has no way to wait for the cancellation that ends a hold.
+    while (!rpc.IsCancelled()) {
+      HASHERY_RETURN_IF_ERROR(check());
+      std::this_thread::sleep_for(kHoldPollInterval);
+    }
+    return absl::OkStatus();
+  }
+
+  // The generated handler would take in a whole message from anyone, and parse it without bounds.
+  template <typename Request, typename Reply>
+  void ReadOwnRequest(const std::string& method,
+                      absl::Status (StorageService::*run)(const grpc::ServerContext&,
+                                                          const Credential&, const Request&,
+                                                          RawStream<Reply>&)) {
+    const auto handle = [this, run, name = absl::AsciiStrToLower(method)](
+                            grpc::ServerContext* rpc, RawStream<Reply>* stream) {
+      return Serve(name, *rpc, [&](const Credential& credential) -> absl::Status {
+        Arrivals::Arrival arrival(context_.arrivals, *rpc, Arrivals::Kind::kRequest);
+        grpc::ByteBuffer bytes;
+        const bool has_read = stream->Read(&bytes);
+        if (!arrival.End()) return CallerHasGone();
+        if (!has_read) return InvalidArgument("the call has no request");
+        Request request;
+        const auto allocate = [&](int64_t size) { return NewAttachment(runtime_.device(), size); };
+        HASHERY_RETURN_IF_ERROR(FromByteBuffer(bytes, request, allocate, kRequestBounds).status());
+        return (this->*run)(*rpc, credential, request, *stream);
+      });
+    };
+    MarkMethodStreamed(
+        Request::descriptor()->file()->service(0)->FindMethodByName(method)->index(),
+        new grpc::internal::SplitServerStreamingHandler<grpc::ByteBuffer, Reply>(handle));
+  }
 
   grpc::Status Serve(absl::string_view name, const grpc::ServerContext& rpc,
                      absl::FunctionRef<absl::Status(const Credential&)> work) {
@@ -117,14 +136,6 @@ class StorageService final : public v1::StorageService::StreamedService {
     }();
     context_.metrics.CountCall(name, status, arrival);
     return ToGrpc(status);
-  }
-
-  template <typename Stream, typename Request>
-  absl::Status Receive(grpc::ServerContext& rpc, Stream& stream, Request& request) {
-    Arrivals::Arrival arrival(context_.arrivals, rpc, Arrivals::Kind::kRequest);
-    const bool has_read = stream.Read(&request);
-    if (!arrival.End()) return CallerHasGone();
-    return has_read ? absl::OkStatus() : InvalidArgument("the request is missing or malformed");
   }
 
   static absl::Status Describe(const absl::StatusOr<SessionInfo>& info, v1::Session* response) {

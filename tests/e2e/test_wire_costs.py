@@ -97,6 +97,13 @@ def test_the_request_of_a_caller_without_a_token_is_not_taken_in(bin_dir, server
         assert peak_resident_bytes(fresh) - before < 32 * MIB
 
 
+@pytest.mark.parametrize("method", ["Snapshot", "Backup"])
+def test_a_request_of_endless_receipts_is_refused(connection, method):
+    expect = message(f"{method}Request").DESCRIPTOR.fields_by_name["expect"].number
+    with pytest.raises(grpc.RpcError, match="receipts: the request has over"):
+        next(connection.stub(method)(bytes_field(expect, bytes_field(1, b"") * EMPTY)))
+
+
 def test_the_valid_request_with_the_most_fields_is_answered(connection, name):
     columns = {f"{number:c>128}": ("uint8",) for number in range(32)}
     connection.run("create_session", name=name, table=table_spec(columns))
