@@ -80,6 +80,13 @@ if(NOT HASHERY_ENGINE_ONLY)
   set_target_properties(hashery hashery-bench hasheryd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS hashery hashery-bench hasheryd)
 
+  # The licences of the libraries that are compiled in. Debian and Ubuntu keep them in these places.
+  install(FILES ${HASHERY_LASZIP_LICENSE} DESTINATION ${CMAKE_INSTALL_DOCDIR}/laszip)
+  foreach(package libcli11-dev libxxhash-dev nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${package}/copyright OPTIONAL
+            DESTINATION ${CMAKE_INSTALL_DOCDIR}/${package})
+  endforeach()
+
   # systemd reads lib, whatever the folder of libraries is called.
   install(FILES deploy/systemd/hashery.service DESTINATION lib/systemd/system)
   install(FILES deploy/systemd/hashery.sysusers DESTINATION lib/sysusers.d RENAME hashery.conf)

@@ -17,6 +17,10 @@ install -D --target-directory "$libraries/container" deploy/container/start.sh
 install -D scripts/is_ready.sh "$libraries/is-ready"
 install -D --mode 644 LICENSE "$documents/copyright"
 install -D --mode 644 --target-directory "$documents/laszip" build/laszip/COPYING*
+# These are compiled in, so apt puts neither them nor their licences into the image.
+for package in libcli11-dev libxxhash-dev nlohmann-json3-dev; do
+  install -D --mode 644 --target-directory "$documents/$package" "/usr/share/doc/$package/copyright"
+done
 
 # conda-forge's libraries are copied. The system's are named, for apt to install.
 loaded=$(ldd "${programs[@]}" | awk '$2 == "=>" { print $3 }' | sort -u)

@@ -8,6 +8,9 @@ if(NOT laszip_source)
                ${PROJECT_SOURCE_DIR}/scripts/requirements/laszip.txt)
 endif()
 
+file(GLOB license ${laszip_source}/COPYING*)
+set(HASHERY_LASZIP_LICENSE ${license} CACHE INTERNAL "")
+
 file(GLOB laszip_sources ${laszip_source}/src/*.cpp)
 list(FILTER laszip_sources EXCLUDE REGEX "/las(un)?zipper\\.cpp$")
 

@@ -100,6 +100,12 @@ def unpacked(deb):
     return deb.parent / "root" / "usr"
 
 
+def test_the_package_has_the_licences_of_what_is_compiled_in(unpacked):
+    documents = unpacked / "share/doc/hashery"
+    assert "Yann Collet" in (documents / "libxxhash-dev/copyright").read_text()
+    assert "Apache License" in (documents / "laszip/COPYING.txt").read_text()
+
+
 def test_the_headers_keep_to_one_folder_and_nothing_points_into_the_checkout(prefix):
     assert [path.name for path in (prefix / "include").iterdir()] == ["hashery"]
     protos = {path.name for path in (CHECKOUT / "proto/hashery/v1").iterdir()}
