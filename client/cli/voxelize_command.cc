@@ -23,6 +23,11 @@ struct Clouds {
   std::vector<PointFile> files;
 };
 
+// In a file that names only x and y, the next column may be anything, such as an id.
+bool IsThirdAxis(absl::string_view column) {
+  return column == "z" || column == "height" || column == "h" || column == "depth";
+}
+
 // The first file settles the batch's dtype and columns.
 absl::Status Admit(const formats::PointReader& reader, const VoxelizeSettings& settings,
                    Clouds& clouds) {
@@ -30,6 +35,11 @@ absl::Status Admit(const formats::PointReader& reader, const VoxelizeSettings& s
   if (std::ssize(columns) < settings.dims()) {
     return InvalidArgument("got ", columns.size(), " values a point, expected at least ",
                            settings.dims(), ", one for each axis of --voxel-size");
+  }
+  if (settings.dims() >= 3 && !IsThirdAxis(columns[2])) {
+    return InvalidArgument("got the columns ", absl::StrJoin(columns, ", "),
+                           ", expected x, y and z; --xyz ",
+                           "names the three to use, or give --voxel-size two edges");
   }
   if (!settings.dense && !settings.means) columns.resize(settings.dims());
   TensorType& type = clouds.points.type;

@@ -28,7 +28,9 @@ TumValue TumValueNamed(absl::string_view name) {
     plain = std::string(absl::StripSuffix(plain, unit));
   }
   std::erase_if(plain, [](char c) { return !absl::ascii_isalnum(c); });
-  if (IsOneOf(plain, {"t", "time", "ts", "sec", "seconds"}, {"stamp"})) return kTime;
+  if (IsOneOf(plain, {"t", "time", "ts", "sec", "secs", "seconds"},
+              {"stamp", "stampsec", "stampsecs"}))
+    return kTime;
   if (plain.empty()) return kTumValues;
 
   const char last = plain.back();

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -50,6 +51,28 @@ absl::StatusOr<Fields> FieldsByName(const std::vector<std::string>& header, cons
   return fields;
 }
 
+// A comment that does not name each field in turn is no header, but may still say that w is first.
+absl::Status CheckRemarkAgrees(const std::vector<std::string>& remark) {
+  const auto is_w_before_x = [](const std::string& a, const std::string& b) {
+    const TumValue next = TumValueNamed(b);
+    return TumValueNamed(a) == kQw && (next == kQx || next == kTx);
+  };
+  if (std::ranges::adjacent_find(remark, is_w_before_x) == remark.end()) return absl::OkStatus();
+  return InvalidArgument("a comment puts w before x, but is no header; put a line above the poses ",
+                         "that names each field and has their delimiter, as in ",
+                         "\"timestamp tx ty tz qw qx qy qz\"");
+}
+
+// ROS splits a time into "sec" and "nanosec", or "secs" and "nsecs".
+std::optional<int> NanosecondsAfter(const std::vector<std::string>& header, int time) {
+  if (time + 1 >= std::ssize(header) ||
+      !absl::StrContains(absl::AsciiStrToLower(header[time]), "sec"))
+    return {};
+  const std::string next = absl::AsciiStrToLower(header[time + 1]);
+  if (absl::StrContains(next, "nsec") || absl::StrContains(next, "nanosec")) return time + 1;
+  return std::nullopt;
+}
+
 // The fields to read, in the order of the form.
 absl::StatusOr<Fields> ChooseFields(const CsvReader& reader) {
   const std::vector<std::string>& header = reader.header();
@@ -69,6 +92,7 @@ absl::StatusOr<Fields> ChooseFields(const CsvReader& reader) {
   if (has_names && (has_w || fields.size() == kTumValues)) {
     return FieldsByName(header, fields);
   }
+  if (fields.size() == kTumValues) HASHERY_RETURN_IF_ERROR(CheckRemarkAgrees(reader.remark()));
   if (fields.size() % 4 == 0 && fields.size() <= 16) return fields;
   return InvalidArgument("line ", std::max(reader.first_record().number, reader.line_number()),
                          ": got ", fields.size(), fields.size() == 1 ? " field" : " fields",
@@ -141,8 +165,10 @@ absl::StatusOr<Trajectory> Read(const std::string& path, const PoseOptions& opti
   if (reader.header().empty() && IsNumbering(reader.first_record())) {
     HASHERY_RETURN_IF_ERROR(reader.TakeFirstRecordAsHeader());
   }
-  HASHERY_ASSIGN_OR_RETURN(const Fields fields, ChooseFields(reader));
+  HASHERY_ASSIGN_OR_RETURN(Fields fields, ChooseFields(reader));
   const bool is_tum = fields.size() == kTumValues;
+  const auto nanoseconds = is_tum ? NanosecondsAfter(reader.header(), fields[kTime]) : std::nullopt;
+  if (nanoseconds) fields.push_back(*nanoseconds);
   Trajectory trajectory{.notes = reader.notes()};
   std::vector<double> values;
   for (;;) {
@@ -153,7 +179,8 @@ absl::StatusOr<Trajectory> Read(const std::string& path, const PoseOptions& opti
     HASHERY_ASSIGN_OR_RETURN(trajectory.poses.emplace_back(),
                              WithContext(is_tum ? FromTum(values) : FromMatrix(values),
                                          absl::StrCat("line ", reader.line_number())));
-    if (is_tum) trajectory.times.push_back(values.front());
+    if (is_tum)
+      trajectory.times.push_back(values.front() + (nanoseconds ? values.back() / 1e9 : 0));
     values.clear();
   }
   if (values.size() == 12 && trajectory.poses.empty()) {

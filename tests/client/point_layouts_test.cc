@@ -65,6 +65,21 @@ TEST_F(PointLayoutsTest, ARawFileOfFloat64IsRefusedUntilThatIsSaid) {
   }
 }
 
+TEST_F(PointLayoutsTest, ARawFileOfIntegersOrBigEndianFloatsIsRefused) {
+  std::vector<int32_t> millimetres(4000);
+  for (int32_t& value : millimetres) value = std::uniform_int_distribution(-9000, 9000)(random_);
+  const std::string integers = Tensor::CopyOf(TensorView::Of(millimetres)).data;
+  const std::vector<double> values = Numbers(ReadPoints(RawFile<float>("pppp", 1000))->points);
+  const std::vector<float> floats(values.begin(), values.end());
+  std::string swapped = Tensor::CopyOf(TensorView::Of(floats)).data;
+  std::ranges::reverse(swapped);
+  for (const std::string& bytes : {integers, swapped}) {
+    const std::string path = File("a.bin", bytes);
+    EXPECT_THAT(ReadPoints(path), FailsWith(kInvalid, "integers or big-endian"));
+    EXPECT_EQ(ReadPoints(path, {.dtype = DType::kFloat32}).value().points.length(), 1000);
+  }
+}
+
 TEST_F(PointLayoutsTest, FourFloatsOfAnyKindAndNumberNeedNoFlag) {
   for (const absl::string_view columns : {"pppf", "pppb", "pppp", "ffff", "bbbb"}) {
     for (int points = 0; points <= 300; points += points < 30 ? 1 : 30) {
@@ -84,6 +99,8 @@ TEST_F(PointLayoutsTest, TextAsOtherProgramsSaveItGivesTheSamePoints) {
            "px py pz nx ny nz\n1.5 2 3 0 0 1\n4 5 6.25 0 0 1\n",
            "\"\",\"V1\",\"V2\",\"V3\"\n\"1\",1.5,2,3\n\"2\",4,5,6.25\n",
            "# made by hand\n1.5 2 3\n4 5 6.25\n",
+           "# columns: x y z\n1.5 2 3\n4 5 6.25\n",
+           "V1,V2,V3,V10,V11,V12,V13\n1.5,2,3,0,0,0,0\n4,5,6.25,0,0,0,0\n",
            "1,5 2 3,0\n4,0 5,0 6,25\n",
            "2\n1.5 2 3\n4 5 6.25\n",
            "1\r\n1.5 2 3\r\n0\r\n1\r\n4 5 6.25\r\n",
@@ -102,11 +119,21 @@ TEST_F(PointLayoutsTest, WhereThePositionIsInDoubtTheRefusalsAdviceSettlesIt) {
     std::vector<std::string> xyz;
     std::vector<double> first_point;
   };
+  const std::vector<std::string> after_first = {"field2", "field3", "field4"};
   for (const auto& [text, xyz, first_point] :
        std::vector<Case>{{"Seconds,Latitude,Longitude,Elevation\n0,2,1,3\n",
                           {"longitude", "Latitude", "Elevation"},
                           {1, 2, 3}},
                          {"vx,vy,vz,px,py,pz\n0,0,0,1,2,3\n", {"px", "py", "pz"}, {1, 2, 3}},
+                         {"c0,c1,c2,p0,p1,p2\n0,0,0,1,2,3\n", {"p0", "p1", "p2"}, {1, 2, 3}},
+                         {"# columns: i x y z\n9 1 2 3\n", after_first, {1, 2, 3}},
+                         {"# i x y z\n9,1,2,3\n", after_first, {1, 2, 3}},
+                         {"1600000000.25 1 2 3\n1600000000.25 4 5 6\n", after_first, {1, 2, 3}},
+                         {"7 1.0 2.0 3.0\n2 4.5 5.5 6.5\n30 7.5 8.5 9.5\n", after_first, {1, 2, 3}},
+                         {"0.0 1.0 2.0 3.0\n0.1 5.0 2.0 3.0\n0.2 2.0 2.0 3.0\n0.3 7.0 2.0 3.0\n"
+                          "0.4 3.0 2.0 3.0\n",
+                          after_first,
+                          {1, 2, 3}},
                          {"0,1,2\n3,4,5\n", {"0", "1", "2"}, {3, 4, 5}},
                          {"0,1,2\n3,4,5\n", {"field1", "field2", "field3"}, {0, 1, 2}},
                          {"1,1.5,2.5,3.5\n2,4.5,5.5,6.5\n3,7.5,8.5,9.5\n",
@@ -119,6 +146,17 @@ TEST_F(PointLayoutsTest, WhereThePositionIsInDoubtTheRefusalsAdviceSettlesIt) {
     EXPECT_EQ(values, first_point);
   }
   EXPECT_THAT(ReadXyz("a,b,c\n1,2,3\n", {"a", "b", "d"}), FailsWith(kInvalid, "no column \"d\""));
+}
+
+TEST_F(PointLayoutsTest, RastersLinesAndMapsInMillimetresNeedNoFlag) {
+  std::string raster, line, map;
+  for (int i = 0; i < 9; ++i) {
+    absl::StrAppend(&raster, i, " 0.5 ", i * i, ".5 0.5\n");
+    absl::StrAppend(&line, i, ".5 ", 2 * i, ".5 0.5 0.5\n");
+    absl::StrAppend(&map, "540000000", i * i, ".5 50000000", i, ".5 0.5 0.5\n");
+  }
+  for (const std::string& text : {raster, line, map})
+    EXPECT_EQ(ReadXyz(text).status(), absl::OkStatus()) << text;
 }
 
 TEST_F(PointLayoutsTest, ACountThatIsNotMetIsRefused) {

@@ -20,6 +20,8 @@ TEST_F(PosesTest, EachFormGivesTheSameMatrix) {
         "#ground truth trajectory\n1.5 5 6 7.5 0 0 0.7071 0.7071\n#2.5 0 0 0 0 0 0 1\n",
         "#t x y z qw qx qy qz\n#run two\n1.5 5 6 7.5 0.7071 0 0 0.7071\n#end\n",
         "time,x,y,z,q0,q1,q2,q3\n1,5,6,7.5,0.7071,0,0,0.7071\n",
+        "# format: t x y z qx qy qz qw\n1.5 5 6 7.5 0 0 0.7071 0.7071\n",
+        "# format: t x y z qw qx qy qz\nt x y z qw qx qy qz\n1.5 5 6 7.5 0.7071 0 0 0.7071\n",
         "# one of the runs that were made today\n1.5 5 6 7.5 0 0 0.7071 0.7071\n",
         ",0,1,2,3,4,5,6,7,8,9,10,11\n0,0,-1,0,5,1,0,0,6,0,0,1,7.5\n",
         "0,1,2,3,4,5,6,7\n1.5,5,6,7.5,0,0,0.7071,0.7071\n",
@@ -50,6 +52,8 @@ TEST_F(PosesTest, AQuaternionTurnsAboutItsAxisAndTumsTimesAreKept) {
 TEST_F(PosesTest, TimesInAnotherUnitBecomeSeconds) {
   for (const char* text :
        {"#timestamp [ns],x,y,z,qw,qx,qy,qz\n2500000000,0,0,0,1,0,0,0\n",
+        "sec,nsec,x,y,z,qx,qy,qz,qw\n2,500000000,0,0,0,0,0,0,1\n",
+        "header.stamp.sec,header.stamp.nanosec,x,y,z,qx,qy,qz,qw\n2,500000000,0,0,0,0,0,0,1\n",
         "x y z qx qy qz qw time_ms\n0 0 0 0 0 0 1 2500\n",
         "%time,field.header.stamp,x,y,z,qx,qy,qz,qw\n7,2500000000,0,0,0,0,0,0,1\n"}) {
     ASSERT_OK_AND_ASSIGN(const Trajectory got, ReadPoses(File("poses.csv", text)));
@@ -86,6 +90,10 @@ TEST_F(PosesTest, AFaultIsNamed) {
            {"t x y z q1 q2 q3 q4\n0 0 0 0 1 0 0 0", "rename its columns"},
            {"a,b,c,d,e,f,g,h\n0,0,0,0,1,0,0,0", "rename its columns"},
            {"# time x y z a b c d\n0 0 0 0 1 0 0 0", "rename its columns"},
+           {"# format: t x y z qw qx qy qz\n0 0 0 0 1 0 0 0", "puts w before x"},
+           {"# t x y z qw qx qy qz\n# run two\n0,0,0,0,1,0,0,0", "puts w before x"},
+           {"# t [s] x [m] y [m] z [m] qw qx qy qz\n0 0 0 0 1 0 0 0", "puts w before x"},
+           {"# quaternions are (w, x, y, z)\n0 0 0 0 1 0 0 0", "puts w before x"},
            {"t qw qx qy qz a b c\n0 1 0 0 0 0 0 0", "expected timestamp, tx, ty, tz"},
            {"1 0 0 0\n0 1 0 0\n", "the last matrix has 2 of its 4 rows"}}) {
     EXPECT_THAT(ReadPoses(File("poses.txt", text)), FailsWith(kInvalid, message));

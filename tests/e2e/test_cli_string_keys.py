@@ -78,6 +78,8 @@ def test_the_first_line_is_a_header_or_a_key_and_a_guess_is_told(
         (b"key,score\n,1\n", "--skip-blank-keys"),
         (b"key,score\ncaf\xe9,1\n", "not UTF-8"),
         (b"key\nSmith, John\n", "line 2: got 2 fields"),
+        (b"Scores\nkey,score\napple,1\n", "remove any title"),
+        (b"Scores\nkey;score\napple;1\n", "remove any title"),
     ],
 )
 def test_text_that_could_mean_two_things_is_refused(cli, name, table, text, advice):

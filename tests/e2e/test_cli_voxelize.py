@@ -97,6 +97,14 @@ def test_a_batch_needs_the_same_features_only_where_they_are_used(cli, tmp_path)
     assert "b.csv: got the columns x, y, z, ring" in cli.error(*command, "--means")
 
 
+def test_a_column_beside_x_and_y_is_no_third_axis_unless_it_is_a_height(cli):
+    command, text = ["voxelize", "-", "--voxel-size"], "id,x,y\n1,0,0\n5,0,0\n"
+    assert "--xyz" in cli.error(*command, 1, stdin=text)
+    assert cli.json(*command, "1,1", stdin=text)["voxels"] == 1
+    assert cli.json(*command, 1, "--xyz", "x,y,id", stdin=text)["voxels"] == 2
+    assert cli.json(*command, 1, stdin="x,y,height\n0,0,1\n0,0,5\n")["voxels"] == 2
+
+
 def test_with_no_range_every_finite_point_is_kept(cli, server):
     text = "X;Y;Z\r\n-0,5;0;0\r\n7,25;0;0\r\nnan;0;0\r\n"
     got = cli.json("voxelize", "-", "--voxel-size", 1, stdin=text)

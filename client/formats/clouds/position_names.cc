@@ -100,6 +100,11 @@ char CountedCharacter(const Names& plain, size_t first) {
   return is_normal ? '\0' : name[at];
 }
 
+std::string Stem(std::string name) {
+  std::erase_if(name, absl::ascii_isdigit);
+  return name;
+}
+
 }  // namespace
 
 absl::StatusOr<Fields> FindPosition(const Names& names, const Names& chosen) {
@@ -125,8 +130,13 @@ Fields FindCountedNames(const Names& names) {
     return {first, first + 1};
   }
   if (std::ssize(plain) < first + 3 || CountedCharacter(plain, first) == 0) return {};
+  const bool has_axes = CountedCharacter(plain, first) == 'x';
   for (size_t other = first + 3; other + 3 <= plain.size(); ++other) {
-    if (CountedCharacter(plain, other) == 'x') return {};
+    // Of two vectors, as in "color0,color1,color2,coord0,coord1,coord2", either may be the one.
+    const char counted = CountedCharacter(plain, other);
+    const bool starts_again = !has_axes && counted == CountedCharacter(plain, first) &&
+                              Stem(plain[other]) != Stem(plain[first]);
+    if (counted == 'x' || starts_again) return {};
   }
   return {first, first + 1, first + 2};
 }

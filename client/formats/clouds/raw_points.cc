@@ -62,6 +62,15 @@ bool AreHalvesOfFloat64(const ValueSample& sample) {
   return huge * 50 > lows || (zero == lows && lows - high_zero >= 6);
 }
 
+// Read as floats, integers and floats of the other byte order are often all but zero. A packed
+// colour is too, so only the position counts.
+bool AreNoFloats(const ValueSample& sample, int fields) {
+  const auto is_tiny = [fields](const SampledValue& each) {
+    return each.index % fields < 3 && each.value != 0 && std::abs(each.value) < 1e-25;
+  };
+  return std::ranges::count_if(sample, is_tiny) * 4 * fields > std::ssize(sample);
+}
+
 // Values are alike if they agree in sign, in being whole, and within a factor of two.
 constexpr int kSizes = 14, kKinds = 4 * kSizes + 2;
 
@@ -122,6 +131,11 @@ absl::Status CheckLayout(ByteSource& file, const PointOptions& options, int fiel
     return InvalidArgument("its values look like ", likeliest, " float64 to a point, not float32; ",
                            "pass --fields ", likeliest, " --dtype float64, or --dtype float32 if ",
                            "they are that");
+  }
+  if (!options.dtype && AreNoFloats(sample, likeliest)) {
+    return InvalidArgument(
+        "its values look like integers or big-endian floats; save them as .npy, ",
+        "or pass --dtype float32 if they are little-endian float32");
   }
   if (likeliest == fields) return absl::OkStatus();
   return InvalidArgument("its values look like ", likeliest, " ", Name(dtype), " to a point, not ",

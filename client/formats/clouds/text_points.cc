@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <set>
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "client/formats/clouds/point_sources.h"
 #include "client/formats/clouds/position_names.h"
 #include "client/formats/fields.h"
@@ -80,21 +83,61 @@ absl::Status SettleNumberedLine(CsvReader& reader, std::vector<std::string>& not
                          "--xyz field1,field2,field3 for a point, or --xyz 0,1,2 for a header");
 }
 
-// A survey, or a frame saved with its index, numbers its points in the first field.
-absl::Status CheckFirstFieldIsNoCounter(const CsvReader& reader) {
+std::vector<double> NumbersOf(std::span<const CsvLine> lines, int field) {
+  std::vector<double> numbers;
+  for (const CsvLine& line : lines) {
+    double& number = numbers.emplace_back();
+    if (field >= std::ssize(line.fields) ||
+        !absl::SimpleAtod(absl::StrReplaceAll(line.fields[field], {{",", "."}}), &number)) {
+      number = std::numeric_limits<double>::quiet_NaN();
+    }
+  }
+  return numbers;
+}
+
+bool RisesEvenly(const std::vector<double>& numbers) {
+  constexpr size_t kFewestToTell = 5;
+  if (numbers.size() < kFewestToTell) return false;
+  const double step = numbers[1] - numbers[0];
+  const auto is_uneven = [step](double a, double b) {
+    return !(std::abs(b - a - step) < step / 100);
+  };
+  return std::ranges::adjacent_find(numbers, is_uneven) == numbers.end();
+}
+
+// A survey, or a frame saved with its index, numbers its points in the first field. A logger has
+// the time there.
+absl::Status CheckFirstFieldIsX(const CsvReader& reader) {
   const std::span<const CsvLine> lines = reader.sample();
-  if (lines.size() < 3 || !HoldsFloats(lines, 1) || !HoldsFloats(lines, 2) ||
-      !HoldsFloats(lines, 3) || lines[0].fields[1] == lines[1].fields[1]) {
+  if (lines.empty() || reader.width() < 4) return absl::OkStatus();
+  const std::vector<double> first = NumbersOf(lines, 0), second = NumbersOf(lines, 1);
+  // Seconds since 1970 are above any map's coordinates in metres, and a map in millimetres is
+  // large on both axes.
+  const bool is_clock = std::ranges::all_of(first, [](double x) { return x >= 1e9; }) &&
+                        std::ranges::all_of(second, [](double y) { return std::abs(y) < 1e7; });
+  // The x of a raster also counts, but its y stays the same along a row.
+  const bool are_scattered = lines.size() >= 3 && second[0] != second[1] && HoldsFloats(lines, 1) &&
+                             HoldsFloats(lines, 2) && HoldsFloats(lines, 3);
+  std::set<int64_t> ids;
+  for (const CsvLine& line : lines) {
+    if (int64_t id = 0; absl::SimpleAtoi(line.fields[0], &id)) ids.insert(id);
+  }
+  const bool counts = ids.size() == lines.size() || (RisesEvenly(first) && !RisesEvenly(second));
+  if (!is_clock && !(are_scattered && counts)) return absl::OkStatus();
+  return InvalidArgument("its first field looks like a point's number or a time; pass --xyz ",
+                         "field2,field3,field4, or --xyz field1,field2,field3 if it is x");
+}
+
+// As in "# columns: intensity x y z".
+absl::Status CheckRemarkAgrees(const CsvReader& reader) {
+  const Fields named = FindPosition(reader.remark(), {}).value_or(Fields());
+  if (std::ssize(reader.remark()) != reader.width() || named.size() < 3 ||
+      named == Fields{0, 1, 2}) {
     return absl::OkStatus();
   }
-  int32_t first = 0;
-  if (!absl::SimpleAtoi(lines[0].fields[0], &first)) return absl::OkStatus();
-  for (int64_t i = 0; i < std::ssize(lines); ++i) {
-    if (lines[i].fields[0] != absl::StrCat(first + i)) return absl::OkStatus();
-  }
-  return InvalidArgument(
-      "its first field counts the lines, so it may be no coordinate; pass --xyz ",
-      "field2,field3,field4, or --xyz field1,field2,field3 if it is x");
+  return InvalidArgument("a comment lists the fields ", ListNames(reader.remark()), "; pass --xyz ",
+                         FieldName(named[0]), ",", FieldName(named[1]), ",", FieldName(named[2]),
+                         " if that is right, or else --xyz field1,field2,field3");
 }
 
 // With no header, the position is the first fields unless others were chosen.
@@ -102,7 +145,8 @@ absl::StatusOr<Fields> FindUnnamedPosition(const CsvReader& reader,
                                            const std::vector<std::string>& names,
                                            const PointOptions& options) {
   if (!options.xyz.empty()) return FindPosition(names, options.xyz);
-  HASHERY_RETURN_IF_ERROR(CheckFirstFieldIsNoCounter(reader));
+  HASHERY_RETURN_IF_ERROR(CheckRemarkAgrees(reader));
+  HASHERY_RETURN_IF_ERROR(CheckFirstFieldIsX(reader));
   Fields position = {0, 1, 2};
   position.resize(std::min(reader.width(), 3));
   return position;

@@ -25,12 +25,12 @@ bool IsUtf8(const std::string& text) {
 }
 
 // As in "apple 0.5 1.5", for a table whose columns take two numbers.
-bool CouldBeKeyAndValues(const CsvLine& line, const TableSpec& table) {
+bool CouldBeKeyAndValues(const CsvLine& line, const TableSpec& table, const char* separators) {
   int64_t values = 0;
   for (const ColumnSpec& column : table.columns) values += column.type.elements();
   if (values == 0 || line.width() != 1 || line.spellings[0] == Spelling::kQuoted) return false;
   const std::vector<absl::string_view> words =
-      absl::StrSplit(line.fields[0], ' ', absl::SkipEmpty());
+      absl::StrSplit(line.fields[0], absl::ByAnyChar(separators), absl::SkipEmpty());
   return std::ssize(words) > values && std::all_of(words.end() - values, words.end(), IsNumber);
 }
 
@@ -44,7 +44,20 @@ absl::Status ChooseStringKeyHeader(CsvReader& reader, const TableSpec& table,
   if (reader.sample().empty()) return absl::OkStatus();
   const CsvLine& first = reader.first_record();
   const std::span<const CsvLine> rest = reader.sample().subspan(1);
-  const auto has_spaces = [&](const CsvLine& line) { return CouldBeKeyAndValues(line, table); };
+  const auto has_spaces = [&](const CsvLine& line) {
+    return CouldBeKeyAndValues(line, table, " ");
+  };
+  const auto has_delimiter = [&](const CsvLine& line) {
+    return CouldBeKeyAndValues(line, table, "\t;|");
+  };
+  // The first line decides the delimiter, so under a title each whole line would be a key.
+  if (first.width() == 1 && !options.no_header &&
+      !IsExpectedName(first.fields[0], table, options) && !rest.empty() &&
+      has_delimiter(rest.back())) {
+    return InvalidArgument(
+        "line ", rest.back().number, " could be a key and then values, but line ", first.number,
+        " has one field; remove any title above the header, or ", "put the keys in quotes");
+  }
   if (!options.keys_only &&
       std::ranges::all_of(rest.empty() ? reader.sample() : rest, has_spaces)) {
     return InvalidArgument("its lines could be keys with spaces, or keys and then values; put the ",

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/formats/file_format.h"
 #include "client/formats/hex_keys.h"
@@ -27,6 +28,20 @@ bool HasExpectedName(const CsvLine& line, const CsvOptions& options) {
 CsvDialect DialectOf(const CsvOptions& options) {
   if (options.verbatim) return CsvDialect::kVerbatim;
   return options.is_trajectory ? CsvDialect::kBareComments : CsvDialect::kUsual;
+}
+
+std::vector<std::string> WordsOf(const CsvLine& comment) {
+  const std::string text = absl::StrJoin(comment.fields, " ");
+  std::vector<std::string> words = absl::StrSplit(text.substr(text.rfind(':') + 1),
+                                                  absl::ByAnyChar(" \t,;|"), absl::SkipEmpty());
+  std::erase_if(words, [](const std::string& word) {
+    return absl::StrContains("[(", word.front()) && absl::StrContains("])", word.back());
+  });
+  for (std::string& word : words) {
+    word.erase(0, word.find_first_not_of("[("));
+    if (word.find_first_of("[(") == std::string::npos) word.erase(word.find_last_not_of("]).") + 1);
+  }
+  return words;
 }
 
 // Stops at an error, which comes up again when the file is read.
@@ -226,6 +241,9 @@ absl::StatusOr<CsvReader> CsvReader::Open(std::unique_ptr<ByteSource> source,
     while (reader.line_.number < lines[i].number) {
       HASHERY_ASSIGN_OR_RETURN(const bool more, reader.splitter_.Next(reader.line_));
       if (!more) return InvalidArgument("the file changed while it was being read");
+      if (!reader.line_.is_comment) continue;
+      std::vector<std::string> words = WordsOf(reader.line_);
+      if (std::ranges::any_of(words, options.is_expected_name)) reader.remark_ = std::move(words);
     }
     if (i == opening.header || lines[i].is_comment) continue;
     reader.notes_.push_back(absl::StrCat("skipped line ", lines[i].number,
@@ -297,9 +315,12 @@ absl::StatusOr<bool> CsvReader::Next() {
   }
   if (count_) ++count_->present;
   if (std::ssize(line_.fields) < width_ || line_.width() > width_) {
-    return InvalidArgument("line ", line_.number, ": got ", line_.width(),
-                           line_.width() == 1 ? " field" : " fields", ", expected ", width_,
-                           header_.empty() ? " like the first record" : " like the header");
+    // Among fields of free text, a title cannot be told from a record.
+    const bool may_follow_title = width_ == 1 && !line_.spellings.empty();
+    return InvalidArgument(
+        "line ", line_.number, ": got ", line_.width(), line_.width() == 1 ? " field" : " fields",
+        ", expected ", width_, header_.empty() ? " like the first record" : " like the header",
+        may_follow_title ? "; remove any title above the header, or put this key in quotes" : "");
   }
   return true;
 }

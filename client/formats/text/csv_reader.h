@@ -53,6 +53,9 @@ class CsvReader {
   const std::vector<std::string>& header() const { return header_; }
   // Whether the header is a comment that is as wide as the records, and so may be only prose.
   bool header_is_comment() const { return header_is_comment_; }
+  // The words of the last comment above the records that has an expected name, less any label such
+  // as "format:" and units in brackets. If there is no header, it may be meant as one.
+  const std::vector<std::string>& remark() const { return remark_; }
   // The number of fields in a record.
   int width() const { return width_; }
   // Has no fields if the file has no records.
@@ -98,6 +101,7 @@ class CsvReader {
   NumberParser numbers_;
   std::vector<std::string> header_;
   bool header_is_comment_ = false;
+  std::vector<std::string> remark_;
   int width_ = 0;
   std::vector<CsvLine> sample_;
   bool sample_is_whole_file_ = false;
