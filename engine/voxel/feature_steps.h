@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "engine/device/tile.h"
@@ -30,10 +31,22 @@ struct GatherFeatures {
         to[column] = from[column];
     }
     for (int64_t column = tile.lane; means != nullptr && column < columns; column += tile.size) {
-      const double sum =
-          AddInOrder(0, 0, count, [&](int64_t slot) { return points.At(indices[slot], column); });
+      const auto value = [&](int64_t slot) -> double { return points.At(indices[slot], column); };
+      double sum = AddInOrder(0, 0, count, value);
+      int64_t added = count;
+      // As in a grid, a NaN or an infinity is left out. Most voxels have none, and skip this pass.
+      if (!std::isfinite(sum)) {
+        sum = 0;
+        for (int64_t slot = 0; slot < count; ++slot) {
+          if (std::isfinite(value(slot))) {
+            sum += value(slot);
+          } else {
+            --added;
+          }
+        }
+      }
       means[voxel * columns + column] =
-          WithOneNan(static_cast<Real>(sum / static_cast<double>(count)));
+          WithOneNan(static_cast<Real>(sum / static_cast<double>(added)));
     }
   }
 };

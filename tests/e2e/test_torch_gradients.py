@@ -49,6 +49,12 @@ def test_gradients_reach_a_named_field_and_come_through_a_pipeline(cpu_client):
     assert fields["intensity"].grad.tolist() == [0.5, 1, 0, 0.5, 0]
 
 
+def test_a_value_that_is_left_out_of_a_mean_gets_no_gradient(cpu_client):
+    points = leaf([[0, 0, 0, 1], [0, 0, 0, np.nan], [0, 0, 0, 3]])
+    cpu_client.voxelize(points, 1, means=True).means.sum().backward()
+    assert points.grad[:, 3].tolist() == [0.5, 0, 0.5]
+
+
 def test_points_that_make_no_voxel_get_zeros(cpu_client):
     points = leaf(POINTS[2:3])
     cpu_client.voxelize(points, means=True, **SETTINGS).means.sum().backward()

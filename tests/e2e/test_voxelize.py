@@ -157,6 +157,13 @@ def test_transposed_points_are_refused_unless_row_splits_say_how_many_there_are(
     assert len(cpu_client.voxelize(np.ones((rows, rows)), 1).point_indices) == rows
 
 
+def test_a_value_that_is_not_finite_is_left_out_of_its_mean(client):
+    points = [[0, 0, 0, 1, np.nan], [0, 0, 0, np.nan, np.inf], [0, 0, 0, 3, np.nan]]
+    got = client.voxelize(points, 1, means=True)
+    assert_array_equal(got.means, [[0, 0, 0, 2, np.nan]])
+    assert got.counts.tolist() == [3]
+
+
 def test_ten_million_points_fit_in_one_call(client):
     # Point i is in the cell with linear index i % 1,000,000, on a grid of 100 cells an axis.
     cells = np.indices((100, 100, 100), np.int32).reshape(3, -1)[::-1].T

@@ -114,10 +114,15 @@ class Reference {
     std::vector<Real> means(columns_);
     for (int64_t column = 0; column < columns_; ++column) {
       double sum = 0;
+      int64_t finite = 0;
       for (int64_t slot = 0; slot < kept; ++slot) {
-        sum += dense[slot * columns_ + column] = points_[members[slot] * columns_ + column];
+        const Real value = points_[members[slot] * columns_ + column];
+        dense[slot * columns_ + column] = value;
+        if (!std::isfinite(value)) continue;
+        sum += value;
+        ++finite;
       }
-      means[column] = std::isnan(sum) ? NAN : static_cast<Real>(sum / kept);
+      means[column] = finite == 0 ? NAN : static_cast<Real>(sum / finite);
     }
     if (settings_.dense || settings_.means) out_.counts.push_back(kept);
     if (settings_.dense) out_.dense += BytesOf(dense);

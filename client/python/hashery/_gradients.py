@@ -39,8 +39,10 @@ def voxels_with_gradients(result: VoxelizeResult, points: Tensor) -> VoxelizeRes
         voxels = voxels.index_put((is_filled,), kept)
     if means is not None:
         voxel_of_each = torch.repeat_interleave(counts.long(), output_size=len(kept))
-        sums = torch.zeros_like(means).index_add(0, voxel_of_each, kept)
-        means = with_gradient(means, sums / counts[:, None])
+        zeros, is_finite = torch.zeros_like(means), kept.isfinite()
+        sums = zeros.index_add(0, voxel_of_each, kept.where(is_finite, 0))
+        added = zeros.long().index_add(0, voxel_of_each, is_finite.long())
+        means = with_gradient(means, sums / added.clamp(min=1))
     return dataclasses.replace(result, voxels=voxels, means=means)
 
 
