@@ -310,7 +310,7 @@ def test_no_library_and_no_driver_is_loaded_for_numpy(cpu_server, name):
     program = f"""
 import sys, hashery
 hashery.connect({cpu_server.address!r}).create_table({name!r}).insert(range(10**4))
-loaded = sorted({{"torch", "cupy", "jax"}} & set(sys.modules))
+loaded = sorted({{"torch", "cupy", "jax", "xxhash"}} & set(sys.modules))
 print(loaded, "libcuda" in open("/proc/self/maps").read())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[] False\n"

@@ -1,9 +1,9 @@
 """String keys, which a table holds as their hashes."""
 
+import importlib
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
 from hashery._convert import Array
 from hashery._errors import InvalidArgumentError, wrong_argument
@@ -52,7 +52,9 @@ def _as_array(field: str, given: Any) -> Array:
 
 
 def _hashes(field: str, strings: Array) -> Array:
-    digests = map(xxh3_128_digest, map(str.encode, strings.flat))
+    # Here, so that a program without string keys runs without the package.
+    digest = importlib.import_module("xxhash").xxh3_128_digest
+    digests = map(digest, map(str.encode, strings.flat))
     try:
         joined = np.fromiter(digests, f"S{HASH_BYTES}", strings.size)
     except UnicodeEncodeError as error:
