@@ -24,9 +24,11 @@ absl::StatusOr<Request> WithTensor(Request& request, absl::string_view name,
   return std::move(request);
 }
 
-absl::StatusOr<Request> WithPoints(Request& request, const TensorInput& points, int64_t columns,
-                                   v1::Tensor* field, std::vector<int64_t> reply_widths) {
-  HASHERY_ASSIGN_OR_RETURN(TensorView list, FlatPoints(points.view(), columns));
+absl::StatusOr<Request> WithPoints(Request& request, const TensorInput& points,
+                                   const GridSpec& grid, v1::Tensor* field,
+                                   std::vector<int64_t> reply_widths) {
+  HASHERY_ASSIGN_OR_RETURN(TensorView list,
+                           FlatPoints(points.view(), 3 + std::ssize(grid.features)));
   return WithTensor(request, "points", std::move(list), field, std::move(reply_widths));
 }
 
@@ -88,8 +90,7 @@ CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const Tensor
   insert.set_name(grid.name());
   for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
   ToProto(placement, &insert);
-  return {WithPoints(request, points, 3 + std::ssize(grid.grid().features), insert.mutable_points(),
-                     {}),
+  return {WithPoints(request, points, grid.grid(), insert.mutable_points(), {}),
           [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
             return FromProto(answer.outcome.insert_points());
           }};
@@ -100,7 +101,7 @@ CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput
   Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
   find.set_name(grid.name());
-  return {WithPoints(request, points, 3, find.mutable_points(),
+  return {WithPoints(request, points, grid.grid(), find.mutable_points(),
                      VoxelWidths(grid.grid(), /*with_distances=*/false)),
           ReadVoxelBatch};
 }
@@ -121,7 +122,7 @@ CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& p
   v1::FindNearestRequest& find = *request.operation.mutable_find_nearest();
   find.set_name(grid.name());
   find.set_radius(radius);
-  return {WithPoints(request, points, 3, find.mutable_points(),
+  return {WithPoints(request, points, grid.grid(), find.mutable_points(),
                      VoxelWidths(grid.grid(), /*with_distances=*/true)),
           ReadVoxelBatch};
 }

@@ -31,10 +31,16 @@ struct VoxelPageReader {
   VoxelFilter filter;
 };
 
-absl::Status Validate(const FindVoxelsRequest& request, const TensorType& cell) {
+absl::Status Validate(const FindVoxelsRequest& request, const GridSpec& spec,
+                      const TensorType& cell) {
   if (request.where == Where::kCells) return ValidateList("cells", request.list, cell);
   HASHERY_RETURN_IF_ERROR(WithContext(request.list.Validate(), "points"));
-  HASHERY_RETURN_IF_ERROR(ValidateGridPoints(request.list.type, {}));
+  // A query needs no features, but points that have just the grid's are not transposed.
+  const TensorType& type = request.list.type;
+  const bool has_features =
+      type.shape.size() == 2 && type.shape[1] == 3 + std::ssize(spec.features);
+  HASHERY_RETURN_IF_ERROR(has_features ? ValidateGridPoints(type, spec.features)
+                                       : ValidateGridPoints(type, {}));
   if (request.radius >= 0) return absl::OkStatus();
   return InvalidArgument("radius: got ", request.radius, ", expected at least 0");
 }
@@ -136,7 +142,7 @@ absl::StatusOr<std::unique_ptr<Job>> NewGridJob(JobContext& context,
                                                 FindVoxelsRequest request,
                                                 const Callback<VoxelBatchView>& done) {
   const GridSpec& spec = *session->definition().grid;
-  HASHERY_RETURN_IF_ERROR(Validate(request, session->spec().key));
+  HASHERY_RETURN_IF_ERROR(Validate(request, spec, session->spec().key));
   const int64_t count = request.list.length();
   const bool distances = request.where == Where::kNearPoints;
   const int64_t reply_bytes = count * StagedVoxels::VoxelBytes(spec, distances);

@@ -5,6 +5,7 @@ import pytest
 from numpy.lib.recfunctions import unstructured_to_structured
 from numpy.testing import assert_array_equal
 from refusals import cases
+from server_process import ServerProcess
 
 import hashery
 
@@ -114,10 +115,13 @@ def test_voxelize_puts_the_position_first_and_the_other_fields_in_their_order(cp
             cpu_client.voxelize(point, voxel_size)
 
 
-def test_integers_are_averaged_only_if_they_are_named(cpu_client):
-    points = {"x": [0, 0], "y": [0, 0], "z": [0, 0], "class": [2, 6], "red": [100, 200]}
-    with pytest.raises(hashery.InvalidArgumentError, match=r"'class': got integers.*features="):
+@pytest.mark.parametrize("label", [{"kind": [2, 6]}, {"Classification": [2.0, 6.0]}], ids=str)
+def test_what_may_be_classes_is_averaged_only_if_it_is_named(cpu_client, label):
+    position, red = {"x": [0, 0], "y": [0, 0], "z": [0, 0]}, {"red": [100, 200]}
+    points = position | label | red
+    with pytest.raises(hashery.InvalidArgumentError, match=r"may hold classes.*features="):
         cpu_client.voxelize(points, 1, means=True)
+    assert cpu_client.voxelize(position | red, 1, means=True).means[0, 3] == 150
     assert cpu_client.voxelize(points, 1, means=True, features="red").means[0, 3] == 150
     dense = cpu_client.voxelize(points, 1, dense=True, max_points_per_voxel=2)
     assert dense.voxels[0, :, 3].tolist() == [2, 6]
@@ -158,10 +162,34 @@ def test_a_small_array_is_still_points(cpu_client, shape):
     assert len(cpu_client.voxelize(np.ones(shape), 1).point_indices) == np.prod(shape[:-1])
 
 
+def test_a_few_points_with_many_known_fields_are_not_transposed(cpu_client, name):
+    features = {f"f{i}": "max" for i in range(20)}
+    grid = cpu_client.create_grid(name, 1, features=features)
+    points = np.ones((3, 23))
+    grid.insert(points)
+    assert grid.find(points).found.all()
+    assert grid.nearest(points, 1).found.all()
+    frame = pd.DataFrame(points, columns=[*"xyz", *features])
+    assert cpu_client.voxelize(frame, 1, means=True).counts.tolist() == [3]
+    with pytest.raises(hashery.InvalidArgumentError, match="transposed"):
+        cpu_client.voxelize(pd.DataFrame(points), 1, means=True)
+
+
+def test_the_last_part_of_wide_points_is_not_so_short_as_to_look_transposed(bin_dir):
+    with (
+        ServerProcess(bin_dir, "--max-message-size", "16KiB") as server,
+        hashery.connect(server.address) as client,
+    ):
+        # At most 20 of these fit in a part, which would leave 3 over.
+        points = np.ones((20 * 20 + 3, 100), np.float32)
+        grid = client.create_grid("wide", 1, durability="none")
+        assert grid.insert(points, allow_split=True).points_kept == len(points)
+
+
 def test_a_dict_of_tensors_is_answered_in_kind(client, torch_device):
     torch = pytest.importorskip("torch")
     fields = {name: torch.tensor(values, device=torch_device) for name, values in FIELDS.items()}
-    means = client.voxelize(fields, 1, means=True).means
+    means = client.voxelize(fields, 1, features=FEATURES, means=True).means
     assert means.device == torch_device
     assert_array_equal(means.cpu().numpy(), client.voxelize(POINTS, 1, means=True).means)
 

@@ -174,3 +174,10 @@ def test_wrong_settings_are_refused_at_once(arguments, cause):
 def test_wrong_points_are_refused(cpu_client, points):
     with pytest.raises(hashery.InvalidArgumentError, match="points: got"):
         Voxelization(SIZE, RANGE, 3, client=cpu_client)(points)
+
+
+def test_a_few_points_with_many_features_are_points_and_a_transposed_scan_is_not(cpu_client):
+    voxelization = Voxelization(SIZE, RANGE, 8, 10, client=cpu_client)
+    assert voxelization(torch.zeros(5, 35))[2].tolist() == [5]
+    with pytest.raises(hashery.InvalidArgumentError, match="transposed"):
+        voxelization(torch.zeros(4, 1000))

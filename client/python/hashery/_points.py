@@ -1,5 +1,6 @@
 """Points whose fields have names, as one array with a column for each field that a call needs."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -20,23 +21,34 @@ Points: TypeAlias = TensorLike | Mapping[str, TensorLike]
 _AXES = ("x", "y", "z")
 # As in the server's check for transposed points.
 _USUAL_WIDTH = 16
+# Names that say whether a field has a mean. PCD and ROS often hold labels as floats.
+_LABEL = re.compile(r"(class(ification)?|label|instance|semantic|(^|_)(id|ring|flag))s?$")
+_MEASURE = re.compile(r"intensity|reflectivity|range|red|green|blue|[rgb]")
 
 
-def point_array(
-    given: Any,
+def point_array(given: Any, voxel_size: Sequence[float], features: Sequence[str] = ()) -> Any:
+    """Points as [..., k]. Named ones have the position and then `features`."""
+    if is_frame(given):
+        return frame_points(whole_frame("points", given), voxel_size, features)
+    if holds_frames(given):
+        raise wrong_argument("points", type(given).__name__, "one array or one frame")
+    return column_values("points", given)
+
+
+def is_numbered(frame: Frame) -> bool:
+    """As pandas.DataFrame(array) is, whose labels are 0, 1, 2 and so on."""
+    return bool(frame.columns) and list(frame.columns) == list(range(len(frame.columns)))
+
+
+def frame_points(
+    frame: Frame,
     voxel_size: Sequence[float],
-    features: Sequence[str] | None = (),
+    features: Sequence[str] | None,
     *,
     for_means: bool = False,
 ) -> Any:
-    """Named points as [..., k]: the position, then `features`, or for None every other field."""
-    if not is_frame(given):
-        if holds_frames(given):
-            raise wrong_argument("points", type(given).__name__, "one array or one frame")
-        return column_values("points", given)
-    frame = whole_frame("points", given)
-    # Such as pandas.DataFrame(array), whose labels are 0, 1, 2 and so on.
-    if frame.columns and list(frame.columns) == list(range(len(frame.columns))):
+    """The position, then `features`, or for None every other field."""
+    if is_numbered(frame):
         names = list(frame.columns)
     else:
         names = _chosen_names(frame, len(voxel_size), features)
@@ -87,10 +99,12 @@ def _chosen_names(frame: Frame, axes: int, features: Sequence[str] | None) -> li
 
 def _require_no_labels(frame: Frame, names: list[Any]) -> None:
     for name in names:
-        if _numbers(name, frame.fields[name]).dtype.kind in "iu":
+        word = str(name).lower()
+        is_integer = _numbers(name, frame.fields[name]).dtype.kind in "iu"
+        if _LABEL.search(word) or (is_integer and not _MEASURE.fullmatch(word)):
             raise InvalidArgumentError(
-                f"{_label(name)}: got integers, which may be classes, whose mean is another class; "
-                "name the fields to average with features="
+                f"{_label(name)}: it may hold classes or ids, whose mean is another one; name the "
+                "fields to average with features="
             )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -159,14 +160,14 @@ class Request(Generic[Result]):
         )
 
     def parts(
-        self, length: int, read: Callable[[Reply], _PartResult], receipts: Receipts
+        self, count: int, read: Callable[[Reply], _PartResult], receipts: Receipts
     ) -> Generator[tuple[Request[_PartResult], int], None, None]:
         """Each part with its length. They share the message, so each is good until the next."""
         total = self.tensors[0][1].shape[0]
         held_back = {field: getattr(self.message, field) for field in self.last_part_fields}
         try:
-            for start in range(0, total, length):
-                stop = min(start + length, total)
+            # They are equally long, since a short last part of wide points would look transposed.
+            for start, stop in itertools.pairwise(total * n // count for n in range(count + 1)):
                 part: Request[_PartResult] = copy.copy(self)  # type: ignore[arg-type]
                 part.read, part.receipts = read, receipts
                 part.tensors = [(tensor, elements[start:stop]) for tensor, elements in self.tensors]

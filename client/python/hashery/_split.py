@@ -142,7 +142,7 @@ def _run_in_parts(
     total = shapes[0][0]
     longest = max(part_bytes * total // max(request.input_bytes, request.reply_bytes), 1)
     joined = JoinedReply(request.kind, total)
-    parts = request.parts(math.ceil(total / math.ceil(total / longest)), joined.append, receipts)
+    parts = request.parts(math.ceil(total / longest), joined.append, receipts)
     is_write, is_grpc = request.method.has_request_id, channel.transport() == "grpc"
     run_parts = (_chain if is_write else _spread) if is_grpc else _one_by_one
     label = f"{request.message.name}: {request.method.operation.replace('_', ' ')}"

@@ -8,11 +8,11 @@ from types import FrameType
 
 from hashery import _arguments
 from hashery._errors import wrong_argument
-from hashery._frames.sources import is_frame
+from hashery._frames.sources import is_frame, whole_frame
 from hashery._gradients import needs_gradient, voxels_with_gradients
 from hashery._kind import Kind
 from hashery._libraries import kind_of
-from hashery._points import point_array
+from hashery._points import frame_points, is_numbered, point_array
 from hashery._protocol import CONVENTIONS, Message
 from hashery._reply import Reply
 from hashery._request import Request
@@ -36,7 +36,13 @@ def voxelize_request(
         names = _arguments.names("features", features, "feature")
     else:
         raise wrong_argument("features", features, "None, since these points have no named fields")
-    points = point_array(points, settings.voxel_size[:], names, for_means=settings.means)
+    has_names = False
+    if is_frame(points):
+        frame = whole_frame("points", points)
+        has_names = not is_numbered(frame)
+        points = frame_points(frame, settings.voxel_size[:], names, for_means=settings.means)
+    else:
+        points = point_array(points, settings.voxel_size[:])
     has_gradient, is_ragged = returns_points and needs_gradient(points), settings.ragged
     settings.ragged |= has_gradient
 
@@ -54,6 +60,9 @@ def voxelize_request(
     request.message.settings.CopyFrom(settings)
     count = request.add_points(request.message.points, points, len(settings.voxel_size))
     point_bytes, items = request.input_bytes // max(count, 1), 1
+    if row_splits is None and has_names and count < request.message.points.shape[1]:
+        # Or a few points with many fields would be refused as transposed.
+        row_splits = [0, count]
     if row_splits is not None:
         # The server reads them on the host.
         splits = kind_of(row_splits).values("row_splits", row_splits)
@@ -73,8 +82,7 @@ def _warn_of_cut(settings: Message) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("hashery."):
         level, frame = level + 1, frame.f_back
     warnings.warn(
-        f"max_voxels={settings.max_voxels} cut off some voxels, {lost}; `dropped.voxels` in the "
-        "result says how many",
+        f"max_voxels={settings.max_voxels} cut off some voxels, {lost}; raise it to keep them",
         stacklevel=level,
     )
 

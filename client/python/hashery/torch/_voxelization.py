@@ -16,6 +16,8 @@ from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery.torch._eager import call_eagerly
 
 _DYNAMIC = -1
+# A transposed scan has more columns than this.
+_MOST_FEATURES = 256
 
 
 class Voxelization(torch.nn.Module):
@@ -100,6 +102,9 @@ class Voxelization(torch.nn.Module):
             points = points.float()
         if self._client is None:
             self._client = connect()
+        if len(points) < points.shape[-1] <= _MOST_FEATURES:
+            # Or a nearly empty cloud with many features would be refused as transposed.
+            options["row_splits"] = [0, len(points)]
         return self._client.voxelize(
             points, size, range_min=low, range_max=high, convention="mmcv", **options
         )
