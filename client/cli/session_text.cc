@@ -91,14 +91,11 @@ Durability DurabilityOf(const SessionInfo& session) {
 
 std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   std::vector<Cells> lines = {
-      {"NAME", "KIND", "SIZE", "VERSION", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
+      {"NAME", "KIND", "SIZE", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
   for (const SessionInfo& session : sessions) {
     const Shard& place = session.table.shard;
-    Cells line = {session.name,
-                  place.is_whole() ? KindName(session.kind) : place.ToString(),
-                  SizeCell(session),
-                  session.out_of_service ? "-" : Grouped(session.version),
-                  FormatByteSize(session.memory_bytes),
+    Cells line = {session.name, place.is_whole() ? KindName(session.kind) : place.ToString(),
+                  SizeCell(session), FormatByteSize(session.memory_bytes),
                   FormatByteSize(session.disk_bytes)};
     const std::string durability(Name(DurabilityOf(session)));
     if (session.kind == SessionKind::kTable) {
