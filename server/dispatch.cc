@@ -271,6 +271,8 @@ absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& cre
   struct Open {
     Allowance::Share stream;
     std::unique_ptr<Pages<Page>> pages;
+    // A scan outlives renames, and its receipts must stay those of the name that it asked for.
+    uint64_t first_serial = 0;
   };
   HASHERY_ASSIGN_OR_RETURN(const Permit permit, context.tokens.Authenticate(credential));
   HASHERY_RETURN_IF_ERROR(request.status());
@@ -287,12 +289,15 @@ absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& cre
       return answer(still);
     Caller with_receipt = caller;
     with_receipt.receipt = std::make_shared<Receipt>();
-    const auto pass_on =
-        [answer, field, receipt = with_receipt.receipt](absl::StatusOr<std::optional<Page>> page) {
-          if (!page.ok()) return answer(page.status());
-          std::optional<Page>& rows = *page;
-          answer(rows ? ReplyOf(*std::move(rows), field, receipt) : Reply());
-        };
+    const auto pass_on = [answer, field, &serial = scan->first_serial,
+                          receipt =
+                              with_receipt.receipt](absl::StatusOr<std::optional<Page>> page) {
+      if (!page.ok()) return answer(page.status());
+      if (serial == 0) serial = receipt->serial;
+      receipt->serial = serial;
+      std::optional<Page>& rows = *page;
+      answer(rows ? ReplyOf(*std::move(rows), field, receipt) : Reply());
+    };
     scan->pages->Next(pass_on, with_receipt);
   };
 }

@@ -294,10 +294,14 @@ std::vector<SessionHealth> Runtime::Health() const {
 
 absl::StatusOr<SessionInfo> Runtime::Snapshot(const std::string& name, const Expectation& expect) {
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindServing(name, expect));
+  // By the end it may have another name, and a receipt that does not fit the caller's.
+  const Receipt at_start = session->receipt();
   if (const absl::Status status = keeper_->Snapshot(*session); !status.ok()) {
     return UnlessRetired(*session, status);
   }
-  return session->Describe();
+  SessionInfo saved = session->Describe();
+  saved.receipt = at_start.Encode();
+  return saved;
 }
 
 absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name, const Expectation& expect) {
