@@ -54,12 +54,18 @@ absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::st
       const auto file,
       WithContext(formats::OutputFile::Create(path, formats::OutputFile::Readers::kOwner),
                   file_name));
+  const auto handle = servers_->Recall(request.name());
+  HASHERY_ASSIGN_OR_RETURN(internal::Expectation present,
+                           ExpectPresentState(*connection, name, ExpectationOf(handle.get())));
+  present.WriteTo(*request.mutable_expect());
   internal::ReplyStream<v1::BackupChunk> chunks(
       connection, [&](internal::Timeout timeout) { return channels->Backup(request, timeout); });
   BackupReply reply;
   for (v1::BackupChunk chunk;;) {
-    HASHERY_ASSIGN_OR_RETURN(const bool more, chunks.Next(chunk));
-    if (!more) break;
+    const absl::StatusOr<bool> more = chunks.Next(chunk);
+    if (absl::IsDataLoss(more.status())) present.NoteLoss();
+    HASHERY_RETURN_IF_ERROR(more.status());
+    if (!*more) break;
     HASHERY_RETURN_IF_ERROR(WithContext(file->Write(chunk.data()), file_name));
     reply.bytes += std::ssize(chunk.data());
     HASHERY_RETURN_IF_ERROR(

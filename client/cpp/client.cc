@@ -175,8 +175,10 @@ absl::Status Client::Rename(absl::string_view name, absl::string_view new_name,
 }
 
 absl::StatusOr<SessionInfo> Client::Snapshot(absl::string_view name) const {
-  return servers_->is_sharded() ? SnapshotShards(*servers_, name)
-                                : SnapshotSession(servers_->at(0), name);
+  const auto handle = servers_->Recall(std::string(name));
+  return servers_->is_sharded()
+             ? SnapshotShards(*servers_, name, handle.get())
+             : SnapshotSession(servers_->at(0), name, ExpectationOf(handle.get()));
 }
 
 absl::StatusOr<VoxelizeReply> Client::Voxelize(const TensorInput& points,

@@ -159,16 +159,30 @@ absl::Status RenameSession(const Connection& connection, absl::string_view name,
   return connection.RunOnce(request);
 }
 
-absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::string_view name) {
+absl::StatusOr<Expectation> ExpectPresentState(const Connection& connection, absl::string_view name,
+                                               Expectation handles) {
+  if (connection.options().on_data_loss == OnDataLoss::kIgnore) return handles;
+  handles.receipts = handles.receipts ? Receipts::Branch(std::move(handles.receipts))
+                                      : std::make_shared<Receipts>();
+  HASHERY_RETURN_IF_ERROR(GetSession(connection, name, handles).status());
+  return handles;
+}
+
+absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::string_view name,
+                                            const Expectation& handles) {
   v1::SnapshotRequest request;
   HASHERY_RETURN_IF_ERROR(SetName(name, &request));
   HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection.transport().grpc());
+  HASHERY_ASSIGN_OR_RETURN(Expectation present, ExpectPresentState(connection, name, handles));
+  present.WriteTo(*request.mutable_expect());
   v1::Session session;
   const auto attempt = [&](Timeout timeout) -> absl::Status {
     HASHERY_ASSIGN_OR_RETURN(session, channels->Snapshot(request, timeout));
     return absl::OkStatus();
   };
-  HASHERY_RETURN_IF_ERROR(connection.retrier().Run(Effect::kRepeatable, attempt));
+  const absl::Status saved = connection.retrier().Run(Effect::kRepeatable, attempt);
+  if (absl::IsDataLoss(saved)) present.NoteLoss();
+  HASHERY_RETURN_IF_ERROR(saved);
   return FromProto(session);
 }
 

@@ -47,6 +47,11 @@ absl::Status RenameSession(const Connection& connection, absl::string_view name,
                            absl::string_view new_name, const RenameOptions& options,
                            const Expectation& expectation,
                            std::optional<uint64_t> replaced_id = std::nullopt);
-absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::string_view name);
+// For a snapshot or a backup, which is sent again after a crash: `handles`, and also all that the
+// session holds now, so that the second attempt cannot pass off an earlier state as saved.
+absl::StatusOr<Expectation> ExpectPresentState(const Connection& connection, absl::string_view name,
+                                               Expectation handles);
+absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::string_view name,
+                                            const Expectation& handles);
 
 }  // namespace hashery::internal

@@ -94,6 +94,9 @@ TEST_P(LossesTest, EveryKindOfCallReportsALoss) {
       [](const auto& table) { return table.Stats().status(); },
       [](const auto& table) { return table.Shrink().status(); },
       [](const auto& table) { return table.Rename("renamed"); },
+      [&](const auto& table) {
+        return client_->Backup(table.name(), server_.PathOf("backup")).status();
+      },
       [&](const auto& table) { return client_->Rename(table.name(), "users", {.replace = true}); },
       [&](const auto& table) {
         return client_->NewPipeline().Insert(table, Keys{2}).Get().status();

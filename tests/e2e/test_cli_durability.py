@@ -1,13 +1,17 @@
 """--durability, snapshot, backup, restore and check."""
 
 import json
+import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from cli_process import Cli
+from file_lease import holding_up_readers
 from server_process import PATIENCE_SECONDS
+from waiting import wait_until
 
 
 @pytest.fixture
@@ -46,7 +50,34 @@ def test_each_durability_keeps_what_it_promises_through_a_kill(own, cpu_deployme
     assert sizes == {"sync": 2, "async": 2, "snapshot": 2, "none": 0}
     assert all(session["disk_bytes"] > 0 and session["problem"] is None for session in sessions)
     header, first, *_ = own.run("ls").stdout.splitlines()
+    assert " ".join(header.split()) == "NAME KIND SIZE MEMORY DISK DURABILITY KEY COLUMNS"
     assert first[header.index("DURABILITY") :].startswith("async")
+
+
+def test_a_save_that_a_crash_cuts_does_not_go_on_with_an_earlier_state(
+    own, cpu_deployment, tmp_path
+):
+    client, data = cpu_deployment.client, cpu_deployment.data_dir
+    own.run("table", "create", "users")
+    older = shutil.copytree(data, data.with_name("older"))
+    own.run("table", "insert", "users", "--key", "1")
+    (snapshot,) = cpu_deployment.files_of("users", "*.snapshot")
+    with ThreadPoolExecutor() as pool, cpu_deployment.connect() as other:
+        with holding_up_readers(snapshot) as is_held_up:
+            commands = [pool.submit(own.error, "backup", "users", "-o", "users.backup")]
+            wait_until(is_held_up, "the first backup, which the other calls wait for")
+            commands.append(pool.submit(own.error, "snapshot", "users"))
+            calls = [
+                pool.submit(other.snapshot, "users"),
+                pool.submit(other.backup, "users", tmp_path / "users.backup"),
+            ]
+            wait_until(lambda: client.info().usage.streams == 4, "every call")
+            cpu_deployment.stop(signal.SIGKILL)
+        cpu_deployment.data_dir = older
+        cpu_deployment.start()
+        assert all("has lost writes" in command.result() for command in commands)
+        assert all("has lost writes" in str(call.exception()) for call in calls)
+    assert not (tmp_path / "users.backup").exists()
 
 
 def test_an_import_takes_the_files_durability_unless_given_one(cli, name):

@@ -1,10 +1,12 @@
 """The command line on sharded tables, checked against the Python client."""
 
 import contextlib
+import shutil
 
 import numpy as np
 import pytest
 from cli_process import Cli
+from cluster import Cluster, assert_has_counts, create_counts
 from server_process import ServerProcess
 
 import hashery
@@ -151,6 +153,19 @@ def test_a_wrong_list_changes_nothing(cli, on, table):
     assert found(cli, table)[1] == VALUES.tolist()
     cli.run("rm", table)
     assert table not in [each["name"] for each in on(1).json("ls")]
+
+
+def test_a_publish_changes_no_shard_if_one_cannot_be_saved(bin_dir, tmp_path):
+    with Cluster(bin_dir, "cpu") as cluster:
+        live = create_counts(cluster.client, "live")
+        create_counts(cluster.client, "next", durability="snapshot")
+        obstacle = cluster.shards[1].files_of("next")[0].with_name("draft.snapshot")
+        (obstacle / "inside").mkdir(parents=True)
+        cli = Cli(bin_dir, cluster.client.address, tmp_path)
+        assert "shard 1 of 3" in cli.error("rename", "next", "live", "--replace")
+        assert_has_counts(live)
+        shutil.rmtree(obstacle)
+        cli.run("rename", "next", "live", "--replace")
 
 
 def test_each_shard_is_backed_up_and_restored_on_its_own_server(cli, on, addresses, table):

@@ -68,6 +68,25 @@ def test_each_kind_of_call_is_told_once_and_is_not_applied(cpu_deployment):
         call(client, table)
 
 
+def test_a_client_that_saves_or_publishes_by_name_is_told_for_its_handle(cpu_deployment, tmp_path):
+    client = cpu_deployment.client
+    live = create_counts(client, "live")
+    calls = {
+        "saved": client.snapshot,
+        "copied": lambda name: client.backup(name, tmp_path / "backup"),
+        "published": lambda name: client.rename(name, "live", replace=True),
+    }
+    for name in calls:
+        create_counts(client, name, durability="snapshot")
+    cpu_deployment.restart(signal.SIGKILL)
+    for name, call in calls.items():
+        with is_told():
+            call(name)
+        assert len(live) == len(KEYS)
+        call(name)
+    assert len(live) == 0
+
+
 def test_a_grid_and_a_backup_are_told(cpu_deployment, tmp_path):
     client = cpu_deployment.client
     grid = client.create_grid("map", 1, durability="none")
@@ -173,6 +192,18 @@ def test_a_handle_follows_what_is_done_on_purpose(cpu_deployment, tmp_path):
     table.insert([-1])
     cpu_deployment.restart()
     assert (len(stays), len(table), len(stays)) == (0, len(KEYS) + 1, 0)
+
+
+def test_a_scan_through_a_swap_of_two_names_is_no_loss(cpu_client, name):
+    table = cpu_client.create_table(name, columns={"block": ("uint8", 4096)}, durability="none")
+    table.insert(np.arange(10_000))
+    cpu_client.create_table(f"{name}.next")
+    pages = table.scan(page_rows=100)
+    next(pages)
+    for old, new in (("", ".aside"), (".next", ""), (".aside", ".next")):
+        cpu_client.rename(name + old, name + new)
+    assert sum(map(len, pages)) == 9_900
+    assert len(table) == 0
 
 
 def test_a_pipeline_may_meet_more_sessions_than_a_request_takes_receipts(cpu_client, name):

@@ -24,7 +24,7 @@ class ShardedRename {
 
   absl::Status Run() const {
     HASHERY_RETURN_IF_ERROR(Check());
-    SaveAhead();
+    HASHERY_RETURN_IF_ERROR(SaveAhead());
     std::vector<int> others = source_.present();
     std::vector<PartStatus> parts;
     if (others.front() == 0) {
@@ -57,14 +57,20 @@ class ShardedRename {
   }
 
   // A server saves such a table before it lets it replace another. If each did so only at its turn,
-  // readers would find the shards mixed for as long as a save takes.
-  void SaveAhead() const {
+  // readers would find the shards mixed for as long as a save takes, and for good if one failed.
+  absl::Status SaveAhead() const {
     const std::vector<int> shards = source_.present();
-    if (source_.at(shards.front())->table.durability != Durability::kSnapshot) return;
-    if (target_.present().empty()) return;
-    // The rename itself reports a save that cannot be made.
-    servers_.AtOnce(shards.size(),
-                    [&](int i) { return SnapshotSession(servers_.at(shards[i]), source_.name()); });
+    // A forked child has no gRPC to ask with.
+    if (source_.at(shards.front())->table.durability != Durability::kSnapshot ||
+        target_.present().empty() || !servers_.at(0).transport().grpc().ok()) {
+      return absl::OkStatus();
+    }
+    const auto save = [&](int i) {
+      const int shard = shards[i];
+      return servers_.Blame(shard,
+                            SnapshotSession(servers_.at(shard), source_.name(), Source(shard)));
+    };
+    return AllOf(servers_.AtOnce(shards.size(), save)).status();
   }
 
   // Renames a shard if shard 0 is still ours, and otherwise deletes it, as the winner would have.
@@ -100,6 +106,13 @@ class ShardedRename {
   Expectation Source(int shard) const {
     Expectation source = ExpectationOf(handle_, shard);
     source.session_id = source_.at(shard)->id;
+    // Without a handle too, a shard that a crash empties from here on is not published.
+    if (handle_ == nullptr) {
+      source.receipts =
+          OpenedSession({*source_.at(shard)}, servers_.at(shard).options().on_data_loss)
+              .expectation()
+              .receipts;
+    }
     return source;
   }
 

@@ -188,9 +188,12 @@ absl::Status DeleteShards(const Servers& servers, absl::string_view name) {
       });
 }
 
-absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name) {
-  HASHERY_RETURN_IF_ERROR(OpenShards(servers, name).status());
-  const auto snapshot = [&](int shard) { return SnapshotSession(servers.at(shard), name); };
+absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,
+                                           const OpenedSession* handle) {
+  HASHERY_RETURN_IF_ERROR(OpenShards(servers, name, handle).status());
+  const auto snapshot = [&](int shard) {
+    return SnapshotSession(servers.at(shard), name, ExpectationOf(handle, shard));
+  };
   HASHERY_ASSIGN_OR_RETURN(const auto shards, AllOf(servers.AskEach(snapshot)));
   return TotalOf(shards);
 }

@@ -23,6 +23,7 @@ absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers);
 absl::Status ClearShards(const Servers& servers, absl::string_view name);
 // Refuses a table that lacks a shard, unless these are the servers that it was created on.
 absl::Status DeleteShards(const Servers& servers, absl::string_view name);
-absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name);
+absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,
+                                           const OpenedSession* handle);
 
 }  // namespace hashery::internal

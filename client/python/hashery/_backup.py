@@ -14,7 +14,7 @@ from hashery._info import SessionInfo
 from hashery._progress import Progress
 from hashery._protocol import message
 from hashery._receipts import Seen
-from hashery._session_requests import named, read_session
+from hashery._session_requests import expecting_present_state, named, read_session
 from hashery._shards.servers import Servers, one_server
 
 _CHUNK_BYTES = 2**20
@@ -22,13 +22,13 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _FOR_EACH_SERVER = "each has a backup of its own: call backup or restore on each of client.shards"
 
 
-def backup(servers: Servers, name: str, path: object, seen: Seen | None = None) -> int:
+def backup(servers: Servers, name: str, path: object, seen: Seen) -> int:
     channel = one_server(servers, _FOR_EACH_SERVER)
     request = named("Backup", name, lambda reply: reply.message).through(seen)
     size = estimate = 0
     with (
         _replacing(_as_path(path)) as file,
-        closing(channel.stream(request)) as chunks,
+        closing(channel.stream(expecting_present_state(channel, request))) as chunks,
         Progress(channel.shows_progress, f"{name}: backup", "B", lambda: estimate) as progress,
     ):
         for chunk in chunks:

@@ -24,7 +24,7 @@ from hashery._receipts import Seen, Shown
 from hashery._reply import Reply
 from hashery._request import Request, read_nothing
 from hashery._results import FindResult, VoxelizeResult
-from hashery._session import Session, open_session
+from hashery._session import Session, last_seen, open_session, snapshot
 from hashery._session_requests import in_service, named, read_session, rename_request
 from hashery._shards.servers import Shards, one_server
 from hashery._table import Lookup, Table, find_many_request
@@ -201,18 +201,19 @@ class Client(Handle):
         With `replace`, a session that has the new name is deleted, and its callers see the old
         session or this one, never a gap.
         """
-        return self._run(rename_request(name, new_name, replace))
+        seen = last_seen(self._servers, name)
+        return self._run(rename_request(name, new_name, replace).through(seen))
 
     def snapshot(self, name: str) -> SessionInfo:
         """Saves a session in the server's data directory now, and cuts its log."""
-        return self._run(named("Snapshot", name, read_session))
+        return snapshot(self._servers, name, last_seen(self._servers, name))
 
     def backup(self, name: str, path: str | os.PathLike[str]) -> int:
         """Writes a session, as of one moment, to a file on this machine, and returns its size.
 
         Other calls go on meanwhile. `path` changes only once the whole backup is on disk.
         """
-        return _backup.backup(self._servers, name, path)
+        return _backup.backup(self._servers, name, path, last_seen(self._servers, name))
 
     def restore(
         self, name: str, path: str | os.PathLike[str], *, replace: bool = False

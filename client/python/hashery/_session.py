@@ -16,13 +16,20 @@ from hashery._receipts import Pinned, Seen, Shown
 from hashery._reply import Reply
 from hashery._request import Request, Result, read_nothing
 from hashery._results import RowBatch, VoxelBatch
-from hashery._session_requests import in_service, named, read_session, rename_request
+from hashery._session_requests import (
+    expecting_present_state,
+    in_service,
+    named,
+    read_session,
+    rename_request,
+)
 from hashery._shards import calls, places
 from hashery._shards.servers import Servers, Shards
 
 # The server's own pages are about 2 MiB. One past the larger size comes partly outside its room.
 _USUAL_PAGE_BYTES = 3 * 2**20
 _LARGEST_PAGE_ROOM_BYTES = 2**26
+_MOST_KNOWN_NAMES = 4096
 
 _Page = TypeVar("_Page", RowBatch, VoxelBatch)
 _Session = TypeVar("_Session", bound="Session")
@@ -38,6 +45,7 @@ class Session(Handle):
         super().__init__(servers)
         self._info = info
         self._seen = seen
+        self._register()
 
     @property
     def name(self) -> str:
@@ -59,10 +67,11 @@ class Session(Handle):
         # Its copies keep the old name, where the receipts of the new one would mean nothing.
         self._seen = self._seen.copy()
         self._info = dataclasses.replace(self._info, name=str(new_name))
+        self._register()
 
     def snapshot(self) -> SessionInfo:
         """Does `Client.snapshot`."""
-        return self._run(self._request("Snapshot", read_session))
+        return snapshot(self._servers, self.name, self._seen)
 
     def backup(self, path: str | os.PathLike[str]) -> int:
         """Does `Client.backup`."""
@@ -111,6 +120,12 @@ class Session(Handle):
         for one, held in zip(seen.receipts, receipts, strict=False):
             one.held = Shown(held)
         type(self).__init__(self, servers, info, seen)
+
+    def _register(self) -> None:
+        known = _handles_of(self._servers)
+        if len(known) >= _MOST_KNOWN_NAMES:
+            known.clear()
+        known[self._servers.address, self.name] = self._seen
 
     @contextmanager
     def _as_one_write(self: _Session) -> Iterator[_Session]:
@@ -174,6 +189,23 @@ def open_session(kind: str, servers: Servers, name: str, seen: Seen) -> SessionI
             f"{info.shard.count} servers, in the order that it was created on"
         )
     return info
+
+
+def snapshot(servers: Servers, name: str, seen: Seen) -> SessionInfo:
+    request = named("Snapshot", name, read_session).through(seen)
+    if isinstance(servers, Shards):
+        return calls.run(servers, request)
+    return servers.call(expecting_present_state(servers, request))
+
+
+def last_seen(servers: Servers, name: str) -> Seen:
+    """That of the last handle for the name, if any, for a client's calls that save or publish."""
+    known = _handles_of(servers).get((servers.address, _arguments.text("name", name)))
+    return known or servers.new_seen()
+
+
+def _handles_of(servers: Servers) -> dict[tuple[str, str], Seen]:
+    return (servers.channels[0] if isinstance(servers, Shards) else servers).transports.last_seen
 
 
 def _read_stats(reply: Reply) -> TableStats:

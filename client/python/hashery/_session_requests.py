@@ -29,6 +29,14 @@ def read_session(reply: Reply) -> SessionInfo:
     return read_session_info(reply.message)
 
 
+def expecting_present_state(channel: Channel, request: Request[Result]) -> Request[Result]:
+    """For a snapshot or a backup, whose retry after a crash would pass off an earlier state."""
+    look = named("GetSession", request.message.name, read_nothing)
+    look.receipts = request.receipts
+    channel.call(look)
+    return request
+
+
 @contextmanager
 def hold(channel: Channel, name: str) -> Iterator[SessionInfo]:
     """Until it ends, reads that give the session's id reach it even if it is replaced."""

@@ -18,6 +18,7 @@ from hashery._grpc import GrpcChannel
 from hashery._grpc_fork import is_inherited
 from hashery._grpc_process import ForwardedChannel
 from hashery._protocol import METHODS, Message
+from hashery._receipts import Seen
 from hashery._reply import Reply
 from hashery._request import SCAN_FIELDS, Request, Result, read_nothing
 from hashery._retry import RequestIds, deadline_after, seconds_until
@@ -49,6 +50,8 @@ class Transports:
         self.closed = self.was_greeted = False
         self.request_ids = RequestIds()
         self.max_message_bytes = _LARGEST_MESSAGE_BYTES
+        # Of the last handle that was made for each name, by the address or the list that made it.
+        self.last_seen: dict[tuple[str, str], Seen] = {}
         self.on_close: list[Callable[[], object]] = []
         self._wanted = wanted
         # When to ask the server about itself again, unless the same-host channel works.
