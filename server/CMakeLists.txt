@@ -1,6 +1,6 @@
 find_path(HASHERY_GRPC_PROTO_DIR grpc/health/v1/health.proto
           PATHS ${CMAKE_SYSTEM_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto REQUIRED)
-hashery_generate(health ${HASHERY_GRPC_PROTO_DIR} grpc/health/v1/health WITH_SERVICES)
+hashery_generate(health ${HASHERY_GRPC_PROTO_DIR} grpc/health/v1/health)
 
 find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)

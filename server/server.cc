@@ -46,7 +46,7 @@ void HandOver(ServerContext& context, FileDescriptor socket, Acceptor& acceptor)
 
 Server::Server(Runtime& runtime, const ServerLimits& limits)
     : context_(std::make_unique<ServerContext>(runtime, limits)),
-      health_(std::make_unique<HealthService>([this] { return IsAlive(); })),
+      health_(std::make_unique<HealthService>(context_->arrivals, [this] { return IsAlive(); })),
       pipelines_(std::make_unique<Pipelines>(*context_)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,

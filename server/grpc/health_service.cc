@@ -2,14 +2,54 @@
 
 #include <google/protobuf/descriptor.h>
 
+#include <optional>
+#include <string>
+#include <utility>
+
 #include "absl/strings/match.h"
+#include "grpc/health/v1/health.pb.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
+#include "grpcpp/impl/rpc_service_method.h"
 #include "server/grpc/rpc.h"
 
 namespace hashery {
+
+// It is served as a stream of one request, so that Arrivals can end it while that is on its way.
+template <typename Stream>
+struct HealthRpc : RpcWith<Stream> {
+  using RpcWith<Stream>::RpcWith;
+
+  std::optional<Arrivals::Arrival> arrival;
+  std::string service;
+};
+
 namespace {
 
 using Request = grpc::health::v1::HealthCheckRequest;
 using Response = grpc::health::v1::HealthCheckResponse;
+
+// The methods' numbers.
+constexpr int kCheck = 0;
+constexpr int kWatch = 1;
+constexpr size_t kLongestHealthRequest = 1024;
+constexpr size_t kMostWatchers = 1024;
+
+// Calls `then` once the call has its `service`, or else ends the call.
+template <typename Call, typename Then>
+void ReadServiceName(Arrivals& arrivals, const std::shared_ptr<Call>& rpc, Then then) {
+  rpc->arrival.emplace(arrivals, rpc->context(), Arrivals::Kind::kRequest);
+  rpc->stream.Read(&rpc->request, EventLoop::Then([rpc, then](bool has_read) {
+    if (!rpc->arrival->End()) return;
+    Request request;
+    if (!has_read || rpc->request.Length() > kLongestHealthRequest ||
+        !grpc::SerializationTraits<Request>::Deserialize(&rpc->request, &request).ok()) {
+      return EndAtOnce(rpc->context(), absl::InvalidArgumentError(
+                                           "expected a HealthCheckRequest of at most 1 KiB"));
+    }
+    rpc->service = request.service();
+    then();
+  }));
+}
 
 // The empty name stands for the whole server.
 Response::ServingStatus StatusOf(const std::string& service, bool serving) {
@@ -22,22 +62,30 @@ Response::ServingStatus StatusOf(const std::string& service, bool serving) {
 
 }  // namespace
 
-class HealthService::Watcher final : public RpcWith<grpc::ServerAsyncWriter<Response>, Request>,
-                                     public std::enable_shared_from_this<Watcher> {
+class HealthService::Watcher final
+    : public HealthRpc<grpc::ServerAsyncReaderWriter<Response, grpc::ByteBuffer>>,
+      public std::enable_shared_from_this<Watcher> {
  public:
-  using RpcWith::RpcWith;
+  using HealthRpc::HealthRpc;
 
   // Before the call can start.
   void Await(HealthService& health, void* tag) {
     health_ = &health;
-    health.RequestWatch(&context(), &request, &stream, loop().queue(), loop().queue(), tag);
+    health.RequestAsyncBidiStreaming(kWatch, &context(), &stream, loop().queue(), loop().queue(),
+                                     tag);
   }
 
   void Start() {
-    const std::lock_guard lock(health_->mutex_);
-    if (has_ended()) return;
-    health_->watchers_.insert(this);
-    Update();
+    ReadServiceName(health_->arrivals_, shared_from_this(), [this] {
+      const std::lock_guard lock(health_->mutex_);
+      if (has_ended()) return;
+      if (health_->watchers_.size() == kMostWatchers) {
+        return EndAtOnce(context(),
+                         absl::ResourceExhaustedError("too many callers watch the health"));
+      }
+      health_->watchers_.insert(this);
+      Update();
+    });
   }
 
   void End() override {
@@ -49,7 +97,7 @@ class HealthService::Watcher final : public RpcWith<grpc::ServerAsyncWriter<Resp
   // Called with the service's mutex held.
   void Update() {
     if (is_sending_ || has_ended()) return;
-    const Response::ServingStatus status = StatusOf(request.service(), health_->serving_);
+    const Response::ServingStatus status = StatusOf(service, health_->serving_);
     if (status != sent_.status()) {
       sent_.set_status(status);
       is_sending_ = true;
@@ -72,6 +120,18 @@ class HealthService::Watcher final : public RpcWith<grpc::ServerAsyncWriter<Resp
   bool is_sending_ = false;
 };
 
+HealthService::HealthService(Arrivals& arrivals, std::function<bool()> is_alive)
+    : arrivals_(arrivals), is_alive_(std::move(is_alive)) {
+  using grpc::internal::RpcMethod;
+  using grpc::internal::RpcServiceMethod;
+  AddMethod(
+      new RpcServiceMethod("/grpc.health.v1.Health/Check", RpcMethod::CLIENT_STREAMING, nullptr));
+  AddMethod(
+      new RpcServiceMethod("/grpc.health.v1.Health/Watch", RpcMethod::BIDI_STREAMING, nullptr));
+  MarkMethodRaw(kCheck);
+  MarkMethodRaw(kWatch);
+}
+
 void HealthService::SetServing(bool serving) {
   const std::lock_guard lock(mutex_);
   serving_ = serving && !stopping_;
@@ -92,20 +152,23 @@ void HealthService::ServeOn(EventLoop& loop) {
 }
 
 void HealthService::ServeChecks(EventLoop& loop) {
-  using CheckRpc = RpcWith<grpc::ServerAsyncResponseWriter<Response>, Request>;
+  using CheckRpc = HealthRpc<grpc::ServerAsyncReader<Response, grpc::ByteBuffer>>;
   const auto request = [this, queue = loop.queue()](CheckRpc& rpc, void* tag) {
-    RequestCheck(&rpc.context(), &rpc.request, &rpc.stream, queue, queue, tag);
+    RequestAsyncClientStreaming(kCheck, &rpc.context(), &rpc.stream, queue, queue, tag);
   };
-  const auto serve = [this](const std::shared_ptr<CheckRpc>& rpc) {
+  const auto answer = [this](const std::shared_ptr<CheckRpc>& rpc) {
     Response response;
     std::unique_lock lock(mutex_);
-    response.set_status(StatusOf(rpc->request.service(), serving_ && is_alive_()));
+    response.set_status(StatusOf(rpc->service, serving_ && is_alive_()));
     lock.unlock();
     if (response.status() == Response::SERVICE_UNKNOWN) {
       return rpc->stream.FinishWithError({grpc::StatusCode::NOT_FOUND, "there is no such service"},
                                          Keeping(rpc));
     }
     rpc->stream.Finish(response, grpc::Status::OK, Keeping(rpc));
+  };
+  const auto serve = [this, answer](const std::shared_ptr<CheckRpc>& rpc) {
+    ReadServiceName(arrivals_, rpc, [answer, rpc] { answer(rpc); });
   };
   Serve<CheckRpc>(loop, {request, serve});
 }

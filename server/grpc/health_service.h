@@ -4,20 +4,20 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <string>
-#include <utility>
 
-#include "grpc/health/v1/health.grpc.pb.h"
+#include "grpcpp/impl/service_type.h"
+#include "server/grpc/arrivals.h"
 #include "server/grpc/event_loop.h"
 
 namespace hashery {
 
 // The standard health service. gRPC's own starts out serving, and so could vouch for a server that
-// has yet to recover its sessions.
-class HealthService final : public grpc::health::v1::Health::AsyncService {
+// has yet to recover its sessions. It needs no token, so it bounds what any stranger can make it
+// hold.
+class HealthService final : public grpc::Service {
  public:
   // While `is_alive` says no, a check says not serving.
-  explicit HealthService(std::function<bool()> is_alive) : is_alive_(std::move(is_alive)) {}
+  HealthService(Arrivals& arrivals, std::function<bool()> is_alive);
 
   void SetServing(bool serving);
   // Stops serving, and ends the watches, which would otherwise hold up the server's stop.
@@ -30,6 +30,7 @@ class HealthService final : public grpc::health::v1::Health::AsyncService {
 
   void ServeChecks(EventLoop& loop);
 
+  Arrivals& arrivals_;
   const std::function<bool()> is_alive_;
   std::mutex mutex_;
   // All guarded by mutex_.

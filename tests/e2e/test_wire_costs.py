@@ -5,6 +5,7 @@ import contextlib
 import grpc
 import numpy as np
 import pytest
+import wire
 from held_queue import MARKED_BYTES, await_queued, create_slow_grid, held
 from server_process import ServerProcess
 from simulated_host import peak_resident_bytes
@@ -102,6 +103,14 @@ def test_a_request_of_endless_receipts_is_refused(connection, method):
     expect = message(f"{method}Request").DESCRIPTOR.fields_by_name["expect"].number
     with pytest.raises(grpc.RpcError, match="receipts: the request has over"):
         next(connection.stub(method)(bytes_field(expect, bytes_field(1, b"") * EMPTY)))
+
+
+@pytest.mark.parametrize("method", ["Check", "Watch"])
+def test_a_long_health_request_is_refused_unparsed(server, method):
+    with wire.channel(server.address) as channel:
+        ask = channel.unary_stream(f"/grpc.health.v1.Health/{method}")
+        with pytest.raises(grpc.RpcError, match="at most 1 KiB"):
+            next(ask(bytes_field(1, b"x" * 2000)))
 
 
 def test_the_valid_request_with_the_most_fields_is_answered(connection, name):
