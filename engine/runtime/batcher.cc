@@ -41,7 +41,7 @@ void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, con
   }
   Queue::Entry entry{std::move(job), caller.check_still_waiting};
   Lock lock(mutex_);
-  if (const absl::Status room = CheckRoom(*queue, *entry.job); !room.ok()) {
+  if (const absl::Status room = CheckRoom(*queue, *entry.job, caller); !room.ok()) {
     lock.unlock();
     return entry.job->Refuse(room);
   }
@@ -86,10 +86,10 @@ void Batcher::Work(Lane lane) {
   }
 }
 
-absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job) const {
+absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job, const Caller& caller) const {
   if (stopping_) return ShuttingDown();
   if (!job.needs_room() || queue.entries_.empty() ||
-      (std::ssize(queue.entries_) < options_.max_queued_jobs &&
+      ((caller.has_place_in_queue || std::ssize(queue.entries_) < options_.max_queued_jobs) &&
        queue.bytes_ + job.cost().bytes <= options_.max_queued_bytes)) {
     return absl::OkStatus();
   }

@@ -129,7 +129,7 @@ class Batcher {
   static std::optional<Queue::Entry> Run(Batch batch);
 
   // These are called with mutex_ held.
-  absl::Status CheckRoom(const Queue& queue, const Job& job) const;
+  absl::Status CheckRoom(const Queue& queue, const Job& job, const Caller& caller) const;
   std::optional<Lane> LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends);
   Waiting::iterator NextFor(Lane lane);
   bool CanStart(Lane lane) { return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end(); }

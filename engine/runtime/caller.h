@@ -36,6 +36,9 @@ struct Caller {
   // Asked just before the launch, and told how long the request was queued. An error, such as a
   // deadline that has passed, drops the request and is its answer.
   std::function<absl::Status(Wait)> check_still_waiting;
+  // Set if an earlier job of the same call has found a place in this queue. A call with more jobs
+  // than the queue has places could otherwise never run.
+  bool has_place_in_queue = false;
   Lends lends = Lends::kNoThread;
   Fetches fetches = Fetches::kNothing;
   // Where the caller will put the results. They may be made there, at multiples of kArrayAlignment.

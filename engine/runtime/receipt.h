@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "engine/storage/history.h"
@@ -28,7 +28,7 @@ struct Receipt {
 struct Expectation {
   static constexpr int kMostReceipts = 64;
 
-  absl::InlinedVector<Receipt, 1> receipts;
+  std::vector<Receipt> receipts;
   uint64_t session_id = 0;
   uint64_t table_id = 0;
 };

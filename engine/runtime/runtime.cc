@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
 #include "engine/core/names.h"
 #include "engine/core/version.h"
@@ -90,6 +91,11 @@ class Countdown {
     if (--left_ > 0) return;
     lock.unlock();
     status_.ok() ? done_(std::move(results_)) : done_(status_);
+  }
+
+  absl::Status status() {
+    const std::lock_guard lock(mutex_);
+    return status_;
   }
 
  private:
@@ -347,7 +353,13 @@ void Runtime::FindMany(const std::vector<TableRequest>& finds,
     if (i + 1 < finds.size()) job->caller.lends = Caller::Lends::kNoThread;
     jobs.push_back(*std::move(job));
   }
-  for (Prepared& job : jobs) job.Submit();
+  std::set<const Session*> queued_for;
+  for (Prepared& job : jobs) {
+    job.caller.has_place_in_queue = !queued_for.insert(job.session.get()).second;
+    // A full queue refuses at once, and the finds after that must not take a place in it.
+    const absl::Status so_far = countdown->status();
+    so_far.ok() ? job.Submit() : job.job->Refuse(so_far);
+  }
 }
 
 void Runtime::Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done) {
