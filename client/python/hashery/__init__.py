@@ -7,6 +7,7 @@
 array([0, 1, 0])
 """
 
+from hashery import _grpc_fork  # noqa: F401  It must be the first to import gRPC.
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._credentials import Tls

@@ -9,13 +9,34 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import grpc
+_LONGEST_WAIT_FOR_CALLS_SECONDS = 2
+_FORK_HANDLERS = "GRPC_ENABLE_FORK_SUPPORT"
+_was_started = False
+
+
+@contextmanager
+def without_fork_handlers() -> Iterator[None]:
+    """Is around gRPC's import and its first channel. Each release reads its settings at one.
+
+    The handlers start gRPC's threads in every child, where they can abort it, even on its way to an
+    `exec`. A child does not use this gRPC, so they are off unless the program has asked for them.
+    """
+    if _was_started or _FORK_HANDLERS in os.environ:
+        yield
+        return
+    os.environ[_FORK_HANDLERS] = "0"
+    try:
+        yield
+    finally:
+        os.environ.pop(_FORK_HANDLERS, None)
+
+
+with without_fork_handlers():
+    import grpc
 
 # Before this release, gRPC closes a child's copies of its connections but restarts their timers,
 # which then send a ping into whatever socket has since got the same descriptor.
 _PINGS_STRAY = [int(part) for part in re.findall("[0-9]+", grpc.__version__)[:2]] < [1, 80]
-_LONGEST_WAIT_FOR_CALLS_SECONDS = 2
-_FORK_HANDLERS = "GRPC_ENABLE_FORK_SUPPORT"
 
 
 class _Gate:
@@ -58,7 +79,6 @@ class _Gate:
 GATE = _Gate()
 # Whatever holds state of gRPC's in this process.
 _holders: weakref.WeakSet[object] = weakref.WeakSet()
-_was_started = False
 _is_inherited = False
 _open_before_fork: list[int] = []
 
@@ -67,23 +87,6 @@ def note_holder(holder: object) -> None:
     global _was_started
     _was_started = True
     _holders.add(holder)
-
-
-@contextmanager
-def without_fork_handlers() -> Iterator[None]:
-    """Is around the making of a channel, since gRPC reads its settings for the process's first.
-
-    The handlers start gRPC's threads in every child, where they can abort it, even on its way to an
-    `exec`. A child does not use this gRPC, so they are off unless the program has asked for them.
-    """
-    if _was_started or _FORK_HANDLERS in os.environ:
-        yield
-        return
-    os.environ[_FORK_HANDLERS] = "0"
-    try:
-        yield
-    finally:
-        os.environ.pop(_FORK_HANDLERS, None)
 
 
 def is_inherited() -> bool:
