@@ -104,7 +104,7 @@ std::optional<std::string> CalibrationNear(const std::string& poses, const std::
   using Path = std::filesystem::path;
   for (const Path& folder :
        {Path(poses).parent_path(), Path(scan).parent_path(), Path(scan).parent_path() / ".."}) {
-    const Path path = (folder / "calib.txt").lexically_normal();
+    Path path = (folder / "calib.txt").lexically_normal();
     std::error_code ignored;
     if (is_regular_file(path, ignored) && formats::ReadCalibration(path).ok()) return path;
   }

@@ -48,7 +48,7 @@ def trailers_for(address, request, frame_bytes):
 
 @pytest.mark.parametrize("stray_tag", [b"\x00", b"\x0c"], ids=["zero", "end_of_group"])
 def test_a_message_in_small_frames_is_refused_for_a_stray_tag_and_read_without(bin_dir, stray_tag):
-    with ServerProcess(bin_dir) as server:
+    with ServerProcess(bin_dir, "--insecure") as server:
         for frame_bytes in (1, 4, 9, 17, 1000):
             for damaged in (stray_tag + REQUEST, REQUEST + stray_tag + REQUEST):
                 assert b"not a well-formed" in trailers_for(server.address, damaged, frame_bytes)

@@ -43,9 +43,9 @@ class Reply:
         """A new array of the reply's kind."""
         dtype = _dtype_of(tensor)
         elements = self.elements(tensor, dtype)
-        if not isinstance(elements, GpuArray):
-            return self.kind.from_host(np.array(elements), dtype)
-        if self.kind.gpu is not elements.gpu:
+        if isinstance(elements, np.ndarray):
+            return self.kind.from_host(elements.copy(), dtype)
+        if not isinstance(elements, GpuArray) or self.kind.gpu is not elements.gpu:
             return self.kind.from_host(on_host(elements), dtype)
         result = self.kind.empty_on_gpu(dtype, elements.shape)
         copy(elements, result)
@@ -72,9 +72,12 @@ class Reply:
                 if staged.buffer != ATTACHMENT_BUFFER or staged.offset < 0:
                     raise ValueError("a tensor is staged, but was given no room")
                 data = self._attachments[staged.offset]
-            if len(data) != math.prod(shape) * storage.itemsize:
+            array = np.frombuffer(data, storage)
+            if array.shape == shape:
+                return array
+            if len(array) != math.prod(shape):
                 raise ValueError(f"{len(data)} bytes for a tensor of {dtype}{list(shape)}")
-            return np.frombuffer(data, storage).reshape(shape)
+            return array.reshape(shape)
         except (IndexError, ValueError) as error:
             raise malformed_reply(error) from None
 

@@ -65,7 +65,15 @@ def _part_bytes(channel: Channel, request: Request[Any]) -> int:
     size = max(request.input_bytes, request.reply_bytes)
     if size < _NEVER_SPLIT_BYTES:
         return 0
-    transports, is_write = channel.transports, request.method.has_request_id
+    transports = channel.transports
+    # The short way, for most calls. The limit is known once the server has been greeted.
+    if (
+        size < _SPREAD_BYTES
+        and size <= transports.max_message_bytes // 2
+        and transports.was_greeted
+    ):
+        return 0
+    is_write = request.method.has_request_id
     is_grpc = channel.transport() == "grpc"
     limit = transports.max_message_bytes
     room = max(limit - _OVERHEAD_BYTES, limit // 2)

@@ -19,7 +19,7 @@ from hashery._split import say_what_was_applied
 from hashery._tensor import TensorType, column_field, list_elements, stored_type, vectors_from
 
 # Smaller batches are joined, so that they share a call and a flush of the log.
-_LEAST_PART_BYTES = 2**22
+_LEAST_PART_BYTES = 2**24
 _MOST_PART_BYTES = 2**25
 _MOST_PART_BATCHES = 1024
 # A row's number and its flag.
