@@ -176,8 +176,11 @@ def test_a_stream_fails_if_a_crash_took_its_first_rows(bin_dir):
 
 
 def test_on_shards_a_failure_counts_the_rows_that_every_shard_has(cluster, name):
-    table = cluster.client.create_table(name, columns=COLUMNS, max_rows=300_000, durability="none")
-    batches = (batch(number, rows=200_000) for number in range(2))
+    table = cluster.client.create_table(
+        name, columns=COLUMNS, max_rows=1_050_000, durability="none"
+    )
+    # Each is large enough to be a call of its own.
+    batches = (batch(number, rows=700_000) for number in range(2))
     error = failure_of(table, batches, hashery.ResourceExhaustedError, "no shard applied its part")
-    assert error.applied == 200_000
-    assert_has_first(table, 200_000)
+    assert error.applied == 700_000
+    assert_has_first(table, 700_000)
