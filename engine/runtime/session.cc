@@ -114,6 +114,12 @@ absl::Status Session::Check(const Expectation& expect) const {
     if (seen.version.epoch == epoch_ || loaded_history_.Contains(seen.version)) continue;
     HASHERY_RETURN_IF_ERROR(
         ExplainMissingVersion(name_, seen, PublishedReceipt(), loaded_history_));
+    if (context_.directory.HasMissed(seen.serial)) {
+      return absl::DataLossError(absl::StrCat(
+          "the session ", Quoted(name_),
+          " is not the one that this caller saw: the server was started on an older copy of its "
+          "data directory, which never had that one; this call was not applied"));
+    }
   }
   return absl::OkStatus();
 }

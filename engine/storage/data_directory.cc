@@ -17,6 +17,7 @@ namespace {
 
 constexpr absl::string_view kFormatPrefix = "hashery data directory, format ";
 constexpr absl::string_view kIdPrefix = "id ";
+constexpr absl::string_view kSerialPrefix = "serial ";
 constexpr absl::string_view kNewEnding = "new";
 constexpr absl::string_view kDeletedEnding = "deleted";
 // RFC 4648's, in lower case. It is safe where names ignore case, and 128 bytes still fit a name.
@@ -75,6 +76,7 @@ absl::Status SyncAncestors(FileSystem& file_system, const std::string& path) {
 struct FormatLines {
   uint64_t version = 0;
   uint64_t id = 0;
+  uint64_t serial = 0;
 };
 
 absl::StatusOr<FormatLines> ReadFormat(File& file) {
@@ -86,9 +88,10 @@ absl::StatusOr<FormatLines> ReadFormat(File& file) {
     uint64_t number = 0;
     return absl::ConsumePrefix(&line, prefix) && absl::SimpleAtoi(line, &number) ? number : 0;
   };
-  const std::pair<absl::string_view, absl::string_view> lines = absl::StrSplit(text, '\n');
-  return FormatLines{number_after(kFormatPrefix, lines.first),
-                     number_after(kIdPrefix, lines.second)};
+  std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
+  lines.resize(3);
+  return FormatLines{number_after(kFormatPrefix, lines[0]), number_after(kIdPrefix, lines[1]),
+                     number_after(kSerialPrefix, lines[2])};
 }
 
 // Serials start from the clock, so that a start on an older copy of the directory uses none again.
@@ -108,8 +111,9 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(const std::st
   HASHERY_RETURN_IF_ERROR(file_system.MakeDirectory(directory->sessions_path_));
   HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(path));
   HASHERY_RETURN_IF_ERROR(file_system.SyncDirectory(directory->sessions_path_));
-  directory->last_serial_ = SerialFromTheClock();
   HASHERY_RETURN_IF_ERROR(directory->ListSessions());
+  directory->start_serial_ = std::max<uint64_t>(directory->last_serial_, SerialFromTheClock());
+  directory->found_serial_ = directory->last_serial_.exchange(directory->start_serial_);
   // If it fails, the next change tries again. The sessions can serve meanwhile.
   directory->Settle().IgnoreError();
   return directory;
@@ -145,6 +149,7 @@ absl::Status DataDirectory::Lock(bool writable) {
     return Damaged(lock_->path(), 0, absl::StrCat("expected the line \"", kFormatPrefix, "N\""));
   }
   id_ = format.id != 0 ? format.id : RandomId();
+  last_serial_ = deleted_serial_ = format.serial;
   if (writable) {
     // A full disk must not keep a server from starting if the text is there already.
     const absl::Status written = WriteFormat();
@@ -159,7 +164,8 @@ absl::Status DataDirectory::Lock(bool writable) {
 // This is the whole migration from format 1, whose files are also files of format 2. The text fits
 // in one sector. Every start writes it, since the last one may have ended before its flush.
 absl::Status DataDirectory::WriteFormat() {
-  const std::string text = absl::StrCat(kFormatPrefix, kFormatVersion, "\n", kIdPrefix, id_, "\n");
+  std::string text = absl::StrCat(kFormatPrefix, kFormatVersion, "\n", kIdPrefix, id_, "\n");
+  if (deleted_serial_ != 0) absl::StrAppend(&text, kSerialPrefix, deleted_serial_, "\n");
   HASHERY_RETURN_IF_ERROR(lock_->Write(0, BytesIn(text)));
   return lock_->Sync();
 }
@@ -241,6 +247,9 @@ absl::Status DataDirectory::Name(const Folder& folder, const std::string& name,
 }
 
 absl::Status DataDirectory::Delete(const std::string& name) {
+  // A delete must work on a full disk too. Without this, a caller may take it for a loss.
+  deleted_serial_ = last_serial_;
+  WriteFormat().IgnoreError();
   const absl::Status moved = MoveDurably(sessions_.at(name), FreshPath(kDeletedEnding));
   if (moved.ok()) garbage_.push_back(sessions_.extract(name).mapped());
   Settle().IgnoreError();

@@ -16,7 +16,7 @@ namespace hashery {
 // one rename creates, renames or deletes a session. It also replaces one, since the higher serial
 // wins.
 //
-// One thread at a time may call, but any may call id, Examine, NewFolder and Discard.
+// One thread at a time may call, but any may call id, HasMissed, Examine, NewFolder and Discard.
 class DataDirectory {
  public:
   using Folder = std::shared_ptr<SessionFiles>;
@@ -31,6 +31,11 @@ class DataDirectory {
   const std::map<std::string, Folder>& sessions() const { return sessions_; }
   // A random number that tells this directory from any other, but not from a copy of itself.
   uint64_t id() const { return id_; }
+  // Whether a serial lies between this directory's last change and this start, so that only a
+  // later copy of the directory can have given it out.
+  bool HasMissed(uint64_t serial) const {
+    return serial > found_serial_ && serial <= start_serial_;
+  }
   // Gives DATA_LOSS once the directory has been removed or moved away.
   absl::StatusOr<DiskState> Examine() const;
 
@@ -61,6 +66,11 @@ class DataDirectory {
   const std::string sessions_path_;
   std::unique_ptr<File> lock_;
   uint64_t id_ = 0;
+  // The highest serial that was on disk at the start, and the one that the start went on from.
+  uint64_t found_serial_ = 0;
+  uint64_t start_serial_ = 0;
+  // The last serial as of the last delete, which leaves no folder to show it.
+  uint64_t deleted_serial_ = 0;
   std::atomic<uint64_t> last_serial_ = 0;
   std::map<std::string, Folder> sessions_;
   // Moves that must be on disk before any other is made, or an old session could come back.

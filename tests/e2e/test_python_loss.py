@@ -179,6 +179,25 @@ def test_a_start_on_an_older_directory_is_a_loss_even_under_sync(cpu_deployment)
         assert len(table) == len(KEYS)
 
 
+def test_a_table_made_again_is_a_loss_if_an_older_directory_lacked_it_but_not_after_a_delete(
+    cpu_deployment,
+):
+    client, data = cpu_deployment.client, cpu_deployment.data_dir
+    deleted = create_counts(client, "deleted")
+    client.delete("deleted")
+    cpu_deployment.restart()
+    older = shutil.copytree(data, data.with_name("older"))
+    lost = create_counts(client, "lost")
+    cpu_deployment.stop()
+    cpu_deployment.data_dir = older
+    cpu_deployment.start()
+    for name in ("deleted", "lost"):
+        client.create_table(name, columns={"n": "int64"})
+    with is_told():
+        lost.find([1])
+    assert (len(lost), len(deleted)) == (0, 0)
+
+
 def test_a_handle_follows_what_is_done_on_purpose(cpu_deployment, tmp_path):
     client = cpu_deployment.client
     table = create_counts(client, "table", durability="snapshot")
