@@ -156,14 +156,20 @@ struct FoldOrderedFeatures {
 
   HASHERY_HOST_DEVICE void AddToSum(int64_t row, int feature, int64_t first, int64_t last) const {
     uint64_t& stored = grid.features[row * grid.feature_count + feature];
-    uint64_t left_out = 0;
-    const double sum = AddInOrder(BitCast<double>(stored), first, last + 1, [&](int64_t at) {
-      const double value = ValueAt(at, feature);
-      left_out += std::isfinite(value) ? 0 : 1;
-      return std::isfinite(value) ? value : 0.0;
-    });
+    const auto before = BitCast<double>(stored);
+    double sum =
+        AddInOrder(before, first, last + 1, [&](int64_t at) { return ValueAt(at, feature); });
+    // Testing each value would slow every sum, and a finite sum has had only finite values.
+    if (!std::isfinite(sum)) {
+      uint64_t left_out = 0;
+      sum = AddInOrder(before, first, last + 1, [&](int64_t at) {
+        const double value = ValueAt(at, feature);
+        left_out += std::isfinite(value) ? 0 : 1;
+        return std::isfinite(value) ? value : 0.0;
+      });
+      grid.ExtraOf(row, feature) += left_out;
+    }
     stored = BitCast<uint64_t>(WithOneNan(sum));
-    if (left_out > 0) grid.ExtraOf(row, feature) += left_out;
   }
 
   HASHERY_HOST_DEVICE void KeepLatest(int64_t row, int feature, int64_t first, int64_t last) const {
