@@ -171,10 +171,12 @@ TEST_P(IdentityTest, AReloadAfterADiskErrorTellsOfTheWritesThatItTookBack) {
   const auto& [path, shorter] = *std::ranges::find_if(files, is_log);
   const Receipt lost = Write("t");
   disk().SetHook([this, path, shorter](const FakeFileSystem::Call& call) {
-    if (call.verb != "write") return absl::OkStatus();
+    // The disk fails until the reload lists the folder, and by then has lost the second write.
+    if (call.verb == "reserve") return absl::OkStatus();
+    if (call.verb != "list") return absl::UnavailableError("injected");
     disk().Overwrite(path, shorter);
     disk().SetHook(nullptr);
-    return absl::UnavailableError("injected");
+    return absl::OkStatus();
   });
   EXPECT_THAT(Call(Verb::kInsert, "t"), FailsWith(StatusCode::kUnavailable, "injected"));
   while (Info("t").out_of_service) std::this_thread::yield();
