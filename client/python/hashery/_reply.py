@@ -10,10 +10,12 @@ from hashery._attachments import ATTACHMENT_BUFFER
 from hashery._convert import STORAGE
 from hashery._cuda import Elements, GpuArray, copy, on_host
 from hashery._errors import FailedPreconditionError, MixedReadError, malformed_reply
-from hashery._kind import Kind
+from hashery._kind import NUMPY, Kind
 from hashery._protocol import DTYPES, Message
 
 _DTYPE_NAMES = {number: dtype for dtype, number in DTYPES.items()}
+# The dtypes that users get as they are stored.
+_PLAIN_STORAGE = {DTYPES[dtype]: x for dtype, x in STORAGE.items() if dtype != "bfloat16"}
 
 
 class Room(Protocol):
@@ -41,6 +43,12 @@ class Reply:
 
     def array(self, tensor: Message) -> Any:
         """A new array of the reply's kind."""
+        # The short way, for the small NumPy results of most calls.
+        storage = _PLAIN_STORAGE.get(tensor.dtype)
+        if self.kind is NUMPY and storage is not None and (data := tensor.data):
+            shape = tensor.shape
+            if len(shape) == 1 and len(data) == shape[0] * storage.itemsize:
+                return np.frombuffer(data, storage).copy()
         dtype = _dtype_of(tensor)
         elements = self.elements(tensor, dtype)
         if isinstance(elements, np.ndarray):
