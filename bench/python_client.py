@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -202,6 +203,8 @@ def main() -> None:
     parser.add_argument("--hasheryd", help="the program. Default: as for hashery.local()")
     parser.add_argument("--trainer", action="store_true", help="also beside a busy PyTorch trainer")
     options = parser.parse_args()
+    # SECOND's settings cut the made-up scan off on purpose.
+    warnings.filterwarnings("ignore", "max_voxels")
     with (
         printed_figures() as figures,
         hashery.local(
