@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from frozen_cpp import cpp_promises
-from frozen_python import python_promises
+from frozen_python import broken_promises, python_promises
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 from server_process import PATIENCE_SECONDS, clean_environment
 
@@ -119,7 +119,7 @@ def main():
         before = baseline(name)
         baseline_path(name).write_text("".join(f"{line}\n" for line in sorted(before | promises)))
         print(f"{baseline_path(name).relative_to(ROOT)}: added {len(promises - before)} lines")
-        broken += sorted(before - promises)
+        broken += sorted(broken_promises(before, promises))
     if broken:
         raise SystemExit("\n  ".join(["error: these lines are no longer true:", *broken]))
 
