@@ -214,10 +214,12 @@ TEST_F(PointReaderTest, ALazFileWithAnErasedStretchIsRefused) {
   }
 }
 
-TEST_F(PointReaderTest, BinaryPointsBeyondTheHeadersCountGetANote) {
+TEST_F(PointReaderTest, BinaryPointsBeyondTheHeadersCountAreRefusedAndOtherBytesGetANote) {
+  EXPECT_THAT(ReadPoints(File("a.las", Patched(LasFixture(2, 0, 3), 107, 1))),
+              FailsWith(kInvalid, "2 more points follow"));
   ASSERT_OK_AND_ASSIGN(const PointCloud cloud,
-                       ReadPoints(File("a.las", Patched(LasFixture(2, 0, 3), 107, 1))));
-  EXPECT_THAT(cloud.notes, ElementsAre(HasSubstr("a.las: ignored 46 bytes after the points")));
+                       ReadPoints(File("a.las", LasFixture(2, 0, 3) + std::string(30, 'x'))));
+  EXPECT_THAT(cloud.notes, ElementsAre(HasSubstr("a.las: ignored 30 bytes after the points")));
 }
 
 TEST_F(PointReaderTest, OfTwoLasCountsThatDifferTheLegacyOneHolds) {

@@ -58,9 +58,9 @@ absl::StatusOr<OpenedPoints> OpenLas(std::unique_ptr<ByteSource> file) {
     HASHERY_ASSIGN_OR_RETURN(opened.source, OpenLaz(std::move(file), header));
     return opened;
   }
-  HASHERY_RETURN_IF_ERROR(NoteUnreadBytes(*file,
-                                          header.points_begin + header.count * header.record_bytes,
-                                          header.points_end, header.record_bytes, opened.notes));
+  HASHERY_RETURN_IF_ERROR(CheckUnreadBytes(*file,
+                                           header.points_begin + header.count * header.record_bytes,
+                                           header.points_end, header.record_bytes, opened.notes));
   opened.source = std::make_unique<LasPoints>(std::move(file), header);
   return opened;
 }

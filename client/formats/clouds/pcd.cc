@@ -31,8 +31,8 @@ class PcdPoints final : public CountedPoints {
     const int64_t stride = record_.stored_bytes();
     const int64_t present = bytes_.remaining() / stride;
     if (count() > present) return TooFew(count(), present);
-    return NoteUnreadBytes(*file_, bytes_.offset() + count() * stride, file_->size(), stride,
-                           notes);
+    return CheckUnreadBytes(*file_, bytes_.offset() + count() * stride, file_->size(), stride,
+                            notes);
   }
 
  private:

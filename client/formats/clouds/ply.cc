@@ -59,8 +59,8 @@ class PlyPoints final : public CountedPoints {
       if (element.count > left / bytes) return TooFewOf(element, left / bytes);
       left -= element.count * bytes;
     }
-    return NoteUnreadBytes(*file_, file_->size() - left, file_->size(), record_.stored_bytes(),
-                           notes);
+    return CheckUnreadBytes(*file_, file_->size() - left, file_->size(), record_.stored_bytes(),
+                            notes);
   }
 
  private:

@@ -50,15 +50,21 @@ absl::Status CheckNotTransposed(int64_t rows, int64_t width, const PointOptions&
                          "field1,field2,field3");
 }
 
-absl::Status NoteUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64_t point_bytes,
-                             std::vector<std::string>& notes) {
+absl::Status CheckUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64_t point_bytes,
+                              std::vector<std::string>& notes) {
   if (end - begin < point_bytes) return absl::OkStatus();
   HASHERY_ASSIGN_OR_RETURN(const std::string start,
                            file.ReadUpTo(begin, std::min<int64_t>(end - begin, 1 << 16)));
-  if (start.find_first_not_of('\0') != std::string::npos) {
-    notes.push_back(absl::StrCat("ignored ", Grouped(end - begin),
-                                 " bytes after the points; the header's count may be too low"));
+  if (start.find_first_not_of('\0') == std::string::npos) return absl::OkStatus();
+  if ((end - begin) % point_bytes == 0) {
+    return InvalidArgument(
+        "its header is wrong: ", Grouped((end - begin) / point_bytes),
+        " more points follow those that it counts; correct the count, or cut the "
+        "file to ",
+        Grouped(begin), " bytes");
   }
+  notes.push_back(absl::StrCat("ignored ", Grouped(end - begin),
+                               " bytes after the points, which are no whole number of points"));
   return absl::OkStatus();
 }
 

@@ -89,9 +89,10 @@ absl::Status TooFew(uint64_t promised, int64_t present, absl::string_view things
 // z.
 absl::Status CheckNotTransposed(int64_t rows, int64_t width, const PointOptions& options);
 
-// Adds a note if the bytes from `begin` to `end` could hold a point and are not padding.
-absl::Status NoteUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64_t point_bytes,
-                             std::vector<std::string>& notes);
+// For the bytes from `begin` to `end`, which follow the counted points. Fails if they are whole
+// points, and adds a note if they are anything else but padding.
+absl::Status CheckUnreadBytes(ByteSource& file, int64_t begin, int64_t end, int64_t point_bytes,
+                              std::vector<std::string>& notes);
 
 // The name of a column that has none, by its position from 0.
 std::string PositionalName(int64_t position);
