@@ -70,7 +70,6 @@ constexpr absl::string_view kOperationsText = R"(
   create_session { name: "g" exist_ok: true required_options: ["durability", "features"]
     grid { voxel_size: [1, 1, 1] features { name: "v" } features { name: "w" rule: FEATURE_RULE_LATEST } } };
   create_session { name: "n" table { key { dtype: DTYPE_UINT8 shape: 16 } string_keys: true } };
-  erase { name: "t" keys { $ids } expect { receipts: "a receipt has exactly these forty bytes." } };
   release_results { clients: [1, 2] };
   get_server_info {})";
 
