@@ -9,9 +9,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "engine/batching/allowance.h"
 #include "engine/core/file_descriptor.h"
 #include "engine/core/session_info.h"
-#include "engine/runtime/allowance.h"
 #include "server/server_limits.h"
 
 namespace hashery {

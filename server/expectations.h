@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/batching/receipt.h"
 #include "engine/core/session_spec.h"
-#include "engine/runtime/receipt.h"
 #include "hashery/v1/session.pb.h"
 
 // What a request insists on, about the session that it reaches.

@@ -3,7 +3,7 @@
 #include <variant>
 #include <vector>
 
-#include "engine/runtime/requests.h"
+#include "engine/batching/requests.h"
 #include "hashery/v1/pipeline.pb.h"
 #include "proto/convert.h"
 #include "server/tensors.h"

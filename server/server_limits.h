@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "engine/batching/runtime_options.h"
 #include "engine/device/device.h"
-#include "engine/runtime/runtime_options.h"
 
 namespace hashery {
 

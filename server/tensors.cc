@@ -5,8 +5,8 @@
 #include <map>
 #include <utility>
 
-#include "engine/runtime/counted_owner.h"
-#include "engine/runtime/staging.h"
+#include "engine/transfer/counted_owner.h"
+#include "engine/transfer/staging.h"
 
 namespace hashery {
 namespace {

@@ -6,12 +6,12 @@
 
 #include "engine/core/names.h"
 #include "engine/core/version.h"
-#include "engine/runtime/catalog.h"
-#include "engine/runtime/grid_jobs.h"
-#include "engine/runtime/row_jobs.h"
-#include "engine/runtime/table_job.h"
-#include "engine/runtime/upkeep_jobs.h"
-#include "engine/runtime/voxelize_job.h"
+#include "engine/session/catalog.h"
+#include "engine/verbs/grid_jobs.h"
+#include "engine/verbs/row_jobs.h"
+#include "engine/verbs/table_job.h"
+#include "engine/verbs/upkeep_jobs.h"
+#include "engine/verbs/voxelize_job.h"
 
 namespace hashery {
 namespace {

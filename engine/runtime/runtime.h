@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "engine/runtime/job_context.h"
-#include "engine/runtime/requests.h"
+#include "engine/batching/job_context.h"
+#include "engine/batching/requests.h"
 #include "engine/storage/backup.h"
 #include "engine/storage/data_directory.h"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/batching/memory_quotas.h"
 #include "engine/core/durability.h"
-#include "engine/runtime/memory_quotas.h"
 
 namespace hashery {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/runtime/log_event.h"
+#include "engine/batching/log_event.h"
 
 namespace hashery {
 

@@ -9,7 +9,7 @@
 #include "engine/core/arithmetic.h"
 #include "engine/core/byte_size.h"
 #include "engine/device/trace_range.h"
-#include "engine/runtime/staging.h"
+#include "engine/transfer/staging.h"
 #include "proto/convert.h"
 #include "proto/same_host_terms.h"
 #include "proto/spinning.h"

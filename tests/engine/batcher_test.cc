@@ -1,5 +1,5 @@
-#include "engine/runtime/batcher.h"
-#include "engine/runtime/action_job.h"
+#include "engine/batching/batcher.h"
+#include "engine/batching/action_job.h"
 
 #include <gmock/gmock.h>
 

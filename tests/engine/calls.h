@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/runtime/requests.h"
+#include "engine/batching/requests.h"
 
 namespace hashery {
 

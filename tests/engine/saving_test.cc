@@ -1,7 +1,7 @@
 // When a session whose durability is snapshot is saved, and what is said when it cannot be.
 #include <numeric>
 
-#include "engine/runtime/saver.h"
+#include "engine/session/saver.h"
 #include "tests/engine/restarting_host.h"
 
 namespace hashery {

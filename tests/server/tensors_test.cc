@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "engine/device/cpu/cpu_device.h"
-#include "engine/runtime/staging.h"
+#include "engine/transfer/staging.h"
 #include "tests/engine/fake_file_system.h"
 
 namespace hashery {

@@ -1,0 +1,192 @@
+#include "engine/batching/batcher.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "engine/core/byte_size.h"
+#include "engine/core/status.h"
+#include "engine/device/trace_range.h"
+
+namespace hashery {
+namespace {
+
+// In the order in which work is offered to them.
+constexpr std::array kWorkLanes = {Lane::kExpress, Lane::kMain};
+
+bool Suits(Lane lane, const Job& job) { return lane == Lane::kMain || job.cost().is_brief(); }
+
+}  // namespace
+
+std::shared_ptr<Batcher::Queue> Batcher::Queue::NewSibling() const {
+  auto sibling = std::make_shared<Queue>();
+  sibling->family_ = family_;
+  return sibling;
+}
+
+bool Batcher::Queue::MayRun() const {
+  const Queue* unfinished = family_->with_unfinished_job;
+  return !family_->is_running && (unfinished == nullptr || unfinished == this);
+}
+
+Batcher::Batcher(const BatcherOptions& options, std::function<void()> end_turn)
+    : options_(options), end_turn_(std::move(end_turn)) {
+  for (const Lane lane : kWorkLanes) worker(lane).thread = std::thread([=, this] { Work(lane); });
+}
+
+void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, const Caller& caller) {
+  if (caller.admit) {
+    if (const absl::Status room = caller.admit(job->cost().bytes); !room.ok())
+      return job->Refuse(room);
+  }
+  Queue::Entry entry{std::move(job), caller.check_still_waiting};
+  Lock lock(mutex_);
+  if (const absl::Status room = CheckRoom(*queue, *entry.job, caller); !room.ok()) {
+    lock.unlock();
+    return entry.job->Refuse(room);
+  }
+  if (const std::optional<Lane> lane = LaneToLend(*queue, *entry.job, caller.lends)) {
+    Batch alone;
+    alone.push_back(std::move(entry));
+    RunTurn(lock, *lane, queue, std::move(alone));
+  } else {
+    entry.queued_at = std::chrono::steady_clock::now();
+    queue->bytes_ += entry.job->cost().bytes;
+    queue->entries_.push_back(std::move(entry));
+    if (queue->entries_.size() == 1) waiting_.push_back(std::move(queue));
+  }
+  WakeAWorker(lock);
+}
+
+void Batcher::Stop() {
+  Lock lock(mutex_);
+  stopping_ = true;
+  WakeAWorker(lock);
+  for (Worker& each : workers_) {
+    if (each.thread.joinable()) each.thread.join();
+  }
+}
+
+void Batcher::Work(Lane lane) {
+  Lock lock(mutex_);
+  while (true) {
+    worker(lane).wake.wait(lock, [&] { return CanStart(lane) || IsDrained(); });
+    if (IsDrained()) return WakeAWorker(lock);
+    const auto next = NextFor(lane);
+    const std::shared_ptr<Queue> queue = std::move(*next);
+    waiting_.erase(next);
+    Batch batch = TakeBatch(*queue, lane);
+    if (!queue->entries_.empty()) waiting_.push_back(queue);
+    if (!batch.empty()) RunTurn(lock, lane, queue, std::move(batch));
+    // What the turn held back may not suit this lane.
+    if (!CanStart(lane)) {
+      WakeAWorker(lock);
+      lock.lock();
+    }
+  }
+}
+
+absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job, const Caller& caller) const {
+  if (stopping_) return ShuttingDown();
+  if (!job.needs_room() || queue.entries_.empty() ||
+      ((caller.has_place_in_queue || std::ssize(queue.entries_) < options_.max_queued_jobs) &&
+       queue.bytes_ + job.cost().bytes <= options_.max_queued_bytes)) {
+    return absl::OkStatus();
+  }
+  return ResourceExhausted(
+      "the queue is full: ", queue.entries_.size(), " requests of ", FormatByteSize(queue.bytes_),
+      " are waiting, and the limits are ", options_.max_queued_jobs, " and ",
+      FormatByteSize(options_.max_queued_bytes), ", half of --max-queued-bytes; try again later");
+}
+
+// Only a lane that nothing waits for, so that lending a thread passes nobody.
+std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends) {
+  const bool is_lent = lends == Caller::Lends::kThreadForAnyWork ||
+                       (lends == Caller::Lends::kThreadForBriefWork && job.cost().is_brief());
+  if (!is_lent || !queue.entries_.empty() || !queue.MayRun()) return std::nullopt;
+  for (const Lane lane : kWorkLanes) {
+    if (Suits(lane, job) && !worker(lane).is_lane_busy && !CanStart(lane)) return lane;
+  }
+  return std::nullopt;
+}
+
+Batcher::Waiting::iterator Batcher::NextFor(Lane lane) {
+  return std::find_if(waiting_.begin(), waiting_.end(), [lane](const auto& queue) {
+    return queue->MayRun() && Suits(lane, *queue->entries_.front().job);
+  });
+}
+
+bool Batcher::IsDrained() {
+  return stopping_ && waiting_.empty() && std::ranges::none_of(workers_, &Worker::is_lane_busy);
+}
+
+// A job that costs more than its queue's credit waits for later turns to add up.
+Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
+  if (queue.credit_ < queue.entries_.front().job->cost().bytes)
+    queue.credit_ += options_.turn_bytes;
+  Batch batch;
+  for (; !queue.entries_.empty(); queue.entries_.pop_front()) {
+    const Job& job = *queue.entries_.front().job;
+    const int64_t bytes = job.cost().bytes;
+    if (bytes > queue.credit_ || std::ssize(batch) == options_.max_merged_jobs) break;
+    if (!Suits(lane, job)) break;
+    if (!batch.empty() && !job.CanJoin(*batch.front().job)) break;
+    queue.credit_ -= bytes;
+    queue.bytes_ -= bytes;
+    batch.push_back(std::move(queue.entries_.front()));
+  }
+  if (queue.entries_.empty()) queue.credit_ = 0;
+  return batch;
+}
+
+void Batcher::RunTurn(Lock& lock, Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
+  worker(lane).is_lane_busy = queue->family_->is_running = true;
+  WakeAWorker(lock);
+  std::optional<Queue::Entry> unfinished;
+  {
+    const TraceRange range(lane == Lane::kMain ? "turn" : "express turn");
+    const OnLane on_lane(lane);
+    unfinished = Run(std::move(batch));
+    end_turn_();
+  }
+  lock.lock();
+  worker(lane).is_lane_busy = queue->family_->is_running = false;
+  queue->family_->with_unfinished_job = unfinished ? queue.get() : nullptr;
+  if (!unfinished) return;
+  unfinished->queued_at = std::chrono::steady_clock::now();
+  queue->bytes_ += unfinished->job->cost().bytes;
+  queue->entries_.push_front(*std::move(unfinished));
+  if (queue->entries_.size() == 1) waiting_.push_back(queue);
+}
+
+std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {
+  std::vector<std::unique_ptr<Job>> jobs;
+  jobs.reserve(batch.size());
+  const auto now = std::chrono::steady_clock::now();
+  for (auto& [job, check_still_waiting, queued_at] : batch) {
+    const absl::Status wanted =
+        check_still_waiting ? check_still_waiting(now - queued_at.value_or(now)) : absl::OkStatus();
+    wanted.ok() ? jobs.push_back(std::move(job)) : job->Refuse(wanted);
+  }
+  if (jobs.size() > 1 && jobs.front()->Run(jobs).ok()) return std::nullopt;
+  for (const std::unique_ptr<Job>& job : jobs) {
+    if (const absl::Status status = job->Run({&job, 1}); !status.ok()) job->Refuse(status);
+  }
+  // Such a job joins no other.
+  if (jobs.empty() || !jobs.front()->is_unfinished()) return std::nullopt;
+  return Queue::Entry{std::move(jobs.front()), std::move(batch.front().check_still_waiting)};
+}
+
+// One is enough, since a worker that starts a turn wakes the next. It releases the lock.
+void Batcher::WakeAWorker(Lock& lock) {
+  if (IsDrained()) {
+    // With the lock, since Stop may return, and this object go, as soon as it is released.
+    for (Worker& each : workers_) each.wake.notify_one();
+    return lock.unlock();
+  }
+  const auto* lane = std::ranges::find_if(kWorkLanes, [this](Lane each) { return CanStart(each); });
+  lock.unlock();
+  if (lane != kWorkLanes.end()) worker(*lane).wake.notify_one();
+}
+
+}  // namespace hashery

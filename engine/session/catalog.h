@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "engine/session/expiry_timer.h"
+#include "engine/session/keeper.h"
+#include "engine/storage/data_directory.h"
+
+namespace hashery {
+
+// The sessions by name. A change goes to disk first and shows here only then. Any thread may look.
+// The calls that make changes block, one at a time, and so must not come from a turn on the device.
+class Catalog {
+ public:
+  using SessionPtr = std::shared_ptr<Session>;
+  // Asked once the session's earlier requests have run. An error calls the change off.
+  using LastCheck = absl::FunctionRef<absl::Status()>;
+
+  Catalog(JobContext& context, DataDirectory& directory, Keeper& keeper)
+      : context_(context), directory_(directory), keeper_(keeper) {}
+
+  // Loads every session. Until it has, and from Close on, the calls below fail with UNAVAILABLE.
+  absl::Status Recover(const std::function<bool()>& should_stop);
+  // After the keeper has stopped.
+  absl::Status Close();
+
+  absl::Status CheckServing() const;
+  // Also gives a session that is out of service.
+  absl::StatusOr<SessionPtr> Find(const std::string& name) const;
+  // Lets FindHeld give the session for as long as the result lives.
+  std::shared_ptr<const void> Hold(const SessionPtr& session);
+  // Null unless a session of this id is held, and has or was replaced under this name.
+  SessionPtr FindHeld(const std::string& name, uint64_t id) const;
+  absl::StatusOr<std::vector<SessionInfo>> List() const;
+  std::vector<SessionPtr> All() const;
+  int64_t size() const;
+
+  absl::StatusOr<SessionInfo> Create(const CreateRequest& request);
+  absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
+  // `saved` is a session whose writes the caller has just saved, or null.
+  absl::StatusOr<SessionInfo> Rename(const RenameRequest& request, const SessionPtr& saved,
+                                     LastCheck last_check);
+  absl::Status Delete(const std::string& name, const Expectation& expect, LastCheck last_check);
+
+ private:
+  class NewSession;
+
+  absl::StatusOr<SessionInfo> OpenExisting(Session& session, const CreateRequest& request);
+  absl::Status CheckRoomFor(const std::string& name, bool replace) const;
+  absl::Status CheckNameIsFree(const std::string& name, bool replace) const;
+  // These are called with changing_ held.
+  absl::Status LoadAll(const std::function<bool()>& should_stop);
+  absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name);
+  absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name, const Expectation& expect,
+                                               LastCheck last_check);
+
+  JobContext& context_;
+  DataDirectory& directory_;
+  Keeper& keeper_;
+  ExpiryTimer expiry_;
+  std::mutex changing_;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, SessionPtr> sessions_;  // Guarded by mutex_.
+  std::multimap<uint64_t, SessionPtr> held_;    // Guarded by mutex_.
+  absl::Status serving_ =                       // Guarded by mutex_.
+      absl::UnavailableError("the server is recovering its sessions; try again soon");
+};
+
+}  // namespace hashery

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "engine/session/recorder.h"
+#include "engine/storage/log_writer.h"
+
+namespace hashery {
+
+// Where a session's changes go, and what it remembers of them. For its own turns on the device.
+struct Journal {
+  // The log, or for a session without one, the snapshot that is being written, or nothing.
+  LogWriter* destination() const { return log ? log.get() : open_snapshot.get(); }
+  uint64_t generation() const { return log ? log->generation() : snapshot_generation; }
+  bool has_unsaved_writes() const { return writes != writes_in_snapshot; }
+  int64_t disk_bytes() const { return closed_bytes + (log ? log->length() : 0); }
+
+  // At least what a snapshot of the table takes, apart from its frames.
+  int64_t LiveBytes(const RowStore& rows) const {
+    return rows.size() * rows.arrays().RowBytes(rows.arrays().all()) +
+           rows.end() * int64_t{sizeof(uint32_t)} + window->bytes();
+  }
+
+  // The version that this many more writes lead to.
+  SessionVersion VersionAfter(int64_t more_writes) const {
+    return {epoch, std::max(history.latest().number, epoch_start) + more_writes};
+  }
+
+  // The number that the session's files share.
+  uint64_t session_id = 0;
+  History history;
+  // Writes since the load have versions of this epoch, above `epoch_start`.
+  uint64_t epoch = 0;
+  int64_t epoch_start = 0;
+  uint64_t snapshot_generation = 0;
+  std::shared_ptr<RequestWindow> window;
+  std::shared_ptr<LogWriter> log;
+  std::shared_ptr<LogWriter> open_snapshot;
+  // Of the files other than the open log.
+  int64_t closed_bytes = 0;
+  // Running totals, of which only differences matter.
+  int64_t writes = 0;
+  int64_t recorded_bytes = 0;
+  int64_t writes_in_snapshot = 0;
+  // Of the last snapshot, or of the load.
+  std::chrono::steady_clock::time_point snapshot_time = std::chrono::steady_clock::now();
+};
+
+}  // namespace hashery

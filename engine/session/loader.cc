@@ -1,0 +1,222 @@
+#include "engine/session/loader.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_replace.h"
+#include "engine/batching/device_call.h"
+#include "engine/storage/definition.h"
+
+namespace hashery {
+namespace {
+
+constexpr int64_t kRowNumberBytes = sizeof(uint32_t);
+constexpr int64_t kSmallWriteBytes = int64_t{64} << 10;
+constexpr int64_t kLargestPieceBytes = int64_t{4} << 20;
+// What the device needs for each listed row, beside its value.
+constexpr int64_t kScratchBytesPerRow = 16;
+
+}  // namespace
+
+Loader::Loader(JobContext& context, std::shared_ptr<MemoryQuotas::Account> account,
+               std::function<absl::Status(int64_t)> progress)
+    : context_(context), account_(std::move(account)), progress_(std::move(progress)) {
+  BeginReplay();
+}
+
+void Loader::BeginReplay() {
+  std::shared_ptr<RequestWindow>& window = loaded_.journal.window;
+  window = std::make_shared<RequestWindow>(context_.kept_results, context_.options.request_window);
+  replay_.emplace(static_cast<RowSink&>(*this), window.get());
+}
+
+Loader::~Loader() { DropTable(); }
+
+void Loader::DropTable() {
+  if (loaded_.table == nullptr) return;
+  CallOnDevice(context_.batcher, [this] {
+    loaded_.table.reset();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+// A table may once have had far more rows than it ends with. If those do not fit, one pass over the
+// files finds the end, and another loads only the rows below it.
+absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
+  const auto load = [&] {
+    HASHERY_RETURN_IF_ERROR(read(*replay_));
+    return FinishTable();
+  };
+  absl::Status status = load();
+  if (!absl::IsResourceExhausted(status)) return status;
+  DropTable();
+  RowSink nowhere;
+  Replay survey(nowhere);
+  HASHERY_RETURN_IF_ERROR(read(survey));
+  if (survey.layout().end >= end_) return status;
+  row_limit_ = survey.layout().end;
+  end_ = 0;
+  BeginReplay();
+  return load();
+}
+
+absl::Status Loader::Recover(const SessionFiles& files) {
+  HASHERY_RETURN_IF_ERROR(Read([&](Replay& replay) { return replay.ReadSession(files); }));
+  HASHERY_ASSIGN_OR_RETURN(loaded_.log, replay_->ResumeLog(files));
+  FinishJournal(files, replay_->generation());
+  return absl::OkStatus();
+}
+
+absl::Status Loader::Adopt(const SessionFiles& files) {
+  source_ = Table::LoadSource::kUser;
+  HASHERY_RETURN_IF_ERROR(Read([&](Replay& replay) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<File> draft,
+                             files.OpenDraft(FileKind::kSnapshot, OpenMode::kRead));
+    const std::string path = QuotedPath(draft->path());
+    const absl::Status read = replay.ReadSnapshot(std::move(draft));
+    // The sender knows nothing of the server's copy.
+    return {read.code(), absl::StrReplaceAll(read.message(), {{path, "the backup"}})};
+  }));
+  const FileHeader header{FileKind::kSnapshot, replay_->session_id(), replay_->generation()};
+
+  const SessionSpec definition = spec()->WithIndex(replay_->layout().index);
+  const bool is_written = replay_->layout().end > 0 || replay_->history().latest().number > 0;
+  const bool keeps_no_rows = definition.table.durability == Durability::kNone && is_written;
+  if (keeps_no_rows) {
+    HASHERY_RETURN_IF_ERROR(
+        files.Create(header, {EncodeDefinition(definition), Record(FrameType::kEnd)}));
+  } else {
+    HASHERY_RETURN_IF_ERROR(files.PublishDraft(FileKind::kSnapshot, header.generation));
+  }
+  if (HasLog(definition.table.durability)) {
+    HASHERY_ASSIGN_OR_RETURN(loaded_.log, files.CreateLog(header.session_id, header.generation));
+  }
+  FinishJournal(files, header.generation);
+  Journal& journal = loaded_.journal;
+  // A new session has no earlier versions to keep clear of.
+  if (!is_written) journal.epoch_start = 0;
+  // The version on disk stands for the empty table.
+  if (keeps_no_rows) journal.history.Advance(journal.VersionAfter(1));
+  return absl::OkStatus();
+}
+
+absl::Status Loader::InstallIn(Session& session) {
+  return session.CallBetweenBatches([&] {
+    if (!session.is_retired()) session.Install(std::move(loaded_));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Loader::Begin(const SessionSpec& spec) {
+  pending_.assign(arrays_.emplace(spec.table).count(), {});
+  return CallOnDevice(context_.batcher, [&]() -> absl::Status {
+    TableOptions options = TableOptions::Default();
+    options.reserve_capacity = false;
+    options.may_grow_to = [account = account_](int64_t bytes) { return account->RaiseTo(bytes); };
+    HASHERY_ASSIGN_OR_RETURN(loaded_.table, Table::Create(context_.device, spec.table, options));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Loader::Write(const effect::Write& write, int64_t end) {
+  end_ = std::max(end_, std::min(end, row_limit_));
+  Bytes rest = write.values;
+  for (int array = 0; array < arrays_->count(); ++array) {
+    if ((write.arrays & ArrayBit(array)) == 0) continue;
+    Bytes values = rest.first(write.count * arrays_->width(array));
+    rest = rest.subspan(values.size());
+    std::vector<uint64_t> stamps;
+    if (array == kLastWriteArray && source_ == Table::LoadSource::kUser) {
+      values = ClampStamps(values, stamps);
+    }
+    if (std::ssize(values) > kSmallWriteBytes && end <= row_limit_) {
+      HASHERY_RETURN_IF_ERROR(SendPending(array));
+      HASHERY_RETURN_IF_ERROR(Send(array, write.first, write.rows, values));
+    } else {
+      HASHERY_RETURN_IF_ERROR(AddPending(array, write, values));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A backup from a machine whose clock was ahead would otherwise keep its keys until that time.
+Bytes Loader::ClampStamps(Bytes stamps, std::vector<uint64_t>& storage) {
+  const auto now = static_cast<uint64_t>(WallTime().count());
+  storage.resize(stamps.size() / sizeof(uint64_t));
+  for (int64_t i = 0; i < std::ssize(storage); ++i) {
+    const auto stamp = NumberAt<uint64_t>(stamps, i);
+    has_clamped_stamps_ = has_clamped_stamps_ || stamp > now;
+    storage[i] = std::min(stamp, now);
+  }
+  return std::as_bytes(std::span(storage));
+}
+
+absl::Status Loader::AddPending(int array, const effect::Write& write, Bytes values) {
+  Pending& pending = pending_[array];
+  const int64_t width = arrays_->width(array);
+  for (int64_t i = 0; i < write.count; ++i) {
+    const int64_t row =
+        write.first == effect::Write::kListed ? NumberAt<uint32_t>(write.rows, i) : write.first + i;
+    if (row >= row_limit_) continue;
+    AppendNumbers(pending.rows, static_cast<uint32_t>(row));
+    AppendBytes(pending.values, values.subspan(i * width, width));
+    if (std::ssize(pending.rows) + std::ssize(pending.values) > kLargestPieceBytes) {
+      HASHERY_RETURN_IF_ERROR(SendPending(array));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::SendPending(int array) {
+  const Pending pending = std::exchange(pending_[array], {});
+  if (pending.rows.empty()) return absl::OkStatus();
+  return Send(array, effect::Write::kListed, BytesIn(pending.rows), BytesIn(pending.values));
+}
+
+absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
+  const int64_t width = arrays_->width(array);
+  const int64_t total = std::ssize(values) / width;
+  // A piece fits in the memory that tables leave free for requests.
+  const int64_t piece_bytes = std::min(kLargestPieceBytes, context_.device.budget().limit() / 32);
+  const int64_t most = std::max<int64_t>(piece_bytes / (width + kScratchBytesPerRow), 1);
+  for (int64_t done = 0; done < total; done += most) {
+    const int64_t count = std::min(most, total - done);
+    const Bytes piece = values.subspan(done * width, count * width);
+    HASHERY_RETURN_IF_ERROR(CallOnDevice(context_.batcher, [&] {
+      Table& table = *loaded_.table;
+      HASHERY_RETURN_IF_ERROR(table.GrowForLoad(end_, source_));
+      if (first == effect::Write::kListed) {
+        HASHERY_RETURN_IF_ERROR(table.LoadListed(
+            array, rows.subspan(done * kRowNumberBytes, count * kRowNumberBytes), piece));
+      } else {
+        table.LoadRange(array, first + done, piece);
+      }
+      return context_.device.Wait();
+    }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::FinishTable() {
+  for (int array = 0; array < arrays_->count(); ++array)
+    HASHERY_RETURN_IF_ERROR(SendPending(array));
+  return CallOnDevice(context_.batcher, [&] {
+    Table& table = *loaded_.table;
+    HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_->layout(), source_));
+    if (source_ == Table::LoadSource::kUser) HASHERY_RETURN_IF_ERROR(table.MakeRoomAfterLoad());
+    return context_.device.Wait();
+  });
+}
+
+void Loader::FinishJournal(const SessionFiles& files, uint64_t generation) {
+  loaded_.journal = {
+      .session_id = replay_->session_id(),
+      .history = replay_->history(),
+      .epoch = RandomId(),
+      // Far above any number that a lost write had, since writes come slower than microseconds.
+      .epoch_start = WallTime().count(),
+      .snapshot_generation = generation,
+      .window = loaded_.journal.window,
+      .closed_bytes = files.DiskBytes() - (loaded_.log ? loaded_.log->end.offset : 0)};
+}
+
+}  // namespace hashery

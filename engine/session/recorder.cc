@@ -1,0 +1,110 @@
+#include "engine/session/recorder.h"
+
+namespace hashery {
+
+int64_t WriteBounds::LogBytes(const RowArrays& arrays) const {
+  // A release, a take, three writes, the totals and the version.
+  constexpr int64_t kMostEffects = 7;
+  return Record::kFrameHeaderBytes + (kMostEffects + results) * kEffectOverhead + result_bytes +
+         (elements + released) * int64_t{sizeof(uint32_t)} +
+         elements * arrays.RowBytes(arrays.all());
+}
+
+effect::Write DownloadWrite(RowDownload& download, ArraySet arrays, const RowSet& rows) {
+  return {arrays, rows.count, rows.list == nullptr ? rows.first : effect::Write::kListed,
+          download.Numbers(rows), download.Values(arrays, rows)};
+}
+
+absl::StatusOr<Recorder> Recorder::Create(Device& device, const Table& table,
+                                          const WriteBounds& bounds) {
+  Recorder recorder;
+  recorder.table_ = &table;
+  recorder.elements_ = bounds.elements;
+  recorder.before_ = recorder.Now();
+  const int64_t updated = bounds.updates ? bounds.elements : 0;
+  HASHERY_ASSIGN_OR_RETURN(recorder.download_,
+                           RowDownload::Create(device, table.rows(),
+                                               {.row_numbers = bounds.elements + bounds.released,
+                                                .whole_rows = bounds.elements,
+                                                .listed = updated,
+                                                .batch = updated}));
+  return recorder;
+}
+
+Recorder::State Recorder::Now() const {
+  const TableStats stats = table_->stats();
+  return {stats.end_row, stats.size, table_->rows().next_rows().free_count, stats.evicted,
+          stats.expired};
+}
+
+absl::Status Recorder::Inserted(const int64_t* rows, const bool* inserted, ArraySet updated) {
+  if (table_ == nullptr) return absl::OkStatus();
+  const State now = Now();
+  const int64_t evicted = now.evicted - before_.evicted;
+  const int64_t added = now.size - before_.size + evicted;
+  const int64_t fresh = now.end - before_.end;
+  const ArraySet all = table_->rows().arrays().all();
+  AddRelease(evicted);
+  if (added > 0) Add(effect::Take{added});
+  // The reused rows are still there, just above the top of the free list.
+  AddWrite(all, {.count = added - fresh, .list = table_->rows().release_list()});
+  AddWrite(all, {.count = fresh, .first = before_.end});
+  if (updated != 0 && added < elements_) {
+    HASHERY_ASSIGN_OR_RETURN(const RowSet others, download_->UpdatedRows(rows, inserted));
+    AddWrite(updated, others);
+  }
+  AddTotals();
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Imported(const int64_t* rows) {
+  if (table_ == nullptr) return absl::OkStatus();
+  const int64_t end = Now().end;
+  const int64_t passed_over = end - before_.end - elements_;
+  Add(effect::Extend{end});
+  AddRelease(passed_over);
+  RowSet imported{.count = elements_, .first = before_.end};
+  if (passed_over > 0) {
+    HASHERY_ASSIGN_OR_RETURN(imported, download_->UpdatedRows(rows, nullptr));
+  }
+  AddWrite(table_->rows().arrays().all(), imported);
+  return absl::OkStatus();
+}
+
+void Recorder::Erased() {
+  if (table_ == nullptr) return;
+  AddRelease(before_.size - Now().size);
+  AddTotals();
+}
+
+void Recorder::AddRelease(int64_t count) {
+  if (count == 0) return;
+  const uint32_t* listed = table_->rows().next_rows().free_list + before_.free_count;
+  Add(effect::Release{download_->Numbers({count, listed})});
+}
+
+void Recorder::AddWrite(ArraySet arrays, const RowSet& rows) {
+  if (rows.count > 0) Add(DownloadWrite(*download_, arrays, rows));
+}
+
+void Recorder::AddTotals() {
+  const State now = Now();
+  if (now.evicted == before_.evicted && now.expired == before_.expired) return;
+  Add(effect::SetTotals{now.evicted, now.expired});
+}
+
+void Recorder::Remember(const RequestId& id, KeptResult result) {
+  if (id.is_set()) results_.emplace_back(id, std::move(result));
+}
+
+Record Recorder::ToRecord() const {
+  Record change(FrameType::kChange);
+  const Owner rows = download_ ? download_->owner() : nullptr;
+  for (const Effect& effect : effects_) AddEffect(change, effect, rows);
+  for (const auto& [id, result] : results_) {
+    AddEffect(change, effect::Remember{id, BytesIn(*result)}, result);
+  }
+  return change;
+}
+
+}  // namespace hashery

@@ -1,0 +1,354 @@
+#include "engine/session/session.h"
+
+#include <future>
+
+#include "engine/batching/action_job.h"
+#include "engine/core/names.h"
+
+namespace hashery {
+namespace {
+
+absl::Status OutOfService(const std::string& name, const absl::Status& problem) {
+  return WithContext(problem, absl::StrCat("the session ", Quoted(name), " is out of service"));
+}
+
+absl::Status OutcomeIsUnknown(const absl::Status& cause) {
+  return absl::UnavailableError(
+      absl::StrCat(cause.message(),
+                   "; the session is being reloaded from disk, and a write may or may not be "
+                   "in it: send it again with the same request id"));
+}
+
+}  // namespace
+
+absl::Status SessionNotFound(absl::string_view name) {
+  return absl::NotFoundError(absl::StrCat("there is no session named ", Quoted(name)));
+}
+
+Session::Session(JobContext& context, Needs needs, std::string name,
+                 std::optional<SessionSpec> spec, std::shared_ptr<SessionFiles> files,
+                 int64_t disk_bytes, std::shared_ptr<MemoryQuotas::Account> account)
+    : context_(context),
+      needs_(std::move(needs)),
+      kind_(spec ? spec->kind() : SessionKind::kUnknown),
+      spec_(std::move(spec).value_or(SessionSpec())),
+      files_(std::move(files)),
+      account_(std::move(account)),
+      name_(std::move(name)),
+      problem_(absl::UnavailableError("it is being loaded")),
+      published_{.stats = {.index = spec_.table.index}, .disk_bytes = disk_bytes} {}
+
+// The last owner may be on any thread, so a job takes the table to the device. The queue is empty
+// by now, and so cannot be full. Closing a deleted log frees its blocks, which is for a disk
+// thread.
+Session::~Session() {
+  if (journal_.log) context_.disk.Post([log = std::move(journal_.log)] {});
+  if (table_ == nullptr) return;
+  Submit(std::make_unique<ActionJob>(
+      [table = std::shared_ptr<Table>(std::move(table_))] { return absl::OkStatus(); },
+      [](const absl::Status& /*stopping*/) {}));
+}
+
+absl::Status Session::CallAndPublish(absl::FunctionRef<absl::Status()> work) {
+  const auto shown = std::make_shared<std::promise<void>>();
+  HASHERY_RETURN_IF_ERROR(CallBetweenBatches([&]() -> absl::Status {
+    HASHERY_RETURN_IF_ERROR(work());
+    WhenVisible(Access::kRead, [shown](const absl::Status& /*fenced*/) { shown->set_value(); });
+    return absl::OkStatus();
+  }));
+  shown->get_future().wait();
+  return absl::OkStatus();
+}
+
+SessionInfo Session::Describe() const {
+  const std::lock_guard lock(mutex_);
+  const TableStats& stats = published_.stats;
+  SessionSpec spec = spec_.WithIndex(stats.index);
+  const bool is_only_in_memory =
+      context_.is_disk_memory && spec.table.durability != Durability::kNone;
+  return {.name = name_,
+          .kind = kind_,
+          .table = spec.grid ? TableSpec() : std::move(spec.table),
+          .grid = std::move(spec.grid).value_or(GridSpec()),
+          .size = stats.size,
+          .capacity = stats.capacity,
+          .memory_bytes = stats.index_bytes + stats.row_bytes,
+          .counters = counters_.Read(),
+          .end_row = stats.end_row,
+          .evicted = stats.evicted,
+          .expired = stats.expired,
+          .problem = std::string((problem_.ok() ? save_problem_ : problem_).message()),
+          .disk_bytes = published_.disk_bytes,
+          .id = id(),
+          .version = published_.version.number,
+          .receipt = problem_.ok() ? PublishedReceipt().Encode() : "",
+          .out_of_service = !problem_.ok(),
+          .warning = is_only_in_memory ? std::string(kNotOnADisk) : ""};
+}
+
+Receipt Session::PublishedReceipt() const {
+  return {id(), published_.version, context_.directory.id(), files_->serial()};
+}
+
+Receipt Session::receipt() const {
+  const std::lock_guard lock(mutex_);
+  return PublishedReceipt();
+}
+
+std::pair<int64_t, int64_t> Session::SnapshotBytes() const {
+  const std::lock_guard lock(mutex_);
+  return {published_.live_bytes, published_.disk_bytes};
+}
+
+absl::Status Session::Check(const Expectation& expect) const {
+  const bool is_other_table = expect.table_id != 0 && expect.table_id != spec().shard.table_id;
+  if (is_other_table || (expect.session_id != 0 && expect.session_id != id())) {
+    return absl::AbortedError(
+        absl::StrCat("the session ", Quoted(name()),
+                     " has been replaced by another; this call was not applied"));
+  }
+  if (expect.receipts.empty()) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  if (loads_ == 0) return absl::OkStatus();
+  for (const Receipt& seen : expect.receipts) {
+    if (seen.version.epoch == epoch_ || loaded_history_.Contains(seen.version)) continue;
+    HASHERY_RETURN_IF_ERROR(
+        ExplainMissingVersion(name_, seen, PublishedReceipt(), loaded_history_));
+    if (context_.directory.HasMissed(seen.serial)) {
+      return absl::DataLossError(absl::StrCat(
+          "the session ", Quoted(name_),
+          " is not the one that this caller saw: the server was started on an older copy of its "
+          "data directory, which never had that one; this call was not applied"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+SessionHealth Session::Health() const {
+  std::unique_lock lock(mutex_);
+  const State state = published_;
+  lock.unlock();
+  const std::shared_ptr<const LogWriter> log = state.log.lock();
+  return {Describe(), log ? log->unflushed_bytes() : 0, state.writes_since_snapshot,
+          std::chrono::steady_clock::now() - state.snapshot_time};
+}
+
+std::string Session::name() const {
+  const std::lock_guard lock(mutex_);
+  return name_;
+}
+
+void Session::Rename(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  name_ = name;
+}
+
+void Session::Count(const Counters& more) {
+  context_.Count(more);
+  counters_.Add(more);
+}
+
+absl::Status Session::problem() const {
+  const std::lock_guard lock(mutex_);
+  return problem_.ok() ? problem_ : OutOfService(name_, problem_);
+}
+
+void Session::SetProblem(const absl::Status& problem) {
+  const std::lock_guard lock(mutex_);
+  problem_ = problem;
+}
+
+bool Session::SetSaveProblem(const absl::Status& problem) {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(save_problem_, problem).code() != problem.code();
+}
+
+void Session::Fence(const absl::Status& cause) {
+  std::unique_lock lock(mutex_);
+  if (!problem_.ok()) return;
+  problem_ = OutcomeIsUnknown(cause);
+  lock.unlock();
+  needs_.reload(shared_from_this());
+}
+
+std::shared_ptr<LogWriter> Session::NewLog(AppendableFile file) {
+  const std::weak_ptr<Session> weak = weak_from_this();
+  LogWriter::Options options{.on_flush =
+                                 [weak] {
+                                   if (const auto session = weak.lock())
+                                     session->Count({.log_syncs = 1});
+                                 },
+                             .on_failure =
+                                 [weak](const absl::Status& cause) {
+                                   if (const auto session = weak.lock()) session->Fence(cause);
+                                 },
+                             .may_be_removed = [files = files_] { return files->is_removed(); }};
+  if (spec().durability == Durability::kAsync) {
+    options.flush_interval = context_.options.flush_interval;
+  }
+  return std::make_shared<LogWriter>(context_.disk, std::move(file), std::move(options));
+}
+
+void Session::Install(LoadedSession loaded) {
+  table_ = std::move(loaded.table);
+  journal_ = std::move(loaded.journal);
+  if (loaded.log) journal_.log = NewLog(*std::move(loaded.log));
+  Publish(NextState());
+  const std::lock_guard lock(mutex_);
+  ++loads_;
+  loaded_history_ = journal_.history;
+  epoch_ = journal_.epoch;
+  window_ = journal_.window;
+  problem_ = absl::OkStatus();
+}
+
+std::shared_ptr<LogWriter> Session::Unload() {
+  table_.reset();
+  account_->Settle(0);
+  return std::exchange(journal_, Journal()).log;
+}
+
+std::shared_ptr<LogWriter> Session::SwitchLog(AppendableFile next) {
+  std::shared_ptr<LogWriter> old = std::exchange(journal_.log, NewLog(std::move(next)));
+  old->Append(Record(FrameType::kEnd));
+  journal_.log->Follow(*old);
+  journal_.closed_bytes += old->length();
+  return old;
+}
+
+absl::StatusOr<Table*> Session::Open(const std::optional<std::string>& name) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!problem_.ok()) return OutOfService(name_, problem_);
+    if (name && *name != name_) return SessionNotFound(*name);
+    if (table_ == nullptr) return SessionNotFound(name_);
+  }
+  if (spec().ttl_seconds > 0) HASHERY_RETURN_IF_ERROR(Expire());
+  return table_.get();
+}
+
+absl::Status Session::Expire() {
+  std::optional<Recorder> recorder;
+  const absl::Status status = table_->Expire([&](int64_t count) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(recorder, BeginWrite({.released = count}));
+    return absl::OkStatus();
+  });
+  // With no room in the log, the keys stay until a later sweep, so that reads go on.
+  if (!recorder) return absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
+  recorder->Erased();
+  HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+  Commit(*recorder);
+  WhenVisible(Access::kWrite, [](const absl::Status& /*fenced*/) {});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteShape& write) const {
+  HASHERY_ASSIGN_OR_RETURN(KeptResult kept, journal_.window->Find(id));
+  if (kept) HASHERY_RETURN_IF_ERROR(OpenKeptResult(*kept, write).status());
+  return kept;
+}
+
+absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
+  if (journal_.destination() == nullptr) return Recorder();
+  if (journal_.log) {
+    absl::Status room = journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays()),
+                                              bounds.elements > 0 ? kSpareDiskBytes : 0);
+    if (!room.ok()) {
+      // The log itself may be what fills the disk.
+      AskForSnapshot(std::min(kSpareDiskBytes, context_.options.snapshot_slack_bytes));
+      return room;
+    }
+  }
+  return Recorder::Create(context_.device, *table_, bounds);
+}
+
+void Session::Commit(const Recorder& recorder, int64_t requests) {
+  for (const auto& [id, result] : recorder.results()) journal_.window->Add(id, result);
+  ++journal_.writes;
+  journal_.history.Advance(journal_.VersionAfter(requests));
+  if (spec().durability == Durability::kSnapshot && !wants_snapshot_.exchange(true)) {
+    needs_.save(shared_from_this());
+  }
+  if (journal_.destination() == nullptr) return;
+  Record change = recorder.ToRecord();
+  AddEffect(change, effect::SetVersion{journal_.history.latest()});
+  Append(std::move(change));
+}
+
+void Session::Append(Record change) {
+  journal_.recorded_bytes += change.frame_bytes();
+  journal_.destination()->Append(std::move(change));
+  AskForSnapshotIfDue();
+}
+
+void Session::ReleaseResults(std::span<const uint64_t> clients) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<RequestWindow> window = window_.lock();
+  lock.unlock();
+  if (window == nullptr) return;
+  const std::vector<RequestId> floors = window->Release(clients);
+  if (floors.empty() || !HasLog(spec().durability)) return;
+  // Otherwise the next load would bring the results back. If this fails, they only take memory.
+  const auto log_floors = [this, self = shared_from_this(), floors]() -> absl::Status {
+    HASHERY_RETURN_IF_ERROR(Open(std::nullopt).status());
+    Record change(FrameType::kChange);
+    for (const RequestId& floor : floors) AddEffect(change, effect::Remember{floor});
+    HASHERY_RETURN_IF_ERROR(journal_.log->Reserve(change.frame_bytes(), kSpareDiskBytes));
+    Append(std::move(change));
+    WhenVisible(Access::kWrite, [](const absl::Status& /*fenced*/) {});
+    return absl::OkStatus();
+  };
+  Submit(std::make_unique<ActionJob>(log_floors, [](const absl::Status& /*failure*/) {}));
+}
+
+void Session::AskForSnapshotIfDue() { AskForSnapshot(context_.options.snapshot_slack_bytes); }
+
+void Session::AskForSnapshot(int64_t slack_bytes) {
+  if (journal_.log == nullptr) return;
+  const int64_t most = 2 * journal_.LiveBytes(table_->rows()) + slack_bytes;
+  if (journal_.disk_bytes() > most && !wants_snapshot_.exchange(true)) {
+    needs_.snapshot(shared_from_this());
+  }
+}
+
+void Session::WhenVisible(Access access, LogWriter::Waiter then) {
+  if (table_ == nullptr) return then(absl::OkStatus());
+  const State state = NextState();
+  const bool is_sync = spec().durability == Durability::kSync;
+  const auto stage = is_sync ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
+  LogWriter* writer = journal_.log || access == Access::kWrite ? journal_.destination() : nullptr;
+  if (writer == nullptr || writer->HasReached(stage)) {
+    Publish(state);
+    return then(absl::OkStatus());
+  }
+  // Writes wait for an open snapshot only so that they cannot outrun it. Its failure is not theirs.
+  writer->When(stage, [self = shared_from_this(), state, is_log = journal_.log != nullptr,
+                       then = std::move(then)](const absl::Status& status) {
+    if (is_log && !status.ok()) return then(OutcomeIsUnknown(status));
+    self->Publish(state);
+    then(absl::OkStatus());
+  });
+}
+
+Session::State Session::NextState() {
+  TableStats stats = table_->stats();
+  account_->Settle(stats.index_bytes + stats.row_bytes);
+  // Only a session that waits for a save is checked against the free disk.
+  const bool awaits_save =
+      spec().durability == Durability::kSnapshot && journal_.has_unsaved_writes();
+  return {++states_made_,
+          journal_.history.latest(),
+          std::move(stats),
+          journal_.disk_bytes(),
+          awaits_save ? journal_.LiveBytes(table_->rows()) : 0,
+          journal_.writes - journal_.writes_in_snapshot,
+          journal_.snapshot_time,
+          journal_.log};
+}
+
+void Session::Publish(const State& state) {
+  const std::lock_guard lock(mutex_);
+  if (state.order > published_.order) published_ = state;
+}
+
+}  // namespace hashery

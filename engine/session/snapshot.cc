@@ -1,0 +1,169 @@
+#include "engine/session/snapshot.h"
+
+#include <algorithm>
+
+#include "engine/batching/device_call.h"
+#include "engine/storage/definition.h"
+
+namespace hashery {
+namespace {
+
+using Stage = LogWriter::Stage;
+
+constexpr int kMostPagesInOneTurn = 32;
+// A log's flush may have to wait for this much of the snapshot.
+constexpr int64_t kMostUnflushedBytes = int64_t{32} << 20;
+
+}  // namespace
+
+absl::Status SnapshotWriter::OnTable(absl::FunctionRef<absl::Status(Table&)> work) {
+  if (stopping_) return ShuttingDown();
+  if (session_.is_retired()) return SessionNotFound(session_.name());
+  return session_.CallBetweenBatches([&]() -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(Table* const table, session_.Open(std::nullopt));
+    return work(*table);
+  });
+}
+
+absl::Status SnapshotWriter::WriteDraft() {
+  absl::Status status = Write();
+  std::shared_ptr<LogWriter> log;
+  status.Update(session_.CallBetweenBatches([&] {
+    Journal& journal = session_.journal();
+    journal.open_snapshot = nullptr;
+    log = journal.log;
+    writes_ = journal.writes;
+    return session_.problem();
+  }));
+  // The pages hold the results of writes that only the log can complete.
+  if (status.ok() && log) status = log->WaitFor(Stage::kFlushed);
+  if (status.ok()) draft_->Append(Record(FrameType::kEnd));
+  if (draft_) status.Update(draft_->Close());
+  if (!status.ok()) session_.files()->RemoveDraft(FileKind::kSnapshot);
+  return status;
+}
+
+absl::Status SnapshotWriter::Write() {
+  int64_t expected_bytes = 0;
+  HASHERY_RETURN_IF_ERROR(OnTable([&](Table& table) {
+    const Journal& journal = session_.journal();
+    header_.session_id = journal.session_id;
+    header_.generation = journal.generation() + 1;
+    expected_bytes = journal.LiveBytes(table.rows());
+    return absl::OkStatus();
+  }));
+  const SessionFiles& files = *session_.files();
+  HASHERY_ASSIGN_OR_RETURN(AppendableFile file, files.BeginDraft(header_));
+  draft_ = std::make_shared<LogWriter>(context_.disk, std::move(file), LogWriter::Options());
+  HASHERY_RETURN_IF_ERROR(draft_->Reserve(expected_bytes));
+  if (HasLog(session_.spec().durability)) {
+    HASHERY_ASSIGN_OR_RETURN(next_log_, files.CreateLog(header_.session_id, header_.generation));
+  }
+
+  HASHERY_RETURN_IF_ERROR(OnTable([this](Table& table) { return Begin(table); }));
+  if (old_log_) HASHERY_RETURN_IF_ERROR(old_log_->Close());
+  while (next_row_ < end_row_) {
+    HASHERY_RETURN_IF_ERROR(OnTable([this](Table& table) { return AddPages(table); }));
+    HASHERY_RETURN_IF_ERROR(WaitForDisk());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotWriter::Begin(Table& table) {
+  const RowStore& rows = table.rows();
+  const int64_t erased_count = rows.end() - rows.size();
+  const bool has_free_list = table.spec().reuse_rows || erased_count == 0;
+  HASHERY_ASSIGN_OR_RETURN(RowDownload download,
+                           RowDownload::Create(context_.device, rows,
+                                               {.row_numbers = erased_count,
+                                                .listed = has_free_list ? 0 : erased_count}));
+  RowSet erased{erased_count, rows.next_rows().free_list};
+  if (!has_free_list) {
+    HASHERY_ASSIGN_OR_RETURN(erased, download.ErasedRows());
+  }
+  const effect::Release release{download.Numbers(erased)};
+  HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+
+  Journal& journal = session_.journal();
+  if (next_log_) {
+    HASHERY_RETURN_IF_ERROR(journal.log->Reserve(Record::kFrameHeaderBytes));
+    old_log_ = session_.SwitchLog(*std::move(next_log_));
+  } else {
+    journal.open_snapshot = draft_;
+  }
+  const TableStats stats = table.stats();
+  Record layout(FrameType::kChange);
+  AddEffect(layout, effect::Extend{rows.end()});
+  AddEffect(layout, release, download.owner());
+  AddEffect(layout, effect::SetTotals{stats.evicted, stats.expired});
+  for (const SessionVersion& last : journal.history.epochs()) {
+    AddEffect(layout, effect::SetVersion{last});
+  }
+  journal.window->AddEffectsTo(layout);
+  draft_->Append(EncodeDefinition(session_.definition().WithIndex(stats.index)));
+  draft_->Append(std::move(layout));
+  end_row_ = rows.end();
+  matched_bytes_ = journal.recorded_bytes;
+  return absl::OkStatus();
+}
+
+// It reads at least as fast as traffic writes, which bounds how far the log grows meanwhile.
+absl::Status SnapshotWriter::AddPages(Table& table) {
+  const RowStore& rows = table.rows();
+  const int64_t row_bytes = rows.arrays().RowBytes(rows.arrays().all()) + int64_t{sizeof(uint32_t)};
+  const int64_t page_bytes =
+      std::min(context_.options.snapshot_page_bytes, context_.device.budget().limit() / 64);
+  const int64_t page_rows = std::max<int64_t>(page_bytes / row_bytes, 1);
+  // Rows past a clear or a shrink are gone, and any that take their place are recorded as new.
+  end_row_ = std::min(end_row_, rows.end());
+  for (int page = 0; page < kMostPagesInOneTurn && next_row_ < end_row_; ++page) {
+    if (page > 0 && matched_bytes_ >= session_.journal().recorded_bytes) break;
+    HASHERY_RETURN_IF_ERROR(AddPage(rows, std::min(next_row_ + page_rows, end_row_)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotWriter::AddPage(const RowStore& rows, int64_t end) {
+  const int64_t most = end - next_row_;
+  HASHERY_ASSIGN_OR_RETURN(
+      RowDownload download,
+      RowDownload::Create(context_.device, rows,
+                          {.row_numbers = most, .whole_rows = most, .listed = most}));
+  HASHERY_ASSIGN_OR_RETURN(const RowSet live, download.LiveRows(next_row_, end));
+  next_row_ = end;
+  if (live.count == 0) return absl::OkStatus();
+  const effect::Write write = DownloadWrite(download, rows.arrays().all(), live);
+  HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+  Record page(FrameType::kChange);
+  AddEffect(page, write, download.owner());
+  matched_bytes_ += page.frame_bytes();
+  draft_->Append(std::move(page));
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotWriter::WaitForDisk() {
+  const int64_t length = draft_->length();
+  if (length - flushed_length_ < kMostUnflushedBytes) return draft_->WaitFor(Stage::kWritten);
+  flushed_length_ = length;
+  return draft_->WaitFor(Stage::kFlushed);
+}
+
+absl::Status SnapshotWriter::Publish() {
+  const SessionFiles& files = *session_.files();
+  if (absl::Status status = files.PublishDraft(FileKind::kSnapshot, generation()); !status.ok()) {
+    files.RemoveDraft(FileKind::kSnapshot);
+    return status;
+  }
+  files.KeepOnly(generation(), generation());
+  session_.Count({.snapshots = 1});
+  return session_.CallAndPublish([&] {
+    Journal& journal = session_.journal();
+    journal.snapshot_generation = generation();
+    journal.closed_bytes = draft_->length();
+    journal.writes_in_snapshot = writes_;
+    journal.snapshot_time = std::chrono::steady_clock::now();
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace hashery
