@@ -6,8 +6,8 @@
 #include "absl/strings/str_split.h"
 #include "bench/measure.h"
 #include "bench/requests/echo.h"
-#include "engine/core/limits.h"
-#include "engine/core/version.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/version.h"
 #include "engine/device/open_device.h"
 #include "server/process_setup.h"
 

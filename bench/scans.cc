@@ -6,7 +6,7 @@
 #include <random>
 
 #include "client/formats/points.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::bench {
 namespace {

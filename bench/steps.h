@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "engine/core/arithmetic.h"
 #include "engine/core/hash.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/cache.h"
 
 namespace hashery::bench {

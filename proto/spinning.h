@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "engine/core/cores.h"
+#include "engine/core/internal/cores.h"
 #include "proto/same_host_terms.h"
 
 // Most messages come sooner than a sleeping thread would wake, so each end polls for one first.

@@ -9,7 +9,7 @@
 #include <iterator>
 #include <utility>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 #include "engine/storage/descriptors.h"
 

@@ -10,7 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/batching/allowance.h"
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 #include "engine/core/session_info.h"
 #include "server/server_limits.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 #include "proto/convert.h"
 

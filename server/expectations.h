@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/batching/receipt.h"
-#include "engine/core/session_spec.h"
+#include "engine/core/internal/session_spec.h"
 #include "hashery/v1/session.pb.h"
 
 // What a request insists on, about the session that it reaches.

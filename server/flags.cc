@@ -9,10 +9,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/names.h"
+#include "engine/core/internal/version.h"
 #include "engine/core/status.h"
-#include "engine/core/version.h"
 #include "server/access/group.h"
 
 namespace hashery {

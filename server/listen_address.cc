@@ -7,8 +7,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "engine/core/file_descriptor.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/file_descriptor.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

@@ -15,7 +15,7 @@
 #include <system_error>
 #include <utility>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

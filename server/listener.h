@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 #include "server/listen_address.h"
 
 namespace hashery {

@@ -5,7 +5,7 @@
 #include <future>
 #include <iostream>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/device/open_device.h"
 #include "engine/runtime/runtime.h"
 #include "server/flags.h"

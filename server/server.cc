@@ -8,7 +8,7 @@
 #include <chrono>
 #include <thread>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "server/access/group.h"
 #include "server/access/local_token_files.h"
 #include "server/grpc/builder_options.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "engine/core/cores.h"
+#include "engine/core/internal/cores.h"
 #include "engine/runtime/runtime.h"
 #include "engine/storage/worker_pool.h"
 #include "server/access/tokens.h"

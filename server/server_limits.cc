@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/device/cpu/host_memory.h"
 #include "engine/storage/descriptors.h"
 

@@ -1,7 +1,7 @@
 #include <utility>
 
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 #include "proto/convert.h"
 #include "server/messages.h"

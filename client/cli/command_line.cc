@@ -9,8 +9,8 @@
 #include "absl/strings/escaping.h"
 #include "client/cli/command_spec.h"
 #include "client/cli/usage_rules.h"
-#include "engine/core/names.h"
-#include "engine/core/version.h"
+#include "engine/core/internal/names.h"
+#include "engine/core/internal/version.h"
 
 namespace hashery::cli {
 namespace {

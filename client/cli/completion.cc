@@ -8,7 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/command_spec.h"
 #include "client/cli/session_text.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "shell_scripts.h"
 
 namespace hashery::cli {

@@ -9,7 +9,7 @@
 #include "absl/hash/hash.h"
 #include "client/cli/batch_loader.h"
 #include "client/cli/value_text.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

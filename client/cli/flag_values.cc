@@ -6,11 +6,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
+#include "engine/core/internal/wall_clock.h"
 #include "engine/core/status.h"
-#include "engine/core/wall_clock.h"
 
 namespace hashery::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/value_text.h"
 #include "client/formats/output.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

@@ -11,9 +11,9 @@
 #include "client/cli/value_text.h"
 #include "client/formats/bounds.h"
 #include "client/formats/spec_text.h"
-#include "engine/core/point_checks.h"
+#include "engine/core/internal/point_checks.h"
+#include "engine/core/internal/wall_clock.h"
 #include "engine/core/status.h"
-#include "engine/core/wall_clock.h"
 
 namespace hashery::cli {
 namespace {

@@ -10,9 +10,9 @@
 #include "client/cli/conflicts.h"
 #include "client/cli/progress.h"
 #include "client/cli/value_text.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

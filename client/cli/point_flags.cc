@@ -5,8 +5,8 @@
 #include "client/cli/command_spec.h"
 #include "client/cli/labels.h"
 #include "client/formats/spec_text.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include "client/cli/value_text.h"
 #include "client/formats/file_format.h"
 #include "client/formats/pose_names.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

@@ -8,7 +8,7 @@
 #include "client/formats/file_format.h"
 #include "client/formats/output.h"
 #include "client/formats/records.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

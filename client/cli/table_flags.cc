@@ -1,6 +1,6 @@
 #include "client/cli/command_spec.h"
 #include "client/formats/spec_text.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 
 namespace hashery::cli {
 namespace {

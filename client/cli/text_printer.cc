@@ -10,7 +10,7 @@
 #include "client/cli/session_text.h"
 #include "client/cli/value_text.h"
 #include "client/formats/file_format.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 
 namespace hashery::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "client/cpp/credentials.h"
 #include "client/cpp/local_token.h"
 #include "client/formats/byte_source.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "client/formats/file_format.h"
 #include "client/formats/shard_shares.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::cli {
 namespace {

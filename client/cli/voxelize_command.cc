@@ -9,7 +9,7 @@
 #include "client/formats/file_format.h"
 #include "client/formats/output.h"
 #include "client/formats/values.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/cpp/connect_options.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/shard.h"
 
 namespace hashery::internal {

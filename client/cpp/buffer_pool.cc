@@ -9,7 +9,7 @@
 #include <system_error>
 
 #include "client/cpp/process.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 #include "proto/attachments.h"
 

@@ -7,7 +7,7 @@
 #include "client/cpp/shards/totals.h"
 #include "client/cpp/table_runs.h"
 #include "client/formats/shard_shares.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "proto/convert.h"
 
 namespace hashery {

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

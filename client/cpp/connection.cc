@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/cpp/ordered_run.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "engine/core/point_checks.h"
+#include "engine/core/internal/point_checks.h"
 #include "engine/core/status.h"
 
 namespace hashery::internal {

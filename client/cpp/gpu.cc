@@ -5,7 +5,7 @@
 
 #include "client/cpp/cuda_driver.h"
 #include "client/cpp/process.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 
 namespace hashery::internal {
 

@@ -11,7 +11,7 @@
 #include "client/cpp/address.h"
 #include "client/cpp/grpc_messages.h"
 #include "client/cpp/grpc_stream.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "proto/grpc_target.h"
 #include "proto/spinning.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 
 namespace hashery::internal {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 #include "proto/convert.h"
 #include "proto/operations.h"

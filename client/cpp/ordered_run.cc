@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "client/cpp/splitting.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "client/cpp/credentials.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/arithmetic.h"
-#include "engine/core/cores.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/cores.h"
 #include "engine/core/status.h"
 #include "proto/attachments.h"
 #include "proto/same_host_terms.h"

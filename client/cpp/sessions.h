@@ -6,7 +6,7 @@
 
 #include "client/cpp/client.h"
 #include "client/cpp/connection.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 // The calls on one server's sessions, of every kind.
 

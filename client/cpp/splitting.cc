@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "client/cpp/hold.h"
 #include "client/cpp/sessions.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/limits.h"
 #include "proto/convert.h"
 
 namespace hashery {

@@ -2,7 +2,7 @@
 
 #include "client/cpp/data_calls.h"
 #include "client/cpp/flattening.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {

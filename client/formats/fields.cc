@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::formats {
 

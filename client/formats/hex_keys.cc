@@ -7,7 +7,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
 #include "client/formats/text/number_parser.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

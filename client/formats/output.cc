@@ -6,7 +6,7 @@
 #include "client/formats/csv_writer.h"
 #include "client/formats/file_format.h"
 #include "client/formats/npz.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

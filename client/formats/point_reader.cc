@@ -11,8 +11,8 @@
 #include "client/formats/fields.h"
 #include "client/formats/file_format.h"
 #include "client/formats/text/line_reader.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

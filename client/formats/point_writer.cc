@@ -12,7 +12,7 @@
 #include "client/formats/point_reader.h"
 #include "client/formats/spool.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

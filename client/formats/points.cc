@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "client/formats/byte_source.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -8,8 +8,8 @@
 #include "client/formats/npz.h"
 #include "client/formats/safetensors.h"
 #include "client/formats/tables/record_sources.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

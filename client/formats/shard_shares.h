@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 #include "engine/core/table_spec.h"
 

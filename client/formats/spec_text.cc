@@ -6,7 +6,7 @@
 #include "client/formats/string_keys.h"
 #include "client/formats/text/number_parser.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -4,7 +4,7 @@
 #include "absl/strings/str_split.h"
 #include "client/formats/shard_shares.h"
 #include "client/formats/spec_text.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -9,7 +9,7 @@
 #include "client/formats/safetensors.h"
 #include "client/formats/tables/csv_string_keys.h"
 #include "client/formats/tables/field_names.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -9,7 +9,7 @@
 #include "client/formats/output_file.h"
 #include "client/formats/picture/canvas.h"
 #include "client/formats/picture/height_map.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "client/formats/unaligned.h"
-#include "engine/core/float16.h"
+#include "engine/core/internal/float16.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 #include "engine/device/trace_range.h"
 

@@ -7,7 +7,7 @@
 #include "engine/batching/memory_quotas.h"
 #include "engine/batching/runtime_options.h"
 #include "engine/batching/shared_counters.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/device/device.h"
 #include "engine/storage/data_directory.h"
 #include "engine/storage/worker_pool.h"

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

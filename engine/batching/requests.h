@@ -14,7 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/batching/caller.h"
-#include "engine/core/session_spec.h"
+#include "engine/core/internal/session_spec.h"
 #include "engine/core/tensor.h"
 #include "engine/core/voxelize_settings.h"
 

@@ -5,7 +5,7 @@
 
 #include "engine/batching/batcher.h"
 #include "engine/batching/log_event.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/storage/request_window.h"
 
 namespace hashery {

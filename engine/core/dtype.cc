@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery {
 namespace {

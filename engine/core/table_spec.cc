@@ -7,8 +7,8 @@
 #include <span>
 
 #include "absl/strings/str_join.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

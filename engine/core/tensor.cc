@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_join.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/cpu/host_memory.h"
 
 namespace hashery {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 
 namespace hashery {

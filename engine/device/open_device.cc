@@ -6,7 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/cuda/launch.h"
 #include "engine/device/system_root.h"

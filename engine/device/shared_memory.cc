@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <system_error>
 
-#include "engine/core/arithmetic.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/device/device.h"
 
 namespace hashery {

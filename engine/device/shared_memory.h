@@ -6,7 +6,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 
 namespace hashery {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/device.h"
 
 namespace hashery {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/executor.h"
 #include "engine/index/keys.h"
 

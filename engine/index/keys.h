@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include "engine/core/arithmetic.h"
 #include "engine/core/hash.h"
 #include "engine/core/host_device.h"
+#include "engine/core/internal/arithmetic.h"
 
 namespace hashery {
 

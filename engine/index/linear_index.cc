@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/index/kinds.h"
 #include "engine/index/linear_by_part.h"
 

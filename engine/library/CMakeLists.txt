@@ -1,6 +1,7 @@
 # Shared, so that the CUDA runtime and the rest of the engine are sealed inside it, and a program
 # that links it needs no toolkit, or may use another.
-add_library(hashery_engine SHARED arguments.cc engine.cc shared_device.cc table.cc)
+add_library(hashery_engine SHARED internal/arguments.cc internal/shared_device.cc
+                                  engine.cc table.cc)
 add_library(hashery::engine ALIAS hashery_engine)
 target_link_libraries(hashery_engine PUBLIC hashery::core PRIVATE hashery::voxel ${CMAKE_DL_LIBS})
 target_compile_options(hashery_engine PRIVATE ${HASHERY_PIC_OPTIONS})
@@ -11,7 +12,7 @@ set_target_properties(hashery_engine PROPERTIES
                       VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 if(HASHERY_WITH_CUDA)
-  target_sources(hashery_engine PRIVATE gpu_guest.cc)
+  target_sources(hashery_engine PRIVATE internal/gpu_guest.cc)
   target_include_directories(hashery_engine SYSTEM PRIVATE
                              ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 endif()

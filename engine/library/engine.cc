@@ -1,6 +1,6 @@
 #include "engine/library/engine.h"
 
-#include "engine/library/shared_device.h"
+#include "engine/library/internal/shared_device.h"
 #include "engine/voxel/voxelize.h"
 
 namespace hashery::engine {

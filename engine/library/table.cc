@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/core/limits.h"
-#include "engine/library/shared_device.h"
+#include "engine/core/internal/limits.h"
+#include "engine/library/internal/shared_device.h"
 
 namespace hashery::engine {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <set>
 
-#include "engine/core/names.h"
-#include "engine/core/version.h"
+#include "engine/core/internal/names.h"
+#include "engine/core/internal/version.h"
 #include "engine/session/catalog.h"
 #include "engine/verbs/grid_jobs.h"
 #include "engine/verbs/row_jobs.h"

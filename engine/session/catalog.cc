@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "engine/batching/device_call.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/storage/definition.h"
 #include "engine/storage/descriptors.h"
 

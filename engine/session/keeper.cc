@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/batching/device_call.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/session/loader.h"
 #include "engine/session/snapshot.h"
 #include "engine/storage/definition.h"

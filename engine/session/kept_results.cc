@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery {
 

@@ -3,7 +3,7 @@
 #include <future>
 
 #include "engine/batching/action_job.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery {
 namespace {

@@ -10,7 +10,7 @@
 #include "engine/batching/device_call.h"
 #include "engine/batching/job_context.h"
 #include "engine/batching/requests.h"
-#include "engine/core/session_spec.h"
+#include "engine/core/internal/session_spec.h"
 #include "engine/session/journal.h"
 #include "engine/session/kept_results.h"
 #include "engine/storage/session_files.h"

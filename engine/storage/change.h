@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/core/durability.h"
-#include "engine/core/row_layout.h"
+#include "engine/core/internal/row_layout.h"
 #include "engine/storage/frames.h"
 #include "engine/storage/history.h"
 

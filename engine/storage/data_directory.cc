@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/core/hash.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/storage/history.h"
 
 namespace hashery {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/core/session_spec.h"
+#include "engine/core/internal/session_spec.h"
 #include "engine/storage/frames.h"
 
 namespace hashery {

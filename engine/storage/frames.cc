@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <new>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 
 namespace hashery {

@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "absl/strings/escaping.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 #include "engine/storage/file_system.h"
 

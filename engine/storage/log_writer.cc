@@ -4,7 +4,7 @@
 #include <future>
 #include <utility>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 
 namespace hashery {

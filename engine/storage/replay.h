@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/core/session_spec.h"
+#include "engine/core/internal/session_spec.h"
 #include "engine/storage/change.h"
 #include "engine/storage/request_window.h"
 #include "engine/storage/row_ledger.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/core/row_layout.h"
+#include "engine/core/internal/row_layout.h"
 #include "engine/storage/change.h"
 
 namespace hashery {

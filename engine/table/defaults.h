@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "engine/core/dtype.h"
-#include "engine/core/float16.h"
+#include "engine/core/internal/float16.h"
 #include "engine/device/tile.h"
 #include "engine/index/keys.h"
 

@@ -8,7 +8,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "engine/core/float16.h"
+#include "engine/core/internal/float16.h"
 #include "engine/core/table_spec.h"
 #include "engine/device/tile.h"
 

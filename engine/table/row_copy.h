@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "engine/core/arithmetic.h"
 #include "engine/core/host_device.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/cache.h"
 #include "engine/device/tile.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/core/row_layout.h"
+#include "engine/core/internal/row_layout.h"
 #include "engine/device/growable_buffer.h"
 #include "engine/index/row_views.h"
 

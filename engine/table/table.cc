@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/device/executor.h"
 #include "engine/table/row_steps.h"
 #include "engine/table/steps.h"

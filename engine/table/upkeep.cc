@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/byte_size.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/limits.h"
 #include "engine/index/slot.h"
 #include "engine/table/table.h"
 

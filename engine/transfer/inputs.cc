@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/trace_range.h"
 #include "engine/transfer/counted_owner.h"
 #include "engine/transfer/staging.h"

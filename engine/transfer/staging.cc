@@ -1,6 +1,6 @@
 #include "engine/transfer/staging.h"
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/transfer/counted_owner.h"
 
 namespace hashery {

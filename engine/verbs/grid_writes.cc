@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "engine/core/names.h"
-#include "engine/core/wall_clock.h"
+#include "engine/core/internal/names.h"
+#include "engine/core/internal/wall_clock.h"
 #include "engine/transfer/inputs.h"
 #include "engine/transfer/staging.h"
 #include "engine/verbs/grid_jobs.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "engine/transfer/inputs.h"
 #include "engine/transfer/staged_rows.h"
 #include "engine/verbs/row_scan.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 #include "engine/transfer/inputs.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/executor.h"
 #include "engine/transfer/counted_owner.h"
 #include "engine/transfer/inputs.h"

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "engine/core/point_checks.h"
-#include "engine/core/wall_clock.h"
+#include "engine/core/internal/point_checks.h"
+#include "engine/core/internal/wall_clock.h"
 #include "engine/device/executor.h"
 #include "engine/voxel/points.h"
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstdint>
 
-#include "engine/core/arithmetic.h"
 #include "engine/core/grid_spec.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/limits.h"
 #include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "engine/core/dtype.h"
-#include "engine/core/point_checks.h"
+#include "engine/core/internal/point_checks.h"
 #include "engine/device/executor.h"
 #include "engine/device/readback.h"
 

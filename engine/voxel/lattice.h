@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstdint>
 
-#include "engine/core/arithmetic.h"
 #include "engine/core/host_device.h"
-#include "engine/core/limits.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/voxelize_settings.h"
 #include "engine/device/atomics.h"
 #include "engine/device/device.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/core/limits.h"
-#include "engine/core/point_checks.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/point_checks.h"
 #include "engine/core/status.h"
 #include "engine/core/tensor.h"
 

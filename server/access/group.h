@@ -9,7 +9,7 @@
 #include <system_error>
 
 #include "absl/strings/numbers.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 #include "engine/storage/file_system.h"
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <string>
 
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <system_error>
 
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 #include "engine/core/status.h"
 #include "engine/storage/file_system.h"
 

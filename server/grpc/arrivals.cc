@@ -9,8 +9,8 @@
 #include <string>
 #include <utility>
 
-#include "engine/core/byte_size.h"
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/file_descriptor.h"
 #include "engine/device/cpu/host_memory.h"
 #include "server/grpc/rpc.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/core/cores.h"
+#include "engine/core/internal/cores.h"
 #include "proto/spinning.h"
 
 namespace hashery {

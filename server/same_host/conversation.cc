@@ -6,8 +6,8 @@
 #include <iterator>
 #include <utility>
 
-#include "engine/core/arithmetic.h"
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/device/trace_range.h"
 #include "engine/transfer/staging.h"
 #include "proto/convert.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 #include "google/protobuf/io/zero_copy_stream.h"
 #include "proto/attachments.h"
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "proto/same_host_terms.h"
 #include "proto/spinning.h"
 #include "server/listen_address.h"

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 
 namespace hashery {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "engine/core/file_descriptor.h"
+#include "engine/core/internal/file_descriptor.h"
 #include "hashery/v1/same_host.pb.h"
 #include "server/server_context.h"
 

@@ -8,7 +8,7 @@
 #include "client/formats/points.h"
 #include "client/formats/records.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "tests/client/folder_test.h"
 
 // tests/e2e/test_cli_files.py covers the files that NumPy writes and reads.

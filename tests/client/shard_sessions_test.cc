@@ -4,7 +4,7 @@
 #include <future>
 #include <numeric>
 
-#include "engine/core/limits.h"
+#include "engine/core/internal/limits.h"
 #include "tests/client/shards_fixture.h"
 
 namespace hashery {

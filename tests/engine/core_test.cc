@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "engine/core/arithmetic.h"
-#include "engine/core/byte_size.h"
-#include "engine/core/float16.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/float16.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/table_spec.h"
 #include "tests/status_matchers.h"
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <set>
 
-#include "engine/core/float16.h"
+#include "engine/core/internal/float16.h"
 
 namespace hashery {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "client/cpp/shards/rows.h"
 #include "client/formats/shard_shares.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/shard_routing.h"
 
 namespace hashery::internal {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <type_traits>
 
-#include "engine/core/cores.h"
+#include "engine/core/internal/cores.h"
 #include "engine/core/shard.h"
 #include "engine/core/shard_routing.h"
 

@@ -8,7 +8,7 @@
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/splitting.h"
 #include "client/formats/shard_shares.h"
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "proto/attachments.h"
 #include "proto/convert.h"
 #include "proto/same_host_terms.h"

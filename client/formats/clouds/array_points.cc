@@ -8,7 +8,7 @@
 #include "client/formats/npy.h"
 #include "client/formats/npz.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -7,7 +7,7 @@
 #include "client/formats/clouds/byte_cursor.h"
 #include "client/formats/clouds/point_sources.h"
 #include "client/formats/unaligned.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

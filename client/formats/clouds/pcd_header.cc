@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -8,7 +8,7 @@
 #include "client/formats/clouds/byte_cursor.h"
 #include "client/formats/clouds/ply_header.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "client/formats/clouds/position_names.h"
-#include "engine/core/point_checks.h"
+#include "engine/core/internal/point_checks.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

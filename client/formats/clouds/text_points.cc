@@ -12,7 +12,7 @@
 #include "client/formats/point_reader.h"
 #include "client/formats/text/csv_reader.h"
 #include "client/formats/unaligned.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

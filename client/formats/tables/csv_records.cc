@@ -10,7 +10,7 @@
 #include "client/formats/tables/record_sources.h"
 #include "client/formats/text/csv_reader.h"
 #include "client/formats/values.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

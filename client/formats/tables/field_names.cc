@@ -11,8 +11,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/formats/values.h"
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

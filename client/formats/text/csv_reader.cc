@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "client/formats/file_format.h"
 #include "client/formats/hex_keys.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

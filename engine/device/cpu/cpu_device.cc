@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "engine/core/arithmetic.h"
-#include "engine/core/cores.h"
+#include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/cores.h"
 #include "engine/device/cpu/host_memory.h"
 #include "engine/device/cpu/radix_sort.h"
 

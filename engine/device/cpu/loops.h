@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/cpu/cpu_device.h"
 
 namespace hashery::cpu {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 
 namespace hashery {
 namespace {

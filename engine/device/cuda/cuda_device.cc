@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/device/cuda/launch.h"
 #include "engine/device/cuda/virtual_memory.h"
 

@@ -6,7 +6,7 @@
 #include <cub/warp/warp_reduce.cuh>
 #include <cub/warp/warp_scan.cuh>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/cuda/cuda_device.h"
 #include "engine/device/cuda/launch.h"
 #include "engine/device/cuda/overlap.cuh"

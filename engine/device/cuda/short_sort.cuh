@@ -11,7 +11,7 @@
 
 #include <cub/block/block_scan.cuh>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/device/cuda/overlap.cuh"
 
 namespace hashery::gpu::short_sort {

@@ -1,5 +1,5 @@
 #include "engine/device/cuda/virtual_memory.h"
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 
 #include <cuda.h>
 

@@ -1,4 +1,4 @@
-#include "engine/core/point_checks.h"
+#include "engine/core/internal/point_checks.h"
 
 #include <algorithm>
 #include <cmath>

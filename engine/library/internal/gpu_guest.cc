@@ -1,4 +1,4 @@
-#include "engine/library/gpu_guest.h"
+#include "engine/library/internal/gpu_guest.h"
 
 #include <cuda.h>
 #include <dlfcn.h>

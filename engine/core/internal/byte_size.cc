@@ -1,4 +1,4 @@
-#include "engine/core/byte_size.h"
+#include "engine/core/internal/byte_size.h"
 
 #include <array>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "engine/core/names.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery {

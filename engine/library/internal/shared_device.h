@@ -8,7 +8,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "engine/device/device.h"
-#include "engine/library/arguments.h"
+#include "engine/library/internal/arguments.h"
 #include "engine/table/table.h"
 
 namespace hashery::library {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/core/arithmetic.h"
+#include "engine/core/internal/arithmetic.h"
 
 // The two 16-bit floats, converted in integer arithmetic so that every device gives the same bits.
 // Narrowing rounds to the nearest, ties to even, and turns any NaN into the positive quiet one.

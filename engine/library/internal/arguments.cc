@@ -1,10 +1,10 @@
-#include "engine/library/arguments.h"
+#include "engine/library/internal/arguments.h"
 
 #include <algorithm>
 
-#include "engine/core/limits.h"
-#include "engine/core/names.h"
-#include "engine/library/gpu_guest.h"
+#include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
+#include "engine/library/internal/gpu_guest.h"
 
 namespace hashery::library {
 namespace {

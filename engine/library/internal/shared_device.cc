@@ -1,7 +1,7 @@
-#include "engine/library/shared_device.h"
+#include "engine/library/internal/shared_device.h"
 
 #include "engine/device/open_device.h"
-#include "engine/library/gpu_guest.h"
+#include "engine/library/internal/gpu_guest.h"
 
 namespace hashery::library {
 namespace {
