@@ -8,9 +8,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/address.h"
-#include "client/cpp/credentials.h"
-#include "client/cpp/local_token.h"
+#include "client/cpp/transport/address.h"
+#include "client/cpp/transport/credentials.h"
+#include "client/cpp/transport/local_token.h"
 #include "client/formats/byte_source.h"
 #include "engine/core/internal/names.h"
 

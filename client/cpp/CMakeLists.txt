@@ -1,14 +1,19 @@
 find_package(OpenSSL REQUIRED)
 hashery_library(client
-  SOURCES address.cc backups.cc buffer_pool.cc call_queue.cc client.cc connect_options.cc
-          connection.cc credentials.cc flattening.cc gpu.cc grid_handle.cc grpc_channels.cc hold.cc
-          local_token.cc messages.cc opened_session.cc ordered_run.cc page_stream.cc pipeline.cc
-          pipeline_queues.cc process.cc receipts.cc request_ids.cc retrier.cc same_host_calls.cc
-          same_host_link.cc same_host_socket.cc servers.cc sessions.cc splitting.cc table_calls.cc
-          table_handle.cc table_runs.cc transport.cc voxel_calls.cc workers.cc
+  SOURCES client.cc connect_options.cc grid_handle.cc pipeline.cc table_handle.cc
+          calls/backups.cc calls/call_queue.cc calls/flattening.cc calls/hold.cc calls/messages.cc
+          calls/opened_session.cc calls/page_stream.cc calls/pipeline_queues.cc calls/servers.cc
+          calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/table_runs.cc
+          calls/voxel_calls.cc calls/workers.cc
+          gpu/gpu.cc
+          retry/ordered_run.cc retry/receipts.cc retry/request_ids.cc retry/retrier.cc
           shards/agreement.cc shards/checks.cc shards/failures.cc shards/joiner.cc shards/routing.cc
           shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_scan.cc
           shards/sharded_tables.cc shards/survey.cc shards/totals.cc
+          transport/address.cc transport/buffer_pool.cc transport/connection.cc
+          transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
+          transport/process.cc transport/same_host_calls.cc transport/same_host_link.cc
+          transport/same_host_socket.cc transport/transport.cc
   LINKS hashery::core hashery::string_keys)
 target_link_libraries(hashery_client PRIVATE
   absl::cord absl::hash hashery::files hashery::proto OpenSSL::Crypto Threads::Threads

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/sessions.h"
+#include "client/cpp/calls/table_runs.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/totals.h"
-#include "client/cpp/table_runs.h"
 #include "client/formats/shard_shares.h"
 #include "engine/core/internal/byte_size.h"
 #include "proto/convert.h"

@@ -1,7 +1,7 @@
 #include "client/cpp/grid_handle.h"
 
-#include "client/cpp/data_calls.h"
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/data_calls.h"
+#include "client/cpp/calls/sessions.h"
 
 namespace hashery {
 

@@ -1,6 +1,6 @@
 #include "client/cpp/pipeline.h"
 
-#include "client/cpp/pipeline_queues.h"
+#include "client/cpp/calls/pipeline_queues.h"
 
 namespace hashery {
 

@@ -1,9 +1,9 @@
 #include "client/cpp/table_handle.h"
 
+#include "client/cpp/calls/table_runs.h"
 #include "client/cpp/shards/sharded_scan.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/totals.h"
-#include "client/cpp/table_runs.h"
 #include "client/formats/shard_shares.h"
 #include "proto/convert.h"
 

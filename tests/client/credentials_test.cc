@@ -1,4 +1,4 @@
-#include "client/cpp/credentials.h"
+#include "client/cpp/transport/credentials.h"
 
 #include "tests/client/client_fixture.h"
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "client/cpp/receipts.h"
+#include "client/cpp/retry/receipts.h"
 #include "tests/client/client_fixture.h"
 #include "tests/client/publisher.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/sessions.h"
 #include "client/cpp/shards/survey.h"
 
 namespace hashery::internal {

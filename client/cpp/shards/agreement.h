@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "client/cpp/hold.h"
-#include "client/cpp/servers.h"
+#include "client/cpp/calls/hold.h"
+#include "client/cpp/calls/servers.h"
 
 namespace hashery::internal {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/cpp/messages.h"
+#include "client/cpp/calls/messages.h"
 #include "engine/core/table_spec.h"
 
 namespace hashery::internal {

@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/cpp/receipts.h"
-#include "client/cpp/retrier.h"
+#include "client/cpp/retry/receipts.h"
+#include "client/cpp/retry/retrier.h"
 #include "client/cpp/shard_errors.h"
 #include "client/cpp/tensors.h"
 

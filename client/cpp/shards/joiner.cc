@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "client/cpp/messages.h"
+#include "client/cpp/calls/messages.h"
 #include "engine/core/status.h"
 
 namespace hashery::internal {

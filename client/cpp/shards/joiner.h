@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "client/cpp/buffer_pool.h"
-#include "client/cpp/gpu.h"
+#include "client/cpp/gpu/gpu.h"
 #include "client/cpp/shards/routing.h"
 #include "client/cpp/table_handle.h"
+#include "client/cpp/transport/buffer_pool.h"
 
 namespace hashery::internal {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "client/cpp/calls/workers.h"
 #include "client/cpp/shards/rows.h"
-#include "client/cpp/workers.h"
 #include "engine/core/tensor.h"
 
 namespace hashery::internal {

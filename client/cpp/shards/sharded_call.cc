@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/sessions.h"
+#include "client/cpp/calls/splitting.h"
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/failures.h"
-#include "client/cpp/splitting.h"
 #include "client/formats/shard_shares.h"
 #include "engine/core/internal/arithmetic.h"
 #include "proto/attachments.h"

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/cpp/servers.h"
+#include "client/cpp/calls/servers.h"
 #include "client/cpp/shards/joiner.h"
 #include "client/cpp/shards/routing.h"
 

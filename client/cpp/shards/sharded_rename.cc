@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/sessions.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/survey.h"

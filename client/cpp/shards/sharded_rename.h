@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/cpp/servers.h"
+#include "client/cpp/calls/servers.h"
 
 namespace hashery::internal {
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <utility>
 
-#include "client/cpp/data_calls.h"
+#include "client/cpp/calls/data_calls.h"
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/rows.h"
 #include "client/cpp/shards/survey.h"

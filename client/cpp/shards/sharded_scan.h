@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/cpp/servers.h"
+#include "client/cpp/calls/servers.h"
 #include "client/cpp/table_handle.h"
 
 namespace hashery::internal {

@@ -10,7 +10,7 @@
 #include <random>
 #include <span>
 
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/sessions.h"
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/survey.h"

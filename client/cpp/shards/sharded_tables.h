@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "client/cpp/calls/servers.h"
 #include "client/cpp/client.h"
-#include "client/cpp/servers.h"
 
 // The calls on a sharded table as a whole. Each checks the list of servers before it changes
 // anything, and none is atomic across the shards.

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "client/cpp/sessions.h"
+#include "client/cpp/calls/sessions.h"
 #include "client/cpp/shards/totals.h"
 
 namespace hashery::internal {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/cpp/servers.h"
+#include "client/cpp/calls/servers.h"
 
 namespace hashery::internal {
 

@@ -1,0 +1,21 @@
+#include "client/cpp/calls/opened_session.h"
+
+#include "client/cpp/shards/totals.h"
+
+namespace hashery::internal {
+
+OpenedSession::OpenedSession(const std::vector<SessionInfo>& shards, OnDataLoss on_data_loss,
+                             const OpenOptions& options)
+    : whole_(shards.size() == 1 ? shards.front() : TotalOf(shards)),
+      is_pinned_(options.pin),
+      table_id_(shards.front().table.shard.table_id) {
+  for (const SessionInfo& shard : shards) {
+    Expectation& expectation = expectations_.emplace_back();
+    if (is_pinned_) expectation.session_id = shard.id;
+    if (on_data_loss == OnDataLoss::kIgnore) continue;
+    expectation.receipts = std::make_shared<Receipts>();
+    expectation.receipts->NoteSuccess({}, shard.receipt);
+  }
+}
+
+}  // namespace hashery::internal

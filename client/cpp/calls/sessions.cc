@@ -1,0 +1,189 @@
+#include "client/cpp/calls/sessions.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+#include <variant>
+
+#include "client/cpp/calls/data_calls.h"
+#include "proto/convert.h"
+
+namespace hashery::internal {
+namespace {
+
+absl::Status ReadNothing(const Connection& connection, const SessionInfo& session,
+                         SessionKind kind) {
+  const OpenedSession opened({session}, OnDataLoss::kIgnore);
+  if (kind == SessionKind::kGrid) {
+    return RunNow(connection, FindCellsCall(opened, TensorView{{DType::kInt32, {0, 3}}}, {}))
+        .status();
+  }
+  CallFor<RowsReply> read = ReadRowsCall(opened, TensorView{{DType::kInt64, {0}}}, {});
+  if (read.request.ok() && !session.table.shard.is_whole()) {
+    read.request->SetShard(session.table.shard);
+  }
+  return RunNow(connection, std::move(read)).status();
+}
+
+// Passes on a session that is in service and of this kind.
+absl::StatusOr<SessionInfo> UsableAs(SessionKind kind, const Connection& connection,
+                                     absl::StatusOr<SessionInfo> session,
+                                     const Expectation& expectation = {}) {
+  if (session.ok() && session->out_of_service) {
+    // Only a call for data has the problem's status code. It also waits out a reload.
+    HASHERY_RETURN_IF_ERROR(ReadNothing(connection, *session, kind));
+    session = GetSession(connection, session->name, expectation);
+  }
+  if (!session.ok() || session->kind == kind) return session;
+  const auto noun = [](SessionKind of) {
+    if (of == SessionKind::kUnknown) return "of a kind that needs a newer client";
+    return of == SessionKind::kTable ? "a table" : "a grid";
+  };
+  return absl::FailedPreconditionError(absl::StrCat("session ", Quoted(session->name), " is ",
+                                                    noun(session->kind), ", not ", noun(kind)));
+}
+
+// `request` has the definition.
+absl::StatusOr<SessionInfo> SendCreate(const Connection& connection, absl::string_view name,
+                                       Request& request, const CreateOptions& options) {
+  v1::CreateSessionRequest& create = *request.operation.mutable_create_session();
+  HASHERY_RETURN_IF_ERROR(SetName(name, &create));
+  create.set_exist_ok(options.exist_ok);
+  for (const std::string& option : options.required_options) {
+    HASHERY_RETURN_IF_ERROR(ValidateName("required option", option));
+    if (options.exist_ok) create.add_required_options(option);
+  }
+  const SessionKind kind = create.has_grid() ? SessionKind::kGrid : SessionKind::kTable;
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
+  return UsableAs(kind, connection, FromProto(answer.outcome.create_session()));
+}
+
+CreateOptions Requiring(std::initializer_list<std::pair<const char*, bool>> fields_set,
+                        CreateOptions options) {
+  std::vector<std::string>& required = options.required_options;
+  for (const auto& [field, is_set] : fields_set) {
+    if (is_set && std::ranges::count(required, field) == 0) required.emplace_back(field);
+  }
+  return options;
+}
+
+}  // namespace
+
+CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options) {
+  const TableSpec usual;
+  const bool has_defaults = std::ranges::any_of(spec.columns, [](const ColumnSpec& column) {
+    return !std::holds_alternative<std::monostate>(column.default_value);
+  });
+  return Requiring({{"columns", has_defaults},
+                    {"index", spec.index != usual.index},
+                    {"max_rows", spec.max_rows != usual.max_rows},
+                    {"reuse_rows", spec.reuse_rows != usual.reuse_rows},
+                    {"when_full", spec.when_full != usual.when_full},
+                    {"ttl_seconds", spec.ttl_seconds != usual.ttl_seconds},
+                    {"durability", spec.durability != usual.durability},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes}},
+                   std::move(options));
+}
+
+CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options) {
+  const GridSpec usual;
+  return Requiring({{"index", spec.index != usual.index},
+                    {"max_voxels", spec.max_voxels != usual.max_voxels},
+                    {"durability", spec.durability != usual.durability},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes}},
+                   std::move(options));
+}
+
+absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
+                                          const TableSpec& spec, const CreateOptions& options) {
+  Request request;
+  ToProto(spec, request.operation.mutable_create_session()->mutable_table());
+  return SendCreate(connection, name, request, options);
+}
+
+absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
+                                          const GridSpec& spec, const CreateOptions& options) {
+  Request request;
+  ToProto(spec, request.operation.mutable_create_session()->mutable_grid());
+  return SendCreate(connection, name, request, options);
+}
+
+absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
+                                       const Expectation& expectation) {
+  Request request{.expectation = expectation};
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_get_session()));
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
+  return FromProto(answer.outcome.get_session());
+}
+
+absl::StatusOr<SessionInfo> OpenSession(const Connection& connection, absl::string_view name,
+                                        SessionKind kind, const Expectation& expectation) {
+  return UsableAs(kind, connection, GetSession(connection, name, expectation), expectation);
+}
+
+absl::StatusOr<std::vector<SessionInfo>> ListSessions(const Connection& connection) {
+  Request request;
+  request.operation.mutable_list_sessions();
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
+  std::vector<SessionInfo> sessions;
+  for (const v1::Session& session : answer.outcome.list_sessions().sessions()) {
+    HASHERY_ASSIGN_OR_RETURN(sessions.emplace_back(), FromProto(session));
+  }
+  return sessions;
+}
+
+absl::Status ClearSession(const Connection& connection, absl::string_view name,
+                          const Expectation& expectation) {
+  Request request{.expectation = expectation};
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_clear_session()));
+  return connection.Run(request).status();
+}
+
+absl::Status DeleteSession(const Connection& connection, absl::string_view name,
+                           const Expectation& expectation) {
+  Request request{.expectation = expectation};
+  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_delete_session()));
+  return connection.RunOnce(request);
+}
+
+absl::Status RenameSession(const Connection& connection, absl::string_view name,
+                           absl::string_view new_name, const RenameOptions& options,
+                           const Expectation& expectation, std::optional<uint64_t> replaced_id) {
+  HASHERY_RETURN_IF_ERROR(ValidateName("new name", new_name));
+  Request request{.expectation = expectation};
+  v1::RenameSessionRequest& rename = *request.operation.mutable_rename_session();
+  HASHERY_RETURN_IF_ERROR(SetName(name, &rename));
+  rename.set_new_name(std::string(new_name));
+  rename.set_replace(options.replace);
+  if (replaced_id) rename.set_replaced_id(*replaced_id);
+  return connection.RunOnce(request);
+}
+
+absl::StatusOr<Expectation> ExpectPresentState(const Connection& connection, absl::string_view name,
+                                               Expectation handles) {
+  if (connection.options().on_data_loss == OnDataLoss::kIgnore) return handles;
+  handles.receipts = handles.receipts ? Receipts::Branch(std::move(handles.receipts))
+                                      : std::make_shared<Receipts>();
+  HASHERY_RETURN_IF_ERROR(GetSession(connection, name, handles).status());
+  return handles;
+}
+
+absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::string_view name,
+                                            const Expectation& handles) {
+  v1::SnapshotRequest request;
+  HASHERY_RETURN_IF_ERROR(SetName(name, &request));
+  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection.transport().grpc());
+  HASHERY_ASSIGN_OR_RETURN(Expectation present, ExpectPresentState(connection, name, handles));
+  present.WriteTo(*request.mutable_expect());
+  v1::Session session;
+  const auto attempt = [&](Timeout timeout) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(session, channels->Snapshot(request, timeout));
+    return absl::OkStatus();
+  };
+  const absl::Status saved = connection.retrier().Run(Effect::kRepeatable, attempt);
+  if (absl::IsDataLoss(saved)) present.NoteLoss();
+  HASHERY_RETURN_IF_ERROR(saved);
+  return FromProto(session);
+}
+
+}  // namespace hashery::internal

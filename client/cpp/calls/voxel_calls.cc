@@ -1,0 +1,198 @@
+#include <algorithm>
+
+#include "client/cpp/calls/data_calls.h"
+#include "client/cpp/calls/flattening.h"
+#include "proto/convert.h"
+
+namespace hashery::internal {
+namespace {
+
+// Of a VoxelBatch's rows, coords, counts, centroids, times, features and distances.
+std::vector<int64_t> VoxelWidths(const GridSpec& grid, bool with_distances) {
+  std::vector<int64_t> widths = {sizeof(int64_t), 3 * sizeof(int32_t), sizeof(int64_t),
+                                 3 * sizeof(double), sizeof(double)};
+  widths.resize(widths.size() + grid.features.size() + (with_distances ? 1 : 0), sizeof(double));
+  return widths;
+}
+
+// Completes a request that has one tensor.
+absl::StatusOr<Request> WithTensor(Request& request, absl::string_view name,
+                                   const TensorInput& tensor, v1::Tensor* field,
+                                   std::vector<int64_t> reply_widths) {
+  HASHERY_RETURN_IF_ERROR(request.Add(name, tensor.view(), field));
+  request.ExpectReply(std::move(reply_widths));
+  return std::move(request);
+}
+
+absl::StatusOr<Request> WithPoints(Request& request, const TensorInput& points,
+                                   const GridSpec& grid, v1::Tensor* field,
+                                   std::vector<int64_t> reply_widths) {
+  HASHERY_ASSIGN_OR_RETURN(TensorView list,
+                           FlatPoints(points.view(), 3 + std::ssize(grid.features)));
+  return WithTensor(request, "points", std::move(list), field, std::move(reply_widths));
+}
+
+absl::StatusOr<EraseVoxelsReply> ReadErasedVoxels(Answer& answer) {
+  const v1::EraseVoxelsResponse& message = answer.outcome.erase_voxels();
+  return EraseVoxelsReply{message.count(), answer.Take(message.erased())};
+}
+
+// Enough for a voxel for each point. Dense voxels can make that far more than a real cloud needs,
+// so there is a bound, past which the reply comes in the message.
+int64_t VoxelizeReplyBytes(const TensorView& points, const v1::VoxelizeSettings& settings,
+                           int64_t batch) {
+  constexpr double kUsualBound = 256 << 20;
+  if (points.type.shape.size() != 2) return 0;
+  const auto count = static_cast<double>(points.length());
+  const auto point_bytes = static_cast<double>(std::ssize(points.data)) / std::max(count, 1.0);
+  const auto items = static_cast<double>(batch);
+  double voxels = count;
+  if (settings.has_max_voxels()) {
+    voxels = std::min(voxels, static_cast<double>(settings.max_voxels()) * items);
+  }
+  double bytes = 8 * (items + 1 + kTensorMargin) + 4 * voxels * (settings.voxel_size_size() + 1);
+  if (settings.ragged()) bytes += 8 * (count + voxels + 1);
+  if (settings.dense() || settings.means()) bytes += 4 * voxels;
+  if (settings.means()) bytes += voxels * point_bytes;
+  if (settings.point_voxels()) bytes += 8 * count;
+  if (settings.dense()) {
+    bytes += voxels * static_cast<double>(settings.max_points_per_voxel()) * point_bytes;
+  }
+  return static_cast<int64_t>(
+      std::clamp(bytes, 0.0, std::max(kUsualBound, 8 * count * point_bytes)));
+}
+
+absl::StatusOr<VoxelizeReply> ReadVoxelized(Answer& answer) {
+  const v1::VoxelizeResponse& message = answer.outcome.voxelize();
+  return VoxelizeReply{.voxel_coords = answer.Take(message.voxel_coords()),
+                       .point_indices = answer.Take(message.point_indices()),
+                       .point_row_splits = answer.Take(message.point_row_splits()),
+                       .batch_splits = answer.Take(message.batch_splits()),
+                       .voxels = answer.Take(message.voxels()),
+                       .counts = answer.Take(message.counts()),
+                       .means = answer.Take(message.means()),
+                       .point_voxels = answer.Take(message.point_voxels()),
+                       .grid_shape = {message.grid_shape().begin(), message.grid_shape().end()},
+                       .range_min = {message.range_min().begin(), message.range_min().end()},
+                       .dropped = FromProto(message.dropped()),
+                       .device = message.device()};
+}
+
+}  // namespace
+
+CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const TensorInput& points,
+                                         const InsertPointsOptions& placement,
+                                         const WriteOptions& options) {
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = grid.expectation()};
+  v1::InsertPointsRequest& insert = *request.operation.mutable_insert_points();
+  insert.set_name(grid.name());
+  for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
+  ToProto(placement, &insert);
+  return {WithPoints(request, points, grid.grid(), insert.mutable_points(), {}),
+          [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
+            return FromProto(answer.outcome.insert_points());
+          }};
+}
+
+CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput& points,
+                                    const ReadOptions& options) {
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
+  v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
+  find.set_name(grid.name());
+  return {WithPoints(request, points, grid.grid(), find.mutable_points(),
+                     VoxelWidths(grid.grid(), /*with_distances=*/false)),
+          ReadVoxelBatch};
+}
+
+CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput& cells,
+                                   const ReadOptions& options) {
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
+  v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
+  find.set_name(grid.name());
+  return {WithTensor(request, "cells", cells, find.mutable_cells(),
+                     VoxelWidths(grid.grid(), /*with_distances=*/false)),
+          ReadVoxelBatch};
+}
+
+CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& points,
+                                 double radius, const ReadOptions& options) {
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
+  v1::FindNearestRequest& find = *request.operation.mutable_find_nearest();
+  find.set_name(grid.name());
+  find.set_radius(radius);
+  return {WithPoints(request, points, grid.grid(), find.mutable_points(),
+                     VoxelWidths(grid.grid(), /*with_distances=*/true)),
+          ReadVoxelBatch};
+}
+
+CallFor<EraseVoxelsReply> EraseVoxelsCall(const OpenedSession& grid, const VoxelFilter& filter) {
+  Request request{.expectation = grid.expectation()};
+  request.operation.mutable_erase_voxels()->set_name(grid.name());
+  ToProto(filter, request.operation.mutable_erase_voxels()->mutable_filter());
+  return {std::move(request), ReadErasedVoxels};
+}
+
+CallFor<EraseVoxelsReply> EraseCellsCall(const OpenedSession& grid, const TensorInput& cells,
+                                         const WriteOptions& options) {
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = grid.expectation()};
+  v1::EraseVoxelsRequest& erase = *request.operation.mutable_erase_voxels();
+  erase.set_name(grid.name());
+  return {WithTensor(request, "cells", cells, erase.mutable_cells(), {sizeof(bool)}),
+          ReadErasedVoxels};
+}
+
+CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSettings& settings,
+                                    std::span<const int64_t> row_splits,
+                                    const ReadOptions& options) {
+  Request request{.stream = options.stream};
+  v1::VoxelizeRequest& voxelize = *request.operation.mutable_voxelize();
+  // The server judges a list, since row_splits can say that its few wide rows are points.
+  const absl::StatusOr<TensorView> list = points.view().type.shape.size() == 2
+                                              ? points.view()
+                                              : FlatPoints(points.view(), settings.dims());
+  const absl::Status status =
+      list.ok() ? request.Add("points", *list, voxelize.mutable_points()) : list.status();
+  if (!status.ok()) return {status, ReadVoxelized};
+  ToProto(settings, voxelize.mutable_settings());
+  if (settings.dims() == 1 && settings.range_min.size() != 1) {
+    while (voxelize.settings().voxel_size_size() < 3)
+      voxelize.mutable_settings()->add_voxel_size(settings.voxel_size.front());
+  }
+  if (!row_splits.empty()) ToProto(TensorView::Of(row_splits), voxelize.mutable_row_splits());
+  request.reply_bytes = VoxelizeReplyBytes(*list, voxelize.settings(),
+                                           std::max<int64_t>(std::ssize(row_splits) - 1, 1));
+  return {std::move(request), ReadVoxelized};
+}
+
+ScanRequest GridScan(const OpenedSession& grid, const VoxelScanOptions& options) {
+  ScanRequest request{.expectation = grid.expectation()};
+  v1::ScanVoxelsRequest& scan = *request.message.mutable_scan_voxels();
+  scan.set_name(grid.name());
+  scan.set_page_rows(options.page_rows);
+  ToProto(options.filter, scan.mutable_filter());
+  request.page_bytes =
+      PageBytes(VoxelWidths(grid.grid(), /*with_distances=*/false), options.page_rows);
+  return request;
+}
+
+absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer) {
+  const v1::Outcome& outcome = answer.outcome;
+  const v1::VoxelBatch& message =
+      outcome.has_find_nearest() ? outcome.find_nearest() : outcome.find_voxels();
+  VoxelsReply reply{.rows = answer.Take(message.rows()),
+                    .coords = answer.Take(message.coords()),
+                    .counts = answer.Take(message.counts()),
+                    .centroids = answer.Take(message.centroids()),
+                    .times = answer.Take(message.times()),
+                    .distances = answer.Take(message.distances())};
+  for (const v1::ColumnValues& feature : message.features()) {
+    reply.features.push_back({feature.name(), answer.Take(feature.values())});
+  }
+  return reply;
+}
+
+}  // namespace hashery::internal

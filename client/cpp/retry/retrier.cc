@@ -1,0 +1,100 @@
+#include "client/cpp/retry/retrier.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "client/cpp/transport/credentials.h"
+#include "engine/core/internal/names.h"
+
+namespace hashery::internal {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+constexpr milliseconds kFirstPause(10);
+constexpr milliseconds kLongestPause(250);
+constexpr absl::string_view kUnknownOutcome = "; the outcome of the write is unknown";
+
+Clock::time_point After(Timeout span) {
+  return Clock::now() + std::clamp(span.value_or(kLongestWait), milliseconds(0), kLongestWait);
+}
+
+milliseconds Until(Clock::time_point end) {
+  return std::max(std::chrono::ceil<milliseconds>(end - Clock::now()), milliseconds(0));
+}
+
+}  // namespace
+
+absl::Status WithUnknownOutcome(const absl::Status& status) {
+  return {status.code(), absl::StrCat(status.message(), kUnknownOutcome)};
+}
+
+bool IsOutcomeUnknown(const absl::Status& status) {
+  return absl::EndsWith(status.message(), kUnknownOutcome);
+}
+
+bool IsLossOfWrites(const absl::Status& status) {
+  return absl::IsDataLoss(status) && absl::StrContains(status.message(), "call was not applied");
+}
+
+Deadline::Deadline(Timeout timeout) {
+  if (timeout) end_ = After(timeout);
+}
+
+Timeout Deadline::left() const { return end_ ? Timeout(Until(*end_)) : std::nullopt; }
+
+absl::Status Retrier::Repeat(Attempt attempt) const {
+  const Clock::time_point deadline = After(timeout());
+  absl::Status status = attempt(timeout());
+  if (!absl::IsUnavailable(status)) return status;
+
+  const Clock::time_point end = std::min(deadline, After(options_.retry_time));
+  for (milliseconds pause = kFirstPause; absl::IsUnavailable(status) && Clock::now() + pause < end;
+       pause = std::min(2 * pause, kLongestPause)) {
+    std::this_thread::sleep_for(pause);
+    await_connection_(Until(end));
+    if (Clock::now() >= deadline) break;
+    status = attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt);
+  }
+  return status;
+}
+
+absl::Status Retrier::Run(Effect effect, Attempt attempt) const {
+  int attempts = 0;
+  const absl::Status status = Repeat([&](Timeout left) {
+    ++attempts;
+    return attempt(left);
+  });
+  return Explain(effect, status, attempts > 1);
+}
+
+absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
+  const Clock::time_point deadline = After(timeout());
+  HASHERY_RETURN_IF_ERROR(Run(Effect::kRepeatable, probe));
+  return Explain(Effect::kWrite, attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt));
+}
+
+absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {
+  // A repeat that finds a full queue, a damaged session or its token revoked tells nothing of the
+  // attempts before it. A server that has lost earlier writes has lost those attempts too, and says
+  // so.
+  const bool is_damaged = absl::IsDataLoss(status) && !IsLossOfWrites(status);
+  const bool is_unsettled = absl::IsResourceExhausted(status) ||
+                            absl::IsFailedPrecondition(status) || is_damaged ||
+                            absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
+  if (effect == Effect::kWrite && is_repeat && is_unsettled)
+    return WithUnknownOutcome(WithTokenAdvice(status));
+  if (!IsUnanswered(status)) return WithTokenAdvice(status);
+  const Timeout limit = timeout();
+  const absl::Status explained(
+      status.code(),
+      absl::IsDeadlineExceeded(status) && limit
+          ? absl::StrCat("no reply from ", Quoted(address_), " within ", limit->count(), " ms")
+          : absl::StrCat("no server is available at ", Quoted(address_), " (", status.message(),
+                         ")"));
+  return effect == Effect::kWrite ? WithUnknownOutcome(explained) : explained;
+}
+
+}  // namespace hashery::internal

@@ -1,0 +1,204 @@
+#include "client/cpp/transport/connection.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "client/cpp/retry/ordered_run.h"
+#include "engine/core/internal/names.h"
+#include "proto/convert.h"
+
+namespace hashery::internal {
+
+std::shared_ptr<const Connection> Connection::Untried(const std::string& address,
+                                                      const ConnectOptions& options,
+                                                      const Credentials& credentials) {
+  return std::shared_ptr<const Connection>(
+      new Connection(std::make_shared<Shared>(address, options, credentials), options));
+}
+
+absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(const std::string& address,
+                                                                   const ConnectOptions& options,
+                                                                   const Credentials& credentials) {
+  std::shared_ptr<const Connection> connection;
+  absl::Status status = absl::UnavailableError("");
+  // gRPC 1.51 reads errno late after connect(). Abseil's one-time start-up can overwrite it
+  // meanwhile, and a good connection is then dropped with "No such file or directory".
+  for (int tries = 0; tries < 2 && absl::IsUnavailable(status); ++tries) {
+    connection = Untried(address, options, credentials);
+    status = connection->Probe(options.connect_timeout);
+  }
+  if (absl::IsDeadlineExceeded(status)) {
+    return absl::UnavailableError(absl::StrCat("no reply from ", Quoted(address), " within ",
+                                               options.connect_timeout.count(), " ms"));
+  }
+  if (absl::IsUnimplemented(status)) {
+    return absl::UnavailableError(
+        absl::StrCat("the server at ", Quoted(address), " is not Hashery"));
+  }
+  // A server that listens and is still recovering is worth waiting for.
+  if (absl::IsUnavailable(status) && connection->transport().AwaitConnection({})) {
+    HASHERY_RETURN_IF_ERROR(connection->GetServerInfo().status());
+  } else {
+    HASHERY_RETURN_IF_ERROR(TlsMismatch(address, credentials, status));
+    HASHERY_RETURN_IF_ERROR(connection->retrier_.Explain(Effect::kRepeatable, status));
+  }
+  return connection;
+}
+
+Connection::Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options)
+    : shared_(std::move(shared)),
+      options_(options),
+      retrier_(shared_->address, options, [this](std::chrono::milliseconds patience) {
+        transport().AwaitConnection(patience);
+      }) {}
+
+Connection::Shared::~Shared() {
+  // A server that has hung should not hold up the end of a program.
+  constexpr std::chrono::milliseconds kPatience(250);
+  constexpr size_t kMostClients = 4096;
+  Request request;
+  for (const uint64_t client : ids.IdleClients(kMostClients)) {
+    request.operation.mutable_release_results()->add_clients(client);
+  }
+  if (request.operation.has_release_results()) transport.Call(request, kPatience).IgnoreError();
+}
+
+std::shared_ptr<const Connection> Connection::WithTimeout(Timeout timeout) const {
+  ConnectOptions options = options_;
+  options.timeout = timeout;
+  return std::shared_ptr<const Connection>(new Connection(shared_, options));
+}
+
+std::shared_ptr<const Connection> Connection::WithoutRetries() const {
+  ConnectOptions options = options_;
+  options.retry_time = {};
+  return std::shared_ptr<const Connection>(new Connection(shared_, options));
+}
+
+absl::StatusOr<Answer> Connection::Run(Request& request) const {
+  const RequestId id = GiveId(request);
+  absl::StatusOr<Answer> answer;
+  int attempts = 0;
+  retrier_
+      .Repeat([&](Timeout timeout) {
+        ++attempts;
+        answer = Send(request, timeout);
+        return answer.status();
+      })
+      .IgnoreError();
+  if (id.is_set()) shared_->ids.Release(id);
+  return Deliver(request, std::move(answer), attempts > 1);
+}
+
+void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
+                            absl::FunctionRef<void(absl::StatusOr<Answer>)> take) const {
+  RequestId id = shared_->ids.Take();
+  OrderedRun run(requests, id, is_chain);
+  const auto settle = [&](absl::StatusOr<Answer> answer) {
+    Request& request = run.pending().front();
+    // It cannot go again by itself and keep its place, so it fails even for a loss that is known.
+    request.NoteOutcome(answer);
+    if (!request.was_sent && IsUnanswered(answer.status())) {
+      answer = NotSent(answer.status());
+    } else {
+      answer = Deliver(request, std::move(answer), run.is_repeat());
+    }
+    take(run.Settle(std::move(answer)));
+  };
+  const auto attempt = [&](Timeout timeout) {
+    const size_t before = run.pending().size();
+    run.Prepare();
+    // These can be sent again, in order, only if nothing after them has run.
+    std::vector<absl::Status> unavailable;
+    absl::Status status =
+        transport().CallInOrder(run.pending(), timeout, [&](absl::StatusOr<Answer> answer) {
+          if (absl::IsUnavailable(answer.status())) {
+            unavailable.push_back(answer.status());
+            return !is_chain;
+          }
+          for (const absl::Status& earlier : std::exchange(unavailable, {})) settle(earlier);
+          // A stream that has given its last answer ends by itself.
+          const bool is_last = run.pending().size() == 1;
+          settle(std::move(answer));
+          return is_last || !run.pending().empty();
+        });
+    if (status.ok() && !unavailable.empty()) status = unavailable.front();
+    if (!absl::IsUnavailable(status)) return status;
+    run.NoteLoss();
+    // After progress, the time for retries starts anew.
+    return run.pending().size() < before ? absl::OkStatus() : status;
+  };
+  while (!run.pending().empty()) {
+    const absl::Status status = retrier_.Repeat(attempt);
+    if (status.ok() || run.pending().empty()) continue;
+    // The calls behind one that timed out get their turn, unless nothing could even be sent.
+    const bool spares_unsent = absl::IsDeadlineExceeded(status) && run.pending().front().was_sent;
+    while (!run.pending().empty() && (run.pending().front().was_sent || !spares_unsent)) {
+      settle(status);
+    }
+  }
+  id.sequence += requests.size() - 1;
+  shared_->ids.Release(id);
+}
+
+absl::Status Connection::RunOnce(Request& request) const {
+  return retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); },
+                          [&](Timeout timeout) { return Send(request, timeout).status(); });
+}
+
+absl::StatusOr<v1::Session> Connection::Restore(
+    absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const {
+  constexpr int64_t kPieceBytes = int64_t{1} << 20;
+  HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, transport().grpc());
+  HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, GetServerInfo());
+  absl::StatusOr<std::unique_ptr<Upload>> begun = channels->Restore(retrier_.timeout());
+  HASHERY_RETURN_IF_ERROR(retrier_.Explain(Effect::kRepeatable, begun.status()));
+  const std::unique_ptr<Upload> upload = *std::move(begun);
+  HASHERY_RETURN_IF_ERROR(send(*upload, std::min(kPieceBytes, info.max_message_bytes() / 2)));
+  absl::StatusOr<v1::Session> session = upload->Finish();
+  HASHERY_RETURN_IF_ERROR(retrier_.Explain(Effect::kWrite, session.status()));
+  return session;
+}
+
+absl::StatusOr<v1::ServerInfo> Connection::GetServerInfo() const {
+  Request request;
+  request.operation.mutable_get_server_info();
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, Run(request));
+  return answer.outcome.get_server_info();
+}
+
+absl::Status Connection::NotSent(const absl::Status& cause) const {
+  return WithContext(retrier_.Explain(Effect::kRepeatable, cause), "the call was not sent");
+}
+
+absl::Status Connection::Probe(Timeout timeout) const {
+  Request request;
+  request.operation.mutable_get_server_info();
+  return transport().Call(request, timeout).status();
+}
+
+absl::StatusOr<Answer> Connection::Send(Request& request, Timeout timeout) const {
+  for (const Deadline deadline(timeout);;) {
+    absl::StatusOr<Answer> answer = transport().Call(request, deadline.left());
+    if (request.NoteOutcome(answer)) return answer;
+  }
+}
+
+RequestId Connection::GiveId(Request& request) const {
+  v1::RequestId* field = request.mutable_id();
+  if (field == nullptr) return {};
+  const RequestId id = shared_->ids.Take();
+  ToProto(id, field);
+  return id;
+}
+
+absl::StatusOr<Answer> Connection::Deliver(Request& request, absl::StatusOr<Answer> answer,
+                                           bool is_repeat) const {
+  if (!answer.ok()) return retrier_.Explain(request.effect(), answer.status(), is_repeat);
+  if (!request.gpu) return answer;
+  const absl::Status moved = answer->MoveTo(*request.gpu);
+  if (moved.ok()) return answer;
+  return request.effect() == Effect::kWrite ? WithContext(moved, "the write was applied") : moved;
+}
+
+}  // namespace hashery::internal

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "client/cpp/retry/request_ids.h"
+#include "client/cpp/retry/retrier.h"
+#include "client/cpp/transport/transport.h"
+#include "engine/core/status.h"
+
+namespace hashery::internal {
+
+// The most requests that one call of RunInOrder should take: as many as a server reads ahead.
+inline constexpr int64_t kMostInOrder = 256;
+
+// Calls to one server, with request ids and retries. Thread-safe.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  // Succeeds once the server has answered. The arguments have been checked.
+  static absl::StatusOr<std::shared_ptr<const Connection>> Open(const std::string& address,
+                                                                const ConnectOptions& options,
+                                                                const Credentials& credentials);
+  // One that first reaches for its server when it has a call.
+  static std::shared_ptr<const Connection> Untried(const std::string& address,
+                                                   const ConnectOptions& options,
+                                                   const Credentials& credentials);
+  // These share all else with this one.
+  std::shared_ptr<const Connection> WithTimeout(Timeout timeout) const;
+  std::shared_ptr<const Connection> WithoutRetries() const;
+
+  const std::string& address() const { return shared_->address; }
+  const ConnectOptions& options() const { return options_; }
+  Transport& transport() const { return shared_->transport; }
+  const Retrier& retrier() const { return retrier_; }
+
+  // For a write that has an id, a read, or a call that changes nothing more the second time.
+  absl::StatusOr<Answer> Run(Request& request) const;
+  // The same for several, without waiting for each. With `is_chain`, none runs after a failure.
+  void RunInOrder(std::span<Request> requests, bool is_chain,
+                  absl::FunctionRef<void(absl::StatusOr<Answer>)> take) const;
+  // For a write that has no id. It waits for the server as others do, and is then sent once.
+  absl::Status RunOnce(Request& request) const;
+  // The same for a restore. `send` gets the most bytes that a piece may carry, and writes them all.
+  absl::StatusOr<v1::Session> Restore(
+      absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const;
+  // Also brings the transport's size limit up to date.
+  absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
+
+  // The error for a call that was given up before it was sent, for this reason.
+  absl::Status NotSent(const absl::Status& cause) const;
+
+ private:
+  struct Shared {
+    Shared(absl::string_view server, const ConnectOptions& options, const Credentials& credentials)
+        : address(server), transport(address, options, credentials) {}
+    // Lets the server drop the results that it keeps for repeats of this client's writes.
+    ~Shared();
+
+    const std::string address;
+    Transport transport;
+    RequestIds ids;
+  };
+
+  Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options);
+
+  absl::Status Probe(Timeout timeout) const;
+  // One attempt. It is not failed for a loss that another call has reported.
+  absl::StatusOr<Answer> Send(Request& request, Timeout timeout) const;
+  // Unset for a request that needs no id.
+  RequestId GiveId(Request& request) const;
+  absl::StatusOr<Answer> Deliver(Request& request, absl::StatusOr<Answer> answer,
+                                 bool is_repeat) const;
+
+  const std::shared_ptr<Shared> shared_;
+  const ConnectOptions options_;
+  const Retrier retrier_;
+};
+
+// The replies to a request, which is sent again until the first of them has come. It keeps the
+// connection open, and destroying it cancels the rest.
+template <typename Message>
+class ReplyStream {
+ public:
+  using Start = std::function<absl::StatusOr<std::unique_ptr<Download<Message>>>(Timeout)>;
+
+  ReplyStream(std::shared_ptr<const Connection> connection, Start start)
+      : connection_(std::move(connection)), start_(std::move(start)), replies_(nullptr) {
+    started_ = Restart(connection_->retrier().timeout());
+  }
+
+  // Returns false at the end. After that or an error, it gives the same again.
+  absl::StatusOr<bool> Next(Message& message) {
+    if (replies_.is_inherited()) {
+      return absl::FailedPreconditionError("a scan cannot go on in a forked child");
+    }
+    if (!more_.ok() || !*more_) return more_;
+    const Retrier& retrier = connection_->retrier();
+    const auto attempt = [&](Timeout timeout) {
+      if (!more_.ok()) started_ = Restart(timeout);
+      more_ = started_.ok() ? replies_->Next(message, timeout) : started_;
+      return more_.status();
+    };
+    const absl::Status status =
+        std::exchange(has_begun_, true)
+            ? retrier.Explain(Effect::kRepeatable, attempt(retrier.timeout()))
+            : retrier.Run(Effect::kRepeatable, attempt);
+    if (!status.ok()) more_ = status;
+    return more_;
+  }
+
+ private:
+  absl::Status Restart(Timeout timeout) {
+    replies_.reset(nullptr);
+    HASHERY_ASSIGN_OR_RETURN(auto replies, start_(timeout));
+    replies_.reset(std::move(replies));
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<const Connection> connection_;
+  const Start start_;
+  NotInherited<Download<Message>> replies_;
+  absl::Status started_;
+  bool has_begun_ = false;
+  absl::StatusOr<bool> more_ = true;
+};
+
+}  // namespace hashery::internal

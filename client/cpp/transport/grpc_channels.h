@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "client/cpp/calls/messages.h"
+#include "client/cpp/transport/buffer_pool.h"
+#include "client/cpp/transport/credentials.h"
+#include "client/cpp/transport/local_token.h"
+#include "hashery/v1/storage.pb.h"
+#include "proto/attachments.h"
+
+namespace grpc {
+class ByteBuffer;
+class Channel;
+class CompletionQueue;
+}  // namespace grpc
+
+namespace hashery::internal {
+
+// The pieces of a restore. Destroying it before Finish cancels the restore.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+
+  // Returns false if the call is over, and Finish then says why.
+  virtual bool Write(const v1::RestoreRequest& piece) = 0;
+  virtual absl::StatusOr<v1::Session> Finish() = 0;
+};
+
+// Takes the answer to each request in turn, and says whether to go on.
+using TakeAnswer = absl::FunctionRef<bool(absl::StatusOr<Answer>)>;
+
+// Calls a server over gRPC, on connections that it opens as they are needed. Each call is sent
+// once. When a method returns, gRPC has let go of the caller's tensors. Thread-safe.
+class GrpcChannels {
+ public:
+  // `address` has come from ParseAddresses. Large replies go into private memory from `pool`.
+  GrpcChannels(std::string address, Credentials credentials, int count,
+               std::shared_ptr<BufferPool> pool);
+
+  // Whether the first channel has a connection, or comes to have one in this time.
+  bool AwaitConnection(std::chrono::milliseconds patience);
+
+  absl::StatusOr<Answer> Call(Request& request, Timeout timeout);
+
+  // The timeout holds for each step of a stream, and not for all of it.
+
+  // On one stream of PipelineService. An error is that of the stream, for the requests unanswered.
+  absl::Status CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take);
+  absl::StatusOr<std::unique_ptr<Download<Answer>>> Scan(const ScanRequest& request,
+                                                         Timeout timeout);
+
+  absl::StatusOr<v1::Session> Snapshot(const v1::SnapshotRequest& request, Timeout timeout);
+  absl::StatusOr<std::unique_ptr<Download<v1::BackupChunk>>> Backup(
+      const v1::BackupRequest& request, Timeout timeout);
+  absl::StatusOr<std::unique_ptr<Upload>> Restore(Timeout timeout);
+
+  absl::StatusOr<std::unique_ptr<Download<v1::Session>>> Hold(const v1::HoldRequest& request,
+                                                              Timeout timeout);
+
+ private:
+  // A connection, and the token that may go over it.
+  struct Route {
+    std::shared_ptr<grpc::Channel> channel;
+    std::string token;
+  };
+
+  // Once a server has had a local token, this fails while no server at the address has one.
+  absl::StatusOr<Route> RouteOn(int number);
+  // Moves to the local token of the server that runs now. False if there is none. Needs mutex_.
+  bool FindLocalToken();
+  // After a refusal: whether the server is not the one that this token was chosen for.
+  bool IsOutdated(const std::string& token);
+  // Later calls open another connection in its place.
+  void Forget(int number);
+  absl::Status CallUnary(int channel, const google::protobuf::Message& request,
+                         const Attachments& attachments, Timeout timeout, grpc::ByteBuffer& reply);
+  // Returns whether a unary call ended before the deadline.
+  bool AwaitReply(grpc::CompletionQueue& queue, std::chrono::system_clock::time_point deadline);
+
+  const std::string address_;
+  const Credentials credentials_;
+  const std::shared_ptr<BufferPool> pool_;
+  std::atomic<bool> was_last_call_brief_ = false;
+  std::mutex mutex_;
+  std::shared_ptr<const LocalToken> local_token_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace hashery::internal

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "client/cpp/calls/messages.h"
+#include "client/cpp/calls/workers.h"
+#include "client/cpp/connect_options.h"
+#include "client/cpp/transport/grpc_channels.h"
+#include "client/cpp/transport/process.h"
+#include "client/cpp/transport/same_host_link.h"
+
+namespace hashery::internal {
+
+// Carries requests to one server and back, each once: on the same-host channel when it can, and
+// otherwise over gRPC. It connects at its first call, and looks for the channel again whenever the
+// server may have restarted, and now and then while it has one that cannot be had. Thread-safe.
+class Transport {
+ public:
+  // `address` has come from ParseAddresses.
+  Transport(const std::string& address, const ConnectOptions& options,
+            const Credentials& credentials);
+
+  absl::StatusOr<Answer> Call(Request& request, Timeout timeout);
+  // The timeout holds for each request. An error is that of the requests left unanswered.
+  absl::Status CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take);
+  absl::StatusOr<std::unique_ptr<Download<Answer>>> Scan(const ScanRequest& request,
+                                                         Timeout timeout);
+  // A staging buffer if one can be had, or else private memory. On the host if `gpu` is null.
+  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes, const Gpu* gpu,
+                                                      Timeout timeout);
+  absl::StatusOr<std::shared_ptr<std::byte>> AllocatePrivate(int64_t bytes, const Gpu* gpu) const;
+
+  // For what only gRPC carries. It fails in a forked child.
+  absl::StatusOr<GrpcChannels*> grpc() const;
+  // Whether gRPC has a connection, or comes to have one in this time.
+  bool AwaitConnection(std::chrono::milliseconds patience) const;
+
+  // As of the last contact with the server. Before the first, the limit is 0.
+  TransportKind kind() const { return kind_; }
+  int64_t max_message_bytes() const { return max_message_bytes_; }
+
+  Workers& workers() const { return local_->workers; }
+  BufferPool& private_memory() const { return *local_->private_memory; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Local {
+    Workers workers;
+    std::shared_ptr<BufferPool> private_memory;
+    std::mutex mutex;
+    std::shared_ptr<SameHostLink> link ABSL_GUARDED_BY(mutex);
+    bool is_current ABSL_GUARDED_BY(mutex) = false;
+    // While `link` is null: when to try the channel again, and how long the last wait was.
+    Clock::time_point next_look ABSL_GUARDED_BY(mutex);
+    std::chrono::milliseconds pause ABSL_GUARDED_BY(mutex){};
+  };
+
+  // Null if calls go over gRPC.
+  absl::StatusOr<std::shared_ptr<SameHostLink>> Link(const Deadline& deadline);
+  absl::StatusOr<std::optional<v1::SameHost>> FindChannel(const Deadline& deadline);
+  // Runs `use` with a line. Gives false if there is none, or it was lost before the call was sent.
+  absl::StatusOr<bool> OnLine(const Deadline& deadline,
+                              absl::FunctionRef<absl::Status(std::unique_ptr<SameHostLine>&)> use);
+  // Notes from a status of gRPC's whether the server may have gone.
+  void Watch(const absl::Status& status);
+
+  const ConnectOptions options_;
+  const PerProcess<Local> local_;
+  const NotInherited<GrpcChannels> grpc_;
+  std::optional<v1::SameHost> channel_;  // Guarded by ForkMutex, since a child cannot ask.
+  std::atomic<TransportKind> kind_ = TransportKind::kGrpc;
+  std::atomic<int64_t> max_message_bytes_ = 0;
+};
+
+}  // namespace hashery::internal
