@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_set>
 
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

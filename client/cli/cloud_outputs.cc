@@ -5,7 +5,7 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "client/cli/invocation.h"
+#include "client/formats/bytes/spool.h"
 #include "client/formats/records.h"
-#include "client/formats/spool.h"
 
 // Without --on-conflict, a key must not get two different values: the rule `keep` would drop one of
 // them in silence. The same values again are no conflict, so a load can be run twice.

@@ -1,7 +1,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/progress.h"
-#include "client/formats/csv_writer.h"
 #include "client/formats/table_writer.h"
+#include "client/formats/text/csv_writer.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

@@ -5,7 +5,7 @@
 #include "client/cli/printer.h"
 #include "client/cli/session_text.h"
 #include "client/cli/value_text.h"
-#include "client/formats/spec_text.h"
+#include "client/formats/text/spec_text.h"
 
 namespace hashery::cli {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "client/formats/spec_text.h"
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
+#include "client/formats/text/spec_text.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {

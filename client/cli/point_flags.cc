@@ -4,7 +4,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/command_spec.h"
 #include "client/cli/labels.h"
-#include "client/formats/spec_text.h"
+#include "client/formats/text/spec_text.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
 

@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/value_text.h"
-#include "client/formats/file_format.h"
-#include "client/formats/pose_names.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/clouds/pose_names.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

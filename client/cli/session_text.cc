@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/value_text.h"
-#include "client/formats/spec_text.h"
+#include "client/formats/text/spec_text.h"
 #include "engine/core/internal/byte_size.h"
 
 namespace hashery::cli {

@@ -4,10 +4,10 @@
 #include "client/cli/conflicts.h"
 #include "client/cli/progress.h"
 #include "client/cli/value_text.h"
-#include "client/formats/csv_writer.h"
-#include "client/formats/file_format.h"
+#include "client/formats/bytes/file_format.h"
 #include "client/formats/output.h"
 #include "client/formats/records.h"
+#include "client/formats/text/csv_writer.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 

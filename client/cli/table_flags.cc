@@ -1,5 +1,5 @@
 #include "client/cli/command_spec.h"
-#include "client/formats/spec_text.h"
+#include "client/formats/text/spec_text.h"
 #include "engine/core/internal/limits.h"
 
 namespace hashery::cli {

@@ -9,7 +9,7 @@
 #include "client/cli/printer.h"
 #include "client/cli/session_text.h"
 #include "client/cli/value_text.h"
-#include "client/formats/file_format.h"
+#include "client/formats/bytes/file_format.h"
 #include "engine/core/internal/byte_size.h"
 
 namespace hashery::cli {

@@ -11,7 +11,7 @@
 #include "client/cpp/transport/address.h"
 #include "client/cpp/transport/credentials.h"
 #include "client/cpp/transport/local_token.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 #include "engine/core/internal/names.h"
 
 namespace hashery::cli {

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "absl/strings/str_join.h"
-#include "client/formats/file_format.h"
-#include "client/formats/shard_shares.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/names.h"
 
 namespace hashery::cli {

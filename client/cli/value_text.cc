@@ -2,8 +2,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "client/formats/hex_keys.h"
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
+#include "client/formats/text/hex_keys.h"
 
 namespace hashery::cli {
 namespace {

@@ -5,10 +5,10 @@
 #include "client/cli/commands.h"
 #include "client/cli/labels.h"
 #include "client/cli/progress.h"
-#include "client/formats/bounds.h"
-#include "client/formats/file_format.h"
+#include "client/formats/arrays/values.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/clouds/bounds.h"
 #include "client/formats/output.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
 

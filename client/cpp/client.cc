@@ -6,7 +6,7 @@
 #include "client/cpp/calls/table_runs.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/totals.h"
-#include "client/formats/shard_shares.h"
+#include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/byte_size.h"
 #include "proto/convert.h"
 

@@ -4,7 +4,7 @@
 #include "client/cpp/shards/sharded_scan.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/totals.h"
-#include "client/formats/shard_shares.h"
+#include "client/formats/tables/shard_shares.h"
 #include "proto/convert.h"
 
 namespace hashery {

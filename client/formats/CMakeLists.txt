@@ -6,35 +6,31 @@ find_package(PNG REQUIRED)
 include(laszip.cmake)
 
 # Plain files, which is all that the client needs for its backups.
-hashery_library(files SOURCES byte_source.cc output_file.cc LINKS hashery::core)
+hashery_library(files SOURCES bytes/byte_source.cc bytes/output_file.cc LINKS hashery::core)
 
 hashery_library(string_keys SOURCES string_keys.cc LINKS hashery::core)
 target_include_directories(hashery_string_keys SYSTEM PRIVATE ${HASHERY_XXHASH_INCLUDE})
 
 hashery_library(formats
-  SOURCES
-    # What programs call, and the formats of arrays.
-    array_reader.cc bounds.cc csv_writer.cc fields.cc file_format.cc hex_keys.cc npy.cc npz.cc
-    output.cc point_reader.cc point_writer.cc points.cc pose_names.cc poses.cc records.cc
-    safetensors.cc spec_text.cc spool.cc table_definition.cc table_writer.cc top_view.cc values.cc
-    # Lines, fields and numbers.
-    text/csv_reader.cc text/csv_splitter.cc text/line_reader.cc text/number_parser.cc
-    text/word_reader.cc
-    # Behind RecordReader.
-    tables/array_records.cc tables/csv_records.cc tables/csv_string_keys.cc tables/field_names.cc
-    # Behind PointReader and PointWriter.
-    clouds/array_points.cc clouds/las.cc clouds/las_header.cc clouds/laz.cc clouds/lzf_stream.cc
-    clouds/pcd.cc clouds/pcd_header.cc clouds/ply.cc clouds/ply_header.cc clouds/point_encoding.cc
-    clouds/point_record.cc clouds/point_sources.cc clouds/position_names.cc clouds/raw_points.cc
-    clouds/text_points.cc
-    # Behind TopViewWriter.
-    picture/canvas.cc picture/height_map.cc
+  SOURCES output.cc point_reader.cc point_writer.cc points.cc poses.cc records.cc table_writer.cc
+          top_view.cc
+          arrays/array_reader.cc arrays/npy.cc arrays/npz.cc arrays/safetensors.cc arrays/values.cc
+          bytes/file_format.cc bytes/spool.cc
+          clouds/array_points.cc clouds/bounds.cc clouds/las.cc clouds/las_header.cc clouds/laz.cc
+          clouds/lzf_stream.cc clouds/pcd.cc clouds/pcd_header.cc clouds/ply.cc clouds/ply_header.cc
+          clouds/point_encoding.cc clouds/point_record.cc clouds/point_sources.cc
+          clouds/pose_names.cc clouds/position_names.cc clouds/raw_points.cc clouds/text_points.cc
+          picture/canvas.cc picture/height_map.cc
+          tables/array_records.cc tables/csv_records.cc tables/csv_string_keys.cc
+          tables/field_names.cc tables/table_definition.cc
+          text/csv_reader.cc text/csv_splitter.cc text/csv_writer.cc text/fields.cc text/hex_keys.cc
+          text/line_reader.cc text/number_parser.cc text/spec_text.cc text/word_reader.cc
   LINKS hashery::core hashery::files hashery::string_keys)
 target_include_directories(hashery_formats SYSTEM PRIVATE ${HASHERY_ZIP_INCLUDE})
 target_link_libraries(hashery_formats PRIVATE
   ${HASHERY_ZIP_LIBRARY} absl::str_format laszip nlohmann_json::nlohmann_json PNG::PNG)
 # This handles only a header, and would take many seconds to optimise.
-set_source_files_properties(safetensors.cc PROPERTIES
+set_source_files_properties(arrays/safetensors.cc PROPERTIES
                             COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 # Parsing these is most of the time that each small file takes to compile.
 target_precompile_headers(hashery_formats PRIVATE

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <deque>
 
-#include "client/formats/csv_writer.h"
-#include "client/formats/file_format.h"
-#include "client/formats/npz.h"
+#include "client/formats/arrays/npz.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/text/csv_writer.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

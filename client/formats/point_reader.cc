@@ -6,10 +6,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "client/formats/bytes/file_format.h"
 #include "client/formats/clouds/point_sources.h"
 #include "client/formats/clouds/position_names.h"
-#include "client/formats/fields.h"
-#include "client/formats/file_format.h"
+#include "client/formats/text/fields.h"
 #include "client/formats/text/line_reader.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/names.h"

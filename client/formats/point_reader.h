@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/bounds.h"
+#include "client/formats/clouds/bounds.h"
 #include "engine/core/tensor.h"
 
 // Reads raw .bin, .npy, .npz, PLY, PCD, LAS, LAZ and delimited text. docs/files.md gives the rules.

@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "client/formats/arrays/npz.h"
+#include "client/formats/arrays/values.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/bytes/spool.h"
 #include "client/formats/clouds/point_encoding.h"
-#include "client/formats/file_format.h"
-#include "client/formats/npz.h"
 #include "client/formats/point_reader.h"
-#include "client/formats/spool.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

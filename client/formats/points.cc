@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 

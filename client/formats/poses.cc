@@ -10,9 +10,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "client/formats/fields.h"
-#include "client/formats/pose_names.h"
+#include "client/formats/clouds/pose_names.h"
 #include "client/formats/text/csv_reader.h"
+#include "client/formats/text/fields.h"
 #include "client/formats/text/word_reader.h"
 #include "engine/core/status.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
-#include "client/formats/file_format.h"
-#include "client/formats/npy.h"
-#include "client/formats/npz.h"
-#include "client/formats/safetensors.h"
+#include "client/formats/arrays/npy.h"
+#include "client/formats/arrays/npz.h"
+#include "client/formats/arrays/safetensors.h"
+#include "client/formats/bytes/file_format.h"
 #include "client/formats/tables/record_sources.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/names.h"

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/byte_source.h"
-#include "client/formats/file_format.h"
-#include "client/formats/table_definition.h"
+#include "client/formats/bytes/byte_source.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/tables/table_definition.h"
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
 

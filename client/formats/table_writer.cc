@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "client/formats/csv_writer.h"
-#include "client/formats/file_format.h"
-#include "client/formats/npz.h"
-#include "client/formats/safetensors.h"
+#include "client/formats/arrays/npz.h"
+#include "client/formats/arrays/safetensors.h"
+#include "client/formats/bytes/file_format.h"
 #include "client/formats/tables/csv_string_keys.h"
 #include "client/formats/tables/field_names.h"
+#include "client/formats/text/csv_writer.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

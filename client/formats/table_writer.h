@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/formats/bytes/output_file.h"
+#include "client/formats/bytes/spool.h"
 #include "client/formats/output.h"
-#include "client/formats/output_file.h"
-#include "client/formats/spool.h"
-#include "client/formats/table_definition.h"
+#include "client/formats/tables/table_definition.h"
 
 namespace hashery::formats {
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/formats/file_format.h"
-#include "client/formats/output_file.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/bytes/output_file.h"
 #include "client/formats/picture/canvas.h"
 #include "client/formats/picture/height_map.h"
 #include "engine/core/internal/names.h"

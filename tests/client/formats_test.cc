@@ -3,11 +3,11 @@
 #include <fstream>
 #include <random>
 
-#include "client/formats/npy.h"
+#include "client/formats/arrays/npy.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/output.h"
 #include "client/formats/points.h"
 #include "client/formats/records.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "tests/client/folder_test.h"
 

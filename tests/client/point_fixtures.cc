@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
-#include "client/formats/unaligned.h"
+#include "client/formats/bytes/unaligned.h"
 
 namespace hashery::formats {
 namespace {

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_replace.h"
-#include "client/formats/npy.h"
+#include "client/formats/arrays/npy.h"
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/points.h"
-#include "client/formats/unaligned.h"
 #include "tests/client/folder_test.h"
 #include "tests/client/point_fixtures.h"
 

@@ -1,4 +1,4 @@
-#include "client/formats/npy.h"
+#include "client/formats/arrays/npy.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/fuzz/read_checks.h"
 

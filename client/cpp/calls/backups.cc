@@ -8,8 +8,8 @@
 #include "client/cpp/calls/servers.h"
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/client.h"
-#include "client/formats/byte_source.h"
-#include "client/formats/output_file.h"
+#include "client/formats/bytes/byte_source.h"
+#include "client/formats/bytes/output_file.h"
 #include "proto/convert.h"
 
 namespace hashery {

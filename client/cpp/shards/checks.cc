@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/cpp/shards/rows.h"
-#include "client/formats/shard_shares.h"
+#include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/shard_routing.h"
 

@@ -7,7 +7,7 @@
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/failures.h"
-#include "client/formats/shard_shares.h"
+#include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/arithmetic.h"
 #include "proto/attachments.h"
 #include "proto/convert.h"

@@ -15,7 +15,7 @@
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/survey.h"
 #include "client/cpp/shards/totals.h"
-#include "client/formats/shard_shares.h"
+#include "client/formats/tables/shard_shares.h"
 
 namespace hashery::internal {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/formats/arrays/npy.h"
+#include "client/formats/arrays/npz.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/clouds/point_record.h"
 #include "client/formats/clouds/point_sources.h"
-#include "client/formats/npy.h"
-#include "client/formats/npz.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

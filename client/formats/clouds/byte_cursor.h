@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

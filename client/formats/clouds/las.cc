@@ -1,9 +1,9 @@
 #include <utility>
 
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/las_header.h"
 #include "client/formats/clouds/laz.h"
 #include "client/formats/clouds/point_sources.h"
-#include "client/formats/unaligned.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/byte_cursor.h"
 #include "client/formats/clouds/point_sources.h"
-#include "client/formats/unaligned.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 #include "engine/core/grid_spec.h"
 
 // The header of LAS 1.0 to 1.5, which LAZ shares.

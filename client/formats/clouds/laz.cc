@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/byte_cursor.h"
-#include "client/formats/unaligned.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

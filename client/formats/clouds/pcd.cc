@@ -4,9 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/lzf_stream.h"
 #include "client/formats/clouds/pcd_header.h"
-#include "client/formats/unaligned.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/clouds/byte_cursor.h"
 #include "client/formats/clouds/ply_header.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

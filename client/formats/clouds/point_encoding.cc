@@ -7,10 +7,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "client/formats/arrays/values.h"
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/pcd_header.h"
 #include "client/formats/clouds/ply_header.h"
-#include "client/formats/unaligned.h"
-#include "client/formats/values.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/formats/array_archive.h"
-#include "client/formats/bounds.h"
-#include "client/formats/output_file.h"
+#include "client/formats/arrays/array_archive.h"
+#include "client/formats/bytes/output_file.h"
+#include "client/formats/clouds/bounds.h"
 
 // Writes PLY and PCD in the forms that Open3D and PCL read.
 

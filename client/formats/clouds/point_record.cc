@@ -4,10 +4,10 @@
 #include <array>
 #include <cstring>
 
+#include "client/formats/arrays/values.h"
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/position_names.h"
 #include "client/formats/point_reader.h"
-#include "client/formats/unaligned.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

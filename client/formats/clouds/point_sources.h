@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/array_reader.h"
-#include "client/formats/byte_source.h"
-#include "client/formats/fields.h"
+#include "client/formats/arrays/array_reader.h"
+#include "client/formats/bytes/byte_source.h"
 #include "client/formats/point_reader.h"
+#include "client/formats/text/fields.h"
 #include "engine/core/tensor.h"
 
 // The formats behind PointReader.

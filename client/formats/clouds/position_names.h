@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/fields.h"
+#include "client/formats/text/fields.h"
 
 // Decides, by their names, which of a file's fields hold the position.
 

@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/clouds/point_sources.h"
-#include "client/formats/values.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

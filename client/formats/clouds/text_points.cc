@@ -6,12 +6,12 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/point_sources.h"
 #include "client/formats/clouds/position_names.h"
-#include "client/formats/fields.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/text/csv_reader.h"
-#include "client/formats/unaligned.h"
+#include "client/formats/text/fields.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

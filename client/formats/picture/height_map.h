@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "client/formats/bounds.h"
+#include "client/formats/clouds/bounds.h"
 
 namespace hashery::formats {
 

@@ -1,6 +1,6 @@
+#include "client/formats/arrays/values.h"
 #include "client/formats/tables/field_names.h"
 #include "client/formats/tables/record_sources.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

@@ -3,13 +3,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "client/formats/hex_keys.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/string_keys.h"
 #include "client/formats/tables/csv_string_keys.h"
 #include "client/formats/tables/field_names.h"
 #include "client/formats/tables/record_sources.h"
 #include "client/formats/text/csv_reader.h"
-#include "client/formats/values.h"
+#include "client/formats/text/hex_keys.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

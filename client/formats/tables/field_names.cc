@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"

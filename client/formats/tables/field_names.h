@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/fields.h"
 #include "client/formats/records.h"
+#include "client/formats/text/fields.h"
 
 // Decides, by their names, which of a file's fields hold a table's key and each of its columns.
 

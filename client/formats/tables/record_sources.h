@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "client/formats/array_reader.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/arrays/array_reader.h"
+#include "client/formats/bytes/byte_source.h"
 #include "client/formats/records.h"
 
 // The formats behind RecordReader.

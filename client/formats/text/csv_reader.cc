@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/formats/file_format.h"
-#include "client/formats/hex_keys.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/text/hex_keys.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

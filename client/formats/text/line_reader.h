@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 
 namespace hashery::formats {
 

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

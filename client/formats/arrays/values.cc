@@ -1,4 +1,4 @@
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "client/formats/unaligned.h"
+#include "client/formats/bytes/unaligned.h"
 #include "engine/core/internal/float16.h"
 #include "engine/core/status.h"
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 #include "engine/core/dtype.h"
 
 namespace hashery::formats {

@@ -1,4 +1,4 @@
-#include "client/formats/output_file.h"
+#include "client/formats/bytes/output_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -8,7 +8,7 @@
 #include <random>
 #include <tuple>
 
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

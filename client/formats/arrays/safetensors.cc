@@ -1,6 +1,6 @@
 // The one file of this library that includes nlohmann's JSON, which is slow to compile.
 
-#include "client/formats/safetensors.h"
+#include "client/formats/arrays/safetensors.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "client/formats/npy.h"
+#include "client/formats/arrays/npy.h"
 
 #include <algorithm>
 #include <cstring>

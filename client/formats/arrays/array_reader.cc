@@ -1,9 +1,9 @@
-#include "client/formats/array_reader.h"
+#include "client/formats/arrays/array_reader.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

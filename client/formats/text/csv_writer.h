@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/formats/output_file.h"
+#include "client/formats/bytes/output_file.h"
 #include "engine/core/tensor.h"
 
 // Arrays of one length as CSV, a record to a line. With `hex`, the first array holds keys that are

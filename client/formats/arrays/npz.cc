@@ -1,4 +1,4 @@
-#include "client/formats/npz.h"
+#include "client/formats/arrays/npz.h"
 
 #include <unistd.h>
 #include <zip.h>
@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "client/formats/npy.h"
+#include "client/formats/arrays/npy.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

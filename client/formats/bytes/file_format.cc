@@ -1,8 +1,8 @@
-#include "client/formats/file_format.h"
+#include "client/formats/bytes/file_format.h"
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "client/formats/npy.h"
+#include "client/formats/arrays/npy.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "client/formats/array_archive.h"
+#include "client/formats/arrays/array_archive.h"
 #include "engine/core/table_spec.h"
 
 // What an exported file says of its table, beside the rows. docs/cli.md lists the entries.

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/array_reader.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/arrays/array_reader.h"
+#include "client/formats/bytes/byte_source.h"
 
 // What .npz and safetensors files have in common: named arrays, and text about them.
 

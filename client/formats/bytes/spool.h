@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 
 namespace hashery::formats {
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/array_archive.h"
-#include "client/formats/output_file.h"
+#include "client/formats/arrays/array_archive.h"
+#include "client/formats/bytes/output_file.h"
 
 // NumPy's .npz format: a zip archive of .npy files. Metadata is "name=value" lines in the archive's
 // comment, where numpy.load does not take it for an array.

@@ -1,4 +1,4 @@
-#include "client/formats/fields.h"
+#include "client/formats/text/fields.h"
 
 #include <algorithm>
 

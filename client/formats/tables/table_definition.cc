@@ -1,9 +1,9 @@
-#include "client/formats/table_definition.h"
+#include "client/formats/tables/table_definition.h"
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "client/formats/shard_shares.h"
-#include "client/formats/spec_text.h"
+#include "client/formats/tables/shard_shares.h"
+#include "client/formats/text/spec_text.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

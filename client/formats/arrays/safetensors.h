@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/array_archive.h"
-#include "client/formats/output_file.h"
+#include "client/formats/arrays/array_archive.h"
+#include "client/formats/bytes/output_file.h"
 
 // The safetensors format: the length of a JSON header in 8 bytes, the header, and then the arrays'
 // bytes, with no gap between them and nothing after.

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "client/formats/array_reader.h"
+#include "client/formats/arrays/array_reader.h"
 
 // NumPy's .npy format, versions 1 to 3.
 

@@ -1,4 +1,4 @@
-#include "client/formats/hex_keys.h"
+#include "client/formats/text/hex_keys.h"
 
 #include <algorithm>
 #include <charconv>

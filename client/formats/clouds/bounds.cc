@@ -1,9 +1,9 @@
-#include "client/formats/bounds.h"
+#include "client/formats/clouds/bounds.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "client/formats/unaligned.h"
+#include "client/formats/bytes/unaligned.h"
 
 namespace hashery::formats {
 

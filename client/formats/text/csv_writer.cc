@@ -1,9 +1,9 @@
-#include "client/formats/csv_writer.h"
+#include "client/formats/text/csv_writer.h"
 
-#include "client/formats/byte_source.h"
-#include "client/formats/hex_keys.h"
-#include "client/formats/unaligned.h"
-#include "client/formats/values.h"
+#include "client/formats/arrays/values.h"
+#include "client/formats/bytes/byte_source.h"
+#include "client/formats/bytes/unaligned.h"
+#include "client/formats/text/hex_keys.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

@@ -1,4 +1,4 @@
-#include "client/formats/byte_source.h"
+#include "client/formats/bytes/byte_source.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "client/formats/pose_names.h"
+#include "client/formats/clouds/pose_names.h"
 
 #include <algorithm>
 #include <initializer_list>

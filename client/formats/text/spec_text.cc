@@ -1,11 +1,11 @@
-#include "client/formats/spec_text.h"
+#include "client/formats/text/spec_text.h"
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/string_keys.h"
 #include "client/formats/text/number_parser.h"
-#include "client/formats/values.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

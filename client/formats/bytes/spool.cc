@@ -1,4 +1,4 @@
-#include "client/formats/spool.h"
+#include "client/formats/bytes/spool.h"
 
 #include <fcntl.h>
 #include <unistd.h>
