@@ -1,10 +1,15 @@
-set(flags point_flags.cc session_flags.cc table_flags.cc top_flags.cc)
+set(flags flags/point_flags.cc flags/session_flags.cc flags/table_flags.cc flags/top_flags.cc)
 add_executable(hashery
-  advice.cc batch_loader.cc cloud_outputs.cc command_line.cc completion.cc conflicts.cc
-  create_command.cc export_command.cc flag_values.cc grid_commands.cc grid_insert_command.cc
-  import_command.cc json_printer.cc labels.cc main.cc progress.cc scan_poses.cc session_commands.cc
-  session_text.cc table_commands.cc text_printer.cc tokens.cc usage_rules.cc value_text.cc
-  voxelize_command.cc ${flags})
+  main.cc
+  commands/batch_loader.cc commands/cloud_outputs.cc commands/conflicts.cc
+  commands/create_command.cc commands/export_command.cc commands/grid_commands.cc
+  commands/grid_insert_command.cc commands/import_command.cc commands/labels.cc
+  commands/scan_poses.cc commands/session_commands.cc commands/table_commands.cc commands/tokens.cc
+  commands/voxelize_command.cc
+  flags/command_line.cc flags/completion.cc flags/flag_values.cc flags/usage_rules.cc
+  printing/advice.cc printing/json_printer.cc printing/progress.cc printing/session_text.cc
+  printing/text_printer.cc printing/value_text.cc
+  ${flags})
 target_link_libraries(hashery PRIVATE
   absl::hash hashery::client hashery::formats hashery::storage CLI11::CLI11
   nlohmann_json::nlohmann_json)
@@ -12,7 +17,8 @@ target_link_libraries(hashery PRIVATE
 target_compile_options(hashery PRIVATE ${HASHERY_PIC_OPTIONS})
 target_precompile_headers(hashery REUSE_FROM hashery_formats)
 # These run for microseconds and would take many seconds to optimise.
-set_source_files_properties(command_line.cc completion.cc json_printer.cc session_text.cc ${flags}
+set_source_files_properties(flags/command_line.cc flags/completion.cc printing/json_printer.cc
+                            printing/session_text.cc ${flags}
                             PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 # `hashery completion` prints the same scripts that are installed.

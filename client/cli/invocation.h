@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
-#include "client/cli/completion.h"
-#include "client/cli/scan_poses.h"
-#include "client/cli/tokens.h"
+#include "client/cli/commands/scan_poses.h"
+#include "client/cli/commands/tokens.h"
+#include "client/cli/flags/completion.h"
 #include "client/cpp/client.h"
 #include "client/formats/point_reader.h"
 #include "client/formats/records.h"

@@ -4,8 +4,8 @@
 #include <iostream>
 #include <new>
 
-#include "client/cli/advice.h"
-#include "client/cli/commands.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/printing/advice.h"
 #include "engine/core/status.h"
 #include "proto/event_engine.h"
 

@@ -1,0 +1,57 @@
+#include "client/cli/commands/cloud_outputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "client/formats/arrays/values.h"
+#include "engine/core/status.h"
+
+namespace hashery::cli {
+
+void BrightestColor::Add(absl::string_view name, const TensorView& values, int64_t column) {
+  if (name != "red" && name != "green" && name != "blue") return;
+  const DType dtype = values.type.dtype;
+  const int64_t stride = formats::EntryType(values.type).bytes();
+  for (int64_t at = column * ByteWidth(dtype); at < std::ssize(values.data); at += stride) {
+    const double value =
+        formats::LoadNumber(dtype, reinterpret_cast<const char*>(&values.data[at]));
+    if (std::isfinite(value)) brightest_ = std::max(brightest_, value);
+  }
+}
+
+absl::StatusOr<CloudOutputs> CloudOutputs::Create(const std::string& cloud_path,
+                                                  const std::string& png_path, Layout layout) {
+  std::set<std::string> taken = {"x", "y", "z", "points"};
+  for (auto& [name, type] : layout.columns) {
+    while (!taken.insert(absl::AsciiStrToLower(name)).second) name.insert(0, 1, '_');
+    for (int64_t i = 0; !type.shape.empty() && i < type.shape.front(); ++i) {
+      taken.insert(absl::StrCat(name, "_", i));
+    }
+  }
+  CloudOutputs outputs;
+  if (!cloud_path.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(outputs.cloud_,
+                             formats::PointWriter::Create(cloud_path, layout.position_dtype,
+                                                          layout.columns, layout.color_max));
+  }
+  if (!png_path.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(outputs.picture_, formats::TopViewWriter::Create(
+                                                   png_path, {.point_size = layout.voxel_size}));
+  }
+  return outputs;
+}
+
+absl::Status CloudOutputs::Append(const TensorView& positions,
+                                  const std::vector<TensorView>& columns) {
+  if (cloud_) HASHERY_RETURN_IF_ERROR(cloud_->Append(positions, columns));
+  return picture_ ? picture_->Append(positions) : absl::OkStatus();
+}
+
+absl::Status CloudOutputs::Finish() {
+  if (cloud_) HASHERY_RETURN_IF_ERROR(cloud_->Finish());
+  return picture_ ? picture_->Finish() : absl::OkStatus();
+}
+
+}  // namespace hashery::cli

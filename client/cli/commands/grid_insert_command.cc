@@ -1,0 +1,220 @@
+// An insert reads its files twice: once to check all of them, and once to send them.
+
+#include <cmath>
+#include <filesystem>
+#include <set>
+
+#include "absl/strings/strip.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/flags/flag_values.h"
+#include "client/cli/printing/progress.h"
+#include "client/cli/printing/value_text.h"
+#include "client/formats/clouds/bounds.h"
+#include "client/formats/text/spec_text.h"
+#include "engine/core/internal/point_checks.h"
+#include "engine/core/internal/wall_clock.h"
+#include "engine/core/status.h"
+
+namespace hashery::cli {
+namespace {
+
+using formats::PointReader;
+
+constexpr int64_t kFramingBytes = 512;  // More than a request takes beside its points.
+
+struct Scan {
+  PointFile file;
+  InsertPointsOptions options;
+  // Stays open only for a pipe. Thousands of files would run out of descriptors.
+  std::optional<PointReader> reader;
+};
+
+// The server refuses such a point too, but only once the files before it have gone in.
+absl::Status CheckPoint(const Position& point, const InsertPointsOptions& options,
+                        const GridSpec& grid, const std::optional<Position>& float32_limits) {
+  for (int axis = 0; axis < 3; ++axis) {
+    double placed = point[axis];
+    if (options.pose) {
+      const double* row = &(*options.pose)[4 * static_cast<size_t>(axis)];
+      placed = row[0] * point[0] + row[1] * point[1] + row[2] * point[2] + row[3];
+    }
+    const double cell = std::floor((placed - grid.origin[axis]) / grid.voxel_size[axis]);
+    const bool has_cell = cell >= INT32_MIN && cell <= INT32_MAX;
+    if (has_cell && (!float32_limits || std::abs(point[axis]) < (*float32_limits)[axis])) continue;
+
+    const bool is_finite = std::ranges::all_of(point, [](double x) { return std::isfinite(x); });
+    const double range = std::hypot(point[0], point[1], point[2]);
+    if (!is_finite || range < options.min_range || range > options.max_range.value_or(range)) break;
+    if (has_cell && float32_limits) {
+      return Float32IsTooCoarse(axis, (*float32_limits)[axis], "leave strays out with --max-range");
+    }
+    return InvalidArgument(
+        std::string(1, "xyz"[axis]), " = ", formats::FormatNumber(placed), " is past the limit of ",
+        Grouped(INT32_MAX),
+        " cells from the grid's origin; create the grid with an --origin near the points, or leave "
+        "strays out with --max-range");
+  }
+  return absl::OkStatus();
+}
+
+class GridInsert {
+ public:
+  GridInsert(const Context& context, GridHandle grid, const ServerInfo& server)
+      : context_(context),
+        grid_(std::move(grid)),
+        chunk_bytes_(server.max_message_bytes - kFramingBytes),
+        progress_(context.remarks) {}
+
+  absl::StatusOr<PointCounts> Run() {
+    HASHERY_RETURN_IF_ERROR(WithOutcome(CheckAll(), "nothing was inserted"));
+    progress_.Erase();
+    for (Scan& scan : scans_) {
+      const int64_t sent_before = sent_;
+      if (const absl::Status status = Send(scan); !status.ok()) {
+        return WithLoadSoFar(
+            status, absl::StrCat(result_.files.size(), " of ", Counted(std::ssize(scans_), "file"),
+                                 " went in whole, and the insert stopped at point ",
+                                 Grouped(sent_ - sent_before + 1), " of ",
+                                 formats::DisplayName(scan.file.path)));
+      }
+      result_.files.push_back(scan.file);
+    }
+    result_.name = grid_.name();
+    HASHERY_ASSIGN_OR_RETURN(result_.size, grid_.Size());
+    return result_;
+  }
+
+ private:
+  absl::Status CheckAll() {
+    const Invocation& invocation = context_.invocation;
+    if (invocation.poses.path.empty()) {
+      for (const std::string& path : invocation.files) {
+        scans_.push_back({{path}, invocation.insert_points});
+      }
+    } else {
+      HASHERY_RETURN_IF_ERROR(AddPosedScans(invocation));
+    }
+    for (Scan& scan : scans_) HASHERY_RETURN_IF_ERROR(Check(scan));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddPosedScans(const Invocation& invocation) {
+    std::vector<std::string> notes;
+    HASHERY_ASSIGN_OR_RETURN(const std::vector<PosedScan> posed,
+                             PoseScans(invocation.files, invocation.poses, notes));
+    PrintNotes(context_, notes);
+    for (const auto& [path, pose, time] : posed) {
+      InsertPointsOptions options = invocation.insert_points;
+      options.pose = pose;
+      if (!options.time) options.time = time;
+      HASHERY_RETURN_IF_ERROR(
+          WithContext(options.Validate(), formats::DisplayName(invocation.poses.path)));
+      scans_.push_back({{path}, options});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Open(Scan& scan) const {
+    HASHERY_ASSIGN_OR_RETURN(scan.reader,
+                             PointReader::Open(scan.file.path, context_.invocation.points));
+    scan.file.fields = std::ssize(scan.reader->columns());
+    std::vector<std::string> features;
+    for (const FeatureSpec& feature : grid_.spec().features) features.push_back(feature.name);
+    return scan.reader->SelectFeatures(features);
+  }
+
+  absl::Status Check(Scan& scan) {
+    HASHERY_RETURN_IF_ERROR(Open(scan));
+    PointFile& file = scan.file;
+    std::optional<Position> float32_limits;
+    if (scan.reader->dtype() == DType::kFloat32) {
+      float32_limits = Float32Limits(grid_.spec().voxel_size, scan.options.pose);
+    }
+    for (;;) {
+      HASHERY_RETURN_IF_ERROR(progress_.Show("checking", total_, 0, "points"));
+      HASHERY_ASSIGN_OR_RETURN(const Tensor chunk, scan.reader->Next());
+      if (chunk.length() == 0) break;
+      const TensorView points = chunk.view();
+      for (int64_t i = 0; i < chunk.length(); ++i) {
+        const absl::Status status =
+            CheckPoint(formats::PositionAt(points, i), scan.options, grid_.spec(), float32_limits);
+        if (status.ok()) continue;
+        return WithContext(
+            status, absl::StrCat(formats::DisplayName(file.path), ": point ", file.points + i + 1));
+      }
+      file.points += chunk.length();
+      total_ += chunk.length();
+    }
+    file.withheld = scan.reader->withheld();
+    PrintNewNotes(scan);
+    std::error_code ignored;
+    if (file.path == "-" || !std::filesystem::is_regular_file(file.path, ignored)) {
+      return scan.reader->Rewind();
+    }
+    scan.reader.reset();
+    return absl::OkStatus();
+  }
+
+  // The scans of one drive would all repeat the first one's notes.
+  void PrintNewNotes(const Scan& scan) {
+    const std::string file_name = formats::DisplayName(scan.file.path);
+    for (const std::string& note : scan.reader->notes()) {
+      if (!noted_.emplace(absl::StripPrefix(note, file_name)).second) continue;
+      progress_.Erase();
+      PrintNotes(context_, {note});
+    }
+  }
+
+  absl::Status Send(Scan& scan) {
+    if (!scan.reader) HASHERY_RETURN_IF_ERROR(Open(scan));
+    PointReader reader = *std::exchange(scan.reader, std::nullopt);
+    // The server's clock would give each chunk a time of its own.
+    if (!scan.options.time) scan.options.time = SecondsSince1970();
+    const int64_t point_bytes = ByteWidth(reader.dtype()) * (3 + std::ssize(grid_.spec().features));
+    for (int64_t left = scan.file.points;;) {
+      HASHERY_ASSIGN_OR_RETURN(const Tensor chunk,
+                               reader.Next(std::max<int64_t>(chunk_bytes_ / point_bytes, 1)));
+      if (chunk.length() == 0 && left == 0) return absl::OkStatus();
+      if (chunk.length() == 0 || chunk.length() > left) {
+        return InvalidArgument(formats::DisplayName(scan.file.path),
+                               ": the file changed while it was being read");
+      }
+      HASHERY_RETURN_IF_ERROR(progress_.Show("inserting", sent_, total_, "points"));
+      HASHERY_ASSIGN_OR_RETURN(const InsertedPoints added,
+                               grid_.Insert(chunk.view(), scan.options));
+      left -= chunk.length();
+      sent_ += chunk.length();
+      InsertedPoints& sum = result_.inserted;
+      sum.points_kept += added.points_kept;
+      sum.new_voxels += added.new_voxels;
+      sum.non_finite_points += added.non_finite_points;
+      sum.out_of_range_points += added.out_of_range_points;
+      sum.non_finite_values += added.non_finite_values;
+    }
+  }
+
+  const Context& context_;
+  const GridHandle grid_;
+  const int64_t chunk_bytes_;
+  Progress progress_;
+
+  std::vector<Scan> scans_;
+  std::set<std::string> noted_;
+  int64_t total_ = 0;  // Points in all the files.
+  int64_t sent_ = 0;
+  PointCounts result_;
+};
+
+}  // namespace
+
+absl::Status RunGridInsert(const Context& context) {
+  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
+  HASHERY_ASSIGN_OR_RETURN(GridHandle grid,
+                           context.client.OpenGrid(context.invocation.name, {.pin = true}));
+  HASHERY_ASSIGN_OR_RETURN(const PointCounts counts,
+                           GridInsert(context, std::move(grid), server).Run());
+  context.printer.InsertedIntoGrid(counts);
+  return absl::OkStatus();
+}
+
+}  // namespace hashery::cli

@@ -1,0 +1,81 @@
+#include "client/cli/printing/advice.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace hashery::cli {
+namespace {
+
+// For a session that exists, and is not what the command needs, or is at a limit.
+std::string AboutSession(const absl::Status& status, const Invocation& invocation,
+                         const Client& client) {
+  const std::string& name = invocation.name;
+  const absl::StatusOr<SessionInfo> session = client.Describe(name);
+  if (!session.ok()) return "";
+  if (session->out_of_service && client.shard_count() > 1) {
+    if (!absl::IsDataLoss(status)) return "";
+    return absl::StrCat("Its files are untouched. `hashery restore ", name,
+                        " FILE --replace`, with that shard's server alone as --server, puts a "
+                        "backup in its place.\n");
+  }
+  if (session->out_of_service) {
+    return absl::StrCat("Its files are untouched. `hashery restore ", name,
+                        " FILE --replace` puts a backup in its place, and `hashery rm ", name,
+                        "` deletes it.\n");
+  }
+  if (session->kind == SessionKind::kGrid && IsForTables(invocation.command)) {
+    return "`hashery grid --help` lists the commands for grids.\n";
+  }
+  if (session->kind == SessionKind::kTable && IsForGrids(invocation.command)) {
+    return "`hashery table --help` lists the commands for tables.\n";
+  }
+  if (!absl::IsResourceExhausted(status)) return "";
+  return absl::StrCat("`hashery describe ", name,
+                      "` and `hashery info` show the limits, and how much is in use.\n");
+}
+
+}  // namespace
+
+std::string Advice(const absl::Status& status, const Invocation& invocation, const Client* client) {
+  const Command command = invocation.command;
+  if (command == Command::kCheck) {
+    if (!absl::IsDataLoss(status)) return "";
+    return "Nothing was changed. `hashery restore NAME FILE --replace` replaces a session with a "
+           "sound backup.\n";
+  }
+  if (absl::IsUnauthenticated(status)) return "--token-file reads the token from a file.\n";
+  if (absl::IsPermissionDenied(status))
+    return "`hashery token new --help` shows how to make a token.\n";
+  if (client == nullptr && absl::StrContains(status.message(), "TLS")) {
+    return "`hashery --help` lists --tls, --tls-ca, --insecure and the other flags for this.\n";
+  }
+  if (absl::IsUnavailable(status)) {
+    return client == nullptr
+               ? "Start one with `hasheryd`, or give its address with --server or HASHERY_SERVER.\n"
+               : "See the server's log. --retry-time sets how long to wait for it.\n";
+  }
+  if (client == nullptr && invocation.connect.transport == TransportKind::kSameHost &&
+      !absl::IsInvalidArgument(status)) {
+    return "Leave out --transport to use gRPC instead.\n";
+  }
+  if (client == nullptr || invocation.name.empty()) return "";
+  if (absl::IsNotFound(status)) {
+    return absl::StrCat("`hashery ls` lists the sessions, and `hashery ",
+                        IsForGrids(command) ? "grid" : "table", " create` makes one.\n");
+  }
+  if (command == Command::kRename || command == Command::kRestore) {
+    return absl::IsAlreadyExists(status) ? "Pass --replace to delete it in the same step.\n" : "";
+  }
+  if (absl::IsAlreadyExists(status) &&
+      (command == Command::kTableCreate || command == Command::kGridCreate)) {
+    return absl::StrCat(invocation.create.exist_ok ? "Choose another name" : "Pass --exist-ok",
+                        ", or delete it with `hashery rm ", invocation.name, "`.\n");
+  }
+  if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status) ||
+      absl::IsResourceExhausted(status)) {
+    return AboutSession(status, invocation, *client);
+  }
+  return "";
+}
+
+}  // namespace hashery::cli
