@@ -23,6 +23,8 @@ BUILD = ROOT / "build"
 CHECKS = ROOT / ".clang-tidy"
 CLEAN_RUNS = BUILD / "tidy"
 CLANG_TIDY = Path(sys.executable).parent / "clang-tidy"
+# Only Clang can check the annotations of locks. Other warnings are GCC's to give, in the build.
+WARNINGS = ("-Wno-everything", "-Wthread-safety")
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,7 @@ def check(unit: Unit) -> str:
     before = fingerprint(unit)
     if inputs_of(unit) and record.exists() and record.read_text() == before:
         return "unchanged"
-    # Compiler warnings are GCC's to give, in the build.
-    command = [str(CLANG_TIDY), "--quiet", str(unit.joined), "--", *unit.flags, "-w"]
+    command = [str(CLANG_TIDY), "--quiet", str(unit.joined), "--", *unit.flags, *WARNINGS]
     result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout + result.stderr, end="", flush=True)
