@@ -18,4 +18,4 @@ if [[ ! -f $environment/stamp || $(<$environment/stamp) != "$wanted" ]]; then
 fi
 
 HASHERY_REQUIRE_PEERS=1 $environment/bin/python -m pytest --quiet \
-  tests/e2e/test_differential.py tests/e2e/test_cli_point_files.py "$@"
+  tests/e2e/voxels/test_differential.py tests/e2e/cli/test_cli_point_files.py "$@"

@@ -16,7 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(1, str(Path(__file__).resolve().parent / "e2e"))
+sys.path.insert(1, str(Path(__file__).resolve().parent / "e2e" / "support"))
 
 import numpy as np
 from server_process import ServerProcess

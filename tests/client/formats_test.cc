@@ -11,7 +11,7 @@
 #include "engine/core/internal/names.h"
 #include "tests/client/folder_test.h"
 
-// tests/e2e/test_cli_files.py covers the files that NumPy writes and reads.
+// tests/e2e/cli/test_cli_files.py covers the files that NumPy writes and reads.
 
 namespace hashery::formats {
 namespace {

@@ -6,7 +6,7 @@
 #include "client/formats/points.h"
 #include "tests/client/folder_test.h"
 
-// tests/e2e/test_cli_point_files.py covers the arrays that NumPy saves.
+// tests/e2e/cli/test_cli_point_files.py covers the arrays that NumPy saves.
 
 namespace hashery::formats {
 namespace {

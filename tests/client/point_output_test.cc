@@ -8,7 +8,7 @@
 #include "client/formats/top_view.h"
 #include "tests/client/folder_test.h"
 
-// tests/e2e/test_cli_point_files.py opens such files in NumPy and Open3D.
+// tests/e2e/cli/test_cli_point_files.py opens such files in NumPy and Open3D.
 
 namespace hashery::formats {
 namespace {

@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 
 # The models are those of the end-to-end tests.
-sys.path.insert(1, str(Path(__file__).resolve().parents[1] / "e2e"))
+sys.path.insert(1, str(Path(__file__).resolve().parents[1] / "e2e" / "support"))
 
 from cli_process import Cli
 from deployment import Deployment

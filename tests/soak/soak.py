@@ -18,7 +18,7 @@ import worker
 from crash_loop import CrashLoop
 from crash_writers import GridWriter, TableWriter, check_session
 from model_users import Publisher
-from serial_order import LANES, find_serial_order
+from models.serial_order import LANES, find_serial_order
 from table_users import INDEXES
 
 import hashery

@@ -5,8 +5,8 @@ import collections
 import numpy as np
 from clouds import random_job, with_non_finite
 from contents import arrays_of
-from grid_model import GridModel
-from voxelize_model import assert_as_modelled, voxelize_fully
+from models.grid_model import GridModel
+from models.voxelize_model import assert_as_modelled, voxelize_fully
 from ways import Routed
 
 # The model keeps every point.

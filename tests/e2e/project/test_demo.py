@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from server_process import clean_environment
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 def run_demo(bin_dir, output, *scan):

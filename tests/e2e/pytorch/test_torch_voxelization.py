@@ -6,8 +6,8 @@ import pickle
 
 import numpy as np
 import pytest
-import voxelize_model
 from clouds import read_scan
+from models import voxelize_model
 
 import hashery
 

@@ -11,7 +11,7 @@ import pytest
 from server_process import PATIENCE_SECONDS, clean_environment
 from waiting import wait_until
 
-REPORT = Path(__file__).resolve().parents[2] / "bench" / "report.py"
+REPORT = Path(__file__).resolve().parents[3] / "bench" / "report.py"
 
 
 def printing(figures):

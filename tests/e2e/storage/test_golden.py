@@ -14,7 +14,7 @@ from storage_files import crc32c, frames_of
 
 import hashery
 
-GOLDEN = Path(__file__).resolve().parents[1] / "golden"
+GOLDEN = Path(__file__).resolve().parents[2] / "golden"
 
 
 def test_format_1_opens_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_path):

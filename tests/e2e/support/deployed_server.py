@@ -9,7 +9,7 @@ from pathlib import Path
 from installed_tools import run_tool
 from server_process import ServerProcess, failed_start
 
-DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+DEPLOY = Path(__file__).resolve().parents[3] / "deploy"
 # What container runtimes give a process.
 CONTAINER_UMASK = 0o022
 

@@ -6,7 +6,7 @@ import queue
 
 import pytest
 from mixed_caller import call_tables
-from serial_order import LANES, Call, TableModel, find_serial_order
+from models.serial_order import LANES, Call, TableModel, find_serial_order
 from waiting import attempts
 
 import hashery

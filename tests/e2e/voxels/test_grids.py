@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from clouds import read_scan, with_non_finite
 from contents import FEATURES, arrays_of, contents_of
-from grid_model import GridModel
+from models.grid_model import GridModel
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hashery

@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from serial_order import KEYS, LANES, Call, summary
+from models.serial_order import KEYS, LANES, Call, summary
 from server_process import PATIENCE_SECONDS
 
 import hashery

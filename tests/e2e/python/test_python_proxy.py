@@ -14,7 +14,7 @@ import hashery
 
 pytestmark = needs("nginx")
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "deploy.md"
+MANUAL = Path(__file__).resolve().parents[3] / "docs" / "deploy.md"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from server_process import PATIENCE_SECONDS, clean_environment
 
-_BUILD = Path(__file__).resolve().parents[2] / "build"
+_BUILD = Path(__file__).resolve().parents[3] / "build"
 _FOLDERS = [_BUILD / "deploy-tools/bin", _BUILD / "prometheus/usr/bin", os.environ["PATH"]]
 
 

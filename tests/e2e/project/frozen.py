@@ -15,7 +15,7 @@ from frozen_python import broken_promises, python_promises
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 from server_process import PATIENCE_SECONDS, clean_environment
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PROGRAMS = ["hasheryd", "hashery"]
 # A row of the help, up to the gap before its description.
 HELP_ENTRY = re.compile(r"^  (\S+(?: \S+)*)", re.MULTILINE)

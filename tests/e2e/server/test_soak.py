@@ -7,7 +7,7 @@ from pathlib import Path
 
 from server_process import PATIENCE_SECONDS, clean_environment
 
-SOAK = Path(__file__).resolve().parents[1] / "soak"
+SOAK = Path(__file__).resolve().parents[2] / "soak"
 
 
 def run_soak(bin_dir, folder, *flags):

@@ -15,7 +15,7 @@ pa = pytest.importorskip("pyarrow")
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "string-keys.txt"
+GOLDEN = Path(__file__).parents[2] / "golden" / "string-keys.txt"
 # The last is as long as a hash.
 WORDS = ["cat", "", "\u00e9", "e\u0301", "7", "sixteen  letters"]
 ROWS = list(range(len(WORDS)))

@@ -14,7 +14,7 @@ from wire_metrics import Metrics
 
 import hashery
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 GIB = 2**30
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
 NO_LIMIT_IN_V1 = 2**63 - 4096

@@ -20,7 +20,7 @@ from wire_grpc import on_cpu
 import hashery
 from hashery._shards.routing import shard_of_keys
 
-VECTORS = Path(__file__).resolve().parents[1] / "golden" / "shard-routing.txt"
+VECTORS = Path(__file__).resolve().parents[2] / "golden" / "shard-routing.txt"
 LIBRARIES = {
     "torch_cpu": lambda: tensor_libraries.Torch(on_gpu=False),
     "torch_gpu": lambda: tensor_libraries.Torch(on_gpu=True),

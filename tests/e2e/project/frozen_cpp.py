@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 ENTRY_POINTS = "#include <hashery/client.h>\n#include <hashery/engine.h>\n"
 # The headers declare more functions than users are told of.
 MANUAL = [ROOT / "docs" / "cpp.md", ROOT / "docs" / "library.md", *ROOT.glob("examples/*.cc")]

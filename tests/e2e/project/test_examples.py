@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from server_process import clean_environment
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from clouds import random_job, with_non_finite
+from models.voxelize_model import assert_as_modelled, voxelize_fully
 from numpy.testing import assert_array_equal
-from voxelize_model import assert_as_modelled, voxelize_fully
 
 import hashery
 

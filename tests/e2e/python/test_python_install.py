@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from server_process import clean_environment
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 OLDEST_PYTHON = "3.10"
 NO_NETWORK = "NewConnectionError|NameResolutionError|ConnectTimeoutError"
 
