@@ -24,8 +24,8 @@ import numpy as np
 from figures import Figures, keys_at, printed_figures
 
 import hashery
-from hashery._local_token import find_local_token
 from hashery._protocol import DTYPES, METHODS, message
+from hashery._transport.local_token import find_local_token
 
 Work: TypeAlias = Callable[[], object]
 

@@ -7,7 +7,9 @@
 array([0, 1, 0])
 """
 
-from hashery import _grpc_fork  # noqa: F401  It must be the first to import gRPC.
+from hashery._transport import grpc_fork  # noqa: F401  It must be the first to import gRPC.
+
+# isort: split
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._credentials import Tls
@@ -42,9 +44,9 @@ from hashery._results import (
     VoxelBatch,
     VoxelizeResult,
 )
-from hashery._strings import hash_strings
 from hashery._table import Table
-from hashery._tensor import TensorType
+from hashery._tensors.strings import hash_strings
+from hashery._tensors.tensor import TensorType
 
 __version__ = "0.1.0"
 

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hashery._convert import Array, convert
 from hashery._errors import wrong_argument
-from hashery._libraries import kind_of
+from hashery._tensors.convert import Array, convert
+from hashery._tensors.libraries import kind_of
 
 _Value = TypeVar("_Value")
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hashery import _arguments
+from hashery._calls.receipts import Seen
+from hashery._calls.session_requests import expecting_present_state, named, read_session
 from hashery._errors import DataLossError, wrong_argument
 from hashery._info import SessionInfo
 from hashery._progress import Progress
 from hashery._protocol import message
-from hashery._receipts import Seen
-from hashery._session_requests import expecting_present_state, named, read_session
 from hashery._shards.servers import Servers, one_server
 
 _CHUNK_BYTES = 2**20

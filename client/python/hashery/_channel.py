@@ -7,10 +7,10 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from typing import Any, TypeVar
 
+from hashery._calls.receipts import Receipts, Seen
+from hashery._calls.request import Request, Result, read_nothing
+from hashery._calls.retry import Patience, deadline_after, seconds_until
 from hashery._errors import AttemptError, Error, error_for, malformed_reply
-from hashery._receipts import Receipts, Seen
-from hashery._request import Request, Result, read_nothing
-from hashery._retry import Patience, deadline_after, seconds_until
 from hashery._transports import Transports, read_reply
 
 _Value = TypeVar("_Value")

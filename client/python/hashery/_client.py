@@ -11,6 +11,10 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from hashery import _arguments, _backup
+from hashery._calls.receipts import Seen, Shown
+from hashery._calls.reply import Reply
+from hashery._calls.request import Request, read_nothing
+from hashery._calls.session_requests import in_service, named, read_session, rename_request
 from hashery._defaults import Default
 from hashery._definitions import create_request, usual
 from hashery._errors import wrong_argument
@@ -18,17 +22,13 @@ from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
 from hashery._pipeline import Pipeline
-from hashery._points import Points
 from hashery._protocol import CONVENTIONS, Message, message
-from hashery._receipts import Seen, Shown
-from hashery._reply import Reply
-from hashery._request import Request, read_nothing
 from hashery._results import FindResult, VoxelizeResult
 from hashery._session import Session, last_seen, open_session, snapshot
-from hashery._session_requests import in_service, named, read_session, rename_request
 from hashery._shards.servers import Shards, one_server
 from hashery._table import Lookup, Table, find_many_request
-from hashery._tensor import TensorLike, TypeLike
+from hashery._tensors.points import Points
+from hashery._tensors.tensor import TensorLike, TypeLike
 from hashery._voxelize import voxelize_request
 
 _NO_GRIDS = "grids are not sharded: connect to one server for them"

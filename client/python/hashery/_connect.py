@@ -9,9 +9,9 @@ from hashery._channel import Channel
 from hashery._client import Client
 from hashery._credentials import Tls, credentials_for
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._grpc import parse_address
 from hashery._shards.routing import MOST_SHARDS
 from hashery._shards.servers import Shards
+from hashery._transport.grpc_channel import parse_address
 from hashery._transports import TRANSPORTS, Transports
 
 _DEFAULT_ADDRESS = "127.0.0.1:7411"

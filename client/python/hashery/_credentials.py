@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from hashery import _arguments
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._grpc import Access, parse_address
-from hashery._local_token import LocalTokens
+from hashery._transport.grpc_channel import Access, parse_address
+from hashery._transport.local_token import LocalTokens
 
 # Each field of Tls that is a file, and its variable. HASHERY_TLS_CERT and _KEY are the server's.
 _FILES = {

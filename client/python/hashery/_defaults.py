@@ -8,7 +8,7 @@ import numpy as np
 from hashery import _arguments
 from hashery._errors import wrong_argument
 from hashery._protocol import Message
-from hashery._tensor import read_tensor, write_scalar
+from hashery._tensors.tensor import read_tensor, write_scalar
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from hashery import _arguments
+from hashery._calls.request import Request
+from hashery._calls.session_requests import named, read_session
 from hashery._defaults import Default, write_default
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._info import SessionInfo
 from hashery._protocol import DURABILITIES, FEATURE_RULES, FULL_RULES, INDEX_KINDS, Message
-from hashery._request import Request
-from hashery._session_requests import named, read_session
-from hashery._tensor import TypeLike, column_field, read_type, write_key, write_type
+from hashery._tensors.tensor import TypeLike, column_field, read_type, write_key, write_type
 
 _Value = TypeVar("_Value")
 

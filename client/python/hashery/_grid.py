@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from hashery import _arguments
+from hashery._calls.reply import Reply
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import grid_reader
-from hashery._gradients import distances_with_gradients, needs_gradient
 from hashery._handle import pipelined
-from hashery._points import Points, point_array
 from hashery._protocol import Message
 from hashery._regions import Region, write_region
-from hashery._reply import Reply
 from hashery._results import EraseVoxelsResult, InsertPointsResult, VoxelBatch
 from hashery._session import Session
-from hashery._tensor import CELL, TensorLike
+from hashery._tensors.gradients import distances_with_gradients, needs_gradient
+from hashery._tensors.points import Points, point_array
+from hashery._tensors.tensor import CELL, TensorLike
 
 # A row, a cell, a count, a centroid and a time; and each feature or distance.
 _VOXEL_BYTES = 8 + 12 + 8 + 24 + 8

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from hashery import _arguments, _split
-from hashery._request import Request, Result
+from hashery import _arguments
+from hashery._calls import split
+from hashery._calls.request import Request, Result
 from hashery._shards import calls
 from hashery._shards.servers import Servers, Shards
 
@@ -37,7 +38,7 @@ class Handle:
     def _run(self, request: Request[Result]) -> Result:
         if isinstance(self._servers, Shards):
             return calls.run(self._servers, request)
-        return _split.run(self._servers, request)
+        return split.run(self._servers, request)
 
 
 def plan(method: Any, *arguments: Any, **options: Any) -> tuple[Servers, Request[Any]] | None:

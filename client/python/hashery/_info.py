@@ -14,7 +14,7 @@ from hashery._protocol import (
     Message,
     word_for,
 )
-from hashery._tensor import TensorType, read_key, read_type
+from hashery._tensors.tensor import TensorType, read_key, read_type
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, ParamSpec
 
+from hashery._calls.operations import OperationQueue
+from hashery._calls.request import Result
+from hashery._calls.unseen_errors import UnseenErrors
 from hashery._errors import wrong_argument
 from hashery._handle import plan
-from hashery._operations import OperationQueue
-from hashery._request import Result
 from hashery._shards.queues import ShardQueues
 from hashery._shards.servers import Servers, Shards
-from hashery._unseen_errors import UnseenErrors
 
 _Arguments = ParamSpec("_Arguments")
 

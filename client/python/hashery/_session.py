@@ -7,22 +7,22 @@ from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from hashery import _arguments, _backup
-from hashery._errors import FailedPreconditionError
-from hashery._handle import Handle, copy_of, pipelined
-from hashery._info import SessionInfo, TableStats, read_table_stats
-from hashery._progress import Progress
-from hashery._protocol import INDEX_KINDS, Message
-from hashery._receipts import Pinned, Seen, Shown
-from hashery._reply import Reply
-from hashery._request import Request, Result, read_nothing
-from hashery._results import RowBatch, VoxelBatch
-from hashery._session_requests import (
+from hashery._calls.receipts import Pinned, Seen, Shown
+from hashery._calls.reply import Reply
+from hashery._calls.request import Request, Result, read_nothing
+from hashery._calls.session_requests import (
     expecting_present_state,
     in_service,
     named,
     read_session,
     rename_request,
 )
+from hashery._errors import FailedPreconditionError
+from hashery._handle import Handle, copy_of, pipelined
+from hashery._info import SessionInfo, TableStats, read_table_stats
+from hashery._progress import Progress
+from hashery._protocol import INDEX_KINDS, Message
+from hashery._results import RowBatch, VoxelBatch
 from hashery._shards import calls, places
 from hashery._shards.servers import Servers, Shards
 

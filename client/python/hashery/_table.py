@@ -6,6 +6,9 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from hashery import _arguments
+from hashery._calls.receipts import Seen
+from hashery._calls.reply import Reply
+from hashery._calls.request import Request, merge_finds, read_nothing
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import table_reader
 from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
@@ -14,15 +17,12 @@ from hashery._handle import pipelined
 from hashery._info import SessionInfo
 from hashery._progress import Progress
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
-from hashery._receipts import Seen
-from hashery._reply import Reply
-from hashery._request import Request, merge_finds, read_nothing
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch, Tensor
 from hashery._session import Session
 from hashery._shards.routing import shard_of_keys
 from hashery._shards.scatter import checked_lists
 from hashery._shards.servers import Servers, Shards
-from hashery._tensor import ROW, TensorLike, TensorType, column_field, size_of, stored_type
+from hashery._tensors.tensor import ROW, TensorLike, TensorType, column_field, size_of, stored_type
 
 Values: TypeAlias = TensorLike | Sequence[bytes | bytearray | UUID]
 Frames: TypeAlias = Mapping[str, Values] | Iterable[Any]

@@ -11,20 +11,20 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from hashery._attachments import decode
+from hashery._calls.receipts import Seen
+from hashery._calls.reply import Reply
+from hashery._calls.request import SCAN_FIELDS, Request, Result, read_nothing
+from hashery._calls.retry import RequestIds, deadline_after, seconds_until
 from hashery._credentials import Credentials
 from hashery._errors import AttemptError, Error
-from hashery._grpc import GrpcChannel
-from hashery._grpc_fork import is_inherited
-from hashery._grpc_process import ForwardedChannel
 from hashery._protocol import METHODS, Message
-from hashery._receipts import Seen
-from hashery._reply import Reply
-from hashery._request import SCAN_FIELDS, Request, Result, read_nothing
-from hashery._retry import RequestIds, deadline_after, seconds_until
-from hashery._same_host import SameHost
-from hashery._socket import UnsentError
-from hashery._socket_pool import SilentError
+from hashery._transport.attachments import decode
+from hashery._transport.grpc_channel import GrpcChannel
+from hashery._transport.grpc_fork import is_inherited
+from hashery._transport.grpc_process import ForwardedChannel
+from hashery._transport.same_host import SameHost
+from hashery._transport.same_host_socket import UnsentError
+from hashery._transport.socket_pool import SilentError
 
 TRANSPORTS = ("auto", "grpc", "same_host")
 

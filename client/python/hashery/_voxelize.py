@@ -7,17 +7,17 @@ from collections.abc import Iterable
 from types import FrameType
 
 from hashery import _arguments
+from hashery._calls.reply import Reply
+from hashery._calls.request import Request
 from hashery._errors import wrong_argument
 from hashery._frames.sources import is_frame, whole_frame
-from hashery._gradients import needs_gradient, voxels_with_gradients
-from hashery._kind import Kind
-from hashery._libraries import kind_of
-from hashery._points import frame_points, is_numbered, point_array
 from hashery._protocol import CONVENTIONS, Message
-from hashery._reply import Reply
-from hashery._request import Request
 from hashery._results import Dropped, VoxelizeResult
-from hashery._tensor import ROW
+from hashery._tensors.gradients import needs_gradient, voxels_with_gradients
+from hashery._tensors.kind import Kind
+from hashery._tensors.libraries import kind_of
+from hashery._tensors.points import frame_points, is_numbered, point_array
+from hashery._tensors.tensor import ROW
 
 # Without `max_voxels`, dense voxels could take far more room than they ever do. A reply that passes
 # this, and this many times the points' size, comes partly outside its room.

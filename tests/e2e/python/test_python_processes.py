@@ -20,7 +20,7 @@ from server_process import PATIENCE_SECONDS, clean_environment, freeze
 from waiting import wait_until
 
 import hashery
-from hashery import _grpc_fork
+from hashery._transport import grpc_fork
 
 # Python warns of any fork of a process with threads, which is the very case under test.
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork")
@@ -110,7 +110,7 @@ def test_a_fork_waits_for_a_grpc_call_in_flight(cpu_deployment):
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(cpu_deployment.client.info)
         try:
-            wait_until(lambda: _grpc_fork.GATE._calls, "the call to begin")
+            wait_until(lambda: grpc_fork.GATE._calls, "the call to begin")
         finally:
             threading.Timer(0.2, resume).start()
         fork(work)()

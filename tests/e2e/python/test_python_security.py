@@ -18,8 +18,9 @@ from test_python_processes import fork
 from waiting import attempts
 
 import hashery
-from hashery import Tls, _grpc_process
+from hashery import Tls
 from hashery._protocol import message
+from hashery._transport import grpc_process
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork")
 
@@ -112,7 +113,7 @@ def test_a_forked_child_has_them_too_and_its_helper_does_not_show_them(
         take_every_path(client, name, tmp_path)
         assert client.transport == transport
         for shown in ("cmdline", "environ"):
-            helper = Path(f"/proc/{_grpc_process._PROCESS._process.pid}")
+            helper = Path(f"/proc/{grpc_process._PROCESS._process.pid}")
             assert ADMIN.encode() not in (helper / shown).read_bytes()
 
     with connect(strict_server.address, token=ADMIN, tls=mutual, transport=transport) as client:

@@ -11,9 +11,9 @@ from server_process import ServerProcess
 from tensor_libraries import CuPy, Jax, OnlyDLPack, Torch
 
 import hashery
-from hashery import _cuda
-from hashery._convert import convert
-from hashery._libraries import kind_of
+from hashery._tensors import cuda
+from hashery._tensors.convert import convert
+from hashery._tensors.libraries import kind_of
 
 LIBRARIES = {
     "torch_cpu": lambda: Torch(on_gpu=False),
@@ -199,8 +199,8 @@ def test_on_the_servers_gpu_nothing_passes_through_the_host(gpu_client, name, li
     keys = library.make(np.arange(3000), "int32")
     values = library.make(np.arange(6000).reshape(2, -1) % 100, "float32").T
     points = library.make(np.random.default_rng(0).random((3000, 3)), "float32")
-    calls, call = [], _cuda.Gpu.call
-    monkeypatch.setattr(_cuda.Gpu, "call", lambda *given: calls.append(given[1]) or call(*given))
+    calls, call = [], cuda.Gpu.call
+    monkeypatch.setattr(cuda.Gpu, "call", lambda *given: calls.append(given[1]) or call(*given))
     for method in ("from_host", "values"):
         monkeypatch.setattr(type(kind_of(keys)), method, lambda *_, m=method: pytest.fail(m))
     for _ in range(3):

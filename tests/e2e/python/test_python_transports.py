@@ -16,8 +16,9 @@ from server_process import PATIENCE_SECONDS, ServerProcess, freeze
 from waiting import wait_until
 
 import hashery
-from hashery import _attachments, _same_host, _socket, _staging, _transports
+from hashery import _transports
 from hashery._protocol import message
+from hashery._transport import attachments, same_host, same_host_socket, staging
 
 # Enough for a request and its reply to go through a buffer.
 KEYS = np.arange(20_000)
@@ -93,7 +94,7 @@ def test_warm_calls_share_one_socket_and_one_buffer(own_server, usage, name):
 
 
 def test_an_idle_client_keeps_only_so_much(own_server, usage, name, monkeypatch):
-    monkeypatch.setattr(_staging, "_MOST_IDLE_BYTES", 2**23)
+    monkeypatch.setattr(staging, "_MOST_IDLE_BYTES", 2**23)
     with hashery.connect(own_server.address) as client:
         client.create_table(name).find(np.arange(10**6))
         assert usage().buffer_bytes == 0
@@ -210,12 +211,12 @@ def test_a_reply_that_points_outside_its_room_is_an_error(cpu_client, name, monk
     table = filled(cpu_client, name)
 
     def decode_damaged(reply_class, payload):
-        reply, attachments = _attachments.decode(reply_class, payload)
+        reply, attached = attachments.decode(reply_class, payload)
         damage(reply.outcome.find.rows)
-        return reply, attachments
+        return reply, attached
 
     with monkeypatch.context() as patch:
-        patch.setattr(_same_host, "decode", decode_damaged)
+        patch.setattr(same_host, "decode", decode_damaged)
         with pytest.raises(hashery.Error, match="malformed"):
             table.find(KEYS)
     assert_serves(table)
@@ -223,7 +224,7 @@ def test_a_reply_that_points_outside_its_room_is_an_error(cpu_client, name, monk
 
 def test_a_reply_that_comes_a_byte_at_a_time_is_read_whole(cpu_client, name, monkeypatch):
     table = filled(cpu_client, name)
-    monkeypatch.setattr(_socket, "_FIRST_READ_BYTES", 1)
+    monkeypatch.setattr(same_host_socket, "_FIRST_READ_BYTES", 1)
     assert table.find([3, -3]).rows.tolist() == [3, -1]
     assert table.find(np.arange(10**6)).found.sum() == len(KEYS)
 
@@ -232,9 +233,9 @@ def test_attached_tensors_are_encoded_as_protobuf_would():
     blobs = [np.random.default_rng(size).bytes(size) for size in (2**15, 3, 2**21 + 1)]
     columns = [{"name": "c", "values": {"shape": [len(blob)], "data": blob}} for blob in blobs]
     plain = message("ImportRowsRequest", batch={"columns": columns}, request_id={"client": 7})
-    detached, attachments = _attachments.decode(type(plain), plain.SerializeToString())
-    assert [bytes(view) for view in attachments] == [blobs[0], blobs[2]]
+    detached, attached = attachments.decode(type(plain), plain.SerializeToString())
+    assert [bytes(view) for view in attached] == [blobs[0], blobs[2]]
     assert detached.ByteSize() < 100
-    assert _attachments.encode(detached, attachments) == plain.SerializeToString()
+    assert attachments.encode(detached, attached) == plain.SerializeToString()
     with pytest.raises(hashery.Error, match="malformed"):
-        _attachments.decode(type(plain), plain.SerializeToString()[:-100])
+        attachments.decode(type(plain), plain.SerializeToString()[:-100])

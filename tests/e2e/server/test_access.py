@@ -368,7 +368,7 @@ def test_a_challenge_is_answered_only_for_someone_with_a_key(connection):
 
 
 def test_a_proof_that_was_passed_on_from_another_network_fails(cpu_server, monkeypatch):
-    monkeypatch.setattr("hashery._socket_pool.network_namespace", lambda: "1")
+    monkeypatch.setattr("hashery._transport.socket_pool.network_namespace", lambda: "1")
     with pytest.raises(hashery.FailedPreconditionError, match="is not the server"):
         hashery.connect(cpu_server.address, transport="same_host")
 

@@ -12,7 +12,7 @@ from deployment import each_transport
 from server_process import PATIENCE_SECONDS, freeze
 
 import hashery
-from hashery import _grpc
+from hashery._transport import grpc_channel
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_voxelize_and_rows_that_are_misses_need_no_shard_that_is_down(cluster, n
 
 
 def test_a_shard_that_goes_silent_fails_a_call_that_has_no_timeout(cluster, name, monkeypatch):
-    monkeypatch.setattr(_grpc, "_SILENCE_MILLISECONDS", 1000)
+    monkeypatch.setattr(grpc_channel, "_SILENCE_MILLISECONDS", 1000)
     table = create_counts(cluster.connect(transport="grpc", retry_time=0), name)
     process = cluster.shards[1].server.process
     freeze(process)

@@ -7,8 +7,8 @@ import grpc
 import numpy as np
 from google.protobuf import empty_pb2, unknown_fields
 
-from hashery._local_token import find_local_token
 from hashery._protocol import DTYPES, message, methods
+from hashery._transport.local_token import find_local_token
 
 ELEMENTS = {number: word for word, number in DTYPES.items()}
 

@@ -8,7 +8,7 @@ import pytest
 import wire
 from wire import tensor
 
-from hashery._tensor import read_tensor
+from hashery._tensors.tensor import read_tensor
 
 
 def request_id(sequence, client=77, **fields):

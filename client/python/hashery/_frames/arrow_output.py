@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hashery._convert import STORAGE, Array, from_storage
 from hashery._errors import InvalidArgumentError
 from hashery._frames.columns import pyarrow
 from hashery._results import RowBatch, VoxelBatch
-from hashery._tensor import CELL, ROW, TensorType
+from hashery._tensors.convert import STORAGE, Array, from_storage
+from hashery._tensors.tensor import CELL, ROW, TensorType
 
 _NUMBER = TensorType("float64")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hashery._convert import Array
 from hashery._errors import InvalidArgumentError
+from hashery._tensors.convert import Array
 
 
 def pyarrow() -> Any:

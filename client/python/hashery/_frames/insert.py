@@ -7,16 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashery._chunks import Chunks
-from hashery._convert import Array, to_storage
-from hashery._cuda import on_host
+from hashery._calls.split import say_what_was_applied
 from hashery._errors import Error, InvalidArgumentError, error_for, wrong_argument
 from hashery._frames.sources import Frame, frames_in, is_in_memory, listed
-from hashery._libraries import kind_of
 from hashery._progress import Progress
 from hashery._results import InsertResult
-from hashery._split import say_what_was_applied
-from hashery._tensor import TensorType, column_field, list_elements, stored_type, vectors_from
+from hashery._tensors.chunks import Chunks
+from hashery._tensors.convert import Array, to_storage
+from hashery._tensors.cuda import on_host
+from hashery._tensors.libraries import kind_of
+from hashery._tensors.tensor import (
+    TensorType,
+    column_field,
+    list_elements,
+    stored_type,
+    vectors_from,
+)
 
 # Smaller batches are joined, so that they share a call and a flush of the log.
 _LEAST_PART_BYTES = 2**24

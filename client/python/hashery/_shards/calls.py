@@ -4,11 +4,11 @@ from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import Any
 
-from hashery import _split
+from hashery._calls import split
+from hashery._calls.receipts import Pinned
+from hashery._calls.request import Request, Result
 from hashery._errors import UnavailableError
 from hashery._info import SessionInfo
-from hashery._receipts import Pinned
-from hashery._request import Request, Result
 from hashery._shards import following, lifecycle, places
 from hashery._shards.gather import gather
 from hashery._shards.routing import share_of
@@ -79,9 +79,9 @@ def _on_any(shards: Shards, request: Request[Result]) -> Result:
     turn = shards.take_turn()
     for shard in (*range(turn, shards.count), *range(turn)):
         with suppress(UnavailableError), shards.blaming(shard) as channel:
-            return _split.run(channel.without_retries(), request)
+            return split.run(channel.without_retries(), request)
     with shards.blaming(turn) as channel:
-        return _split.run(channel, request)
+        return split.run(channel, request)
 
 
 def _in_turn(shards: Shards, request: Request[Any]) -> FanOut:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashery._convert import Array
 from hashery._errors import FailedPreconditionError
-from hashery._kind import Kind
 from hashery._shards.routing import global_rows
+from hashery._tensors.convert import Array
+from hashery._tensors.kind import Kind
 
 
 class _Stored(NamedTuple):

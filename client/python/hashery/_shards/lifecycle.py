@@ -4,6 +4,9 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
+from hashery._calls.receipts import Receipts, Shown
+from hashery._calls.request import Request, read_nothing
+from hashery._calls.session_requests import named, read_session
 from hashery._channel import Channel
 from hashery._errors import (
     AbortedError,
@@ -15,9 +18,6 @@ from hashery._errors import (
 )
 from hashery._info import SessionInfo
 from hashery._protocol import Message
-from hashery._receipts import Receipts, Shown
-from hashery._request import Request, read_nothing
-from hashery._session_requests import named, read_session
 from hashery._shards import places
 from hashery._shards.routing import share_of
 from hashery._shards.servers import Shards

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
+from hashery._calls.receipts import Seen
+from hashery._calls.request import Request
+from hashery._calls.retry import deadline_after
+from hashery._calls.session_requests import hold, in_service, named, read_session
 from hashery._errors import Error, FailedPreconditionError, NotFoundError
 from hashery._info import SessionInfo
-from hashery._receipts import Seen
-from hashery._request import Request
-from hashery._retry import deadline_after
-from hashery._session_requests import hold, in_service, named, read_session
 from hashery._shards.servers import Outcomes, Shards
 from hashery._shards.threads import at_once
 from hashery._shards.totals import total_session

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from hashery._calls.operations import MOST_OPERATIONS, OperationQueue, left_out
+from hashery._calls.request import Request, Result
 from hashery._errors import Error, FailedPreconditionError, error_for
-from hashery._operations import MOST_OPERATIONS, OperationQueue, left_out
-from hashery._request import Request, Result
 from hashery._shards import calls, following
 from hashery._shards.servers import FanOut, Outcomes, Shards
 from hashery._shards.threads import settle

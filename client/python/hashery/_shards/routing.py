@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hashery._convert import Array
+from hashery._tensors.convert import Array
 
 MOST_SHARDS = 1024
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from hashery import _split
-from hashery._convert import Array
-from hashery._cuda import on_host
+from hashery._calls import split
+from hashery._calls.reply import tensors_in
+from hashery._calls.request import Request, merge_finds
 from hashery._errors import Error, InvalidArgumentError, wrong_argument
-from hashery._reply import tensors_in
-from hashery._request import Request, merge_finds
-from hashery._shapes import reshaped
 from hashery._shards.gather import STORED, gather
 from hashery._shards.routing import positions_by_shard, shard_of_keys, share_of
 from hashery._shards.servers import FanOut, Outcomes, Shards
-from hashery._tensor import TensorType
+from hashery._tensors.convert import Array
+from hashery._tensors.cuda import on_host
+from hashery._tensors.shapes import reshaped
+from hashery._tensors.tensor import TensorType
 
 # The limit of any one table on a server.
 _MOST_ROWS_IN_SHARD = 2**31 - 2**28
@@ -29,7 +29,7 @@ def scatter(shards: Shards, request: Request[Any]) -> FanOut:
     parts, positions = _parts_of(request, shards.count)
     for shard, part in parts.items():
         with shards.blaming(shard) as channel:
-            _split.require_sendable(part, channel.transports.max_message_bytes)
+            split.require_sendable(part, channel.transports.max_message_bytes)
 
     def join(outcomes: Outcomes) -> object:
         results = shards.results(outcomes, is_write=is_write)

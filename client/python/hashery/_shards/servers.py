@@ -8,11 +8,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from hashery import _split
+from hashery._calls import split
+from hashery._calls.receipts import Seen
+from hashery._calls.request import Request
 from hashery._channel import NO_ANSWER, Channel, may_have_applied
 from hashery._errors import Error, FailedPreconditionError, error_for
-from hashery._receipts import Seen
-from hashery._request import Request
 from hashery._shards.threads import at_once
 
 _Value = TypeVar("_Value")
@@ -107,7 +107,7 @@ class Shards:
 
     def send(self, parts: Mapping[int, Request[Any]]) -> Outcomes:
         self.require_open()
-        return at_once(lambda shard: _split.run(self.channels[shard], parts[shard]), parts)
+        return at_once(lambda shard: split.run(self.channels[shard], parts[shard]), parts)
 
     def results(self, outcomes: Outcomes, *, is_write: bool = False) -> dict[int, Any]:
         """Each shard's result, or else one failure, with what became of a write's parts."""

@@ -16,7 +16,7 @@ from hashery._defaults import Default, Normal
 from hashery._definitions import usual
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._table import Table
-from hashery._tensor import stored_type
+from hashery._tensors.tensor import stored_type
 from hashery.torch._eager import call_eagerly
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")

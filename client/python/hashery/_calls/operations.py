@@ -8,7 +8,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from hashery._attachments import decode, encode
+from hashery._calls.receipts import Lookups, Receipts
+from hashery._calls.reply import Reply
+from hashery._calls.request import Request, Result
+from hashery._calls.retry import Patience, deadline_after
 from hashery._channel import SENT_ONLY_ONCE, Channel
 from hashery._errors import (
     AbortedError,
@@ -19,14 +22,11 @@ from hashery._errors import (
     failure_in,
     malformed_reply,
 )
-from hashery._grpc import GrpcStream
-from hashery._grpc_process import ForwardedStream
-from hashery._kind import Kind
 from hashery._protocol import METHODS, Message, Method, message
-from hashery._receipts import Lookups, Receipts
-from hashery._reply import Reply
-from hashery._request import Request, Result
-from hashery._retry import Patience, deadline_after
+from hashery._tensors.kind import Kind
+from hashery._transport.attachments import decode, encode
+from hashery._transport.grpc_channel import GrpcStream
+from hashery._transport.grpc_process import ForwardedStream
 
 _RUN = METHODS["Run"]
 # Encoded messages merge when they are joined.

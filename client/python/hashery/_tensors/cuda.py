@@ -18,9 +18,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hashery._chunks import Chunks
-from hashery._convert import Array
 from hashery._errors import Error, error_for
+from hashery._tensors.chunks import Chunks
+from hashery._tensors.convert import Array
 
 # From cuda.h. A CUdeviceptr and an allocation's handle are 64-bit integers, a CUdevice is an int,
 # and a context, a stream and an event are pointers.

@@ -9,17 +9,17 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from hashery._attachments import ATTACHMENT_BUFFER, SMALL_BYTES, encode
-from hashery._cuda import Elements, GpuArray, on_host
+from hashery._calls.receipts import Lookups, Receipts, Seen
+from hashery._calls.reply import Reply
 from hashery._errors import ResourceExhaustedError
-from hashery._kind import NUMPY, Kind
-from hashery._libraries import kind_of
-from hashery._points import require_fields_last
 from hashery._protocol import DTYPES, METHODS, Message, message_class
-from hashery._receipts import Lookups, Receipts, Seen
-from hashery._reply import Reply
-from hashery._shapes import flattened, reshaped
-from hashery._tensor import TensorType, list_elements, stored_type, with_precision
+from hashery._tensors.cuda import Elements, GpuArray, on_host
+from hashery._tensors.kind import NUMPY, Kind
+from hashery._tensors.libraries import kind_of
+from hashery._tensors.points import require_fields_last
+from hashery._tensors.shapes import flattened, reshaped
+from hashery._tensors.tensor import TensorType, list_elements, stored_type, with_precision
+from hashery._transport.attachments import ATTACHMENT_BUFFER, SMALL_BYTES, encode
 
 Result = TypeVar("Result")
 _PartResult = TypeVar("_PartResult")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hashery._convert import STORAGE
-from hashery._cuda import DEFAULT_STREAM, Elements, GpuArray, find_gpu, on_host
 from hashery._errors import InvalidArgumentError
+from hashery._tensors.convert import STORAGE
+from hashery._tensors.cuda import DEFAULT_STREAM, Elements, GpuArray, find_gpu, on_host
 
 # From dlpack.h: plain and pinned memory, and a GPU's own and managed memory.
 _HOST_DEVICES = (1, 3)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from hashery import _arguments
+from hashery._calls.reply import Reply
+from hashery._calls.request import Request, Result, read_nothing
 from hashery._channel import Channel
 from hashery._errors import FailedPreconditionError, malformed_reply
 from hashery._info import SessionInfo, read_session_info
-from hashery._reply import Reply
-from hashery._request import Request, Result, read_nothing
-from hashery._tensor import CELL, ROW
+from hashery._tensors.tensor import CELL, ROW
 
 
 def named(method: str, name: str, read: Callable[[Reply], Result]) -> Request[Result]:

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Generator
 from typing import Any
 
-from hashery._attachments import SMALL_BYTES, decode
-from hashery._cuda import Elements, Gpu, GpuArray
+from hashery._calls.reply import Reply
+from hashery._calls.request import SCAN_FIELDS, Request, Result
+from hashery._calls.retry import deadline_after
 from hashery._errors import failure_in, malformed_reply
 from hashery._protocol import Message, message
-from hashery._reply import Reply
-from hashery._request import SCAN_FIELDS, Request, Result
-from hashery._retry import deadline_after
-from hashery._socket import FrameSocket
-from hashery._socket_pool import SameHostReply, SocketPool
-from hashery._staging import ALIGNMENT, Buffer, aligned
+from hashery._tensors.cuda import Elements, Gpu, GpuArray
+from hashery._transport.attachments import SMALL_BYTES, decode
+from hashery._transport.same_host_socket import FrameSocket
+from hashery._transport.socket_pool import SameHostReply, SocketPool
+from hashery._transport.staging import ALIGNMENT, Buffer, aligned
 
 # Enough for the gaps between the tensors of a reply with every column, twice.
 _PADDING_BYTES = 80 * ALIGNMENT

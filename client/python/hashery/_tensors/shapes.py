@@ -4,11 +4,11 @@ import dataclasses
 import math
 from typing import Any, TypeVar
 
-from hashery._cuda import Elements, GpuArray, on_host
 from hashery._errors import InvalidArgumentError
-from hashery._kind import Kind
 from hashery._results import VoxelizeResult
-from hashery._tensor import TensorType
+from hashery._tensors.cuda import Elements, GpuArray, on_host
+from hashery._tensors.kind import Kind
+from hashery._tensors.tensor import TensorType
 
 _Result = TypeVar("_Result")
 

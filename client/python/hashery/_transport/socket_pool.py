@@ -10,13 +10,13 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from hashery._attachments import decode
-from hashery._cuda import Gpu
 from hashery._errors import AttemptError, Error, code_name
-from hashery._local_token import network_namespace
 from hashery._protocol import BUFFER_KINDS, Message, message, message_class
-from hashery._socket import FrameSocket, UnsentError
-from hashery._staging import Buffer, BufferPool, GpuBuffer, HostBuffer, size_class
+from hashery._tensors.cuda import Gpu
+from hashery._transport.attachments import decode
+from hashery._transport.local_token import network_namespace
+from hashery._transport.same_host_socket import FrameSocket, UnsentError
+from hashery._transport.staging import Buffer, BufferPool, GpuBuffer, HostBuffer, size_class
 
 SameHostReply = message_class("SameHostReply")
 

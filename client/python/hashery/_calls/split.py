@@ -12,14 +12,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any, TypeAlias, cast
 
+from hashery._calls.operations import OperationQueue
+from hashery._calls.receipts import Pinned
+from hashery._calls.reply import JoinedReply
+from hashery._calls.request import Request, Result, receipts_of
+from hashery._calls.session_requests import hold, named
 from hashery._channel import UNKNOWN_OUTCOME, Channel
 from hashery._errors import AbortedError, DataLossError, Error, InvalidArgumentError, MixedReadError
-from hashery._operations import OperationQueue
 from hashery._progress import Progress
-from hashery._receipts import Pinned
-from hashery._reply import JoinedReply
-from hashery._request import Request, Result, receipts_of
-from hashery._session_requests import hold, named
 from hashery._transports import read_reply
 
 # Half of the lowest size limit that a server can have.

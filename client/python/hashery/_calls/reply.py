@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hashery._attachments import ATTACHMENT_BUFFER
-from hashery._convert import STORAGE
-from hashery._cuda import Elements, GpuArray, copy, on_host
 from hashery._errors import FailedPreconditionError, MixedReadError, malformed_reply
-from hashery._kind import NUMPY, Kind
 from hashery._protocol import DTYPES, Message
+from hashery._tensors.convert import STORAGE
+from hashery._tensors.cuda import Elements, GpuArray, copy, on_host
+from hashery._tensors.kind import NUMPY, Kind
+from hashery._transport.attachments import ATTACHMENT_BUFFER
 
 _DTYPE_NAMES = {number: dtype for dtype, number in DTYPES.items()}
 # The dtypes that users get as they are stored.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hashery._convert import FLOAT_DTYPES, Array, from_storage, to_storage
-from hashery._cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, on_host
+from hashery._tensors.convert import FLOAT_DTYPES, Array, from_storage, to_storage
+from hashery._tensors.cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, on_host
 
 _SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 

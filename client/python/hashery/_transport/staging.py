@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hashery._cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, GpuMapping, copy
 from hashery._protocol import Message
+from hashery._tensors.cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, GpuMapping, copy
 
 ALIGNMENT = 256
 _SMALLEST_BYTES = 2**21

@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 import grpc
 
-from hashery import _grpc_fork
 from hashery._errors import AttemptError, wrong_argument
-from hashery._local_token import LocalToken, LocalTokens
+from hashery._transport import grpc_fork
+from hashery._transport.local_token import LocalToken, LocalTokens
 
 _GLANCE_SECONDS = 0.05
 _MOST_UNSENT = 4
@@ -120,8 +120,8 @@ class _Connection:
         if access.uses_tls and (access.server_name or local is not None):
             name = access.server_name or address.rpartition(":")[0].strip("[]")
             options.append(("grpc.ssl_target_name_override", name))
-        with _grpc_fork.without_fork_handlers():
-            _grpc_fork.note_holder(self)
+        with grpc_fork.without_fork_handlers():
+            grpc_fork.note_holder(self)
             if access.uses_tls:
                 tls = grpc.ssl_channel_credentials(access.ca, access.key, access.cert)
                 self._channel = grpc.secure_channel(target, tls, options)
@@ -138,7 +138,7 @@ class _Connection:
         try:
             if (stub := self._stubs.get(path)) is None:
                 stub = self._stubs[path] = self._channel.unary_unary(path)
-            with _grpc_fork.GATE:
+            with grpc_fork.GATE:
                 reply: bytes = stub(
                     payload,
                     timeout=timeout,
@@ -173,7 +173,7 @@ class GrpcStream:
         self._is_watched = self._has_timed_out = False
         self._process = os.getpid()
         self._call = stub(_drain(self._unsent, self._taken), metadata=metadata)
-        _grpc_fork.note_holder(self)
+        grpc_fork.note_holder(self)
 
     def send(self, payload: bytes) -> None:
         """Never waits."""

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hashery import _arguments
-from hashery._chunks import Chunks
-from hashery._convert import STORAGE, Array, as_numbers, convert, from_storage, to_storage
-from hashery._cuda import Elements
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.columns import column_values
 from hashery._frames.sources import is_frame, listed, whole_frame
-from hashery._kind import NUMPY, Kind, LibraryKind
 from hashery._protocol import DTYPES, Message, word_for
-from hashery._strings import HASH_BYTES, hashed
+from hashery._tensors.chunks import Chunks
+from hashery._tensors.convert import STORAGE, Array, as_numbers, convert, from_storage, to_storage
+from hashery._tensors.cuda import Elements
+from hashery._tensors.kind import NUMPY, Kind, LibraryKind
+from hashery._tensors.strings import HASH_BYTES, hashed
 
 
 class SupportsDLPack(Protocol):

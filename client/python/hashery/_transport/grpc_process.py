@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any
 
 from hashery._errors import AttemptError
-from hashery._grpc import Access, GrpcChannel
+from hashery._transport.grpc_channel import Access, GrpcChannel
 
 # These commands have no reply.
 _ONE_WAY = ("send", "finish")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hashery._convert import Array
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.columns import column_values
+from hashery._tensors.convert import Array
 
 HASH_BYTES = 16
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hashery._convert import Array
+from hashery._tensors.convert import Array
 
 
 class Chunks:

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hashery._convert import Array, as_numbers, convert
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.columns import column_values
 from hashery._frames.sources import Frame, holds_frames, is_frame, listed, whole_frame
-from hashery._gradients import needs_gradient, with_gradient
-from hashery._kind import NUMPY
-from hashery._libraries import kind_of
-from hashery._tensor import TensorLike
+from hashery._tensors.convert import Array, as_numbers, convert
+from hashery._tensors.gradients import needs_gradient, with_gradient
+from hashery._tensors.kind import NUMPY
+from hashery._tensors.libraries import kind_of
+from hashery._tensors.tensor import TensorLike
 
 Points: TypeAlias = TensorLike | Mapping[str, TensorLike]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hashery._convert import STORAGE, Array, convert, from_storage
-from hashery._cuda import Elements, GpuArray, find_gpu
-from hashery._dlpack import CUDA_DEVICES, known_dtype, read_dlpack
 from hashery._errors import FailedPreconditionError, InvalidArgumentError
-from hashery._kind import NUMPY, Kind, LibraryKind
+from hashery._tensors.convert import STORAGE, Array, convert, from_storage
+from hashery._tensors.cuda import Elements, GpuArray, find_gpu
+from hashery._tensors.dlpack import CUDA_DEVICES, known_dtype, read_dlpack
+from hashery._tensors.kind import NUMPY, Kind, LibraryKind
 
 
 def kind_of(given: Any) -> Kind:

@@ -1,0 +1,1 @@
+"""From the tensors of users' libraries to the bytes of a request, and back."""

@@ -1,0 +1,1 @@
+"""The two ways to a server: gRPC, and the same-host channel with its staging buffers."""
