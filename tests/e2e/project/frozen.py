@@ -32,9 +32,10 @@ def baseline(name):
 def protocol_promises(folder):
     from grpc_tools import protoc
 
+    well_known = Path(protoc.__file__).with_name("_proto")
     sources = [str(path.relative_to(folder)) for path in folder.rglob("*.proto")]
     with tempfile.NamedTemporaryFile() as output:
-        options = [f"--proto_path={folder}", f"--descriptor_set_out={output.name}"]
+        options = [f"-I{folder}", f"-I{well_known}", f"--descriptor_set_out={output.name}"]
         assert protoc.main(["protoc", *options, *sources]) == 0
         files = FileDescriptorSet.FromString(Path(output.name).read_bytes()).file
     return {promise for file in files for promise in _file_promises(file)}
