@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <shared_mutex>
 #include <thread>
 
-#include "engine/batching/device_call.h"
 #include "engine/core/internal/names.h"
 #include "engine/storage/definition.h"
 #include "engine/storage/descriptors.h"
@@ -54,7 +52,7 @@ class Catalog::NewSession final : public Upload {
  public:
   static absl::StatusOr<std::unique_ptr<NewSession>> Begin(Catalog& catalog,
                                                            const std::string& name, bool replace) {
-    HASHERY_RETURN_IF_ERROR(catalog.CheckRoomFor(name, replace));
+    HASHERY_RETURN_IF_ERROR(catalog.CheckCanAdd(name, replace));
     HASHERY_ASSIGN_OR_RETURN(DataDirectory::Folder folder, catalog.directory_.NewFolder());
     auto upload = std::make_unique<NewSession>(catalog, name, replace, folder);
     HASHERY_ASSIGN_OR_RETURN(upload->draft_,
@@ -80,8 +78,8 @@ class Catalog::NewSession final : public Upload {
 
   absl::StatusOr<SessionInfo> Finish() override {
     HASHERY_RETURN_IF_ERROR(Load());
-    const std::lock_guard lock(catalog_.changing_);
-    return Name();
+    const MutexLock lock(catalog_.changing_);
+    return catalog_.Add(*this);
   }
 
   absl::Status Load() {
@@ -90,24 +88,8 @@ class Catalog::NewSession final : public Upload {
     return absl::OkStatus();
   }
 
-  // Called with changing_ held.
-  absl::StatusOr<SessionInfo> Name() {
-    HASHERY_RETURN_IF_ERROR(catalog_.CheckRoomFor(name_, replace_));
-    // From here on the directory removes the folder if it has to.
-    folder_ = nullptr;
-    HASHERY_ASSIGN_OR_RETURN(SessionInfo info, catalog_.Name(session_, name_));
-    catalog_.expiry_.Watch(session_);
-    if (expired_ > 0) {
-      const std::string note = absl::StrCat(expired_, " of the backup's ", expired_ + info.size,
-                                            " keys had outlived their time to live, and are gone");
-      catalog_.context_.options.log({LogEvent::Level::kWarning, "restored_expired",
-                                     absl::StrCat("restoring ", Quoted(name_), ": ", note), name_});
-      info.warning = info.warning.empty() ? note : absl::StrCat(note, "; ", info.warning);
-    }
-    return info;
-  }
-
  private:
+  friend class Catalog;
   Catalog& catalog_;
   const std::string name_;
   const bool replace_;
@@ -118,8 +100,25 @@ class Catalog::NewSession final : public Upload {
   SessionPtr session_;
 };
 
+absl::StatusOr<SessionInfo> Catalog::Add(NewSession& added) {
+  const std::string& name = added.name_;
+  HASHERY_RETURN_IF_ERROR(CheckCanAdd(name, added.replace_));
+  // From here on the directory removes the folder if it has to.
+  added.folder_ = nullptr;
+  HASHERY_ASSIGN_OR_RETURN(SessionInfo info, Name(added.session_, name));
+  expiry_.Watch(added.session_);
+  if (const int64_t expired = added.expired_; expired > 0) {
+    const std::string note = absl::StrCat(expired, " of the backup's ", expired + info.size,
+                                          " keys had outlived their time to live, and are gone");
+    context_.options.log({LogEvent::Level::kWarning, "restored_expired",
+                          absl::StrCat("restoring ", Quoted(name), ": ", note), name});
+    info.warning = info.warning.empty() ? note : absl::StrCat(note, "; ", info.warning);
+  }
+  return info;
+}
+
 absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
-  const std::lock_guard changing(changing_);
+  const MutexLock changing(changing_);
   const auto& folders = directory_.sessions();
   if (context_.is_disk_memory) {
     context_.options.log({LogEvent::Level::kWarning, "not_on_disk", std::string(kNotOnADisk)});
@@ -134,50 +133,55 @@ absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
     expiry_.Watch(session);
   }
   keeper_.WatchDisk([this] { return All(); });
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   serving_ = absl::OkStatus();
   return absl::OkStatus();
 }
 
 absl::Status Catalog::LoadAll(const std::function<bool()>& should_stop) {
   const auto& folders = directory_.sessions();
-  std::mutex asking;
+  Mutex asking;
   bool is_stopped = false;
   const std::function<bool()> has_stopped = [&] {
-    const std::lock_guard lock(asking);
+    const MutexLock lock(asking);
     return is_stopped = is_stopped || should_stop();
   };
-  // A large one has the disk and the device's spare memory to itself.
+  // A large session has the disk and the device's spare memory to itself.
   constexpr int64_t kLargeSessionBytes = int64_t{16} << 20;
-  std::shared_mutex turn;
+  SharedMutex turn;
   const std::vector<std::pair<std::string, DataDirectory::Folder>> all(folders.begin(),
                                                                        folders.end());
-  const auto recover = [&](size_t i) {
+  const auto load = [&](size_t i, int64_t disk_bytes) {
     const auto& [name, folder] = all[i];
-    std::unique_lock alone(turn, std::defer_lock);
-    std::shared_lock together(turn, std::defer_lock);
-    const int64_t disk_bytes = folder->DiskBytes();
-    disk_bytes > kLargeSessionBytes ? alone.lock() : together.lock();
     if (has_stopped()) return;
     absl::StatusOr<SessionPtr> session = keeper_.Recover(name, folder, disk_bytes, has_stopped);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (session.ok()) sessions_[name] = *std::move(session);
   };
+  const auto recover = [&](size_t i) {
+    const int64_t disk_bytes = all[i].second->DiskBytes();
+    if (disk_bytes > kLargeSessionBytes) {
+      const WriterLock alone(turn);
+      return load(i, disk_bytes);
+    }
+    const ReaderLock together(turn);
+    load(i, disk_bytes);
+  };
   ForEachSession(all.size(), recover);
-  // Another may have held more memory while it loaded than it has kept.
+  // A session that ran out of memory may fit now, since the others held extra while they loaded.
   for (size_t i = 0; all.size() >= kSessionsPerThread && !is_stopped && i < all.size(); ++i) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const SessionPtr session = sessions_.at(all[i].first);
-    lock.unlock();
+    lock.Unlock();
     if (absl::IsResourceExhausted(session->problem())) recover(i);
   }
   return is_stopped ? absl::CancelledError("recovery was stopped") : absl::OkStatus();
 }
 
 absl::Status Catalog::Close() {
-  const std::lock_guard changing(changing_);
+  const MutexLock changing(changing_);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     serving_ = ShuttingDown();
   }
   expiry_.Stop();
@@ -198,19 +202,19 @@ absl::Status Catalog::Close() {
     }
     status.Update(closed[i]);
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   sessions_.clear();
   return status;
 }
 
 absl::Status Catalog::CheckServing() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return serving_;
 }
 
 absl::StatusOr<Catalog::SessionPtr> Catalog::Find(const std::string& name) const {
   HASHERY_RETURN_IF_ERROR(ValidateName("session name", name));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(serving_);
   const auto entry = sessions_.find(name);
   if (entry == sessions_.end()) return SessionNotFound(name);
@@ -218,18 +222,18 @@ absl::StatusOr<Catalog::SessionPtr> Catalog::Find(const std::string& name) const
 }
 
 std::shared_ptr<const void> Catalog::Hold(const SessionPtr& session) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto entry = held_.emplace(session->id(), session);
-  lock.unlock();
+  lock.Unlock();
   // The deleter's copy of the session goes after the lock.
   return {nullptr, [this, entry, session](const void* /*nothing*/) {
-            const std::lock_guard ending(mutex_);
+            const MutexLock ending(mutex_);
             held_.erase(entry);
           }};
 }
 
 Catalog::SessionPtr Catalog::FindHeld(const std::string& name, uint64_t id) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = held_.find(id);
   return entry != held_.end() && entry->second->name() == name ? entry->second : nullptr;
 }
@@ -237,7 +241,7 @@ Catalog::SessionPtr Catalog::FindHeld(const std::string& name, uint64_t id) cons
 absl::StatusOr<std::vector<SessionInfo>> Catalog::List() const {
   std::vector<std::pair<std::string, SessionPtr>> named;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     HASHERY_RETURN_IF_ERROR(serving_);
     named.assign(sessions_.begin(), sessions_.end());
   }
@@ -249,19 +253,19 @@ absl::StatusOr<std::vector<SessionInfo>> Catalog::List() const {
 }
 
 int64_t Catalog::size() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ssize(sessions_);
 }
 
 std::vector<Catalog::SessionPtr> Catalog::All() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<SessionPtr> all;
   all.reserve(sessions_.size());
   for (const auto& [name, session] : sessions_) all.push_back(session);
   return all;
 }
 
-absl::Status Catalog::CheckRoomFor(const std::string& name, bool replace) const {
+absl::Status Catalog::CheckCanAdd(const std::string& name, bool replace) const {
   HASHERY_RETURN_IF_ERROR(CheckNameIsFree(name, replace));
   HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kFile));
   const int64_t most = context_.options.max_sessions;
@@ -279,14 +283,14 @@ absl::Status Catalog::CheckNameIsFree(const std::string& name, bool replace) con
 }
 
 absl::StatusOr<SessionInfo> Catalog::Create(const CreateRequest& request) {
-  const std::lock_guard changing(changing_);
+  const MutexLock changing(changing_);
   const absl::StatusOr<SessionPtr> existing = Find(request.name);
   if (existing.ok()) return OpenExisting(**existing, request);
   if (!absl::IsNotFound(existing.status())) return existing.status();
   HASHERY_ASSIGN_OR_RETURN(const auto created, NewSession::Begin(*this, request.name, false));
   HASHERY_RETURN_IF_ERROR(WriteFirstSnapshot(request, *created));
   HASHERY_RETURN_IF_ERROR(created->Load());
-  return created->Name();
+  return Add(*created);
 }
 
 absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const CreateRequest& request) {
@@ -316,7 +320,7 @@ absl::StatusOr<std::unique_ptr<Upload>> Catalog::BeginRestore(const std::string&
 absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::string& name) {
   HASHERY_RETURN_IF_ERROR(directory_.Name(session->files(), name, session->name()));
   SessionPtr replaced;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto old = sessions_.find(session->name());
       old != sessions_.end() && old->second == session) {
     sessions_.erase(old);
@@ -331,8 +335,7 @@ absl::StatusOr<Catalog::SessionPtr> Catalog::FindAfterItsQueue(const std::string
                                                                const Expectation& expect,
                                                                LastCheck last_check) {
   HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name));
-  HASHERY_RETURN_IF_ERROR(
-      CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, session->queue()));
+  HASHERY_RETURN_IF_ERROR(session->AwaitQueue());
   HASHERY_RETURN_IF_ERROR(session->Check(expect));
   HASHERY_RETURN_IF_ERROR(last_check());
   return session;
@@ -342,7 +345,7 @@ absl::StatusOr<SessionInfo> Catalog::Rename(const RenameRequest& request, const 
                                             LastCheck last_check) {
   const std::string& name = request.name;
   const std::string& new_name = request.new_name;
-  const std::lock_guard changing(changing_);
+  const MutexLock changing(changing_);
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session,
                            FindAfterItsQueue(name, request.caller.expect, last_check));
   if (name == new_name) return session->Describe();
@@ -363,15 +366,15 @@ absl::StatusOr<SessionInfo> Catalog::Rename(const RenameRequest& request, const 
 
 absl::Status Catalog::Delete(const std::string& name, const Expectation& expect,
                              LastCheck last_check) {
-  const std::lock_guard changing(changing_);
+  const MutexLock changing(changing_);
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, expect, last_check));
   HASHERY_RETURN_IF_ERROR(directory_.Delete(name));
   session->Retire();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     sessions_.erase(name);
   }
-  // Kept until this thread is done, so that the device's does not close the file.
+  // Kept until this thread is done, so that no lane waits for the file to close.
   std::shared_ptr<LogWriter> log;
   return session->CallBetweenBatches([&] {
     log = session->Unload();

@@ -3,10 +3,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/session/expiry_timer.h"
 #include "engine/session/keeper.h"
 #include "engine/storage/data_directory.h"
@@ -51,24 +51,28 @@ class Catalog {
   class NewSession;
 
   absl::StatusOr<SessionInfo> OpenExisting(Session& session, const CreateRequest& request);
-  absl::Status CheckRoomFor(const std::string& name, bool replace) const;
+  absl::Status CheckCanAdd(const std::string& name, bool replace) const;
   absl::Status CheckNameIsFree(const std::string& name, bool replace) const;
-  // These are called with changing_ held.
-  absl::Status LoadAll(const std::function<bool()>& should_stop);
-  absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name);
+  // Gives a session that has been loaded its name, and starts serving it.
+  absl::StatusOr<SessionInfo> Add(NewSession& added) ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
+  absl::Status LoadAll(const std::function<bool()>& should_stop)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
+  absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
   absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name, const Expectation& expect,
-                                               LastCheck last_check);
+                                               LastCheck last_check)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
 
   JobContext& context_;
   DataDirectory& directory_;
   Keeper& keeper_;
   ExpiryTimer expiry_;
-  std::mutex changing_;
+  Mutex changing_;  // Held through each change, and taken before mutex_.
 
-  mutable std::mutex mutex_;
-  std::map<std::string, SessionPtr> sessions_;  // Guarded by mutex_.
-  std::multimap<uint64_t, SessionPtr> held_;    // Guarded by mutex_.
-  absl::Status serving_ =                       // Guarded by mutex_.
+  mutable Mutex mutex_;
+  std::map<std::string, SessionPtr> sessions_ ABSL_GUARDED_BY(mutex_);
+  std::multimap<uint64_t, SessionPtr> held_ ABSL_GUARDED_BY(mutex_);
+  absl::Status serving_ ABSL_GUARDED_BY(mutex_) =
       absl::UnavailableError("the server is recovering its sessions; try again soon");
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "engine/batching/device_call.h"
 #include "engine/core/internal/names.h"
 #include "engine/session/loader.h"
 #include "engine/session/snapshot.h"
@@ -24,6 +23,15 @@ constexpr std::chrono::seconds kDiskCheckInterval(1);
 std::string SecondsSince(steady_clock::time_point start) {
   return absl::StrFormat("%.2f s",
                          std::chrono::duration<double>(steady_clock::now() - start).count());
+}
+
+absl::StatusOr<bool> HasUnsavedWrites(Session& session) {
+  bool has_unsaved_writes = false;
+  HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
+    has_unsaved_writes = session.journal().has_unsaved_writes();
+    return absl::OkStatus();
+  }));
+  return has_unsaved_writes;
 }
 
 }  // namespace
@@ -138,7 +146,7 @@ absl::Status Keeper::Snapshot(Session& session) {
         absl::StrCat("the session ", Quoted(session.name()),
                      " has the durability none, and so keeps no snapshot; a backup saves it"));
   }
-  const std::lock_guard lock(session.upkeep_mutex());
+  const MutexLock lock(session.upkeep_mutex());
   return WriteSnapshot(session, stopping_);
 }
 
@@ -154,19 +162,14 @@ absl::Status Keeper::WriteSnapshot(Session& session, const std::atomic<bool>& st
 
 absl::Status Keeper::Save(Session& session) {
   if (session.spec().durability != Durability::kSnapshot) return absl::OkStatus();
-  const std::lock_guard lock(session.upkeep_mutex());
-  bool has_unsaved_writes = false;
-  HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
-    has_unsaved_writes = session.journal().has_unsaved_writes();
-    return absl::OkStatus();
-  }));
+  const MutexLock lock(session.upkeep_mutex());
+  HASHERY_ASSIGN_OR_RETURN(const bool has_unsaved_writes, HasUnsavedWrites(session));
   return has_unsaved_writes ? WriteSnapshot(session, stopping_) : absl::OkStatus();
 }
 
 void Keeper::SaveThen(const SessionPtr& session, const LogWriter::Waiter& done) {
   const auto save = [this, session, done] {
-    const absl::Status queued =
-        CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, session->queue());
+    const absl::Status queued = session->AwaitQueue();
     done(queued.ok() ? Save(*session) : queued);
   };
   if (!snapshots_.Post(save)) done(CheckRunning());
@@ -202,7 +205,7 @@ void Keeper::SnapshotInBackground(const SessionPtr& session, milliseconds retry_
 }
 
 absl::StatusOr<Backup> Keeper::BeginBackup(Session& session) {
-  const std::lock_guard lock(session.upkeep_mutex());
+  const MutexLock lock(session.upkeep_mutex());
   const SessionFiles& files = *session.files();
   if (HasLog(session.spec().durability)) {
     std::shared_ptr<LogWriter> log;
@@ -237,7 +240,7 @@ void Keeper::SaveDefinition(const SessionPtr& session, const LogWriter::Waiter& 
 }
 
 absl::Status Keeper::WriteDefinition(Session& session) {
-  const std::lock_guard lock(session.upkeep_mutex());
+  const MutexLock lock(session.upkeep_mutex());
   FileHeader header{FileKind::kSnapshot};
   SessionSpec spec;
   HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&]() -> absl::Status {
@@ -268,13 +271,13 @@ void Keeper::Reload(const SessionPtr& session, milliseconds retry_delay) {
 }
 
 absl::Status Keeper::TryToReload(Session& session) {
-  const std::lock_guard lock(session.upkeep_mutex());
+  const MutexLock lock(session.upkeep_mutex());
   std::shared_ptr<LogWriter> log;
   HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
     log = session.Unload();
     return absl::OkStatus();
   }));
-  // It has failed. This only waits until nothing more is written to it.
+  // The log has failed already. Closing it only waits until nothing more is written.
   if (log) log->Close().IgnoreError();
   Loader loader(context_, session.account(), [this](int64_t /*bytes*/) { return CheckRunning(); });
   HASHERY_RETURN_IF_ERROR(loader.Recover(*session.files()));
@@ -298,14 +301,10 @@ void Keeper::Stop() {
 }
 
 absl::Status Keeper::Close(Session& session) {
-  const std::lock_guard lock(session.upkeep_mutex());
-  bool has_unsaved_writes = false;
-  const auto look = [&] {
-    has_unsaved_writes = session.journal().has_unsaved_writes();
-    return absl::OkStatus();
-  };
-  absl::Status status = CallOnDevice(context_.batcher, look, session.queue());
-  if (session.spec().durability == Durability::kSnapshot && has_unsaved_writes) {
+  const MutexLock lock(session.upkeep_mutex());
+  absl::Status status = session.AwaitQueue();
+  if (session.spec().durability == Durability::kSnapshot &&
+      HasUnsavedWrites(session).value_or(false)) {
     Log(session, Level::kInfo, "saving", "is being saved");
     const std::atomic<bool> never = false;
     status.Update(WriteSnapshot(session, never));

@@ -27,8 +27,8 @@ class Keeper {
   // `should_stop` says so.
   absl::StatusOr<SessionPtr> Recover(const std::string& name, std::shared_ptr<SessionFiles> files,
                                      int64_t disk_bytes, const std::function<bool()>& should_stop);
-  // Takes what recovery left for later, since every session's rows come first: room to
-  // grow, if there is memory for it, and a snapshot, if one is due.
+  // Does what recovery put off until every session's rows were loaded: reserves spare capacity, if
+  // there is memory for it, and asks for a snapshot, if one is due.
   void Resume(Session& session);
   // For a new folder that holds a flushed draft of a snapshot.
   // `expired` gets the number of its keys whose time to live had run out.
@@ -36,7 +36,7 @@ class Keeper {
                                    int64_t& expired);
 
   absl::Status Snapshot(Session& session);
-  // For the durability snapshot, takes one if there are unsaved writes. Any other needs none.
+  // Takes a snapshot if the session has the durability snapshot and unsaved writes.
   absl::Status Save(Session& session);
   // Saves the writes that are queued for the session too. It does not block.
   void SaveThen(const SessionPtr& session, const LogWriter::Waiter& done);
@@ -59,8 +59,8 @@ class Keeper {
                         std::shared_ptr<SessionFiles> files, int64_t disk_bytes,
                         std::shared_ptr<MemoryQuotas::Account> account);
   absl::Status CheckRunning() const;
-  // Called with the session's upkeep mutex held.
-  absl::Status WriteSnapshot(Session& session, const std::atomic<bool>& stopping);
+  absl::Status WriteSnapshot(Session& session, const std::atomic<bool>& stopping)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(session.upkeep_mutex());
   absl::Status WriteDefinition(Session& session);
   void SnapshotInBackground(const SessionPtr& session, std::chrono::milliseconds retry_delay);
   void Reload(const SessionPtr& session, std::chrono::milliseconds retry_delay);
@@ -74,7 +74,7 @@ class Keeper {
 
   JobContext& context_;
   std::atomic<bool> stopping_ = false;
-  // Apart, so that long snapshots cannot keep a session out of service.
+  // Two pools, so that long snapshots cannot keep a session out of service.
   WorkerPool snapshots_{kThreads};
   WorkerPool reloads_{kThreads};
   Saver saver_;

@@ -8,11 +8,11 @@
 namespace hashery {
 
 void Saver::Schedule(const SessionPtr& session) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Entry& entry = entries_[session->id()];
   entry.session = session;
   const std::chrono::microseconds delay = Delay(context_.options.save_interval, entry.last_save);
-  lock.unlock();
+  lock.Unlock();
   SaveAfter(delay, session);
 }
 
@@ -26,7 +26,7 @@ void Saver::SaveAfter(std::chrono::microseconds delay, const SessionPtr& session
         std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
     if (!saved.ok()) return SaveAfter(Delay(context_.options.save_interval / 10, took), due);
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       entries_[due->id()].last_save = took;
     }
     // Between batches, so that a write is either seen here or schedules the next save itself.
@@ -39,7 +39,7 @@ void Saver::SaveAfter(std::chrono::microseconds delay, const SessionPtr& session
 }
 
 void Saver::NoteSave(Session& session, const absl::Status& outcome) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto entry = entries_.find(session.id()); entry != entries_.end()) {
     entry->second.last_failure = outcome;
   }
@@ -49,17 +49,16 @@ void Saver::NoteSave(Session& session, const absl::Status& outcome) {
 void Saver::CheckDisk(const absl::StatusOr<DiskState>& disk) {
   // A session's last owner may queue work for the device, so these outlive the lock.
   std::vector<SessionPtr> sessions;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(entries_, [](const auto& entry) { return entry.second.session.expired(); });
   int64_t free_bytes = disk.value_or(DiskState()).free_bytes;
   for (const auto& [id, entry] : entries_) {
     const SessionPtr& session = sessions.emplace_back(entry.session.lock());
     if (session == nullptr || session->is_retired()) continue;
     // A snapshot under way has taken its space already, and will report for itself.
-    const std::unique_lock no_snapshot(session->upkeep_mutex(), std::try_to_lock);
-    if (!no_snapshot) continue;
+    if (!session->upkeep_mutex().TryLock()) continue;
     absl::Status problem = disk.ok() ? entry.last_failure : disk.status();
-    // At a stop they are all saved, each before its old snapshot goes.
+    // A stop saves every session, and deletes each one's old snapshot only after writing the new.
     const auto [needed, freed] = session->SnapshotBytes();
     if (needed > free_bytes) {
       problem =
@@ -69,6 +68,7 @@ void Saver::CheckDisk(const absl::StatusOr<DiskState>& disk) {
       free_bytes -= std::max<int64_t>(needed - freed, 0);
     }
     Report(*session, problem);
+    session->upkeep_mutex().Unlock();
   }
 }
 

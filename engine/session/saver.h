@@ -5,14 +5,14 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/session/session.h"
 
 namespace hashery {
 
-// Decides when the sessions whose durability is snapshot are saved, and reports those that the disk
-// has no room for before their save fails. Any thread may call.
+// Decides when the sessions whose durability is snapshot are saved, and reports those that will not
+// fit on the disk before their save fails. Any thread may call.
 class Saver {
  public:
   using SessionPtr = std::shared_ptr<Session>;
@@ -49,8 +49,9 @@ class Saver {
 
   JobContext& context_;
   const Save save_;
-  std::mutex mutex_;
-  std::map<uint64_t, Entry> entries_;  // Guarded by mutex_. By session id, from the first write on.
+  Mutex mutex_;
+  std::map<uint64_t, Entry> entries_
+      ABSL_GUARDED_BY(mutex_);  // By session id, from the first write on.
   WorkerPool threads_{4};
 };
 

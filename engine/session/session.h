@@ -10,6 +10,7 @@
 #include "engine/batching/device_call.h"
 #include "engine/batching/job_context.h"
 #include "engine/batching/requests.h"
+#include "engine/core/internal/mutex.h"
 #include "engine/core/internal/session_spec.h"
 #include "engine/session/journal.h"
 #include "engine/session/kept_results.h"
@@ -71,6 +72,10 @@ class Session : public std::enable_shared_from_this<Session> {
   void Submit(std::unique_ptr<Job> job, const Caller& caller = {}) {
     context_.batcher.Submit(queue_, std::move(job), caller);
   }
+  // Waits until the jobs that are in the session's queue have run.
+  absl::Status AwaitQueue() {
+    return CallOnDevice(context_.batcher, [] { return absl::OkStatus(); }, queue_);
+  }
   // Runs `work` between two of the session's batches, ahead of its queue, and waits for it. It may
   // take either lane, since a busy session would leave the main one no gap.
   absl::Status CallBetweenBatches(absl::FunctionRef<absl::Status()> work) {
@@ -122,7 +127,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void Retire() { is_retired_ = true; }
 
   // Held through a snapshot or a reload, and while a backup opens the files.
-  std::mutex& upkeep_mutex() { return upkeep_mutex_; }
+  Mutex& upkeep_mutex() ABSL_LOCK_RETURNED(upkeep_mutex_) { return upkeep_mutex_; }
   // Lets Commit ask for a snapshot again.
   void AllowSnapshot() { wants_snapshot_ = false; }
 
@@ -190,7 +195,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const std::shared_ptr<MemoryQuotas::Account> account_;
   const std::shared_ptr<Batcher::Queue> queue_ = std::make_shared<Batcher::Queue>();
   SharedCounters counters_;
-  std::mutex upkeep_mutex_;
+  Mutex upkeep_mutex_;
   std::atomic<bool> is_retired_ = false;
   std::atomic<bool> wants_snapshot_ = false;
   std::atomic<int64_t> loads_ = 0;

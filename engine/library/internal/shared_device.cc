@@ -50,7 +50,7 @@ SharedDevice::~SharedDevice() {
 
 absl::Status SharedDevice::Run(std::optional<engine::Stream> stream,
                                absl::FunctionRef<absl::Status()> work) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(fault_);
   const ContextLoan loan(*device_);
   if constexpr (HASHERY_WITH_CUDA) {
@@ -67,7 +67,7 @@ absl::Status SharedDevice::Run(std::optional<engine::Stream> stream,
 }
 
 void SharedDevice::Free(std::optional<engine::Stream> stream, absl::FunctionRef<void()> free) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const ContextLoan loan(*device_);
   if (stream) device_->FollowStream(*stream);
   free();

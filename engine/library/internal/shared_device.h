@@ -1,12 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "engine/core/internal/mutex.h"
 #include "engine/device/device.h"
 #include "engine/library/internal/arguments.h"
 #include "engine/table/table.h"
@@ -31,7 +30,7 @@ class SharedDevice {
   void Free(std::optional<engine::Stream> stream, absl::FunctionRef<void()> free);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<Device> device_;
   // A GPU's fault. Calls that do not wait would not see it again.
   absl::Status fault_ ABSL_GUARDED_BY(mutex_);
