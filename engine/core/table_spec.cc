@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
+#include "engine/core/internal/record_checks.h"
 #include "engine/core/status.h"
 
 namespace hashery {
@@ -56,9 +57,7 @@ absl::Status ValidateDefault(const ColumnDefault& value, DType dtype) {
     if (constant->type != TensorType{dtype}) {
       return InvalidArgument("got ", constant->type.ToString(), ", expected one ", Name(dtype));
     }
-    if (dtype == DType::kBool && static_cast<uint8_t>(constant->data[0]) > 1) {
-      return InvalidArgument("expected 0 or 1 for a bool");
-    }
+    if (dtype == DType::kBool) return ValidateBools(constant->view().data);
   } else if (const auto* uniform = std::get_if<UniformDefault>(&value)) {
     if (!(uniform->low <= uniform->high)) {
       return InvalidArgument("low: got ", uniform->low, ", expected at most high, ", uniform->high);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/core/internal/limits.h"
+#include "engine/core/internal/record_checks.h"
 #include "engine/library/internal/shared_device.h"
 
 namespace hashery::engine {
@@ -11,16 +11,12 @@ namespace {
 using library::Arguments;
 
 // Checks the batch's rows on the host, and sets its bounds from them.
-absl::Status FindRowBounds(hashery::Device& device, ImportBatch& batch) {
+absl::Status FindRowBounds(hashery::Device& device, const TensorType& key, ImportBatch& batch) {
   if (batch.count == 0) return absl::OkStatus();
   std::vector<int64_t> rows(batch.count);
   device.Copy(rows.data(), batch.rows, batch.count * int64_t{sizeof(int64_t)});
   HASHERY_RETURN_IF_ERROR(device.Wait());
-  for (int64_t i = 0, lowest = 0; i < batch.count; lowest = rows[i++] + 1) {
-    if (rows[i] >= lowest && rows[i] < kMaxRows) continue;
-    return InvalidArgument("rows: got ", rows[i], " at position ", i, ", expected ", lowest, " to ",
-                           kMaxRows - 1, ", since rows must rise");
-  }
+  HASHERY_RETURN_IF_ERROR(ValidateImportedRows(TensorView::Of(rows), {key.Times(batch.count)}));
   batch.first_row = rows.front();
   batch.end_row = std::max(batch.end_row, rows.back() + 1);
   return absl::OkStatus();
@@ -102,7 +98,7 @@ absl::Status Table::ImportRows(const ImportRowsArgs& args, Stream stream) const 
                       .end_row = args.end_row};
     given.Input("rows", args.rows, {DType::kInt64});
     HASHERY_RETURN_IF_ERROR(given.status());
-    HASHERY_RETURN_IF_ERROR(FindRowBounds(given.device(), batch));
+    HASHERY_RETURN_IF_ERROR(FindRowBounds(given.device(), spec().key, batch));
     return table.Import(batch);
   });
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/core/internal/limits.h"
+#include "engine/core/internal/record_checks.h"
 #include "engine/transfer/inputs.h"
 #include "engine/transfer/staged_rows.h"
 #include "engine/verbs/row_scan.h"
@@ -18,22 +18,6 @@ absl::Status CheckReplyOfRows(const JobContext& context, const TableSpec& spec,
                               const std::vector<int>& columns, int64_t count) {
   return context.CheckReplySize(count * StagedRows::RowBytes(spec, columns),
                                 2 + std::ssize(columns));
-}
-
-absl::Status ValidateImportedRows(const ImportRowsRequest& request) {
-  const TensorView& rows = request.batch.rows;
-  HASHERY_RETURN_IF_ERROR(ValidateList("rows", rows, {DType::kInt64}));
-  if (rows.length() != request.batch.keys.length()) {
-    return InvalidArgument("rows: got ", rows.length(), ", expected ", request.batch.keys.length(),
-                           ", one for each key");
-  }
-  for (int64_t i = 0, lowest = 0; i < rows.length(); lowest = RowAt(rows, i++) + 1) {
-    if (const int64_t row = RowAt(rows, i); row < lowest || row >= kMaxRows) {
-      return InvalidArgument("rows: got ", row, " at position ", i, ", expected ", lowest, " to ",
-                             kMaxRows - 1, ", since rows must rise");
-    }
-  }
-  return ValidateRowCount("end_row", request.end_row);
 }
 
 // Pages of whole rows.
@@ -131,7 +115,9 @@ absl::StatusOr<std::unique_ptr<Job>> NewImportRowsJob(JobContext& context,
       KeysAndValues inputs,
       ValidateKeysAndValues(context.device, session->spec(), batch.keys, batch.columns));
   HASHERY_RETURN_IF_ERROR(MakeReadable(context.device, request.batch.rows));
-  HASHERY_RETURN_IF_ERROR(ValidateImportedRows(request));
+  HASHERY_RETURN_IF_ERROR(ValidateList("rows", batch.rows, {DType::kInt64}));
+  HASHERY_RETURN_IF_ERROR(ValidateImportedRows(batch.rows, batch.keys));
+  HASHERY_RETURN_IF_ERROR(ValidateRowCount("end_row", request.end_row));
   HASHERY_RETURN_IF_ERROR(request.id.Validate());
   inputs.arrays.push_back(batch.rows);
   HASHERY_RETURN_IF_ERROR(SendAhead(context, inputs.arrays));

@@ -168,6 +168,33 @@ TEST_P(Library, ABadArgumentIsNamedAndChangesNothing) {
   EXPECT_THAT(Device::Open("gpu"), FailsWith(StatusCode::kInvalidArgument, "auto, cpu or cuda:N"));
 }
 
+TEST_P(Library, ABoolThatIsNotZeroOrOneIsRefusedAndChangesNothing) {
+  // The values pass 4 MiB, which is how much of a GPU's array is checked at a time.
+  constexpr int64_t kKeys = 65;
+  constexpr int64_t kWidth = 64 << 10;
+  ASSERT_OK_AND_ASSIGN(const Table table,
+                       device().CreateTable({.columns = {{"seen", {DType::kBool, {kWidth}}}}}));
+  std::vector<int64_t> numbers(kKeys);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const std::span keys = Upload(numbers);
+  std::vector<uint8_t> bytes(kKeys * kWidth, 1);
+  const auto seen = [&] {
+    return InputColumn{"seen", {DType::kBool, Upload(bytes).data(), std::ssize(bytes)}};
+  };
+  const auto is_refused = FailsWith(StatusCode::kInvalidArgument,
+                                    "column \"seen\": got the byte 2 for a bool, expected 0 or 1");
+  for (uint8_t* const bad : {&bytes.front(), &bytes.back()}) {
+    *bad = 2;
+    EXPECT_THAT(table.Insert({.keys = keys, .columns = {seen()}}, stream()), is_refused);
+    EXPECT_THAT(table.ImportRows({.rows = keys, .keys = keys, .columns = {seen()}}, stream()),
+                is_refused);
+    *bad = 0;
+  }
+  EXPECT_EQ(table.Size().value(), 0);
+  ASSERT_OK(table.Insert({.keys = keys, .columns = {seen()}}, stream()));
+  EXPECT_EQ(table.Size().value(), kKeys);
+}
+
 TEST_P(Library, MemoryLimitsRefuseGrowthAndLoseNothing) {
   constexpr int64_t kLimit = 8 << 20;
   ASSERT_OK_AND_ASSIGN(const Device small, Device::Open(device_name(), {kLimit}));

@@ -4,6 +4,7 @@
 
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
+#include "engine/core/internal/record_checks.h"
 #include "engine/library/internal/gpu_guest.h"
 
 namespace hashery::library {
@@ -11,6 +12,21 @@ namespace {
 
 std::string TypeText(engine::ConstSpan values) {
   return TensorType{values.dtype(), {values.size()}}.ToString();
+}
+
+// Checks bools in the device's memory. A GPU's are copied to the host, a piece at a time.
+absl::Status ValidateBoolsOn(Device& device, const void* data, int64_t count) {
+  const auto* const bools = static_cast<const std::byte*>(data);
+  if (device.is_cpu()) return ValidateBools({bools, static_cast<size_t>(count)});
+  constexpr int64_t kPieceBytes = int64_t{4} << 20;
+  std::vector<std::byte> piece;
+  for (int64_t first = 0; first < count; first += kPieceBytes) {
+    piece.resize(std::min(kPieceBytes, count - first));
+    device.Copy(piece.data(), bools + first, std::ssize(piece));
+    HASHERY_RETURN_IF_ERROR(device.Wait());
+    HASHERY_RETURN_IF_ERROR(ValidateBools(piece));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -36,6 +52,9 @@ const void* Arguments::List(const std::string& field, engine::ConstSpan list,
 const void* Arguments::Input(const std::string& field, engine::ConstSpan values,
                              const TensorType& entry) {
   status_.Update(WithContext(Check(field, values, entry, /*is_output=*/false), field));
+  if (status_.ok() && entry.dtype == DType::kBool) {
+    status_ = WithContext(ValidateBoolsOn(device_, values.data(), values.size()), field);
+  }
   return values.data();
 }
 
@@ -55,13 +74,11 @@ void* Arguments::Output(const std::string& field, const std::optional<engine::Mu
 template <typename Checked, typename Given>
 std::vector<Checked> Arguments::Columns(const TableSpec& spec, const std::vector<Given>& columns) {
   std::vector<Checked> checked;
+  GivenColumns given(spec);
   for (const auto& [name, values] : columns) {
-    const absl::StatusOr<int> column = spec.FindColumn(name);
+    const absl::StatusOr<int> column = given.Add(name);
     status_.Update(column.status());
     if (!status_.ok()) break;
-    if (std::ranges::count(checked, *column, &Checked::column) > 0) {
-      status_ = InvalidArgument(ColumnField(name), " is given more than once");
-    }
     if constexpr (std::is_same_v<Checked, ColumnInput>) {
       checked.push_back({*column, Input(ColumnField(name), values, spec.columns[*column].type)});
     } else {
