@@ -4,114 +4,30 @@
 #include <iostream>
 #include <new>
 
-#include "client/cli/commands/commands.h"
+#include "client/cli/flags/command_line.h"
+#include "client/cli/flags/completion.h"
 #include "client/cli/printing/advice.h"
-#include "engine/core/status.h"
+#include "client/cli/printing/output.h"
 #include "proto/event_engine.h"
 
 namespace hashery::cli {
 namespace {
 
-absl::Status Run(const Context& context) {
-  const auto& [invocation, client, printer, remarks] = context;
-  const std::string& name = invocation.name;
-  switch (invocation.command) {
-    case Command::kInfo:
-      return RunInfo(context);
-    case Command::kList: {
-      HASHERY_ASSIGN_OR_RETURN(const std::vector<SessionInfo> sessions, client.List());
-      printer.List(sessions);
-      break;
-    }
-    case Command::kDescribe:
-      return RunDescribe(context);
-    case Command::kClear:
-      HASHERY_RETURN_IF_ERROR(client.Clear(name));
-      printer.Cleared(name);
-      break;
-    case Command::kRemove:
-      HASHERY_RETURN_IF_ERROR(client.Delete(name));
-      printer.Removed(name);
-      break;
-    case Command::kRename:
-      HASHERY_RETURN_IF_ERROR(client.Rename(name, invocation.new_name, {invocation.replace}));
-      printer.Renamed(name, invocation.new_name);
-      break;
-    case Command::kSnapshot:
-      return RunSnapshot(context);
-    case Command::kBackup:
-      return RunBackup(context);
-    case Command::kRestore:
-      return RunRestore(context);
-    case Command::kCheck:
-    case Command::kTokenNew:
-    case Command::kTokenShow:
-    case Command::kCompletion:
-      break;  // They ran without a server.
-    case Command::kTableCreate:
-    case Command::kGridCreate:
-      return RunCreate(context);
-    case Command::kTableInsert:
-      return RunInsert(context);
-    case Command::kTableFind:
-      return RunFind(context);
-    case Command::kTableErase:
-      return RunErase(context);
-    case Command::kTableExport:
-      return RunExport(context);
-    case Command::kTableImport:
-      return RunImport(context);
-    case Command::kTableStats:
-    case Command::kTableReserve:
-    case Command::kTableShrink:
-    case Command::kTableSetIndex:
-      return RunUpkeep(context);
-    case Command::kGridInsert:
-      return RunGridInsert(context);
-    case Command::kGridFind:
-    case Command::kGridNearest:
-      return RunGridFind(context);
-    case Command::kGridErase:
-      return RunGridErase(context);
-    case Command::kGridExport:
-      return RunGridExport(context);
-    case Command::kVoxelize:
-      return RunVoxelize(context);
-  }
-  return absl::OkStatus();
-}
-
-ExitStatus Conclude(absl::Status status, const Invocation& invocation, const Client* client) {
-  if (!std::cout.flush()) status.Update(absl::UnknownError("cannot write to standard output"));
-  if (status.ok()) return ExitStatus::kDone;
-  std::cerr << "hashery: " << status.message() << '\n' << Advice(status, invocation, client);
-  return ExitStatus::kFailed;
-}
-
-ExitStatus ConnectAndRun(const Invocation& invocation) {
-  const auto printer = invocation.json ? NewJsonPrinter(std::cout) : NewTextPrinter(std::cout);
-  if (invocation.command == Command::kCheck) {
-    return Conclude(RunCheck(invocation, *printer, std::cerr), invocation, nullptr);
-  }
-  if (invocation.command == Command::kCompletion) {
-    printer->Script(invocation.shell);
-    return Conclude(absl::OkStatus(), invocation, nullptr);
-  }
-  if (invocation.command == Command::kTokenNew) {
-    const absl::StatusOr<std::string> token = NewToken();
-    if (token.ok()) printer->Token(*token, invocation.grant);
-    return Conclude(token.status(), invocation, nullptr);
-  }
-  if (invocation.command == Command::kTokenShow) {
-    const absl::StatusOr<std::string> token = LocalTokenAt(invocation.server);
-    if (token.ok()) printer->LocalToken(*token);
-    return Conclude(token.status(), invocation, nullptr);
-  }
+ExitStatus Execute(const CommandSpec& command, const Invocation& invocation) {
+  const auto conclude = [&](absl::Status status, const Client* client) {
+    status.Update(FlushOutput());
+    if (status.ok()) return ExitStatus::kDone;
+    std::cerr << "hashery: " << status.message() << '\n'
+              << Advice(status, command, invocation, client);
+    return ExitStatus::kFailed;
+  };
+  if (const auto* run = std::get_if<RunLocally>(&command.run))
+    return conclude((*run)(invocation), nullptr);
   const absl::StatusOr<Client> client = Client::Connect(invocation.server, invocation.connect);
   if (client.ok())
-    return Conclude(Run({invocation, *client, *printer, std::cerr}), invocation, &*client);
-  const ExitStatus failure = Conclude(client.status(), invocation, nullptr);
-  // Connect refuses only an unsound address, token or TLS setting with this code.
+    return conclude(std::get<RunOnServer>(command.run)(invocation, *client), &*client);
+  const ExitStatus failure = conclude(client.status(), nullptr);
+  // Connect gives this code only for a malformed address, token or TLS setting.
   return absl::IsInvalidArgument(client.status()) ? ExitStatus::kWrongUsage : failure;
 }
 
@@ -124,10 +40,12 @@ ExitStatus Main(int argc, char** argv) {
     Complete({argv + 2, argv + argc}, std::cout);
     return ExitStatus::kDone;
   }
-  const std::variant<Invocation, ExitStatus> parsed = ParseCommandLine(argc, argv);
+  Invocation invocation;
+  const CommandSpec top = AllCommands(invocation);
+  const auto parsed = ParseCommandLine(argc, argv, top, invocation);
   if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
   try {
-    return ConnectAndRun(std::get<Invocation>(parsed));
+    return Execute(*std::get<const CommandSpec*>(parsed), invocation);
   } catch (const std::bad_alloc&) {
     std::cerr << "hashery: out of memory; split the input into smaller files\n";
     return ExitStatus::kFailed;

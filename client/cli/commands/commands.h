@@ -1,27 +1,30 @@
 #pragma once
 
-#include <ostream>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/invocation.h"
-#include "client/cli/printing/printer.h"
+#include "client/cli/flags/command_spec.h"
+#include "client/cli/printing/output.h"
 #include "client/cpp/client.h"
 
 namespace hashery::cli {
 
-struct Context {
-  const Invocation& invocation;
-  const Client& client;
-  Printer& printer;
-  std::ostream& remarks;  // For notes and warnings, which are no part of the result.
-};
+// The tables of commands. Their flags store into `target`.
+std::vector<CommandSpec> SessionCommands(Invocation& target);
+CommandSpec TableCommands(Invocation& target);
+CommandSpec GridCommands(Invocation& target);
+CommandSpec TokenCommands(Invocation& target);
 
-inline void PrintNotes(const Context& context, const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) context.remarks << "note: " << note << '\n';
-}
+// The commands that are long enough for a file of their own.
+CommandSpec TableCreateCommand(Invocation& target);
+CommandSpec TableExportCommand(Invocation& target);
+CommandSpec TableImportCommand(Invocation& target);
+CommandSpec GridCreateCommand(Invocation& target);
+CommandSpec GridInsertCommand(Invocation& target);
+CommandSpec VoxelizeCommand(Invocation& target);
+CommandSpec CompletionCommand(Invocation& target);
 
 // Adds to an error what became of the work, such as "nothing was inserted".
 inline absl::Status WithOutcome(const absl::Status& status, absl::string_view outcome) {
@@ -36,38 +39,20 @@ inline absl::Status WithLoadSoFar(const absl::Status& status, absl::string_view 
   return WithOutcome(status, absl::StrCat(went_in, ", but what went in may be gone again"));
 }
 
-// How many whole rows of a table go in about `bytes`, and in one of this server's messages.
+// How many whole rows of a table fit in about `bytes`, and in one of this server's messages.
 int64_t RowsInBatch(const TableSpec& table, const ServerInfo& server, int64_t bytes);
 
 // Says how many lines --skip-blank-keys passed over, if any.
-void NoteBlankKeys(const Context& context, const formats::RecordReader& reader);
+void NoteBlankKeys(const formats::RecordReader& reader);
 
 // For keys of more than 15 digits: says so if they went to a CSV file as numbers.
-void NoteLongKeys(const Context& context);
+void NoteLongKeys(const Invocation& invocation);
 
-absl::Status RunInfo(const Context& context);
-absl::Status RunDescribe(const Context& context);
-// table create and grid create.
-absl::Status RunCreate(const Context& context);
-absl::Status RunSnapshot(const Context& context);
-absl::Status RunBackup(const Context& context);
-absl::Status RunRestore(const Context& context);
-// It needs no server.
-absl::Status RunCheck(const Invocation& invocation, Printer& printer, std::ostream& remarks);
-
-absl::Status RunInsert(const Context& context);
-absl::Status RunFind(const Context& context);
-absl::Status RunErase(const Context& context);
-absl::Status RunExport(const Context& context);
-absl::Status RunImport(const Context& context);
-// stats, reserve, shrink and set-index.
-absl::Status RunUpkeep(const Context& context);
-
-absl::Status RunGridInsert(const Context& context);
-// find and nearest.
-absl::Status RunGridFind(const Context& context);
-absl::Status RunGridErase(const Context& context);
-absl::Status RunGridExport(const Context& context);
-absl::Status RunVoxelize(const Context& context);
+// Whether each key or point of a find's reply was found, as a tensor of bools.
+inline Tensor FoundFlags(const SharedTensor& rows) {
+  Tensor found{{DType::kBool, {rows.length()}}};
+  for (const int64_t row : rows.values<int64_t>()) found.data += row >= 0 ? '\1' : '\0';
+  return found;
+}
 
 }  // namespace hashery::cli

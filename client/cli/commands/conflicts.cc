@@ -108,9 +108,10 @@ absl::Status FileConflicts::Finish() {
     std::vector<Digest> digests = std::move(bucket.digests);
     for (const auto& [offset, count] : bucket.spilled) {
       digests.resize(digests.size() + count);
-      const std::span<Digest> room = std::span(digests).last(count);
+      const std::span<Digest> read_back = std::span(digests).last(count);
       HASHERY_RETURN_IF_ERROR(WithContext(
-          spool_->ReadAt(offset, {reinterpret_cast<char*>(room.data()), room.size_bytes()}),
+          spool_->ReadAt(offset,
+                         {reinterpret_cast<char*>(read_back.data()), read_back.size_bytes()}),
           "TMPDIR"));
     }
     std::ranges::sort(digests, {}, [](const Digest& digest) {

@@ -1,9 +1,15 @@
 // table create and grid create.
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/labels.h"
+#include "client/cli/printing/session_reports.h"
+#include "client/formats/tables/shard_shares.h"
+#include "client/formats/text/spec_text.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {
@@ -32,7 +38,8 @@ constexpr std::array<OptionFlag, 9> kOptionFlags = {{
     {"--durability", "durability", CopyField<&TableSpec::durability>},
 }};
 
-// A flag binds --exist-ok even where it gives the default, and --like stands for every flag.
+// Under --exist-ok, the session must agree with each flag that was typed, even with its default
+// value. --like counts as typing every flag.
 CreateOptions OptionsOf(const Invocation& invocation) {
   CreateOptions options = invocation.create;
   const bool is_copy = !invocation.like.empty();
@@ -44,7 +51,26 @@ CreateOptions OptionsOf(const Invocation& invocation) {
   return options;
 }
 
-absl::StatusOr<SessionInfo> CreateTable(const Invocation& invocation, const Client& client) {
+absl::Status PrintCreated(const Invocation& invocation, const SessionInfo& session) {
+  return Print(invocation, ToJson(session),
+               absl::StrCat(KindName(session.kind), " ", session.name, " is ready, with ",
+                            SizeText(session)));
+}
+
+// Connecting refuses a list that is too long.
+int ServersIn(const std::string& list) {
+  return static_cast<int>(std::min<int64_t>(std::ranges::count(list, ',') + 1, kMaxShards));
+}
+
+absl::Status CheckTableCreate(const Invocation& invocation) {
+  if (invocation.like.empty()) {
+    return ValidateForShards(invocation.table, ServersIn(invocation.server));
+  }
+  if (!invocation.has_flag("--key") && !invocation.has_flag("--column")) return absl::OkStatus();
+  return InvalidArgument("--like gives the key and the columns; leave out --key and --column");
+}
+
+absl::Status RunTableCreate(const Invocation& invocation, const Client& client) {
   TableSpec spec = invocation.table;
   spec.durability = invocation.durability.value_or(spec.durability);
   if (!invocation.like.empty()) {
@@ -57,26 +83,89 @@ absl::StatusOr<SessionInfo> CreateTable(const Invocation& invocation, const Clie
   }
   HASHERY_ASSIGN_OR_RETURN(const TableHandle table,
                            client.CreateTable(invocation.name, spec, OptionsOf(invocation)));
-  return table.description();
+  return PrintCreated(invocation, table.description());
 }
 
-absl::StatusOr<SessionInfo> CreateGrid(const Invocation& invocation, const Client& client) {
+absl::Status CheckGridCreate(const Invocation& invocation) { return invocation.grid.Validate(); }
+
+absl::Status RunGridCreate(const Invocation& invocation, const Client& client) {
   GridSpec spec = invocation.grid;
   spec.durability = invocation.durability.value_or(spec.durability);
   HASHERY_ASSIGN_OR_RETURN(const GridHandle grid,
                            client.CreateGrid(invocation.name, spec, OptionsOf(invocation)));
-  return grid.description();
+  return PrintCreated(invocation, grid.description());
 }
 
 }  // namespace
 
-absl::Status RunCreate(const Context& context) {
-  const auto& [invocation, client, printer, remarks] = context;
-  HASHERY_ASSIGN_OR_RETURN(const SessionInfo session, invocation.command == Command::kGridCreate
-                                                          ? CreateGrid(invocation, client)
-                                                          : CreateTable(invocation, client));
-  printer.Created(session);
-  return absl::OkStatus();
+CommandSpec TableCreateCommand(Invocation& target) {
+  TableSpec& spec = target.table;
+  return {
+      "create",
+      RunTableCreate,
+      "Create a table",
+      "hashery table create users --key int64 --column embedding:float32x64\n"
+      "  hashery table create blocks --key int32x3 --column hits:int64 --memory-limit 2GiB\n"
+      "  hashery table create cache --column v:float16x128=normal:0,0.01 \\\n"
+      "      --max-rows 1000000 --when-full evict --ttl 12h --durability none",
+      {NewNameFlag(target),
+       {"--key",
+        "TYPE",
+        "An integer, a vector, bytes or text: int64 (default), int32x3, uint8x16, string",
+        {[&spec](const auto& text) { return formats::ParseKey(text, spec); }}},
+       {"--column", "NAME:TYPE[=DEFAULT]",
+        "A column, such as score:float32; may be repeated. The default is a number,\n"
+        "uniform:LOW,HIGH[,SEED] or normal:MEAN,STDDEV[,SEED]",
+        Appended(spec.columns, formats::ParseColumn), Occurs::kRepeated},
+       {"--like", "TABLE", "Take this table's key, columns, defaults and any option not given here",
+        SessionName(target.like)},
+       IndexFlag(spec.index),
+       {"--capacity", "N", "The initial capacity, in rows; the table grows by itself",
+        Count(spec.capacity, 0, kMaxRows * kMaxShards)},
+       {"--max-rows", "N", "The most keys that the table may hold",
+        Count(spec.max_rows, 1, kMaxRows * kMaxShards)},
+       {"--when-full", "RULE", "At --max-rows: refuse (default), or evict the least recently used",
+        Word(spec.when_full, ParseWhenFull, WhenFull::kEvict)},
+       MemoryLimitFlag(spec.memory_limit_bytes),
+       {"--ttl", "TIME", "Erase a key this long after its last insert: 90s, 15m, 12h, 7d",
+        Parsed(spec.ttl_seconds, ParseTimeToLive)},
+       Switch("--no-reuse-rows", "Never give an erased key's row to another", spec.reuse_rows,
+              false),
+       DurabilityFlag(target),
+       Switch("--exist-ok",
+              "Succeed if the table exists with this key, these columns and these options",
+              target.create.exist_ok)},
+      CheckTableCreate};
+}
+
+CommandSpec GridCreateCommand(Invocation& target) {
+  GridSpec& spec = target.grid;
+  return {
+      "create",
+      RunGridCreate,
+      "Create a grid",
+      "hashery grid create map --voxel-size 0.1\n"
+      "  hashery grid create survey --voxel-size 0.5 --origin 636000,849000,0 \\\n"
+      "      --feature intensity:max --feature red --feature green --feature blue",
+      {NewNameFlag(target),
+       {"--voxel-size", "X,Y,Z", "A voxel's edges; one number stands for three",
+        Parsed(spec.voxel_size, ParseEdges), Occurs::kRequired},
+       {"--origin", "X,Y,Z", "The lower corner of cell 0,0,0 (default: 0,0,0)",
+        Parsed(spec.origin, ParsePosition)},
+       {"--feature", "NAME[:RULE]",
+        "A value of the points that each voxel keeps, as their mean (default), min, max\n"
+        "or latest (default for a class, a label, a ring or an id); may be repeated",
+        Appended(spec.features, ParseFeatureFlag), Occurs::kRepeated},
+       IndexFlag(spec.index),
+       {"--capacity", "N", "The initial capacity, in voxels; the grid grows by itself",
+        Count(spec.capacity, 0, kMaxRows)},
+       {"--max-voxels", "N", "The most voxels that the grid may hold",
+        Count(spec.max_voxels, 1, kMaxRows)},
+       MemoryLimitFlag(spec.memory_limit_bytes),
+       DurabilityFlag(target),
+       Switch("--exist-ok", "Succeed if the grid exists with these voxels, features and options",
+              target.create.exist_ok)},
+      CheckGridCreate};
 }
 
 }  // namespace hashery::cli

@@ -1,5 +1,7 @@
 #include "client/cli/commands/commands.h"
+#include "client/cli/flags/file_flags.h"
 #include "client/cli/printing/progress.h"
+#include "client/cli/printing/value_text.h"
 #include "client/formats/table_writer.h"
 #include "client/formats/text/csv_writer.h"
 #include "engine/core/status.h"
@@ -30,16 +32,18 @@ absl::StatusOr<BegunScan> BeginScan(const Client& client, const std::string& nam
   }
 }
 
-// Returns the number of keys written.
-absl::StatusOr<int64_t> Export(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(BegunScan scan, BeginScan(context.client, invocation.name));
+absl::Status CheckExport(const Invocation& invocation) {
+  return CheckRecordOutput(invocation, {".safetensors", ".csv", ".npz"});
+}
+
+absl::Status RunExport(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(BegunScan scan, BeginScan(client, invocation.name));
   auto& [session, reader, page] = scan;
-  Progress progress(context.remarks);
+  Progress progress;
   HASHERY_ASSIGN_OR_RETURN(
       const auto writer,
       formats::TableWriter::Create(invocation.output,
-                                   {session.table, session.end_row, context.client.shard_count()},
+                                   {session.table, session.end_row, client.shard_count()},
                                    {.hex = invocation.records.hex}));
   int64_t keys = 0;
   bool has_long_keys = false;
@@ -53,17 +57,27 @@ absl::StatusOr<int64_t> Export(const Context& context) {
   }
   HASHERY_RETURN_IF_ERROR(writer->Finish(progress.OfBytes("writing")));
   progress.Erase();
-  if (has_long_keys) NoteLongKeys(context);
-  return keys;
+  if (has_long_keys) NoteLongKeys(invocation);
+  return Print(invocation,
+               {{"name", invocation.name}, {"keys", keys}, {"output", invocation.output}},
+               absl::StrCat("exported ", Counted(keys, "key"), " of ", invocation.name, " to ",
+                            formats::DisplayName(invocation.output)));
 }
 
 }  // namespace
 
-absl::Status RunExport(const Context& context) {
-  HASHERY_ASSIGN_OR_RETURN(const int64_t keys, Export(context));
-  const Invocation& invocation = context.invocation;
-  if (invocation.output != "-") context.printer.Exported(invocation.name, keys, invocation.output);
-  return absl::OkStatus();
+CommandSpec TableExportCommand(Invocation& target) {
+  return {"export",
+          RunExport,
+          "Write a table's keys, rows and values to a file",
+          "hashery table export users -o users.safetensors\n"
+          "  hashery table export ids -o ids.csv --hex",
+          {NameFlag(target),
+           OutputFlag(target, "A .safetensors, .npz or .csv file; - is CSV on stdout",
+                      Occurs::kRequired),
+           Switch("--hex", "Write the keys in CSV as hex, which a spreadsheet keeps as text",
+                  target.records.hex)},
+          CheckExport};
 }
 
 }  // namespace hashery::cli

@@ -1,9 +1,11 @@
-// grid find, nearest, erase and export.
+// The table of `hashery grid`, and its commands find, nearest, erase and export.
 
 #include <algorithm>
 
 #include "client/cli/commands/cloud_outputs.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/flags/file_flags.h"
+#include "client/cli/printing/point_reports.h"
 #include "client/cli/printing/progress.h"
 #include "client/cli/printing/value_text.h"
 #include "client/formats/output.h"
@@ -17,49 +19,35 @@ using formats::RecordReader;
 
 constexpr int64_t kVoxelPageBytes = int64_t{2} << 20;
 
-absl::StatusOr<Tensor> ReadCells(const Context& context) {
-  HASHERY_ASSIGN_OR_RETURN(const auto file, formats::RecordFile::Open(context.invocation.cells));
+absl::StatusOr<Tensor> ReadCells(const Invocation& invocation) {
+  HASHERY_ASSIGN_OR_RETURN(const auto file, formats::RecordFile::Open(invocation.cells));
   const TableSpec cells{.key = {DType::kInt32, {3}}};
   // First by the name that find and export write them under.
   auto reader = RecordReader::Open(file, cells, {.key_column = "coords", .keys_only = true});
   if (!reader.ok()) reader = RecordReader::Open(file, cells, {.keys_only = true});
   HASHERY_RETURN_IF_ERROR(reader.status());
-  PrintNotes(context, reader->notes());
+  PrintNotes(reader->notes());
   HASHERY_ASSIGN_OR_RETURN(formats::Records records, reader->ReadAll(kLargestMessageBytes));
   return std::move(records.keys);
 }
 
-absl::StatusOr<Tensor> ReadPositions(const Context& context) {
-  const Invocation& invocation = context.invocation;
+absl::StatusOr<Tensor> ReadPositions(const Invocation& invocation) {
   HASHERY_ASSIGN_OR_RETURN(auto reader,
                            formats::PointReader::Open(invocation.files.front(), invocation.points));
   HASHERY_RETURN_IF_ERROR(reader.SelectFeatures({}));
-  PrintNotes(context, reader.notes());
-  Progress progress(context.remarks);
+  PrintNotes(reader.notes());
+  Progress progress;
   auto points = reader.ReadAll(kLargestMessageBytes, progress.OfBytes("reading"));
   progress.Erase();
   if (points.ok() && reader.withheld() > 0) {
-    PrintNotes(context,
-               {absl::StrCat("no voxel is looked up for ", Counted(reader.withheld(), "point"),
+    PrintNotes({absl::StrCat("no voxel is looked up for ", Counted(reader.withheld(), "point"),
                              " flagged as withheld")});
   }
   return points;
 }
 
-absl::StatusOr<VoxelsReply> LookUp(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, context.client.OpenGrid(invocation.name));
-  if (!invocation.cells.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(const Tensor cells, ReadCells(context));
-    return grid.FindCells(cells.view());
-  }
-  HASHERY_ASSIGN_OR_RETURN(const Tensor points, ReadPositions(context));
-  if (invocation.command == Command::kGridFind) return grid.Find(points.view());
-  return grid.Nearest(points.view(), invocation.radius);
-}
-
-// What is printed or written of each voxel. An array holds them all, and is named as in the
-// clients. It borrows `found`.
+// The fields that are printed or written for each voxel. As arrays, they have plural names, as in
+// the clients. The result borrows `found`.
 ReplyColumns Fields(VoxelsReply reply, const Tensor& found, bool as_arrays, bool with_distances) {
   ReplyColumns fields;
   const auto add = [&](std::string name, SharedTensor values) {
@@ -78,6 +66,107 @@ ReplyColumns Fields(VoxelsReply reply, const Tensor& found, bool as_arrays, bool
   return fields;
 }
 
+// Written as it goes: a JSON tree of millions of voxels would take many times their memory.
+void PrintVoxelsAsJson(const std::string& grid, const ReplyColumns& fields, int64_t queries,
+                       int64_t hits) {
+  std::cout << R"({"name":)" << Dump(grid) << R"(,"queries":)" << queries << R"(,"found":)" << hits
+            << R"(,"records":[)";
+  for (int64_t i = 0; i < queries && std::cout; ++i) {
+    const char* separator = i == 0 ? "\n{" : ",\n{";
+    // A feature's name has nothing to escape.
+    for (const auto& [name, values] : fields.columns) {
+      std::cout << std::exchange(separator, ",") << '"' << name
+                << "\":" << ValueText(values.view(), i, NonFinite::kNull);
+    }
+    std::cout << '}';
+  }
+  std::cout << "]}\n";
+}
+
+void PrintVoxelsAsText(const ReplyColumns& fields, int64_t queries) {
+  WriteAligned(std::cout, queries + 1, [&](int64_t line) {
+    Cells cells;
+    for (const auto& [name, values] : fields.columns) {
+      cells.push_back(line == 0 ? name : ValueText(values.view(), line - 1, NonFinite::kSpelled));
+    }
+    return cells;
+  });
+}
+
+// Prints the reply of a find or a nearest, or writes it to --output.
+absl::Status ReportVoxels(const Invocation& invocation, VoxelsReply reply, bool with_distances) {
+  const Tensor found = FoundFlags(reply.rows);
+  const int64_t queries = found.length();
+  const int64_t hits = std::ranges::count(found.data, '\1');
+  const std::string& output = invocation.output;
+  const ReplyColumns fields =
+      Fields(std::move(reply), found, formats::Extension(output) == ".npz", with_distances);
+  if (output.empty()) {
+    invocation.json ? PrintVoxelsAsJson(invocation.name, fields, queries, hits)
+                    : PrintVoxelsAsText(fields, queries);
+    return absl::OkStatus();
+  }
+  std::vector<ColumnView> arrays;
+  arrays.reserve(fields.columns.size());
+  for (const auto& [name, values] : fields.columns) arrays.push_back({name, values.view()});
+  HASHERY_RETURN_IF_ERROR(formats::WriteArrays(output, arrays));
+  return Print(
+      invocation,
+      {{"name", invocation.name}, {"queries", queries}, {"found", hits}, {"output", output}},
+      absl::StrCat("found a voxel for ", Grouped(hits), " of ", Grouped(queries), "; wrote ",
+                   formats::DisplayName(output)));
+}
+
+absl::Status CheckGridFind(const Invocation& invocation) {
+  if (invocation.files.empty() != invocation.cells.empty()) return CheckRecordOutput(invocation);
+  return InvalidArgument("give either a FILE of points or --cells");
+}
+
+absl::Status RunGridFind(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, client.OpenGrid(invocation.name));
+  const bool by_cell = !invocation.cells.empty();
+  HASHERY_ASSIGN_OR_RETURN(const Tensor asked,
+                           by_cell ? ReadCells(invocation) : ReadPositions(invocation));
+  HASHERY_ASSIGN_OR_RETURN(VoxelsReply reply,
+                           by_cell ? grid.FindCells(asked.view()) : grid.Find(asked.view()));
+  return ReportVoxels(invocation, std::move(reply), /*with_distances=*/false);
+}
+
+absl::Status CheckGridNearest(const Invocation& invocation) {
+  if (invocation.radius >= 0) return CheckRecordOutput(invocation);
+  return InvalidArgument("--radius: got ", invocation.radius, ", expected at least 0");
+}
+
+absl::Status RunGridNearest(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, client.OpenGrid(invocation.name));
+  HASHERY_ASSIGN_OR_RETURN(const Tensor points, ReadPositions(invocation));
+  HASHERY_ASSIGN_OR_RETURN(VoxelsReply reply, grid.Nearest(points.view(), invocation.radius));
+  return ReportVoxels(invocation, std::move(reply), /*with_distances=*/true);
+}
+
+absl::Status CheckGridErase(const Invocation& invocation) {
+  if (invocation.cells.empty() != invocation.filter.has_condition()) {
+    return InvalidArgument("give either --cells, or any of --inside, --outside and --older-than; ",
+                           "`hashery clear` erases every voxel");
+  }
+  return invocation.filter.Validate();
+}
+
+absl::Status RunGridErase(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, client.OpenGrid(invocation.name, {.pin = true}));
+  EraseVoxelsReply reply;
+  if (invocation.cells.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(reply, grid.Erase(invocation.filter));
+  } else {
+    HASHERY_ASSIGN_OR_RETURN(const Tensor cells, ReadCells(invocation));
+    HASHERY_ASSIGN_OR_RETURN(reply, grid.EraseCells(cells.view()));
+  }
+  HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid.Size());
+  return Print(invocation, {{"name", grid.name()}, {"erased", reply.count}, {"size", size}},
+               absl::StrCat("erased ", Counted(reply.count, "voxel"), "; ", grid.name(), " holds ",
+                            Grouped(size)));
+}
+
 // The colours of a part of a grid get the scale that they would in an export of the whole.
 absl::StatusOr<double> ColorMaxOf(const GridHandle& grid, int64_t page_voxels) {
   HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, grid.Scan({{}, page_voxels}));
@@ -90,12 +179,17 @@ absl::StatusOr<double> ColorMaxOf(const GridHandle& grid, int64_t page_voxels) {
   return brightest.color_max();
 }
 
-// Returns the number of voxels written.
-absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
-  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid,
-                           context.client.OpenGrid(invocation.name, {.pin = true}));
+absl::Status CheckGridExport(const Invocation& invocation) {
+  if (invocation.output.empty() && invocation.png.empty()) {
+    return InvalidArgument("give --output, --png or both");
+  }
+  HASHERY_RETURN_IF_ERROR(CheckCloudOutputs(invocation));
+  return invocation.filter.Validate();
+}
+
+absl::Status RunGridExport(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, client.Info());
+  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, client.OpenGrid(invocation.name, {.pin = true}));
   HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid.Size());
   const GridSpec& spec = grid.spec();
 
@@ -119,7 +213,7 @@ absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
     HASHERY_ASSIGN_OR_RETURN(layout.color_max, ColorMaxOf(grid, page_voxels));
   }
 
-  Progress progress(context.remarks);
+  Progress progress;
   HASHERY_ASSIGN_OR_RETURN(
       auto outputs, CloudOutputs::Create(invocation.output, invocation.png, std::move(layout)));
   HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, grid.Scan({invocation.filter, page_voxels}));
@@ -136,57 +230,80 @@ absl::StatusOr<int64_t> ExportVoxels(const Context& context) {
     voxels += page->rows.length();
   }
   HASHERY_RETURN_IF_ERROR(outputs.Finish());
-  return voxels;
+  progress.Erase();
+  return Print(invocation,
+               {{"name", grid.name()},
+                {"voxels", voxels},
+                {"output", OrNull(invocation.output)},
+                {"png", OrNull(invocation.png)}},
+               absl::StrCat("exported ", Counted(voxels, "voxel"), " of ", grid.name(), " to ",
+                            WrittenFilesText(invocation)));
 }
 
 }  // namespace
 
-absl::Status RunGridFind(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(VoxelsReply reply, LookUp(context));
-  Tensor found{{DType::kBool, {reply.rows.length()}}};
-  for (int64_t i = 0; i < found.length(); ++i) found.data += reply.found(i) ? '\1' : '\0';
-  const VoxelCounts counts{.name = invocation.name,
-                           .queries = found.length(),
-                           .voxels = std::ranges::count(found.data, '\1')};
+CommandSpec GridCommands(Invocation& target) {
+  const Flag name = NameFlag(target);
+  const Flag cells = {"--cells", "FILE", "Three integers a voxel, in CSV, .npy or .npz; - is stdin",
+                      Path(target.cells)};
+  const Flag found = OutputFlag(target, "Write to a .csv or .npz file; - is CSV on stdout");
+  const Flag inside = {"--inside", "REGION",
+                       "Only voxels in box:X0,Y0,Z0,X1,Y1,Z1 or sphere:X,Y,Z,RADIUS",
+                       Parsed(target.filter.inside, ParseRegion)};
+  const Flag outside = {"--outside", "REGION", "Only voxels that are not in such a region",
+                        Parsed(target.filter.outside, ParseRegion)};
+  const Flag older_than = {
+      "--older-than",
+      "T",
+      "Only voxels last seen before this time, or with a unit this long ago: 90s, 7d",
+      {[&target](const auto& text) { return ParseOlderThan(text, target.filter); }}};
 
-  const std::string& output = invocation.output;
-  const ReplyColumns fields = Fields(std::move(reply), found, formats::Extension(output) == ".npz",
-                                     invocation.command == Command::kGridNearest);
-  if (output.empty()) {
-    context.printer.FoundVoxels(counts, fields);
-    return absl::OkStatus();
-  }
-  std::vector<ColumnView> arrays;
-  arrays.reserve(fields.columns.size());
-  for (const auto& [name, values] : fields.columns) arrays.push_back({name, values.view()});
-  HASHERY_RETURN_IF_ERROR(formats::WriteArrays(output, arrays));
-  if (output != "-") context.printer.FoundVoxelsAndWrote(counts, output);
-  return absl::OkStatus();
-}
-
-absl::Status RunGridErase(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const GridHandle grid,
-                           context.client.OpenGrid(invocation.name, {.pin = true}));
-  EraseVoxelsReply reply;
-  if (invocation.cells.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(reply, grid.Erase(invocation.filter));
-  } else {
-    HASHERY_ASSIGN_OR_RETURN(const Tensor cells, ReadCells(context));
-    HASHERY_ASSIGN_OR_RETURN(reply, grid.EraseCells(cells.view()));
-  }
-  HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid.Size());
-  context.printer.ErasedVoxels({.name = grid.name(), .voxels = reply.count, .size = size});
-  return absl::OkStatus();
-}
-
-absl::Status RunGridExport(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const int64_t voxels, ExportVoxels(context));
-  context.printer.ExportedVoxels({.name = invocation.name, .voxels = voxels},
-                                 {invocation.output, invocation.png});
-  return absl::OkStatus();
+  std::vector<CommandSpec> commands = {
+      GridCreateCommand(target),
+      GridInsertCommand(target),
+      {"find", RunGridFind, "Look up the voxel at each point or cell",
+       "echo 1.5 -2 0.3 | hashery grid find map -\n"
+       "  hashery grid find map --cells cells.npy -o found.npz",
+       WithPointLayout(target,
+                       {name, FileFlag(target, kPointFiles, Occurs::kOptional), cells, found}),
+       CheckGridFind},
+      {"nearest", RunGridNearest, "Find the voxel whose centroid is nearest to each point",
+       "hashery grid nearest map scan.pcd --radius 0.5 -o matches.npz",
+       WithPointLayout(target, {name,
+                                FileFlag(target, kPointFiles),
+                                {"--radius", "R", "The farthest that a centroid may be",
+                                 Parsed(target.radius, ParseNumber), Occurs::kRequired},
+                                found}),
+       CheckGridNearest},
+      {"erase",
+       RunGridErase,
+       "Erase cells, or the voxels that meet every condition",
+       "hashery grid erase map --outside sphere:12,-3,0,100\n"
+       "  hashery grid erase map --inside box:0,0,-inf,10,10,inf --older-than 15m\n"
+       "  echo 15,-20,3 | hashery grid erase map --cells -",
+       {name, cells, inside, outside, older_than},
+       CheckGridErase},
+      {"export",
+       RunGridExport,
+       "Write a grid's voxels as a point cloud or a picture",
+       "hashery grid export map -o map.ply --png top.png\n"
+       "  hashery grid export map -o near.npz --inside sphere:0,0,0,30 --min-count 3",
+       {name,
+        OutputFlag(target, "A .ply, .pcd or .npz file"),
+        PngFlag(target),
+        ColorMaxFlag(target),
+        inside,
+        outside,
+        older_than,
+        {"--min-count", "N", "Only voxels with at least N points",
+         Count(target.filter.min_count, 0)}},
+       CheckGridExport},
+  };
+  return Group("grid", SessionKind::kGrid, "Build, query and export voxel maps",
+               "hashery grid create map --voxel-size 0.1\n"
+               "  hashery grid insert map scan1.pcd scan2.pcd --poses poses.txt\n"
+               "  hashery grid export map -o map.ply --png top.png",
+               std::move(commands));
 }
 
 }  // namespace hashery::cli

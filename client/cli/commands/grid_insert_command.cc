@@ -6,7 +6,8 @@
 
 #include "absl/strings/strip.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/flags/flag_values.h"
+#include "client/cli/flags/file_flags.h"
+#include "client/cli/printing/point_reports.h"
 #include "client/cli/printing/progress.h"
 #include "client/cli/printing/value_text.h"
 #include "client/formats/clouds/bounds.h"
@@ -59,64 +60,84 @@ absl::Status CheckPoint(const Position& point, const InsertPointsOptions& option
 
 class GridInsert {
  public:
-  GridInsert(const Context& context, GridHandle grid, const ServerInfo& server)
-      : context_(context),
+  GridInsert(const Invocation& invocation, GridHandle grid, const ServerInfo& server)
+      : invocation_(invocation),
         grid_(std::move(grid)),
-        chunk_bytes_(server.max_message_bytes - kFramingBytes),
-        progress_(context.remarks) {}
+        chunk_bytes_(server.max_message_bytes - kFramingBytes) {}
 
-  absl::StatusOr<PointCounts> Run() {
+  absl::Status Run() {
     HASHERY_RETURN_IF_ERROR(WithOutcome(CheckAll(), "nothing was inserted"));
     progress_.Erase();
     for (Scan& scan : scans_) {
       const int64_t sent_before = sent_;
       if (const absl::Status status = Send(scan); !status.ok()) {
         return WithLoadSoFar(
-            status, absl::StrCat(result_.files.size(), " of ", Counted(std::ssize(scans_), "file"),
+            status, absl::StrCat(files_.size(), " of ", Counted(std::ssize(scans_), "file"),
                                  " went in whole, and the insert stopped at point ",
                                  Grouped(sent_ - sent_before + 1), " of ",
                                  formats::DisplayName(scan.file.path)));
       }
-      result_.files.push_back(scan.file);
+      files_.push_back(scan.file);
     }
-    result_.name = grid_.name();
-    HASHERY_ASSIGN_OR_RETURN(result_.size, grid_.Size());
-    return result_;
+    HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid_.Size());
+    progress_.Erase();
+    return PrintResult(size);
   }
 
  private:
+  absl::Status PrintResult(int64_t size) const {
+    const Json dropped = {{"non_finite_points", sum_.non_finite_points},
+                          {"out_of_range_points", sum_.out_of_range_points}};
+    const Json json = {{"name", grid_.name()},
+                       {"points", total_},
+                       {"points_kept", sum_.points_kept},
+                       {"new_voxels", sum_.new_voxels},
+                       {"size", size},
+                       {"dropped", WithWithheld(dropped, files_)},
+                       {"non_finite_values", sum_.non_finite_values},
+                       {"files", FilesJson(files_)}};
+    std::vector<Cells> lines = FileLines(files_);
+    lines.push_back({"points kept", Grouped(sum_.points_kept)});
+    AddDroppedLines({sum_.non_finite_points, sum_.out_of_range_points}, files_, lines);
+    if (sum_.non_finite_values > 0) {
+      lines.push_back(
+          {"left out", Counted(sum_.non_finite_values, "feature value") + " not finite"});
+    }
+    lines.push_back({"new voxels", Grouped(sum_.new_voxels)});
+    lines.push_back({"size", absl::StrCat(Counted(size, "voxel"), " in ", grid_.name())});
+    return Print(invocation_, json, Aligned(lines));
+  }
+
   absl::Status CheckAll() {
-    const Invocation& invocation = context_.invocation;
-    if (invocation.poses.path.empty()) {
-      for (const std::string& path : invocation.files) {
-        scans_.push_back({{path}, invocation.insert_points});
+    if (invocation_.poses.path.empty()) {
+      for (const std::string& path : invocation_.files) {
+        scans_.push_back({{path}, invocation_.insert_points});
       }
     } else {
-      HASHERY_RETURN_IF_ERROR(AddPosedScans(invocation));
+      HASHERY_RETURN_IF_ERROR(AddPosedScans());
     }
     for (Scan& scan : scans_) HASHERY_RETURN_IF_ERROR(Check(scan));
     return absl::OkStatus();
   }
 
-  absl::Status AddPosedScans(const Invocation& invocation) {
+  absl::Status AddPosedScans() {
     std::vector<std::string> notes;
     HASHERY_ASSIGN_OR_RETURN(const std::vector<PosedScan> posed,
-                             PoseScans(invocation.files, invocation.poses, notes));
-    PrintNotes(context_, notes);
+                             PoseScans(invocation_.files, invocation_.poses, notes));
+    PrintNotes(notes);
     for (const auto& [path, pose, time] : posed) {
-      InsertPointsOptions options = invocation.insert_points;
+      InsertPointsOptions options = invocation_.insert_points;
       options.pose = pose;
       if (!options.time) options.time = time;
       HASHERY_RETURN_IF_ERROR(
-          WithContext(options.Validate(), formats::DisplayName(invocation.poses.path)));
+          WithContext(options.Validate(), formats::DisplayName(invocation_.poses.path)));
       scans_.push_back({{path}, options});
     }
     return absl::OkStatus();
   }
 
   absl::Status Open(Scan& scan) const {
-    HASHERY_ASSIGN_OR_RETURN(scan.reader,
-                             PointReader::Open(scan.file.path, context_.invocation.points));
+    HASHERY_ASSIGN_OR_RETURN(scan.reader, PointReader::Open(scan.file.path, invocation_.points));
     scan.file.fields = std::ssize(scan.reader->columns());
     std::vector<std::string> features;
     for (const FeatureSpec& feature : grid_.spec().features) features.push_back(feature.name);
@@ -161,7 +182,7 @@ class GridInsert {
     for (const std::string& note : scan.reader->notes()) {
       if (!noted_.emplace(absl::StripPrefix(note, file_name)).second) continue;
       progress_.Erase();
-      PrintNotes(context_, {note});
+      PrintNotes({note});
     }
   }
 
@@ -184,16 +205,15 @@ class GridInsert {
                                grid_.Insert(chunk.view(), scan.options));
       left -= chunk.length();
       sent_ += chunk.length();
-      InsertedPoints& sum = result_.inserted;
-      sum.points_kept += added.points_kept;
-      sum.new_voxels += added.new_voxels;
-      sum.non_finite_points += added.non_finite_points;
-      sum.out_of_range_points += added.out_of_range_points;
-      sum.non_finite_values += added.non_finite_values;
+      sum_.points_kept += added.points_kept;
+      sum_.new_voxels += added.new_voxels;
+      sum_.non_finite_points += added.non_finite_points;
+      sum_.out_of_range_points += added.out_of_range_points;
+      sum_.non_finite_values += added.non_finite_values;
     }
   }
 
-  const Context& context_;
+  const Invocation& invocation_;
   const GridHandle grid_;
   const int64_t chunk_bytes_;
   Progress progress_;
@@ -202,19 +222,63 @@ class GridInsert {
   std::set<std::string> noted_;
   int64_t total_ = 0;  // Points in all the files.
   int64_t sent_ = 0;
-  PointCounts result_;
+  std::vector<PointFile> files_;  // Those that went in whole.
+  InsertedPoints sum_;
 };
+
+absl::Status CheckGridInsert(const Invocation& invocation) {
+  const PoseFlags& poses = invocation.poses;
+  if (poses.path.empty() && (!poses.calibration.empty() || poses.selection || poses.order ||
+                             poses.reading.ticks_a_second)) {
+    return InvalidArgument("--calib, --use-poses, --order and --time-unit need --poses");
+  }
+  return invocation.insert_points.Validate();
+}
+
+absl::Status RunGridInsert(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, client.Info());
+  HASHERY_ASSIGN_OR_RETURN(GridHandle grid, client.OpenGrid(invocation.name, {.pin = true}));
+  return GridInsert(invocation, std::move(grid), server).Run();
+}
 
 }  // namespace
 
-absl::Status RunGridInsert(const Context& context) {
-  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
-  HASHERY_ASSIGN_OR_RETURN(GridHandle grid,
-                           context.client.OpenGrid(context.invocation.name, {.pin = true}));
-  HASHERY_ASSIGN_OR_RETURN(const PointCounts counts,
-                           GridInsert(context, std::move(grid), server).Run());
-  context.printer.InsertedIntoGrid(counts);
-  return absl::OkStatus();
+CommandSpec GridInsertCommand(Invocation& target) {
+  InsertPointsOptions& options = target.insert_points;
+  PoseFlags& poses = target.poses;
+  return {
+      "insert",
+      RunGridInsert,
+      "Add point clouds of any size; a bad file adds nothing",
+      "hashery grid insert map scan1.pcd scan2.pcd --poses poses.txt\n"
+      "  hashery grid insert map velodyne/*.bin --poses poses.txt --calib calib.txt --max-range "
+      "80\n"
+      "  hashery grid insert map survey.csv --xyz Easting,Northing,Elevation",
+      WithPointLayout(
+          target,
+          {NameFlag(target),
+           FileFlag(target, kPointFiles, Occurs::kOneOrMore),
+           {"--poses", "FILE",
+            "A pose for each file, in order: KITTI's or TUM's form, or 4x4 matrices",
+            Path(poses.path)},
+           {"--calib", "FILE", "KITTI's calib.txt, to make its camera's poses the lidar's; or none",
+            Path(poses.calibration)},
+           {"--use-poses", "WHICH",
+            "Some of the poses: START:STOP[:STEP] from 0, or names for the number in each\n"
+            "file's name",
+            Parsed(poses.selection, ParsePoseSelection, {"names"})},
+           {"--order", "ORDER", "Pair the files with the poses as given, or in numeric order",
+            Word(poses.order, ParseFileOrder, FileOrder::kNumeric)},
+           {"--time-unit", "UNIT", "The unit of the poses' times: s, ms, us or ns",
+            Parsed(poses.reading.ticks_a_second, ParseTimeUnit, {"s", "ms", "us", "ns"})},
+           {"--time", "T",
+            "When the points were seen (default: TUM's times, or seconds since 1970)",
+            Parsed(options.time, ParseNumber)},
+           {"--min-range", "R", "Leave out points nearer than this to the sensor",
+            Parsed(options.min_range, ParseNumber)},
+           {"--max-range", "R", "Leave out points farther than this from the sensor",
+            Parsed(options.max_range, ParseNumber)}}),
+      CheckGridInsert};
 }
 
 }  // namespace hashery::cli

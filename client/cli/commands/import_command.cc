@@ -8,6 +8,7 @@
 #include "client/cli/commands/batch_loader.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/conflicts.h"
+#include "client/cli/flags/file_flags.h"
 #include "client/cli/printing/progress.h"
 #include "client/cli/printing/value_text.h"
 #include "engine/core/internal/byte_size.h"
@@ -29,36 +30,43 @@ constexpr absl::string_view kRenumberAdvice = "pass --renumber to leave the file
 
 class Import {
  public:
-  Import(const Context& context, formats::RecordFile file)
-      : context_(context),
-        name_(context.invocation.name),
-        file_name_(formats::DisplayName(context.invocation.files.front())),
+  Import(const Invocation& invocation, const Client& client, formats::RecordFile file)
+      : invocation_(invocation),
+        client_(client),
+        name_(invocation.name),
+        file_name_(formats::DisplayName(invocation.files.front())),
         file_(std::move(file)),
-        shards_(context.client.shard_count()),
-        options_(context.invocation.records),
-        progress_(context.remarks) {}
+        shards_(client.shard_count()),
+        options_(invocation.records) {}
 
-  absl::StatusOr<ImportResult> Run() {
+  absl::Status Run() {
     HASHERY_RETURN_IF_ERROR(ChooseTable());
     HASHERY_RETURN_IF_ERROR(CheckFile());
     if (!rows_rise_) HASHERY_RETURN_IF_ERROR(SortByRow());
     HASHERY_RETURN_IF_ERROR(existing_ ? FillExistingTable(*existing_) : FillNewTable());
-    result_.counts.name = name_;
-    result_.counts.size = filled_.size;
-    result_.created = !existing_;
     NoteHowItWent();
-    return result_;
+    return Print(invocation_,
+                 {{"name", name_},
+                  {"keys", records_},
+                  {"inserted", inserted_},
+                  {"size", filled_.size},
+                  {"created", !existing_},
+                  {"rows_kept", rows_kept_}},
+                 absl::StrCat(existing_ ? "" : "created " + name_ + "; ", "imported ",
+                              Counted(records_, "record"), " with ", Counted(inserted_, "new key"),
+                              rows_kept_ ? ", keeping rows; " : ", as ordinary inserts; ", name_,
+                              " holds ", Grouped(filled_.size)));
   }
 
  private:
   absl::Status ChooseTable() {
     HASHERY_ASSIGN_OR_RETURN(const auto stored, file_.StoredDefinition());
     if (stored) end_row_ = stored->end_row;
-    const absl::StatusOr<TableHandle> table = context_.client.OpenTable(name_, {.pin = true});
+    const absl::StatusOr<TableHandle> table = client_.OpenTable(name_, {.pin = true});
     if (table.ok()) {
       existing_ = *table;
       spec_ = table->spec();
-      if (context_.invocation.durability.value_or(spec_.durability) != spec_.durability) {
+      if (invocation_.durability.value_or(spec_.durability) != spec_.durability) {
         return absl::AlreadyExistsError(absl::StrCat(
             "table ", Quoted(name_), " already exists, with the durability ",
             Name(spec_.durability), "; leave out --durability, or choose another name"));
@@ -76,10 +84,9 @@ class Import {
       }
       spec_ = *inferred;
     }
-    spec_.durability = context_.invocation.durability.value_or(spec_.durability);
+    spec_.durability = invocation_.durability.value_or(spec_.durability);
     options_.keep_strings = true;
-    options_.rows =
-        context_.invocation.renumber ? formats::RowField::kSkip : formats::RowField::kRead;
+    options_.rows = invocation_.renumber ? formats::RowField::kSkip : formats::RowField::kRead;
     if (existing_ && existing_->description().size > 0) {
       LeaveRowsOut("it already had keys");
     } else if (stored && stored->shards != shards_) {
@@ -87,7 +94,7 @@ class Import {
                                 stored->shards));
     }
 
-    HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context_.client.Info());
+    HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, client_.Info());
     batch_size_ = RowsInBatch(spec_, server, kBatchBytes);
     // An insert never evicts its own keys, and all of a batch may belong in one shard.
     if (spec_.when_full == WhenFull::kEvict) {
@@ -99,52 +106,49 @@ class Import {
   void LeaveRowsOut(std::string reason) {
     options_.rows = formats::RowField::kSkip;
     why_new_rows_ = std::move(reason);
-    result_.rows_kept = false;
+    rows_kept_ = false;
     rows_rise_ = true;
     lowest_row_ = kNoRow;
   }
 
   absl::Status CheckFile() {
     HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file_, spec_, options_));
-    PrintNotes(context_, reader.notes());
-    int64_t& count = result_.counts.keys;
+    PrintNotes(reader.notes());
     bool rows_fit = true;
     // A new table is discarded if a conflict shows while it is filled, so it needs no check here.
-    FileConflicts repeats(context_.invocation);
+    FileConflicts repeats(invocation_);
     for (std::vector<int64_t> last_rows(shards_, -1);;) {
-      HASHERY_RETURN_IF_ERROR(progress_.Show("checking", count, 0, "records"));
+      HASHERY_RETURN_IF_ERROR(progress_.Show("checking", records_, 0, "records"));
       HASHERY_ASSIGN_OR_RETURN(const Records batch, reader.Next(batch_size_));
-      result_.rows_kept = batch.rows.has_value();
+      rows_kept_ = batch.rows.has_value();
       if (batch.size() == 0) break;
       if (batch.rows && rows_fit) {
-        HASHERY_ASSIGN_OR_RETURN(rows_fit, CheckRows(batch, count, last_rows));
+        HASHERY_ASSIGN_OR_RETURN(rows_fit, CheckRows(batch, last_rows));
       }
       if (existing_) HASHERY_RETURN_IF_ERROR(repeats.Add(batch));
       if (existing_ && existing_->description().size > 0) {
-        HASHERY_RETURN_IF_ERROR(TableConflicts(context_.invocation, *existing_).Check(batch));
+        HASHERY_RETURN_IF_ERROR(TableConflicts(invocation_, *existing_).Check(batch));
       }
-      count += batch.size();
+      records_ += batch.size();
     }
     HASHERY_RETURN_IF_ERROR(repeats.Finish());
     if (!rows_fit) LeaveRowsOut(absl::StrCat("the file's are not those of ", shards_, " shards"));
     progress_.Erase();
-    NoteBlankKeys(context_, reader);
+    NoteBlankKeys(reader);
     return absl::OkStatus();
   }
 
   // Whether each row is one of its key's shard. `last_rows` has each shard's so far, since rows
   // need only rise within a shard.
-  absl::StatusOr<bool> CheckRows(const Records& batch, int64_t records_before,
-                                 std::vector<int64_t>& last_rows) {
+  absl::StatusOr<bool> CheckRows(const Records& batch, std::vector<int64_t>& last_rows) {
     const std::span<const int64_t> rows = batch.rows->values<int64_t>();
     const std::span<const std::byte> keys = batch.keys.view().data;
     const int64_t key_bytes = spec_.key.bytes();
     for (int64_t i = 0; i < batch.size(); ++i) {
       const int64_t row = rows[i];
       if (row < 0 || row >= kMaxRows * shards_) {
-        return InvalidArgument(file_name_, ": record ", records_before + i + 1, ": got the row ",
-                               row, ", expected 0 to ", kMaxRows * shards_ - 1, "; ",
-                               kRenumberAdvice);
+        return InvalidArgument(file_name_, ": record ", records_ + i + 1, ": got the row ", row,
+                               ", expected 0 to ", kMaxRows * shards_ - 1, "; ", kRenumberAdvice);
       }
       const int shard = ShardOfKey(keys.subspan(i * key_bytes, key_bytes), shards_);
       if (row % shards_ != shard) return false;
@@ -191,25 +195,23 @@ class Import {
                        ", and ", file_name_, " starts at row ", lowest_row_,
                        "; run `hashery clear ", name_, "` first, or ", kRenumberAdvice));
     }
-    BatchLoader loader(context_.invocation, table, shards_);
+    BatchLoader loader(invocation_, table, shards_);
     absl::Status status = Fill(table, loader);
     if (status.ok()) return status;
     return WithLoadSoFar(
-        status,
-        absl::StrCat(
-            "the first ", Grouped(loader.loaded()), " of ", Counted(result_.counts.keys, "record"),
-            rows_rise_ ? "" : " by row", " went in",
-            loader.uncertain() == 0
-                ? ", and no others"
-                : absl::StrCat(", and the next ", Grouped(loader.uncertain()), " may have")));
+        status, absl::StrCat("the first ", Grouped(loader.loaded()), " of ",
+                             Counted(records_, "record"), rows_rise_ ? "" : " by row", " went in",
+                             loader.uncertain() == 0
+                                 ? ", and no others"
+                                 : absl::StrCat(", and the next ", Grouped(loader.uncertain()),
+                                                " may have")));
   }
 
   // Under a temporary name, so that nobody sees it half full.
   absl::Status FillNewTable() {
-    const Client& client = context_.client;
     const std::string suffix = absl::StrCat(".import-", absl::Hex(std::random_device()()));
     const std::string temporary = name_.substr(0, kMaxNameLength - suffix.size()) + suffix;
-    const absl::StatusOr<TableHandle> table = client.CreateTable(temporary, spec_);
+    const absl::StatusOr<TableHandle> table = client_.CreateTable(temporary, spec_);
     // Only shards can be created in part.
     if (!table.ok() && shards_ == 1) return table.status();
     absl::Status status = table.ok() ? FillWithoutLoss(*table) : table.status();
@@ -221,7 +223,7 @@ class Import {
                                                 temporary, " ", name_, "` ends the import"));
       }
     }
-    const absl::Status deleted = client.Delete(temporary);
+    const absl::Status deleted = client_.Delete(temporary);
     return WithOutcome(status, deleted.ok() || absl::IsNotFound(deleted)
                                    ? "nothing was imported"
                                    : absl::StrCat("a part may be left, which `hashery rm ",
@@ -230,7 +232,7 @@ class Import {
 
   // Keys that fitted in the exported table may be too many for one of other shards.
   absl::Status FillWithoutLoss(const TableHandle& table) {
-    BatchLoader loader(context_.invocation, table, shards_);
+    BatchLoader loader(invocation_, table, shards_);
     HASHERY_RETURN_IF_ERROR(Fill(table, loader));
     if (filled_.evicted == 0) return absl::OkStatus();
     return ResourceExhausted(
@@ -240,23 +242,22 @@ class Import {
   }
 
   absl::Status Fill(const TableHandle& table, BatchLoader& loader) {
-    const int64_t total = result_.counts.keys;
     HASHERY_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file_, spec_, options_));
     for (;;) {
-      HASHERY_RETURN_IF_ERROR(progress_.Show("importing", loader.loaded(), total, "records"));
+      HASHERY_RETURN_IF_ERROR(progress_.Show("importing", loader.loaded(), records_, "records"));
       HASHERY_ASSIGN_OR_RETURN(const Records batch,
                                rows_rise_ ? reader.Next(batch_size_) : NextSorted(loader.loaded()));
       if (batch.size() > 0) {
         HASHERY_RETURN_IF_ERROR(loader.Load(batch));
         continue;
       }
-      if (loader.loaded() != total) return FileChanged();
-      result_.counts.hits = loader.inserted();
+      if (loader.loaded() != records_) return FileChanged();
+      inserted_ = loader.inserted();
       if (batch.rows) {
         HASHERY_RETURN_IF_ERROR(
             table.ImportRows({batch.rows->view(), batch.keys.view()}, {.end_row = end_row_}));
       }
-      HASHERY_ASSIGN_OR_RETURN(filled_, context_.client.Describe(table.name()));
+      HASHERY_ASSIGN_OR_RETURN(filled_, client_.Describe(table.name()));
       // Unlike Describe, a call on the handle fails if the records have been lost meanwhile.
       return table.Size().status();
     }
@@ -269,17 +270,16 @@ class Import {
 
   void NoteHowItWent() {
     progress_.Erase();
-    const KeyCounts& counts = result_.counts;
-    if (result_.rows_kept && counts.hits < counts.keys) {
-      context_.remarks << "note: " << Counted(counts.keys - counts.hits, "record")
-                       << " repeated a key, which keeps its lowest row\n";
-    } else if (!result_.rows_kept && !context_.invocation.renumber) {
-      context_.remarks << "note: the table chose the rows, since " << why_new_rows_ << '\n';
+    if (rows_kept_ && inserted_ < records_) {
+      std::cerr << "note: " << Counted(records_ - inserted_, "record")
+                << " repeated a key, which keeps its lowest row\n";
+    } else if (!rows_kept_ && !invocation_.renumber) {
+      std::cerr << "note: the table chose the rows, since " << why_new_rows_ << '\n';
     }
     if (existing_ && filled_.evicted > existing_->description().evicted) {
-      context_.remarks << "warning: the table evicted "
-                       << Counted(filled_.evicted - existing_->description().evicted, "key")
-                       << " meanwhile, to stay within its --max-rows\n";
+      std::cerr << "warning: the table evicted "
+                << Counted(filled_.evicted - existing_->description().evicted, "key")
+                << " meanwhile, to stay within its --max-rows\n";
     }
   }
 
@@ -287,7 +287,8 @@ class Import {
     return InvalidArgument(file_name_, ": the file changed while it was being read");
   }
 
-  const Context& context_;
+  const Invocation& invocation_;
+  const Client& client_;
   const std::string name_;
   const std::string file_name_;
   const formats::RecordFile file_;
@@ -307,17 +308,31 @@ class Import {
   Records unsorted_;
   std::vector<int64_t> order_;
 
-  SessionInfo filled_;
-  ImportResult result_;
+  int64_t records_ = 0;  // In the file.
+  int64_t inserted_ = 0;
+  bool rows_kept_ = false;
+  SessionInfo filled_;  // The table after the import.
 };
+
+absl::Status RunImport(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(auto file, formats::RecordFile::Open(invocation.files.front()));
+  return Import(invocation, client, std::move(file)).Run();
+}
 
 }  // namespace
 
-absl::Status RunImport(const Context& context) {
-  HASHERY_ASSIGN_OR_RETURN(auto file, formats::RecordFile::Open(context.invocation.files.front()));
-  HASHERY_ASSIGN_OR_RETURN(const ImportResult result, Import(context, std::move(file)).Run());
-  context.printer.Imported(result);
-  return absl::OkStatus();
+CommandSpec TableImportCommand(Invocation& target) {
+  const Flag renumber = Switch(
+      "--renumber", "Leave the file's rows out, and insert its keys in order", target.renumber);
+  Flag durability = DurabilityFlag(target);
+  durability.help =
+      "For a missing table: sync, async, snapshot or none (default: the file's, or sync)";
+  return {"import", RunImport,
+          "Load a file of any size; an empty or missing table keeps the file's rows",
+          "hashery table import users users.safetensors\n"
+          "  hashery table import ids clicks.csv --key-column C1 --hex --skip-blank-keys",
+          WithRecords(target, {OnConflictFlag(target), IgnoreExtraFieldsFlag(target), renumber,
+                               durability})};
 }
 
 }  // namespace hashery::cli

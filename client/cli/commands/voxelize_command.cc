@@ -4,7 +4,10 @@
 #include "client/cli/commands/cloud_outputs.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/labels.h"
+#include "client/cli/flags/file_flags.h"
+#include "client/cli/printing/point_reports.h"
 #include "client/cli/printing/progress.h"
+#include "client/cli/printing/value_text.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/clouds/bounds.h"
@@ -69,16 +72,15 @@ void AppendValues(const TensorView& points, int64_t first, int64_t count, std::s
   }
 }
 
-absl::StatusOr<Clouds> ReadClouds(const Context& context) {
-  const Invocation& invocation = context.invocation;
-  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, context.client.Info());
+absl::StatusOr<Clouds> ReadClouds(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, client.Info());
   Clouds clouds;
   int64_t total = 0;
   for (const std::string& path : invocation.files) {
     HASHERY_ASSIGN_OR_RETURN(auto reader, formats::PointReader::Open(path, invocation.points));
     HASHERY_RETURN_IF_ERROR(
         WithContext(Admit(reader, invocation.voxelize, clouds), formats::DisplayName(path)));
-    Progress progress(context.remarks);
+    Progress progress;
     for (;;) {
       HASHERY_RETURN_IF_ERROR(
           progress.OfBytes("reading")(reader.bytes_read(), reader.bytes_total()));
@@ -94,7 +96,7 @@ absl::StatusOr<Clouds> ReadClouds(const Context& context) {
       }
     }
     progress.Erase();
-    PrintNotes(context, reader.notes());
+    PrintNotes(reader.notes());
     clouds.files.push_back(
         {path, total - clouds.row_splits.back(), std::ssize(reader.columns()), reader.withheld()});
     clouds.row_splits.push_back(total);
@@ -184,15 +186,58 @@ absl::Status WriteCloud(const std::string& path, const Invocation& invocation, c
   return outputs.Finish();
 }
 
-}  // namespace
+absl::Status PrintVoxelized(const Invocation& invocation, const Clouds& clouds,
+                            const VoxelizeReply& reply) {
+  const Json dropped = {{"non_finite_points", reply.dropped.non_finite_points},
+                        {"out_of_range_points", reply.dropped.out_of_range_points},
+                        {"max_voxels_points", reply.dropped.max_voxels_points},
+                        {"max_points_per_voxel_points", reply.dropped.max_points_per_voxel_points},
+                        {"voxels", reply.dropped.voxels}};
+  const Json json = {{"points", clouds.points.length()},
+                     {"voxels", reply.voxel_coords.length()},
+                     {"points_kept", reply.point_indices.length()},
+                     {"device", reply.device},
+                     {"grid_shape", reply.grid_shape},
+                     {"range_min", reply.range_min},
+                     {"dropped", WithWithheld(dropped, clouds.files)},
+                     {"files", FilesJson(clouds.files)},
+                     {"output", OrNull(invocation.output)},
+                     {"png", OrNull(invocation.png)}};
+  std::vector<Cells> lines = FileLines(clouds.files);
+  lines.push_back({"voxels", Grouped(reply.voxel_coords.length())});
+  lines.push_back({"points kept", Grouped(reply.point_indices.length())});
+  AddDroppedLines(reply.dropped, clouds.files, lines);
+  lines.push_back({"grid shape", absl::StrJoin(reply.grid_shape, " x ")});
+  lines.push_back({"device", reply.device});
+  const std::string written = WrittenFilesText(invocation);
+  if (!written.empty()) lines.push_back({"wrote", written});
+  return Print(invocation, json, Aligned(lines));
+}
 
-absl::Status RunVoxelize(const Context& context) {
-  const Invocation& invocation = context.invocation;
+absl::Status CheckVoxelize(const Invocation& invocation) {
   const VoxelizeSettings& settings = invocation.voxelize;
-  HASHERY_ASSIGN_OR_RETURN(const Clouds clouds, ReadClouds(context));
-  HASHERY_ASSIGN_OR_RETURN(
-      VoxelizeReply reply,
-      context.client.Voxelize(clouds.points.view(), settings, clouds.row_splits));
+  if (!settings.range_min.empty() && settings.range_min.size() != settings.voxel_size.size()) {
+    return InvalidArgument("--range: got ", 2 * settings.range_min.size(), " numbers, expected ",
+                           2 * settings.dims(), " for the ", settings.dims(),
+                           " axes of --voxel-size");
+  }
+  HASHERY_RETURN_IF_ERROR(CheckCloudOutputs(invocation));
+  if (settings.dense && !settings.max_points_per_voxel) {
+    return InvalidArgument("--dense needs --max-points, the length of each voxel");
+  }
+  if (settings.dense || settings.point_voxels) {
+    HASHERY_RETURN_IF_ERROR(
+        CheckExtension("--output", invocation.output, {".npz"},
+                       settings.dense ? " for --dense" : " for --point-voxels"));
+  }
+  return settings.Validate();
+}
+
+absl::Status RunVoxelize(const Invocation& invocation, const Client& client) {
+  const VoxelizeSettings& settings = invocation.voxelize;
+  HASHERY_ASSIGN_OR_RETURN(const Clouds clouds, ReadClouds(invocation, client));
+  HASHERY_ASSIGN_OR_RETURN(VoxelizeReply reply,
+                           client.Voxelize(clouds.points.view(), settings, clouds.row_splits));
   Tensor means;
   if (settings.means) {
     means = MeansWithLabels(reply, clouds.points, clouds.columns, settings.dims());
@@ -206,14 +251,55 @@ absl::Status RunVoxelize(const Context& context) {
     HASHERY_RETURN_IF_ERROR(WriteCloud(cloud_path, invocation, clouds, reply));
   }
   if (reply.dropped.voxels > 0) {
-    context.remarks << "warning: --max-voxels cut off " << reply.dropped.voxels << " of "
-                    << reply.dropped.voxels + reply.voxel_coords.length() << " voxels; "
-                    << (settings.convention == Convention::kMmcv
-                            ? "under mmcv it is those that the file reaches last that go\n"
-                            : "under open3d it is the top of the scene that goes\n");
+    std::cerr << "warning: --max-voxels cut off " << reply.dropped.voxels << " of "
+              << reply.dropped.voxels + reply.voxel_coords.length() << " voxels; "
+              << (settings.convention == Convention::kMmcv
+                      ? "under mmcv it is those that the file reaches last that go\n"
+                      : "under open3d it is the top of the scene that goes\n");
   }
-  context.printer.Voxelized(clouds.files, reply, {invocation.output, invocation.png});
-  return absl::OkStatus();
+  return PrintVoxelized(invocation, clouds, reply);
+}
+
+}  // namespace
+
+CommandSpec VoxelizeCommand(Invocation& target) {
+  VoxelizeSettings& settings = target.voxelize;
+  return {
+      "voxelize",
+      RunVoxelize,
+      "Group a point cloud's points by voxel",
+      "hashery voxelize scan.las --voxel-size 0.1 --means -o thinned.ply --png top.png\n"
+      "  hashery voxelize a.bin b.bin --voxel-size 0.05,0.05,0.1 --range=0,-40,-3,70.4,40,1 \\\n"
+      "      --max-points 5 --max-voxels 40000 --convention mmcv --dense -o voxels.npz",
+      WithPointLayout(
+          target,
+          {FileFlag(target, absl::StrCat(kPointFiles, ". Several make a batch"),
+                    Occurs::kOneOrMore),
+           {"--voxel-size", "X,Y,Z", "A voxel's edges; one number stands for three",
+            Parsed(settings.voxel_size, ParseVoxelSize), Occurs::kRequired},
+           {"--range",
+            "MIN,MAX",
+            "The lower corner, then the upper (default: every point)",
+            {[&settings](const auto& text) { return ParseRange(text, settings); }}},
+           {"--max-points", "N", "Keep the first N points of each voxel (default: all)",
+            Count(settings.max_points_per_voxel, 1)},
+           {"--max-voxels", "N", "Keep the first N voxels of each file (default: all)",
+            Count(settings.max_voxels, 1)},
+           {"--convention", "NAME", "Whose rule puts a point in a cell: open3d (default) or mmcv",
+            Word(settings.convention, ParseConvention, Convention::kMmcv)},
+           Switch("--dense", "Add each voxel's points, padded with zeros to --max-points",
+                  settings.dense),
+           Switch("--means",
+                  "Add each voxel's mean, which then stands for it in place of its centre",
+                  settings.means),
+           Switch("--point-voxels", "Add each point's voxel", settings.point_voxels),
+           Switch("--batch-index", "Put the file's number in front of each voxel's cell",
+                  settings.batch_index),
+           OutputFlag(target,
+                      "Write the arrays to .npz, or a point for each voxel to .ply or .pcd"),
+           PngFlag(target),
+           ColorMaxFlag(target)}),
+      CheckVoxelize};
 }
 
 }  // namespace hashery::cli

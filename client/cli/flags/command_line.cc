@@ -1,14 +1,16 @@
 // The one file that includes CLI11, which is slow to compile.
 
+#include "client/cli/flags/command_line.h"
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <array>
 #include <iostream>
 
 #include "absl/strings/escaping.h"
-#include "client/cli/flags/command_spec.h"
-#include "client/cli/flags/usage_rules.h"
+#include "client/cli/commands/commands.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/internal/version.h"
 
@@ -40,16 +42,26 @@ void AddFlag(CLI::App* app, const Flag& flag, Invocation& target) {
   }
 }
 
+absl::Status CheckStandardStreams(const Invocation& invocation) {
+  if (invocation.output == "-" && invocation.json) {
+    return InvalidArgument("--json and --output - both want standard output; leave one out");
+  }
+  const std::array others = {invocation.poses.path, invocation.poses.calibration};
+  if (std::ranges::count(invocation.files, "-") + std::ranges::count(others, "-") > 1) {
+    return InvalidArgument("standard input, \"-\", can be given only once");
+  }
+  return absl::OkStatus();
+}
+
 class CommandLine {
  public:
-  CommandLine() {
+  CommandLine(const CommandSpec& top, Invocation& target) : result_(target) {
     app_.set_version_flag("--version", "hashery " + Version(), "Print the version and exit");
-    const CommandSpec top = AllCommands(result_);
     app_.description(top.help);
     Build(&app_, top);
   }
 
-  std::variant<Invocation, ExitStatus> Parse(int argc, char** argv) {
+  std::variant<const CommandSpec*, ExitStatus> Parse(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -60,14 +72,14 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return WrongUsage(UnknownWord().value_or(absl::Utf8SafeCHexEscape(error.what())));
     }
-    if (!has_command_) {
+    if (command_ == nullptr) {
       std::cerr << app_.help();
       return ExitStatus::kWrongUsage;
     }
-    if (const absl::Status status = CheckTogether(result_); !status.ok()) {
-      return WrongUsage(status.message());
-    }
-    return result_;
+    absl::Status status = CheckStandardStreams(result_);
+    if (command_->check != nullptr) status.Update(command_->check(result_));
+    if (!status.ok()) return WrongUsage(status.message());
+    return command_;
   }
 
  private:
@@ -114,23 +126,65 @@ class CommandLine {
     for (const CommandSpec& subcommand : spec.subcommands) {
       Build(app->add_subcommand(subcommand.word, subcommand.help), subcommand);
     }
-    if (!spec.command) return;
-    app->callback([this, command = *spec.command] {
-      result_.command = command;
-      has_command_ = true;
-    });
+    if (spec.subcommands.empty()) app->callback([this, &spec] { command_ = &spec; });
   }
 
   CLI::App app_{"", "hashery"};
-  Invocation result_;
-  bool has_command_ = false;
+  Invocation& result_;
+  const CommandSpec* command_ = nullptr;
   const std::vector<Flag> global_flags_ = GlobalFlags(result_);
 };
 
 }  // namespace
 
-std::variant<Invocation, ExitStatus> ParseCommandLine(int argc, char** argv) {
-  return CommandLine().Parse(argc, argv);
+CommandSpec AllCommands(Invocation& target) {
+  std::vector<CommandSpec> commands = SessionCommands(target);
+  commands.insert(commands.end(),
+                  {TableCommands(target), GridCommands(target), VoxelizeCommand(target),
+                   TokenCommands(target), CompletionCommand(target)});
+  return Group("hashery", SessionKind::kUnknown, "Hash tables and voxels on a Hashery server",
+               "hashery table create users --key int64 --column embedding:float32x64\n"
+               "  hashery table insert users users.npz\n"
+               "  hashery backup users -o users.backup\n"
+               "  hashery voxelize scan.bin --voxel-size 0.1 -o voxels.npz\n"
+               "  hashery grid create map --voxel-size 0.1\n"
+               "  hashery grid insert map scan1.pcd scan2.pcd --poses poses.txt",
+               std::move(commands));
+}
+
+std::vector<Flag> GlobalFlags(Invocation& target) {
+  TlsOptions& tls = target.connect.tls;
+  return {
+      {"--server", "ADDRESS",
+       absl::StrCat("HOST:PORT or unix:PATH; for shards, several with commas between them\n"
+                    "(default: $HASHERY_SERVER, or ",
+                    kDefaultServerAddress, ")"),
+       Text(target.server)},
+      {"--transport", "NAME", "auto (default; same_host where it can be had), grpc or same_host",
+       Word(target.connect.transport, ParseTransportKind, TransportKind::kSameHost,
+            TransportKind::kAuto)},
+      {"--retry-time", "TIME", "How long to wait for a server that restarts (default: 30s)",
+       Parsed(target.connect.retry_time, ParseRetryTime)},
+      {"--token-file",
+       "FILE",
+       "A file that holds your token (default: the token in $HASHERY_TOKEN)",
+       {Parsed(target.connect.token, ReadTokenFile).store, Offer::kFiles}},
+      Switch("--tls", "Use TLS, as each --tls-* flag does. With none, $HASHERY_TLS* decide",
+             tls.enabled),
+      {"--tls-ca", "FILE", "Who signed the server's certificate (default: the system's roots)",
+       Path(tls.ca_file)},
+      {"--tls-cert", "FILE", "Your certificate, for mutual TLS", Path(tls.cert_file)},
+      {"--tls-key", "FILE", "Its key", Path(tls.key_file)},
+      {"--tls-server-name", "NAME", "The name in the server's certificate, if not the address's",
+       Text(tls.server_name)},
+      Switch("--insecure", "Let the token go without TLS to another host", target.connect.insecure),
+      Switch("--json", "Print one JSON value", target.json)};
+}
+
+std::variant<const CommandSpec*, ExitStatus> ParseCommandLine(int argc, char** argv,
+                                                              const CommandSpec& top,
+                                                              Invocation& target) {
+  return CommandLine(top, target).Parse(argc, argv);
 }
 
 }  // namespace hashery::cli

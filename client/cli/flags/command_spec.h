@@ -2,15 +2,26 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "client/cli/flags/flag_values.h"
 #include "client/cli/invocation.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 // The commands and their flags, as data that the parser, the help and completion are built from.
+// A command is one function, and one entry in a table of commands/:
+//
+//   absl::Status RunClear(const Invocation& invocation, const Client& client) {
+//     HASHERY_RETURN_IF_ERROR(client.Clear(invocation.name));
+//     return Print(invocation, {{"name", invocation.name}}, "cleared " + invocation.name);
+//   }
+//
+//   {"clear", RunClear, "Empty a session", "hashery clear users", {NameFlag(target)}}
+//
+// Each flag stores its value in a field of `target`, the Invocation that the function then gets.
 
 namespace hashery::cli {
 
@@ -34,23 +45,35 @@ struct Flag {
   Occurs occurs = Occurs::kOptional;
 };
 
+// The type of a command's function says whether to connect to a server first.
+using RunOnServer = absl::Status (*)(const Invocation&, const Client&);
+using RunLocally = absl::Status (*)(const Invocation&);
+
 struct CommandSpec {
-  std::optional<Command> command;  // Left out for a group of subcommands.
   std::string word;
+  std::variant<std::monostate, RunOnServer, RunLocally> run;  // A group has no function.
   std::string help;
   std::string examples;
   std::vector<Flag> flags;
+  // Refuses flags that do not go together, as wrong usage and before connecting. Optional.
+  absl::Status (*check)(const Invocation&) = nullptr;
+  // Set by Group.
   std::vector<CommandSpec> subcommands;
+  SessionKind kind = SessionKind::kUnknown;
 };
 
-// Their flags store into `target`.
-CommandSpec AllCommands(Invocation& target);
-// Every level takes these, so that they can stand anywhere.
-std::vector<Flag> GlobalFlags(Invocation& target);
-std::vector<CommandSpec> SessionCommands(Invocation& target);
-CommandSpec TableCommands(Invocation& target);
-CommandSpec GridCommands(Invocation& target);
-CommandSpec VoxelizeCommand(Invocation& target);
+// A word that only leads to commands, as `table` does. `kind` is that of the sessions that they
+// take, or kUnknown for any.
+inline CommandSpec Group(std::string word, SessionKind kind, std::string help, std::string examples,
+                         std::vector<CommandSpec> commands) {
+  for (CommandSpec& command : commands) {
+    if (command.subcommands.empty()) command.kind = kind;
+  }
+  return {.word = std::move(word),
+          .help = std::move(help),
+          .examples = std::move(examples),
+          .subcommands = std::move(commands)};
+}
 
 template <typename Value, typename Target>
 absl::Status Assign(absl::StatusOr<Value> value, Target& target) {
@@ -59,8 +82,19 @@ absl::Status Assign(absl::StatusOr<Value> value, Target& target) {
 }
 
 template <typename Target, typename Value>
-Reader Parsed(Target& target, absl::StatusOr<Value> (*parse)(absl::string_view)) {
-  return {[parse, &target](const auto& text) { return Assign(parse(text), target); }};
+Reader Parsed(Target& target, absl::StatusOr<Value> (*parse)(absl::string_view),
+              std::vector<std::string> words_to_offer = {}) {
+  return {[parse, &target](const auto& text) { return Assign(parse(text), target); }, Offer::kWords,
+          std::move(words_to_offer)};
+}
+
+// For a value that must be one of `words`. An error calls it `what`.
+inline Reader OneOf(std::string& target, const char* what, std::vector<absl::string_view> words) {
+  const auto store = [&target, what, words](const std::string& text) {
+    target = text;
+    return ParseWord<int>(what, words, text).status();
+  };
+  return {store, Offer::kWords, {words.begin(), words.end()}};
 }
 
 // For an enumeration whose values run from `first` to `last`.

@@ -6,16 +6,16 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/flags/command_spec.h"
-#include "client/cli/printing/session_text.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/flags/command_line.h"
+#include "client/cli/printing/session_reports.h"
 #include "engine/core/internal/names.h"
 #include "shell_scripts.h"
 
 namespace hashery::cli {
 namespace {
 
-constexpr std::array<absl::string_view, 3> kShellNames = {"bash", "zsh", "fish"};
-// The user's keyboard waits for the server.
+// Short, since the user's shell is blocked until the server answers.
 constexpr std::chrono::milliseconds kPatienceAtTab{1000};
 
 bool IsPositional(const Flag& flag) { return flag.names.front() != '-'; }
@@ -112,8 +112,7 @@ class Completer {
     const absl::StatusOr<Client> client = Client::Connect(given_.server, options);
     if (!client.ok()) return;
     for (const SessionInfo& session : client->List().value_or(std::vector<SessionInfo>())) {
-      if (IsForTables(*command_->command) && session.kind != SessionKind::kTable) continue;
-      if (IsForGrids(*command_->command) && session.kind != SessionKind::kGrid) continue;
+      if (command_->kind != SessionKind::kUnknown && session.kind != command_->kind) continue;
       // A shell puts these on the command line, so nothing but a name may pass.
       if (ValidateName("name", session.name).ok()) Add(session.name, KindName(session.kind));
     }
@@ -129,16 +128,23 @@ class Completer {
   std::vector<std::string> lines_;
 };
 
-}  // namespace
-
-absl::string_view Name(Shell shell) { return kShellNames.at(static_cast<int>(shell) - 1); }
-
-absl::StatusOr<Shell> ParseShell(absl::string_view name) {
-  return ParseWord<Shell>("shell", kShellNames, name);
+absl::Status RunCompletion(const Invocation& invocation) {
+  const std::string& shell = invocation.shell;
+  const char* script = shell == "bash" ? kBashScript : shell == "zsh" ? kZshScript : kFishScript;
+  return Print(invocation, {{"shell", shell}, {"script", script}}, script);
 }
 
-absl::string_view CompletionScript(Shell shell) {
-  return std::array{kBashScript, kZshScript, kFishScript}.at(static_cast<int>(shell) - 1);
+}  // namespace
+
+CommandSpec CompletionCommand(Invocation& target) {
+  return {"completion",
+          RunCompletion,
+          "Print a script that completes commands, flags and names in your shell",
+          "source <(hashery completion bash)    # in ~/.bashrc\n"
+          "  source <(hashery completion zsh)     # in ~/.zshrc, after compinit\n"
+          "  hashery completion fish > ~/.config/fish/completions/hashery.fish",
+          {{"SHELL", "", "bash, zsh or fish", OneOf(target.shell, "shell", {"bash", "zsh", "fish"}),
+            Occurs::kRequired}}};
 }
 
 void Complete(std::vector<std::string> words, std::ostream& out) {

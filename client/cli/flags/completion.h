@@ -1,23 +1,15 @@
 #pragma once
 
-#include <cstdint>
 #include <ostream>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 // Shell completion. The scripts in shells/ know no command: at each Tab they run
 // `hashery __complete WORD...`, which answers from the table that the parser is built from.
 
 namespace hashery::cli {
-
-enum class Shell : uint8_t { kBash = 1, kZsh, kFish };
-
-absl::string_view Name(Shell shell);
-absl::StatusOr<Shell> ParseShell(absl::string_view name);
-absl::string_view CompletionScript(Shell shell);
 
 inline constexpr absl::string_view kCompleteCommand = "__complete";
 

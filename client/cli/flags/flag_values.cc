@@ -3,9 +3,11 @@
 #include <cmath>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/transport/credentials.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
@@ -97,6 +99,12 @@ absl::StatusOr<int64_t> ParseMemoryLimit(absl::string_view text) {
   HASHERY_ASSIGN_OR_RETURN(const int64_t bytes, ParseByteSize(text));
   if (bytes > 0) return bytes;
   return InvalidArgument("got ", Quoted(text), ", expected more than 0; leave it out for no limit");
+}
+
+absl::StatusOr<std::string> ReadTokenFile(absl::string_view path) {
+  HASHERY_ASSIGN_OR_RETURN(std::string token, internal::ReadSecretFile(std::string(path)));
+  if (absl::StripAsciiWhitespace(token).empty()) return InvalidArgument("the file is empty");
+  return token;
 }
 
 absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text) {

@@ -21,6 +21,9 @@ absl::StatusOr<int64_t> ParseCount(absl::string_view text, int64_t least, int64_
 // Bytes, from "4096", "512MB" or "1.5GiB".
 absl::StatusOr<int64_t> ParseMemoryLimit(absl::string_view text);
 
+// The contents of the file, which must not be empty.
+absl::StatusOr<std::string> ReadTokenFile(absl::string_view path);
+
 // Seconds, from "90", "500ms", "90s", "15m", "1.5h" or "7d".
 absl::StatusOr<double> ParseTimeToLive(absl::string_view text);
 absl::StatusOr<std::chrono::milliseconds> ParseRetryTime(absl::string_view text);

@@ -1,5 +1,7 @@
 #include "client/cli/printing/advice.h"
 
+#include <algorithm>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
@@ -7,9 +9,8 @@ namespace hashery::cli {
 namespace {
 
 // For a session that exists, and is not what the command needs, or is at a limit.
-std::string AboutSession(const absl::Status& status, const Invocation& invocation,
+std::string AboutSession(const absl::Status& status, const std::string& name, SessionKind needed,
                          const Client& client) {
-  const std::string& name = invocation.name;
   const absl::StatusOr<SessionInfo> session = client.Describe(name);
   if (!session.ok()) return "";
   if (session->out_of_service && client.shard_count() > 1) {
@@ -23,10 +24,10 @@ std::string AboutSession(const absl::Status& status, const Invocation& invocatio
                         " FILE --replace` puts a backup in its place, and `hashery rm ", name,
                         "` deletes it.\n");
   }
-  if (session->kind == SessionKind::kGrid && IsForTables(invocation.command)) {
+  if (session->kind == SessionKind::kGrid && needed == SessionKind::kTable) {
     return "`hashery grid --help` lists the commands for grids.\n";
   }
-  if (session->kind == SessionKind::kTable && IsForGrids(invocation.command)) {
+  if (session->kind == SessionKind::kTable && needed == SessionKind::kGrid) {
     return "`hashery table --help` lists the commands for tables.\n";
   }
   if (!absl::IsResourceExhausted(status)) return "";
@@ -36,9 +37,12 @@ std::string AboutSession(const absl::Status& status, const Invocation& invocatio
 
 }  // namespace
 
-std::string Advice(const absl::Status& status, const Invocation& invocation, const Client* client) {
-  const Command command = invocation.command;
-  if (command == Command::kCheck) {
+std::string Advice(const absl::Status& status, const CommandSpec& command,
+                   const Invocation& invocation, const Client* client) {
+  const auto takes = [&](const char* flag) {
+    return std::ranges::count(command.flags, flag, &Flag::names) > 0;
+  };
+  if (std::holds_alternative<RunLocally>(command.run)) {
     if (!absl::IsDataLoss(status)) return "";
     return "Nothing was changed. `hashery restore NAME FILE --replace` replaces a session with a "
            "sound backup.\n";
@@ -61,19 +65,19 @@ std::string Advice(const absl::Status& status, const Invocation& invocation, con
   if (client == nullptr || invocation.name.empty()) return "";
   if (absl::IsNotFound(status)) {
     return absl::StrCat("`hashery ls` lists the sessions, and `hashery ",
-                        IsForGrids(command) ? "grid" : "table", " create` makes one.\n");
+                        command.kind == SessionKind::kGrid ? "grid" : "table",
+                        " create` makes one.\n");
   }
-  if (command == Command::kRename || command == Command::kRestore) {
+  if (takes("--replace")) {
     return absl::IsAlreadyExists(status) ? "Pass --replace to delete it in the same step.\n" : "";
   }
-  if (absl::IsAlreadyExists(status) &&
-      (command == Command::kTableCreate || command == Command::kGridCreate)) {
+  if (absl::IsAlreadyExists(status) && takes("--exist-ok")) {
     return absl::StrCat(invocation.create.exist_ok ? "Choose another name" : "Pass --exist-ok",
                         ", or delete it with `hashery rm ", invocation.name, "`.\n");
   }
   if (absl::IsFailedPrecondition(status) || absl::IsDataLoss(status) ||
       absl::IsResourceExhausted(status)) {
-    return AboutSession(status, invocation, *client);
+    return AboutSession(status, invocation.name, command.kind, *client);
   }
   return "";
 }

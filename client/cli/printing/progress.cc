@@ -4,6 +4,7 @@
 
 #include <array>
 #include <csignal>
+#include <iostream>
 
 #include "client/cli/printing/value_text.h"
 
@@ -30,7 +31,7 @@ void HandleStopSignals(void (*handler)(int)) {
 
 }  // namespace
 
-Progress::Progress(std::ostream& out) : out_(out), is_terminal_(isatty(STDERR_FILENO) != 0) {
+Progress::Progress() : is_terminal_(isatty(STDERR_FILENO) != 0) {
   HandleStopSignals([](int) { interrupted = 1; });
 }
 
@@ -46,13 +47,13 @@ absl::Status Progress::Show(absl::string_view verb, int64_t done, int64_t total,
   if (!is_terminal_ || (is_shown_ && now - shown_at_ < kRedrawInterval)) return absl::OkStatus();
   is_shown_ = true;
   shown_at_ = now;
-  out_ << kEraseLine << verb << ' ' << Grouped(done);
+  std::cerr << kEraseLine << verb << ' ' << Grouped(done);
   if (total > 0 && done <= total) {
-    out_ << " of " << Grouped(total) << ' ' << unit << " (" << 100 * done / total << "%)";
+    std::cerr << " of " << Grouped(total) << ' ' << unit << " (" << 100 * done / total << "%)";
   } else {
-    out_ << ' ' << unit;
+    std::cerr << ' ' << unit;
   }
-  out_.flush();
+  std::cerr.flush();
   return absl::OkStatus();
 }
 
@@ -66,11 +67,11 @@ std::function<absl::Status(int64_t, int64_t)> Progress::OfBytes(const char* verb
 void Progress::Announce(absl::string_view work) {
   HandleStopSignals(SIG_DFL);
   is_shown_ = is_terminal_;
-  if (is_shown_) out_ << kEraseLine << work << std::flush;
+  if (is_shown_) std::cerr << kEraseLine << work << std::flush;
 }
 
 void Progress::Erase() {
-  if (is_shown_) out_ << kEraseLine << std::flush;
+  if (is_shown_) std::cerr << kEraseLine << std::flush;
   is_shown_ = false;
 }
 

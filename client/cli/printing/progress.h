@@ -3,19 +3,18 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <ostream>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
 namespace hashery::cli {
 
-// Accompanies long work. If standard error is a terminal, it keeps one line there up to date. While
+// Shows the progress of long work, on one line of standard error if that is a terminal. While
 // it exists, a first SIGINT, SIGTERM or SIGHUP comes out of Show as kCancelled, so that the work
 // can clean up after itself; a second ends the process.
 class Progress {
  public:
-  explicit Progress(std::ostream& out);
+  Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -26,11 +25,10 @@ class Progress {
   std::function<absl::Status(int64_t done, int64_t total)> OfBytes(const char* verb);
   // For work that reports nothing. A signal then ends the process at once.
   void Announce(absl::string_view work);
-  // Makes way for other output.
+  // Clears the line, before other output.
   void Erase();
 
  private:
-  std::ostream& out_;
   const bool is_terminal_;
   bool is_shown_ = false;
   std::chrono::steady_clock::time_point shown_at_;

@@ -1,0 +1,402 @@
+#include "client/cli/printing/session_reports.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/printing/value_text.h"
+#include "client/formats/bytes/file_format.h"
+#include "client/formats/text/spec_text.h"
+#include "engine/core/internal/byte_size.h"
+
+namespace hashery::cli {
+namespace {
+
+using formats::FormatNumber;
+
+template <typename Range, typename Format>
+std::string Joined(const Range& items, Format format, absl::string_view separator = ", ") {
+  if (items.empty()) return "none";
+  return absl::StrJoin(items, separator,
+                       [&](std::string* text, const auto& item) { *text += format(item); });
+}
+
+std::string EdgesText(const Position& edges) {
+  if (edges[0] == edges[1] && edges[1] == edges[2]) return FormatNumber(edges[0]);
+  return Joined(edges, FormatNumber, ",");
+}
+
+std::string LimitText(int64_t limit) { return limit == 0 ? "no limit" : Grouped(limit); }
+
+std::string SizeCell(const SessionInfo& session) {
+  return session.out_of_service ? "out of service" : Grouped(session.size);
+}
+
+std::string MemoryLimitText(int64_t bytes) {
+  return bytes == 0 ? "no limit" : FormatByteSize(bytes);
+}
+
+// In hex, since a reader of JSON would round the number.
+std::string TableIdText(const Shard& shard) {
+  return absl::StrCat(absl::Hex(shard.table_id, absl::kZeroPad16));
+}
+
+std::string WorkText(const Counters& counters) {
+  return absl::StrCat(Counted(counters.requests, "request"), " in ",
+                      Counted(counters.launches, "launch", "es"), ", with ",
+                      Counted(counters.elements, "element"));
+}
+
+std::string DroppedText(const Counters& counters) {
+  return absl::StrCat(Counted(counters.dropped, "request"), ", cancelled or expired");
+}
+
+std::string DiskWorkText(const Counters& counters) {
+  return absl::StrCat(Counted(counters.log_syncs, "log sync"), " and ",
+                      Counted(counters.snapshots, "snapshot"));
+}
+
+std::string MemoryText(const ServerInfo& info) {
+  return absl::StrCat(FormatByteSize(info.memory_bytes), " of ",
+                      FormatByteSize(info.memory_limit_bytes));
+}
+
+std::string StateText(const SessionReport& report) {
+  if (!report.status.ok()) return std::string(report.status.message());
+  if (report.torn_bytes == 0) return "ok";
+  return absl::StrCat("ok; the next start drops ", FormatByteSize(report.torn_bytes),
+                      " of unfinished writes");
+}
+
+std::vector<Cells> DefinitionLines(const TableSpec& table) {
+  return {{"key", formats::FormatKey(table)},
+          {"columns", Joined(table.columns, formats::FormatColumn)},
+          {"index", std::string(Name(table.index))},
+          {"max rows", LimitText(table.max_rows)},
+          {"when full", std::string(Name(table.when_full))},
+          {"memory limit", MemoryLimitText(table.memory_limit_bytes)},
+          {"ttl", table.ttl_seconds == 0 ? "none" : FormatNumber(table.ttl_seconds) + "s"},
+          {"reuse rows", table.reuse_rows ? "yes" : "no"},
+          {"durability", std::string(Name(table.durability))}};
+}
+
+std::vector<Cells> DefinitionLines(const GridSpec& grid) {
+  return {{"voxel size", EdgesText(grid.voxel_size)},
+          {"origin", Joined(grid.origin, FormatNumber, ",")},
+          {"features", Joined(grid.features, formats::FormatFeature)},
+          {"index", std::string(Name(grid.index))},
+          {"max voxels", LimitText(grid.max_voxels)},
+          {"memory limit", MemoryLimitText(grid.memory_limit_bytes)},
+          {"durability", std::string(Name(grid.durability))}};
+}
+
+std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
+  std::vector<Cells> lines = {
+      {"NAME", "KIND", "SIZE", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
+  for (const SessionInfo& session : sessions) {
+    const Shard& place = session.table.shard;
+    Cells line = {session.name, place.is_whole() ? KindName(session.kind) : place.ToString(),
+                  SizeCell(session), FormatByteSize(session.memory_bytes),
+                  FormatByteSize(session.disk_bytes)};
+    if (session.kind == SessionKind::kTable) {
+      line.insert(line.end(),
+                  {std::string(Name(session.table.durability)), formats::FormatKey(session.table),
+                   Joined(session.table.columns, formats::FormatColumn)});
+    } else if (session.kind == SessionKind::kGrid) {
+      line.insert(line.end(), {std::string(Name(session.grid.durability)),
+                               "cells of " + EdgesText(session.grid.voxel_size),
+                               Joined(session.grid.features, formats::FormatFeature)});
+    }
+    line.resize(lines.front().size(), "-");
+    lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+std::vector<Cells> DescribeLines(const SessionInfo& session) {
+  std::vector<Cells> lines = {{"name", session.name}, {"kind", KindName(session.kind)}};
+  const auto add = [&](const std::vector<Cells>& more) {
+    lines.insert(lines.end(), more.begin(), more.end());
+  };
+  if (const Shard& place = session.table.shard; !place.is_whole()) {
+    add({Cells{"place", place.ToString()}, Cells{"table id", TableIdText(place)}});
+  }
+  if (session.kind == SessionKind::kTable) add(DefinitionLines(session.table));
+  if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
+  if (!session.problem.empty()) add({Cells{"problem", session.problem}});
+  if (!session.warning.empty()) add({Cells{"warning", session.warning}});
+  if (session.out_of_service) {
+    add({Cells{"disk", FormatByteSize(session.disk_bytes)}});
+    return lines;
+  }
+  add({{"size", Grouped(session.size)},
+       {"version", Grouped(session.version)},
+       {"capacity", Grouped(session.capacity)},
+       {"end row", Grouped(session.end_row)}});
+  if (session.kind == SessionKind::kTable) {
+    add({Cells{"evicted", Grouped(session.evicted)}, Cells{"expired", Grouped(session.expired)}});
+  }
+  add({{"memory", FormatByteSize(session.memory_bytes)},
+       {"disk", FormatByteSize(session.disk_bytes)},
+       {"work", WorkText(session.counters)},
+       {"dropped", DroppedText(session.counters)},
+       {"disk work", DiskWorkText(session.counters)}});
+  return lines;
+}
+
+std::vector<Cells> ProbeLines(const TableStats& stats) {
+  constexpr int kLongestCountedProbe = 32;
+  constexpr double kFullBar = 40;
+  std::vector<Cells> lines = {{"READS", "KEYS", "SHARE"}};
+  for (int reads = 1; reads <= std::ssize(stats.probe_lengths); ++reads) {
+    const int64_t keys = stats.probe_lengths[reads - 1];
+    const double share = static_cast<double>(keys) / static_cast<double>(stats.size);
+    const std::string bar(static_cast<size_t>(std::ceil(share * kFullBar)), '#');
+    lines.push_back({absl::StrCat(reads, reads == kLongestCountedProbe ? "+" : ""), Grouped(keys),
+                     absl::StrFormat("%5.1f%%%s%s", 100 * share, bar.empty() ? "" : "  ", bar)});
+  }
+  return lines;
+}
+
+Json ToJson(const Counters& counters) {
+  return {{"requests", counters.requests},   {"launches", counters.launches},
+          {"elements", counters.elements},   {"log_syncs", counters.log_syncs},
+          {"snapshots", counters.snapshots}, {"dropped", counters.dropped}};
+}
+
+Json ToJson(const Usage& usage) {
+  return {{"queued_bytes", usage.queued_bytes},
+          {"streams", usage.streams},
+          {"sockets", usage.sockets},
+          {"buffers", usage.buffers},
+          {"buffer_bytes", usage.buffer_bytes},
+          {"kept_result_bytes", usage.kept_result_bytes},
+          {"calls", usage.calls},
+          {"connections", usage.connections},
+          {"descriptors", usage.descriptors}};
+}
+
+Json ToJson(const TensorType& type) {
+  return {{"dtype", std::string(Name(type.dtype))}, {"shape", type.shape}};
+}
+
+Json ToJson(const TableSpec& table) {
+  Json columns = Json::array();
+  for (const ColumnSpec& column : table.columns) {
+    columns.push_back(Json::object({{"name", column.name}}));
+    columns.back().update(ToJson(column.type));
+    const std::string value = formats::FormatDefault(column.default_value);
+    if (!value.empty()) columns.back()["default"] = value;
+  }
+  return {{"key",
+           table.string_keys ? Json{{"dtype", "string"}, {"shape", Shape()}} : ToJson(table.key)},
+          {"columns", columns},
+          {"index", std::string(Name(table.index))},
+          {"max_rows", OrNull(table.max_rows)},
+          {"when_full", std::string(Name(table.when_full))},
+          {"memory_limit_bytes", OrNull(table.memory_limit_bytes)},
+          {"ttl_seconds", OrNull(table.ttl_seconds)},
+          {"reuse_rows", table.reuse_rows},
+          {"durability", std::string(Name(table.durability))}};
+}
+
+Json ToJson(const GridSpec& grid) {
+  Json features = Json::array();
+  for (const auto& [name, rule] : grid.features) {
+    features.push_back({{"name", name}, {"rule", std::string(Name(rule))}});
+  }
+  return {{"voxel_size", grid.voxel_size},
+          {"origin", grid.origin},
+          {"features", features},
+          {"index", std::string(Name(grid.index))},
+          {"max_voxels", OrNull(grid.max_voxels)},
+          {"memory_limit_bytes", OrNull(grid.memory_limit_bytes)},
+          {"durability", std::string(Name(grid.durability))}};
+}
+
+Json ToJson(const ServerState& server) {
+  const auto& [address, transport, info] = server;
+  return {{"server", address},
+          {"transport", std::string(Name(transport))},
+          {"version", info.version},
+          {"device", info.device},
+          {"device_description", info.device_description},
+          {"memory_bytes", info.memory_bytes},
+          {"memory_limit_bytes", info.memory_limit_bytes},
+          {"session_memory_limit_bytes", OrNull(info.session_memory_limit_bytes)},
+          {"max_message_bytes", info.max_message_bytes},
+          {"sessions", info.sessions},
+          {"usage", ToJson(info.usage)},
+          {"limits", ToJson(info.limits)},
+          {"warning", OrNull(info.warning)},
+          {"counters", ToJson(info.counters)}};
+}
+
+Json ToJson(const ShardState& shard) {
+  Json json = Json::object({{"server", shard.address}});
+  json.update(cli::ToJson(shard.session));
+  return json;
+}
+
+// Adds each shard's own report to that of the whole.
+template <typename State>
+Json WithShards(Json whole, const std::vector<State>& shards) {
+  for (const State& shard : shards) whole["shards"].push_back(ToJson(shard));
+  return whole;
+}
+
+// The table of shards that ends a report. Empty if `lines` is only the header.
+std::string ShardsText(const std::vector<Cells>& lines) {
+  return lines.size() == 1 ? "" : "\n" + Aligned(lines);
+}
+
+}  // namespace
+
+std::string KindName(SessionKind kind) {
+  if (kind == SessionKind::kUnknown) return "unknown";
+  return kind == SessionKind::kTable ? "table" : "grid";
+}
+
+std::string SizeText(const SessionInfo& session) {
+  return Counted(session.size, session.kind == SessionKind::kGrid ? "voxel" : "key");
+}
+
+Json ToJson(const SessionInfo& session) {
+  Json json = {{"name", session.name}, {"kind", KindName(session.kind)}, {"size", session.size}};
+  if (const Shard& place = session.table.shard; !place.is_whole()) {
+    json["shard"] = {
+        {"index", place.index}, {"count", place.count}, {"table_id", TableIdText(place)}};
+  }
+  if (session.kind == SessionKind::kTable) json.update(ToJson(session.table));
+  if (session.kind == SessionKind::kGrid) json.update(ToJson(session.grid));
+  json.update({{"capacity", session.capacity},
+               {"end_row", session.end_row},
+               {"evicted", session.evicted},
+               {"expired", session.expired},
+               {"memory_bytes", session.memory_bytes},
+               {"disk_bytes", session.disk_bytes},
+               {"problem", OrNull(session.problem)},
+               {"out_of_service", session.out_of_service},
+               {"warning", OrNull(session.warning)},
+               {"version", session.version},
+               {"counters", ToJson(session.counters)}});
+  return json;
+}
+
+absl::Status PrintInfo(const Invocation& invocation, const ServerState& total,
+                       const std::vector<ServerState>& shards) {
+  const auto& [address, transport, info] = total;
+  const auto size_of = [&server = total.info](int64_t Usage::* field) {
+    return FormatByteSize(server.usage.*field) + " of " + FormatByteSize(server.limits.*field);
+  };
+  const auto count_of = [&server = total.info](int64_t Usage::* field) {
+    return Grouped(server.usage.*field) + " of " + Grouped(server.limits.*field);
+  };
+  std::string text =
+      Aligned({{"server", address},
+               {"transport", std::string(Name(transport))},
+               {"version", info.version},
+               {"device", absl::StrCat(info.device, " (", info.device_description, ")")},
+               {"memory", MemoryText(info)},
+               {"session limit", MemoryLimitText(info.session_memory_limit_bytes)},
+               {"message limit", FormatByteSize(info.max_message_bytes)},
+               {"sessions", Grouped(info.sessions)},
+               {"queued", size_of(&Usage::queued_bytes)},
+               {"kept results", size_of(&Usage::kept_result_bytes)},
+               {"calls", count_of(&Usage::calls)},
+               {"connections", count_of(&Usage::connections)},
+               {"descriptors", count_of(&Usage::descriptors)},
+               {"streams", count_of(&Usage::streams)},
+               {"sockets", count_of(&Usage::sockets)},
+               {"buffers",
+                absl::StrCat(count_of(&Usage::buffers), " (", size_of(&Usage::buffer_bytes), ")")},
+               {"work", WorkText(info.counters)},
+               {"dropped", DroppedText(info.counters)},
+               {"disk work", DiskWorkText(info.counters)}});
+  if (!info.warning.empty()) absl::StrAppend(&text, "\nwarning: ", info.warning, "\n");
+  std::vector<Cells> lines = {{"SHARD", "SERVER", "TRANSPORT", "DEVICE", "MEMORY"}};
+  for (const ServerState& shard : shards) {
+    lines.push_back({absl::StrCat(lines.size() - 1), shard.address,
+                     std::string(Name(shard.transport)), shard.info.device,
+                     MemoryText(shard.info)});
+  }
+  return Print(invocation, WithShards(ToJson(total), shards), text + ShardsText(lines));
+}
+
+absl::Status PrintDescription(const Invocation& invocation, const SessionInfo& session,
+                              const std::vector<ShardState>& shards) {
+  std::vector<Cells> lines = {{"SHARD", "SERVER", "SIZE", "MEMORY", "DISK"}};
+  for (const auto& [address, shard] : shards) {
+    lines.push_back({absl::StrCat(lines.size() - 1), address, SizeCell(shard),
+                     FormatByteSize(shard.memory_bytes), FormatByteSize(shard.disk_bytes)});
+  }
+  return Print(invocation, WithShards(ToJson(session), shards),
+               Aligned(DescribeLines(session)) + ShardsText(lines));
+}
+
+absl::Status PrintList(const Invocation& invocation, const std::vector<SessionInfo>& sessions) {
+  // Only the form that is asked for is made, since there may be thousands of sessions.
+  if (invocation.json) {
+    Json json = Json::array();
+    for (const SessionInfo& session : sessions) json.push_back(ToJson(session));
+    return Print(invocation, json, "");
+  }
+  std::string text = Aligned(ListLines(sessions));
+  for (const SessionInfo& session : sessions) {
+    if (!session.problem.empty()) text += "\n" + session.name + ": " + session.problem + "\n";
+    if (!session.warning.empty())
+      text += "\n" + session.name + ": warning: " + session.warning + "\n";
+  }
+  return Print(invocation, {}, text);
+}
+
+absl::Status PrintStats(const Invocation& invocation, const TableStats& stats,
+                        bool with_probe_lengths) {
+  Json json = {{"name", invocation.name},
+               {"index", std::string(Name(stats.index))},
+               {"size", stats.size},
+               {"capacity", stats.capacity},
+               {"end_row", stats.end_row},
+               {"load", stats.load},
+               {"index_bytes", stats.index_bytes},
+               {"row_bytes", stats.row_bytes},
+               {"evicted", stats.evicted},
+               {"expired", stats.expired}};
+  if (with_probe_lengths) json["probe_lengths"] = stats.probe_lengths;
+  std::string text = Aligned({{"name", invocation.name},
+                              {"index", std::string(Name(stats.index))},
+                              {"size", Grouped(stats.size)},
+                              {"capacity", Grouped(stats.capacity)},
+                              {"end row", Grouped(stats.end_row)},
+                              {"load", absl::StrFormat("%.3f", stats.load)},
+                              {"index memory", FormatByteSize(stats.index_bytes)},
+                              {"row memory", FormatByteSize(stats.row_bytes)},
+                              {"evicted", Grouped(stats.evicted)},
+                              {"expired", Grouped(stats.expired)}});
+  if (with_probe_lengths && stats.size > 0) text += "\n" + Aligned(ProbeLines(stats));
+  return Print(invocation, json, text);
+}
+
+absl::Status PrintCheck(const Invocation& invocation, const std::vector<SessionReport>& reports) {
+  const std::string& path = invocation.files.front();
+  Json sessions = Json::array();
+  std::vector<Cells> lines = {{"NAME", "KIND", "SIZE", "DISK", "STATE"}};
+  for (const SessionReport& report : reports) {
+    lines.push_back({formats::DisplayName(report.name.empty() ? path : report.name),
+                     KindName(report.kind), report.status.ok() ? Grouped(report.size) : "-",
+                     FormatByteSize(report.disk_bytes), StateText(report)});
+    sessions.push_back({{"name", OrNull(report.name)},
+                        {"path", report.path},
+                        {"kind", KindName(report.kind)},
+                        {"size", report.size},
+                        {"disk_bytes", report.disk_bytes},
+                        {"torn_bytes", report.torn_bytes},
+                        {"problem", OrNull(std::string(report.status.message()))}});
+  }
+  const bool ok = std::ranges::all_of(reports, &absl::Status::ok, &SessionReport::status);
+  return Print(invocation, {{"path", path}, {"ok", ok}, {"sessions", sessions}}, Aligned(lines));
+}
+
+}  // namespace hashery::cli
