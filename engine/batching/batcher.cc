@@ -36,59 +36,60 @@ Batcher::Batcher(const BatcherOptions& options, std::function<void()> end_turn)
 
 void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, const Caller& caller) {
   if (caller.admit) {
-    if (const absl::Status room = caller.admit(job->cost().bytes); !room.ok())
-      return job->Refuse(room);
+    if (const absl::Status admitted = caller.admit(job->cost().bytes); !admitted.ok())
+      return job->Refuse(admitted);
   }
   Queue::Entry entry{std::move(job), caller.check_still_waiting};
-  Lock lock(mutex_);
-  if (const absl::Status room = CheckRoom(*queue, *entry.job, caller); !room.ok()) {
-    lock.unlock();
-    return entry.job->Refuse(room);
+  mutex_.Lock();
+  if (const absl::Status admitted = CheckCapacity(*queue, *entry.job, caller); !admitted.ok()) {
+    mutex_.Unlock();
+    return entry.job->Refuse(admitted);
   }
   if (const std::optional<Lane> lane = LaneToLend(*queue, *entry.job, caller.lends)) {
     Batch alone;
     alone.push_back(std::move(entry));
-    RunTurn(lock, *lane, queue, std::move(alone));
+    RunTurn(*lane, queue, std::move(alone));
   } else {
     entry.queued_at = std::chrono::steady_clock::now();
     queue->bytes_ += entry.job->cost().bytes;
     queue->entries_.push_back(std::move(entry));
     if (queue->entries_.size() == 1) waiting_.push_back(std::move(queue));
   }
-  WakeAWorker(lock);
+  UnlockAndWakeAWorker();
 }
 
 void Batcher::Stop() {
-  Lock lock(mutex_);
+  mutex_.Lock();
   stopping_ = true;
-  WakeAWorker(lock);
+  UnlockAndWakeAWorker();
   for (Worker& each : workers_) {
     if (each.thread.joinable()) each.thread.join();
   }
 }
 
 void Batcher::Work(Lane lane) {
-  Lock lock(mutex_);
+  mutex_.Lock();
   while (true) {
-    worker(lane).wake.wait(lock, [&] { return CanStart(lane) || IsDrained(); });
-    if (IsDrained()) return WakeAWorker(lock);
+    while (!CanStart(lane) && !IsDrained()) worker(lane).wake.Wait(mutex_);
+    if (IsDrained()) return UnlockAndWakeAWorker();
     const auto next = NextFor(lane);
     const std::shared_ptr<Queue> queue = std::move(*next);
     waiting_.erase(next);
     Batch batch = TakeBatch(*queue, lane);
     if (!queue->entries_.empty()) waiting_.push_back(queue);
-    if (!batch.empty()) RunTurn(lock, lane, queue, std::move(batch));
-    // What the turn held back may not suit this lane.
+    if (!batch.empty()) RunTurn(lane, queue, std::move(batch));
+    // The turn may have held back jobs that only the other lane can take.
     if (!CanStart(lane)) {
-      WakeAWorker(lock);
-      lock.lock();
+      UnlockAndWakeAWorker();
+      mutex_.Lock();
     }
   }
 }
 
-absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job, const Caller& caller) const {
+absl::Status Batcher::CheckCapacity(const Queue& queue, const Job& job,
+                                    const Caller& caller) const {
   if (stopping_) return ShuttingDown();
-  if (!job.needs_room() || queue.entries_.empty() ||
+  if (!job.is_refused_when_full() || queue.entries_.empty() ||
       ((caller.has_place_in_queue || std::ssize(queue.entries_) < options_.max_queued_jobs) &&
        queue.bytes_ + job.cost().bytes <= options_.max_queued_bytes)) {
     return absl::OkStatus();
@@ -99,7 +100,8 @@ absl::Status Batcher::CheckRoom(const Queue& queue, const Job& job, const Caller
       FormatByteSize(options_.max_queued_bytes), ", half of --max-queued-bytes; try again later");
 }
 
-// Only a lane that nothing waits for, so that lending a thread passes nobody.
+// The lane on which the caller's own thread may run the job. No queued job may be waiting for that
+// lane, so that none is overtaken.
 std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends) {
   const bool is_lent = lends == Caller::Lends::kThreadForAnyWork ||
                        (lends == Caller::Lends::kThreadForBriefWork && job.cost().is_brief());
@@ -111,9 +113,10 @@ std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Call
 }
 
 Batcher::Waiting::iterator Batcher::NextFor(Lane lane) {
-  return std::find_if(waiting_.begin(), waiting_.end(), [lane](const auto& queue) {
-    return queue->MayRun() && Suits(lane, *queue->entries_.front().job);
-  });
+  return std::find_if(waiting_.begin(), waiting_.end(),
+                      [lane](const auto& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_) {
+                        return queue->MayRun() && Suits(lane, *queue->entries_.front().job);
+                      });
 }
 
 bool Batcher::IsDrained() {
@@ -139,9 +142,9 @@ Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
   return batch;
 }
 
-void Batcher::RunTurn(Lock& lock, Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
+void Batcher::RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
   worker(lane).is_lane_busy = queue->family_->is_running = true;
-  WakeAWorker(lock);
+  UnlockAndWakeAWorker();
   std::optional<Queue::Entry> unfinished;
   {
     const TraceRange range(lane == Lane::kMain ? "turn" : "express turn");
@@ -149,7 +152,7 @@ void Batcher::RunTurn(Lock& lock, Lane lane, const std::shared_ptr<Queue>& queue
     unfinished = Run(std::move(batch));
     end_turn_();
   }
-  lock.lock();
+  mutex_.Lock();
   worker(lane).is_lane_busy = queue->family_->is_running = false;
   queue->family_->with_unfinished_job = unfinished ? queue.get() : nullptr;
   if (!unfinished) return;
@@ -172,21 +175,23 @@ std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {
   for (const std::unique_ptr<Job>& job : jobs) {
     if (const absl::Status status = job->Run({&job, 1}); !status.ok()) job->Refuse(status);
   }
-  // Such a job joins no other.
+  // A job that can be unfinished is never merged, so only the first needs a look.
   if (jobs.empty() || !jobs.front()->is_unfinished()) return std::nullopt;
   return Queue::Entry{std::move(jobs.front()), std::move(batch.front().check_still_waiting)};
 }
 
-// One is enough, since a worker that starts a turn wakes the next. It releases the lock.
-void Batcher::WakeAWorker(Lock& lock) {
+// One worker is enough, since a worker that starts a turn wakes the next.
+void Batcher::UnlockAndWakeAWorker() {
   if (IsDrained()) {
-    // With the lock, since Stop may return, and this object go, as soon as it is released.
-    for (Worker& each : workers_) each.wake.notify_one();
-    return lock.unlock();
+    // Before unlocking, since Stop may then return and the batcher be destroyed.
+    for (Worker& each : workers_) each.wake.NotifyOne();
+    return mutex_.Unlock();
   }
-  const auto* lane = std::ranges::find_if(kWorkLanes, [this](Lane each) { return CanStart(each); });
-  lock.unlock();
-  if (lane != kWorkLanes.end()) worker(*lane).wake.notify_one();
+  const auto* lane = std::ranges::find_if(
+      kWorkLanes,
+      [this](Lane each) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return CanStart(each); });
+  mutex_.Unlock();
+  if (lane != kWorkLanes.end()) worker(*lane).wake.NotifyOne();
 }
 
 }  // namespace hashery

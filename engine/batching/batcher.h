@@ -1,12 +1,19 @@
 #pragma once
 
+// The batcher decides which requests run on the device next, and which of them run together. It
+// knows nothing of the work, which each request describes as a Job.
+//
+//   Batcher batcher({});
+//   const auto queue = std::make_shared<Batcher::Queue>();  // One for each session.
+//   batcher.Submit(queue, std::move(first));   // Starts at once if a lane is free.
+//   batcher.Submit(queue, std::move(second));  // These two wait for `first`, and then run as one
+//   batcher.Submit(queue, std::move(third));   // batch if third->CanJoin(*second).
+
 #include <array>
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <thread>
@@ -14,6 +21,7 @@
 
 #include "absl/status/status.h"
 #include "engine/batching/caller.h"
+#include "engine/core/internal/mutex.h"
 #include "engine/device/lane.h"
 
 namespace hashery {
@@ -21,10 +29,10 @@ namespace hashery {
 struct JobCost {
   // The bytes that a job moves, which count against its queue's limit and share.
   int64_t bytes = 0;
-  // For work that may take long however few they are.
+  // For work that may take long however few bytes it moves.
   bool is_open_ended = false;
 
-  // Whether it may use the express lane.
+  // Whether the job may use the express lane.
   bool is_brief() const { return !is_open_ended && bytes <= int64_t{1} << 20; }
 };
 
@@ -37,9 +45,8 @@ class Job {
   virtual ~Job() = default;
 
   virtual JobCost cost() const = 0;
-  // Whether a full queue refuses it.
-  virtual bool needs_room() const { return true; }
-  // Whether it may share a launch with `first`, an earlier job of the same queue.
+  virtual bool is_refused_when_full() const { return true; }
+  // Whether this job may share a launch with `first`, an earlier job of the same queue.
   virtual bool CanJoin(const Job& /*first*/) const { return false; }
 
   // Runs and answers a batch, of which this job is the first. A batch of several may fail instead,
@@ -48,7 +55,7 @@ class Job {
   // Whether Run did only a part of a long job, and has not answered. Other queues then get their
   // turns, and this one and its siblings run nothing else until the job is done or refused.
   virtual bool is_unfinished() const { return false; }
-  // Answers with an error, which may be that of running alone.
+  // Answers with an error: why the job did not run, or what Run returned for it alone.
   virtual void Refuse(const absl::Status& reason) = 0;
 };
 
@@ -73,7 +80,7 @@ class Batcher {
  public:
   class Queue {
    public:
-    // Another queue, whose jobs never run at the same time as this one's.
+    // Makes another queue, whose jobs never run at the same time as this one's.
     std::shared_ptr<Queue> NewSibling() const;
 
    private:
@@ -81,22 +88,21 @@ class Batcher {
     struct Entry {
       std::unique_ptr<Job> job;
       std::function<absl::Status(Caller::Wait)> check_still_waiting;
-      // Left out if it never was.
+      // Empty for a job that runs at once on its caller's thread.
       std::optional<std::chrono::steady_clock::time_point> queued_at;
     };
 
     // What a queue shares with its siblings.
     struct Family {
-      bool is_running = false;
-      const Queue* with_unfinished_job = nullptr;
+      bool is_running ABSL_GUARDED_BY(&Batcher::mutex_) = false;
+      const Queue* with_unfinished_job ABSL_GUARDED_BY(&Batcher::mutex_) = nullptr;
     };
 
-    bool MayRun() const;
+    bool MayRun() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
 
-    // All guarded by the batcher's mutex.
-    std::deque<Entry> entries_;
-    int64_t bytes_ = 0;
-    int64_t credit_ = 0;
+    std::deque<Entry> entries_ ABSL_GUARDED_BY(&Batcher::mutex_);
+    int64_t bytes_ ABSL_GUARDED_BY(&Batcher::mutex_) = 0;
+    int64_t credit_ ABSL_GUARDED_BY(&Batcher::mutex_) = 0;  // Bytes that it may still run.
     std::shared_ptr<Family> family_ = std::make_shared<Family>();
   };
 
@@ -113,14 +119,13 @@ class Batcher {
   void Stop();
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
   using Waiting = std::deque<std::shared_ptr<Queue>>;
   using Batch = std::vector<Queue::Entry>;
 
   struct Worker {
     std::thread thread;
-    std::condition_variable wake;
-    bool is_lane_busy = false;  // Guarded by mutex_.
+    CondVar wake;
+    bool is_lane_busy ABSL_GUARDED_BY(&Batcher::mutex_) = false;
   };
 
   Worker& worker(Lane lane) { return workers_.at(static_cast<size_t>(lane)); }
@@ -128,21 +133,26 @@ class Batcher {
   // Gives back a job that is unfinished.
   static std::optional<Queue::Entry> Run(Batch batch);
 
-  // These are called with mutex_ held.
-  absl::Status CheckRoom(const Queue& queue, const Job& job, const Caller& caller) const;
-  std::optional<Lane> LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends);
-  Waiting::iterator NextFor(Lane lane);
-  bool CanStart(Lane lane) { return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end(); }
-  bool IsDrained();
-  Batch TakeBatch(Queue& queue, Lane lane) const;
-  void RunTurn(Lock& lock, Lane lane, const std::shared_ptr<Queue>& queue, Batch batch);
-  void WakeAWorker(Lock& lock);
+  absl::Status CheckCapacity(const Queue& queue, const Job& job, const Caller& caller) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Lane> LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Waiting::iterator NextFor(Lane lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool CanStart(Lane lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end();
+  }
+  bool IsDrained() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Batch TakeBatch(Queue& queue, Lane lane) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Releases the mutex while the batch runs.
+  void RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UnlockAndWakeAWorker() ABSL_UNLOCK_FUNCTION(mutex_);
 
   const BatcherOptions options_;
   const std::function<void()> end_turn_;
-  std::mutex mutex_;
-  Waiting waiting_;        // Guarded by mutex_. The queues that have jobs.
-  bool stopping_ = false;  // Guarded by mutex_.
+  Mutex mutex_;
+  Waiting waiting_ ABSL_GUARDED_BY(mutex_);  // The queues that have jobs.
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::array<Worker, 2> workers_;
 };
 

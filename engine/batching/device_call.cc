@@ -12,7 +12,7 @@ class AwaitedJob final : public Job {
       : work_(work), done_(std::move(done)), cost_(cost) {}
 
   JobCost cost() const override { return cost_; }
-  bool needs_room() const override { return false; }
+  bool is_refused_when_full() const override { return false; }
   absl::Status Run(std::span<const std::unique_ptr<Job>> /*batch*/) override {
     done_.set_value(work_());
     return absl::OkStatus();

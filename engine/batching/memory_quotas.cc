@@ -10,7 +10,7 @@
 namespace hashery {
 
 void MemoryQuotas::Set(const std::vector<MemoryQuota>& quotas) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   tallies_.clear();
   for (const MemoryQuota& quota : quotas) tallies_.push_back({quota});
   for (const Account* account : accounts_) account->AddToTallies(account->bytes_);
@@ -18,12 +18,12 @@ void MemoryQuotas::Set(const std::vector<MemoryQuota>& quotas) {
 
 MemoryQuotas::Account::Account(MemoryQuotas& quotas, std::string name)
     : quotas_(quotas), name_(std::move(name)) {
-  const std::lock_guard lock(quotas_.mutex_);
+  const MutexLock lock(quotas_.mutex_);
   quotas_.accounts_.insert(this);
 }
 
 MemoryQuotas::Account::~Account() {
-  const std::lock_guard lock(quotas_.mutex_);
+  const MutexLock lock(quotas_.mutex_);
   AddToTallies(-bytes_);
   quotas_.accounts_.erase(this);
 }
@@ -34,10 +34,10 @@ absl::Status MemoryQuotas::Account::RaiseTo(int64_t bytes) {
                              ", past the server's --session-memory-limit of ",
                              FormatByteSize(limit));
   }
-  const std::lock_guard lock(quotas_.mutex_);
+  const MutexLock lock(quotas_.mutex_);
   for (const Tally& tally : quotas_.tallies_) {
     if (tally.quota.sessions.Matches(name_))
-      HASHERY_RETURN_IF_ERROR(tally.CheckRoomFor(bytes - bytes_));
+      HASHERY_RETURN_IF_ERROR(tally.CheckFits(bytes - bytes_));
   }
   if (bytes > bytes_) AddToTallies(bytes - bytes_.exchange(bytes));
   return absl::OkStatus();
@@ -45,23 +45,23 @@ absl::Status MemoryQuotas::Account::RaiseTo(int64_t bytes) {
 
 void MemoryQuotas::Account::Settle(int64_t bytes) {
   if (bytes == bytes_) return;
-  const std::lock_guard lock(quotas_.mutex_);
+  const MutexLock lock(quotas_.mutex_);
   AddToTallies(bytes - bytes_.exchange(bytes));
 }
 
 absl::Status MemoryQuotas::Account::TryRename(const std::string& name, const Account* replaced) {
-  const std::lock_guard lock(quotas_.mutex_);
+  const MutexLock lock(quotas_.mutex_);
   for (const Tally& tally : quotas_.tallies_) {
     if (tally.quota.sessions.Matches(name_) || !tally.quota.sessions.Matches(name)) continue;
     HASHERY_RETURN_IF_ERROR(
-        tally.CheckRoomFor(bytes_ - (replaced != nullptr ? replaced->BytesUnder(tally) : 0)));
+        tally.CheckFits(bytes_ - (replaced != nullptr ? replaced->BytesUnder(tally) : 0)));
   }
   CountAs(name);
   return absl::OkStatus();
 }
 
 void MemoryQuotas::Account::Rename(const std::string& name) {
-  const std::lock_guard lock(quotas_.mutex_);
+  const MutexLock lock(quotas_.mutex_);
   CountAs(name);
 }
 
@@ -77,7 +77,7 @@ void MemoryQuotas::Account::AddToTallies(int64_t bytes) const {
   }
 }
 
-absl::Status MemoryQuotas::Tally::CheckRoomFor(int64_t more) const {
+absl::Status MemoryQuotas::Tally::CheckFits(int64_t more) const {
   if (bytes + more <= quota.bytes) return absl::OkStatus();
   return ResourceExhausted("the sessions that match ", Quoted(quota.sessions.text),
                            " would hold at least ", FormatByteSize(bytes + more),

@@ -2,13 +2,13 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery {
 
@@ -35,7 +35,7 @@ class MemoryQuotas {
     MemoryQuota quota;
     int64_t bytes = 0;
 
-    absl::Status CheckRoomFor(int64_t more) const;
+    absl::Status CheckFits(int64_t more) const;
   };
 
  public:
@@ -47,8 +47,9 @@ class MemoryQuotas {
     Account& operator=(const Account&) = delete;
     ~Account();
 
-    // Before growing. What it allows counts at once, so that two sessions cannot both take it.
+    // Call it before growing. The bytes count at once, so that two sessions cannot both take them.
     absl::Status RaiseTo(int64_t bytes);
+    // Records what the session really holds.
     void Settle(int64_t bytes);
     // Counts under the new name from now on, if its quotas allow that once `replaced` has gone.
     absl::Status TryRename(const std::string& name, const Account* replaced);
@@ -57,15 +58,15 @@ class MemoryQuotas {
    private:
     friend class MemoryQuotas;
 
-    // These are called with the mutex held.
-    int64_t BytesUnder(const Tally& tally) const {
+    int64_t BytesUnder(const Tally& tally) const
+        ABSL_EXCLUSIVE_LOCKS_REQUIRED(&MemoryQuotas::mutex_) {
       return tally.quota.sessions.Matches(name_) ? bytes_.load() : 0;
     }
-    void AddToTallies(int64_t bytes) const;
-    void CountAs(const std::string& name);
+    void AddToTallies(int64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&MemoryQuotas::mutex_);
+    void CountAs(const std::string& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(&MemoryQuotas::mutex_);
 
     MemoryQuotas& quotas_;
-    std::string name_;                // Guarded by the mutex.
+    std::string name_ ABSL_GUARDED_BY(&MemoryQuotas::mutex_);
     std::atomic<int64_t> bytes_ = 0;  // Changed with the mutex held.
   };
 
@@ -77,9 +78,9 @@ class MemoryQuotas {
 
  private:
   const int64_t session_limit_;
-  mutable std::mutex mutex_;
-  std::vector<Tally> tallies_;         // Guarded by mutex_.
-  std::set<const Account*> accounts_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<Tally> tallies_ ABSL_GUARDED_BY(mutex_);
+  std::set<const Account*> accounts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

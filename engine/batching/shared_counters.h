@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "engine/core/internal/mutex.h"
 #include "engine/core/session_info.h"
 
 namespace hashery {
@@ -10,7 +9,7 @@ namespace hashery {
 class SharedCounters {
  public:
   void Add(const Counters& more) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     counters_.requests += more.requests;
     counters_.launches += more.launches;
     counters_.elements += more.elements;
@@ -20,13 +19,13 @@ class SharedCounters {
   }
 
   Counters Read() const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return counters_;
   }
 
  private:
-  mutable std::mutex mutex_;
-  Counters counters_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  Counters counters_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

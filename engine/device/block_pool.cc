@@ -28,13 +28,13 @@ int64_t BlockPool::BlockSize(int64_t bytes) const {
 absl::StatusOr<void*> BlockPool::Allocate(int64_t bytes) {
   if (bytes > kLargestPooledBlock) return AllocateHostMemory(bytes);
   const int64_t size = BlockSize(bytes);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   // The block freed last, which is the likeliest to be in a cache.
   if (auto block = idle_.upper_bound(size); block != idle_.begin() && (--block)->first == size) {
     idle_bytes_ -= size;
     return idle_.extract(block).mapped();
   }
-  lock.unlock();
+  lock.Unlock();
   return source_.allocate(size);
 }
 
@@ -42,7 +42,7 @@ void BlockPool::Free(void* data, int64_t bytes) {
   if (bytes > kLargestPooledBlock) return std::free(data);
   // Freed without the lock, since unpinning waits for the GPU.
   std::vector<void*> surplus;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   idle_.emplace(BlockSize(bytes), data);
   idle_bytes_ += BlockSize(bytes);
   while (idle_bytes_ > MostIdleBytes()) {
@@ -50,7 +50,7 @@ void BlockPool::Free(void* data, int64_t bytes) {
     idle_bytes_ -= largest.key();
     surplus.push_back(largest.mapped());
   }
-  lock.unlock();
+  lock.Unlock();
   for (void* block : surplus) source_.free(block);
 }
 

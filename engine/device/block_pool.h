@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery {
 
@@ -30,9 +30,9 @@ class BlockPool {
   int64_t BlockSize(int64_t bytes) const;
 
   const Source source_;
-  std::mutex mutex_;                    // Guards the rest.
-  std::multimap<int64_t, void*> idle_;  // By size.
-  int64_t idle_bytes_ = 0;
+  Mutex mutex_;
+  std::multimap<int64_t, void*> idle_ ABSL_GUARDED_BY(mutex_);  // By size.
+  int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace hashery

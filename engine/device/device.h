@@ -1,5 +1,13 @@
 #pragma once
 
+// A device is a GPU or the CPU, behind one interface. Calls queue work, and Wait finishes it.
+//
+//   HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> keys, device.Allocate<int64_t>(count));
+//   device.Copy(keys.data(), keys_on_host, keys.bytes());
+//   ForEach(device, count, DoubleEach{keys.data()});  // Queues a step: see executor.h.
+//   device.Copy(keys_on_host, keys.data(), keys.bytes());
+//   HASHERY_RETURN_IF_ERROR(device.Wait());
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -56,7 +64,7 @@ struct SortJob {
 };
 
 // Memory, and queues of work that each run in order: CUDA streams, or CPU threads. Queued work
-// cannot be refused; a fault in it comes out of the next Wait. executor.h queues steps here.
+// cannot be refused; a fault in it comes out of the next Wait.
 //
 // Each call goes to the calling thread's lane (lane.h), which one thread at a time may use. Memory
 // passes from one lane to another after a Wait, and any thread may then drop it. A device must
@@ -91,22 +99,23 @@ class Device {
   virtual absl::StatusOr<SharedMemory> ShareGpuMemory(int64_t /*bytes*/) {
     return absl::FailedPreconditionError("the server runs on the CPU, and has no GPU memory");
   }
-  // Makes host memory as quick to copy as staging memory, and says whether it has to be undone.
+  // Makes host memory as quick to copy as pinned memory. Returns whether it needs Unpin.
   virtual bool Pin(void* /*data*/, int64_t /*bytes*/) { return false; }
   virtual void Unpin(void* /*data*/) {}
 
   // Whether steps can read and write at this address of the host.
   virtual bool Reaches(const void* /*address*/) { return true; }
 
-  // What is queued here from now on starts after all that a cudaStream_t holds now, or the reverse.
+  // FollowStream makes the lane's later work wait for all that a cudaStream_t holds now. LeadStream
+  // makes that stream's later work wait for all that the lane holds now.
   virtual void FollowStream(void* /*stream*/) {}
   virtual void LeadStream(void* /*stream*/) {}
 
   virtual void Fill(void* to, uint8_t byte, int64_t bytes) = 0;
-  // Either side may be device or host memory. Staging memory must stay as it is until Wait.
+  // Either side may be device or host memory. Pinned memory must stay as it is until Wait.
   virtual void Copy(void* to, const void* from, int64_t bytes) = 0;
 
-  // Sorter is the front for these three.
+  // Call these three through Sorter (sorter.h).
   virtual int64_t SortScratchBytes(int64_t count, int key_bytes) = 0;
   virtual void Sort(SortJob<uint32_t>& job) = 0;
   virtual void Sort(SortJob<uint64_t>& job) = 0;

@@ -20,7 +20,7 @@ class GrowableBuffer {
 
   // What it would hold after Reserve(bytes).
   int64_t BytesAfterReserving(int64_t bytes) const;
-  // Makes room for at least `bytes`. New bytes are uninitialised. A failure changes nothing.
+  // Grows to at least `bytes`. New bytes are uninitialised. A failure changes nothing.
   absl::Status Reserve(int64_t bytes);
   // Gives back what it can of the memory past `bytes`.
   void Trim(int64_t bytes);

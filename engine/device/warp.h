@@ -42,11 +42,11 @@ HASHERY_HOST_DEVICE bool SumWithNeighbours([[maybe_unused]] uint32_t key,
                                            [[maybe_unused]] std::array<Word, kCount>& values) {
 #ifdef __CUDA_ARCH__
   constexpr uint32_t kAll = ~0U;
-  const int lane = threadIdx.x % 32;
+  const int warp_lane = threadIdx.x % 32;
   const bool leads = LeadsNeighbours(key);
   const uint32_t leaders = __ballot_sync(kAll, leads);
-  const uint32_t later_leaders = leaders >> lane >> 1;
-  const int followers = later_leaders == 0 ? 31 - lane : __ffs(later_leaders) - 1;
+  const uint32_t later_leaders = leaders >> warp_lane >> 1;
+  const int followers = later_leaders == 0 ? 31 - warp_lane : __ffs(later_leaders) - 1;
   for (int distance = 1; __any_sync(kAll, distance <= followers); distance *= 2) {
     HASHERY_UNROLL
     for (Word& value : values) {

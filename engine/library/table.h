@@ -66,7 +66,7 @@ struct ScanArgs {
   int64_t first_row = 0;
   int64_t row_count = 0;
 
-  // Each has room for row_count entries. The rows that hold a key fill it from the front, in order.
+  // Each has row_count entries. The rows that hold a key fill it from the front, in order.
   std::optional<std::span<int64_t>> rows{};
   std::optional<MutableSpan> keys{};
   std::vector<OutputColumn> columns{};

@@ -22,7 +22,7 @@ absl::Status Damaged(const std::string& path, int64_t offset, absl::string_view 
 
 enum class FileKind : char { kLog = 'L', kSnapshot = 'S' };
 
-// Leaves room to count on from any that a file has.
+// The highest generation that a file may have, so that counting on from it cannot overflow.
 inline constexpr uint64_t kLastGeneration = uint64_t{1} << 62;
 
 struct FileHeader {
@@ -121,7 +121,7 @@ struct Frame {
 
 class FrameReader {
  public:
-  // Reads no further than `limit`, if there is one, and then takes the header's word for nothing:
+  // Reads no further than `limit`, if there is one, and then ignores the header:
   // the file is being written, and all of it below the limit is known to be whole.
   static absl::StatusOr<FrameReader> Open(std::unique_ptr<File> file, FileKind kind,
                                           std::optional<int64_t> limit = std::nullopt);

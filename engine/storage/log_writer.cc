@@ -26,76 +26,79 @@ LogWriter::LogWriter(WorkerPool& pool, AppendableFile file, Options options)
       header_(file.header),
       file_(std::move(file.file)),
       frames_([this](int64_t offset, Bytes piece) { return WritePiece(offset, piece); }, file.end),
-      hinted_(file.end.offset),
+      writeback_end_(file.end.offset),
       appended_(file.end.offset),
       reserved_(file.end.offset),
-      stages_{Progress{file.end.offset}, Progress{file.end.offset}} {}
+      written_{file.end.offset},
+      flushed_{file.end.offset} {}
 
 int64_t LogWriter::length() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return appended_;
 }
 
 int64_t LogWriter::unflushed_bytes() const {
-  const std::lock_guard lock(mutex_);
-  return appended_ - stages_.at(static_cast<size_t>(Stage::kFlushed)).offset;
+  const MutexLock lock(mutex_);
+  return appended_ - flushed_.offset;
 }
 
 absl::Status LogWriter::Reserve(int64_t bytes, int64_t spare) {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(failure_);
-  const int64_t unwritten = appended_ - progress(Stage::kWritten).offset;
-  const size_t waiters = stages_[0].waiting.size() + stages_[1].waiting.size();
+  const int64_t unwritten = appended_ - written_.offset;
+  const size_t waiters = written_.waiting.size() + flushed_.waiting.size();
   if (unwritten > kMostUnwrittenBytes || waiters > kMostWaiters) {
     return ResourceExhausted("the disk is behind: ", waiters, " requests and ",
                              FormatByteSize(unwritten), " wait for it; try again later");
   }
   const int64_t needed = appended_ + bytes;
   if (needed > reserved_) {
-    lock.unlock();
+    lock.Unlock();
     HASHERY_RETURN_IF_ERROR(ReserveUpTo(needed, spare));
-    lock.lock();
+    lock.Lock();
   }
   const int64_t ahead = std::clamp(std::max(8 * bytes, appended_ / 8), kLeastReserve, kMostReserve);
   if (reserved_ - needed >= ahead / 2 || is_reserving_) return absl::OkStatus();
   is_reserving_ = pool_.Post([this, self = shared_from_this(), needed, ahead] {
     // Space that may never be used is taken only where there is plenty.
     ReserveUpTo(needed + ahead, kSpareDiskBytes + 4 * ahead).IgnoreError();
-    const std::lock_guard done(mutex_);
+    const MutexLock done(mutex_);
     is_reserving_ = false;
-    idle_.notify_all();
+    idle_.NotifyAll();
   });
   return absl::OkStatus();
 }
 
 absl::Status LogWriter::ReserveUpTo(int64_t end, int64_t spare) {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   const int64_t start = reserved_;
-  lock.unlock();
+  lock.Unlock();
   if (end > start) HASHERY_RETURN_IF_ERROR(file_->Reserve(start, end - start, spare));
-  lock.lock();
+  lock.Lock();
   reserved_ = std::max(reserved_, end);
   return absl::OkStatus();
 }
 
 void LogWriter::Append(Record record) {
-  Lock lock(mutex_);
-  if (!failure_.ok()) return;
+  mutex_.Lock();
+  if (!failure_.ok()) return mutex_.Unlock();
   appended_ += record.frame_bytes();
   queue_.push_back(std::move(record));
-  Advance(lock);
+  AdvanceAndUnlock();
 }
 
 bool LogWriter::HasReached(Stage stage) const {
-  const std::lock_guard lock(mutex_);
-  return failure_.ok() && !is_held_ && stages_.at(static_cast<size_t>(stage)).offset == appended_;
+  const MutexLock lock(mutex_);
+  return failure_.ok() && !is_held_ &&
+         (stage == Stage::kWritten ? written_ : flushed_).offset == appended_;
 }
 
 void LogWriter::When(Stage stage, Waiter waiter) {
-  Lock lock(mutex_);
-  progress(stage).waiting.push_back({appended_, std::move(waiter)});
+  mutex_.Lock();
+  (stage == Stage::kWritten ? written_ : flushed_)
+      .waiting.push_back({appended_, std::move(waiter)});
   if (stage == Stage::kFlushed) flush_wanted_ = appended_;
-  Advance(lock);
+  AdvanceAndUnlock();
 }
 
 absl::Status LogWriter::WaitFor(Stage stage) {
@@ -106,24 +109,23 @@ absl::Status LogWriter::WaitFor(Stage stage) {
 
 void LogWriter::Follow(LogWriter& previous) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     is_held_ = true;
   }
   previous.When(Stage::kFlushed, [this, self = shared_from_this()](const absl::Status& status) {
-    Lock lock(mutex_);
+    mutex_.Lock();
     is_held_ = false;
-    Advance(lock, status);
+    AdvanceAndUnlock(status);
   });
 }
 
 absl::Status LogWriter::Close() {
   absl::Status status = WaitFor(Stage::kFlushed);
-  Lock lock(mutex_);
-  idle_.wait(lock,
-             [this] { return !stages_[0].is_running && !stages_[1].is_running && !is_reserving_; });
+  MutexLock lock(mutex_);
+  while (written_.is_running || flushed_.is_running || is_reserving_) idle_.Wait(mutex_);
   if (std::exchange(is_closed_, true)) return status;
   const int64_t length = appended_;
-  lock.unlock();
+  lock.Unlock();
   if (status.ok()) status = file_->Truncate(length);
   // This puts the header's last mark on disk too.
   if (status.ok()) status = file_->Sync();
@@ -133,9 +135,9 @@ absl::Status LogWriter::Close() {
 
 absl::Status LogWriter::WritePiece(int64_t offset, Bytes piece) {
   HASHERY_RETURN_IF_ERROR(file_->Write(offset, piece));
-  if (const int64_t end = offset + std::ssize(piece); end - hinted_ >= kWritebackBytes) {
-    file_->StartSyncing(hinted_, end - hinted_);
-    hinted_ = end;
+  if (const int64_t end = offset + std::ssize(piece); end - writeback_end_ >= kWritebackBytes) {
+    file_->StartSyncing(writeback_end_, end - writeback_end_);
+    writeback_end_ = end;
   }
   return absl::OkStatus();
 }
@@ -146,14 +148,14 @@ absl::Status LogWriter::CheckIsLinked() {
 }
 
 void LogWriter::WriteQueued() {
-  Lock lock(mutex_);
+  mutex_.Lock();
   std::vector<Record> group;
   int64_t bytes = 0;
   while (group.size() < queue_.size() && bytes < kGroupBytes) {
     bytes += group.emplace_back(std::move(queue_[group.size()])).frame_bytes();
   }
   queue_.erase(queue_.begin(), queue_.begin() + std::ssize(group));
-  lock.unlock();
+  mutex_.Unlock();
 
   absl::Status status;
   for (size_t i = 0; i < group.size() && status.ok(); ++i) status = frames_.Add(group[i]);
@@ -162,29 +164,27 @@ void LogWriter::WriteQueued() {
   group.clear();
   if (!status.ok()) options_.on_failure(status);
 
-  lock.lock();
-  Progress& written = progress(Stage::kWritten);
-  written.is_running = false;
-  if (status.ok()) written.offset += bytes;
+  mutex_.Lock();
+  written_.is_running = false;
+  if (status.ok()) written_.offset += bytes;
   ScheduleFlush();
   // Waking another thread for the flush takes about as long as a fast disk's flush.
-  const bool flushes_here = status.ok() && written.waiting.empty() && NeedsFlush();
-  if (flushes_here) progress(Stage::kFlushed).is_running = true;
-  Advance(lock, status);
+  const bool flushes_here = status.ok() && written_.waiting.empty() && NeedsFlush();
+  if (flushes_here) flushed_.is_running = true;
+  AdvanceAndUnlock(status);
   if (flushes_here) FlushWritten();
 }
 
-bool LogWriter::NeedsFlush() {
-  const Progress& flushed = progress(Stage::kFlushed);
-  return failure_.ok() && !flushed.is_running &&
-         flushed.offset < std::min(flush_wanted_, progress(Stage::kWritten).offset);
+bool LogWriter::NeedsFlush() const {
+  return failure_.ok() && !flushed_.is_running &&
+         flushed_.offset < std::min(flush_wanted_, written_.offset);
 }
 
 void LogWriter::FlushWritten() {
-  Lock lock(mutex_);
+  mutex_.Lock();
   FileHeader marked = header_;
-  marked.flushed = progress(Stage::kWritten).offset;
-  lock.unlock();
+  marked.flushed = written_.offset;
+  mutex_.Unlock();
 
   absl::Status status = file_->Sync();
   if (status.ok() && header_.kind == FileKind::kLog) {
@@ -192,11 +192,10 @@ void LogWriter::FlushWritten() {
   }
   status.ok() ? options_.on_flush() : options_.on_failure(status);
 
-  lock.lock();
-  Progress& flushed = progress(Stage::kFlushed);
-  flushed.is_running = false;
-  if (status.ok()) flushed.offset = marked.flushed;
-  Advance(lock, status);
+  mutex_.Lock();
+  flushed_.is_running = false;
+  if (status.ok()) flushed_.offset = marked.flushed;
+  AdvanceAndUnlock(status);
 }
 
 void LogWriter::ScheduleFlush() {
@@ -204,39 +203,38 @@ void LogWriter::ScheduleFlush() {
   pool_.PostAfter(*options_.flush_interval, [this, weak = weak_from_this()] {
     const std::shared_ptr<LogWriter> self = weak.lock();
     if (self == nullptr) return;
-    Lock lock(mutex_);
+    mutex_.Lock();
     has_flush_scheduled_ = false;
     flush_wanted_ = appended_;
-    Advance(lock);
+    AdvanceAndUnlock();
   });
 }
 
-void LogWriter::Advance(Lock& lock, const absl::Status& outcome) {
+void LogWriter::AdvanceAndUnlock(const absl::Status& outcome) {
   failure_.Update(outcome);
-  Progress& written = progress(Stage::kWritten);
-  Progress& flushed = progress(Stage::kFlushed);
-  const auto start = [this](Progress& stage, void (LogWriter::*loop)()) {
+  const auto start = [this](Progress& stage,
+                            void (LogWriter::*loop)()) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (stage.is_running) return;
     stage.is_running = pool_.Post([self = shared_from_this(), loop] { (*self.*loop)(); });
     if (!stage.is_running) failure_.Update(absl::UnavailableError("storage has stopped"));
   };
   if (failure_.ok() && !is_held_) {
-    if (!queue_.empty()) start(written, &LogWriter::WriteQueued);
-    if (NeedsFlush()) start(flushed, &LogWriter::FlushWritten);
+    if (!queue_.empty()) start(written_, &LogWriter::WriteQueued);
+    if (NeedsFlush()) start(flushed_, &LogWriter::FlushWritten);
   }
 
   const absl::Status status = failure_;
   std::vector<Record> dropped;
   if (!status.ok()) dropped.swap(queue_);
   std::vector<Waiter> due;
-  for (Progress& stage : stages_) {
-    for (; !stage.waiting.empty(); stage.waiting.pop_front()) {
-      if (status.ok() && (is_held_ || stage.waiting.front().offset > stage.offset)) break;
-      due.push_back(std::move(stage.waiting.front().waiter));
+  for (Progress* stage : {&written_, &flushed_}) {
+    for (; !stage->waiting.empty(); stage->waiting.pop_front()) {
+      if (status.ok() && (is_held_ || stage->waiting.front().offset > stage->offset)) break;
+      due.push_back(std::move(stage->waiting.front().waiter));
     }
   }
-  idle_.notify_all();
-  lock.unlock();
+  idle_.NotifyAll();
+  mutex_.Unlock();
   for (Waiter& waiter : due) std::exchange(waiter, nullptr)(status);
 }
 

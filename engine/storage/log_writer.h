@@ -1,21 +1,28 @@
 #pragma once
 
-#include <array>
+// Appends records to a session's log in the background, so that no lane waits for the disk.
+//
+//   const auto log = std::make_shared<LogWriter>(pool, std::move(file), LogWriter::Options());
+//   HASHERY_RETURN_IF_ERROR(log->Reserve(most_bytes));  // A full disk refuses here, in time.
+//   ... change the table, and describe the change in `record` ...
+//   log->Append(std::move(record));
+//   log->When(LogWriter::Stage::kFlushed, [](const absl::Status& kept) { ... answer ... });
+
 #include <chrono>
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/storage/frames.h"
 #include "engine/storage/worker_pool.h"
 
 namespace hashery {
 
-// What adds data leaves this much of the disk to what makes room: erasing, snapshots and deleting.
+// Writes that add data leave this much of the disk free, so that erasing, snapshots and deleting,
+// which free space, can still run.
 inline constexpr int64_t kSpareDiskBytes = int64_t{1} << 20;
 
 // A file of frames, open at its end, with everything before that on disk.
@@ -25,9 +32,9 @@ struct AppendableFile {
   FramePosition end;
 };
 
-// Appends records to a log or a snapshot in the background, with group commit. Two loops run on a
-// pool: one writes whatever has been appended, and the other flushes whatever has been written, so
-// the records that arrive during one flush share the next.
+// Writes a log or a snapshot with group commit. Two loops run on a pool: one writes whatever has
+// been appended, and the other flushes whatever has been written, so the records that arrive during
+// one flush share the next.
 //
 // The first failed write or flush is final, since the file's contents are unknown after it: every
 // waiter gets the error, then and later. Any thread may call.
@@ -51,19 +58,18 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
   LogWriter(WorkerPool& pool, AppendableFile file, Options options);
 
   uint64_t generation() const { return header_.generation; }
-  // Once all that has been appended is written.
+  // The file's length once all that has been appended is written.
   int64_t length() const;
   int64_t unflushed_bytes() const;
 
-  // Makes sure that the disk, and the queue in front of it, have room for this much more, with
-  // `spare` bytes of the disk left free. It blocks only if the space that is kept ready in the
-  // background falls short.
+  // Makes sure that `bytes` more fit on the disk, with `spare` bytes left free, and in the queue in
+  // front of it. It blocks only if the space that was reserved in the background falls short.
   absl::Status Reserve(int64_t bytes, int64_t spare = 0);
   void Append(Record record);
 
   // Whether all that has been appended has reached the stage.
   bool HasReached(Stage stage) const;
-  // Calls the waiter when it has: at once if it can, and otherwise on the pool.
+  // Calls the waiter once that is so: on this thread if it already is, and otherwise on the pool.
   void When(Stage stage, Waiter waiter);
   absl::Status WaitFor(Stage stage);
 
@@ -87,40 +93,38 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
     std::deque<Waiting> waiting;
   };
 
-  using Lock = std::unique_lock<std::mutex>;
-
-  Progress& progress(Stage stage) { return stages_.at(static_cast<size_t>(stage)); }
   absl::Status WritePiece(int64_t offset, Bytes piece);
   absl::Status ReserveUpTo(int64_t end, int64_t spare);
   absl::Status CheckIsLinked();
   void WriteQueued();
-  bool NeedsFlush();
+  bool NeedsFlush() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FlushWritten();
-  void ScheduleFlush();
-  // Starts the loops that have work, and calls the waiters that are due. It releases the lock.
-  void Advance(Lock& lock, const absl::Status& outcome = absl::OkStatus());
+  void ScheduleFlush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Starts the loops that have work, and calls the waiters that are due.
+  void AdvanceAndUnlock(const absl::Status& outcome = absl::OkStatus())
+      ABSL_UNLOCK_FUNCTION(mutex_);
 
   WorkerPool& pool_;
   const Options options_;
   const FileHeader header_;
   std::unique_ptr<File> file_;
-  // For the loop that writes.
+  // Only the loop that writes uses these two.
   FrameWriter frames_;
-  int64_t hinted_;
+  int64_t writeback_end_;  // The system has been asked to write back everything before this.
 
-  mutable std::mutex mutex_;
-  std::condition_variable idle_;
-  // All guarded by mutex_.
-  std::vector<Record> queue_;
-  int64_t appended_;
-  int64_t reserved_;
-  int64_t flush_wanted_ = 0;
-  std::array<Progress, 2> stages_;
-  absl::Status failure_;
-  bool is_held_ = false;
-  bool is_reserving_ = false;
-  bool has_flush_scheduled_ = false;
-  bool is_closed_ = false;
+  mutable Mutex mutex_;
+  CondVar idle_;
+  std::vector<Record> queue_ ABSL_GUARDED_BY(mutex_);
+  int64_t appended_ ABSL_GUARDED_BY(mutex_);
+  int64_t reserved_ ABSL_GUARDED_BY(mutex_);
+  int64_t flush_wanted_ ABSL_GUARDED_BY(mutex_) = 0;
+  Progress written_ ABSL_GUARDED_BY(mutex_);
+  Progress flushed_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  bool is_held_ ABSL_GUARDED_BY(mutex_) = false;  // By Follow.
+  bool is_reserving_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_flush_scheduled_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace hashery

@@ -18,18 +18,18 @@ constexpr uint64_t kLastSequence = std::numeric_limits<uint64_t>::max();
 }  // namespace
 
 int64_t WindowBudget::used() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return used_;
 }
 
 RequestWindow::~RequestWindow() {
-  const std::lock_guard lock(budget_.mutex_);
+  const MutexLock lock(budget_.mutex_);
   budget_.by_size_.erase({settled_bytes_, this});
   budget_.used_ -= settled_bytes_;
 }
 
 absl::StatusOr<KeptResult> RequestWindow::Find(const RequestId& id) const {
-  const std::lock_guard lock(budget_.mutex_);
+  const MutexLock lock(budget_.mutex_);
   const auto client = clients_.find(id.client);
   if (!id.is_set() || client == clients_.end()) return nullptr;
   if (const auto kept = results_.find({id.client, id.sequence}); kept != results_.end()) {
@@ -49,7 +49,7 @@ absl::StatusOr<KeptResult> RequestWindow::Find(const RequestId& id) const {
 }
 
 void RequestWindow::Add(const RequestId& id, KeptResult result) {
-  const std::lock_guard lock(budget_.mutex_);
+  const MutexLock lock(budget_.mutex_);
   const auto [entry, is_new] = clients_.try_emplace(id.client);
   Client& client = entry->second;
   if (!is_new) oldest_clients_.erase(client.age);
@@ -90,7 +90,7 @@ bool RequestWindow::GiveUpOldest(const RequestWindow& adding) {
 }
 
 std::vector<RequestId> RequestWindow::Release(std::span<const uint64_t> clients) {
-  const std::lock_guard lock(budget_.mutex_);
+  const MutexLock lock(budget_.mutex_);
   std::vector<RequestId> floors;
   for (auto next = results_.begin(); next != results_.end();) {
     const auto client = std::ranges::lower_bound(clients, next->first.first);
@@ -138,7 +138,7 @@ void RequestWindow::Drop(uint64_t client, uint64_t first, uint64_t last) {
 }
 
 void RequestWindow::AddEffectsTo(Record& change) const {
-  const std::lock_guard lock(budget_.mutex_);
+  const MutexLock lock(budget_.mutex_);
   for (const uint64_t client : oldest_clients_) {
     AddEffect(change, effect::Remember{{client, 0, clients_.at(client).floor}});
   }
@@ -149,7 +149,7 @@ void RequestWindow::AddEffectsTo(Record& change) const {
 }
 
 int64_t RequestWindow::bytes() const {
-  const std::lock_guard lock(budget_.mutex_);
+  const MutexLock lock(budget_.mutex_);
   return result_bytes_ + std::ssize(clients_) * kEffectOverhead;
 }
 

@@ -4,13 +4,13 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/core/durability.h"
+#include "engine/core/internal/mutex.h"
 #include "engine/storage/frames.h"
 
 namespace hashery {
@@ -37,10 +37,9 @@ class WindowBudget {
   friend class RequestWindow;
 
   const int64_t limit_;
-  // It also guards the contents of every window.
-  mutable std::mutex mutex_;
-  int64_t used_ = 0;                                      // Guarded by mutex_.
-  std::set<std::pair<int64_t, RequestWindow*>> by_size_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  int64_t used_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::set<std::pair<int64_t, RequestWindow*>> by_size_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The results of a session's latest writes, by request id. Each client also has a floor, which
@@ -67,7 +66,7 @@ class RequestWindow {
   // Adds the effects that rebuild this window.
   void AddEffectsTo(Record& change) const;
 
-  // At least what those effects take.
+  // An upper bound on the size of those effects.
   int64_t bytes() const;
 
  private:
@@ -82,26 +81,25 @@ class RequestWindow {
     std::list<uint64_t>::iterator age;
   };
 
-  // These are called with the budget's mutex held.
-
   // Drops the client's results from `first` to `last`, both included.
-  void Drop(uint64_t client, uint64_t first, uint64_t last);
-  void DropOldestResult();
-  void DropOldestClient();
+  void Drop(uint64_t client, uint64_t first, uint64_t last)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(&WindowBudget::mutex_);
+  void DropOldestResult() ABSL_EXCLUSIVE_LOCKS_REQUIRED(&WindowBudget::mutex_);
+  void DropOldestClient() ABSL_EXCLUSIVE_LOCKS_REQUIRED(&WindowBudget::mutex_);
   // Drops a result or a client, but not the newest of `adding`. False if there is none to drop.
-  bool GiveUpOldest(const RequestWindow& adding);
+  bool GiveUpOldest(const RequestWindow& adding)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(&WindowBudget::mutex_);
   // Tells the budget what this window holds now.
-  void Settle();
+  void Settle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(&WindowBudget::mutex_);
 
   WindowBudget& budget_;
   const WindowLimits limits_;
-  // All guarded by the budget's mutex.
-  std::map<Key, Entry> results_;
-  std::list<Key> oldest_results_;
-  int64_t result_bytes_ = 0;
-  std::map<uint64_t, Client> clients_;
-  std::list<uint64_t> oldest_clients_;
-  int64_t settled_bytes_ = 0;
+  std::map<Key, Entry> results_ ABSL_GUARDED_BY(&WindowBudget::mutex_);
+  std::list<Key> oldest_results_ ABSL_GUARDED_BY(&WindowBudget::mutex_);
+  int64_t result_bytes_ ABSL_GUARDED_BY(&WindowBudget::mutex_) = 0;
+  std::map<uint64_t, Client> clients_ ABSL_GUARDED_BY(&WindowBudget::mutex_);
+  std::list<uint64_t> oldest_clients_ ABSL_GUARDED_BY(&WindowBudget::mutex_);
+  int64_t settled_bytes_ ABSL_GUARDED_BY(&WindowBudget::mutex_) = 0;
 };
 
 }  // namespace hashery

@@ -21,12 +21,12 @@ std::string SessionFiles::NameOf(FileKind kind, uint64_t generation) {
 }
 
 std::string SessionFiles::path() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return path_;
 }
 
 absl::StatusOr<std::vector<uint64_t>> SessionFiles::Generations(FileKind kind) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> names, file_system_.List(path_));
   std::vector<uint64_t> generations;
   for (const std::string& name : names) {
@@ -42,7 +42,7 @@ absl::StatusOr<std::vector<uint64_t>> SessionFiles::Generations(FileKind kind) c
 
 absl::StatusOr<std::unique_ptr<File>> SessionFiles::Open(FileKind kind, uint64_t generation,
                                                          OpenMode mode) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return OpenNamed(NameOf(kind, generation), mode);
 }
 
@@ -64,7 +64,7 @@ int64_t SessionFiles::DiskBytes() const {
 }
 
 absl::StatusOr<std::unique_ptr<File>> SessionFiles::OpenDraft(FileKind kind, OpenMode mode) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::string path = path_ + "/" + DraftName(kind);
   // An earlier draft may still be open for a backup, and must not be emptied under it.
   if (mode == OpenMode::kCreateEmpty) {
@@ -83,14 +83,14 @@ absl::StatusOr<AppendableFile> SessionFiles::BeginDraft(const FileHeader& header
 }
 
 absl::Status SessionFiles::PublishDraft(FileKind kind, uint64_t generation) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(
       file_system_.Rename(path_ + "/" + DraftName(kind), path_ + "/" + NameOf(kind, generation)));
   return file_system_.SyncDirectory(path_);
 }
 
 void SessionFiles::RemoveDraft(FileKind kind) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   file_system_.Remove(path_ + "/" + DraftName(kind)).IgnoreError();
 }
 
@@ -117,19 +117,19 @@ void SessionFiles::KeepOnly(uint64_t first, uint64_t last) const {
   for (const FileKind kind : {FileKind::kSnapshot, FileKind::kLog}) {
     for (const uint64_t generation : Generations(kind).value_or(std::vector<uint64_t>())) {
       if (generation >= first && generation <= last) continue;
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       file_system_.Remove(path_ + "/" + NameOf(kind, generation)).IgnoreError();
     }
   }
 }
 
 absl::Status SessionFiles::SyncFolder() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return file_system_.SyncDirectory(path_);
 }
 
 absl::Status SessionFiles::MoveTo(const std::string& path) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   HASHERY_RETURN_IF_ERROR(file_system_.Rename(path_, path));
   path_ = path;
   return absl::OkStatus();
@@ -138,7 +138,7 @@ absl::Status SessionFiles::MoveTo(const std::string& path) {
 // What cannot be removed now goes at the next start.
 void SessionFiles::Remove() {
   is_removed_ = true;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const std::string& name : file_system_.List(path_).value_or(std::vector<std::string>())) {
     file_system_.Remove(path_ + "/" + name).IgnoreError();
   }

@@ -3,10 +3,10 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/storage/log_writer.h"
 
 namespace hashery {
@@ -29,11 +29,11 @@ class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
   uint64_t serial() const { return serial_; }
   bool is_removed() const { return is_removed_; }
 
-  // Rising.
+  // In rising order.
   absl::StatusOr<std::vector<uint64_t>> Generations(FileKind kind) const;
   absl::StatusOr<std::unique_ptr<File>> Open(FileKind kind, uint64_t generation,
                                              OpenMode mode = OpenMode::kRead) const;
-  // Of the files that it can examine.
+  // The size of all the files that can be examined.
   int64_t DiskBytes() const;
 
   // Making a file is three steps: begin a draft, fill and flush it, and publish it.
@@ -46,7 +46,7 @@ class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
   absl::Status Create(const FileHeader& header, const std::vector<Record>& records) const;
   absl::StatusOr<AppendableFile> CreateLog(uint64_t session_id, uint64_t generation) const;
 
-  // Removes the files of every generation outside this range, and those that it cannot, later.
+  // Removes the files of every generation outside this range. Any that fail are tried next time.
   void KeepOnly(uint64_t first, uint64_t last) const;
   absl::Status SyncFolder() const;
 
@@ -57,16 +57,16 @@ class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
   // Removes the folder. Later calls find nothing, and leave nothing.
   void Remove();
 
-  // Called with mutex_ held. The file's errors name it where it is, also after the folder has
-  // moved.
-  absl::StatusOr<std::unique_ptr<File>> OpenNamed(const std::string& name, OpenMode mode) const;
+  // The file's errors give its current path, also after the folder has moved.
+  absl::StatusOr<std::unique_ptr<File>> OpenNamed(const std::string& name, OpenMode mode) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   FileSystem& file_system_;
   const uint64_t id_;
   std::atomic<uint64_t> serial_;
   std::atomic<bool> is_removed_ = false;
-  mutable std::mutex mutex_;
-  std::string path_;  // Guarded by mutex_, for as long as a call uses it.
+  mutable Mutex mutex_;  // Held through each use of the path, so that the folder stays put.
+  std::string path_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

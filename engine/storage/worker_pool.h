@@ -1,13 +1,13 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "engine/core/internal/mutex.h"
 
 namespace hashery {
 
@@ -36,19 +36,18 @@ class WorkerPool {
 
   void Work();
   // Makes sure that a thread is free for each ready task, and one more to watch the clock.
-  void Staff();
+  void StartThreadIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t most_threads_;
-  mutable std::mutex mutex_;
-  std::condition_variable wake_;
-  std::condition_variable drained_;
-  // All guarded by mutex_.
-  std::deque<Task> ready_;
-  std::multimap<Clock::time_point, Task> delayed_;
-  std::vector<std::thread> threads_;
-  size_t busy_ = 0;
-  bool stopping_ = false;
-  bool stopped_ = false;
+  mutable Mutex mutex_;
+  CondVar wake_;
+  CondVar drained_;
+  std::deque<Task> ready_ ABSL_GUARDED_BY(mutex_);
+  std::multimap<Clock::time_point, Task> delayed_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::thread> threads_ ABSL_GUARDED_BY(mutex_);
+  size_t busy_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace hashery

@@ -28,7 +28,7 @@ CpuDevice::CpuDevice(const Options& options)
              /*is_cpu=*/true,
              options.memory_limit > 0 ? options.memory_limit : DefaultCpuMemoryLimit()),
       pool_(ThreadCount(options)),
-      staging_({AllocateHostMemory, std::free, /*smallest_block=*/256}) {}
+      pinned_({AllocateHostMemory, std::free, /*smallest_block=*/256}) {}
 
 int64_t CpuDevice::ChunkLength(int64_t count, int64_t pieces_per_element) const {
   if (threads() == 1) return count;
@@ -55,7 +55,7 @@ void CpuDevice::Fill(void* to, uint8_t byte, int64_t bytes) {
 }
 
 void CpuDevice::Copy(void* to, const void* from, int64_t bytes) {
-  // The pool is for the lanes that compute.
+  // The thread pool is for the lanes that compute.
   if (bytes > 0 && OnLane::current() == Lane::kCopies) {
     std::memcpy(to, from, bytes);
     return;
@@ -73,11 +73,11 @@ void CpuDevice::Sort(SortJob<uint32_t>& job) { RadixSort(pool_, job); }
 void CpuDevice::Sort(SortJob<uint64_t>& job) { RadixSort(pool_, job); }
 
 absl::StatusOr<void*> CpuDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
-  return kind == MemoryKind::kStaging ? staging_.Allocate(bytes) : AllocateHostMemory(bytes);
+  return kind == MemoryKind::kStaging ? pinned_.Allocate(bytes) : AllocateHostMemory(bytes);
 }
 
 void CpuDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
-  kind == MemoryKind::kStaging ? staging_.Free(data, bytes) : std::free(data);
+  kind == MemoryKind::kStaging ? pinned_.Free(data, bytes) : std::free(data);
 }
 
 absl::Status CpuDevice::ReadBytes(void* to, const void* from, int64_t bytes) {

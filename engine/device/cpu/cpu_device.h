@@ -43,7 +43,7 @@ class CpuDevice : public Device {
   void ForEachBlock(int64_t bytes, absl::FunctionRef<void(int64_t offset, int64_t length)> task);
 
   ThreadPool pool_;
-  BlockPool staging_;
+  BlockPool pinned_;  // Ordinary memory here, which serves where a GPU needs pinned memory.
 };
 
 }  // namespace hashery

@@ -10,10 +10,10 @@ ThreadPool::ThreadPool(int threads) {
 
 ThreadPool::~ThreadPool() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
-  work_posted_.notify_all();
+  work_posted_.NotifyAll();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -26,29 +26,29 @@ void ThreadPool::Run(int64_t count, absl::FunctionRef<void(int64_t)> task) {
   const int64_t wanted = std::min<int64_t>(count, threads()) - 1;
   if (wanted <= 0 || is_taken_.test_and_set()) return loop.Drain();
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   loop_ = &loop;
-  lock.unlock();
-  for (int64_t i = 0; i < wanted; ++i) work_posted_.notify_one();
+  lock.Unlock();
+  for (int64_t i = 0; i < wanted; ++i) work_posted_.NotifyOne();
   loop.Drain();
-  lock.lock();
+  lock.Lock();
   loop_ = nullptr;
-  worker_left_.wait(lock, [this] { return busy_workers_ == 0; });
+  while (busy_workers_ > 0) worker_left_.Wait(mutex_);
   is_taken_.clear();
 }
 
 void ThreadPool::Work() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (true) {
-    work_posted_.wait(lock, [this] { return stopping_ || loop_ != nullptr; });
+    while (!stopping_ && loop_ == nullptr) work_posted_.Wait(mutex_);
     if (stopping_) return;
     Loop* loop = loop_;
     ++busy_workers_;
-    lock.unlock();
+    lock.Unlock();
     loop->Drain();
-    lock.lock();
+    lock.Lock();
     loop_ = nullptr;
-    if (--busy_workers_ == 0) worker_left_.notify_one();
+    if (--busy_workers_ == 0) worker_left_.NotifyOne();
   }
 }
 

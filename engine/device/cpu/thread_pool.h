@@ -1,13 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery {
 
@@ -37,12 +36,12 @@ class ThreadPool {
   void Work();
 
   std::atomic_flag is_taken_;
-  std::mutex mutex_;
-  std::condition_variable work_posted_;
-  std::condition_variable worker_left_;
-  Loop* loop_ = nullptr;   // Guarded by mutex_. Null once no task is left to take.
-  int busy_workers_ = 0;   // Guarded by mutex_.
-  bool stopping_ = false;  // Guarded by mutex_.
+  Mutex mutex_;
+  CondVar work_posted_;
+  CondVar worker_left_;
+  Loop* loop_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Null once no task is left to take.
+  int busy_workers_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> workers_;
 };
 

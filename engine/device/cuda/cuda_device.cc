@@ -77,7 +77,7 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t me
       multiprocessors_(properties.multiProcessorCount),
       total_memory_(static_cast<int64_t>(properties.totalGlobalMem)),
       uuid_(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes)),
-      staging_({AllocatePinned, FreePinned, /*smallest_block=*/int64_t{64} << 10}) {}
+      pinned_({AllocatePinned, FreePinned, /*smallest_block=*/int64_t{64} << 10}) {}
 
 cudaError_t CudaDevice::Initialize() {
   cudaMemPoolProps pool{};
@@ -212,7 +212,7 @@ absl::Status CudaDevice::Wait() {
 absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
   if (kind == MemoryKind::kStaging) {
     Record(cudaSetDevice(ordinal_));
-    return staging_.Allocate(bytes);
+    return pinned_.Allocate(bytes);
   }
   void* data = nullptr;
   cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_, stream());
@@ -236,13 +236,13 @@ absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) 
 }
 
 void CudaDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
-  if (kind == MemoryKind::kStaging) return staging_.Free(data, bytes);
+  if (kind == MemoryKind::kStaging) return pinned_.Free(data, bytes);
   Record(cudaFreeAsync(data, UnwatchedStream()));
   CountPooled(-bytes);
 }
 
-// The threshold counts memory in use too. If it stood still, a large index would leave no room
-// under it, and every call would map its scratch anew.
+// The pool's threshold counts memory in use too. If it were fixed, a large index would use all
+// of it, and every call would map its scratch anew.
 void CudaDevice::CountPooled(int64_t bytes) {
   constexpr int64_t kStep = int64_t{256} << 20;
   const int64_t before = pooled_bytes_.fetch_add(bytes);
@@ -250,7 +250,7 @@ void CudaDevice::CountPooled(int64_t bytes) {
 }
 
 void CudaDevice::SetReleaseThreshold() {
-  const std::lock_guard lock(threshold_mutex_);
+  const MutexLock lock(threshold_mutex_);
   uint64_t bytes = pooled_bytes_ + total_memory_ / kKeptShare;
   Record(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &bytes));
 }

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/device/block_pool.h"
 #include "engine/device/device.h"
 
@@ -30,7 +30,8 @@ class CudaDevice final : public Device {
 
   cudaError_t Initialize();
 
-  // The lane's. It also makes this GPU the calling thread's current one.
+  // The stream of the calling thread's lane. It also makes this GPU the calling thread's current
+  // one.
   cudaStream_t stream();
   // Keeps the first fault for Wait. Results are unknown after one, so the device stays failed.
   void Record(cudaError_t error);
@@ -70,7 +71,7 @@ class CudaDevice final : public Device {
     cudaStream_t stream = nullptr;
     ScanSums* scan_sums = nullptr;
     Mailbox* mailbox = nullptr;
-    // Since the last Wait.
+    // Whether work has been queued since the last Wait.
     std::atomic<bool> has_work = false;
   };
 
@@ -95,12 +96,12 @@ class CudaDevice final : public Device {
   const std::string uuid_;
   std::array<WorkLane, 2> lanes_;
   cudaMemPool_t pool_ = nullptr;
-  BlockPool staging_;
+  BlockPool pinned_;
   bool overlaps_launches_ = false;
-  // By whether the keys have 64 bits, and the bits of their number.
+  // Indexed by whether the keys have 64 bits, and then by the bit width of their count.
   std::array<std::array<std::atomic<int64_t>, 64>, 2> sort_scratch_bytes_{};
   std::atomic<int64_t> pooled_bytes_ = 0;
-  std::mutex threshold_mutex_;
+  Mutex threshold_mutex_;  // Keeps a stale release threshold from replacing a newer one.
   std::atomic<cudaError_t> fault_ = cudaSuccess;
 };
 

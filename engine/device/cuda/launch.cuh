@@ -63,16 +63,16 @@ __global__ void __launch_bounds__(kBlockSize)
   WaitForEarlierKernels();
   __shared__ cub::WarpReduce<uint64_t>::TempStorage storage[kWarpsPerBlock];
   __shared__ uint64_t warp_sums[kWarpsPerBlock];
-  const int lane = threadIdx.x % kWarpSize;
+  const int warp_lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
   const int64_t begin = ThreadNumber() / kWarpSize * run;
   const int64_t end = min(count, begin + run);
 
   uint64_t sum = 0;
 #pragma unroll 2 * kScanUnroll
-  for (int64_t i = begin + lane; i < end; i += kWarpSize) sum += step.Count(i);
+  for (int64_t i = begin + warp_lane; i < end; i += kWarpSize) sum += step.Count(i);
   sum = cub::WarpReduce<uint64_t>(storage[warp]).Sum(sum);
-  if (lane == 0) warp_sums[warp] = sum;
+  if (warp_lane == 0) warp_sums[warp] = sum;
   __syncthreads();
   if (threadIdx.x != 0) return;
   uint64_t block_sum = 0;
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kBlockSize)
                    const __grid_constant__ Step step) {
   WaitForEarlierKernels();
   __shared__ cub::WarpScan<uint64_t>::TempStorage storage[kWarpsPerBlock];
-  const int lane = threadIdx.x % kWarpSize;
+  const int warp_lane = threadIdx.x % kWarpSize;
   const int64_t begin = ThreadNumber() / kWarpSize * run;
   const int64_t end = min(count, begin + run);
 
@@ -115,17 +115,17 @@ __global__ void __launch_bounds__(kBlockSize)
     // With no branch between them, the counts' reads overlap.
     if (first + kScanUnroll * kWarpSize <= end) {
 #pragma unroll
-      for (int k = 0; k < kScanUnroll; ++k) own[k] = step.Count(first + k * kWarpSize + lane);
+      for (int k = 0; k < kScanUnroll; ++k) own[k] = step.Count(first + k * kWarpSize + warp_lane);
     } else {
 #pragma unroll
       for (int k = 0; k < kScanUnroll; ++k) {
-        const int64_t i = first + k * kWarpSize + lane;
+        const int64_t i = first + k * kWarpSize + warp_lane;
         own[k] = i < end ? step.Count(i) : 0;
       }
     }
 #pragma unroll
     for (int k = 0; k < kScanUnroll; ++k) {
-      const int64_t i = first + k * kWarpSize + lane;
+      const int64_t i = first + k * kWarpSize + warp_lane;
       uint64_t in_warp = 0;
       uint64_t warp_sum = 0;
       cub::WarpScan<uint64_t>(storage[threadIdx.x / kWarpSize])
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kBlockSize)
       before += warp_sum;
     }
   }
-  if (lane == 0 && begin < count && end == count) *total = before;
+  if (warp_lane == 0 && begin < count && end == count) *total = before;
 }
 
 template <typename... Parameters, typename... Arguments>

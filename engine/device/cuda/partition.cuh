@@ -17,7 +17,7 @@ namespace hashery::gpu {
 
 inline constexpr int kSpanThreads = 1024;
 inline constexpr int kKeysPerThread = PartitionView::kSpan / kSpanThreads;
-// A span leaves through shared memory in pieces of this many, which any GPU has room for.
+// A span leaves through shared memory in pieces of this many, which fit in any GPU's.
 inline constexpr int kStagedKeys = 4096;
 static_assert((1 << PartitionView::kMostBits) < kSpanThreads);
 
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kBlockSize)
     RunKernel(const __grid_constant__ PartitionView view, const __grid_constant__ Step step) {
   WaitForEarlierKernels();
   const uint32_t run = ThreadNumber() / kWarpSize;
-  const int lane = threadIdx.x % kWarpSize;
+  const int warp_lane = threadIdx.x % kWarpSize;
   if (run >= view.runs()) return;
   const int begin = view.starts[run];
   const int end = view.starts[run + view.spans];
@@ -93,13 +93,14 @@ __global__ void __launch_bounds__(kBlockSize)
   // faster than in the order of need.
   const int64_t ahead = run + view.spans / 2;
   const int64_t last_line = min((ahead + 1) * view.lines_per_run >> 16, view.array_lines);
-  for (int64_t line = (ahead * view.lines_per_run >> 16) + lane; line < last_line;
+  for (int64_t line = (ahead * view.lines_per_run >> 16) + warp_lane; line < last_line;
        line += kWarpSize) {
     PrefetchToCache(view.array + line * PartitionView::kLineBytes);
   }
 
   const int64_t first = int64_t{run % static_cast<uint32_t>(view.spans)} * PartitionView::kSpan;
-  for (int at = begin; at < end; at += kWarpSize) step(first + at + lane, at + lane < end);
+  for (int at = begin; at < end; at += kWarpSize)
+    step(first + at + warp_lane, at + warp_lane < end);
 }
 
 template <typename Step>
