@@ -45,7 +45,7 @@ bool HasPortOf(const FileDescriptor& socket, const std::string& peer_name) {
          peer_name.ends_with(absl::StrCat(":", ntohs(peer.sin6_port)));
 }
 
-absl::Status NoRoom(const Allowance& allowance, int64_t bytes, absl::string_view flag) {
+absl::Status TooManyBytes(const Allowance& allowance, int64_t bytes, absl::string_view flag) {
   return ResourceExhausted("the server has no room for ", FormatByteSize(bytes), " more, with ",
                            FormatByteSize(allowance.used()), " held and ", flag, " at ",
                            FormatByteSize(allowance.limit()), "; try again later");
@@ -65,7 +65,7 @@ Admission::Admission(const ServerLimits& limits)
 absl::StatusOr<Allowance::Share> Admission::AdmitBytes(int64_t bytes) {
   if (bytes < kFewestCountedBytes) return Allowance::Share();
   if (Allowance::Share share = queued_bytes_.TakeOrHaveAlone(bytes)) return share;
-  return NoRoom(queued_bytes_, bytes, "--max-queued-bytes");
+  return TooManyBytes(queued_bytes_, bytes, "--max-queued-bytes");
 }
 
 absl::StatusOr<Admission::CallShare> Admission::AdmitCall(
@@ -77,7 +77,7 @@ absl::StatusOr<Admission::CallShare> Admission::AdmitCall(
 
   HASHERY_ASSIGN_OR_RETURN(share.count, TakeOne(calls_, "calls"));
   std::string connection = name_connection();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto caller = last_callers_.try_emplace(std::move(connection)).first;
   if (caller->second.calls == kLastCallsOfAConnection) {
     if (++caller->second.refusals_since_one_ended % kRefusalsBetweenLooks == 0) {
@@ -90,7 +90,7 @@ absl::StatusOr<Admission::CallShare> Admission::AdmitCall(
   }
   ++caller->second.calls;
   share.among_last = {nullptr, [this, caller](const void* /*nothing*/) {
-                        const std::lock_guard ending(mutex_);
+                        const MutexLock ending(mutex_);
                         caller->second.refusals_since_one_ended = 0;
                         if (--caller->second.calls == 0) last_callers_.erase(caller);
                       }};
@@ -99,7 +99,7 @@ absl::StatusOr<Admission::CallShare> Admission::AdmitCall(
 
 absl::Status Admission::AdmitConnection(const FileDescriptor& socket) {
   HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::ssize(connections_) >= max_connections_) ForgetClosedConnections();
   if (std::ssize(connections_) >= max_connections_) return TooMany("connections", max_connections_);
   connections_[socket.number()] = InodeOfSocket(socket.number());
@@ -135,7 +135,7 @@ absl::StatusOr<Admission::BufferShares> Admission::AdmitBuffer(int64_t bytes) {
   HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kFile));
   HASHERY_ASSIGN_OR_RETURN(Allowance::Share count, TakeOne(buffers_, "buffers"));
   Allowance::Share share = buffer_bytes_.Take(bytes);
-  if (share == nullptr) return NoRoom(buffer_bytes_, bytes, "--max-buffer-bytes");
+  if (share == nullptr) return TooManyBytes(buffer_bytes_, bytes, "--max-buffer-bytes");
   return BufferShares{std::move(count), std::move(share)};
 }
 
@@ -151,7 +151,7 @@ void Admission::Describe(ServerInfo& info) {
   }
   info.usage.descriptors = OpenDescriptors();
   info.limits.descriptors = DescriptorLimit();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ForgetClosedConnections();
   info.usage.connections = std::ssize(connections_);
   info.limits.connections = max_connections_;

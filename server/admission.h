@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/batching/allowance.h"
 #include "engine/core/internal/file_descriptor.h"
+#include "engine/core/internal/mutex.h"
 #include "engine/core/session_info.h"
 #include "server/server_limits.h"
 
@@ -45,7 +45,7 @@ class Admission {
   // A pipeline refuses nothing. It runs ahead of its reader only while calls are to spare.
   Allowance::Share CountCall() { return calls_.Overdraw(1); }
   bool HasCallsToSpare() const { return calls_.used() < calls_.limit() / 2; }
-  // It counts until somebody closes the socket.
+  // A connection counts until somebody closes the socket.
   absl::Status AdmitConnection(const FileDescriptor& socket);
   absl::StatusOr<Allowance::Share> AdmitStream();
   absl::StatusOr<Allowance::Share> AdmitSocket();
@@ -62,15 +62,14 @@ class Admission {
     int refusals_since_one_ended = 0;
   };
 
-  // These are called with mutex_ held.
-  void ForgetClosedConnections();
-  void CloseIfNotReading(const std::string& connection) const;
+  void ForgetClosedConnections() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CloseIfNotReading(const std::string& connection) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int64_t max_connections_;
-  std::mutex mutex_;
-  // The inode of each descriptor, since gRPC does not say when it closes one. Guarded by mutex_.
-  std::map<int, uint64_t> connections_;
-  std::map<std::string, LastCaller> last_callers_;  // Guarded by mutex_.
+  Mutex mutex_;
+  // The inode of each descriptor, since gRPC does not say when it closes one.
+  std::map<int, uint64_t> connections_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, LastCaller> last_callers_ ABSL_GUARDED_BY(mutex_);
   Allowance queued_bytes_;
   Allowance calls_;
   Allowance streams_;

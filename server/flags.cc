@@ -29,21 +29,17 @@ Examples:
 
 constexpr int64_t kSmallestMessageLimit = 1024;
 
-// The flags as they were typed.
+// The flags that need interpreting, as they were typed.
 struct Words {
   std::vector<std::string> listen = {"127.0.0.1:7411"};
-  std::string device = "auto";
-  std::string data_dir = "./hashery-data";
   std::string same_host_socket = "auto";
   std::string tls_cert;
   std::string tls_key;
   std::string tls_client_ca;
-  std::string tokens;
   std::string group;
   std::string snapshot_interval;
   std::string metrics_listen;
   std::string log_format = "text";
-  bool insecure = false;
 };
 
 // A flag that sets a number.
@@ -112,8 +108,6 @@ absl::Status CheckGuardsAreNamed(const CLI::App& app) {
 }
 
 absl::Status InterpretSecurity(const Words& words, ServerOptions& server) {
-  server.tokens_path = words.tokens;
-  server.is_insecure = words.insecure;
   if (!words.group.empty()) {
     HASHERY_ASSIGN_OR_RETURN(server.group, WithContext(ParseGroup(words.group), "--group"));
   }
@@ -123,9 +117,10 @@ absl::Status InterpretSecurity(const Words& words, ServerOptions& server) {
     HASHERY_ASSIGN_OR_RETURN(server.tls,
                              TlsFiles::Read(words.tls_cert, words.tls_key, words.tls_client_ca));
   }
-  const bool is_guarded = server.tls && (!words.tokens.empty() || !words.tls_client_ca.empty());
+  const bool is_guarded =
+      server.tls && (!server.tokens_path.empty() || !words.tls_client_ca.empty());
   for (const ListenAddress& address : server.listen) {
-    if (address.is_local() || is_guarded || words.insecure) continue;
+    if (address.is_local() || is_guarded || server.is_insecure) continue;
     return InvalidArgument(
         "--listen: ", Quoted(address.ToString()),
         " is not a loopback address, and so needs TLS (--tls-cert and --tls-key) "
@@ -162,9 +157,7 @@ absl::Status InterpretSnapshotInterval(const std::string& typed, RuntimeOptions&
 
 absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& numbers,
                        ServerFlags& flags) {
-  if (words.data_dir.empty()) return InvalidArgument("--data-dir: expected a path");
-  flags.device = words.device;
-  flags.data_dir = words.data_dir;
+  if (flags.data_dir.empty()) return InvalidArgument("--data-dir: expected a path");
   for (const std::string& text : words.listen) {
     HASHERY_ASSIGN_OR_RETURN(const ListenAddress address,
                              WithContext(ListenAddress::Parse(text), "--listen"));
@@ -186,6 +179,7 @@ absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& number
 
 std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* argv) {
   Words words;
+  ServerFlags flags;
   CLI::App app("Serves GPU hash tables and voxelization over gRPC.", "hasheryd");
   app.footer(kExamples);
   app.set_version_flag("--version", "hasheryd " + Version());
@@ -201,9 +195,9 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
       "Where to listen; repeatable. Default 127.0.0.1:7411")
       ->delimiter(',')
       ->allow_extra_args(false);
-  add("--device", words.device, "auto|cpu|cuda:N",
+  add("--device", flags.device, "auto|cpu|cuda:N",
       "Default auto: the first GPU if usable, else the CPU");
-  add("--data-dir", words.data_dir, "DIR", "Where sessions are kept. Default ./hashery-data");
+  add("--data-dir", flags.data_dir, "DIR", "Where sessions are kept. Default ./hashery-data");
   add("--snapshot-interval", words.snapshot_interval, "TIME",
       "How long the durability snapshot leaves a write unsaved. Default 1m");
   add("--same-host-socket", words.same_host_socket, "auto|off|PATH",
@@ -215,12 +209,12 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   add("--tls-key", words.tls_key, "FILE", "Its private key");
   add("--tls-client-ca", words.tls_client_ca, "FILE",
       "Let in only clients with a certificate from these");
-  add("--tokens", words.tokens, "FILE", "Lines of TOKEN read|write|admin PATTERN [memory=SIZE]");
+  add("--tokens", flags.server.tokens_path, "FILE",
+      "Lines of TOKEN read|write|admin PATTERN [memory=SIZE]");
   add("--group", words.group, "GROUP", "Let in its members, beside this user and root");
-  app.add_flag("--insecure", words.insecure,
+  app.add_flag("--insecure", flags.server.is_insecure,
                "Let in anyone unless there are --tokens, at any address, with or without TLS")
       ->envname(variable("--insecure"));
-  ServerFlags flags;
   std::vector<NumberFlag> numbers = NumberFlags(flags);
   for (NumberFlag& number : numbers) {
     add(number.name, number.typed, number.unit == NumberFlag::Unit::kBytes ? "SIZE" : "N",

@@ -15,7 +15,7 @@ inline constexpr int kExitWrongUsage = 2;
 
 struct ServerFlags {
   std::string device = "auto";
-  std::string data_dir;
+  std::string data_dir = "./hashery-data";
   int64_t memory_limit = 0;
   LogFormat log_format = LogFormat::kText;
   RuntimeOptions runtime;

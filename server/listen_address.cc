@@ -48,6 +48,12 @@ absl::StatusOr<ListenAddress> ListenAddress::Parse(absl::string_view text) {
   return address;
 }
 
+ListenAddress ListenAddress::Abstract(absl::string_view name) {
+  ListenAddress address;
+  address.socket_path_ = '\0' + std::string(name);
+  return address;
+}
+
 std::string ListenAddress::bare_host() const {
   return std::string(absl::StripSuffix(absl::StripPrefix(host_, "["), "]"));
 }

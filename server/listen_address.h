@@ -11,6 +11,8 @@ namespace hashery {
 class ListenAddress {
  public:
   static absl::StatusOr<ListenAddress> Parse(absl::string_view text);
+  // A Unix socket in Linux's abstract namespace, which has no file. Its path starts with a NUL.
+  static ListenAddress Abstract(absl::string_view name);
 
   bool is_socket() const { return !socket_path_.empty(); }
   const std::string& socket_path() const { return socket_path_; }

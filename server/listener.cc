@@ -11,6 +11,7 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <cstddef>
 #include <set>
 #include <system_error>
 #include <utility>
@@ -51,7 +52,7 @@ uint64_t InodeAt(const std::string& path) {
   return stat(path.c_str(), &file) == 0 ? file.st_ino : 0;
 }
 
-// In numbers, or none if it is unknown.
+// The host's numeric addresses, or none if it is unknown.
 std::set<std::string> AddressesOf(const std::string& host) {
   // Not every machine's list of hosts gives both.
   if (host == "localhost") return {"127.0.0.1", "::1"};
@@ -99,7 +100,8 @@ int Listener::BindPath() {
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof(address.sun_path) - 1);
   unlink(path.c_str());
-  const int error = AddSocket(reinterpret_cast<sockaddr*>(&address), sizeof(address), sockets_);
+  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+  const int error = AddSocket(reinterpret_cast<sockaddr*>(&address), length, sockets_);
   if (error == 0) inode_of_path_ = InodeAt(path);
   return error;
 }

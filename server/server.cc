@@ -28,8 +28,8 @@ using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
 // A connection that is refused can only be closed, so the log has the reason, once a minute.
 void HandOver(ServerContext& context, FileDescriptor socket, Acceptor& acceptor) {
-  const absl::Status room = context.admission.AdmitConnection(socket);
-  if (room.ok()) {
+  const absl::Status admitted = context.admission.AdmitConnection(socket);
+  if (admitted.ok()) {
     Acceptor::NewConnectionParameters connection;
     connection.fd = socket.Release();
     return acceptor.HandleNewConnection(&connection);
@@ -39,7 +39,7 @@ void HandOver(ServerContext& context, FileDescriptor socket, Acceptor& acceptor)
   if (now < quiet_until) return;
   quiet_until = now + std::chrono::minutes(1);
   context.runtime.options().log({LogEvent::Level::kWarning, "connections_refused",
-                                 absl::StrCat("refusing connections: ", room.message())});
+                                 absl::StrCat("refusing connections: ", admitted.message())});
 }
 
 }  // namespace
@@ -193,9 +193,9 @@ Server::~Server() {
   health_->Stop();
   pipelines_->Stop();
   if (same_host_) same_host_->Stop();
-  const auto deadline = std::chrono::system_clock::now() + kDrainTime;
+  const auto deadline = std::chrono::steady_clock::now() + kDrainTime;
   loop_->StopRequesting();
-  grpc_->Shutdown(deadline);
+  grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
   if (same_host_) same_host_->Drain(deadline);
   loop_->Stop();
   grpc_.reset();

@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kTimeBetweenLooks(500);
 // Stands for the local token, which is compared as it is and so needs no digest.
 constexpr TokenDigest kLocalCredential{};
 
-// Of its text, or of why it has none, so that each change is reported once.
+// The digest of the file's text, or of why it cannot be read, so that each change is reported once.
 TokenDigest DigestOfReading(const absl::StatusOr<std::string>& text) {
   return DigestOf(text.ok() ? absl::string_view(*text) : text.status().message());
 }
@@ -23,6 +23,7 @@ TokenDigest DigestOfReading(const absl::StatusOr<std::string>& text) {
 
 absl::Status Tokens::Follow(const std::string& path) {
   path_ = path;
+  const MutexLock lock(reading_);
   const absl::StatusOr<std::string> text = ReadWholeFile(path_);
   last_read_ = DigestOfReading(text);
   return Apply(text);
@@ -38,15 +39,15 @@ absl::Status Tokens::Apply(const absl::StatusOr<std::string>& text) {
          absl::StrCat(QuotedPath(path_), " has no tokens, so every call is refused")});
   }
   runtime_.SetMemoryQuotas(file.quotas);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   file_ = std::make_shared<const TokensFile>(std::move(file));
   return absl::OkStatus();
 }
 
-// Calls that find it due all wait, so that none is let in by a file that changed long ago.
+// Calls that find a reload due all wait, so that none is let in by a file that changed long ago.
 void Tokens::ReloadIfDue() {
   if (Clock::now() < next_look_.load()) return;
-  const std::lock_guard lock(reading_);
+  const MutexLock lock(reading_);
   if (Clock::now() < next_look_.load()) return;
   const absl::StatusOr<std::string> text = ReadWholeFile(path_);
   if (const TokenDigest now = DigestOfReading(text); std::exchange(last_read_, now) != now) {
@@ -77,9 +78,9 @@ absl::StatusOr<Permit> Tokens::Authenticate(const Credential& credential) {
   if (!credential)
     return absl::UnauthenticatedError("the server needs a bearer token, and the call has none");
   ReloadIfDue();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<const TokensFile> file = file_;
-  lock.unlock();
+  lock.Unlock();
   // Every token is compared, and all of each, so that the time tells nothing.
   const std::shared_ptr<const Grants>* match = nullptr;
   for (const std::shared_ptr<const Grants>& grants : file->tokens) {

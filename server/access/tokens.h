@@ -3,10 +3,10 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/runtime/runtime.h"
 #include "server/access/tokens_file.h"
 
@@ -39,11 +39,11 @@ class Tokens {
   std::string path_;
   std::atomic<Clock::time_point> next_look_;
 
-  std::mutex reading_;
-  TokenDigest last_read_{};  // Guarded by reading_.
+  Mutex reading_;
+  TokenDigest last_read_ ABSL_GUARDED_BY(reading_){};
 
-  std::mutex mutex_;
-  std::shared_ptr<const TokensFile> file_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::shared_ptr<const TokensFile> file_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

@@ -46,10 +46,10 @@ Arrivals::Arrivals() : thread_([this] { Watch(); }) {}
 
 Arrivals::~Arrivals() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
-  stop_.notify_one();
+  stop_.NotifyOne();
   thread_.join();
 }
 
@@ -66,7 +66,7 @@ void Arrivals::Watch() {
     }
     before = resident;
 
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (resident > mark && is_rising && !RefuseNewerHalf(Kind::kRequest) &&
         resident > mark + margin / 2) {
       RefuseNewerHalf(Kind::kStream);
@@ -74,14 +74,16 @@ void Arrivals::Watch() {
     ++looks_;
     const std::chrono::milliseconds pause(
         std::max<int64_t>((mark - resident) / kBytesPerMillisecond, 1));
-    if (stop_.wait_for(lock, pause, [this] { return stopping_; })) return;
+    const auto next_look = std::chrono::steady_clock::now() + pause;
+    while (!stopping_ && stop_.WaitUntil(mutex_, next_look)) continue;
+    if (stopping_) return;
   }
 }
 
 bool Arrivals::RefuseNewerHalf(Kind kind) {
   // A small request comes and goes between two looks.
-  const auto is_candidate = [&](const Entry& entry) {
-    return entry.kind == kind && !entry.is_refused && entry.first_look < looks_;
+  const auto is_candidate = [kind, look = looks_](const Entry& entry) {
+    return entry.kind == kind && !entry.is_refused && entry.first_look < look;
   };
   const int64_t half = (std::ranges::count_if(entries_, is_candidate) + 1) / 2;
   const absl::Status reason(
@@ -102,14 +104,14 @@ bool Arrivals::RefuseNewerHalf(Kind kind) {
 
 Arrivals::Arrival::Arrival(Arrivals& arrivals, grpc::ServerContext& call, Kind kind)
     : arrivals_(&arrivals) {
-  const std::lock_guard lock(arrivals.mutex_);
+  const MutexLock lock(arrivals.mutex_);
   entry_ = arrivals.entries_.insert(arrivals.entries_.begin(), {&call, kind, arrivals.looks_});
 }
 
 bool Arrivals::Arrival::End() {
   Arrivals* const arrivals = std::exchange(arrivals_, nullptr);
   if (arrivals == nullptr) return false;
-  const std::lock_guard lock(arrivals->mutex_);
+  const MutexLock lock(arrivals->mutex_);
   const bool is_refused = entry_->is_refused;
   arrivals->entries_.erase(entry_);
   return !is_refused;

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <thread>
 
+#include "engine/core/internal/mutex.h"
 #include "grpcpp/server_context.h"
 
 namespace hashery {
@@ -39,20 +38,19 @@ class Arrivals {
   };
 
   void Watch();
-  // Called with mutex_ held. Says whether there were any.
-  bool RefuseNewerHalf(Kind kind);
+  // Returns whether it refused any.
+  bool RefuseNewerHalf(Kind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
-  std::condition_variable stop_;
-  // All guarded by mutex_.
-  std::list<Entry> entries_;  // The newest first.
-  uint64_t looks_ = 0;
-  bool stopping_ = false;
+  Mutex mutex_;
+  CondVar stop_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // The newest first.
+  uint64_t looks_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::thread thread_;
 };
 
-// While it lives, the call may be ended. The call must outlive it.
+// While an Arrival lives, its call may be ended. The call must outlive it.
 class Arrivals::Arrival {
  public:
   Arrival(Arrivals& arrivals, grpc::ServerContext& call, Kind kind);

@@ -47,12 +47,12 @@ std::shared_ptr<const void> EventLoop::NewHold() {
 }
 
 void EventLoop::UnlessStopped(absl::FunctionRef<void()> request) {
-  const std::shared_lock lock(requesting_mutex_);
+  const ReaderLock lock(requesting_mutex_);
   if (is_requesting_) request();
 }
 
 void EventLoop::StopRequesting() {
-  const std::lock_guard lock(requesting_mutex_);
+  const WriterLock lock(requesting_mutex_);
   is_requesting_ = false;
 }
 
@@ -64,9 +64,9 @@ void EventLoop::ExpectLoad(std::chrono::milliseconds span) {
   if (sleeping_helpers_ > 0) WakeAll(helpers_);
 }
 
-void EventLoop::WakeAll(std::condition_variable& sleepers) {
-  const std::lock_guard lock(sleep_mutex_);
-  sleepers.notify_all();
+void EventLoop::WakeAll(CondVar& sleepers) {
+  const MutexLock lock(sleep_mutex_);
+  sleepers.NotifyAll();
 }
 
 void EventLoop::Start() {
@@ -118,9 +118,9 @@ void EventLoop::Lead() {
 void EventLoop::Help() {
   while (!stopping_) {
     if (!IsLoaded()) {
-      std::unique_lock lock(sleep_mutex_);
+      const MutexLock lock(sleep_mutex_);
       ++sleeping_helpers_;
-      helpers_.wait(lock, [this] { return stopping_ || IsLoaded(); });
+      while (!stopping_ && !IsLoaded()) helpers_.Wait(sleep_mutex_);
       --sleeping_helpers_;
     }
     const auto left =
@@ -142,8 +142,8 @@ void EventLoop::WatchLeader() {
 
     quiet = 0;
     is_watched_ = false;
-    std::unique_lock lock(sleep_mutex_);
-    watcher_.wait(lock, [&] { return stopping_ || leaders_steps_ != before; });
+    const MutexLock lock(sleep_mutex_);
+    while (!stopping_ && leaders_steps_ == before) watcher_.Wait(sleep_mutex_);
     is_watched_ = true;
   }
 }

@@ -2,15 +2,13 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <memory>
-#include <mutex>
-#include <shared_mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "engine/core/internal/mutex.h"
 #include "grpcpp/completion_queue.h"
 
 namespace hashery {
@@ -35,7 +33,7 @@ class EventLoop {
   grpc::ServerCompletionQueue* queue() const { return queue_.get(); }
   // The tag for one step on the queue.
   static Handler* Then(Handler handler) { return new Handler(std::move(handler)); }
-  // Whatever may still start a step keeps one of these.
+  // Stop waits for every hold to go. Whatever may still start a step keeps one.
   std::shared_ptr<const void> NewHold();
 
   // Runs `request`, which asks gRPC for a call, unless StopRequesting has been called. That must
@@ -43,14 +41,14 @@ class EventLoop {
   void UnlessStopped(absl::FunctionRef<void()> request);
   void StopRequesting();
 
-  // Brings in all threads for so long. Any thread may call.
+  // Makes all the threads handle events for this long. Any thread may call.
   void ExpectLoad(std::chrono::milliseconds span = std::chrono::milliseconds(50));
 
   // Whether events have just piled up. A handler should then pass its work to other threads.
   bool IsBehind() const { return Clock::now() < behind_until_.load(); }
 
   void Start();
-  // After the server's Shutdown. It waits for the holds to go.
+  // After the server's Shutdown.
   void Stop();
 
  private:
@@ -60,7 +58,7 @@ class EventLoop {
   void Lead();
   void Help();
   void WatchLeader();
-  void WakeAll(std::condition_variable& sleepers);
+  void WakeAll(CondVar& sleepers);
 
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::vector<std::thread> threads_;
@@ -72,11 +70,11 @@ class EventLoop {
   std::atomic<bool> is_watched_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleeping_helpers_ = 0;
-  std::shared_mutex requesting_mutex_;
-  bool is_requesting_ = true;  // Guarded by requesting_mutex_.
-  std::mutex sleep_mutex_;
-  std::condition_variable helpers_;
-  std::condition_variable watcher_;
+  SharedMutex requesting_mutex_;
+  bool is_requesting_ ABSL_GUARDED_BY(requesting_mutex_) = true;
+  Mutex sleep_mutex_;  // Only for the two waits, whose conditions are atomics.
+  CondVar helpers_;
+  CondVar watcher_;
 };
 
 }  // namespace hashery

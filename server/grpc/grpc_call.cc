@@ -13,15 +13,21 @@ constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
 
 }  // namespace
 
+absl::StatusOr<Attachments> ParseRequest(Device& device, grpc::ByteBuffer& request,
+                                         google::protobuf::Message& message) {
+  const auto allocate = [&](int64_t bytes) { return NewAttachment(device, bytes); };
+  return FromByteBuffer(request, message, allocate, kRequestBounds);
+}
+
 void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& message,
                        const std::function<void(const absl::Status&, Caller::Lends)>& then) {
   const auto bytes = static_cast<int64_t>(request.Length());
-  // A stranger's message is neither given room nor parsed.
-  absl::Status room = context_.tokens.Authenticate(credential_).status();
-  if (room.ok()) room = queued_.AdmitMessage(bytes);
-  if (!room.ok()) {
+  // A stranger's message is neither counted nor parsed.
+  absl::Status admitted = context_.tokens.Authenticate(credential_).status();
+  if (admitted.ok()) admitted = queued_.AdmitMessage(bytes);
+  if (!admitted.ok()) {
     request.Clear();
-    return then(room, Caller::Lends::kNoThread);
+    return then(admitted, Caller::Lends::kNoThread);
   }
   const auto read = [self = shared_from_this(), &request, &message, then](Caller::Lends lends) {
     then(self->Read(request, message), lends);
@@ -36,11 +42,7 @@ void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& mes
 
 absl::Status GrpcCall::Read(grpc::ByteBuffer& request, google::protobuf::Message& message) {
   const TraceRange range("receive");
-  const auto allocate = [this](int64_t bytes) {
-    return NewAttachment(context_.runtime.device(), bytes);
-  };
-  HASHERY_ASSIGN_OR_RETURN(attachments_,
-                           FromByteBuffer(request, message, allocate, kRequestBounds));
+  HASHERY_ASSIGN_OR_RETURN(attachments_, ParseRequest(context_.runtime.device(), request, message));
   deadline_ = Deadline(operation_);
   return absl::OkStatus();
 }
@@ -100,7 +102,7 @@ void GrpcCall::Deliver() {
   context_.metrics.CountCall(scan_name_.empty() ? NameOf(operation_) : scan_name_, encoded.status(),
                              arrival_);
   if (encoded.ok() && encoded->Length() > kLongestShortMessage) rpc_.loop().ExpectLoad();
-  // So that a caller who has its answer finds the room free.
+  // So that a caller who has its answer finds its queued bytes given back.
   queued_.Release();
   std::exchange(finish_, nullptr)(std::move(encoded));
 }

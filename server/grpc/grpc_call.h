@@ -11,6 +11,10 @@
 
 namespace hashery {
 
+// Parses a request within the server's bounds. Its large tensors go to pinned memory.
+absl::StatusOr<Attachments> ParseRequest(Device& device, grpc::ByteBuffer& request,
+                                         google::protobuf::Message& message);
+
 // One request and its reply on their way through gRPC, alone or in a stream. Each large tensor is
 // copied once into pinned memory, and gRPC sends the reply's straight from there.
 class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
@@ -29,7 +33,8 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
         queued_(context.admission) {}
 
   // Reads the request into `message`, which is operation() or one of its fields, and frees it. A
-  // long one is read on a thread that can wait. `then` follows there, and is told which it is.
+  // long one is read on a thread that can wait. `then` follows on the same thread, and is told what
+  // work that thread may be lent for.
   void Receive(grpc::ByteBuffer& request, google::protobuf::Message& message,
                const std::function<void(const absl::Status&, Caller::Lends)>& then);
   v1::Operation& operation() { return operation_; }
@@ -63,7 +68,7 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
   std::shared_ptr<GrpcCall> self_;
   Finish finish_;
   absl::StatusOr<Reply> reply_;
-  // Set by the first of the answer and the submitter's return. The second delivers.
+  // Whichever comes first sets it: the answer, or the return from submitting. The other delivers.
   std::atomic_flag is_half_done_;
 };
 

@@ -1,20 +1,17 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <mutex>
 #include <set>
 
-#include "grpcpp/impl/service_type.h"
-#include "server/grpc/arrivals.h"
-#include "server/grpc/event_loop.h"
+#include "engine/core/internal/mutex.h"
+#include "server/grpc/raw_service.h"
 
 namespace hashery {
 
 // The standard health service. gRPC's own starts out serving, and so could vouch for a server that
 // has yet to recover its sessions. It needs no token, so it bounds what any stranger can make it
 // hold.
-class HealthService final : public grpc::Service {
+class HealthService final : public RawService {
  public:
   // While `is_alive` says no, a check says not serving.
   HealthService(Arrivals& arrivals, std::function<bool()> is_alive);
@@ -28,15 +25,12 @@ class HealthService final : public grpc::Service {
  private:
   class Watcher;
 
-  void ServeChecks(EventLoop& loop);
-
   Arrivals& arrivals_;
   const std::function<bool()> is_alive_;
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  bool serving_ = false;
-  bool stopping_ = false;
-  std::set<Watcher*> watchers_;
+  Mutex mutex_;
+  bool serving_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::set<Watcher*> watchers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

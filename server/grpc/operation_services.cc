@@ -1,16 +1,10 @@
-// Generated services would parse and copy whole messages. These take raw bytes, as gRPC's generated
-// "raw" methods do, and find their methods in the protocol's descriptors.
-#include <optional>
 #include <string>
 #include <utility>
 
-#include "grpcpp/impl/rpc_service_method.h"
-#include "proto/grpc_bytes.h"
 #include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_call.h"
 #include "server/grpc/grpc_status.h"
 #include "server/grpc/pipelines.h"
-#include "server/grpc/rpc.h"
 #include "server/grpc/services.h"
 
 namespace hashery {
@@ -19,16 +13,6 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::MethodDescriptor;
 using grpc::ByteBuffer;
-
-// It is served as a stream of one request, which is the same on the wire. gRPC would otherwise take
-// in the whole message before the call could be counted or refused.
-template <typename Stream>
-struct OneRequestRpc : RpcWith<Stream> {
-  using RpcWith<Stream>::RpcWith;
-
-  Admission::CallShare share;
-  std::optional<Arrivals::Arrival> arrival;
-};
 
 using UnaryRpc = OneRequestRpc<grpc::ServerAsyncReader<ByteBuffer, ByteBuffer>>;
 using ScanRpc = OneRequestRpc<grpc::ServerAsyncReaderWriter<ByteBuffer, ByteBuffer>>;
@@ -49,8 +33,8 @@ void RunOperation(ServerContext& context, const Credential& credential,
 
 // Unless the call is refused, `run` gets its credential once its request has come.
 template <typename Call, typename Run>
-void ReceiveRequest(ServerContext& context, absl::string_view name,
-                    const std::shared_ptr<Call>& rpc, Run run) {
+void AdmitAndReceive(ServerContext& context, absl::string_view name,
+                     const std::shared_ptr<Call>& rpc, Run run) {
   const auto count_refusal = [&context, name](const absl::Status& reason) {
     context.metrics.CountCall(name, reason, Metrics::Clock::now());
   };
@@ -65,12 +49,11 @@ void ReceiveRequest(ServerContext& context, absl::string_view name,
     count_refusal(admitted);
     return EndAtOnce(rpc->context(), admitted);
   }
-  rpc->arrival.emplace(context.arrivals, rpc->context(), Arrivals::Kind::kRequest);
-  rpc->stream.Read(&rpc->request, EventLoop::Then([=](bool has_read) {
-    if (!rpc->arrival->End()) return count_refusal(absl::ResourceExhaustedError(""));
+  const auto then = [=](bool has_read) {
     has_read ? run(credential)
              : EndAtOnce(rpc->context(), InvalidArgument("the call has no request"));
-  }));
+  };
+  ReceiveRequest(context.arrivals, rpc, then, [=] { count_refusal(ResourceExhausted("")); });
 }
 
 // Asks for a page only when the last one has been sent.
@@ -104,16 +87,6 @@ class ScanStream : public std::enable_shared_from_this<ScanStream> {
   NextPage next_page_;
 };
 
-template <typename Request>
-NextPage ReadScan(ServerContext& context, const Credential& credential, ByteBuffer& request) {
-  Request message;
-  const auto allocate = [&](int64_t bytes) {
-    return NewAttachment(context.runtime.device(), bytes);
-  };
-  const absl::Status status = FromByteBuffer(request, message, allocate, kRequestBounds).status();
-  return status.ok() ? StartScan(context, credential, message) : FailedScan(status);
-}
-
 const FieldDescriptor* FieldFor(const MethodDescriptor& method) {
   const auto* requests = v1::Operation::descriptor()->FindOneofByName("request");
   for (int i = 0; i < requests->field_count(); ++i) {
@@ -122,83 +95,66 @@ const FieldDescriptor* FieldFor(const MethodDescriptor& method) {
   return nullptr;
 }
 
-grpc::internal::RpcMethod::RpcType RpcTypeOf(const MethodDescriptor& method) {
-  using Kinds = grpc::internal::RpcMethod;
-  return method.server_streaming() ? Kinds::BIDI_STREAMING : Kinds::CLIENT_STREAMING;
+auto OperationHandler(ServerContext& context, const FieldDescriptor* field) {
+  return [&context, field](const std::shared_ptr<UnaryRpc>& rpc) {
+    AdmitAndReceive(context, field->name(), rpc,
+                    [&context, field, rpc](const Credential& credential) {
+                      RunOperation(context, credential, field, rpc);
+                    });
+  };
+}
+
+template <typename Request>
+auto ScanHandler(ServerContext& context, absl::string_view name) {
+  return [&context, name](const std::shared_ptr<ScanRpc>& rpc) {
+    AdmitAndReceive(context, name, rpc, [&context, name, rpc](const Credential& credential) {
+      // From here on it counts as a stream.
+      rpc->share = {};
+      Request message;
+      const absl::Status read =
+          ParseRequest(context.runtime.device(), rpc->request, message).status();
+      NextPage scan = read.ok() ? StartScan(context, credential, message) : FailedScan(read);
+      std::make_shared<ScanStream>(context, rpc, name, std::move(scan))->SendNextPage();
+    });
+  };
 }
 
 }  // namespace
 
 std::vector<std::unique_ptr<OperationService>> OperationService::All() {
+  // The file that lists the operations imports the file of each one's service.
+  const google::protobuf::FileDescriptor* pipeline = v1::Operation::descriptor()->file();
   std::vector<std::unique_ptr<OperationService>> services;
-  for (const auto* in_file :
-       {v1::GridSpec::descriptor(), v1::Operation::descriptor(), v1::Session::descriptor(),
-        v1::TableSpec::descriptor(), v1::VoxelizeRequest::descriptor()}) {
-    services.push_back(std::make_unique<OperationService>(*in_file->file()->service(0)));
+  services.push_back(std::make_unique<OperationService>(*pipeline->service(0)));
+  for (int i = 0; i < pipeline->dependency_count(); ++i) {
+    if (pipeline->dependency(i)->service_count() == 0) continue;
+    services.push_back(std::make_unique<OperationService>(*pipeline->dependency(i)->service(0)));
   }
   return services;
 }
 
 OperationService::OperationService(const google::protobuf::ServiceDescriptor& service)
-    : service_(service), paths_(service.method_count()) {
+    : service_(service) {
   for (int i = 0; i < service.method_count(); ++i) {
     const MethodDescriptor& method = *service.method(i);
-    paths_[i] = absl::StrCat("/", service.full_name(), "/", method.name());
-    AddMethod(new grpc::internal::RpcServiceMethod(paths_[i].c_str(), RpcTypeOf(method), nullptr));
-    MarkMethodRaw(i);
+    AddRawMethod(absl::StrCat("/", service.full_name(), "/", method.name()),
+                 method.server_streaming());
   }
 }
 
 void OperationService::ServeOn(EventLoop& loop, ServerContext& context, Pipelines& pipelines) {
   for (int i = 0; i < service_.method_count(); ++i) {
-    if (service_.method(i)->client_streaming()) {
-      ServePipelines(i, loop, pipelines);
-    } else if (service_.method(i)->server_streaming()) {
-      ServeScan(i, loop, context);
+    const MethodDescriptor& method = *service_.method(i);
+    if (method.client_streaming()) {
+      ServeMethod<PipelineRpc>(loop, i, [&pipelines](const auto& rpc) { pipelines.Open(rpc); });
+    } else if (method.input_type() == v1::ScanRequest::descriptor()) {
+      ServeMethod<ScanRpc>(loop, i, ScanHandler<v1::ScanRequest>(context, "scan"));
+    } else if (method.input_type() == v1::ScanVoxelsRequest::descriptor()) {
+      ServeMethod<ScanRpc>(loop, i, ScanHandler<v1::ScanVoxelsRequest>(context, "scan_voxels"));
     } else {
-      ServeOperation(i, loop, context);
+      ServeMethod<UnaryRpc>(loop, i, OperationHandler(context, FieldFor(method)));
     }
   }
-}
-
-void OperationService::ServeOperation(int number, EventLoop& loop, ServerContext& context) {
-  const auto request = [this, number, queue = loop.queue()](UnaryRpc& rpc, void* tag) {
-    RequestAsyncClientStreaming(number, &rpc.context(), &rpc.stream, queue, queue, tag);
-  };
-  const auto serve =
-      [&context, field = FieldFor(*service_.method(number))](const std::shared_ptr<UnaryRpc>& rpc) {
-        ReceiveRequest(context, field->name(), rpc,
-                       [&context, field, rpc](const Credential& credential) {
-                         RunOperation(context, credential, field, rpc);
-                       });
-      };
-  Serve<UnaryRpc>(loop, {request, serve});
-}
-
-void OperationService::ServeScan(int number, EventLoop& loop, ServerContext& context) {
-  const auto request = [this, number, queue = loop.queue()](ScanRpc& rpc, void* tag) {
-    RequestAsyncBidiStreaming(number, &rpc.context(), &rpc.stream, queue, queue, tag);
-  };
-  const bool is_of_table = service_.method(number)->input_type() == v1::ScanRequest::descriptor();
-  const auto serve = [&context, is_of_table](const std::shared_ptr<ScanRpc>& rpc) {
-    const auto read = is_of_table ? ReadScan<v1::ScanRequest> : ReadScan<v1::ScanVoxelsRequest>;
-    const absl::string_view name = is_of_table ? "scan" : "scan_voxels";
-    ReceiveRequest(context, name, rpc, [&context, read, name, rpc](const Credential& credential) {
-      // From here on it counts as a stream.
-      rpc->share = {};
-      std::make_shared<ScanStream>(context, rpc, name, read(context, credential, rpc->request))
-          ->SendNextPage();
-    });
-  };
-  Serve<ScanRpc>(loop, {request, serve});
-}
-
-void OperationService::ServePipelines(int number, EventLoop& loop, Pipelines& pipelines) {
-  const auto request = [this, number, queue = loop.queue()](PipelineRpc& rpc, void* tag) {
-    RequestAsyncBidiStreaming(number, &rpc.context(), &rpc.stream, queue, queue, tag);
-  };
-  const auto serve = [&pipelines](const std::shared_ptr<PipelineRpc>& rpc) { pipelines.Open(rpc); };
-  Serve<PipelineRpc>(loop, {request, serve});
 }
 
 }  // namespace hashery

@@ -25,7 +25,8 @@ std::optional<std::string> QueueOf(const v1::Operation& operation) {
 
 }  // namespace
 
-// Every event changes the state under the mutex, and then one thread at a time acts on it.
+// Every event changes the state under the mutex, and then calls Act. Whoever calls a method must
+// hold a reference to the stream, since another thread may finish it meanwhile.
 class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
  public:
   Stream(Pipelines& pipelines, std::shared_ptr<PipelineRpc> rpc)
@@ -36,62 +37,63 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
 
   void Start(bool is_stopping) {
     absl::StatusOr<Allowance::Share> share = is_stopping ? ShuttingDown() : Admit();
-    Update([&] { share.ok() ? share_.swap(*share) : EndWith(share.status()); });
+    const MutexLock lock(mutex_);
+    share.ok() ? share_.swap(*share) : EndWith(share.status());
+    Act();
   }
 
   void Stop() {
-    Update([this] { EndWith(ShuttingDown()); });
+    const MutexLock lock(mutex_);
+    EndWith(ShuttingDown());
+    Act();
   }
 
   void OnReadDone(bool has_read) {
-    std::shared_ptr<Slot> slot;
-    Update([&] {
-      is_reading_ = false;
-      if (!has_read) EndWith(absl::OkStatus());
-      if (ending_) return;
-      slot = slots_.emplace_back(std::make_shared<Slot>());
-      slot->share = pipelines_.context_.admission.CountCall();
-      unstarted_ = slot;
-      Resize(*slot, static_cast<int64_t>(rpc_->request.Length()));
-    });
-    if (slot == nullptr) return;
+    MutexLock lock(mutex_);
+    is_reading_ = false;
+    if (!has_read) EndWith(absl::OkStatus());
+    if (ending_) return Act();
+    const std::shared_ptr<Slot> slot = unstarted_ = slots_.emplace_back(std::make_shared<Slot>());
+    slot->share = pipelines_.context_.admission.CountCall();
+    Resize(*slot, static_cast<int64_t>(rpc_->request.Length()));
+    Act();
+    lock.Unlock();
     const auto call = std::make_shared<GrpcCall>(pipelines_.context_, *rpc_, credential_,
                                                  GrpcCall::Form::kOutcome);
     call->Receive(
         rpc_->request, call->operation(),
         [self = shared_from_this(), slot, call](const absl::Status& read, Caller::Lends /*lends*/) {
-          self->Update([&] {
-            slot->call = call;
-            slot->refusal = read;
-          });
+          const MutexLock received(self->mutex_);
+          slot->call = call;
+          slot->refusal = read;
+          self->Act();
         });
   }
 
   void OnWriteDone(bool sent) {
-    Update([&] {
-      is_writing_ = false;
-      has_lost_caller_ |= !sent;
-      if (!sent) EndWith(CallerHasGone());
-      DropFirstSlot();
-    });
+    const MutexLock lock(mutex_);
+    is_writing_ = false;
+    has_lost_caller_ |= !sent;
+    if (!sent) EndWith(CallerHasGone());
+    DropFirstSlot();
+    Act();
   }
 
   void OnFinished(bool /*sent*/) {
-    const std::lock_guard lock(pipelines_.mutex_);
+    const MutexLock lock(pipelines_.mutex_);
     pipelines_.open_.erase(this);
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
+  // One operation, from when it is read until its outcome has been sent.
   struct Slot {
-    // From when it has been read until it starts.
-    std::shared_ptr<GrpcCall> call;
-    absl::Status refusal;
-    std::optional<grpc::ByteBuffer> outcome;
-    bool has_failed = false;
-    int64_t bytes = 0;
-    Allowance::Share share;
+    // Set from when the operation has been parsed until it starts.
+    std::shared_ptr<GrpcCall> call ABSL_GUARDED_BY(&Stream::mutex_);
+    absl::Status refusal ABSL_GUARDED_BY(&Stream::mutex_);
+    std::optional<grpc::ByteBuffer> outcome ABSL_GUARDED_BY(&Stream::mutex_);
+    bool has_failed ABSL_GUARDED_BY(&Stream::mutex_) = false;
+    int64_t bytes ABSL_GUARDED_BY(&Stream::mutex_) = 0;
+    Allowance::Share share ABSL_GUARDED_BY(&Stream::mutex_);
   };
 
   EventLoop::Handler* Then(void (Stream::*react)(bool)) {
@@ -103,60 +105,60 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
     return pipelines_.context_.admission.AdmitStream();
   }
 
-  void Update(absl::FunctionRef<void()> change) {
-    // The stream may go as soon as another thread has finished it.
-    const std::shared_ptr<Stream> self = shared_from_this();
-    Lock lock(mutex_);
-    change();
+  // Does all that the state allows. One thread at a time acts, and it releases the mutex around
+  // each call into gRPC or the runtime.
+  void Act() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (std::exchange(is_acting_, true)) return;
-    while (Write(lock) || StartOperation(lock) || Read(lock)) lock.lock();
-    // It stays set once the stream is finished.
+    while (Write() || StartOperation() || Read()) continue;
+    // is_acting_ stays set once the stream is finished.
     is_acting_ = ending_ && slots_.empty();
     if (!is_acting_) return;
     share_.reset();
     const grpc::Status status = ToGrpc(ending_.value_or(absl::OkStatus()));
-    lock.unlock();
+    mutex_.Unlock();
     rpc_->stream.Finish(status, Then(&Stream::OnFinished));
+    mutex_.Lock();
   }
 
-  void EndWith(const absl::Status& status) {
+  void EndWith(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!ending_) ending_ = status;
   }
 
-  void Resize(Slot& slot, int64_t bytes) {
+  void Resize(Slot& slot, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     bytes_ahead_ += bytes - std::exchange(slot.bytes, bytes);
   }
 
-  void DropFirstSlot() {
+  void DropFirstSlot() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Resize(*slots_.front(), 0);
     slots_.front()->outcome.reset();
     slots_.front()->share.reset();
     slots_.pop_front();
   }
 
-  // Each of these three says whether it did anything, and if so has released the lock.
-  bool Write(Lock& lock) {
+  // Each of these three says whether it did anything.
+  bool Write() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (is_writing_ || slots_.empty()) return false;
-    const std::optional<grpc::ByteBuffer>& outcome = slots_.front()->outcome;
+    std::optional<grpc::ByteBuffer>& outcome = slots_.front()->outcome;
     if (!outcome) return false;
     if (has_lost_caller_) {
       DropFirstSlot();
-      lock.unlock();
       return true;
     }
     // With gRPC's buffer hint, outcomes would share packets, but 1.51 then stalls for 40 ms.
     is_writing_ = true;
-    lock.unlock();
-    rpc_->stream.Write(*outcome, Then(&Stream::OnWriteDone));
+    grpc::ByteBuffer bytes;
+    bytes.Swap(&*outcome);
+    mutex_.Unlock();
+    rpc_->stream.Write(bytes, Then(&Stream::OnWriteDone));
+    mutex_.Lock();
     return true;
   }
 
-  bool StartOperation(Lock& lock) {
+  bool StartOperation() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (unstarted_ == nullptr || !unstarted_->call) return false;
-    const std::shared_ptr<GrpcCall> call = unstarted_->call;
     absl::Status refusal = unstarted_->refusal;
     if (refusal.ok()) {
-      const v1::Operation& operation = call->operation();
+      const v1::Operation& operation = unstarted_->call->operation();
       std::optional<std::string> queue = QueueOf(operation);
       if (running_ > 0 && (operation.after_success() || !queue || queue != queue_)) return false;
       queue_ = std::move(queue);
@@ -165,27 +167,29 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
       }
     }
     const std::shared_ptr<Slot> slot = previous_ = std::exchange(unstarted_, nullptr);
-    slot->call.reset();
+    std::shared_ptr<GrpcCall> call = std::move(slot->call);
     ++running_;
-    lock.unlock();
+    mutex_.Unlock();
     const auto finish = [self = shared_from_this(), slot](absl::StatusOr<grpc::ByteBuffer> reply) {
       self->Answer(*slot, std::move(reply));
     };
     // Running it here would keep the next operation from joining it.
     refusal.ok() ? call->Run(Caller::Lends::kNoThread, finish) : call->Refuse(refusal, finish);
-    lock.lock();
-    if (!slot->outcome) Resize(*slot, call->expected_bytes());
-    lock.unlock();
+    const int64_t expected_bytes = call->expected_bytes();
+    call.reset();  // Without the mutex, since freeing pinned memory may wait for the GPU.
+    mutex_.Lock();
+    if (!slot->outcome) Resize(*slot, expected_bytes);
     return true;
   }
 
-  bool Read(Lock& lock) {
+  bool Read() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (is_reading_ || ending_ || unstarted_ != nullptr) return false;
     if (slots_.size() >= kMostOperationsAhead || bytes_ahead_ >= kMostBytesAhead) return false;
     if (!slots_.empty() && !pipelines_.context_.admission.HasCallsToSpare()) return false;
     is_reading_ = true;
-    lock.unlock();
+    mutex_.Unlock();
     rpc_->stream.Read(&rpc_->request, Then(&Stream::OnReadDone));
+    mutex_.Lock();
     return true;
   }
 
@@ -196,12 +200,12 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
       WriteFailure(reply.status(), failure);
       reply = ToByteBuffer(failure, {});
     }
-    Update([&] {
-      --running_;
-      slot.has_failed = has_failed;
-      Resize(slot, static_cast<int64_t>(reply->Length()));
-      slot.outcome.emplace().Swap(&*reply);
-    });
+    const MutexLock lock(mutex_);
+    --running_;
+    slot.has_failed = has_failed;
+    Resize(slot, static_cast<int64_t>(reply->Length()));
+    slot.outcome.emplace().Swap(&*reply);
+    Act();
   }
 
   Pipelines& pipelines_;
@@ -209,36 +213,35 @@ class Pipelines::Stream final : public std::enable_shared_from_this<Stream> {
   const Credential credential_;
   Arrivals::Arrival arrival_;
 
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  Allowance::Share share_;
-  std::deque<std::shared_ptr<Slot>> slots_;  // Read, and not yet sent back.
-  std::shared_ptr<Slot> unstarted_;
-  std::shared_ptr<Slot> previous_;
-  std::optional<std::string> queue_;  // Of those that are running.
-  int running_ = 0;
-  int64_t bytes_ahead_ = 0;
-  std::optional<absl::Status> ending_;
-  bool is_acting_ = false;
-  bool is_reading_ = false;
-  bool is_writing_ = false;
-  bool has_lost_caller_ = false;
+  Mutex mutex_;
+  Allowance::Share share_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::shared_ptr<Slot>> slots_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Slot> unstarted_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Slot> previous_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::string> queue_ ABSL_GUARDED_BY(mutex_);  // That of the running operations.
+  int running_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t bytes_ahead_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<absl::Status> ending_ ABSL_GUARDED_BY(mutex_);
+  bool is_acting_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_lost_caller_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 void Pipelines::Open(std::shared_ptr<PipelineRpc> rpc) {
   const auto stream = std::make_shared<Stream>(*this, std::move(rpc));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   open_.emplace(stream.get(), stream);
   const bool stopping = stopping_;
-  lock.unlock();
+  lock.Unlock();
   stream->Start(stopping);
 }
 
 void Pipelines::Stop() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   stopping_ = true;
   const auto open = open_;
-  lock.unlock();
+  lock.Unlock();
   for (const auto& [address, stream] : open) stream->Stop();
 }
 

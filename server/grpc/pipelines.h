@@ -2,8 +2,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "engine/core/internal/mutex.h"
 #include "server/grpc/rpc.h"
 #include "server/server_context.h"
 
@@ -25,9 +25,9 @@ class Pipelines {
   class Stream;
 
   ServerContext& context_;
-  std::mutex mutex_;
-  std::map<const Stream*, std::shared_ptr<Stream>> open_;  // Guarded by mutex_.
-  bool stopping_ = false;                                  // Guarded by mutex_.
+  Mutex mutex_;
+  std::map<const Stream*, std::shared_ptr<Stream>> open_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace hashery

@@ -1,19 +1,18 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "grpcpp/impl/service_type.h"
-#include "server/grpc/event_loop.h"
+#include "server/grpc/raw_service.h"
 #include "server/server_context.h"
 
 namespace hashery {
 
 class Pipelines;
 
-// A service of hashery.v1 whose calls are operations, scans or pipelines.
-class OperationService final : public grpc::Service {
+// A service of hashery.v1 whose calls are operations, scans or pipelines. It finds its methods in
+// the protocol's descriptors, so a new operation needs no code here.
+class OperationService final : public RawService {
  public:
   static std::vector<std::unique_ptr<OperationService>> All();
 
@@ -23,12 +22,7 @@ class OperationService final : public grpc::Service {
   void ServeOn(EventLoop& loop, ServerContext& context, Pipelines& pipelines);
 
  private:
-  void ServeOperation(int number, EventLoop& loop, ServerContext& context);
-  void ServeScan(int number, EventLoop& loop, ServerContext& context);
-  void ServePipelines(int number, EventLoop& loop, Pipelines& pipelines);
-
   const google::protobuf::ServiceDescriptor& service_;
-  std::vector<std::string> paths_;
 };
 
 std::unique_ptr<grpc::Service> NewStorageService(ServerContext& context);

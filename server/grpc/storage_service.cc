@@ -7,12 +7,11 @@
 #include "hashery/v1/storage.grpc.pb.h"
 #include "proto/convert.h"
 #include "proto/grpc_bytes.h"
-#include "server/deadline.h"
 #include "server/expectations.h"
 #include "server/grpc/bearer_token.h"
+#include "server/grpc/grpc_call.h"
 #include "server/grpc/grpc_status.h"
 #include "server/grpc/services.h"
-#include "server/tensors.h"
 
 namespace hashery {
 namespace {
@@ -115,8 +114,7 @@ class StorageService final : public v1::StorageService::Service {
         if (!arrival.End()) return CallerHasGone();
         if (!has_read) return InvalidArgument("the call has no request");
         Request request;
-        const auto allocate = [&](int64_t size) { return NewAttachment(runtime_.device(), size); };
-        HASHERY_RETURN_IF_ERROR(FromByteBuffer(bytes, request, allocate, kRequestBounds).status());
+        HASHERY_RETURN_IF_ERROR(ParseRequest(runtime_.device(), bytes, request).status());
         return (this->*run)(*rpc, credential, request, *stream);
       });
     };

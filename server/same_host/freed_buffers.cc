@@ -10,20 +10,20 @@ namespace hashery {
 void FreedBuffers::Add(FileDescriptor witness, Admission::BufferShares shares) {
   Freed freed{std::move(shares), std::move(witness)};
   if (!IsHeldAnywhere(freed.witness)) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   held_.push_back(std::move(freed));
   if (!std::exchange(is_sweeping_, true)) timer_.Post([this] { SweepUntilEmpty(); });
 }
 
 void FreedBuffers::Sweep() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(held_, [](const Freed& freed) { return !IsHeldAnywhere(freed.witness); });
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the next sweep runs later, from the timer.
 void FreedBuffers::SweepUntilEmpty() {
   Sweep();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   is_sweeping_ = !held_.empty();
   if (is_sweeping_) timer_.PostAfter(std::chrono::seconds(1), [this] { SweepUntilEmpty(); });
 }

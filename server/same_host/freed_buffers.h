@@ -1,8 +1,8 @@
 #pragma once
 
-#include <mutex>
 #include <vector>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/storage/worker_pool.h"
 #include "server/admission.h"
 
@@ -26,9 +26,9 @@ class FreedBuffers {
 
   void SweepUntilEmpty();
 
-  std::mutex mutex_;
-  std::vector<Freed> held_;   // Guarded by mutex_.
-  bool is_sweeping_ = false;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<Freed> held_ ABSL_GUARDED_BY(mutex_);
+  bool is_sweeping_ ABSL_GUARDED_BY(mutex_) = false;
   WorkerPool timer_{1};
 };
 

@@ -15,7 +15,7 @@ absl::Status UnknownKey() {
 
 std::optional<v1::SameHost> Invitations::Invite(const Credential& credential) {
   if (!place_) return std::nullopt;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto [invitation, is_new] = issued_.try_emplace(credential, *place_);
   if (is_new) {
     invitation->second.set_key(NewSecret());
@@ -25,7 +25,7 @@ std::optional<v1::SameHost> Invitations::Invite(const Credential& credential) {
 }
 
 absl::StatusOr<std::string> Invitations::Answer(const v1::Challenge& challenge) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [credential, invitation] : issued_) {
     if (challenge.nonce().size() == kSecretBytes &&
         AreSameSecret(challenge.signature(), Sign(invitation.key(), challenge.nonce()))) {
@@ -36,7 +36,7 @@ absl::StatusOr<std::string> Invitations::Answer(const v1::Challenge& challenge) 
 }
 
 absl::StatusOr<Invitations::Guest> Invitations::Admit(const std::string& key) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [credential, invitation] : issued_) {
     if (AreSameSecret(key, invitation.key())) return Guest{credential, invitation.proof()};
   }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "engine/core/internal/mutex.h"
 #include "hashery/v1/same_host.pb.h"
 #include "hashery/v1/session.pb.h"
 #include "server/access/permit.h"
@@ -33,8 +33,8 @@ class Invitations {
 
  private:
   std::optional<v1::SameHost> place_;
-  mutable std::mutex mutex_;
-  std::map<Credential, v1::SameHost> issued_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  std::map<Credential, v1::SameHost> issued_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

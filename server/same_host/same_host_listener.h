@@ -1,14 +1,14 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 
+#include "engine/core/internal/mutex.h"
+#include "server/listener.h"
 #include "server/same_host/framed_socket.h"
 #include "server/same_host/staging_buffers.h"
 
@@ -30,34 +30,30 @@ class SameHostListener {
   // Takes no more sockets or requests.
   void Stop();
   // Stops, and returns when every socket has closed. Calls in progress have until the deadline.
-  void Drain(std::chrono::system_clock::time_point deadline);
+  void Drain(std::chrono::steady_clock::time_point deadline);
 
  private:
   struct Peer {
-    std::optional<FramedSocket> socket;  // Until its thread ends.
+    // Empty once the thread is about to end.
+    std::optional<FramedSocket> socket ABSL_GUARDED_BY(&SameHostListener::mutex_);
     std::thread thread;
   };
 
-  SameHostListener(ServerContext& context, FileDescriptor listener, std::string path);
+  SameHostListener(ServerContext& context, std::unique_ptr<Listener> listener);
 
-  void Accept();
   void Serve(FileDescriptor socket);
   absl::StatusOr<std::shared_ptr<StagingBuffers>> Greet(const v1::Hello& hello,
                                                         const Credential& credential);
 
   ServerContext& context_;
-  const FileDescriptor listener_;
-  const std::string path_;
+  const std::unique_ptr<Listener> listener_;
   Allowance spinners_;
 
-  std::mutex mutex_;
-  std::condition_variable closed_;
-  // All guarded by mutex_.
-  std::list<Peer> peers_;
-  std::map<std::pair<std::string, Credential>, std::weak_ptr<StagingBuffers>> clients_;
-  bool stopping_ = false;
-
-  std::thread acceptor_;
+  Mutex mutex_;
+  CondVar closed_;
+  std::list<Peer> peers_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::pair<std::string, Credential>, std::weak_ptr<StagingBuffers>> clients_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

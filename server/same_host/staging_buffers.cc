@@ -68,23 +68,23 @@ absl::StatusOr<FileDescriptor> StagingBuffers::Allocate(const v1::AllocateBuffer
   reply.set_bytes(bytes);
   auto owner = std::make_shared<CountedBuffer>(context_.freed_buffers, std::move(shared.owner),
                                                std::move(shared.witness), std::move(shares));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   buffers_[reply.buffer()] = {shared.bytes, is_on_gpu ? Memory::kGpu : Memory::kHost,
                               std::move(owner)};
   return std::move(shared.descriptor);
 }
 
 absl::Status StagingBuffers::Free(uint64_t buffer) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   // Unmapped without the lock, since that may wait for the GPU.
   const auto freed = buffers_.extract(buffer);
-  lock.unlock();
+  lock.Unlock();
   return freed ? absl::OkStatus() : NoSuchBuffer(buffer);
 }
 
 absl::StatusOr<SharedRange> StagingBuffers::Find(uint64_t buffer, int64_t offset,
                                                  int64_t bytes) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = buffers_.find(buffer);
   if (found == buffers_.end()) return NoSuchBuffer(buffer);
   const SharedRange& whole = found->second;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "engine/core/internal/file_descriptor.h"
+#include "engine/core/internal/mutex.h"
 #include "hashery/v1/same_host.pb.h"
 #include "server/server_context.h"
 
@@ -23,8 +23,8 @@ class StagingBuffers {
 
  private:
   ServerContext& context_;
-  mutable std::mutex mutex_;
-  std::map<uint64_t, SharedRange> buffers_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  std::map<uint64_t, SharedRange> buffers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery
