@@ -40,8 +40,8 @@ class GridBench {
     const Pose pose = {1, 0, 0, x_, 0, 1, 0, 0, 0, 0, 1, 0};
     x_ += step;
     HASHERY_ASSIGN_OR_RETURN(LocatedPoints located,
-                             grid().Locate(PointsAt(cloud.type, cloud.points.data()), {pose}));
-    return grid().Add(located, x_);
+                             grid().Locate(PointsAt(cloud.type, cloud.points.data()), {pose, x_}));
+    return grid().Add(located);
   }
 
   // The first scan is at the origin, and this one was taken a little further on.

@@ -30,7 +30,7 @@ absl::Status FillNewGrid(Device& device, const Cloud& map) {
   Grid grid(device, spec, *table);
   HASHERY_ASSIGN_OR_RETURN(LocatedPoints located,
                            grid.Locate(PointsAt(map.type, map.points.data()), {}));
-  HASHERY_RETURN_IF_ERROR(grid.Add(located, 0));
+  HASHERY_RETURN_IF_ERROR(grid.Add(located));
   return device.Wait();
 }
 

@@ -31,7 +31,23 @@ absl::Status InGridWords(const absl::Status& status) {
                                                                 {"max_rows", "max_voxels"}})};
 }
 
+// Calls `queue_steps` with the batch's OneRequest or MergedRequests.
+template <typename QueueSteps>
+auto WithRequests(const LocatedPoints& located, const QueueSteps& queue_steps) {
+  const Buffer<grid_steps::Request>& merged = located.merged_requests;
+  return merged.size() > 0 ? queue_steps(grid_steps::MergedRequests{merged.data(), merged.size()})
+                           : queue_steps(grid_steps::OneRequest{located.requests.front()});
+}
+
 }  // namespace
+
+InsertedPoints LocatedPoints::CountsOf(size_t request) const {
+  if (requests.size() == 1) return counts;
+  const auto [not_finite] = tallies_on_host.data()[request].of_all;
+  const auto [kept, new_voxels, not_finite_values] = tallies_on_host.data()[request].of_kept;
+  const int64_t all = requests[request].end - (request == 0 ? 0 : requests[request - 1].end);
+  return {kept, new_voxels, not_finite, all - kept - not_finite, not_finite_values};
+}
 
 absl::Status ValidateGridPoints(const TensorType& points,
                                 const std::vector<FeatureSpec>& features) {
@@ -61,24 +77,43 @@ grid_steps::GridView Grid::View() const {
   return view;
 }
 
-absl::StatusOr<LocatedPoints> Grid::Locate(const AnyPoints& points,
-                                           const InsertPointsOptions& options) const {
-  LocatedPoints located{points};
+grid_steps::Request Grid::RequestOf(const InsertPointsOptions& options, int64_t end) const {
+  return {end,
+          options.pose.has_value(),
+          options.pose.value_or(Pose()),
+          options.min_range,
+          options.max_range.value_or(kInfinity),
+          Float32Limits(spec_.voxel_size, options.pose),
+          OrderedBits(options.time.value_or(SecondsSince1970()))};
+}
+
+absl::StatusOr<LocatedPoints> Grid::LocateMerged(const AnyPoints& points,
+                                                 std::vector<grid_steps::Request> requests) const {
+  using Tally = grid_steps::TallyRequests::Tally;
+  LocatedPoints located{points, std::move(requests)};
+  if (const int64_t merged = std::ssize(located.requests); merged > 1) {
+    HASHERY_ASSIGN_OR_RETURN(located.tallies, device_.Allocate<Tally>(merged));
+    HASHERY_ASSIGN_OR_RETURN(located.tallies_on_host,
+                             device_.Allocate<Tally>(merged, MemoryKind::kStaging));
+    HASHERY_ASSIGN_OR_RETURN(located.merged_requests,
+                             device_.Allocate<grid_steps::Request>(merged));
+    device_.Copy(located.merged_requests.data(), located.requests.data(),
+                 located.merged_requests.bytes());
+  }
   HASHERY_ASSIGN_OR_RETURN(located.cells, device_.Allocate<Cell>(points.count));
   HASHERY_ASSIGN_OR_RETURN(located.placements,
                            device_.Allocate<grid_steps::Placement>(points.count));
   HASHERY_ASSIGN_OR_RETURN(const auto readback, Readback<grid_steps::Oddities>::Create(device_, 1));
-  // It is short enough to be in host memory.
+  // A Readback this short is in host memory.
   grid_steps::Oddities& oddities = *readback.for_steps() = {};
-  const Position limits = Float32Limits(spec_.voxel_size, options.pose);
   const auto features = static_cast<int>(spec_.features.size());
-  HASHERY_ASSIGN_OR_RETURN(
-      const int64_t sum,
-      ScanAndCount(device_, points.count,
-                   grid_steps::LocatePoints{
-                       points, geometry(), options.pose.has_value(), options.pose.value_or(Pose()),
-                       options.min_range, options.max_range.value_or(kInfinity), limits, features,
-                       located.cells.data(), located.placements.data(), &oddities}));
+  const auto locate = [&]<typename Requests>(const Requests& each) {
+    return ScanAndCount(
+        device_, points.count,
+        grid_steps::LocatePoints<Requests>{points, geometry(), each, features, located.cells.data(),
+                                           located.placements.data(), &oddities});
+  };
+  HASHERY_ASSIGN_OR_RETURN(const int64_t sum, WithRequests(located, locate));
   if (oddities.point_without_cell >= 0) {
     return InvalidArgument("points: point ", oddities.point_without_cell,
                            " is past the limit of 2^31 cells from the grid's ", "origin, which is ",
@@ -87,12 +122,14 @@ absl::StatusOr<LocatedPoints> Grid::Locate(const AnyPoints& points,
   }
   for (int axis = 0; axis < 3; ++axis) {
     if (oddities.coarse_axes[axis] == 0) continue;
-    return Float32IsTooCoarse(axis, limits[axis], "leave strays out with max_range");
+    // Merged requests that fail run again one by one, so only a lone request's message is shown.
+    return Float32IsTooCoarse(axis, located.requests.front().float32_limits[axis],
+                              "leave strays out with max_range");
   }
   InsertedPoints& counts = located.counts;
   counts = {.points_kept = sum & 0xffffffff, .non_finite_points = sum >> 32};
   counts.out_of_range_points = points.count - counts.points_kept - counts.non_finite_points;
-  if (oddities.has_non_finite_value != 0) {
+  if (oddities.has_non_finite_value != 0 && located.requests.size() == 1) {
     HASHERY_ASSIGN_OR_RETURN(counts.non_finite_values,
                              ScanAndCount(device_, counts.points_kept,
                                           grid_steps::CountNonFiniteValues{
@@ -101,7 +138,7 @@ absl::StatusOr<LocatedPoints> Grid::Locate(const AnyPoints& points,
   return located;
 }
 
-absl::Status Grid::Add(LocatedPoints& located, double time) {
+absl::Status Grid::Add(LocatedPoints& located) {
   const int64_t count = located.counts.points_kept;
   HASHERY_ASSIGN_OR_RETURN(located.rows, device_.Allocate<int64_t>(count));
   HASHERY_ASSIGN_OR_RETURN(located.inserted, device_.Allocate<bool>(count));
@@ -119,16 +156,27 @@ absl::Status Grid::Add(LocatedPoints& located, double time) {
   located.counts.new_voxels = table_.size() - size_before;
 
   const grid_steps::GridView view = View();
-  if (by_row) {
-    SortByRow(device_, located.rows.data(), count, table_.rows().end(), *by_row);
-    ForEachTile(device_, count, view.feature_count,
-                grid_steps::FoldOrderedFeatures{view, located.points, located.placements.data(),
-                                                by_row->keys(), by_row->values(), count,
-                                                OrderedBits(time)});
-  }
-  ForEachInWarps(device_, count,
-                 grid_steps::AccumulatePoints{view, located.points, located.placements.data(),
-                                              located.rows.data(), OrderedBits(time)});
+  const grid_steps::Placement* placements = located.placements.data();
+  WithRequests(located, [&]<typename Requests>(const Requests& requests) {
+    if (by_row) {
+      SortByRow(device_, located.rows.data(), count, table_.rows().end(), *by_row);
+      ForEachTile(device_, count, view.feature_count,
+                  grid_steps::FoldOrderedFeatures<Requests>{view, located.points, placements,
+                                                            by_row->keys(), by_row->values(), count,
+                                                            requests});
+    }
+    ForEachInWarps(device_, count,
+                   grid_steps::AccumulatePoints<Requests>{view, located.points, placements,
+                                                          located.rows.data(), requests});
+    if constexpr (Requests::kAreMerged) {
+      device_.Fill(located.tallies.data(), 0, located.tallies.bytes());
+      ForEachInWarps(
+          device_, located.points.count,
+          grid_steps::TallyRequests{located.points, view.feature_count, requests, count, placements,
+                                    located.inserted.data(), located.tallies.data()});
+      device_.Copy(located.tallies_on_host.data(), located.tallies.data(), located.tallies.bytes());
+    }
+  });
   return absl::OkStatus();
 }
 
@@ -160,7 +208,7 @@ absl::StatusOr<int64_t> Grid::Count(const VoxelFilter& filter) const {
 
 absl::StatusOr<Readback<CoarseAxes>> Grid::FlagCoarseQueries(const AnyPoints& points) const {
   HASHERY_ASSIGN_OR_RETURN(auto flags, Readback<CoarseAxes>::Create(device_, 1));
-  // They are short enough to be in host memory.
+  // A Readback this short is in host memory.
   *flags.for_steps() = {};
   ForEach(
       device_, points.is_float64 ? 0 : points.count,
@@ -206,17 +254,13 @@ absl::StatusOr<int64_t> Grid::List(const VoxelFilter& filter, int64_t first, int
   return std::min(count, most);
 }
 
-absl::StatusOr<int64_t> Grid::Erase(const VoxelFilter& filter, Table::PrepareErase prepare) {
-  HASHERY_RETURN_IF_ERROR(CheckTimeScale(filter));
-  HASHERY_ASSIGN_OR_RETURN(const int64_t count, Count(filter));
-  HASHERY_RETURN_IF_ERROR(prepare(count));
-  HASHERY_RETURN_IF_ERROR(table_.EraseRows(count, [&](uint32_t* list) {
+absl::Status Grid::Erase(const VoxelFilter& filter, int64_t count) {
+  return table_.EraseRows(count, [&](uint32_t* list) {
     grid_steps::ListVoxels listing = Listing(filter);
     listing.most = count;
     listing.narrow_rows = list;
     Scan(device_, table_.rows().end(), listing);
-  }));
-  return count;
+  });
 }
 
 }  // namespace hashery

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "engine/core/grid_spec.h"
 #include "engine/device/readback.h"
@@ -19,29 +20,46 @@ absl::Status ValidateGridPoints(const TensorType& points, const std::vector<Feat
 // For a type that ValidateGridPoints accepts, and data in device memory.
 AnyPoints PointsAt(const TensorType& type, const void* data);
 
-// The points of one insert that go into the grid. The buffers are device memory.
+// The points of a batch of inserts that go into the grid. The buffers are device memory, but for
+// the last, and the device must be waited for before they are dropped.
 struct LocatedPoints {
+  // What became of one request's points, once Grid::Add has been waited for.
+  InsertedPoints CountsOf(size_t request) const;
+
   AnyPoints points;
-  InsertedPoints counts;
+  std::vector<grid_steps::Request> requests;
+  InsertedPoints counts;  // Of the whole batch.
   Buffer<grid_steps::Cell> cells;
   Buffer<grid_steps::Placement> placements;
   // From Grid::Add, for each point kept.
   Buffer<int64_t> rows;
   Buffer<bool> inserted;
+  // Only if there are several requests.
+  Buffer<grid_steps::Request> merged_requests;
+  Buffer<grid_steps::TallyRequests::Tally> tallies;
+  Buffer<grid_steps::TallyRequests::Tally> tallies_on_host;
 };
 
-// Gives voxels their meaning in a table made from GridSpec::ToTable. It keeps nothing itself, and
-// its operations are as a table's are: deterministic, whole or not at all, and ready after the
+// Treats the rows of a table made from GridSpec::ToTable as voxels. A Grid has no state of its own.
+// Its operations are as a table's are: deterministic, whole or not at all, and ready after the
 // device's next Wait. Pointers are to device memory. Erasing by cell is the table's own Erase.
 class Grid {
  public:
   Grid(Device& device, const GridSpec& spec, Table& table)
       : device_(device), spec_(spec), table_(table) {}
 
-  // An insert is two steps, of which the first changes nothing. The points must outlive both.
+  // An insert is Locate, which changes nothing, and then Add. The points must outlive both.
   absl::StatusOr<LocatedPoints> Locate(const AnyPoints& points,
-                                       const InsertPointsOptions& options) const;
-  absl::Status Add(LocatedPoints& located, double time);
+                                       const InsertPointsOptions& options) const {
+    return LocateMerged(points, {RequestOf(options, points.count)});
+  }
+  absl::Status Add(LocatedPoints& located);
+  // Locate, for the points of several requests one after the other. Add then gives the same bits as
+  // inserting them in turn.
+  absl::StatusOr<LocatedPoints> LocateMerged(const AnyPoints& points,
+                                             std::vector<grid_steps::Request> requests) const;
+  // A request without a time gets the clock's.
+  grid_steps::Request RequestOf(const InsertPointsOptions& options, int64_t end) const;
 
   // These four fill in the output's rows, and Read fills in the rest from them.
   absl::Status FindCells(const void* cells, int64_t count, const VoxelOutput& output);
@@ -60,8 +78,9 @@ class Grid {
   // Refuses a filter that uses the clock, if the grid's times are on another scale.
   absl::Status CheckTimeScale(const VoxelFilter& filter) const;
 
-  // It first tells `prepare` how many voxels will go, and stops if that fails. Returns that number.
-  absl::StatusOr<int64_t> Erase(const VoxelFilter& filter, Table::PrepareErase prepare);
+  absl::StatusOr<int64_t> Count(const VoxelFilter& filter) const;
+  // `count` is what Count has just returned for this filter.
+  absl::Status Erase(const VoxelFilter& filter, int64_t count);
 
  private:
   friend class NearestSearch;
@@ -70,7 +89,6 @@ class Grid {
   // Valid until the table grows.
   grid_steps::GridView View() const;
   grid_steps::ListVoxels Listing(const VoxelFilter& filter) const;
-  absl::StatusOr<int64_t> Count(const VoxelFilter& filter) const;
 
   Device& device_;
   const GridSpec& spec_;

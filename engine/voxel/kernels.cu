@@ -25,10 +25,14 @@ HASHERY_TILE_KERNEL(voxel_steps::GatherFeatures<double>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::CopyRebased<int32_t>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::CopyRebased<int64_t>);
 
-HASHERY_SCAN_KERNEL(grid_steps::LocatePoints);
+HASHERY_SCAN_KERNEL(grid_steps::LocatePoints<grid_steps::OneRequest>);
+HASHERY_SCAN_KERNEL(grid_steps::LocatePoints<grid_steps::MergedRequests>);
 HASHERY_SCAN_KERNEL(grid_steps::CountNonFiniteValues);
-HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints);
-HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures);
+HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints<grid_steps::OneRequest>);
+HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints<grid_steps::MergedRequests>);
+HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures<grid_steps::OneRequest>);
+HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures<grid_steps::MergedRequests>);
+HASHERY_WARP_KERNEL(grid_steps::TallyRequests);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ReadVoxels);
 HASHERY_FOR_EACH_KERNEL(grid_steps::CellsOfPoints);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ForgetPointsWithoutCell);

@@ -89,14 +89,15 @@ class GridTest : public OnEveryDevice {
   Table& table() { return *table_; }
 
   absl::StatusOr<InsertedPoints> Insert(const Reals& points, int64_t columns = 3,
-                                        const InsertPointsOptions& options = {},
+                                        InsertPointsOptions options = {},
                                         const std::function<bool()>& should_fail = nullptr) {
+    options.time = options.time.value_or(0);
     const Buffer<double> data = Upload(points);
     device().budget().InjectFaults(should_fail);
     absl::StatusOr<LocatedPoints> located =
         grid().Locate({data.data(), true, std::ssize(points) / columns, columns}, options);
     const absl::Status added =
-        located.ok() ? grid().Add(*located, options.time.value_or(0)) : located.status();
+        located.ok() ? grid().Add(*located) : located.status();
     device().budget().InjectFaults(nullptr);
     HASHERY_RETURN_IF_ERROR(added);
     return located->counts;
