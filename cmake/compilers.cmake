@@ -24,6 +24,8 @@ endif()
 # Both devices must round alike, so neither compiler may fuse a multiply with an add.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wextra;-Wno-missing-field-initializers>"
+  # A switch over calls or effects must not compile with one left out.
+  "$<$<COMPILE_LANGUAGE:CXX>:-Werror=switch>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>")
 # GCC 12 reports overlaps and uninitialised reads inside std::string and std::optional that are not.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -9,7 +9,7 @@ find_library(HASHERY_PROMETHEUS prometheus-cpp-core REQUIRED)
 
 hashery_library(server
   SOURCES admission.cc dispatch.cc expectations.cc listen_address.cc listener.cc server_limits.cc
-    table_messages.cc tensors.cc voxel_messages.cc
+    tensors.cc
     same_host/conversation.cc same_host/framed_socket.cc same_host/invitations.cc
     same_host/freed_buffers.cc same_host/same_host_listener.cc
     same_host/staging_buffers.cc process_setup.cc server.cc grpc/builder_options.cc

@@ -8,7 +8,8 @@
 
 #include "absl/strings/ascii.h"
 #include "server/expectations.h"
-#include "server/messages.h"
+#include "server/table_messages.h"
+#include "server/voxel_messages.h"
 
 namespace hashery {
 namespace {
@@ -31,7 +32,11 @@ std::shared_ptr<Receipt> NewReceiptFor() {
 template <typename Result, typename Message>
 void WriteWithReceipt(const Result& result, const std::shared_ptr<Receipt>& receipt, Message* reply,
                       ReplyTensors& tensors) {
-  WriteReply(result, reply, tensors);
+  if constexpr (requires { WriteReply(result, reply, tensors); }) {
+    WriteReply(result, reply, tensors);
+  } else if constexpr (!std::is_same_v<Result, std::monostate>) {
+    ToProto(result, reply);
+  }
   if constexpr (requires { reply->receipt(); }) {
     if (receipt) reply->set_receipt(receipt->Encode());
   }
@@ -55,6 +60,21 @@ absl::StatusOr<SessionSpec> ReadSpec(const v1::CreateSessionRequest& message) {
   return SessionSpec::Of(table);
 }
 
+// The fields that every verb's message has, or may have. Fails unless the caller has the right.
+template <typename Verb, typename Message>
+absl::StatusOr<verbs::Envelope> ReadEnvelope(const Permit& permit, Right right,
+                                             const Message& message, const Caller& caller = {}) {
+  constexpr bool kHasId = requires { message.request_id(); };
+  static_assert(kHasId == Verb::kTraits.remembered_as.has_value(),
+                "a verb is remembered exactly if its message has a request_id");
+  HASHERY_RETURN_IF_ERROR(permit.Check(right, message.name()));
+  verbs::Envelope envelope{.name = message.name(), .caller = caller};
+  HASHERY_ASSIGN_OR_RETURN(envelope.caller.expect, FromProto(message.expect()));
+  if constexpr (kHasId) envelope.id = permit.Scope(FromProto(message.request_id()));
+  if constexpr (requires { message.shard(); }) envelope.shard = FromProto(message.shard());
+  return envelope;
+}
+
 class Dispatcher {
  public:
   Dispatcher(ServerContext& context, const Permit& permit, const Caller& caller,
@@ -65,45 +85,41 @@ class Dispatcher {
         caller_(caller),
         answer_(answer) {}
 
+  // The switch has no default, so a call that is left out does not compile.
   void Run(const v1::Operation& call, ReadTensor read) const {
     using Call = v1::Operation;
     using Out = v1::Outcome;
     switch (call.request_case()) {
       case Call::kFind:
-        return Submit<TableResult>(Right::kRead, call.find(), &Out::mutable_find, read);
+        return Submit(Right::kRead, call.find(), &Out::mutable_find, read);
       case Call::kInsert:
-        return Submit<TableResult>(Right::kWrite, call.insert(), &Out::mutable_insert, read);
+        return Submit(Right::kWrite, call.insert(), &Out::mutable_insert, read);
       case Call::kErase:
-        return Submit<TableResult>(Right::kWrite, call.erase(), &Out::mutable_erase, read);
+        return Submit(Right::kWrite, call.erase(), &Out::mutable_erase, read);
       case Call::kFindMany:
         return UnlessRefused(FindMany(call.find_many(), read));
       case Call::kReadRows:
-        return Submit<RowBatchView>(Right::kRead, call.read_rows(), &Out::mutable_read_rows, read);
+        return Submit(Right::kRead, call.read_rows(), &Out::mutable_read_rows, read);
       case Call::kImportRows:
-        return Submit<std::monostate>(Right::kWrite, call.import_rows(), &Out::mutable_import_rows,
-                                      read);
+        return Submit(Right::kWrite, call.import_rows(), &Out::mutable_import_rows, read);
       case Call::kVoxelize:
-        return Submit<VoxelizeResult>(Right::kRead, call.voxelize(), &Out::mutable_voxelize, read);
+        return UnlessRefused(Voxelize(call.voxelize(), read));
       case Call::kInsertPoints:
-        return Submit<InsertedPoints>(Right::kWrite, call.insert_points(),
-                                      &Out::mutable_insert_points, read);
+        return Submit(Right::kWrite, call.insert_points(), &Out::mutable_insert_points, read);
       case Call::kFindVoxels:
-        return Submit<VoxelBatchView>(Right::kRead, call.find_voxels(), &Out::mutable_find_voxels,
-                                      read);
+        return Submit(Right::kRead, call.find_voxels(), &Out::mutable_find_voxels, read);
       case Call::kFindNearest:
-        return Submit<VoxelBatchView>(Right::kRead, call.find_nearest(), &Out::mutable_find_nearest,
-                                      read);
+        return Submit(Right::kRead, call.find_nearest(), &Out::mutable_find_nearest, read);
       case Call::kEraseVoxels:
-        return Submit<EraseVoxelsResult>(Right::kWrite, call.erase_voxels(),
-                                         &Out::mutable_erase_voxels, read);
+        return Submit(Right::kWrite, call.erase_voxels(), &Out::mutable_erase_voxels, read);
       case Call::kReserve:
-        return Submit<TableStats>(Right::kAdmin, call.reserve(), &Out::mutable_reserve);
+        return Submit(Right::kAdmin, call.reserve(), &Out::mutable_reserve);
       case Call::kShrink:
-        return Submit<TableStats>(Right::kAdmin, call.shrink(), &Out::mutable_shrink);
+        return Submit(Right::kAdmin, call.shrink(), &Out::mutable_shrink);
       case Call::kSetIndex:
-        return Submit<TableStats>(Right::kAdmin, call.set_index(), &Out::mutable_set_index);
+        return Submit(Right::kAdmin, call.set_index(), &Out::mutable_set_index);
       case Call::kGetStats:
-        return Submit<TableStats>(Right::kRead, call.get_stats(), &Out::mutable_get_stats);
+        return Submit(Right::kRead, call.get_stats(), &Out::mutable_get_stats);
       case Call::kCreateSession:
         return UnlessRefused(Create(call.create_session()));
       case Call::kGetSession:
@@ -111,8 +127,7 @@ class Dispatcher {
       case Call::kListSessions:
         return answer_(List());
       case Call::kClearSession:
-        return Submit<SessionInfo>(Right::kAdmin, call.clear_session(),
-                                   &Out::mutable_clear_session);
+        return Submit(Right::kAdmin, call.clear_session(), &Out::mutable_clear_session);
       case Call::kDeleteSession:
         return UnlessRefused(Delete(call.delete_session()));
       case Call::kRenameSession:
@@ -139,40 +154,37 @@ class Dispatcher {
     if (!status.ok()) answer_(status);
   }
 
-  // Makes the request this caller's, if it has the right.
-  template <typename Message, typename Request>
-  absl::Status Claim(Right right, const Message& message, Request& request) const {
-    if constexpr (requires { request.id; }) request.id = permit_.Scope(request.id);
-    request.caller = caller_;
-    if constexpr (requires { request.name; }) {
-      HASHERY_RETURN_IF_ERROR(permit_.Check(right, request.name));
-    }
-    if constexpr (requires { message.expect(); }) {
-      HASHERY_ASSIGN_OR_RETURN(request.caller.expect, FromProto(message.expect()));
-    }
-    return absl::OkStatus();
-  }
-
   // `read` is left out for a message without tensors.
-  template <typename Result, typename Message, typename ReplyMessage, typename... Read>
+  template <typename Message, typename ReplyMessage, typename... Read>
   void Submit(Right right, const Message& message, Field<ReplyMessage> field, Read... read) const {
-    auto request = ReadRequest(message, read...);
-    const absl::Status status = request.ok() ? Claim(right, message, *request) : request.status();
-    if (!status.ok()) return answer_(status);
-    request->caller.receipt = NewReceiptFor<ReplyMessage>();
-    runtime_.Submit(*request, Into<Result>(field, request->caller.receipt));
+    auto verb = ReadVerb(message, read...);
+    if (!verb.ok()) return answer_(verb.status());
+    using Verb = typename decltype(verb)::value_type;
+    absl::StatusOr<verbs::Envelope> envelope = ReadEnvelope<Verb>(permit_, right, message, caller_);
+    if (!envelope.ok()) return answer_(envelope.status());
+    envelope->caller.receipt = NewReceiptFor<ReplyMessage>();
+    auto done = Into<typename Verb::Result>(field, envelope->caller.receipt);
+    runtime_.Submit(*std::move(envelope), *std::move(verb), std::move(done));
   }
 
   absl::Status FindMany(const v1::FindManyRequest& message, ReadTensor read) const {
-    HASHERY_ASSIGN_OR_RETURN(std::vector<TableRequest> finds, ReadRequest(message, read));
-    std::vector<std::shared_ptr<Receipt>> receipts;
-    for (int i = 0; i < message.finds_size(); ++i) {
-      HASHERY_RETURN_IF_ERROR(Claim(Right::kRead, message.finds(i), finds[i]));
-      finds[i].caller.room = {};  // The finds cannot share one reply buffer.
-      finds[i].caller.receipt = receipts.emplace_back(std::make_shared<Receipt>());
+    if (message.finds_size() > kMaxFindsInOneCall) {
+      return InvalidArgument("finds: got ", message.finds_size(), ", expected at most ",
+                             kMaxFindsInOneCall);
     }
-    runtime_.FindMany(
-        finds, [answer = answer_, receipts](absl::StatusOr<std::vector<TableResult>> all) {
+    std::vector<std::pair<verbs::Envelope, verbs::Find>> finds;
+    std::vector<std::shared_ptr<Receipt>> receipts;
+    for (const v1::FindRequest& each : message.finds()) {
+      absl::StatusOr<verbs::Find> find = ReadVerb(each, read);
+      if (!find.ok()) return WithContext(find.status(), absl::StrCat("finds[", finds.size(), "]"));
+      HASHERY_ASSIGN_OR_RETURN(verbs::Envelope envelope,
+                               ReadEnvelope<verbs::Find>(permit_, Right::kRead, each, caller_));
+      envelope.caller.receipt = receipts.emplace_back(std::make_shared<Receipt>());
+      finds.emplace_back(std::move(envelope), *std::move(find));
+    }
+    runtime_.SubmitAll(
+        "finds", std::move(finds),
+        [answer = answer_, receipts](absl::StatusOr<std::vector<verbs::TableResult>> all) {
           if (!all.ok()) return answer(all.status());
           answer([all = *std::move(all), receipts](v1::Outcome& outcome, ReplyTensors& tensors) {
             v1::FindManyResponse& reply = *outcome.mutable_find_many();
@@ -184,11 +196,19 @@ class Dispatcher {
     return absl::OkStatus();
   }
 
+  // It names no session, and so needs no right.
+  absl::Status Voxelize(const v1::VoxelizeRequest& message, ReadTensor read) const {
+    HASHERY_ASSIGN_OR_RETURN(VoxelizeRequest request, ReadRequest(message, read));
+    request.caller = caller_;
+    runtime_.Submit(request, Into<VoxelizeResult>(&v1::Outcome::mutable_voxelize));
+    return absl::OkStatus();
+  }
+
   absl::Status Create(const v1::CreateSessionRequest& message) const {
     HASHERY_ASSIGN_OR_RETURN(SessionSpec spec, ReadSpec(message));
     CreateRequest request{message.name(), std::move(spec), message.exist_ok(),
-                          FromProto(message.request_id())};
-    HASHERY_RETURN_IF_ERROR(Claim(Right::kAdmin, message, request));
+                          permit_.Scope(FromProto(message.request_id())), caller_};
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, request.name));
     HASHERY_ASSIGN_OR_RETURN(const RequiredOptions required,
                              RequiredOptions::Read(message, request.spec));
     runtime_.Submit(
@@ -210,9 +230,10 @@ class Dispatcher {
   }
 
   absl::Status Rename(const v1::RenameSessionRequest& message) const {
-    RenameRequest request{message.name(), message.new_name(), message.replace()};
+    RenameRequest request{message.name(), message.new_name(), message.replace(), {}, caller_};
     if (message.has_replaced_id()) request.replaced_id = message.replaced_id();
-    HASHERY_RETURN_IF_ERROR(Claim(Right::kAdmin, message, request));
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, request.name));
+    HASHERY_ASSIGN_OR_RETURN(request.caller.expect, FromProto(message.expect()));
     HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, request.new_name));
     runtime_.Submit(request, Into<SessionInfo>(&v1::Outcome::mutable_rename_session));
     return absl::OkStatus();
@@ -264,23 +285,25 @@ class Dispatcher {
   const Answer& answer_;
 };
 
-template <typename Page, typename Request, typename Message>
+template <typename Message, typename ReplyMessage>
 absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& credential,
-                                   absl::StatusOr<Request> request, const v1::Expectation& expect,
-                                   Field<Message> field) {
+                                   const Message& message, Field<ReplyMessage> field) {
+  using Verb = typename decltype(ReadVerb(message))::value_type;
+  using Page = typename Verb::Result;
   struct Open {
     Allowance::Share stream;
-    std::unique_ptr<Pages<Page>> pages;
+    std::unique_ptr<verbs::Pages<Verb>> pages;
     // A scan outlives renames, and its receipts must stay those of the name that it asked for.
     uint64_t first_serial = 0;
   };
   HASHERY_ASSIGN_OR_RETURN(const Permit permit, context.tokens.Authenticate(credential));
-  HASHERY_RETURN_IF_ERROR(request.status());
-  HASHERY_RETURN_IF_ERROR(permit.Check(Right::kRead, request->name));
-  HASHERY_ASSIGN_OR_RETURN(request->expect, FromProto(expect));
+  HASHERY_ASSIGN_OR_RETURN(Verb verb, ReadVerb(message));
+  HASHERY_ASSIGN_OR_RETURN(const verbs::Envelope envelope,
+                           ReadEnvelope<Verb>(permit, Right::kRead, message));
   const auto scan = std::make_shared<Open>();
   HASHERY_ASSIGN_OR_RETURN(scan->stream, context.admission.AdmitStream());
-  HASHERY_ASSIGN_OR_RETURN(scan->pages, context.runtime.Scan(*request));
+  HASHERY_ASSIGN_OR_RETURN(scan->pages,
+                           context.runtime.Scan(envelope, std::move(verb), message.page_rows()));
   return [&tokens = context.tokens, credential, scan, field](const Caller& caller,
                                                              const Answer& answer) {
     if (const absl::Status still =
@@ -290,13 +313,11 @@ absl::StatusOr<NextPage> TryToScan(ServerContext& context, const Credential& cre
     Caller with_receipt = caller;
     with_receipt.receipt = std::make_shared<Receipt>();
     const auto pass_on = [answer, field, &serial = scan->first_serial,
-                          receipt =
-                              with_receipt.receipt](absl::StatusOr<std::optional<Page>> page) {
+                          receipt = with_receipt.receipt](absl::StatusOr<Page> page) {
       if (!page.ok()) return answer(page.status());
       if (serial == 0) serial = receipt->serial;
       receipt->serial = serial;
-      std::optional<Page>& rows = *page;
-      answer(rows ? ReplyOf(*std::move(rows), field, receipt) : Reply());
+      answer(page->rows.length() > 0 ? ReplyOf(*std::move(page), field, receipt) : Reply());
     };
     scan->pages->Next(pass_on, with_receipt);
   };
@@ -317,16 +338,12 @@ void Dispatch(ServerContext& context, const Credential& credential, const v1::Op
 
 NextPage StartScan(ServerContext& context, const Credential& credential,
                    const v1::ScanRequest& message) {
-  return OrItsFailure(TryToScan<RowBatchView, ScanRequest>(context, credential,
-                                                           ReadRequest(message), message.expect(),
-                                                           &v1::Outcome::mutable_read_rows));
+  return OrItsFailure(TryToScan(context, credential, message, &v1::Outcome::mutable_read_rows));
 }
 
 NextPage StartScan(ServerContext& context, const Credential& credential,
                    const v1::ScanVoxelsRequest& message) {
-  return OrItsFailure(TryToScan<VoxelBatchView>(context, credential, ReadRequest(message),
-                                                message.expect(),
-                                                &v1::Outcome::mutable_find_voxels));
+  return OrItsFailure(TryToScan(context, credential, message, &v1::Outcome::mutable_find_voxels));
 }
 
 void WriteFailure(const absl::Status& status, v1::Outcome& outcome) {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "engine/transfer/counted_owner.h"
-#include "engine/transfer/staging.h"
+#include "engine/transfer/outputs.h"
 
 namespace hashery {
 namespace {

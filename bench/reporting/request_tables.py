@@ -115,7 +115,12 @@ def _calls(r: Results) -> list[Table]:
     ]
     merging = [
         [job, r.cell(f"merging.{name}"), r.cell(f"merging.{name}.requests_per_launch")]
-        for name, job in {"on": "Merging on", "off": "Merging off"}.items()
+        for name, job in {
+            "on": "Finds, merging on",
+            "off": "Finds, merging off",
+            "grid_on": "Grid inserts, merging on",
+            "grid_off": "Grid inserts, merging off",
+        }.items()
     ]
     in_gpu_memory = ["Billions of keys a second", "Through the server", "The engine alone", "Share"]
     return [

@@ -1,4 +1,5 @@
-// What merging gains, with no transport: 64 small finds are always in flight at a runtime.
+// What merging gains, with no transport: 64 small finds, or grid inserts, are always in flight at a
+// runtime.
 #include <array>
 #include <atomic>
 #include <filesystem>
@@ -8,7 +9,9 @@
 #include "bench/requests/child_process.h"
 #include "bench/requests/traffic.h"
 #include "engine/runtime/runtime.h"
-#include "engine/storage/data_directory.h"
+#include "engine/verbs/grid/insert_points.h"
+#include "engine/verbs/table/find.h"
+#include "engine/verbs/table/insert.h"
 
 namespace hashery::bench {
 namespace {
@@ -17,17 +20,22 @@ constexpr int kSubmitters = 4;
 constexpr size_t kFindsOfEach = 16;
 constexpr int64_t kKeysOfAFind = 64;
 
-template <typename Result, typename Request>
-absl::Status SubmitAndWait(Runtime& runtime, const Request& request) {
+template <typename Result, typename... Request>
+absl::Status SubmitAndWait(Runtime& runtime, const Request&... request) {
   const auto done = std::make_shared<std::promise<absl::Status>>();
-  runtime.Submit(
-      request, [done](const absl::StatusOr<Result>& result) { done->set_value(result.status()); });
+  runtime.Submit(request..., [done](const absl::StatusOr<Result>& result) {
+    done->set_value(result.status());
+  });
   return done->get_future().get();
 }
 
-// It polls, since waking 64 threads would cost more than all that is measured.
+// Keeps several requests in flight. It polls, since waking 64 threads would cost more than all that
+// is measured.
+template <typename Verb>
 class Submitter {
  public:
+  using Result = typename Verb::Result;
+
   Submitter(Runtime& runtime, int64_t size, int seed)
       : runtime_(runtime), batches_(kKeysOfAFind, size, seed) {}
   Submitter(const Submitter&) = delete;
@@ -40,31 +48,45 @@ class Submitter {
     Slot& slot = slots_.at(next_++ % slots_.size());
     Await(slot);
     HASHERY_RETURN_IF_ERROR(slot.result.status());
-    const std::vector<ColumnView>& columns = slot.result->columns;
-    if (!columns.empty() &&
-        !std::ranges::equal(columns.front().values.data, std::as_bytes(slot.keys))) {
-      return absl::InternalError("a merged find gave wrong values");
+    if (!slot.keys.empty() && !IsRight(slot, *slot.result)) {
+      return absl::InternalError("a merged request gave a wrong result");
     }
-    slot.result = TableResult();
+    slot.result = Result();
     slot.keys = batches_.Next();
     slot.is_in_flight = true;
-    runtime_.Submit({TableRequest::Verb::kFind, "bench", TensorView::Of(slot.keys)},
-                    [&slot](absl::StatusOr<TableResult> result) {
-                      slot.result = std::move(result);
-                      slot.is_in_flight = false;
-                    });
+    runtime_.Submit({"bench"}, RequestFor(slot), [&slot](absl::StatusOr<Result> result) {
+      slot.result = std::move(result);
+      slot.is_in_flight = false;
+    });
     return absl::OkStatus();
   }
 
  private:
   struct Slot {
     std::span<const uint64_t> keys;
-    absl::StatusOr<TableResult> result = TableResult();
+    std::array<float, 3 * kKeysOfAFind> points;
+    absl::StatusOr<Result> result = Result();
     std::atomic<bool> is_in_flight = false;
   };
 
   static void Await(const Slot& slot) {
     while (slot.is_in_flight) std::this_thread::yield();
+  }
+
+  // A grid gets a point for each key, from its three lowest bytes.
+  static Verb RequestFor(Slot& slot) {
+    if constexpr (std::is_same_v<Verb, verbs::Find>) return {TensorView::Of(slot.keys)};
+    for (size_t i = 0; i < slot.points.size(); ++i) {
+      slot.points[i] = static_cast<uint8_t>(slot.keys[i / 3] >> (i % 3 * 8));
+    }
+    return {TensorView::Of(slot.points, {kKeysOfAFind, 3})};
+  }
+
+  static bool IsRight(const Slot& slot, const verbs::TableResult& found) {
+    return std::ranges::equal(found.columns.front().values.data, std::as_bytes(slot.keys));
+  }
+  static bool IsRight(const Slot& /*slot*/, const InsertedPoints& counts) {
+    return counts.points_kept == kKeysOfAFind;
   }
 
   Runtime& runtime_;
@@ -73,24 +95,29 @@ class Submitter {
   size_t next_ = 0;
 };
 
+template <typename Verb>
 absl::Status MeasureBatcher(Run& run, const std::string& folder, const std::string& name,
                             int64_t most_merged) {
+  constexpr bool kIsTable = Verb::kTraits.kind == SessionKind::kTable;
   HASHERY_ASSIGN_OR_RETURN(const auto directory, DataDirectory::Open(folder + "/" + name));
   Runtime runtime(run.device, *directory, {.batcher = {.max_merged_jobs = most_merged}});
   HASHERY_RETURN_IF_ERROR(runtime.Recover());
   const int64_t size = run.served_keys;
-  HASHERY_RETURN_IF_ERROR(SubmitAndWait<SessionInfo>(
-      runtime, CreateRequest{"bench", SessionSpec::Of(KeyAndValueSpec(Durability::kNone))}));
-  for (int64_t at = 0; at < size; at += kBulkKeys) {
+  const GridSpec grid{.voxel_size = {4, 4, 4}, .durability = Durability::kNone};
+  const SessionSpec spec =
+      kIsTable ? SessionSpec::Of(KeyAndValueSpec(Durability::kNone)) : SessionSpec::Of(grid);
+  HASHERY_RETURN_IF_ERROR(SubmitAndWait<SessionInfo>(runtime, CreateRequest{"bench", spec}));
+  for (int64_t at = 0; kIsTable && at < size; at += kBulkKeys) {
     const std::vector<uint64_t> keys = NumberedKeys(at, std::min(kBulkKeys, size - at));
     const TensorView view = TensorView::Of(keys);
-    HASHERY_RETURN_IF_ERROR(SubmitAndWait<TableResult>(
-        runtime, TableRequest{TableRequest::Verb::kInsert, "bench", view, {{"value", view}}}));
+    HASHERY_RETURN_IF_ERROR(SubmitAndWait<verbs::TableResult>(
+        runtime, verbs::Envelope{"bench"}, verbs::Insert{view, {{"value", view}}}));
   }
   const Counters before = runtime.Info()->counters;
   const NewCaller submitter = [&](int number) -> absl::StatusOr<Action> {
-    return
-        [own = std::make_shared<Submitter>(runtime, size, number)] { return own->ReplaceOldest(); };
+    return [own = std::make_shared<Submitter<Verb>>(runtime, size, number)] {
+      return own->ReplaceOldest();
+    };
   };
   HASHERY_ASSIGN_OR_RETURN(const Traffic traffic, Drive(kSubmitters, run.seconds, submitter));
   const Counters after = runtime.Info()->counters;
@@ -106,8 +133,11 @@ absl::Status MeasureBatcher(Run& run, const std::string& folder, const std::stri
 
 absl::Status MeasureMerging(Run& run) {
   HASHERY_ASSIGN_OR_RETURN(const std::string folder, NewScratchFolder(run.scratch_folder));
-  absl::Status status = MeasureBatcher(run, folder, "on", BatcherOptions().max_merged_jobs);
-  if (status.ok()) status = MeasureBatcher(run, folder, "off", 1);
+  const int64_t all = BatcherOptions().max_merged_jobs;
+  absl::Status status = MeasureBatcher<verbs::Find>(run, folder, "on", all);
+  if (status.ok()) status = MeasureBatcher<verbs::Find>(run, folder, "off", 1);
+  if (status.ok()) status = MeasureBatcher<verbs::InsertPoints>(run, folder, "grid_on", all);
+  if (status.ok()) status = MeasureBatcher<verbs::InsertPoints>(run, folder, "grid_off", 1);
   std::error_code ignored;
   std::filesystem::remove_all(folder, ignored);
   return status;

@@ -6,11 +6,16 @@
 #include <memory>
 #include <span>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "engine/batching/receipt.h"
 #include "engine/core/tensor.h"
 
 namespace hashery {
+
+// Called once, on the caller's thread or on one of the runtime's. It may hold up the device, and so
+// must be quick.
+template <typename Result>
+using Callback = std::function<void(absl::StatusOr<Result>)>;
 
 // Memory that a caller's process maps too, and so may change at any moment.
 struct SharedRange {
@@ -42,7 +47,7 @@ struct Caller {
   Lends lends = Lends::kNoThread;
   Fetches fetches = Fetches::kNothing;
   // Where the caller will put the results. They may be made there, at multiples of kArrayAlignment.
-  SharedRange room;
+  SharedRange reply_buffer;
   Expectation expect;
   // If set, the session fills it in before it answers with a success.
   std::shared_ptr<Receipt> receipt;

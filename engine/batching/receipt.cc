@@ -36,7 +36,7 @@ std::string Receipt::Encode() const {
 }
 
 absl::Status ExplainMissingVersion(const std::string& name, const Receipt& seen, const Receipt& now,
-                                   const History& loaded) {
+                                   const History& loaded, bool directory_never_had_it) {
   const auto lost = [&](const auto&... what_happened) {
     return absl::DataLossError(absl::StrCat("the session ", Quoted(name), " ", what_happened...,
                                             "; this call was not applied"));
@@ -52,7 +52,12 @@ absl::Status ExplainMissingVersion(const std::string& name, const Receipt& seen,
         "is not the one that this caller saw, and does not hold what it saw: the server has "
         "another data directory, or the address leads to more than one server");
   }
-  if (seen.serial < now.serial) return absl::OkStatus();
+  if (seen.serial < now.serial) {
+    if (!directory_never_had_it) return absl::OkStatus();
+    return lost(
+        "is not the one that this caller saw: the server was started on an older copy of its data "
+        "directory, which never had that one");
+  }
   return lost(
       "is older than the one that this caller saw under that name: the server was started on an "
       "older copy of its data directory");

@@ -37,6 +37,6 @@ struct Expectation {
 // `loaded` its history as it came from disk. Gives DATA_LOSS, unless the session took its
 // name from the other on purpose.
 absl::Status ExplainMissingVersion(const std::string& name, const Receipt& seen, const Receipt& now,
-                                   const History& loaded);
+                                   const History& loaded, bool directory_never_had_it);
 
 }  // namespace hashery

@@ -1,17 +1,11 @@
 #include "engine/runtime/runtime.h"
 
 #include <algorithm>
-#include <mutex>
 #include <set>
 
 #include "engine/core/internal/names.h"
 #include "engine/core/internal/version.h"
 #include "engine/session/catalog.h"
-#include "engine/verbs/grid_jobs.h"
-#include "engine/verbs/row_jobs.h"
-#include "engine/verbs/table_job.h"
-#include "engine/verbs/upkeep_jobs.h"
-#include "engine/verbs/voxelize_job.h"
 
 namespace hashery {
 namespace {
@@ -30,14 +24,9 @@ absl::Status CheckShard(const Session& session, const Shard& meant) {
       meant.ToString(), "; connect to the servers that it was created on, in the same order"));
 }
 
-absl::Status CheckServing(const Session& session, const Expectation& expect,
-                          std::optional<SessionKind> kind) {
+absl::Status CheckServing(const Session& session, const Expectation& expect) {
   HASHERY_RETURN_IF_ERROR(session.problem());
-  HASHERY_RETURN_IF_ERROR(session.Check(expect));
-  if (!kind || session.kind() == *kind) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("the session ", Quoted(session.name()),
-                                                    " is a ", Name(session.kind()), ", not a ",
-                                                    Name(*kind)));
+  return session.Check(expect);
 }
 
 // Work on a session's files fails in any number of ways once they have gone.
@@ -64,9 +53,9 @@ Caller CountingDrops(Caller caller, JobContext& context) {
 }
 
 // The request was checked when the session had been loaded `loads` times.
-Caller ForQueueOf(Session& session, int64_t loads, Caller caller) {
+void CheckAgainWhenDequeued(Session& session, int64_t loads, Caller& caller) {
   const bool has_receipts = !caller.expect.receipts.empty();
-  if (!caller.check_still_waiting && !has_receipts) return caller;
+  if (!caller.check_still_waiting && !has_receipts) return;
   caller.check_still_waiting = [check = std::move(caller.check_still_waiting), &session, loads,
                                 has_receipts](Caller::Wait wait) {
     if (has_receipts && session.loads() != loads) {
@@ -75,40 +64,23 @@ Caller ForQueueOf(Session& session, int64_t loads, Caller caller) {
     }
     return check ? CountIfDropped(check(wait), session) : absl::OkStatus();
   };
-  return caller;
 }
 
-// Answers a call once each of its finds has, with the first failure if there is one.
-class Countdown {
- public:
-  Countdown(size_t finds, Callback<std::vector<TableResult>> done)
-      : left_(finds), results_(finds), done_(std::move(done)) {}
-
-  void Finish(size_t position, absl::StatusOr<TableResult> result) {
-    std::unique_lock lock(mutex_);
-    status_.Update(result.status());
-    if (result.ok()) results_[position] = *std::move(result);
-    if (--left_ > 0) return;
-    lock.unlock();
-    status_.ok() ? done_(std::move(results_)) : done_(status_);
-  }
-
-  absl::Status status() {
-    const std::lock_guard lock(mutex_);
-    return status_;
-  }
-
- private:
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  size_t left_;
-  std::vector<TableResult> results_;
-  absl::Status status_;
-
-  const Callback<std::vector<TableResult>> done_;
-};
-
 }  // namespace
+
+void Countdown::Finish(const absl::Status& status) {
+  MutexLock lock(mutex_);
+  status_.Update(status);
+  if (--left_ > 0) return;
+  const absl::Status first_failure = status_;
+  lock.Unlock();
+  done_(first_failure);
+}
+
+absl::Status Countdown::status() const {
+  const MutexLock lock(mutex_);
+  return status_;
+}
 
 Runtime::Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options)
     : context_(device, directory, options),
@@ -143,44 +115,59 @@ absl::StatusOr<SessionPtr> Runtime::Find(const std::string& name, const Expectat
   return held ? held : named;
 }
 
-absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name, const Expectation& expect,
-                                                Reach reach,
-                                                std::optional<SessionKind> kind) const {
-  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name, expect, reach));
-  HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect, kind));
+absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name,
+                                                const Expectation& expect) const {
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, catalog_->Find(name));
+  HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect));
   return session;
 }
 
-struct Runtime::Prepared {
-  SessionPtr session;
-  std::unique_ptr<Job> job;
-  Caller caller;
-
-  void Submit() { session->Submit(std::move(job), caller); }
-};
-
-template <typename Request, typename Result, typename MakeJob>
-absl::StatusOr<Runtime::Prepared> Runtime::Prepare(const Request& request,
-                                                   std::optional<SessionKind> kind, Reach reach,
-                                                   const Callback<Result>& done,
-                                                   const MakeJob& make_job) {
-  const Caller& caller = request.caller;
-  HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, Find(request.name, caller.expect, reach));
-  const int64_t loads = session->loads();
-  HASHERY_RETURN_IF_ERROR(CheckServing(*session, caller.expect, kind));
-  if constexpr (requires { request.shard; }) {
-    HASHERY_RETURN_IF_ERROR(CheckShard(*session, request.shard));
+absl::StatusOr<SessionPtr> Runtime::FindFor(const verbs::Envelope& envelope,
+                                            const verbs::Traits& traits, int64_t& loads) const {
+  const Expectation& expect = envelope.caller.expect;
+  const bool reads = traits.changes == verbs::Changes::kNothing;
+  HASHERY_ASSIGN_OR_RETURN(
+      SessionPtr session, Find(envelope.name, expect, reads ? Reach::kNamedOrHeld : Reach::kNamed));
+  loads = session->loads();
+  HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect));
+  if (traits.kind && session->kind() != *traits.kind) {
+    return absl::FailedPreconditionError(absl::StrCat("the session ", Quoted(session->name()),
+                                                      " is a ", Name(session->kind()), ", not a ",
+                                                      Name(*traits.kind)));
   }
-  absl::StatusOr<std::unique_ptr<Job>> job = make_job(session, session->WithReceipt(caller, done));
-  HASHERY_RETURN_IF_ERROR(job.status());
-  return Prepared{session, *std::move(job), ForQueueOf(*session, loads, caller)};
+  if (envelope.shard) HASHERY_RETURN_IF_ERROR(CheckShard(*session, *envelope.shard));
+  return session;
 }
 
-template <typename Request, typename Result, typename MakeJob>
-void Runtime::SubmitTo(const Request& request, std::optional<SessionKind> kind, Reach reach,
-                       const Callback<Result>& done, const MakeJob& make_job) {
-  absl::StatusOr<Prepared> prepared = Prepare(request, kind, reach, done, make_job);
-  prepared.ok() ? prepared->Submit() : done(prepared.status());
+absl::Status Runtime::Prepare(Request& request, verbs::ReplySize& reply) {
+  int64_t loads = 0;
+  HASHERY_ASSIGN_OR_RETURN(request.session,
+                           FindFor(request.envelope, request.job->traits(), loads));
+  HASHERY_RETURN_IF_ERROR(request.job->Prepare(request.session, request.envelope, reply));
+  CheckAgainWhenDequeued(*request.session, loads, request.envelope.caller);
+  return absl::OkStatus();
+}
+
+void Runtime::QueueAll(absl::string_view field, std::vector<Request> requests,
+                       Countdown& countdown) {
+  if (requests.empty()) return countdown.EndWith(absl::OkStatus());
+  verbs::ReplySize reply;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    Caller& caller = requests[i].envelope.caller;
+    caller.reply_buffer = {};  // The requests cannot share one reply buffer.
+    // The others would not even be queued while this thread ran one.
+    if (i + 1 < requests.size()) caller.lends = Caller::Lends::kNoThread;
+    if (const absl::Status status = Prepare(requests[i], reply); !status.ok()) {
+      return countdown.EndWith(WithContext(status, absl::StrCat(field, "[", i, "]")));
+    }
+  }
+  std::set<const Session*> queued_for;
+  for (Request& request : requests) {
+    request.envelope.caller.has_place_in_queue = !queued_for.insert(request.session.get()).second;
+    // A full queue refuses at once, and the requests after that must not take a place in it.
+    const absl::Status so_far = countdown.status();
+    so_far.ok() ? request.Queue() : request.job->Refuse(so_far);
+  }
 }
 
 template <typename Result, typename Change>
@@ -211,14 +198,6 @@ void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& 
                   HASHERY_RETURN_IF_ERROR(last_check());
                   return catalog_->Create(request);
                 });
-}
-
-void Runtime::Submit(const ClearRequest& request, const Callback<SessionInfo>& done) {
-  if (const absl::Status status = request.id.Validate(); !status.ok()) return done(status);
-  SubmitTo(request, std::nullopt, Reach::kNamed, done,
-           [&](const SessionPtr& session, const auto& answer) {
-             return NewClearJob(context_, session, request, answer);
-           });
 }
 
 void Runtime::Submit(const RenameRequest& request, const Callback<SessionInfo>& done) {
@@ -320,110 +299,6 @@ absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name, const Expec
 absl::StatusOr<std::unique_ptr<Upload>> Runtime::BeginRestore(const std::string& name,
                                                               bool replace) {
   return catalog_->BeginRestore(name, replace);
-}
-
-void Runtime::Submit(const TableRequest& request, const Callback<TableResult>& done) {
-  const Reach reach =
-      request.verb == TableRequest::Verb::kFind ? Reach::kNamedOrHeld : Reach::kNamed;
-  ReplySize reply;
-  SubmitTo(request, SessionKind::kTable, reach, done,
-           [&](const SessionPtr& session, const auto& answer) {
-             return NewTableJob(context_, session, request, answer, reply);
-           });
-}
-
-void Runtime::FindMany(const std::vector<TableRequest>& finds,
-                       const Callback<std::vector<TableResult>>& done) {
-  if (finds.empty()) return done(std::vector<TableResult>());
-  const auto countdown = std::make_shared<Countdown>(finds.size(), done);
-  // Every find is checked before any is queued.
-  std::vector<Prepared> jobs;
-  ReplySize reply;
-  for (size_t i = 0; i < finds.size(); ++i) {
-    const Callback<TableResult> finish = [=](absl::StatusOr<TableResult> result) {
-      countdown->Finish(i, std::move(result));
-    };
-    absl::StatusOr<Prepared> job =
-        Prepare(finds[i], SessionKind::kTable, Reach::kNamedOrHeld, finish,
-                [&](const SessionPtr& session, const auto& answer) {
-                  return NewTableJob(context_, session, finds[i], answer, reply);
-                });
-    if (!job.ok()) return done(WithContext(job.status(), absl::StrCat("finds[", i, "]")));
-    // The others would not even be queued while this thread ran one.
-    if (i + 1 < finds.size()) job->caller.lends = Caller::Lends::kNoThread;
-    jobs.push_back(*std::move(job));
-  }
-  std::set<const Session*> queued_for;
-  for (Prepared& job : jobs) {
-    job.caller.has_place_in_queue = !queued_for.insert(job.session.get()).second;
-    // A full queue refuses at once, and the finds after that must not take a place in it.
-    const absl::Status so_far = countdown->status();
-    so_far.ok() ? job.Submit() : job.job->Refuse(so_far);
-  }
-}
-
-void Runtime::Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done) {
-  SubmitTo(request, SessionKind::kTable, Reach::kNamedOrHeld, done,
-           [&](const SessionPtr& session, const auto& answer) {
-             return NewReadRowsJob(context_, session, request, answer);
-           });
-}
-
-void Runtime::Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done) {
-  SubmitTo(request, SessionKind::kTable, Reach::kNamed, done,
-           [&](const SessionPtr& session, const auto& answer) {
-             return NewImportRowsJob(context_, session, request, answer);
-           });
-}
-
-void Runtime::Submit(const UpkeepRequest& request, const Callback<TableStats>& done) {
-  const auto make_job = [&](const SessionPtr& session, const Callback<TableStats>& answer) {
-    if (request.verb != UpkeepRequest::Verb::kSetIndex || HasLog(session->spec().durability)) {
-      return NewUpkeepJob(context_, session, request, answer);
-    }
-    return NewUpkeepJob(context_, session, request, [=, this](absl::StatusOr<TableStats> stats) {
-      if (!stats.ok()) return answer(std::move(stats));
-      keeper_->SaveDefinition(
-          session, [=](const absl::Status& saved) { answer(saved.ok() ? stats : saved); });
-    });
-  };
-  SubmitTo(request, std::nullopt, Reach::kNamed, done, make_job);
-}
-
-absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Runtime::Scan(const ScanRequest& request) {
-  HASHERY_ASSIGN_OR_RETURN(
-      SessionPtr session,
-      FindServing(request.name, request.expect, Reach::kNamedOrHeld, SessionKind::kTable));
-  HASHERY_RETURN_IF_ERROR(CheckShard(*session, request.shard));
-  return NewScan(context_, std::move(session), request);
-}
-
-template <typename Request, typename Result>
-void Runtime::SubmitToGrid(const Request& request, Reach reach, const Callback<Result>& done) {
-  SubmitTo(request, SessionKind::kGrid, reach, done,
-           [&](const SessionPtr& session, const auto& answer) {
-             return NewGridJob(context_, session, request, answer);
-           });
-}
-
-void Runtime::Submit(const InsertPointsRequest& request, const Callback<InsertedPoints>& done) {
-  SubmitToGrid(request, Reach::kNamed, done);
-}
-
-void Runtime::Submit(const FindVoxelsRequest& request, const Callback<VoxelBatchView>& done) {
-  SubmitToGrid(request, Reach::kNamedOrHeld, done);
-}
-
-void Runtime::Submit(const EraseVoxelsRequest& request, const Callback<EraseVoxelsResult>& done) {
-  SubmitToGrid(request, Reach::kNamed, done);
-}
-
-absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> Runtime::Scan(
-    const ScanVoxelsRequest& request) {
-  HASHERY_ASSIGN_OR_RETURN(
-      SessionPtr session,
-      FindServing(request.name, request.expect, Reach::kNamedOrHeld, SessionKind::kGrid));
-  return NewScan(context_, std::move(session), request);
 }
 
 void Runtime::Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done) {

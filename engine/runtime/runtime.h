@@ -3,23 +3,50 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
-#include "engine/batching/job_context.h"
-#include "engine/batching/requests.h"
+#include "engine/session/requests.h"
 #include "engine/storage/backup.h"
 #include "engine/storage/data_directory.h"
+#include "engine/verbs/runner.h"
+#include "engine/verbs/scan.h"
+#include "engine/verbs/voxelize.h"
 
 namespace hashery {
 
 class Catalog;
 class Keeper;
-class Session;
+
+// Calls `done` once so many requests have finished, with the first failure if there is one.
+class Countdown {
+ public:
+  Countdown(size_t requests, LogWriter::Waiter done) : left_(requests), done_(std::move(done)) {}
+
+  void Finish(const absl::Status& status);
+  // For a call that queues none of its requests.
+  void EndWith(const absl::Status& status) const { done_(status); }
+  absl::Status status() const;
+
+ private:
+  mutable Mutex mutex_;
+  size_t left_ ABSL_GUARDED_BY(mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  const LogWriter::Waiter done_;
+};
 
 // The named sessions of one device and one data directory, and the only way to them. Any thread may
-// call. A request is checked on the caller's thread, waits in its session's queue for a turn on
-// the device, and is answered when its session's log allows.
+// call.
+//
+//   Runtime runtime(device, directory);
+//   runtime.Recover();
+//   runtime.Submit(CreateRequest{"ids", SessionSpec::Of(table_spec)}, on_created);
+//   ...
+//   runtime.Submit({"ids"}, verbs::Find{keys}, [](absl::StatusOr<verbs::TableResult> found) {...});
+//
+// A request is checked on the caller's thread, waits in its session's queue for a turn on the
+// device, and is answered when the session's log allows.
 class Runtime {
  public:
   Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options = {});
@@ -37,7 +64,6 @@ class Runtime {
   absl::Status Stop();
 
   void Submit(const CreateRequest& request, const Callback<SessionInfo>& done);
-  void Submit(const ClearRequest& request, const Callback<SessionInfo>& done);
   // A session whose durability is snapshot is saved first.
   void Submit(const RenameRequest& request, const Callback<SessionInfo>& done);
   void Delete(const std::string& name, const Callback<std::monostate>& done,
@@ -64,19 +90,47 @@ class Runtime {
   absl::StatusOr<Backup> BeginBackup(const std::string& name, const Expectation& expect = {});
   absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
 
-  void Submit(const TableRequest& request, const Callback<TableResult>& done);
-  void FindMany(const std::vector<TableRequest>& finds,
-                const Callback<std::vector<TableResult>>& done);
-  void Submit(const ReadRowsRequest& request, const Callback<RowBatchView>& done);
-  void Submit(const ImportRowsRequest& request, const Callback<std::monostate>& done);
-  void Submit(const UpkeepRequest& request, const Callback<TableStats>& done);
-  // A scan must not outlive the runtime.
-  absl::StatusOr<std::unique_ptr<Pages<RowBatchView>>> Scan(const ScanRequest& request);
+  template <typename Verb>
+  void Submit(verbs::Envelope envelope, Verb verb, Callback<typename Verb::Result> done) {
+    Request request{std::move(envelope), std::make_unique<verbs::JobOf<Verb>>(
+                                             context_, std::move(verb), std::move(done))};
+    verbs::ReplySize reply;
+    const absl::Status status = Prepare(request, reply);
+    status.ok() ? request.Queue() : request.job->Refuse(status);
+  }
 
-  void Submit(const InsertPointsRequest& request, const Callback<InsertedPoints>& done);
-  void Submit(const FindVoxelsRequest& request, const Callback<VoxelBatchView>& done);
-  void Submit(const EraseVoxelsRequest& request, const Callback<EraseVoxelsResult>& done);
-  absl::StatusOr<std::unique_ptr<Pages<VoxelBatchView>>> Scan(const ScanVoxelsRequest& request);
+  // The requests of one call, such as finds in several tables. All are checked before any is
+  // queued, and they are answered together, with the first failure if there is one. An error names
+  // its request as an entry of `field`.
+  template <typename Verb>
+  void SubmitAll(absl::string_view field, std::vector<std::pair<verbs::Envelope, Verb>> all,
+                 Callback<std::vector<typename Verb::Result>> done) {
+    using Result = typename Verb::Result;
+    const auto results = std::make_shared<std::vector<Result>>(all.size());
+    const auto countdown = std::make_shared<Countdown>(
+        all.size(), [results, done = std::move(done)](const absl::Status& status) {
+          status.ok() ? done(std::move(*results)) : done(status);
+        });
+    std::vector<Request> requests;
+    for (auto& [envelope, verb] : all) {
+      const auto finish = [results, countdown, i = requests.size()](absl::StatusOr<Result> result) {
+        if (result.ok()) (*results)[i] = *std::move(result);
+        countdown->Finish(result.status());
+      };
+      requests.push_back({std::move(envelope),
+                          std::make_unique<verbs::JobOf<Verb>>(context_, std::move(verb), finish)});
+    }
+    QueueAll(field, std::move(requests), *countdown);
+  }
+
+  // `page_rows` is the most that a page holds, or 0 for the default.
+  template <typename Verb>
+  absl::StatusOr<std::unique_ptr<verbs::Pages<Verb>>> Scan(const verbs::Envelope& envelope,
+                                                           Verb verb, int64_t page_rows = 0) {
+    int64_t loads = 0;
+    HASHERY_ASSIGN_OR_RETURN(SessionPtr session, FindFor(envelope, Verb::kTraits, loads));
+    return verbs::Pages<Verb>::Start(context_, std::move(session), std::move(verb), page_rows);
+  }
 
   void Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done);
 
@@ -85,27 +139,28 @@ class Runtime {
   const RuntimeOptions& options() const { return context_.options; }
 
  private:
+  using SessionPtr = std::shared_ptr<Session>;
   // A write never reaches a session that has been replaced, since nobody would read it again.
   enum class Reach : uint8_t { kNamed, kNamedOrHeld };
 
-  absl::StatusOr<std::shared_ptr<Session>> Find(const std::string& name, const Expectation& expect,
-                                                Reach reach) const;
-  // Fails unless the session serves, is the expected one, and is of the kind, if one is given.
-  absl::StatusOr<std::shared_ptr<Session>> FindServing(
-      const std::string& name, const Expectation& expect, Reach reach = Reach::kNamed,
-      std::optional<SessionKind> kind = std::nullopt) const;
-  // A job that has passed its checks, and is ready for its session's queue.
-  struct Prepared;
-  template <typename Request, typename Result, typename MakeJob>
-  absl::StatusOr<Prepared> Prepare(const Request& request, std::optional<SessionKind> kind,
-                                   Reach reach, const Callback<Result>& done,
-                                   const MakeJob& make_job);
-  // Queues the job that make_job(session, answer) returns, or passes the failure to `done`.
-  template <typename Request, typename Result, typename MakeJob>
-  void SubmitTo(const Request& request, std::optional<SessionKind> kind, Reach reach,
-                const Callback<Result>& done, const MakeJob& make_job);
-  template <typename Request, typename Result>
-  void SubmitToGrid(const Request& request, Reach reach, const Callback<Result>& done);
+  struct Request {
+    void Queue() { session->Submit(std::move(job), envelope.caller); }
+
+    verbs::Envelope envelope;
+    std::unique_ptr<verbs::VerbJob> job;
+    SessionPtr session;  // From Prepare.
+  };
+
+  absl::StatusOr<SessionPtr> Find(const std::string& name, const Expectation& expect,
+                                  Reach reach) const;
+  // Fails unless the session serves, and is the expected one.
+  absl::StatusOr<SessionPtr> FindServing(const std::string& name, const Expectation& expect) const;
+  // Also checks the session's kind and shard. `loads` gets Session::loads from before the checks.
+  absl::StatusOr<SessionPtr> FindFor(const verbs::Envelope& envelope, const verbs::Traits& traits,
+                                     int64_t& loads) const;
+  // Makes a request ready for its session's queue.
+  absl::Status Prepare(Request& request, verbs::ReplySize& reply);
+  void QueueAll(absl::string_view field, std::vector<Request> requests, Countdown& countdown);
   // Answers with what change(last_check) returns, from the thread that changes the catalog.
   template <typename Result, typename Change>
   void ChangeCatalog(const Caller& caller, const Callback<Result>& done, const Change& change);

@@ -37,7 +37,7 @@ absl::Status WriteFirstSnapshot(const CreateRequest& request, Upload& upload) {
   HASHERY_RETURN_IF_ERROR(frames.Add(EncodeDefinition(request.spec)));
   if (request.id.is_set()) {
     Recorder created;
-    created.Remember(request.id, KeepResult({WriteKind::kCreate}));
+    created.Remember(request.id, NewKeptResult({WriteKind::kCreate}));
     HASHERY_RETURN_IF_ERROR(frames.Add(created.ToRecord()));
   }
   HASHERY_RETURN_IF_ERROR(frames.Add(Record(FrameType::kEnd)));
@@ -305,7 +305,7 @@ absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const Create
     };
     HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches(check_it_made_it));
   }
-  const SessionSpec& present = session.definition();
+  const SessionSpec present = *session.definition();
   if (present.HasSchemaOf(request.spec)) return session.Describe();
   return absl::AlreadyExistsError(absl::StrCat(NameIsTaken(request.name), " with ",
                                                present.SchemaToString(), "; the request has ",

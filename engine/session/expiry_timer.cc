@@ -19,7 +19,7 @@ void ExpiryTimer::Watch(const std::shared_ptr<Session>& session) {
     const std::shared_ptr<Session> due = weak.lock();
     if (due == nullptr) return;
     const auto expire = [this, due] {
-      due->Open(std::nullopt).IgnoreError();
+      due->Open().IgnoreError();
       Watch(due);
       return absl::OkStatus();
     };

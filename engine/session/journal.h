@@ -4,16 +4,25 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "engine/session/recorder.h"
 #include "engine/storage/log_writer.h"
 
 namespace hashery {
 
-// Where a session's changes go, and what it remembers of them. For its own turns on the device.
+// Where a session's changes go, and what it remembers of them. Only the session's own turns on the
+// device may use it.
 struct Journal {
-  // The log, or for a session without one, the snapshot that is being written, or nothing.
-  LogWriter* destination() const { return log ? log.get() : open_snapshot.get(); }
+  // Sets `log` or `open_snapshot` to a writer or to null, and returns the one that it replaces.
+  std::shared_ptr<LogWriter> ReplaceWriter(std::shared_ptr<LogWriter>& writer,
+                                           std::shared_ptr<LogWriter> next) {
+    std::erase(sinks, writer);
+    if (next) sinks.insert(sinks.begin(), next);
+    return std::exchange(writer, std::move(next));
+  }
+
   uint64_t generation() const { return log ? log->generation() : snapshot_generation; }
   bool has_unsaved_writes() const { return writes != writes_in_snapshot; }
   int64_t disk_bytes() const { return closed_bytes + (log ? log->length() : 0); }
@@ -37,6 +46,10 @@ struct Journal {
   int64_t epoch_start = 0;
   uint64_t snapshot_generation = 0;
   std::shared_ptr<RequestWindow> window;
+  // Each commit hands its change to all of these. A reload can take changes back, and so drops
+  // them.
+  std::vector<std::shared_ptr<ChangeSink>> sinks;
+  // The first sink is the log. A session without one has there the snapshot that is being written.
   std::shared_ptr<LogWriter> log;
   std::shared_ptr<LogWriter> open_snapshot;
   // Of the files other than the open log.

@@ -49,7 +49,8 @@ Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<Ses
             LogProblem(*session);
             reloads_.Post([this, session] { Reload(session, kFirstRetryDelay); });
           },
-      .save = [this](const SessionPtr& session) { saver_.Schedule(session); }};
+      .save = [this](const SessionPtr& session) { saver_.Schedule(session); },
+      .save_definition = std::bind_front(&Keeper::SaveDefinition, this)};
   return std::make_shared<Session>(context_, needs, name, std::move(spec), std::move(files),
                                    disk_bytes, std::move(account));
 }
@@ -111,8 +112,8 @@ absl::StatusOr<Keeper::SessionPtr> Keeper::Recover(const std::string& name,
 void Keeper::Resume(Session& session) {
   session
       .CallBetweenBatches([&]() -> absl::Status {
-        HASHERY_ASSIGN_OR_RETURN(Table* const table, session.Open(std::nullopt));
-        table->MakeRoomAfterLoad().IgnoreError();
+        HASHERY_ASSIGN_OR_RETURN(Table* const table, session.Open());
+        table->GrowAfterLoad().IgnoreError();
         session.WhenVisible(Session::Access::kRead, [](const absl::Status& /*fenced*/) {});
         session.AskForSnapshotIfDue();
         return absl::OkStatus();
@@ -131,8 +132,7 @@ absl::StatusOr<Keeper::SessionPtr> Keeper::Adopt(const std::string& name,
   if (session->spec().ttl_seconds == 0) return session;
 
   const int64_t expired_before = session->Describe().expired;
-  HASHERY_RETURN_IF_ERROR(
-      session->CallAndPublish([&] { return session->Open(std::nullopt).status(); }));
+  HASHERY_RETURN_IF_ERROR(session->CallAndPublish([&] { return session->Open().status(); }));
   expired = session->Describe().expired - expired_before;
   if (loader.has_clamped_stamps() && session->spec().durability != Durability::kNone) {
     HASHERY_RETURN_IF_ERROR(Snapshot(*session));
@@ -211,7 +211,7 @@ absl::StatusOr<Backup> Keeper::BeginBackup(Session& session) {
     std::shared_ptr<LogWriter> log;
     HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&] {
       log = session.journal().log;
-      return session.Open(std::nullopt).status();
+      return session.Open().status();
     }));
     const int64_t length = log->length();
     HASHERY_RETURN_IF_ERROR(log->WaitFor(LogWriter::Stage::kFlushed));
@@ -244,8 +244,8 @@ absl::Status Keeper::WriteDefinition(Session& session) {
   FileHeader header{FileKind::kSnapshot};
   SessionSpec spec;
   HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches([&]() -> absl::Status {
-    HASHERY_ASSIGN_OR_RETURN(const Table* const table, session.Open(std::nullopt));
-    spec = session.definition().WithIndex(table->spec().index);
+    HASHERY_RETURN_IF_ERROR(session.Open().status());
+    spec = *session.live_definition();
     header.session_id = session.journal().session_id;
     header.generation = session.journal().generation();
     return absl::OkStatus();

@@ -41,8 +41,6 @@ class Keeper {
   // Saves the writes that are queued for the session too. It does not block.
   void SaveThen(const SessionPtr& session, const LogWriter::Waiter& done);
   absl::StatusOr<Backup> BeginBackup(Session& session);
-  // Puts a change of definition on disk for a session that has no log. It does not block.
-  void SaveDefinition(const SessionPtr& session, const LogWriter::Waiter& done);
 
   // Keeps an eye on the data directory until Stop. `sessions` gives all that there are.
   void WatchDisk(const std::function<std::vector<SessionPtr>()>& sessions);
@@ -61,6 +59,8 @@ class Keeper {
   absl::Status CheckRunning() const;
   absl::Status WriteSnapshot(Session& session, const std::atomic<bool>& stopping)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(session.upkeep_mutex());
+  // Puts a change of definition on disk for a session that has no log. It does not block.
+  void SaveDefinition(const SessionPtr& session, const LogWriter::Waiter& done);
   absl::Status WriteDefinition(Session& session);
   void SnapshotInBackground(const SessionPtr& session, std::chrono::milliseconds retry_delay);
   void Reload(const SessionPtr& session, std::chrono::milliseconds retry_delay);

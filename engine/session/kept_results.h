@@ -1,9 +1,9 @@
 #pragma once
 
-#include <initializer_list>
+#include <memory>
 #include <string>
 
-#include "engine/batching/requests.h"
+#include "engine/core/tensor.h"
 #include "engine/storage/request_window.h"
 
 namespace hashery {
@@ -30,17 +30,17 @@ struct WriteShape {
 // More than a result takes apart from its arrays.
 inline constexpr int64_t kKeptResultOverhead = 56;
 
-KeptResult KeepResult(const WriteShape& write, std::initializer_list<int64_t> numbers = {},
-                      Bytes array = {});
+// The start of a kept result, to which its verb appends the rest.
+std::shared_ptr<std::string> NewKeptResult(const WriteShape& write);
 // Gives what follows the start, or fails if the id was that of another request.
 absl::StatusOr<Decoder> OpenKeptResult(const std::string& kept, const WriteShape& write);
 // Fails unless the decoder has read all of its result.
 absl::Status CloseKeptResult(const Decoder& decoder);
 
-// `is_fresh` says that every element added its key, at consecutive rows.
-KeptResult KeepInsert(const TableResult& result, bool is_fresh);
-// Without the columns.
-absl::StatusOr<TableResult> RecallInsert(const KeptResult& kept, const TableSpec& spec,
-                                         int64_t elements);
+// A list of `count` entries, which stays in the decoder's `memory`.
+inline TensorView TakeTensor(Decoder& decoder, const Owner& memory, const TensorType& entry,
+                             int64_t count) {
+  return {entry.Times(count), decoder.TakeArray(count, entry.bytes()), Memory::kHost, memory};
+}
 
 }  // namespace hashery

@@ -202,7 +202,7 @@ absl::Status Loader::FinishTable() {
   return CallOnDevice(context_.batcher, [&] {
     Table& table = *loaded_.table;
     HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_->layout(), source_));
-    if (source_ == Table::LoadSource::kUser) HASHERY_RETURN_IF_ERROR(table.MakeRoomAfterLoad());
+    if (source_ == Table::LoadSource::kUser) HASHERY_RETURN_IF_ERROR(table.GrowAfterLoad());
     return context_.device.Wait();
   });
 }

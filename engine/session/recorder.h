@@ -40,6 +40,7 @@ class Recorder {
 
   // For an effect without arrays.
   void Add(const Effect& effect) { effects_.push_back(effect); }
+  bool has_effects() const { return !effects_.empty(); }
   void Remember(const RequestId& id, KeptResult result);
 
   // Once the device has been waited for.

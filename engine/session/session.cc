@@ -19,6 +19,11 @@ absl::Status OutcomeIsUnknown(const absl::Status& cause) {
                    "in it: send it again with the same request id"));
 }
 
+TableSpec WithoutColumns(TableSpec spec) {
+  spec.columns.clear();
+  return spec;
+}
+
 }  // namespace
 
 absl::Status SessionNotFound(absl::string_view name) {
@@ -31,18 +36,19 @@ Session::Session(JobContext& context, Needs needs, std::string name,
     : context_(context),
       needs_(std::move(needs)),
       kind_(spec ? spec->kind() : SessionKind::kUnknown),
-      spec_(std::move(spec).value_or(SessionSpec())),
+      fixed_options_(WithoutColumns(spec ? spec->table : TableSpec())),
       files_(std::move(files)),
       account_(std::move(account)),
+      live_definition_(std::make_shared<SessionSpec>(std::move(spec).value_or(SessionSpec()))),
       name_(std::move(name)),
       problem_(absl::UnavailableError("it is being loaded")),
-      published_{.stats = {.index = spec_.table.index}, .disk_bytes = disk_bytes} {}
+      published_{.definition = live_definition_, .disk_bytes = disk_bytes} {}
 
 // The last owner may be on any thread, so a job takes the table to the device. The queue is empty
 // by now, and so cannot be full. Closing a deleted log frees its blocks, which is for a disk
 // thread.
 Session::~Session() {
-  if (journal_.log) context_.disk.Post([log = std::move(journal_.log)] {});
+  if (journal_.log) context_.disk.Post([log = journal_.ReplaceWriter(journal_.log, nullptr)] {});
   if (table_ == nullptr) return;
   Submit(std::make_unique<ActionJob>(
       [table = std::shared_ptr<Table>(std::move(table_))] { return absl::OkStatus(); },
@@ -60,10 +66,15 @@ absl::Status Session::CallAndPublish(absl::FunctionRef<absl::Status()> work) {
   return absl::OkStatus();
 }
 
+std::shared_ptr<const SessionSpec> Session::definition() const {
+  const MutexLock lock(mutex_);
+  return published_.definition;
+}
+
 SessionInfo Session::Describe() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const TableStats& stats = published_.stats;
-  SessionSpec spec = spec_.WithIndex(stats.index);
+  SessionSpec spec = *published_.definition;
   const bool is_only_in_memory =
       context_.is_disk_memory && spec.table.durability != Durability::kNone;
   return {.name = name_,
@@ -91,12 +102,12 @@ Receipt Session::PublishedReceipt() const {
 }
 
 Receipt Session::receipt() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return PublishedReceipt();
 }
 
 std::pair<int64_t, int64_t> Session::SnapshotBytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return {published_.live_bytes, published_.disk_bytes};
 }
 
@@ -108,38 +119,32 @@ absl::Status Session::Check(const Expectation& expect) const {
                      " has been replaced by another; this call was not applied"));
   }
   if (expect.receipts.empty()) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (loads_ == 0) return absl::OkStatus();
   for (const Receipt& seen : expect.receipts) {
     if (seen.version.epoch == epoch_ || loaded_history_.Contains(seen.version)) continue;
-    HASHERY_RETURN_IF_ERROR(
-        ExplainMissingVersion(name_, seen, PublishedReceipt(), loaded_history_));
-    if (context_.directory.HasMissed(seen.serial)) {
-      return absl::DataLossError(absl::StrCat(
-          "the session ", Quoted(name_),
-          " is not the one that this caller saw: the server was started on an older copy of its "
-          "data directory, which never had that one; this call was not applied"));
-    }
+    HASHERY_RETURN_IF_ERROR(ExplainMissingVersion(name_, seen, PublishedReceipt(), loaded_history_,
+                                                  context_.directory.HasMissed(seen.serial)));
   }
   return absl::OkStatus();
 }
 
 SessionHealth Session::Health() const {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const State state = published_;
-  lock.unlock();
+  lock.Unlock();
   const std::shared_ptr<const LogWriter> log = state.log.lock();
   return {Describe(), log ? log->unflushed_bytes() : 0, state.writes_since_snapshot,
           std::chrono::steady_clock::now() - state.snapshot_time};
 }
 
 std::string Session::name() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return name_;
 }
 
 void Session::Rename(const std::string& name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   name_ = name;
 }
 
@@ -149,25 +154,25 @@ void Session::Count(const Counters& more) {
 }
 
 absl::Status Session::problem() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return problem_.ok() ? problem_ : OutOfService(name_, problem_);
 }
 
 void Session::SetProblem(const absl::Status& problem) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   problem_ = problem;
 }
 
 bool Session::SetSaveProblem(const absl::Status& problem) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(save_problem_, problem).code() != problem.code();
 }
 
 void Session::Fence(const absl::Status& cause) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!problem_.ok()) return;
   problem_ = OutcomeIsUnknown(cause);
-  lock.unlock();
+  lock.Unlock();
   needs_.reload(shared_from_this());
 }
 
@@ -192,14 +197,21 @@ std::shared_ptr<LogWriter> Session::NewLog(AppendableFile file) {
 void Session::Install(LoadedSession loaded) {
   table_ = std::move(loaded.table);
   journal_ = std::move(loaded.journal);
-  if (loaded.log) journal_.log = NewLog(*std::move(loaded.log));
+  if (loaded.log) journal_.ReplaceWriter(journal_.log, NewLog(*std::move(loaded.log)));
+  Redefine();
   Publish(NextState());
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++loads_;
   loaded_history_ = journal_.history;
   epoch_ = journal_.epoch;
   window_ = journal_.window;
   problem_ = absl::OkStatus();
+}
+
+void Session::Redefine() {
+  const TableSpec& table = table_->spec();
+  live_definition_ = std::make_shared<SessionSpec>(
+      SessionSpec{table, live_definition_->grid}.WithIndex(table.index));
 }
 
 std::shared_ptr<LogWriter> Session::Unload() {
@@ -209,18 +221,18 @@ std::shared_ptr<LogWriter> Session::Unload() {
 }
 
 std::shared_ptr<LogWriter> Session::SwitchLog(AppendableFile next) {
-  std::shared_ptr<LogWriter> old = std::exchange(journal_.log, NewLog(std::move(next)));
+  std::shared_ptr<LogWriter> old = journal_.ReplaceWriter(journal_.log, NewLog(std::move(next)));
   old->Append(Record(FrameType::kEnd));
   journal_.log->Follow(*old);
   journal_.closed_bytes += old->length();
   return old;
 }
 
-absl::StatusOr<Table*> Session::Open(const std::optional<std::string>& name) {
+absl::StatusOr<Table*> Session::Open(absl::string_view name) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!problem_.ok()) return OutOfService(name_, problem_);
-    if (name && *name != name_) return SessionNotFound(*name);
+    if (!name.empty() && name != name_) return SessionNotFound(name);
     if (table_ == nullptr) return SessionNotFound(name_);
   }
   if (spec().ttl_seconds > 0) HASHERY_RETURN_IF_ERROR(Expire());
@@ -233,7 +245,7 @@ absl::Status Session::Expire() {
     HASHERY_ASSIGN_OR_RETURN(recorder, BeginWrite({.released = count}));
     return absl::OkStatus();
   });
-  // With no room in the log, the keys stay until a later sweep, so that reads go on.
+  // With no space for the log, the keys stay until a later sweep, so that reads go on.
   if (!recorder) return absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
   recorder->Erased();
   HASHERY_RETURN_IF_ERROR(context_.device.Wait());
@@ -249,14 +261,14 @@ absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteS
 }
 
 absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
-  if (journal_.destination() == nullptr) return Recorder();
+  if (journal_.sinks.empty()) return Recorder();
   if (journal_.log) {
-    absl::Status room = journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays()),
-                                              bounds.elements > 0 ? kSpareDiskBytes : 0);
-    if (!room.ok()) {
+    absl::Status reserved = journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays()),
+                                                  bounds.elements > 0 ? kSpareDiskBytes : 0);
+    if (!reserved.ok()) {
       // The log itself may be what fills the disk.
       AskForSnapshot(std::min(kSpareDiskBytes, context_.options.snapshot_slack_bytes));
-      return room;
+      return reserved;
     }
   }
   return Recorder::Create(context_.device, *table_, bounds);
@@ -269,7 +281,7 @@ void Session::Commit(const Recorder& recorder, int64_t requests) {
   if (spec().durability == Durability::kSnapshot && !wants_snapshot_.exchange(true)) {
     needs_.save(shared_from_this());
   }
-  if (journal_.destination() == nullptr) return;
+  if (journal_.sinks.empty()) return;
   Record change = recorder.ToRecord();
   AddEffect(change, effect::SetVersion{journal_.history.latest()});
   Append(std::move(change));
@@ -277,20 +289,21 @@ void Session::Commit(const Recorder& recorder, int64_t requests) {
 
 void Session::Append(Record change) {
   journal_.recorded_bytes += change.frame_bytes();
-  journal_.destination()->Append(std::move(change));
+  for (size_t i = 0; i + 1 < journal_.sinks.size(); ++i) journal_.sinks[i]->Append(change);
+  journal_.sinks.back()->Append(std::move(change));
   AskForSnapshotIfDue();
 }
 
 void Session::ReleaseResults(std::span<const uint64_t> clients) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<RequestWindow> window = window_.lock();
-  lock.unlock();
+  lock.Unlock();
   if (window == nullptr) return;
   const std::vector<RequestId> floors = window->Release(clients);
   if (floors.empty() || !HasLog(spec().durability)) return;
   // Otherwise the next load would bring the results back. If this fails, they only take memory.
   const auto log_floors = [this, self = shared_from_this(), floors]() -> absl::Status {
-    HASHERY_RETURN_IF_ERROR(Open(std::nullopt).status());
+    HASHERY_RETURN_IF_ERROR(Open().status());
     Record change(FrameType::kChange);
     for (const RequestId& floor : floors) AddEffect(change, effect::Remember{floor});
     HASHERY_RETURN_IF_ERROR(journal_.log->Reserve(change.frame_bytes(), kSpareDiskBytes));
@@ -313,21 +326,28 @@ void Session::AskForSnapshot(int64_t slack_bytes) {
 
 void Session::WhenVisible(Access access, LogWriter::Waiter then) {
   if (table_ == nullptr) return then(absl::OkStatus());
-  const State state = NextState();
+  if (access == Access::kRedefine && journal_.log == nullptr) {
+    then = [self = shared_from_this(), then = std::move(then)](const absl::Status& status) {
+      status.ok() ? self->needs_.save_definition(self, then) : then(status);
+    };
+  }
+  State state = NextState();
   const bool is_sync = spec().durability == Durability::kSync;
   const auto stage = is_sync ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
-  LogWriter* writer = journal_.log || access == Access::kWrite ? journal_.destination() : nullptr;
+  LogWriter* writer = journal_.log.get();
+  if (writer == nullptr && access != Access::kRead) writer = journal_.open_snapshot.get();
   if (writer == nullptr || writer->HasReached(stage)) {
     Publish(state);
     return then(absl::OkStatus());
   }
   // Writes wait for an open snapshot only so that they cannot outrun it. Its failure is not theirs.
-  writer->When(stage, [self = shared_from_this(), state, is_log = journal_.log != nullptr,
-                       then = std::move(then)](const absl::Status& status) {
-    if (is_log && !status.ok()) return then(OutcomeIsUnknown(status));
-    self->Publish(state);
-    then(absl::OkStatus());
-  });
+  writer->When(
+      stage, [self = shared_from_this(), state = std::move(state), is_log = journal_.log != nullptr,
+              then = std::move(then)](const absl::Status& status) {
+        if (is_log && !status.ok()) return then(OutcomeIsUnknown(status));
+        self->Publish(state);
+        then(absl::OkStatus());
+      });
 }
 
 Session::State Session::NextState() {
@@ -338,6 +358,7 @@ Session::State Session::NextState() {
       spec().durability == Durability::kSnapshot && journal_.has_unsaved_writes();
   return {++states_made_,
           journal_.history.latest(),
+          live_definition_,
           std::move(stats),
           journal_.disk_bytes(),
           awaits_save ? journal_.LiveBytes(table_->rows()) : 0,
@@ -347,7 +368,7 @@ Session::State Session::NextState() {
 }
 
 void Session::Publish(const State& state) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (state.order > published_.order) published_ = state;
 }
 

@@ -3,17 +3,16 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "engine/batching/device_call.h"
 #include "engine/batching/job_context.h"
-#include "engine/batching/requests.h"
 #include "engine/core/internal/mutex.h"
 #include "engine/core/internal/session_spec.h"
 #include "engine/session/journal.h"
 #include "engine/session/kept_results.h"
+#include "engine/session/requests.h"
 #include "engine/storage/session_files.h"
 
 namespace hashery {
@@ -31,16 +30,24 @@ struct LoadedSession {
   std::optional<AppendableFile> log;
 };
 
-// A named table, its queue and its files. Requests share its ownership, so those under way when it
-// is replaced finish on it.
+// A named table, with its queue and its files. Requests share its ownership, so those under way
+// when it is replaced finish on it. In its turn on the device, a write does this:
 //
-// A write goes: Open, FindRepeat, BeginWrite, change the table, wait for the device, Commit,
-// Answer. The table is ahead of the disk from then until the log catches up, so every answer, to a
-// read or a refusal too, waits for the log as far as the durability asks. If the log fails instead,
-// the session is fenced: nobody is answered from this table again, and another is loaded from disk.
+//   Table* table = session.Open(name);
+//   Recorder recorder = session.BeginWrite(bounds);    // Sets disk space and memory aside.
+//   table->Erase(keys);
+//   recorder.Erased();
+//   device.Wait();
+//   session.Commit(recorder);                          // Hands the change to the log.
+//   session.WhenVisible(Access::kWrite, answer);
+//
+// verbs/runner.h does so for every verb. The table is ahead of the disk until the log catches up,
+// so every answer, to a read or a refusal too, waits for the log as far as the durability asks. If
+// the log fails instead, the session is fenced: nobody is answered from this table again, and
+// another is loaded from disk.
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  enum class Access : uint8_t { kRead, kWrite };
+  enum class Access : uint8_t { kRead, kWrite, kRedefine };
 
   // What a session needs done in the background. None may block.
   struct Needs {
@@ -48,10 +55,12 @@ class Session : public std::enable_shared_from_this<Session> {
     std::function<void(std::shared_ptr<Session>)> reload;
     // For the durability snapshot, at the first write since AllowSnapshot.
     std::function<void(std::shared_ptr<Session>)> save;
+    // For a session without a log, whose definition has changed.
+    std::function<void(std::shared_ptr<Session>, LogWriter::Waiter)> save_definition;
   };
 
-  // Until Install it is out of service, and reports `disk_bytes`. The spec is missing if it could
-  // not be read.
+  // The session is out of service until Install, and reports `disk_bytes` meanwhile. `spec` is
+  // missing if the definition could not be read.
   Session(JobContext& context, Needs needs, std::string name, std::optional<SessionSpec> spec,
           std::shared_ptr<SessionFiles> files, int64_t disk_bytes,
           std::shared_ptr<MemoryQuotas::Account> account);
@@ -62,9 +71,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // Any thread may call these.
 
   SessionKind kind() const { return kind_; }
-  // As loaded. All but the index stays as it is.
-  const SessionSpec& definition() const { return spec_; }
-  const TableSpec& spec() const { return spec_.table; }
+  // The options that never change. For the columns and the index, see definition().
+  const TableSpec& spec() const { return fixed_options_; }
   uint64_t id() const { return files_->id(); }
   const std::shared_ptr<SessionFiles>& files() const { return files_; }
   const std::shared_ptr<MemoryQuotas::Account>& account() const { return account_; }
@@ -85,6 +93,7 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status CallAndPublish(absl::FunctionRef<absl::Status()> work);
 
   // As of the last request that was answered.
+  std::shared_ptr<const SessionSpec> definition() const;
   SessionInfo Describe() const;
   SessionHealth Health() const;
   Receipt receipt() const;
@@ -94,10 +103,10 @@ class Session : public std::enable_shared_from_this<Session> {
   void Rename(const std::string& name);
   void Count(const Counters& more);
 
-  // Why it is out of service, or OK.
+  // Why the session is out of service, or OK.
   absl::Status problem() const;
   void SetProblem(const absl::Status& problem);
-  // Takes it out of service until it has been loaded from disk again.
+  // Takes the session out of service until it has been loaded from disk again.
   void Fence(const absl::Status& cause);
   // Why a session that serves cannot be saved, or OK. Returns whether that is news.
   bool SetSaveProblem(const absl::Status& problem);
@@ -105,24 +114,13 @@ class Session : public std::enable_shared_from_this<Session> {
   // Gives ABORTED for another session than the expected one, and DATA_LOSS for a receipt whose
   // version is gone. One that could never be loaded has no history to check receipts against.
   absl::Status Check(const Expectation& expect) const;
-  // How often it has been loaded. A load can take back writes, and so outdates a Check.
+  // How often the session has been loaded. A load can take back writes, and so outdates a Check.
   int64_t loads() const { return loads_; }
-
-  // Calls `done`, having filled in the caller's receipt if the result is a success.
-  template <typename Result>
-  Callback<Result> WithReceipt(const Caller& caller, Callback<Result> done) {
-    if (caller.receipt == nullptr) return done;
-    return [self = shared_from_this(), receipt = caller.receipt,
-            done = std::move(done)](absl::StatusOr<Result> result) {
-      if (result.ok()) *receipt = self->receipt();
-      done(std::move(result));
-    };
-  }
 
   // Drops the results that it keeps for these clients, which are sorted.
   void ReleaseResults(std::span<const uint64_t> clients);
 
-  // Whether it has been deleted or replaced, and its files are gone.
+  // Whether the session has been deleted or replaced, and its files are gone.
   bool is_retired() const { return is_retired_; }
   void Retire() { is_retired_ = true; }
 
@@ -139,11 +137,15 @@ class Session : public std::enable_shared_from_this<Session> {
   // Goes on in a new log, and gives up the old one, which the caller closes.
   std::shared_ptr<LogWriter> SwitchLog(AppendableFile next);
   Journal& journal() { return journal_; }
+  // The table's definition, which is ahead of definition() until the log has the change.
+  const std::shared_ptr<const SessionSpec>& live_definition() const { return live_definition_; }
+  // Called after the table's definition has changed.
+  void Redefine();
 
   // Starts a request: erases what has expired, and gives the table. It fails if the session is out
   // of service or deleted, or no longer has the name, when one is given, that the request asked
   // for.
-  absl::StatusOr<Table*> Open(const std::optional<std::string>& name);
+  absl::StatusOr<Table*> Open(absl::string_view name = {});
 
   // What the request with this id was told, or null if it is new.
   absl::StatusOr<KeptResult> FindRepeat(const RequestId& id, const WriteShape& write) const;
@@ -157,18 +159,11 @@ class Session : public std::enable_shared_from_this<Session> {
   // another thread. It gets an error if that can never be.
   void WhenVisible(Access access, LogWriter::Waiter then);
 
-  template <typename Result>
-  void Answer(Access access, Callback<Result> done, absl::StatusOr<Result> result) {
-    WhenVisible(access, [done = std::move(done),
-                         result = std::move(result)](const absl::Status& status) mutable {
-      done(status.ok() ? std::move(result) : status);
-    });
-  }
-
  private:
   struct State {
     int64_t order = 0;
     SessionVersion version;
+    std::shared_ptr<const SessionSpec> definition;
     TableStats stats;
     int64_t disk_bytes = 0;
     int64_t live_bytes = 0;
@@ -182,15 +177,14 @@ class Session : public std::enable_shared_from_this<Session> {
   void AskForSnapshot(int64_t slack_bytes);
   std::shared_ptr<LogWriter> NewLog(AppendableFile file);
   void Append(Record change);
-  // Called with mutex_ held.
-  Receipt PublishedReceipt() const;
+  Receipt PublishedReceipt() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   State NextState();
   void Publish(const State& state);
 
   JobContext& context_;
   const Needs needs_;
   const SessionKind kind_;
-  const SessionSpec spec_;
+  const TableSpec fixed_options_;
   const std::shared_ptr<SessionFiles> files_;
   const std::shared_ptr<MemoryQuotas::Account> account_;
   const std::shared_ptr<Batcher::Queue> queue_ = std::make_shared<Batcher::Queue>();
@@ -201,19 +195,19 @@ class Session : public std::enable_shared_from_this<Session> {
   std::atomic<int64_t> loads_ = 0;
 
   std::unique_ptr<Table> table_;
+  std::shared_ptr<const SessionSpec> live_definition_;
   Journal journal_;
   int64_t states_made_ = 0;
 
-  mutable std::mutex mutex_;
-  // All guarded by mutex_.
-  std::string name_;
-  absl::Status problem_;
-  absl::Status save_problem_;
-  State published_;
+  mutable Mutex mutex_;
+  std::string name_ ABSL_GUARDED_BY(mutex_);
+  absl::Status problem_ ABSL_GUARDED_BY(mutex_);
+  absl::Status save_problem_ ABSL_GUARDED_BY(mutex_);
+  State published_ ABSL_GUARDED_BY(mutex_);
   // Of the last load, for the threads that cannot look at the journal.
-  History loaded_history_;
-  uint64_t epoch_ = 0;
-  std::weak_ptr<RequestWindow> window_;
+  History loaded_history_ ABSL_GUARDED_BY(mutex_);
+  uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::weak_ptr<RequestWindow> window_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hashery

@@ -20,7 +20,7 @@ absl::Status SnapshotWriter::OnTable(absl::FunctionRef<absl::Status(Table&)> wor
   if (stopping_) return ShuttingDown();
   if (session_.is_retired()) return SessionNotFound(session_.name());
   return session_.CallBetweenBatches([&]() -> absl::Status {
-    HASHERY_ASSIGN_OR_RETURN(Table* const table, session_.Open(std::nullopt));
+    HASHERY_ASSIGN_OR_RETURN(Table* const table, session_.Open());
     return work(*table);
   });
 }
@@ -30,7 +30,7 @@ absl::Status SnapshotWriter::WriteDraft() {
   std::shared_ptr<LogWriter> log;
   status.Update(session_.CallBetweenBatches([&] {
     Journal& journal = session_.journal();
-    journal.open_snapshot = nullptr;
+    journal.ReplaceWriter(journal.open_snapshot, nullptr);
     log = journal.log;
     writes_ = journal.writes;
     return session_.problem();
@@ -89,7 +89,7 @@ absl::Status SnapshotWriter::Begin(Table& table) {
     HASHERY_RETURN_IF_ERROR(journal.log->Reserve(Record::kFrameHeaderBytes));
     old_log_ = session_.SwitchLog(*std::move(next_log_));
   } else {
-    journal.open_snapshot = draft_;
+    journal.ReplaceWriter(journal.open_snapshot, draft_);
   }
   const TableStats stats = table.stats();
   Record layout(FrameType::kChange);
@@ -100,7 +100,7 @@ absl::Status SnapshotWriter::Begin(Table& table) {
     AddEffect(layout, effect::SetVersion{last});
   }
   journal.window->AddEffectsTo(layout);
-  draft_->Append(EncodeDefinition(session_.definition().WithIndex(stats.index)));
+  draft_->Append(EncodeDefinition(*session_.live_definition()));
   draft_->Append(std::move(layout));
   end_row_ = rows.end();
   matched_bytes_ = journal.recorded_bytes;

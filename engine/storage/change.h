@@ -74,6 +74,14 @@ using Effect = std::variant<effect::Release, effect::Take, effect::Extend, effec
                             effect::Truncate, effect::Clear, effect::SetTotals, effect::SetIndex,
                             effect::Remember, effect::SetVersion>;
 
+// Takes a session's changes, in the order of their commits. Append is called on a lane, and so must
+// not block.
+class ChangeSink {
+ public:
+  virtual ~ChangeSink() = default;
+  virtual void Append(Record change) = 0;
+};
+
 // More than an effect takes apart from its arrays.
 inline constexpr int64_t kEffectOverhead = 40;
 

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "engine/core/internal/mutex.h"
-#include "engine/storage/frames.h"
+#include "engine/storage/change.h"
 #include "engine/storage/worker_pool.h"
 
 namespace hashery {
@@ -38,7 +38,7 @@ struct AppendableFile {
 //
 // The first failed write or flush is final, since the file's contents are unknown after it: every
 // waiter gets the error, then and later. Any thread may call.
-class LogWriter : public std::enable_shared_from_this<LogWriter> {
+class LogWriter final : public ChangeSink, public std::enable_shared_from_this<LogWriter> {
  public:
   // Written records survive the process, and flushed ones a power cut.
   enum class Stage : uint8_t { kWritten, kFlushed };
@@ -65,7 +65,7 @@ class LogWriter : public std::enable_shared_from_this<LogWriter> {
   // Makes sure that `bytes` more fit on the disk, with `spare` bytes left free, and in the queue in
   // front of it. It blocks only if the space that was reserved in the background falls short.
   absl::Status Reserve(int64_t bytes, int64_t spare = 0);
-  void Append(Record record);
+  void Append(Record record) override;
 
   // Whether all that has been appended has reached the stage.
   bool HasReached(Stage stage) const;

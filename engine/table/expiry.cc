@@ -27,7 +27,7 @@ microseconds SweepInterval(double ttl_seconds) {
   return FromSeconds(std::min(ttl_seconds / 32, 10.0));
 }
 
-Expiry::Expiry(Device& device, const RowStore& rows, double ttl_seconds, Clock clock)
+Expiry::Expiry(Device& device, const RowStore& rows, double ttl_seconds, ExpiryClock clock)
     : device_(device),
       rows_(rows),
       clock_(std::move(clock)),

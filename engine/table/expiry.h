@@ -9,7 +9,7 @@
 namespace hashery {
 
 // The time since any fixed moment. It never goes back.
-using Clock = std::function<std::chrono::microseconds()>;
+using ExpiryClock = std::function<std::chrono::microseconds()>;
 
 // The time since 1970, so that stamps mean the same after a restart. The system's clock is read
 // once, and a steady one carries on from there.
@@ -22,7 +22,7 @@ std::chrono::microseconds SweepInterval(double ttl_seconds);
 // A time to live. An insert stamps the rows that it names with the time.
 class Expiry {
  public:
-  Expiry(Device& device, const RowStore& rows, double ttl_seconds, Clock clock);
+  Expiry(Device& device, const RowStore& rows, double ttl_seconds, ExpiryClock clock);
 
   void Stamp(const int64_t* rows, int64_t count) const;
 
@@ -34,7 +34,7 @@ class Expiry {
  private:
   Device& device_;
   const RowStore& rows_;
-  const Clock clock_;
+  const ExpiryClock clock_;
   const std::chrono::microseconds ttl_;
   const std::chrono::microseconds interval_;
   std::chrono::microseconds next_sweep_;

@@ -29,7 +29,7 @@ absl::Status Table::Import(const ImportBatch& batch) {
   }
   const int64_t end = std::max(first, batch.end_row);
   const int64_t passed_over = end - first - added;
-  HASHERY_RETURN_IF_ERROR(MakeRoom(added, 0, end));
+  HASHERY_RETURN_IF_ERROR(GrowFor(added, 0, end));
   HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(passed_over));
 
   ForEach(

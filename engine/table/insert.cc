@@ -45,7 +45,7 @@ bool Table::FitsEvenIfAllAreNew(int64_t count) const {
          count <= index_->headroom() && rows_.EndAfterTaking(count) <= rows_.capacity();
 }
 
-// Also makes room for the new keys, so that nothing can fail once keys have been evicted.
+// Also grows the table for the new keys, so that nothing can fail once keys have been evicted.
 absl::StatusOr<int64_t> Table::EvictFor(const InsertBatch& batch, Occurrences& occurrences) {
   const Keys keys = KeysAt(batch.keys);
   index_->Find(keys, batch.count, rows_.stored_keys(), batch.rows);
@@ -63,7 +63,7 @@ absl::StatusOr<int64_t> Table::EvictFor(const InsertBatch& batch, Occurrences& o
                              " distinct keys, more than max_rows, which is ", size_limit());
   }
   HASHERY_RETURN_IF_ERROR(recency_->LineUp(excess + present));
-  HASHERY_RETURN_IF_ERROR(MakeRoom(added, excess, rows_.EndAfterTaking(added, excess)));
+  HASHERY_RETURN_IF_ERROR(GrowFor(added, excess, rows_.EndAfterTaking(added, excess)));
   HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(excess));
 
   // The request's own keys become the newest, and so are safe.
@@ -92,7 +92,7 @@ absl::StatusOr<PlacedKeys> Table::PlaceKeys(const InsertBatch& batch, bool claim
         index_->Claim(placed.keys, batch.count, rows_.next_rows(), batch.rows, batch.inserted));
   } else {
     HASHERY_ASSIGN_OR_RETURN(placed.added, NumberNewKeys(batch, occurrences));
-    HASHERY_RETURN_IF_ERROR(MakeRoom(placed.added, 0, rows_.EndAfterTaking(placed.added)));
+    HASHERY_RETURN_IF_ERROR(GrowFor(placed.added, 0, rows_.EndAfterTaking(placed.added)));
   }
   if (placed.added == 0) return placed;
 

@@ -1,4 +1,5 @@
-// Filling a new table from storage: the rows' contents first, in any order, and then their layout.
+// Filling a table from stored effects. A new table gets the rows' contents first, in any order, and
+// then their layout. A table that serves gets one change at a time.
 #include <algorithm>
 
 #include "engine/device/executor.h"
@@ -52,8 +53,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   HASHERY_RETURN_IF_ERROR(GrowForLoad(layout.end, source));
   HASHERY_RETURN_IF_ERROR(rows_.Adopt(layout));
   spec_.index = layout.index;
-  evicted_ = layout.evicted;
-  expired_ = layout.expired;
+  SetTotals(layout.evicted, layout.expired);
   if (recency_) HASHERY_RETURN_IF_ERROR(recency_->Resume());
   if (expiry_) expiry_->SweepSoon();
   // No index is made for equal keys. A stored table that only just fits is taken on its checksums.
@@ -72,16 +72,43 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   return UseIndex(std::move(index));
 }
 
-absl::Status Table::MakeRoomAfterLoad() {
+absl::Status Table::GrowAfterLoad() {
   // A linear index has one size for so many keys, tight or not.
   if (spec_.index != IndexKind::kLinear && size() > 0) {
     const MemoryBudget::KeepSpare spare(SpareBytesFor(rows_.end()));
-    if (auto roomy = NewIndex(spec_.index, std::max(size(), initial_capacity()));
-        roomy.ok() && CheckMemoryLimit(0, (*roomy)->bytes()).ok()) {
-      HASHERY_RETURN_IF_ERROR(UseIndex(*std::move(roomy)));
+    if (auto usual = NewIndex(spec_.index, std::max(size(), initial_capacity()));
+        usual.ok() && CheckMemoryLimit(0, (*usual)->bytes()).ok()) {
+      HASHERY_RETURN_IF_ERROR(UseIndex(*std::move(usual)));
     }
   }
   return Reserve(initial_capacity());
+}
+
+absl::Status Table::TakeRows(int64_t count) {
+  HASHERY_RETURN_IF_ERROR(GrowFor(count, 0, rows_.EndAfterTaking(count)));
+  rows_.Take(count);
+  return absl::OkStatus();
+}
+
+absl::Status Table::ExtendRows(int64_t end, int64_t added_keys) {
+  HASHERY_RETURN_IF_ERROR(GrowFor(added_keys, 0, end));
+  rows_.ExtendTo(end);
+  return absl::OkStatus();
+}
+
+absl::Status Table::IndexRows(std::span<const std::byte> rows, int64_t first, int64_t count) {
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> list,
+                           device_.Allocate<uint32_t>(rows.empty() ? 0 : count));
+  device_.Copy(list.data(), rows.data(), list.bytes());
+  return index_->Add(rows_.stored_keys(), {list.data(), list.size(), first}, count);
+}
+
+absl::Status Table::ReleaseRows(std::span<const std::byte> rows, bool have_keys) {
+  const int64_t count = std::ssize(rows) / int64_t{sizeof(uint32_t)};
+  HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(count));
+  device_.Copy(rows_.release_list(), rows.data(), std::ssize(rows));
+  have_keys ? RemoveListedRows(count) : rows_.Release(count);
+  return absl::OkStatus();
 }
 
 absl::Status Table::CheckKeysDiffer() {

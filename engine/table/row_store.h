@@ -31,7 +31,7 @@ class RowStore {
   uint64_t* last_write() const { return memory_[kLastWriteArray].data<uint64_t>(); }
   StoredKeys stored_keys() const;
 
-  // Makes room for rows below `capacity`. A failure changes nothing.
+  // Takes the memory for the rows below `capacity`. A failure changes nothing.
   absl::Status Reserve(int64_t capacity);
 
   // The rows that new keys get next.
@@ -42,8 +42,8 @@ class RowStore {
   // Makes the rows from end() up to `end` live.
   void ExtendTo(int64_t end);
 
-  // Erasing is three steps: make room to list up to `most` rows, list them, and release the first
-  // `count` listed. With a time to live there is always room, so that expiry cannot fail.
+  // Erasing is three steps: reserve a list of up to `most` rows, list them, and release the first
+  // `count` listed. With a time to live that list is always reserved, so expiry cannot fail.
   absl::Status ReserveReleaseList(int64_t most);
   uint32_t* release_list() const { return free_list_.data<uint32_t>() + free_count_; }
   void Release(int64_t count);

@@ -26,8 +26,8 @@ struct TableOptions {
   static TableOptions Default();
 
   IndexOptions index;
-  Clock clock = WallTime;
-  // Off, the table starts with no room until MakeRoomAfterLoad.
+  ExpiryClock clock = WallTime;
+  // Off, the table reserves nothing until GrowAfterLoad.
   bool reserve_capacity = true;
   // Asked before the table grows to so many bytes, beside its definition's own limit.
   std::function<absl::Status(int64_t)> may_grow_to;
@@ -96,7 +96,19 @@ class Table {
   // A loaded table takes the least memory, so that whatever fitted before does again. This gives it
   // an index of the usual size if it can, and its initial capacity. A failure leaves it fit for
   // use.
-  absl::Status MakeRoomAfterLoad();
+  absl::Status GrowAfterLoad();
+
+  // load.cc, for repeating another table's writes on one that serves. New rows are made live, then
+  // filled by LoadRange or LoadListed, and then indexed. `rows` are uint32, in host memory.
+  absl::Status TakeRows(int64_t count);
+  absl::Status ExtendRows(int64_t end, int64_t added_keys);
+  // The rows listed, or if none are, `count` from `first` on.
+  absl::Status IndexRows(std::span<const std::byte> rows, int64_t first, int64_t count);
+  absl::Status ReleaseRows(std::span<const std::byte> rows, bool have_keys);
+  void SetTotals(int64_t evicted, int64_t expired) {
+    evicted_ = evicted;
+    expired_ = expired;
+  }
 
  private:
   Table(Device& device, const TableSpec& spec, const TableOptions& options);
@@ -129,7 +141,7 @@ class Table {
   // do.
   static int64_t SpareBytesFor(int64_t rows) { return rows * int64_t{sizeof(uint32_t)}; }
   // For `added` more keys, after `evicted` have gone, in rows below `end`.
-  absl::Status MakeRoom(int64_t added, int64_t evicted, int64_t end);
+  absl::Status GrowFor(int64_t added, int64_t evicted, int64_t end);
   absl::Status ReserveRows(int64_t end, const Index& index);
   // Whether the table may grow to this many rows beside an index of this size.
   absl::Status CheckMemoryLimit(int64_t rows, int64_t index_bytes) const;

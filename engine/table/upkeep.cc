@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<Index>> Table::NewIndexWithin(IndexKind kind, int
   return index;
 }
 
-absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
+absl::Status Table::GrowFor(int64_t added, int64_t evicted, int64_t end) {
   const int64_t new_size = size() + added - evicted;
   if (new_size > size_limit()) {
     return ResourceExhausted("the table is full: it holds ", size(), " keys, the request adds ",
@@ -87,7 +87,7 @@ absl::Status Table::MakeRoom(int64_t added, int64_t evicted, int64_t end) {
   HASHERY_RETURN_IF_ERROR(ReserveRows(end, index));
 
   if (larger) return UseIndex(std::move(larger));
-  // A rebuild before an eviction would not make the room, so that is left to the call after it.
+  // A rebuild before an eviction would not free enough slots, so it is left to the call after it.
   if (evicted == 0 && added > index_->headroom()) return index_->Rebuild(rows_.stored_keys());
   return absl::OkStatus();
 }

@@ -1,3 +1,1 @@
-hashery_library(transfer
-  SOURCES inputs.cc staged_rows.cc staged_voxels.cc staging.cc
-  LINKS hashery::batching hashery::voxel)
+hashery_library(transfer SOURCES inputs.cc outputs.cc LINKS hashery::batching absl::inlined_vector)

@@ -6,7 +6,7 @@
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/trace_range.h"
 #include "engine/transfer/counted_owner.h"
-#include "engine/transfer/staging.h"
+#include "engine/transfer/outputs.h"
 
 namespace hashery {
 namespace {
@@ -36,13 +36,14 @@ absl::Status MakeReadable(Device& device, TensorView& tensor) {
   return device.Wait();
 }
 
-absl::Status SendAhead(JobContext& context, std::span<TensorView> tensors) {
+absl::Status SendAhead(JobContext& context, std::span<TensorView* const> tensors) {
   Device& device = context.device;
   if (device.is_cpu()) return absl::OkStatus();
   const TraceRange range("send ahead");
   const OnLane lane(Lane::kCopies);
   std::vector<Owner> sources;
-  for (TensorView& tensor : tensors) {
+  for (TensorView* const each : tensors) {
+    TensorView& tensor = *each;
     const int64_t bytes = std::ssize(tensor.data);
     if (tensor.memory == Memory::kGpu || bytes < kLargeTensorBytes) continue;
     Allowance::Share share = ShareInTransit(context, bytes);
@@ -57,16 +58,16 @@ absl::Status SendAhead(JobContext& context, std::span<TensorView> tensors) {
   return sources.empty() ? absl::OkStatus() : device.Wait();
 }
 
-absl::StatusOr<Inputs> Inputs::Upload(Device& device, std::span<const Arrays> parts,
+absl::StatusOr<Inputs> Inputs::Upload(Device& device, std::span<const Arrays> requests,
                                       Rewrites rewrites) {
   Inputs inputs;
-  inputs.addresses_.resize(parts.front().size());
-  std::vector<int64_t> sizes(parts.front().size());
+  inputs.addresses_.resize(requests.front().size());
+  ArrayBytes sizes(requests.front().size());
   bool are_small_and_on_host = true;
-  for (const Arrays& part : parts) {
+  for (const Arrays& request : requests) {
     for (size_t array = 0; array < sizes.size(); ++array) {
-      const TensorView& piece = part[array];
-      if (parts.size() == 1 && IsReadyForSteps(device, piece, rewrites)) {
+      const TensorView& piece = *request[array];
+      if (requests.size() == 1 && IsReadyForSteps(device, piece, rewrites)) {
         inputs.addresses_[array] = piece.data.data();
         continue;
       }
@@ -75,7 +76,7 @@ absl::StatusOr<Inputs> Inputs::Upload(Device& device, std::span<const Arrays> pa
           piece.memory == Memory::kHost && std::ssize(piece.data) < kLargeTensorBytes;
     }
   }
-  const std::vector<int64_t> offsets = ArrayOffsets(sizes);
+  const ArrayBytes offsets = ArrayOffsets(sizes);
   const int64_t total = offsets.back();
   Route route = are_small_and_on_host && !device.is_cpu() ? Route::kJoinedOnHost : Route::kOneByOne;
   if (are_small_and_on_host && total <= kLargestMappedBytes) route = Route::kMapped;
@@ -91,8 +92,8 @@ absl::StatusOr<Inputs> Inputs::Upload(Device& device, std::span<const Arrays> pa
     if (inputs.addresses_[array] != nullptr) continue;
     inputs.addresses_[array] = read + offsets[array];
     std::byte* to = joined + offsets[array];
-    for (const Arrays& part : parts) {
-      const std::span<const std::byte> piece = part[array].data;
+    for (const Arrays& request : requests) {
+      const std::span<const std::byte> piece = request[array]->data;
       if (route == Route::kOneByOne) {
         device.Copy(to, piece.data(), std::ssize(piece));
       } else {

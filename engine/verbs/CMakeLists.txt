@@ -1,4 +1,3 @@
 hashery_library(verbs
-  SOURCES grid_reads.cc grid_writes.cc row_jobs.cc table_job.cc table_operation.cc upkeep_jobs.cc
-          validation.cc voxelize_job.cc
+  SOURCES runner.cc verb.cc voxelize.cc grid/voxels.cc table/rows.cc
   LINKS hashery::session hashery::transfer)

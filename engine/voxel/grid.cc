@@ -160,10 +160,10 @@ absl::Status Grid::Add(LocatedPoints& located) {
   WithRequests(located, [&]<typename Requests>(const Requests& requests) {
     if (by_row) {
       SortByRow(device_, located.rows.data(), count, table_.rows().end(), *by_row);
-      ForEachTile(device_, count, view.feature_count,
-                  grid_steps::FoldOrderedFeatures<Requests>{view, located.points, placements,
-                                                            by_row->keys(), by_row->values(), count,
-                                                            requests});
+      ForEachTile(
+          device_, count, view.feature_count,
+          grid_steps::FoldOrderedFeatures<Requests>{
+              view, located.points, placements, by_row->keys(), by_row->values(), count, requests});
     }
     ForEachInWarps(device_, count,
                    grid_steps::AccumulatePoints<Requests>{view, located.points, placements,

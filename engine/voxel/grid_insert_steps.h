@@ -139,7 +139,7 @@ struct TallyRequests {
 
   template <size_t kCount>
   HASHERY_HOST_DEVICE void Add(bool counts, int64_t point,
-                               std::array<uint32_t, kCount> Tally::*totals,
+                               std::array<uint32_t, kCount> Tally::* totals,
                                std::array<uint32_t, kCount> sums) const {
     const uint32_t request = counts ? requests.NumberOf(point) : ~0U;
     if (!SumWithNeighbours(request, sums) || !counts) return;

@@ -9,7 +9,7 @@
 #include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/device/trace_range.h"
-#include "engine/transfer/staging.h"
+#include "engine/transfer/outputs.h"
 #include "proto/convert.h"
 #include "proto/same_host_terms.h"
 #include "proto/spinning.h"
@@ -212,7 +212,7 @@ absl::Status Conversation::SubmitAndWait(
       .lends = Caller::Lends::kThreadForAnyWork,
       .fetches = exchange.room.memory == Memory::kGpu ? Caller::Fetches::kAllResults
                                                       : Caller::Fetches::kLargeResults,
-      .room = exchange.room};
+      .reply_buffer = exchange.room};
   submit(caller, [awaited](absl::StatusOr<Reply> reply) {
     awaited->reply = std::move(reply);
     awaited->has_come = 1;

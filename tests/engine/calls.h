@@ -11,11 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/batching/requests.h"
+#include "tests/engine/table_request.h"
 
 namespace hashery {
-
-using Verb = TableRequest::Verb;
 
 inline constexpr std::array kIndexes = {IndexKind::kLinear, IndexKind::kCuckoo, IndexKind::kSlab};
 

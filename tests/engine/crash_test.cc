@@ -254,9 +254,7 @@ TEST_F(CrashTest, APowerCutAtAnyCallOfTheUpgradeFromFormat1LosesNothing) {
   const std::vector<Crash> serving = PowerCutsDuring(*disk, [&] {
     ASSERT_OK(host->Rename("trained", "renamed"));
     ASSERT_OK(host->Rename("renamed", "trained"));
-    ASSERT_OK(
-        host->Send({TableRequest::Verb::kErase, "Cache", TensorView::Of(std::vector<int64_t>{999})})
-            .get());
+    ASSERT_OK(host->Send({Verb::kErase, "Cache", TensorView::Of(std::vector<int64_t>{999})}).get());
     ASSERT_OK(host->Snapshot("Cache"));
   });
   host.reset();

@@ -162,9 +162,7 @@ TEST_P(DurabilityTest, ARepeatInTheSameBatchAppliesOnceAndALateOneIsRefused) {
   const RuntimeOptions options{.request_window = {.result_bytes = 1000, .clients = 2}};
   Start(options);
   Create("t");
-  std::promise<void> release;
-  host().runtime().Submit(UpkeepRequest{UpkeepRequest::Verb::kMeasure, "t"},
-                          [released = release.get_future().share()](auto) { released.wait(); });
+  std::promise<void> release = host().Hold("t");
   std::future<Answer> first = Send(Verb::kInsert, "t", {1, 2}, {7, 1});
   std::future<Answer> repeat = Send(Verb::kInsert, "t", {1, 2}, {7, 1});
   release.set_value();
@@ -190,10 +188,7 @@ TEST_P(DurabilityTest, ASessionThatKeepsNothingStillKeepsItsDefinition) {
   Start();
   Create("t", {.key = {DType::kInt64}, .durability = Durability::kNone});
   ASSERT_OK(Send(Verb::kInsert, "t", {1}).get());
-  ASSERT_OK(
-      host()
-          .Send({.verb = UpkeepRequest::Verb::kSetIndex, .name = "t", .index = IndexKind::kSlab})
-          .get());
+  ASSERT_OK(host().Send({"t"}, verbs::SetIndex{.index = IndexKind::kSlab}).get());
   ASSERT_OK(host().Restore("copy", host().Backup("t").value()));
   EXPECT_EQ(SizeOf("copy"), 1);
   CutPowerAndStart();

@@ -96,8 +96,7 @@ class GridTest : public OnEveryDevice {
     device().budget().InjectFaults(should_fail);
     absl::StatusOr<LocatedPoints> located =
         grid().Locate({data.data(), true, std::ssize(points) / columns, columns}, options);
-    const absl::Status added =
-        located.ok() ? grid().Add(*located) : located.status();
+    const absl::Status added = located.ok() ? grid().Add(*located) : located.status();
     device().budget().InjectFaults(nullptr);
     HASHERY_RETURN_IF_ERROR(added);
     return located->counts;
@@ -195,8 +194,8 @@ TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
 TEST_P(GridTest, TheNearestVoxelIsTheOneThatALookAtAllOfThemGives) {
   Create(WithEveryRule(IndexKind::kLinear));
   ASSERT_OK(Insert(RandomPoints(2, 9000, 4), kColumns));
-  ASSERT_OK(
-      grid().Erase({.inside = Sphere{{4e6, 0, 0}, 2}}, [](int64_t) { return absl::OkStatus(); }));
+  const VoxelFilter hole{.inside = Sphere{{4e6, 0, 0}, 2}};
+  ASSERT_OK(grid().Erase(hole, grid().Count(hole).value()));
   const GridVoxels all = Scan();
   Reals queries = RandomPoints(3, 40, 6);
   queries[0] = NAN;

@@ -3,15 +3,15 @@
 #include <thread>
 
 #include "engine/storage/definition.h"
+#include "engine/verbs/grid/scan_voxels.h"
+#include "engine/verbs/upkeep/clear.h"
 
 namespace hashery {
 namespace {
 
-template <typename... Parts>
-std::string Join(const Parts&... parts);
+using hashery::Text;
 
 std::string Text(int64_t number) { return absl::StrCat(number); }
-std::string Text(std::monostate /*nothing*/) { return ""; }
 std::string Text(const TensorView& tensor) {
   return tensor.type.ToString() + Tensor::CopyOf(tensor).data;
 }
@@ -20,32 +20,9 @@ std::string Text(const std::vector<ColumnView>& columns) {
   for (const ColumnView& column : columns) text += column.name + Text(column.values);
   return text;
 }
-std::string Text(const RowBatchView& batch) { return Join(batch.rows, batch.keys, batch.columns); }
-std::string Text(const VoxelBatchView& batch) {
-  return Join(batch.rows, batch.coords, batch.counts, batch.centroids, batch.times, batch.features);
-}
 template <typename Value>
 std::string Text(const std::optional<Value>& value) {
   return value ? Text(*value) : "none";
-}
-std::string Text(const TableResult& result) {
-  return Join(result.rows, result.changed, result.columns, result.evicted);
-}
-std::string Text(const TableStats& stats) { return Join(stats.size, stats.end_row); }
-std::string Text(const SessionInfo& info) {
-  return Join(info.size, info.end_row, info.evicted, info.expired);
-}
-std::string Text(const InsertedPoints& counts) {
-  return Join(counts.points_kept, counts.new_voxels, counts.non_finite_points,
-              counts.out_of_range_points);
-}
-std::string Text(const EraseVoxelsResult& result) { return Join(result.count, result.erased); }
-std::string Text(const VoxelizeResult& result) {
-  const Dropped& dropped = result.dropped;
-  return Join(result.voxel_coords, result.batch_splits, result.point_indices,
-              result.point_row_splits, result.point_voxels, result.counts, result.voxels,
-              result.means, dropped.non_finite_points, dropped.out_of_range_points,
-              dropped.max_voxels_points, dropped.max_points_per_voxel_points, dropped.voxels);
 }
 
 template <typename... Parts>
@@ -53,24 +30,22 @@ std::string Join(const Parts&... parts) {
   return ((Text(parts) + ";") + ...);
 }
 
-template <typename Result>
-Answer AnswerOf(const absl::StatusOr<Result>& result) {
-  return result.ok() ? Answer(Text(*result)) : result.status();
-}
-
 template <typename Result, typename Request>
 std::future<Answer> Submit(Runtime& runtime, const Request& request) {
   return Ask<Result>([&](auto done) { runtime.Submit(request, done); }, AnswerOf<Result>);
 }
 
-template <typename Page>
-Answer ReadAll(absl::StatusOr<std::unique_ptr<Pages<Page>>> pages) {
-  HASHERY_RETURN_IF_ERROR(pages.status());
-  const auto next = [&](auto done) { (*pages)->Next(done, {}); };
+template <typename ScanVerb>
+Answer ReadAll(Runtime& runtime, const std::string& name) {
+  using Page = typename ScanVerb::Result;
+  HASHERY_ASSIGN_OR_RETURN(const auto pages, runtime.Scan({name}, ScanVerb()));
+  const auto next = [&](auto done) { pages->Next(done, {}); };
+  const auto unless_last = [](const absl::StatusOr<Page>& page) {
+    return page.ok() && page->rows.length() == 0 ? "" : AnswerOf(page);
+  };
   for (std::string text;;) {
-    HASHERY_ASSIGN_OR_RETURN(const std::string page,
-                             Ask<std::optional<Page>>(next, AnswerOf<std::optional<Page>>).get());
-    if (page == "none") return text;
+    HASHERY_ASSIGN_OR_RETURN(const std::string page, Ask<Page>(next, unless_last).get());
+    if (page.empty()) return text;
     text += page;
   }
 }
@@ -87,6 +62,45 @@ std::string DefinitionOf(const SessionInfo& info) {
 
 }  // namespace
 
+std::string Text(std::monostate /*nothing*/) { return ""; }
+std::string Text(const RowBatchView& batch) { return Join(batch.rows, batch.keys, batch.columns); }
+std::string Text(const verbs::VoxelBatchView& batch) {
+  return Join(batch.rows, batch.coords, batch.counts, batch.centroids, batch.times, batch.features,
+              batch.distances);
+}
+std::string Text(const TableResult& result) {
+  return Join(result.rows, result.changed, result.columns, result.evicted);
+}
+std::string Text(const TableStats& stats) { return Join(stats.size, stats.end_row); }
+std::string Text(const SessionInfo& info) {
+  return Join(info.size, info.end_row, info.evicted, info.expired);
+}
+std::string Text(const InsertedPoints& counts) {
+  return Join(counts.points_kept, counts.new_voxels, counts.non_finite_points,
+              counts.out_of_range_points, counts.non_finite_values);
+}
+std::string Text(const verbs::EraseVoxels::Result& result) {
+  return Join(result.count, result.erased);
+}
+std::string Text(const VoxelizeResult& result) {
+  const Dropped& dropped = result.dropped;
+  return Join(result.voxel_coords, result.batch_splits, result.point_indices,
+              result.point_row_splits, result.point_voxels, result.counts, result.voxels,
+              result.means, dropped.non_finite_points, dropped.out_of_range_points,
+              dropped.max_voxels_points, dropped.max_points_per_voxel_points, dropped.voxels);
+}
+
+void TableRequest::SubmitTo(Runtime& runtime, const Callback<TableResult>& done) const {
+  const verbs::Envelope envelope{name, id, Shard(), caller};
+  if (verb == Verb::kFind)
+    return runtime.Submit(envelope, verbs::Find{keys, returned_columns}, done);
+  if (verb == Verb::kErase) return runtime.Submit(envelope, verbs::Erase{keys}, done);
+  runtime.Submit(
+      envelope,
+      verbs::Insert{keys, columns, on_conflict, on_missing, return_evicted, returned_columns},
+      done);
+}
+
 absl::StatusOr<std::unique_ptr<Host>> Host::Start(Device& device, FileSystem& files,
                                                   const RuntimeOptions& options) {
   auto host = std::make_unique<Host>();
@@ -101,7 +115,7 @@ Answer Host::Create(const CreateRequest& request) {
 }
 
 Answer Host::Clear(const std::string& name, const RequestId& id) {
-  return Submit<SessionInfo>(*runtime_, ClearRequest{name, id}).get();
+  return Send({name, id}, verbs::Clear()).get();
 }
 
 Answer Host::Rename(const std::string& name, const std::string& new_name) {
@@ -137,32 +151,32 @@ Answer Host::Restore(const std::string& name, const std::string& backup) {
 }
 
 std::future<Answer> Host::Send(const TableRequest& request) {
-  return Submit<TableResult>(*runtime_, request);
-}
-std::future<Answer> Host::Send(const ImportRowsRequest& request) {
-  return Submit<std::monostate>(*runtime_, request);
-}
-std::future<Answer> Host::Send(const UpkeepRequest& request) {
-  return Submit<TableStats>(*runtime_, request);
-}
-std::future<Answer> Host::Send(const InsertPointsRequest& request) {
-  return Submit<InsertedPoints>(*runtime_, request);
-}
-std::future<Answer> Host::Send(const EraseVoxelsRequest& request) {
-  return Submit<EraseVoxelsResult>(*runtime_, request);
+  return Ask<TableResult>([&](auto done) { request.SubmitTo(*runtime_, done); },
+                          AnswerOf<TableResult>);
 }
 std::future<Answer> Host::Send(const VoxelizeRequest& request) {
   return Submit<VoxelizeResult>(*runtime_, request);
 }
 
+std::promise<void> Host::Hold(const std::string& name) {
+  std::promise<void> release;
+  const auto holding = std::make_shared<std::promise<void>>();
+  runtime_->Submit({name}, verbs::GetStats(),
+                   [holding, released = release.get_future().share()](const auto& /*stats*/) {
+                     holding->set_value();
+                     released.wait();
+                   });
+  holding->get_future().wait();
+  return release;
+}
+
 Answer Host::Dump(const std::string& name) {
   // A scan goes as far as the description says, which this brings up to date.
-  HASHERY_RETURN_IF_ERROR(Send(UpkeepRequest{UpkeepRequest::Verb::kMeasure, name}).get().status());
+  HASHERY_RETURN_IF_ERROR(Send({name}, verbs::GetStats()).get().status());
   HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, runtime_->Describe(name));
-  HASHERY_ASSIGN_OR_RETURN(const std::string rows,
-                           info.kind == SessionKind::kGrid
-                               ? ReadAll(runtime_->Scan(ScanVoxelsRequest{name}))
-                               : ReadAll(runtime_->Scan(ScanRequest{name})));
+  HASHERY_ASSIGN_OR_RETURN(const std::string rows, info.kind == SessionKind::kGrid
+                                                       ? ReadAll<verbs::ScanVoxels>(*runtime_, name)
+                                                       : ReadAll<verbs::ScanRows>(*runtime_, name));
   return Text(info) + DefinitionOf(info) + rows;
 }
 

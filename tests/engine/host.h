@@ -5,8 +5,19 @@
 #include <memory>
 #include <string>
 
-#include "engine/runtime/runtime.h"
+#include "engine/verbs/grid/erase_voxels.h"
+#include "engine/verbs/grid/find_nearest.h"
+#include "engine/verbs/grid/find_voxels.h"
+#include "engine/verbs/grid/insert_points.h"
+#include "engine/verbs/table/import_rows.h"
+#include "engine/verbs/table/read_rows.h"
+#include "engine/verbs/table/scan_rows.h"
+#include "engine/verbs/upkeep/get_stats.h"
+#include "engine/verbs/upkeep/reserve.h"
+#include "engine/verbs/upkeep/set_index.h"
+#include "engine/verbs/upkeep/shrink.h"
 #include "tests/engine/fake_file_system.h"
+#include "tests/engine/table_request.h"
 
 namespace hashery {
 
@@ -25,6 +36,21 @@ auto Ask(const Start& start, Keep keep) {
 using Answer = absl::StatusOr<std::string>;
 // The definition and rows of each session, or its problem, by name.
 using Sessions = std::map<std::string, std::string>;
+
+std::string Text(std::monostate nothing);
+std::string Text(const TableResult& result);
+std::string Text(const RowBatchView& batch);
+std::string Text(const TableStats& stats);
+std::string Text(const SessionInfo& info);
+std::string Text(const InsertedPoints& counts);
+std::string Text(const verbs::VoxelBatchView& batch);
+std::string Text(const verbs::EraseVoxels::Result& result);
+std::string Text(const VoxelizeResult& result);
+
+template <typename Result>
+Answer AnswerOf(const absl::StatusOr<Result>& result) {
+  return result.ok() ? Answer(Text(*result)) : result.status();
+}
 
 // A runtime on a data directory, as one run of a server, with calls that block.
 class Host {
@@ -45,11 +71,16 @@ class Host {
   Answer Restore(const std::string& name, const std::string& backup);
 
   std::future<Answer> Send(const TableRequest& request);
-  std::future<Answer> Send(const ImportRowsRequest& request);
-  std::future<Answer> Send(const UpkeepRequest& request);
-  std::future<Answer> Send(const InsertPointsRequest& request);
-  std::future<Answer> Send(const EraseVoxelsRequest& request);
+  template <typename AnyVerb>
+  std::future<Answer> Send(const verbs::Envelope& envelope, const AnyVerb& verb) {
+    using Result = typename AnyVerb::Result;
+    return Ask<Result>([&](auto done) { runtime_->Submit(envelope, verb, done); },
+                       AnswerOf<Result>);
+  }
   std::future<Answer> Send(const VoxelizeRequest& request);
+
+  // Keeps the session in its turn until the promise is kept or dropped, so that requests pile up.
+  std::promise<void> Hold(const std::string& name);
 
   Answer Dump(const std::string& name);
   // Waits for any session that is being reloaded.

@@ -41,9 +41,7 @@ TEST_P(IdentityTest, EachWriteRaisesTheVersionByOneMergedOrNotAndAReadOrARepeatD
   Start();
   Create("t");
   EXPECT_EQ(Info("t").version, 0);
-  std::promise<void> release;
-  host().runtime().Submit(UpkeepRequest{UpkeepRequest::Verb::kMeasure, "t"},
-                          [released = release.get_future().share()](auto) { released.wait(); });
+  std::promise<void> release = host().Hold("t");
   std::vector<std::future<Answer>> answers;
   for (uint64_t sequence = 1; sequence <= 5; ++sequence) {
     answers.push_back(Send(Verb::kInsert, "t", {1}, {7, sequence}));

@@ -39,10 +39,10 @@ class RuntimeTest : public OnEveryDevice {
   }
   std::future<Outcome> Send(const Call& call) {
     return Ask<TableResult>(
-        [&](auto done) { runtime().Submit(RequestFor("t", spec_, call), done); }, OutcomeOf);
+        [&](auto done) { RequestFor("t", spec_, call).SubmitTo(runtime(), done); }, OutcomeOf);
   }
   absl::Status Try(const TableRequest& request) {
-    return Ask<TableResult>([&](auto done) { runtime().Submit(request, done); },
+    return Ask<TableResult>([&](auto done) { request.SubmitTo(runtime(), done); },
                             StatusOf<TableResult>)
         .get();
   }
@@ -52,23 +52,18 @@ class RuntimeTest : public OnEveryDevice {
   }
 
   // Each keeps a queue in its turn until the promise is kept or dropped, so that requests pile up.
-  template <typename Result, typename Request>
-  std::promise<void> HoldWith(const Request& request) {
+  std::promise<void> Hold() { return host().Hold("t"); }
+  std::promise<void> HoldVoxelize() {
     std::promise<void> release;
     const auto holding = std::make_shared<std::promise<void>>();
-    runtime().Submit(
-        request, [holding, released = release.get_future().share()](const absl::StatusOr<Result>&) {
-          holding->set_value();
-          released.wait();
-        });
+    runtime().Submit(VoxelizeRequest{{{DType::kFloat32, {0, 3}}}, {{1, 1, 1}}},
+                     [holding, released = release.get_future().share()](
+                         const absl::StatusOr<VoxelizeResult>& /*nothing*/) {
+                       holding->set_value();
+                       released.wait();
+                     });
     holding->get_future().wait();
     return release;
-  }
-  std::promise<void> Hold() {
-    return HoldWith<TableStats>(UpkeepRequest{UpkeepRequest::Verb::kMeasure, "t"});
-  }
-  std::promise<void> HoldVoxelize() {
-    return HoldWith<VoxelizeResult>(VoxelizeRequest{{{DType::kFloat32, {0, 3}}}, {{1, 1, 1}}});
   }
 
   Host& host() { return *host_; }
@@ -124,10 +119,10 @@ TEST_P(RuntimeTest, ARequestUnderWayFinishesOnTheTableThatARenameReplaces) {
   const Call insert{Verb::kInsert, BytesOf(Ids{1, 2, 3})};
   Send(insert).get();
   ASSERT_OK(Create("next", spec()));
-  ASSERT_OK_AND_ASSIGN(auto scan, runtime().Scan(ScanRequest{.name = "t", .page_rows = 2}));
+  ASSERT_OK_AND_ASSIGN(auto scan, runtime().Scan({"t"}, verbs::ScanRows(), /*page_rows=*/2));
   const auto page_length = [&] {
-    const auto length = [](const auto& page) { return page.value() ? (*page)->rows.length() : 0; };
-    return Ask<std::optional<RowBatchView>>([&](auto done) { scan->Next(done, {}); }, length).get();
+    const auto length = [](const auto& page) { return page.value().rows.length(); };
+    return Ask<RowBatchView>([&](auto done) { scan->Next(done, {}); }, length).get();
   };
   const auto rename = [&](bool replace) {
     return Ask<SessionInfo>(
@@ -239,7 +234,7 @@ TEST_P(RuntimeTest, ASnapshotEndsWhileItsSessionNeverRests) {
   std::promise<void> rested;
   // Each answer queues the next find, so the queue is never empty at the end of a turn.
   const Callback<TableResult> find_again = [&](const absl::StatusOr<TableResult>& /*last*/) {
-    goes_on ? runtime().Submit({Verb::kFind, "t", TensorView::Of(keys)}, find_again)
+    goes_on ? runtime().Submit({"t"}, verbs::Find{TensorView::Of(keys)}, find_again)
             : rested.set_value();
   };
   find_again(TableResult());
@@ -252,11 +247,11 @@ TEST_P(RuntimeTest, ASnapshotEndsWhileItsSessionNeverRests) {
   EXPECT_EQ(snapshot.get().status(), absl::OkStatus());
 }
 
-TEST_P(RuntimeTest, RoomFarPastTheMemoryLimitIsRefusedBeforeAnyIsTaken) {
+TEST_P(RuntimeTest, AReserveFarPastTheMemoryLimitIsRefusedBeforeAnyIsTaken) {
   constexpr int64_t kLimit = 1 << 20;
   ASSERT_OK(Create("small", {.key = {DType::kInt64}, .memory_limit_bytes = kLimit}));
   device().budget().TakePeak();
-  EXPECT_THAT(host().Send(UpkeepRequest{UpkeepRequest::Verb::kReserve, "small", 1'000'000}).get(),
+  EXPECT_THAT(host().Send({"small"}, verbs::Reserve{.capacity = 1'000'000}).get(),
               FailsWith(StatusCode::kResourceExhausted, "memory limit"));
   EXPECT_LT(device().budget().TakePeak(), kLimit);
 }
@@ -312,7 +307,7 @@ TEST_P(RuntimeTest, ResultsAreTheSameWhereverTheTensorsAre) {
           .verb = Verb::kFind, .name = "wide", .keys = TensorView::Of(keys), .caller = caller};
       for (const TableRequest& request : {insert, find}) {
         ASSERT_OK_AND_ASSIGN(const TableResult result,
-                             Ask<TableResult>([&](auto done) { runtime().Submit(request, done); },
+                             Ask<TableResult>([&](auto done) { request.SubmitTo(runtime(), done); },
                                               [](auto own) { return own; })
                                  .get());
         EXPECT_EQ(fetch(result.rows), keys);
@@ -340,7 +335,7 @@ TEST_P(RuntimeTest, SessionsThatRunSideBySideEachFollowTheModel) {
       call.returns = false;
       TableRequest request = RequestFor(name, table, call);
       request.caller.lends = static_cast<Caller::Lends>((number + step) % 3);
-      const auto start = [&](auto done) { runtime().Submit(request, done); };
+      const auto start = [&](auto done) { request.SubmitTo(runtime(), done); };
       ASSERT_EQ(Ask<TableResult>(start, OutcomeOf).get(), model.Apply(call)) << name << step;
       if (step % 20 == 5) {
         ASSERT_OK(host().Snapshot(name));

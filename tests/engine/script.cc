@@ -5,8 +5,6 @@
 namespace hashery {
 namespace {
 
-using Upkeep = UpkeepRequest::Verb;
-
 TableSpec Spec(Durability durability) {
   const Tensor seven{{DType::kInt16}, BytesOf<int16_t>({7})};
   return {.key = {DType::kInt64},
@@ -47,8 +45,9 @@ class Script::Builder {
     AddBlocking("snapshot " + name, [=](Host& host) { return host.Snapshot(name); });
   }
 
-  void Keep(const UpkeepRequest& request) {
-    Add("upkeep of " + request.name, [=](Host& host) { return host.Send(request); });
+  template <typename Upkeep>
+  void Keep(const std::string& name, const Upkeep& verb) {
+    Add("upkeep of " + name, [=](Host& host) { return host.Send({name}, verb); });
   }
 
   // Half of the writes are long, since RandomCalls favours short ones.
@@ -73,8 +72,8 @@ class Script::Builder {
     const std::vector<int64_t> rows = {end + 1, end + 2, end + 5};
     const std::vector<int64_t> keys = {1000 + 3 * end, 1001 + 3 * end, 1002 + 3 * end};
     Add("import to " + name, [=, id = NextId()](Host& host) {
-      return host.Send(
-          ImportRowsRequest{name, {TensorView::Of(rows), TensorView::Of(keys)}, end + 9, id});
+      return host.Send({name, id},
+                       verbs::ImportRows{{TensorView::Of(rows), TensorView::Of(keys)}, end + 9});
     });
   }
 
@@ -82,14 +81,14 @@ class Script::Builder {
     std::vector<float> points(100);
     for (float& x : points) x = static_cast<float>(random_() % 400) / 100 - 2;
     Add("insert points", [=, id = NextId()](Host& host) {
-      return host.Send(InsertPointsRequest{
-          name, TensorView::Of(points, {20, 5}), {.time = static_cast<double>(id.sequence)}, id});
+      return host.Send({name, id}, verbs::InsertPoints{TensorView::Of(points, {20, 5}),
+                                                       {.time = static_cast<double>(id.sequence)}});
     });
   }
 
   void EraseVoxels(const std::string& name) {
     Add("erase voxels", [=, id = NextId()](Host& host) {
-      return host.Send(EraseVoxelsRequest{name, {}, {.outside = Sphere{{}, 2}}, id});
+      return host.Send({name, id}, verbs::EraseVoxels{.filter = {.outside = Sphere{{}, 2}}});
     });
   }
 
@@ -124,11 +123,11 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.Writes("a", 6);
   add.Snapshot("a");
   add.Writes("a", 3);
-  add.Keep({Upkeep::kShrink, "a"});
+  add.Keep("a", verbs::Shrink());
   add.Create("b", SessionSpec::Of(lasting));
   add.Import("b");
   add.Writes("b", 3);
-  add.Keep({.verb = Upkeep::kSetIndex, .name = "b", .index = IndexKind::kCuckoo});
+  add.Keep("b", verbs::SetIndex{.index = IndexKind::kCuckoo});
   add.Create("g", SessionSpec::Of(GridSpec{.voxel_size = {1, 1, 2},
                                            .features = {{"m"}, {"l", FeatureRule::kMin}},
                                            .durability = durability}));
@@ -153,7 +152,7 @@ Script Script::OfOneTable(Device& device, uint32_t seed, Durability durability, 
   add.Writes("t", 12);
   add.Import("t");
   add.Writes("t", 3);
-  add.Keep({Upkeep::kShrink, "t"});
+  add.Keep("t", verbs::Shrink());
   add.Writes("t", 12);
   return add.Finish();
 }

@@ -9,8 +9,6 @@
 namespace hashery::fuzz {
 namespace {
 
-using Verb = TableRequest::Verb;
-
 // Keys that differ, of any type.
 Answer Write(Host& host, const SessionInfo& session, Verb verb, int64_t count,
              const RequestId& id) {
@@ -19,10 +17,10 @@ Answer Write(Host& host, const SessionInfo& session, Verb verb, int64_t count,
     std::vector<float> points(count * kColumns);
     std::iota(points.begin(), points.end(), 0.0F);
     if (verb == Verb::kErase)
-      return host.Send(EraseVoxelsRequest{session.name, {}, {.min_count = 2}, id}).get();
+      return host.Send({session.name, id}, verbs::EraseVoxels{.filter = {.min_count = 2}}).get();
     return host
-        .Send(InsertPointsRequest{
-            session.name, TensorView::Of(points, {count, kColumns}), {.time = 1}, id})
+        .Send({session.name, id},
+              verbs::InsertPoints{TensorView::Of(points, {count, kColumns}), {.time = 1}})
         .get();
   }
   const TensorType type = session.table.key.Times(count);
@@ -44,7 +42,7 @@ void Work(Host& host, const std::string& name, uint64_t client) {
     ++sequence;
     Write(host, session, verb, verb == Verb::kErase ? 2 : 3, {client, sequence}).IgnoreError();
   }
-  host.Send(UpkeepRequest{UpkeepRequest::Verb::kShrink, name}).get().IgnoreError();
+  host.Send({name}, verbs::Shrink()).get().IgnoreError();
 }
 
 std::unique_ptr<FakeFileSystem> MakeSoundDisk() {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "engine/device/cpu/cpu_device.h"
-#include "engine/transfer/staging.h"
+#include "engine/transfer/outputs.h"
 #include "tests/engine/fake_file_system.h"
 
 namespace hashery {
@@ -24,7 +24,7 @@ bool KeepsItsBatch(int64_t count) {
   v1::Tensor message;
   ReplyTensors tensors;
   {
-    const Staging batch = Staging::Create(context, {kBatchElements * 8}).value();
+    const Outputs batch = Outputs::Create(context, {kBatchElements * 8}).value();
     std::iota(batch.on_device<int64_t>(0), batch.on_device<int64_t>(0) + kBatchElements, 0);
     tensors.push_back({&message, batch.View(0, {DType::kInt64}, first, count)});
   }

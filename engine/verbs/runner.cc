@@ -1,0 +1,202 @@
+#include "engine/verbs/runner.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <typeinfo>
+
+namespace hashery::verbs {
+namespace {
+
+VerbJob& JobIn(const std::unique_ptr<Job>& job) { return static_cast<VerbJob&>(*job); }
+
+absl::Status RunAlone(absl::string_view why) { return absl::AbortedError(why); }
+
+}  // namespace
+
+absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& envelope,
+                              ReplySize& reply) {
+  session_ = std::move(session);
+  name_ = envelope.name;
+  receipt_ = envelope.caller.receipt;
+  if (traits_.remembered_as) id_ = envelope.id;
+  HASHERY_RETURN_IF_ERROR(PlanFor(session_->definition()));
+  HASHERY_RETURN_IF_ERROR(id_.Validate());
+
+  const ReplySize own = plan_.reply_size();
+  reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
+  HASHERY_RETURN_IF_ERROR(context_.CheckReplySize(reply.bytes, reply.tensors));
+  bytes_ = own.bytes;
+  for (const TensorView* input : plan_.inputs) bytes_ += std::ssize(input->data);
+
+  // Small results are downloaded together, however many of them merge.
+  const Caller& caller = envelope.caller;
+  if (caller.fetches == Caller::Fetches::kAllResults || own.bytes >= kLargeTensorBytes) {
+    fetches_ = caller.fetches;
+  }
+  if (!CanWorkIn(caller.reply_buffer)) return SendAhead(context_, plan_.inputs);
+  reply_buffer_ = caller.reply_buffer;
+  return absl::OkStatus();
+}
+
+absl::Status VerbJob::PlanFor(std::shared_ptr<const SessionSpec> definition) {
+  definition_ = std::move(definition);
+  plan_ = {};
+  return Validate({context_.device, definition_->table, definition_->grid}, plan_);
+}
+
+// A request that works in its caller's memory has no copy to wait for, and its inputs cross the bus
+// while its results do.
+bool VerbJob::CanWorkIn(const SharedRange& reply_buffer) const {
+  const std::span<std::byte> buffer = reply_buffer.bytes;
+  if (!plan_.only_writes_outputs || std::ssize(buffer) < kLargeTensorBytes ||
+      reinterpret_cast<uintptr_t>(buffer.data()) % kArrayAlignment != 0) {
+    return false;
+  }
+  const int64_t bytes = ArrayOffsets(BytesOfEach(plan_.outputs, plan_.elements)).back();
+  if (bytes < kLargeTensorBytes || bytes > std::ssize(buffer)) return false;
+
+  // More would hold up the lane for over a millisecond.
+  constexpr int64_t kMostOverTheBus = int64_t{64} << 20;
+  Device& device = context_.device;
+  const std::less<const std::byte*> is_before;
+  for (const TensorView* input : plan_.inputs) {
+    const std::span<const std::byte> data = input->data;
+    const bool overlaps = is_before(data.data(), buffer.data() + bytes) &&
+                          is_before(buffer.data(), data.data() + data.size());
+    const bool crosses_bus = !device.is_cpu() && input->memory == Memory::kHost;
+    if (overlaps || (crosses_bus && std::ssize(data) > kMostOverTheBus)) return false;
+  }
+  return device.is_cpu() || reply_buffer.memory == Memory::kGpu ||
+         (bytes <= kMostOverTheBus && device.Reaches(buffer.data()));
+}
+
+bool VerbJob::CanJoin(const Job& first) const {
+  if (!plan_.merge_key || typeid(first) != typeid(*this)) return false;
+  const auto& other = static_cast<const VerbJob&>(first);
+  // Large jobs gain nothing from merging, and must not add up to more than a batch may hold.
+  constexpr int64_t kLargestMerged = int64_t{1} << 20;
+  return plan_.merge_key == other.plan_.merge_key && definition_ == other.definition_ &&
+         name_ == other.name_ && fetches_ == other.fetches_ &&
+         std::max(plan_.elements, other.plan_.elements) <= kLargestMerged &&
+         reply_buffer_.bytes.empty() && other.reply_buffer_.bytes.empty();
+}
+
+absl::Status VerbJob::Run(Jobs jobs) {
+  absl::Status status = RunTogether(jobs);
+  if (status.ok() && batch_->is_unfinished) return status;
+  DropBatch();
+  if (status.ok() || jobs.size() > 1) return status;
+  // The cause may be an earlier write that the log does not have yet, so the refusal waits too.
+  session_->WhenVisible(Session::Access::kRead, Refusal(status));
+  return absl::OkStatus();
+}
+
+// Answers the jobs only if it succeeds.
+absl::Status VerbJob::RunTogether(Jobs jobs) {
+  HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(name_));
+  if (batch_ == nullptr) {
+    HASHERY_RETURN_IF_ERROR(Gather(jobs, *table));
+    HASHERY_ASSIGN_OR_RETURN(const KeptResult kept, FindRepeat(jobs));
+    if (kept) return Repeat(kept);
+    HASHERY_RETURN_IF_ERROR(batch_->Start());
+  }
+  Batch& batch = *batch_;
+  const absl::Status applied = Execute();
+  const bool has_results = applied.ok() && !batch.is_unfinished;
+  // Steps may be using the batch's memory even after a failure.
+  HASHERY_RETURN_IF_ERROR(has_results ? batch.Finish() : context_.device.Wait());
+  if (applied.ok() && !has_results) return applied;
+
+  // Upkeep is not counted, nor is the empty page that ends a scan.
+  const bool is_counted = traits_.kind && (!name_.empty() || batch.count() > 0);
+  if (is_counted && (applied.ok() || jobs.size() == 1)) {
+    session_->Count({std::ssize(jobs), 1, batch.count()});
+  }
+  if (!applied.ok()) {
+    if (batch.recorder.has_effects()) session_->Commit(batch.recorder);
+    return applied;
+  }
+  LogWriter::Waiter answers = Answers(batch, jobs);
+  if (traits_.changes == Changes::kDefinition) session_->Redefine();
+  if (traits_.changes >= Changes::kRows) session_->Commit(batch.recorder, std::ssize(jobs));
+  AnswerWhenVisible(std::move(answers));
+  return absl::OkStatus();
+}
+
+absl::Status VerbJob::Gather(Jobs jobs, Table& table) {
+  if (definition_ != session_->live_definition()) {
+    if (jobs.size() > 1) return RunAlone("the definition has changed since they were validated");
+    HASHERY_RETURN_IF_ERROR(PlanFor(session_->live_definition()));
+    const ReplySize reply = plan_.reply_size();
+    HASHERY_RETURN_IF_ERROR(context_.CheckReplySize(reply.bytes, reply.tensors));
+    if (!CanWorkIn(reply_buffer_)) reply_buffer_ = {};
+  }
+  batch_ = NewBatch({.context = context_,
+                     .session = *session_,
+                     .table = table,
+                     .plan = plan_,
+                     .fetches = fetches_,
+                     .reply_buffer = reply_buffer_},
+                    jobs);
+  int64_t count = 0;
+  for (const auto& job : jobs) {
+    const Plan& plan = JobIn(job).plan_;
+    batch_->ends.push_back(count += plan.elements);
+    batch_->inputs_of_each.emplace_back(plan.inputs);
+  }
+  return absl::OkStatus();
+}
+
+// Gives null if every request is new.
+absl::StatusOr<KeptResult> VerbJob::FindRepeat(Jobs jobs) const {
+  if (!traits_.remembered_as) return KeptResult();
+  std::map<uint64_t, uint64_t> last_sequence_of_client;
+  for (const auto& each : jobs) {
+    const VerbJob& job = JobIn(each);
+    if (!job.id_.is_set()) continue;
+    HASHERY_ASSIGN_OR_RETURN(KeptResult kept, session_->FindRepeat(job.id_, job.shape()));
+    if (jobs.size() == 1) return kept;
+    const uint64_t last = std::exchange(last_sequence_of_client[job.id_.client], job.id_.sequence);
+    if (kept || job.id_.sequence <= last) return RunAlone("an id is repeated or out of order");
+  }
+  return KeptResult();
+}
+
+absl::Status VerbJob::Repeat(const KeptResult& kept) {
+  HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, shape()));
+  absl::StatusOr<LogWriter::Waiter> answer = Recall(*batch_, decoder, kept);
+  if (!answer.ok()) HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+  HASHERY_RETURN_IF_ERROR(answer.status());
+  HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
+  AnswerWhenVisible(*std::move(answer));
+  return absl::OkStatus();
+}
+
+absl::Status VerbJob::Execute() {
+  Batch& batch = *batch_;
+  if (traits_.changes >= Changes::kRows) {
+    HASHERY_ASSIGN_OR_RETURN(WriteBounds bounds, Bounds(batch));
+    bounds.results = traits_.remembered_as ? std::ssize(batch.ends) : 0;
+    bounds.result_bytes += bounds.results * kKeptResultOverhead;
+    HASHERY_ASSIGN_OR_RETURN(batch.recorder, session_->BeginWrite(bounds));
+  }
+  return Apply(batch);
+}
+
+void VerbJob::Remember(Batch& batch, absl::FunctionRef<void(std::string&)> keep) const {
+  if (!id_.is_set()) return;
+  const std::shared_ptr<std::string> kept = NewKeptResult(shape());
+  keep(*kept);
+  batch.recorder.Remember(id_, kept);
+}
+
+void VerbJob::AnswerWhenVisible(LogWriter::Waiter answers) {
+  using Access = Session::Access;
+  const Access if_committed =
+      traits_.changes == Changes::kDefinition ? Access::kRedefine : Access::kWrite;
+  session_->WhenVisible(traits_.changes >= Changes::kRows ? if_committed : Access::kRead,
+                        std::move(answers));
+}
+
+}  // namespace hashery::verbs
