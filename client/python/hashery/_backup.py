@@ -1,7 +1,7 @@
 """Moves backup files between this machine and a server."""
 
 import os
-import secrets
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,15 +10,14 @@ from typing import BinaryIO
 
 from hashery import _arguments
 from hashery._calls.receipts import Seen
-from hashery._calls.session_requests import expecting_present_state, named, read_session
+from hashery._calls.session_requests import expecting_present_state, named
 from hashery._errors import DataLossError, wrong_argument
-from hashery._info import SessionInfo
+from hashery._info import SessionInfo, read_session
 from hashery._progress import Progress
 from hashery._protocol import message
 from hashery._shards.servers import Servers, one_server
 
 _CHUNK_BYTES = 2**20
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _FOR_EACH_SERVER = "each has a backup of its own: call backup or restore on each of client.shards"
 
 
@@ -73,28 +72,23 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise wrong_argument("path", str(path), "a regular file, or a name that is free")
-    partial = target.with_name(f".hashery-{secrets.token_hex(8)}.partial")
     try:
-        file = os.fdopen(os.open(partial, _NEW_FILE, 0o600), "wb")
+        descriptor, partial = tempfile.mkstemp(".partial", ".hashery-", target.parent)
     except OSError as error:
         error.filename = str(path)
         raise
     try:
-        with file:
+        with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        Path(partial).replace(target)
     except BaseException:
-        partial.unlink(missing_ok=True)
+        Path(partial).unlink(missing_ok=True)
         raise
-    _flush_folder(target.parent)
-
-
-def _flush_folder(folder: Path) -> None:
-    # Windows cannot open a folder.
+    # The new name must reach the disk too. Windows cannot open a folder.
     if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

@@ -1,4 +1,8 @@
-"""Calls with their timeouts, retries and request ids, and their failures turned into errors."""
+"""Calls with their timeouts, retries and request ids, and their failures turned into errors.
+
+tests/golden/client-rules.txt has the rules for retries, which the C++ client shares. Stored pickles
+name this module, so Channel must stay in it.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,14 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from hashery._calls.receipts import Receipts, Seen
-from hashery._calls.request import Request, Result, read_nothing
+from hashery._calls.reply import Result, read_nothing
+from hashery._calls.request import Request
 from hashery._calls.retry import Patience, deadline_after, seconds_until
 from hashery._errors import AttemptError, Error, error_for, malformed_reply
 from hashery._transports import Transports, read_reply
 
 _Value = TypeVar("_Value")
 
-# These have no request id, and a repeat could fail or remove a session made meanwhile.
-SENT_ONLY_ONCE = ("DeleteSession", "RenameSession", "Restore")
 _LONGEST_PROBE_SECONDS = 1
 UNKNOWN_OUTCOME = "the outcome of this write is unknown"
 NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
@@ -25,7 +28,7 @@ NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 class Channel:
     """What a client and its handles share."""
 
-    # Whether handles keep receipts, and so learn of lost writes. A stored pickle may not say.
+    # Whether handles keep receipts, and so learn of lost writes. Pickles of 0.1.0 lack it.
     reports_loss = True
 
     def __init__(
@@ -87,16 +90,16 @@ class Channel:
         def send() -> Result:
             return transports.call(request, deadline)
 
-        if request.method.name in SENT_ONLY_ONCE:
+        if request.method.is_sent_once:
             return self._call_once(send, request)
         if not request.method.has_request_id:
             return self._retry(send, deadline, request)
-        lane = transports.request_ids.take()
+        ids = transports.request_ids.take()
         try:
-            lane.stamp(request.message)
+            ids.stamp(request.message)
             return self._retry(send, deadline, request, is_write=True)
         finally:
-            transports.request_ids.give_back(lane)
+            transports.request_ids.give_back(ids)
 
     def read_on(self, number: int, path: str, payload: bytes) -> bytes:
         """Sends an encoded read on the gRPC connection of that number."""
@@ -114,7 +117,7 @@ class Channel:
             with closing(self.transports.grpc().open_stream(first.method.path)) as stream:
                 stream.send(first.message.SerializeToString())
                 for payload in others:
-                    if not stream.await_room(self.timeout):
+                    if not stream.await_space(self.timeout):
                         break
                     stream.send(payload)
                 stream.finish()
@@ -145,10 +148,6 @@ class Channel:
                     reply = next(replies, None)
                 except AttemptError as failure:
                     raise self.error(failure) from None
-
-    def await_ready(self) -> None:
-        """Keeps a restart that is already under way from using up what cannot be sent twice."""
-        self.call(Request("GetServerInfo", read_nothing))
 
     def await_server(self, patience: Patience) -> bool:
         """Asks with a small call, so that a large one is not sent over and over in vain."""
@@ -190,10 +189,11 @@ class Channel:
             details = (
                 f"the server at {self.address} lacks this call; it may be older than the client"
             )
+        # A session that has lost earlier writes has lost an earlier attempt at this one too.
+        is_loss = code == "DATA_LOSS" and "this call was not applied" in details
         if is_write and code in (*NO_ANSWER, "CANCELLED"):
             details += f"; {UNKNOWN_OUTCOME}"
-        # A session that has lost earlier writes has lost an earlier attempt at this one too.
-        elif is_write and is_repeat and code != "DATA_LOSS":
+        elif is_write and is_repeat and not is_loss:
             details += f"; an earlier attempt got no answer, so {UNKNOWN_OUTCOME}"
         return error_for(code, details)
 
@@ -208,13 +208,9 @@ class Channel:
         return f"{explanation} ({details})"
 
     def _call_once(self, send: Callable[[], _Value], request: Request[Any]) -> _Value:
-        self.await_ready()
-        while True:
-            try:
-                return send()
-            except AttemptError as failure:
-                if not _is_known_loss(failure, request):
-                    raise self.error(failure, is_write=True) from None
+        # This read waits out a restart that is under way, which would use up the one attempt.
+        self.call(Request("GetServerInfo", read_nothing))
+        return self.without_retries()._retry(send, None, request, is_write=True)
 
     def _retry(
         self,
@@ -230,16 +226,12 @@ class Channel:
             try:
                 return send()
             except AttemptError as failure:
-                if request is not None and _is_known_loss(failure, request):
+                if request is not None and request.is_loss_known(failure.code, failure.details):
                     continue
                 is_repeat = patience is not None
                 patience = patience or Patience(deadline, self.retry_time)
                 if failure.code != "UNAVAILABLE" or not self.await_server(patience):
                     raise self.error(failure, is_write=is_write, is_repeat=is_repeat) from None
-
-
-def _is_known_loss(failure: AttemptError, request: Request[Any]) -> bool:
-    return failure.code == "DATA_LOSS" and request.is_loss_known(failure.details)
 
 
 def may_have_applied(error: Error) -> bool:

@@ -12,15 +12,15 @@ from datetime import timedelta
 
 from hashery import _arguments, _backup
 from hashery._calls.receipts import Seen, Shown
-from hashery._calls.reply import Reply
-from hashery._calls.request import Request, read_nothing
-from hashery._calls.session_requests import in_service, named, read_session, rename_request
+from hashery._calls.reply import Reply, read_as, read_nothing
+from hashery._calls.request import Request
+from hashery._calls.session_requests import in_service, named, rename_request
 from hashery._defaults import Default
 from hashery._definitions import create_request, usual
 from hashery._errors import wrong_argument
 from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
-from hashery._info import ServerInfo, SessionInfo, read_server_info, read_session_info
+from hashery._info import ServerInfo, SessionInfo, read_session
 from hashery._pipeline import Pipeline
 from hashery._protocol import CONVENTIONS, Message, message
 from hashery._results import FindResult, VoxelizeResult
@@ -59,7 +59,7 @@ class Client(Handle):
     @pipelined
     def info(self) -> ServerInfo:
         """The server's version, device, limits, counters and usage."""
-        return self._run(Request("GetServerInfo", lambda reply: read_server_info(reply.message)))
+        return self._run(Request("GetServerInfo", read_as(ServerInfo)))
 
     def pipeline(self, *, stop_on_error: bool = False) -> Pipeline:
         """A way to make many calls in order, without waiting for each.
@@ -92,7 +92,7 @@ class Client(Handle):
         A type is a dtype, such as `"int64"`, or a dtype and a shape, such as `("float32", 64)`.
         With `key="string"`, keys are strings, of which the table keeps 128-bit hashes.
         A column's default is zero, unless `defaults` gives it a number, a `Uniform` or a `Normal`.
-        `capacity` is the room made at first; the table grows by itself, up to `max_rows`, where
+        `capacity` rows are allocated at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
         `memory_limit` is the most device memory that it may grow to: bytes, or such as "2GiB".
         `durability` is "sync", "async", "snapshot" or "none": what an acknowledged write survives.
@@ -316,4 +316,4 @@ def _model(like: Session | None, kind: type[Session]) -> Message | None:
 
 
 def _read_sessions(reply: Reply) -> list[SessionInfo]:
-    return [read_session_info(session) for session in reply.message.sessions]
+    return [read_session(reply.part(session, reply.kind)) for session in reply.message.sessions]

@@ -1,14 +1,15 @@
 """What a column holds for a key that was given no value."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from hashery import _arguments
 from hashery._errors import wrong_argument
-from hashery._protocol import Message
-from hashery._tensors.tensor import read_tensor, write_scalar
+from hashery._protocol import DTYPES, Message
+from hashery._tensors.convert import STORAGE, from_storage, to_storage
+from hashery._tensors.tensor import read_type
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def write_default(message: Message, field: str, given: Default, dtype: str) -> N
         message.normal.stddev = _arguments.real(f"{field}: stddev", given.stddev)
         message.normal.seed = _arguments.integer(f"{field}: seed", given.seed, "uint64")
     elif isinstance(given, int | float) or getattr(given, "shape", None) == ():
-        write_scalar(message.constant, field, given, dtype)
+        message.constant.dtype = DTYPES[dtype]
+        message.constant.data = to_storage(field, given, dtype).tobytes()
     else:
         raise wrong_argument(field, given, "one number, a hashery.Uniform or a hashery.Normal")
 
@@ -60,5 +62,8 @@ def read_default(message: Message) -> Default:
         return Uniform(message.uniform.low, message.uniform.high, seed=message.uniform.seed)
     if message.HasField("normal"):
         return Normal(message.normal.mean, message.normal.stddev, seed=message.normal.seed)
-    constant: float = read_tensor(message.constant).item() if message.HasField("constant") else 0
-    return constant
+    if not message.HasField("constant"):
+        return 0
+    dtype = read_type(message.constant).dtype
+    stored = np.frombuffer(message.constant.data, STORAGE[dtype])
+    return cast(float, from_storage(stored, dtype).item())

@@ -6,12 +6,19 @@ from typing import Any, TypeVar, cast
 
 from hashery import _arguments
 from hashery._calls.request import Request
-from hashery._calls.session_requests import named, read_session
+from hashery._calls.session_requests import named
 from hashery._defaults import Default, write_default
 from hashery._errors import InvalidArgumentError, wrong_argument
-from hashery._info import SessionInfo
+from hashery._info import SessionInfo, read_session
 from hashery._protocol import DURABILITIES, FEATURE_RULES, FULL_RULES, INDEX_KINDS, Message
-from hashery._tensors.tensor import TypeLike, column_field, read_type, write_key, write_type
+from hashery._tensors.tensor import (
+    STRING,
+    TypeLike,
+    column_field,
+    read_type,
+    stored_type,
+    write_type,
+)
 
 _Value = TypeVar("_Value")
 
@@ -75,8 +82,8 @@ def _write_defaults(spec: Message, defaults: Mapping[str, Default] | None) -> No
 
 def _write_key(spec: Message, key: TypeLike) -> None:
     spec.ClearField("key")
-    spec.ClearField("string_keys")
-    write_key(spec, key)
+    spec.string_keys = key is str or (isinstance(key, str | tuple) and key in ("string", STRING))
+    write_type(spec.key, "key", stored_type(STRING) if spec.string_keys else key)
 
 
 def _write_voxel_size(spec: Message, voxel_size: object) -> None:

@@ -116,13 +116,9 @@ class AttemptError(Exception):
         self.details = details
 
 
-def code_name(number: int) -> str:
-    return _CODE_NAMES.get(number, "UNKNOWN")
-
-
 def failure_in(outcome: Any) -> AttemptError:
     """Of an Outcome whose code is not 0."""
-    code = code_name(outcome.code)
+    code = _CODE_NAMES.get(outcome.code, "UNKNOWN")
     # A stopping server cancels the calls that it had read but not yet begun.
     return AttemptError("UNAVAILABLE" if code == "CANCELLED" else code, outcome.message)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hashery import _arguments
-from hashery._calls.reply import Reply
+from hashery._calls.reply import read_as
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import grid_reader
 from hashery._handle import pipelined
@@ -67,8 +67,8 @@ class Grid(Session):
 
         With `allow_split`, a call over the server's size limit goes as several, in order.
         """
-        request = self._request("InsertPoints", _read_inserted)
-        request.may_split = _arguments.flag("allow_split", allow_split)
+        request = self._request("InsertPoints", read_as(InsertPointsResult))
+        request.allow_split(allow_split)
         message, features = request.message, list(self._info.features)
         message.features.extend(features)
         points = point_array(points, self.voxel_size, features)
@@ -87,8 +87,7 @@ class Grid(Session):
         """The voxel at each of the points, which are in the grid's frame, or at each cell."""
         if (points is None) == (cells is None):
             raise InvalidArgumentError("find: expected either points or cells")
-        request = self._request("FindVoxels", _read_voxels)
-        request.may_split = True
+        request = self._request("FindVoxels", read_as(VoxelBatch))
         if cells is None:
             points = point_array(points, self.voxel_size)
             count = request.add_points(request.message.points, points, 3)
@@ -100,8 +99,7 @@ class Grid(Session):
     @pipelined
     def nearest(self, points: Points, radius: float) -> VoxelBatch:
         """The voxel whose centroid is nearest to each point, if one is within `radius`."""
-        request = self._request("FindNearest", _read_voxels)
-        request.may_split = True
+        request = self._request("FindNearest", read_as(VoxelBatch))
         points = point_array(points, self.voxel_size)
         count = request.add_points(request.message.points, points, 3)
         request.message.radius = _arguments.real("radius", radius)
@@ -124,7 +122,7 @@ class Grid(Session):
         Other calls go on meanwhile. A page has at most `page_rows` voxels, or about 2 MiB. The scan
         starts when the first page is asked for, and ends when it is closed or dropped.
         """
-        request = self._request("ScanVoxels", _read_voxels)
+        request = self._request("ScanVoxels", read_as(VoxelBatch))
         conditions = request.message.filter
         _write_filter(conditions, inside, outside, older_than)
         conditions.min_count = _arguments.integer("min_count", min_count)
@@ -171,12 +169,12 @@ class Grid(Session):
                 "erase: expected either cells, or any of inside, outside and older_than; "
                 "clear() erases every voxel"
             )
-        request = self._request("EraseVoxels", _read_count if has_filter else _read_erased)
+        request = self._request("EraseVoxels", read_as(EraseVoxelsResult))
         if has_filter:
             _write_filter(request.message.filter, inside, outside, older_than)
         else:
             request.reply_bytes = request.add_list(request.message.cells, "cells", cells, CELL)
-        request.may_split = _arguments.flag("allow_split", allow_split)
+        request.allow_split(allow_split)
         return self._run(request)
 
     def __repr__(self) -> str:
@@ -208,37 +206,3 @@ def _write_filter(
         write_region(conditions.outside, "outside", outside)
     if older_than is not None:
         conditions.older_than = _arguments.real("older_than", older_than)
-
-
-def _read_inserted(reply: Reply) -> InsertPointsResult:
-    message = reply.message
-    return InsertPointsResult(
-        points_kept=message.points_kept,
-        new_voxels=message.new_voxels,
-        non_finite_points=message.non_finite_points,
-        out_of_range_points=message.out_of_range_points,
-        non_finite_values=message.non_finite_values,
-    )
-
-
-def _read_count(reply: Reply) -> EraseVoxelsResult:
-    return EraseVoxelsResult(count=reply.message.count, erased=None)
-
-
-def _read_erased(reply: Reply) -> EraseVoxelsResult:
-    return EraseVoxelsResult(count=reply.message.count, erased=reply.array(reply.message.erased))
-
-
-def _read_voxels(reply: Reply) -> VoxelBatch:
-    message = reply.message
-    rows = reply.array(message.rows)
-    return VoxelBatch(
-        rows=rows,
-        found=reply.kind.found(rows),
-        coords=reply.array(message.coords),
-        counts=reply.array(message.counts),
-        centroids=reply.array(message.centroids),
-        times=reply.array(message.times),
-        features=reply.columns(message.features),
-        distances=reply.optional_array("distances"),
-    )

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from hashery import _arguments
 from hashery._calls import split
-from hashery._calls.request import Request, Result
+from hashery._calls.reply import Result
+from hashery._calls.request import Request
 from hashery._shards import calls
 from hashery._shards.servers import Servers, Shards
 

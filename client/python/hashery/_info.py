@@ -1,10 +1,9 @@
 """What a server says about itself and its sessions."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
+from hashery._calls.reply import Reply
 from hashery._defaults import Default, read_default
 from hashery._protocol import (
     DURABILITIES,
@@ -14,7 +13,7 @@ from hashery._protocol import (
     Message,
     word_for,
 )
-from hashery._tensors.tensor import TensorType, read_key, read_type
+from hashery._tensors.tensor import STRING, TensorType, read_type
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +64,10 @@ class ServerInfo:
     sessions: int
     counters: Counters
     usage: Usage
-    limits: Usage
+    # The default is for pickles of 0.1.0, which lack the field.
+    limits: Usage = Usage(queued_bytes=0, streams=0, sockets=0, buffers=0, buffer_bytes=0)
     warning: str | None = None
-    shards: dict[str, ServerInfo] = field(default_factory=dict, hash=False)
+    shards: dict[str, "ServerInfo"] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +119,7 @@ class SessionInfo:
     when_full: str | None = None
     ttl: float | None = None
     shard: Shard | None = None
-    shards: dict[str, SessionInfo] = field(default_factory=dict)
+    shards: dict[str, "SessionInfo"] = field(default_factory=dict)
 
     voxel_size: tuple[float, ...] | None = None
     origin: tuple[float, ...] | None = None
@@ -156,92 +156,41 @@ class TableStats:
     probe_lengths: tuple[int, ...]
 
 
-def read_server_info(message: Message) -> ServerInfo:
-    return ServerInfo(
-        version=message.version,
-        device=message.device,
-        device_description=message.device_description,
-        memory_bytes=message.memory_bytes,
-        memory_limit_bytes=message.memory_limit_bytes,
-        session_memory_limit_bytes=message.session_memory_limit_bytes or None,
-        max_message_bytes=message.max_message_bytes,
-        sessions=message.sessions,
-        counters=_read_counters(message.counters),
-        usage=_read_usage(message.usage),
-        limits=_read_usage(message.limits),
-        warning=message.warning or None,
-    )
-
-
-def read_session_info(message: Message) -> SessionInfo:
-    kind = message.WhichOneof("kind") or "unknown"
-    definition = {}
-    if kind == "table":
-        definition = _read_table_spec(message.table)
-    elif kind == "grid":
-        definition = _read_grid_spec(message.grid)
-    return SessionInfo(
-        name=message.name,
+def read_session(reply: Reply) -> SessionInfo:
+    message = reply.message
+    if (kind := message.WhichOneof("kind")) is None:
+        return reply.result(SessionInfo, message, kind="unknown")
+    spec = getattr(message, kind)
+    return reply.result(
+        SessionInfo,
+        message,
         kind=kind,
-        id=message.id,
-        version=message.version,
-        problem=message.problem or None,
-        out_of_service=message.out_of_service,
-        warning=message.warning or None,
-        size=message.size,
-        capacity=message.capacity,
-        end_row=message.end_row,
-        memory_bytes=message.memory_bytes,
-        disk_bytes=message.disk_bytes,
-        evicted=message.evicted,
-        expired=message.expired,
-        counters=_read_counters(message.counters),
-        **definition,
+        durability=word_for(DURABILITIES, spec.durability),
+        index=word_for(INDEX_KINDS, spec.index),
+        memory_limit_bytes=spec.memory_limit_bytes or None,
+        **(_read_table_spec(reply, spec) if kind == "table" else _read_grid_spec(spec)),
     )
 
 
-def read_table_stats(message: Message) -> TableStats:
-    return TableStats(
-        index=word_for(INDEX_KINDS, message.index),
-        size=message.size,
-        capacity=message.capacity,
-        end_row=message.end_row,
-        load=message.load,
-        index_bytes=message.index_bytes,
-        row_bytes=message.row_bytes,
-        evicted=message.evicted,
-        expired=message.expired,
-        probe_lengths=tuple(message.probe_lengths),
-    )
+def read_stats(reply: Reply) -> TableStats:
+    return reply.result(TableStats, reply.message, index=word_for(INDEX_KINDS, reply.message.index))
 
 
-def _read_table_spec(spec: Message) -> dict[str, Any]:
+def _read_table_spec(reply: Reply, spec: Message) -> dict[str, Any]:
     return {
-        "durability": word_for(DURABILITIES, spec.durability),
-        "index": word_for(INDEX_KINDS, spec.index),
-        "memory_limit_bytes": spec.memory_limit_bytes or None,
-        "key": read_key(spec),
+        "key": STRING if spec.string_keys else read_type(spec.key),
         "columns": {column.name: read_type(column.type) for column in spec.columns},
         "defaults": {column.name: read_default(column.default_value) for column in spec.columns},
         "max_rows": spec.max_rows or None,
         "reuse_rows": spec.reuse_rows or not spec.HasField("reuse_rows"),
         "when_full": word_for(FULL_RULES, spec.when_full) if spec.when_full else "refuse",
         "ttl": spec.ttl_seconds or None,
-        "shard": _read_shard(spec.shard) if spec.shard.count > 1 else None,
+        "shard": reply.result(Shard, spec.shard) if spec.shard.count > 1 else None,
     }
-
-
-def _read_shard(message: Message) -> Shard:
-    return Shard(
-        index=message.index, count=message.count, table_id=message.table_id, members=message.members
-    )
 
 
 def _read_grid_spec(spec: Message) -> dict[str, Any]:
     return {
-        "durability": word_for(DURABILITIES, spec.durability),
-        "index": word_for(INDEX_KINDS, spec.index),
-        "memory_limit_bytes": spec.memory_limit_bytes or None,
         "voxel_size": tuple(spec.voxel_size),
         "origin": tuple(spec.origin),
         "features": {
@@ -249,18 +198,3 @@ def _read_grid_spec(spec: Message) -> dict[str, Any]:
         },
         "max_voxels": spec.max_voxels or None,
     }
-
-
-def _read_usage(message: Message) -> Usage:
-    return Usage(**{each.name: getattr(message, each.name) for each in fields(Usage)})
-
-
-def _read_counters(message: Message) -> Counters:
-    return Counters(
-        requests=message.requests,
-        launches=message.launches,
-        elements=message.elements,
-        log_syncs=message.log_syncs,
-        snapshots=message.snapshots,
-        dropped=message.dropped,
-    )

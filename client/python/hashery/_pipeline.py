@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, ParamSpec
 
 from hashery._calls.operations import OperationQueue
-from hashery._calls.request import Result
+from hashery._calls.reply import Result
 from hashery._calls.unseen_errors import UnseenErrors
 from hashery._errors import wrong_argument
 from hashery._handle import plan

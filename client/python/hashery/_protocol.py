@@ -1,10 +1,18 @@
-"""The messages, enums and methods of hashery.v1, in a descriptor pool of their own."""
+"""The messages, enums and methods of hashery.v1, and what the .proto files declare about them.
 
-from collections.abc import Iterator
+>>> METHODS["Insert"].route == CallTraits.BY_KEY
+True
+>>> field_traits(message("InsertResponse").DESCRIPTOR)["rows"].content == FieldTraits.ROWS
+True
+
+The client retries, splits and shards every call by these declarations.
+"""
+
+from functools import cache
 from importlib import resources
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # The classes are made at run time, so a type checker cannot know their fields.
 Message: TypeAlias = Any
@@ -12,55 +20,92 @@ Message: TypeAlias = Any
 _FILES = descriptor_pb2.FileDescriptorSet.FromString(
     (resources.files("hashery") / "protocol.binpb").read_bytes()
 ).file
-_CLASSES = message_factory.GetMessages(list(_FILES))
-
-
-class Method(NamedTuple):
-    name: str
-    path: str
-    request_class: Any
-    reply_class: Any
-    # The name of gRPC's maker of stubs for it, such as "unary_stream".
-    shape: str
-    # Its field in Operation and in Outcome, or "" if it has none.
-    operation: str
-    has_request_id: bool
+# A private pool cannot clash with a user's generated code.
+_POOL: Any = descriptor_pool.DescriptorPool()
+_CLASSES: dict[str, Any] = {}
+_class_of: Any = getattr(message_factory, "GetMessageClass", None)
+if _class_of is None:  # Before protobuf 4.22.
+    _class_of = message_factory.MessageFactory(_POOL).GetPrototype  # type: ignore[attr-defined]
+for _file in _FILES:
+    _POOL.Add(_file)
+    for _outer in _POOL.FindFileByName(_file.name).message_types_by_name.values():
+        # Nested classes are held too, or protobuf 4.22 frees them and crashes on their next use.
+        _CLASSES |= {each.name: _class_of(each) for each in (_outer, *_outer.nested_types)}
 
 
 def message_class(type_name: str) -> Any:
-    return _CLASSES[f"hashery.v1.{type_name}"]
+    return _CLASSES[type_name]
 
 
 def message(type_name: str, /, **fields: object) -> Message:
     return message_class(type_name)(**fields)
 
 
-def methods() -> Iterator[Method]:
-    fields = message_class("Operation").DESCRIPTOR.fields
-    operations = {field.message_type.name: field.name for field in fields if field.message_type}
-    for file in _FILES:
-        for service in file.service:
-            for method in service.method:
-                request_class = _CLASSES[method.input_type.lstrip(".")]
-                sides = (method.client_streaming, method.server_streaming)
-                yield Method(
-                    name=method.name,
-                    path=f"/{file.package}.{service.name}/{method.name}",
-                    request_class=request_class,
-                    reply_class=_CLASSES[method.output_type.lstrip(".")],
-                    shape="_".join("stream" if streams else "unary" for streams in sides),
-                    operation=operations.get(request_class.DESCRIPTOR.name, ""),
-                    has_request_id="request_id" in request_class.DESCRIPTOR.fields_by_name,
-                )
+CallTraits, FieldTraits = message_class("CallTraits"), message_class("FieldTraits")
 
 
-METHODS = {method.name: method for method in methods()}
+@cache
+def field_traits(descriptor: Any) -> dict[str, Message]:
+    """The FieldTraits of each field of a type of message, by the field's name."""
+    return {field.name: _options_of(field).traits for field in descriptor.fields}
+
+
+@cache
+def declared_totals(descriptor: Any) -> dict[str, int]:
+    """The FieldTraits.Total of each field that has one."""
+    return {name: traits.total for name, traits in field_traits(descriptor).items() if traits.total}
+
+
+def _options_of(field: Any) -> Message:
+    return message_class("FieldOptions").FromString(field.GetOptions().SerializeToString())
+
+
+def _field_holding(outer: str, inner: Any) -> str:
+    """The name of the field of the type `outer` that holds the message class `inner`, or ""."""
+    fields = message_class(outer).DESCRIPTOR.fields
+    return next((field.name for field in fields if field.message_type is inner.DESCRIPTOR), "")
+
+
+class Method:
+    """One method of a gRPC service."""
+
+    def __init__(self, service: str, method: Message) -> None:
+        self.name: str = method.name
+        self.path = f"/hashery.v1.{service}/{method.name}"
+        self.request_class = message_class(method.input_type.rpartition(".")[2])
+        self.reply_class = message_class(method.output_type.rpartition(".")[2])
+        sides = (method.client_streaming, method.server_streaming)
+        # The name of gRPC's function that makes its stub, such as "unary_stream".
+        self.shape = "_".join("stream" if streams else "unary" for streams in sides)
+        # Its field in Operation and in Outcome. Streams and StorageService's methods have none.
+        self.operation = _field_holding("Operation", self.request_class)
+        # For a scan, its field in SameHostRequest and that of its pages in SameHostReply.
+        self.scan = _field_holding("SameHostRequest", self.request_class)
+        self.page = self.scan and _field_holding("SameHostReply", self.reply_class)
+
+        field = message_class("Operation").DESCRIPTOR.fields_by_name.get(self.operation)
+        call = _options_of(field).call if field else CallTraits()
+        self.effect: int = call.effect
+        self.route: int = call.route
+        self.splits: bool = call.splits
+        self.has_request_id: bool = call.effect == CallTraits.WRITE
+        self.is_sent_once: bool = call.effect == CallTraits.WRITE_ONCE
+        self.splits_unasked = self.splits and not self.has_request_id
+        traits = field_traits(self.request_class.DESCRIPTOR)
+        self.fields_preventing_split = [name for name in traits if traits[name].prevents_split]
+
+
+METHODS = {
+    method.name: Method(service.name, method)
+    for file in _FILES
+    for service in file.service
+    for method in service.method
+}
 
 
 def _enum_words(type_name: str) -> dict[str, int]:
     """Each value's number by the word that users type, such as "keep" for ON_CONFLICT_KEEP."""
-    (enum,) = (enum for file in _FILES for enum in file.enum_type if enum.name == type_name)
-    unspecified, *values = enum.value
+    unspecified, *values = _POOL.FindEnumTypeByName(f"hashery.v1.{type_name}").values
     prefix = unspecified.name.removesuffix("UNSPECIFIED")
     return {value.name.removeprefix(prefix).lower(): value.number for value in values}
 

@@ -8,31 +8,44 @@ from typing import Any, TypeVar
 
 from hashery import _arguments, _backup
 from hashery._calls.receipts import Pinned, Seen, Shown
-from hashery._calls.reply import Reply
-from hashery._calls.request import Request, Result, read_nothing
+from hashery._calls.reply import Reply, Result, read_nothing
+from hashery._calls.request import Request
 from hashery._calls.session_requests import (
     expecting_present_state,
     in_service,
     named,
-    read_session,
     rename_request,
 )
 from hashery._errors import FailedPreconditionError
 from hashery._handle import Handle, copy_of, pipelined
-from hashery._info import SessionInfo, TableStats, read_table_stats
+from hashery._info import SessionInfo, TableStats, read_session, read_stats
 from hashery._progress import Progress
 from hashery._protocol import INDEX_KINDS, Message
 from hashery._results import RowBatch, VoxelBatch
 from hashery._shards import calls, places
 from hashery._shards.servers import Servers, Shards
+from hashery._tensors.tensor import size_of
 
-# The server's own pages are about 2 MiB. One past the larger size comes partly outside its room.
+# The server's own pages are about 2 MiB. What a reply buffer cannot hold comes inline.
 _USUAL_PAGE_BYTES = 3 * 2**20
-_LARGEST_PAGE_ROOM_BYTES = 2**26
+_LARGEST_PAGE_BUFFER_BYTES = 2**26
 _MOST_KNOWN_NAMES = 4096
 
 _Page = TypeVar("_Page", RowBatch, VoxelBatch)
 _Session = TypeVar("_Session", bound="Session")
+
+
+class Description:
+    """What a handle and its `with_timeout` copies know of their session's definition."""
+
+    def __init__(self, info: SessionInfo) -> None:
+        self.replace(info)
+
+    def replace(self, info: SessionInfo) -> None:
+        """Takes the reply to a call that has changed the definition."""
+        self.column_bytes = {name: size_of(kind) for name, kind in info.columns.items()}
+        self.value_bytes = sum(self.column_bytes.values())
+        self.info = info
 
 
 class Session(Handle):
@@ -43,7 +56,7 @@ class Session(Handle):
 
     def __init__(self, servers: Servers, info: SessionInfo, seen: Seen) -> None:
         super().__init__(servers)
-        self._info = info
+        self._description = Description(info)
         self._seen = seen
         self._register()
 
@@ -66,7 +79,7 @@ class Session(Handle):
         self._run(rename_request(self.name, new_name, replace).through(self._seen))
         # Its copies keep the old name, where the receipts of the new one would mean nothing.
         self._seen = self._seen.copy()
-        self._info = dataclasses.replace(self._info, name=str(new_name))
+        self._description = Description(dataclasses.replace(self._info, name=str(new_name)))
         self._register()
 
     def snapshot(self) -> SessionInfo:
@@ -79,27 +92,27 @@ class Session(Handle):
 
     @pipelined
     def reserve(self, capacity: int) -> TableStats:
-        """Makes room for `capacity` rows in all, so that inserts up to then need not grow."""
-        request = self._request("Reserve", _read_stats)
+        """Allocates `capacity` rows in all, so that inserts up to then need not grow."""
+        request = self._request("Reserve", read_stats)
         request.message.capacity = _arguments.integer("capacity", capacity)
         return self._run(request)
 
     @pipelined
     def shrink(self) -> TableStats:
-        """Gives back the index's spare room, and the erased rows after the last live one."""
-        return self._run(self._request("Shrink", _read_stats))
+        """Gives back the index's spare capacity, and the erased rows after the last live one."""
+        return self._run(self._request("Shrink", read_stats))
 
     @pipelined
     def set_index(self, index: str) -> TableStats:
         """Changes to the "linear", "cuckoo" or "slab" index. No row changes."""
-        request = self._request("SetIndex", _read_stats)
+        request = self._request("SetIndex", read_stats)
         request.message.index = _arguments.choice("index", index, INDEX_KINDS)
         return self._run(request)
 
     @pipelined
     def stats(self) -> TableStats:
         """Measures the index and the rows, which takes about as long as finding them all."""
-        return self._run(self._request("GetStats", _read_stats))
+        return self._run(self._request("GetStats", read_stats))
 
     def __len__(self) -> int:
         return open_session(self._info.kind, self._servers, self.name, self._seen).size
@@ -120,6 +133,10 @@ class Session(Handle):
         for one, held in zip(seen.receipts, receipts, strict=False):
             one.held = Shown(held)
         type(self).__init__(self, servers, info, seen)
+
+    @property
+    def _info(self) -> SessionInfo:
+        return self._description.info
 
     def _register(self) -> None:
         known = _handles_of(self._servers)
@@ -153,7 +170,7 @@ class Session(Handle):
 
     def _request(self, method: str, read: Callable[[Reply], Result]) -> Request[Result]:
         request = Request(method, read)
-        request.message.name = self._info.name
+        request.message.name = self._description.info.name
         request.seen = seen = self._seen
         request.receipts = seen.receipts[0]
         return request
@@ -162,7 +179,7 @@ class Session(Handle):
         self, request: Request[_Page], row_bytes: int, unit: str, *, is_whole: bool
     ) -> Generator[_Page, None, None]:
         page_bytes = request.message.page_rows * row_bytes or _USUAL_PAGE_BYTES
-        request.reply_bytes = min(page_bytes, _LARGEST_PAGE_ROOM_BYTES)
+        request.reply_bytes = min(page_bytes, _LARGEST_PAGE_BUFFER_BYTES)
         total = self.__len__ if is_whole else None
         servers = self._servers
         pages = (
@@ -194,19 +211,15 @@ def open_session(kind: str, servers: Servers, name: str, seen: Seen) -> SessionI
 def snapshot(servers: Servers, name: str, seen: Seen) -> SessionInfo:
     request = named("Snapshot", name, read_session).through(seen)
     if isinstance(servers, Shards):
-        return calls.run(servers, request)
+        return calls.change_every_shard(servers, request)
     return servers.call(expecting_present_state(servers, request))
 
 
 def last_seen(servers: Servers, name: str) -> Seen:
-    """That of the last handle for the name, if any, for a client's calls that save or publish."""
+    """What the last handle made for the name has seen. A client's rename and saves use it."""
     known = _handles_of(servers).get((servers.address, _arguments.text("name", name)))
     return known or servers.new_seen()
 
 
 def _handles_of(servers: Servers) -> dict[tuple[str, str], Seen]:
     return (servers.channels[0] if isinstance(servers, Shards) else servers).transports.last_seen
-
-
-def _read_stats(reply: Reply) -> TableStats:
-    return read_table_stats(reply.message)

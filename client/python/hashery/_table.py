@@ -7,8 +7,8 @@ from uuid import UUID
 
 from hashery import _arguments
 from hashery._calls.receipts import Seen
-from hashery._calls.reply import Reply
-from hashery._calls.request import Request, merge_finds, read_nothing
+from hashery._calls.reply import Reply, read_as, read_nothing
+from hashery._calls.request import Request, merge_finds
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import table_reader
 from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
@@ -44,8 +44,6 @@ class Table(Session):
         assert info.key is not None
         self._key = info.key
         self._key_bytes = size_of(stored_type(info.key))
-        self._column_bytes = {name: size_of(kind) for name, kind in info.columns.items()}
-        self._value_bytes = sum(self._column_bytes.values())
 
     @property
     def key(self) -> TensorType:
@@ -95,7 +93,7 @@ class Table(Session):
                 return self._insert_in_parts(batches, on_conflict, on_missing)
             whole: Any = joined(list(batches))
             keys, columns, allow_split = whole.keys, whole.columns, True
-        request = self._request("Insert", _read_inserted)
+        request = self._request("Insert", read_as(InsertResult))
         message = request.message
         count = request.add_list(message.keys, "keys", keys, self._key)
         self._add_columns(request, message, columns)
@@ -106,9 +104,9 @@ class Table(Session):
             row_bytes += self._select(message, "return_columns", return_columns)
         if _arguments.flag("return_evicted", return_evicted):
             message.return_evicted = True
-            row_bytes += _ROW_BYTES + self._key_bytes + self._value_bytes
+            row_bytes += _ROW_BYTES + self._key_bytes + self._description.value_bytes
         request.reply_bytes = count * row_bytes
-        request.may_split = _arguments.flag("allow_split", allow_split)
+        request.allow_split(allow_split)
         return self._run(request)
 
     @pipelined
@@ -119,19 +117,18 @@ class Table(Session):
     @pipelined
     def erase(self, keys: Values, *, allow_split: bool = False) -> EraseResult:
         """Removes keys. Later inserts take their rows, unless the table has `reuse_rows=False`."""
-        request = self._request("Erase", _read_erased)
+        request = self._request("Erase", read_as(EraseResult))
         request.reply_bytes = request.add_list(request.message.keys, "keys", keys, self._key)
-        request.may_split = _arguments.flag("allow_split", allow_split)
+        request.allow_split(allow_split)
         return self._run(request)
 
     @pipelined
     def read_rows(self, rows: TensorLike, *, columns: ColumnNames = None) -> RowBatch:
         """The keys and values at the given row numbers."""
-        request = self._request("ReadRows", _read_row_batch)
+        request = self._request("ReadRows", read_as(RowBatch))
         count = request.add_list(request.message.rows, "rows", rows, ROW)
         value_bytes = self._select(request.message, "columns", columns)
         request.reply_bytes = count * (_ROW_BYTES + self._key_bytes + value_bytes)
-        request.may_split = True
         return self._run(request)
 
     def scan(
@@ -142,7 +139,7 @@ class Table(Session):
         Other calls go on meanwhile. A key that is present from start to end comes exactly once.
         The scan starts when the first page is asked for, and ends when it is closed or dropped.
         """
-        request = self._request("Scan", _read_row_batch)
+        request = self._request("Scan", read_as(RowBatch))
         request.message.page_rows = _arguments.limit("page_rows", page_rows) or 0
         value_bytes = self._select(request.message, "columns", columns)
         row_bytes = _ROW_BYTES + self._key_bytes + value_bytes
@@ -187,12 +184,11 @@ class Table(Session):
         """
         request = self._request("ImportRows", read_nothing)
         request.message.end_row = _arguments.integer("end_row", end_row)
-        request.last_part_fields = ("end_row",)
         batch = request.message.batch
         request.add_list(batch.rows, "rows", rows, ROW)
         request.add_list(batch.keys, "keys", keys, self._key)
         self._add_columns(request, batch, columns)
-        request.may_split = _arguments.flag("allow_split", allow_split)
+        request.allow_split(allow_split)
         return self._run(request)
 
     def shard_of(self, keys: Values) -> Tensor:
@@ -212,7 +208,7 @@ class Table(Session):
         request = self._request("Find", _read_found)
         count = request.add_list(request.message.keys, "keys", keys, self._key)
         value_bytes = self._select(request.message, "columns", columns)
-        request.reply_bytes, request.may_split = count * (_ROW_BYTES + value_bytes), True
+        request.reply_bytes = count * (_ROW_BYTES + value_bytes)
         return request
 
     def _row_reader(self, key: ColumnNames, columns: ColumnNames) -> RowReader:
@@ -247,22 +243,23 @@ class Table(Session):
             request.add_list(column.values, column_field(name), values, self._column_type(name))
 
     def _select(self, message: Message, field: str, columns: ColumnNames) -> int:
-        """Names columns in the message, and gives their size in one row. None is all of them."""
+        """Names `columns` in the message, and gives their bytes in one row. None means all."""
         if columns is None:
-            return self._value_bytes
+            return self._description.value_bytes
         selection, names = getattr(message, field), _arguments.names(field, columns)
-        if self._info.shards:
+        if self._description.info.shards:
             for name in names:
                 self._column_type(name)
         selection.SetInParent()
         selection.names.extend(names)
-        return sum([self._column_bytes.get(name, 0) for name in names])
+        return sum([self._description.column_bytes.get(name, 0) for name in names])
 
     def _column_type(self, name: str) -> TensorType:
-        if name not in self._info.columns:
-            known = ", ".join(self._info.columns) or "no columns"
+        columns = self._description.info.columns
+        if name not in columns:
+            known = ", ".join(columns) or "no columns"
             raise InvalidArgumentError(f"unknown {column_field(name)}: the table has {known}")
-        return self._info.columns[name]
+        return columns[name]
 
 
 def find_many_request(servers: Servers, lookups: Iterable[Lookup]) -> Request[list[FindResult]]:
@@ -282,31 +279,7 @@ def find_many_request(servers: Servers, lookups: Iterable[Lookup]) -> Request[li
     return merge_finds(finds)
 
 
-def _read_inserted(reply: Reply) -> InsertResult:
-    message = reply.message
-    has_evicted = message.HasField("evicted")
-    return InsertResult(
-        rows=reply.array(message.rows),
-        inserted=reply.array(message.inserted),
-        columns=reply.columns(message.columns),
-        evicted=_read_rows_of(reply, message.evicted) if has_evicted else None,
-    )
-
-
 def _read_found(reply: Reply) -> FindResult:
+    """Does what `read_as` would, but saves a small find about 3% of its instructions."""
     rows, columns = reply.array(reply.message.rows), reply.columns(reply.message.columns)
     return FindResult(rows=rows, found=reply.kind.found(rows), columns=columns)
-
-
-def _read_erased(reply: Reply) -> EraseResult:
-    return EraseResult(erased=reply.array(reply.message.erased))
-
-
-def _read_row_batch(reply: Reply) -> RowBatch:
-    return _read_rows_of(reply, reply.message)
-
-
-def _read_rows_of(reply: Reply, batch: Message) -> RowBatch:
-    rows, keys = reply.array(batch.rows), reply.array(batch.keys)
-    columns = reply.columns(batch.columns)
-    return RowBatch(rows=rows, keys=keys, found=reply.kind.found(rows), columns=columns)

@@ -1,4 +1,7 @@
-"""One process's ways to a server, and the choice between them. Retries are the Channel's."""
+"""One process's ways to a server, and the choice between them. Retries are the Channel's.
+
+The two transports are in _transport/. Stored pickles name this module, so Transports must stay.
+"""
 
 import atexit
 import math
@@ -12,8 +15,8 @@ from contextlib import closing, suppress
 from typing import Any
 
 from hashery._calls.receipts import Seen
-from hashery._calls.reply import Reply
-from hashery._calls.request import SCAN_FIELDS, Request, Result, read_nothing
+from hashery._calls.reply import Reply, Result, read_nothing
+from hashery._calls.request import Request
 from hashery._calls.retry import RequestIds, deadline_after, seconds_until
 from hashery._credentials import Credentials
 from hashery._errors import AttemptError, Error
@@ -140,7 +143,7 @@ class Transports:
     ) -> Generator[Result, None, None]:
         """`deadline` is for the first reply, and `timeout` for each other."""
         same_host = self._same_host or self._greet_if_due(deadline)
-        if same_host is not None and request.method.name in SCAN_FIELDS:
+        if same_host is not None and request.method.scan:
             has_begun = False
             try:
                 with closing(same_host.scan(request, deadline, timeout)) as pages:
@@ -160,7 +163,7 @@ class Transports:
                 seconds = timeout
 
     def release_results(self, clients: Sequence[int]) -> None:
-        """Tells the server that these will repeat no write. If it is not told, it finds room."""
+        """Tells the server that these clients will repeat no write. A failure does no harm."""
         if clients and not self.closed:
             request = Request("ReleaseResults", read_nothing)
             request.message.clients.extend(clients[:_MOST_RELEASED])

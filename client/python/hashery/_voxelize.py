@@ -7,20 +7,20 @@ from collections.abc import Iterable
 from types import FrameType
 
 from hashery import _arguments
-from hashery._calls.reply import Reply
+from hashery._calls.reply import read_as
 from hashery._calls.request import Request
 from hashery._errors import wrong_argument
 from hashery._frames.sources import is_frame, whole_frame
 from hashery._protocol import CONVENTIONS, Message
-from hashery._results import Dropped, VoxelizeResult
+from hashery._results import VoxelizeResult
 from hashery._tensors.gradients import needs_gradient, voxels_with_gradients
 from hashery._tensors.kind import Kind
 from hashery._tensors.libraries import kind_of
 from hashery._tensors.points import frame_points, is_numbered, point_array
 from hashery._tensors.tensor import ROW
 
-# Without `max_voxels`, dense voxels could take far more room than they ever do. A reply that passes
-# this, and this many times the points' size, comes partly outside its room.
+# Without `max_voxels`, the bound on dense voxels is far above any real reply. So the reply buffer
+# has at most this size, or this many times the points' size. What does not fit comes inline.
 _AMPLE_BYTES = 2**28
 _AMPLE_GROWTH = 32
 
@@ -29,18 +29,16 @@ def voxelize_request(
     points: object, features: str | Iterable[str] | None, row_splits: object, settings: Message
 ) -> Request[VoxelizeResult]:
     returns_points = settings.dense or settings.means
-    names: list[str] | None
-    if features is None:
-        names = None if returns_points else []
-    elif is_frame(points):
-        names = _arguments.names("features", features, "feature")
-    else:
-        raise wrong_argument("features", features, "None, since these points have no named fields")
     has_names = False
     if is_frame(points):
+        names: list[str] | None = None if returns_points else []
+        if features is not None:
+            names = _arguments.names("features", features, "feature")
         frame = whole_frame("points", points)
         has_names = not is_numbered(frame)
         points = frame_points(frame, settings.voxel_size[:], names, for_means=settings.means)
+    elif features is not None:
+        raise wrong_argument("features", features, "None, since these points have no named fields")
     else:
         points = point_array(points, settings.voxel_size[:])
     has_gradient, is_ragged = returns_points and needs_gradient(points), settings.ragged
@@ -55,7 +53,7 @@ def voxelize_request(
         unasked = {} if is_ragged else {"point_indices": None, "point_row_splits": None}
         return dataclasses.replace(result, **unasked)  # type: ignore[arg-type]
 
-    request = Request("Voxelize", _read_result)
+    request = Request("Voxelize", read_as(VoxelizeResult))
     request.finish_with(finish)
     request.message.settings.CopyFrom(settings)
     count = request.add_points(request.message.points, points, len(settings.voxel_size))
@@ -93,27 +91,3 @@ def _most_reply_bytes(settings: Message, points: int, point_bytes: int, items: i
     copies = settings.means + settings.dense * settings.max_points_per_voxel
     indices = points * (settings.ragged + settings.point_voxels) + items + 2
     return int(voxels * (cell_count_and_split + copies * point_bytes) + 8 * indices)
-
-
-def _read_result(reply: Reply) -> VoxelizeResult:
-    message, dropped = reply.message, reply.message.dropped
-    return VoxelizeResult(
-        voxel_coords=reply.array(message.voxel_coords),
-        point_indices=reply.optional_array("point_indices"),
-        point_row_splits=reply.optional_array("point_row_splits"),
-        batch_splits=reply.array(message.batch_splits),
-        voxels=reply.optional_array("voxels"),
-        counts=reply.optional_array("counts"),
-        means=reply.optional_array("means"),
-        point_voxels=reply.optional_array("point_voxels"),
-        grid_shape=tuple(message.grid_shape[:]),
-        range_min=tuple(message.range_min[:]),
-        dropped=Dropped(
-            non_finite_points=dropped.non_finite_points,
-            out_of_range_points=dropped.out_of_range_points,
-            max_voxels_points=dropped.max_voxels_points,
-            max_points_per_voxel_points=dropped.max_points_per_voxel_points,
-            voxels=dropped.voxels,
-        ),
-        device=message.device,
-    )

@@ -77,8 +77,11 @@ def install_and_use(python, requirements, folder, bin_dir):
     assert "pip install torch" in report["torch_error"]
 
 
-# Unlike the oldest and the newest, grpcio 1.62 does not connect again while no call waits.
-@pytest.mark.parametrize("later", [{}, {"grpcio": "1.62.3"}], ids=["oldest", "grpcio_1.62"])
+# Unlike the oldest and the newest, grpcio 1.62 does not connect again while no call waits,
+# and protobuf 4.22 frees a descriptor pool whose classes are still in use.
+@pytest.mark.parametrize(
+    "later", [{}, {"grpcio": "1.62.3", "protobuf": "4.22.5"}], ids=["oldest", "quirky"]
+)
 def test_the_wheel_works_with_the_oldest_python_and_old_dependencies(
     repository, oldest_python, later, tmp_path, bin_dir
 ):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import wire
 
-from hashery._protocol import methods
+from hashery._protocol import METHODS
 
 
 class Relay(grpc.GenericRpcHandler):
@@ -22,7 +22,7 @@ class Relay(grpc.GenericRpcHandler):
         self.losses = defaultdict(int)
         self.before = defaultdict(lambda: lambda: None)
         self.replies_before_loss = 0
-        self._methods = {method.path: method for method in methods()}
+        self._methods = {method.path: method for method in METHODS.values()}
         self._upstream = wire.channel(server_address)
         options = [("grpc.max_receive_message_length", -1)]
         self._server = grpc.server(ThreadPoolExecutor(8), [self], options=options)

@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 from google.protobuf import empty_pb2, unknown_fields
 
-from hashery._protocol import DTYPES, message, methods
+from hashery._protocol import DTYPES, METHODS, message
 from hashery._transport.local_token import find_local_token
 
 ELEMENTS = {number: word for word, number in DTYPES.items()}
@@ -56,7 +56,7 @@ def channel(address):
 
 
 def call_with_bytes(address, method_name, payload):
-    (method,) = (method for method in methods() if method.name == method_name)
+    method = METHODS[method_name]
     with channel(address) as connection:
         if method.shape == "unary_stream":
             replies = connection.unary_stream(method.path)(payload, 60)

@@ -13,9 +13,8 @@ import wire
 from server_process import PATIENCE_SECONDS
 from waiting import wait_until
 
-from hashery._protocol import DTYPES, message, methods
+from hashery._protocol import DTYPES, METHODS, message
 
-METHODS = {method.name: method for method in methods()}
 CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 KIB, MIB = 2**10, 2**20
 

@@ -8,8 +8,6 @@ import pytest
 import wire
 from wire import tensor
 
-from hashery._tensors.tensor import read_tensor
-
 
 def request_id(sequence, client=77, **fields):
     return {"client": client, "sequence": sequence} | fields
@@ -64,7 +62,7 @@ def test_every_kind_of_write_applies_once_and_repeats_its_first_answer(deploymen
         return replies
 
     first = send_all()
-    assert read_tensor(first[2].rows).tolist() == [1, 2, 1, 0]
+    assert wire.array(first[2].rows).tolist() == [1, 2, 1, 0]
     assert (first[4].new_voxels, first[5].count, first[6].count) == (3, 1, 1)
     table.insert([8])
     grid.insert([[5, 5, 5], [9, 9, 9]])
@@ -82,7 +80,7 @@ def test_a_repeat_gets_the_rows_that_it_evicted(deployment, interrupt):
     table.insert([1, 2], {"count": [10, 20]})
     insert = add_ones("cache", [3], request_id(1), return_evicted=True)
     first = wire.call(deployment.address, "Insert", **insert)
-    assert read_tensor(first.evicted.columns[0].values).tolist() == [10]
+    assert wire.array(first.evicted.columns[0].values).tolist() == [10]
     interrupt()
     assert wire.call(deployment.address, "Insert", **insert) == first
 
@@ -93,8 +91,8 @@ def test_a_repeat_reads_its_columns_anew(client, name):
     wire.call(client.address, "Insert", **insert)
     table.insert([5], {"count": [10]}, on_conflict="add")
     repeat = wire.call(client.address, "Insert", **insert)
-    assert read_tensor(repeat.inserted).tolist() == [True]
-    assert read_tensor(repeat.columns[0].values).tolist() == [11]
+    assert wire.array(repeat.inserted).tolist() == [True]
+    assert wire.array(repeat.columns[0].values).tolist() == [11]
 
 
 def test_copies_of_a_write_that_arrive_together_apply_once(client, name):
@@ -102,7 +100,7 @@ def test_copies_of_a_write_that_arrive_together_apply_once(client, name):
     copies = [add_ones(name, [key, -1], request_id(key)) for key in range(1, 11) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda copy: wire.call(client.address, "Insert", **copy), copies))
-    assert all(read_tensor(reply.inserted)[0] for reply in replies)
+    assert all(wire.array(reply.inserted)[0] for reply in replies)
     assert table.find([-1, *range(1, 11)])["count"].tolist() == [10] + [1] * 10
 
 

@@ -6,7 +6,7 @@ import pytest
 from wire import tensor
 from wire_grpc import Connection, grid_spec, on_cpu, refused, table_spec
 
-from hashery._protocol import methods
+from hashery._protocol import METHODS
 
 KEYS = {"name": "table", "keys": tensor([1])}
 POINTS = {"name": "grid", "points": tensor([[0, 0, 0]], "float32")}
@@ -43,7 +43,9 @@ def create_and_write(connection, durability="DURABILITY_SNAPSHOT"):
 
 
 def test_every_operation_with_an_expectation_is_listed():
-    expecting = {x for x in methods() if "expect" in x.request_class.DESCRIPTOR.fields_by_name}
+    expecting = {
+        x for x in METHODS.values() if "expect" in x.request_class.DESCRIPTOR.fields_by_name
+    }
     assert {x.operation for x in expecting if x.operation} == set(REQUESTS)
     assert {x.name for x in expecting if not x.operation} == {
         "Scan",

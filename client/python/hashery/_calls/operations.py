@@ -3,16 +3,14 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from hashery._calls.receipts import Lookups, Receipts
-from hashery._calls.reply import Reply
-from hashery._calls.request import Request, Result
+from hashery._calls.reply import Reply, Result
+from hashery._calls.request import Request
 from hashery._calls.retry import Patience, deadline_after
-from hashery._channel import SENT_ONLY_ONCE, Channel
+from hashery._channel import Channel
 from hashery._errors import (
     AbortedError,
     AttemptError,
@@ -22,8 +20,7 @@ from hashery._errors import (
     failure_in,
     malformed_reply,
 )
-from hashery._protocol import METHODS, Message, Method, message
-from hashery._tensors.kind import Kind
+from hashery._protocol import METHODS, Message, message
 from hashery._transport.attachments import decode, encode
 from hashery._transport.grpc_channel import GrpcStream
 from hashery._transport.grpc_process import ForwardedStream
@@ -41,14 +38,10 @@ _EXIT_GLANCE_SECONDS = 0.05
 
 @dataclass(eq=False)
 class _Operation:
-    method: Method
+    # Without its message and tensors, which are in `payload`.
+    request: Request[Any]
     payload: bytes
-    kind: Kind
-    read: Callable[[Reply], Any]
     future: Future[Any]
-    # As in Request.
-    receipts: Receipts | Lookups | None
-    shown: Any
     # These two are for a write that has a request id.
     sequence: int | None = None
     session: str | None = None
@@ -60,13 +53,13 @@ class _Operation:
 
     @property
     def is_write(self) -> bool:
-        return self.sequence is not None or self.method.name in SENT_ONLY_ONCE
+        return self.sequence is not None or self.request.method.is_sent_once
 
     def renew_receipts(self) -> None:
         """Replies that came after it was first sent may show writes that a restart has lost."""
-        if self.receipts is not None:
+        if (request := self.request).receipts is not None:
             operation, attachments = decode(_RUN.request_class, self.payload)
-            self.shown = self.receipts.show(getattr(operation, self.method.operation))
+            request.shown = request.receipts.show(getattr(operation, request.method.operation))
             self.payload = encode(operation, attachments)
 
 
@@ -82,7 +75,7 @@ class OperationQueue:
         self._process = os.getpid()
         self._changed = threading.Condition()
         # All that follows is guarded by _changed.
-        self._lane = channel.transports.request_ids.take_for_pipeline()
+        self._ids = channel.transports.request_ids.take_for_pipeline()
         self._pending: deque[_Operation] = deque()
         self._pending_sequences: deque[int] = deque()
         self._pending_bytes = 0
@@ -105,13 +98,13 @@ class OperationQueue:
             raise FailedPreconditionError("the pipeline is closed")
 
     def put(self, request: Request[Result], future: Future[Result]) -> Future[Result]:
-        """Has copied the request's tensors when it returns."""
+        """Uses up the request, whose tensors have been copied when it returns."""
         self.require_usable()
         self._channel.transport()
         with self._changed:
-            # A future's callback runs on the reader, which is what makes room.
+            # A future's callback runs on the reader, which is the thread that would free space.
             if threading.current_thread() is not self._reader:
-                self._changed.wait_for(self._has_room)
+                self._changed.wait_for(self._has_space)
                 self.require_usable()
             operation = self._encode(request, future)
             operation.future.set_running_or_notify_cancel()
@@ -136,31 +129,21 @@ class OperationQueue:
             reader.join()
         if not self._pending:
             transports = self._channel.transports
-            transports.release_results(transports.request_ids.retire(self._lane))
+            transports.release_results(transports.request_ids.retire(self._ids))
 
-    def _has_room(self) -> bool:
+    def _has_space(self) -> bool:
         return len(self._pending) < MOST_OPERATIONS and self._pending_bytes < _MOST_BYTES
 
     def _encode(self, request: Request[Any], future: Future[Any]) -> _Operation:
         sequence = session = None
         if request.method.has_request_id:
-            self._lane.stamp(request.message, next(iter(self._pending_sequences), None))
-            sequence, session = self._lane.sequence, request.message.name
+            self._ids.stamp(request.message, next(iter(self._pending_sequences), None))
+            sequence, session = self._ids.sequence, request.message.name
         most_bytes = self._channel.transports.max_message_bytes - len(_AFTER_SUCCESS)
         payload = request.encode(request.envelope.operation, most_bytes)
         keys_read = request.tensors[0][1].shape[0] if request.returns_columns else 0
-        return _Operation(
-            request.method,
-            payload,
-            request.kind,
-            request.read,
-            future,
-            request.receipts,
-            request.shown,
-            sequence,
-            session,
-            keys_read,
-        )
+        request.envelope, request.message, request.tensors = None, None, []
+        return _Operation(request, payload, future, sequence, session, keys_read)
 
     def _enqueue(self, operation: _Operation) -> None:
         self._pending.append(operation)
@@ -283,19 +266,19 @@ class OperationQueue:
     def _succeed(
         self, operation: _Operation, outcome: Message, attachments: list[memoryview]
     ) -> None:
-        if not outcome.HasField(operation.method.operation):
-            raise malformed_reply(f"it has no {operation.method.operation}")
-        answer = getattr(outcome, operation.method.operation)
-        if operation.receipts is not None:
-            operation.receipts.accept(operation.shown, answer)
+        request = operation.request
+        if not outcome.HasField(field := request.method.operation):
+            raise malformed_reply(f"it has no {field}")
+        answer = getattr(outcome, field)
+        if request.receipts is not None:
+            request.receipts.accept(request.shown, answer)
         self._remove(operation, has_failed=False)
         if operation.has_lost_columns:
             operation.future.set_exception(_columns_lost(operation.keys_read))
             return
-        reply = Reply(answer, operation.kind, attachments)
         try:
-            with operation.kind.current():
-                result = operation.read(reply)
+            with request.kind.current():
+                result = request.read(Reply(answer, request.kind, attachments))
         except Exception as error:
             operation.future.set_exception(error)
         else:
@@ -316,14 +299,11 @@ class OperationQueue:
     def _fail(self, operations: list[_Operation], failure: AttemptError) -> None:
         for operation in operations:
             follows_failure = self._is_chain and self._has_failed
-            if failure.code == "DATA_LOSS" and operation.receipts is not None:
-                # It fails even if the loss is known: sent again, it would follow later operations.
-                operation.receipts.report(operation.shown, failure.details)
+            # It fails even if the loss is known: sent again, it would follow later operations.
+            operation.request.is_loss_known(failure.code, failure.details)
             self._remove(operation, has_failed=True)
-            is_write, is_repeat = (
-                operation.is_write and operation.sendings > 0,
-                operation.sendings > 1,
-            )
+            is_write = operation.is_write and operation.sendings > 0
+            is_repeat = operation.sendings > 1
             error = self._channel.error(failure, is_write=is_write, is_repeat=is_repeat)
             if failure.code == "ABORTED" and not self._is_chain and is_write and is_repeat:
                 error = _overtaken()
@@ -337,7 +317,7 @@ def _unrepeatable(pending: list[_Operation], is_chain: bool) -> list[_Operation]
     sent = [operation for operation in pending if operation.sendings]
     last_write = max((i for i, operation in enumerate(sent) if operation.is_write), default=0)
     reads = [operation for operation in sent[:last_write] if not operation.is_write]
-    if any(operation.method.name in SENT_ONLY_ONCE for operation in sent) or (reads and is_chain):
+    if any(operation.request.method.is_sent_once for operation in sent) or (reads and is_chain):
         return sent
     return reads
 

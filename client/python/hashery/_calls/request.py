@@ -1,18 +1,25 @@
-"""A call that is ready for any transport: its message, its tensors, and how to read its reply."""
+"""A call that is ready for any transport: its message, its tensors, and how to read its reply.
+
+>>> request = Request("Erase", read_as(EraseResult))
+>>> request.message.name = "users"
+>>> request.reply_bytes = request.add_list(request.message.keys, "keys", [5, 9], key_type)
+>>> channel.call(request).erased
+array([ True, False])
+"""
 
 from __future__ import annotations
 
-import copy
-import itertools
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from hashery import _arguments
+from hashery._calls.joining import tensors_in
 from hashery._calls.receipts import Lookups, Receipts, Seen
-from hashery._calls.reply import Reply
+from hashery._calls.reply import Reply, Result
 from hashery._errors import ResourceExhaustedError
-from hashery._protocol import DTYPES, METHODS, Message, message_class
+from hashery._protocol import DTYPES, METHODS, FieldTraits, Message, field_traits, message_class
 from hashery._tensors.cuda import Elements, GpuArray, on_host
 from hashery._tensors.kind import NUMPY, Kind
 from hashery._tensors.libraries import kind_of
@@ -21,59 +28,61 @@ from hashery._tensors.shapes import flattened, reshaped
 from hashery._tensors.tensor import TensorType, list_elements, stored_type, with_precision
 from hashery._transport.attachments import ATTACHMENT_BUFFER, SMALL_BYTES, encode
 
-Result = TypeVar("Result")
 _PartResult = TypeVar("_PartResult")
 # Each Tensor in a message, with its elements.
 Tensors: TypeAlias = list[tuple[Message, Elements]]
 
 _Envelope = message_class("SameHostRequest")
-# The fields of SameHostRequest and of SameHostReply for each scan.
-SCAN_FIELDS = {"Scan": ("scan", "rows"), "ScanVoxels": ("scan_voxels", "voxels")}
 
 
 class Request(Generic[Result]):
-    """The message's tensors have a dtype and a shape. A transport puts in their elements."""
+    """The message's lists have only a dtype and a shape, until a transport adds their elements.
 
-    # The kind of its first tensor that is neither a list nor a NumPy array.
+    A tensor whose layout is WHOLE is no list: write it into the message, data and all.
+    """
+
+    # The kind of the first tensor that is neither a list nor a NumPy array.
     kind = NUMPY
-    # The leading axes of its lists and its results, if there are several. Its tensors are flat.
+    # The leading axes of the lists and the results, if there are several. Tensors travel flat.
     shape: tuple[int, ...] = ()
     input_bytes = 0
     # The size of the reply's tensors, or the most that it can be.
     reply_bytes = 0
     is_on_gpu = False
-    # Whether it may go as several requests, each with a range of its lists.
-    may_split = False
-    # The message's fields that only the last of those has.
-    last_part_fields: tuple[str, ...] = ()
     # The lookups of a FindMany. They go one by one if it is too large.
     finds: Sequence[Request[Any]] = ()
-    # Of the handle that made it: all that it knows, and its part for the server that this goes to.
+    # What the calling handle has seen, and its receipts from the server that gets this request.
     seen: Seen | None = None
     receipts: Receipts | Lookups | None = None
     # What `receipts` put into the latest attempt.
     shown: Any = None
 
     def __init__(self, method: str, read: Callable[[Reply], Result]) -> None:
-        self.method = METHODS[method]
+        self.method = declared = METHODS[method]
         self.read = read
+        # Whether it may go as several parts, each with a range of its lists.
+        self.may_split = declared.splits_unasked
         self.tensors: Tensors = []
         # For each tensor from `add_list`, its name in errors and the type of one element.
         self.fields: list[tuple[str, TensorType]] = []
         # The message is made in place, so that each transport sends it without a copy.
         self.envelope: Message = _Envelope()
-        if self.method.operation:
-            self.message: Message = getattr(self.envelope.operation, self.method.operation)
-        elif method in SCAN_FIELDS:
-            self.message = getattr(self.envelope, SCAN_FIELDS[method][0])
+        if declared.operation:
+            self.message: Message = getattr(self.envelope.operation, declared.operation)
+        elif declared.scan:
+            self.message = getattr(self.envelope, declared.scan)
         else:
-            self.envelope, self.message = None, self.method.request_class()
+            self.envelope, self.message = None, declared.request_class()
         self.message.SetInParent()
 
     @property
     def returns_columns(self) -> bool:
-        """Whether it is a write that also reads, as of its own end."""
-        return self.method.name == "Insert" and bool(self.message.return_columns.names)
+        """Whether it is a write that reads back the state at its end, and so cannot be split."""
+        return any(getattr(self.message, x).ByteSize() for x in self.method.fields_preventing_split)
+
+    def allow_split(self, is_allowed: bool) -> None:
+        """Takes a write's argument of that name."""
+        self.may_split = _arguments.flag("allow_split", is_allowed) and self.method.splits
 
     def add_list(self, tensor: Message, field: str, given: object, element: TensorType) -> int:
         """Makes `tensor` stand for `given`, a list of `element`, and gives its length."""
@@ -109,22 +118,39 @@ class Request(Generic[Result]):
         self.input_bytes += elements.nbytes
 
     def through(self, seen: Seen | None, shard: int = 0) -> Request[Result]:
-        """Makes it a call of the handle that has seen this."""
+        """Makes the request show, and update, the receipts of a handle."""
         if seen is not None:
             self.seen, self.receipts = seen, seen.receipts[shard]
         return self
 
-    def bare_copy(self, shard: int) -> Request[Result]:
-        """The same call for one shard, with its own message, whose tensors have no elements yet."""
-        other = Request(self.method.name, self.read).through(self.seen, shard)
-        other.message.CopyFrom(self.message)
-        other.may_split, other.last_part_fields = self.may_split, self.last_part_fields
-        return other
+    def contents(self) -> dict[int, int]:
+        """The index in `tensors` of the keys and of the rows, by FieldTraits.KEYS and ROWS."""
+        self._number_tensors()
+        return {x.traits.content: x.tensor.staged.offset for x in tensors_in(self.message)}
+
+    def part(
+        self, read: Callable[[Reply], _PartResult], lists: Sequence[Elements] = ()
+    ) -> Request[_PartResult]:
+        """A copy with its own message, no receipts, and `lists` as the elements of `tensors`."""
+        part = Request(self.method.name, read)
+        part.may_split = self.may_split
+        self._number_tensors()
+        part.message.CopyFrom(self.message)
+        for tensor, _, _ in tensors_in(part.message):
+            if tensor.HasField("staged"):
+                elements = lists[tensor.staged.offset]
+                tensor.shape[0] = elements.shape[0]
+                part.attach(tensor, elements)
+        return part
+
+    def for_shard(self, shard: int) -> Request[Result]:
+        """A copy of a request without lists, with the handle's receipts from that shard."""
+        return self.part(self.read).through(self.seen, shard)
 
     def encode(self, outer: Message, most_bytes: int, tensors: Tensors | None = None) -> bytes:
-        """`outer`, which is the message or holds it, with the elements of all or some tensors.
+        """Encodes `outer`, which is the message or holds it, with all or some tensors' elements.
 
-        Each attempt calls it anew, and so shows the receipts of its own moment.
+        Each attempt encodes anew, and so shows the handle's latest receipts.
         """
         if self.receipts is not None:
             self.shown = self.receipts.show(self.message)
@@ -147,46 +173,35 @@ class Request(Generic[Result]):
             self.receipts.accept(self.shown, reply.message)
         return self.read(reply)
 
-    def is_loss_known(self, cause: str) -> bool:
-        """Follows DATA_LOSS. If the handle has raised it already, the request may go again."""
-        return self.receipts is not None and not self.receipts.report(self.shown, cause)
+    def is_loss_known(self, code: str, cause: str) -> bool:
+        """Notes a DATA_LOSS. If the handle has raised it already, the request may go again."""
+        if code != "DATA_LOSS" or self.receipts is None:
+            return False
+        return not self.receipts.report(self.shown, cause)
 
     def too_large(self, size: int, most_bytes: int) -> ResourceExhaustedError:
-        can_split = self.method.has_request_id and self.tensors and not self.may_split
+        can_split = self.method.has_request_id and self.method.splits and not self.may_split
         return ResourceExhaustedError(
             f"request: got {size} bytes, expected at most {most_bytes} bytes, the server's "
             "--max-message-size; send fewer elements in a call"
             + (", or pass allow_split=True" if can_split and not self.returns_columns else "")
         )
 
-    def parts(
-        self, count: int, read: Callable[[Reply], _PartResult], receipts: Receipts
-    ) -> Generator[tuple[Request[_PartResult], int], None, None]:
-        """Each part with its length. They share the message, so each is good until the next."""
-        total = self.tensors[0][1].shape[0]
-        held_back = {field: getattr(self.message, field) for field in self.last_part_fields}
-        try:
-            # They are equally long, since a short last part of wide points would look transposed.
-            for start, stop in itertools.pairwise(total * n // count for n in range(count + 1)):
-                part: Request[_PartResult] = copy.copy(self)  # type: ignore[arg-type]
-                part.read, part.receipts = read, receipts
-                part.tensors = [(tensor, elements[start:stop]) for tensor, elements in self.tensors]
-                part.input_bytes = self.input_bytes // total * (stop - start)
-                part.reply_bytes = self.reply_bytes // total * (stop - start)
-                for tensor, _ in self.tensors:
-                    tensor.shape[0] = stop - start
-                for field, value in held_back.items():
-                    setattr(self.message, field, value if stop == total else 0)
-                yield part, stop - start
-        finally:
-            for field, value in held_back.items():
-                setattr(self.message, field, value)
+    def _number_tensors(self) -> None:
+        """Marks each list in the message with its index in `tensors`. `encode` removes the mark."""
+        for index, (tensor, _) in enumerate(self.tensors):
+            tensor.staged.offset = index
 
     def _flatten(self, field: str, elements: Elements, element: TensorType) -> Elements:
         """The first list decides the shape."""
         if not self.shape:
             shape = self.shape = elements.shape[: len(elements.shape) - len(element.shape)]
-            self.finish_with(lambda result, kind: reshaped(result, kind, shape))
+            flat = [
+                name
+                for name, traits in field_traits(self.method.reply_class.DESCRIPTOR).items()
+                if traits.layout and traits.layout != FieldTraits.PER_ELEMENT
+            ]
+            self.finish_with(lambda result, kind: reshaped(result, kind, shape, flat))
         return flattened(field, elements, element, self.shape)
 
     def _add(self, tensor: Message, kind: Kind, elements: Elements, dtype: str) -> int:
@@ -216,21 +231,17 @@ def merge_finds(finds: Sequence[Request[Result]]) -> Request[list[Result]]:
         request.attach(lookup.keys, find.tensors[0][1])
         request.reply_bytes += find.reply_bytes
         request.is_on_gpu |= find.is_on_gpu
-    # One room holds every result, and is read on one stream.
+    # One reply buffer holds every result, and is read on one stream.
     if len({(find.kind.gpu, find.kind.stream) for find in finds}) == 1:
         request.kind = next((find.kind for find in finds if find.kind is not NUMPY), NUMPY)
     return request
 
 
 def receipts_of(request: Request[Any]) -> Receipts:
-    """Of a handle's call for one session."""
+    """For any request of a handle other than a FindMany."""
     assert isinstance(request.receipts, Receipts)
     return request.receipts
 
 
 def receipts_of_finds(finds: Sequence[Request[Any]]) -> Lookups:
     return Lookups([find.message.name for find in finds], list(map(receipts_of, finds)))
-
-
-def read_nothing(_: Reply) -> None:
-    return None

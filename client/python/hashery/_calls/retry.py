@@ -15,10 +15,10 @@ _LONGEST_PAUSE_SECONDS = 0.5
 _JITTER = random.SystemRandom()
 
 
-class Lane:
-    """A random client number with its own rising sequence.
+class IdSeries:
+    """A source of request ids: a random client number with its own rising sequence.
 
-    With `in_order`, a session refuses a write once it has applied a later one of the lane.
+    With `in_order`, a session refuses a write once it has applied a later one of the series.
     """
 
     def __init__(self, *, in_order: bool = False) -> None:
@@ -38,39 +38,39 @@ class Lane:
 class RequestIds:
     """Hands out the ids of writes, to any number of threads.
 
-    A write borrows a lane, and a pipeline has one. The server then keeps few results for each,
+    A write borrows a series, and a pipeline has one. The server then keeps few results for each,
     and no thread's writes can push another thread's slow one out of the server's window.
     """
 
     def __init__(self) -> None:
-        # By process id, since a forked child that went on with its parent's lanes would repeat ids.
-        self._idle_lanes: defaultdict[int, list[Lane]] = defaultdict(list)
-        self._pipeline_lanes: defaultdict[int, dict[int, Lane]] = defaultdict(dict)
+        # By process id, since a forked child that used its parent's series would repeat ids.
+        self._idle: defaultdict[int, list[IdSeries]] = defaultdict(list)
+        self._of_pipelines: defaultdict[int, dict[int, IdSeries]] = defaultdict(dict)
 
-    def take(self) -> Lane:
+    def take(self) -> IdSeries:
         try:
-            return self._idle_lanes[os.getpid()].pop()
+            return self._idle[os.getpid()].pop()
         except IndexError:
-            return Lane()
+            return IdSeries()
 
-    def give_back(self, lane: Lane) -> None:
-        self._idle_lanes[os.getpid()].append(lane)
+    def give_back(self, series: IdSeries) -> None:
+        self._idle[os.getpid()].append(series)
 
-    def take_for_pipeline(self) -> Lane:
-        lane = Lane(in_order=True)
-        self._pipeline_lanes[os.getpid()][lane.client] = lane
-        return lane
+    def take_for_pipeline(self) -> IdSeries:
+        series = IdSeries(in_order=True)
+        self._of_pipelines[os.getpid()][series.client] = series
+        return series
 
-    def retire(self, lane: Lane) -> list[int]:
-        """Ends a pipeline's lane. Gives its client number, if the server keeps results for it."""
-        is_open = self._pipeline_lanes[os.getpid()].pop(lane.client, None) is not None
-        return [lane.client] if is_open and lane.sequence else []
+    def retire(self, series: IdSeries) -> list[int]:
+        """Ends a pipeline's series. Gives its client number, if the server keeps results for it."""
+        is_open = self._of_pipelines[os.getpid()].pop(series.client, None) is not None
+        return [series.client] if is_open and series.sequence else []
 
     def retire_all(self) -> list[int]:
-        """The same for every lane but those of writes in flight."""
-        lanes = self._idle_lanes.pop(os.getpid(), [])
-        lanes += self._pipeline_lanes.pop(os.getpid(), {}).values()
-        return [lane.client for lane in lanes if lane.sequence]
+        """The same for every series but those of writes in flight."""
+        retired = self._idle.pop(os.getpid(), [])
+        retired += self._of_pipelines.pop(os.getpid(), {}).values()
+        return [series.client for series in retired if series.sequence]
 
 
 def deadline_after(timeout: float | None) -> float | None:

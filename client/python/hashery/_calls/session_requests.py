@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from hashery import _arguments
-from hashery._calls.reply import Reply
-from hashery._calls.request import Request, Result, read_nothing
+from hashery._calls.reply import Reply, Result, read_nothing
+from hashery._calls.request import Request
 from hashery._channel import Channel
 from hashery._errors import FailedPreconditionError, malformed_reply
-from hashery._info import SessionInfo, read_session_info
+from hashery._info import SessionInfo, read_session
 from hashery._tensors.tensor import CELL, ROW
 
 
@@ -25,12 +25,8 @@ def rename_request(name: str, new_name: str, replace: bool) -> Request[None]:
     return request
 
 
-def read_session(reply: Reply) -> SessionInfo:
-    return read_session_info(reply.message)
-
-
 def expecting_present_state(channel: Channel, request: Request[Result]) -> Request[Result]:
-    """For a snapshot or a backup, whose retry after a crash would pass off an earlier state."""
+    """Takes a fresh receipt, so that a retried snapshot or backup cannot save an earlier state."""
     look = named("GetSession", request.message.name, read_nothing)
     look.receipts = request.receipts
     channel.call(look)
@@ -39,7 +35,7 @@ def expecting_present_state(channel: Channel, request: Request[Result]) -> Reque
 
 @contextmanager
 def hold(channel: Channel, name: str) -> Iterator[SessionInfo]:
-    """Until it ends, reads that give the session's id reach it even if it is replaced."""
+    """While the hold lasts, reads by the session's id reach it even if it is replaced."""
     with closing(channel.stream(named("Hold", name, read_session))) as replies:
         if (info := next(replies, None)) is None:
             raise malformed_reply("there is none")

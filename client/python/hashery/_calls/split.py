@@ -1,6 +1,7 @@
 """Runs a request whole, or in parts if it is too large for one message or for one connection.
 
 All parts of a call meet one session, whatever takes its name meanwhile.
+tests/golden/client-rules.txt has the rule for the number of parts, which the C++ client shares.
 """
 
 import copy
@@ -9,26 +10,27 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
+from hashery._calls.joining import JoinedReply
 from hashery._calls.operations import OperationQueue
 from hashery._calls.receipts import Pinned
-from hashery._calls.reply import JoinedReply
-from hashery._calls.request import Request, Result, receipts_of
+from hashery._calls.reply import Result
+from hashery._calls.request import Request, receipts_of
 from hashery._calls.session_requests import hold, named
 from hashery._channel import UNKNOWN_OUTCOME, Channel
 from hashery._errors import AbortedError, DataLossError, Error, InvalidArgumentError, MixedReadError
 from hashery._progress import Progress
+from hashery._protocol import FieldTraits, declared_totals
 from hashery._transports import read_reply
 
 # Half of the lowest size limit that a server can have.
 _NEVER_SPLIT_BYTES = 512
-# A read of this size is spread over the gRPC connections, in parts that stay in the CPU's cache.
-_SPREAD_BYTES = 2**22
-_SPREAD_PART_BYTES = 2**21
-# The parts of any other request are small enough for the server to queue several.
-_PART_BYTES = 2**25
+# A read gets one gRPC connection for each of these, and its parts then stay in the CPU's cache.
+_BYTES_FOR_A_CONNECTION = _SPREAD_PART_BYTES = 2**21
+# The parts of any other call are small enough for the server to queue several.
+_PART_BYTES = 2**24
 # For names, shapes and the like, if the size limit is not tiny.
 _OVERHEAD_BYTES = 2**14
 # Only a restart ends a hold early.
@@ -38,10 +40,10 @@ _Parts: TypeAlias = Iterator[tuple[Request[None], int]]
 
 
 def run(channel: Channel, request: Request[Result]) -> Result:
-    if not (part_bytes := _part_bytes(channel, request)):
+    if (count := _count_parts(channel, request)) == 1:
         return channel.call(request)
     if request.method.has_request_id:
-        return _write_in_parts(channel, request, part_bytes)
+        return _write_in_parts(channel, request, count)
     if request.finds:
         return cast(Result, _find_one_by_one(channel, request.finds))
     return _read_from_one_session(channel, [request])[0]
@@ -60,33 +62,56 @@ def require_sendable(request: Request[Any], limit: int) -> None:
         raise request.too_large(request.input_bytes, limit)
 
 
-def _part_bytes(channel: Channel, request: Request[Any]) -> int:
-    """0 if the request goes whole."""
+def part_count(
+    elements: int,
+    request_bytes: int,
+    reply_bytes: int,
+    capacity: int,
+    connections: int,
+    spread_part_bytes: int = _SPREAD_PART_BYTES,
+) -> int:
+    """`capacity` is the most bytes of tensors that fit in one message."""
+    size = max(request_bytes, reply_bytes)
+    spread = min(max((request_bytes + reply_bytes) // _BYTES_FOR_A_CONNECTION, 1), connections)
+    if spread == 1 and size <= capacity:
+        return 1
+    part_bytes = min(capacity, spread_part_bytes if spread > 1 else _PART_BYTES)
+    longest = max(part_bytes * elements // size, 1)
+    return min(math.ceil(elements / (longest * spread)) * spread, elements)
+
+
+def cut(elements: int, count: int) -> Iterator[slice]:
+    """Equally long parts, since a short last part of wide points would look transposed."""
+    edges = (elements * part // count for part in range(count + 1))
+    return itertools.starmap(slice, itertools.pairwise(edges))
+
+
+def _count_parts(channel: Channel, request: Request[Any]) -> int:
     size = max(request.input_bytes, request.reply_bytes)
     if size < _NEVER_SPLIT_BYTES:
-        return 0
+        return 1
     transports = channel.transports
     # The short way, for most calls. The limit is known once the server has been greeted.
     if (
-        size < _SPREAD_BYTES
+        size < _BYTES_FOR_A_CONNECTION
         and size <= transports.max_message_bytes // 2
         and transports.was_greeted
     ):
-        return 0
-    is_write = request.method.has_request_id
-    is_grpc = channel.transport() == "grpc"
+        return 1
+    may_spread = channel.transport() == "grpc" and not request.method.has_request_id
     limit = transports.max_message_bytes
-    room = max(limit - _OVERHEAD_BYTES, limit // 2)
-    is_spread = is_grpc and not is_write and transports.channels > 1 and size >= _SPREAD_BYTES
-    if size > room and request.finds:
-        return room
+    capacity = max(limit - _OVERHEAD_BYTES, limit // 2)
+    if size > capacity and request.finds:
+        return math.ceil(size / capacity)
     require_sendable(request, limit)
-    if request.may_split and not request.returns_columns and (size > room or is_spread):
-        return min(room, _SPREAD_PART_BYTES if is_spread else _PART_BYTES)
-    return 0
+    if not request.may_split or request.returns_columns:
+        return 1
+    shape, connections = request.tensors[0][1].shape, transports.channels if may_spread else 1
+    elements = max(shape[0], 1) if shape else 1
+    return part_count(elements, request.input_bytes, request.reply_bytes, capacity, connections)
 
 
-def _write_in_parts(channel: Channel, request: Request[Result], part_bytes: int) -> Result:
+def _write_in_parts(channel: Channel, request: Request[Result], count: int) -> Result:
     receipts = receipts_of(request)
     while True:
         ask = named("GetSession", request.message.name, lambda reply: reply.message.id)
@@ -97,7 +122,7 @@ def _write_in_parts(channel: Channel, request: Request[Result], part_bytes: int)
             error.applied = 0
             raise
         try:
-            return _run_in_parts(channel, request, part_bytes, pinned)
+            return _run_in_parts(channel, request, count, pinned)
         except AbortedError as error:
             # Otherwise the session was replaced before the first part.
             if error.applied:
@@ -113,7 +138,7 @@ def _find_one_by_one(channel: Channel, finds: Sequence[Request[Result]]) -> list
 
 
 def _read_from_one_session(channel: Channel, reads: Sequence[Request[Result]]) -> list[Result]:
-    """The reads have one name. A hold costs a stream, so it is taken only when it is needed."""
+    """The reads name one session. A hold costs a stream, so the first try goes without."""
     with suppress(MixedReadError):
         return _read_all(channel, reads, session_id=0)
     holds_left = MOST_HOLDS
@@ -131,8 +156,8 @@ def _read_all(channel: Channel, reads: Sequence[Request[Result]], session_id: in
     results, epochs = [], set()
     for read in map(copy.copy, reads):
         read.receipts = pinned = Pinned(receipts_of(read), session_id=session_id)
-        if part_bytes := _part_bytes(channel, read):
-            results.append(_run_in_parts(channel, read, part_bytes, pinned))
+        if (count := _count_parts(channel, read)) > 1:
+            results.append(_run_in_parts(channel, read, count, pinned))
         else:
             results.append(channel.call(read))
         epochs |= pinned.epochs
@@ -142,23 +167,19 @@ def _read_all(channel: Channel, reads: Sequence[Request[Result]], session_id: in
 
 
 def _run_in_parts(
-    channel: Channel, request: Request[Result], part_bytes: int, receipts: Pinned
+    channel: Channel, request: Request[Result], count: int, receipts: Pinned
 ) -> Result:
     shapes = [list(elements.shape) for _, elements in request.tensors]
     if any(not shape or shape[0] != shapes[0][0] for shape in shapes):
         raise InvalidArgumentError(f"got shapes {shapes}, expected lists of one length")
     total = shapes[0][0]
-    longest = max(part_bytes * total // max(request.input_bytes, request.reply_bytes), 1)
     joined = JoinedReply(request.kind, total)
-    parts = request.parts(math.ceil(total / longest), joined.append, receipts)
+    parts = (_part(request, span, joined, receipts) for span in cut(total, count))
     is_write, is_grpc = request.method.has_request_id, channel.transport() == "grpc"
     run_parts = (_chain if is_write else _spread) if is_grpc else _one_by_one
     label = f"{request.message.name}: {request.method.operation.replace('_', ' ')}"
     done = 0
-    with (
-        closing(parts),
-        Progress(channel.shows_progress, label, "elements", lambda: total) as progress,
-    ):
+    with Progress(channel.shows_progress, label, "elements", lambda: total) as progress:
         try:
             for length in run_parts(channel, parts):
                 done += length
@@ -168,6 +189,21 @@ def _run_in_parts(
                 say_what_was_applied(error, done, f"of {total} elements")
             raise
     return request.read(joined)
+
+
+def _part(
+    request: Request[Any], span: slice, joined: JoinedReply, receipts: Pinned
+) -> tuple[Request[None], int]:
+    """The request for a range of the elements, and their number."""
+    total, length = request.tensors[0][1].shape[0], span.stop - span.start
+    part = request.part(joined.append, [elements[span] for _, elements in request.tensors])
+    part.receipts, part.kind, part.is_on_gpu = receipts, request.kind, request.is_on_gpu
+    part.reply_bytes = request.reply_bytes // total * length
+    for name, rule in declared_totals(part.message.DESCRIPTOR).items():
+        # Raised any sooner, the table's end would shut out the later parts' rows.
+        if rule == FieldTraits.END_ROW and span.stop < total:
+            part.message.ClearField(name)
+    return part, length
 
 
 def say_what_was_applied(error: Error, done: int, what: str) -> None:
@@ -226,7 +262,7 @@ def _spread(channel: Channel, parts: _Parts) -> Iterator[int]:
         try:
             read_reply(part, future.result())
         except DataLossError as error:
-            if part.is_loss_known(str(error)):
+            if part.is_loss_known(error.code, str(error)):
                 raise MixedReadError from None
             raise
         return length

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hashery._calls.split import say_what_was_applied
+from hashery._calls.split import cut, say_what_was_applied
 from hashery._errors import Error, InvalidArgumentError, error_for, wrong_argument
 from hashery._frames.sources import Frame, frames_in, is_in_memory, listed
 from hashery._progress import Progress
@@ -192,9 +192,7 @@ def _cut(rows: Rows, most_bytes: int) -> Iterator[Rows]:
     """Even no rows make a call, which checks the options."""
     count = rows.length
     longest = max(most_bytes * count // max(rows.nbytes, 1), 1)
-    parts = max(-(-count // longest), 1)
-    for part in range(parts):
-        span = slice(count * part // parts, count * (part + 1) // parts)
+    for span in cut(count, max(-(-count // longest), 1)):
         yield Rows(rows.keys[span], {name: x[span] for name, x in rows.columns.items()})
 
 

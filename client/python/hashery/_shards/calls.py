@@ -1,4 +1,4 @@
-"""What each call does on a list of shards."""
+"""What each call does on a list of shards, by the route that the protocol declares for it."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
@@ -6,31 +6,57 @@ from typing import Any
 
 from hashery._calls import split
 from hashery._calls.receipts import Pinned
-from hashery._calls.request import Request, Result
+from hashery._calls.reply import Result
+from hashery._calls.request import Request
 from hashery._errors import UnavailableError
 from hashery._info import SessionInfo
+from hashery._protocol import CallTraits, Method
 from hashery._shards import following, lifecycle, places
 from hashery._shards.gather import gather
-from hashery._shards.routing import share_of
+from hashery._shards.routing import take_shares
 from hashery._shards.scatter import part_for, scatter, scatter_finds
 from hashery._shards.servers import FanOut, Outcomes, Shards
-from hashery._shards.totals import total_server, total_stats
+from hashery._shards.totals import total
 
 
 def run(shards: Shards, request: Request[Result]) -> Result:
     result: Result
-    if in_steps := IN_STEPS.get(request.method.name):
-        result = in_steps(shards, request)
-    elif request.method.name == "Voxelize":
+    if is_in_steps(request.method):
+        result = CUSTOM_STEPS.get(request.method.name, change_every_shard)(shards, request)
+    elif request.method.route == CallTraits.ANY_SERVER:
         result = _on_any(shards, request)
     else:
         result = following.run(shards, fan_out(shards, request))
     return result
 
 
+def is_in_steps(method: Method) -> bool:
+    """Whether the call looks at every shard before it changes any."""
+    is_change = method.route == CallTraits.EVERY_SHARD and method.effect != CallTraits.READ
+    return is_change or method.name in CUSTOM_STEPS
+
+
 def fan_out(shards: Shards, request: Request[Any]) -> FanOut:
-    """Of any call that is not IN_STEPS."""
-    return _IN_ONE_STEP[request.method.name](shards, request)
+    """The parts of any call that is not in steps."""
+    match request.method.route:
+        case CallTraits.BY_KEY | CallTraits.BY_ROW:
+            return scatter(shards, request)
+        case CallTraits.EVERY_SHARD:
+            return _to_every_shard(shards, request, is_write=False)
+        case CallTraits.ANY_SERVER:
+            # This is a pipeline's call, which does not wait to learn whether the server is there.
+            shard = shards.take_turn()
+            return FanOut({shard: request}, lambda outcomes: shards.results(outcomes)[shard])
+    return CUSTOM_FAN_OUTS[request.method.name](shards, request)
+
+
+def change_every_shard(shards: Shards, request: Request[Result]) -> Result:
+    """Opens the table first, so that a wrong list or a shard that is down changes nothing."""
+    seen = request.seen or shards.new_seen()
+    places.open_table(shards, request.message.name, seen)
+    parts = _to_every_shard(shards, request.through(seen), is_write=True)
+    result: Result = following.run(shards, parts)
+    return result
 
 
 def scan(shards: Shards, request: Request[Result]) -> Generator[Result, None, None]:
@@ -44,33 +70,43 @@ def scan(shards: Shards, request: Request[Result]) -> Generator[Result, None, No
             part.receipts = Pinned(seen.receipts[shard], session_id=held[shard].id)
             with shards.blaming(shard) as channel, closing(channel.stream(part)) as pages:
                 for page in pages:
-                    yield gather({shard: page}, None, request.kind, shards.count)
+                    yield gather(request, {shard: page}, None, shards.count)
 
 
-def _to_all(shards: Shards, request: Request[Any]) -> dict[int, Request[Any]]:
-    return {shard: request.bare_copy(shard) for shard in range(shards.count)}
+def _to_every_shard(shards: Shards, request: Request[Any], *, is_write: bool) -> FanOut:
+    def join(outcomes: Outcomes) -> object:
+        results = shards.results(outcomes, is_write=is_write)
+        if isinstance(results[0], SessionInfo):
+            return places.describe(shards, results)
+        return total(shards, results, request.method.reply_class.DESCRIPTOR)
+
+    return FanOut(_copies(shards, request), join, is_write)
 
 
-def _summed(total: Callable[[Shards, Any], Any]) -> Callable[[Shards, Request[Any]], FanOut]:
-    return lambda shards, request: FanOut(
-        _to_all(shards, request), lambda outcomes: total(shards, shards.results(outcomes))
-    )
+def _copies(shards: Shards, request: Request[Any]) -> dict[int, Request[Any]]:
+    parts = {shard: request.for_shard(shard) for shard in range(shards.count)}
+    for shard, part in parts.items():
+        take_shares(part.message, request.message, shard, shards.count)
+    return parts
 
 
 def _describe(shards: Shards, request: Request[Any]) -> FanOut:
-    """Of whatever the shards hold, since a description is how a user learns that they differ."""
-    name, parts = request.message.name, _to_all(shards, request)
+    """Takes whatever the shards hold, since a description is how a user learns that they differ."""
+    name, parts = request.message.name, _copies(shards, request)
     for part in parts.values():
         part.seen = None
     return FanOut(parts, lambda outcomes: places.read_description(shards, name, outcomes))
 
 
-def _total_list(shards: Shards, lists: dict[int, list[SessionInfo]]) -> list[SessionInfo]:
-    by_name: dict[str, dict[int, SessionInfo]] = {}
-    for shard, infos in lists.items():
-        for info in infos:
-            by_name.setdefault(info.name, {})[shard] = info
-    return [places.describe(shards, by_name[name]) for name in sorted(by_name)]
+def _list(shards: Shards, request: Request[Any]) -> FanOut:
+    def join(outcomes: Outcomes) -> list[SessionInfo]:
+        by_name: dict[str, dict[int, SessionInfo]] = {}
+        for shard, infos in shards.results(outcomes).items():
+            for info in infos:
+                by_name.setdefault(info.name, {})[shard] = info
+        return [places.describe(shards, by_name[name]) for name in sorted(by_name)]
+
+    return FanOut(_copies(shards, request), join)
 
 
 def _on_any(shards: Shards, request: Request[Result]) -> Result:
@@ -84,50 +120,14 @@ def _on_any(shards: Shards, request: Request[Result]) -> Result:
         return split.run(channel, request)
 
 
-def _in_turn(shards: Shards, request: Request[Any]) -> FanOut:
-    """For a pipeline, which does not wait to learn whether the server is there."""
-    shard = shards.take_turn()
-
-    def join(outcomes: Outcomes) -> object:
-        return shards.results(outcomes)[shard]
-
-    return FanOut({shard: request}, join)
-
-
-def _upkeep(total: Callable[[Shards, Any], Any]) -> Callable[[Shards, Request[Any]], Any]:
-    """These requests name no shard, so no server would notice a wrong list."""
-
-    def check_and_run(shards: Shards, request: Request[Any]) -> Any:
-        seen = request.seen or shards.new_seen()
-        places.open_table(shards, request.message.name, seen)
-        parts = _to_all(shards, request.through(seen))
-        if request.method.name == "Reserve":
-            for shard, part in parts.items():
-                part.message.capacity = share_of(request.message.capacity, shard, shards.count)
-
-        def join(outcomes: Outcomes) -> object:
-            return total(shards, shards.results(outcomes, is_write=True))
-
-        return following.run(shards, FanOut(parts, join, is_write=True))
-
-    return check_and_run
-
-
-_IN_ONE_STEP: dict[str, Callable[[Shards, Request[Any]], FanOut]] = {
-    **dict.fromkeys(("Insert", "Find", "Erase", "ReadRows", "ImportRows"), scatter),
+# The calls whose route is CUSTOM.
+CUSTOM_FAN_OUTS: dict[str, Callable[[Shards, Request[Any]], FanOut]] = {
     "FindMany": scatter_finds,
     "GetSession": _describe,
-    "ListSessions": _summed(_total_list),
-    "GetServerInfo": _summed(total_server),
-    "GetStats": _summed(total_stats),
-    "Voxelize": _in_turn,
+    "ListSessions": _list,
 }
-# These look at every shard before they change any.
-IN_STEPS: dict[str, Callable[[Shards, Request[Any]], Any]] = {
+CUSTOM_STEPS: dict[str, Callable[[Shards, Request[Any]], Any]] = {
     "CreateSession": lifecycle.create,
     "DeleteSession": lifecycle.delete,
     "RenameSession": lifecycle.rename,
-    "ClearSession": _upkeep(lambda *_: None),
-    "Snapshot": _upkeep(places.describe),
-    **dict.fromkeys(("Reserve", "Shrink", "SetIndex"), _upkeep(total_stats)),
 }

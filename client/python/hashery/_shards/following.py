@@ -9,10 +9,12 @@ from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
 
 from hashery._calls.receipts import Pinned, Seen
-from hashery._calls.request import Request, read_nothing, receipts_of_finds
-from hashery._calls.session_requests import named, read_session
+from hashery._calls.reply import read_nothing
+from hashery._calls.request import Request, receipts_of_finds
+from hashery._calls.session_requests import named
 from hashery._calls.split import MOST_HOLDS
 from hashery._errors import AbortedError, DataLossError
+from hashery._info import read_session
 from hashery._shards import places
 from hashery._shards.servers import FanOut, Outcomes, Shards, listed
 from hashery._shards.threads import at_once

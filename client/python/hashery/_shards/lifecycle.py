@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from hashery._calls.receipts import Receipts, Shown
-from hashery._calls.request import Request, read_nothing
-from hashery._calls.session_requests import named, read_session
+from hashery._calls.reply import read_nothing
+from hashery._calls.request import Request
+from hashery._calls.session_requests import named
 from hashery._channel import Channel
 from hashery._errors import (
     AbortedError,
@@ -16,10 +17,10 @@ from hashery._errors import (
     NotFoundError,
     wrong_argument,
 )
-from hashery._info import SessionInfo
+from hashery._info import SessionInfo, read_session
 from hashery._protocol import Message
 from hashery._shards import places
-from hashery._shards.routing import share_of
+from hashery._shards.routing import share_of, take_shares
 from hashery._shards.servers import Shards
 from hashery._shards.threads import at_once
 
@@ -86,14 +87,16 @@ def rename(shards: Shards, request: Request[Any]) -> None:
         raise _name_taken(shards, replaced)
     if len(places.members_in(replaced) - places.members_in(whole)) > 1:
         places.require_in_place(shards, replaced)
-    places.require_fitting(shards, replaced)
+    # The replaced shards may be of different tables, if each is in its place.
+    for shard, info in replaced.items():
+        places.require_in_place(shards, {shard: info})
     if replaced and whole[0].durability == "snapshot":
         # Each server would save it as it renames it, while readers wait for the shards to agree.
         saves = {s: named("Snapshot", name, read_nothing).through(seen, s) for s in held}
         shards.results(shards.send(saves))
 
     def move(shard: int) -> None:
-        part = request.bare_copy(shard)
+        part = request.for_shard(shard)
         part.message.expect.session_id = held[shard].id
         if shard == 0:
             shards.channels[0].call(part)
@@ -187,15 +190,14 @@ def _survey_for_create(shards: Shards, name: str, *, exist_ok: bool) -> places.S
 
 def _create_request(request: Request[Any], spec: Message, shard: int, shards: int) -> Request[Any]:
     """For a table of `spec`, with the shard's share of the request's numbers. Gives a TableSpec."""
-    part = request.bare_copy(shard)
+    part = request.for_shard(shard)
     # The handle's receipts come from opening the table afterwards.
     part.receipts = None
     part.read = lambda reply: reply.message.table
     own = part.message.table
     own.CopyFrom(spec)
     own.shard.index, own.shard.count = shard, shards
-    for field in ("capacity", *_LIMITS):
-        setattr(own, field, share_of(getattr(request.message.table, field), shard, shards))
+    take_shares(own, request.message.table, shard, shards)
     return part
 
 

@@ -11,9 +11,9 @@ from typing import TypeAlias
 from hashery._calls.receipts import Seen
 from hashery._calls.request import Request
 from hashery._calls.retry import deadline_after
-from hashery._calls.session_requests import hold, in_service, named, read_session
+from hashery._calls.session_requests import hold, in_service, named
 from hashery._errors import Error, FailedPreconditionError, NotFoundError
-from hashery._info import SessionInfo
+from hashery._info import SessionInfo, read_session
 from hashery._shards.servers import Outcomes, Shards
 from hashery._shards.threads import at_once
 from hashery._shards.totals import total_session
@@ -103,12 +103,6 @@ def is_being_replaced(shards: Shards, held: Survey) -> bool:
     """Whether the shards are all in their places, but of different tables, as during a rename."""
     fits = [not _misfit(info, shard, shards.count) for shard, info in held.items()]
     return sum(fits) == shards.count and len(set(map(table_id_of, held.values()))) > 1
-
-
-def require_fitting(shards: Shards, held: Survey) -> None:
-    """Allows shards of different tables, if each is in its place."""
-    for shard, info in held.items():
-        require_in_place(shards, {shard: info})
 
 
 def require_in_place(shards: Shards, held: Survey) -> None:

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from hashery._calls.operations import MOST_OPERATIONS, OperationQueue, left_out
-from hashery._calls.request import Request, Result
+from hashery._calls.reply import Result
+from hashery._calls.request import Request
 from hashery._errors import Error, FailedPreconditionError, error_for
 from hashery._shards import calls, following
 from hashery._shards.servers import FanOut, Outcomes, Shards
@@ -46,7 +47,7 @@ class ShardQueues:
 
     def put(self, request: Request[Result], future: Future[Result]) -> Future[Result]:
         self._queues[0].require_usable()
-        is_in_steps = request.method.name in calls.IN_STEPS
+        is_in_steps = calls.is_in_steps(request.method)
         # What a call in steps checks first must be what the calls before it have left.
         self._await_fewer_than(1 if is_in_steps else MOST_OPERATIONS, is_needed=is_in_steps)
         future.set_running_or_notify_cancel()

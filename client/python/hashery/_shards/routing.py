@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from hashery._protocol import Message, declared_totals
 from hashery._tensors.convert import Array
 
 MOST_SHARDS = 1024
@@ -31,6 +32,11 @@ def shard_of_keys(keys: Array, shards: int) -> Array:
     return (((hashes >> _HALF) * np.uint64(shards)) >> _HALF).view(np.int64)
 
 
+def shard_of_rows(rows: Array, shards: int) -> Array:
+    """Any shard answers for a negative row, so it goes to one that the call needs anyway."""
+    return np.where(rows < 0, rows.max(initial=0), rows) % shards
+
+
 def positions_by_shard(shard_of_each: Array) -> dict[int, Array]:
     """For each shard that has elements, their positions in order. Shard 0 takes an empty call."""
     # NumPy sorts 16-bit integers by radix, in linear time.
@@ -43,13 +49,23 @@ def positions_by_shard(shard_of_each: Array) -> dict[int, Array]:
     return positions or {0: order}
 
 
-def global_rows(local_rows: Array, shard: int, shards: int) -> Array:
-    return np.where(local_rows < 0, local_rows, local_rows * shards + shard)
+def local_rows(rows: Array, shards: int) -> Array:
+    return np.where(rows < 0, -1, rows // shards)
+
+
+def global_rows(rows: Array, shard: int, shards: int) -> Array:
+    return np.where(rows < 0, rows, rows * shards + shard)
 
 
 def share_of(total: int, shard: int, shards: int) -> int:
     """How many of the numbers below `total` are the shard's. The server refuses a negative one."""
     return total if total < 0 else total // shards + (shard < total % shards)
+
+
+def take_shares(part: Message, whole: Message, shard: int, shards: int) -> None:
+    """Gives a shard's message its share of each field that is declared as a total."""
+    for name in declared_totals(whole.DESCRIPTOR):
+        setattr(part, name, share_of(getattr(whole, name), shard, shards))
 
 
 def _words_of(keys: Array) -> Array:

@@ -1,23 +1,24 @@
 """Splits a call for keys or rows among the shards.
 
-What would make one shard refuse its part and not another is refused here, as far as a client can
-know it, so that a mistake leaves no half of a write behind.
+The client refuses any mistake that only some shards would notice, as far as it can tell, so that a
+bad write is not left half applied.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hashery._calls import split
-from hashery._calls.reply import tensors_in
+from hashery._calls.joining import OwnedReply, owned
 from hashery._calls.request import Request, merge_finds
 from hashery._errors import Error, InvalidArgumentError, wrong_argument
-from hashery._shards.gather import STORED, gather
-from hashery._shards.routing import positions_by_shard, shard_of_keys, share_of
+from hashery._protocol import CallTraits, FieldTraits
+from hashery._shards import routing
+from hashery._shards.gather import gather
 from hashery._shards.servers import FanOut, Outcomes, Shards
 from hashery._tensors.convert import Array
 from hashery._tensors.cuda import on_host
-from hashery._tensors.shapes import reshaped
 from hashery._tensors.tensor import TensorType
 
 # The limit of any one table on a server.
@@ -34,7 +35,7 @@ def scatter(shards: Shards, request: Request[Any]) -> FanOut:
     def join(outcomes: Outcomes) -> object:
         results = shards.results(outcomes, is_write=is_write)
         try:
-            return _whole_result(request, results, positions, shards)
+            return gather(request, results, positions, shards.count)
         except Error as error:
             if is_write:
                 error.shards_applied = tuple(sorted(results))
@@ -54,7 +55,7 @@ def scatter_finds(shards: Shards, request: Request[Any]) -> FanOut:
     def join(outcomes: Outcomes) -> object:
         answers = {shard: iter(found) for shard, found in shards.results(outcomes).items()}
         return [
-            _whole_result(find, {shard: next(answers[shard]) for shard in parts}, positions, shards)
+            gather(find, {shard: next(answers[shard]) for shard in parts}, positions, shards.count)
             for find, parts, positions in lookups
         ]
 
@@ -74,51 +75,40 @@ def checked_lists(request: Request[Any]) -> list[Array]:
     return lists
 
 
-def _whole_result(
-    request: Request[Any], results: dict[int, Any], positions: dict[int, Array], shards: Shards
-) -> Any:
-    result = gather(results, positions, request.kind, shards.count)
-    return reshaped(result, request.kind, request.shape)
+def part_for(
+    request: Request[Any], shard: int, shards: int, lists: Sequence[Array] = ()
+) -> Request[OwnedReply]:
+    """A copy with these lists, which names the shard, and whose result is for `gather`."""
+    part = request.part(owned, lists).through(request.seen, shard)
+    part.message.shard.index, part.message.shard.count = shard, shards
+    routing.take_shares(part.message, request.message, shard, shards)
+    return part
 
 
 def _parts_of(
     request: Request[Any], shards: int
 ) -> tuple[dict[int, Request[Any]], dict[int, Array]]:
     """Each shard's request, and the positions in the call that its elements have."""
-    lists = checked_lists(request)
-    if request.method.name == "ReadRows":
-        # Any shard answers for a negative row, so it goes to one that the call needs anyway.
-        needed_rows = np.where(lists[0] < 0, lists[0].max(initial=0), lists[0])
-        positions = positions_by_shard(needed_rows % shards)
-        lists[0] = lists[0] // shards
-    elif request.method.name == "ImportRows":
-        positions = _import_positions(lists[0], lists[1], request.message.end_row, shards)
-        lists[0] = lists[0] // shards
+    lists, contents = checked_lists(request), request.contents()
+    keys, rows = contents.get(FieldTraits.KEYS, 0), contents.get(FieldTraits.ROWS, 0)
+    if request.method.route == CallTraits.BY_KEY:
+        positions = routing.positions_by_shard(routing.shard_of_keys(lists[keys], shards))
+    elif FieldTraits.KEYS in contents:
+        positions = _import_positions(lists[rows], lists[keys], request.message.end_row, shards)
     else:
-        positions = positions_by_shard(shard_of_keys(lists[0], shards))
+        positions = routing.positions_by_shard(routing.shard_of_rows(lists[rows], shards))
+    if FieldTraits.ROWS in contents:
+        lists[rows] = routing.local_rows(lists[rows], shards)
     parts = {}
     for shard, chosen in positions.items():
-        parts[shard] = part = part_for(request, shard, shards)
-        part.reply_bytes = request.reply_bytes // max(len(lists[0]), 1) * len(chosen)
-        # A message has its tensors in the order in which a table adds them.
-        for tensor, whole in zip(tensors_in(part.message), lists, strict=True):
-            tensor.shape[0] = len(chosen)
-            part.attach(tensor, whole.take(chosen, axis=0))
-        if request.method.name == "ImportRows":
-            part.message.end_row = share_of(request.message.end_row, shard, shards)
+        parts[shard] = part_for(request, shard, shards, [x.take(chosen, axis=0) for x in lists])
+        parts[shard].reply_bytes = request.reply_bytes // max(len(lists[0]), 1) * len(chosen)
     return parts, positions
 
 
-def part_for(request: Request[Any], shard: int, shards: int) -> Request[Any]:
-    """A copy without elements that names the shard, and whose result is for `gather`."""
-    part = request.bare_copy(shard)
-    part.kind = STORED
-    part.message.shard.index, part.message.shard.count = shard, shards
-    return part
-
-
 def _import_positions(rows: Array, keys: Array, end_row: int, shards: int) -> dict[int, Array]:
-    shard_of_each = shard_of_keys(keys, shards)
+    """For rows that come with their keys, and so must be on their keys' shards."""
+    shard_of_each = routing.shard_of_keys(keys, shards)
     if rows.min(initial=0) < 0:
         raise wrong_argument("rows", int(rows.min()), "at least 0")
     most_rows = _MOST_ROWS_IN_SHARD * shards
@@ -133,7 +123,7 @@ def _import_positions(rows: Array, keys: Array, end_row: int, shards: int) -> di
             f"row with that remainder; rows carry over only from a table of {shards} shards, so "
             "insert these keys, which gives them new rows"
         )
-    positions = positions_by_shard(shard_of_each)
+    positions = routing.positions_by_shard(shard_of_each)
     for shard, chosen in positions.items():
         own = rows[chosen]
         if (falls := own[1:] <= own[:-1]).any():
@@ -141,5 +131,5 @@ def _import_positions(rows: Array, keys: Array, end_row: int, shards: int) -> di
             raise InvalidArgumentError(
                 f"rows: got {own[at + 1]} after {own[at]}, expected those of shard {shard} to rise"
             )
-    # These have no keys in the call, but erased rows below `end_row`.
+    # A shard that gets no keys may still get erased rows below `end_row`.
     return {shard: np.empty(0, np.int64) for shard in range(min(end_row, shards))} | positions

@@ -1,4 +1,7 @@
-"""A channel to each shard, and errors that say which shard failed."""
+"""A channel to each shard, and errors that say which shard failed.
+
+Stored pickles name this module, so Shards must stay in it.
+"""
 
 from __future__ import annotations
 
@@ -91,9 +94,8 @@ class Shards:
 
     def close(self) -> None:
         # Each may wait a moment for a server that is silent.
-        for outcome in at_once(
-            lambda shard: self.channels[shard].close(), range(self.count)
-        ).values():
+        closings = at_once(lambda shard: self.channels[shard].close(), range(self.count))
+        for outcome in closings.values():
             outcome.result()
 
     def take_turn(self) -> int:

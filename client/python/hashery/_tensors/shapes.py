@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
+from collections.abc import Container
 from typing import Any, TypeVar
 
 from hashery._errors import InvalidArgumentError
-from hashery._results import VoxelizeResult
 from hashery._tensors.cuda import Elements, GpuArray, on_host
 from hashery._tensors.kind import Kind
 from hashery._tensors.tensor import TensorType
@@ -27,9 +27,11 @@ def flattened(
     return on_host(elements).reshape(flat)
 
 
-def reshaped(result: _Result, kind: Kind, leading: tuple[int, ...]) -> _Result:
-    """Gives the shape `leading` to each list of the result that has an entry for each element."""
-    if not leading or result is None:
+def reshaped(
+    result: _Result, kind: Kind, leading: tuple[int, ...], flat: Container[str]
+) -> _Result:
+    """Gives the shape `leading` to the result's lists, except those named in `flat`."""
+    if result is None:
         return result
 
     def reshape(value: Any) -> Any:
@@ -37,6 +39,5 @@ def reshaped(result: _Result, kind: Kind, leading: tuple[int, ...]) -> _Result:
             return {name: reshape(column) for name, column in value.items()}
         return kind.reshape(value, leading) if hasattr(value, "shape") else value
 
-    names = ["point_voxels"] if isinstance(result, VoxelizeResult) else vars(result)
-    changes = {name: reshape(getattr(result, name)) for name in names}
+    changes = {name: reshape(value) for name, value in vars(result).items() if name not in flat}
     return dataclasses.replace(result, **changes)  # type: ignore[type-var]

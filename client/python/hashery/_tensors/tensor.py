@@ -14,7 +14,7 @@ from hashery._frames.columns import column_values
 from hashery._frames.sources import is_frame, listed, whole_frame
 from hashery._protocol import DTYPES, Message, word_for
 from hashery._tensors.chunks import Chunks
-from hashery._tensors.convert import STORAGE, Array, as_numbers, convert, from_storage, to_storage
+from hashery._tensors.convert import STORAGE, Array, as_numbers, convert
 from hashery._tensors.cuda import Elements
 from hashery._tensors.kind import NUMPY, Kind, LibraryKind
 from hashery._tensors.strings import HASH_BYTES, hashed
@@ -72,17 +72,6 @@ def read_type(message: Message) -> TensorType:
     return TensorType(word_for(DTYPES, message.dtype), tuple(message.shape))
 
 
-def write_key(spec: Message, given: TypeLike) -> None:
-    spec.string_keys = given is str or (
-        isinstance(given, str | tuple) and given in ("string", STRING)
-    )
-    write_type(spec.key, "key", stored_type(STRING) if spec.string_keys else given)
-
-
-def read_key(spec: Message) -> TensorType:
-    return STRING if spec.string_keys else read_type(spec.key)
-
-
 def stored_type(element: TensorType) -> TensorType:
     return _STRING_HASH if element.dtype == "string" else element
 
@@ -136,17 +125,6 @@ def with_precision(kind: Kind, points: object) -> tuple[object, str]:
         points = as_numbers("points", points)
         is_single = points.dtype.kind == "f" and points.dtype.itemsize <= 4
     return points, "float32" if is_single else "float64"
-
-
-def write_scalar(message: Message, field: str, given: object, dtype: str) -> None:
-    message.dtype = DTYPES[dtype]
-    message.data = to_storage(field, given, dtype).tobytes()
-
-
-def read_tensor(message: Message) -> Array:
-    """A new array, from a Tensor that holds its own elements."""
-    dtype, shape = read_type(message)
-    return from_storage(np.frombuffer(message.data, STORAGE[dtype]).reshape(shape).copy(), dtype)
 
 
 def _dtype_name(given: Any) -> object:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from google.protobuf.message import DecodeError
 
 from hashery._errors import malformed_reply
-from hashery._protocol import Message, message, message_class
+from hashery._protocol import Message, message_class
 
 # Fewer bytes than this are copied sooner than they are kept apart or staged.
 SMALL_BYTES = 32 * 2**10
@@ -23,7 +23,7 @@ _Swap: TypeAlias = Callable[[int, memoryview], tuple[int, _Piece]]
 
 _TENSOR = message_class("Tensor").DESCRIPTOR
 _DATA, _STAGED = (_TENSOR.fields_by_name[name].number for name in ("data", "staged"))
-_Staged = type(message("Tensor").staged)
+_Staged = message_class("Staged")
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 

@@ -179,7 +179,7 @@ class GrpcStream:
         """Never waits."""
         self._unsent.put(payload)
 
-    def await_room(self, timeout: float | None) -> bool:
+    def await_space(self, timeout: float | None) -> bool:
         """Waits until most of what was sent has left. False if the call has ended."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while self._unsent.qsize() >= _MOST_UNSENT and not self._call.done():

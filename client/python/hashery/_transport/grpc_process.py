@@ -167,8 +167,8 @@ class ForwardedStream:
         with suppress(AttemptError):
             self._line.ask("send", payload)
 
-    def await_room(self, timeout: float | None) -> bool:
-        return bool(self._line.ask("await_room", timeout))
+    def await_space(self, timeout: float | None) -> bool:
+        return bool(self._line.ask("await_space", timeout))
 
     def finish(self) -> None:
         with suppress(AttemptError):

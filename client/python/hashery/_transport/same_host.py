@@ -3,8 +3,8 @@
 from collections.abc import Callable, Generator
 from typing import Any
 
-from hashery._calls.reply import Reply
-from hashery._calls.request import SCAN_FIELDS, Request, Result
+from hashery._calls.reply import Reply, Result
+from hashery._calls.request import Request
 from hashery._calls.retry import deadline_after
 from hashery._errors import failure_in, malformed_reply
 from hashery._protocol import Message, message
@@ -30,7 +30,7 @@ class SameHost:
         buffers: list[Buffer] = []
         is_answered = False
         try:
-            payload, room = self._encode(request, socket, buffers, deadline)
+            payload, for_reply = self._encode(request, socket, buffers, deadline)
             socket.send(payload, deadline)
             reply, attachments = decode(SameHostReply, socket.receive(deadline))
             is_answered = True
@@ -39,7 +39,9 @@ class SameHost:
                 raise failure_in(outcome)
             if not outcome.HasField(field := request.method.operation):
                 raise malformed_reply(f"it has no {field}")
-            return request.take(Reply(getattr(outcome, field), request.kind, attachments, room))
+            return request.take(
+                Reply(getattr(outcome, field), request.kind, attachments, for_reply)
+            )
         finally:
             self._release(socket, buffers, is_answered)
 
@@ -47,14 +49,14 @@ class SameHost:
         self, request: Request[Result], deadline: float | None, timeout: float | None
     ) -> Generator[Result, None, None]:
         """`deadline` is for the first page, and `timeout` for each other."""
-        field = SCAN_FIELDS[request.method.name][1]
+        field = request.method.page
         socket = self.sockets.take(deadline)
         buffers: list[Buffer] = []
         has_ended = False
         try:
-            payload, room = self._encode(request, socket, buffers, deadline)
+            payload, for_reply = self._encode(request, socket, buffers, deadline)
             next_page = message("SameHostRequest", next_page={})
-            if room is not None:
+            if for_reply is not None:
                 next_page.reply_room.CopyFrom(request.envelope.reply_room)
             while True:
                 socket.send(payload, deadline)
@@ -64,7 +66,9 @@ class SameHost:
                     raise failure_in(reply.outcome)
                 if has_ended:
                     return
-                yield request.take(Reply(getattr(reply, field), request.kind, attachments, room))
+                yield request.take(
+                    Reply(getattr(reply, field), request.kind, attachments, for_reply)
+                )
                 payload, deadline = next_page.SerializeToString(), deadline_after(timeout)
         finally:
             # Closing the socket is what ends a scan that was left early.
@@ -77,7 +81,7 @@ class SameHost:
         buffers: list[Buffer],
         deadline: float | None,
     ) -> tuple[bytes, Buffer | None]:
-        """The encoded request, and the buffer with its reply's room. Adds to `buffers`."""
+        """The encoded request, and the staging buffer for its reply. Adds to `buffers`."""
         is_large = request.input_bytes >= SMALL_BYTES or request.reply_bytes >= SMALL_BYTES
         if not (is_large or request.is_on_gpu):
             return request.encode(request.envelope, self._max_message_bytes), None
@@ -92,7 +96,8 @@ class SameHost:
         if request.is_on_gpu:
             stager.use_gpu(self._gpu_uuid)
         stager.use_host()
-        return request.encode(request.envelope, self._max_message_bytes, stager.left), stager.room
+        payload = request.encode(request.envelope, self._max_message_bytes, stager.left)
+        return payload, stager.for_reply
 
     def _release(self, socket: FrameSocket, buffers: list[Buffer], is_reusable: bool) -> None:
         pool = self.sockets.buffers
@@ -120,7 +125,7 @@ class _Stager:
     ) -> None:
         request.envelope.ClearField("reply_room")
         self.left = request.tensors
-        self.room: Buffer | None = None
+        self.for_reply: Buffer | None = None
         self._request = request
         self._take_buffer = take_buffer
         self._reply_bytes = min(request.reply_bytes, max_message_bytes)
@@ -131,28 +136,28 @@ class _Stager:
         gpu = next((gpu for gpu in gpus if gpu is not None and gpu.uuid == uuid), None)
         if gpu is None:
             return
-        with_room = self._request.kind.gpu is gpu and self._reply_bytes > 0
+        with_reply = self._request.kind.gpu is gpu and self._reply_bytes > 0
         try:
-            self._fill(gpu, with_room, lambda x: isinstance(x, GpuArray) and x.gpu is gpu)
+            self._fill(gpu, with_reply, lambda x: isinstance(x, GpuArray) and x.gpu is gpu)
         finally:
             # The server's work is not ordered after any stream of this process.
             for stream in {array.stream for array in arrays if array.gpu is gpu}:
                 gpu.wait(stream)
 
     def use_host(self) -> None:
-        with_room = self.room is None and self._reply_bytes >= SMALL_BYTES
-        self._fill(None, with_room, lambda elements: elements.nbytes >= SMALL_BYTES)
+        with_reply = self.for_reply is None and self._reply_bytes >= SMALL_BYTES
+        self._fill(None, with_reply, lambda elements: elements.nbytes >= SMALL_BYTES)
 
-    def _fill(self, gpu: Gpu | None, with_room: bool, belongs: Callable[[Elements], bool]) -> None:
+    def _fill(self, gpu: Gpu | None, with_reply: bool, belongs: Callable[[Elements], bool]) -> None:
         chosen = [pair for pair in self.left if pair[1].nbytes and belongs(pair[1])]
         size = sum(aligned(elements.nbytes) for _, elements in chosen)
-        size += self._reply_bytes + _PADDING_BYTES if with_room else 0
+        size += self._reply_bytes + _PADDING_BYTES if with_reply else 0
         if not size or (buffer := self._take_buffer(size, gpu)) is None:
             return
         buffer.begin()
         for tensor, elements in chosen:
             buffer.stage(tensor, elements)
         self.left = [pair for pair in self.left if not (pair[1].nbytes and belongs(pair[1]))]
-        if with_room:
-            buffer.offer_room(self._request.envelope.reply_room, self._request.kind.stream)
-            self.room = buffer
+        if with_reply:
+            buffer.offer_for_reply(self._request.envelope.reply_room, self._request.kind.stream)
+            self.for_reply = buffer

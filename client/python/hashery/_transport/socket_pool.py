@@ -10,7 +10,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from hashery._errors import AttemptError, Error, code_name
+from hashery._errors import AttemptError, Error, failure_in
 from hashery._protocol import BUFFER_KINDS, Message, message, message_class
 from hashery._tensors.cuda import Gpu
 from hashery._transport.attachments import decode
@@ -194,7 +194,7 @@ def _ask_for_proof(socket: FrameSocket, request: bytes, deadline: float | None) 
     except Error as error:
         raise UnsentError("UNAVAILABLE", str(error)) from None
     if (outcome := reply.outcome).code:
-        is_crowded = code_name(outcome.code) == "RESOURCE_EXHAUSTED"
+        is_crowded = failure_in(outcome).code == "RESOURCE_EXHAUSTED"
         raise UnsentError("RESOURCE_EXHAUSTED" if is_crowded else "UNAVAILABLE", outcome.message)
     proof: bytes = reply.proof
     return proof

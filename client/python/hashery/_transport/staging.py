@@ -29,7 +29,7 @@ def size_class(size: int) -> int:
 
 
 class Buffer:
-    """One call fills it from the start: the request's tensors, and then the reply's room."""
+    """One call fills it from the start: the request's tensors, and then the reply buffer."""
 
     gpu: Gpu | None = None
 
@@ -37,10 +37,10 @@ class Buffer:
         self.number = number
         self.size = size
         self._used = 0
-        self._room = range(0)
+        self._reply = range(0)
 
     def begin(self) -> None:
-        self._used, self._room = 0, range(0)
+        self._used, self._reply = 0, range(0)
 
     def stage(self, tensor: Message, elements: Elements) -> None:
         stream = elements.stream if isinstance(elements, GpuArray) else DEFAULT_STREAM
@@ -48,18 +48,18 @@ class Buffer:
         tensor.staged.buffer, tensor.staged.offset = self.number, self._used
         self._used += aligned(elements.nbytes)
 
-    def offer_room(self, room: Message, stream: int) -> None:
+    def offer_for_reply(self, offer: Message, stream: int) -> None:
         """Gives the reply all that is left. It will be read on `stream`."""
-        room.buffer, room.offset, room.bytes = self.number, self._used, self.size - self._used
-        self._room, self._reading_stream = range(self._used, self.size), stream
+        offer.buffer, offer.offset, offer.bytes = self.number, self._used, self.size - self._used
+        self._reply, self._reading_stream = range(self._used, self.size), stream
 
     def view(self, staged: Message, storage: np.dtype[Any], shape: tuple[int, ...]) -> Elements:
-        start, room = staged.offset, self._room
+        start, reply = staged.offset, self._reply
         end = start + math.prod(shape) * storage.itemsize
-        is_inside = staged.buffer == self.number and room.start <= start <= end <= room.stop
+        is_inside = staged.buffer == self.number and reply.start <= start <= end <= reply.stop
         if not is_inside or min(shape, default=0) < 0:
             raise ValueError(
-                f"a tensor at {start} to {end} of buffer {staged.buffer}, not its room"
+                f"a tensor at {start} to {end} of buffer {staged.buffer}, outside the reply buffer"
             )
         return self._at(start, storage, shape, self._reading_stream)
 
@@ -104,7 +104,7 @@ class GpuBuffer(Buffer):
         self._mapping.await_use()
 
     def end(self) -> None:
-        if self._room:
+        if self._reply:
             self._mapping.mark_use(self._reading_stream)
 
     def close(self) -> None:

@@ -1,0 +1,163 @@
+"""Every call of the protocol has a method in the Python client, which follows its declaration.
+
+A new call fails these tests until CALLS has a line for it.
+"""
+
+import contextlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import hashery
+from hashery._calls.request import Request
+from hashery._protocol import METHODS, CallTraits, FieldTraits, field_traits
+from hashery._shards import calls
+
+KEYS = np.arange(100)
+POINTS = np.full((4, 3), 0.5, np.float32)
+
+
+def import_again(x):
+    rows = x.table.find(KEYS).rows
+    x.table.clear()
+    x.table.import_rows(np.sort(rows), KEYS[rows.argsort()], end_row=1000)
+    return x.table.find(KEYS).found, x.table.describe().end_row
+
+
+def write_and_close(x):
+    x.table.insert(KEYS)
+    x.client.close()
+
+
+def restore(x):
+    x.client.backup(x.name, x.path)
+    return x.client.restore(f"{x.name}.new", x.path).size
+
+
+# For each method of the protocol: a use of the client that sends it. `x.table` holds KEYS, with
+# their values in "n". What the function returns must be the same on one server and on shards.
+CALLS = {
+    "Find": lambda x: x.table.find(KEYS + 50)["n"],
+    "Insert": lambda x: x.table.insert(KEYS + 50, {"n": KEYS}).inserted,
+    "Erase": lambda x: x.table.erase(KEYS + 50).erased,
+    "FindMany": lambda x: [y["n"] for y in x.client.find_many([(x.table, KEYS), (x.table, [3])])],
+    "ReadRows": lambda x: x.table.read_rows(x.table.find(KEYS).rows).keys,
+    "ImportRows": import_again,
+    "Scan": lambda x: sorted(key for page in x.table.scan() for key in page.keys),
+    "Reserve": lambda x: 30_000 <= x.table.reserve(30_000).capacity < 90_000,
+    "Shrink": lambda x: x.table.shrink().size,
+    "SetIndex": lambda x: x.table.set_index("cuckoo").index,
+    "GetStats": lambda x: sum(x.table.stats().probe_lengths),
+    "Voxelize": lambda x: x.client.voxelize(POINTS, 1).point_indices,
+    "InsertPoints": lambda x: x.grid().insert(POINTS),
+    "FindVoxels": lambda x: x.grid().find(POINTS),
+    "FindNearest": lambda x: x.grid().nearest(POINTS, 1),
+    "EraseVoxels": lambda x: x.grid().erase(older_than=0),
+    "ScanVoxels": lambda x: list(x.grid().scan()),
+    "CreateSession": lambda x: (
+        x.client.create_table(f"{x.name}.new", max_rows=10).describe().max_rows
+    ),
+    "GetSession": lambda x: x.table.describe().size,
+    "ListSessions": lambda x: [y.size for y in x.client.list() if y.name == x.name],
+    "ClearSession": lambda x: (x.table.clear(), len(x.table)),
+    "DeleteSession": lambda x: x.client.delete(x.name),
+    "RenameSession": lambda x: (x.table.rename(f"{x.name}.new"), len(x.table)),
+    "GetServerInfo": lambda x: x.client.info().version,
+    "ReleaseResults": write_and_close,
+    "Snapshot": lambda x: x.table.snapshot().size,
+    "Backup": lambda x: x.table.backup(x.path),
+    "Restore": restore,
+}
+# The client sends these on its own account, for pipelines and for reads in parts.
+INTERNAL = {"Run", "Hold"}
+# With the operations whose route is REFUSED, these need one server.
+NOT_ON_SHARDS = {"ScanVoxels", "Backup", "Restore"}
+OPERATIONS = [method for method in METHODS.values() if method.operation]
+
+
+def run(call, client, name, folder):
+    table = client.create_table(name, columns={"n": "int64"})
+    table.insert(KEYS, {"n": KEYS})
+    return call(
+        SimpleNamespace(
+            client=client,
+            table=table,
+            name=name,
+            path=folder / "backup",
+            grid=lambda: client.create_grid(f"{name}.grid", 1),
+        )
+    )
+
+
+def test_every_call_is_listed():
+    assert CALLS.keys() == METHODS.keys() - INTERNAL
+
+
+@pytest.mark.parametrize("method", CALLS)
+def test_shards_answer_as_one_server_does(cluster, method, name, tmp_path, monkeypatch):
+    made, make = set(), Request.__init__
+
+    def note(request, method_name, read):
+        made.add(method_name)
+        make(request, method_name, read)
+
+    monkeypatch.setattr(Request, "__init__", note)
+    with hashery.connect(cluster.addresses[0]) as alone:
+        expected = run(CALLS[method], alone, f"{name}-whole", tmp_path)
+    assert method in made
+
+    is_refused = METHODS[method].route == CallTraits.REFUSED or method in NOT_ON_SHARDS
+    refusal = pytest.raises(hashery.FailedPreconditionError, match="has 3 shards")
+    with cluster.connect() as client, refusal if is_refused else contextlib.nullcontext():
+        np.testing.assert_equal(run(CALLS[method], client, name, tmp_path), expected)
+
+
+def test_each_custom_route_has_code_and_no_other_has():
+    custom = {method.name for method in OPERATIONS if method.route == CallTraits.CUSTOM}
+    # Each server's transports send ReleaseResults for themselves.
+    assert sorted(custom - {"ReleaseResults"}) == sorted(
+        [*calls.CUSTOM_FAN_OUTS, *calls.CUSTOM_STEPS]
+    )
+
+
+def declarations_in(descriptor):
+    """Of every field at any depth."""
+    for field in descriptor.fields:
+        yield field, field_traits(descriptor)[field.name]
+        if field.message_type and field.message_type.name != "Tensor":
+            yield from declarations_in(field.message_type)
+
+
+@pytest.mark.parametrize("method", OPERATIONS, ids=lambda method: method.name)
+def test_the_client_can_follow_the_declaration(method):
+    """A declaration that fails here needs code in _calls/joining.py, split.py or scatter.py."""
+    request, reply = method.request_class.DESCRIPTOR, method.reply_class.DESCRIPTOR
+    assert method.effect
+    assert method.route
+    assert method.has_request_id == ("request_id" in request.fields_by_name)
+    assert all(request.fields_by_name[x].message_type for x in method.fields_preventing_split)
+    needed = {CallTraits.BY_KEY: FieldTraits.KEYS, CallTraits.BY_ROW: FieldTraits.ROWS}
+    if method.route in needed:
+        assert "shard" in request.fields_by_name
+        assert needed[method.route] in {traits.content for _, traits in declarations_in(request)}
+    if method.route in needed or method.splits:
+        for field, traits in declarations_in(request):
+            assert traits.layout != FieldTraits.PER_SEGMENT, field.full_name
+        for field, traits in declarations_in(reply):
+            assert traits.layout not in (FieldTraits.PER_SEGMENT, FieldTraits.WHOLE), (
+                field.full_name
+            )
+            assert traits.total in (0, FieldTraits.SUM), field.full_name
+
+
+def test_a_handle_and_its_copies_take_a_new_description(cpu_client, name):
+    table = cpu_client.create_table(name, columns={"n": "int64"})
+    copy = table.with_timeout(60)
+    wider = cpu_client.create_table(f"{name}.wider", columns={"n": "int64", "m": ("int8", 3)})
+    wider.rename(name, replace=True)
+    copy._description.replace(copy.describe())
+    assert table.columns == wider.columns
+    table.insert([1], {"m": [[1, 2, 3]]})
+    assert table.find([1])["m"].tolist() == [[1, 2, 3]]
+    assert table._find_request([1], None).reply_bytes == 8 + 8 + 3
