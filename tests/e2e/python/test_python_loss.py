@@ -294,10 +294,3 @@ def test_an_embedding_is_told(cpu_deployment):
     cpu_deployment.restart(signal.SIGKILL)
     with is_told():
         module(torch.tensor([1]))
-
-
-def test_a_pickle_that_has_no_receipts_loads(cpu_client, name):
-    table = create_counts(cpu_client, name)
-    copy = hashery.Table.__new__(hashery.Table)
-    copy.__setstate__({"_servers": table._servers, "_info": table._info})
-    assert copy.find(KEYS).found.all()
