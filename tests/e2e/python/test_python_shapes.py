@@ -6,20 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from server_process import ServerProcess
-from tensor_libraries import CuPy, Jax, Torch
+from tensor_libraries import LIBRARIES
 
 import hashery
 
 SHAPE = (2, 3, 4)
 IDS = np.arange(24).reshape(SHAPE) * 7
 VECTORS = np.arange(48, dtype=np.float32).reshape(*SHAPE, 2)
-LIBRARIES = {
-    "torch_cpu": lambda: Torch(on_gpu=False),
-    "torch_gpu": lambda: Torch(on_gpu=True),
-    "cupy_gpu": CuPy,
-    "jax_cpu": lambda: Jax(on_gpu=False),
-    "jax_gpu": lambda: Jax(on_gpu=True),
-}
 
 
 def create(client, name, **options):

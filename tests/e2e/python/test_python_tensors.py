@@ -8,20 +8,13 @@ import pytest
 from dtypes import ALL_DTYPES, random_values
 from numpy.testing import assert_array_equal
 from server_process import ServerProcess
-from tensor_libraries import CuPy, Jax, OnlyDLPack, Torch
+from tensor_libraries import LIBRARIES, Jax, OnlyDLPack
 
 import hashery
 from hashery._tensors import cuda
 from hashery._tensors.convert import convert
 from hashery._tensors.libraries import kind_of
 
-LIBRARIES = {
-    "torch_cpu": lambda: Torch(on_gpu=False),
-    "torch_gpu": lambda: Torch(on_gpu=True),
-    "cupy_gpu": CuPy,
-    "jax_cpu": lambda: Jax(on_gpu=False),
-    "jax_gpu": lambda: Jax(on_gpu=True),
-}
 GPU_LIBRARIES = [name for name in LIBRARIES if name.endswith("gpu")]
 
 

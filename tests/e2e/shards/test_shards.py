@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensor_libraries
 import wire
 from cluster import KEYS, SHARDS, Cluster, assert_has_counts, create_counts, keys_on, values_by_key
 from contents import arrays_of
@@ -15,18 +14,13 @@ from deployment import each_transport
 from dtypes import ALL_DTYPES, INTEGER_DTYPES, random_values
 from numpy.testing import assert_array_equal
 from server_process import PATIENCE_SECONDS
+from tensor_libraries import LIBRARIES
 from wire_grpc import on_cpu
 
 import hashery
 from hashery._shards.routing import shard_of_keys
 
 VECTORS = Path(__file__).resolve().parents[2] / "golden" / "shard-routing.txt"
-LIBRARIES = {
-    "torch_cpu": lambda: tensor_libraries.Torch(on_gpu=False),
-    "torch_gpu": lambda: tensor_libraries.Torch(on_gpu=True),
-    "cupy_gpu": tensor_libraries.CuPy,
-    "jax_gpu": lambda: tensor_libraries.Jax(on_gpu=True),
-}
 
 
 def assert_same_columns(got, expected):

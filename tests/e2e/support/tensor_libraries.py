@@ -90,3 +90,13 @@ class OnlyDLPack:
 
     def __dlpack_device__(self):
         return self._tensor.__dlpack_device__()
+
+
+# A way to make each, since making one may skip the test.
+LIBRARIES = {
+    "torch_cpu": lambda: Torch(on_gpu=False),
+    "torch_gpu": lambda: Torch(on_gpu=True),
+    "cupy_gpu": CuPy,
+    "jax_cpu": lambda: Jax(on_gpu=False),
+    "jax_gpu": lambda: Jax(on_gpu=True),
+}
