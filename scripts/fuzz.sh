@@ -17,18 +17,13 @@ clang++ -fsanitize=fuzzer,address -x c++ -o /dev/null - 2>/dev/null \
   fail "fuzzing needs Clang with libFuzzer. As root, run: apt-get install clang libclang-rt-dev"
 CUDA=off scripts/build.sh fuzz "${@/%/_fuzz}"
 
-# Older sanitizers cannot start under the wider address randomisation of recent kernels.
-fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
-"${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
-export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
-
 failed=()
 for name in "$@"; do
   corpus=$folder/corpus/$name log=$folder/$name.log
   mkdir -p "$corpus"
   say "Fuzzing $name for $seconds seconds"
   # Clang 14's entropic schedule takes most of the time once a target covers much code.
-  if HASHERY_FUZZ_CORPUS=$corpus "${fixed_addresses[@]}" "$folder/bin/${name}_fuzz" "$corpus" \
+  if HASHERY_FUZZ_CORPUS=$corpus run_sanitized "$folder/bin/${name}_fuzz" "$corpus" \
     -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=256 -print_funcs=0 -print_final_stats=1 \
     -entropic=0 -artifact_prefix="$folder/$name-" 2>"$log"; then
     echo "$name: clean after $(awk '/number_of_executed_units/ { print $2 }' "$log") executions"

@@ -23,6 +23,23 @@ together() { "$1" >&2 | "$2"; }
 # The entries of scripts/requirements/$1.txt, one a line.
 requirements() { grep -Ev '^(#|$)' "scripts/requirements/$1.txt"; }
 
+# Usage: install_from_conda FOLDER LIST
+# Installs the packages of scripts/requirements/LIST.txt from conda-forge. Fails without micromamba.
+install_from_conda() {
+  command -v micromamba >/dev/null || return
+  say "Installing into $1: $(requirements "$2" | xargs)"
+  micromamba create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge \
+    --file "scripts/requirements/$2.txt" >&2
+}
+
+# Usage: run_sanitized COMMAND...
+# Some sanitizers cannot start under the wider address randomisation of recent kernels.
+run_sanitized() {
+  local prefix=(setarch "$(uname -m)" --addr-no-randomize)
+  "${prefix[@]}" true 2>/dev/null || prefix=()
+  UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-} "${prefix[@]}" "$@"
+}
+
 # One job for each core, or fewer if memory is short: compiling a gRPC file takes about 1 GiB.
 job_count() {
   local cores gibibytes

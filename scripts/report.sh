@@ -3,16 +3,7 @@
 # Builds the benchmark and the peers that can be had here, and runs bench/report.py.
 source "$(dirname "$0")/prelude.sh"
 
-readonly valkey=$PWD/build/valkey
-PATH=$PATH:$valkey/bin
-
-# Debian 12 has no package of it, and Ubuntu's would start a service.
-install_valkey() {
-  command -v micromamba >/dev/null || return
-  say "Installing Valkey into build/valkey"
-  micromamba create --quiet --yes --prefix "$valkey" --override-channels --channel conda-forge \
-    --file scripts/requirements/valkey.txt >&2
-}
+PATH=$PATH:$PWD/build/valkey/bin
 
 install_gpu_peers() {
   local capability
@@ -25,7 +16,8 @@ install_gpu_peers() {
 scripts/setup_python.sh report
 if [[ " $* " != *" --redraw "* && " $* " != *" --help "* ]]; then
   scripts/build.sh dev hasheryd hashery-bench
-  command -v valkey-server >/dev/null || install_valkey ||
+  # Debian 12 has no package of Valkey, and Ubuntu's would start a service.
+  command -v valkey-server >/dev/null || install_from_conda build/valkey valkey ||
     say "No Valkey. Put valkey-server or micromamba on the PATH"
   if nvidia-smi &>/dev/null; then install_gpu_peers; fi
 fi

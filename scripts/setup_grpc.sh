@@ -7,10 +7,8 @@ readonly folder=$PWD/build/grpc wanted=scripts/requirements/grpc.txt
 if ! cmp --silent $wanted "$folder/installed.txt"; then
   command -v micromamba >/dev/null ||
     fail "GRPC=current takes gRPC from conda-forge, and needs micromamba on the PATH"
-  say "Installing into build/grpc: $(requirements grpc | xargs)"
   rm -rf "$folder"
-  micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge \
-    --file $wanted >&2
+  install_from_conda build/grpc grpc
   cp $wanted "$folder/installed.txt"
 fi
 echo "$folder"

@@ -4,9 +4,7 @@ source "$(dirname "$0")/prelude.sh"
 
 install_tools() {
   scripts/setup_python.sh test torch deploy
-  scripts/setup_grpcurl.sh
-  scripts/setup_prometheus.sh
-  scripts/setup_deploy_tools.sh
+  scripts/setup_test_tools.sh
 }
 compile() { scripts/build.sh dev; }
 
