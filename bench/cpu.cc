@@ -47,7 +47,7 @@ absl::Status MeasureCpu(Run& run) {
   HASHERY_RETURN_IF_ERROR(MeasureAbseil(run, all_cores, count));
   for (int threads = 1; threads <= all_cores.threads(); threads *= 2) {
     CpuDevice device({.threads = threads});
-    Run on_cpu{device, count, run.repeats};
+    Run on_cpu{{count, run.repeats}, device};
     {
       HASHERY_ASSIGN_OR_RETURN(
           TableBench bench, TableBench::Create(on_cpu, absl::StrCat("cpu.threads_", threads, "."),

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,20 +43,10 @@ class LocalServer {
   std::unique_ptr<Server> server_;
 };
 
-// Runs each caller on a thread and a connection of its own, and joins the times that they return.
-using TimedCalls =
-    std::function<absl::StatusOr<std::vector<double>>(int number, const TableHandle&)>;
-absl::StatusOr<std::vector<double>> RunCallers(const LocalServer& server, const std::string& table,
-                                               int count, const TimedCalls& caller);
-
 // A table whose one column, "value", repeats the key.
 TableSpec KeyAndValueSpec(Durability durability);
 // The keys that have the numbers from `first` on.
 std::vector<uint64_t> NumberedKeys(int64_t first, int64_t count);
 absl::Status InsertNumbered(const TableHandle& table, int64_t first, int64_t count);
-// Finds a batch of random keys below `size` for as long as `goes_on`, and returns each call's time.
-absl::StatusOr<std::vector<double>> FindWhile(const TableHandle& table, int seed, int64_t size,
-                                              int64_t batch,
-                                              const std::function<bool(size_t calls)>& goes_on);
 
 }  // namespace hashery::bench

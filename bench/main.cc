@@ -21,18 +21,9 @@ Examples:
   hashery-bench > report.json
   hashery-bench --only ceilings,voxelize --scans scans/*.bin)";
 
-struct Flags {
+struct Flags : Settings {
   std::string device = "auto";
-  int64_t keys = 0;
-  int repeats = 7;
-  std::vector<std::string> scans;
-  std::string scratch = ".";
   std::vector<std::string> only;
-  int64_t served_keys = 0;
-  double seconds = 1;
-  std::string valkey;
-  std::vector<std::string> beside;
-  bool alone = false;
   std::string serve_echo;
 };
 
@@ -82,20 +73,12 @@ absl::Status Measure(const Flags& flags) {
   HASHERY_ASSIGN_OR_RETURN(const OpenedDevice opened, OpenDevice(flags.device));
   Device& device = *opened.device;
   std::cerr << "device " << device.name() << ": " << opened.reason << '\n';
-  const int64_t default_keys = int64_t{1} << (device.is_cpu() ? 22 : 26);
-  const int64_t default_served_keys = device.is_cpu() ? default_keys : 100'000'000;
-  Run run{
-      device,
-      flags.keys > 0 ? flags.keys : default_keys,
-      flags.repeats,
-      flags.scans,
-      flags.scratch,
-      flags.served_keys > 0 ? flags.served_keys : default_served_keys,
-      flags.seconds,
-      flags.valkey.empty() ? InstalledValkey() : std::filesystem::absolute(flags.valkey).string(),
-      flags.beside,
-      !flags.alone};
-  // It runs in a folder of its own.
+  Run run{static_cast<const Settings&>(flags), device};
+  if (run.keys == 0) run.keys = int64_t{1} << (device.is_cpu() ? 22 : 26);
+  if (run.served_keys == 0) run.served_keys = device.is_cpu() ? int64_t{1} << 22 : 100'000'000;
+  run.valkey =
+      run.valkey.empty() ? InstalledValkey() : std::filesystem::absolute(run.valkey).string();
+  // The --beside command runs in another folder, so its paths must be absolute.
   for (std::string& word : run.beside) {
     std::error_code ignored;
     if (std::filesystem::exists(word, ignored)) word = std::filesystem::absolute(word);
@@ -123,8 +106,8 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(int64_t{1024}, kMaxElements));
   app.add_option("--repeats", flags.repeats, "Timed runs behind each median. Default 7")
       ->check(CLI::Range(1, 1000));
-  app.add_option("--scans", flags.scans, "Lidar scans to voxelize. Default made-up ones");
-  app.add_option("--scratch", flags.scratch, "A folder on the disk to measure. Default .")
+  app.add_option("--scans", flags.scan_files, "Lidar scans to voxelize. Default made-up ones");
+  app.add_option("--scratch", flags.scratch_folder, "A folder on the disk to measure. Default .")
       ->check(CLI::ExistingDirectory);
   app.add_option("--served-keys", flags.served_keys,
                  "Keys in a server's table. Default 100M on a GPU, 2^22 on the CPU")

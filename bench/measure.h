@@ -22,19 +22,23 @@ struct Figure {
   std::string unit;
 };
 
-// One run of the benchmark: its settings, and the figures so far.
-struct Run {
-  Device& device;
-  int64_t keys;
-  int repeats;
+// What the flags of hashery-bench set. A count of 0 stands for the device's default.
+struct Settings {
+  int64_t keys = 0;
+  int repeats = 7;
   std::vector<std::string> scan_files;
-  std::string scratch_folder;
+  std::string scratch_folder = ".";
   // For what is measured through a server.
-  int64_t served_keys;
-  double seconds;
+  int64_t served_keys = 0;
+  double seconds = 1;
   std::string valkey;
   std::vector<std::string> beside;
-  bool with_rivals;
+  bool alone = false;
+};
+
+// One run of the benchmark: its settings, and the figures so far.
+struct Run : Settings {
+  Device& device;
   std::vector<Figure> figures;
   // Each peer that could not be had, and why.
   std::map<std::string, std::string> left_out;

@@ -4,6 +4,7 @@
 
 #include "bench/disk.h"
 #include "bench/local_server.h"
+#include "bench/requests/traffic.h"
 
 namespace hashery::bench {
 namespace {
@@ -75,7 +76,7 @@ class StorageBench {
     });
     const double start = Now();
     absl::Status status;
-    for (int round = 0; round < rounds_; ++round) status.Update(StatusOf(client.Snapshot("bench")));
+    for (int round = 0; round < rounds_; ++round) status.Update(client.Snapshot("bench").status());
     const double seconds = (Now() - start) / rounds_;
     is_done = true;
     HASHERY_ASSIGN_OR_RETURN(const std::vector<double> beside, finds.get());
@@ -89,7 +90,7 @@ class StorageBench {
   absl::Status MeasureSmallWriters(int writers) {
     HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
     HASHERY_ASSIGN_OR_RETURN(const ServerInfo before, client.Info());
-    const TimedCalls write = [&](int /*writer*/, const TableHandle& table) -> Times {
+    const auto write = [&](const TableHandle& table) -> Times {
       std::vector<double> times;
       for (int call = 0; call < 50 * run_.repeats; ++call) {
         const double start = Now();
@@ -99,7 +100,7 @@ class StorageBench {
       return times;
     };
     const double start = Now();
-    HASHERY_ASSIGN_OR_RETURN(const auto times, RunCallers(server_, "bench", writers, write));
+    HASHERY_ASSIGN_OR_RETURN(const auto times, RunWriters(writers, write));
     const auto calls = static_cast<double>(times.size());
     const std::string name = absl::StrCat("storage.insert_", writers, "x", kSmallKeys, ".");
     run_.Report(name + "calls", calls / (Now() - start), "1/s");
@@ -112,25 +113,55 @@ class StorageBench {
   }
 
  private:
-  static absl::Status StatusOf(const absl::StatusOr<SessionInfo>& info) { return info.status(); }
-
   absl::StatusOr<double> TimeLoad() {
     next_key_ = 0;
-    const TimedCalls load = [this](int /*writer*/, const TableHandle& table) -> Times {
+    const auto load = [this](const TableHandle& table) -> Times {
       for (int64_t first = 0; (first = next_key_.fetch_add(kBulkKeys)) < rows_;) {
         HASHERY_RETURN_IF_ERROR(InsertNumbered(table, first, std::min(kBulkKeys, rows_ - first)));
       }
       return std::vector<double>();
     };
     const double start = Now();
-    HASHERY_RETURN_IF_ERROR(RunCallers(server_, "bench", kBulkWriters, load).status());
+    HASHERY_RETURN_IF_ERROR(RunWriters(kBulkWriters, load).status());
     return Now() - start;
   }
 
-  Times Find(const std::function<bool(size_t)>& goes_on) const {
-    return RunCallers(server_, "bench", 1, [&](int caller, const TableHandle& table) {
-      return FindWhile(table, caller, rows_, kFindKeys, goes_on);
-    });
+  absl::StatusOr<TableHandle> Open() const {
+    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    return client.OpenTable("bench");
+  }
+
+  // Runs each writer on a thread and a connection of its own, and joins the times that they return.
+  Times RunWriters(int count, const std::function<Times(const TableHandle&)>& writer) const {
+    const auto run = [&]() -> Times {
+      HASHERY_ASSIGN_OR_RETURN(const TableHandle table, Open());
+      return writer(table);
+    };
+    std::vector<std::future<Times>> threads(count);
+    for (auto& thread : threads) thread = std::async(std::launch::async, run);
+    std::vector<double> times;
+    for (auto& thread : threads) {
+      HASHERY_ASSIGN_OR_RETURN(const std::vector<double> own, thread.get());
+      times.insert(times.end(), own.begin(), own.end());
+    }
+    return times;
+  }
+
+  // Finds a batch of random keys for as long as `goes_on`, and returns each call's time.
+  Times Find(const std::function<bool(size_t calls)>& goes_on) const {
+    HASHERY_ASSIGN_OR_RETURN(const TableHandle table, Open());
+    std::vector<uint64_t> keys(kFindKeys);
+    FillWithKeys(keys, rows_, /*seed=*/0);
+    std::vector<double> times;
+    while (goes_on(times.size())) {
+      const double start = Now();
+      HASHERY_ASSIGN_OR_RETURN(const FindReply found, table.Find(TensorView::Of(keys)));
+      times.push_back(Now() - start);
+      if (!std::ranges::equal(found.column("value")->values<uint64_t>(), keys)) {
+        return absl::InternalError("a find through the server gave wrong values");
+      }
+    }
+    return times;
   }
 
   // Of the rows' own bytes.

@@ -58,8 +58,8 @@ absl::Status MeasureGrowthOf(Run& run, IndexKind index) {
     return bench.Insert(count);
   };
   while (table.size() < run.keys || table.size() < table.stats().capacity) {
-    const int64_t room = table.stats().capacity - table.size();
-    HASHERY_RETURN_IF_ERROR(add(room > 0 ? std::min(room, batch) : batch));
+    const int64_t spare = table.stats().capacity - table.size();
+    HASHERY_RETURN_IF_ERROR(add(spare > 0 ? std::min(spare, batch) : batch));
   }
   const TableStats full = table.stats();
   const auto rows = static_cast<double>(full.size);

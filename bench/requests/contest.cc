@@ -35,9 +35,9 @@ absl::StatusOr<Contenders> Contenders::Start(Run& run) {
   // Valkey is no faster with more, and takes a minute to load 100 million.
   constexpr int64_t kMostValkeyKeys = 10'000'000;
   std::vector<std::string> devices = {run.device.name()};
-  if (run.with_rivals && !run.device.is_cpu()) devices.emplace_back("cpu");
+  if (!run.alone && !run.device.is_cpu()) devices.emplace_back("cpu");
   absl::StatusOr<Valkey> valkey =
-      run.with_rivals ? Valkey::Start(run) : absl::CancelledError("--alone was given");
+      run.alone ? absl::CancelledError("--alone was given") : Valkey::Start(run);
   std::future<absl::Status> loading = std::async(std::launch::async, [&] {
     return valkey.ok() ? valkey->Load(std::min(run.served_keys, kMostValkeyKeys)) : valkey.status();
   });
