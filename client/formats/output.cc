@@ -1,6 +1,5 @@
 #include "client/formats/output.h"
 
-#include <cstring>
 #include <deque>
 
 #include "client/formats/arrays/npz.h"
@@ -12,24 +11,10 @@
 namespace hashery::formats {
 namespace {
 
-class MemorySource final : public ByteSource {
- public:
-  explicit MemorySource(std::span<const std::byte> bytes) : bytes_(bytes) {}
-
-  int64_t size() const override { return std::ssize(bytes_); }
-  absl::Status ReadAt(int64_t offset, std::span<char> out) override {
-    if (!out.empty()) std::memcpy(out.data(), &bytes_[offset], out.size());
-    return absl::OkStatus();
-  }
-
- private:
-  std::span<const std::byte> bytes_;
-};
-
 absl::Status Write(const std::string& path, const std::vector<ColumnView>& arrays,
                    const WriteOptions& options) {
   if (arrays.empty()) return InvalidArgument("got no arrays to write");
-  std::deque<MemorySource> bytes;
+  std::deque<MemorySource<std::span<const std::byte>>> bytes;
   std::vector<ArraySource> sources;
   for (const auto& [name, values] : arrays) {
     HASHERY_RETURN_IF_ERROR(WithContext(values.Validate(), ColumnField(name)));

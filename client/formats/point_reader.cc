@@ -7,7 +7,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "client/formats/bytes/file_format.h"
-#include "client/formats/clouds/point_sources.h"
 #include "client/formats/clouds/position_names.h"
 #include "client/formats/text/fields.h"
 #include "client/formats/text/line_reader.h"
@@ -133,116 +132,91 @@ Tensor PickColumns(const Tensor& points, const Fields& picked) {
 
 }  // namespace
 
-struct PointReader::State {
-  absl::StatusOr<OpenedPoints> OpenAgain() const {
-    HASHERY_ASSIGN_OR_RETURN(auto copy, file->Duplicate());
-    return OpenPoints(std::move(copy), path, options);
-  }
-
-  void AddNote(absl::string_view note) { notes.push_back(absl::StrCat(name, ": ", note)); }
-
-  // The position in the source of each column.
-  absl::StatusOr<Fields> FindFeatures(const std::vector<std::string>& features) {
-    const std::vector<std::string>& stored = opened.columns;
-    if (stored.size() < 3 || stored[2] != "z") {
-      return InvalidArgument("got the columns ", ListNames(stored),
-                             ", expected x, y and z; --xyz names the three to use");
-    }
-    Fields positions = {0, 1, 2};
-    for (const std::string& feature : features) {
-      positions.push_back(FindColumn(stored, PlainName(feature)));
-    }
-    for (int i = 3; i < std::ssize(positions); ++i) {
-      if (positions[i] < std::ssize(stored)) continue;
-      const auto unusable = opened.left_out.find(PlainName(features[i - 3]));
-      if (unusable != opened.left_out.end()) return unusable->second;
-      if (opened.has_names || i >= std::ssize(stored) || std::ranges::count(positions, i) > 0) {
-        return InvalidArgument("got the columns ", ListNames(stored), ", expected one named ",
-                               Quoted(features[i - 3]));
-      }
-      positions[i] = i;
-      AddNote(absl::StrCat("took value ", i + 1, " of each point as ", Quoted(features[i - 3])));
-    }
-    for (int& position : positions) {
-      if (!opened.order.empty()) position = opened.order[position];
-    }
-    return positions;
-  }
-
-  std::string path;
-  std::string name;
-  PointOptions options;
-  std::unique_ptr<InputFile> file;
-  OpenedPoints opened;
-  std::vector<std::string> notes;
-  std::vector<std::string> columns;
-  Fields picked;  // Empty for all.
-  bool has_started = false;
-  absl::Status failure;  // A source is not asked again after an error.
-};
-
-PointReader::PointReader(std::unique_ptr<State> state) : state_(std::move(state)) {}
-PointReader::PointReader(PointReader&&) noexcept = default;
-PointReader& PointReader::operator=(PointReader&&) noexcept = default;
-PointReader::~PointReader() = default;
-
 absl::StatusOr<PointReader> PointReader::Open(const std::string& path,
                                               const PointOptions& options) {
-  auto state = std::make_unique<State>();
-  state->path = path;
-  state->name = DisplayName(path);
-  state->options = options;
-  HASHERY_ASSIGN_OR_RETURN(state->file, WithContext(InputFile::Open(path), state->name));
-  HASHERY_ASSIGN_OR_RETURN(state->opened, WithContext(state->OpenAgain(), state->name));
-  state->columns = state->opened.columns;
-  state->picked = state->opened.order;
-  for (const std::string& note : state->opened.notes) state->AddNote(note);
-  return PointReader(std::move(state));
+  PointReader reader;
+  reader.path_ = path;
+  reader.name_ = DisplayName(path);
+  reader.options_ = options;
+  HASHERY_ASSIGN_OR_RETURN(reader.file_, WithContext(InputFile::Open(path), reader.name_));
+  HASHERY_ASSIGN_OR_RETURN(reader.opened_, WithContext(reader.OpenAgain(), reader.name_));
+  reader.columns_ = reader.opened_.columns;
+  reader.picked_ = reader.opened_.order;
+  for (const std::string& note : reader.opened_.notes) reader.AddNote(note);
+  return reader;
 }
 
-DType PointReader::dtype() const { return state_->opened.dtype; }
-const std::vector<std::string>& PointReader::columns() const { return state_->columns; }
-const std::vector<std::string>& PointReader::notes() const { return state_->notes; }
-int64_t PointReader::withheld() const { return state_->opened.source->withheld(); }
-int64_t PointReader::bytes_total() const { return state_->file->size(); }
+absl::StatusOr<OpenedPoints> PointReader::OpenAgain() const {
+  HASHERY_ASSIGN_OR_RETURN(auto copy, file_->Duplicate());
+  return OpenPoints(std::move(copy), path_, options_);
+}
+
+void PointReader::AddNote(absl::string_view note) {
+  notes_.push_back(absl::StrCat(name_, ": ", note));
+}
+
+absl::StatusOr<Fields> PointReader::FindFeatures(const std::vector<std::string>& features) {
+  const std::vector<std::string>& stored = opened_.columns;
+  if (stored.size() < 3 || stored[2] != "z") {
+    return InvalidArgument("got the columns ", ListNames(stored),
+                           ", expected x, y and z; --xyz names the three to use");
+  }
+  Fields positions = {0, 1, 2};
+  for (const std::string& feature : features) {
+    positions.push_back(FindColumn(stored, PlainName(feature)));
+  }
+  for (int i = 3; i < std::ssize(positions); ++i) {
+    if (positions[i] < std::ssize(stored)) continue;
+    const auto unusable = opened_.left_out.find(PlainName(features[i - 3]));
+    if (unusable != opened_.left_out.end()) return unusable->second;
+    if (opened_.has_names || i >= std::ssize(stored) || std::ranges::count(positions, i) > 0) {
+      return InvalidArgument("got the columns ", ListNames(stored), ", expected one named ",
+                             Quoted(features[i - 3]));
+    }
+    positions[i] = i;
+    AddNote(absl::StrCat("took value ", i + 1, " of each point as ", Quoted(features[i - 3])));
+  }
+  for (int& position : positions) {
+    if (!opened_.order.empty()) position = opened_.order[position];
+  }
+  return positions;
+}
 
 int64_t PointReader::bytes_read() const {
-  return static_cast<int64_t>(state_->opened.source->fraction_read() *
-                              static_cast<double>(bytes_total()));
+  return static_cast<int64_t>(opened_.source->fraction_read() * static_cast<double>(bytes_total()));
 }
 
 absl::Status PointReader::SelectFeatures(const std::vector<std::string>& names) {
-  HASHERY_ASSIGN_OR_RETURN(state_->picked, WithContext(state_->FindFeatures(names), state_->name));
-  state_->columns = {"x", "y", "z"};
-  for (const std::string& name : names) state_->columns.push_back(PlainName(name));
+  HASHERY_ASSIGN_OR_RETURN(picked_, WithContext(FindFeatures(names), name_));
+  columns_ = {"x", "y", "z"};
+  for (const std::string& name : names) columns_.push_back(PlainName(name));
   return absl::OkStatus();
 }
 
 absl::Status PointReader::Rewind() {
-  if (!state_->has_started) return absl::OkStatus();
-  HASHERY_ASSIGN_OR_RETURN(OpenedPoints again, WithContext(state_->OpenAgain(), state_->name));
-  if (again.columns != state_->opened.columns || again.order != state_->opened.order ||
-      again.dtype != dtype()) {
-    return InvalidArgument(state_->name, ": the file changed while it was being read");
+  if (!has_started_) return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(OpenedPoints again, WithContext(OpenAgain(), name_));
+  if (again.columns != opened_.columns || again.order != opened_.order || again.dtype != dtype()) {
+    return InvalidArgument(name_, ": the file changed while it was being read");
   }
-  state_->opened = std::move(again);
-  state_->has_started = false;
-  state_->failure = absl::OkStatus();
+  opened_ = std::move(again);
+  has_started_ = false;
+  failure_ = absl::OkStatus();
   return absl::OkStatus();
 }
 
 absl::StatusOr<Tensor> PointReader::Next(int64_t limit) {
   if (limit < 1) {
-    return InvalidArgument(state_->name, ": limit: got ", limit, ", expected 1 or more");
+    return InvalidArgument(name_, ": limit: got ", limit, ", expected 1 or more");
   }
-  HASHERY_RETURN_IF_ERROR(state_->failure);
-  state_->has_started = true;
-  const int64_t widest = std::max(std::ssize(columns()), std::ssize(state_->opened.columns));
+  HASHERY_RETURN_IF_ERROR(failure_);
+  has_started_ = true;
+  const int64_t widest = std::max(std::ssize(columns()), std::ssize(opened_.columns));
   limit = std::min(limit, kLargestChunkBytes / (widest * ByteWidth(dtype())));
-  auto points = WithContext(state_->opened.source->Next(limit), state_->name);
-  state_->failure = points.status();
-  if (!points.ok() || state_->picked.empty()) return points;
-  return PickColumns(*points, state_->picked);
+  auto points = WithContext(opened_.source->Next(limit), name_);
+  failure_ = points.status();
+  if (!points.ok() || picked_.empty()) return points;
+  return PickColumns(*points, picked_);
 }
 
 absl::StatusOr<PointSummary> PointReader::Check(const Progress& progress) {
@@ -266,7 +240,7 @@ absl::StatusOr<Tensor> PointReader::ReadAll(int64_t byte_limit, const Progress& 
     if (progress) HASHERY_RETURN_IF_ERROR(progress(bytes_read(), bytes_total()));
     if (points.length() == 0) return all;
     if (std::ssize(points.data) > byte_limit - std::ssize(all.data)) {
-      return ResourceExhausted(state_->name, ": its points take more than the limit of ",
+      return ResourceExhausted(name_, ": its points take more than the limit of ",
                                FormatByteSize(byte_limit), "; split the file");
     }
     all.data += points.data;

@@ -3,29 +3,17 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/formats/clouds/bounds.h"
+#include "client/formats/clouds/point_sources.h"
 #include "engine/core/tensor.h"
 
 // Reads raw .bin, .npy, .npz, PLY, PCD, LAS, LAZ and delimited text. docs/files.md gives the rules.
 
 namespace hashery::formats {
-
-inline constexpr int kMaxPointFields = 4096;
-
-struct PointOptions {
-  // The values to a point in a raw file, and their type, float32 or float64. Left out, they are 5
-  // for .pcd.bin or else 4, and float32, and a file whose values say otherwise is refused.
-  std::optional<int> fields;
-  std::optional<DType> dtype;
-  // The three columns that hold the position, where the file's names do not tell. Those of a file
-  // without names are "field1", "field2" and so on.
-  std::vector<std::string> xyz;
-};
 
 struct PointSummary {
   int64_t count = 0;  // With those that are not finite.
@@ -36,9 +24,9 @@ struct PointSummary {
 // note starts with the file's name.
 class PointReader {
  public:
-  static constexpr int64_t kLargestChunkBytes = int64_t{16} << 20;
+  static constexpr int64_t kLargestChunkBytes = kLargestPointChunkBytes;
 
-  // Hears how many of the file's bytes have been read. An error from it stops the work.
+  // Is called with how many of the file's bytes have been read. An error from it stops the work.
   using Progress = std::function<absl::Status(int64_t done, int64_t total)>;
 
   // Reads the header, and finds a binary file that is cut short at once. "-" is standard input,
@@ -46,17 +34,13 @@ class PointReader {
   static absl::StatusOr<PointReader> Open(const std::string& path,
                                           const PointOptions& options = {});
 
-  PointReader(PointReader&&) noexcept;
-  PointReader& operator=(PointReader&&) noexcept;
-  ~PointReader();
-
   // float32 or float64.
-  DType dtype() const;
+  DType dtype() const { return opened_.dtype; }
   // The name of each value of a point, in lower case: x, y, z, and then such as intensity, red,
   // green and blue. One that the file does not name is "field4", "field5" and so on.
-  const std::vector<std::string>& columns() const;
+  const std::vector<std::string>& columns() const { return columns_; }
   // What a user should know of how the file was understood.
-  const std::vector<std::string>& notes() const;
+  const std::vector<std::string>& notes() const { return notes_; }
 
   // From now on a point is x, y, z and these features, in this order. Case does not matter. A file
   // that does not name its columns gives those that follow the position.
@@ -75,18 +59,29 @@ class PointReader {
 
   // How many of the points since the start a LAS file flags as withheld. Their positions are NaN,
   // so they are left out of any voxel while the others keep their numbers.
-  int64_t withheld() const;
+  int64_t withheld() const { return opened_.source->withheld(); }
 
   // How far Next has come. At the end the two are equal.
   int64_t bytes_read() const;
-  int64_t bytes_total() const;
+  int64_t bytes_total() const { return file_->size(); }
 
  private:
-  struct State;
+  PointReader() = default;
+  absl::StatusOr<OpenedPoints> OpenAgain() const;
+  // The position in the source of x, y, z and each feature.
+  absl::StatusOr<Fields> FindFeatures(const std::vector<std::string>& features);
+  void AddNote(absl::string_view note);
 
-  explicit PointReader(std::unique_ptr<State> state);
-
-  std::unique_ptr<State> state_;
+  std::string path_;
+  std::string name_;
+  PointOptions options_;
+  std::unique_ptr<InputFile> file_;
+  OpenedPoints opened_;
+  std::vector<std::string> notes_;
+  std::vector<std::string> columns_;
+  Fields picked_;  // Empty for all.
+  bool has_started_ = false;
+  absl::Status failure_;  // A source is not asked again after an error.
 };
 
 }  // namespace hashery::formats

@@ -9,8 +9,6 @@
 #include "client/formats/arrays/npz.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/bytes/file_format.h"
-#include "client/formats/bytes/spool.h"
-#include "client/formats/clouds/point_encoding.h"
 #include "client/formats/point_reader.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
@@ -55,110 +53,91 @@ absl::Status ValidateColumns(const std::vector<PointColumn>& columns, absl::stri
 
 }  // namespace
 
-double ColorMaxFor(double brightest) {
-  if (brightest > 255) return 65535;
-  return brightest > 1 ? 255 : 1;
+void BrightestColor::Add(absl::string_view name, const TensorView& values, int64_t column) {
+  if (name != "red" && name != "green" && name != "blue") return;
+  const DType dtype = values.type.dtype;
+  const int64_t stride = EntryType(values.type).bytes();
+  for (int64_t at = column * ByteWidth(dtype); at < std::ssize(values.data); at += stride) {
+    const double value = LoadNumber(dtype, reinterpret_cast<const char*>(&values.data[at]));
+    if (std::isfinite(value)) brightest_ = std::max(brightest_, value);
+  }
 }
-
-// Every format needs the count first, so each array waits in a file of its own until the end.
-struct PointWriter::State {
-  absl::Status Start(const std::string& path, DType dtype,
-                     const std::vector<PointColumn>& columns) {
-    extension = Extension(path);
-    if (extension != ".ply" && extension != ".pcd" && extension != ".npz") {
-      return InvalidArgument("got the extension ", Quoted(extension),
-                             ", expected .ply, .pcd or .npz");
-    }
-    if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
-      return InvalidArgument("position_dtype: got ", Name(dtype), ", expected float32 or float64");
-    }
-    if (color_max && !(*color_max > 0)) {
-      return InvalidArgument("color_max: got ", *color_max, ", expected more than 0");
-    }
-    HASHERY_RETURN_IF_ERROR(ValidateColumns(columns, extension));
-    arrays = {{"points", {dtype, {3}}}};
-    arrays.insert(arrays.end(), columns.begin(), columns.end());
-    cloud.colors = FindColors(arrays);
-    HASHERY_ASSIGN_OR_RETURN(file, OutputFile::Create(path));
-    while (spools.size() < arrays.size()) {
-      HASHERY_ASSIGN_OR_RETURN(spools.emplace_back(), Spool::CreateBeside(path));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Append(const std::vector<TensorView>& given) {
-    HASHERY_RETURN_IF_ERROR(ended);
-    if (given.size() != arrays.size()) {
-      return InvalidArgument("got ", given.size() - 1, " columns, expected ", arrays.size() - 1);
-    }
-    for (size_t i = 0; i < given.size(); ++i) {
-      const TensorType expected = arrays[i].type.Times(given[0].length());
-      if (given[i].type != expected) {
-        return InvalidArgument(ColumnField(arrays[i].name), ": got ", given[i].type.ToString(),
-                               ", expected ", expected.ToString());
-      }
-      HASHERY_RETURN_IF_ERROR(WithContext(given[i].Validate(), ColumnField(arrays[i].name)));
-    }
-    for (size_t i = 0; i < given.size(); ++i) ended.Update(spools[i]->Append(given[i].data));
-    length += given[0].length();
-    cloud.bounds.Add(given[0]);
-    for (const size_t i : cloud.colors) {
-      const DType dtype = given[i].type.dtype;
-      for (size_t at = 0; at < given[i].data.size(); at += ByteWidth(dtype)) {
-        const double value = LoadNumber(dtype, reinterpret_cast<const char*>(&given[i].data[at]));
-        if (std::isfinite(value)) brightest = std::max(brightest, value);
-      }
-    }
-    return ended;
-  }
-
-  absl::Status Finish() {
-    HASHERY_RETURN_IF_ERROR(ended);
-    ended = absl::FailedPreconditionError("it is already finished");
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      cloud.arrays.push_back({arrays[i].name, arrays[i].type.Times(length), spools[i].get()});
-    }
-    const bool are_whole = !cloud.colors.empty() && !IsFloat(arrays[cloud.colors[0]].type.dtype);
-    cloud.color_max =
-        color_max.value_or(are_whole && brightest <= 1 ? 255 : ColorMaxFor(brightest));
-    if (extension == ".npz") HASHERY_RETURN_IF_ERROR(WriteNpz(*file, cloud.arrays, {}));
-    if (extension == ".ply") HASHERY_RETURN_IF_ERROR(WritePly(*file, cloud));
-    if (extension == ".pcd") HASHERY_RETURN_IF_ERROR(WritePcd(*file, cloud));
-    return file->Commit();
-  }
-
-  std::string name;
-  std::string extension;
-  std::vector<PointColumn> arrays;  // The positions, and then the columns.
-  std::unique_ptr<OutputFile> file;
-  std::vector<std::unique_ptr<Spool>> spools;
-  int64_t length = 0;
-  CloudToWrite cloud;
-  std::optional<double> color_max;
-  double brightest = 0;  // The largest finite value of a colour.
-  absl::Status ended;    // Why nothing more can be written.
-};
-
-PointWriter::PointWriter(std::unique_ptr<State> state) : state_(std::move(state)) {}
-PointWriter::~PointWriter() = default;
 
 absl::StatusOr<std::unique_ptr<PointWriter>> PointWriter::Create(
     const std::string& path, DType position_dtype, const std::vector<PointColumn>& columns,
     std::optional<double> color_max) {
-  auto state = std::make_unique<State>();
-  state->color_max = color_max;
-  state->name = OutputName(path);
-  HASHERY_RETURN_IF_ERROR(WithContext(state->Start(path, position_dtype, columns), state->name));
-  return std::unique_ptr<PointWriter>(new PointWriter(std::move(state)));
+  std::unique_ptr<PointWriter> writer(new PointWriter());
+  writer->color_max_ = color_max;
+  writer->name_ = OutputName(path);
+  HASHERY_RETURN_IF_ERROR(WithContext(writer->Start(path, position_dtype, columns), writer->name_));
+  return writer;
 }
 
 absl::Status PointWriter::Append(const TensorView& positions,
                                  const std::vector<TensorView>& columns) {
   std::vector<TensorView> given = {positions};
   given.insert(given.end(), columns.begin(), columns.end());
-  return WithContext(state_->Append(given), state_->name);
+  return WithContext(Write(given), name_);
 }
 
-absl::Status PointWriter::Finish() { return WithContext(state_->Finish(), state_->name); }
+absl::Status PointWriter::Finish() { return WithContext(Assemble(), name_); }
+
+absl::Status PointWriter::Start(const std::string& path, DType dtype,
+                                const std::vector<PointColumn>& columns) {
+  extension_ = Extension(path);
+  if (extension_ != ".ply" && extension_ != ".pcd" && extension_ != ".npz") {
+    return InvalidArgument("got the extension ", Quoted(extension_),
+                           ", expected .ply, .pcd or .npz");
+  }
+  if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
+    return InvalidArgument("position_dtype: got ", Name(dtype), ", expected float32 or float64");
+  }
+  if (color_max_ && !(*color_max_ > 0)) {
+    return InvalidArgument("color_max: got ", *color_max_, ", expected more than 0");
+  }
+  HASHERY_RETURN_IF_ERROR(ValidateColumns(columns, extension_));
+  arrays_ = {{"points", {dtype, {3}}}};
+  arrays_.insert(arrays_.end(), columns.begin(), columns.end());
+  cloud_.colors = FindColors(arrays_);
+  HASHERY_ASSIGN_OR_RETURN(file_, OutputFile::Create(path));
+  while (spools_.size() < arrays_.size()) {
+    HASHERY_ASSIGN_OR_RETURN(spools_.emplace_back(), Spool::CreateBeside(path));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PointWriter::Write(const std::vector<TensorView>& given) {
+  HASHERY_RETURN_IF_ERROR(ended_);
+  if (given.size() != arrays_.size()) {
+    return InvalidArgument("got ", given.size() - 1, " columns, expected ", arrays_.size() - 1);
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    const TensorType expected = arrays_[i].type.Times(given[0].length());
+    if (given[i].type != expected) {
+      return InvalidArgument(ColumnField(arrays_[i].name), ": got ", given[i].type.ToString(),
+                             ", expected ", expected.ToString());
+    }
+    HASHERY_RETURN_IF_ERROR(WithContext(given[i].Validate(), ColumnField(arrays_[i].name)));
+  }
+  for (size_t i = 0; i < given.size(); ++i) ended_.Update(spools_[i]->Append(given[i].data));
+  length_ += given[0].length();
+  cloud_.bounds.Add(given[0]);
+  for (const size_t i : cloud_.colors) brightest_.Add(arrays_[i].name, given[i]);
+  return ended_;
+}
+
+absl::Status PointWriter::Assemble() {
+  HASHERY_RETURN_IF_ERROR(ended_);
+  ended_ = absl::FailedPreconditionError("it is already finished");
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    cloud_.arrays.push_back({arrays_[i].name, arrays_[i].type.Times(length_), spools_[i].get()});
+  }
+  const bool are_whole = !cloud_.colors.empty() && !IsFloat(arrays_[cloud_.colors[0]].type.dtype);
+  cloud_.color_max = color_max_.value_or(std::max(brightest_.color_max(), are_whole ? 255.0 : 1.0));
+  if (extension_ == ".npz") HASHERY_RETURN_IF_ERROR(WriteNpz(*file_, cloud_.arrays, {}));
+  if (extension_ == ".ply") HASHERY_RETURN_IF_ERROR(WritePly(*file_, cloud_));
+  if (extension_ == ".pcd") HASHERY_RETURN_IF_ERROR(WritePcd(*file_, cloud_));
+  return file_->Commit();
+}
 
 }  // namespace hashery::formats

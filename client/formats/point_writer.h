@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/formats/bytes/spool.h"
+#include "client/formats/clouds/point_encoding.h"
 #include "engine/core/tensor.h"
 
 namespace hashery::formats {
@@ -16,9 +18,17 @@ struct PointColumn {
   TensorType type;
 };
 
-// The value that stands for full brightness, if the brightest of a cloud's colours is this: 65535
-// as in LAS, 1 as in Open3D, or 255.
-double ColorMaxFor(double brightest);
+// The highest finite colour of a cloud, which tells the value that stands for full brightness.
+class BrightestColor {
+ public:
+  // Takes in one column of `values`, which is [n, k] or [n], if `name` is that of a colour.
+  void Add(absl::string_view name, const TensorView& values, int64_t column = 0);
+  // 65535 as in LAS, 255, or 1 as in Open3D.
+  double color_max() const { return brightest_ > 255 ? 65535 : (brightest_ > 1 ? 255 : 1); }
+
+ private:
+  double brightest_ = 0;
+};
 
 // Writes points as they come, in memory that follows the chunk. The file appears at Finish, whole,
 // or not at all. Every error starts with the file's name.
@@ -34,20 +44,27 @@ class PointWriter {
       const std::string& path, DType position_dtype, const std::vector<PointColumn>& columns = {},
       std::optional<double> color_max = std::nullopt);
 
-  PointWriter(const PointWriter&) = delete;
-  PointWriter& operator=(const PointWriter&) = delete;
-  ~PointWriter();
-
   // `positions` is [n, 3]. `columns` has n values for each column, in the order given to Create.
   absl::Status Append(const TensorView& positions, const std::vector<TensorView>& columns = {});
   absl::Status Finish();
 
  private:
-  struct State;
+  PointWriter() = default;
+  absl::Status Start(const std::string& path, DType dtype, const std::vector<PointColumn>& columns);
+  absl::Status Write(const std::vector<TensorView>& given);
+  absl::Status Assemble();
 
-  explicit PointWriter(std::unique_ptr<State> state);
-
-  std::unique_ptr<State> state_;
+  std::string name_;
+  std::string extension_;
+  std::vector<PointColumn> arrays_;  // The positions, and then the columns.
+  std::unique_ptr<OutputFile> file_;
+  // Every format needs the count first, so each array waits in a file of its own until the end.
+  std::vector<std::unique_ptr<Spool>> spools_;
+  int64_t length_ = 0;
+  CloudToWrite cloud_;
+  std::optional<double> color_max_;
+  BrightestColor brightest_;
+  absl::Status ended_;  // Why nothing more can be written.
 };
 
 }  // namespace hashery::formats

@@ -34,20 +34,6 @@ absl::StatusOr<OpenedRecords> OpenSource(const std::string& path, const InputFil
   return OpenKeyArray(std::move(keys), table);
 }
 
-class TextSource final : public ByteSource {
- public:
-  explicit TextSource(std::string text) : text_(std::move(text)) {}
-
-  int64_t size() const override { return std::ssize(text_); }
-  absl::Status ReadAt(int64_t offset, std::span<char> out) override {
-    text_.copy(out.data(), out.size(), offset);
-    return absl::OkStatus();
-  }
-
- private:
-  std::string text_;
-};
-
 int64_t Bytes(const Records& records) {
   size_t bytes = records.keys.data.size() + (records.rows ? records.rows->data.size() : 0);
   for (const Records::Column& column : records.columns) bytes += column.values.data.size();
@@ -148,7 +134,7 @@ absl::StatusOr<RecordReader> RecordReader::OfKeys(const std::vector<std::string>
   reader.display_name_ = "the arguments";
   HASHERY_ASSIGN_OR_RETURN(
       OpenedRecords opened,
-      OpenCsvRecords(std::make_unique<TextSource>(std::move(text)), table, options));
+      OpenCsvRecords(std::make_unique<MemorySource<std::string>>(std::move(text)), table, options));
   reader.source_ = std::move(opened.source);
   return reader;
 }

@@ -6,9 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/formats/bytes/file_format.h"
-#include "client/formats/bytes/output_file.h"
 #include "client/formats/picture/canvas.h"
-#include "client/formats/picture/height_map.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
@@ -201,49 +199,37 @@ Canvas Draw(const HeightMap& map, double point_size) {
 
 }  // namespace
 
-struct TopViewWriter::State {
-  std::string name;
-  TopViewOptions options;
-  std::unique_ptr<OutputFile> file;  // Null once finished.
-  HeightMap map;
-};
-
-TopViewWriter::TopViewWriter(std::unique_ptr<State> state) : state_(std::move(state)) {}
-TopViewWriter::~TopViewWriter() = default;
-
 absl::StatusOr<std::unique_ptr<TopViewWriter>> TopViewWriter::Create(
     const std::string& path, const TopViewOptions& options) {
-  auto state = std::make_unique<State>();
-  state->name = OutputName(path);
-  state->options = options;
+  std::unique_ptr<TopViewWriter> writer(new TopViewWriter());
+  writer->name_ = OutputName(path);
+  writer->options_ = options;
   if (path != "-" && Extension(path) != ".png") {
-    return InvalidArgument(state->name, ": got the extension ", Quoted(Extension(path)),
+    return InvalidArgument(writer->name_, ": got the extension ", Quoted(Extension(path)),
                            ", expected .png");
   }
   if (!(options.point_size >= 0 && options.point_size < 1e30)) {
-    return InvalidArgument(state->name, ": point_size: got ", options.point_size,
+    return InvalidArgument(writer->name_, ": point_size: got ", options.point_size,
                            ", expected at least 0 and less than 1e30");
   }
-  HASHERY_ASSIGN_OR_RETURN(state->file, WithContext(OutputFile::Create(path), state->name));
-  return std::unique_ptr<TopViewWriter>(new TopViewWriter(std::move(state)));
+  HASHERY_ASSIGN_OR_RETURN(writer->file_, WithContext(OutputFile::Create(path), writer->name_));
+  return writer;
 }
 
 absl::Status TopViewWriter::Append(const TensorView& points) {
-  if (!state_->file) {
-    return absl::FailedPreconditionError(state_->name + ": it is already finished");
-  }
-  HASHERY_RETURN_IF_ERROR(WithContext(ValidateDrawnPoints(points), state_->name));
-  state_->map.Add(points);
+  if (!file_) return absl::FailedPreconditionError(name_ + ": it is already finished");
+  HASHERY_RETURN_IF_ERROR(WithContext(ValidateDrawnPoints(points), name_));
+  map_.Add(points);
   return absl::OkStatus();
 }
 
 absl::Status TopViewWriter::Finish() {
-  const std::unique_ptr<OutputFile> file = std::move(state_->file);
-  if (!file) return absl::FailedPreconditionError(state_->name + ": it is already finished");
-  const Canvas canvas = Draw(state_->map, state_->options.point_size);
-  HASHERY_ASSIGN_OR_RETURN(const std::string png, WithContext(canvas.EncodePng(), state_->name));
-  HASHERY_RETURN_IF_ERROR(WithContext(file->Write(png), state_->name));
-  return WithContext(file->Commit(), state_->name);
+  const std::unique_ptr<OutputFile> file = std::move(file_);
+  if (!file) return absl::FailedPreconditionError(name_ + ": it is already finished");
+  const Canvas canvas = Draw(map_, options_.point_size);
+  HASHERY_ASSIGN_OR_RETURN(const std::string png, WithContext(canvas.EncodePng(), name_));
+  HASHERY_RETURN_IF_ERROR(WithContext(file->Write(png), name_));
+  return WithContext(file->Commit(), name_);
 }
 
 }  // namespace hashery::formats

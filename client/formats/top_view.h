@@ -4,6 +4,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/formats/bytes/output_file.h"
+#include "client/formats/picture/height_map.h"
 #include "engine/core/tensor.h"
 
 namespace hashery::formats {
@@ -22,20 +24,17 @@ class TopViewWriter {
   static absl::StatusOr<std::unique_ptr<TopViewWriter>> Create(const std::string& path,
                                                                const TopViewOptions& options = {});
 
-  TopViewWriter(const TopViewWriter&) = delete;
-  TopViewWriter& operator=(const TopViewWriter&) = delete;
-  ~TopViewWriter();
-
   // `points` is float32 or float64 [n, k], the position first. Those not finite are left out.
   absl::Status Append(const TensorView& points);
   absl::Status Finish();
 
  private:
-  struct State;
+  TopViewWriter() = default;
 
-  explicit TopViewWriter(std::unique_ptr<State> state);
-
-  std::unique_ptr<State> state_;
+  std::string name_;
+  TopViewOptions options_;
+  std::unique_ptr<OutputFile> file_;  // Null once finished.
+  HeightMap map_;
 };
 
 }  // namespace hashery::formats

@@ -1,25 +1,11 @@
 #include "client/cli/commands/cloud_outputs.h"
 
-#include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "client/formats/arrays/values.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {
-
-void BrightestColor::Add(absl::string_view name, const TensorView& values, int64_t column) {
-  if (name != "red" && name != "green" && name != "blue") return;
-  const DType dtype = values.type.dtype;
-  const int64_t stride = formats::EntryType(values.type).bytes();
-  for (int64_t at = column * ByteWidth(dtype); at < std::ssize(values.data); at += stride) {
-    const double value =
-        formats::LoadNumber(dtype, reinterpret_cast<const char*>(&values.data[at]));
-    if (std::isfinite(value)) brightest_ = std::max(brightest_, value);
-  }
-}
 
 absl::StatusOr<CloudOutputs> CloudOutputs::Create(const std::string& cloud_path,
                                                   const std::string& png_path, Layout layout) {

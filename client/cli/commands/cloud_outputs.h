@@ -12,17 +12,6 @@
 
 namespace hashery::cli {
 
-// The highest finite colour of a whole cloud, which gives the scale for any part of it.
-class BrightestColor {
- public:
-  // Takes in one column of `values`, which is float32 or float64 [n, k] or [n], if it is a colour.
-  void Add(absl::string_view name, const TensorView& values, int64_t column = 0);
-  double color_max() const { return formats::ColorMaxFor(brightest_); }
-
- private:
-  double brightest_ = 0;
-};
-
 // A point file and a picture of the same voxels, either of which may be left out.
 class CloudOutputs {
  public:

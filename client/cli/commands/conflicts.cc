@@ -1,7 +1,6 @@
 #include "client/cli/commands/conflicts.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -91,9 +90,7 @@ absl::Status FileConflicts::Add(const formats::Records& records) {
 
 absl::Status FileConflicts::Spill() {
   if (spool_ == nullptr) {
-    const char* folder = std::getenv("TMPDIR");
-    HASHERY_ASSIGN_OR_RETURN(spool_, formats::Spool::CreateBeside(absl::StrCat(
-                                         folder != nullptr ? folder : "/tmp", "/hashery")));
+    HASHERY_ASSIGN_OR_RETURN(spool_, formats::Spool::CreateBeside(formats::TemporaryPath()));
   }
   for (auto& [digests, spilled] : buckets_) {
     spilled.push_back({spool_->size(), digests.size()});

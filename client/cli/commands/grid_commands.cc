@@ -170,7 +170,7 @@ absl::Status RunGridErase(const Invocation& invocation, const Client& client) {
 // The colours of a part of a grid get the scale that they would in an export of the whole.
 absl::StatusOr<double> ColorMaxOf(const GridHandle& grid, int64_t page_voxels) {
   HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, grid.Scan({{}, page_voxels}));
-  BrightestColor brightest;
+  formats::BrightestColor brightest;
   while (brightest.color_max() <= 255) {
     HASHERY_ASSIGN_OR_RETURN(const std::optional<VoxelsReply> page, scan.Next());
     if (!page) break;

@@ -147,7 +147,7 @@ absl::Status WriteCloud(const std::string& path, const Invocation& invocation, c
       .position_dtype = dtype,
       .voxel_size =
           std::max(settings.voxel_size[0], settings.voxel_size[settings.dims() > 1 ? 1 : 0])};
-  BrightestColor brightest;
+  formats::BrightestColor brightest;
   for (int64_t i = 0; i < std::ssize(clouds.columns); ++i) {
     brightest.Add(clouds.columns[i], clouds.points.view(), i);
   }

@@ -54,12 +54,6 @@ std::string KeyText(const TensorView& keys, int64_t position, bool hex, absl::st
   return key.shape.empty() || formats::IsByteKey(key) ? text : absl::StrCat("[", text, "]");
 }
 
-std::string Grouped(int64_t count) {
-  std::string text = absl::StrCat(count);
-  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, 1, ',');
-  return text;
-}
-
 std::string Counted(int64_t count, absl::string_view noun, absl::string_view plural_ending) {
   return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : plural_ending);
 }

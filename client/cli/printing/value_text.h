@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "client/formats/text/fields.h"
 #include "engine/core/tensor.h"
 
 namespace hashery::cli {
@@ -16,8 +17,8 @@ std::string ValueText(const TensorView& tensor, int64_t position, NonFinite non_
 std::string KeyText(const TensorView& keys, int64_t position, bool hex,
                     absl::string_view quote = "");
 
-// Such as "13,079".
-std::string Grouped(int64_t count);
+using formats::Grouped;
+
 // Such as "1 key" or "13,079 keys".
 std::string Counted(int64_t count, absl::string_view noun, absl::string_view plural_ending = "s");
 

@@ -34,16 +34,14 @@ absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& pa
 }
 
 absl::StatusOr<std::unique_ptr<InputFile>> InputFile::StartCopy() {
-  const char* folder = std::getenv("TMPDIR");
-  const int descriptor =
-      CreateUnnamedFile(absl::StrCat(folder != nullptr ? folder : "/tmp", "/hashery"));
+  const int descriptor = CreateUnnamedFile(TemporaryPath());
   if (descriptor < 0) return FileError("cannot copy it to TMPDIR");
   return std::unique_ptr<InputFile>(new InputFile(descriptor));
 }
 
 absl::Status InputFile::ExtendCopy(absl::string_view bytes) {
   size_ += std::ssize(bytes);
-  return WithContext(WriteAll(descriptor_, bytes), "its copy in TMPDIR");
+  return WithContext(WriteAll(descriptor(), bytes), "its copy in TMPDIR");
 }
 
 absl::StatusOr<std::unique_ptr<InputFile>> InputFile::CopyOf(ByteSource& source) {
@@ -58,7 +56,7 @@ absl::StatusOr<std::unique_ptr<InputFile>> InputFile::CopyOf(ByteSource& source)
 absl::StatusOr<std::unique_ptr<InputFile>> InputFile::CopyRest() const {
   HASHERY_ASSIGN_OR_RETURN(auto copy, StartCopy());
   std::string buffer(size_t{1} << 16, '\0');
-  while (const ssize_t count = read(descriptor_, buffer.data(), buffer.size())) {
+  while (const ssize_t count = read(descriptor(), buffer.data(), buffer.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return FileError("cannot read it");
     HASHERY_RETURN_IF_ERROR(copy->ExtendCopy(absl::string_view(buffer.data(), count)));
@@ -67,17 +65,20 @@ absl::StatusOr<std::unique_ptr<InputFile>> InputFile::CopyRest() const {
 }
 
 absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Duplicate() const {
-  const int descriptor = dup(descriptor_);
+  const int descriptor = dup(descriptor_.number());
   if (descriptor < 0) return FileError("cannot open it");
   std::unique_ptr<InputFile> file(new InputFile(descriptor));
   file->size_ = size_;
   return file;
 }
 
-InputFile::~InputFile() { close(descriptor_); }
-
 absl::Status InputFile::ReadAt(int64_t offset, std::span<char> out) {
-  return ReadAll(descriptor_, offset, out);
+  return ReadAll(descriptor(), offset, out);
+}
+
+std::string TemporaryPath() {
+  const char* folder = std::getenv("TMPDIR");
+  return absl::StrCat(folder != nullptr ? folder : "/tmp", "/hashery");
 }
 
 int CreateUnnamedFile(std::string path) {

@@ -1,18 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "engine/core/internal/file_descriptor.h"
 
 namespace hashery::formats {
 
 // How much is read or written at a time when bytes are only passed on.
 inline constexpr int64_t kCopyBytes = int64_t{1} << 20;
 
-// Bytes of a known size: a file, or a member of an archive.
+// Bytes of a known size: a file, a member of an archive, or memory.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
@@ -25,6 +28,22 @@ class ByteSource {
   absl::StatusOr<std::string> ReadUpTo(int64_t offset, int64_t limit);
 };
 
+// Bytes in memory, which it owns as a std::string or borrows as a span.
+template <typename Bytes>
+class MemorySource final : public ByteSource {
+ public:
+  explicit MemorySource(Bytes bytes) : bytes_(std::move(bytes)) {}
+
+  int64_t size() const override { return std::ssize(bytes_); }
+  absl::Status ReadAt(int64_t offset, std::span<char> out) override {
+    std::copy_n(reinterpret_cast<const char*>(bytes_.data()) + offset, out.size(), out.data());
+    return absl::OkStatus();
+  }
+
+ private:
+  Bytes bytes_;
+};
+
 class InputFile final : public ByteSource {
  public:
   // "-" is standard input. It, and any other pipe, is first copied to a file with no name, so that
@@ -34,14 +53,10 @@ class InputFile final : public ByteSource {
   // The same bytes in a file with no name, in TMPDIR.
   static absl::StatusOr<std::unique_ptr<InputFile>> CopyOf(ByteSource& source);
 
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-  ~InputFile() override;
-
   // The same file again, whatever has since happened to its name.
   absl::StatusOr<std::unique_ptr<InputFile>> Duplicate() const;
 
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.number(); }
   int64_t size() const override { return size_; }
   absl::Status ReadAt(int64_t offset, std::span<char> out) override;
 
@@ -51,7 +66,7 @@ class InputFile final : public ByteSource {
   absl::Status ExtendCopy(absl::string_view bytes);
   absl::StatusOr<std::unique_ptr<InputFile>> CopyRest() const;
 
-  int descriptor_;
+  FileDescriptor descriptor_;
   int64_t size_ = 0;
 };
 
@@ -61,6 +76,8 @@ std::string DisplayName(absl::string_view path);
 // The error in errno. Its code is never one that stands for a missing session or server.
 absl::Status FileError(absl::string_view what);
 
+// A path in TMPDIR, to make temporary files beside.
+std::string TemporaryPath();
 // The descriptor of a new file beside `path` that has no name, or -1 with errno set.
 int CreateUnnamedFile(std::string path);
 

@@ -52,16 +52,13 @@ absl::Status OutputFile::Write(absl::string_view bytes) const {
 absl::Status OutputFile::Commit() {
   if (temporary_path_.empty()) return absl::OkStatus();
   // A library may have put another file at the temporary path.
-  const int written = open(temporary_path_.c_str(), O_RDONLY | O_CLOEXEC);
-  if (written < 0) return FileError("cannot write it");
-  absl::Status status;
-  if (fsync(written) != 0 || std::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
-    status = FileError("cannot write it");
-  } else {
-    temporary_path_.clear();
+  const FileDescriptor written(open(temporary_path_.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!written.is_open() || fsync(written.number()) != 0 ||
+      std::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
+    return FileError("cannot write it");
   }
-  close(written);
-  return status;
+  temporary_path_.clear();
+  return absl::OkStatus();
 }
 
 std::string OutputName(absl::string_view path) {

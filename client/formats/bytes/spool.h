@@ -1,14 +1,15 @@
 #pragma once
 
-#include <cstdint>
+#include <fcntl.h>
+
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 
-#include "absl/status/statusor.h"
 #include "client/formats/bytes/byte_source.h"
+#include "engine/core/status.h"
 
 namespace hashery::formats {
 
@@ -17,23 +18,32 @@ namespace hashery::formats {
 class Spool final : public ByteSource {
  public:
   // In the folder of `path`, since TMPDIR is often small or in memory.
-  static absl::StatusOr<std::unique_ptr<Spool>> CreateBeside(const std::string& path);
+  static absl::StatusOr<std::unique_ptr<Spool>> CreateBeside(const std::string& path) {
+    auto spool = std::make_unique<Spool>();
+    spool->file_ = FileDescriptor(CreateUnnamedFile(path));
+    if (!spool->file_.is_open()) return FileError("cannot write it");
+    return spool;
+  }
 
-  Spool(const Spool&) = delete;
-  Spool& operator=(const Spool&) = delete;
-  ~Spool() override;
+  absl::Status Append(std::span<const std::byte> bytes) {
+    size_ += std::ssize(bytes);
+    return WriteAll(file_.number(), {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  }
 
-  absl::Status Append(std::span<const std::byte> bytes);
-  // The listener hears the size of each read. An error from it fails the read.
+  // The listener is called with the size of each read. An error from it fails the read.
   void OnRead(std::function<absl::Status(int64_t)> listener) { on_read_ = std::move(listener); }
 
   int64_t size() const override { return size_; }
-  absl::Status ReadAt(int64_t offset, std::span<char> out) override;
+  absl::Status ReadAt(int64_t offset, std::span<char> out) override {
+    HASHERY_RETURN_IF_ERROR(ReadAll(file_.number(), offset, out));
+    // Where the file system allows this, an export never takes twice its size on disk.
+    std::ignore = fallocate(file_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+                            std::ssize(out));
+    return on_read_ ? on_read_(std::ssize(out)) : absl::OkStatus();
+  }
 
  private:
-  explicit Spool(int descriptor) : descriptor_(descriptor) {}
-
-  int descriptor_;
+  FileDescriptor file_;
   int64_t size_ = 0;
   std::function<absl::Status(int64_t)> on_read_;
 };

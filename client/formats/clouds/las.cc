@@ -2,7 +2,6 @@
 
 #include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/las_header.h"
-#include "client/formats/clouds/laz.h"
 #include "client/formats/clouds/point_sources.h"
 #include "engine/core/status.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/formats/bytes/byte_source.h"
+#include "client/formats/clouds/point_sources.h"
 #include "engine/core/grid_spec.h"
 
 // The header of LAS 1.0 to 1.5, which LAZ shares.
@@ -46,5 +46,10 @@ struct LasHeader {
 
 // Also checks that the variable length records, before the points and after, are whole.
 absl::StatusOr<LasHeader> ReadLasHeader(ByteSource& file);
+
+// The points of a LAZ file, through LASzip. That library trusts a file's sizes and reads past much
+// damage, so the sizes are checked first, and so is the place where its reading ends.
+absl::StatusOr<std::unique_ptr<PointSource>> OpenLaz(std::unique_ptr<ByteSource> file,
+                                                     const LasHeader& header);
 
 }  // namespace hashery::formats

@@ -1,5 +1,3 @@
-#include "client/formats/clouds/laz.h"
-
 #include <laszip_api.h>
 
 #include <istream>
@@ -10,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/byte_cursor.h"
+#include "client/formats/clouds/las_header.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

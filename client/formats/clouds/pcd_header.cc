@@ -10,7 +10,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "client/formats/arrays/values.h"
-#include "client/formats/point_reader.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

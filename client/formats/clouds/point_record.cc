@@ -7,7 +7,6 @@
 #include "client/formats/arrays/values.h"
 #include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/position_names.h"
-#include "client/formats/point_reader.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

@@ -10,22 +10,13 @@
 #include "engine/core/status.h"
 
 namespace hashery::formats {
-namespace {
-
-// Such as "1,065".
-std::string Grouped(uint64_t number) {
-  if (number < 1000) return absl::StrCat(number);
-  return absl::StrCat(Grouped(number / 1000), ",", absl::Dec(number % 1000, absl::kZeroPad3));
-}
-
-}  // namespace
 
 CountedPoints::CountedPoints(int64_t count, TensorType point, int64_t stored_bytes)
     : count_(count), point_(std::move(point)), stored_bytes_(stored_bytes) {}
 
 absl::StatusOr<Tensor> CountedPoints::Next(int64_t limit) {
   const int64_t length =
-      std::min({limit, count_ - position_, PointReader::kLargestChunkBytes / stored_bytes_});
+      std::min({limit, count_ - position_, kLargestPointChunkBytes / stored_bytes_});
   Tensor points{point_.Times(length), std::string(length * point_.bytes(), '\0')};
   if (length > 0) HASHERY_RETURN_IF_ERROR(Read(points));
   position_ += length;

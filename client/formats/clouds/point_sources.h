@@ -3,19 +3,32 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/formats/arrays/array_reader.h"
 #include "client/formats/bytes/byte_source.h"
-#include "client/formats/point_reader.h"
 #include "client/formats/text/fields.h"
 #include "engine/core/tensor.h"
 
-// The formats behind PointReader.
+// The formats behind PointReader, and the options that they share.
 
 namespace hashery::formats {
+
+inline constexpr int kMaxPointFields = 4096;
+inline constexpr int64_t kLargestPointChunkBytes = int64_t{16} << 20;
+
+struct PointOptions {
+  // The values to a point in a raw file, and their type, float32 or float64. Left out, they are 5
+  // for .pcd.bin or else 4, and float32, and a file whose values say otherwise is refused.
+  std::optional<int> fields;
+  std::optional<DType> dtype;
+  // The three columns that hold the position, where the file's names do not tell. Those of a file
+  // without names are "field1", "field2" and so on.
+  std::vector<std::string> xyz;
+};
 
 class PointSource {
  public:
@@ -47,7 +60,7 @@ absl::StatusOr<OpenedPoints> OpenArrayPoints(ArrayReader array);
 absl::StatusOr<OpenedPoints> OpenNpyPoints(std::unique_ptr<ByteSource> file,
                                            const PointOptions& options);
 absl::StatusOr<OpenedPoints> OpenNpzPoints(const InputFile& file, const PointOptions& options);
-// Alone among these, it gives the position first.
+// Only this one puts the position first by itself.
 absl::StatusOr<OpenedPoints> OpenTextPoints(std::unique_ptr<ByteSource> file,
                                             const PointOptions& options);
 absl::StatusOr<OpenedPoints> OpenPly(std::unique_ptr<ByteSource> file);

@@ -9,7 +9,6 @@
 #include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/point_sources.h"
 #include "client/formats/clouds/position_names.h"
-#include "client/formats/point_reader.h"
 #include "client/formats/text/csv_reader.h"
 #include "client/formats/text/fields.h"
 #include "engine/core/internal/names.h"

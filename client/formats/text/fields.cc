@@ -19,4 +19,10 @@ std::string ListNames(const std::vector<std::string>& names) {
   return text;
 }
 
+std::string Grouped(uint64_t count) {
+  std::string text = absl::StrCat(count);
+  for (int64_t comma = std::ssize(text) - 3; comma > 0; comma -= 3) text.insert(comma, 1, ',');
+  return text;
+}
+
 }  // namespace hashery::formats

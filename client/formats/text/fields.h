@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -12,5 +13,7 @@ using Fields = std::vector<int>;
 
 // Names for a message: quoted, and cut short if there are many.
 std::string ListNames(const std::vector<std::string>& names);
+// A count for a message, such as "13,079".
+std::string Grouped(uint64_t count);
 
 }  // namespace hashery::formats

@@ -38,8 +38,7 @@ std::string FormatRandom(absl::string_view kind, double first, double second, ui
                       seed == 0 ? "" : absl::StrCat(",", seed));
 }
 
-}  // namespace
-
+// "int64", "float32x64" or "float32x4x4".
 absl::StatusOr<TensorType> ParseType(absl::string_view text) {
   const std::vector<absl::string_view> parts = absl::StrSplit(text, 'x');
   TensorType type;
@@ -57,6 +56,8 @@ std::string FormatType(const TensorType& type) {
   for (const int64_t length : type.shape) absl::StrAppend(&text, "x", length);
   return text;
 }
+
+}  // namespace
 
 absl::Status ParseKey(absl::string_view text, TableSpec& table) {
   table.string_keys = text == "string";

@@ -11,11 +11,7 @@
 
 namespace hashery::formats {
 
-// "int64", "float32x64" or "float32x4x4".
-absl::StatusOr<TensorType> ParseType(absl::string_view text);
-std::string FormatType(const TensorType& type);
-
-// A table's key: a type, or "string".
+// A table's key: a type such as "int64" or "int32x3", or "string".
 absl::Status ParseKey(absl::string_view text, TableSpec& table);
 std::string FormatKey(const TableSpec& table);
 
