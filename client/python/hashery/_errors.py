@@ -117,7 +117,7 @@ class AttemptError(Exception):
 
 
 def failure_in(outcome: Any) -> AttemptError:
-    """Of an Outcome whose code is not 0."""
+    """The failure that an Outcome reports, whose code is not 0."""
     code = _CODE_NAMES.get(outcome.code, "UNKNOWN")
     # A stopping server cancels the calls that it had read but not yet begun.
     return AttemptError("UNAVAILABLE" if code == "CANCELLED" else code, outcome.message)

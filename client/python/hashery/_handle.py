@@ -18,7 +18,7 @@ _PIPELINED: set[Callable[..., Any]] = set()
 
 
 def pipelined(method: _Method) -> _Method:
-    """Marks a method whose only call to the server in a plan is its last step, `self._run`."""
+    """Lets pipelines take a method. Its only call to the server must be its last, `self._run`."""
     _PIPELINED.add(method)
     return method
 

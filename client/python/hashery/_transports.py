@@ -53,7 +53,7 @@ class Transports:
         self.closed = self.was_greeted = False
         self.request_ids = RequestIds()
         self.max_message_bytes = _LARGEST_MESSAGE_BYTES
-        # Of the last handle that was made for each name, by the address or the list that made it.
+        # What the last handle for each name has seen, by its client's address and that name.
         self.last_seen: dict[tuple[str, str], Seen] = {}
         self.on_close: list[Callable[[], object]] = []
         self._wanted = wanted

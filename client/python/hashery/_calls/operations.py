@@ -299,7 +299,7 @@ class OperationQueue:
     def _fail(self, operations: list[_Operation], failure: AttemptError) -> None:
         for operation in operations:
             follows_failure = self._is_chain and self._has_failed
-            # It fails even if the loss is known: sent again, it would follow later operations.
+            # Notes a loss. The operation is not sent again, as it would follow later ones.
             operation.request.is_loss_known(failure.code, failure.details)
             self._remove(operation, has_failed=True)
             is_write = operation.is_write and operation.sendings > 0

@@ -30,7 +30,7 @@ class Shown(NamedTuple):
 
 
 class Receipts:
-    """Those of one handle from one server. Any number of threads may share it."""
+    """The receipts that one handle has from one server. Any number of threads may share it."""
 
     session_id = table_id = 0
 
@@ -58,7 +58,7 @@ class Receipts:
                 self.held = Shown(_latest([*others, receipt]), losses)
 
     def report(self, shown: Shown, cause: str) -> bool:
-        """Follows DATA_LOSS. False if another call has reported it, so that this one may go on."""
+        """Notes a DATA_LOSS. False if another call has reported it, so this call may go on."""
         with _lock:
             held, losses = self.held
             if losses != shown.losses:
@@ -84,7 +84,7 @@ class Pinned(Receipts):
 
     @property
     def epochs(self) -> set[bytes]:
-        """One for each session that has answered, and for each of its restarts in between."""
+        """An epoch for each session that has answered, and for each restart in between."""
         return set(map(_epoch_of, self.held.receipts))
 
     def show(self, request: Message) -> Shown:
@@ -132,15 +132,15 @@ class Seen:
     """What a handle and its copies know of their session."""
 
     def __init__(self, receipts: Sequence[Receipts], table_id: int = 0) -> None:
-        # For each shard, or for the one server.
+        # The receipts from each shard, or from the one server.
         self.receipts = receipts
-        # What the shards had when they last agreed.
+        # The `table_id` that the shards had when they last agreed.
         self.table_id = table_id
-        # Their ids while they do not agree, and since when.
+        # The shards' session ids while they do not agree, and since when.
         self.disagreement: tuple[object, float] | None = None
 
     def copy(self) -> Seen:
-        """One that learns nothing more from this one's calls."""
+        """A copy that shares no further receipts with the original."""
         each = [Receipts(are_kept=one.are_kept, held=one.held.receipts) for one in self.receipts]
         return Seen(each, self.table_id)
 

@@ -238,7 +238,7 @@ def merge_finds(finds: Sequence[Request[Result]]) -> Request[list[Result]]:
 
 
 def receipts_of(request: Request[Any]) -> Receipts:
-    """For any request of a handle other than a FindMany."""
+    """The receipts of a handle's request, which must not be a FindMany."""
     assert isinstance(request.receipts, Receipts)
     return request.receipts
 

@@ -67,7 +67,7 @@ class RequestIds:
         return [series.client] if is_open and series.sequence else []
 
     def retire_all(self) -> list[int]:
-        """The same for every series but those of writes in flight."""
+        """Retires every series, except those of writes in flight."""
         retired = self._idle.pop(os.getpid(), [])
         retired += self._of_pipelines.pop(os.getpid(), {}).values()
         return [series.client for series in retired if series.sequence]

@@ -31,7 +31,7 @@ _NEVER_SPLIT_BYTES = 512
 _BYTES_FOR_A_CONNECTION = _SPREAD_PART_BYTES = 2**21
 # The parts of any other call are small enough for the server to queue several.
 _PART_BYTES = 2**24
-# For names, shapes and the like, if the size limit is not tiny.
+# The bytes of a message that are left for names, shapes and the like.
 _OVERHEAD_BYTES = 2**14
 # Only a restart ends a hold early.
 MOST_HOLDS = 3
@@ -124,7 +124,7 @@ def _write_in_parts(channel: Channel, request: Request[Result], count: int) -> R
         try:
             return _run_in_parts(channel, request, count, pinned)
         except AbortedError as error:
-            # Otherwise the session was replaced before the first part.
+            # If no part was applied, the write starts again on the session that has the name.
             if error.applied:
                 raise
 
@@ -207,7 +207,7 @@ def _part(
 
 
 def say_what_was_applied(error: Error, done: int, what: str) -> None:
-    """For the error of a write's part, after `done` elements. `what` follows that number."""
+    """Adds to the error of a write's part that `done` elements, called `what`, are in."""
     account = f"the first {done} {what} were applied"
     error.applied = done
     if done and isinstance(error, DataLossError):

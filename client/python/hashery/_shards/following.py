@@ -46,7 +46,7 @@ def finish(shards: Shards, fan_out: FanOut, ids: TableIds, outcomes: Outcomes) -
 
 
 def table_ids(fan_out: FanOut) -> TableIds:
-    """As the call's handles last saw them."""
+    """The `table_id` that each of the call's handles last saw."""
     return {name: seen.table_id for name, seen in _handles_in(fan_out)}
 
 
@@ -56,7 +56,7 @@ def follow(shards: Shards, fan_out: FanOut) -> TableIds:
 
 
 def check(shards: Shards, fan_out: FanOut) -> TableIds:
-    """Follows a table that has been replaced. Unless one has, it needs only a shard of the call."""
+    """Follows any table that has been replaced. If none has, only one shard is asked."""
     channel = shards.channels[min(fan_out.parts)]
     for name, seen in _handles_in(fan_out):
         info = channel.call(named("GetSession", name, read_session))
@@ -143,6 +143,6 @@ def _with_losses(shards: Shards, candidates: list[int], name: str, seen: Seen) -
 
 
 def _handles_in(fan_out: FanOut) -> list[tuple[str, Seen]]:
-    """The name and the knowledge of each, once."""
+    """Each handle of the call once, as its table's name and what it has seen."""
     calls = (call for part in fan_out.parts.values() for call in part.finds or [part])
     return list({(x.message.name, x.seen): None for x in calls if x.seen is not None})

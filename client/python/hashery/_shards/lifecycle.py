@@ -91,7 +91,7 @@ def rename(shards: Shards, request: Request[Any]) -> None:
     for shard, info in replaced.items():
         places.require_in_place(shards, {shard: info})
     if replaced and whole[0].durability == "snapshot":
-        # Each server would save it as it renames it, while readers wait for the shards to agree.
+        # Otherwise each server saves during its rename, while readers wait for the shards.
         saves = {s: named("Snapshot", name, read_nothing).through(seen, s) for s in held}
         shards.results(shards.send(saves))
 
@@ -133,11 +133,11 @@ def _move_after_first(shards: Shards, shard: int, rename: Request[Any], first_id
 
 
 def _drop_overtaken(channel: Channel, info: SessionInfo, rename: Request[Any]) -> None:
-    """As if it had got the name, and had been replaced at once."""
+    """Deletes the shard of a rename that lost a race, as if the winner had replaced it."""
     with suppress(NotFoundError, AbortedError):
         channel.call(_deletion(info))
     if isinstance(rename.receipts, Receipts):
-        # It never had the new name, so its receipts mean nothing there.
+        # The shard never had the new name, so its receipts mean nothing there.
         rename.receipts.held = Shown()
 
 
@@ -166,7 +166,7 @@ def _is_own_list(shards: Shards, held: places.Survey) -> bool:
 
 
 def _require_limits(request: Message, info: SessionInfo) -> None:
-    """One shard's share does not settle the total."""
+    """Compares the whole table's limits, since no server knows more than its own share."""
     for field in _LIMITS.keys() & set(request.required_options):
         if (has := getattr(info, field)) != (wanted := getattr(request.table, field) or None):
             difference = f"{_LIMITS[field]} {has}, not {wanted}"
@@ -189,7 +189,7 @@ def _survey_for_create(shards: Shards, name: str, *, exist_ok: bool) -> places.S
 
 
 def _create_request(request: Request[Any], spec: Message, shard: int, shards: int) -> Request[Any]:
-    """For a table of `spec`, with the shard's share of the request's numbers. Gives a TableSpec."""
+    """Creates a shard of `spec`, with its share of the request's totals. Gives its TableSpec."""
     part = request.for_shard(shard)
     # The handle's receipts come from opening the table afterwards.
     part.receipts = None
@@ -202,7 +202,7 @@ def _create_request(request: Request[Any], spec: Message, shard: int, shards: in
 
 
 def _follower(request: Request[Any], model: Message, shard: int) -> Request[Any]:
-    """Like the shard that exists, also if another caller made that one with other options."""
+    """Creates a shard like `model`, even if another caller made that with other options."""
     first, shards = model.shard.index, model.shard.count
     part = _create_request(request, model, shard, shards)
     part.message.exist_ok = True

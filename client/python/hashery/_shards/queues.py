@@ -91,7 +91,7 @@ class ShardQueues:
             with suppress(Error):
                 ids = following.check(self._shards, fan_out)
         if any(earlier.get(name, wanted) != wanted for name, wanted in ids.items()):
-            # It must not overtake the calls that are still to be sent again.
+            # This call must not overtake the calls that are still to be sent again.
             self._await_fewer_than(1, is_needed=False)
             if self._pending:
                 ids = {name: earlier.get(name, wanted) for name, wanted in ids.items()}
@@ -118,7 +118,7 @@ class ShardQueues:
         with self._changed:
             self._pending.append((future, answer))
             if self._joiner is None:
-                # It is no daemon, so that the process lives until all is answered.
+                # The thread is no daemon, so that the process lives until all is answered.
                 self._joiner = threading.Thread(
                     target=self._answer_all, name="hashery-join", daemon=False
                 )

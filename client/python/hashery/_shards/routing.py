@@ -21,7 +21,7 @@ _WORD = np.dtype("<u8")
 
 
 def shard_of_keys(keys: Array, shards: int) -> Array:
-    """As int64[n], from keys as they are stored."""
+    """Each key's shard, as int64[n]. The keys are in their stored type."""
     hashes = np.full(len(keys), _START)
     for words in _words_of(keys).T:
         hashes ^= words

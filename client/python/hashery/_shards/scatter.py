@@ -107,7 +107,7 @@ def _parts_of(
 
 
 def _import_positions(rows: Array, keys: Array, end_row: int, shards: int) -> dict[int, Array]:
-    """For rows that come with their keys, and so must be on their keys' shards."""
+    """Routes rows that come with their keys, and refuses a row that is not on its key's shard."""
     shard_of_each = routing.shard_of_keys(keys, shards)
     if rows.min(initial=0) < 0:
         raise wrong_argument("rows", int(rows.min()), "at least 0")

@@ -46,7 +46,7 @@ class Shards:
         # In a list, so that the copies from `with_timeout` share it.
         self._turn = [0]
         for channel in channels[1:]:
-            # Their bars would be drawn over each other, and the parts of a call keep pace.
+            # Only shard 0 shows a progress bar, since several would overwrite each other.
             channel.shows_progress = False
 
     def with_timeout(self, timeout: float | None) -> Shards:
@@ -55,7 +55,7 @@ class Shards:
         return other
 
     def each_alone(self) -> list[Channel]:
-        """On the same connections."""
+        """A channel to each server for use without the others. They share the connections."""
         copies = [channel.with_timeout(channel.timeout) for channel in self.channels]
         for channel in copies:
             channel.shows_progress = self.shows_progress
@@ -93,7 +93,7 @@ class Shards:
             channel.require_open()
 
     def close(self) -> None:
-        # Each may wait a moment for a server that is silent.
+        # Closing a channel may wait a moment for a silent server, so all close at once.
         closings = at_once(lambda shard: self.channels[shard].close(), range(self.count))
         for outcome in closings.values():
             outcome.result()

@@ -12,7 +12,7 @@ from hashery._shards.servers import Shards
 
 
 def total(shards: Shards, results: Mapping[int, Result], descriptor: Any) -> Result:
-    """One result for the whole table, from the shards'. `descriptor` is their replies'."""
+    """Adds up the shards' results, which were read from messages of the type `descriptor`."""
     first: Any = next(iter(results.values()))
     whole: Result = first and dataclasses.replace(first, **_totals(shards, results, descriptor))
     return whole

@@ -190,7 +190,7 @@ class GrpcStream:
         return not self._call.done()
 
     def finish(self) -> None:
-        """Follows the last message sent."""
+        """Tells the server that no more messages will come."""
         self._unsent.put(None)
 
     def receive(self, timeout: float | None) -> bytes | None:

@@ -16,7 +16,7 @@ _was_started = False
 
 @contextmanager
 def without_fork_handlers() -> Iterator[None]:
-    """Is around gRPC's import and its first channel. Each release reads its settings at one.
+    """Wraps gRPC's import and its first channel, since its releases read settings at either.
 
     The handlers start gRPC's threads in every child, where they can abort it, even on its way to an
     `exec`. A child does not use this gRPC, so they are off unless the program has asked for them.
@@ -40,7 +40,7 @@ _PINGS_STRAY = [int(part) for part in re.findall("[0-9]+", grpc.__version__)[:2]
 
 
 class _Gate:
-    """Is around each call, and holds forks and calls apart.
+    """Wraps each gRPC call, so that forks and calls wait for each other.
 
     If gRPC's fork handlers are on, they now and then lose a call that the parent has in flight.
     """

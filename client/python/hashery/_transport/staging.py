@@ -29,7 +29,7 @@ def size_class(size: int) -> int:
 
 
 class Buffer:
-    """One call fills it from the start: the request's tensors, and then the reply buffer."""
+    """A staging buffer. A call puts in the request's tensors, and then the reply buffer."""
 
     gpu: Gpu | None = None
 
@@ -64,7 +64,7 @@ class Buffer:
         return self._at(start, storage, shape, self._reading_stream)
 
     def end(self) -> None:
-        """Follows the last read of the reply."""
+        """Marks the end of the reply's reads."""
 
     def close(self) -> None:
         raise NotImplementedError
@@ -83,7 +83,7 @@ class HostBuffer(Buffer):
         self._memory: mmap.mmap | None = mmap.mmap(descriptor, size, flags)
 
     def close(self) -> None:
-        # It is unmapped with its last view, which a traceback may hold.
+        # The memory is unmapped with its last view, which a traceback may hold.
         self._memory = None
 
     def _at(
@@ -164,7 +164,7 @@ class BufferPool:
         return bool(idle)
 
     def forget(self) -> None:
-        """For a forked child, in which the lock may be held for good."""
+        """Empties the pool in a forked child, where the lock may be held for good."""
         self._lock, self._idle = threading.RLock(), []
 
     def _idle_on(self, gpu: Gpu | None) -> list[Buffer]:
