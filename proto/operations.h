@@ -1,36 +1,98 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
 #include "hashery/v1/pipeline.pb.h"
 
+// What the .proto files declare about each kind of Operation: CallTraits in pipeline.proto, and
+// FieldTraits in tensor.proto. The descriptors are read once, so code that works for every kind
+// needs neither a switch nor a lookup by name:
+//
+//   const Declaration& declared = DeclarationOf(operation);
+//   if (declared.traits.effect() == v1::CallTraits::WRITE) {
+//     ToProto(id, MutableField<v1::RequestId>(operation, declared.request_id));
+//   }
+//   for (const TensorSlot& slot : TensorsOf(operation)) Fill(*slot.tensor);
+
 namespace hashery {
 
-// The one session whose data an operation reads or writes, if there is one.
-inline std::optional<absl::string_view> SessionOf(const v1::Operation& operation) {
-  switch (operation.request_case()) {
-    case v1::Operation::kFind:
-      return operation.find().name();
-    case v1::Operation::kInsert:
-      return operation.insert().name();
-    case v1::Operation::kErase:
-      return operation.erase().name();
-    case v1::Operation::kReadRows:
-      return operation.read_rows().name();
-    case v1::Operation::kImportRows:
-      return operation.import_rows().name();
-    case v1::Operation::kInsertPoints:
-      return operation.insert_points().name();
-    case v1::Operation::kFindVoxels:
-      return operation.find_voxels().name();
-    case v1::Operation::kFindNearest:
-      return operation.find_nearest().name();
-    case v1::Operation::kEraseVoxels:
-      return operation.erase_voxels().name();
-    default:
-      return std::nullopt;
-  }
+// A field that is a tensor, or a message with tensors inside.
+struct TensorField {
+  const google::protobuf::FieldDescriptor* descriptor;
+  v1::FieldTraits::Layout layout;
+  v1::FieldTraits::Content content;
+  std::vector<TensorField> inner;  // Empty for a tensor.
+};
+
+struct Declaration {
+  using Field = const google::protobuf::FieldDescriptor*;
+
+  v1::CallTraits traits;
+  Field request = nullptr;  // Of Operation.
+  Field reply = nullptr;    // Of Outcome.
+
+  // Fields of the request. Each is null if the request has no such field.
+  Field name = nullptr;
+  Field request_id = nullptr;
+  Field shard = nullptr;
+  Field expect = nullptr;
+  Field end_row = nullptr;  // The one whose total is END_ROW.
+  Field prevents_split = nullptr;
+  std::vector<Field> shares;      // Those of which each shard gets a share.
+  std::vector<Field> selections;  // Each is a ColumnSelection.
+  // The request's PER_ELEMENT tensors. Any others are small, and stay inside the message.
+  std::vector<TensorField> inputs;
+
+  // Fields of the reply. The receipt may be null, and the outputs leave out what is WHOLE.
+  Field receipt = nullptr;
+  std::vector<TensorField> outputs;
+};
+
+// `number` is that of a field in Operation's oneof. For 0, the declaration is empty.
+const Declaration& DeclarationOf(int number);
+inline const Declaration& DeclarationOf(const v1::Operation& operation) {
+  return DeclarationOf(operation.request_case());
 }
+
+inline const v1::FieldTraits& TraitsOf(const google::protobuf::FieldDescriptor& field) {
+  return field.options().GetExtension(v1::traits);
+}
+
+// The message that is set in the oneof.
+const google::protobuf::Message& RequestIn(const v1::Operation& operation);
+google::protobuf::Message& RequestIn(v1::Operation& operation);
+google::protobuf::Message& ReplyIn(v1::Outcome& outcome);
+
+// One of the declaration's fields of the request, whose type must be Message.
+template <typename Message>
+Message* MutableField(v1::Operation& operation, Declaration::Field field) {
+  google::protobuf::Message& request = RequestIn(operation);
+  return static_cast<Message*>(request.GetReflection()->MutableMessage(&request, field));
+}
+
+// These two are empty if the message has no such field.
+absl::string_view NameIn(const v1::Operation& operation);
+absl::string_view ReceiptIn(const v1::Outcome& outcome);
+
+// The one session whose data an operation reads or writes, if there is one.
+std::optional<absl::string_view> SessionOf(const v1::Operation& operation);
+
+// A tensor inside a request or a reply.
+struct TensorSlot {
+  // Null unless the tensor holds the values of a column or a feature.
+  const v1::ColumnValues* column() const;
+
+  v1::Tensor* tensor;
+  const TensorField* field;
+  const google::protobuf::Message* holder;
+};
+using TensorSlots = absl::InlinedVector<TensorSlot, 4>;
+
+// The declared inputs or outputs that are set, in the order of the .proto file.
+TensorSlots TensorsOf(v1::Operation& operation);
+TensorSlots TensorsOf(v1::Outcome& outcome);
 
 }  // namespace hashery

@@ -2,38 +2,14 @@
 
 #include <algorithm>
 
+#include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/sessions.h"
-#include "client/cpp/calls/table_runs.h"
 #include "client/cpp/shards/sharded_tables.h"
-#include "client/cpp/shards/totals.h"
 #include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/byte_size.h"
 #include "proto/convert.h"
 
 namespace hashery {
-namespace {
-
-absl::StatusOr<std::shared_ptr<const internal::Connection>> ServerOfGrids(
-    const internal::Servers& servers) {
-  if (!servers.is_sharded()) return servers.connections().front();
-  return absl::FailedPreconditionError(absl::StrCat("grids are not sharded, and this client has ",
-                                                    servers.count(), " servers; connect to one"));
-}
-
-absl::StatusOr<VoxelizeReply> VoxelizeInTurn(const internal::Servers& servers,
-                                             internal::CallFor<VoxelizeReply> call) {
-  HASHERY_RETURN_IF_ERROR(call.request.status());
-  const int turn = servers.TakeTurn();
-  // A server that is down is waited for only if all are.
-  for (int tries = 0; servers.is_sharded() && tries < servers.count(); ++tries) {
-    const int shard = (turn + tries) % servers.count();
-    absl::StatusOr<VoxelizeReply> reply = RunNow(*servers.at(shard).WithoutRetries(), call);
-    if (!absl::IsUnavailable(reply.status())) return servers.Blame(shard, std::move(reply));
-  }
-  return servers.Blame(turn, RunNow(servers.at(turn), std::move(call)));
-}
-
-}  // namespace
 
 absl::StatusOr<Client> Client::Connect(absl::string_view address, const ConnectOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(auto servers, internal::Servers::Open(address, options));
@@ -61,12 +37,10 @@ std::vector<Client> Client::shards() const {
 }
 
 absl::StatusOr<ServerInfo> Client::Info() const {
-  const auto ask = [&](int shard) -> absl::StatusOr<ServerInfo> {
-    HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, servers_->at(shard).GetServerInfo());
-    return FromProto(info);
-  };
-  HASHERY_ASSIGN_OR_RETURN(const auto each, internal::AllOf(servers_->AskEach(ask)));
-  return internal::TotalOf(each);
+  internal::Request request;
+  request.operation.mutable_get_server_info();
+  HASHERY_ASSIGN_OR_RETURN(const internal::Answer answer, Dispatch(servers_, nullptr, request));
+  return FromProto(answer.outcome.get_server_info());
 }
 
 TransportKind Client::transport() const {
@@ -122,32 +96,22 @@ absl::StatusOr<TableHandle> Client::OpenTable(absl::string_view name,
   return TableHandle(servers_, servers_->Remember(shards, options));
 }
 
-absl::StatusOr<std::vector<FindReply>> Client::FindMany(const std::vector<Lookup>& lookups) const {
-  return FindManyOn(servers_, lookups);
-}
-
-FutureOf<std::vector<FindReply>> Client::FindManyAsync(std::vector<Lookup> lookups) const {
-  return RunOnWorker(servers_->at(0), [servers = servers_, lookups = std::move(lookups)] {
-    return FindManyOn(servers, lookups);
-  });
-}
-
 absl::StatusOr<GridHandle> Client::CreateGrid(absl::string_view name, GridSpec spec,
                                               const CreateOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto connection, ServerOfGrids(*servers_));
+  if (servers_->is_sharded()) return GridsAreNotSharded(*servers_);
   if (const double x = spec.voxel_size[0]; spec.voxel_size == Position{x}) spec.voxel_size.fill(x);
   HASHERY_RETURN_IF_ERROR(spec.Validate());
   HASHERY_ASSIGN_OR_RETURN(
       const auto grid,
-      CreateSession(*connection, name, spec, internal::RequiringWhatIsSet(spec, options)));
-  return GridHandle(std::move(connection), servers_->Remember({grid}));
+      CreateSession(servers_->at(0), name, spec, internal::RequiringWhatIsSet(spec, options)));
+  return GridHandle(servers_, servers_->Remember({grid}));
 }
 
 absl::StatusOr<GridHandle> Client::OpenGrid(absl::string_view name,
                                             const OpenOptions& options) const {
-  HASHERY_ASSIGN_OR_RETURN(auto connection, ServerOfGrids(*servers_));
-  HASHERY_ASSIGN_OR_RETURN(const auto grid, OpenSession(*connection, name, SessionKind::kGrid));
-  return GridHandle(std::move(connection), servers_->Remember({grid}, options));
+  if (servers_->is_sharded()) return GridsAreNotSharded(*servers_);
+  HASHERY_ASSIGN_OR_RETURN(const auto grid, OpenSession(servers_->at(0), name, SessionKind::kGrid));
+  return GridHandle(servers_, servers_->Remember({grid}, options));
 }
 
 absl::StatusOr<std::vector<SessionInfo>> Client::List() const {
@@ -160,8 +124,9 @@ absl::StatusOr<SessionInfo> Client::Describe(absl::string_view name) const {
 }
 
 absl::Status Client::Clear(absl::string_view name) const {
-  return servers_->is_sharded() ? ClearShards(*servers_, name)
-                                : ClearSession(servers_->at(0), name);
+  internal::Request request;
+  HASHERY_RETURN_IF_ERROR(internal::SetName(name, request.operation.mutable_clear_session()));
+  return Dispatch(servers_, nullptr, request).status();
 }
 
 absl::Status Client::Delete(absl::string_view name) const {
@@ -185,17 +150,14 @@ absl::StatusOr<VoxelizeReply> Client::Voxelize(const TensorInput& points,
                                                const VoxelizeSettings& settings,
                                                std::span<const int64_t> row_splits,
                                                const ReadOptions& options) const {
-  return VoxelizeInTurn(*servers_, internal::VoxelizeCall(points, settings, row_splits, options));
+  return RunNow(servers_, nullptr, internal::VoxelizeCall(points, settings, row_splits, options));
 }
 
 FutureOf<VoxelizeReply> Client::VoxelizeAsync(const TensorInput& points,
                                               const VoxelizeSettings& settings,
                                               std::span<const int64_t> row_splits,
                                               const ReadOptions& options) const {
-  auto call = internal::VoxelizeCall(points, settings, row_splits, options);
-  return RunOnWorker(servers_->at(0), [servers = servers_, call = std::move(call)]() mutable {
-    return VoxelizeInTurn(*servers, std::move(call));
-  });
+  return RunLater(servers_, nullptr, internal::VoxelizeCall(points, settings, row_splits, options));
 }
 
 }  // namespace hashery

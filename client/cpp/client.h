@@ -27,8 +27,21 @@
 #include "engine/core/tensor.h"
 #include "engine/core/voxelize_settings.h"
 
-// The C++ client of a Hashery server. A call blocks until its reply arrives, unless it gives a
-// Future. The files in proto/hashery/v1 describe each field of the replies.
+// The C++ client of a Hashery server. This stores two vectors and reads them back:
+//
+//   HASHERY_ASSIGN_OR_RETURN(const Client client, Client::Connect("127.0.0.1:7411"));
+//   const TableSpec spec{.key = {DType::kInt64},
+//                        .columns = {{"embedding", {DType::kFloat32, {2}}}}};
+//   HASHERY_ASSIGN_OR_RETURN(const TableHandle items, client.CreateTable("items", spec));
+//
+//   const std::vector<int64_t> keys = {5, 9};
+//   const std::vector<std::array<float, 2>> vectors = {{0.1F, 0.2F}, {0.3F, 0.4F}};
+//   HASHERY_RETURN_IF_ERROR(items.Insert(keys, {{"embedding", vectors}}).status());
+//   HASHERY_ASSIGN_OR_RETURN(const FindReply found, items.Find(keys));
+//   const std::span<const float> values = found.column("embedding")->values<float>();
+//
+// A call blocks until its reply arrives, unless it gives a Future. The files in proto/hashery/v1
+// describe each field of the replies.
 
 namespace hashery {
 

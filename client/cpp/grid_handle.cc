@@ -1,6 +1,6 @@
 #include "client/cpp/grid_handle.h"
 
-#include "client/cpp/calls/data_calls.h"
+#include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/sessions.h"
 
 namespace hashery {
@@ -11,84 +11,87 @@ const GridSpec& GridHandle::spec() const { return opened_->grid(); }
 
 GridHandle GridHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
   GridHandle copy = *this;
-  copy.connection_ = connection_->WithTimeout(timeout);
+  copy.servers_ = servers_->WithTimeout(timeout);
   return copy;
 }
 
 absl::StatusOr<InsertedPoints> GridHandle::Insert(const TensorInput& points,
                                                   const InsertPointsOptions& placement,
                                                   const WriteOptions& options) const {
-  return RunNow(*connection_, internal::InsertPointsCall(*opened_, points, placement, options));
+  return RunNow(servers_, opened_,
+                internal::InsertPointsCall(*opened_, points, placement, options));
 }
 
 FutureOf<InsertedPoints> GridHandle::InsertAsync(const TensorInput& points,
                                                  const InsertPointsOptions& placement,
                                                  const WriteOptions& options) const {
-  return RunLater(connection_, internal::InsertPointsCall(*opened_, points, placement, options));
+  return RunLater(servers_, opened_,
+                  internal::InsertPointsCall(*opened_, points, placement, options));
 }
 
 absl::StatusOr<VoxelsReply> GridHandle::Find(const TensorInput& points,
                                              const ReadOptions& options) const {
-  return RunNow(*connection_, internal::FindPointsCall(*opened_, points, options));
+  return RunNow(servers_, opened_, internal::FindPointsCall(*opened_, points, options));
 }
 
 FutureOf<VoxelsReply> GridHandle::FindAsync(const TensorInput& points,
                                             const ReadOptions& options) const {
-  return RunLater(connection_, internal::FindPointsCall(*opened_, points, options));
+  return RunLater(servers_, opened_, internal::FindPointsCall(*opened_, points, options));
 }
 
 absl::StatusOr<VoxelsReply> GridHandle::FindCells(const TensorInput& cells,
                                                   const ReadOptions& options) const {
-  return RunNow(*connection_, internal::FindCellsCall(*opened_, cells, options));
+  return RunNow(servers_, opened_, internal::FindCellsCall(*opened_, cells, options));
 }
 
 FutureOf<VoxelsReply> GridHandle::FindCellsAsync(const TensorInput& cells,
                                                  const ReadOptions& options) const {
-  return RunLater(connection_, internal::FindCellsCall(*opened_, cells, options));
+  return RunLater(servers_, opened_, internal::FindCellsCall(*opened_, cells, options));
 }
 
 absl::StatusOr<VoxelsReply> GridHandle::Nearest(const TensorInput& points, double radius,
                                                 const ReadOptions& options) const {
-  return RunNow(*connection_, internal::NearestCall(*opened_, points, radius, options));
+  return RunNow(servers_, opened_, internal::NearestCall(*opened_, points, radius, options));
 }
 
 FutureOf<VoxelsReply> GridHandle::NearestAsync(const TensorInput& points, double radius,
                                                const ReadOptions& options) const {
-  return RunLater(connection_, internal::NearestCall(*opened_, points, radius, options));
+  return RunLater(servers_, opened_, internal::NearestCall(*opened_, points, radius, options));
 }
 
 absl::StatusOr<EraseVoxelsReply> GridHandle::Erase(const VoxelFilter& filter) const {
-  return RunNow(*connection_, internal::EraseVoxelsCall(*opened_, filter));
+  return RunNow(servers_, opened_, internal::EraseVoxelsCall(*opened_, filter));
 }
 
 FutureOf<EraseVoxelsReply> GridHandle::EraseAsync(const VoxelFilter& filter) const {
-  return RunLater(connection_, internal::EraseVoxelsCall(*opened_, filter));
+  return RunLater(servers_, opened_, internal::EraseVoxelsCall(*opened_, filter));
 }
 
 absl::StatusOr<EraseVoxelsReply> GridHandle::EraseCells(const TensorInput& cells,
                                                         const WriteOptions& options) const {
-  return RunNow(*connection_, internal::EraseCellsCall(*opened_, cells, options));
+  return RunNow(servers_, opened_, internal::EraseCellsCall(*opened_, cells, options));
 }
 
 FutureOf<EraseVoxelsReply> GridHandle::EraseCellsAsync(const TensorInput& cells,
                                                        const WriteOptions& options) const {
-  return RunLater(connection_, internal::EraseCellsCall(*opened_, cells, options));
+  return RunLater(servers_, opened_, internal::EraseCellsCall(*opened_, cells, options));
 }
 
 absl::StatusOr<VoxelScanReader> GridHandle::Scan(const VoxelScanOptions& options) const {
-  return VoxelScanReader(internal::Pages(connection_, internal::GridScan(*opened_, options),
+  return VoxelScanReader(internal::Pages(servers_->connections().front(),
+                                         internal::GridScan(*opened_, options),
                                          internal::ReadVoxelBatch));
 }
 
 absl::StatusOr<int64_t> GridHandle::Size() const {
   HASHERY_ASSIGN_OR_RETURN(
       const SessionInfo info,
-      internal::OpenSession(*connection_, name(), SessionKind::kGrid, opened_->expectation()));
+      internal::OpenSession(servers_->at(0), name(), SessionKind::kGrid, opened_->expectation()));
   return info.size;
 }
 
 absl::Status GridHandle::Rename(absl::string_view new_name, const RenameOptions& options) const {
-  return internal::RenameSession(*connection_, name(), new_name, options, opened_->expectation());
+  return RenameOn(*servers_, name(), new_name, options, opened_.get());
 }
 
 }  // namespace hashery

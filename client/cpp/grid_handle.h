@@ -22,8 +22,8 @@
 namespace hashery {
 
 namespace internal {
-class Connection;
 class OpenedSession;
+class Servers;
 }  // namespace internal
 
 struct VoxelScanOptions {
@@ -115,11 +115,11 @@ class GridHandle {
  private:
   friend class Client;
   friend class Pipeline;
-  GridHandle(std::shared_ptr<const internal::Connection> connection,
+  GridHandle(std::shared_ptr<const internal::Servers> servers,
              std::shared_ptr<const internal::OpenedSession> opened)
-      : connection_(std::move(connection)), opened_(std::move(opened)) {}
+      : servers_(std::move(servers)), opened_(std::move(opened)) {}
 
-  std::shared_ptr<const internal::Connection> connection_;
+  std::shared_ptr<const internal::Servers> servers_;
   std::shared_ptr<const internal::OpenedSession> opened_;
 };
 

@@ -42,35 +42,37 @@ Future<absl::Status> Pipeline::ImportRows(const TableHandle& table, const RowBat
 FutureOf<InsertedPoints> Pipeline::Insert(const GridHandle& grid, const TensorInput& points,
                                           const InsertPointsOptions& placement,
                                           const WriteOptions& options) const {
-  return queues_->Submit(*grid.connection_,
+  return queues_->Submit(*grid.servers_, grid.opened_,
                          internal::InsertPointsCall(*grid.opened_, points, placement, options));
 }
 
 FutureOf<VoxelsReply> Pipeline::Find(const GridHandle& grid, const TensorInput& points,
                                      const ReadOptions& options) const {
-  return queues_->Submit(*grid.connection_,
+  return queues_->Submit(*grid.servers_, grid.opened_,
                          internal::FindPointsCall(*grid.opened_, points, options));
 }
 
 FutureOf<VoxelsReply> Pipeline::FindCells(const GridHandle& grid, const TensorInput& cells,
                                           const ReadOptions& options) const {
-  return queues_->Submit(*grid.connection_, internal::FindCellsCall(*grid.opened_, cells, options));
+  return queues_->Submit(*grid.servers_, grid.opened_,
+                         internal::FindCellsCall(*grid.opened_, cells, options));
 }
 
 FutureOf<VoxelsReply> Pipeline::Nearest(const GridHandle& grid, const TensorInput& points,
                                         double radius, const ReadOptions& options) const {
-  return queues_->Submit(*grid.connection_,
+  return queues_->Submit(*grid.servers_, grid.opened_,
                          internal::NearestCall(*grid.opened_, points, radius, options));
 }
 
 FutureOf<EraseVoxelsReply> Pipeline::Erase(const GridHandle& grid,
                                            const VoxelFilter& filter) const {
-  return queues_->Submit(*grid.connection_, internal::EraseVoxelsCall(*grid.opened_, filter));
+  return queues_->Submit(*grid.servers_, grid.opened_,
+                         internal::EraseVoxelsCall(*grid.opened_, filter));
 }
 
 FutureOf<EraseVoxelsReply> Pipeline::EraseCells(const GridHandle& grid, const TensorInput& cells,
                                                 const WriteOptions& options) const {
-  return queues_->Submit(*grid.connection_,
+  return queues_->Submit(*grid.servers_, grid.opened_,
                          internal::EraseCellsCall(*grid.opened_, cells, options));
 }
 
@@ -78,7 +80,8 @@ FutureOf<VoxelizeReply> Pipeline::Voxelize(const TensorInput& points,
                                            const VoxelizeSettings& settings,
                                            std::span<const int64_t> row_splits,
                                            const ReadOptions& options) const {
-  return queues_->SubmitToAny(internal::VoxelizeCall(points, settings, row_splits, options));
+  return queues_->Submit(queues_->servers(), nullptr,
+                         internal::VoxelizeCall(points, settings, row_splits, options));
 }
 
 }  // namespace hashery

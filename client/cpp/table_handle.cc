@@ -1,37 +1,12 @@
 #include "client/cpp/table_handle.h"
 
-#include "client/cpp/calls/table_runs.h"
+#include "client/cpp/calls/dispatch.h"
+#include "client/cpp/calls/totals.h"
 #include "client/cpp/shards/sharded_scan.h"
-#include "client/cpp/shards/sharded_tables.h"
-#include "client/cpp/shards/totals.h"
 #include "client/formats/tables/shard_shares.h"
 #include "proto/convert.h"
 
 namespace hashery {
-namespace {
-
-// `build` writes the request for one shard, or for the only server.
-absl::StatusOr<TableStats> RunForStats(const internal::Servers& servers,
-                                       const internal::OpenedSession& table,
-                                       const v1::TableStats& (v1::Outcome::*reply)() const,
-                                       absl::FunctionRef<void(v1::Operation&, int shard)> build) {
-  std::vector<SessionInfo> sessions;
-  if (servers.is_sharded()) {
-    HASHERY_ASSIGN_OR_RETURN(sessions, OpenShards(servers, table.name(), &table));
-  }
-  const auto run = [&](int shard) -> absl::StatusOr<TableStats> {
-    internal::Request request{.expectation = table.expectation(shard)};
-    if (servers.is_sharded()) request.expectation.session_id = sessions[shard].id;
-    build(request.operation, shard);
-    HASHERY_ASSIGN_OR_RETURN(const internal::Answer answer, servers.at(shard).Run(request));
-    return FromProto((answer.outcome.*reply)());
-  };
-  if (!servers.is_sharded()) return run(0);
-  HASHERY_ASSIGN_OR_RETURN(const auto shards, internal::AllOf(servers.AskEach(run)));
-  return internal::TotalOf(shards);
-}
-
-}  // namespace
 
 const std::string& TableHandle::name() const { return opened_->name(); }
 const SessionInfo& TableHandle::description() const { return opened_->description(); }
@@ -111,34 +86,32 @@ absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {
 }
 
 absl::StatusOr<TableStats> TableHandle::Stats() const {
-  const auto build = [&](v1::Operation& operation, int /*shard*/) {
-    operation.mutable_get_stats()->set_name(name());
-  };
-  return RunForStats(*servers_, *opened_, &v1::Outcome::get_stats, build);
+  v1::Operation operation;
+  operation.mutable_get_stats();
+  HASHERY_ASSIGN_OR_RETURN(const v1::Outcome outcome, Administer(servers_, opened_, operation));
+  return FromProto(outcome.get_stats());
 }
 
 absl::StatusOr<TableStats> TableHandle::Reserve(int64_t capacity) const {
   HASHERY_RETURN_IF_ERROR(ValidateRowTotal("capacity", capacity, servers_->count()));
-  const auto build = [&](v1::Operation& operation, int shard) {
-    operation.mutable_reserve()->set_name(name());
-    operation.mutable_reserve()->set_capacity(ShareOf(capacity, shard, servers_->count()));
-  };
-  return RunForStats(*servers_, *opened_, &v1::Outcome::reserve, build);
+  v1::Operation operation;
+  operation.mutable_reserve()->set_capacity(capacity);
+  HASHERY_ASSIGN_OR_RETURN(const v1::Outcome outcome, Administer(servers_, opened_, operation));
+  return FromProto(outcome.reserve());
 }
 
 absl::StatusOr<TableStats> TableHandle::Shrink() const {
-  const auto build = [&](v1::Operation& operation, int /*shard*/) {
-    operation.mutable_shrink()->set_name(name());
-  };
-  return RunForStats(*servers_, *opened_, &v1::Outcome::shrink, build);
+  v1::Operation operation;
+  operation.mutable_shrink();
+  HASHERY_ASSIGN_OR_RETURN(const v1::Outcome outcome, Administer(servers_, opened_, operation));
+  return FromProto(outcome.shrink());
 }
 
 absl::StatusOr<TableStats> TableHandle::SetIndex(IndexKind index) const {
-  const auto build = [&](v1::Operation& operation, int /*shard*/) {
-    operation.mutable_set_index()->set_name(name());
-    operation.mutable_set_index()->set_index(ToProto(index));
-  };
-  return RunForStats(*servers_, *opened_, &v1::Outcome::set_index, build);
+  v1::Operation operation;
+  operation.mutable_set_index()->set_index(ToProto(index));
+  HASHERY_ASSIGN_OR_RETURN(const v1::Outcome outcome, Administer(servers_, opened_, operation));
+  return FromProto(outcome.set_index());
 }
 
 absl::StatusOr<int64_t> TableHandle::Size() const {

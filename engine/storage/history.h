@@ -2,16 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <random>
 #include <vector>
 
-namespace hashery {
+#include "engine/core/internal/identity.h"
 
-// A random number that is never 0.
-inline uint64_t RandomId() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>(1)(entropy);
-}
+namespace hashery {
 
 // Names a session's contents. Each load of a session begins an epoch with a random number, so the
 // writes after a load are never taken for writes that the load did not bring back.

@@ -43,7 +43,7 @@ TEST(RetrierTest, RetriesEndWithTheRetryTimeOrTheTimeout) {
       FailsWith(gone.code(), "unknown"));
 }
 
-TEST(RequestIdsTest, WritesInFlightHaveLanesOfTheirOwnAndAnIdleLaneCountsOn) {
+TEST(RequestIdsTest, WritesInFlightHaveClientsOfTheirOwnAndAnIdleClientCountsOn) {
   internal::RequestIds ids;
   const RequestId first = ids.Take();
   EXPECT_NE(ids.Take().client, first.client);
@@ -53,7 +53,7 @@ TEST(RequestIdsTest, WritesInFlightHaveLanesOfTheirOwnAndAnIdleLaneCountsOn) {
             std::tuple(first.client, 2U, 2U));
 }
 
-TEST(RequestIdsTest, ForkedChildLeavesItsParentsLanes) {
+TEST(RequestIdsTest, ForkedChildLeavesItsParentsClients) {
   internal::RequestIds ids;
   const RequestId parents = ids.Take();
   ids.Release(parents);

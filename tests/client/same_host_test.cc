@@ -239,11 +239,11 @@ TEST_F(RelayedChannelTest, PipelineGoesOnBehindACallThatTimesOut) {
   ASSERT_OK(next.Get());
 }
 
-TEST_F(RelayedChannelTest, ReplyThatPointsOutsideItsRoomIsRefused) {
+TEST_F(RelayedChannelTest, ReplyThatPointsOutsideItsBufferIsRefused) {
   // outcome {find {rows {dtype: INT64 shape: 1 staged {buffer: 7}}}}, after its length.
   relay_->ReplaceReplyTo("users",
                          {15, 0, 0, 0, 10, 13, 10, 11, 10, 9, 8, 5, 18, 1, 1, 34, 2, 8, 7});
-  EXPECT_THAT(users_->Find(Keys{1}), FailsWith(StatusCode::kInternal, "not in the reply's room"));
+  EXPECT_THAT(users_->Find(Keys{1}), FailsWith(StatusCode::kInternal, "not in the reply buffer"));
 }
 
 }  // namespace

@@ -2,25 +2,13 @@
 
 #include <vector>
 
-namespace hashery::internal {
+#include "client/cpp/calls/splitting.h"
 
-void ExecuteLater(std::shared_ptr<const Connection> connection, absl::StatusOr<Request> request,
-                  Fulfil fulfil) {
-  if (!request.ok()) return fulfil(request.status());
-  Workers& workers = connection->transport().workers();
-  // The copy that this function keeps holds the workers until they have the task.
-  workers.Run([connection, request = *std::move(request), fulfil = std::move(fulfil)]() mutable {
-    absl::StatusOr<Answer> answer = Execute(*connection, request);
-    // The caller may free its stream or end the program as soon as it has the result.
-    request = {};
-    connection.reset();
-    fulfil(std::move(answer));
-  });
-}
+namespace hashery::internal {
 
 void CallQueue::Push(Entry entry) {
   {
-    const std::scoped_lock lock(waiting_->mutex);
+    const MutexLock lock(waiting_->mutex);
     waiting_->entries.push_back(std::move(entry));
     if (std::exchange(waiting_->has_worker, true)) return;
   }
@@ -30,7 +18,7 @@ void CallQueue::Push(Entry entry) {
 void CallQueue::Drain() const {
   for (std::deque<Entry> entries;;) {
     {
-      const std::scoped_lock lock(waiting_->mutex);
+      const MutexLock lock(waiting_->mutex);
       entries.swap(waiting_->entries);
       waiting_->has_worker = !entries.empty();
     }

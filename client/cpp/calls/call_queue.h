@@ -1,13 +1,17 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
-#include <mutex>
 #include <utility>
 
-#include "client/cpp/calls/data_calls.h"
+#include "client/cpp/transport/connection.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
+
+// Makes a Future ready.
+using Fulfil = std::function<void(absl::StatusOr<Answer>)>;
 
 // A Pipeline's calls to one server. A worker sends all that have gathered as one run, and the next
 // run gathers meanwhile, so an idle pipeline adds no delay and holds no stream. Thread-safe.
@@ -21,18 +25,12 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   explicit CallQueue(std::shared_ptr<const Connection> connection)
       : connection_(std::move(connection)) {}
 
-  template <typename Result>
-  Future<Result> Submit(DataCall<Result> call) {
-    auto [future, fulfil] = Promise(call.read);
-    Push({std::move(call.request), std::move(fulfil)});
-    return std::move(future);
-  }
   // `fulfil` runs on a worker.
   void Push(Entry entry);
 
  private:
   struct Waiting {
-    std::mutex mutex;
+    Mutex mutex;
     std::deque<Entry> entries ABSL_GUARDED_BY(mutex);
     bool has_worker ABSL_GUARDED_BY(mutex) = false;
   };

@@ -1,22 +1,19 @@
 #pragma once
 
-#include <functional>
-#include <future>
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "client/cpp/calls/opened_session.h"
 #include "client/cpp/calls/page_stream.h"
-#include "client/cpp/calls/splitting.h"
 #include "client/cpp/client.h"
 #include "client/cpp/transport/connection.h"
 
-// Each call for data is described once, and then run at once, on a worker, or in a pipeline.
+// Each call with tensors is described once, by its typed request and by how to read its reply. It
+// is then run at once, on a worker, or in a pipeline. Request ids, receipts, splitting and shards
+// all follow from the declarations in the .proto files.
 
 namespace hashery::internal {
 
@@ -38,9 +35,8 @@ CallFor<RowsReply> ReadRowsCall(const OpenedSession& table, const TensorInput& r
                                 const FindOptions& options);
 DataCall<absl::Status> ImportRowsCall(const OpenedSession& table, const RowBatchView& batch,
                                       const ImportRowsOptions& options);
-// Makes one call of several FindCalls.
-CallFor<std::vector<FindReply>> FindManyCall(std::span<const CallFor<FindReply>> finds);
 absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options);
+absl::StatusOr<FindReply> ReadFound(Answer& answer);
 absl::StatusOr<RowsReply> ReadRowBatch(Answer& answer);
 
 CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const TensorInput& points,
@@ -61,50 +57,8 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
 ScanRequest GridScan(const OpenedSession& grid, const VoxelScanOptions& options);
 absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer);
 
-// The room for a scan's page, whose tensors have these bytes for each row.
+// The size of the reply buffer for a scan's page, whose tensors have these bytes for each row.
 int64_t PageBytes(const std::vector<int64_t>& widths, int64_t page_rows);
-
-template <typename Result>
-Result RunNow(const Connection& connection, DataCall<Result> call) {
-  HASHERY_RETURN_IF_ERROR(call.request.status());
-  HASHERY_ASSIGN_OR_RETURN(Answer answer, Execute(connection, *call.request));
-  return call.read(answer);
-}
-
-// Makes a Future ready.
-using Fulfil = std::function<void(absl::StatusOr<Answer>)>;
-
-template <typename Result>
-std::pair<Future<Result>, Fulfil> Promise(Result (*read)(Answer&)) {
-  const auto promise = std::make_shared<std::promise<Result>>();
-  return {Future(promise->get_future()), [promise, read](absl::StatusOr<Answer> answer) {
-            promise->set_value(answer.ok() ? read(*answer) : Result(answer.status()));
-          }};
-}
-
-void ExecuteLater(std::shared_ptr<const Connection> connection, absl::StatusOr<Request> request,
-                  Fulfil fulfil);
-
-template <typename Result>
-Future<Result> RunLater(std::shared_ptr<const Connection> connection, DataCall<Result> call) {
-  auto [future, fulfil] = Promise(call.read);
-  ExecuteLater(std::move(connection), std::move(call.request), std::move(fulfil));
-  return std::move(future);
-}
-
-// Runs any blocking call on one of the connection's workers.
-template <typename Work, typename Result = std::invoke_result_t<Work&>>
-Future<Result> RunOnWorker(const Connection& connection, Work work) {
-  const auto promise = std::make_shared<std::promise<Result>>();
-  Future future(promise->get_future());
-  connection.transport().workers().Run([work = std::optional(std::move(work)), promise]() mutable {
-    Result result = (*work)();
-    // The caller may free its stream or end the program as soon as it has the result.
-    work.reset();
-    promise->set_value(std::move(result));
-  });
-  return future;
-}
 
 // What a PageReader reads from. `read` makes a page of an answer.
 template <typename Page>

@@ -6,64 +6,13 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 #include "proto/convert.h"
-#include "proto/operations.h"
 
 namespace hashery::internal {
 namespace {
-
-class TensorList {
- public:
-  template <typename... Fields>
-  std::vector<v1::Tensor*> Of(Fields*... fields) && {
-    (Add(fields), ...);
-    return std::move(tensors_);
-  }
-
- private:
-  void Add(v1::Tensor* tensor) {
-    if (tensor != nullptr) tensors_.push_back(tensor);
-  }
-  void Add(v1::ColumnValues* column) { Add(column->mutable_values()); }
-  void Add(v1::FindRequest* find) { Add(find->mutable_keys()); }
-  void Add(v1::FindResponse* found) {
-    Add(found->mutable_rows());
-    Add(found->mutable_columns());
-  }
-  void Add(v1::RowBatch* batch) {
-    if (batch == nullptr) return;
-    Add(batch->mutable_rows());
-    Add(batch->mutable_keys());
-    Add(batch->mutable_columns());
-  }
-  template <typename Message>
-  void Add(google::protobuf::RepeatedPtrField<Message>* messages) {
-    for (Message& message : *messages) Add(&message);
-  }
-
-  std::vector<v1::Tensor*> tensors_;
-};
-
-// A field that may be left out, or null.
-#define HASHERY_IF_SET(message, field) \
-  ((message).has_##field() ? (message).mutable_##field() : nullptr)
-
-std::vector<v1::Tensor*> TensorsOfVoxels(v1::VoxelBatch& voxels) {
-  return TensorList().Of(voxels.mutable_rows(), voxels.mutable_coords(), voxels.mutable_counts(),
-                         voxels.mutable_centroids(), voxels.mutable_times(),
-                         voxels.mutable_features(), HASHERY_IF_SET(voxels, distances));
-}
-
-v1::Expectation& ExpectFieldOf(v1::Operation& operation) {
-  // Reflection would show in the time of a small find.
-  if (operation.has_find()) return *operation.mutable_find()->mutable_expect();
-  google::protobuf::Message* request = v1::Operation::GetReflection()->MutableMessage(
-      &operation, v1::Operation::descriptor()->FindFieldByNumber(operation.request_case()));
-  return static_cast<v1::Expectation&>(*request->GetReflection()->MutableMessage(
-      request, request->GetDescriptor()->FindFieldByName("expect")));
-}
 
 absl::StatusOr<SharedTensor> TakeBytes(v1::Tensor& field, Answer::FindStaged find_staged) {
   SharedTensor tensor;
@@ -81,73 +30,6 @@ absl::StatusOr<SharedTensor> TakeBytes(v1::Tensor& field, Answer::FindStaged fin
 }
 
 }  // namespace
-
-std::vector<v1::Tensor*> TensorsOf(v1::Operation& operation) {
-  switch (operation.request_case()) {
-    case v1::Operation::kFind:
-      return {operation.mutable_find()->mutable_keys()};
-    case v1::Operation::kInsert:
-      return TensorList().Of(operation.mutable_insert()->mutable_keys(),
-                             operation.mutable_insert()->mutable_columns());
-    case v1::Operation::kErase:
-      return {operation.mutable_erase()->mutable_keys()};
-    case v1::Operation::kFindMany:
-      return TensorList().Of(operation.mutable_find_many()->mutable_finds());
-    case v1::Operation::kReadRows:
-      return {operation.mutable_read_rows()->mutable_rows()};
-    case v1::Operation::kImportRows:
-      return TensorList().Of(operation.mutable_import_rows()->mutable_batch());
-    case v1::Operation::kVoxelize:
-      return {operation.mutable_voxelize()->mutable_points()};
-    case v1::Operation::kInsertPoints:
-      return {operation.mutable_insert_points()->mutable_points()};
-    case v1::Operation::kFindVoxels: {
-      v1::FindVoxelsRequest& find = *operation.mutable_find_voxels();
-      return {find.has_cells() ? find.mutable_cells() : find.mutable_points()};
-    }
-    case v1::Operation::kFindNearest:
-      return {operation.mutable_find_nearest()->mutable_points()};
-    case v1::Operation::kEraseVoxels:
-      return TensorList().Of(HASHERY_IF_SET(*operation.mutable_erase_voxels(), cells));
-    default:
-      return {};
-  }
-}
-
-std::vector<v1::Tensor*> TensorsOf(v1::Outcome& outcome) {
-  switch (outcome.reply_case()) {
-    case v1::Outcome::kFind:
-      return TensorList().Of(outcome.mutable_find());
-    case v1::Outcome::kInsert: {
-      v1::InsertResponse& done = *outcome.mutable_insert();
-      return TensorList().Of(done.mutable_rows(), done.mutable_inserted(), done.mutable_columns(),
-                             HASHERY_IF_SET(done, evicted));
-    }
-    case v1::Outcome::kErase:
-      return {outcome.mutable_erase()->mutable_erased()};
-    case v1::Outcome::kFindMany:
-      return TensorList().Of(outcome.mutable_find_many()->mutable_finds());
-    case v1::Outcome::kReadRows:
-      return TensorList().Of(outcome.mutable_read_rows());
-    case v1::Outcome::kVoxelize: {
-      v1::VoxelizeResponse& made = *outcome.mutable_voxelize();
-      return TensorList().Of(made.mutable_voxel_coords(), HASHERY_IF_SET(made, point_indices),
-                             HASHERY_IF_SET(made, point_row_splits), made.mutable_batch_splits(),
-                             HASHERY_IF_SET(made, voxels), HASHERY_IF_SET(made, counts),
-                             HASHERY_IF_SET(made, means), HASHERY_IF_SET(made, point_voxels));
-    }
-    case v1::Outcome::kFindVoxels:
-      return TensorsOfVoxels(*outcome.mutable_find_voxels());
-    case v1::Outcome::kFindNearest:
-      return TensorsOfVoxels(*outcome.mutable_find_nearest());
-    case v1::Outcome::kEraseVoxels:
-      return TensorList().Of(HASHERY_IF_SET(*outcome.mutable_erase_voxels(), erased));
-    default:
-      return {};
-  }
-}
-
-#undef HASHERY_IF_SET
 
 absl::Status Request::Add(absl::string_view name, const TensorView& tensor, v1::Tensor* field) {
   HASHERY_RETURN_IF_ERROR(WithContext(tensor.Validate(), name));
@@ -179,34 +61,41 @@ int64_t Request::tensor_bytes() const {
   return bytes;
 }
 
-v1::RequestId* Request::mutable_id() {
-  switch (operation.request_case()) {
-    case v1::Operation::kInsert:
-      return operation.mutable_insert()->mutable_request_id();
-    case v1::Operation::kErase:
-      return operation.mutable_erase()->mutable_request_id();
-    case v1::Operation::kImportRows:
-      return operation.mutable_import_rows()->mutable_request_id();
-    case v1::Operation::kInsertPoints:
-      return operation.mutable_insert_points()->mutable_request_id();
-    case v1::Operation::kEraseVoxels:
-      return operation.mutable_erase_voxels()->mutable_request_id();
-    case v1::Operation::kCreateSession:
-      return operation.mutable_create_session()->mutable_request_id();
-    case v1::Operation::kClearSession:
-      return operation.mutable_clear_session()->mutable_request_id();
-    default:
-      return nullptr;
+absl::Status Request::CheckLengths() const {
+  for (const TensorView& tensor : tensors) {
+    if (tensor.length() == length()) continue;
+    return InvalidArgument("got ", tensors.front().type.ToString(), " and ", tensor.type.ToString(),
+                           ", expected tensors of the same length");
   }
+  return absl::OkStatus();
 }
 
-void Request::SetShard(const Shard& shard) {
-  const auto set = [&](auto* request) { ToProto(shard, request->mutable_shard()); };
-  if (operation.has_insert()) set(operation.mutable_insert());
-  if (operation.has_find()) set(operation.mutable_find());
-  if (operation.has_erase()) set(operation.mutable_erase());
-  if (operation.has_read_rows()) set(operation.mutable_read_rows());
-  if (operation.has_import_rows()) set(operation.mutable_import_rows());
+v1::RequestId* Request::mutable_id() {
+  const Declaration::Field field = declared().request_id;
+  return field != nullptr ? MutableField<v1::RequestId>(operation, field) : nullptr;
+}
+
+int64_t Request::end_row() const {
+  const google::protobuf::Message& request = RequestIn(operation);
+  const Declaration::Field field = declared().end_row;
+  return field != nullptr ? request.GetReflection()->GetInt64(request, field) : 0;
+}
+
+bool Request::reads_after_writing() const {
+  const google::protobuf::Message& request = RequestIn(operation);
+  const Declaration::Field field = declared().prevents_split;
+  return field != nullptr && request.GetReflection()->HasField(request, field);
+}
+
+void Request::AimAt(const Shard& shard) {
+  if (const Declaration::Field field = declared().shard) {
+    ToProto(shard, MutableField<v1::Shard>(operation, field));
+  }
+  google::protobuf::Message& request = RequestIn(operation);
+  for (const Declaration::Field field : declared().shares) {
+    const int64_t total = request.GetReflection()->GetInt64(request, field);
+    request.GetReflection()->SetInt64(&request, field, ShareOf(total, shard.index, shard.count));
+  }
 }
 
 void Request::WriteExpectations() {
@@ -214,7 +103,8 @@ void Request::WriteExpectations() {
     find_expectations[i].WriteTo(
         *operation.mutable_find_many()->mutable_finds(i)->mutable_expect());
   }
-  if (!expectation.is_empty()) expectation.WriteTo(ExpectFieldOf(operation));
+  if (expectation.is_empty()) return;
+  expectation.WriteTo(*MutableField<v1::Expectation>(operation, declared().expect));
 }
 
 bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
@@ -228,18 +118,16 @@ bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
   return true;
 }
 
-absl::string_view Request::session() const { return SessionOf(operation).value_or(""); }
-
 absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged find_staged) {
   HASHERY_RETURN_IF_ERROR(StatusOf(outcome));
   if (outcome.reply_case() != number) {
     return absl::InternalError("the server's reply is that of another call");
   }
   Answer answer{std::move(outcome)};
-  answer.fields = TensorsOf(answer.outcome);
-  answer.tensors.reserve(answer.fields.size());
-  for (v1::Tensor* field : answer.fields) {
-    absl::StatusOr<SharedTensor> tensor = TakeBytes(*field, find_staged);
+  answer.slots = TensorsOf(answer.outcome);
+  answer.tensors.reserve(answer.slots.size());
+  for (const TensorSlot& slot : answer.slots) {
+    absl::StatusOr<SharedTensor> tensor = TakeBytes(*slot.tensor, find_staged);
     if (!tensor.ok()) {
       return absl::InternalError(
           absl::StrCat("a tensor of the server's reply is unsound: ", tensor.status().message()));
@@ -249,23 +137,24 @@ absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged 
   return answer;
 }
 
-std::string Answer::receipt() const {
-  if (outcome.has_find()) return outcome.find().receipt();
-  const google::protobuf::Message& reply = v1::Outcome::GetReflection()->GetMessage(
-      outcome, v1::Outcome::descriptor()->FindFieldByNumber(outcome.reply_case()));
-  const auto* field = reply.GetDescriptor()->FindFieldByName("receipt");
-  if (field == nullptr) return {};
-  return reply.GetReflection()->GetString(reply, field);
-}
-
 SharedTensor Answer::Take(const v1::Tensor& field) {
-  const auto found = std::ranges::find(fields, &field);
-  return found == fields.end() ? SharedTensor() : std::move(tensors[found - fields.begin()]);
+  const auto* found = std::ranges::find(slots, &field, &TensorSlot::tensor);
+  return found == slots.end() ? SharedTensor() : std::move(tensors[found - slots.begin()]);
 }
 
 absl::Status Answer::MoveTo(const Gpu& gpu) {
   for (SharedTensor& tensor : tensors) HASHERY_RETURN_IF_ERROR(MoveToGpu(gpu, tensor));
   return absl::OkStatus();
+}
+
+bool HaveSameTensors(std::span<const Answer> answers) {
+  const auto is_same = [](const TensorSlot& a, const TensorSlot& b) {
+    return a.field == b.field &&
+           (a.column() == nullptr || a.column()->name() == b.column()->name());
+  };
+  return std::ranges::all_of(answers, [&](const Answer& answer) {
+    return std::ranges::equal(answer.slots, answers.front().slots, is_same);
+  });
 }
 
 absl::Status MoveToGpu(const Gpu& gpu, SharedTensor& tensor) {

@@ -14,8 +14,8 @@
 #include "client/cpp/retry/retrier.h"
 #include "client/cpp/tensors.h"
 #include "engine/core/shard.h"
-#include "hashery/v1/pipeline.pb.h"
 #include "hashery/v1/same_host.pb.h"
+#include "proto/operations.h"
 
 // What goes to a transport and what comes back: a message, with its tensors' bytes beside it. Each
 // transport moves those bytes in its own way.
@@ -25,9 +25,11 @@ namespace hashery::internal {
 // More than a tensor's name, type and tags take in a message, or its padding in a buffer.
 inline constexpr int64_t kTensorMargin = 256;
 
-// The tensors that a request takes from the caller, or that a reply has, in their fields' order.
-std::vector<v1::Tensor*> TensorsOf(v1::Operation& operation);
-std::vector<v1::Tensor*> TensorsOf(v1::Outcome& outcome);
+inline Effect EffectOf(v1::CallTraits::Effect declared) {
+  const bool is_repeatable =
+      declared == v1::CallTraits::READ || declared == v1::CallTraits::IDEMPOTENT;
+  return is_repeatable ? Effect::kRepeatable : Effect::kWrite;
+}
 
 struct Answer;
 
@@ -38,14 +40,14 @@ struct Request {
     int64_t bytes = 0;
   };
 
-  // Checks a tensor, and describes it in `field`. They are added in the order of TensorsOf.
+  // Checks a tensor, and describes it in `field`. Add tensors in the order of the .proto file.
   absl::Status Add(absl::string_view name, const TensorView& tensor, v1::Tensor* field);
   // Says that each tensor of the reply has this many bytes for each element of the request, at
-  // most. Such a request can be split.
+  // most. Without this, the request is never split.
   void ExpectReply(std::vector<int64_t> widths);
 
-  // Says which shard a request for keys or rows is meant for.
-  void SetShard(const Shard& shard);
+  // Makes it the request for one shard: names the shard, and leaves only its share of each total.
+  void AimAt(const Shard& shard);
 
   // Puts the expectations in the operation, with the receipts as they are now, for one attempt.
   void WriteExpectations();
@@ -55,24 +57,30 @@ struct Request {
 
   int64_t length() const { return tensors.empty() ? 0 : tensors.front().length(); }
   int64_t tensor_bytes() const;
+  // Refuses tensors that cannot be divided together, because their lengths differ.
+  absl::Status CheckLengths() const;
+
+  const Declaration& declared() const { return DeclarationOf(operation); }
+  Effect effect() const { return EffectOf(declared().traits.effect()); }
   // Null unless it is a write that the server applies once, however often it is sent.
   v1::RequestId* mutable_id();
-  Effect effect() { return mutable_id() != nullptr ? Effect::kWrite : Effect::kRepeatable; }
-  // Empty unless it reads or writes the data of one session.
-  absl::string_view session() const;
-  bool starts_with_rows() const { return operation.has_read_rows() || operation.has_import_rows(); }
-  bool is_insert_with_columns() const { return operation.insert().has_return_columns(); }
+  // Empty if the request names no session.
+  absl::string_view session() const { return NameIn(operation); }
+  // 0 if the request has none.
+  int64_t end_row() const;
+  // Whether it is a write whose reply also shows the state after it, as return_columns does.
+  bool reads_after_writing() const;
 
   CUstream_st* stream = nullptr;
   bool allow_split = false;
   Expectation expectation;
-  std::vector<Expectation> find_expectations;  // In its place, for each of FindMany's finds.
+  std::vector<Expectation> find_expectations;  // FindMany has one for each find instead.
   v1::Operation operation;
   std::vector<TensorView> tensors;
   std::optional<Gpu> gpu;  // If a tensor is on one.
   bool was_sent = false;   // Set by a transport once the server may have it.
 
-  // What is expected of the reply. If it is wrong, as when a table has been replaced by another
+  // The expected size of the reply. If it is wrong, as when a table has been replaced by another
   // with other columns, the call only takes longer or is not split.
   std::optional<std::vector<int64_t>> reply_widths;
   int64_t reply_bytes = 0;
@@ -99,16 +107,19 @@ struct Answer {
   static absl::StatusOr<Answer> From(v1::Outcome outcome, int number, FindStaged find_staged);
 
   // Empty for a reply that has none.
-  std::string receipt() const;
+  absl::string_view receipt() const { return ReceiptIn(outcome); }
   // Moves out the tensor of one of the outcome's fields. It is empty if the field is left out.
   SharedTensor Take(const v1::Tensor& field);
   // Copies the tensors that are on the host to the GPU.
   absl::Status MoveTo(const Gpu& gpu);
 
   v1::Outcome outcome;
-  std::vector<v1::Tensor*> fields;
-  std::vector<SharedTensor> tensors;  // One for each field.
+  TensorSlots slots;                  // They point into the outcome, so never copy an answer.
+  std::vector<SharedTensor> tensors;  // One for each slot.
 };
+
+// Whether the answers all have the same fields and columns, so that their tensors can be joined.
+bool HaveSameTensors(std::span<const Answer> answers);
 
 // Copies a tensor to the GPU, unless it is there.
 absl::Status MoveToGpu(const Gpu& gpu, SharedTensor& tensor);

@@ -1,12 +1,13 @@
 #include "client/cpp/calls/opened_session.h"
 
-#include "client/cpp/shards/totals.h"
+#include "client/cpp/calls/totals.h"
 
 namespace hashery::internal {
 
 OpenedSession::OpenedSession(const std::vector<SessionInfo>& shards, OnDataLoss on_data_loss,
                              const OpenOptions& options)
-    : whole_(shards.size() == 1 ? shards.front() : TotalOf(shards)),
+    : descriptions_{shards.size() == 1 ? shards.front() : TotalOf(shards)},
+      current_(&descriptions_.front()),
       is_pinned_(options.pin),
       table_id_(shards.front().table.shard.table_id) {
   for (const SessionInfo& shard : shards) {
@@ -16,6 +17,13 @@ OpenedSession::OpenedSession(const std::vector<SessionInfo>& shards, OnDataLoss 
     expectation.receipts = std::make_shared<Receipts>();
     expectation.receipts->NoteSuccess({}, shard.receipt);
   }
+}
+
+void OpenedSession::Redescribe(SessionInfo whole) const {
+  const MutexLock lock(ForkMutex());
+  // The replies to two threads' calls may come in either order.
+  if (whole.id == description().id && whole.version < description().version) return;
+  current_ = &descriptions_.emplace_front(std::move(whole));
 }
 
 }  // namespace hashery::internal

@@ -2,17 +2,19 @@
 
 #include <atomic>
 #include <cstdint>
+#include <forward_list>
 #include <string>
 #include <vector>
 
 #include "client/cpp/connect_options.h"
 #include "client/cpp/retry/receipts.h"
 #include "client/cpp/session_options.h"
+#include "client/cpp/transport/process.h"
 #include "engine/core/session_info.h"
 
 namespace hashery::internal {
 
-// What the copies of a handle share: its session's description as of opening, and what its calls
+// What the copies of a handle share: its session's description, and what its calls
 // expect of each server. Thread-safe.
 class OpenedSession {
  public:
@@ -20,20 +22,25 @@ class OpenedSession {
   OpenedSession(const std::vector<SessionInfo>& shards, OnDataLoss on_data_loss,
                 const OpenOptions& options = {});
 
-  const SessionInfo& description() const { return whole_; }
-  const std::string& name() const { return whole_.name; }
-  const TableSpec& table() const { return whole_.table; }
-  const GridSpec& grid() const { return whole_.grid; }
+  // These stay valid, and unchanged, after Redescribe.
+  const SessionInfo& description() const { return *current_; }
+  const std::string& name() const { return description().name; }
+  const TableSpec& table() const { return description().table; }
+  const GridSpec& grid() const { return description().grid; }
+  // After a call that has changed the session's definition.
+  void Redescribe(SessionInfo whole) const;
   bool is_pinned() const { return is_pinned_; }
 
-  // It leaves out the table's id.
+  // The expectation leaves out the table's id.
   const Expectation& expectation(int shard = 0) const { return expectations_[shard]; }
   // Of the sharded table that last had the name on every server.
   uint64_t table_id() const { return table_id_; }
   void Follow(uint64_t table_id) const { table_id_ = table_id; }
 
  private:
-  const SessionInfo whole_;
+  // Callers may hold a reference to any description, so none is ever dropped.
+  mutable std::forward_list<SessionInfo> descriptions_ ABSL_GUARDED_BY(ForkMutex());
+  mutable std::atomic<const SessionInfo*> current_;
   const bool is_pinned_;
   std::vector<Expectation> expectations_;
   mutable std::atomic<uint64_t> table_id_;

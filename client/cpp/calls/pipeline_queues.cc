@@ -2,16 +2,36 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
+#include <string>
+
+#include "client/cpp/shards/sharded_call.h"
 
 namespace hashery::internal {
 
 struct PipelineQueues::Call {
-  Target target;
-  Answers answers;
+  // Drops the parts too, since the caller may free its stream as soon as it has the result.
+  void Conclude() {
+    result = split->Conclude(std::move(answers));
+    split.reset();
+  }
+
+  Fulfil fulfil;
+  // The table that the call is meant for, if any.
+  std::string table;
+  uint64_t table_id = 0;
+  std::optional<ShardedCall> split;
+  Answers answers;  // One for each part of `split`.
   std::atomic<size_t> awaited = 0;
-  Conclude conclude;
-  MakeReady make_ready;  // Set last, under the mutex of the unfinished calls.
+  absl::StatusOr<Answer> result;
+  bool is_answered = false;  // Set last, under the mutex of the unfinished calls.
 };
+
+bool PipelineQueues::Unfinished::HasOtherTable(const Call& call) const {
+  const auto last = std::find_if(calls.rbegin(), calls.rend(),
+                                 [&](const auto& earlier) { return earlier->table == call.table; });
+  return last != calls.rend() && (*last)->table_id != call.table_id;
+}
 
 PipelineQueues::PipelineQueues(std::shared_ptr<const Servers> servers)
     : servers_(std::move(servers)) {
@@ -20,44 +40,75 @@ PipelineQueues::PipelineQueues(std::shared_ptr<const Servers> servers)
   }
 }
 
-void PipelineQueues::Push(std::vector<Part> parts, const Target& target, Conclude conclude) {
+absl::StatusOr<std::vector<PipelineQueues::Part>> PipelineQueues::Divide(
+    const SharedSession& session, absl::StatusOr<Request> request, Call& call) const {
+  HASHERY_RETURN_IF_ERROR(request.status());
+  std::vector<Part> parts;
+  if (request->declared().traits.route() == v1::CallTraits::ANY_SERVER) {
+    parts.push_back({servers_->TakeTurn(), *std::move(request)});
+    return parts;
+  }
+  // Asking a server for a staging buffer would make the caller wait for it.
+  HASHERY_ASSIGN_OR_RETURN(
+      call.split, ShardedCall::Split(servers_, session, *std::move(request), PartMemory::kPrivate));
+  for (const int shard : call.split->shards()) {
+    parts.push_back({shard, call.split->Part(parts.size())});
+  }
+  call.table = session->name();
+  call.table_id = call.split->table_id();
+  call.answers.resize(parts.size());
+  return parts;
+}
+
+void PipelineQueues::Push(const Servers& origin, const SharedSession& session,
+                          absl::StatusOr<Request> request, Fulfil fulfil) {
+  if (!origin.AreThoseOf(*servers_)) {
+    request = InvalidArgument("got a handle of another Client, expected the pipeline's");
+  }
+  if (!servers_->is_sharded()) {
+    return queues_.front()->Push({std::move(request), std::move(fulfil)});
+  }
   const auto call = std::make_shared<Call>();
-  call->target = target;
-  call->answers.resize(parts.size());
-  call->awaited = parts.size();
-  call->conclude = std::move(conclude);
+  call->fulfil = std::move(fulfil);
+  absl::StatusOr<std::vector<Part>> parts = Divide(session, std::move(request), *call);
+  const size_t count = parts.ok() ? parts->size() : 0;
+  call->awaited = count;
+  if (!parts.ok()) call->result = parts.status();
   {
     // Held throughout, so that every shard has the calls of several threads in one order.
-    std::unique_lock lock(unfinished_->mutex);
-    unfinished_->shortened.wait(lock, [&] {
-      const auto& calls = unfinished_->calls;
-      const auto last = std::find_if(calls.rbegin(), calls.rend(), [&](const auto& earlier) {
-        return earlier->target.name == target.name;
-      });
-      return last == calls.rend() || (*last)->target.table_id == target.table_id;
-    });
-    unfinished_->calls.push_back(call);
-    for (size_t i = 0; i < parts.size(); ++i) {
-      queues_[parts[i].shard]->Push(
-          {std::move(parts[i].request),
-           [self = shared_from_this(), call, i](absl::StatusOr<Answer> answer) {
-             call->answers[i] = std::move(answer);
-             if (--call->awaited == 0) self->Finish(*call);
-           }});
+    Unfinished& unfinished = *unfinished_;
+    const MutexLock lock(unfinished.mutex);
+    while (unfinished.HasOtherTable(*call)) unfinished.shortened.Wait(unfinished.mutex);
+    unfinished.calls.push_back(call);
+    for (size_t i = 0; i < count; ++i) {
+      const int shard = (*parts)[i].shard;
+      const auto take = [self = shared_from_this(), call, i, shard](absl::StatusOr<Answer> answer) {
+        if (call->split) {
+          call->answers[i] = std::move(answer);
+        } else {
+          call->result = self->servers_->Blame(shard, std::move(answer));
+        }
+        if (--call->awaited == 0) self->Finish(*call);
+      };
+      queues_[shard]->Push({std::move((*parts)[i].request), take});
     }
   }
-  if (parts.empty()) Finish(*call);
+  if (count == 0) Finish(*call);
 }
 
 void PipelineQueues::Finish(Call& call) const {
-  MakeReady make_ready = std::exchange(call.conclude, nullptr)(std::move(call.answers));
-  const std::scoped_lock lock(unfinished_->mutex);
-  call.make_ready = std::move(make_ready);
-  for (auto& calls = unfinished_->calls; !calls.empty() && calls.front()->make_ready;) {
-    std::exchange(calls.front()->make_ready, nullptr)();
-    calls.pop_front();
+  // A call that was overtaken must wait for its turn to be sent again.
+  if (call.split && !call.split->WasOvertaken(call.answers)) call.Conclude();
+  Unfinished& unfinished = *unfinished_;
+  const MutexLock lock(unfinished.mutex);
+  call.is_answered = true;
+  for (; !unfinished.calls.empty() && unfinished.calls.front()->is_answered;
+       unfinished.calls.pop_front()) {
+    Call& first = *unfinished.calls.front();
+    if (first.split) first.Conclude();
+    std::exchange(first.fulfil, nullptr)(std::move(first.result));
   }
-  unfinished_->shortened.notify_all();
+  unfinished.shortened.NotifyAll();
 }
 
 }  // namespace hashery::internal

@@ -66,14 +66,14 @@ std::shared_ptr<const OpenedSession> Servers::Remember(const std::vector<Session
       std::make_shared<const OpenedSession>(shards, at(0).options().on_data_loss, options);
   if (options.pin) return opened;
   KnownSessions& known = *shared_->sessions;
-  const std::scoped_lock lock(known.mutex);
+  const MutexLock lock(known.mutex);
   if (known.by_name.size() >= kMostKnownSessions) known.by_name.clear();
   return known.by_name[opened->name()] = opened;
 }
 
 std::shared_ptr<const OpenedSession> Servers::Recall(const std::string& name) const {
   KnownSessions& known = *shared_->sessions;
-  const std::scoped_lock lock(known.mutex);
+  const MutexLock lock(known.mutex);
   const auto found = known.by_name.find(name);
   return found == known.by_name.end() ? nullptr : found->second;
 }

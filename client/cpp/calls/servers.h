@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -12,6 +11,7 @@
 
 #include "client/cpp/calls/opened_session.h"
 #include "client/cpp/transport/connection.h"
+#include "engine/core/internal/mutex.h"
 #include "engine/core/session_info.h"
 
 namespace hashery::internal {
@@ -80,7 +80,7 @@ class Servers {
 
  private:
   struct KnownSessions {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<std::string, std::shared_ptr<const OpenedSession>> by_name ABSL_GUARDED_BY(mutex);
   };
   struct Shared {

@@ -14,15 +14,12 @@ namespace {
 absl::Status ReadNothing(const Connection& connection, const SessionInfo& session,
                          SessionKind kind) {
   const OpenedSession opened({session}, OnDataLoss::kIgnore);
-  if (kind == SessionKind::kGrid) {
-    return RunNow(connection, FindCellsCall(opened, TensorView{{DType::kInt32, {0, 3}}}, {}))
-        .status();
-  }
-  CallFor<RowsReply> read = ReadRowsCall(opened, TensorView{{DType::kInt64, {0}}}, {});
-  if (read.request.ok() && !session.table.shard.is_whole()) {
-    read.request->SetShard(session.table.shard);
-  }
-  return RunNow(connection, std::move(read)).status();
+  HASHERY_ASSIGN_OR_RETURN(
+      Request read, kind == SessionKind::kGrid
+                        ? FindCellsCall(opened, TensorView{{DType::kInt32, {0, 3}}}, {}).request
+                        : ReadRowsCall(opened, TensorView{{DType::kInt64, {0}}}, {}).request);
+  if (!session.table.shard.is_whole()) read.AimAt(session.table.shard);
+  return connection.Run(read).status();
 }
 
 // Passes on a session that is in service and of this kind.
@@ -132,18 +129,11 @@ absl::StatusOr<std::vector<SessionInfo>> ListSessions(const Connection& connecti
   return sessions;
 }
 
-absl::Status ClearSession(const Connection& connection, absl::string_view name,
-                          const Expectation& expectation) {
-  Request request{.expectation = expectation};
-  HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_clear_session()));
-  return connection.Run(request).status();
-}
-
 absl::Status DeleteSession(const Connection& connection, absl::string_view name,
                            const Expectation& expectation) {
   Request request{.expectation = expectation};
   HASHERY_RETURN_IF_ERROR(SetName(name, request.operation.mutable_delete_session()));
-  return connection.RunOnce(request);
+  return connection.Run(request).status();
 }
 
 absl::Status RenameSession(const Connection& connection, absl::string_view name,
@@ -156,7 +146,7 @@ absl::Status RenameSession(const Connection& connection, absl::string_view name,
   rename.set_new_name(std::string(new_name));
   rename.set_replace(options.replace);
   if (replaced_id) rename.set_replaced_id(*replaced_id);
-  return connection.RunOnce(request);
+  return connection.Run(request).status();
 }
 
 absl::StatusOr<Expectation> ExpectPresentState(const Connection& connection, absl::string_view name,

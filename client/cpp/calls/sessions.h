@@ -38,8 +38,6 @@ absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::strin
 absl::StatusOr<SessionInfo> OpenSession(const Connection& connection, absl::string_view name,
                                         SessionKind kind, const Expectation& expectation = {});
 absl::StatusOr<std::vector<SessionInfo>> ListSessions(const Connection& connection);
-absl::Status ClearSession(const Connection& connection, absl::string_view name,
-                          const Expectation& expectation = {});
 absl::Status DeleteSession(const Connection& connection, absl::string_view name,
                            const Expectation& expectation = {});
 // With `replaced_id`, it replaces only that session.

@@ -9,6 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "client/cpp/calls/hold.h"
 #include "client/cpp/calls/sessions.h"
+#include "client/cpp/calls/totals.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/limits.h"
 #include "proto/convert.h"
@@ -19,23 +21,36 @@ namespace {
 
 // Of a request and its reply together. A smaller part gains less than a call costs.
 constexpr int64_t kSmallestSpreadBytes = int64_t{2} << 20;
-// Several parts of this size are in flight at once, and their results fit the window in which the
-// server knows a repeat.
-constexpr int64_t kLargestPartBytes = int64_t{16} << 20;
 constexpr absl::string_view kAppliedPayload = "hashery.v1/elements-applied";
 
-int64_t FramingBytes(const Request& request) {
-  return static_cast<int64_t>(request.operation.ByteSizeLong()) +
-         kTensorMargin * std::ssize(request.tensors);
+CallSize SizeOf(const Connection& connection, const Request& request) {
+  const Transport& transport = connection.transport();
+  const int64_t request_margin = static_cast<int64_t>(request.operation.ByteSizeLong()) +
+                                 kTensorMargin * std::ssize(request.tensors);
+  const int64_t reply_margin =
+      request.reply_widths ? kTensorMargin * std::ssize(*request.reply_widths) : 0;
+  const bool may_spread = transport.kind() == TransportKind::kGrpc && !request.gpu &&
+                          request.effect() != Effect::kWrite;
+  return {.elements = request.length(),
+          .request_bytes = request.tensor_bytes(),
+          .reply_bytes = request.reply_bytes - reply_margin,
+          .capacity = transport.max_message_bytes() - std::max(request_margin, reply_margin),
+          .connections = may_spread ? connection.options().channels : 1};
 }
 
-bool CanSplit(Request& request) {
-  return request.reply_widths && (request.effect() != Effect::kWrite || request.allow_split) &&
-         request.length() > 1 && request.tensor_bytes() >= request.length();
+bool Fits(const CallSize& size) {
+  return std::max(size.request_bytes, size.reply_bytes) <= size.capacity &&
+         size.elements <= kMaxElements;
+}
+
+bool CanSplit(const Request& request) {
+  return request.declared().traits.splits() && request.reply_widths &&
+         (request.effect() != Effect::kWrite || request.allow_split) && request.length() > 1 &&
+         request.tensor_bytes() >= request.length();
 }
 
 // Refuses a request if the server would.
-absl::Status CheckWholeSize(const Connection& connection, Request& request) {
+absl::Status CheckWholeSize(const Connection& connection, const Request& request) {
   const int64_t bytes =
       request.tensor_bytes() + static_cast<int64_t>(request.operation.ByteSizeLong());
   const Transport& transport = connection.transport();
@@ -43,40 +58,31 @@ absl::Status CheckWholeSize(const Connection& connection, Request& request) {
   // The server may have been restarted with a higher limit.
   HASHERY_RETURN_IF_ERROR(connection.GetServerInfo().status());
   if (bytes <= transport.max_message_bytes()) return absl::OkStatus();
-  const bool could_split = request.effect() == Effect::kWrite && !request.is_insert_with_columns();
+  const bool could_split = request.declared().traits.splits() &&
+                           request.effect() == Effect::kWrite && !request.reads_after_writing();
   return ResourceExhausted("the request holds ", FormatByteSize(bytes),
                            ", more than the server's --max-message-size limit of ",
                            FormatByteSize(transport.max_message_bytes()), "; send it in parts",
                            could_split ? ", or set allow_split" : "");
 }
 
-// The most elements that one part can take.
-int64_t LongestPart(const Connection& connection, const Request& request) {
-  const int64_t limit = std::min(connection.transport().max_message_bytes(), kLargestPartBytes);
-  int64_t reply_width = 0;
-  for (const int64_t width : *request.reply_widths) reply_width += width;
-  const int64_t request_width = request.tensor_bytes() / request.length();
-  const int64_t reply_room = limit - kTensorMargin * std::ssize(*request.reply_widths);
-  return std::max<int64_t>(std::min((limit - FramingBytes(request)) / request_width,
-                                    reply_room / std::max<int64_t>(reply_width, 1)),
-                           1);
-}
-
-Request PartOf(const Request& whole, int64_t first, int64_t count) {
+Request PartOf(const Request& whole, int64_t parts, int64_t number) {
+  const int64_t first = PartStart(whole.length(), parts, number);
+  const int64_t count = PartStart(whole.length(), parts, number + 1) - first;
   Request part = whole;
-  count = std::min(count, whole.length() - first);
-  const std::vector<v1::Tensor*> fields = TensorsOf(part.operation);
-  for (size_t i = 0; i < fields.size(); ++i) {
+  const TensorSlots slots = TensorsOf(part.operation);
+  for (size_t i = 0; i < slots.size(); ++i) {
     TensorView& tensor = part.tensors[i];
     const int64_t width = std::ssize(tensor.data) / whole.length();
     tensor.data = tensor.data.subspan(first * width, count * width);
     tensor.type.shape.front() = count;
-    ToProto(tensor.type, fields[i]);
+    ToProto(tensor.type, slots[i].tensor);
   }
   part.ExpectReply(*whole.reply_widths);
-  // Raised any sooner, it would shut out the later parts' rows.
-  if (part.operation.has_import_rows() && first + count < whole.length()) {
-    part.operation.mutable_import_rows()->clear_end_row();
+  // If an earlier part raised the table's end_row, the later parts' rows would be refused.
+  if (const Declaration::Field end_row = whole.declared().end_row; end_row && number + 1 < parts) {
+    google::protobuf::Message& request = RequestIn(part.operation);
+    request.GetReflection()->ClearField(&request, end_row);
   }
   return part;
 }
@@ -127,28 +133,11 @@ absl::StatusOr<SharedTensor> JoinTensor(const Transport& transport, const Reques
   return joined;
 }
 
-void AddCounts(const v1::Outcome& part, v1::Outcome& total) {
-  if (part.has_insert_points()) {
-    const v1::InsertPointsResponse& more = part.insert_points();
-    v1::InsertPointsResponse& sum = *total.mutable_insert_points();
-    sum.set_points_kept(sum.points_kept() + more.points_kept());
-    sum.set_new_voxels(sum.new_voxels() + more.new_voxels());
-    sum.set_non_finite_points(sum.non_finite_points() + more.non_finite_points());
-    sum.set_out_of_range_points(sum.out_of_range_points() + more.out_of_range_points());
-    sum.set_non_finite_values(sum.non_finite_values() + more.non_finite_values());
-  } else if (part.has_erase_voxels()) {
-    total.mutable_erase_voxels()->set_count(total.erase_voxels().count() +
-                                            part.erase_voxels().count());
-  }
-}
-
 absl::StatusOr<Answer> Join(const Transport& transport, const Request& whole,
                             std::vector<Answer> parts) {
+  if (!HaveSameTensors(parts)) return PartsDiffer();
+  TotalIntoFirst(parts);
   Answer& first = parts.front();
-  for (const Answer& part : std::span(parts).subspan(1)) {
-    if (part.tensors.size() != first.tensors.size()) return PartsDiffer();
-    AddCounts(part.outcome, first.outcome);
-  }
   for (size_t i = 0; i < first.tensors.size(); ++i) {
     HASHERY_ASSIGN_OR_RETURN(first.tensors[i], JoinTensor(transport, whole, parts, i));
   }
@@ -156,7 +145,7 @@ absl::StatusOr<Answer> Join(const Transport& transport, const Request& whole,
 }
 
 absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, const Request& whole,
-                                              int64_t part_length) {
+                                              int64_t count) {
   const Transport& transport = connection.transport();
   const bool is_grpc = transport.kind() == TransportKind::kGrpc;
   const std::vector<int64_t>& widths = *whole.reply_widths;
@@ -167,14 +156,13 @@ absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, cons
                                              std::max<int64_t>(whole.length() * widths[i], 1)));
   }
   const int channels = is_grpc ? connection.options().channels : 1;
-  const int64_t count = (whole.length() + part_length - 1) / part_length;
   std::vector<Answer> parts(count);
   std::vector<absl::Status> statuses(count);
   std::atomic<bool> has_failed = false;
   transport.workers().ForEach(count, channels, [&](int64_t number) {
     if (has_failed) return;
-    const int64_t first = number * part_length;
-    Request part = PartOf(whole, first, part_length);
+    const int64_t first = PartStart(whole.length(), count, number);
+    Request part = PartOf(whole, count, number);
     part.channel = static_cast<int>(number % channels);
     for (size_t i = 0; i < results.size(); ++i) {
       part.places.push_back(
@@ -200,14 +188,13 @@ absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, cons
 }
 
 bool HaveOneHistory(const std::vector<Answer>& parts) {
-  const std::string first = parts.front().receipt();
+  const absl::string_view first = parts.front().receipt();
   return std::ranges::all_of(
       parts, [&](const Answer& part) { return HistoryOf(part.receipt()) == HistoryOf(first); });
 }
 
 // A read seldom meets a rename, so it pays for a hold only once its parts came from two sessions.
-absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole,
-                                   int64_t part_length) {
+absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole, int64_t count) {
   const bool is_pinned = whole.expectation.session_id != 0;
   std::optional<Hold> hold;
   for (int starts = 0; starts < kMostFreshStarts; ++starts) {
@@ -215,7 +202,7 @@ absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole,
       HASHERY_ASSIGN_OR_RETURN(hold, Hold::Take(connection, whole.session()));
       whole.expectation.session_id = hold->session().id;
     }
-    absl::StatusOr<std::vector<Answer>> parts = ReadParts(connection, whole, part_length);
+    absl::StatusOr<std::vector<Answer>> parts = ReadParts(connection, whole, count);
     if (absl::IsAborted(parts.status()) && hold && !hold->keeps_session()) continue;
     HASHERY_RETURN_IF_ERROR(parts.status());
     if (HaveOneHistory(*parts)) return Join(connection.transport(), whole, *std::move(parts));
@@ -225,13 +212,13 @@ absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole,
 }
 
 // Adds the answers of the parts that were applied.
-absl::Status WriteParts(const Connection& connection, const Request& whole, int64_t part_length,
+absl::Status WriteParts(const Connection& connection, const Request& whole, int64_t count,
                         std::vector<Answer>& answers) {
   absl::Status failure;
-  for (int64_t first = 0; first < whole.length() && failure.ok();) {
+  for (int64_t number = 0; number < count && failure.ok();) {
     std::vector<Request> parts;
-    for (; first < whole.length() && std::ssize(parts) < kMostInOrder; first += part_length) {
-      parts.push_back(PartOf(whole, first, part_length));
+    while (number < count && std::ssize(parts) < kMostInOrder) {
+      parts.push_back(PartOf(whole, count, number++));
     }
     connection.RunInOrder(parts, /*is_chain=*/true, [&](absl::StatusOr<Answer> answer) {
       failure = answer.status();
@@ -242,8 +229,7 @@ absl::Status WriteParts(const Connection& connection, const Request& whole, int6
 }
 
 // Every part goes to the session that has the name at the start.
-absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole,
-                                    int64_t part_length) {
+absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole, int64_t count) {
   Expectation by_name = whole.expectation;
   by_name.receipts = Receipts::Branch(by_name.receipts);
   std::vector<Answer> answers;
@@ -254,10 +240,10 @@ absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole,
     if (!session.ok()) break;
     whole.expectation = by_name;
     whole.expectation.session_id = session->id;
-    failure = WriteParts(connection, whole, part_length, answers);
+    failure = WriteParts(connection, whole, count, answers);
     if (!absl::IsAborted(failure) || !answers.empty()) break;
   }
-  const int64_t applied = std::min(std::ssize(answers) * part_length, whole.length());
+  const int64_t applied = PartStart(whole.length(), count, std::ssize(answers));
   if (failure.ok()) {
     absl::StatusOr<Answer> joined = Join(connection.transport(), whole, std::move(answers));
     if (joined.ok()) return joined;
@@ -277,51 +263,48 @@ absl::Status WithElementsApplied(absl::Status failure, int64_t count) {
   return failure;
 }
 
-bool FitsInOneMessage(const Connection& connection, const Request& request) {
-  const int64_t limit = connection.transport().max_message_bytes();
-  return request.tensor_bytes() + FramingBytes(request) <= limit && request.reply_bytes <= limit &&
-         request.length() <= kMaxElements;
+int64_t PartCount(const CallSize& size, int64_t spread_part_bytes) {
+  const int64_t spread = std::clamp<int64_t>(
+      (size.request_bytes + size.reply_bytes) / kSmallestSpreadBytes, 1, size.connections);
+  if (spread == 1 && Fits(size)) return 1;
+  const int64_t part_bytes =
+      std::min(size.capacity, spread > 1 ? spread_part_bytes : kLargestPartBytes);
+  const int64_t longest = std::max<int64_t>(
+      part_bytes * size.elements / std::max(size.request_bytes, size.reply_bytes), 1);
+  return std::min(RoundUp(CeilDiv(size.elements, longest), spread), size.elements);
 }
 
-absl::Status CheckSize(const Connection& connection, Request& request) {
+bool FitsInOneMessage(const Connection& connection, const Request& request) {
+  return Fits(SizeOf(connection, request));
+}
+
+absl::Status CheckSize(const Connection& connection, const Request& request) {
   if (connection.transport().max_message_bytes() == 0 || FitsInOneMessage(connection, request)) {
     return absl::OkStatus();
   }
   if (!CanSplit(request)) return CheckWholeSize(connection, request);
-  if (!request.is_insert_with_columns()) return absl::OkStatus();
-  return InvalidArgument(
-      "return_columns: this insert is over the server's size limit, and in parts it would return "
-      "values that later parts change; leave return_columns out and call Find afterwards");
+  if (!request.reads_after_writing()) return absl::OkStatus();
+  const Declaration& declared = request.declared();
+  const absl::string_view field = declared.prevents_split->name();
+  return InvalidArgument(field, ": this ", declared.request->name(),
+                         " is over the server's size limit, and in parts it would return values "
+                         "that later parts change; leave ",
+                         field, " out and call Find afterwards");
 }
 
 absl::StatusOr<Answer> Execute(const Connection& connection, Request& request) {
+  if (request.tensors.empty()) return connection.Run(request);
   // A shard that was down at Connect has yet to tell its limit.
   if (connection.transport().max_message_bytes() == 0) {
     HASHERY_RETURN_IF_ERROR(connection.GetServerInfo().status());
   }
-  const bool is_write = request.effect() == Effect::kWrite;
-  const bool fits = FitsInOneMessage(connection, request);
-  int64_t spread = 1;
-  if (!is_write && !request.gpu && connection.transport().kind() == TransportKind::kGrpc) {
-    spread =
-        std::clamp<int64_t>((request.tensor_bytes() + request.reply_bytes) / kSmallestSpreadBytes,
-                            1, connection.options().channels);
-  }
-  if (!fits) HASHERY_RETURN_IF_ERROR(CheckSize(connection, request));
-  if ((fits && spread == 1) || !CanSplit(request)) return connection.Run(request);
-
-  const int64_t length = request.length();
-  for (const TensorView& tensor : request.tensors) {
-    if (tensor.length() == length) continue;
-    return InvalidArgument("got ", request.tensors.front().type.ToString(), " and ",
-                           tensor.type.ToString(), ", expected tensors of the same length");
-  }
-  // Parts of equal length, as many for each channel.
-  const int64_t longest = LongestPart(connection, request);
-  const int64_t count = ((length + longest - 1) / longest + spread - 1) / spread * spread;
-  const int64_t part_length = (length + count - 1) / count;
-  return is_write ? WriteInParts(connection, request, part_length)
-                  : ReadInParts(connection, request, part_length);
+  const CallSize size = SizeOf(connection, request);
+  if (!Fits(size)) HASHERY_RETURN_IF_ERROR(CheckSize(connection, request));
+  const int64_t parts = CanSplit(request) ? PartCount(size) : 1;
+  if (parts == 1) return connection.Run(request);
+  HASHERY_RETURN_IF_ERROR(request.CheckLengths());
+  return request.effect() == Effect::kWrite ? WriteInParts(connection, request, parts)
+                                            : ReadInParts(connection, request, parts);
 }
 
 }  // namespace internal

@@ -27,7 +27,7 @@ absl::Status Select(const ColumnSelection& columns, Read& read) {
   return columns.is_all() ? absl::OkStatus() : AddNames(columns.names(), read.mutable_columns());
 }
 
-// An insert that leaves it out gets none.
+// An insert that leaves its selection out gets no column.
 absl::Status SelectReturned(const ColumnSelection& columns, const TableSpec& table,
                             v1::InsertRequest& insert) {
   std::vector<std::string> names = columns.names();
@@ -131,40 +131,11 @@ CallFor<FindReply> FindCall(const OpenedSession& table, const TensorInput& keys,
     request.ExpectReply(WithColumns({kRowNumberBytes}, table.table(), options.columns));
     return request;
   };
-  return {build(), [](Answer& answer) -> absl::StatusOr<FindReply> {
-            return TakeRowsAndColumns<FindReply>(answer, answer.outcome.find());
-          }};
+  return {build(), ReadFound};
 }
 
-CallFor<std::vector<FindReply>> FindManyCall(std::span<const CallFor<FindReply>> finds) {
-  const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request;
-    v1::FindManyRequest& many = *request.operation.mutable_find_many();
-    for (const CallFor<FindReply>& call : finds) {
-      HASHERY_RETURN_IF_ERROR(call.request.status());
-      const Request& find = *call.request;
-      if (find.gpu && request.gpu &&
-          (find.gpu->ordinal() != request.gpu->ordinal() || find.stream != request.stream)) {
-        return InvalidArgument("lookups: got keys on several GPUs or streams, expected one");
-      }
-      if (find.gpu) {
-        request.gpu = find.gpu;
-        request.stream = find.stream;
-      }
-      *many.add_finds() = find.operation.find();
-      request.find_expectations.push_back(find.expectation);
-      request.tensors.push_back(find.tensors.front());
-      request.reply_bytes += find.reply_bytes;
-    }
-    return request;
-  };
-  return {build(), [](Answer& answer) -> absl::StatusOr<std::vector<FindReply>> {
-            std::vector<FindReply> replies;
-            for (const v1::FindResponse& found : answer.outcome.find_many().finds()) {
-              replies.push_back(TakeRowsAndColumns<FindReply>(answer, found));
-            }
-            return replies;
-          }};
+absl::StatusOr<FindReply> ReadFound(Answer& answer) {
+  return TakeRowsAndColumns<FindReply>(answer, answer.outcome.find());
 }
 
 CallFor<EraseReply> EraseCall(const OpenedSession& table, const TensorInput& keys,
@@ -235,15 +206,15 @@ absl::StatusOr<RowsReply> ReadRowBatch(Answer& answer) {
 }
 
 int64_t PageBytes(const std::vector<int64_t>& widths, int64_t page_rows) {
-  constexpr int64_t kDefaultPageRoom = int64_t{5} << 19;
+  constexpr int64_t kDefaultPageBytes = int64_t{5} << 19;
   // A table may have far fewer rows than a page may take.
-  constexpr int64_t kLargestPageRoom = int64_t{64} << 20;
-  if (page_rows <= 0) return kDefaultPageRoom;
+  constexpr int64_t kLargestPageBytes = int64_t{64} << 20;
+  if (page_rows <= 0) return kDefaultPageBytes;
   int64_t bytes = 0;
   for (const int64_t width : widths) {
-    bytes += std::min(page_rows, kLargestPageRoom) * width + kTensorMargin;
+    bytes += std::min(page_rows, kLargestPageBytes) * width + kTensorMargin;
   }
-  return std::min(bytes, kLargestPageRoom);
+  return std::min(bytes, kLargestPageBytes);
 }
 
 }  // namespace hashery::internal

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 #include <utility>
+
+#include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
 
@@ -15,71 +15,73 @@ struct Workers::Queue {
   static constexpr std::chrono::seconds kIdleTime{10};
 
   void Serve() {
-    std::unique_lock lock(mutex);
+    MutexLock lock(mutex);
     for (;;) {
-      changed.wait_for(lock, kIdleTime, [this] { return is_over || !tasks.empty(); });
+      const auto deadline = std::chrono::steady_clock::now() + kIdleTime;
+      while (!is_over && tasks.empty() && changed.WaitUntil(mutex, deadline)) {
+      }
       if (tasks.empty()) break;
       std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
       ++busy;
-      lock.unlock();
+      lock.Unlock();
       std::exchange(task, nullptr)();
-      lock.lock();
+      lock.Lock();
       --busy;
     }
     --threads;
   }
 
-  std::mutex mutex;  // Guards the rest.
-  std::condition_variable changed;
-  std::deque<std::function<void()>> tasks;
-  size_t threads = 0;
-  size_t busy = 0;
-  bool is_over = false;
+  Mutex mutex;
+  CondVar changed;
+  std::deque<std::function<void()>> tasks ABSL_GUARDED_BY(mutex);
+  size_t threads ABSL_GUARDED_BY(mutex) = 0;
+  size_t busy ABSL_GUARDED_BY(mutex) = 0;
+  bool is_over ABSL_GUARDED_BY(mutex) = false;
 };
 
 Workers::Workers() : queue_(std::make_shared<Queue>()) {}
 
 Workers::~Workers() {
-  const std::scoped_lock lock(queue_->mutex);
+  const MutexLock lock(queue_->mutex);
   queue_->is_over = true;
-  queue_->changed.notify_all();
+  queue_->changed.NotifyAll();
 }
 
 void Workers::Run(std::function<void()> task) {
-  const std::scoped_lock lock(queue_->mutex);
+  const MutexLock lock(queue_->mutex);
   queue_->tasks.push_back(std::move(task));
   if (queue_->threads < std::min(queue_->busy + queue_->tasks.size(), Queue::kMostThreads)) {
     std::thread([queue = queue_] { queue->Serve(); }).detach();
     ++queue_->threads;
   } else {
-    queue_->changed.notify_one();
+    queue_->changed.NotifyOne();
   }
 }
 
 void Workers::ForEach(int64_t count, int width, absl::FunctionRef<void(int64_t)> step) {
   struct Progress {
-    std::mutex mutex;  // Guards the rest.
-    std::condition_variable changed;
-    int64_t begun = 0;
-    int64_t ended = 0;
+    Mutex mutex;
+    CondVar changed;
+    int64_t begun ABSL_GUARDED_BY(mutex) = 0;
+    int64_t ended ABSL_GUARDED_BY(mutex) = 0;
   };
   const auto progress = std::make_shared<Progress>();
   // A worker that starts late finds nothing left, and never touches `step`.
   const auto work = [progress, count, step] {
-    std::unique_lock lock(progress->mutex);
+    MutexLock lock(progress->mutex);
     while (progress->begun < count) {
       const int64_t number = progress->begun++;
-      lock.unlock();
+      lock.Unlock();
       step(number);
-      lock.lock();
-      if (++progress->ended == count) progress->changed.notify_one();
+      lock.Lock();
+      if (++progress->ended == count) progress->changed.NotifyOne();
     }
   };
   for (int64_t threads = 1; threads < std::min<int64_t>(count, width); ++threads) Run(work);
   work();
-  std::unique_lock lock(progress->mutex);
-  progress->changed.wait(lock, [&] { return progress->ended == count; });
+  const MutexLock lock(progress->mutex);
+  while (progress->ended < count) progress->changed.Wait(progress->mutex);
 }
 
 }  // namespace hashery::internal

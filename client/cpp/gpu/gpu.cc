@@ -1,11 +1,11 @@
 #include "client/cpp/gpu/gpu.h"
 
 #include <map>
-#include <mutex>
 
 #include "client/cpp/gpu/cuda_driver.h"
 #include "client/cpp/transport/process.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
 
@@ -88,14 +88,15 @@ class GpuBuffer final : public Buffer {
 
 absl::StatusOr<const GpuContext*> ContextOf(int ordinal) {
   struct Contexts {
-    std::mutex mutex;
-    std::map<int, GpuContext> by_ordinal;  // Guarded by mutex.
+    Mutex mutex;
+    std::map<int, GpuContext> by_ordinal ABSL_GUARDED_BY(mutex);
   };
   static const auto* const all = new PerProcess<Contexts>;
   HASHERY_RETURN_IF_ERROR(CudaDriver::Get().status());
   const CudaDriver& cuda = *CudaDriver::Get();
-  auto& [mutex, contexts] = **all;
-  const std::scoped_lock lock(mutex);
+  Contexts& own = **all;
+  const MutexLock lock(own.mutex);
+  auto& contexts = own.by_ordinal;
   if (const auto known = contexts.find(ordinal); known != contexts.end()) return &known->second;
 
   const std::string what = absl::StrCat("open GPU ", ordinal);

@@ -10,7 +10,7 @@
 namespace hashery::internal {
 namespace {
 
-absl::StatusOr<Answer> WithoutLaterValues(Request& request, absl::StatusOr<Answer> answer) {
+absl::StatusOr<Answer> WithoutLaterValues(const Request& request, absl::StatusOr<Answer> answer) {
   const std::string cause = absl::StrCat("the connection was lost while a later write to ",
                                          Quoted(request.session()), " was in flight");
   if (absl::IsAborted(answer.status())) {
@@ -18,10 +18,12 @@ absl::StatusOr<Answer> WithoutLaterValues(Request& request, absl::StatusOr<Answe
         absl::StrCat(cause, "; that write was applied, and this one was not"));
   }
   if (!answer.ok()) return answer;
-  if (request.is_insert_with_columns()) {
+  if (request.reads_after_writing()) {
+    const Declaration& declared = request.declared();
     return WithElementsApplied(
-        absl::UnavailableError(
-            absl::StrCat(cause, "; the insert was applied, but its return_columns are lost")),
+        absl::UnavailableError(absl::StrCat(cause, "; the ", declared.request->name(),
+                                            " was applied, but its ",
+                                            declared.prevents_split->name(), " are lost")),
         request.length());
   }
   if (request.effect() == Effect::kWrite) return answer;

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <utility>
 
-#include "client/cpp/transport/process.h"
 #include "hashery/v1/durability.pb.h"
 
 namespace hashery::internal {
@@ -37,14 +35,15 @@ absl::string_view HistoryOf(absl::string_view receipt) { return receipt.substr(0
 std::shared_ptr<Receipts> Receipts::Branch(std::shared_ptr<Receipts> handles) {
   if (handles == nullptr) return nullptr;
   auto branch = std::make_shared<Receipts>();
-  branch->held_ = handles->Current(/*session_id=*/0);
+  const MutexLock lock(ForkMutex());
+  branch->held_ = handles->held_;
   branch->trunk_ = std::move(handles);
   return branch;
 }
 
 Receipts::Set Receipts::Current(uint64_t session_id) const {
   Set chosen;
-  const std::scoped_lock lock(ForkMutex());
+  const MutexLock lock(ForkMutex());
   for (const Receipt& held : held_) {
     if (session_id == 0 || SessionIdIn(held) == session_id) chosen.push_back(held);
   }
@@ -58,7 +57,7 @@ void Receipts::NoteSuccess(const Set& sent, absl::string_view receipt) {
   std::memcpy(latest.data(), receipt.data(), latest.size());
   if (trunk_ != nullptr) trunk_->NoteSuccess(sent, receipt);
 
-  const std::scoped_lock lock(ForkMutex());
+  const MutexLock lock(ForkMutex());
   Set others;
   for (const Receipt& held : held_) {
     if (HistoryOf(BytesOf(held)) == HistoryOf(receipt)) {
@@ -74,9 +73,9 @@ void Receipts::NoteSuccess(const Set& sent, absl::string_view receipt) {
 
 bool Receipts::NoteLoss(const Set& sent) {
   if (trunk_ != nullptr) trunk_->NoteLoss(sent);
-  const std::scoped_lock lock(ForkMutex());
-  if (!std::ranges::all_of(sent, [&](const Receipt& one) { return Holds(held_, one); })) {
-    return false;
+  const MutexLock lock(ForkMutex());
+  for (const Receipt& one : sent) {
+    if (!Holds(held_, one)) return false;
   }
   for (const Receipt& one : sent) held_.erase(std::ranges::find(held_, one));
   return true;

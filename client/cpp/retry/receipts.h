@@ -7,6 +7,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/transport/process.h"
 
 namespace hashery::v1 {
 class Expectation;
@@ -48,7 +49,7 @@ class Receipts {
 
  private:
   std::shared_ptr<Receipts> trunk_;  // Of a branch.
-  Set held_;                         // Guarded by ForkMutex.
+  Set held_ ABSL_GUARDED_BY(ForkMutex());
 };
 
 // What a request insists on.

@@ -1,35 +1,32 @@
 #include "client/cpp/retry/request_ids.h"
 
-#include <random>
+#include "engine/core/internal/identity.h"
 
 namespace hashery::internal {
 
 RequestId RequestIds::Take() {
   RequestId id;
   {
-    const std::scoped_lock lock(lanes_->mutex);
-    if (!lanes_->idle.empty()) {
-      id = lanes_->idle.back();
-      lanes_->idle.pop_back();
+    const MutexLock lock(clients_->mutex);
+    if (!clients_->idle.empty()) {
+      id = clients_->idle.back();
+      clients_->idle.pop_back();
     }
   }
-  if (!id.is_set()) {
-    std::random_device entropy;
-    id.client = std::uniform_int_distribution<uint64_t>(1)(entropy);
-  }
+  if (!id.is_set()) id.client = RandomId();
   id.oldest_pending = ++id.sequence;
   return id;
 }
 
 void RequestIds::Release(const RequestId& id) {
-  const std::scoped_lock lock(lanes_->mutex);
-  lanes_->idle.push_back(id);
+  const MutexLock lock(clients_->mutex);
+  clients_->idle.push_back(id);
 }
 
 std::vector<uint64_t> RequestIds::IdleClients(size_t limit) const {
   std::vector<uint64_t> clients;
-  const std::scoped_lock lock(lanes_->mutex);
-  for (const RequestId& id : lanes_->idle) {
+  const MutexLock lock(clients_->mutex);
+  for (const RequestId& id : clients_->idle) {
     if (clients.size() < limit) clients.push_back(id.client);
   }
   return clients;

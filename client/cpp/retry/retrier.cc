@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "client/cpp/transport/credentials.h"
+#include "engine/core/internal/identity.h"
 #include "engine/core/internal/names.h"
 
 namespace hashery::internal {
@@ -33,10 +34,6 @@ absl::Status WithUnknownOutcome(const absl::Status& status) {
 
 bool IsOutcomeUnknown(const absl::Status& status) {
   return absl::EndsWith(status.message(), kUnknownOutcome);
-}
-
-bool IsLossOfWrites(const absl::Status& status) {
-  return absl::IsDataLoss(status) && absl::StrContains(status.message(), "call was not applied");
 }
 
 Deadline::Deadline(Timeout timeout) {
@@ -77,16 +74,14 @@ absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
 }
 
 absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {
-  // A repeat that finds a full queue, a damaged session or its token revoked tells nothing of the
-  // attempts before it. A server that has lost earlier writes has lost those attempts too, and says
-  // so.
-  const bool is_damaged = absl::IsDataLoss(status) && !IsLossOfWrites(status);
-  const bool is_unsettled = absl::IsResourceExhausted(status) ||
-                            absl::IsFailedPrecondition(status) || is_damaged ||
-                            absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
-  if (effect == Effect::kWrite && is_repeat && is_unsettled)
-    return WithUnknownOutcome(WithTokenAdvice(status));
-  if (!IsUnanswered(status)) return WithTokenAdvice(status);
+  // The refusal of a repeat tells nothing of the attempts before it. Only a server that has lost
+  // earlier writes has lost those attempts too.
+  const bool is_unsettled =
+      absl::IsCancelled(status) || (is_repeat && !status.ok() && !IsLossOfWrites(status));
+  if (!IsUnanswered(status)) {
+    const absl::Status advised = WithTokenAdvice(status);
+    return effect == Effect::kWrite && is_unsettled ? WithUnknownOutcome(advised) : advised;
+  }
   const Timeout limit = timeout();
   const absl::Status explained(
       status.code(),

@@ -36,8 +36,6 @@ inline bool IsUnanswered(const absl::Status& status) {
 // Whether an error that Explain has worded is that of a write which may have been applied.
 bool IsOutcomeUnknown(const absl::Status& status);
 absl::Status WithUnknownOutcome(const absl::Status& status);
-// Tells the server's report of lost writes from that of damaged files, which has the same code.
-bool IsLossOfWrites(const absl::Status& status);
 
 enum class Effect : uint8_t {
   kRepeatable,  // A read, or a call that changes nothing more the second time.

@@ -7,6 +7,6 @@ namespace hashery::internal {
 
 // Refuses what the shards would, before any has applied its part, and in the terms of the whole
 // call. The tensors of a write must be on the host.
-absl::Status CheckForShards(const Request& request, const TableSpec& table, int shards);
+absl::Status CheckForShards(Request& request, const TableSpec& table, int shards);
 
 }  // namespace hashery::internal

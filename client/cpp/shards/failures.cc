@@ -69,7 +69,7 @@ absl::Status WithShardOutcomes(const absl::Status& failure, std::span<const Part
   return explained;
 }
 
-absl::Status OutcomeOfAll(std::span<const PartStatus> parts, absl::string_view how_to_finish) {
+absl::Status OutcomeOfAll(std::span<const PartStatus> parts) {
   absl::Status failure;
   bool has_begun = false;
   for (const PartStatus& part : parts) {
@@ -77,7 +77,8 @@ absl::Status OutcomeOfAll(std::span<const PartStatus> parts, absl::string_view h
     has_begun = has_begun || part.status.ok() || MayHaveApplied(part.status);
   }
   if (failure.ok()) return failure;
-  return WithShardOutcomes(has_begun ? WithAdvice(failure, how_to_finish) : failure, parts);
+  return WithShardOutcomes(has_begun ? WithAdvice(failure, "run it again to finish") : failure,
+                           parts);
 }
 
 absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {

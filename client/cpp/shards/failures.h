@@ -18,8 +18,8 @@ struct PartStatus {
 absl::Status WithShardOutcomes(const absl::Status& failure, std::span<const PartStatus> parts);
 
 // For a change that goes to every shard: success if each part had it, and otherwise an error with
-// those outcomes, and with `how_to_finish`.
-absl::Status OutcomeOfAll(std::span<const PartStatus> parts, absl::string_view how_to_finish);
+// those outcomes, and with the advice to run the call again.
+absl::Status OutcomeOfAll(std::span<const PartStatus> parts);
 
 absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice);
 

@@ -76,8 +76,8 @@ Routing::Routing(int64_t length, int shards, Workers& workers, Route route)
       starts_((chunks_ + 1) * shards) {
   ForEachChunk(kRowWidth, [&](int64_t chunk) {
     const int64_t first = chunk * kChunkLength;
-    std::array<uint16_t, kChunkLength> room;  // NOLINT(*-member-init): `route` fills it.
-    const std::span<uint16_t> chosen(room.data(), std::min(kChunkLength, length - first));
+    std::array<uint16_t, kChunkLength> storage;  // NOLINT(*-member-init): `route` fills it.
+    const std::span<uint16_t> chosen(storage.data(), std::min(kChunkLength, length - first));
     route(first, chosen);
     std::array<int32_t, kMaxShards> next;  // NOLINT(*-member-init)
     std::fill_n(next.begin(), shards, 0);

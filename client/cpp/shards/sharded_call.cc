@@ -7,8 +7,9 @@
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/failures.h"
-#include "client/formats/tables/shard_shares.h"
+#include "client/cpp/shards/joiner.h"
 #include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/identity.h"
 #include "proto/attachments.h"
 #include "proto/convert.h"
 #include "proto/same_host_terms.h"
@@ -22,8 +23,8 @@ int64_t ElementBytes(const TensorView& tensor) {
   return std::ssize(tensor.data) / std::max<int64_t>(tensor.length(), 1);
 }
 
-// The room for `length` of a tensor's elements in a part's buffer.
-int64_t RoomFor(const TensorView& tensor, int64_t length) {
+// The space that `length` of a tensor's elements take in a part's buffer.
+int64_t SpaceFor(const TensorView& tensor, int64_t length) {
   return RoundUp(ElementBytes(tensor) * length, kStagedAlignment);
 }
 
@@ -43,22 +44,18 @@ PartBuffer TakePartBuffer(const Connection& connection, int64_t bytes, PartMemor
 Request ShardRequest(const Request& whole, const Shard& place, int64_t length,
                      const std::shared_ptr<std::byte>& buffer) {
   Request part{.allow_split = whole.allow_split, .operation = whole.operation};
-  part.SetShard(place);
-  if (part.operation.has_import_rows()) {
-    v1::ImportRowsRequest& import = *part.operation.mutable_import_rows();
-    import.set_end_row(ShareOf(import.end_row(), place.index, place.count));
-  }
-  const std::vector<v1::Tensor*> fields = TensorsOf(part.operation);
+  part.AimAt(place);
+  const TensorSlots slots = TensorsOf(part.operation);
   const std::byte* start = buffer.get();
-  for (size_t i = 0; i < fields.size(); ++i) {
+  for (size_t i = 0; i < slots.size(); ++i) {
     TensorType type = whole.tensors[i].type;
     type.shape.front() = length;
-    ToProto(type, fields[i]);
+    ToProto(type, slots[i].tensor);
     const auto bytes = static_cast<size_t>(type.bytes());
     part.tensors.push_back({std::move(type), {start, bytes}, Memory::kHost, buffer});
-    start += RoomFor(whole.tensors[i], length);
+    start += SpaceFor(whole.tensors[i], length);
   }
-  part.ExpectReply(*whole.reply_widths);
+  if (whole.reply_widths) part.ExpectReply(*whole.reply_widths);
   return part;
 }
 
@@ -66,16 +63,15 @@ Request ShardRequest(const Request& whole, const Shard& place, int64_t length,
 
 absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> servers,
                                                std::shared_ptr<const OpenedSession> table,
-                                               absl::StatusOr<Request> whole, PartMemory memory) {
-  HASHERY_RETURN_IF_ERROR(whole.status());
-  for (TensorView& tensor : whole->tensors) {
+                                               Request whole, PartMemory memory) {
+  for (TensorView& tensor : whole.tensors) {
     if (tensor.memory == Memory::kHost) continue;
     HASHERY_RETURN_IF_ERROR(
-        CopyToHost(*whole->gpu, servers->at(0).transport().private_memory(), tensor));
+        CopyToHost(*whole.gpu, servers->at(0).transport().private_memory(), tensor));
   }
-  HASHERY_RETURN_IF_ERROR(CheckForShards(*whole, table->table(), servers->count()));
-  ShardedCall call(std::move(servers), std::move(table), *whole);
-  HASHERY_RETURN_IF_ERROR(call.MakeParts(*whole, memory));
+  HASHERY_RETURN_IF_ERROR(CheckForShards(whole, table->table(), servers->count()));
+  ShardedCall call(std::move(servers), std::move(table), whole);
+  HASHERY_RETURN_IF_ERROR(call.MakeParts(whole, memory));
   for (size_t i = 0; i < call.parts_.size(); ++i) {
     const int shard = call.shards_[i];
     HASHERY_RETURN_IF_ERROR(
@@ -85,16 +81,17 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> se
 }
 
 ShardedCall::ShardedCall(std::shared_ptr<const Servers> servers,
-                         std::shared_ptr<const OpenedSession> table, Request& whole)
+                         std::shared_ptr<const OpenedSession> table, const Request& whole)
     : servers_(std::move(servers)),
       table_(std::move(table)),
       table_id_(table_->table_id()),
-      routing_((whole.starts_with_rows() ? Routing::ByRow : Routing::ByKey)(
+      routing_((whole.declared().traits.route() == v1::CallTraits::BY_ROW ? Routing::ByRow
+                                                                          : Routing::ByKey)(
           whole.tensors.front(), servers_->count(), servers_->workers())),
       effect_(whole.effect()),
       gpu_(whole.gpu) {
-  // An import's end_row also reaches shards that get no rows.
-  const int64_t end_row = whole.operation.import_rows().end_row();
+  // An end_row also reaches shards that get no rows.
+  const int64_t end_row = whole.end_row();
   for (int shard = 0; shard < servers_->count(); ++shard) {
     if (routing_.LengthOf(shard) > 0 || shard < end_row) shards_.push_back(shard);
   }
@@ -106,7 +103,7 @@ absl::Status ShardedCall::MakeParts(const Request& whole, PartMemory memory) {
   for (const int shard : shards_) {
     const int64_t length = routing_.LengthOf(shard);
     int64_t bytes = 0;
-    for (const TensorView& tensor : whole.tensors) bytes += RoomFor(tensor, length);
+    for (const TensorView& tensor : whole.tensors) bytes += SpaceFor(tensor, length);
     HASHERY_ASSIGN_OR_RETURN(
         const auto buffer,
         servers_->Blame(shard, TakePartBuffer(servers_->at(shard), bytes, memory)));
@@ -115,21 +112,37 @@ absl::Status ShardedCall::MakeParts(const Request& whole, PartMemory memory) {
     parts_.back().expectation = table_->expectation(shard);
     parts_.back().expectation.table_id = table_id_;
   }
-  for (const TensorView& tensor : whole.tensors) {
-    if (whole.starts_with_rows() && &tensor == whole.tensors.data()) {
+  const TensorSlots slots = TensorsOf(parts_.front().operation);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const TensorView& tensor = whole.tensors[i];
+    if (slots[i].field->content == v1::FieldTraits::ROWS) {
       routing_.SplitRows(tensor.data.data(), next);
     } else {
       routing_.Split(tensor.data.data(), ElementBytes(tensor), next);
     }
-    for (const int shard : shards_) next[shard] += RoomFor(tensor, routing_.LengthOf(shard));
+    for (const int shard : shards_) next[shard] += SpaceFor(tensor, routing_.LengthOf(shard));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Answers> ShardedCall::Run() {
-  absl::StatusOr<Answers> answers = FollowRename(Send());
+absl::StatusOr<Answer> ShardedCall::Conclude(Answers answers) {
+  std::vector<PartStatus> outcomes;
+  const auto explain = [&](const absl::Status& failure) {
+    return effect_ == Effect::kWrite ? WithShardOutcomes(failure, outcomes) : failure;
+  };
+  if (const absl::Status followed = FollowRename(answers); !followed.ok()) return explain(followed);
   parts_.clear();
-  return answers;
+  for (size_t i = 0; i < answers.size(); ++i) {
+    outcomes.push_back({shards_[i], answers[i].status()});
+    answers[i] = servers_->Blame(shards_[i], std::move(answers[i]));
+  }
+  absl::StatusOr<std::vector<Answer>> each = AllOf(std::move(answers));
+  if (IsLossOfWrites(each.status())) AcceptEveryShardsLoss();
+  if (!each.ok()) return explain(each.status());
+  absl::StatusOr<Answer> whole = JoinShards(*std::move(each), shards_, routing_,
+                                            servers_->at(0).transport().private_memory(), gpu_);
+  if (!whole.ok()) return explain(whole.status());
+  return whole;
 }
 
 bool ShardedCall::WasOvertaken(const Answers& answers) const {
@@ -142,7 +155,7 @@ bool ShardedCall::WasOvertaken(const Answers& answers) const {
   return was_aborted && !table_->is_pinned();
 }
 
-absl::StatusOr<Answers> ShardedCall::FollowRename(Answers answers) {
+absl::Status ShardedCall::FollowRename(Answers& answers) {
   for (int starts = 1; starts < kMostFreshStarts && WasOvertaken(answers); ++starts) {
     HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds,
                              HoldOneTable(*servers_, table_->name()));
@@ -159,7 +172,7 @@ absl::StatusOr<Answers> ShardedCall::FollowRename(Answers answers) {
     }
     answers = Send();
   }
-  return answers;
+  return absl::OkStatus();
 }
 
 Answers ShardedCall::Send() const {
@@ -169,26 +182,11 @@ Answers ShardedCall::Send() const {
   });
 }
 
-absl::Status ShardedCall::FailureOf(const Answers& answers) const {
-  absl::Status failure;
-  for (size_t i = 0; i < answers.size(); ++i) {
-    KeepGravest(servers_->Blame(shards_[i], answers[i].status()), failure);
-  }
-  return failure;
-}
-
 void ShardedCall::AcceptEveryShardsLoss() const {
   servers_->AskEach([&](int shard) {
     return GetSession(*servers_->at(shard).WithoutRetries(), table_->name(),
                       table_->expectation(shard));
   });
-}
-
-absl::Status ShardedCall::Explain(const absl::Status& status, const Answers& answers) const {
-  if (status.ok() || effect_ != Effect::kWrite) return status;
-  std::vector<PartStatus> parts;
-  for (size_t i = 0; i < answers.size(); ++i) parts.push_back({shards_[i], answers[i].status()});
-  return WithShardOutcomes(status, parts);
 }
 
 }  // namespace hashery::internal

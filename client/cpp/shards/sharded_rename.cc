@@ -37,7 +37,7 @@ class ShardedRename {
       return PartStatus{others[i], servers_.Blame(others[i], FollowFirst(others[i]))};
     });
     parts.insert(parts.end(), later.begin(), later.end());
-    return OutcomeOfAll(parts, "run it again to finish");
+    return OutcomeOfAll(parts);
   }
 
  private:

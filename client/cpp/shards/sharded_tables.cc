@@ -7,31 +7,18 @@
 #include <bit>
 #include <cstring>
 #include <map>
-#include <random>
 #include <span>
 
 #include "client/cpp/calls/sessions.h"
+#include "client/cpp/calls/totals.h"
 #include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/survey.h"
-#include "client/cpp/shards/totals.h"
 #include "client/formats/tables/shard_shares.h"
+#include "engine/core/internal/identity.h"
 
 namespace hashery::internal {
 namespace {
-
-// Makes a change to the very sessions that the survey found, and waits for them all.
-absl::Status ChangeEach(const Servers& servers, const Survey& survey,
-                        absl::Status (*change)(const Connection&, absl::string_view name,
-                                               const Expectation&)) {
-  const std::vector<int> shards = survey.present();
-  const std::vector<PartStatus> parts = servers.AtOnce(shards.size(), [&](int i) {
-    const int shard = shards[i];
-    const Expectation same{.session_id = survey.at(shard)->id};
-    return PartStatus{shard, servers.Blame(shard, change(servers.at(shard), survey.name(), same))};
-  });
-  return OutcomeOfAll(parts, "run it again to finish");
-}
 
 // Shard::members for this list: the start of the SHA-256 of its servers' ids, all little-endian.
 absl::StatusOr<uint64_t> MembersOf(const Servers& servers) {
@@ -101,9 +88,7 @@ absl::StatusOr<std::vector<SessionInfo>> CreateShards(const Servers& servers,
   HASHERY_ASSIGN_OR_RETURN(const uint64_t members, MembersOf(servers));
   // One shard goes first, so that racing creators all take the id and the options that it has.
   const int first = before.present().empty() ? 0 : before.present().front();
-  std::random_device entropy;
-  const Shard place{first, servers.count(), std::uniform_int_distribution<uint64_t>(1)(entropy),
-                    members};
+  const Shard place{first, servers.count(), RandomId(), members};
   HASHERY_ASSIGN_OR_RETURN(
       const SessionInfo leader,
       servers.Blame(first, CreateSession(servers.at(first), name, ShareOf(spec, place), options)));
@@ -163,10 +148,35 @@ absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers) {
   return sessions;
 }
 
-absl::Status ClearShards(const Servers& servers, absl::string_view name) {
-  HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::TakeInService(servers, name));
-  HASHERY_RETURN_IF_ERROR(survey.Whole().status());
-  return ChangeEach(servers, survey, ClearSession);
+absl::StatusOr<Answer> RunOnEveryShard(const Servers& servers, const Request& whole,
+                                       const OpenedSession* handle) {
+  const bool is_write = whole.effect() == Effect::kWrite;
+  // The request goes to the very sessions that were checked. A write does not wait out a rename.
+  std::vector<SessionInfo> sessions;
+  if (is_write) {
+    HASHERY_ASSIGN_OR_RETURN(const Survey survey,
+                             Survey::TakeInService(servers, whole.session(), handle));
+    HASHERY_RETURN_IF_ERROR(survey.Whole().status());
+    sessions = survey.sessions();
+  } else if (whole.declared().name != nullptr) {
+    HASHERY_ASSIGN_OR_RETURN(sessions, OpenShards(servers, whole.session(), handle));
+  }
+  std::vector<absl::StatusOr<Answer>> answers = servers.AskEach([&](int shard) {
+    Request part{.expectation = ExpectationOf(handle, shard), .operation = whole.operation};
+    if (!sessions.empty()) part.expectation.session_id = sessions[shard].id;
+    part.AimAt({shard, servers.count()});
+    return servers.at(shard).Run(part);
+  });
+  if (is_write) {
+    std::vector<PartStatus> parts;
+    for (int shard = 0; shard < servers.count(); ++shard) {
+      parts.push_back({shard, answers[shard].status()});
+    }
+    HASHERY_RETURN_IF_ERROR(OutcomeOfAll(parts));
+  }
+  HASHERY_ASSIGN_OR_RETURN(std::vector<Answer> each, AllOf(std::move(answers)));
+  TotalIntoFirst(each);
+  return std::move(each.front());
 }
 
 absl::Status DeleteShards(const Servers& servers, absl::string_view name) {
@@ -180,12 +190,14 @@ absl::Status DeleteShards(const Servers& servers, absl::string_view name) {
       return survey.MissingOnStranger(missing.front());
     }
   }
-  return ChangeEach(
-      servers, survey,
-      [](const Connection& server, absl::string_view doomed, const Expectation& same) {
-        const absl::Status status = DeleteSession(server, doomed, same);
-        return absl::IsNotFound(status) ? absl::OkStatus() : status;
-      });
+  const std::vector<int> shards = survey.present();
+  return OutcomeOfAll(servers.AtOnce(shards.size(), [&](int i) {
+    const int shard = shards[i];
+    const absl::Status status =
+        DeleteSession(servers.at(shard), name, {.session_id = survey.at(shard)->id});
+    return PartStatus{shard,
+                      servers.Blame(shard, absl::IsNotFound(status) ? absl::OkStatus() : status)};
+  }));
 }
 
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,

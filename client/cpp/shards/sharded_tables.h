@@ -20,7 +20,9 @@ absl::StatusOr<std::vector<SessionInfo>> OpenShards(const Servers& servers, absl
 // A table that would not open has a `problem`.
 absl::StatusOr<SessionInfo> DescribeShards(const Servers& servers, absl::string_view name);
 absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers);
-absl::Status ClearShards(const Servers& servers, absl::string_view name);
+// Runs a request whose route is EVERY_SHARD, and totals the replies. `handle` may be null.
+absl::StatusOr<Answer> RunOnEveryShard(const Servers& servers, const Request& whole,
+                                       const OpenedSession* handle);
 // Refuses a table that lacks a shard, unless these are the servers that it was created on.
 absl::Status DeleteShards(const Servers& servers, absl::string_view name);
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,

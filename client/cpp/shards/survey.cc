@@ -5,7 +5,7 @@
 #include <set>
 
 #include "client/cpp/calls/sessions.h"
-#include "client/cpp/shards/totals.h"
+#include "client/cpp/calls/totals.h"
 
 namespace hashery::internal {
 namespace {

@@ -56,7 +56,7 @@ int64_t SizeClass(int64_t bytes) {
 std::shared_ptr<Buffer> BufferPool::TakeIdle(int64_t bytes, CUstream_st* stream) {
   std::unique_ptr<Buffer> buffer;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     // Among equals the last one back wins, as it is likeliest to be in the cache.
     int64_t largest = std::max(2 * SizeClass(bytes), kGpuPageBytes);
     auto best = idle_.end();
@@ -76,7 +76,7 @@ std::shared_ptr<Buffer> BufferPool::TakeIdle(int64_t bytes, CUstream_st* stream)
 
 std::shared_ptr<Buffer> BufferPool::Adopt(std::unique_ptr<Buffer> buffer, CUstream_st* stream) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     by_address_[buffer->bytes.data()] = buffer.get();
   }
   return Lend(std::move(buffer), stream);
@@ -96,7 +96,7 @@ absl::StatusOr<std::shared_ptr<std::byte>> BufferPool::TakePrivate(int64_t bytes
 }
 
 std::optional<BufferPool::Location> BufferPool::Locate(std::span<const std::byte> bytes) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto after = by_address_.upper_bound(bytes.data());
   if (is_closed_ || after == by_address_.begin()) return std::nullopt;
   const Buffer& buffer = *std::prev(after)->second;
@@ -109,7 +109,7 @@ std::optional<BufferPool::Location> BufferPool::Locate(std::span<const std::byte
 bool BufferPool::DropIdle() {
   Buffers dropped;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     dropped.swap(idle_);
     idle_bytes_ = 0;
   }
@@ -120,7 +120,7 @@ bool BufferPool::DropIdle() {
 
 void BufferPool::Close() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     is_closed_ = true;
   }
   DropIdle();
@@ -141,7 +141,7 @@ std::shared_ptr<Buffer> BufferPool::Lend(std::unique_ptr<Buffer> buffer, CUstrea
 void BufferPool::Return(std::unique_ptr<Buffer> buffer, bool is_reusable) {
   Buffers dropped;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (is_reusable && !is_closed_ && std::ssize(buffer->bytes) <= max_idle_bytes_) {
       idle_bytes_ += std::ssize(buffer->bytes);
       idle_.push_back(std::move(buffer));
@@ -160,7 +160,7 @@ void BufferPool::Return(std::unique_ptr<Buffer> buffer, bool is_reusable) {
 void BufferPool::Drop(Buffers buffers) {
   for (std::unique_ptr<Buffer>& buffer : buffers) {
     {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       by_address_.erase(buffer->bytes.data());
     }
     const uint64_t number = buffer->number;

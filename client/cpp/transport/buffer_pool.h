@@ -5,15 +5,14 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/tensors.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
 
@@ -78,7 +77,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
 
   const int64_t max_idle_bytes_;
   const OnDrop on_drop_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<const std::byte*, const Buffer*> by_address_ ABSL_GUARDED_BY(mutex_);
   Buffers idle_ ABSL_GUARDED_BY(mutex_);  // The longest idle first.
   int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -76,16 +76,24 @@ std::shared_ptr<const Connection> Connection::WithoutRetries() const {
 }
 
 absl::StatusOr<Answer> Connection::Run(Request& request) const {
-  const RequestId id = GiveId(request);
   absl::StatusOr<Answer> answer;
   int attempts = 0;
-  retrier_
-      .Repeat([&](Timeout timeout) {
-        ++attempts;
-        answer = Send(request, timeout);
-        return answer.status();
-      })
-      .IgnoreError();
+  const auto attempt = [&](Timeout timeout) {
+    ++attempts;
+    answer = Send(request, timeout);
+    return answer.status();
+  };
+  if (request.declared().traits.effect() == v1::CallTraits::WRITE_ONCE) {
+    HASHERY_RETURN_IF_ERROR(
+        retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); }, attempt));
+    return answer;
+  }
+  RequestId id;
+  if (v1::RequestId* field = request.mutable_id()) {
+    id = shared_->ids.Take();
+    ToProto(id, field);
+  }
+  retrier_.Repeat(attempt).IgnoreError();
   if (id.is_set()) shared_->ids.Release(id);
   return Deliver(request, std::move(answer), attempts > 1);
 }
@@ -141,11 +149,6 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
   shared_->ids.Release(id);
 }
 
-absl::Status Connection::RunOnce(Request& request) const {
-  return retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); },
-                          [&](Timeout timeout) { return Send(request, timeout).status(); });
-}
-
 absl::StatusOr<v1::Session> Connection::Restore(
     absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const {
   constexpr int64_t kPieceBytes = int64_t{1} << 20;
@@ -184,15 +187,7 @@ absl::StatusOr<Answer> Connection::Send(Request& request, Timeout timeout) const
   }
 }
 
-RequestId Connection::GiveId(Request& request) const {
-  v1::RequestId* field = request.mutable_id();
-  if (field == nullptr) return {};
-  const RequestId id = shared_->ids.Take();
-  ToProto(id, field);
-  return id;
-}
-
-absl::StatusOr<Answer> Connection::Deliver(Request& request, absl::StatusOr<Answer> answer,
+absl::StatusOr<Answer> Connection::Deliver(const Request& request, absl::StatusOr<Answer> answer,
                                            bool is_repeat) const {
   if (!answer.ok()) return retrier_.Explain(request.effect(), answer.status(), is_repeat);
   if (!request.gpu) return answer;

@@ -36,14 +36,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Transport& transport() const { return shared_->transport; }
   const Retrier& retrier() const { return retrier_; }
 
-  // For a write that has an id, a read, or a call that changes nothing more the second time.
+  // Sends the request, and sends it again as far as its declared effect allows.
   absl::StatusOr<Answer> Run(Request& request) const;
   // The same for several, without waiting for each. With `is_chain`, none runs after a failure.
   void RunInOrder(std::span<Request> requests, bool is_chain,
                   absl::FunctionRef<void(absl::StatusOr<Answer>)> take) const;
-  // For a write that has no id. It waits for the server as others do, and is then sent once.
-  absl::Status RunOnce(Request& request) const;
-  // The same for a restore. `send` gets the most bytes that a piece may carry, and writes them all.
+  // A restore is sent only once. `send` gets the most bytes that a piece may carry, and writes all
+  // the pieces.
   absl::StatusOr<v1::Session> Restore(
       absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const;
   // Also brings the transport's size limit up to date.
@@ -69,9 +68,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::Status Probe(Timeout timeout) const;
   // One attempt. It is not failed for a loss that another call has reported.
   absl::StatusOr<Answer> Send(Request& request, Timeout timeout) const;
-  // Unset for a request that needs no id.
-  RequestId GiveId(Request& request) const;
-  absl::StatusOr<Answer> Deliver(Request& request, absl::StatusOr<Answer> answer,
+  absl::StatusOr<Answer> Deliver(const Request& request, absl::StatusOr<Answer> answer,
                                  bool is_repeat) const;
 
   const std::shared_ptr<Shared> shared_;

@@ -134,7 +134,7 @@ GrpcChannels::GrpcChannels(std::string address, Credentials credentials, int cou
       channels_(count) {}
 
 absl::StatusOr<GrpcChannels::Route> GrpcChannels::RouteOn(int number) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (local_token_ != nullptr && !local_token_->IsLive() && !FindLocalToken()) {
     return absl::UnavailableError("it has stopped, and no other has left a token for this user");
   }
@@ -144,7 +144,7 @@ absl::StatusOr<GrpcChannels::Route> GrpcChannels::RouteOn(int number) {
   }
   Route route{channels_[number],
               local_token_ != nullptr ? local_token_->text() : credentials_.token};
-  lock.unlock();
+  lock.Unlock();
   // A call on a failed channel ends at once, and unless somebody waits on the channel, gRPC 1.51
   // takes one step of connecting again in five seconds.
   if (route.channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
@@ -163,13 +163,13 @@ bool GrpcChannels::FindLocalToken() {
 }
 
 bool GrpcChannels::IsOutdated(const std::string& token) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (local_token_ == nullptr) return FindLocalToken();
   return local_token_->text() != token || !local_token_->IsLive();
 }
 
 void GrpcChannels::Forget(int number) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   channels_[number] = nullptr;
 }
 
@@ -232,11 +232,10 @@ absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
   Loan loan;
   HASHERY_ASSIGN_OR_RETURN(const Attachments attachments,
                            AttachTensors(request, timeout, *pool_, loan));
-  const google::protobuf::Message& message = v1::Operation::GetReflection()->GetMessage(
-      request.operation, v1::Operation::descriptor()->FindFieldByNumber(number));
   grpc::ByteBuffer reply;
   request.was_sent = true;
-  HASHERY_RETURN_IF_ERROR(CallUnary(request.channel, message, attachments, timeout, reply));
+  HASHERY_RETURN_IF_ERROR(
+      CallUnary(request.channel, RequestIn(request.operation), attachments, timeout, reply));
   return ReadAnswer(reply, number, /*is_whole=*/false, request.places, *pool_);
 }
 

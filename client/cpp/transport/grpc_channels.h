@@ -3,16 +3,15 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "absl/base/thread_annotations.h"
 #include "client/cpp/calls/messages.h"
 #include "client/cpp/transport/buffer_pool.h"
 #include "client/cpp/transport/credentials.h"
 #include "client/cpp/transport/local_token.h"
+#include "engine/core/internal/mutex.h"
 #include "hashery/v1/storage.pb.h"
 #include "proto/attachments.h"
 
@@ -74,8 +73,8 @@ class GrpcChannels {
 
   // Once a server has had a local token, this fails while no server at the address has one.
   absl::StatusOr<Route> RouteOn(int number);
-  // Moves to the local token of the server that runs now. False if there is none. Needs mutex_.
-  bool FindLocalToken();
+  // Moves to the local token of the server that runs now. False if there is none.
+  bool FindLocalToken() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // After a refusal: whether the server is not the one that this token was chosen for.
   bool IsOutdated(const std::string& token);
   // Later calls open another connection in its place.
@@ -89,7 +88,7 @@ class GrpcChannels {
   const Credentials credentials_;
   const std::shared_ptr<BufferPool> pool_;
   std::atomic<bool> was_last_call_brief_ = false;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<const LocalToken> local_token_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
 };

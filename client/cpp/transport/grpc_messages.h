@@ -42,8 +42,8 @@ class Loan {
 inline absl::StatusOr<Attachments> AttachTensors(Request& request, Timeout timeout,
                                                  BufferPool& pool, Loan& loan) {
   Attachments attachments;
-  const std::vector<v1::Tensor*> fields = TensorsOf(request.operation);
-  for (size_t i = 0; i < fields.size(); ++i) {
+  const TensorSlots slots = TensorsOf(request.operation);
+  for (size_t i = 0; i < slots.size(); ++i) {
     TensorView tensor = request.tensors[i];
     const bool is_large = std::ssize(tensor.data) >= kSmallestAttachment;
     if (tensor.memory == Memory::kGpu && !tensor.data.empty()) {
@@ -58,7 +58,7 @@ inline absl::StatusOr<Attachments> AttachTensors(Request& request, Timeout timeo
     } else if (is_large) {
       tensor.owner = loan.NewHolder();
     }
-    Attach(tensor, fields[i], attachments);
+    Attach(tensor, slots[i].tensor, attachments);
   }
   return attachments;
 }
@@ -76,8 +76,7 @@ inline absl::StatusOr<Answer> ReadAnswer(grpc::ByteBuffer& bytes, int number, bo
   v1::Outcome outcome;
   google::protobuf::Message* message = &outcome;
   if (!is_whole) {
-    message = v1::Outcome::GetReflection()->MutableMessage(
-        &outcome, v1::Outcome::descriptor()->FindFieldByNumber(number));
+    message = v1::Outcome::GetReflection()->MutableMessage(&outcome, DeclarationOf(number).reply);
   }
   const absl::StatusOr<Attachments> attachments = FromByteBuffer(bytes, *message, allocate);
   if (absl::IsInvalidArgument(attachments.status())) {

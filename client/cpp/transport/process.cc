@@ -9,27 +9,27 @@ namespace hashery::internal {
 namespace {
 
 struct ForkState {
-  std::mutex mutex;
+  Mutex mutex;
   std::atomic<uint64_t> generation = 1;
   std::atomic<uint64_t> forks = 0;
-  std::set<int*> descriptors;  // Guarded by mutex.
+  std::set<int*> descriptors ABSL_GUARDED_BY(mutex);
 };
 
 // Never destroyed, since clients may be.
 ForkState* fork_state = nullptr;
 
-void BeforeFork() {
-  fork_state->mutex.lock();
+void BeforeFork() ABSL_EXCLUSIVE_LOCK_FUNCTION(fork_state->mutex) {
+  fork_state->mutex.Lock();
   ++fork_state->forks;
 }
 
-void InParent() { fork_state->mutex.unlock(); }
+void InParent() ABSL_UNLOCK_FUNCTION(fork_state->mutex) { fork_state->mutex.Unlock(); }
 
-void InChild() {
+void InChild() ABSL_UNLOCK_FUNCTION(fork_state->mutex) {
   ++fork_state->generation;
   for (int* number : fork_state->descriptors) close(std::exchange(*number, -1));
   fork_state->descriptors.clear();
-  fork_state->mutex.unlock();
+  fork_state->mutex.Unlock();
 }
 
 ForkState& WatchForks() {
@@ -45,12 +45,12 @@ ForkState& WatchForks() {
 
 uint64_t ProcessGeneration() { return WatchForks().generation; }
 uint64_t ForkCount() { return WatchForks().forks; }
-std::mutex& ForkMutex() { return WatchForks().mutex; }
+Mutex& ForkMutex() { return WatchForks().mutex; }
 
 void Descriptor::Reset(int number) {
   if (number_ < 0 && number < 0) return;
   ForkState& state = WatchForks();
-  const std::scoped_lock lock(state.mutex);
+  const MutexLock lock(state.mutex);
   if (number_ >= 0) close(number_);
   number_ = number;
   if (number >= 0) {

@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <tuple>
 #include <utility>
+
+#include "engine/core/internal/mutex.h"
 
 // What lets a client go on in a forked child without touching anything of its parent's.
 
@@ -17,7 +18,7 @@ uint64_t ProcessGeneration();
 // How often this process has forked.
 uint64_t ForkCount();
 // No thread forks while this is held, so a child finds what it guards in one piece.
-std::mutex& ForkMutex();
+Mutex& ForkMutex();
 
 // A value that each process makes for itself. A child leaves its parent's alone, even undestroyed,
 // since a thread that it did not inherit may have been using it. Thread-safe.
@@ -37,7 +38,7 @@ class PerProcess {
   T& operator*() const {
     const uint64_t generation = ProcessGeneration();
     if (generation_ != generation) {
-      const std::scoped_lock lock(ForkMutex());
+      const MutexLock lock(ForkMutex());
       if (generation_ != generation) value_ = make_().release();
       generation_ = generation;
     }

@@ -43,19 +43,19 @@ class StagedTensors {
       : line_(line), request_(request), servers_gpu_(servers_gpu), workers_(workers) {}
 
   absl::Status Stage(const Deadline& deadline) {
-    const std::vector<v1::Tensor*> fields = TensorsOf(request_.operation);
+    const TensorSlots slots = TensorsOf(request_.operation);
     std::vector<Entry> for_gpu;
     std::vector<Entry> for_host;
     std::vector<Entry> for_message;
-    for (size_t i = 0; i < fields.size(); ++i) {
+    for (size_t i = 0; i < slots.size(); ++i) {
       const TensorView& tensor = request_.tensors[i];
       const bool is_on_servers_gpu = tensor.memory == Memory::kGpu && servers_gpu_ != nullptr;
       if (std::ssize(tensor.data) < (is_on_servers_gpu ? 1 : kSmallestAttachment)) {
-        for_message.push_back({&tensor, fields[i]});
+        for_message.push_back({&tensor, slots[i].tensor});
       } else if (const auto location = line_.link().pool(tensor.memory).Locate(tensor.data)) {
-        Point(*fields[i], location->number, location->offset);
+        Point(*slots[i].tensor, location->number, location->offset);
       } else {
-        (is_on_servers_gpu ? for_gpu : for_host).push_back({&tensor, fields[i]});
+        (is_on_servers_gpu ? for_gpu : for_host).push_back({&tensor, slots[i].tensor});
       }
     }
     HASHERY_ASSIGN_OR_RETURN(on_gpu_, Pack(for_gpu, servers_gpu_, for_host, deadline));
@@ -118,8 +118,8 @@ class StagedTensors {
   std::shared_ptr<Buffer> on_host_;
 };
 
-// Where the server may put one reply's tensors. They then hold on to it.
-class ReplyRoom {
+// The staging buffer for one reply's tensors. The tensors keep the buffer alive.
+class ReplyBuffer {
  public:
   // Names a buffer in `message`, unless the reply is small or the server refuses.
   absl::Status Offer(SameHostLine& line, int64_t bytes, const Gpu* servers_gpu,
@@ -149,7 +149,7 @@ class ReplyRoom {
     if (buffer_ == nullptr || staged.buffer() != buffer_->number || offset < 0 ||
         offset % kStagedAlignment != 0 || bytes > std::ssize(buffer_->bytes) - offset) {
       return InvalidArgument(bytes, " bytes at offset ", offset, " of buffer ", staged.buffer(),
-                             " are not in the reply's room");
+                             " are not in the reply buffer");
     }
     tensor.data = buffer_->bytes.subspan(offset, bytes);
     tensor.memory = memory_;
@@ -171,8 +171,8 @@ using ScanPage = absl::StatusOr<std::optional<Answer>>;
 
 ScanPage AskForPage(SameHostLine& line, v1::SameHostRequest message, int64_t bytes,
                     const Deadline& deadline) {
-  ReplyRoom room;
-  HASHERY_RETURN_IF_ERROR(room.Offer(line, bytes, nullptr, message, deadline));
+  ReplyBuffer buffer;
+  HASHERY_RETURN_IF_ERROR(buffer.Offer(line, bytes, nullptr, message, deadline));
   v1::SameHostReply reply;
   HASHERY_RETURN_IF_ERROR(line.Exchange(message, reply, deadline));
   HASHERY_RETURN_IF_ERROR(StatusOf(reply.outcome()));
@@ -181,7 +181,7 @@ ScanPage AskForPage(SameHostLine& line, v1::SameHostRequest message, int64_t byt
   if (reply.has_voxels()) page.set_allocated_find_voxels(reply.release_voxels());
   const int number = page.reply_case();
   if (number == v1::Outcome::REPLY_NOT_SET) return std::nullopt;
-  HASHERY_ASSIGN_OR_RETURN(Answer answer, room.Read(std::move(page), number));
+  HASHERY_ASSIGN_OR_RETURN(Answer answer, buffer.Read(std::move(page), number));
   return std::optional(std::move(answer));
 }
 
@@ -229,9 +229,9 @@ absl::StatusOr<Answer> CallOnLine(SameHostLine& line, Request& request, int64_t 
   const bool shares_gpu = request.gpu && request.gpu->uuid() == line.link().server().gpu_uuid();
   const Gpu* servers_gpu = shares_gpu ? &*request.gpu : nullptr;
   v1::SameHostRequest message;
-  ReplyRoom room;
-  HASHERY_RETURN_IF_ERROR(room.Offer(line, std::min(request.reply_bytes, max_reply_bytes),
-                                     servers_gpu, message, deadline));
+  ReplyBuffer buffer;
+  HASHERY_RETURN_IF_ERROR(buffer.Offer(line, std::min(request.reply_bytes, max_reply_bytes),
+                                       servers_gpu, message, deadline));
   StagedTensors staged(line, request, servers_gpu, workers);
   HASHERY_RETURN_IF_ERROR(staged.Stage(deadline));
 
@@ -241,7 +241,7 @@ absl::StatusOr<Answer> CallOnLine(SameHostLine& line, Request& request, int64_t 
   message.mutable_operation()->Swap(&request.operation);
   if (line.has_sent_call()) request.was_sent = true;
   HASHERY_RETURN_IF_ERROR(status);
-  return room.Read(std::move(*reply.mutable_outcome()), request.operation.request_case());
+  return buffer.Read(std::move(*reply.mutable_outcome()), request.operation.request_case());
 }
 
 absl::StatusOr<std::unique_ptr<Download<Answer>>> ScanOnLine(std::unique_ptr<SameHostLine>& line,

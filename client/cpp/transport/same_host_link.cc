@@ -19,7 +19,7 @@ constexpr int32_t kLongestProofReply = 4096;
 
 absl::StatusOr<std::string> AskForProof(SameHostSocket& socket, const v1::SameHostRequest& request,
                                         const Deadline& deadline) {
-  // A server that has no room may say so and close the socket without reading.
+  // A server that is at its limit of sockets may say so and close the socket without reading.
   socket.Send(request, deadline).IgnoreError();
   v1::SameHostReply reply;
   Descriptor none;
@@ -61,7 +61,9 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> SameHostLink::Open(const v1::SameH
   };
   link->host_ = std::make_shared<BufferPool>(max_idle_bytes, free);
   link->gpu_ = std::make_shared<BufferPool>(max_idle_bytes, free);
-  HASHERY_ASSIGN_OR_RETURN(link->idle_.emplace_back(), link->Greet(deadline));
+  HASHERY_ASSIGN_OR_RETURN(auto socket, link->Greet(deadline));
+  const MutexLock lock(link->mutex_);
+  link->idle_.push_back(std::move(socket));
   return link;
 }
 
@@ -77,7 +79,7 @@ absl::StatusOr<std::unique_ptr<SameHostSocket>> SameHostLink::Greet(
 }
 
 std::unique_ptr<SameHostLine> SameHostLink::TakeIdleLine() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (idle_.empty()) return nullptr;
   auto line = std::make_unique<SameHostLine>(shared_from_this(), std::move(idle_.back()));
   idle_.pop_back();
@@ -97,7 +99,7 @@ absl::StatusOr<std::unique_ptr<SameHostLine>> SameHostLink::TakeLine(const Deadl
 void SameHostLink::Free(uint64_t buffer) {
   if (is_broken_) return;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     to_free_.push_back(buffer);
   }
   // The next line to be destroyed tells the server.
@@ -109,14 +111,14 @@ void SameHostLink::Break() {
   // Before the last socket closes, which frees the buffers.
   host_->Close();
   gpu_->Close();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.clear();
 }
 
 SameHostLine::~SameHostLine() {
   while (socket_ != nullptr) {
     {
-      const std::scoped_lock lock(link_->mutex_);
+      const MutexLock lock(link_->mutex_);
       if (link_->is_broken_) return;
       if (link_->to_free_.empty()) {
         if (link_->idle_.size() < kMostIdleSockets) link_->idle_.push_back(std::move(socket_));
@@ -188,7 +190,7 @@ absl::StatusOr<std::shared_ptr<Buffer>> SameHostLine::Allocate(int64_t bytes, co
 void SameHostLine::SendFrees() {
   std::vector<uint64_t> buffers;
   {
-    const std::scoped_lock lock(link_->mutex_);
+    const MutexLock lock(link_->mutex_);
     buffers.swap(link_->to_free_);
   }
   for (const uint64_t buffer : buffers) {

@@ -4,14 +4,13 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "absl/base/thread_annotations.h"
 #include "client/cpp/gpu/gpu.h"
 #include "client/cpp/transport/buffer_pool.h"
 #include "client/cpp/transport/same_host_socket.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
 
@@ -54,7 +53,7 @@ class SameHostLink : public std::enable_shared_from_this<SameHostLink> {
   std::shared_ptr<BufferPool> gpu_;
   std::atomic<bool> is_broken_ = false;
   std::atomic<std::chrono::steady_clock::time_point> refused_until_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<SameHostSocket>> idle_ ABSL_GUARDED_BY(mutex_);
   std::vector<uint64_t> to_free_ ABSL_GUARDED_BY(mutex_);
 };

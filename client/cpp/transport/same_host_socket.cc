@@ -106,10 +106,10 @@ absl::Status SameHostSocket::Await(int16_t event, const Deadline& deadline) cons
 }
 
 absl::StatusOr<size_t> SameHostSocket::ReadSome(size_t offset, Descriptor& descriptor) {
-  iovec room{bytes_.data() + offset, bytes_.size() - offset};
+  iovec free_space{bytes_.data() + offset, bytes_.size() - offset};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  // With room for exactly one descriptor, the system closes any more.
-  msghdr message{.msg_iov = &room,
+  // With space for exactly one descriptor, the system closes any more.
+  msghdr message{.msg_iov = &free_space,
                  .msg_iovlen = 1,
                  .msg_control = control.data(),
                  .msg_controllen = CMSG_LEN(sizeof(int))};

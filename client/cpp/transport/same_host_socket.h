@@ -33,7 +33,7 @@ class SameHostSocket {
   absl::StatusOr<size_t> SpinForReply(Descriptor& descriptor);
 
   Descriptor socket_;
-  std::vector<uint8_t> bytes_;  // Room for the message that is being sent or received.
+  std::vector<uint8_t> bytes_;  // Holds the message that is being sent or received.
 };
 
 }  // namespace hashery::internal

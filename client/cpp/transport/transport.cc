@@ -114,7 +114,7 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
   Local& local = *local_;
   std::shared_ptr<SameHostLink> old;
   {
-    const std::scoped_lock lock(local.mutex);
+    const MutexLock lock(local.mutex);
     const bool is_stale =
         local.link != nullptr ? local.link->is_broken() : Clock::now() >= local.next_look;
     if (local.is_current && !is_stale) return local.link;
@@ -136,7 +136,7 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
     return absl::FailedPreconditionError(reason.message());
   }
 
-  const std::scoped_lock lock(local.mutex);
+  const MutexLock lock(local.mutex);
   // Another thread may have got here first, and have buffers on its link.
   if (local.link == old || local.link == nullptr) local.link = link.value_or(nullptr);
   local.is_current = true;
@@ -150,7 +150,7 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
 
 absl::StatusOr<std::optional<v1::SameHost>> Transport::FindChannel(const Deadline& deadline) {
   if (grpc_.is_inherited()) {
-    const std::scoped_lock lock(ForkMutex());
+    const MutexLock lock(ForkMutex());
     return channel_;
   }
   Request request;
@@ -158,7 +158,7 @@ absl::StatusOr<std::optional<v1::SameHost>> Transport::FindChannel(const Deadlin
   HASHERY_ASSIGN_OR_RETURN(const Answer answer, grpc_->Call(request, deadline.left()));
   const v1::ServerInfo& info = answer.outcome.get_server_info();
   max_message_bytes_ = info.max_message_bytes();
-  const std::scoped_lock lock(ForkMutex());
+  const MutexLock lock(ForkMutex());
   channel_.reset();
   if (info.has_same_host() && options_.transport != TransportKind::kGrpc) {
     channel_ = info.same_host();
@@ -183,7 +183,7 @@ absl::StatusOr<bool> Transport::OnLine(
 
 void Transport::Watch(const absl::Status& status) {
   if (!absl::IsUnavailable(status)) return;
-  const std::scoped_lock lock(local_->mutex);
+  const MutexLock lock(local_->mutex);
   local_->is_current = false;
 }
 

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +14,7 @@
 #include "client/cpp/transport/grpc_channels.h"
 #include "client/cpp/transport/process.h"
 #include "client/cpp/transport/same_host_link.h"
+#include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
 
@@ -55,7 +55,7 @@ class Transport {
   struct Local {
     Workers workers;
     std::shared_ptr<BufferPool> private_memory;
-    std::mutex mutex;
+    Mutex mutex;
     std::shared_ptr<SameHostLink> link ABSL_GUARDED_BY(mutex);
     bool is_current ABSL_GUARDED_BY(mutex) = false;
     // While `link` is null: when to try the channel again, and how long the last wait was.
@@ -75,7 +75,8 @@ class Transport {
   const ConnectOptions options_;
   const PerProcess<Local> local_;
   const NotInherited<GrpcChannels> grpc_;
-  std::optional<v1::SameHost> channel_;  // Guarded by ForkMutex, since a child cannot ask.
+  // A forked child inherits this, since it cannot ask over gRPC.
+  std::optional<v1::SameHost> channel_ ABSL_GUARDED_BY(ForkMutex());
   std::atomic<TransportKind> kind_ = TransportKind::kGrpc;
   std::atomic<int64_t> max_message_bytes_ = 0;
 };
