@@ -3,6 +3,8 @@
 The sources of a target are checked as one, since their headers take most of the time. Unchanged
 means the same clang-tidy, checks and compile command, and the same bytes in the sources and in
 every header that they include.
+
+It also refuses the standard library's locks, which the thread-safety analysis cannot check.
 """
 
 import argparse
@@ -25,6 +27,8 @@ CLEAN_RUNS = BUILD / "tidy"
 CLANG_TIDY = Path(sys.executable).parent / "clang-tidy"
 # Only Clang can check the annotations of locks. Other warnings are GCC's to give, in the build.
 WARNINGS = ("-Wno-everything", "-Wthread-safety")
+MUTEX_HEADER = ROOT / "engine/core/internal/mutex.h"
+BARE_LOCK = re.compile(r"\b(std::(\w*mutex|condition_variable\w*)|absl::Mutex)\b")
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,8 @@ def check(unit: Unit) -> str:
     before = fingerprint(unit)
     if inputs_of(unit) and record.exists() and record.read_text() == before:
         return "unchanged"
-    command = [str(CLANG_TIDY), "--quiet", str(unit.joined), "--", *unit.flags, *WARNINGS]
+    command = [str(CLANG_TIDY), "--quiet", f"--config-file={CHECKS}", str(unit.joined)]
+    command += ["--", *unit.flags, *WARNINGS]
     result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout + result.stderr, end="", flush=True)
@@ -134,6 +139,17 @@ def check(unit: Unit) -> str:
     return "clean"
 
 
+def bare_locks(files: set[Path]) -> list[str]:
+    """An error for each lock that is not one of MUTEX_HEADER's. Tests may use any."""
+    return [
+        f"{file}:{number}: error: in place of {lock[0]}, use {MUTEX_HEADER.relative_to(ROOT)}"
+        for file in sorted(files)
+        if file != MUTEX_HEADER and not file.is_relative_to(ROOT / "tests")
+        for number, line in enumerate(file.read_text().splitlines(), 1)
+        if (lock := BARE_LOCK.search(line))
+    ]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1)
@@ -142,6 +158,9 @@ def main() -> int:
 
     CLEAN_RUNS.mkdir(exist_ok=True)
     files = {file.resolve() for file in arguments.files}
+    if errors := bare_locks(files):
+        print(*errors, sep="\n")
+        return 1
     units = read_units()
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(inputs_of, (unit for unit in units if files.intersection(unit.sources))))
