@@ -1,3 +1,3 @@
 hashery_library(batching
-  SOURCES batcher.cc device_call.cc memory_quotas.cc receipt.cc
+  SOURCES batcher.cc memory_quotas.cc receipt.cc
   LINKS hashery::device hashery::storage)

@@ -1,15 +1,18 @@
 #pragma once
 
 #include <functional>
+#include <future>
+#include <memory>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "engine/batching/batcher.h"
 
 namespace hashery {
 
 // Work that needs the device and merges with nothing. `action` answers the caller if it succeeds,
 // and `fail` does if not.
-class ActionJob final : public Job {
+class ActionJob : public Job {
  public:
   ActionJob(std::function<absl::Status()> action, std::function<void(const absl::Status&)> fail,
             const JobCost& cost = {})
@@ -24,5 +27,27 @@ class ActionJob final : public Job {
   const std::function<void(const absl::Status&)> fail_;
   const JobCost cost_;
 };
+
+// Runs `work` in a turn on the device and waits for it, for background threads that do long work in
+// short turns. With a queue it runs after that queue's jobs, and a full queue does not refuse it.
+// Without one, it must touch no session.
+inline absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Status()> work,
+                                 const std::shared_ptr<Batcher::Queue>& queue = nullptr,
+                                 const JobCost& cost = {.is_open_ended = true}) {
+  struct AwaitedJob final : ActionJob {
+    using ActionJob::ActionJob;
+    bool is_refused_when_full() const override { return false; }
+  };
+  const auto done = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> outcome = done->get_future();
+  const auto answer = [done](const absl::Status& status) { done->set_value(status); };
+  const auto action = [answer, work] {
+    answer(work());
+    return absl::OkStatus();
+  };
+  batcher.Submit(queue ? queue : std::make_shared<Batcher::Queue>(),
+                 std::make_unique<AwaitedJob>(action, answer, cost));
+  return outcome.get();
+}
 
 }  // namespace hashery

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
-#include "engine/batching/device_call.h"
+#include "engine/batching/action_job.h"
 #include "engine/storage/definition.h"
 
 namespace hashery {

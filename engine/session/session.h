@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/batching/device_call.h"
+#include "engine/batching/action_job.h"
 #include "engine/batching/job_context.h"
 #include "engine/core/internal/mutex.h"
 #include "engine/core/internal/session_spec.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/batching/device_call.h"
 #include "engine/storage/definition.h"
 
 namespace hashery {
