@@ -52,7 +52,7 @@ struct DefaultValue {
                                  const Tile& tile) const {
     uint64_t state = bits;
     for (int at = 0; at < keys.bytes(); at += 8) state = Mix(state ^ keys.Word(i, at));
-    for (int64_t j = tile.lane; j < numbers; j += tile.size) {
+    for (int64_t j = tile.thread; j < numbers; j += tile.size) {
       constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
       const uint64_t number =
           kind == Kind::kConstant ? bits : Draw(Mix(state + (j + 1) * kGoldenRatio));

@@ -99,7 +99,7 @@ struct Reduce {
                            return sorted_rows[first + distance] == sorted_rows[first];
                          });
     if (inserted[positions[first]] && ++first == stop) return;
-    for (int64_t j = tile.lane; j < numbers; j += tile.size) {
+    for (int64_t j = tile.thread; j < numbers; j += tile.size) {
       T result = stored[j];
       for (int64_t at = first; at < stop; ++at) {
         result = Combine(rule, result, static_cast<const T*>(values)[positions[at] * numbers + j]);

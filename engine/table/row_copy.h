@@ -50,7 +50,7 @@ class RowCopy {
   HASHERY_HOST_DEVICE void CopyPieces(std::byte* to, const std::byte* from,
                                       const Tile& tile) const {
     const int count = bytes_ / static_cast<int>(sizeof(Piece));
-    for (int j = tile.lane; j < count; j += tile.size) {
+    for (int j = tile.thread; j < count; j += tile.size) {
       reinterpret_cast<Piece*>(to)[j] =
           from == nullptr ? Piece{} : reinterpret_cast<const Piece*>(from)[j];
     }

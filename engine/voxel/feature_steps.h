@@ -23,14 +23,14 @@ struct GatherFeatures {
     const int64_t* indices = point_indices + point_row_splits[voxel];
     const int64_t count = point_row_splits[voxel + 1] - point_row_splits[voxel];
     const int64_t columns = points.columns;
-    if (tile.lane == 0) counts[voxel] = static_cast<int32_t>(count);
+    if (tile.thread == 0) counts[voxel] = static_cast<int32_t>(count);
     for (int64_t slot = 0; dense != nullptr && slot < count; ++slot) {
       const Real* from = points.data + indices[slot] * columns;
       Real* to = dense + (voxel * max_points + slot) * columns;
-      for (int64_t column = tile.lane; column < columns; column += tile.size)
+      for (int64_t column = tile.thread; column < columns; column += tile.size)
         to[column] = from[column];
     }
-    for (int64_t column = tile.lane; means != nullptr && column < columns; column += tile.size) {
+    for (int64_t column = tile.thread; means != nullptr && column < columns; column += tile.size) {
       const auto value = [&](int64_t slot) -> double { return points.At(indices[slot], column); };
       double sum = AddInOrder(0, 0, count, value);
       int64_t added = count;

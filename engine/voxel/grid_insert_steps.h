@@ -220,7 +220,7 @@ struct FoldOrderedFeatures {
     const int64_t last = first + Gallop(count - 1 - first, [&](int64_t distance) {
                            return sorted_rows[first + distance] == row;
                          });
-    for (int feature = tile.lane; feature < grid.feature_count; feature += tile.size) {
+    for (int feature = tile.thread; feature < grid.feature_count; feature += tile.size) {
       if (grid.rules[feature] == FeatureRule::kLatest) KeepLatest(row, feature, first, last);
       if (grid.rules[feature] == FeatureRule::kMean) AddToSum(row, feature, first, last);
     }
