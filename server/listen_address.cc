@@ -2,12 +2,10 @@
 
 #include <arpa/inet.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "engine/core/internal/file_descriptor.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
@@ -16,13 +14,6 @@ namespace {
 
 constexpr size_t kLongestSocketPath = sizeof(sockaddr_un::sun_path) - 1;
 constexpr int kHighestPort = 65535;
-
-bool SomethingListensAt(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, kLongestSocketPath);
-  const FileDescriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  return connect(probe.number(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0;
-}
 
 }  // namespace
 
@@ -65,15 +56,6 @@ bool ListenAddress::is_local() const {
     return ntohl(ipv4.s_addr) >> 24 == kLoopbackNetwork;
   }
   return !socket_path_.empty() || host_ == "localhost" || host_ == "[::1]";
-}
-
-absl::Status ListenAddress::CheckPathIsFree() const {
-  struct stat file{};
-  if (socket_path_.empty() || stat(socket_path_.c_str(), &file) != 0) return absl::OkStatus();
-  if (S_ISSOCK(file.st_mode) && !SomethingListensAt(socket_path_)) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "cannot listen on ", Quoted(ToString()), ": ",
-      S_ISSOCK(file.st_mode) ? "the address is in use" : "a file that is not a socket is there"));
 }
 
 std::string ListenAddress::ToString() const {

@@ -22,8 +22,6 @@ class ListenAddress {
 
   // Whether only this machine can reach it.
   bool is_local() const;
-  // Fails if something that listening would replace is at a Unix socket's path.
-  absl::Status CheckPathIsFree() const;
 
   std::string ToString() const;
   // The same address with the port that was really bound.

@@ -84,24 +84,31 @@ int AddSocket(const std::string& numeric_host, int port, std::vector<FileDescrip
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const ListenAddress& address) {
-  HASHERY_RETURN_IF_ERROR(address.CheckPathIsFree());
   std::unique_ptr<Listener> listener(new Listener(address));
   const int error = address.is_socket() ? listener->BindPath() : listener->BindHost();
   if (error == 0) return listener;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "cannot listen on ", Quoted(address.ToString()), ": ",
-      error == EADDRINUSE
-          ? "the address is in use"
-          : "the address cannot be bound here (" + std::generic_category().message(error) + ")"));
+  std::string cause =
+      "the address cannot be bound here (" + std::generic_category().message(error) + ")";
+  if (error == EADDRINUSE) cause = "the address is in use";
+  if (error == ENOTSOCK) cause = "a file that is not a socket is there";
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot listen on ", Quoted(address.ToString()), ": ", cause));
 }
 
 int Listener::BindPath() {
   const std::string& path = address_.socket_path();
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof(address.sun_path) - 1);
-  unlink(path.c_str());
+  const auto* const name = reinterpret_cast<const sockaddr*>(&address);
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
-  const int error = AddSocket(reinterpret_cast<sockaddr*>(&address), length, sockets_);
+  // Only a socket file that nothing listens at may be replaced.
+  if (struct stat file{}; stat(path.c_str(), &file) == 0) {
+    if (!S_ISSOCK(file.st_mode)) return ENOTSOCK;
+    const FileDescriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (connect(probe.number(), name, length) == 0) return EADDRINUSE;
+  }
+  unlink(path.c_str());
+  const int error = AddSocket(name, length, sockets_);
   if (error == 0) inode_of_path_ = InodeAt(path);
   return error;
 }

@@ -72,8 +72,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
         .is_alive = [&server = *server] { return server.IsAlive(); },
         .is_ready = [&is_ready = server->is_ready_] { return is_ready.load(); }};
     HASHERY_ASSIGN_OR_RETURN(
-        server->metrics_,
-        WithContext(MetricsEndpoint::Start(*options.metrics_listen, sources), "--metrics-listen"));
+        std::unique_ptr<Listener> listener,
+        WithContext(Listener::Bind(*options.metrics_listen), "--metrics-listen"));
+    server->metrics_ = std::make_unique<MetricsEndpoint>(std::move(listener), sources);
   }
   if (options.same_host_socket) {
     HASHERY_ASSIGN_OR_RETURN(

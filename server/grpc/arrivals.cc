@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "engine/core/internal/byte_size.h"
-#include "engine/core/internal/file_descriptor.h"
 #include "engine/device/cpu/host_memory.h"
 #include "server/grpc/rpc.h"
 
@@ -42,42 +41,28 @@ void ReturnFreedPages() {
 
 }  // namespace
 
-Arrivals::Arrivals() : thread_([this] { Watch(); }) {}
-
-Arrivals::~Arrivals() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-  }
-  stop_.NotifyOne();
-  thread_.join();
+Arrivals::Arrivals() : statm_(open("/proc/self/statm", O_RDONLY | O_CLOEXEC)) {
+  timer_.Post([this] { Look(0); });
 }
 
-void Arrivals::Watch() {
+void Arrivals::Look(int64_t before) {
   const int64_t margin = std::min(HostMemoryBytes() / 4, kWidestMargin);
   const int64_t mark = HostMemoryBytes() - margin;
-  const FileDescriptor statm(open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
-  for (int64_t before = 0;;) {
-    int64_t resident = ResidentBytes(statm);
-    const bool is_rising = resident > before;
-    if (resident > mark && is_rising) {
-      ReturnFreedPages();
-      resident = ResidentBytes(statm);
-    }
-    before = resident;
-
-    const MutexLock lock(mutex_);
-    if (resident > mark && is_rising && !RefuseNewerHalf(Kind::kRequest) &&
-        resident > mark + margin / 2) {
-      RefuseNewerHalf(Kind::kStream);
-    }
-    ++looks_;
-    const std::chrono::milliseconds pause(
-        std::max<int64_t>((mark - resident) / kBytesPerMillisecond, 1));
-    const auto next_look = std::chrono::steady_clock::now() + pause;
-    while (!stopping_ && stop_.WaitUntil(mutex_, next_look)) continue;
-    if (stopping_) return;
+  int64_t resident = ResidentBytes(statm_);
+  const bool is_rising = resident > before;
+  if (resident > mark && is_rising) {
+    ReturnFreedPages();
+    resident = ResidentBytes(statm_);
   }
+
+  const MutexLock lock(mutex_);
+  if (resident > mark && is_rising && !RefuseNewerHalf(Kind::kRequest) &&
+      resident > mark + margin / 2) {
+    RefuseNewerHalf(Kind::kStream);
+  }
+  ++looks_;
+  const int64_t pause = std::max<int64_t>((mark - resident) / kBytesPerMillisecond, 1);
+  timer_.PostAfter(std::chrono::milliseconds(pause), [this, resident] { Look(resident); });
 }
 
 bool Arrivals::RefuseNewerHalf(Kind kind) {

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <list>
-#include <memory>
-#include <thread>
 
+#include "engine/core/internal/file_descriptor.h"
 #include "engine/core/internal/mutex.h"
+#include "engine/storage/worker_pool.h"
 #include "grpcpp/server_context.h"
 
 namespace hashery {
@@ -25,9 +25,6 @@ class Arrivals {
   class Arrival;
 
   Arrivals();
-  Arrivals(const Arrivals&) = delete;
-  Arrivals& operator=(const Arrivals&) = delete;
-  ~Arrivals();
 
  private:
   struct Entry {
@@ -37,17 +34,16 @@ class Arrivals {
     bool is_refused = false;
   };
 
-  void Watch();
+  // Compares the resident bytes with those of the look before, and schedules the next look.
+  void Look(int64_t before);
   // Returns whether it refused any.
   bool RefuseNewerHalf(Kind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  const FileDescriptor statm_;
   Mutex mutex_;
-  CondVar stop_;
   std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // The newest first.
   uint64_t looks_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-
-  std::thread thread_;
+  WorkerPool timer_{1};
 };
 
 // While an Arrival lives, its call may be ended. The call must outlive it.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "engine/device/trace_range.h"
 #include "proto/grpc_bytes.h"
 #include "proto/spinning.h"
@@ -12,6 +14,23 @@ namespace {
 constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
 
 }  // namespace
+
+Credential CredentialOf(const Tokens& tokens, const grpc::ServerContextBase& rpc) {
+  constexpr absl::string_view kScheme = "Bearer ";
+  if (!tokens.are_needed()) return std::nullopt;
+  const auto entry = rpc.client_metadata().find("authorization");
+  if (entry == rpc.client_metadata().end()) return std::nullopt;
+  const absl::string_view value(entry->second.data(), entry->second.size());
+  if (!absl::StartsWithIgnoreCase(value, kScheme)) return std::nullopt;
+  return tokens.CredentialOf(absl::StripAsciiWhitespace(value.substr(kScheme.size())));
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  constexpr size_t kLongestMessage = 2048;
+  std::string message(status.message().substr(0, kLongestMessage));
+  if (status.message().size() > kLongestMessage) message += "...";
+  return {static_cast<grpc::StatusCode>(status.code()), message};  // Abseil's codes are gRPC's.
+}
 
 absl::StatusOr<Attachments> ParseRequest(Device& device, grpc::ByteBuffer& request,
                                          google::protobuf::Message& message) {

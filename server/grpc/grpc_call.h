@@ -11,6 +11,13 @@
 
 namespace hashery {
 
+// From the metadata "authorization: Bearer TOKEN".
+Credential CredentialOf(const Tokens& tokens, const grpc::ServerContextBase& rpc);
+
+// Cuts a long message short. It travels as metadata, and a client that finds that too long reports
+// another error in its place.
+grpc::Status ToGrpc(const absl::Status& status);
+
 // Parses a request within the server's bounds. Its large tensors go to pinned memory.
 absl::StatusOr<Attachments> ParseRequest(Device& device, grpc::ByteBuffer& request,
                                          google::protobuf::Message& message);

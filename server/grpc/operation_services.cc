@@ -1,9 +1,7 @@
 #include <string>
 #include <utility>
 
-#include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_call.h"
-#include "server/grpc/grpc_status.h"
 #include "server/grpc/pipelines.h"
 #include "server/grpc/services.h"
 

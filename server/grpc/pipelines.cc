@@ -7,9 +7,7 @@
 
 #include "proto/grpc_bytes.h"
 #include "proto/operations.h"
-#include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_call.h"
-#include "server/grpc/grpc_status.h"
 
 namespace hashery {
 namespace {

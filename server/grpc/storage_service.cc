@@ -8,9 +8,7 @@
 #include "proto/convert.h"
 #include "proto/grpc_bytes.h"
 #include "server/expectations.h"
-#include "server/grpc/bearer_token.h"
 #include "server/grpc/grpc_call.h"
-#include "server/grpc/grpc_status.h"
 #include "server/grpc/services.h"
 
 namespace hashery {

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "engine/core/status.h"
 
 namespace hashery {
 namespace {
@@ -89,12 +88,6 @@ class MetricsEndpoint::Routes : private httplib::Server {
     return stream.get_buffer().substr(head.size());
   }
 };
-
-absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(
-    const ListenAddress& address, const Sources& sources) {
-  HASHERY_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Bind(address));
-  return std::unique_ptr<MetricsEndpoint>(new MetricsEndpoint(std::move(listener), sources));
-}
 
 MetricsEndpoint::MetricsEndpoint(std::unique_ptr<Listener> listener, const Sources& sources)
     : routes_(std::make_unique<Routes>(sources)),

@@ -18,8 +18,7 @@ class MetricsEndpoint {
     std::function<bool()> is_ready;
   };
 
-  static absl::StatusOr<std::unique_ptr<MetricsEndpoint>> Start(const ListenAddress& address,
-                                                                const Sources& sources);
+  MetricsEndpoint(std::unique_ptr<Listener> listener, const Sources& sources);
   MetricsEndpoint(const MetricsEndpoint&) = delete;
   MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
   ~MetricsEndpoint();
@@ -29,8 +28,6 @@ class MetricsEndpoint {
 
  private:
   class Routes;
-
-  MetricsEndpoint(std::unique_ptr<Listener> listener, const Sources& sources);
 
   const std::unique_ptr<Routes> routes_;
   WorkerPool threads_;

@@ -20,7 +20,7 @@ namespace {
 constexpr std::chrono::seconds kHelloPatience(10);
 constexpr int64_t kLongestHello = 4096;
 
-// A result that is made in the room must start where the protocol says that it does.
+// A result that is made in the reply buffer must start where the protocol says that it does.
 static_assert(kArrayAlignment % kStagedAlignment == 0);
 
 absl::Status CheckRequestSize(int64_t bytes, int64_t limit) {
@@ -140,13 +140,13 @@ absl::Status Conversation::Handle(Exchange& exchange) {
   }
   if (request.request_case() == Request::kFree) return buffers_->Free(request.free());
 
-  // It ends here, unless a page is read.
+  // An open scan ends here, unless this request reads its next page.
   NextPage scan = std::exchange(scan_, nullptr);
   if (!request.has_next_page()) scan = nullptr;
-  if (const v1::BufferRange& room = request.reply_room(); request.has_reply_room()) {
+  if (const v1::BufferRange& asked = request.reply_room(); request.has_reply_room()) {
     HASHERY_ASSIGN_OR_RETURN(
-        exchange.room,
-        WithContext(buffers_->Find(room.buffer(), room.offset(), room.bytes()), "reply_room"));
+        exchange.reply_buffer,
+        WithContext(buffers_->Find(asked.buffer(), asked.offset(), asked.bytes()), "reply_room"));
   }
   if (request.has_operation()) return RunOperation(exchange);
   if (request.has_scan()) scan = StartScan(context_, credential_, request.scan());
@@ -210,9 +210,9 @@ absl::Status Conversation::SubmitAndWait(
                                                                      : deadline.Check();
           },
       .lends = Caller::Lends::kThreadForAnyWork,
-      .fetches = exchange.room.memory == Memory::kGpu ? Caller::Fetches::kAllResults
-                                                      : Caller::Fetches::kLargeResults,
-      .reply_buffer = exchange.room};
+      .fetches = exchange.reply_buffer.memory == Memory::kGpu ? Caller::Fetches::kAllResults
+                                                              : Caller::Fetches::kLargeResults,
+      .reply_buffer = exchange.reply_buffer};
   submit(caller, [awaited](absl::StatusOr<Reply> reply) {
     awaited->reply = std::move(reply);
     awaited->has_come = 1;
@@ -230,26 +230,26 @@ absl::Status Conversation::SubmitAndWait(
 absl::Status Conversation::Place(ReplyTensors tensors, Exchange& exchange) const {
   Device& device = context_.runtime.device();
   const OnLane lane(Lane::kCopies);
-  const SharedRange& room = exchange.room;
+  const SharedRange& buffer = exchange.reply_buffer;
   const v1::BufferRange& asked = exchange.request.reply_room();
   ReplyTensors unplaced;
   int64_t used = 0;
   bool has_queued_copies = false;
   for (ReplyTensor& tensor : tensors) {
     const std::span<const std::byte> bytes = tensor.values.data;
-    // A reply is made in the room wholly or not at all.
-    const bool is_in_place = room.owner != nullptr && tensor.values.owner == room.owner;
+    // A reply is made in the reply buffer wholly or not at all.
+    const bool is_in_place = buffer.owner != nullptr && tensor.values.owner == buffer.owner;
     const int64_t start = is_in_place
-                              ? bytes.data() - room.bytes.data()
+                              ? bytes.data() - buffer.bytes.data()
                               : RoundUp(asked.offset() + used, kStagedAlignment) - asked.offset();
-    if (bytes.empty() || start + std::ssize(bytes) > std::ssize(room.bytes)) {
+    if (bytes.empty() || start + std::ssize(bytes) > std::ssize(buffer.bytes)) {
       unplaced.push_back(std::move(tensor));
       continue;
     }
-    if (!is_in_place && room.memory == Memory::kHost && tensor.values.memory == Memory::kHost) {
-      std::ranges::copy(bytes, &room.bytes[start]);
+    if (!is_in_place && buffer.memory == Memory::kHost && tensor.values.memory == Memory::kHost) {
+      std::ranges::copy(bytes, &buffer.bytes[start]);
     } else if (!is_in_place) {
-      device.Copy(&room.bytes[start], bytes.data(), std::ssize(bytes));
+      device.Copy(&buffer.bytes[start], bytes.data(), std::ssize(bytes));
       has_queued_copies = true;
     }
     ToProto(tensor.values.type, tensor.message);

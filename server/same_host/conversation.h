@@ -37,7 +37,7 @@ class Conversation {
     QueuedBytes queued;
     v1::SameHostRequest request;
     Attachments request_attachments;
-    SharedRange room;
+    SharedRange reply_buffer;
     v1::SameHostReply reply;
     Attachments reply_attachments;
     FileDescriptor passed;

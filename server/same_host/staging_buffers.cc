@@ -13,30 +13,6 @@ absl::Status NoSuchBuffer(uint64_t buffer) {
   return InvalidArgument("buffer: got ", buffer, ", which is none of this client's");
 }
 
-// Keeps a buffer mapped and counted, and at its end passes the count on.
-class CountedBuffer {
- public:
-  CountedBuffer(FreedBuffers& freed, std::shared_ptr<const void> mapping, FileDescriptor witness,
-                Admission::BufferShares shares)
-      : freed_(freed),
-        mapping_(std::move(mapping)),
-        witness_(std::move(witness)),
-        shares_(std::move(shares)) {}
-  CountedBuffer(const CountedBuffer&) = delete;
-  CountedBuffer& operator=(const CountedBuffer&) = delete;
-
-  ~CountedBuffer() {
-    mapping_.reset();
-    if (witness_.is_open()) freed_.Add(std::move(witness_), std::move(shares_));
-  }
-
- private:
-  FreedBuffers& freed_;
-  std::shared_ptr<const void> mapping_;
-  FileDescriptor witness_;
-  Admission::BufferShares shares_;
-};
-
 }  // namespace
 
 absl::StatusOr<FileDescriptor> StagingBuffers::Allocate(const v1::AllocateBuffer& request,
@@ -66,8 +42,14 @@ absl::StatusOr<FileDescriptor> StagingBuffers::Allocate(const v1::AllocateBuffer
   static std::atomic<uint64_t> last_number = 0;
   reply.set_buffer(++last_number);
   reply.set_bytes(bytes);
-  auto owner = std::make_shared<CountedBuffer>(context_.freed_buffers, std::move(shared.owner),
-                                               std::move(shared.witness), std::move(shares));
+  // When its last user goes, the buffer is unmapped, but counts for as long as a client has it.
+  auto release = [&freed = context_.freed_buffers, mapping = std::move(shared.owner),
+                  witness = std::move(shared.witness),
+                  shares = std::move(shares)](const void* /*bytes*/) mutable {
+    mapping.reset();
+    if (witness.is_open()) freed.Add(std::move(witness), std::move(shares));
+  };
+  std::shared_ptr<const void> owner(shared.bytes.data(), std::move(release));
   const MutexLock lock(mutex_);
   buffers_[reply.buffer()] = {shared.bytes, is_on_gpu ? Memory::kGpu : Memory::kHost,
                               std::move(owner)};
