@@ -78,7 +78,10 @@ class Device {
   // "cpu" or "cuda:N".
   const std::string& name() const { return name_; }
   const std::string& description() const { return description_; }
-  bool is_cpu() const { return is_cpu_; }
+  // Whether the device's memory is the host's, so that nothing needs to be copied between them.
+  bool is_cpu() const { return kind_ == Kind::kCpu; }
+  // Whether steps run as kernels.
+  bool is_cuda() const { return kind_ == Kind::kCuda; }
   // What tells this GPU from others in any process. Empty for the CPU.
   virtual std::string uuid() const { return {}; }
   MemoryBudget& budget() { return budget_; }
@@ -133,12 +136,15 @@ class Device {
   }
 
  protected:
+  // The tests' simulated GPU runs steps on the CPU, but takes every path of a GPU's copies.
+  enum class Kind : uint8_t { kCpu, kCuda, kSimulatedGpu };
+
   static constexpr int64_t kLargestRead = 256;
 
-  Device(std::string name, std::string description, bool is_cpu, int64_t memory_limit)
+  Device(std::string name, std::string description, Kind kind, int64_t memory_limit)
       : name_(std::move(name)),
         description_(std::move(description)),
-        is_cpu_(is_cpu),
+        kind_(kind),
         budget_(memory_limit) {}
 
   void ReportFault(const absl::Status& fault) const {
@@ -155,7 +161,7 @@ class Device {
 
   const std::string name_;
   const std::string description_;
-  const bool is_cpu_;
+  const Kind kind_;
   MemoryBudget budget_;
   std::function<void(const absl::Status&)> on_fault_;
 };

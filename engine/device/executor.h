@@ -22,7 +22,7 @@ template <typename Step>
 void ForEach(Device& device, int64_t count, const Step& step, int64_t weight = 1) {
   if (count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) return gpu::ForEach(device, count, step);
+    if (device.is_cuda()) return gpu::ForEach(device, count, step);
   }
   cpu::ForEach(static_cast<CpuDevice&>(device), count, weight, step,
                [](const Step& local, int64_t i) { local(i); });
@@ -34,7 +34,7 @@ template <typename Step>
 void ForEachInWarps(Device& device, int64_t count, const Step& step) {
   if (count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) return gpu::ForEachInWarps(device, count, step);
+    if (device.is_cuda()) return gpu::ForEachInWarps(device, count, step);
   }
   cpu::ForEach(static_cast<CpuDevice&>(device), count, 1, step,
                [](const Step& local, int64_t i) { local(i, true); });
@@ -45,7 +45,7 @@ template <typename Step>
 void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step) {
   if (count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) return gpu::ForEachTile(device, count, pieces, step);
+    if (device.is_cuda()) return gpu::ForEachTile(device, count, pieces, step);
   }
   cpu::ForEach(static_cast<CpuDevice&>(device), count, pieces, step,
                [](const Step& local, int64_t i) { local(i, Tile{}); });
@@ -58,7 +58,7 @@ template <typename Step>
 void Scan(Device& device, int64_t count, const Step& step) {
   if (count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) return gpu::Scan(device, count, step);
+    if (device.is_cuda()) return gpu::Scan(device, count, step);
   }
   cpu::Scan(static_cast<CpuDevice&>(device), count, step);
 }
@@ -68,12 +68,14 @@ template <typename Step>
 absl::StatusOr<int64_t> ScanAndCount(Device& device, int64_t count, const Step& step) {
   if (count == 0) return 0;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) {
+    if (device.is_cuda()) {
       gpu::Scan(device, count, step);
       return gpu::WaitForScanTotal(device);
     }
   }
-  return static_cast<int64_t>(cpu::Scan(static_cast<CpuDevice&>(device), count, step));
+  const uint64_t total = cpu::Scan(static_cast<CpuDevice&>(device), count, step);
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+  return static_cast<int64_t>(total);
 }
 
 // Fills the view (partitions.h). Element i has the key step.KeyOf(step.Load(i)), in two halves so
@@ -82,7 +84,7 @@ template <typename Step>
 void Partition(Device& device, const PartitionView& view, const Step& step) {
   if (view.count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) return gpu::Partition(device, view, step);
+    if (device.is_cuda()) return gpu::Partition(device, view, step);
   }
   // The CPU prefetches instead, and only tests come here. For them any new order will do.
   const auto reverse = [view](const Step& local, int64_t i) {
@@ -99,7 +101,7 @@ template <typename Step>
 void ForEachByPart(Device& device, const PartitionView& view, const Step& step) {
   if (view.count == 0) return;
   if constexpr (HASHERY_WITH_CUDA) {
-    if (!device.is_cpu()) return gpu::ForEachByPart(device, view, step);
+    if (device.is_cuda()) return gpu::ForEachByPart(device, view, step);
   }
   cpu::ForEach(static_cast<CpuDevice&>(device), view.count, 1, step,
                [](const Step& local, int64_t j) { local(j, true); });

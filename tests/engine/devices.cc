@@ -7,6 +7,7 @@
 
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/open_device.h"
+#include "tests/engine/simulated_gpu.h"
 
 namespace hashery {
 namespace {
@@ -40,6 +41,8 @@ void OnEveryDevice::SetUp() {
     device_ = std::make_unique<RacingDevice>();
   } else if (GetParam() == "shuffled") {
     device_ = std::make_unique<ShufflingDevice>();
+  } else if (GetParam() == "simulated_gpu") {
+    device_ = std::make_unique<SimulatedGpu>();
   } else if (absl::StatusOr<OpenedDevice> gpu = OpenDevice("cuda:0"); gpu.ok()) {
     device_ = std::move(gpu->device);
   } else if (std::getenv("HASHERY_REQUIRE_GPU") != nullptr) {

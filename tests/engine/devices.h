@@ -12,10 +12,11 @@
 namespace hashery {
 
 // Runs each test on:
-//   cpu          several threads, with chunks so short that small inputs race too;
-//   shuffled     one element at a time, in a random order, as a GPU might;
-//   cuda         the GPU;
-//   cuda_narrow  the GPU, claiming slots as GPUs before sm_90 do.
+//   cpu            several threads, with chunks so short that small inputs race too;
+//   shuffled       one element at a time, in a random order, as a GPU might;
+//   simulated_gpu  the CPU, with a GPU's copies and waits (simulated_gpu.h);
+//   cuda           the GPU;
+//   cuda_narrow    the GPU, claiming slots as GPUs before sm_90 do.
 // Without a GPU the last two are skipped, or fail if HASHERY_REQUIRE_GPU is set.
 class OnEveryDevice : public testing::TestWithParam<std::string> {
  protected:

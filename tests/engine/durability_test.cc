@@ -198,7 +198,7 @@ TEST_P(DurabilityTest, ASessionThatKeepsNothingStillKeepsItsDefinition) {
   }
 }
 
-HASHERY_RUN_ON(DurabilityTest, "cpu", "cuda");
+HASHERY_RUN_ON(DurabilityTest, "cpu", "simulated_gpu", "cuda");
 
 }  // namespace
 }  // namespace hashery

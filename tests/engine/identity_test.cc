@@ -216,7 +216,7 @@ TEST_P(IdentityTest, ARenameCanInsistOnWhatItReplaces) {
   EXPECT_EQ(rename("t", id), absl::OkStatus());
 }
 
-HASHERY_RUN_ON(IdentityTest, "cpu", "cuda");
+HASHERY_RUN_ON(IdentityTest, "cpu", "simulated_gpu", "cuda");
 
 }  // namespace
 }  // namespace hashery

@@ -401,7 +401,7 @@ TEST_P(RuntimeTest, ABadRequestNamesItsCauseAndChangesNothing) {
   EXPECT_EQ(runtime().Describe("t")->counters.requests, 0);
 }
 
-HASHERY_RUN_ON(RuntimeTest, "cpu", "cuda");
+HASHERY_RUN_ON(RuntimeTest, "cpu", "simulated_gpu", "cuda");
 
 }  // namespace
 }  // namespace hashery

@@ -149,7 +149,7 @@ TEST_P(StorageFaultTest, ALogThatFillsTheDiskIsCutAndErrorsNameItsPresentFolder)
   EXPECT_EQ(Send(Verb::kInsert, "t", {1}).get().status(), absl::OkStatus());
 }
 
-HASHERY_RUN_ON(StorageFaultTest, "cpu", "cuda");
+HASHERY_RUN_ON(StorageFaultTest, "cpu", "simulated_gpu", "cuda");
 
 using DamageTest = RestartingHost;
 

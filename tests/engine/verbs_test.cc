@@ -169,6 +169,37 @@ TEST_P(VerbsTest, GridFindsAndErasesMerge) {
   EXPECT_LT(SizeOf("merged"), size_before);
 }
 
+// Results of this size are not written straight to the host, but downloaded from a GPU.
+TEST_P(VerbsTest, LargeGridRequestsGiveWhatTheirPartsDo) {
+  Start();
+  CreateGrids();
+  const TensorView points = RandomPoints(12000);
+  const auto part = [&](int64_t first, int64_t count) {
+    return TensorView{{DType::kFloat32, {count, 6}}, points.data.subspan(first * 24, count * 24)};
+  };
+  ASSERT_OK(host().Send({"merged"}, verbs::InsertPoints{points, {.time = 1}}).get());
+  for (int64_t first = 0; first < 12000; first += 500) {
+    ASSERT_OK(host().Send({"alone"}, verbs::InsertPoints{part(first, 500), {.time = 1}}).get());
+  }
+  int64_t next = 0;
+  const auto find = [&] { return Sending(verbs::FindVoxels{part(500 * next++, 500)}); };
+  EXPECT_EQ(ExpectTheSameMergedAndAlone(Many(24, find)), 1);
+
+  const auto last_distances = [&](const TensorView& queries) {
+    const auto start = [&](auto done) {
+      host().runtime().Submit({"merged"}, verbs::FindNearest{queries, 0.4}, done);
+    };
+    return Ask<verbs::VoxelBatchView>(start,
+                                      [](const auto& found) {
+                                        const std::string bytes =
+                                            Tensor::CopyOf(*found.value().distances).data;
+                                        return bytes.substr(bytes.size() - 100 * sizeof(double));
+                                      })
+        .get();
+  };
+  EXPECT_EQ(last_distances(points), last_distances(part(11900, 100)));
+}
+
 TEST_P(VerbsTest, RowReadsOfTheSameColumnsMerge) {
   Start();
   const std::vector<int64_t> numbers = {4, 0, 9, 2, -1, 2, 7, 1};
@@ -245,7 +276,7 @@ TEST_P(VerbsTest, ATableThatAppliesAnothersChangesHasTheSameRowsAfterEach) {
   }
 }
 
-HASHERY_RUN_ON_EVERY_DEVICE(VerbsTest);
+HASHERY_RUN_ON(VerbsTest, "cpu", "shuffled", "simulated_gpu", "cuda");
 
 }  // namespace
 }  // namespace hashery

@@ -22,11 +22,10 @@ int ThreadCount(const CpuDevice::Options& options) {
 
 }  // namespace
 
-CpuDevice::CpuDevice(const Options& options)
+CpuDevice::CpuDevice(const Options& options, Kind kind)
     : Device("cpu",
              absl::StrCat(ThreadCount(options), " CPU thread", ThreadCount(options) > 1 ? "s" : ""),
-             /*is_cpu=*/true,
-             options.memory_limit > 0 ? options.memory_limit : DefaultCpuMemoryLimit()),
+             kind, options.memory_limit > 0 ? options.memory_limit : DefaultCpuMemoryLimit()),
       pool_(ThreadCount(options)),
       pinned_({AllocateHostMemory, std::free, /*smallest_block=*/256}) {}
 

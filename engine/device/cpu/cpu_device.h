@@ -18,7 +18,7 @@ class CpuDevice : public Device {
     int64_t memory_limit = 0;  // 0 for three quarters of the host's memory.
   };
 
-  explicit CpuDevice(const Options& options);
+  explicit CpuDevice(const Options& options) : CpuDevice(options, Kind::kCpu) {}
 
   // The number of elements in each task of a loop. These two are virtual so that tests can run
   // elements one by one in a shuffled order.
@@ -35,11 +35,14 @@ class CpuDevice : public Device {
   void Sort(SortJob<uint64_t>& job) override;
   absl::Status Wait() override { return absl::OkStatus(); }
 
- private:
+ protected:
+  CpuDevice(const Options& options, Kind kind);
+
   absl::StatusOr<void*> AllocateBytes(int64_t bytes, MemoryKind kind) override;
   void FreeBytes(void* data, int64_t bytes, MemoryKind kind) override;
   absl::Status ReadBytes(void* to, const void* from, int64_t bytes) override;
 
+ private:
   void ForEachBlock(int64_t bytes, absl::FunctionRef<void(int64_t offset, int64_t length)> task);
 
   ThreadPool pool_;

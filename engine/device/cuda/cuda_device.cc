@@ -71,7 +71,7 @@ absl::Status OutOfGpuMemory(int64_t bytes) {
 }
 
 CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t memory_limit)
-    : Device(absl::StrCat("cuda:", ordinal), properties.name, /*is_cpu=*/false,
+    : Device(absl::StrCat("cuda:", ordinal), properties.name, Kind::kCuda,
              memory_limit > 0 ? memory_limit : static_cast<int64_t>(properties.totalGlobalMem)),
       ordinal_(ordinal),
       multiprocessors_(properties.multiProcessorCount),
