@@ -16,12 +16,13 @@ using Traits = v1::FieldTraits;
 std::vector<TensorField> FindTensors(const Descriptor& type, bool (*is_wanted)(Traits::Layout),
                                      Traits::Layout outer = Traits::LAYOUT_UNSPECIFIED) {
   std::vector<TensorField> found;
+  const Message* prototype = google::protobuf::MessageFactory::generated_factory()->GetPrototype(&type);
   for (int i = 0; i < type.field_count(); ++i) {
     const FieldDescriptor& field = *type.field(i);
     if (field.message_type() == nullptr) continue;
     const Traits& traits = TraitsOf(field);
     const Traits::Layout layout = outer != Traits::LAYOUT_UNSPECIFIED ? outer : traits.layout();
-    TensorField entry{&field, layout, traits.content(),
+    TensorField entry{&field, prototype->GetReflection(), layout, traits.content(),
                       FindTensors(*field.message_type(), is_wanted, layout)};
     const bool is_tensor = field.message_type() == v1::Tensor::descriptor();
     if (is_tensor ? is_wanted(layout) : !entry.inner.empty()) found.push_back(std::move(entry));
@@ -59,8 +60,8 @@ Declaration ReadDeclaration(const FieldDescriptor& kind) {
 
 // NOLINTNEXTLINE(misc-no-recursion)
 void Collect(Message& message, const std::vector<TensorField>& fields, TensorSlots& slots) {
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
   for (const TensorField& field : fields) {
+    const google::protobuf::Reflection& reflection = *field.reflection;
     const FieldDescriptor* descriptor = field.descriptor;
     const bool is_list = descriptor->is_repeated();
     const int count = is_list ? reflection.FieldSize(message, descriptor)
@@ -106,24 +107,35 @@ const Message& RequestIn(const v1::Operation& operation) {
   return v1::Operation::GetReflection()->GetMessage(operation, DeclarationOf(operation).request);
 }
 
+// A step of reflection takes about 500 instructions, which would show in the time of a small find.
+// So a find takes a shortcut to the same field in the next four functions.
+
 Message& RequestIn(v1::Operation& operation) {
+  if (operation.has_find()) return *operation.mutable_find();
   return *v1::Operation::GetReflection()->MutableMessage(&operation,
                                                          DeclarationOf(operation).request);
 }
 
 Message& ReplyIn(v1::Outcome& outcome) {
+  if (outcome.has_find()) return *outcome.mutable_find();
   return *v1::Outcome::GetReflection()->MutableMessage(&outcome,
                                                        DeclarationOf(outcome.reply_case()).reply);
+}
+
+v1::Expectation& ExpectationIn(v1::Operation& operation) {
+  if (operation.has_find()) return *operation.mutable_find()->mutable_expect();
+  return *MutableField<v1::Expectation>(operation, DeclarationOf(operation).expect);
+}
+
+absl::string_view ReceiptIn(const v1::Outcome& outcome) {
+  if (outcome.has_find()) return outcome.find().receipt();
+  const Declaration& declared = DeclarationOf(outcome.reply_case());
+  return TextIn(outcome, declared.reply, declared.receipt);
 }
 
 absl::string_view NameIn(const v1::Operation& operation) {
   const Declaration& declared = DeclarationOf(operation);
   return TextIn(operation, declared.request, declared.name);
-}
-
-absl::string_view ReceiptIn(const v1::Outcome& outcome) {
-  const Declaration& declared = DeclarationOf(outcome.reply_case());
-  return TextIn(outcome, declared.reply, declared.receipt);
 }
 
 std::optional<absl::string_view> SessionOf(const v1::Operation& operation) {

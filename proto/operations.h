@@ -22,6 +22,7 @@ namespace hashery {
 // A field that is a tensor, or a message with tensors inside.
 struct TensorField {
   const google::protobuf::FieldDescriptor* descriptor;
+  const google::protobuf::Reflection* reflection;  // Of the message that has the field.
   v1::FieldTraits::Layout layout;
   v1::FieldTraits::Content content;
   std::vector<TensorField> inner;  // Empty for a tensor.
@@ -73,6 +74,8 @@ Message* MutableField(v1::Operation& operation, Declaration::Field field) {
   return static_cast<Message*>(request.GetReflection()->MutableMessage(&request, field));
 }
 
+// The request must have the field `expect`.
+v1::Expectation& ExpectationIn(v1::Operation& operation);
 // These two are empty if the message has no such field.
 absl::string_view NameIn(const v1::Operation& operation);
 absl::string_view ReceiptIn(const v1::Outcome& outcome);

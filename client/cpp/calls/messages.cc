@@ -31,7 +31,7 @@ absl::StatusOr<SharedTensor> TakeBytes(v1::Tensor& field, Answer::FindStaged fin
 
 }  // namespace
 
-absl::Status Request::Add(absl::string_view name, const TensorView& tensor, v1::Tensor* field) {
+absl::Status Request::Add(absl::string_view name, TensorView tensor, v1::Tensor* field) {
   HASHERY_RETURN_IF_ERROR(WithContext(tensor.Validate(), name));
   if (tensor.memory == Memory::kGpu && !(gpu && tensor.data.empty())) {
     HASHERY_ASSIGN_OR_RETURN(const Gpu holder,
@@ -43,7 +43,7 @@ absl::Status Request::Add(absl::string_view name, const TensorView& tensor, v1::
     gpu = holder;
   }
   ToProto(tensor.type, field);
-  tensors.push_back(tensor);
+  tensors.push_back(std::move(tensor));
   return absl::OkStatus();
 }
 
@@ -103,8 +103,7 @@ void Request::WriteExpectations() {
     find_expectations[i].WriteTo(
         *operation.mutable_find_many()->mutable_finds(i)->mutable_expect());
   }
-  if (expectation.is_empty()) return;
-  expectation.WriteTo(*MutableField<v1::Expectation>(operation, declared().expect));
+  if (!expectation.is_empty()) expectation.WriteTo(ExpectationIn(operation));
 }
 
 bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
@@ -118,7 +117,7 @@ bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
   return true;
 }
 
-absl::StatusOr<Answer> Answer::From(v1::Outcome outcome, int number, FindStaged find_staged) {
+absl::StatusOr<Answer> Answer::From(v1::Outcome&& outcome, int number, FindStaged find_staged) {
   HASHERY_RETURN_IF_ERROR(StatusOf(outcome));
   if (outcome.reply_case() != number) {
     return absl::InternalError("the server's reply is that of another call");

@@ -41,7 +41,7 @@ struct Request {
   };
 
   // Checks a tensor, and describes it in `field`. Add tensors in the order of the .proto file.
-  absl::Status Add(absl::string_view name, const TensorView& tensor, v1::Tensor* field);
+  absl::Status Add(absl::string_view name, TensorView tensor, v1::Tensor* field);
   // Says that each tensor of the reply has this many bytes for each element of the request, at
   // most. Without this, the request is never split.
   void ExpectReply(std::vector<int64_t> widths);
@@ -104,7 +104,7 @@ struct Answer {
 
   // Gives the outcome's error, or checks that it is the reply of this number and that its tensors
   // are sound.
-  static absl::StatusOr<Answer> From(v1::Outcome outcome, int number, FindStaged find_staged);
+  static absl::StatusOr<Answer> From(v1::Outcome&& outcome, int number, FindStaged find_staged);
 
   // Empty for a reply that has none.
   absl::string_view receipt() const { return ReceiptIn(outcome); }

@@ -39,8 +39,8 @@ absl::Status SelectReturned(const ColumnSelection& columns, const TableSpec& tab
 
 absl::Status AddKeys(const TensorInput& keys, const TableSpec& table, Request& request,
                      v1::Tensor* field) {
-  HASHERY_ASSIGN_OR_RETURN(const TensorView list, FlatKeys(keys, table));
-  return request.Add("keys", list, field);
+  HASHERY_ASSIGN_OR_RETURN(TensorView list, FlatKeys(keys, table));
+  return request.Add("keys", std::move(list), field);
 }
 
 absl::Status AddColumns(const std::vector<ColumnView>& columns, Request& request,

@@ -137,7 +137,7 @@ class ReplyBuffer {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Answer> Read(v1::Outcome outcome, int number) const {
+  absl::StatusOr<Answer> Read(v1::Outcome&& outcome, int number) const {
     return Answer::From(std::move(outcome), number,
                         [this](const v1::Tensor::Staged& staged, int64_t bytes,
                                SharedTensor& tensor) { return Find(staged, bytes, tensor); });
