@@ -16,7 +16,8 @@ using Traits = v1::FieldTraits;
 std::vector<TensorField> FindTensors(const Descriptor& type, bool (*is_wanted)(Traits::Layout),
                                      Traits::Layout outer = Traits::LAYOUT_UNSPECIFIED) {
   std::vector<TensorField> found;
-  const Message* prototype = google::protobuf::MessageFactory::generated_factory()->GetPrototype(&type);
+  const Message* prototype =
+      google::protobuf::MessageFactory::generated_factory()->GetPrototype(&type);
   for (int i = 0; i < type.field_count(); ++i) {
     const FieldDescriptor& field = *type.field(i);
     if (field.message_type() == nullptr) continue;

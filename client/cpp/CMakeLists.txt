@@ -1,16 +1,14 @@
 find_package(OpenSSL REQUIRED)
 hashery_library(client
   SOURCES client.cc connect_options.cc grid_handle.cc pipeline.cc table_handle.cc
-          calls/backups.cc calls/call_queue.cc calls/dispatch.cc calls/find_many.cc
-          calls/flattening.cc calls/hold.cc calls/messages.cc calls/opened_session.cc
-          calls/page_stream.cc calls/pipeline_queues.cc calls/servers.cc calls/sessions.cc
-          calls/splitting.cc calls/table_calls.cc calls/totals.cc calls/voxel_calls.cc
-          calls/workers.cc
+          calls/backups.cc calls/dispatch.cc calls/find_many.cc calls/flattening.cc calls/messages.cc
+          calls/opened_session.cc calls/pipeline_queues.cc calls/scans.cc calls/servers.cc
+          calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/totals.cc
+          calls/voxel_calls.cc calls/workers.cc
           gpu/gpu.cc
           retry/ordered_run.cc retry/receipts.cc retry/request_ids.cc retry/retrier.cc
           shards/agreement.cc shards/checks.cc shards/failures.cc shards/joiner.cc shards/routing.cc
-          shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_scan.cc
-          shards/sharded_tables.cc shards/survey.cc
+          shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_tables.cc shards/survey.cc
           transport/address.cc transport/buffer_pool.cc transport/connection.cc
           transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
           transport/process.cc transport/same_host_calls.cc transport/same_host_link.cc

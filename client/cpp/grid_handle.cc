@@ -1,6 +1,7 @@
 #include "client/cpp/grid_handle.h"
 
 #include "client/cpp/calls/dispatch.h"
+#include "client/cpp/calls/scans.h"
 #include "client/cpp/calls/sessions.h"
 
 namespace hashery {
@@ -78,9 +79,8 @@ FutureOf<EraseVoxelsReply> GridHandle::EraseCellsAsync(const TensorInput& cells,
 }
 
 absl::StatusOr<VoxelScanReader> GridHandle::Scan(const VoxelScanOptions& options) const {
-  return VoxelScanReader(internal::Pages(servers_->connections().front(),
-                                         internal::GridScan(*opened_, options),
-                                         internal::ReadVoxelBatch));
+  HASHERY_ASSIGN_OR_RETURN(auto next, StartScan(servers_, opened_, GridScan(*opened_, options)));
+  return VoxelScanReader(internal::Pages(std::move(next), internal::ReadVoxelBatch));
 }
 
 absl::StatusOr<int64_t> GridHandle::Size() const {

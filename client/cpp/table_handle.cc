@@ -1,8 +1,8 @@
 #include "client/cpp/table_handle.h"
 
 #include "client/cpp/calls/dispatch.h"
+#include "client/cpp/calls/scans.h"
 #include "client/cpp/calls/totals.h"
-#include "client/cpp/shards/sharded_scan.h"
 #include "client/formats/tables/shard_shares.h"
 #include "proto/convert.h"
 
@@ -77,12 +77,8 @@ Future<absl::Status> TableHandle::ImportRowsAsync(const RowBatchView& batch,
 
 absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {
   HASHERY_ASSIGN_OR_RETURN(auto request, internal::TableScan(*opened_, options));
-  if (!servers_->is_sharded()) {
-    return ScanReader(internal::Pages(servers_->connections().front(), std::move(request),
-                                      internal::ReadRowBatch));
-  }
-  HASHERY_ASSIGN_OR_RETURN(auto pages, ScanShards(servers_, opened_, std::move(request)));
-  return ScanReader(std::move(pages));
+  HASHERY_ASSIGN_OR_RETURN(auto next, StartScan(servers_, opened_, std::move(request)));
+  return ScanReader(internal::Pages(std::move(next), internal::ReadRowBatch));
 }
 
 absl::StatusOr<TableStats> TableHandle::Stats() const {

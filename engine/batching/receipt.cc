@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "engine/core/internal/identity.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
@@ -38,8 +39,7 @@ std::string Receipt::Encode() const {
 absl::Status ExplainMissingVersion(const std::string& name, const Receipt& seen, const Receipt& now,
                                    const History& loaded, bool directory_never_had_it) {
   const auto lost = [&](const auto&... what_happened) {
-    return absl::DataLossError(absl::StrCat("the session ", Quoted(name), " ", what_happened...,
-                                            "; this call was not applied"));
+    return LossOfWrites("the session ", Quoted(name), " ", what_happened...);
   };
   if (seen.session_id == now.session_id) {
     return lost(

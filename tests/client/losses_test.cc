@@ -274,7 +274,7 @@ TEST_F(CreatingTest, TableMadeFromAnothersSpecGivesTheSameAnswerToAMiss) {
 TEST_F(CreatingTest, ClientThatClosesReleasesItsResultsAndDoesNotWaitForAHungServer) {
   const int64_t before = UsageNow().kept_result_bytes;
   std::optional<TableHandle> table = Client::Connect(address_).value().OpenTable("users").value();
-  // Rows that count up would take no room.
+  // Rows that count up would take no space.
   Keys keys = Counting(100'000);
   for (int64_t& key : keys) key = key * key % 9973;
   ASSERT_OK(table->Insert(keys));

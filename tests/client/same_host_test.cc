@@ -86,7 +86,7 @@ TEST_F(SameHostTest, WarmCallsTakeNoNewBuffersAndAClosedClientLeavesNone) {
   EXPECT_TRUE(ComesTrue([&] { return UsageNow().buffers + UsageNow().sockets == 0; }));
 }
 
-TEST_F(SameHostTest, AllocatedTensorIsReadInPlaceAndAReplyHoldsItsRoom) {
+TEST_F(SameHostTest, AllocatedTensorIsReadInPlaceAndAReplyHoldsItsBuffer) {
   // With nothing kept idle, the server's count shows every buffer that is in use.
   ASSERT_NO_FATAL_FAILURE(StartFilled({.max_idle_bytes = 0}, {{"--max-buffers", "2"}}));
   EXPECT_EQ(UsageNow().buffers, 0);

@@ -58,8 +58,8 @@ absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::st
   HASHERY_ASSIGN_OR_RETURN(internal::Expectation present,
                            ExpectPresentState(*connection, name, ExpectationOf(handle.get())));
   present.WriteTo(*request.mutable_expect());
-  internal::ReplyStream<v1::BackupChunk> chunks(
-      connection, [&](internal::Timeout timeout) { return channels->Backup(request, timeout); });
+  internal::ReplyStream<google::protobuf::Message> chunks(
+      connection, [&](internal::Timeout timeout) { return channels->Replies(request, timeout); });
   BackupReply reply;
   for (v1::BackupChunk chunk;;) {
     const absl::StatusOr<bool> more = chunks.Next(chunk);

@@ -1,15 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "client/cpp/calls/messages.h"
 #include "client/cpp/calls/opened_session.h"
-#include "client/cpp/calls/page_stream.h"
 #include "client/cpp/client.h"
-#include "client/cpp/transport/connection.h"
 
 // Each call with tensors is described once, by its typed request and by how to read its reply. It
 // is then run at once, on a worker, or in a pipeline. Request ids, receipts, splitting and shards
@@ -19,8 +16,14 @@ namespace hashery::internal {
 
 template <typename Result>
 struct DataCall {
+  using Read = Result (*)(Answer&);
+
+  DataCall(Request&& built, Read read_reply) : request(std::move(built)), read(read_reply) {}
+  // A call that was refused before it was sent.
+  DataCall(absl::Status refusal) : request(std::move(refusal)) {}  // NOLINT(*-explicit-constructor)
+
   absl::StatusOr<Request> request;
-  Result (*read)(Answer&);
+  Read read = nullptr;
 };
 template <typename Reply>
 using CallFor = DataCall<absl::StatusOr<Reply>>;
@@ -59,21 +62,5 @@ absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer);
 
 // The size of the reply buffer for a scan's page, whose tensors have these bytes for each row.
 int64_t PageBytes(const std::vector<int64_t>& widths, int64_t page_rows);
-
-// What a PageReader reads from. `read` makes a page of an answer.
-template <typename Page>
-auto Pages(const std::shared_ptr<const Connection>& connection, ScanRequest request,
-           absl::StatusOr<Page> (*read)(Answer&)) {
-  auto stream = std::make_shared<PageStream>(connection, std::move(request));
-  return [stream = std::move(stream), read]() -> absl::StatusOr<std::optional<Page>> {
-    Answer answer;
-    HASHERY_ASSIGN_OR_RETURN(const bool more, stream->Next(answer));
-    std::optional<Page> page;
-    if (more) {
-      HASHERY_ASSIGN_OR_RETURN(page, read(answer));
-    }
-    return page;
-  };
-}
 
 }  // namespace hashery::internal

@@ -3,7 +3,6 @@
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/splitting.h"
 #include "client/cpp/shards/sharded_call.h"
-#include "client/cpp/shards/sharded_rename.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "proto/convert.h"
 

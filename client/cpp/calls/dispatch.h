@@ -20,10 +20,6 @@
 
 namespace hashery::internal {
 
-using SharedServers = std::shared_ptr<const Servers>;
-// Null for a call that comes through no handle.
-using SharedSession = std::shared_ptr<const OpenedSession>;
-
 absl::StatusOr<Answer> Dispatch(const SharedServers& servers, const SharedSession& session,
                                 Request& request);
 

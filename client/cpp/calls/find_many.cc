@@ -3,7 +3,6 @@
 #include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/splitting.h"
-#include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/sharded_call.h"
 #include "client/cpp/shards/sharded_tables.h"
 

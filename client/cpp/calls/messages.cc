@@ -141,11 +141,6 @@ SharedTensor Answer::Take(const v1::Tensor& field) {
   return found == slots.end() ? SharedTensor() : std::move(tensors[found - slots.begin()]);
 }
 
-absl::Status Answer::MoveTo(const Gpu& gpu) {
-  for (SharedTensor& tensor : tensors) HASHERY_RETURN_IF_ERROR(MoveToGpu(gpu, tensor));
-  return absl::OkStatus();
-}
-
 bool HaveSameTensors(std::span<const Answer> answers) {
   const auto is_same = [](const TensorSlot& a, const TensorSlot& b) {
     return a.field == b.field &&

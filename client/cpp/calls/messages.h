@@ -110,8 +110,6 @@ struct Answer {
   absl::string_view receipt() const { return ReceiptIn(outcome); }
   // Moves out the tensor of one of the outcome's fields. It is empty if the field is left out.
   SharedTensor Take(const v1::Tensor& field);
-  // Copies the tensors that are on the host to the GPU.
-  absl::Status MoveTo(const Gpu& gpu);
 
   v1::Outcome outcome;
   TensorSlots slots;                  // They point into the outcome, so never copy an answer.

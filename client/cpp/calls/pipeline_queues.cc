@@ -5,9 +5,86 @@
 #include <optional>
 #include <string>
 
+#include "client/cpp/calls/splitting.h"
 #include "client/cpp/shards/sharded_call.h"
 
 namespace hashery::internal {
+
+// A Pipeline's calls to one server. A worker sends all that have gathered as one run, and the next
+// run gathers meanwhile, so an idle pipeline adds no delay and holds no stream. Thread-safe.
+class CallQueue : public std::enable_shared_from_this<CallQueue> {
+ public:
+  struct Entry {
+    absl::StatusOr<Request> request;
+    Fulfil fulfil;
+  };
+
+  explicit CallQueue(std::shared_ptr<const Connection> connection)
+      : connection_(std::move(connection)) {}
+
+  // `fulfil` runs on a worker.
+  void Push(Entry entry);
+
+ private:
+  struct Waiting {
+    Mutex mutex;
+    std::deque<Entry> entries ABSL_GUARDED_BY(mutex);
+    bool has_worker ABSL_GUARDED_BY(mutex) = false;
+  };
+
+  void Drain() const;
+  // Runs the first entries, and removes them.
+  void RunSome(std::deque<Entry>& entries) const;
+
+  const std::shared_ptr<const Connection> connection_;
+  const PerProcess<Waiting> waiting_;
+};
+
+void CallQueue::Push(Entry entry) {
+  {
+    const MutexLock lock(waiting_->mutex);
+    waiting_->entries.push_back(std::move(entry));
+    if (std::exchange(waiting_->has_worker, true)) return;
+  }
+  connection_->transport().workers().Run([queue = shared_from_this()] { queue->Drain(); });
+}
+
+void CallQueue::Drain() const {
+  for (std::deque<Entry> entries;;) {
+    {
+      const MutexLock lock(waiting_->mutex);
+      entries.swap(waiting_->entries);
+      waiting_->has_worker = !entries.empty();
+    }
+    if (entries.empty()) return;
+    while (!entries.empty()) RunSome(entries);
+  }
+}
+
+void CallQueue::RunSome(std::deque<Entry>& entries) const {
+  std::vector<Request> run;
+  for (Entry& entry : entries) {
+    if (std::ssize(run) == kMostInOrder || !entry.request.ok() ||
+        !FitsInOneMessage(*connection_, *entry.request)) {
+      break;
+    }
+    run.push_back(*std::move(entry.request));
+  }
+  const auto finish_first = [&](absl::StatusOr<Answer> answer) {
+    const Fulfil fulfil = std::move(entries.front().fulfil);
+    entries.pop_front();
+    fulfil(std::move(answer));
+  };
+  if (run.empty()) {
+    absl::StatusOr<Request>& request = entries.front().request;
+    return finish_first(request.ok() ? Execute(*connection_, *request) : request.status());
+  }
+  size_t answered = 0;
+  connection_->RunInOrder(run, /*is_chain=*/false, [&](absl::StatusOr<Answer> answer) {
+    run[answered++].tensors.clear();
+    finish_first(std::move(answer));
+  });
+}
 
 struct PipelineQueues::Call {
   // Drops the parts too, since the caller may free its stream as soon as it has the result.

@@ -1,16 +1,21 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <future>
 #include <memory>
 #include <utility>
 #include <vector>
 
-#include "client/cpp/calls/call_queue.h"
 #include "client/cpp/calls/dispatch.h"
 #include "engine/core/internal/mutex.h"
 
 namespace hashery::internal {
+
+// Makes a Future ready.
+using Fulfil = std::function<void(absl::StatusOr<Answer>)>;
+
+class CallQueue;
 
 // The calls of one Pipeline, with a queue for each server. Each shard goes through its parts at its
 // own pace, and the futures still become ready in the order of submission. Thread-safe.

@@ -96,6 +96,10 @@ class Servers {
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
+using SharedServers = std::shared_ptr<const Servers>;
+// Null for a call that comes through no handle.
+using SharedSession = std::shared_ptr<const OpenedSession>;
+
 // All the values, or the error that matters most.
 template <typename Value>
 absl::StatusOr<std::vector<Value>> AllOf(std::vector<absl::StatusOr<Value>> results) {

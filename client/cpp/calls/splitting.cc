@@ -7,7 +7,6 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
-#include "client/cpp/calls/hold.h"
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/totals.h"
 #include "engine/core/internal/arithmetic.h"

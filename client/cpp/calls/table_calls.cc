@@ -89,29 +89,26 @@ RowsReply TakeRowBatch(Answer& answer, const v1::RowBatch& message) {
 
 CallFor<InsertReply> InsertCall(const OpenedSession& table, const TensorInput& keys,
                                 const ColumnInputs& columns, const InsertOptions& options) {
-  const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream,
-                    .allow_split = options.allow_split,
-                    .expectation = table.expectation()};
-    v1::InsertRequest& insert = *request.operation.mutable_insert();
-    insert.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, insert.mutable_keys()));
-    HASHERY_RETURN_IF_ERROR(AddColumns(FlatColumns(columns.views(), keys.view(), table.table()),
-                                       request, insert.mutable_columns()));
-    insert.set_on_conflict(ToProto(options.on_conflict));
-    insert.set_on_missing(ToProto(options.on_missing));
-    insert.set_return_evicted(options.return_evicted);
-    HASHERY_RETURN_IF_ERROR(SelectReturned(options.return_columns, table.table(), insert));
-    std::vector<int64_t> widths =
-        WithColumns({kRowNumberBytes, sizeof(bool)}, table.table(), options.return_columns);
-    if (options.return_evicted) {
-      widths.insert(widths.end(), {kRowNumberBytes, table.table().key.bytes()});
-      widths = WithColumns(std::move(widths), table.table(), ColumnSelection::All());
-    }
-    request.ExpectReply(std::move(widths));
-    return request;
-  };
-  return {build(), [](Answer& answer) -> absl::StatusOr<InsertReply> {
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = table.expectation()};
+  v1::InsertRequest& insert = *request.operation.mutable_insert();
+  insert.set_name(table.name());
+  HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, insert.mutable_keys()));
+  HASHERY_RETURN_IF_ERROR(AddColumns(FlatColumns(columns.views(), keys.view(), table.table()),
+                                     request, insert.mutable_columns()));
+  insert.set_on_conflict(ToProto(options.on_conflict));
+  insert.set_on_missing(ToProto(options.on_missing));
+  insert.set_return_evicted(options.return_evicted);
+  HASHERY_RETURN_IF_ERROR(SelectReturned(options.return_columns, table.table(), insert));
+  std::vector<int64_t> widths =
+      WithColumns({kRowNumberBytes, sizeof(bool)}, table.table(), options.return_columns);
+  if (options.return_evicted) {
+    widths.insert(widths.end(), {kRowNumberBytes, table.table().key.bytes()});
+    widths = WithColumns(std::move(widths), table.table(), ColumnSelection::All());
+  }
+  request.ExpectReply(std::move(widths));
+  return {std::move(request), [](Answer& answer) -> absl::StatusOr<InsertReply> {
             const v1::InsertResponse& message = answer.outcome.insert();
             auto reply = TakeRowsAndColumns<InsertReply>(answer, message);
             reply.inserted = answer.Take(message.inserted());
@@ -122,16 +119,13 @@ CallFor<InsertReply> InsertCall(const OpenedSession& table, const TensorInput& k
 
 CallFor<FindReply> FindCall(const OpenedSession& table, const TensorInput& keys,
                             const FindOptions& options) {
-  const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream, .expectation = table.expectation()};
-    v1::FindRequest& find = *request.operation.mutable_find();
-    find.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, find.mutable_keys()));
-    HASHERY_RETURN_IF_ERROR(Select(options.columns, find));
-    request.ExpectReply(WithColumns({kRowNumberBytes}, table.table(), options.columns));
-    return request;
-  };
-  return {build(), ReadFound};
+  Request request{.stream = options.stream, .expectation = table.expectation()};
+  v1::FindRequest& find = *request.operation.mutable_find();
+  find.set_name(table.name());
+  HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, find.mutable_keys()));
+  HASHERY_RETURN_IF_ERROR(Select(options.columns, find));
+  request.ExpectReply(WithColumns({kRowNumberBytes}, table.table(), options.columns));
+  return {std::move(request), ReadFound};
 }
 
 absl::StatusOr<FindReply> ReadFound(Answer& answer) {
@@ -140,53 +134,44 @@ absl::StatusOr<FindReply> ReadFound(Answer& answer) {
 
 CallFor<EraseReply> EraseCall(const OpenedSession& table, const TensorInput& keys,
                               const WriteOptions& options) {
-  const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream,
-                    .allow_split = options.allow_split,
-                    .expectation = table.expectation()};
-    v1::EraseRequest& erase = *request.operation.mutable_erase();
-    erase.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, erase.mutable_keys()));
-    request.ExpectReply({sizeof(bool)});
-    return request;
-  };
-  return {build(), [](Answer& answer) -> absl::StatusOr<EraseReply> {
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = table.expectation()};
+  v1::EraseRequest& erase = *request.operation.mutable_erase();
+  erase.set_name(table.name());
+  HASHERY_RETURN_IF_ERROR(AddKeys(keys, table.table(), request, erase.mutable_keys()));
+  request.ExpectReply({sizeof(bool)});
+  return {std::move(request), [](Answer& answer) -> absl::StatusOr<EraseReply> {
             return EraseReply{answer.Take(answer.outcome.erase().erased())};
           }};
 }
 
 CallFor<RowsReply> ReadRowsCall(const OpenedSession& table, const TensorInput& rows,
                                 const FindOptions& options) {
-  const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream, .expectation = table.expectation()};
-    v1::ReadRowsRequest& read = *request.operation.mutable_read_rows();
-    read.set_name(table.name());
-    HASHERY_RETURN_IF_ERROR(request.Add("rows", rows.view(), read.mutable_rows()));
-    HASHERY_RETURN_IF_ERROR(Select(options.columns, read));
-    request.ExpectReply(
-        WithColumns({kRowNumberBytes, table.table().key.bytes()}, table.table(), options.columns));
-    return request;
-  };
-  return {build(), ReadRowBatch};
+  Request request{.stream = options.stream, .expectation = table.expectation()};
+  v1::ReadRowsRequest& read = *request.operation.mutable_read_rows();
+  read.set_name(table.name());
+  HASHERY_RETURN_IF_ERROR(request.Add("rows", rows.view(), read.mutable_rows()));
+  HASHERY_RETURN_IF_ERROR(Select(options.columns, read));
+  request.ExpectReply(
+      WithColumns({kRowNumberBytes, table.table().key.bytes()}, table.table(), options.columns));
+  return {std::move(request), ReadRowBatch};
 }
 
 DataCall<absl::Status> ImportRowsCall(const OpenedSession& table, const RowBatchView& batch,
                                       const ImportRowsOptions& options) {
-  const auto build = [&]() -> absl::StatusOr<Request> {
-    Request request{.stream = options.stream,
-                    .allow_split = options.allow_split,
-                    .expectation = table.expectation()};
-    v1::ImportRowsRequest& import = *request.operation.mutable_import_rows();
-    import.set_name(table.name());
-    import.set_end_row(options.end_row);
-    v1::RowBatch& message = *import.mutable_batch();
-    HASHERY_RETURN_IF_ERROR(request.Add("rows", batch.rows, message.mutable_rows()));
-    HASHERY_RETURN_IF_ERROR(request.Add("keys", batch.keys, message.mutable_keys()));
-    HASHERY_RETURN_IF_ERROR(AddColumns(batch.columns, request, message.mutable_columns()));
-    request.ExpectReply({});
-    return request;
-  };
-  return {build(), [](Answer&) { return absl::OkStatus(); }};
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = table.expectation()};
+  v1::ImportRowsRequest& import = *request.operation.mutable_import_rows();
+  import.set_name(table.name());
+  import.set_end_row(options.end_row);
+  v1::RowBatch& message = *import.mutable_batch();
+  HASHERY_RETURN_IF_ERROR(request.Add("rows", batch.rows, message.mutable_rows()));
+  HASHERY_RETURN_IF_ERROR(request.Add("keys", batch.keys, message.mutable_keys()));
+  HASHERY_RETURN_IF_ERROR(AddColumns(batch.columns, request, message.mutable_columns()));
+  request.ExpectReply({});
+  return {std::move(request), [](Answer&) { return absl::OkStatus(); }};
 }
 
 absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options) {

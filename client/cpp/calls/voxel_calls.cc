@@ -15,21 +15,11 @@ std::vector<int64_t> VoxelWidths(const GridSpec& grid, bool with_distances) {
   return widths;
 }
 
-// Completes a request that has one tensor.
-absl::StatusOr<Request> WithTensor(Request& request, absl::string_view name,
-                                   const TensorInput& tensor, v1::Tensor* field,
-                                   std::vector<int64_t> reply_widths) {
-  HASHERY_RETURN_IF_ERROR(request.Add(name, tensor.view(), field));
-  request.ExpectReply(std::move(reply_widths));
-  return std::move(request);
-}
-
-absl::StatusOr<Request> WithPoints(Request& request, const TensorInput& points,
-                                   const GridSpec& grid, v1::Tensor* field,
-                                   std::vector<int64_t> reply_widths) {
+absl::Status AddPoints(const TensorInput& points, const GridSpec& grid, Request& request,
+                       v1::Tensor* field) {
   HASHERY_ASSIGN_OR_RETURN(TensorView list,
                            FlatPoints(points.view(), 3 + std::ssize(grid.features)));
-  return WithTensor(request, "points", std::move(list), field, std::move(reply_widths));
+  return request.Add("points", std::move(list), field);
 }
 
 absl::StatusOr<EraseVoxelsReply> ReadErasedVoxels(Answer& answer) {
@@ -90,8 +80,9 @@ CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const Tensor
   insert.set_name(grid.name());
   for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
   ToProto(placement, &insert);
-  return {WithPoints(request, points, grid.grid(), insert.mutable_points(), {}),
-          [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
+  HASHERY_RETURN_IF_ERROR(AddPoints(points, grid.grid(), request, insert.mutable_points()));
+  request.ExpectReply({});
+  return {std::move(request), [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
             return FromProto(answer.outcome.insert_points());
           }};
 }
@@ -101,9 +92,9 @@ CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput
   Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
   find.set_name(grid.name());
-  return {WithPoints(request, points, grid.grid(), find.mutable_points(),
-                     VoxelWidths(grid.grid(), /*with_distances=*/false)),
-          ReadVoxelBatch};
+  HASHERY_RETURN_IF_ERROR(AddPoints(points, grid.grid(), request, find.mutable_points()));
+  request.ExpectReply(VoxelWidths(grid.grid(), /*with_distances=*/false));
+  return {std::move(request), ReadVoxelBatch};
 }
 
 CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput& cells,
@@ -111,9 +102,9 @@ CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput&
   Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindVoxelsRequest& find = *request.operation.mutable_find_voxels();
   find.set_name(grid.name());
-  return {WithTensor(request, "cells", cells, find.mutable_cells(),
-                     VoxelWidths(grid.grid(), /*with_distances=*/false)),
-          ReadVoxelBatch};
+  HASHERY_RETURN_IF_ERROR(request.Add("cells", cells.view(), find.mutable_cells()));
+  request.ExpectReply(VoxelWidths(grid.grid(), /*with_distances=*/false));
+  return {std::move(request), ReadVoxelBatch};
 }
 
 CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& points,
@@ -122,9 +113,9 @@ CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& p
   v1::FindNearestRequest& find = *request.operation.mutable_find_nearest();
   find.set_name(grid.name());
   find.set_radius(radius);
-  return {WithPoints(request, points, grid.grid(), find.mutable_points(),
-                     VoxelWidths(grid.grid(), /*with_distances=*/true)),
-          ReadVoxelBatch};
+  HASHERY_RETURN_IF_ERROR(AddPoints(points, grid.grid(), request, find.mutable_points()));
+  request.ExpectReply(VoxelWidths(grid.grid(), /*with_distances=*/true));
+  return {std::move(request), ReadVoxelBatch};
 }
 
 CallFor<EraseVoxelsReply> EraseVoxelsCall(const OpenedSession& grid, const VoxelFilter& filter) {
@@ -141,8 +132,9 @@ CallFor<EraseVoxelsReply> EraseCellsCall(const OpenedSession& grid, const Tensor
                   .expectation = grid.expectation()};
   v1::EraseVoxelsRequest& erase = *request.operation.mutable_erase_voxels();
   erase.set_name(grid.name());
-  return {WithTensor(request, "cells", cells, erase.mutable_cells(), {sizeof(bool)}),
-          ReadErasedVoxels};
+  HASHERY_RETURN_IF_ERROR(request.Add("cells", cells.view(), erase.mutable_cells()));
+  request.ExpectReply({sizeof(bool)});
+  return {std::move(request), ReadErasedVoxels};
 }
 
 CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSettings& settings,
@@ -151,19 +143,18 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
   Request request{.stream = options.stream};
   v1::VoxelizeRequest& voxelize = *request.operation.mutable_voxelize();
   // The server judges a list, since row_splits can say that its few wide rows are points.
-  const absl::StatusOr<TensorView> list = points.view().type.shape.size() == 2
-                                              ? points.view()
-                                              : FlatPoints(points.view(), settings.dims());
-  const absl::Status status =
-      list.ok() ? request.Add("points", *list, voxelize.mutable_points()) : list.status();
-  if (!status.ok()) return {status, ReadVoxelized};
+  TensorView list = points.view();
+  if (list.type.shape.size() != 2) {
+    HASHERY_ASSIGN_OR_RETURN(list, FlatPoints(list, settings.dims()));
+  }
+  HASHERY_RETURN_IF_ERROR(request.Add("points", list, voxelize.mutable_points()));
   ToProto(settings, voxelize.mutable_settings());
   if (settings.dims() == 1 && settings.range_min.size() != 1) {
     while (voxelize.settings().voxel_size_size() < 3)
       voxelize.mutable_settings()->add_voxel_size(settings.voxel_size.front());
   }
   if (!row_splits.empty()) ToProto(TensorView::Of(row_splits), voxelize.mutable_row_splits());
-  request.reply_bytes = VoxelizeReplyBytes(*list, voxelize.settings(),
+  request.reply_bytes = VoxelizeReplyBytes(list, voxelize.settings(),
                                            std::max<int64_t>(std::ssize(row_splits) - 1, 1));
   return {std::move(request), ReadVoxelized};
 }

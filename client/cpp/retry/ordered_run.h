@@ -11,9 +11,9 @@ namespace hashery::internal {
 
 // Requests that take effect in order, however often those without an answer are sent again.
 //
-// The writes share one lane and have rising sequences, so the server knows a repeat, and refuses
-// one that a later write has overtaken. Values that are read have no such guard: the server looks
-// them up anew for a repeat. They are withheld if they might show a later write.
+// The writes share one RequestId::client and have rising sequences, so the server knows a repeat,
+// and refuses one that a later write has overtaken. Values that are read have no such guard: the
+// server looks them up anew for a repeat. They are withheld if they might show a later write.
 class OrderedRun {
  public:
   // Takes one sequence for each request, from `first_id` on. In a chain, none runs after a failure.

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "absl/strings/match.h"
-#include "client/cpp/transport/credentials.h"
 #include "engine/core/internal/identity.h"
 #include "engine/core/internal/names.h"
 
@@ -16,7 +15,7 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kFirstPause(10);
 constexpr milliseconds kLongestPause(250);
-constexpr absl::string_view kUnknownOutcome = "; the outcome of the write is unknown";
+constexpr absl::string_view kUnknownOutcome = "the outcome of the write is unknown";
 
 Clock::time_point After(Timeout span) {
   return Clock::now() + std::clamp(span.value_or(kLongestWait), milliseconds(0), kLongestWait);
@@ -26,10 +25,22 @@ milliseconds Until(Clock::time_point end) {
   return std::max(std::chrono::ceil<milliseconds>(end - Clock::now()), milliseconds(0));
 }
 
+absl::Status WithTokenAdvice(const absl::Status& status) {
+  if (absl::IsUnauthenticated(status)) {
+    return WithAdvice(status, "give a token of the server's, as in HASHERY_TOKEN");
+  }
+  if (!absl::IsPermissionDenied(status)) return status;
+  return WithAdvice(status, "ask the server's operator for that right");
+}
+
 }  // namespace
 
+absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {
+  return {failure.code(), absl::StrCat(failure.message(), "; ", advice)};
+}
+
 absl::Status WithUnknownOutcome(const absl::Status& status) {
-  return {status.code(), absl::StrCat(status.message(), kUnknownOutcome)};
+  return WithAdvice(status, kUnknownOutcome);
 }
 
 bool IsOutcomeUnknown(const absl::Status& status) {
@@ -74,10 +85,10 @@ absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
 }
 
 absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {
+  if (status.ok()) return status;
   // The refusal of a repeat tells nothing of the attempts before it. Only a server that has lost
   // earlier writes has lost those attempts too.
-  const bool is_unsettled =
-      absl::IsCancelled(status) || (is_repeat && !status.ok() && !IsLossOfWrites(status));
+  const bool is_unsettled = absl::IsCancelled(status) || (is_repeat && !IsLossOfWrites(status));
   if (!IsUnanswered(status)) {
     const absl::Status advised = WithTokenAdvice(status);
     return effect == Effect::kWrite && is_unsettled ? WithUnknownOutcome(advised) : advised;

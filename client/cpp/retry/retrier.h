@@ -36,6 +36,8 @@ inline bool IsUnanswered(const absl::Status& status) {
 // Whether an error that Explain has worded is that of a write which may have been applied.
 bool IsOutcomeUnknown(const absl::Status& status);
 absl::Status WithUnknownOutcome(const absl::Status& status);
+// Adds to the end of the message.
+absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice);
 
 enum class Effect : uint8_t {
   kRepeatable,  // A read, or a call that changes nothing more the second time.

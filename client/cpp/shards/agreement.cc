@@ -1,4 +1,4 @@
-#include "client/cpp/shards/agreement.h"
+// HoldOneTable.
 
 #include <algorithm>
 #include <chrono>
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "client/cpp/calls/sessions.h"
+#include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/survey.h"
 
 namespace hashery::internal {

@@ -1,8 +1,9 @@
-#include "client/cpp/shards/checks.h"
+// CheckForShards.
 
 #include <string>
 #include <vector>
 
+#include "client/cpp/shards/sharded_call.h"
 #include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/record_checks.h"
 

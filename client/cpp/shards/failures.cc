@@ -81,9 +81,5 @@ absl::Status OutcomeOfAll(std::span<const PartStatus> parts) {
                            parts);
 }
 
-absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {
-  return {failure.code(), absl::StrCat(failure.message(), "; ", advice)};
-}
-
 }  // namespace internal
 }  // namespace hashery

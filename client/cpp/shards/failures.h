@@ -3,7 +3,6 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "absl/strings/string_view.h"
 
 namespace hashery::internal {
 
@@ -20,7 +19,5 @@ absl::Status WithShardOutcomes(const absl::Status& failure, std::span<const Part
 // For a change that goes to every shard: success if each part had it, and otherwise an error with
 // those outcomes, and with the advice to run the call again.
 absl::Status OutcomeOfAll(std::span<const PartStatus> parts);
-
-absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice);
 
 }  // namespace hashery::internal

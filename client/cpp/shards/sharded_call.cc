@@ -4,10 +4,9 @@
 
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/splitting.h"
-#include "client/cpp/shards/agreement.h"
-#include "client/cpp/shards/checks.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/joiner.h"
+#include "client/cpp/shards/sharded_tables.h"
 #include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/identity.h"
 #include "proto/attachments.h"
@@ -61,8 +60,7 @@ Request ShardRequest(const Request& whole, const Shard& place, int64_t length,
 
 }  // namespace
 
-absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> servers,
-                                               std::shared_ptr<const OpenedSession> table,
+absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSession table,
                                                Request whole, PartMemory memory) {
   for (TensorView& tensor : whole.tensors) {
     if (tensor.memory == Memory::kHost) continue;
@@ -80,8 +78,7 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(std::shared_ptr<const Servers> se
   return call;
 }
 
-ShardedCall::ShardedCall(std::shared_ptr<const Servers> servers,
-                         std::shared_ptr<const OpenedSession> table, const Request& whole)
+ShardedCall::ShardedCall(SharedServers servers, SharedSession table, const Request& whole)
     : servers_(std::move(servers)),
       table_(std::move(table)),
       table_id_(table_->table_id()),

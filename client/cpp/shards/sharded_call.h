@@ -11,6 +11,10 @@ namespace hashery::internal {
 
 using Answers = std::vector<absl::StatusOr<Answer>>;
 
+// Refuses what the shards would, before any has applied its part, and in the terms of the whole
+// call. The tensors of a write must be on the host.
+absl::Status CheckForShards(Request& request, const TableSpec& table, int shards);
+
 // Where a call's parts are put. A staging buffer spares a copy, where a shard has one to give.
 enum class PartMemory : uint8_t { kStaging, kPrivate };
 
@@ -20,8 +24,7 @@ enum class PartMemory : uint8_t { kStaging, kPrivate };
 class ShardedCall {
  public:
   // Checks the request and copies its tensors. After an error, nothing has been sent.
-  static absl::StatusOr<ShardedCall> Split(std::shared_ptr<const Servers> servers,
-                                           std::shared_ptr<const OpenedSession> table,
+  static absl::StatusOr<ShardedCall> Split(SharedServers servers, SharedSession table,
                                            Request whole, PartMemory memory);
 
   // The shard of each part. There is at least one.
@@ -40,8 +43,7 @@ class ShardedCall {
   absl::StatusOr<Answer> Conclude(Answers answers);
 
  private:
-  ShardedCall(std::shared_ptr<const Servers> servers, std::shared_ptr<const OpenedSession> table,
-              const Request& whole);
+  ShardedCall(SharedServers servers, SharedSession table, const Request& whole);
 
   absl::Status MakeParts(const Request& whole, PartMemory memory);
   Answers Send() const;
@@ -49,8 +51,8 @@ class ShardedCall {
   // So that one crash of several servers is reported once, whichever shards later calls reach.
   void AcceptEveryShardsLoss() const;
 
-  std::shared_ptr<const Servers> servers_;
-  std::shared_ptr<const OpenedSession> table_;
+  SharedServers servers_;
+  SharedSession table_;
   uint64_t table_id_;
   Routing routing_;
   Effect effect_;

@@ -1,4 +1,4 @@
-#include "client/cpp/shards/sharded_rename.h"
+// RenameShards.
 
 #include <optional>
 #include <utility>

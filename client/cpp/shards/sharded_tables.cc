@@ -11,7 +11,6 @@
 
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/totals.h"
-#include "client/cpp/shards/agreement.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/survey.h"
 #include "client/formats/tables/shard_shares.h"

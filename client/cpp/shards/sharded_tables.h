@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "client/cpp/calls/servers.h"
-#include "client/cpp/client.h"
+#include "client/cpp/calls/sessions.h"
 
 // The calls on a sharded table as a whole. Each checks the list of servers before it changes
 // anything, and none is atomic across the shards.
@@ -27,5 +27,15 @@ absl::StatusOr<Answer> RunOnEveryShard(const Servers& servers, const Request& wh
 absl::Status DeleteShards(const Servers& servers, absl::string_view name);
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,
                                            const OpenedSession* handle);
+// Renames shard 0 first, and the others after it, so of several renames to one name the last to
+// reach shard 0 wins on every shard. It also finishes a rename that failed part-way. `handle` is
+// the caller's, or null.
+absl::Status RenameShards(const Servers& servers, absl::string_view name,
+                          absl::string_view new_name, const RenameOptions& options,
+                          const OpenedSession* handle);
+
+// A hold on each shard of one table that has the name during this call. A rename reaches the shards
+// one by one, so this waits while they belong to different tables, and fails if that lasts.
+absl::StatusOr<std::vector<Hold>> HoldOneTable(const Servers& servers, absl::string_view name);
 
 }  // namespace hashery::internal

@@ -8,6 +8,19 @@
 #include "proto/convert.h"
 
 namespace hashery::internal {
+namespace {
+
+// Puts the results where the caller's tensors are.
+absl::Status Deliver(const Request& request, Answer& answer) {
+  if (!request.gpu) return absl::OkStatus();
+  absl::Status moved;
+  for (SharedTensor& tensor : answer.tensors) {
+    if (moved.ok()) moved = MoveToGpu(*request.gpu, tensor);
+  }
+  return request.effect() == Effect::kWrite ? WithContext(moved, "the write was applied") : moved;
+}
+
+}  // namespace
 
 std::shared_ptr<const Connection> Connection::Untried(const std::string& address,
                                                       const ConnectOptions& options,
@@ -77,25 +90,27 @@ std::shared_ptr<const Connection> Connection::WithoutRetries() const {
 
 absl::StatusOr<Answer> Connection::Run(Request& request) const {
   absl::StatusOr<Answer> answer;
-  int attempts = 0;
   const auto attempt = [&](Timeout timeout) {
-    ++attempts;
-    answer = Send(request, timeout);
+    // An attempt does not fail for a loss that another call has reported.
+    const Deadline deadline(timeout);
+    do {
+      answer = transport().Call(request, deadline.left());
+    } while (!request.NoteOutcome(answer));
     return answer.status();
   };
-  if (request.declared().traits.effect() == v1::CallTraits::WRITE_ONCE) {
-    HASHERY_RETURN_IF_ERROR(
-        retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); }, attempt));
-    return answer;
-  }
   RequestId id;
   if (v1::RequestId* field = request.mutable_id()) {
     id = shared_->ids.Take();
     ToProto(id, field);
   }
-  retrier_.Repeat(attempt).IgnoreError();
+  const absl::Status status =
+      request.declared().traits.effect() == v1::CallTraits::WRITE_ONCE
+          ? retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); }, attempt)
+          : retrier_.Run(request.effect(), attempt);
   if (id.is_set()) shared_->ids.Release(id);
-  return Deliver(request, std::move(answer), attempts > 1);
+  HASHERY_RETURN_IF_ERROR(status);
+  HASHERY_RETURN_IF_ERROR(Deliver(request, *answer));
+  return answer;
 }
 
 void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
@@ -108,8 +123,10 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
     request.NoteOutcome(answer);
     if (!request.was_sent && IsUnanswered(answer.status())) {
       answer = NotSent(answer.status());
-    } else {
-      answer = Deliver(request, std::move(answer), run.is_repeat());
+    } else if (!answer.ok()) {
+      answer = retrier_.Explain(request.effect(), answer.status(), run.is_repeat());
+    } else if (const absl::Status delivered = Deliver(request, *answer); !delivered.ok()) {
+      answer = delivered;
     }
     take(run.Settle(std::move(answer)));
   };
@@ -178,22 +195,6 @@ absl::Status Connection::Probe(Timeout timeout) const {
   Request request;
   request.operation.mutable_get_server_info();
   return transport().Call(request, timeout).status();
-}
-
-absl::StatusOr<Answer> Connection::Send(Request& request, Timeout timeout) const {
-  for (const Deadline deadline(timeout);;) {
-    absl::StatusOr<Answer> answer = transport().Call(request, deadline.left());
-    if (request.NoteOutcome(answer)) return answer;
-  }
-}
-
-absl::StatusOr<Answer> Connection::Deliver(const Request& request, absl::StatusOr<Answer> answer,
-                                           bool is_repeat) const {
-  if (!answer.ok()) return retrier_.Explain(request.effect(), answer.status(), is_repeat);
-  if (!request.gpu) return answer;
-  const absl::Status moved = answer->MoveTo(*request.gpu);
-  if (moved.ok()) return answer;
-  return request.effect() == Effect::kWrite ? WithContext(moved, "the write was applied") : moved;
 }
 
 }  // namespace hashery::internal

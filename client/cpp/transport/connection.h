@@ -66,10 +66,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options);
 
   absl::Status Probe(Timeout timeout) const;
-  // One attempt. It is not failed for a loss that another call has reported.
-  absl::StatusOr<Answer> Send(Request& request, Timeout timeout) const;
-  absl::StatusOr<Answer> Deliver(const Request& request, absl::StatusOr<Answer> answer,
-                                 bool is_repeat) const;
 
   const std::shared_ptr<Shared> shared_;
   const ConnectOptions options_;

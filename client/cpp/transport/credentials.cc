@@ -143,14 +143,4 @@ absl::Status TlsMismatch(absl::string_view address, const Credentials& credentia
   return absl::OkStatus();
 }
 
-absl::Status WithTokenAdvice(const absl::Status& status) {
-  const auto with = [&](absl::string_view advice) {
-    return absl::Status(status.code(), absl::StrCat(status.message(), "; ", advice));
-  };
-  if (absl::IsUnauthenticated(status))
-    return with("give a token of the server's, as in HASHERY_TOKEN");
-  if (absl::IsPermissionDenied(status)) return with("ask the server's operator for that right");
-  return status;
-}
-
 }  // namespace hashery::internal

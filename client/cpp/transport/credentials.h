@@ -36,7 +36,4 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 absl::Status TlsMismatch(absl::string_view address, const Credentials& credentials,
                          const absl::Status& failure);
 
-// Adds what to do next to a server's refusal of a token.
-absl::Status WithTokenAdvice(const absl::Status& status);
-
 }  // namespace hashery::internal

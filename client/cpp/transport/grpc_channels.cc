@@ -312,23 +312,16 @@ absl::StatusOr<v1::Session> GrpcChannels::Snapshot(const v1::SnapshotRequest& re
   return session;
 }
 
-absl::StatusOr<std::unique_ptr<Download<v1::BackupChunk>>> GrpcChannels::Backup(
-    const v1::BackupRequest& request, Timeout timeout) {
+absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> GrpcChannels::Replies(
+    const google::protobuf::Message& request, Timeout timeout) {
   HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
-  return std::make_unique<GrpcDownload<v1::BackupChunk>>(route.channel, route.token, request,
-                                                         timeout, ReadMessage);
+  return std::make_unique<GrpcDownload<google::protobuf::Message>>(route.channel, route.token,
+                                                                   request, timeout, ReadMessage);
 }
 
 absl::StatusOr<std::unique_ptr<Upload>> GrpcChannels::Restore(Timeout timeout) {
   HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
   return std::make_unique<GrpcUpload>(route.channel, route.token, timeout);
-}
-
-absl::StatusOr<std::unique_ptr<Download<v1::Session>>> GrpcChannels::Hold(
-    const v1::HoldRequest& request, Timeout timeout) {
-  HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
-  return std::make_unique<GrpcDownload<v1::Session>>(route.channel, route.token, request, timeout,
-                                                     ReadMessage);
 }
 
 }  // namespace hashery::internal

@@ -57,12 +57,10 @@ class GrpcChannels {
                                                          Timeout timeout);
 
   absl::StatusOr<v1::Session> Snapshot(const v1::SnapshotRequest& request, Timeout timeout);
-  absl::StatusOr<std::unique_ptr<Download<v1::BackupChunk>>> Backup(
-      const v1::BackupRequest& request, Timeout timeout);
+  // For a backup or a hold, whose replies have no tensors.
+  absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> Replies(
+      const google::protobuf::Message& request, Timeout timeout);
   absl::StatusOr<std::unique_ptr<Upload>> Restore(Timeout timeout);
-
-  absl::StatusOr<std::unique_ptr<Download<v1::Session>>> Hold(const v1::HoldRequest& request,
-                                                              Timeout timeout);
 
  private:
   // A connection, and the token that may go over it.
