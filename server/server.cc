@@ -70,7 +70,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
                                             context.Describe(context.runtime.Totals()));
             },
         .is_alive = [&server = *server] { return server.IsAlive(); },
-        .is_ready = [&is_ready = server->is_ready_] { return is_ready.load(); }};
+        .is_ready = [&health = *server->health_] { return health.is_serving(); }};
     HASHERY_ASSIGN_OR_RETURN(
         std::unique_ptr<Listener> listener,
         WithContext(Listener::Bind(*options.metrics_listen), "--metrics-listen"));
@@ -158,9 +158,7 @@ absl::Status Server::WriteLocalToken(size_t address, std::optional<gid_t> group)
   return absl::OkStatus();
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): the next look comes later, from the timer.
 void Server::KeepLocalTokens(std::optional<gid_t> group, bool has_failed) {
-  // NOLINTNEXTLINE(misc-no-recursion)
   token_keeper_.PostAfter(std::chrono::seconds(1), [this, group, has_failed] {
     absl::Status status;
     for (size_t i = 0; i < token_files_.size(); ++i) {
@@ -176,10 +174,7 @@ void Server::KeepLocalTokens(std::optional<gid_t> group, bool has_failed) {
   });
 }
 
-void Server::SetServing() {
-  health_->SetServing(true);
-  is_ready_ = true;
-}
+void Server::SetServing() { health_->SetServing(); }
 
 std::optional<ListenAddress> Server::metrics_address() const {
   return metrics_ ? std::optional(metrics_->address()) : std::nullopt;
@@ -187,11 +182,10 @@ std::optional<ListenAddress> Server::metrics_address() const {
 
 Server::~Server() {
   if (grpc_ == nullptr) return;
-  is_ready_ = false;
+  health_->Stop();
   token_keeper_.Stop();
   token_files_.clear();
   for (const auto& listener : listeners_) listener->Stop();
-  health_->Stop();
   pipelines_->Stop();
   if (same_host_) same_host_->Stop();
   const auto deadline = std::chrono::steady_clock::now() + kDrainTime;

@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -94,7 +93,6 @@ class Server {
   std::unique_ptr<grpc::Service> storage_;
   std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<grpc::Server> grpc_;
-  std::atomic<bool> is_ready_ = false;
   std::unique_ptr<MetricsEndpoint> metrics_;
 };
 

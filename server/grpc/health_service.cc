@@ -112,17 +112,22 @@ HealthService::HealthService(Arrivals& arrivals, std::function<bool()> is_alive)
   AddRawMethod("/grpc.health.v1.Health/Watch", /*streams_replies=*/true);
 }
 
-void HealthService::SetServing(bool serving) {
+void HealthService::SetServing() {
   const MutexLock lock(mutex_);
-  serving_ = serving && !stopping_;
+  serving_ = !stopping_;
   for (Watcher* watcher : watchers_) watcher->Update();
 }
 
+bool HealthService::is_serving() const {
+  const MutexLock lock(mutex_);
+  return serving_ && is_alive_();
+}
+
 void HealthService::Stop() {
-  MutexLock lock(mutex_);
+  const MutexLock lock(mutex_);
+  serving_ = false;
   stopping_ = true;
-  lock.Unlock();
-  SetServing(false);
+  for (Watcher* watcher : watchers_) watcher->Update();
 }
 
 void HealthService::ServeOn(EventLoop& loop) {
@@ -130,9 +135,7 @@ void HealthService::ServeOn(EventLoop& loop) {
   ServeMethod<CheckRpc>(loop, kCheck, [this](const std::shared_ptr<CheckRpc>& rpc) {
     ReadServiceName(arrivals_, rpc, [this, rpc](const std::string& service) {
       Response response;
-      MutexLock lock(mutex_);
-      response.set_status(StatusOf(service, serving_ && is_alive_()));
-      lock.Unlock();
+      response.set_status(StatusOf(service, is_serving()));
       if (response.status() == Response::SERVICE_UNKNOWN) {
         return rpc->stream.FinishWithError(
             {grpc::StatusCode::NOT_FOUND, "there is no such service"}, Keeping(rpc));

@@ -16,7 +16,8 @@ class HealthService final : public RawService {
   // While `is_alive` says no, a check says not serving.
   HealthService(Arrivals& arrivals, std::function<bool()> is_alive);
 
-  void SetServing(bool serving);
+  void SetServing();
+  bool is_serving() const;
   // Stops serving, and ends the watches, which would otherwise hold up the server's stop.
   void Stop();
   // Once the server has started.
@@ -27,7 +28,7 @@ class HealthService final : public RawService {
 
   Arrivals& arrivals_;
   const std::function<bool()> is_alive_;
-  Mutex mutex_;
+  mutable Mutex mutex_;
   bool serving_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::set<Watcher*> watchers_ ABSL_GUARDED_BY(mutex_);

@@ -13,7 +13,11 @@ using google::protobuf::MethodDescriptor;
 using grpc::ByteBuffer;
 
 using UnaryRpc = OneRequestRpc<grpc::ServerAsyncReader<ByteBuffer, ByteBuffer>>;
-using ScanRpc = OneRequestRpc<grpc::ServerAsyncReaderWriter<ByteBuffer, ByteBuffer>>;
+
+struct ScanRpc : OneRequestRpc<grpc::ServerAsyncReaderWriter<ByteBuffer, ByteBuffer>> {
+  using OneRequestRpc::OneRequestRpc;
+  NextPage next_page;
+};
 
 void RunOperation(ServerContext& context, const Credential& credential,
                   const FieldDescriptor* field, const std::shared_ptr<UnaryRpc>& rpc) {
@@ -55,35 +59,21 @@ void AdmitAndReceive(ServerContext& context, absl::string_view name,
 }
 
 // Asks for a page only when the last one has been sent.
-class ScanStream : public std::enable_shared_from_this<ScanStream> {
- public:
-  ScanStream(ServerContext& context, std::shared_ptr<ScanRpc> rpc, absl::string_view name,
-             NextPage next_page)
-      : context_(context), rpc_(std::move(rpc)), name_(name), next_page_(std::move(next_page)) {}
-
-  void SendNextPage() {
-    const auto call =
-        std::make_shared<GrpcCall>(context_, *rpc_, Credential(), GrpcCall::Form::kOwnMessage);
-    call->RunForPage(name_, next_page_,
-                     [self = shared_from_this()](absl::StatusOr<ByteBuffer> page) {
-                       if (!page.ok() || !page->Valid()) return self->End(page.status());
-                       self->rpc_->stream.Write(*page, EventLoop::Then([self](bool sent) {
-                         sent ? self->SendNextPage() : self->End(CallerHasGone());
-                       }));
-                     });
-  }
-
- private:
-  void End(const absl::Status& status) {
-    next_page_ = nullptr;
-    rpc_->stream.Finish(ToGrpc(status), Keeping(rpc_));
-  }
-
-  ServerContext& context_;
-  const std::shared_ptr<ScanRpc> rpc_;
-  const absl::string_view name_;
-  NextPage next_page_;
-};
+void SendPages(ServerContext& context, absl::string_view name,
+               const std::shared_ptr<ScanRpc>& rpc) {
+  const auto end = [rpc](const absl::Status& status) {
+    rpc->next_page = nullptr;
+    rpc->stream.Finish(ToGrpc(status), Keeping(rpc));
+  };
+  const auto send = [=, &context](absl::StatusOr<ByteBuffer> page) {
+    if (!page.ok() || !page->Valid()) return end(page.status());
+    rpc->stream.Write(*page, EventLoop::Then([=, &context](bool sent) {
+      sent ? SendPages(context, name, rpc) : end(CallerHasGone());
+    }));
+  };
+  std::make_shared<GrpcCall>(context, *rpc, Credential(), GrpcCall::Form::kOwnMessage)
+      ->RunForPage(name, rpc->next_page, send);
+}
 
 const FieldDescriptor* FieldFor(const MethodDescriptor& method) {
   const auto* requests = v1::Operation::descriptor()->FindOneofByName("request");
@@ -111,8 +101,8 @@ auto ScanHandler(ServerContext& context, absl::string_view name) {
       Request message;
       const absl::Status read =
           ParseRequest(context.runtime.device(), rpc->request, message).status();
-      NextPage scan = read.ok() ? StartScan(context, credential, message) : FailedScan(read);
-      std::make_shared<ScanStream>(context, rpc, name, std::move(scan))->SendNextPage();
+      rpc->next_page = read.ok() ? StartScan(context, credential, message) : FailedScan(read);
+      SendPages(context, name, rpc);
     });
   };
 }

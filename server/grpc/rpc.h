@@ -63,7 +63,6 @@ struct Method {
   std::function<void(const std::shared_ptr<Call>&)> serve;
 };
 
-// NOLINTBEGIN(misc-no-recursion): the handler runs later, from the loop.
 template <typename Call>
 void AwaitCall(EventLoop& loop, const std::shared_ptr<const Method<Call>>& method) {
   const auto call = std::make_shared<Call>(loop);
@@ -79,7 +78,6 @@ void AwaitCall(EventLoop& loop, const std::shared_ptr<const Method<Call>>& metho
     loop.UnlessStopped([&] { AwaitCall(loop, method); });
   }));
 }
-// NOLINTEND(misc-no-recursion)
 
 // Serves the method until the server shuts down, which must have started.
 template <typename Call>

@@ -19,9 +19,9 @@ namespace {
 class StorageService final : public v1::StorageService::Service {
  public:
   explicit StorageService(ServerContext& context) : context_(context), runtime_(context.runtime) {
-    ReadOwnRequest("Snapshot", &StorageService::RunSnapshot);
-    ReadOwnRequest("Backup", &StorageService::RunBackup);
-    ReadOwnRequest("Hold", &StorageService::RunHold);
+    ReadOwnRequest("Snapshot", Right::kAdmin, &StorageService::RunSnapshot);
+    ReadOwnRequest("Backup", Right::kRead, &StorageService::RunBackup);
+    ReadOwnRequest("Hold", Right::kRead, &StorageService::RunHold);
   }
 
   grpc::Status Restore(grpc::ServerContext* rpc, grpc::ServerReader<v1::RestoreRequest>* reader,
@@ -49,24 +49,21 @@ class StorageService final : public v1::StorageService::Service {
  private:
   template <typename Reply>
   using RawStream = grpc::ServerSplitStreamer<grpc::ByteBuffer, Reply>;
+  // Checks that the caller still has its right, since tokens may change during a long call.
+  using CheckRight = absl::FunctionRef<absl::Status()>;
 
   static constexpr std::chrono::milliseconds kHoldPollInterval{10};
 
-  absl::Status RunSnapshot(const grpc::ServerContext& /*rpc*/, const Credential& credential,
+  absl::Status RunSnapshot(const grpc::ServerContext& /*rpc*/, CheckRight /*check*/,
                            const v1::SnapshotRequest& request, RawStream<v1::Session>& stream) {
-    HASHERY_RETURN_IF_ERROR(context_.tokens.Check(credential, Right::kAdmin, request.name()));
     HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
     v1::Session response;
     HASHERY_RETURN_IF_ERROR(Describe(runtime_.Snapshot(request.name(), expect), &response));
     return stream.Write(response) ? absl::OkStatus() : CallerHasGone();
   }
 
-  absl::Status RunBackup(const grpc::ServerContext& /*rpc*/, const Credential& credential,
+  absl::Status RunBackup(const grpc::ServerContext& /*rpc*/, CheckRight /*check*/,
                          const v1::BackupRequest& request, RawStream<v1::BackupChunk>& stream) {
-    const auto check = [&] {
-      return context_.tokens.Check(credential, Right::kRead, request.name());
-    };
-    HASHERY_RETURN_IF_ERROR(check());
     HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
     HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
     HASHERY_ASSIGN_OR_RETURN(hashery::Backup backup, runtime_.BeginBackup(request.name(), expect));
@@ -79,12 +76,8 @@ class StorageService final : public v1::StorageService::Service {
     });
   }
 
-  absl::Status RunHold(const grpc::ServerContext& rpc, const Credential& credential,
+  absl::Status RunHold(const grpc::ServerContext& rpc, CheckRight check,
                        const v1::HoldRequest& request, RawStream<v1::Session>& stream) {
-    const auto check = [&] {
-      return context_.tokens.Check(credential, Right::kRead, request.name());
-    };
-    HASHERY_RETURN_IF_ERROR(check());
     HASHERY_ASSIGN_OR_RETURN(const HeldSession held, runtime_.Hold(request.name()));
     v1::Session description;
     ToProto(held.info, &description);
@@ -99,11 +92,10 @@ class StorageService final : public v1::StorageService::Service {
 
   // The generated handler would take in a whole message from anyone, and parse it without bounds.
   template <typename Request, typename Reply>
-  void ReadOwnRequest(const std::string& method,
-                      absl::Status (StorageService::*run)(const grpc::ServerContext&,
-                                                          const Credential&, const Request&,
-                                                          RawStream<Reply>&)) {
-    const auto handle = [this, run, name = absl::AsciiStrToLower(method)](
+  void ReadOwnRequest(const std::string& method, Right right,
+                      absl::Status (StorageService::*run)(const grpc::ServerContext&, CheckRight,
+                                                          const Request&, RawStream<Reply>&)) {
+    const auto handle = [this, right, run, name = absl::AsciiStrToLower(method)](
                             grpc::ServerContext* rpc, RawStream<Reply>* stream) {
       return Serve(name, *rpc, [&](const Credential& credential) -> absl::Status {
         Arrivals::Arrival arrival(context_.arrivals, *rpc, Arrivals::Kind::kRequest);
@@ -113,7 +105,9 @@ class StorageService final : public v1::StorageService::Service {
         if (!has_read) return InvalidArgument("the call has no request");
         Request request;
         HASHERY_RETURN_IF_ERROR(ParseRequest(runtime_.device(), bytes, request).status());
-        return (this->*run)(*rpc, credential, request, *stream);
+        const auto check = [&] { return context_.tokens.Check(credential, right, request.name()); };
+        HASHERY_RETURN_IF_ERROR(check());
+        return (this->*run)(*rpc, check, request, *stream);
       });
     };
     MarkMethodStreamed(

@@ -75,7 +75,7 @@ class MetricsEndpoint::Routes : private httplib::Server {
       AnswerProbe(sources.is_alive(), "alive", response);
     });
     Get("/readyz", [sources](const httplib::Request&, httplib::Response& response) {
-      AnswerProbe(sources.is_alive() && sources.is_ready(), "ready", response);
+      AnswerProbe(sources.is_ready(), "ready", response);
     });
   }
 

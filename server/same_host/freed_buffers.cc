@@ -20,7 +20,6 @@ void FreedBuffers::Sweep() {
   std::erase_if(held_, [](const Freed& freed) { return !IsHeldAnywhere(freed.witness); });
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): the next sweep runs later, from the timer.
 void FreedBuffers::SweepUntilEmpty() {
   Sweep();
   const MutexLock lock(mutex_);
