@@ -62,7 +62,7 @@ class StorageService final : public v1::StorageService::Service {
     return stream.Write(response) ? absl::OkStatus() : CallerHasGone();
   }
 
-  absl::Status RunBackup(const grpc::ServerContext& /*rpc*/, CheckRight /*check*/,
+  absl::Status RunBackup(const grpc::ServerContext& /*rpc*/, CheckRight check,
                          const v1::BackupRequest& request, RawStream<v1::BackupChunk>& stream) {
     HASHERY_ASSIGN_OR_RETURN(const Expectation expect, FromProto(request.expect()));
     HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kConnection));
