@@ -1,8 +1,10 @@
 // Which of a file's values are the points, where its format does not say.
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
+#include "client/formats/arrays/values.h"
 #include "client/formats/points.h"
 #include "tests/client/folder_test.h"
 
@@ -78,6 +80,67 @@ TEST_F(PointLayoutsTest, ARawFileOfIntegersOrBigEndianFloatsIsRefused) {
     EXPECT_THAT(ReadPoints(path), FailsWith(kInvalid, "integers or big-endian"));
     EXPECT_EQ(ReadPoints(path, {.dtype = DType::kFloat32}).value().points.length(), 1000);
   }
+}
+
+TEST_F(PointLayoutsTest, ARawFileOfFloat16IsRefusedUntilThatIsSaid) {
+  for (const absl::string_view columns : {"pppf", "pppb", "ffff", "pppbbb"}) {
+    const int fields = static_cast<int>(columns.size());
+    const Tensor singles =
+        ReadPoints(RawFile<float>(columns, 60), {fields, DType::kFloat32})->points;
+    const Tensor halves = Convert(singles, DType::kFloat16).value();
+    const std::string path = File("a.bin", halves.data);
+    EXPECT_THAT(ReadPoints(path),
+                FailsWith(kInvalid, absl::StrCat("pass --fields ", fields, " --dtype float16")))
+        << columns;
+    EXPECT_EQ(ReadPoints(path, {fields, DType::kFloat16}).value().points.data,
+              Convert(halves, DType::kFloat32)->data);
+  }
+}
+
+TEST_F(PointLayoutsTest, ARawFileWithEachColumnInABlockIsRefused) {
+  for (const absl::string_view columns : {"pppf", "ppf", "pppfb"}) {
+    for (const int points : {100, 6001}) {
+      std::string blocks;
+      for (const char column : columns) blocks += std::string(points, column);
+      const std::string path = RawFile<float>(blocks, 1);
+      const int fields = static_cast<int>(columns.size());
+      EXPECT_THAT(ReadPoints(path), FailsWith(kInvalid, "all x, then all y")) << columns << points;
+      EXPECT_THAT(ReadPoints(path, {.fields = fields}), FailsWith(kInvalid, "all x, then all y"));
+      EXPECT_EQ(ReadPoints(path, {fields, DType::kFloat32}).value().points.length(), points);
+    }
+  }
+}
+
+TEST_F(PointLayoutsTest, ValuesThatOnlyDriftThroughARawFileNeedNoFlag) {
+  for (const int values : {48, 120, 2520, 40320}) {
+    std::vector<float> ramp(values);
+    std::iota(ramp.begin(), ramp.end(), 0.F);
+    EXPECT_EQ(ReadPoints(File("a.bin", Tensor::CopyOf(TensorView::Of(ramp)).data)).status(),
+              absl::OkStatus())
+        << values;
+  }
+}
+
+TEST_F(PointLayoutsTest, AFewRawPointsOfAnotherLayoutAreRefusedIfTheirColumnsDiffer) {
+  const std::vector<float> xyz = {52.9F, 0.3F, -1.7F, 53.7F, 0.4F, -1.6F,
+                                  53.8F, 0.3F, -1.7F, 60.1F, 0.4F, -1.8F};
+  const std::string path = File("a.bin", Tensor::CopyOf(TensorView::Of(xyz)).data);
+  EXPECT_THAT(ReadPoints(path), FailsWith(kInvalid, "pass --fields 3"));
+  EXPECT_EQ(ReadPoints(path, {.fields = 3}).value().points.length(), 4);
+}
+
+TEST_F(PointLayoutsTest, UnevenTimesInTheFirstFieldAreRefusedAndACloudSortedByXIsNot) {
+  std::string timed, with_intensity, with_normals;
+  for (int i = 0; i < 9; ++i) {
+    const std::string start = absl::StrCat(i * i, ".25 ", i * 5 % 7, ".5 ", i % 3, ".5 ");
+    absl::StrAppend(&timed, start, i % 2 == 0 ? "-1.5\n" : "0.5\n");
+    absl::StrAppend(&with_intensity, start, "0.5\n");
+    absl::StrAppend(&with_normals, start, "-1.0 0.0 0.0\n");
+  }
+  EXPECT_THAT(ReadXyz(timed), FailsWith(kInvalid, "--xyz field2,field3,field4"));
+  EXPECT_EQ(ReadXyz(timed, {"field2", "field3", "field4"}).value()[2], -1.5);
+  for (const std::string& text : {with_intensity, with_normals})
+    EXPECT_EQ(ReadXyz(text).value()[0], 0.25);
 }
 
 TEST_F(PointLayoutsTest, FourFloatsOfAnyKindAndNumberNeedNoFlag) {

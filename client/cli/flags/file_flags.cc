@@ -11,8 +11,8 @@ namespace hashery::cli {
 namespace {
 
 absl::StatusOr<DType> ParseRawDType(absl::string_view text) {
-  if (text == "float32" || text == "float64") return ParseDType(text);
-  return InvalidArgument("got ", Quoted(text), ", expected float32 or float64");
+  if (text == "float16" || text == "float32" || text == "float64") return ParseDType(text);
+  return InvalidArgument("got ", Quoted(text), ", expected float16, float32 or float64");
 }
 
 absl::StatusOr<std::vector<std::string>> ParseThreeNames(absl::string_view text) {
@@ -56,13 +56,14 @@ Flag IgnoreExtraFieldsFlag(Invocation& target) {
 
 std::vector<Flag> WithPointLayout(Invocation& target, std::vector<Flag> flags) {
   formats::PointOptions& points = target.points;
-  flags.insert(flags.end(),
-               {{"--xyz", "X,Y,Z", "The position's columns, by name or as field2,field3,field4",
-                 Parsed(points.xyz, ParseThreeNames)},
-                {"--fields", "N", "Floats to a point in a raw file (default: 4; .pcd.bin, 5)",
-                 Count(points.fields, 1, formats::kMaxPointFields)},
-                {"--dtype", "TYPE", "The floats of a raw file: float32 (default) or float64",
-                 Word(points.dtype, ParseRawDType, DType::kFloat64, DType::kFloat32)}});
+  flags.insert(
+      flags.end(),
+      {{"--xyz", "X,Y,Z", "The position's columns, by name or as field2,field3,field4",
+        Parsed(points.xyz, ParseThreeNames)},
+       {"--fields", "N", "Floats to a point in a raw file (default: 4; .pcd.bin, 5)",
+        Count(points.fields, 1, formats::kMaxPointFields)},
+       {"--dtype", "TYPE", "The floats of a raw file: float32 (default), float16 or float64",
+        Parsed(points.dtype, ParseRawDType, {"float16", "float32", "float64"})}});
   return flags;
 }
 

@@ -21,8 +21,9 @@ inline constexpr int kMaxPointFields = 4096;
 inline constexpr int64_t kLargestPointChunkBytes = int64_t{16} << 20;
 
 struct PointOptions {
-  // The values to a point in a raw file, and their type, float32 or float64. Left out, they are 5
-  // for .pcd.bin or else 4, and float32, and a file whose values say otherwise is refused.
+  // The values to a point in a raw file, and their type: float16, float32 or float64. Left out,
+  // they are 5 for .pcd.bin or else 4, and float32, and a file whose values say otherwise is
+  // refused.
   std::optional<int> fields;
   std::optional<DType> dtype;
   // The three columns that hold the position, where the file's names do not tell. Those of a file

@@ -104,6 +104,17 @@ bool RisesEvenly(const std::vector<double>& numbers) {
   return std::ranges::adjacent_find(numbers, is_uneven) == numbers.end();
 }
 
+// Times at uneven steps only rise, as does the x of a cloud that is sorted by x. The fourth field
+// tells them apart if it is negative, as a z may be, and an intensity or a colour may not.
+bool StartsWithUnevenTimes(const CsvReader& reader, const std::vector<double>& first) {
+  constexpr size_t kFewestToTell = 8;
+  const double least_feature = reader.width() >= 6 ? -1.01 : 0;  // There may be a normal.
+  return first.size() >= kFewestToTell && first.front() >= 0 && first.front() < first.back() &&
+         std::ranges::is_sorted(first) &&
+         std::ranges::any_of(
+             NumbersOf(reader.sample(), 3), [&](double z) { return z < least_feature; });
+}
+
 // A survey, or a frame saved with its index, numbers its points in the first field. A logger has
 // the time there.
 absl::Status CheckFirstFieldIsX(const CsvReader& reader) {
@@ -122,7 +133,8 @@ absl::Status CheckFirstFieldIsX(const CsvReader& reader) {
     if (int64_t id = 0; absl::SimpleAtoi(line.fields[0], &id)) ids.insert(id);
   }
   const bool counts = ids.size() == lines.size() || (RisesEvenly(first) && !RisesEvenly(second));
-  if (!is_clock && !(are_scattered && counts)) return absl::OkStatus();
+  if (!is_clock && !(are_scattered && (counts || StartsWithUnevenTimes(reader, first))))
+    return absl::OkStatus();
   return InvalidArgument("its first field looks like a point's number or a time; pass --xyz ",
                          "field2,field3,field4, or --xyz field1,field2,field3 if it is x");
 }

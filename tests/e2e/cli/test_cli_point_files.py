@@ -167,6 +167,11 @@ def test_the_flags_that_a_refusal_names_read_the_file(cli, grid, exported, tmp_p
     cli.run("grid", "insert", grid, "wide.bin", "--fields", 7, "--dtype", "float64")
     assert_array_equal(exported(grid), CLOUD)
 
+    np.random.default_rng(0).normal(0, 9, (100, 4)).astype(np.float16).tofile(tmp_path / "half.bin")
+    voxelize = ("voxelize", "half.bin", "--voxel-size", 1)
+    assert "pass --fields 4 --dtype float16" in cli.error(*voxelize)
+    assert cli.json(*voxelize, "--dtype", "float16")["points"] == 100
+
     cli.run("clear", grid)
     names = ["Rechts", "Hoch", "Höhe", *NAMES[3:]]
     np.savez(tmp_path / "named.npz", **dict(zip(names[::-1], CLOUD.T[::-1], strict=True)))
