@@ -15,6 +15,8 @@
 namespace hashery {
 namespace {
 
+constexpr int64_t kRestorePieceBytes = int64_t{1} << 20;
+
 absl::Status Report(const TransferProgress& progress, int64_t done, int64_t total) {
   return progress ? progress(done, total) : absl::OkStatus();
 }
@@ -84,21 +86,33 @@ absl::StatusOr<SessionInfo> Client::Restore(absl::string_view name, const std::s
   piece.set_replace(options.replace);
   const std::string file_name = formats::DisplayName(path);
   HASHERY_ASSIGN_OR_RETURN(const auto file, WithContext(formats::InputFile::Open(path), file_name));
-  const auto send = [&](internal::Upload& upload, int64_t piece_bytes) {
+  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection->transport().grpc());
+  HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, connection->GetServerInfo());
+  const int64_t piece_bytes = std::min(kRestorePieceBytes, info.max_message_bytes() / 2);
+  const auto send = [&](internal::WritePiece write) {
     // An empty file is sent too, for the server to refuse.
     for (int64_t sent = 0; sent == 0 || sent < file->size(); sent += piece_bytes) {
       // Not after the last piece, when it would be too late to stop.
       HASHERY_RETURN_IF_ERROR(Report(options.progress, sent, file->size()));
       HASHERY_ASSIGN_OR_RETURN(*piece.mutable_data(),
                                WithContext(file->ReadUpTo(sent, piece_bytes), file_name));
-      if (!upload.Write(piece)) break;
+      if (!write(piece)) break;
       piece.Clear();
     }
     return absl::OkStatus();
   };
-  const absl::StatusOr<v1::Session> session = connection->Restore(send);
-  if (absl::IsDataLoss(session.status())) return WithContext(session.status(), file_name);
-  HASHERY_RETURN_IF_ERROR(session.status());
+  // A restore is sent only once, and may have been applied if the sending began.
+  auto effect = internal::Effect::kRepeatable;
+  absl::Status status;
+  const absl::StatusOr<v1::Session> session = channels->Restore(
+      [&](internal::WritePiece write) {
+        effect = internal::Effect::kWrite;
+        return status = send(write);
+      },
+      connection->retrier().timeout());
+  if (status.ok()) status = connection->retrier().Explain(effect, session.status());
+  if (absl::IsDataLoss(status)) return WithContext(status, file_name);
+  HASHERY_RETURN_IF_ERROR(status);
   return FromProto(*session);
 }
 

@@ -166,20 +166,6 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
   shared_->ids.Release(id);
 }
 
-absl::StatusOr<v1::Session> Connection::Restore(
-    absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const {
-  constexpr int64_t kPieceBytes = int64_t{1} << 20;
-  HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, transport().grpc());
-  HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, GetServerInfo());
-  absl::StatusOr<std::unique_ptr<Upload>> begun = channels->Restore(retrier_.timeout());
-  HASHERY_RETURN_IF_ERROR(retrier_.Explain(Effect::kRepeatable, begun.status()));
-  const std::unique_ptr<Upload> upload = *std::move(begun);
-  HASHERY_RETURN_IF_ERROR(send(*upload, std::min(kPieceBytes, info.max_message_bytes() / 2)));
-  absl::StatusOr<v1::Session> session = upload->Finish();
-  HASHERY_RETURN_IF_ERROR(retrier_.Explain(Effect::kWrite, session.status()));
-  return session;
-}
-
 absl::StatusOr<v1::ServerInfo> Connection::GetServerInfo() const {
   Request request;
   request.operation.mutable_get_server_info();

@@ -41,10 +41,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // The same for several, without waiting for each. With `is_chain`, none runs after a failure.
   void RunInOrder(std::span<Request> requests, bool is_chain,
                   absl::FunctionRef<void(absl::StatusOr<Answer>)> take) const;
-  // A restore is sent only once. `send` gets the most bytes that a piece may carry, and writes all
-  // the pieces.
-  absl::StatusOr<v1::Session> Restore(
-      absl::FunctionRef<absl::Status(Upload&, int64_t piece_bytes)> send) const;
   // Also brings the transport's size limit up to date.
   absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
 

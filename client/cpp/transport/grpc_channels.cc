@@ -100,29 +100,6 @@ class GrpcDownload final : public Download<Message> {
   const Read read_;
 };
 
-class GrpcUpload final : public Upload {
- public:
-  GrpcUpload(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
-             Timeout timeout)
-      : stream_(grpc::GenericStub(channel), token, MethodFor(v1::RestoreRequest()), timeout) {}
-
-  bool Write(const v1::RestoreRequest& piece) override {
-    return stream_.Write(ToByteBuffer(piece, {}));
-  }
-
-  absl::StatusOr<v1::Session> Finish() override {
-    stream_.WritesDone();
-    stream_.Read();
-    HASHERY_RETURN_IF_ERROR(stream_.Finish());
-    v1::Session session;
-    HASHERY_RETURN_IF_ERROR(ReadMessage(stream_.reply(), session));
-    return session;
-  }
-
- private:
-  GrpcStream stream_;
-};
-
 }  // namespace
 
 GrpcChannels::GrpcChannels(std::string address, Credentials credentials, int count,
@@ -319,9 +296,19 @@ absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> GrpcChannel
                                                                    request, timeout, ReadMessage);
 }
 
-absl::StatusOr<std::unique_ptr<Upload>> GrpcChannels::Restore(Timeout timeout) {
+absl::StatusOr<v1::Session> GrpcChannels::Restore(absl::FunctionRef<absl::Status(WritePiece)> send,
+                                                  Timeout timeout) {
   HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
-  return std::make_unique<GrpcUpload>(route.channel, route.token, timeout);
+  GrpcStream stream(grpc::GenericStub(route.channel), route.token, MethodFor(v1::RestoreRequest()),
+                    timeout);
+  HASHERY_RETURN_IF_ERROR(
+      send([&](const v1::RestoreRequest& piece) { return stream.Write(ToByteBuffer(piece, {})); }));
+  stream.WritesDone();
+  stream.Read();
+  HASHERY_RETURN_IF_ERROR(stream.Finish());
+  v1::Session session;
+  HASHERY_RETURN_IF_ERROR(ReadMessage(stream.reply(), session));
+  return session;
 }
 
 }  // namespace hashery::internal

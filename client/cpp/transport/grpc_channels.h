@@ -23,15 +23,8 @@ class CompletionQueue;
 
 namespace hashery::internal {
 
-// The pieces of a restore. Destroying it before Finish cancels the restore.
-class Upload {
- public:
-  virtual ~Upload() = default;
-
-  // Returns false if the call is over, and Finish then says why.
-  virtual bool Write(const v1::RestoreRequest& piece) = 0;
-  virtual absl::StatusOr<v1::Session> Finish() = 0;
-};
+// Sends the next piece of a restore. Returns false if the call is over.
+using WritePiece = absl::FunctionRef<bool(const v1::RestoreRequest&)>;
 
 // Takes the answer to each request in turn, and says whether to go on.
 using TakeAnswer = absl::FunctionRef<bool(absl::StatusOr<Answer>)>;
@@ -60,7 +53,9 @@ class GrpcChannels {
   // For a backup or a hold, whose replies have no tensors.
   absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> Replies(
       const google::protobuf::Message& request, Timeout timeout);
-  absl::StatusOr<std::unique_ptr<Upload>> Restore(Timeout timeout);
+  // `send` writes all the pieces. Its error cancels the restore.
+  absl::StatusOr<v1::Session> Restore(absl::FunctionRef<absl::Status(WritePiece)> send,
+                                      Timeout timeout);
 
  private:
   // A connection, and the token that may go over it.
