@@ -6,8 +6,8 @@ add_executable(hashery
   commands/scan_poses.cc commands/session_commands.cc commands/table_commands.cc
   commands/token_commands.cc commands/voxelize_command.cc
   flags/command_line.cc flags/completion.cc flags/file_flags.cc flags/flag_values.cc
-  printing/advice.cc printing/output.cc printing/point_reports.cc printing/progress.cc
-  printing/session_reports.cc printing/value_text.cc)
+  printing/output.cc printing/point_reports.cc printing/progress.cc printing/session_reports.cc
+  printing/value_text.cc)
 target_link_libraries(hashery PRIVATE
   absl::hash hashery::client hashery::formats hashery::storage CLI11::CLI11
   nlohmann_json::nlohmann_json)

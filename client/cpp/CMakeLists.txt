@@ -1,6 +1,6 @@
 find_package(OpenSSL REQUIRED)
 hashery_library(client
-  SOURCES client.cc connect_options.cc grid_handle.cc pipeline.cc table_handle.cc
+  SOURCES client.cc grid_handle.cc pipeline.cc table_handle.cc
           calls/backups.cc calls/dispatch.cc calls/find_many.cc calls/flattening.cc calls/messages.cc
           calls/opened_session.cc calls/pipeline_queues.cc calls/scans.cc calls/servers.cc
           calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/totals.cc

@@ -1,15 +1,35 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/names.h"
+#include "engine/core/status.h"
 #include "proto/convert.h"
 
 namespace hashery {
+
+std::string DefaultServerAddress() {
+  const char* address = std::getenv("HASHERY_SERVER");
+  return address != nullptr && *address != 0 ? address : std::string(kDefaultServerAddress);
+}
+
+absl::string_view Name(TransportKind transport) {
+  if (transport == TransportKind::kAuto) return "auto";
+  return transport == TransportKind::kGrpc ? "grpc" : "same_host";
+}
+
+absl::StatusOr<TransportKind> ParseTransportKind(absl::string_view name) {
+  for (const auto kind : {TransportKind::kAuto, TransportKind::kGrpc, TransportKind::kSameHost}) {
+    if (Name(kind) == name) return kind;
+  }
+  return InvalidArgument("got ", Quoted(name), ", expected auto, grpc or same_host");
+}
 
 absl::StatusOr<Client> Client::Connect(absl::string_view address, const ConnectOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(auto servers, internal::Servers::Open(address, options));

@@ -12,19 +12,18 @@ hashery_library(string_keys SOURCES string_keys.cc LINKS hashery::core)
 target_include_directories(hashery_string_keys SYSTEM PRIVATE ${HASHERY_XXHASH_INCLUDE})
 
 hashery_library(formats
-  SOURCES output.cc point_reader.cc point_writer.cc points.cc poses.cc records.cc table_writer.cc
-          top_view.cc
+  SOURCES output.cc point_reader.cc point_writer.cc poses.cc records.cc table_writer.cc top_view.cc
           arrays/array_reader.cc arrays/npy.cc arrays/npz.cc arrays/safetensors.cc arrays/values.cc
           bytes/file_format.cc
           clouds/array_points.cc clouds/las.cc clouds/las_header.cc clouds/laz.cc
-          clouds/lzf_stream.cc clouds/pcd.cc clouds/pcd_header.cc clouds/ply.cc clouds/ply_header.cc
-          clouds/point_encoding.cc clouds/point_record.cc clouds/point_sources.cc
-          clouds/pose_names.cc clouds/position_names.cc clouds/raw_points.cc clouds/text_points.cc
+          clouds/lzf_stream.cc clouds/pcd.cc clouds/ply.cc clouds/point_encoding.cc
+          clouds/point_record.cc clouds/point_sources.cc clouds/pose_names.cc
+          clouds/position_names.cc clouds/raw_points.cc clouds/text_points.cc
           picture/canvas.cc picture/height_map.cc
           tables/array_records.cc tables/csv_records.cc tables/csv_string_keys.cc
           tables/field_names.cc tables/table_definition.cc
           text/csv_reader.cc text/csv_splitter.cc text/csv_writer.cc text/fields.cc text/hex_keys.cc
-          text/line_reader.cc text/number_parser.cc text/spec_text.cc text/word_reader.cc
+          text/line_reader.cc text/number_parser.cc text/spec_text.cc
   LINKS hashery::core hashery::files hashery::string_keys)
 target_include_directories(hashery_formats SYSTEM PRIVATE ${HASHERY_ZIP_INCLUDE})
 target_link_libraries(hashery_formats PRIVATE

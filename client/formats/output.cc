@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "client/formats/arrays/npz.h"
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/text/csv_writer.h"
 #include "engine/core/internal/names.h"

@@ -6,11 +6,14 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "client/formats/bytes/byte_source.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/clouds/position_names.h"
+#include "client/formats/points.h"
 #include "client/formats/text/fields.h"
 #include "client/formats/text/line_reader.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
@@ -246,6 +249,18 @@ absl::StatusOr<Tensor> PointReader::ReadAll(int64_t byte_limit, const Progress& 
     all.data += points.data;
     all.type.shape.front() += points.length();
   }
+}
+
+absl::StatusOr<PointCloud> ReadPoints(const std::string& path, const PointOptions& options) {
+  HASHERY_ASSIGN_OR_RETURN(PointReader reader, PointReader::Open(path, options));
+  HASHERY_ASSIGN_OR_RETURN(Tensor points, reader.ReadAll(kLargestMessageBytes));
+  PointCloud cloud{std::move(points), reader.notes(), reader.columns()};
+  if (reader.withheld() > 0) {
+    cloud.notes.push_back(
+        absl::StrCat(DisplayName(path), ": ", reader.withheld(),
+                     " of its points are flagged as withheld, and have NaN for a position"));
+  }
+  return cloud;
 }
 
 }  // namespace hashery::formats

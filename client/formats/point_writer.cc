@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "client/formats/arrays/npz.h"
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/point_reader.h"

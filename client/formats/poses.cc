@@ -13,7 +13,7 @@
 #include "client/formats/clouds/pose_names.h"
 #include "client/formats/text/csv_reader.h"
 #include "client/formats/text/fields.h"
-#include "client/formats/text/word_reader.h"
+#include "client/formats/text/line_reader.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

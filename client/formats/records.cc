@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/arrays/npy.h"
-#include "client/formats/arrays/npz.h"
-#include "client/formats/arrays/safetensors.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/tables/record_sources.h"
 #include "engine/core/internal/byte_size.h"

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "client/formats/arrays/npz.h"
-#include "client/formats/arrays/safetensors.h"
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/tables/csv_string_keys.h"
 #include "client/formats/tables/field_names.h"

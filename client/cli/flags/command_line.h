@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ostream>
 #include <variant>
 #include <vector>
 
@@ -20,5 +21,12 @@ std::vector<Flag> GlobalFlags(Invocation& target);
 std::variant<const CommandSpec*, ExitStatus> ParseCommandLine(int argc, char** argv,
                                                               const CommandSpec& top,
                                                               Invocation& target);
+
+// Shell completion. The scripts in shells/ know no command: at each Tab they run
+// `hashery __complete WORD...`, which answers from the table that the parser is built from.
+inline constexpr absl::string_view kCompleteCommand = "__complete";
+// Says what the last of the words may become. The first line is "files", or "words" and then a line
+// for each, with a tab before any help.
+void Complete(std::vector<std::string> words, std::ostream& out);
 
 }  // namespace hashery::cli

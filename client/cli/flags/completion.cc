@@ -1,4 +1,4 @@
-#include "client/cli/flags/completion.h"
+// Shell completion: Complete, and the command that prints the scripts.
 
 #include <algorithm>
 #include <array>

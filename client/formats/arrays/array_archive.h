@@ -9,8 +9,9 @@
 #include "absl/status/statusor.h"
 #include "client/formats/arrays/array_reader.h"
 #include "client/formats/bytes/byte_source.h"
+#include "client/formats/bytes/output_file.h"
 
-// What .npz and safetensors files have in common: named arrays, and text about them.
+// Reads and writes .npz and safetensors files. Both hold named arrays, and text about them.
 
 namespace hashery::formats {
 
@@ -31,5 +32,17 @@ struct ArraySource {
   TensorType type;
   ByteSource* bytes = nullptr;
 };
+
+absl::StatusOr<ArrayArchive> OpenNpz(const InputFile& file);
+// NumPy has no bfloat16, so such an array is written as float32, which holds its every bit.
+absl::Status WriteNpz(const OutputFile& file, const std::vector<ArraySource>& arrays,
+                      const Metadata& metadata);
+
+// The entry for metadata in a safetensors header, which no array can be named.
+inline constexpr absl::string_view kSafetensorsMetadataName = "__metadata__";
+// Checks that the file has exactly the bytes that its header promises.
+absl::StatusOr<ArrayArchive> OpenSafetensors(const InputFile& file);
+absl::Status WriteSafetensors(const OutputFile& file, std::vector<ArraySource> arrays,
+                              const Metadata& metadata);
 
 }  // namespace hashery::formats

@@ -1,4 +1,5 @@
-#include "client/formats/arrays/npz.h"
+// NumPy's .npz format: a zip archive of .npy files. Metadata is "name=value" lines in the archive's
+// comment, where numpy.load does not take it for an array.
 
 #include <unistd.h>
 #include <zip.h>
@@ -10,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/arrays/npy.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"

@@ -1,12 +1,14 @@
-// The one file of this library that includes nlohmann's JSON, which is slow to compile.
-
-#include "client/formats/arrays/safetensors.h"
+// The safetensors format: the length of a JSON header in 8 bytes, the header, and then the arrays'
+// bytes, with no gap between them and nothing after.
+//
+// This is the one file of this library that includes nlohmann's JSON, which is slow to compile.
 
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "client/formats/arrays/array_archive.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 

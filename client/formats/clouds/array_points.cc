@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/arrays/npy.h"
-#include "client/formats/arrays/npz.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/clouds/point_record.h"
 #include "client/formats/clouds/point_sources.h"

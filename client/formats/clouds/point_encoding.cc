@@ -9,8 +9,7 @@
 #include "absl/strings/match.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/bytes/unaligned.h"
-#include "client/formats/clouds/pcd_header.h"
-#include "client/formats/clouds/ply_header.h"
+#include "client/formats/clouds/point_record.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "client/formats/clouds/point_sources.h"
+#include "client/formats/text/line_reader.h"
 #include "client/formats/text/number_parser.h"
-#include "client/formats/text/word_reader.h"
 
 // What PLY, PCD and structured arrays have in common: records of named and typed fields.
 
@@ -59,5 +59,10 @@ class PointRecord {
   int64_t stored_values_ = 0;
   NumberParser numbers_{'.'};
 };
+
+// How a PCD header gives a dtype: F, I, U or B.
+char PcdTypeLetter(DType dtype);
+// PLY's name for a dtype, or nothing if it has none.
+absl::string_view PlyTypeName(DType dtype);
 
 }  // namespace hashery::formats
