@@ -1,11 +1,10 @@
 find_library(HASHERY_HIREDIS NAMES libhiredis.a hiredis REQUIRED)
 
 hashery_library(bench
-  SOURCES ceilings.cc cpu.cc disk.cc grids.cc local_server.cc measure.cc points.cc scans.cc
-          storage.cc table_bench.cc tables.cc voxelize.cc
-          requests/child_process.cc requests/clients.cc requests/contest.cc requests/daemon.cc
-          requests/echo.cc requests/merging.cc requests/overload.cc requests/served_table.cc
-          requests/server.cc requests/shards.cc requests/sweep.cc requests/traffic.cc
+  SOURCES ceilings.cc cpu.cc grids.cc local_server.cc measure.cc scans.cc storage.cc table_bench.cc
+          tables.cc voxelize.cc
+          requests/daemon.cc requests/echo.cc requests/merging.cc requests/overload.cc
+          requests/served_table.cc requests/server.cc requests/sweep.cc requests/traffic.cc
           requests/valkey.cc
   CUDA_SOURCES kernels.cu
   LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map ${HASHERY_HIREDIS})

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "bench/requests/child_process.h"
 #include "bench/steps.h"
 #include "engine/runtime/runtime.h"
 #include "server/server.h"

@@ -9,7 +9,7 @@
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/version.h"
 #include "engine/device/open_device.h"
-#include "server/process_setup.h"
+#include "server/server.h"
 
 namespace hashery::bench {
 namespace {

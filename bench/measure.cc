@@ -1,10 +1,15 @@
 #include "bench/measure.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+#include "engine/storage/file_system.h"
 
 namespace hashery::bench {
 
@@ -47,6 +52,19 @@ absl::StatusOr<double> MedianSeconds(Device& device, int repeats, const Action& 
     if (i > 0) times.push_back(Now() - start);
   }
   return Quantile(times, 0.5);
+}
+
+absl::StatusOr<std::string> NewScratchFolder(const std::string& scratch) {
+  std::string folder = std::filesystem::absolute(scratch) / "hashery-bench-XXXXXX";
+  if (mkdtemp(folder.data()) != nullptr) return folder;
+  return InvalidArgument("cannot make a folder in ", QuotedPath(scratch));
+}
+
+int64_t ResidentBytes(pid_t process) {
+  int64_t size = 0;
+  int64_t resident = 0;
+  std::ifstream(absl::StrCat("/proc/", process, "/statm")) >> size >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace hashery::bench

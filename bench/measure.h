@@ -55,6 +55,8 @@ using Action = std::function<absl::Status()>;
 
 double Now();
 double Quantile(std::vector<double> values, double share);
+int64_t ResidentBytes(pid_t process);
+absl::StatusOr<std::string> NewScratchFolder(const std::string& scratch);
 
 // The median time from the call of `work` until the device is idle, on the host's clock, after one
 // run to warm up. `prepare` runs before each, outside the time.

@@ -1,5 +1,8 @@
 #include "server/flags.h"
 
+#include <grp.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <array>
 #include <cstdlib>
@@ -13,7 +16,6 @@
 #include "engine/core/internal/names.h"
 #include "engine/core/internal/version.h"
 #include "engine/core/status.h"
-#include "server/access/group.h"
 
 namespace hashery {
 namespace {
@@ -105,6 +107,18 @@ absl::Status CheckGuardsAreNamed(const CLI::App& app) {
     }
   }
   return absl::OkStatus();
+}
+
+// The group that --group names, by its name or its number. Call it before any thread starts.
+absl::StatusOr<gid_t> ParseGroup(const std::string& word) {
+  gid_t number = 0;
+  if (const group* named = getgrnam(word.c_str())) {  // NOLINT(concurrency-mt-unsafe)
+    number = named->gr_gid;
+  } else if (!absl::SimpleAtoi(word, &number) || number == static_cast<gid_t>(-1)) {
+    return InvalidArgument("got ", Quoted(word), ", expected the name or number of a group");
+  }
+  if (geteuid() == 0 || group_member(number) != 0 || getegid() == number) return number;
+  return InvalidArgument("got ", Quoted(word), ", expected a group that this user is in");
 }
 
 absl::Status InterpretSecurity(const Words& words, ServerOptions& server) {

@@ -9,7 +9,6 @@
 #include "engine/device/open_device.h"
 #include "engine/runtime/runtime.h"
 #include "server/flags.h"
-#include "server/process_setup.h"
 #include "server/server.h"
 
 namespace hashery {

@@ -1,5 +1,3 @@
-#include "server/process_setup.h"
-
 #include <grpc/grpc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -7,6 +5,7 @@
 #include <csignal>
 
 #include "proto/event_engine.h"
+#include "server/server.h"
 
 // jemalloc's settings. Smaller blocks stay mapped for a while, and so are not faulted in again for
 // each request. Larger ones, such as an old index, go back to the system at once.

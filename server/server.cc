@@ -3,17 +3,16 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <system_error>
 #include <thread>
 
 #include "engine/core/internal/names.h"
-#include "server/access/group.h"
 #include "server/access/local_token_files.h"
-#include "server/grpc/builder_options.h"
-#include "server/grpc/health_service.h"
-#include "server/grpc/pipelines.h"
 #include "server/grpc/services.h"
 #include "server/listener.h"
 #include "server/monitoring/metrics_endpoint.h"
@@ -40,6 +39,16 @@ void HandOver(ServerContext& context, FileDescriptor socket, Acceptor& acceptor)
   quiet_until = now + std::chrono::minutes(1);
   context.runtime.options().log({LogEvent::Level::kWarning, "connections_refused",
                                  absl::StrCat("refusing connections: ", admitted.message())});
+}
+
+// An empty path is no file.
+absl::Status GiveSocketToGroup(const std::string& path, std::optional<gid_t> group) {
+  if (!group || path.empty() || lchown(path.c_str(), static_cast<uid_t>(-1), *group) == 0) {
+    return absl::OkStatus();
+  }
+  const std::string cause = std::generic_category().message(errno);
+  return absl::FailedPreconditionError(
+      absl::StrCat("--group: cannot give it ", QuotedPath(path), ": ", cause));
 }
 
 }  // namespace

@@ -48,6 +48,9 @@ struct ServerOptions {
   std::string warning;
 };
 
+// Sets up the process for serving. Call it once the signal mask is what all threads should have.
+void PrepareProcessToServe();
+
 // Serves a runtime over gRPC, with the standard health and reflection services, and over the
 // same-host channel.
 class Server {

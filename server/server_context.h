@@ -10,8 +10,8 @@
 #include "server/admission.h"
 #include "server/grpc/arrivals.h"
 #include "server/monitoring/metrics.h"
-#include "server/same_host/freed_buffers.h"
 #include "server/same_host/invitations.h"
+#include "server/same_host/staging_buffers.h"
 
 namespace hashery {
 

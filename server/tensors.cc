@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "engine/transfer/counted_owner.h"
 #include "engine/transfer/outputs.h"
 
 namespace hashery {

@@ -4,11 +4,36 @@
 #include <string>
 #include <vector>
 
-#include "bench/requests/child_process.h"
 #include "bench/requests/traffic.h"
 #include "client/cpp/client.h"
+#include "engine/core/internal/file_descriptor.h"
 
 namespace hashery::bench {
+
+// A program that runs until this object or this process goes, with a folder that goes with it.
+class ChildProcess {
+ public:
+  // It runs in a new folder inside `scratch`.
+  static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(const std::string& scratch,
+                                                             std::vector<std::string> command);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess();
+
+  // Reads its output up to a line that holds `marker`, and gives what follows that.
+  absl::StatusOr<std::string> ReadUntil(absl::string_view marker) const;
+  // Of the Unix socket that it made as "socket".
+  std::string socket_path() const { return folder_ + "/socket"; }
+  pid_t id() const { return id_; }
+
+ private:
+  ChildProcess() = default;
+
+  std::string program_;
+  std::string folder_;
+  pid_t id_ = -1;
+  FileDescriptor output_;
+};
 
 enum class Route : uint8_t { kTcp, kUnixSocket, kSameHost };
 
@@ -34,5 +59,8 @@ class Daemon {
   std::unique_ptr<ChildProcess> process_;
   std::string tcp_address_;
 };
+
+// The path of a program that is installed beside this one.
+std::string BesideThisProgram(const std::string& name);
 
 }  // namespace hashery::bench

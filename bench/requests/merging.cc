@@ -6,7 +6,6 @@
 #include <future>
 
 #include "bench/local_server.h"
-#include "bench/requests/child_process.h"
 #include "bench/requests/traffic.h"
 #include "engine/runtime/runtime.h"
 #include "engine/verbs/grid/insert_points.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -155,6 +156,29 @@ NewCaller ServedTable::BulkLoader(Route route) const {
       return InsertNumbered(table, std::exchange(loaded, loaded + kBulkKeys), kBulkKeys);
     };
   };
+}
+
+absl::StatusOr<Contenders> Contenders::Start(Run& run) {
+  // Valkey is no faster with more, and takes a minute to load 100 million.
+  constexpr int64_t kMostValkeyKeys = 10'000'000;
+  std::vector<std::string> devices = {run.device.name()};
+  if (!run.alone && !run.device.is_cpu()) devices.emplace_back("cpu");
+  absl::StatusOr<Valkey> valkey =
+      run.alone ? absl::CancelledError("--alone was given") : Valkey::Start(run);
+  std::future<absl::Status> loading = std::async(std::launch::async, [&] {
+    return valkey.ok() ? valkey->Load(std::min(run.served_keys, kMostValkeyKeys)) : valkey.status();
+  });
+  Contenders all;
+  for (const std::string& device : devices) {
+    HASHERY_ASSIGN_OR_RETURN(all.tables.emplace_back(),
+                             ServedTable::Start(run, device, run.served_keys));
+  }
+  if (const absl::Status loaded = loading.get(); loaded.ok()) {
+    all.valkey = *std::move(valkey);
+  } else {
+    run.LeaveOut("Valkey", loaded);
+  }
+  return all;
 }
 
 }  // namespace hashery::bench

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,31 @@ class ServedTable {
   std::string name_;
   std::vector<Daemon> daemons_;
   int64_t size_ = 0;
+};
+
+// A Valkey or Redis server without persistence, whose 8-byte keys are their own values.
+class Valkey {
+ public:
+  static absl::StatusOr<Valkey> Start(const Run& run);
+
+  absl::Status Load(int64_t size);
+
+  // Each call is one MGET.
+  NewCaller Finder(int64_t batch, bool on_unix_socket) const;
+
+ private:
+  std::unique_ptr<ChildProcess> process_;
+  int port_ = 0;
+  int64_t size_ = 0;
+};
+
+struct Contenders {
+  // Valkey is left out, with the reason, if it cannot be had.
+  static absl::StatusOr<Contenders> Start(Run& run);
+
+  // On the run's device, and beside a GPU then on the CPU device.
+  std::vector<ServedTable> tables;
+  std::optional<Valkey> valkey;
 };
 
 }  // namespace hashery::bench

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "bench/local_server.h"
-#include "bench/requests/contest.h"
 #include "bench/requests/echo.h"
+#include "bench/requests/served_table.h"
 #include "bench/scans.h"
 #include "bench/table_bench.h"
 

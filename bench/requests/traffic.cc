@@ -79,6 +79,32 @@ absl::StatusOr<std::vector<Traffic>> DriveInTurns(const std::vector<Crowd>& crow
   return all;
 }
 
+void ReportScore(Run& run, Score score, const Entrant& entrant, const Traffic& traffic) {
+  switch (score) {
+    case Score::kKeys:
+      return run.Report(entrant.name,
+                        traffic.calls_per_second * static_cast<double>(entrant.keys) / 1e6,
+                        "M keys/s");
+    case Score::kCalls:
+      return run.Report(entrant.name, traffic.calls_per_second / 1e3, "k calls/s");
+    case Score::kLatency:
+      run.Report(entrant.name + ".median", traffic.Microseconds(0.5), "us");
+      return run.Report(entrant.name + ".p99", traffic.Microseconds(0.99), "us");
+  }
+}
+
+absl::Status Contest(Run& run, Score score, int callers, double seconds,
+                     const std::vector<Entrant>& entrants) {
+  std::vector<Crowd> crowds;
+  for (const Entrant& entrant : entrants) {
+    HASHERY_ASSIGN_OR_RETURN(crowds.emplace_back(),
+                             WithContext(Crowd::Connect(callers, entrant.caller), entrant.name));
+  }
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<Traffic> traffic, DriveInTurns(crowds, seconds));
+  for (size_t i = 0; i < entrants.size(); ++i) ReportScore(run, score, entrants[i], traffic[i]);
+  return absl::OkStatus();
+}
+
 void FillWithKeys(std::span<uint64_t> keys, int64_t end, int seed) {
   std::mt19937_64 random(seed);
   for (uint64_t& key : keys) key = Numbering::KeyOf(static_cast<int64_t>(random() % end));

@@ -39,6 +39,22 @@ absl::StatusOr<Traffic> Drive(int callers, double seconds, const NewCaller& new_
 // drifts from second to second, and this way all meet the same.
 absl::StatusOr<std::vector<Traffic>> DriveInTurns(const std::vector<Crowd>& crowds, double seconds);
 
+// Figures that are compared with each other are measured in turns, on servers that run at once.
+struct Entrant {
+  std::string name;  // Of its figures.
+  NewCaller caller;
+  int64_t keys = 0;  // In a call, for Score::kKeys.
+};
+
+// Keys a second, calls a second, or the median and the p99 of a call's time.
+enum class Score : uint8_t { kKeys, kCalls, kLatency };
+
+void ReportScore(Run& run, Score score, const Entrant& entrant, const Traffic& traffic);
+
+// Each entrant has this many callers, and this much time.
+absl::Status Contest(Run& run, Score score, int callers, double seconds,
+                     const std::vector<Entrant>& entrants);
+
 // Random numbers below `end`, turned into keys.
 void FillWithKeys(std::span<uint64_t> keys, int64_t end, int seed);
 

@@ -1,5 +1,3 @@
-#include "bench/requests/valkey.h"
-
 #include <hiredis/hiredis.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -8,6 +6,7 @@
 #include <cstring>
 #include <vector>
 
+#include "bench/requests/served_table.h"
 #include "bench/steps.h"
 
 namespace hashery::bench {

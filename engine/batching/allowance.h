@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 namespace hashery {
 
@@ -42,5 +43,16 @@ class Allowance {
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;
 };
+
+// Keeps memory alive, with the shares of allowances that count it. The shares go last, so that
+// there is never more memory than is counted.
+template <typename Held, typename Shares>
+std::shared_ptr<const void> CountedOwner(Held memory, Shares shares) {
+  struct Both {
+    Shares shares;
+    Held memory;
+  };
+  return std::make_shared<Both>(Both{std::move(shares), std::move(memory)});
+}
 
 }  // namespace hashery

@@ -6,13 +6,37 @@
 #include "engine/batching/batcher.h"
 #include "engine/batching/memory_quotas.h"
 #include "engine/batching/runtime_options.h"
-#include "engine/batching/shared_counters.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/mutex.h"
+#include "engine/core/session_info.h"
 #include "engine/device/device.h"
 #include "engine/storage/data_directory.h"
 #include "engine/storage/worker_pool.h"
 
 namespace hashery {
+
+// Counters that some threads add to while others read.
+class SharedCounters {
+ public:
+  void Add(const Counters& more) {
+    const MutexLock lock(mutex_);
+    counters_.requests += more.requests;
+    counters_.launches += more.launches;
+    counters_.elements += more.elements;
+    counters_.log_syncs += more.log_syncs;
+    counters_.snapshots += more.snapshots;
+    counters_.dropped += more.dropped;
+  }
+
+  Counters Read() const {
+    const MutexLock lock(mutex_);
+    return counters_;
+  }
+
+ private:
+  mutable Mutex mutex_;
+  Counters counters_ ABSL_GUARDED_BY(mutex_);
+};
 
 // What all the parts of a runtime share.
 struct JobContext {

@@ -2,13 +2,30 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
+#include <string>
 
+#include "absl/strings/string_view.h"
 #include "engine/batching/batcher.h"
-#include "engine/batching/log_event.h"
 #include "engine/core/internal/limits.h"
 #include "engine/storage/request_window.h"
 
 namespace hashery {
+
+// Something that an operator should know.
+struct LogEvent {
+  enum class Level : uint8_t { kInfo, kWarning, kError };
+
+  Level level;
+  // A fixed word for programs. docs/monitoring.md lists them.
+  absl::string_view event;
+  // A whole line for people.
+  std::string message;
+  std::string session;
+};
+
+// Any thread may call it.
+using LogSink = std::function<void(const LogEvent&)>;
 
 struct RuntimeOptions {
   int64_t max_message_bytes = kDefaultMaxMessageBytes;

@@ -8,8 +8,8 @@
 #include "absl/strings/strip.h"
 #include "engine/core/internal/names.h"
 #include "engine/device/cpu/cpu_device.h"
+#include "engine/device/cpu/host_memory.h"
 #include "engine/device/cuda/launch.h"
-#include "engine/device/system_root.h"
 
 namespace hashery {
 namespace {

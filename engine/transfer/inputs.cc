@@ -5,7 +5,6 @@
 
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/trace_range.h"
-#include "engine/transfer/counted_owner.h"
 #include "engine/transfer/outputs.h"
 
 namespace hashery {

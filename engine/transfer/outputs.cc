@@ -1,7 +1,6 @@
 #include "engine/transfer/outputs.h"
 
 #include "engine/core/internal/arithmetic.h"
-#include "engine/transfer/counted_owner.h"
 
 namespace hashery {
 namespace {

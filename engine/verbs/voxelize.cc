@@ -5,7 +5,6 @@
 
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/executor.h"
-#include "engine/transfer/counted_owner.h"
 #include "engine/transfer/inputs.h"
 #include "engine/transfer/outputs.h"
 #include "engine/voxel/feature_steps.h"

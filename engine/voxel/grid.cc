@@ -8,7 +8,6 @@
 #include "engine/core/internal/point_checks.h"
 #include "engine/core/internal/wall_clock.h"
 #include "engine/device/executor.h"
-#include "engine/voxel/points.h"
 
 namespace hashery {
 namespace {

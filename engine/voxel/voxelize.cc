@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "engine/core/internal/point_checks.h"
 #include "engine/device/executor.h"
 #include "engine/device/sorter.h"
 #include "engine/voxel/feature_steps.h"
 #include "engine/voxel/ordering.h"
-#include "engine/voxel/points.h"
 
 namespace hashery {
 namespace {

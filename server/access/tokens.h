@@ -8,9 +8,11 @@
 
 #include "engine/core/internal/mutex.h"
 #include "engine/runtime/runtime.h"
-#include "server/access/tokens_file.h"
+#include "server/access/permit.h"
 
 namespace hashery {
+
+struct TokensFile;
 
 // Says who may do what: by a file that it reads again when it changes, or by the server's local
 // token, which allows everything. With neither, anyone may do anything. Any thread may call.

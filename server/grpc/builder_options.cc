@@ -1,9 +1,8 @@
-#include "server/grpc/builder_options.h"
-
 #include <grpcpp/security/server_credentials.h>
 
 #include <algorithm>
 
+#include "server/grpc/services.h"
 #include "server/listener.h"
 
 namespace hashery {

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "grpcpp/support/byte_buffer.h"
-#include "server/deadline.h"
 #include "server/dispatch.h"
 #include "server/grpc/rpc.h"
 

@@ -1,5 +1,3 @@
-#include "server/grpc/health_service.h"
-
 #include <google/protobuf/descriptor.h>
 
 #include <string>
@@ -8,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
+#include "server/grpc/services.h"
 
 namespace hashery {
 

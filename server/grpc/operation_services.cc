@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "server/grpc/grpc_call.h"
-#include "server/grpc/pipelines.h"
 #include "server/grpc/services.h"
 
 namespace hashery {

@@ -1,5 +1,3 @@
-#include "server/grpc/pipelines.h"
-
 #include <deque>
 #include <optional>
 #include <string>
@@ -8,6 +6,7 @@
 #include "proto/grpc_bytes.h"
 #include "proto/operations.h"
 #include "server/grpc/grpc_call.h"
+#include "server/grpc/services.h"
 
 namespace hashery {
 namespace {

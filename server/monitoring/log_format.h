@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/batching/log_event.h"
+#include "engine/batching/runtime_options.h"
 
 namespace hashery {
 

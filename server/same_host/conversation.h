@@ -4,7 +4,6 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "server/deadline.h"
 #include "server/dispatch.h"
 #include "server/same_host/framed_socket.h"
 #include "server/same_host/staging_buffers.h"

@@ -1,10 +1,12 @@
 #include "server/same_host/staging_buffers.h"
 
 #include <atomic>
+#include <chrono>
 #include <iterator>
 #include <utility>
 
 #include "engine/core/internal/arithmetic.h"
+#include "server/server_context.h"
 
 namespace hashery {
 namespace {
@@ -76,6 +78,26 @@ absl::StatusOr<SharedRange> StagingBuffers::Find(uint64_t buffer, int64_t offset
                            ", expected them within the ", size, " bytes of buffer ", buffer);
   }
   return SharedRange{whole.bytes.subspan(offset, bytes), whole.memory, whole.owner};
+}
+
+void FreedBuffers::Add(FileDescriptor witness, Admission::BufferShares shares) {
+  Freed freed{std::move(shares), std::move(witness)};
+  if (!IsHeldAnywhere(freed.witness)) return;
+  const MutexLock lock(mutex_);
+  held_.push_back(std::move(freed));
+  if (!std::exchange(is_sweeping_, true)) timer_.Post([this] { SweepUntilEmpty(); });
+}
+
+void FreedBuffers::Sweep() {
+  const MutexLock lock(mutex_);
+  std::erase_if(held_, [](const Freed& freed) { return !IsHeldAnywhere(freed.witness); });
+}
+
+void FreedBuffers::SweepUntilEmpty() {
+  Sweep();
+  const MutexLock lock(mutex_);
+  is_sweeping_ = !held_.empty();
+  if (is_sweeping_) timer_.PostAfter(std::chrono::seconds(1), [this] { SweepUntilEmpty(); });
 }
 
 }  // namespace hashery

@@ -1,13 +1,18 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
+#include "engine/batching/caller.h"
 #include "engine/core/internal/file_descriptor.h"
 #include "engine/core/internal/mutex.h"
+#include "engine/storage/worker_pool.h"
 #include "hashery/v1/same_host.pb.h"
-#include "server/server_context.h"
+#include "server/admission.h"
 
 namespace hashery {
+
+struct ServerContext;
 
 // The staging buffers of one client. Any thread may call.
 class StagingBuffers {
@@ -25,6 +30,30 @@ class StagingBuffers {
   ServerContext& context_;
   mutable Mutex mutex_;
   std::map<uint64_t, SharedRange> buffers_ ABSL_GUARDED_BY(mutex_);
+};
+
+// Goes on counting host buffers that the server has let go of, while a client still has them
+// mapped. Their pages cannot be taken away, since a client's results may be in them. Any thread may
+// call.
+class FreedBuffers {
+ public:
+  // `witness` is that of SharedMemory.
+  void Add(FileDescriptor witness, Admission::BufferShares shares);
+  // Forgets those that no process holds. It also happens by itself, within a second.
+  void Sweep();
+
+ private:
+  struct Freed {
+    Admission::BufferShares shares;
+    FileDescriptor witness;
+  };
+
+  void SweepUntilEmpty();
+
+  Mutex mutex_;
+  std::vector<Freed> held_ ABSL_GUARDED_BY(mutex_);
+  bool is_sweeping_ ABSL_GUARDED_BY(mutex_) = false;
+  WorkerPool timer_{1};
 };
 
 }  // namespace hashery

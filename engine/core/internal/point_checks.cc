@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
 namespace hashery {
@@ -13,6 +14,29 @@ bool LooksTransposed(int64_t rows, int64_t width, int64_t dims, int64_t columns)
   constexpr int64_t kUsualMostColumns = 16;
   const int64_t widest = std::max(columns, kUsualMostColumns);
   return rows >= std::max<int64_t>(dims, 2) && rows <= widest && width > std::max(widest, 4 * rows);
+}
+
+absl::Status ValidatePoints(const TensorType& points, int64_t columns, absl::string_view reason) {
+  if ((points.dtype != DType::kFloat32 && points.dtype != DType::kFloat64) ||
+      points.shape.size() != 2) {
+    return InvalidArgument("points: got ", points.ToString(),
+                           ", expected float32[n, k] or float64[n, k]");
+  }
+  if (points.shape[1] < columns) {
+    return InvalidArgument("points: got ", points.shape[1], " values a point (", points.ToString(),
+                           "), expected at least ", columns, ", ", reason);
+  }
+  if (points.shape[0] <= kMaxElements) return absl::OkStatus();
+  return InvalidArgument("points: got ", points.shape[0], ", expected at most ", kMaxElements);
+}
+
+absl::Status ValidateNotTransposed(const TensorType& points, int64_t dims, int64_t columns,
+                                   absl::string_view if_points) {
+  const int64_t rows = points.shape[0];
+  if (!LooksTransposed(rows, points.shape[1], dims, columns)) return absl::OkStatus();
+  return InvalidArgument("points: got ", points.ToString(),
+                         ", which looks transposed, expected a row for each point; transpose it, ",
+                         "or if these are ", rows, " points, ", if_points);
 }
 
 double Float32Limit(double voxel_size) {

@@ -12,6 +12,11 @@ namespace hashery {
 // Whether an array has so few rows and so many columns that each column must be a point. A point
 // has `dims` values of position, and needs `columns` in all.
 bool LooksTransposed(int64_t rows, int64_t width, int64_t dims, int64_t columns);
+// Checks the type of a list of points. `reason` says why each needs that many columns.
+absl::Status ValidatePoints(const TensorType& points, int64_t columns, absl::string_view reason);
+// For a type that ValidatePoints accepts. `if_points` says how to go on if each row is a point.
+absl::Status ValidateNotTransposed(const TensorType& points, int64_t dims, int64_t columns,
+                                   absl::string_view if_points);
 
 // The lowest magnitude at which float32 values are further apart than `voxel_size`.
 double Float32Limit(double voxel_size);

@@ -7,7 +7,6 @@
 #include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/cores.h"
 #include "engine/device/cpu/host_memory.h"
-#include "engine/device/cpu/radix_sort.h"
 
 namespace hashery {
 namespace {
@@ -63,13 +62,6 @@ void CpuDevice::Copy(void* to, const void* from, int64_t bytes) {
     std::memcpy(static_cast<char*>(to) + offset, static_cast<const char*>(from) + offset, length);
   });
 }
-
-int64_t CpuDevice::SortScratchBytes(int64_t count, int /*key_bytes*/) {
-  return RadixSortScratchBytes(pool_, count);
-}
-
-void CpuDevice::Sort(SortJob<uint32_t>& job) { RadixSort(pool_, job); }
-void CpuDevice::Sort(SortJob<uint64_t>& job) { RadixSort(pool_, job); }
 
 absl::StatusOr<void*> CpuDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
   return kind == MemoryKind::kStaging ? pinned_.Allocate(bytes) : AllocateHostMemory(bytes);

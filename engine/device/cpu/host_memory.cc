@@ -12,7 +12,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "engine/core/internal/byte_size.h"
-#include "engine/device/system_root.h"
 
 namespace hashery {
 namespace {

@@ -1,9 +1,9 @@
-#include "engine/device/cpu/radix_sort.h"
-
+// The CPU's sort: least significant digit first, with one run of the input for each thread.
 #include <algorithm>
 #include <utility>
 
 #include "engine/core/internal/arithmetic.h"
+#include "engine/device/cpu/cpu_device.h"
 
 namespace hashery {
 namespace {
@@ -48,12 +48,6 @@ void SortByDigit(ThreadPool& pool, const SortJob<Key> job, int shift, int bits) 
   });
 }
 
-}  // namespace
-
-int64_t RadixSortScratchBytes(const ThreadPool& pool, int64_t count) {
-  return RunCount(pool, count) * kCountersPerRun * int64_t{sizeof(uint32_t)};
-}
-
 template <typename Key>
 void RadixSort(ThreadPool& pool, SortJob<Key>& job) {
   const int total_bits = job.end_bit - job.begin_bit;
@@ -64,7 +58,13 @@ void RadixSort(ThreadPool& pool, SortJob<Key>& job) {
   }
 }
 
-template void RadixSort(ThreadPool&, SortJob<uint32_t>&);
-template void RadixSort(ThreadPool&, SortJob<uint64_t>&);
+}  // namespace
+
+int64_t CpuDevice::SortScratchBytes(int64_t count, int /*key_bytes*/) {
+  return RunCount(pool_, count) * kCountersPerRun * int64_t{sizeof(uint32_t)};
+}
+
+void CpuDevice::Sort(SortJob<uint32_t>& job) { RadixSort(pool_, job); }
+void CpuDevice::Sort(SortJob<uint64_t>& job) { RadixSort(pool_, job); }
 
 }  // namespace hashery

@@ -5,7 +5,6 @@
 
 #include "engine/core/internal/byte_size.h"
 #include "engine/device/cuda/launch.h"
-#include "engine/device/cuda/virtual_memory.h"
 
 namespace hashery::gpu {
 namespace {
@@ -155,12 +154,6 @@ void CudaDevice::TrimPool() {
   Record(cudaStreamSynchronize(stream()));
   for (const WorkLane& each : lanes_) Record(cudaStreamSynchronize(each.stream));
   Record(cudaMemPoolTrimTo(pool_, 0));
-}
-
-std::unique_ptr<Mapping> CudaDevice::NewMapping() { return NewGpuMapping(*this); }
-
-absl::StatusOr<SharedMemory> CudaDevice::ShareGpuMemory(int64_t bytes) {
-  return NewSharedGpuMemory(*this, bytes);
 }
 
 bool CudaDevice::Pin(void* data, int64_t bytes) {

@@ -106,6 +106,8 @@ class CudaDevice final : public Device {
 };
 
 absl::Status OutOfGpuMemory(int64_t bytes);
+// Whether the driver and this GPU can map memory in units of Mapping::kUnit.
+absl::Status CheckVirtualMemory(int ordinal);
 
 // Describes one of this program's kernels, or fails if the current GPU can run none of them.
 // Defined beside the sort's.

@@ -1,10 +1,10 @@
-#include "engine/device/cuda/virtual_memory.h"
-#include "engine/core/internal/arithmetic.h"
-
 #include <cuda.h>
 
 #include <algorithm>
 #include <vector>
+
+#include "engine/core/internal/arithmetic.h"
+#include "engine/device/cuda/cuda_device.h"
 
 namespace hashery::gpu {
 namespace {
@@ -182,29 +182,27 @@ absl::Status CheckVirtualMemory(int ordinal) {
   return absl::FailedPreconditionError("this GPU does not support virtual memory management");
 }
 
-absl::StatusOr<SharedMemory> NewSharedGpuMemory(CudaDevice& device, int64_t bytes) {
+absl::StatusOr<SharedMemory> CudaDevice::ShareGpuMemory(int64_t bytes) {
   bytes = RoundUp(bytes, Mapping::kUnit);
-  HASHERY_RETURN_IF_ERROR(device.budget().Charge(bytes));
-  const std::shared_ptr<GpuMapping> mapping(new GpuMapping(device), [&device, bytes](auto* unused) {
+  HASHERY_RETURN_IF_ERROR(budget().Charge(bytes));
+  const std::shared_ptr<GpuMapping> mapping(new GpuMapping(*this), [this, bytes](auto* unused) {
     // Whoever used it has waited, and this thread has no claim to a lane that computes.
     const OnLane lane(Lane::kCopies);
     delete unused;
-    device.budget().Refund(bytes);
+    budget().Refund(bytes);
   });
   const OnLane lane(Lane::kCopies);
-  device.stream();
+  stream();  // Makes this GPU the current one, for the driver.
   HASHERY_ASSIGN_OR_RETURN(FileDescriptor descriptor, mapping->Share(bytes));
   // The memory may have held another caller's rows.
-  device.Fill(mapping->data(), 0, bytes);
-  HASHERY_RETURN_IF_ERROR(device.Wait());
+  Fill(mapping->data(), 0, bytes);
+  HASHERY_RETURN_IF_ERROR(Wait());
   return SharedMemory{{mapping->data(), static_cast<size_t>(bytes)},
                       mapping,
                       std::move(descriptor),
                       FileDescriptor()};
 }
 
-std::unique_ptr<Mapping> NewGpuMapping(CudaDevice& device) {
-  return std::make_unique<GpuMapping>(device);
-}
+std::unique_ptr<Mapping> CudaDevice::NewMapping() { return std::make_unique<GpuMapping>(*this); }
 
 }  // namespace hashery::gpu
