@@ -46,7 +46,7 @@ bool HasPortOf(const FileDescriptor& socket, const std::string& peer_name) {
 }
 
 absl::Status TooManyBytes(const Allowance& allowance, int64_t bytes, absl::string_view flag) {
-  return ResourceExhausted("the server has no room for ", FormatByteSize(bytes), " more, with ",
+  return ResourceExhausted("the server cannot fit ", FormatByteSize(bytes), " more, with ",
                            FormatByteSize(allowance.used()), " held and ", flag, " at ",
                            FormatByteSize(allowance.limit()), "; try again later");
 }

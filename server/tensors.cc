@@ -48,7 +48,7 @@ void CopyOutOfLargerBlocks(Device& device, ReplyTensors& tensors) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<std::byte>> NewAttachment(Device& device, int64_t bytes) {
-  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> buffer, device.Allocate(bytes, MemoryKind::kStaging));
+  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> buffer, device.Allocate(bytes, MemoryKind::kPinned));
   const auto owner = std::make_shared<Buffer<std::byte>>(std::move(buffer));
   return std::shared_ptr<std::byte>(owner, owner->data());
 }

@@ -26,8 +26,8 @@ namespace hashery {
 class Device;
 
 enum class MemoryKind : uint8_t {
-  kDevice,   // What steps read and write.
-  kStaging,  // Host memory that the device copies to and from at full speed.
+  kDevice,  // What steps read and write.
+  kPinned,  // Host memory that the device copies to and from at full speed.
 };
 
 // Gives a buffer's memory back to its device.
@@ -40,7 +40,7 @@ struct BufferDeleter {
 };
 
 // An owned, uninitialised array, aligned to 256 bytes. Device memory may be dropped while steps
-// that use it are still queued; staging memory may not.
+// that use it are still queued; pinned memory may not.
 template <typename T>
 class Buffer {
  public:

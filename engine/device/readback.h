@@ -16,7 +16,7 @@ class Readback {
   static absl::StatusOr<Readback> Create(Device& device, int64_t count) {
     constexpr int64_t kMostDirectBytes = 4096;
     Readback readback(device);
-    HASHERY_ASSIGN_OR_RETURN(readback.on_host_, device.Allocate<T>(count, MemoryKind::kStaging));
+    HASHERY_ASSIGN_OR_RETURN(readback.on_host_, device.Allocate<T>(count, MemoryKind::kPinned));
     if (!device.is_cpu() && readback.on_host_.bytes() > kMostDirectBytes) {
       HASHERY_ASSIGN_OR_RETURN(readback.on_device_, device.Allocate<T>(count));
     }

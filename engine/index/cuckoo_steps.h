@@ -5,10 +5,10 @@
 // leaves nothing behind.
 //
 // A new key takes an empty slot in its first bucket, or else the place of a guest there: a key
-// whose first bucket is another. The guest does likewise, and may find that an erase has made room
-// at home, which keeps most keys one read away under churn. Failing that, a key takes an empty slot
-// in its other buckets, or changes places with a random key of the three, which then looks for a
-// slot.
+// whose first bucket is another. The guest does likewise, and may find that an erase has freed a
+// slot at home, which keeps most keys one read away under churn. Failing that, a key takes an empty
+// slot in its other buckets, or changes places with a random key of the three, which then looks for
+// a slot.
 //
 // Each move is an atomic exchange, so every key is always either in a slot or in one thread's
 // hands. No lookup runs meanwhile. A thread that runs out of moves drops its key and says so, and

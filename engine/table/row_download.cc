@@ -21,7 +21,7 @@ absl::StatusOr<RowDownload> RowDownload::Create(Device& device, const RowStore& 
   const int64_t value_bytes = bounds.whole_rows * rows.arrays().RowBytes(rows.arrays().all());
   HASHERY_ASSIGN_OR_RETURN(
       Buffer<std::byte> host,
-      device.Allocate(bounds.row_numbers * kRowNumberBytes + value_bytes, MemoryKind::kStaging));
+      device.Allocate(bounds.row_numbers * kRowNumberBytes + value_bytes, MemoryKind::kPinned));
   download.next_ = host.data();
   download.host_ = std::make_shared<Buffer<std::byte>>(std::move(host));
   HASHERY_ASSIGN_OR_RETURN(

@@ -80,8 +80,8 @@ absl::StatusOr<Inputs> Inputs::Upload(Device& device, std::span<const Arrays> re
   Route route = are_small_and_on_host && !device.is_cpu() ? Route::kJoinedOnHost : Route::kOneByOne;
   if (are_small_and_on_host && total <= kLargestMappedBytes) route = Route::kMapped;
 
-  HASHERY_ASSIGN_OR_RETURN(inputs.on_host_, device.Allocate(route == Route::kOneByOne ? 0 : total,
-                                                            MemoryKind::kStaging));
+  HASHERY_ASSIGN_OR_RETURN(
+      inputs.on_host_, device.Allocate(route == Route::kOneByOne ? 0 : total, MemoryKind::kPinned));
   HASHERY_ASSIGN_OR_RETURN(inputs.on_device_, device.Allocate(route == Route::kMapped ? 0 : total));
   std::byte* const joined =
       (route == Route::kOneByOne ? inputs.on_device_ : inputs.on_host_).data();

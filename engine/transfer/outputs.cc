@@ -24,7 +24,7 @@ ArrayBytes ArrayOffsets(const ArrayBytes& array_bytes) {
 
 absl::StatusOr<Owner> QueueCopyToHost(Device& device, TensorView& tensor) {
   HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> copy,
-                           device.Allocate(std::ssize(tensor.data), MemoryKind::kStaging));
+                           device.Allocate(std::ssize(tensor.data), MemoryKind::kPinned));
   device.Copy(copy.data(), tensor.data.data(), copy.bytes());
   Owner source = std::move(tensor.owner);
   tensor = {tensor.type, {copy.data(), tensor.data.size()}, Memory::kHost};
@@ -66,7 +66,7 @@ absl::StatusOr<Outputs> Outputs::Create(JobContext& context, const ArrayBytes& a
   }
   HASHERY_ASSIGN_OR_RETURN(
       Buffer<std::byte> on_host,
-      device.Allocate(outputs.offsets_[outputs.arrays_on_host_], MemoryKind::kStaging));
+      device.Allocate(outputs.offsets_[outputs.arrays_on_host_], MemoryKind::kPinned));
   outputs.for_steps_ = on_host.data();
   const DeleteBlock deleter{on_host.bytes()};
   outputs.on_host_ = {new Buffer<std::byte>(std::move(on_host)), deleter};

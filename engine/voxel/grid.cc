@@ -93,7 +93,7 @@ absl::StatusOr<LocatedPoints> Grid::LocateMerged(const AnyPoints& points,
   if (const int64_t merged = std::ssize(located.requests); merged > 1) {
     HASHERY_ASSIGN_OR_RETURN(located.tallies, device_.Allocate<Tally>(merged));
     HASHERY_ASSIGN_OR_RETURN(located.tallies_on_host,
-                             device_.Allocate<Tally>(merged, MemoryKind::kStaging));
+                             device_.Allocate<Tally>(merged, MemoryKind::kPinned));
     HASHERY_ASSIGN_OR_RETURN(located.merged_requests,
                              device_.Allocate<grid_steps::Request>(merged));
     device_.Copy(located.merged_requests.data(), located.requests.data(),

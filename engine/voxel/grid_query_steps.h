@@ -7,7 +7,7 @@
 
 namespace hashery::grid_steps {
 
-// Room for voxels in device memory. proto/hashery/v1/grid.proto describes each field.
+// Arrays for voxels, in device memory. proto/hashery/v1/grid.proto describes each field.
 struct VoxelOutput {
   int64_t* rows;
   Cell* coords;

@@ -133,10 +133,10 @@ struct SortedPoints {
   }
   // How many positions after i (direction 1) or before it (-1) are in its run, up to `most`.
   HASHERY_HOST_DEVICE int64_t Reach(int64_t i, int direction, int64_t most) const {
-    const int64_t room = direction > 0 ? count - 1 - i : i;
+    const int64_t to_edge = direction > 0 ? count - 1 - i : i;
     // Most runs are short, and counting has no branch to guess wrong.
     constexpr int kNear = 4;
-    if (room >= kNear) {
+    if (to_edge >= kNear) {
       int64_t near = 0;
       HASHERY_UNROLL
       for (int64_t distance = 1; distance <= kNear; ++distance) {
@@ -144,7 +144,7 @@ struct SortedPoints {
       }
       if (near < kNear || most <= kNear) return near < most ? near : most;
     }
-    return Gallop(most < room ? most : room, [&](int64_t distance) {
+    return Gallop(most < to_edge ? most : to_edge, [&](int64_t distance) {
       return LabelAt(i + direction * distance) == LabelAt(i);
     });
   }

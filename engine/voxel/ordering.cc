@@ -103,7 +103,7 @@ absl::StatusOr<std::vector<VoxelCounts>> OrderByAppearance(Device& device,
   HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> points_before_voxel,
                            device.Allocate<uint32_t>(input.sorted.count));
   HASHERY_ASSIGN_OR_RETURN(const Buffer<ItemTally> on_host,
-                           device.Allocate<ItemTally>(batch, MemoryKind::kStaging));
+                           device.Allocate<ItemTally>(batch, MemoryKind::kPinned));
   auto* tallies = reinterpret_cast<ItemTally*>(zeros.data());
   auto* kept_if_first = reinterpret_cast<uint32_t*>(zeros.data() + tally_bytes);
 

@@ -76,7 +76,7 @@ bool Arrivals::RefuseNewerHalf(Kind kind) {
                              : absl::StatusCode::kUnavailable,
       absl::StrCat("the server is near the host's memory limit of ",
                    FormatByteSize(HostMemoryBytes()),
-                   ", with no room for the messages that are arriving; try again later"));
+                   ", and cannot fit the messages that are arriving; try again later"));
   int64_t refused = 0;
   for (auto entry = entries_.begin(); refused < half; ++entry) {
     if (!is_candidate(*entry)) continue;

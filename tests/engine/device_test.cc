@@ -83,8 +83,8 @@ TEST_P(GpuTest, RunningOutOfRealMemoryIsAnErrorAndNotAFault) {
   // The budget allows all of the GPU's memory, but the driver holds some of it.
   const int64_t all = device().budget().highest_limit() / Mapping::kUnit * Mapping::kUnit;
   GrowableBuffer buffer(device());
-  EXPECT_THAT(buffer.Reserve(all), FailsWith(kExhausted, "the GPU has no room"));
-  EXPECT_THAT(device().Allocate(all), FailsWith(kExhausted, "the GPU has no room"));
+  EXPECT_THAT(buffer.Reserve(all), FailsWith(kExhausted, "the GPU cannot fit"));
+  EXPECT_THAT(device().Allocate(all), FailsWith(kExhausted, "the GPU cannot fit"));
   CheckSort<uint32_t>(100000, 0, 32);
 }
 

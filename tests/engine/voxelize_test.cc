@@ -59,7 +59,7 @@ class VoxelizeTest : public OnEveryDevice {
     const int dims = 1 + static_cast<int>(seed % 8);
     const int64_t columns = dims + below(3);
     const int64_t count = points_wanted.value_or(below(seed % 5 == 0 ? 8000 : 600));
-    // On eight axes the finest size leaves a label no room for the point's index.
+    // On eight axes the finest size leaves a label no bits for the point's index.
     VoxelizeSettings settings =
         Cube(dims, std::array{0.05, 0.7, 2.5}[below(3)], -2.3, seed % 3 == 0 ? 1.6 : 2.6);
     if (below(2) == 0) settings.max_points_per_voxel = 1 + below(4);

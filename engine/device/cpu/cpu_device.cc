@@ -64,11 +64,11 @@ void CpuDevice::Copy(void* to, const void* from, int64_t bytes) {
 }
 
 absl::StatusOr<void*> CpuDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
-  return kind == MemoryKind::kStaging ? pinned_.Allocate(bytes) : AllocateHostMemory(bytes);
+  return kind == MemoryKind::kPinned ? pinned_.Allocate(bytes) : AllocateHostMemory(bytes);
 }
 
 void CpuDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
-  kind == MemoryKind::kStaging ? pinned_.Free(data, bytes) : std::free(data);
+  kind == MemoryKind::kPinned ? pinned_.Free(data, bytes) : std::free(data);
 }
 
 absl::Status CpuDevice::ReadBytes(void* to, const void* from, int64_t bytes) {

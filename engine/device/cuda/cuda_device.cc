@@ -65,8 +65,7 @@ absl::StatusOr<int64_t> WaitForScanTotal(Device& device) {
 }
 
 absl::Status OutOfGpuMemory(int64_t bytes) {
-  return ResourceExhausted("out of memory: the GPU has no room for ", FormatByteSize(bytes),
-                           " more");
+  return ResourceExhausted("out of memory: the GPU cannot fit ", FormatByteSize(bytes), " more");
 }
 
 CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t memory_limit)
@@ -203,7 +202,7 @@ absl::Status CudaDevice::Wait() {
 }
 
 absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
-  if (kind == MemoryKind::kStaging) {
+  if (kind == MemoryKind::kPinned) {
     Record(cudaSetDevice(ordinal_));
     return pinned_.Allocate(bytes);
   }
@@ -229,7 +228,7 @@ absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) 
 }
 
 void CudaDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
-  if (kind == MemoryKind::kStaging) return pinned_.Free(data, bytes);
+  if (kind == MemoryKind::kPinned) return pinned_.Free(data, bytes);
   Record(cudaFreeAsync(data, UnwatchedStream()));
   CountPooled(-bytes);
 }
