@@ -62,6 +62,14 @@ absl::StatusOr<RequiredOptions> RequiredOptions::Read(const v1::CreateSessionReq
 absl::Status RequiredOptions::Check(const SessionInfo& session) const {
   v1::Session described;
   ToProto(session, &described);
+  // The request may lack columns that were added to the table.
+  for (int i = described.table().columns_size() - 1; i >= 0; --i) {
+    const auto is_same = [&](const v1::ColumnSpec& column) {
+      return column.name() == session.table.columns[i].name;
+    };
+    if (std::ranges::any_of(wanted_.table().columns(), is_same)) continue;
+    described.mutable_table()->mutable_columns()->DeleteSubrange(i, 1);
+  }
   const google::protobuf::Message& present = DefinitionIn(described);
   const google::protobuf::Message& wanted = DefinitionIn(wanted_);
   for (const auto* field : fields_) {

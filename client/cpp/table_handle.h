@@ -108,7 +108,8 @@ using ScanReader = PageReader<RowsReply>;
 class TableHandle {
  public:
   const std::string& name() const;
-  // These two are as of when the table was opened. With shards, they are those of the whole.
+  // These two are as of when the table was opened, or the handle last learned of a change of
+  // columns. With shards, they are those of the whole.
   const SessionInfo& description() const;
   const TableSpec& spec() const;
   // A copy whose calls have this in place of ConnectOptions::timeout.

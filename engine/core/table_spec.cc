@@ -181,8 +181,12 @@ bool TableSpec::HasSchemaOf(const TableSpec& other) const {
   const auto alike = [](const ColumnSpec& a, const ColumnSpec& b) {
     return a.name == b.name && a.type == b.type;
   };
+  std::vector<ColumnSpec> compared = columns;
+  std::erase_if(compared, [&](const ColumnSpec& column) {
+    return column.is_added && !other.FindColumn(column.name).ok();
+  });
   return key == other.key && string_keys == other.string_keys && shard.HasPlaceOf(other.shard) &&
-         std::ranges::is_permutation(columns, other.columns, alike);
+         std::ranges::is_permutation(compared, other.columns, alike);
 }
 
 std::string TableSpec::SchemaToString() const {

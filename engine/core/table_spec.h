@@ -51,6 +51,8 @@ struct ColumnSpec {
   std::string name;
   TensorType type;  // Of one row's value.
   ColumnDefault default_value;
+  // Whether the column came after the table was created. Only the server keeps this.
+  bool is_added = false;
 
   bool operator==(const ColumnSpec&) const = default;
 };
@@ -81,6 +83,7 @@ struct TableSpec {
   absl::StatusOr<std::vector<int>> SelectColumns(
       const std::optional<std::vector<std::string>>& names) const;
   // Whether the key, the columns' names and types in any order, and the shard's place are the same.
+  // `other` may lack columns that were added to this table.
   bool HasSchemaOf(const TableSpec& other) const;
   // Such as "key int64, columns embedding float32[64]".
   std::string SchemaToString() const;

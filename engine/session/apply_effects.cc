@@ -42,6 +42,9 @@ struct EffectApplier {
     return absl::OkStatus();
   }
   absl::Status operator()(const effect::SetIndex& set) const { return table.SetIndex(set.index); }
+  absl::Status operator()(const effect::SetColumns& set) const {
+    return table.SetColumns(set.columns, Table::LoadSource::kUser);
+  }
   absl::Status operator()(const effect::Remember& /*remember*/) const { return absl::OkStatus(); }
   absl::Status operator()(const effect::SetVersion& /*set*/) const { return absl::OkStatus(); }
 

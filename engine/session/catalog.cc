@@ -304,6 +304,7 @@ absl::StatusOr<SessionInfo> Catalog::OpenExisting(Session& session, const Create
       return absl::AlreadyExistsError(NameIsTaken(request.name));
     };
     HASHERY_RETURN_IF_ERROR(session.CallBetweenBatches(check_it_made_it));
+    return session.Describe();
   }
   const SessionSpec present = *session.definition();
   if (present.HasSchemaOf(request.spec)) return session.Describe();

@@ -1,6 +1,7 @@
 #include "engine/session/loader.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/strings/str_replace.h"
 #include "engine/batching/action_job.h"
@@ -39,8 +40,8 @@ void Loader::DropTable() {
   }).IgnoreError();
 }
 
-// A table may once have had far more rows than it ends with. If those do not fit, one pass over the
-// files finds the end, and another loads only the rows below it.
+// A table may once have had far more rows or columns than it ends with. If those do not fit, one
+// pass over the files finds what remains at the end, and another loads only that.
 absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
   const auto load = [&] {
     HASHERY_RETURN_IF_ERROR(read(*replay_));
@@ -52,7 +53,8 @@ absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
   RowSink nowhere;
   Replay survey(nowhere);
   HASHERY_RETURN_IF_ERROR(read(survey));
-  if (survey.layout().end >= end_) return status;
+  if (survey.layout().end >= end_ && survey.drops().empty()) return status;
+  all_drops_ = survey.drops();
   row_limit_ = survey.layout().end;
   end_ = 0;
   BeginReplay();
@@ -106,13 +108,40 @@ absl::Status Loader::InstallIn(Session& session) {
   });
 }
 
+TableSpec Loader::FollowArrays(const TableSpec& stored) {
+  pending_.assign(arrays_.emplace(stored).count(), {});
+  left_out_ = 0;
+  TableSpec loaded = stored;
+  loaded.columns.clear();
+  for (int array = kFirstColumnArray; const ColumnSpec& column : stored.columns) {
+    const auto so_far = replay_->drops().find(column.name);
+    if (all_drops_[column.name] > (so_far == replay_->drops().end() ? 0 : so_far->second)) {
+      left_out_ |= ArrayBit(array);
+    } else {
+      loaded.columns.push_back(column);
+    }
+    ++array;
+  }
+  return loaded;
+}
+
+absl::Status Loader::SetColumns(const TableSpec& spec) {
+  // A new column's default depends on the keys, so those must be on the device.
+  HASHERY_RETURN_IF_ERROR(SendAllPending());
+  const TableSpec table = FollowArrays(spec);
+  return CallOnDevice(context_.batcher, [&] {
+    HASHERY_RETURN_IF_ERROR(loaded_.table->SetColumns(table.columns, source_));
+    return context_.device.Wait();
+  });
+}
+
 absl::Status Loader::Begin(const SessionSpec& spec) {
-  pending_.assign(arrays_.emplace(spec.table).count(), {});
+  const TableSpec table = FollowArrays(spec.table);
   return CallOnDevice(context_.batcher, [&]() -> absl::Status {
     TableOptions options = TableOptions::Default();
     options.reserve_capacity = false;
     options.may_grow_to = [account = account_](int64_t bytes) { return account->RaiseTo(bytes); };
-    HASHERY_ASSIGN_OR_RETURN(loaded_.table, Table::Create(context_.device, spec.table, options));
+    HASHERY_ASSIGN_OR_RETURN(loaded_.table, Table::Create(context_.device, table, options));
     return absl::OkStatus();
   });
 }
@@ -124,6 +153,7 @@ absl::Status Loader::Write(const effect::Write& write, int64_t end) {
     if ((write.arrays & ArrayBit(array)) == 0) continue;
     Bytes values = rest.first(write.count * arrays_->width(array));
     rest = rest.subspan(values.size());
+    if ((left_out_ & ArrayBit(array)) != 0) continue;
     std::vector<uint64_t> stamps;
     if (array == kLastWriteArray && source_ == Table::LoadSource::kUser) {
       values = ClampStamps(values, stamps);
@@ -172,9 +202,17 @@ absl::Status Loader::SendPending(int array) {
   return Send(array, effect::Write::kListed, BytesIn(pending.rows), BytesIn(pending.values));
 }
 
+absl::Status Loader::SendAllPending() {
+  for (int array = 0; array < arrays_->count(); ++array) {
+    HASHERY_RETURN_IF_ERROR(SendPending(array));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
   const int64_t width = arrays_->width(array);
   const int64_t total = std::ssize(values) / width;
+  const int target = array - std::popcount(left_out_ & (ArrayBit(array) - 1));
   // A piece fits in the memory that tables leave free for requests.
   const int64_t piece_bytes = std::min(kLargestPieceBytes, context_.device.budget().limit() / 32);
   const int64_t most = std::max<int64_t>(piece_bytes / (width + kScratchBytesPerRow), 1);
@@ -186,9 +224,9 @@ absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
       HASHERY_RETURN_IF_ERROR(table.GrowForLoad(end_, source_));
       if (first == effect::Write::kListed) {
         HASHERY_RETURN_IF_ERROR(table.LoadListed(
-            array, rows.subspan(done * kRowNumberBytes, count * kRowNumberBytes), piece));
+            target, rows.subspan(done * kRowNumberBytes, count * kRowNumberBytes), piece));
       } else {
-        table.LoadRange(array, first + done, piece);
+        table.LoadRange(target, first + done, piece);
       }
       return context_.device.Wait();
     }));
@@ -197,8 +235,7 @@ absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
 }
 
 absl::Status Loader::FinishTable() {
-  for (int array = 0; array < arrays_->count(); ++array)
-    HASHERY_RETURN_IF_ERROR(SendPending(array));
+  HASHERY_RETURN_IF_ERROR(SendAllPending());
   return CallOnDevice(context_.batcher, [&] {
     Table& table = *loaded_.table;
     HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_->layout(), source_));

@@ -42,14 +42,18 @@ class Loader : private RowSink {
 
   absl::Status Begin(const SessionSpec& spec) override;
   absl::Status Write(const effect::Write& write, int64_t end) override;
+  absl::Status SetColumns(const TableSpec& spec) override;
   absl::Status Advance(int64_t bytes_read) override { return progress_(bytes_read); }
 
   absl::Status Read(absl::FunctionRef<absl::Status(Replay&)> read);
   void BeginReplay();
   void DropTable();
+  // Takes on the arrays that the files have from here on. Returns the definition to load them into.
+  TableSpec FollowArrays(const TableSpec& stored);
   Bytes ClampStamps(Bytes stamps, std::vector<uint64_t>& storage);
   absl::Status AddPending(int array, const effect::Write& write, Bytes values);
   absl::Status SendPending(int array);
+  absl::Status SendAllPending();
   absl::Status Send(int array, int64_t first, Bytes rows, Bytes values);
   absl::Status FinishTable();
   void FinishJournal(const SessionFiles& files, uint64_t generation);
@@ -64,6 +68,9 @@ class Loader : private RowSink {
   int64_t end_ = 0;
   // Writes to rows from this one on are left out.
   int64_t row_limit_ = kMaxRows;
+  // So are the columns that the files go on to drop, once a pass over the files has counted those.
+  Replay::Drops all_drops_;
+  ArraySet left_out_ = 0;
   bool has_clamped_stamps_ = false;
   LoadedSession loaded_;
 };

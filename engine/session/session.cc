@@ -332,8 +332,9 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
     };
   }
   State state = NextState();
-  const bool is_sync = spec().durability == Durability::kSync;
-  const auto stage = is_sync ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
+  // A definition survives a power cut at every durability.
+  const bool needs_flush = spec().durability == Durability::kSync || access == Access::kRedefine;
+  const auto stage = needs_flush ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
   LogWriter* writer = journal_.log.get();
   if (writer == nullptr && access != Access::kRead) writer = journal_.open_snapshot.get();
   if (writer == nullptr || writer->HasReached(stage)) {

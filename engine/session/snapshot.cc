@@ -99,7 +99,8 @@ absl::Status SnapshotWriter::Begin(Table& table) {
     AddEffect(layout, effect::SetVersion{last});
   }
   journal.window->AddEffectsTo(layout);
-  draft_->Append(EncodeDefinition(*session_.live_definition()));
+  definition_ = session_.live_definition();
+  draft_->Append(EncodeDefinition(*definition_));
   draft_->Append(std::move(layout));
   end_row_ = rows.end();
   matched_bytes_ = journal.recorded_bytes;
@@ -117,12 +118,33 @@ absl::Status SnapshotWriter::AddPages(Table& table) {
   end_row_ = std::min(end_row_, rows.end());
   for (int page = 0; page < kMostPagesInOneTurn && next_row_ < end_row_; ++page) {
     if (page > 0 && matched_bytes_ >= session_.journal().recorded_bytes) break;
-    HASHERY_RETURN_IF_ERROR(AddPage(rows, std::min(next_row_ + page_rows, end_row_)));
+    HASHERY_RETURN_IF_ERROR(AddPage(table, std::min(next_row_ + page_rows, end_row_)));
   }
   return absl::OkStatus();
 }
 
-absl::Status SnapshotWriter::AddPage(const RowStore& rows, int64_t end) {
+// The arrays that a page holds: as the table numbers them, and as a replay will. With a log, every
+// page is replayed before any change of columns. It then holds only the columns that the snapshot
+// starts with and the table still has, and the log supplies or drops the others.
+std::pair<ArraySet, ArraySet> SnapshotWriter::PageArrays(const Table& table) const {
+  const ArraySet all = table.rows().arrays().all();
+  if (!HasLog(table.spec().durability)) return {all, all};
+  const std::vector<ColumnSpec>& present = table.spec().columns;
+  ArraySet replayed = all & (ArrayBit(kFirstColumnArray) - 1);
+  // New columns go last, so those that remain come first, in their old order.
+  int remaining = 0;
+  for (int array = kFirstColumnArray; const ColumnSpec& column : definition_->table.columns) {
+    if (remaining < std::ssize(present) && present[remaining] == column) {
+      replayed |= ArrayBit(array);
+      ++remaining;
+    }
+    ++array;
+  }
+  return {all & (ArrayBit(kFirstColumnArray + remaining) - 1), replayed};
+}
+
+absl::Status SnapshotWriter::AddPage(const Table& table, int64_t end) {
+  const RowStore& rows = table.rows();
   const int64_t most = end - next_row_;
   HASHERY_ASSIGN_OR_RETURN(
       RowDownload download,
@@ -131,7 +153,9 @@ absl::Status SnapshotWriter::AddPage(const RowStore& rows, int64_t end) {
   HASHERY_ASSIGN_OR_RETURN(const RowSet live, download.LiveRows(next_row_, end));
   next_row_ = end;
   if (live.count == 0) return absl::OkStatus();
-  const effect::Write write = DownloadWrite(download, rows.arrays().all(), live);
+  const auto [in_table, in_replay] = PageArrays(table);
+  effect::Write write = DownloadWrite(download, in_table, live);
+  write.arrays = in_replay;
   HASHERY_RETURN_IF_ERROR(context_.device.Wait());
   Record page(FrameType::kChange);
   AddEffect(page, write, download.owner());

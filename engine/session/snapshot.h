@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "engine/session/session.h"
 
@@ -27,7 +28,8 @@ class SnapshotWriter {
   absl::Status Write();
   absl::Status Begin(Table& table);
   absl::Status AddPages(Table& table);
-  absl::Status AddPage(const RowStore& rows, int64_t end);
+  absl::Status AddPage(const Table& table, int64_t end);
+  std::pair<ArraySet, ArraySet> PageArrays(const Table& table) const;
   absl::Status WaitForDisk();
   absl::Status OnTable(absl::FunctionRef<absl::Status(Table&)> work);
 
@@ -38,6 +40,7 @@ class SnapshotWriter {
   std::shared_ptr<LogWriter> draft_;
   std::optional<AppendableFile> next_log_;
   std::shared_ptr<LogWriter> old_log_;
+  std::shared_ptr<const SessionSpec> definition_;  // The one that the snapshot starts with.
   int64_t next_row_ = 0;
   int64_t end_row_ = 0;
   // The journal's recorded_bytes that pages have made up for.

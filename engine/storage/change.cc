@@ -4,6 +4,7 @@
 
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
+#include "engine/storage/definition.h"
 
 namespace hashery {
 namespace {
@@ -39,6 +40,11 @@ struct EffectEncoder {
   }
   void operator()(const effect::SetVersion& set) const {
     record.AddNumbers(set.version.epoch, set.version.number);
+  }
+  void operator()(const effect::SetColumns& set) const {
+    std::string bytes;
+    AppendColumns(bytes, set.columns);
+    record.AddBytes(BytesIn(bytes));
   }
 };
 
@@ -77,9 +83,11 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
       return effect::Remember{
           {decoder.Take<uint64_t>(), decoder.Take<uint64_t>(), decoder.Take<uint64_t>()},
           decoder.TakeArray(decoder.Take<int64_t>(), 1)};
-    default:
+    case 10:
       return effect::SetVersion{
           {decoder.Take<uint64_t>(), decoder.TakeBetween<int64_t>(0, kLargestTotal)}};
+    default:
+      return effect::SetColumns{TakeColumns(decoder)};
   }
 }
 
@@ -93,7 +101,12 @@ void AddEffect(Record& change, const Effect& effect, const Owner& owner) {
 absl::StatusOr<std::vector<Effect>> DecodeChange(Bytes payload, const RowArrays& arrays) {
   Decoder decoder(payload);
   std::vector<Effect> effects;
-  while (!decoder.at_end()) effects.push_back(TakeEffect(decoder, arrays));
+  for (bool has_other_arrays = false; !decoder.at_end();) {
+    const Effect& taken = effects.emplace_back(TakeEffect(decoder, arrays));
+    // A write is decoded by the arrays that the change began with.
+    if (has_other_arrays && std::holds_alternative<effect::Write>(taken)) decoder.Fail();
+    has_other_arrays |= std::holds_alternative<effect::SetColumns>(taken);
+  }
   if (decoder.failed()) return InvalidArgument("effect ", effects.size() - 1, " is malformed");
   return effects;
 }

@@ -67,12 +67,18 @@ struct SetVersion {
   SessionVersion version;
 };
 
+// Gives a table these columns. One that equals a present column keeps its values, and any other
+// holds its default in every row.
+struct SetColumns {
+  std::vector<ColumnSpec> columns;
+};
+
 }  // namespace effect
 
 // The stored tag is one more than the position here.
 using Effect = std::variant<effect::Release, effect::Take, effect::Extend, effect::Write,
                             effect::Truncate, effect::Clear, effect::SetTotals, effect::SetIndex,
-                            effect::Remember, effect::SetVersion>;
+                            effect::Remember, effect::SetVersion, effect::SetColumns>;
 
 // Takes a session's changes, in the order of their commits. Append is called on a lane, and so must
 // not block.

@@ -13,11 +13,13 @@ enum class DefaultKind : uint8_t { kZero, kConstant, kUniform, kNormal };
 enum class Option : uint8_t { kMemoryLimit = 1, kShard, kMembers, kStringKeys };
 
 // Every list and text in a definition is shorter than 256.
-void AddLength(Record& record, size_t length) { record.AddNumbers(static_cast<uint8_t>(length)); }
+void AppendLength(std::string& to, size_t length) {
+  AppendNumbers(to, static_cast<uint8_t>(length));
+}
 
-void AddText(Record& record, const std::string& text) {
-  AddLength(record, text.size());
-  record.AddBytes(BytesIn(text));
+void AppendText(std::string& to, const std::string& text) {
+  AppendLength(to, text.size());
+  AppendBytes(to, BytesIn(text));
 }
 
 std::string TakeText(Decoder& decoder) {
@@ -26,10 +28,10 @@ std::string TakeText(Decoder& decoder) {
   return text;
 }
 
-void AddType(Record& record, const TensorType& type) {
-  record.AddNumbers(type.dtype);
-  AddLength(record, type.shape.size());
-  for (const int64_t length : type.shape) record.AddNumbers(length);
+void AppendType(std::string& to, const TensorType& type) {
+  AppendNumbers(to, type.dtype);
+  AppendLength(to, type.shape.size());
+  for (const int64_t length : type.shape) AppendNumbers(to, length);
 }
 
 TensorType TakeType(Decoder& decoder) {
@@ -39,16 +41,16 @@ TensorType TakeType(Decoder& decoder) {
   return type;
 }
 
-void AddDefault(Record& record, const ColumnDefault& value) {
+void AppendDefault(std::string& to, const ColumnDefault& value) {
   if (const auto* constant = std::get_if<Tensor>(&value)) {
-    record.AddNumbers(DefaultKind::kConstant);
-    AddText(record, constant->data);
+    AppendNumbers(to, DefaultKind::kConstant);
+    AppendText(to, constant->data);
   } else if (const auto* uniform = std::get_if<UniformDefault>(&value)) {
-    record.AddNumbers(DefaultKind::kUniform, uniform->low, uniform->high, uniform->seed);
+    AppendNumbers(to, DefaultKind::kUniform, uniform->low, uniform->high, uniform->seed);
   } else if (const auto* normal = std::get_if<NormalDefault>(&value)) {
-    record.AddNumbers(DefaultKind::kNormal, normal->mean, normal->stddev, normal->seed);
+    AppendNumbers(to, DefaultKind::kNormal, normal->mean, normal->stddev, normal->seed);
   } else {
-    record.AddNumbers(DefaultKind::kZero);
+    AppendNumbers(to, DefaultKind::kZero);
   }
 }
 
@@ -65,15 +67,10 @@ ColumnDefault TakeDefault(Decoder& decoder, DType dtype) {
   return {};
 }
 
-void AddTable(Record& record, const TableSpec& table) {
-  record.AddNumbers(table.reuse_rows, table.when_full, table.ttl_seconds);
-  AddType(record, table.key);
-  AddLength(record, table.columns.size());
-  for (const ColumnSpec& column : table.columns) {
-    AddText(record, column.name);
-    AddType(record, column.type);
-    AddDefault(record, column.default_value);
-  }
+void AppendTable(std::string& to, const TableSpec& table) {
+  AppendNumbers(to, table.reuse_rows, table.when_full, table.ttl_seconds);
+  AppendType(to, table.key);
+  AppendColumns(to, table.columns);
 }
 
 // `table` has the options that every kind shares.
@@ -82,22 +79,17 @@ TableSpec TakeTable(Decoder& decoder, TableSpec table) {
   table.when_full = decoder.TakeBetween(WhenFull::kRefuse, WhenFull::kEvict);
   table.ttl_seconds = decoder.Take<double>();
   table.key = TakeType(decoder);
-  table.columns.resize(decoder.Take<uint8_t>());
-  for (ColumnSpec& column : table.columns) {
-    column.name = TakeText(decoder);
-    column.type = TakeType(decoder);
-    column.default_value = TakeDefault(decoder, column.type.dtype);
-  }
+  table.columns = TakeColumns(decoder);
   return table;
 }
 
-void AddGrid(Record& record, const GridSpec& grid) {
-  for (const double size : grid.voxel_size) record.AddNumbers(size);
-  for (const double origin : grid.origin) record.AddNumbers(origin);
-  AddLength(record, grid.features.size());
+void AppendGrid(std::string& to, const GridSpec& grid) {
+  for (const double size : grid.voxel_size) AppendNumbers(to, size);
+  for (const double origin : grid.origin) AppendNumbers(to, origin);
+  AppendLength(to, grid.features.size());
   for (const FeatureSpec& feature : grid.features) {
-    AddText(record, feature.name);
-    record.AddNumbers(feature.rule);
+    AppendText(to, feature.name);
+    AppendNumbers(to, feature.rule);
   }
 }
 
@@ -115,14 +107,14 @@ GridSpec TakeGrid(Decoder& decoder, const TableSpec& shared) {
   return grid;
 }
 
-void AddOptions(Record& record, const TableSpec& table) {
+void AppendOptions(std::string& to, const TableSpec& table) {
   if (table.memory_limit_bytes > 0)
-    record.AddNumbers(Option::kMemoryLimit, table.memory_limit_bytes);
+    AppendNumbers(to, Option::kMemoryLimit, table.memory_limit_bytes);
   if (const Shard& shard = table.shard; !shard.is_whole()) {
-    record.AddNumbers(Option::kShard, shard.index, shard.count, shard.table_id);
-    if (shard.members != 0) record.AddNumbers(Option::kMembers, shard.members);
+    AppendNumbers(to, Option::kShard, shard.index, shard.count, shard.table_id);
+    if (shard.members != 0) AppendNumbers(to, Option::kMembers, shard.members);
   }
-  if (table.string_keys) record.AddNumbers(Option::kStringKeys);
+  if (table.string_keys) AppendNumbers(to, Option::kStringKeys);
 }
 
 void TakeOption(Decoder& decoder, Option option, TableSpec& table) {
@@ -156,12 +148,36 @@ void TakeOptions(Decoder& decoder, SessionSpec& spec) {
 
 }  // namespace
 
+void AppendColumns(std::string& to, const std::vector<ColumnSpec>& columns) {
+  AppendLength(to, columns.size());
+  for (const ColumnSpec& column : columns) {
+    if (column.is_added) AppendText(to, "");
+    AppendText(to, column.name);
+    AppendType(to, column.type);
+    AppendDefault(to, column.default_value);
+  }
+}
+
+std::vector<ColumnSpec> TakeColumns(Decoder& decoder) {
+  std::vector<ColumnSpec> columns(decoder.Take<uint8_t>());
+  for (ColumnSpec& column : columns) {
+    column.name = TakeText(decoder);
+    column.is_added = column.name.empty();
+    if (column.is_added) column.name = TakeText(decoder);
+    column.type = TakeType(decoder);
+    column.default_value = TakeDefault(decoder, column.type.dtype);
+  }
+  return columns;
+}
+
 Record EncodeDefinition(const SessionSpec& spec) {
-  Record record(FrameType::kDefinition);
+  std::string to;
   const TableSpec& table = spec.table;
-  record.AddNumbers(spec.kind(), table.durability, table.index, table.capacity, table.max_rows);
-  spec.grid ? AddGrid(record, *spec.grid) : AddTable(record, table);
-  AddOptions(record, table);
+  AppendNumbers(to, spec.kind(), table.durability, table.index, table.capacity, table.max_rows);
+  spec.grid ? AppendGrid(to, *spec.grid) : AppendTable(to, table);
+  AppendOptions(to, table);
+  Record record(FrameType::kDefinition);
+  record.AddBytes(BytesIn(to));
   return record;
 }
 

@@ -1,5 +1,7 @@
 #include "engine/storage/replay.h"
 
+#include <algorithm>
+
 #include "engine/core/status.h"
 #include "engine/storage/definition.h"
 
@@ -114,6 +116,10 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
     if (const absl::Status fits = ledger_->Apply(each); !fits.ok()) return damaged(fits.message());
     if (const auto* write = std::get_if<effect::Write>(&each)) {
       HASHERY_RETURN_IF_ERROR(sink_.Write(*write, layout().end));
+    } else if (const auto* change = std::get_if<effect::SetColumns>(&each)) {
+      const absl::Status valid = Redefine(change->columns);
+      HASHERY_RETURN_IF_ERROR(valid.ok() ? sink_.SetColumns(spec_->table)
+                                         : damaged(valid.message()));
     } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {
       history_.Advance(set->version);
     } else if (const auto* remember = std::get_if<effect::Remember>(&each); remember && window_) {
@@ -124,6 +130,19 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
   }
   const int64_t max_rows = spec_->table.max_rows;
   if (max_rows > 0 && layout().size > max_rows) return damaged("it has more keys than max_rows");
+  return absl::OkStatus();
+}
+
+absl::Status Replay::Redefine(const std::vector<ColumnSpec>& columns) {
+  if (spec_->grid) return InvalidArgument("it changes the columns of a grid");
+  TableSpec changed = spec_->table;
+  changed.columns = columns;
+  HASHERY_RETURN_IF_ERROR(changed.Validate());
+  for (const ColumnSpec& column : spec_->table.columns) {
+    if (std::ranges::count(columns, column) == 0) ++drops_[column.name];
+  }
+  arrays_.emplace(changed);
+  spec_->table = std::move(changed);
   return absl::OkStatus();
 }
 

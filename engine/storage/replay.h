@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/core/internal/session_spec.h"
@@ -25,6 +27,8 @@ class RowSink {
   virtual absl::Status Write(const effect::Write& /*write*/, int64_t /*end*/) {
     return absl::OkStatus();
   }
+  // Later writes number their arrays by this definition's columns.
+  virtual absl::Status SetColumns(const TableSpec& /*spec*/) { return absl::OkStatus(); }
   // After each frame. An error stops the replay.
   virtual absl::Status Advance(int64_t /*bytes_read*/) { return absl::OkStatus(); }
 };
@@ -48,6 +52,9 @@ class Replay {
 
   // Known as soon as the definition has been read, even if something fails later.
   const std::optional<SessionSpec>& spec() const { return spec_; }
+  // How often a column of each name has been dropped so far.
+  using Drops = std::map<std::string, int64_t>;
+  const Drops& drops() const { return drops_; }
 
   // The rest is for after a success.
   const RowLayout& layout() const { return ledger_->layout(); }
@@ -71,11 +78,13 @@ class Replay {
   // Returns whether an end frame closed the file.
   absl::StatusOr<bool> ReadChanges(FrameReader& reader);
   absl::Status ApplyChange(const Frame& frame, const std::string& path);
+  absl::Status Redefine(const std::vector<ColumnSpec>& columns);
 
   RowSink& sink_;
   RequestWindow* const window_;
   History history_;
   std::optional<SessionSpec> spec_;
+  Drops drops_;
   std::optional<RowArrays> arrays_;
   std::optional<RowLedger> ledger_;
   FileHeader snapshot_{};

@@ -28,6 +28,7 @@ class RowLedger {
   absl::Status Follow(const effect::SetIndex& set);
   static absl::Status Follow(const effect::Remember& /*remember*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetVersion& /*set*/) { return absl::OkStatus(); }
+  static absl::Status Follow(const effect::SetColumns& /*set*/) { return absl::OkStatus(); }
 
   // Returns whether the row is erased now.
   bool FlipErased(uint32_t row);

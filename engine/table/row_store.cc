@@ -1,6 +1,7 @@
 #include "engine/table/row_store.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/device/executor.h"
 #include "engine/table/row_steps.h"
@@ -60,6 +61,17 @@ absl::Status RowStore::ReserveArrays(int64_t capacity) {
   }
   if (expires_) HASHERY_RETURN_IF_ERROR(free_list_.Reserve(capacity * kListEntryBytes));
   return erased_bits_.Reserve(BitmapBytes(capacity));
+}
+
+void RowStore::SetColumns(const TableSpec& spec, std::vector<ColumnMemory> columns) {
+  std::vector<GrowableBuffer> old = std::exchange(memory_, {});
+  for (int array = 0; array < kFirstColumnArray; ++array) memory_.push_back(std::move(old[array]));
+  for (ColumnMemory& column : columns) {
+    const int* kept = std::get_if<int>(&column);
+    memory_.push_back(std::move(kept != nullptr ? old[kFirstColumnArray + *kept]
+                                                : std::get<GrowableBuffer>(column)));
+  }
+  arrays_ = RowArrays(spec);
 }
 
 void RowStore::TrimTo(int64_t capacity) {

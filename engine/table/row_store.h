@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <variant>
 #include <vector>
 
 #include "engine/core/internal/row_layout.h"
@@ -33,6 +34,10 @@ class RowStore {
 
   // Takes the memory for the rows below `capacity`. A failure changes nothing.
   absl::Status Reserve(int64_t capacity);
+  // Takes on the columns of `spec`, and frees the others. For each, `columns` has the number of the
+  // present column that it is, or else its memory, with an entry for each row below capacity().
+  using ColumnMemory = std::variant<int, GrowableBuffer>;
+  void SetColumns(const TableSpec& spec, std::vector<ColumnMemory> columns);
 
   // The rows that new keys get next.
   RowSequence next_rows() const;
@@ -64,7 +69,7 @@ class RowStore {
   Device& device_;
   const bool reuse_rows_;
   const bool expires_;
-  const RowArrays arrays_;
+  RowArrays arrays_;
   std::vector<GrowableBuffer> memory_;
   GrowableBuffer erased_bits_;
   GrowableBuffer free_list_;

@@ -98,6 +98,10 @@ class Table {
   // use.
   absl::Status GrowAfterLoad();
 
+  // upkeep.cc, for a table that serves or is being loaded. A column that equals a present one keeps
+  // its values, and any other holds its default in every row. A call's source is kUser.
+  absl::Status SetColumns(const std::vector<ColumnSpec>& columns, LoadSource source);
+
   // load.cc, for repeating another table's writes on one that serves. New rows are made live, then
   // filled by LoadRange or LoadListed, and then indexed. `rows` are uint32, in host memory.
   absl::Status TakeRows(int64_t count);
@@ -132,6 +136,7 @@ class Table {
                     std::optional<Sorter<uint32_t>>& sorter);
   void StampWrite(const Recency::Requests& requests, const PlacedKeys& placed);
 
+  absl::StatusOr<GrowableBuffer> NewColumn(const ColumnSpec& column, LoadSource source);
   absl::StatusOr<std::unique_ptr<Index>> NewIndex(IndexKind kind, int64_t capacity) const;
   // The same if the limits allow it beside so many rows.
   absl::StatusOr<std::unique_ptr<Index>> NewIndexWithin(IndexKind kind, int64_t capacity,

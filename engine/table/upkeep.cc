@@ -1,4 +1,4 @@
-// Growing, shrinking, expiring and measuring a table.
+// Growing, shrinking, redefining, expiring and measuring a table.
 
 #include <algorithm>
 #include <utility>
@@ -146,6 +146,49 @@ absl::Status Table::SetIndex(IndexKind kind) {
   }
   spec_.index = kind;
   return UseIndex(std::move(index));
+}
+
+absl::Status Table::SetColumns(const std::vector<ColumnSpec>& columns, LoadSource source) {
+  TableSpec changed = spec_;
+  changed.columns = columns;
+  HASHERY_RETURN_IF_ERROR(changed.Validate());
+  std::vector<RowStore::ColumnMemory> memory;
+  for (const ColumnSpec& column : columns) {
+    if (const auto kept = std::ranges::find(spec_.columns, column); kept != spec_.columns.end()) {
+      memory.emplace_back(static_cast<int>(kept - spec_.columns.begin()));
+    } else {
+      HASHERY_ASSIGN_OR_RETURN(GrowableBuffer values, NewColumn(column, source));
+      memory.emplace_back(std::move(values));
+    }
+  }
+  rows_.SetColumns(changed, std::move(memory));
+  spec_ = std::move(changed);
+  return absl::OkStatus();
+}
+
+// Each row gets what a find gives for its key when the key is absent.
+absl::StatusOr<GrowableBuffer> Table::NewColumn(const ColumnSpec& column, LoadSource source) {
+  constexpr int64_t kRowsAtOnce = int64_t{1} << 16;
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> no_rows,
+                           device_.Allocate<int64_t>(std::min(rows_.end(), kRowsAtOnce)));
+  GrowableBuffer values(device_);
+  const int64_t width = column.type.bytes();
+  std::optional<MemoryBudget::KeepSpare> spare;
+  if (source == LoadSource::kUser) {
+    const int64_t added_bytes = values.BytesAfterReserving(rows_.capacity() * width);
+    HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(0, index_->bytes() + added_bytes));
+    spare.emplace(SpareBytesFor(rows_.end()));
+  }
+  HASHERY_RETURN_IF_ERROR(values.Reserve(rows_.capacity() * width));
+
+  device_.Fill(no_rows.data(), 0xff, no_rows.bytes());  // Every entry is -1.
+  const ColumnAccess access(device_, column, values.data());
+  for (int64_t first = 0; first < rows_.end(); first += kRowsAtOnce) {
+    access.ReadOrDefault({KeysAt(rows_.keys() + first * spec_.key.bytes()),
+                          std::min(kRowsAtOnce, rows_.end() - first), no_rows.data()},
+                         values.data() + first * width);
+  }
+  return values;
 }
 
 void Table::Clear() {

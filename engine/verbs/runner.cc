@@ -20,18 +20,22 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   name_ = envelope.name;
   receipt_ = envelope.caller.receipt;
   if (traits_.remembered_as) id_ = envelope.id;
-  HASHERY_RETURN_IF_ERROR(PlanFor(session_->definition()));
   HASHERY_RETURN_IF_ERROR(id_.Validate());
+  const int64_t bytes_of_others = reply.bytes;
+  if (absl::Status planned = PlanFor(session_->definition(), reply); !planned.ok()) {
+    // A request with an id may have been applied under an earlier definition. Its turn will tell.
+    definition_ = nullptr;
+    plan_ = {};
+    return id_.is_set() ? absl::OkStatus() : planned;
+  }
 
-  const ReplySize own = plan_.reply_size();
-  reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
-  HASHERY_RETURN_IF_ERROR(context_.CheckReplySize(reply.bytes, reply.tensors));
-  bytes_ = own.bytes;
+  const int64_t reply_bytes = reply.bytes - bytes_of_others;
+  bytes_ = reply_bytes;
   for (const TensorView* input : plan_.inputs) bytes_ += std::ssize(input->data);
 
   // Small results are downloaded together, however many of them merge.
   const Caller& caller = envelope.caller;
-  if (caller.fetches == Caller::Fetches::kAllResults || own.bytes >= kLargeTensorBytes) {
+  if (caller.fetches == Caller::Fetches::kAllResults || reply_bytes >= kLargeTensorBytes) {
     fetches_ = caller.fetches;
   }
   if (!CanWorkIn(caller.reply_buffer)) return SendAhead(context_, plan_.inputs);
@@ -39,10 +43,32 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   return absl::OkStatus();
 }
 
-absl::Status VerbJob::PlanFor(std::shared_ptr<const SessionSpec> definition) {
+absl::Status VerbJob::PlanFor(std::shared_ptr<const SessionSpec> definition, ReplySize& reply) {
   definition_ = std::move(definition);
   plan_ = {};
-  return Validate({context_.device, definition_->table, definition_->grid}, plan_);
+  HASHERY_RETURN_IF_ERROR(
+      Validate({context_.device, definition_->table, definition_->grid}, plan_));
+  const ReplySize own = plan_.reply_size();
+  reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
+  return context_.CheckReplySize(reply.bytes, reply.tensors);
+}
+
+// Plans for the table as it is. A repeat is answered even if it is no longer valid, and only then
+// is the result not null.
+absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
+  ReplySize reply;
+  const absl::Status planned = PlanFor(session_->live_definition(), reply);
+  if (planned.ok()) {
+    if (!CanWorkIn(reply_buffer_)) reply_buffer_ = {};
+    return KeptResult();
+  }
+  absl::StatusOr<KeptResult> kept = session_->journal().window->Find(id_);
+  if (absl::IsFailedPrecondition(kept.status())) return kept;  // It may have been applied.
+  if (kept.value_or(nullptr) == nullptr) return planned;
+  KeepOnlyForRepeat(definition_->table);
+  reply = {};
+  HASHERY_RETURN_IF_ERROR(PlanFor(definition_, reply));
+  return kept;
 }
 
 // A request that works in its caller's memory has no copy to wait for, and its inputs cross the bus
@@ -96,8 +122,15 @@ absl::Status VerbJob::Run(Jobs jobs) {
 absl::Status VerbJob::RunTogether(Jobs jobs) {
   HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(name_));
   if (batch_ == nullptr) {
-    HASHERY_RETURN_IF_ERROR(Gather(jobs, *table));
-    HASHERY_ASSIGN_OR_RETURN(const KeptResult kept, FindRepeat(jobs));
+    KeptResult kept;
+    if (definition_ != session_->live_definition()) {
+      if (jobs.size() > 1) return RunAlone("the definition has changed since they were validated");
+      HASHERY_ASSIGN_OR_RETURN(kept, PlanAgain());
+    }
+    Gather(jobs, *table);
+    if (!kept && traits_.remembered_as) {
+      HASHERY_ASSIGN_OR_RETURN(kept, FindRepeat(jobs));
+    }
     if (kept) return Repeat(kept);
     HASHERY_RETURN_IF_ERROR(batch_->Start());
   }
@@ -109,7 +142,8 @@ absl::Status VerbJob::RunTogether(Jobs jobs) {
   if (applied.ok() && !has_results) return applied;
 
   // Upkeep is not counted, nor is the empty page that ends a scan.
-  const bool is_counted = traits_.kind && (!name_.empty() || batch.count() > 0);
+  const bool is_counted = traits_.kind && traits_.changes != Changes::kDefinition &&
+                          (!name_.empty() || batch.count() > 0);
   if (is_counted && (applied.ok() || jobs.size() == 1)) {
     session_->Count({std::ssize(jobs), 1, batch.count()});
   }
@@ -124,14 +158,7 @@ absl::Status VerbJob::RunTogether(Jobs jobs) {
   return absl::OkStatus();
 }
 
-absl::Status VerbJob::Gather(Jobs jobs, Table& table) {
-  if (definition_ != session_->live_definition()) {
-    if (jobs.size() > 1) return RunAlone("the definition has changed since they were validated");
-    HASHERY_RETURN_IF_ERROR(PlanFor(session_->live_definition()));
-    const ReplySize reply = plan_.reply_size();
-    HASHERY_RETURN_IF_ERROR(context_.CheckReplySize(reply.bytes, reply.tensors));
-    if (!CanWorkIn(reply_buffer_)) reply_buffer_ = {};
-  }
+void VerbJob::Gather(Jobs jobs, Table& table) {
   batch_ = NewBatch({.context = context_,
                      .session = *session_,
                      .table = table,
@@ -145,12 +172,10 @@ absl::Status VerbJob::Gather(Jobs jobs, Table& table) {
     batch_->ends.push_back(count += plan.elements);
     batch_->inputs_of_each.emplace_back(plan.inputs);
   }
-  return absl::OkStatus();
 }
 
 // Gives null if every request is new.
 absl::StatusOr<KeptResult> VerbJob::FindRepeat(Jobs jobs) const {
-  if (!traits_.remembered_as) return KeptResult();
   std::map<uint64_t, uint64_t> last_sequence_of_client;
   for (const auto& each : jobs) {
     const VerbJob& job = JobIn(each);

@@ -57,6 +57,7 @@ class VerbJob : public Job {
  private:
   // JobOf passes these on to the verb. Those that give a Waiter leave the answering to it.
   virtual absl::Status Validate(const Target& target, Plan& plan) = 0;
+  virtual void KeepOnlyForRepeat(const TableSpec& table) = 0;
   virtual std::shared_ptr<Batch> NewBatch(Batch batch, Jobs jobs) const = 0;
   virtual absl::StatusOr<WriteBounds> Bounds(Batch& batch) const = 0;
   virtual absl::Status Apply(Batch& batch) const = 0;
@@ -67,9 +68,10 @@ class VerbJob : public Job {
 
   WriteShape shape() const { return {*traits_.remembered_as, plan_.elements}; }
   bool CanWorkIn(const SharedRange& reply_buffer) const;
-  absl::Status PlanFor(std::shared_ptr<const SessionSpec> definition);
+  absl::Status PlanFor(std::shared_ptr<const SessionSpec> definition, ReplySize& reply);
+  absl::StatusOr<KeptResult> PlanAgain();
   absl::Status RunTogether(Jobs jobs);
-  absl::Status Gather(Jobs jobs, Table& table);
+  void Gather(Jobs jobs, Table& table);
   absl::StatusOr<KeptResult> FindRepeat(Jobs jobs) const;
   absl::Status Repeat(const KeptResult& kept);
   absl::Status Execute();
@@ -81,7 +83,7 @@ class VerbJob : public Job {
   std::string name_;
   RequestId id_;
   std::shared_ptr<Receipt> receipt_;
-  // The definition that the plan was made for.
+  // The definition that the plan was made for. Null if the request is yet to be found valid.
   std::shared_ptr<const SessionSpec> definition_;
   Plan plan_;
   int64_t bytes_ = 0;
@@ -122,6 +124,10 @@ class JobOf final : public VerbJob {
 
   absl::Status Validate(const Target& target, Plan& plan) override {
     return verb_.Validate(target, plan);
+  }
+
+  void KeepOnlyForRepeat(const TableSpec& table) override {
+    if constexpr (requires { verb_.KeepOnlyForRepeat(table); }) verb_.KeepOnlyForRepeat(table);
   }
 
   std::shared_ptr<Batch> NewBatch(Batch batch, Jobs jobs) const override {

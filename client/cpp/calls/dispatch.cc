@@ -61,6 +61,15 @@ absl::StatusOr<v1::Outcome> Administer(const SharedServers& servers, const Share
   return std::move(answer.outcome);
 }
 
+absl::Status AfterRefusal(const Servers& servers, const OpenedSession* handle,
+                          const absl::Status& refusal) {
+  if (handle == nullptr || handle->is_pinned() || !IsAboutColumn(refusal)) return refusal;
+  // Without the handle's receipts, so that a loss is left for its next call to report.
+  const auto shards = OpenTableOn(servers, handle->name());
+  if (!shards.ok() || !handle->LearnColumns(*shards)) return refusal;
+  return WithAdvice(refusal, "the table's columns had changed, and this handle has the new ones");
+}
+
 absl::Status GridsAreNotSharded(const Servers& servers) {
   return absl::FailedPreconditionError(absl::StrCat("grids are not sharded, and this client has ",
                                                     servers.count(), " servers; connect to one"));

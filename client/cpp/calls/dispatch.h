@@ -28,14 +28,19 @@ absl::StatusOr<Answer> Dispatch(const SharedServers& servers, const SharedSessio
 absl::StatusOr<v1::Outcome> Administer(const SharedServers& servers, const SharedSession& session,
                                        v1::Operation operation);
 
+// Brings the handle's columns up to date if old ones may be the cause. `handle` may be null.
+absl::Status AfterRefusal(const Servers& servers, const OpenedSession* handle,
+                          const absl::Status& refusal);
+
 // The error for a call on a grid, from a client of several servers.
 absl::Status GridsAreNotSharded(const Servers& servers);
 
 template <typename Result>
 Result RunNow(const SharedServers& servers, const SharedSession& session, DataCall<Result> call) {
   HASHERY_RETURN_IF_ERROR(call.request.status());
-  HASHERY_ASSIGN_OR_RETURN(Answer answer, Dispatch(servers, session, *call.request));
-  return call.read(answer);
+  absl::StatusOr<Answer> answer = Dispatch(servers, session, *call.request);
+  if (!answer.ok()) return AfterRefusal(*servers, session.get(), answer.status());
+  return call.read(*answer);
 }
 
 // Runs any blocking call on one of the client's own threads.

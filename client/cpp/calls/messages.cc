@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -141,14 +142,37 @@ SharedTensor Answer::Take(const v1::Tensor& field) {
   return found == slots.end() ? SharedTensor() : std::move(tensors[found - slots.begin()]);
 }
 
-bool HaveSameTensors(std::span<const Answer> answers) {
+bool KeepCommonColumns(std::span<Answer> answers) {
   const auto is_same = [](const TensorSlot& a, const TensorSlot& b) {
     return a.field == b.field &&
            (a.column() == nullptr || a.column()->name() == b.column()->name());
   };
-  return std::ranges::all_of(answers, [&](const Answer& answer) {
+  const auto is_like_first = [&](const Answer& answer) {
     return std::ranges::equal(answer.slots, answers.front().slots, is_same);
-  });
+  };
+  if (std::ranges::all_of(answers, is_like_first)) return true;
+  const auto find = [&](const Answer& answer, const TensorSlot& slot) {
+    return std::ranges::find_if(answer.slots, std::bind_front(is_same, slot));
+  };
+  TensorSlots common;
+  for (const TensorSlot& slot : answers.front().slots) {
+    const auto has_it = [&](const Answer& each) { return find(each, slot) != each.slots.end(); };
+    if (std::ranges::all_of(answers, has_it)) {
+      common.push_back(slot);
+    } else if (slot.column() == nullptr) {
+      return false;
+    }
+  }
+  for (Answer& answer : answers) {
+    TensorSlots slots;
+    std::vector<SharedTensor> tensors;
+    for (const TensorSlot& slot : common) {
+      tensors.push_back(answer.Take(*slots.emplace_back(*find(answer, slot)).tensor));
+    }
+    answer.slots = std::move(slots);
+    answer.tensors = std::move(tensors);
+  }
+  return true;
 }
 
 absl::Status MoveToGpu(const Gpu& gpu, SharedTensor& tensor) {

@@ -116,8 +116,9 @@ struct Answer {
   std::vector<SharedTensor> tensors;  // One for each slot.
 };
 
-// Whether the answers all have the same fields and columns, so that their tensors can be joined.
-bool HaveSameTensors(std::span<const Answer> answers);
+// Leaves each answer with the columns that all have, in one order, since a column may come or go
+// during a call. False if they differ in another field, so that their tensors cannot be joined.
+bool KeepCommonColumns(std::span<Answer> answers);
 
 // Copies a tensor to the GPU, unless it is there.
 absl::Status MoveToGpu(const Gpu& gpu, SharedTensor& tensor);

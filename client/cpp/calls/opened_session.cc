@@ -26,4 +26,11 @@ void OpenedSession::Redescribe(SessionInfo whole) const {
   current_ = &descriptions_.emplace_front(std::move(whole));
 }
 
+bool OpenedSession::LearnColumns(const std::vector<SessionInfo>& shards) const {
+  SessionInfo whole = shards.size() == 1 ? shards.front() : TotalOf(shards);
+  if (whole.table.columns == table().columns) return false;
+  Redescribe(std::move(whole));
+  return true;
+}
+
 }  // namespace hashery::internal

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "client/cpp/connect_options.h"
 #include "client/cpp/retry/receipts.h"
 #include "client/cpp/session_options.h"
@@ -29,6 +30,8 @@ class OpenedSession {
   const GridSpec& grid() const { return description().grid; }
   // After a call that has changed the session's definition.
   void Redescribe(SessionInfo whole) const;
+  // Does so if the table's columns have changed, and returns whether they have.
+  bool LearnColumns(const std::vector<SessionInfo>& shards) const;
   bool is_pinned() const { return is_pinned_; }
 
   // The expectation leaves out the table's id.
@@ -45,6 +48,11 @@ class OpenedSession {
   std::vector<Expectation> expectations_;
   mutable std::atomic<uint64_t> table_id_;
 };
+
+// Whether a refusal may be due to a column that another handle has added or dropped.
+inline bool IsAboutColumn(const absl::Status& refusal) {
+  return absl::IsInvalidArgument(refusal) && absl::StrContains(refusal.message(), "column \"");
+}
 
 // `handle` may be null.
 inline Expectation ExpectationOf(const OpenedSession* handle, int shard = 0) {

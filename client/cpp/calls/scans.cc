@@ -1,8 +1,10 @@
 #include "client/cpp/calls/scans.h"
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 
+#include "client/cpp/calls/totals.h"
 #include "client/cpp/shards/rows.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/survey.h"
@@ -119,6 +121,14 @@ absl::StatusOr<NextPage> StartScan(const SharedServers& servers, const SharedSes
   // So that a loss on a later shard shows before the first page.
   HASHERY_RETURN_IF_ERROR(Survey::TakeInService(*servers, session->name(), session.get()).status());
   HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds, HoldOneTable(*servers, session->name()));
+  if (v1::ScanRequest& message = *request.message.mutable_scan(); !message.has_columns()) {
+    // Named, so that every shard's pages have the same ones.
+    std::vector<SessionInfo> shards(holds.size());
+    std::ranges::transform(holds, shards.begin(), &Hold::session);
+    const SessionInfo whole = TotalOf(shards);
+    v1::ColumnSelection& selection = *message.mutable_columns();
+    for (const ColumnSpec& column : whole.table.columns) selection.add_names(column.name);
+  }
   return std::bind_front(&ShardedScan::Next, std::make_shared<ShardedScan>(
                                                  servers, session, std::move(request), holds));
 }

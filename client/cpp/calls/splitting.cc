@@ -134,7 +134,7 @@ absl::StatusOr<SharedTensor> JoinTensor(const Transport& transport, const Reques
 
 absl::StatusOr<Answer> Join(const Transport& transport, const Request& whole,
                             std::vector<Answer> parts) {
-  if (!HaveSameTensors(parts)) return PartsDiffer();
+  if (!KeepCommonColumns(parts)) return PartsDiffer();
   TotalIntoFirst(parts);
   Answer& first = parts.front();
   for (size_t i = 0; i < first.tensors.size(); ++i) {

@@ -74,7 +74,9 @@ Reply TakeRowsAndColumns(Answer& answer, const Message& message) {
   Reply reply;
   reply.rows = answer.Take(message.rows());
   for (const v1::ColumnValues& column : message.columns()) {
-    reply.columns.push_back({column.name(), answer.Take(column.values())});
+    SharedTensor values = answer.Take(column.values());
+    // A column that only some parts of the call returned has no tensor.
+    if (!values.type.shape.empty()) reply.columns.push_back({column.name(), std::move(values)});
   }
   return reply;
 }

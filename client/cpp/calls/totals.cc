@@ -126,7 +126,15 @@ SessionInfo TotalOf(const std::vector<SessionInfo>& shards) {
   }
   TotalIntoFirst(answers);
   // Each description came from such a message, so this cannot fail.
-  return *FromProto(answers.front().outcome.get_session());
+  SessionInfo whole = *FromProto(answers.front().outcome.get_session());
+  for (const SessionInfo& shard : shards) {
+    if (shard.kind != SessionKind::kTable) continue;
+    std::erase_if(whole.table.columns, [&](const ColumnSpec& column) {
+      const absl::StatusOr<int> own = shard.table.FindColumn(column.name);
+      return !own.ok() || shard.table.columns[*own].type != column.type;
+    });
+  }
+  return whole;
 }
 
 }  // namespace hashery::internal

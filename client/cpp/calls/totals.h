@@ -14,7 +14,7 @@ namespace hashery::internal {
 // Puts the totals in the first answer, and leaves all tensors alone.
 void TotalIntoFirst(std::span<Answer> answers);
 
-// The description of a whole table.
+// The description of a whole table, with the columns that every shard has.
 SessionInfo TotalOf(const std::vector<SessionInfo>& shards);
 
 }  // namespace hashery::internal

@@ -36,7 +36,9 @@ absl::Status WithTokenAdvice(const absl::Status& status) {
 }  // namespace
 
 absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {
-  return {failure.code(), absl::StrCat(failure.message(), "; ", advice)};
+  absl::Status advised(failure.code(), absl::StrCat(failure.message(), "; ", advice));
+  failure.ForEachPayload([&](auto type, const auto& value) { advised.SetPayload(type, value); });
+  return advised;
 }
 
 absl::Status WithUnknownOutcome(const absl::Status& status) {

@@ -10,7 +10,7 @@ namespace {
 
 absl::Status ShardsDisagree() {
   return absl::FailedPreconditionError(
-      "the shards answered with different columns, as while the table is being replaced");
+      "the shards answered with different types for a column, which has changed on only some");
 }
 
 // One tensor of all the shards' answers. Entries for elements go back into the caller's order, and
@@ -61,7 +61,7 @@ absl::StatusOr<SharedTensor> JoinTensor(const std::vector<Answer>& answers, size
 absl::StatusOr<Answer> JoinShards(std::vector<Answer> answers, std::span<const int> shards,
                                   const Routing& routing, BufferPool& pool,
                                   const std::optional<Gpu>& gpu) {
-  if (!HaveSameTensors(answers)) return ShardsDisagree();
+  if (!KeepCommonColumns(answers)) return ShardsDisagree();
   TotalIntoFirst(answers);
   Answer& whole = answers.front();
   for (size_t i = 0; i < whole.tensors.size(); ++i) {

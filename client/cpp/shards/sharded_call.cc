@@ -67,7 +67,13 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSess
     HASHERY_RETURN_IF_ERROR(
         CopyToHost(*whole.gpu, servers->at(0).transport().private_memory(), tensor));
   }
-  HASHERY_RETURN_IF_ERROR(CheckForShards(whole, table->table(), servers->count()));
+  const auto check = [&] { return CheckForShards(whole, table->table(), servers->count()); };
+  if (const absl::Status checked = check(); !checked.ok()) {
+    if (!IsAboutColumn(checked)) return checked;
+    HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenShards(*servers, table->name(), table.get()));
+    table->LearnColumns(shards);
+    HASHERY_RETURN_IF_ERROR(check());
+  }
   ShardedCall call(std::move(servers), std::move(table), whole);
   HASHERY_RETURN_IF_ERROR(call.MakeParts(whole, memory));
   for (size_t i = 0; i < call.parts_.size(); ++i) {

@@ -98,7 +98,10 @@ absl::StatusOr<std::vector<SessionInfo>> CreateShards(const Servers& servers,
   }
   const auto create = [&](int shard) -> absl::StatusOr<SessionInfo> {
     if (shard == first) return leader;
-    return CreateSession(servers.at(shard), name, SiblingOf(leader.table, spec, shard),
+    TableSpec sibling = SiblingOf(leader.table, spec, shard);
+    // The leader may have an added column that this shard has yet to get.
+    if (before.at(shard)) sibling.columns = spec.columns;
+    return CreateSession(servers.at(shard), name, sibling,
                          {.exist_ok = true, .required_options = options.required_options});
   };
   absl::StatusOr<std::vector<SessionInfo>> shards = AllOf(servers.AskEach(create));

@@ -6,19 +6,9 @@
 
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/totals.h"
+#include "engine/core/internal/names.h"
 
 namespace hashery::internal {
-namespace {
-
-// Unlike HasSchemaOf, it minds the columns' order, since that is their order in a reply.
-bool HaveOneSchema(const TableSpec& a, const TableSpec& b) {
-  return a.key == b.key &&
-         std::ranges::equal(a.columns, b.columns, [](const ColumnSpec& x, const ColumnSpec& y) {
-           return x.name == y.name && x.type == y.type;
-         });
-}
-
-}  // namespace
 
 absl::StatusOr<Survey> Survey::Take(const Servers& servers, absl::string_view name,
                                     const OpenedSession* handle) {
@@ -126,7 +116,7 @@ absl::Status Survey::CheckOneTable() const {
                      "; check the list of servers, run a rename that failed part-way again, or if "
                      "a shard was restored from before the last rename, restore a later backup"));
     }
-    if (!HaveOneSchema(held, first)) {
+    if (held.key != first.key) {
       return Refusal(shard, absl::StrCat("is ", held.SchemaToString(), ", which does not go with ",
                                          first.SchemaToString()));
     }
@@ -149,6 +139,13 @@ absl::StatusOr<SessionInfo> Survey::Whole() const {
   };
   whole.problem = first_of(&SessionInfo::problem, whole.out_of_service);
   whole.warning = first_of(&SessionInfo::warning, /*only_out_of_service=*/false);
+  for (const SessionInfo& shard : shards) {
+    for (const ColumnSpec& column : shard.table.columns) {
+      if (!whole.problem.empty() || whole.table.FindColumn(column.name).ok()) continue;
+      whole.problem = absl::StrCat("only some shards have the ", ColumnField(column.name),
+                                   "; add it to the others, or drop it from all");
+    }
+  }
   return whole;
 }
 

@@ -1,15 +1,17 @@
 """A handle on one table."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+import dataclasses
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 from uuid import UUID
 
 from hashery import _arguments
 from hashery._calls.receipts import Seen
 from hashery._calls.reply import Reply, read_as, read_nothing
 from hashery._calls.request import Request, merge_finds
-from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._errors import Error, InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import table_reader
 from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
 from hashery._frames.sources import holds_frames, is_in_memory
@@ -18,7 +20,7 @@ from hashery._info import SessionInfo
 from hashery._progress import Progress
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch, Tensor
-from hashery._session import Session
+from hashery._session import Session, open_session
 from hashery._shards.routing import shard_of_keys
 from hashery._shards.scatter import checked_lists
 from hashery._shards.servers import Servers, Shards
@@ -30,6 +32,26 @@ ColumnNames: TypeAlias = str | Iterable[str] | None
 Lookup: TypeAlias = tuple["Table", Values] | tuple["Table", Values, ColumnNames]
 
 _ROW_BYTES = size_of(ROW)
+
+_Write = TypeVar("_Write", bound=Callable[..., Any])
+
+
+def _writes_columns(method: _Write) -> _Write:
+    """For a method that converts values to the types that its handle knows, which may be old."""
+
+    @wraps(method)
+    def write(self: "Table", *arguments: Any, **options: Any) -> Any:
+        known = self._info.columns
+        try:
+            return method(self, *arguments, **options)
+        except InvalidArgumentError as error:
+            with suppress(Error):
+                if 'column "' in str(error) and self._learn_columns() != known:
+                    news = "the table's columns had changed, and this handle has the new ones"
+                    error.args = (f"{error}; {news}",)
+            raise
+
+    return cast(_Write, write)
 
 
 class Table(Session):
@@ -52,10 +74,11 @@ class Table(Session):
 
     @property
     def columns(self) -> dict[str, TensorType]:
-        """The type of one row's value in each column."""
+        """The type of one row's value in each column, as this handle last learned them."""
         return dict(self._info.columns)
 
     @pipelined
+    @_writes_columns
     def insert(
         self,
         keys: Values | Frames,
@@ -157,9 +180,8 @@ class Table(Session):
 
         `key` names the column of the keys, and `row`, if given, one of the row numbers.
         """
-        names = (
-            list(self._info.columns) if columns is None else _arguments.names("columns", columns)
-        )
+        known = self._learn_columns()
+        names = list(known) if columns is None else _arguments.names("columns", columns)
         return table_reader(
             self.scan(columns=names, page_rows=page_rows),
             stored_type(self._key),
@@ -169,6 +191,7 @@ class Table(Session):
         )
 
     @pipelined
+    @_writes_columns
     def import_rows(
         self,
         rows: TensorLike,
@@ -218,7 +241,7 @@ class Table(Session):
         for name in names or ():
             self._column_type(name)
         key_names = ["key"] if key is None else _arguments.names("key", key)
-        return RowReader(self._key, self._info.columns, key_names, names)
+        return RowReader(self._key, self._columns_with, key_names, names)
 
     def _insert_in_parts(
         self, batches: Iterable[Rows], on_conflict: str, on_missing: str
@@ -256,10 +279,21 @@ class Table(Session):
 
     def _column_type(self, name: str) -> TensorType:
         columns = self._description.info.columns
-        if name not in columns:
+        if name not in columns and name not in (columns := self._learn_columns()):
             known = ", ".join(columns) or "no columns"
             raise InvalidArgumentError(f"unknown {column_field(name)}: the table has {known}")
         return columns[name]
+
+    def _columns_with(self, names: Iterable[str]) -> Mapping[str, TensorType]:
+        known = self._info.columns
+        return known if known.keys() >= set(names) else self._learn_columns()
+
+    def _learn_columns(self) -> dict[str, TensorType]:
+        """Asks the server, since another handle may have added or dropped some."""
+        now = open_session("table", self._servers, self.name, self._servers.new_seen())
+        learned = dataclasses.replace(self._info, columns=now.columns, defaults=now.defaults)
+        self._description.replace(learned)
+        return now.columns
 
 
 def find_many_request(servers: Servers, lookups: Iterable[Lookup]) -> Request[list[FindResult]]:

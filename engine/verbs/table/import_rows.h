@@ -34,6 +34,8 @@ struct ImportRows {
     return absl::OkStatus();
   }
 
+  void KeepOnlyForRepeat(const TableSpec& /*table*/) { records.columns.clear(); }
+
   WriteBounds Bounds(const Batch& batch) const {
     const int64_t passed_over =
         std::max<int64_t>(end_row - batch.table.rows().end() - batch.count(), 0);

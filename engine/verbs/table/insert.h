@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/core/internal/limits.h"
+#include "engine/storage/definition.h"
 #include "engine/verbs/table/rows.h"
 
 namespace hashery::verbs {
@@ -60,13 +61,23 @@ struct Insert {
     return absl::OkStatus();
   }
 
+  // A repeat writes nothing, and returns those of its columns that the table still has.
+  void KeepOnlyForRepeat(const TableSpec& table) {
+    columns.clear();
+    return_evicted = false;
+    if (!returned_columns) return;
+    std::erase_if(*returned_columns,
+                  [&](const auto& name) { return !table.FindColumn(name).ok(); });
+  }
+
   WriteBounds Bounds(const Batch& batch) const {
     const int64_t most_evicted = MostEvicted(batch.table.spec(), batch.count());
     return {.elements = batch.count(),
             .updates = UpdatedArrays(batch.table) != 0,
             .released = most_evicted,
             .result_bytes = batch.count() * int64_t{sizeof(uint32_t)} +
-                            most_evicted * BytesPerElement(evicted_entries)};
+                            most_evicted * BytesPerElement(evicted_entries) +
+                            (return_evicted ? kMostColumnsBytes : 0)};
   }
 
   absl::Status Apply(BatchOf<Insert>& batch) const {
@@ -112,8 +123,13 @@ struct Insert {
     const Bytes rows = result.rows.data;
     const Bytes inserted = result.changed.data;
     const bool is_range = batch.work.is_one_range && count > 0;
-    AppendNumbers(kept, is_range ? NumberAt<int64_t>(rows, 0) : kAbsent,
-                  result.evicted ? result.evicted->rows.length() : kAbsent);
+    AppendNumbers(kept, is_range ? NumberAt<int64_t>(rows, 0) : kAbsent);
+    const int64_t evicted = result.evicted ? result.evicted->rows.length() : kAbsent;
+    if (evicted > 0) {
+      AppendNumbers(kept, kColumnsFollow);
+      AppendColumns(kept, batch.table.spec().columns);
+    }
+    AppendNumbers(kept, evicted);
     const int64_t listed = is_range ? 0 : count;
     const size_t start = kept.size();
     kept.resize(start + listed * sizeof(uint32_t));
@@ -134,13 +150,19 @@ struct Insert {
     const TableSpec& spec = batch.table.spec();
     const int64_t count = batch.count();
     const int64_t first_row = kept.TakeBetween(kAbsent, kMaxRows);
-    const int64_t evicted = kept.TakeBetween(kAbsent, count);
+    int64_t evicted = kept.TakeBetween(kColumnsFollow, count);
+    TableSpec evicted_from = spec;
+    if (evicted == kColumnsFollow) {
+      evicted_from.columns = TakeColumns(kept);
+      HASHERY_RETURN_IF_ERROR(evicted_from.Validate());
+      evicted = kept.TakeBetween<int64_t>(1, count);
+    }
     const Bytes listed = kept.TakeArray(first_row == kAbsent ? count : 0, sizeof(uint32_t));
     Result result;
     if (evicted != kAbsent) {
       result.evicted = {TakeTensor(kept, memory, {DType::kInt64}, evicted),
                         TakeTensor(kept, memory, spec.key, evicted)};
-      for (const ColumnSpec& column : spec.columns) {
+      for (const ColumnSpec& column : evicted_from.columns) {
         result.evicted->columns.push_back(
             {column.name, TakeTensor(kept, memory, column.type, evicted)});
       }
@@ -173,6 +195,8 @@ struct Insert {
  private:
   static constexpr size_t kFirstReturned = 2;
   static constexpr int64_t kAbsent = -1;
+  // Kept ahead of evicted rows, whose columns the table may not have by the time of a repeat.
+  static constexpr int64_t kColumnsFollow = -2;
   // A kept element is its row plus one, under this bit if it added its key.
   static constexpr uint32_t kInsertedBit = uint32_t{1} << 31;
 

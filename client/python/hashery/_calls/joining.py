@@ -1,5 +1,6 @@
 """Joins the replies to the parts of a call into one, from which its result is read as usual."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -35,6 +36,16 @@ class OwnedReply(Reply):
     def array(self, tensor: Message) -> Any:
         return self.kind.from_host(on_host(self.lists[tensor.staged.offset]), dtype_of(tensor))
 
+    def columns(self, columns: Sequence[Message]) -> dict[str, Any]:
+        return {x.name: self.array(x.values) for x in columns if x.values.HasField("staged")}
+
+    def keep(self, indexes: Sequence[int]) -> None:
+        """Leaves out every tensor but these, which take this order."""
+        for slot in self.slots:
+            slot.tensor.ClearField("staged")
+        slots, lists = [self.slots[i] for i in indexes], [self.lists[i] for i in indexes]
+        OwnedReply.__init__(self, self.message, self.kind, slots, lists)
+
 
 class JoinedReply(OwnedReply):
     """The replies to the parts of a call, as one: lists follow each other, and counts add up."""
@@ -47,6 +58,10 @@ class JoinedReply(OwnedReply):
 
     def append(self, part: Reply) -> None:
         slots = tensors_in(part.message)
+        if self.message is not None and outline(slots) != outline(self.slots):
+            earlier, own = in_common([self.slots, slots])
+            self.keep(earlier)
+            self._filled, slots = [self._filled[i] for i in earlier], [slots[i] for i in own]
         views = [part.elements(slot.tensor, dtype_of(slot.tensor)) for slot in slots]
         if self.message is None:
             lists = [self._empty(x.tensor, view) for x, view in zip(slots, views, strict=True)]
@@ -112,6 +127,16 @@ def tensors_in(message: Message, outer_layout: int = 0) -> list[Slot]:
 def outline(slots: Sequence[Slot]) -> list[object]:
     """What the replies to the parts of a call must have in common to be joined."""
     return [(name, tensor.dtype, tensor.shape[1:]) for tensor, _, name in slots]
+
+
+def in_common(replies: Sequence[Sequence[Slot]]) -> list[list[int]]:
+    """Where each reply has the tensors that all have. A column may come or go during a call."""
+    places = []
+    for slots in replies:
+        unnamed = itertools.count()
+        places.append({(x.name or next(unnamed), x.traits.layout): i for i, x in enumerate(slots)})
+    common = [tensor for tensor in places[0] if all(tensor in each for each in places)]
+    return [[each[tensor] for tensor in common] for each in places]
 
 
 def add_counts(whole: Message, part: Message) -> None:

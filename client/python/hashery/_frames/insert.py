@@ -56,18 +56,22 @@ def joined(batches: Sequence[Rows]) -> Rows:
 
 
 class RowReader:
-    """`key` names the frame's key columns, and `names` those to store, or for None all others."""
+    """`key` names the frame's key columns, and `names` those to store, or for None all others.
+
+    `types_for` gives the table's columns. It asks the server if it does not know one of the names.
+    """
 
     def __init__(
         self,
         key_type: TensorType,
-        column_types: Mapping[str, TensorType],
+        types_for: Callable[[Iterable[str]], Mapping[str, TensorType]],
         key: list[str],
         names: list[str] | None,
     ) -> None:
         if len(key) != 1 and key_type.shape != (len(key),):
             raise wrong_argument("key", key, f"the column that holds the table's {key_type} keys")
-        self._key_type, self._column_types = key_type, column_types
+        self._key_type, self._types_for = key_type, types_for
+        self._column_types = types_for(())
         self._key, self._names = key, names
 
     def read(self, source: object) -> Iterator[Rows]:
@@ -101,7 +105,7 @@ class RowReader:
                 )
         if self._names is not None:
             return self._names
-        known = self._column_types
+        known = self._column_types = self._types_for(set(frame.columns) - set(self._key))
         if unknown := [x for x in frame.columns if x not in known and x not in self._key]:
             raise InvalidArgumentError(
                 f"unknown columns {listed(unknown)}: the table has {listed(known)}; rename them, "

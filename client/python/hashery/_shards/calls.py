@@ -64,6 +64,10 @@ def scan(shards: Shards, request: Request[Result]) -> Generator[Result, None, No
     assert seen is not None
     places.open_table(shards, name, seen)
     with places.holding(shards, name, seen) as held:
+        if not request.message.HasField("columns"):
+            # Named, so that every shard's pages have the same ones.
+            request.message.columns.SetInParent()
+            request.message.columns.names.extend(places.describe(shards, held).columns)
         for shard in range(shards.count):
             part = part_for(request, shard, shards.count)
             part.reply_bytes = request.reply_bytes

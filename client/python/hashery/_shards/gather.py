@@ -1,10 +1,10 @@
 """Puts the shards' replies to a call back into the caller's order and tensor library."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hashery._calls.joining import OwnedReply, add_counts, outline
+from hashery._calls.joining import OwnedReply, add_counts, in_common, outline
 from hashery._calls.reply import Result
 from hashery._calls.request import Request
 from hashery._errors import FailedPreconditionError
@@ -22,12 +22,16 @@ def gather(
 ) -> Result:
     """`positions` has the places in the call of each shard's elements. A scan's page needs none."""
     first, *others = replies.values()
-    for other in others:
-        if outline(other.slots) != outline(first.slots):
+    if _differ(first, others):
+        kept = in_common([reply.slots for reply in replies.values()])
+        for reply, indexes in zip(replies.values(), kept, strict=True):
+            reply.keep(indexes)
+        if _differ(first, others):
             raise FailedPreconditionError(
-                "the shards answered with different columns, so the table has been replaced on "
+                "the shards answered with different types for a column, which has changed on "
                 "only some of them; a write was applied all the same"
             )
+    for other in others:
         add_counts(first.message, other.message)
     lists: list[Elements] = []
     for index, (_, traits, _) in enumerate(first.slots):
@@ -37,6 +41,10 @@ def gather(
         lists.append(_join(parts, positions if traits.layout == FieldTraits.PER_ELEMENT else None))
     with request.kind.current():
         return request.read(OwnedReply(first.message, request.kind, first.slots, lists))
+
+
+def _differ(first: OwnedReply, others: Sequence[OwnedReply]) -> bool:
+    return any(outline(other.slots) != outline(first.slots) for other in others)
 
 
 def _join(parts: Mapping[int, Array], positions: Mapping[int, Array] | None) -> Array:

@@ -1,5 +1,6 @@
 """Checks that the servers of a list hold the shards of one table, each in its place."""
 
+import dataclasses
 import hashlib
 import itertools
 import time
@@ -23,6 +24,7 @@ Survey: TypeAlias = Mapping[int, SessionInfo]
 
 _SAME_LIST = "connect to the servers that it was created on, in the same order"
 DELETE_EACH = "delete the table on each of client.shards"
+ADD_OR_DROP = "add_column gives it to the other shards, and drop_column takes it from all"
 # How long the shards may hold different tables, with no change, before that counts as a fault.
 _RENAME_SECONDS = 5
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
@@ -53,11 +55,24 @@ def read_description(shards: Shards, name: str, outcomes: Outcomes) -> SessionIn
 
 
 def describe(shards: Shards, held: Survey) -> SessionInfo:
-    """The whole table. Its `problem` is whatever would keep it from opening, or else a shard's."""
+    """The whole table, with the columns that every shard has.
+
+    Its `problem` is whatever would keep it from opening, or a shard's, or any other column.
+    """
     misfit = _misplaced(shards, held) or _missing(shards, held)
     fault = misfit or _problem(shards, held)
     is_out = misfit is not None or any(info.out_of_service for info in held.values())
-    return total_session(shards, held, str(fault) if fault else None, is_out)
+    whole = total_session(shards, held, str(fault) if fault else None, is_out)
+    each = [set(info.columns.items()) for info in held.values()]
+    odd = {name for name, _ in set.union(*each) - set.intersection(*each)}
+    if is_out or not odd:
+        return whole
+    return dataclasses.replace(
+        whole,
+        columns={name: x for name, x in whole.columns.items() if name not in odd},
+        defaults={name: x for name, x in whole.defaults.items() if name not in odd},
+        problem=whole.problem or f'only some shards have the column "{min(odd)}"; {ADD_OR_DROP}',
+    )
 
 
 def open_table(shards: Shards, name: str, seen: Seen) -> SessionInfo:
@@ -189,8 +204,8 @@ def _misfit(info: SessionInfo, shard: int, shards: int) -> str | None:
 def _stranger(info: SessionInfo, model_shard: int, model: SessionInfo) -> str | None:
     if table_id_of(info) != table_id_of(model):
         difference = f"its id is {table_id_of(info)}, expected {table_id_of(model)}"
-    elif (info.key, info.columns) != (model.key, model.columns):
-        difference = "its key or its columns differ"
+    elif info.key != model.key:
+        difference = "its key differs"
     else:
         return None
     return (

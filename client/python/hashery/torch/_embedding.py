@@ -38,7 +38,7 @@ class Embedding(torch.nn.Module):
         if not isinstance(table, Table):
             expected = "a hashery.Table; Embedding.create(client, name, embedding_dim) makes one"
             raise wrong_argument("table", table, expected)
-        kind = table.columns.get(_arguments.text("column", column))
+        kind = table._columns_with([_arguments.text("column", column)]).get(column)
         if kind is None or kind.dtype not in _FLOATS or len(kind.shape) != 1:
             columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
             expected = f"a column of float vectors; the table has {columns or 'no columns'}"
