@@ -33,42 +33,6 @@ void TypeToProto(const TensorType& type, Message* message) {
   message->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
-absl::StatusOr<ColumnSpec> ColumnFromProto(const v1::ColumnSpec& message) {
-  ColumnSpec column{message.name()};
-  HASHERY_ASSIGN_OR_RETURN(column.type, TypeFromProto(message.type()));
-  const v1::ColumnDefault& value = message.default_value();
-  if (value.has_constant()) {
-    HASHERY_ASSIGN_OR_RETURN(const TensorView constant,
-                             WithContext(FromProto(value.constant()), "default"));
-    column.default_value = Tensor::CopyOf(constant);
-  } else if (value.has_uniform()) {
-    const auto& uniform = value.uniform();
-    column.default_value = UniformDefault{uniform.low(), uniform.high(), uniform.seed()};
-  } else if (value.has_normal()) {
-    const auto& normal = value.normal();
-    column.default_value = NormalDefault{normal.mean(), normal.stddev(), normal.seed()};
-  }
-  return column;
-}
-
-void ColumnToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
-  message->set_name(column.name);
-  TypeToProto(column.type, message->mutable_type());
-  if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
-    ToProto(constant->view(), message->mutable_default_value()->mutable_constant());
-  } else if (const auto* uniform = std::get_if<UniformDefault>(&column.default_value)) {
-    auto* out = message->mutable_default_value()->mutable_uniform();
-    out->set_low(uniform->low);
-    out->set_high(uniform->high);
-    out->set_seed(uniform->seed);
-  } else if (const auto* normal = std::get_if<NormalDefault>(&column.default_value)) {
-    auto* out = message->mutable_default_value()->mutable_normal();
-    out->set_mean(normal->mean);
-    out->set_stddev(normal->stddev);
-    out->set_seed(normal->seed);
-  }
-}
-
 Counters CountersFromProto(const v1::Counters& message) {
   return {message.requests(),  message.launches(),  message.elements(),
           message.log_syncs(), message.snapshots(), message.dropped()};
@@ -169,6 +133,42 @@ void ToProto(const Shard& shard, v1::Shard* message) {
   message->set_members(shard.members);
 }
 
+absl::StatusOr<ColumnSpec> FromProto(const v1::ColumnSpec& message) {
+  ColumnSpec column{message.name()};
+  HASHERY_ASSIGN_OR_RETURN(column.type, TypeFromProto(message.type()));
+  const v1::ColumnDefault& value = message.default_value();
+  if (value.has_constant()) {
+    HASHERY_ASSIGN_OR_RETURN(const TensorView constant,
+                             WithContext(FromProto(value.constant()), "default"));
+    column.default_value = Tensor::CopyOf(constant);
+  } else if (value.has_uniform()) {
+    const auto& uniform = value.uniform();
+    column.default_value = UniformDefault{uniform.low(), uniform.high(), uniform.seed()};
+  } else if (value.has_normal()) {
+    const auto& normal = value.normal();
+    column.default_value = NormalDefault{normal.mean(), normal.stddev(), normal.seed()};
+  }
+  return column;
+}
+
+void ToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
+  message->set_name(column.name);
+  TypeToProto(column.type, message->mutable_type());
+  if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
+    ToProto(constant->view(), message->mutable_default_value()->mutable_constant());
+  } else if (const auto* uniform = std::get_if<UniformDefault>(&column.default_value)) {
+    auto* out = message->mutable_default_value()->mutable_uniform();
+    out->set_low(uniform->low);
+    out->set_high(uniform->high);
+    out->set_seed(uniform->seed);
+  } else if (const auto* normal = std::get_if<NormalDefault>(&column.default_value)) {
+    auto* out = message->mutable_default_value()->mutable_normal();
+    out->set_mean(normal->mean);
+    out->set_stddev(normal->stddev);
+    out->set_seed(normal->seed);
+  }
+}
+
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   TableSpec spec{.capacity = message.capacity(),
                  .max_rows = message.max_rows(),
@@ -180,7 +180,7 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(TypeFromProto(message.key()), "key"));
   for (const v1::ColumnSpec& column : message.columns()) {
     HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(),
-                             WithContext(ColumnFromProto(column), ColumnField(column.name())));
+                             WithContext(FromProto(column), ColumnField(column.name())));
   }
   HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
   HASHERY_ASSIGN_OR_RETURN(
@@ -191,7 +191,7 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
 
 void ToProto(const TableSpec& spec, v1::TableSpec* message) {
   TypeToProto(spec.key, message->mutable_key());
-  for (const ColumnSpec& column : spec.columns) ColumnToProto(column, message->add_columns());
+  for (const ColumnSpec& column : spec.columns) ToProto(column, message->add_columns());
   message->set_index(ToProto(spec.index));
   message->set_capacity(spec.capacity);
   message->set_max_rows(spec.max_rows);

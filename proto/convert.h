@@ -21,6 +21,7 @@ absl::StatusOr<TensorType> TypeOf(const v1::Tensor& message);
 absl::StatusOr<TensorView> FromProto(const v1::Tensor& message);
 Shard FromProto(const v1::Shard& message);
 void ToProto(const Shard& shard, v1::Shard* message);
+absl::StatusOr<ColumnSpec> FromProto(const v1::ColumnSpec& message);
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 absl::StatusOr<OnConflict> FromProto(v1::OnConflict rule);
 absl::StatusOr<OnMissing> FromProto(v1::OnMissing rule);
@@ -40,6 +41,7 @@ Dropped FromProto(const v1::Dropped& message);
 // Sets the dtype and the shape only.
 void ToProto(const TensorType& type, v1::Tensor* message);
 void ToProto(const TensorView& tensor, v1::Tensor* message);
+void ToProto(const ColumnSpec& column, v1::ColumnSpec* message);
 void ToProto(const TableSpec& spec, v1::TableSpec* message);
 void ToProto(const SessionInfo& info, v1::Session* message);
 void ToProto(const VoxelizeSettings& settings, v1::VoxelizeSettings* message);

@@ -12,6 +12,7 @@
 #include "engine/verbs/table/insert.h"
 #include "engine/verbs/table/read_rows.h"
 #include "engine/verbs/table/scan_rows.h"
+#include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/clear.h"
 #include "engine/verbs/upkeep/get_stats.h"
 #include "engine/verbs/upkeep/reserve.h"
@@ -98,6 +99,12 @@ inline absl::StatusOr<verbs::GetStats> ReadVerb(const v1::GetStatsRequest& /*mes
 
 inline absl::StatusOr<verbs::Clear> ReadVerb(const v1::ClearSessionRequest& /*message*/) {
   return verbs::Clear();
+}
+
+inline absl::StatusOr<verbs::AddColumn> ReadVerb(const v1::AddColumnRequest& message) {
+  HASHERY_ASSIGN_OR_RETURN(ColumnSpec column, WithContext(FromProto(message.column()),
+                                                          ColumnField(message.column().name())));
+  return verbs::AddColumn{.column = std::move(column)};
 }
 
 inline void WriteColumns(const std::vector<ColumnView>& columns,

@@ -4,6 +4,7 @@
 #include "client/cpp/calls/scans.h"
 #include "client/cpp/calls/totals.h"
 #include "client/formats/tables/shard_shares.h"
+#include "engine/core/internal/names.h"
 #include "proto/convert.h"
 
 namespace hashery {
@@ -108,6 +109,13 @@ absl::StatusOr<TableStats> TableHandle::SetIndex(IndexKind index) const {
   operation.mutable_set_index()->set_index(ToProto(index));
   HASHERY_ASSIGN_OR_RETURN(const v1::Outcome outcome, Administer(servers_, opened_, operation));
   return FromProto(outcome.set_index());
+}
+
+absl::Status TableHandle::AddColumn(const ColumnSpec& column) const {
+  HASHERY_RETURN_IF_ERROR(ValidateName("column name", column.name));
+  v1::Operation operation;
+  ToProto(column, operation.mutable_add_column()->mutable_column());
+  return Administer(servers_, opened_, operation).status();
 }
 
 absl::StatusOr<int64_t> TableHandle::Size() const {

@@ -20,6 +20,7 @@ enum class WriteKind : uint8_t {
   kImportRows,
   kInsertPoints,
   kEraseVoxels,
+  kAddColumn,
 };
 
 struct WriteShape {

@@ -12,6 +12,7 @@
 #include "engine/verbs/table/import_rows.h"
 #include "engine/verbs/table/read_rows.h"
 #include "engine/verbs/table/scan_rows.h"
+#include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/get_stats.h"
 #include "engine/verbs/upkeep/reserve.h"
 #include "engine/verbs/upkeep/set_index.h"

@@ -50,6 +50,12 @@ class Script::Builder {
     Add("upkeep of " + name, [=](Host& host) { return host.Send({name}, verb); });
   }
 
+  void AddColumn(const std::string& name, const ColumnSpec& column) {
+    Add("add a column to " + name, [=, id = NextId()](Host& host) {
+      return host.Send({name, id}, verbs::AddColumn{.column = column});
+    });
+  }
+
   // Half of the writes are long, since RandomCalls favours short ones.
   void Write(const std::string& name, Verb verb) {
     Call call = calls_.Next(verb);
@@ -134,6 +140,8 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.InsertPoints("g");
   add.EraseVoxels("g");
   add.InsertPoints("g");
+  add.AddColumn("a", {"noise", {DType::kFloat16, {2}}, NormalDefault{.seed = 5}});
+  add.Writes("a", 1);
   const std::string backup = add.host().Backup("a").value();
   add.Clear("a");
   add.Writes("a", 1);

@@ -64,6 +64,8 @@ constexpr absl::string_view kOperationsText = R"(
   get_session { name: "g" };
   list_sessions {};
   clear_session { name: "e" };
+  add_column { name: "t" request_id { client: 3 sequence: 1 }
+    column { name: "x" type { dtype: DTYPE_FLOAT16 shape: 3 } default_value { normal { stddev: 1 } } } };
   delete_session { name: "s" };
   rename_session { name: "e" new_name: "t" replace: true };
   rename_session { name: "s" new_name: "m" replaced_id: 0 expect { table_id: 7 } };

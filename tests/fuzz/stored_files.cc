@@ -42,6 +42,8 @@ void Work(Host& host, const std::string& name, uint64_t client) {
     ++sequence;
     Write(host, session, verb, verb == Verb::kErase ? 2 : 3, {client, sequence}).IgnoreError();
   }
+  const ColumnSpec added{absl::StrCat("c", client), {DType::kFloat32}, UniformDefault{}};
+  host.Send({name, {client, ++sequence}}, verbs::AddColumn{.column = added}).get().IgnoreError();
   host.Send({name}, verbs::Shrink()).get().IgnoreError();
 }
 

@@ -40,6 +40,7 @@ absl::StatusOr<Answer> Dispatch(const SharedServers& servers, const SharedSessio
     case v1::CallTraits::REFUSED:
       return GridsAreNotSharded(*servers);
     default:
+      if (request.operation.has_add_column()) return AddToShards(*servers, request, *session);
       return absl::InternalError(
           absl::StrCat(request.declared().request->name(), " needs its own code for shards"));
   }

@@ -11,10 +11,12 @@
 
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/totals.h"
+#include "client/cpp/shard_errors.h"
 #include "client/cpp/shards/failures.h"
 #include "client/cpp/shards/survey.h"
 #include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/identity.h"
+#include "proto/convert.h"
 
 namespace hashery::internal {
 namespace {
@@ -76,6 +78,33 @@ absl::Status UndoCreation(const Servers& servers, absl::string_view name, uint64
     }
   }
   return WithAdvice(failure, "create the table with exist_ok to finish it, or delete it");
+}
+
+// If no shard is chosen, the first is asked, so that its refusal gives the reason.
+absl::StatusOr<Answer> ChangeColumns(const Servers& servers, const Request& whole,
+                                     const OpenedSession& handle, std::vector<SessionInfo> shards,
+                                     std::vector<int> chosen) {
+  if (chosen.empty()) chosen.push_back(0);
+  const auto change = [&](int shard) -> absl::Status {
+    Request part{.expectation = handle.expectation(shard), .operation = whole.operation};
+    part.expectation.session_id = shards[shard].id;
+    HASHERY_ASSIGN_OR_RETURN(Answer answer, servers.at(shard).Run(part));
+    HASHERY_ASSIGN_OR_RETURN(shards[shard],
+                             FromProto(static_cast<v1::Session&>(ReplyIn(answer.outcome))));
+    return absl::OkStatus();
+  };
+  const absl::Status status = OutcomeOfAll(servers.AtOnce(chosen.size(), [&](int i) {
+    return PartStatus{chosen[i], servers.Blame(chosen[i], change(chosen[i]))};
+  }));
+  if (!ShardsApplied(status).empty() && whole.operation.has_add_column()) {
+    return WithAdvice(status, "to undo it, drop the column");
+  }
+  HASHERY_RETURN_IF_ERROR(status);
+  Answer total;
+  auto* reply =
+      v1::Outcome::GetReflection()->MutableMessage(&total.outcome, whole.declared().reply);
+  ToProto(TotalOf(shards), static_cast<v1::Session*>(reply));
+  return total;
 }
 
 }  // namespace
@@ -179,6 +208,23 @@ absl::StatusOr<Answer> RunOnEveryShard(const Servers& servers, const Request& wh
   HASHERY_ASSIGN_OR_RETURN(std::vector<Answer> each, AllOf(std::move(answers)));
   TotalIntoFirst(each);
   return std::move(each.front());
+}
+
+absl::StatusOr<Answer> AddToShards(const Servers& servers, const Request& whole,
+                                   const OpenedSession& handle) {
+  HASHERY_ASSIGN_OR_RETURN(const ColumnSpec column,
+                           FromProto(whole.operation.add_column().column()));
+  HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenShards(servers, whole.session(), &handle));
+  std::vector<int> lacking;
+  for (int shard = 0; shard < servers.count(); ++shard) {
+    const TableSpec& table = shards[shard].table;
+    if (std::ranges::count(table.columns, column) > 0) continue;
+    // A shard that has another column of that name is asked alone, and refuses.
+    if (table.FindColumn(column.name).ok())
+      return ChangeColumns(servers, whole, handle, shards, {shard});
+    lacking.push_back(shard);
+  }
+  return ChangeColumns(servers, whole, handle, shards, lacking);
 }
 
 absl::Status DeleteShards(const Servers& servers, absl::string_view name) {

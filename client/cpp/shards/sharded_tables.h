@@ -23,6 +23,10 @@ absl::StatusOr<std::vector<SessionInfo>> ListShards(const Servers& servers);
 // Runs a request whose route is EVERY_SHARD, and totals the replies. `handle` may be null.
 absl::StatusOr<Answer> RunOnEveryShard(const Servers& servers, const Request& whole,
                                        const OpenedSession* handle);
+// Sends AddColumn to the shards that lack the column, and so finishes a call that reached only
+// some.
+absl::StatusOr<Answer> AddToShards(const Servers& servers, const Request& whole,
+                                   const OpenedSession& handle);
 // Refuses a table that lacks a shard, unless these are the servers that it was created on.
 absl::Status DeleteShards(const Servers& servers, absl::string_view name);
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,

@@ -11,12 +11,13 @@ from hashery import _arguments
 from hashery._calls.receipts import Seen
 from hashery._calls.reply import Reply, read_as, read_nothing
 from hashery._calls.request import Request, merge_finds
+from hashery._defaults import Default, write_default
 from hashery._errors import Error, InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import table_reader
 from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
 from hashery._frames.sources import holds_frames, is_in_memory
 from hashery._handle import pipelined
-from hashery._info import SessionInfo
+from hashery._info import SessionInfo, read_session
 from hashery._progress import Progress
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
 from hashery._results import EraseResult, FindResult, InsertResult, RowBatch, Tensor
@@ -24,7 +25,17 @@ from hashery._session import Session, open_session
 from hashery._shards.routing import shard_of_keys
 from hashery._shards.scatter import checked_lists
 from hashery._shards.servers import Servers, Shards
-from hashery._tensors.tensor import ROW, TensorLike, TensorType, column_field, size_of, stored_type
+from hashery._tensors.tensor import (
+    ROW,
+    TensorLike,
+    TensorType,
+    TypeLike,
+    column_field,
+    read_type,
+    size_of,
+    stored_type,
+    write_type,
+)
 
 Values: TypeAlias = TensorLike | Sequence[bytes | bytearray | UUID]
 Frames: TypeAlias = Mapping[str, Values] | Iterable[Any]
@@ -213,6 +224,17 @@ class Table(Session):
         self._add_columns(request, batch, columns)
         request.allow_split(allow_split)
         return self._run(request)
+
+    def add_column(self, name: str, type: TypeLike, default: Default | None = None) -> None:
+        """Adds a column, in which every row holds the default. See `Client.create_table`."""
+        request = self._request("AddColumn", read_session)
+        column = request.message.column
+        column.name = _arguments.text("name", name)
+        write_type(column.type, column_field(name), type)
+        if default is not None:
+            field, dtype = f"{column_field(name)}: default", read_type(column.type).dtype
+            write_default(column.default_value, field, default, dtype)
+        self._description.replace(self._run(request))
 
     def shard_of(self, keys: Values) -> Tensor:
         """The shard that each key belongs on, as int64, without a call. A whole table is 0."""

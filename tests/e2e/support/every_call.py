@@ -11,6 +11,7 @@ from hashery._protocol import message, message_class
 TABLE, GRID, NEW = "team-table", "team-grid", "team-new"
 KEYS = {"name": TABLE, "keys": tensor([1, 9])}
 POINTS = {"name": GRID, "points": tensor([[0, 0, 0], [9, 9, 9]], "float32")}
+BYTE = {"dtype": "DTYPE_INT8"}
 ANY_TOKEN = "any"
 
 
@@ -41,6 +42,7 @@ OPERATIONS = {
     "reserve": Call("admin", {"name": TABLE, "capacity": 10_000}),
     "shrink": Call("admin", {"name": TABLE}),
     "set_index": Call("admin", {"name": TABLE, "index": "INDEX_KIND_CUCKOO"}),
+    "add_column": Call("admin", {"name": TABLE, "column": {"name": "new", "type": BYTE}}),
     "voxelize": Call(
         ANY_TOKEN, {"points": POINTS["points"], "settings": {"voxel_size": [1, 1, 1]}}
     ),

@@ -134,4 +134,5 @@ CUSTOM_STEPS: dict[str, Callable[[Shards, Request[Any]], Any]] = {
     "CreateSession": lifecycle.create,
     "DeleteSession": lifecycle.delete,
     "RenameSession": lifecycle.rename,
+    "AddColumn": lifecycle.add_column,
 }

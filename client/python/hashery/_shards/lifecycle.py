@@ -1,14 +1,15 @@
-"""Creates, renames and deletes a sharded table, in steps that can be finished after a failure."""
+"""Creates, changes, renames and deletes a sharded table, in steps that a second call can finish."""
 
 import secrets
 from contextlib import suppress
 from typing import Any
 
-from hashery._calls.receipts import Receipts, Shown
+from hashery._calls.receipts import Pinned, Receipts, Shown
 from hashery._calls.reply import read_nothing
-from hashery._calls.request import Request
+from hashery._calls.request import Request, receipts_of
 from hashery._calls.session_requests import named
 from hashery._channel import Channel
+from hashery._defaults import read_default
 from hashery._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -23,6 +24,7 @@ from hashery._shards import places
 from hashery._shards.routing import share_of, take_shares
 from hashery._shards.servers import Shards
 from hashery._shards.threads import at_once
+from hashery._tensors.tensor import read_type
 
 # Each field of TableSpec that limits the whole table, and its option.
 _LIMITS = {"max_rows": "max_rows", "memory_limit_bytes": "memory_limit"}
@@ -69,6 +71,43 @@ def delete(shards: Shards, request: Request[Any]) -> None:
     except Error as error:
         if error.shards_applied or error.shards_in_doubt:
             error.args = (f"{error}; delete it again to finish",)
+        raise
+
+
+def add_column(shards: Shards, request: Request[SessionInfo]) -> SessionInfo:
+    """Goes to the shards that lack the column, and so finishes a call that reached only some."""
+    held, column = _open_shards(shards, request), request.message.column
+    # As text, since a NaN does not equal itself.
+    wanted = read_type(column.type), repr(read_default(column.default_value))
+    present = {
+        shard: (info.columns[column.name], repr(info.defaults[column.name]))
+        for shard, info in held.items()
+        if column.name in info.columns
+    }
+    # A shard that has another column of that name is asked alone, and refuses.
+    unlike = [shard for shard in present if present[shard] != wanted]
+    return _change_columns(shards, request, held, unlike[:1] or sorted(held.keys() - present))
+
+
+def _open_shards(shards: Shards, request: Request[Any]) -> places.Survey:
+    whole = places.open_table(shards, request.message.name, request.seen or shards.new_seen())
+    return dict(enumerate(whole.shards.values()))
+
+
+def _change_columns(
+    shards: Shards, request: Request[SessionInfo], held: places.Survey, chosen: list[int]
+) -> SessionInfo:
+    """If no shard is chosen, the first is asked, so that its refusal gives the reason."""
+    parts = {shard: request.for_shard(shard) for shard in chosen or [0]}
+    for shard, part in parts.items():
+        part.receipts = Pinned(receipts_of(part), session_id=held[shard].id)
+    try:
+        return places.describe(
+            shards, {**held, **shards.results(shards.send(parts), is_write=True)}
+        )
+    except Error as error:
+        if error.shards_applied or error.shards_in_doubt:
+            error.args = (f"{error}; while only some shards have the column, {places.ADD_OR_DROP}",)
         raise
 
 
