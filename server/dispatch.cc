@@ -130,6 +130,8 @@ class Dispatcher {
         return Submit(Right::kAdmin, call.clear_session(), &Out::mutable_clear_session);
       case Call::kAddColumn:
         return Submit(Right::kAdmin, call.add_column(), &Out::mutable_add_column);
+      case Call::kDropColumn:
+        return Submit(Right::kAdmin, call.drop_column(), &Out::mutable_drop_column);
       case Call::kDeleteSession:
         return UnlessRefused(Delete(call.delete_session()));
       case Call::kRenameSession:

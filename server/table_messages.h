@@ -14,6 +14,7 @@
 #include "engine/verbs/table/scan_rows.h"
 #include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/clear.h"
+#include "engine/verbs/upkeep/drop_column.h"
 #include "engine/verbs/upkeep/get_stats.h"
 #include "engine/verbs/upkeep/reserve.h"
 #include "engine/verbs/upkeep/set_index.h"
@@ -105,6 +106,10 @@ inline absl::StatusOr<verbs::AddColumn> ReadVerb(const v1::AddColumnRequest& mes
   HASHERY_ASSIGN_OR_RETURN(ColumnSpec column, WithContext(FromProto(message.column()),
                                                           ColumnField(message.column().name())));
   return verbs::AddColumn{.column = std::move(column)};
+}
+
+inline absl::StatusOr<verbs::DropColumn> ReadVerb(const v1::DropColumnRequest& message) {
+  return verbs::DropColumn{.column = message.column()};
 }
 
 inline void WriteColumns(const std::vector<ColumnView>& columns,

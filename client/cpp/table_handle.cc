@@ -118,6 +118,13 @@ absl::Status TableHandle::AddColumn(const ColumnSpec& column) const {
   return Administer(servers_, opened_, operation).status();
 }
 
+absl::Status TableHandle::DropColumn(absl::string_view name) const {
+  HASHERY_RETURN_IF_ERROR(ValidateName("column name", name));
+  v1::Operation operation;
+  operation.mutable_drop_column()->set_column(std::string(name));
+  return Administer(servers_, opened_, operation).status();
+}
+
 absl::StatusOr<int64_t> TableHandle::Size() const {
   HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenTableOn(*servers_, name(), opened_.get()));
   return internal::TotalOf(shards).size;

@@ -149,6 +149,8 @@ class TableHandle {
   absl::StatusOr<TableStats> SetIndex(IndexKind index) const;
   // Every row then holds the column's default. If it reaches only some shards, call it again.
   absl::Status AddColumn(const ColumnSpec& column) const;
+  // Frees the column's memory and its name. If it reaches only some shards, call it again.
+  absl::Status DropColumn(absl::string_view name) const;
   // Client::Rename, but never of a table that has lost what this handle wrote. The handle keeps its
   // name.
   absl::Status Rename(absl::string_view new_name, const RenameOptions& options = {}) const;

@@ -21,6 +21,7 @@ enum class WriteKind : uint8_t {
   kInsertPoints,
   kEraseVoxels,
   kAddColumn,
+  kDropColumn,
 };
 
 struct WriteShape {

@@ -13,6 +13,7 @@
 #include "engine/verbs/table/read_rows.h"
 #include "engine/verbs/table/scan_rows.h"
 #include "engine/verbs/upkeep/add_column.h"
+#include "engine/verbs/upkeep/drop_column.h"
 #include "engine/verbs/upkeep/get_stats.h"
 #include "engine/verbs/upkeep/reserve.h"
 #include "engine/verbs/upkeep/set_index.h"

@@ -56,6 +56,12 @@ class Script::Builder {
     });
   }
 
+  void DropColumn(const std::string& name, const std::string& column) {
+    Add("drop a column of " + name, [=, id = NextId()](Host& host) {
+      return host.Send({name, id}, verbs::DropColumn{.column = column});
+    });
+  }
+
   // Half of the writes are long, since RandomCalls favours short ones.
   void Write(const std::string& name, Verb verb) {
     Call call = calls_.Next(verb);
@@ -141,6 +147,8 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.EraseVoxels("g");
   add.InsertPoints("g");
   add.AddColumn("a", {"noise", {DType::kFloat16, {2}}, NormalDefault{.seed = 5}});
+  add.DropColumn("a", "sum");
+  add.AddColumn("a", Spec({}).columns.front());
   add.Writes("a", 1);
   const std::string backup = add.host().Backup("a").value();
   add.Clear("a");
@@ -162,6 +170,21 @@ Script Script::OfOneTable(Device& device, uint32_t seed, Durability durability, 
   add.Writes("t", 3);
   add.Keep("t", verbs::Shrink());
   add.Writes("t", 12);
+  return add.Finish();
+}
+
+Script Script::OfChangingColumns(Device& device, uint32_t seed, Durability durability) {
+  Builder add(device, seed);
+  add.Create("t", SessionSpec::Of(Spec(durability)));
+  add.Writes("t", 11);
+  add.AddColumn("t", {"noise", {DType::kFloat64}, UniformDefault{.seed = seed}});
+  add.Writes("t", 3);
+  const ColumnSpec again = Spec({}).columns[seed % 2];
+  add.DropColumn("t", again.name);
+  add.AddColumn("t", again);
+  add.Writes("t", 3);
+  add.AddColumn("t", {"more", {DType::kFloat32, {5}}, NormalDefault()});
+  add.DropColumn("t", "noise");
   return add.Finish();
 }
 

@@ -23,6 +23,8 @@ class Script {
   static Script OfEverything(Device& device, uint32_t seed, Durability durability);
   // The table "t" is created, and all the other steps write to it.
   static Script OfOneTable(Device& device, uint32_t seed, Durability durability, bool reuse_rows);
+  // The same, and after its first 12 steps, columns come and go between the writes.
+  static Script OfChangingColumns(Device& device, uint32_t seed, Durability durability);
 
   size_t size() const { return steps_.size(); }
   const Step& step(size_t number) const { return steps_[number]; }

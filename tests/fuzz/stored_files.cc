@@ -44,6 +44,8 @@ void Work(Host& host, const std::string& name, uint64_t client) {
   }
   const ColumnSpec added{absl::StrCat("c", client), {DType::kFloat32}, UniformDefault{}};
   host.Send({name, {client, ++sequence}}, verbs::AddColumn{.column = added}).get().IgnoreError();
+  const verbs::DropColumn drop{.column = absl::StrCat("c", client - 1)};
+  host.Send({name, {client, ++sequence}}, drop).get().IgnoreError();
   host.Send({name}, verbs::Shrink()).get().IgnoreError();
 }
 

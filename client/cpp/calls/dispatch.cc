@@ -41,6 +41,7 @@ absl::StatusOr<Answer> Dispatch(const SharedServers& servers, const SharedSessio
       return GridsAreNotSharded(*servers);
     default:
       if (request.operation.has_add_column()) return AddToShards(*servers, request, *session);
+      if (request.operation.has_drop_column()) return DropFromShards(*servers, request, *session);
       return absl::InternalError(
           absl::StrCat(request.declared().request->name(), " needs its own code for shards"));
   }

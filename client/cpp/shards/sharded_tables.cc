@@ -227,6 +227,17 @@ absl::StatusOr<Answer> AddToShards(const Servers& servers, const Request& whole,
   return ChangeColumns(servers, whole, handle, shards, lacking);
 }
 
+absl::StatusOr<Answer> DropFromShards(const Servers& servers, const Request& whole,
+                                      const OpenedSession& handle) {
+  HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenShards(servers, whole.session(), &handle));
+  const std::string& column = whole.operation.drop_column().column();
+  std::vector<int> having;
+  for (int shard = 0; shard < servers.count(); ++shard) {
+    if (shards[shard].table.FindColumn(column).ok()) having.push_back(shard);
+  }
+  return ChangeColumns(servers, whole, handle, shards, having);
+}
+
 absl::Status DeleteShards(const Servers& servers, absl::string_view name) {
   HASHERY_ASSIGN_OR_RETURN(const Survey survey, Survey::Take(servers, name));
   HASHERY_RETURN_IF_ERROR(survey.CheckOneTable());

@@ -27,6 +27,9 @@ absl::StatusOr<Answer> RunOnEveryShard(const Servers& servers, const Request& wh
 // some.
 absl::StatusOr<Answer> AddToShards(const Servers& servers, const Request& whole,
                                    const OpenedSession& handle);
+// Sends DropColumn to those that have it.
+absl::StatusOr<Answer> DropFromShards(const Servers& servers, const Request& whole,
+                                      const OpenedSession& handle);
 // Refuses a table that lacks a shard, unless these are the servers that it was created on.
 absl::Status DeleteShards(const Servers& servers, absl::string_view name);
 absl::StatusOr<SessionInfo> SnapshotShards(const Servers& servers, absl::string_view name,

@@ -236,6 +236,12 @@ class Table(Session):
             write_default(column.default_value, field, default, dtype)
         self._description.replace(self._run(request))
 
+    def drop_column(self, name: str) -> None:
+        """Removes a column and its values, and frees their memory."""
+        request = self._request("DropColumn", read_session)
+        request.message.column = _arguments.text("name", name)
+        self._description.replace(self._run(request))
+
     def shard_of(self, keys: Values) -> Tensor:
         """The shard that each key belongs on, as int64, without a call. A whole table is 0."""
         request = self._find_request(keys, None)

@@ -62,6 +62,7 @@ CALLS = {
     "ListSessions": lambda x: [y.size for y in x.client.list() if y.name == x.name],
     "ClearSession": lambda x: (x.table.clear(), len(x.table)),
     "AddColumn": lambda x: (x.table.add_column("m", "int8", 3), x.table.find(KEYS).columns),
+    "DropColumn": lambda x: (x.table.drop_column("n"), x.table.find(KEYS).columns),
     "DeleteSession": lambda x: x.client.delete(x.name),
     "RenameSession": lambda x: (x.table.rename(f"{x.name}.new"), len(x.table)),
     "GetServerInfo": lambda x: x.client.info().version,

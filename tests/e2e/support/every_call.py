@@ -43,6 +43,7 @@ OPERATIONS = {
     "shrink": Call("admin", {"name": TABLE}),
     "set_index": Call("admin", {"name": TABLE, "index": "INDEX_KIND_CUCKOO"}),
     "add_column": Call("admin", {"name": TABLE, "column": {"name": "new", "type": BYTE}}),
+    "drop_column": Call("admin", {"name": TABLE, "column": "old"}),
     "voxelize": Call(
         ANY_TOKEN, {"points": POINTS["points"], "settings": {"voxel_size": [1, 1, 1]}}
     ),
@@ -94,7 +95,8 @@ def call_for(route, name):
 
 def create_sessions(connection):
     """Makes what the requests need, and returns a backup for Restore."""
-    connection.run("create_session", name=TABLE, table=table_spec(durability="DURABILITY_ASYNC"))
+    spec = table_spec({"old": ["int8"]}, durability="DURABILITY_ASYNC")
+    connection.run("create_session", name=TABLE, table=spec)
     connection.run("insert", name=TABLE, keys=tensor([1, 2, 3]))
     connection.run("create_session", name=GRID, grid=grid_spec(durability="DURABILITY_NONE"))
     connection.run("insert_points", name=GRID, points=tensor([[0, 0, 0]], "float32"))

@@ -27,6 +27,7 @@ REQUESTS = {
     "find_nearest": POINTS | {"radius": 1},
     "erase_voxels": {"name": "grid", "cells": tensor([[5, 5, 5]], "int32")},
     "add_column": {"name": "table", "column": {"name": "n", "type": {"dtype": "DTYPE_INT8"}}},
+    "drop_column": {"name": "table", "column": "n"},
     "clear_session": {"name": "table"},
     "rename_session": {"name": "table", "new_name": "table"},
     "delete_session": {"name": "table"},

@@ -135,4 +135,5 @@ CUSTOM_STEPS: dict[str, Callable[[Shards, Request[Any]], Any]] = {
     "DeleteSession": lifecycle.delete,
     "RenameSession": lifecycle.rename,
     "AddColumn": lifecycle.add_column,
+    "DropColumn": lifecycle.drop_column,
 }

@@ -89,6 +89,13 @@ def add_column(shards: Shards, request: Request[SessionInfo]) -> SessionInfo:
     return _change_columns(shards, request, held, unlike[:1] or sorted(held.keys() - present))
 
 
+def drop_column(shards: Shards, request: Request[SessionInfo]) -> SessionInfo:
+    """Goes to the shards that have the column."""
+    held = _open_shards(shards, request)
+    having = [shard for shard, info in held.items() if request.message.column in info.columns]
+    return _change_columns(shards, request, held, having)
+
+
 def _open_shards(shards: Shards, request: Request[Any]) -> places.Survey:
     whole = places.open_table(shards, request.message.name, request.seen or shards.new_seen())
     return dict(enumerate(whole.shards.values()))
