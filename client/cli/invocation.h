@@ -32,6 +32,7 @@ struct Invocation {
   std::optional<Durability> durability;
 
   TableSpec table;
+  ColumnSpec column;
   std::string like;
   InsertOptions insert;
   formats::RecordOptions records;

@@ -13,6 +13,7 @@
 #include "client/formats/output.h"
 #include "client/formats/records.h"
 #include "client/formats/text/csv_writer.h"
+#include "client/formats/text/spec_text.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
 
@@ -205,6 +206,22 @@ absl::Status RunSetIndex(const Invocation& invocation, const Client& client) {
   return PrintStats(invocation, stats);
 }
 
+absl::Status RunAddColumn(const Invocation& invocation, const Client& client) {
+  const ColumnSpec& column = invocation.column;
+  HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.OpenTable(invocation.name));
+  HASHERY_RETURN_IF_ERROR(table.AddColumn(column));
+  return Print(invocation, ToJson(table.description()),
+               absl::StrCat("added the column ", column.name, " to ", table.name()));
+}
+
+absl::Status RunDropColumn(const Invocation& invocation, const Client& client) {
+  const std::string& column = invocation.column.name;
+  HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.OpenTable(invocation.name));
+  HASHERY_RETURN_IF_ERROR(table.DropColumn(column));
+  return Print(invocation, ToJson(table.description()),
+               absl::StrCat("dropped the column ", column, " from ", table.name()));
+}
+
 // WithRecords, for a command whose keys may be arguments instead.
 std::vector<Flag> WithRecordsOrKeys(Invocation& target, std::vector<Flag> others = {}) {
   others.insert(others.begin(), {"--key", "KEY", "A key, in place of a file; may be repeated",
@@ -263,6 +280,19 @@ CommandSpec TableCommands(Invocation& target) {
        {name,
         {"KIND", "", "linear, cuckoo or slab",
          Word(target.table.index, ParseIndexKind, IndexKind::kSlab), Occurs::kRequired}}},
+      {"add-column",
+       RunAddColumn,
+       "Add a column, in which every row holds the default",
+       "hashery table add-column users clicks:int64\n"
+       "  hashery table add-column users taste:float32x16=normal:0,0.01",
+       {name,
+        {"COLUMN", "", "NAME:TYPE[=DEFAULT], as for --column of table create",
+         Parsed(target.column, formats::ParseColumn), Occurs::kRequired}}},
+      {"drop-column",
+       RunDropColumn,
+       "Remove a column and its values",
+       "hashery table drop-column users clicks",
+       {name, {"COLUMN", "", "The column's name", Text(target.column.name), Occurs::kRequired}}},
   };
   return Group("table", SessionKind::kTable, "Create, fill, read, export and tune tables",
                "hashery table create ids --key uint64\n  hashery table insert ids clicks.u64",

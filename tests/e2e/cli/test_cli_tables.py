@@ -82,6 +82,25 @@ def test_describe_shows_the_options_and_the_evictions(cli, name):
     assert "v:float16=0.5" in cli.run("describe", name).stdout
 
 
+def test_a_table_whose_columns_changed_is_exported_imported_and_checked(cli, name):
+    cli.run("table", "create", name, "--column", "old:int8")
+    cli.run("table", "insert", name, "-", stdin="key,old\n5,1\n9,2\n")
+    added = cli.run("table", "add-column", name, "new:int16=7")
+    assert added.stdout == f"added the column new to {name}\n"
+    assert cli.json("table", "drop-column", name, "old")["columns"][0]["name"] == "new"
+    assert 'already has a column "new"' in cli.error("table", "add-column", name, "new:int8")
+    assert 'unknown column "old"' in cli.error("table", "drop-column", name, "old")
+    assert "NAME:TYPE" in cli.error("table", "add-column", name, "untyped", status=2)
+
+    cli.run("table", "export", name, "-o", "rows.safetensors")
+    cli.run("table", "import", f"{name}.copy", "rows.safetensors")
+    assert "new:int16=7" in cli.run("describe", f"{name}.copy").stdout
+    exported = cli.run("table", "export", f"{name}.copy", "-o", "-").stdout
+    assert exported.splitlines() == ["key,row,new", "5,0,7", "9,1,7"]
+    cli.run("backup", name, "-o", "rows.backup")
+    cli.run("check", "rows.backup")
+
+
 def test_reserve_set_index_and_shrink_move_no_key(cli, name):
     cli.run("table", "create", name)
     cli.run("table", "insert", name, "-", stdin=lines(range(1000)))
