@@ -106,7 +106,7 @@ absl::StatusOr<SessionInfo> Catalog::Add(NewSession& added) {
   // From here on the directory removes the folder if it has to.
   added.folder_ = nullptr;
   HASHERY_ASSIGN_OR_RETURN(SessionInfo info, Name(added.session_, name));
-  expiry_.Watch(added.session_);
+  WatchExpiry(added.session_);
   if (const int64_t expired = added.expired_; expired > 0) {
     const std::string note = absl::StrCat(expired, " of the backup's ", expired + info.size,
                                           " keys had outlived their time to live, and are gone");
@@ -115,6 +115,25 @@ absl::StatusOr<SessionInfo> Catalog::Add(NewSession& added) {
     info.warning = info.warning.empty() ? note : absl::StrCat(note, "; ", info.warning);
   }
   return info;
+}
+
+void Catalog::WatchExpiry(const SessionPtr& session) {
+  const double ttl_seconds = session->spec().ttl_seconds;
+  if (ttl_seconds == 0 || session->is_retired()) return;
+  const auto prod = [this, weak = std::weak_ptr(session)] {
+    const SessionPtr due = weak.lock();
+    if (due == nullptr) return;
+    const auto expire = [this, due] {
+      due->Open().IgnoreError();
+      WatchExpiry(due);
+      return absl::OkStatus();
+    };
+    due->Submit(std::make_unique<ActionJob>(
+        expire, [this, due](const absl::Status& /*queue_is_full*/) { WatchExpiry(due); }));
+  };
+  // Requests expire keys by themselves, so this bounds only how stale an idle session's size is.
+  constexpr std::chrono::microseconds kShortestInterval = std::chrono::milliseconds(10);
+  expiry_timer_.PostAfter(std::max(SweepInterval(ttl_seconds), kShortestInterval), prod);
 }
 
 absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
@@ -130,7 +149,7 @@ absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
   HASHERY_RETURN_IF_ERROR(LoadAll(should_stop));
   for (const SessionPtr& session : All()) {
     keeper_.Resume(*session);
-    expiry_.Watch(session);
+    WatchExpiry(session);
   }
   keeper_.WatchDisk([this] { return All(); });
   const MutexLock lock(mutex_);
@@ -184,7 +203,7 @@ absl::Status Catalog::Close() {
     const MutexLock lock(mutex_);
     serving_ = ShuttingDown();
   }
-  expiry_.Stop();
+  expiry_timer_.Stop();
   // Closing a log gives back the space that it had set aside, which a last snapshot may need.
   std::vector<SessionPtr> all = All();
   const auto unlogged = std::stable_partition(all.begin(), all.end(), [](const SessionPtr& each) {

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "engine/core/internal/mutex.h"
-#include "engine/session/expiry_timer.h"
 #include "engine/session/keeper.h"
 #include "engine/storage/data_directory.h"
 
@@ -51,6 +50,8 @@ class Catalog {
   class NewSession;
 
   absl::StatusOr<SessionInfo> OpenExisting(Session& session, const CreateRequest& request);
+  // Prods a session that has a time to live until it goes, so that keys expire without traffic too.
+  void WatchExpiry(const SessionPtr& session);
   absl::Status CheckCanAdd(const std::string& name, bool replace) const;
   absl::Status CheckNameIsFree(const std::string& name, bool replace) const;
   // Gives a session that has been loaded its name, and starts serving it.
@@ -66,7 +67,7 @@ class Catalog {
   JobContext& context_;
   DataDirectory& directory_;
   Keeper& keeper_;
-  ExpiryTimer expiry_;
+  WorkerPool expiry_timer_{1};
   Mutex changing_;  // Held through each change, and taken before mutex_.
 
   mutable Mutex mutex_;
