@@ -23,6 +23,6 @@ endforeach()
 hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/storage WITH_SERVICES)
 
 hashery_library(proto
-  SOURCES ${generated} attachments.cc convert.cc convert_grid.cc operations.cc
+  SOURCES ${generated} attachments.cc convert.cc operations.cc
   LINKS hashery::core absl::function_ref absl::inlined_vector gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(hashery_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)

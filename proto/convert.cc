@@ -1,11 +1,11 @@
 #include "proto/convert.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
-#include "proto/enums.h"
 
 namespace hashery {
 namespace {
@@ -17,6 +17,102 @@ static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kSkip));
 static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
 static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
 static_assert(v1::Durability_MAX == static_cast<int>(Durability::kNone));
+static_assert(v1::FeatureRule_MAX == static_cast<int>(FeatureRule::kLatest));
+
+// A plain field has one name in a struct and in its message, and needs no check. Each is listed
+// once, below, so that none can be left out of one direction. An entry is a pair of functions, to
+// read the field from the message and to write it there, and each compiles to an assignment.
+template <typename Struct>
+constexpr auto kPlainFields = nullptr;
+
+template <typename Struct, typename Message>
+Struct ReadFields(const Message& message) {
+  Struct value{};
+  std::apply([&](auto... field) { (field.first(message, value), ...); }, kPlainFields<Struct>);
+  return value;
+}
+
+template <typename Struct, typename Message>
+void WriteFields(const Struct& value, Message* message) {
+  std::apply([&](auto... field) { (field.second(value, *message), ...); }, kPlainFields<Struct>);
+}
+
+#define COPIES(read, write) \
+  std::pair([](const auto& from, auto& to) { read; }, [](const auto& from, auto& to) { write; })
+// A number, a bool or a text.
+#define FIELD(name) COPIES(to.name = from.name(), to.set_##name(from.name))
+// A std::optional.
+#define OPTIONAL(name) \
+  COPIES(if (from.has_##name()) to.name = from.name(), if (from.name) to.set_##name(*from.name))
+// The struct keeps its default if the message leaves the field out.
+#define DEFAULTED(name) \
+  COPIES(if (from.has_##name()) to.name = from.name(), to.set_##name(from.name))
+// A std::vector.
+#define LIST(name)                                               \
+  COPIES(to.name.assign(from.name().begin(), from.name().end()), \
+         to.mutable_##name()->Assign(from.name.begin(), from.name.end()))
+// A struct that has only plain fields.
+#define NESTED(name)                                           \
+  COPIES(to.name = ReadFields<decltype(to.name)>(from.name()), \
+         WriteFields(from.name, to.mutable_##name()))
+#define PLAIN_FIELDS(Struct, ...) \
+  template <>                     \
+  constexpr auto kPlainFields<Struct> = std::tuple(__VA_ARGS__)
+
+PLAIN_FIELDS(RequestId, FIELD(client), FIELD(sequence), FIELD(oldest_pending), FIELD(in_order));
+PLAIN_FIELDS(Shard, FIELD(index), FIELD(count), FIELD(table_id), FIELD(members));
+
+PLAIN_FIELDS(UniformDefault, FIELD(low), FIELD(high), FIELD(seed));
+PLAIN_FIELDS(NormalDefault, FIELD(mean), FIELD(stddev), FIELD(seed));
+PLAIN_FIELDS(TableSpec, FIELD(capacity), FIELD(max_rows), DEFAULTED(reuse_rows), FIELD(ttl_seconds),
+             FIELD(memory_limit_bytes), FIELD(string_keys));
+PLAIN_FIELDS(TableStats, FIELD(size), FIELD(capacity), FIELD(end_row), FIELD(load),
+             FIELD(index_bytes), FIELD(row_bytes), FIELD(evicted), FIELD(expired),
+             LIST(probe_lengths));
+
+PLAIN_FIELDS(Counters, FIELD(requests), FIELD(launches), FIELD(elements), FIELD(log_syncs),
+             FIELD(snapshots), FIELD(dropped));
+PLAIN_FIELDS(Usage, FIELD(queued_bytes), FIELD(streams), FIELD(sockets), FIELD(buffers),
+             FIELD(buffer_bytes), FIELD(kept_result_bytes), FIELD(connections), FIELD(descriptors),
+             FIELD(calls));
+PLAIN_FIELDS(SessionInfo, FIELD(name), FIELD(size), FIELD(capacity), FIELD(memory_bytes),
+             NESTED(counters), FIELD(end_row), FIELD(evicted), FIELD(expired), FIELD(problem),
+             FIELD(disk_bytes), FIELD(id), FIELD(version), FIELD(receipt), FIELD(out_of_service),
+             FIELD(warning));
+PLAIN_FIELDS(ServerInfo, FIELD(version), FIELD(device), FIELD(device_description),
+             FIELD(memory_bytes), FIELD(memory_limit_bytes), FIELD(max_message_bytes),
+             FIELD(sessions), NESTED(counters), NESTED(usage), FIELD(session_memory_limit_bytes),
+             FIELD(id), NESTED(limits), FIELD(warning));
+
+PLAIN_FIELDS(VoxelizeSettings, LIST(voxel_size), LIST(range_min), LIST(range_max),
+             OPTIONAL(max_points_per_voxel), OPTIONAL(max_voxels), DEFAULTED(ragged), FIELD(dense),
+             FIELD(means), FIELD(point_voxels), FIELD(batch_index));
+PLAIN_FIELDS(Dropped, FIELD(non_finite_points), FIELD(out_of_range_points),
+             FIELD(max_voxels_points), FIELD(max_points_per_voxel_points), FIELD(voxels));
+
+PLAIN_FIELDS(GridSpec, FIELD(capacity), FIELD(max_voxels), FIELD(memory_limit_bytes));
+PLAIN_FIELDS(VoxelFilter, OPTIONAL(older_than), FIELD(min_count), FIELD(uses_clock));
+PLAIN_FIELDS(InsertPointsOptions, OPTIONAL(time), FIELD(min_range), OPTIONAL(max_range),
+             LIST(features));
+PLAIN_FIELDS(InsertedPoints, FIELD(points_kept), FIELD(new_voxels), FIELD(non_finite_points),
+             FIELD(out_of_range_points), FIELD(non_finite_values));
+
+#undef PLAIN_FIELDS
+#undef NESTED
+#undef LIST
+#undef DEFAULTED
+#undef OPTIONAL
+#undef FIELD
+#undef COPIES
+
+// For the enums whose unspecified value means the first real one.
+template <typename Enum>
+absl::StatusOr<Enum> EnumFromProto(absl::string_view field, int number, int last) {
+  if (number < 0 || number > last) {
+    return InvalidArgument(field, ": got the unknown value ", number, ", expected 0 to ", last);
+  }
+  return static_cast<Enum>(std::max(number, 1));
+}
 
 // Tensor and TensorType both have these two fields.
 template <typename Message>
@@ -33,36 +129,43 @@ void TypeToProto(const TensorType& type, Message* message) {
   message->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
-Counters CountersFromProto(const v1::Counters& message) {
-  return {message.requests(),  message.launches(),  message.elements(),
-          message.log_syncs(), message.snapshots(), message.dropped()};
+using Numbers = google::protobuf::RepeatedField<double>;
+
+template <typename Array>
+absl::StatusOr<Array> ArrayFromProto(absl::string_view field, const Numbers& numbers) {
+  Array array{};
+  if (numbers.size() != std::ssize(array)) {
+    return InvalidArgument(field, ": got ", numbers.size(), " numbers, expected ", array.size());
+  }
+  std::copy(numbers.begin(), numbers.end(), array.begin());
+  return array;
 }
 
-void CountersToProto(const Counters& counters, v1::Counters* message) {
-  message->set_requests(counters.requests);
-  message->set_launches(counters.launches);
-  message->set_elements(counters.elements);
-  message->set_log_syncs(counters.log_syncs);
-  message->set_snapshots(counters.snapshots);
-  message->set_dropped(counters.dropped);
+void ArrayToProto(std::span<const double> array, Numbers* numbers) {
+  numbers->Assign(array.begin(), array.end());
 }
 
-Usage UsageFromProto(const v1::Usage& message) {
-  return {message.queued_bytes(), message.streams(),      message.sockets(),
-          message.buffers(),      message.buffer_bytes(), message.kept_result_bytes(),
-          message.connections(),  message.descriptors(),  message.calls()};
+absl::StatusOr<Region> RegionFromProto(const v1::Region& message) {
+  if (message.has_box()) {
+    Box box;
+    HASHERY_ASSIGN_OR_RETURN(box.min, ArrayFromProto<Position>("min", message.box().min()));
+    HASHERY_ASSIGN_OR_RETURN(box.max, ArrayFromProto<Position>("max", message.box().max()));
+    return box;
+  }
+  if (!message.has_sphere()) return InvalidArgument("expected a box or a sphere");
+  HASHERY_ASSIGN_OR_RETURN(const Position center,
+                           ArrayFromProto<Position>("center", message.sphere().center()));
+  return Sphere{center, message.sphere().radius()};
 }
 
-void UsageToProto(const Usage& usage, v1::Usage* message) {
-  message->set_queued_bytes(usage.queued_bytes);
-  message->set_streams(usage.streams);
-  message->set_sockets(usage.sockets);
-  message->set_buffers(usage.buffers);
-  message->set_buffer_bytes(usage.buffer_bytes);
-  message->set_kept_result_bytes(usage.kept_result_bytes);
-  message->set_connections(usage.connections);
-  message->set_descriptors(usage.descriptors);
-  message->set_calls(usage.calls);
+void RegionToProto(const Region& region, v1::Region* message) {
+  if (const auto* box = std::get_if<Box>(&region)) {
+    ArrayToProto(box->min, message->mutable_box()->mutable_min());
+    ArrayToProto(box->max, message->mutable_box()->mutable_max());
+  } else if (const auto* sphere = std::get_if<Sphere>(&region)) {
+    ArrayToProto(sphere->center, message->mutable_sphere()->mutable_center());
+    message->mutable_sphere()->set_radius(sphere->radius);
+  }
 }
 
 }  // namespace
@@ -110,28 +213,16 @@ absl::StatusOr<Durability> FromProto(v1::Durability durability) {
 
 v1::Durability ToProto(Durability durability) { return static_cast<v1::Durability>(durability); }
 
-RequestId FromProto(const v1::RequestId& message) {
-  return {message.client(), message.sequence(), message.oldest_pending(), message.in_order()};
-}
+RequestId FromProto(const v1::RequestId& message) { return ReadFields<RequestId>(message); }
 
-void ToProto(const RequestId& id, v1::RequestId* message) {
-  message->set_client(id.client);
-  message->set_sequence(id.sequence);
-  message->set_oldest_pending(id.oldest_pending);
-  message->set_in_order(id.in_order);
-}
+void ToProto(const RequestId& id, v1::RequestId* message) { WriteFields(id, message); }
 
 Shard FromProto(const v1::Shard& message) {
   if (message.index() == 0 && message.count() == 0 && message.table_id() == 0) return {};
-  return {message.index(), message.count(), message.table_id(), message.members()};
+  return ReadFields<Shard>(message);
 }
 
-void ToProto(const Shard& shard, v1::Shard* message) {
-  message->set_index(shard.index);
-  message->set_count(shard.count);
-  message->set_table_id(shard.table_id);
-  message->set_members(shard.members);
-}
+void ToProto(const Shard& shard, v1::Shard* message) { WriteFields(shard, message); }
 
 absl::StatusOr<ColumnSpec> FromProto(const v1::ColumnSpec& message) {
   ColumnSpec column{message.name()};
@@ -142,11 +233,9 @@ absl::StatusOr<ColumnSpec> FromProto(const v1::ColumnSpec& message) {
                              WithContext(FromProto(value.constant()), "default"));
     column.default_value = Tensor::CopyOf(constant);
   } else if (value.has_uniform()) {
-    const auto& uniform = value.uniform();
-    column.default_value = UniformDefault{uniform.low(), uniform.high(), uniform.seed()};
+    column.default_value = ReadFields<UniformDefault>(value.uniform());
   } else if (value.has_normal()) {
-    const auto& normal = value.normal();
-    column.default_value = NormalDefault{normal.mean(), normal.stddev(), normal.seed()};
+    column.default_value = ReadFields<NormalDefault>(value.normal());
   }
   return column;
 }
@@ -157,26 +246,15 @@ void ToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
   if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
     ToProto(constant->view(), message->mutable_default_value()->mutable_constant());
   } else if (const auto* uniform = std::get_if<UniformDefault>(&column.default_value)) {
-    auto* out = message->mutable_default_value()->mutable_uniform();
-    out->set_low(uniform->low);
-    out->set_high(uniform->high);
-    out->set_seed(uniform->seed);
+    WriteFields(*uniform, message->mutable_default_value()->mutable_uniform());
   } else if (const auto* normal = std::get_if<NormalDefault>(&column.default_value)) {
-    auto* out = message->mutable_default_value()->mutable_normal();
-    out->set_mean(normal->mean);
-    out->set_stddev(normal->stddev);
-    out->set_seed(normal->seed);
+    WriteFields(*normal, message->mutable_default_value()->mutable_normal());
   }
 }
 
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
-  TableSpec spec{.capacity = message.capacity(),
-                 .max_rows = message.max_rows(),
-                 .reuse_rows = !message.has_reuse_rows() || message.reuse_rows(),
-                 .ttl_seconds = message.ttl_seconds(),
-                 .memory_limit_bytes = message.memory_limit_bytes(),
-                 .shard = FromProto(message.shard()),
-                 .string_keys = message.string_keys()};
+  auto spec = ReadFields<TableSpec>(message);
+  spec.shard = FromProto(message.shard());
   HASHERY_ASSIGN_OR_RETURN(spec.key, WithContext(TypeFromProto(message.key()), "key"));
   for (const v1::ColumnSpec& column : message.columns()) {
     HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(),
@@ -190,64 +268,28 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
 }
 
 void ToProto(const TableSpec& spec, v1::TableSpec* message) {
+  WriteFields(spec, message);
+  if (spec.shard != Shard()) ToProto(spec.shard, message->mutable_shard());
   TypeToProto(spec.key, message->mutable_key());
   for (const ColumnSpec& column : spec.columns) ToProto(column, message->add_columns());
   message->set_index(ToProto(spec.index));
-  message->set_capacity(spec.capacity);
-  message->set_max_rows(spec.max_rows);
-  message->set_reuse_rows(spec.reuse_rows);
   message->set_when_full(static_cast<v1::WhenFull>(spec.when_full));
-  message->set_ttl_seconds(spec.ttl_seconds);
-  message->set_memory_limit_bytes(spec.memory_limit_bytes);
-  if (spec.shard != Shard()) ToProto(spec.shard, message->mutable_shard());
   message->set_durability(ToProto(spec.durability));
-  message->set_string_keys(spec.string_keys);
 }
 
 absl::StatusOr<TableStats> FromProto(const v1::TableStats& message) {
-  HASHERY_ASSIGN_OR_RETURN(const IndexKind index, FromProto(message.index()));
-  return TableStats{
-      .index = index,
-      .size = message.size(),
-      .capacity = message.capacity(),
-      .end_row = message.end_row(),
-      .load = message.load(),
-      .index_bytes = message.index_bytes(),
-      .row_bytes = message.row_bytes(),
-      .evicted = message.evicted(),
-      .expired = message.expired(),
-      .probe_lengths = {message.probe_lengths().begin(), message.probe_lengths().end()}};
+  auto stats = ReadFields<TableStats>(message);
+  HASHERY_ASSIGN_OR_RETURN(stats.index, FromProto(message.index()));
+  return stats;
 }
 
 void ToProto(const TableStats& stats, v1::TableStats* message) {
+  WriteFields(stats, message);
   message->set_index(ToProto(stats.index));
-  message->set_size(stats.size);
-  message->set_capacity(stats.capacity);
-  message->set_end_row(stats.end_row);
-  message->set_load(stats.load);
-  message->set_index_bytes(stats.index_bytes);
-  message->set_row_bytes(stats.row_bytes);
-  message->set_evicted(stats.evicted);
-  message->set_expired(stats.expired);
-  message->mutable_probe_lengths()->Assign(stats.probe_lengths.begin(), stats.probe_lengths.end());
 }
 
 absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
-  SessionInfo info{.name = message.name(),
-                   .size = message.size(),
-                   .capacity = message.capacity(),
-                   .memory_bytes = message.memory_bytes(),
-                   .counters = CountersFromProto(message.counters()),
-                   .end_row = message.end_row(),
-                   .evicted = message.evicted(),
-                   .expired = message.expired(),
-                   .problem = message.problem(),
-                   .disk_bytes = message.disk_bytes(),
-                   .id = message.id(),
-                   .version = message.version(),
-                   .receipt = message.receipt(),
-                   .out_of_service = message.out_of_service(),
-                   .warning = message.warning()};
+  auto info = ReadFields<SessionInfo>(message);
   if (message.has_table()) {
     info.kind = SessionKind::kTable;
     HASHERY_ASSIGN_OR_RETURN(info.table, FromProto(message.table()));
@@ -259,71 +301,17 @@ absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
 }
 
 void ToProto(const SessionInfo& info, v1::Session* message) {
-  message->set_name(info.name);
+  WriteFields(info, message);
   if (info.kind == SessionKind::kTable) ToProto(info.table, message->mutable_table());
   if (info.kind == SessionKind::kGrid) ToProto(info.grid, message->mutable_grid());
-  message->set_problem(info.problem);
-  message->set_disk_bytes(info.disk_bytes);
-  message->set_size(info.size);
-  message->set_capacity(info.capacity);
-  message->set_memory_bytes(info.memory_bytes);
-  message->set_end_row(info.end_row);
-  message->set_evicted(info.evicted);
-  message->set_expired(info.expired);
-  message->set_id(info.id);
-  message->set_version(info.version);
-  message->set_receipt(info.receipt);
-  message->set_out_of_service(info.out_of_service);
-  message->set_warning(info.warning);
-  CountersToProto(info.counters, message->mutable_counters());
 }
 
-ServerInfo FromProto(const v1::ServerInfo& message) {
-  return {.version = message.version(),
-          .device = message.device(),
-          .device_description = message.device_description(),
-          .memory_bytes = message.memory_bytes(),
-          .memory_limit_bytes = message.memory_limit_bytes(),
-          .max_message_bytes = message.max_message_bytes(),
-          .sessions = message.sessions(),
-          .counters = CountersFromProto(message.counters()),
-          .usage = UsageFromProto(message.usage()),
-          .session_memory_limit_bytes = message.session_memory_limit_bytes(),
-          .id = message.id(),
-          .limits = UsageFromProto(message.limits()),
-          .warning = message.warning()};
-}
+ServerInfo FromProto(const v1::ServerInfo& message) { return ReadFields<ServerInfo>(message); }
 
-void ToProto(const ServerInfo& info, v1::ServerInfo* message) {
-  message->set_version(info.version);
-  message->set_device(info.device);
-  message->set_device_description(info.device_description);
-  message->set_memory_bytes(info.memory_bytes);
-  message->set_memory_limit_bytes(info.memory_limit_bytes);
-  message->set_max_message_bytes(info.max_message_bytes);
-  message->set_sessions(info.sessions);
-  message->set_session_memory_limit_bytes(info.session_memory_limit_bytes);
-  message->set_id(info.id);
-  message->set_warning(info.warning);
-  UsageToProto(info.usage, message->mutable_usage());
-  UsageToProto(info.limits, message->mutable_limits());
-  CountersToProto(info.counters, message->mutable_counters());
-}
+void ToProto(const ServerInfo& info, v1::ServerInfo* message) { WriteFields(info, message); }
 
 absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message) {
-  VoxelizeSettings settings{
-      .voxel_size = {message.voxel_size().begin(), message.voxel_size().end()},
-      .range_min = {message.range_min().begin(), message.range_min().end()},
-      .range_max = {message.range_max().begin(), message.range_max().end()},
-      .ragged = !message.has_ragged() || message.ragged(),
-      .dense = message.dense(),
-      .means = message.means(),
-      .point_voxels = message.point_voxels(),
-      .batch_index = message.batch_index()};
-  if (message.has_max_points_per_voxel()) {
-    settings.max_points_per_voxel = message.max_points_per_voxel();
-  }
-  if (message.has_max_voxels()) settings.max_voxels = message.max_voxels();
+  auto settings = ReadFields<VoxelizeSettings>(message);
   HASHERY_ASSIGN_OR_RETURN(
       settings.convention,
       EnumFromProto<Convention>("convention", message.convention(), v1::Convention_MAX));
@@ -331,35 +319,83 @@ absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message) 
 }
 
 void ToProto(const VoxelizeSettings& settings, v1::VoxelizeSettings* message) {
-  message->mutable_voxel_size()->Assign(settings.voxel_size.begin(), settings.voxel_size.end());
-  message->mutable_range_min()->Assign(settings.range_min.begin(), settings.range_min.end());
-  message->mutable_range_max()->Assign(settings.range_max.begin(), settings.range_max.end());
-  if (settings.max_points_per_voxel) {
-    message->set_max_points_per_voxel(*settings.max_points_per_voxel);
-  }
-  if (settings.max_voxels) message->set_max_voxels(*settings.max_voxels);
+  WriteFields(settings, message);
   message->set_convention(static_cast<v1::Convention>(settings.convention));
-  message->set_ragged(settings.ragged);
-  message->set_dense(settings.dense);
-  message->set_means(settings.means);
-  message->set_point_voxels(settings.point_voxels);
-  message->set_batch_index(settings.batch_index);
 }
 
-Dropped FromProto(const v1::Dropped& message) {
-  return {.non_finite_points = message.non_finite_points(),
-          .out_of_range_points = message.out_of_range_points(),
-          .max_voxels_points = message.max_voxels_points(),
-          .max_points_per_voxel_points = message.max_points_per_voxel_points(),
-          .voxels = message.voxels()};
+Dropped FromProto(const v1::Dropped& message) { return ReadFields<Dropped>(message); }
+
+void ToProto(const Dropped& dropped, v1::Dropped* message) { WriteFields(dropped, message); }
+
+absl::StatusOr<GridSpec> FromProto(const v1::GridSpec& message) {
+  auto spec = ReadFields<GridSpec>(message);
+  HASHERY_ASSIGN_OR_RETURN(spec.voxel_size,
+                           ArrayFromProto<Position>("voxel_size", message.voxel_size()));
+  if (!message.origin().empty()) {
+    HASHERY_ASSIGN_OR_RETURN(spec.origin, ArrayFromProto<Position>("origin", message.origin()));
+  }
+  for (const v1::FeatureSpec& feature : message.features()) {
+    HASHERY_ASSIGN_OR_RETURN(
+        const FeatureRule rule,
+        EnumFromProto<FeatureRule>("feature rule", feature.rule(), v1::FeatureRule_MAX));
+    spec.features.push_back({feature.name(), rule});
+  }
+  HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
+  HASHERY_ASSIGN_OR_RETURN(spec.durability, FromProto(message.durability()));
+  return spec;
 }
 
-void ToProto(const Dropped& dropped, v1::Dropped* message) {
-  message->set_non_finite_points(dropped.non_finite_points);
-  message->set_out_of_range_points(dropped.out_of_range_points);
-  message->set_max_voxels_points(dropped.max_voxels_points);
-  message->set_max_points_per_voxel_points(dropped.max_points_per_voxel_points);
-  message->set_voxels(dropped.voxels);
+void ToProto(const GridSpec& spec, v1::GridSpec* message) {
+  WriteFields(spec, message);
+  ArrayToProto(spec.voxel_size, message->mutable_voxel_size());
+  ArrayToProto(spec.origin, message->mutable_origin());
+  for (const FeatureSpec& feature : spec.features) {
+    v1::FeatureSpec* added = message->add_features();
+    added->set_name(feature.name);
+    added->set_rule(static_cast<v1::FeatureRule>(feature.rule));
+  }
+  message->set_index(ToProto(spec.index));
+  message->set_durability(ToProto(spec.durability));
+}
+
+absl::StatusOr<VoxelFilter> FromProto(const v1::VoxelFilter& message) {
+  auto filter = ReadFields<VoxelFilter>(message);
+  if (message.has_inside()) {
+    HASHERY_ASSIGN_OR_RETURN(filter.inside,
+                             WithContext(RegionFromProto(message.inside()), "inside"));
+  }
+  if (message.has_outside()) {
+    HASHERY_ASSIGN_OR_RETURN(filter.outside,
+                             WithContext(RegionFromProto(message.outside()), "outside"));
+  }
+  return filter;
+}
+
+void ToProto(const VoxelFilter& filter, v1::VoxelFilter* message) {
+  WriteFields(filter, message);
+  if (filter.inside) RegionToProto(*filter.inside, message->mutable_inside());
+  if (filter.outside) RegionToProto(*filter.outside, message->mutable_outside());
+}
+
+absl::StatusOr<InsertPointsOptions> FromProto(const v1::InsertPointsRequest& message) {
+  auto options = ReadFields<InsertPointsOptions>(message);
+  if (!message.pose().empty()) {
+    HASHERY_ASSIGN_OR_RETURN(options.pose, ArrayFromProto<Pose>("pose", message.pose()));
+  }
+  return options;
+}
+
+void ToProto(const InsertPointsOptions& options, v1::InsertPointsRequest* message) {
+  WriteFields(options, message);
+  if (options.pose) ArrayToProto(*options.pose, message->mutable_pose());
+}
+
+InsertedPoints FromProto(const v1::InsertPointsResponse& message) {
+  return ReadFields<InsertedPoints>(message);
+}
+
+void ToProto(const InsertedPoints& inserted, v1::InsertPointsResponse* message) {
+  WriteFields(inserted, message);
 }
 
 }  // namespace hashery

@@ -78,8 +78,10 @@ CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const Tensor
                   .expectation = grid.expectation()};
   v1::InsertPointsRequest& insert = *request.operation.mutable_insert_points();
   insert.set_name(grid.name());
-  for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
   ToProto(placement, &insert);
+  if (placement.features.empty()) {
+    for (const FeatureSpec& feature : grid.grid().features) insert.add_features(feature.name);
+  }
   HASHERY_RETURN_IF_ERROR(AddPoints(points, grid.grid(), request, insert.mutable_points()));
   request.ExpectReply({});
   return {std::move(request), [](Answer& answer) -> absl::StatusOr<InsertedPoints> {
