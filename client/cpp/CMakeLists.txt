@@ -7,8 +7,8 @@ hashery_library(client
           calls/voxel_calls.cc calls/workers.cc
           gpu/gpu.cc
           retry/ordered_run.cc retry/receipts.cc retry/request_ids.cc retry/retrier.cc
-          shards/agreement.cc shards/checks.cc shards/failures.cc shards/joiner.cc shards/routing.cc
-          shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_tables.cc shards/survey.cc
+          shards/agreement.cc shards/failures.cc shards/routing.cc shards/sharded_call.cc
+          shards/sharded_rename.cc shards/sharded_tables.cc shards/survey.cc
           transport/address.cc transport/buffer_pool.cc transport/connection.cc
           transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
           transport/process.cc transport/same_host_calls.cc transport/same_host_link.cc

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "client/cpp/calls/totals.h"
-#include "client/cpp/shards/rows.h"
+#include "client/cpp/shards/routing.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/survey.h"
 #include "proto/convert.h"

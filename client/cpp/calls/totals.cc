@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
-#include "client/cpp/shards/rows.h"
+#include "client/cpp/shards/routing.h"
 #include "google/protobuf/reflection.h"
 #include "proto/convert.h"
 

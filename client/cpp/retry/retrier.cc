@@ -81,9 +81,9 @@ absl::Status Retrier::Run(Effect effect, Attempt attempt) const {
 }
 
 absl::Status Retrier::RunOnce(Attempt probe, Attempt attempt) const {
-  const Clock::time_point deadline = After(timeout());
+  const Deadline deadline(timeout());
   HASHERY_RETURN_IF_ERROR(Run(Effect::kRepeatable, probe));
-  return Explain(Effect::kWrite, attempt(timeout() ? Timeout(Until(deadline)) : std::nullopt));
+  return Explain(Effect::kWrite, attempt(deadline.left()));
 }
 
 absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is_repeat) const {

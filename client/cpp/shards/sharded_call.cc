@@ -1,14 +1,19 @@
 #include "client/cpp/shards/sharded_call.h"
 
 #include <algorithm>
+#include <string>
+#include <vector>
 
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/splitting.h"
+#include "client/cpp/calls/totals.h"
 #include "client/cpp/shards/failures.h"
-#include "client/cpp/shards/joiner.h"
 #include "client/cpp/shards/sharded_tables.h"
+#include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/identity.h"
+#include "engine/core/internal/record_checks.h"
+#include "engine/core/status.h"
 #include "proto/attachments.h"
 #include "proto/convert.h"
 #include "proto/same_host_terms.h"
@@ -58,7 +63,105 @@ Request ShardRequest(const Request& whole, const Shard& place, int64_t length,
   return part;
 }
 
+absl::Status ShardsDisagree() {
+  return absl::FailedPreconditionError(
+      "the shards answered with different types for a column, which has changed on only some");
+}
+
+// One tensor of all the shards' answers. Entries for elements go back into the caller's order, and
+// any other list is joined end to end.
+absl::StatusOr<SharedTensor> JoinTensor(const std::vector<Answer>& answers, size_t index,
+                                        std::span<const int> shards, const Routing& routing,
+                                        BufferPool& pool) {
+  const TensorField& field = *answers.front().slots[index].field;
+  const bool is_per_element = field.layout == v1::FieldTraits::PER_ELEMENT;
+  const bool holds_rows = field.content == v1::FieldTraits::ROWS;
+  TensorType type = answers.front().tensors[index].type;
+  if (holds_rows) type = {DType::kInt64, {0}};
+  if (type.shape.empty()) return absl::InternalError("the server's reply has a scalar");
+  int64_t length = 0;
+  std::vector<const std::byte*> by_shard(routing.shards());
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const SharedTensor& piece = answers[i].tensors[index];
+    type.shape[0] = is_per_element ? routing.LengthOf(shards[i]) : piece.length();
+    if (piece.type != type) return ShardsDisagree();
+    length += type.shape[0];
+    by_shard[shards[i]] = piece.data.data();
+  }
+  type.shape[0] = length;
+
+  const int64_t bytes = type.bytes();
+  HASHERY_ASSIGN_OR_RETURN(const auto memory, pool.TakePrivate(bytes));
+  std::byte* to = memory.get();
+  if (!is_per_element) {
+    for (size_t i = 0; i < shards.size(); ++i) {
+      const SharedTensor& piece = answers[i].tensors[index];
+      if (holds_rows) {
+        CopyAsGlobalRows(piece.data.data(), piece.length(), shards[i], routing.shards(), to);
+      } else {
+        std::ranges::copy(piece.data, to);
+      }
+      to += piece.data.size();
+    }
+  } else if (holds_rows) {
+    routing.JoinRows(by_shard, to);
+  } else if (bytes > 0) {
+    routing.Join(by_shard, bytes / length, to);
+  }
+  return SharedTensor{type, {memory.get(), static_cast<size_t>(bytes)}, Memory::kHost, memory};
+}
+
+// Makes the answers of `shards` into the one that a single server would give, with global rows.
+// Its tensors are in memory from `pool`, or on `gpu` if that is set.
+absl::StatusOr<Answer> JoinShards(std::vector<Answer> answers, std::span<const int> shards,
+                                  const Routing& routing, BufferPool& pool,
+                                  const std::optional<Gpu>& gpu) {
+  if (!KeepCommonColumns(answers)) return ShardsDisagree();
+  TotalIntoFirst(answers);
+  Answer& whole = answers.front();
+  for (size_t i = 0; i < whole.tensors.size(); ++i) {
+    HASHERY_ASSIGN_OR_RETURN(whole.tensors[i], JoinTensor(answers, i, shards, routing, pool));
+    if (gpu) HASHERY_RETURN_IF_ERROR(MoveToGpu(*gpu, whole.tensors[i]));
+  }
+  return std::move(whole);
+}
+
 }  // namespace
+
+absl::Status CheckForShards(Request& request, const TableSpec& table, int shards) {
+  const TensorSlots slots = TensorsOf(request.operation);
+  const TensorView* rows = nullptr;
+  const TensorView* keys = nullptr;
+  GivenColumns given(table);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const TensorView& tensor = request.tensors[i];
+    if (slots[i].field->content == v1::FieldTraits::ROWS) {
+      HASHERY_RETURN_IF_ERROR(WithContext(tensor.ValidateListOf({DType::kInt64}), "rows"));
+      rows = &tensor;
+    } else if (slots[i].field->content == v1::FieldTraits::KEYS) {
+      HASHERY_RETURN_IF_ERROR(WithContext(tensor.ValidateListOf(table.key), "keys"));
+      keys = &tensor;
+    } else if (const v1::ColumnValues* values = slots[i].column()) {
+      HASHERY_ASSIGN_OR_RETURN(const int column, given.Add(values->name()));
+      const int64_t count = keys != nullptr ? keys->length() : request.length();
+      HASHERY_RETURN_IF_ERROR(ValidateColumnValues(table.columns[column], tensor, count));
+    }
+  }
+  if (rows != nullptr && keys != nullptr) {
+    HASHERY_RETURN_IF_ERROR(ValidateImportedRows(*rows, *keys, shards));
+  }
+  HASHERY_RETURN_IF_ERROR(request.CheckLengths());
+
+  const google::protobuf::Message& message = RequestIn(request.operation);
+  for (const Declaration::Field field : request.declared().selections) {
+    const auto& names =
+        static_cast<const v1::ColumnSelection&>(message.GetReflection()->GetMessage(message, field))
+            .names();
+    HASHERY_RETURN_IF_ERROR(
+        table.SelectColumns(std::vector<std::string>(names.begin(), names.end())).status());
+  }
+  return ValidateRowTotal("end_row", request.end_row(), shards);
+}
 
 absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSession table,
                                                Request whole, PartMemory memory) {
