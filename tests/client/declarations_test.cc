@@ -4,6 +4,7 @@
 
 #include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/totals.h"
+#include "google/protobuf/text_format.h"
 #include "proto/convert.h"
 #include "proto/operations.h"
 #include "tests/client/shards_fixture.h"
@@ -159,6 +160,67 @@ TEST_P(DeclarationTest, CallForEveryShardHasNoTensorsToDivideOrJoin) {
   if (declared().traits.route() != Call::EVERY_SHARD) return;
   EXPECT_TRUE(declared().inputs.empty());
   EXPECT_TRUE(declared().outputs.empty());
+}
+
+// Gives every field, at any depth, a value of its own that is not the default. An enum gets its
+// last value, a list three entries, and a oneof its last field.
+void FillEveryField(google::protobuf::Message& message, int& number) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(i);
+    const int count = !field->is_repeated() ? 1 : field->name() == "pose" ? 12 : 3;
+    for (int entry = 0; entry < count; ++entry) {
+      if (field->message_type() != nullptr) {
+        FillEveryField(field->is_repeated() ? *reflection.AddMessage(&message, field)
+                                            : *reflection.MutableMessage(&message, field),
+                       number);
+        continue;
+      }
+      std::string text = absl::StrCat(++number);
+      if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) text = "'" + text + "'";
+      if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) text = "true";
+      if (const auto* words = field->enum_type()) text = absl::StrCat(words->value_count() - 1);
+      ASSERT_TRUE(google::protobuf::TextFormat::ParseFieldValueFromString(text, field, &message));
+    }
+  }
+}
+
+// `leave_out` clears the fields that the message's struct does not stand for.
+template <typename Message>
+void ExpectRoundTrip(void (*leave_out)(Message&) = [](Message&) {}) {
+  Message full;
+  int number = 0;
+  FillEveryField(full, number);
+  leave_out(full);
+  Message back;
+  const auto value = FromProto(full);
+  if constexpr (requires { value.status(); }) {
+    ASSERT_OK(value.status());
+    ToProto(*value, &back);
+  } else {
+    ToProto(value, &back);
+  }
+  EXPECT_EQ(back.SerializeAsString(), full.SerializeAsString()) << full.GetTypeName();
+}
+
+TEST(ConversionTest, EveryFieldOfAMessageSurvivesTheWayThroughItsStruct) {
+  ExpectRoundTrip<v1::RequestId>();
+  ExpectRoundTrip<v1::TableSpec>();
+  ExpectRoundTrip<v1::TableStats>([](v1::TableStats& stats) { stats.clear_receipt(); });
+  ExpectRoundTrip<v1::GridSpec>();
+  ExpectRoundTrip<v1::Session>();
+  ExpectRoundTrip<v1::VoxelFilter>();
+  ExpectRoundTrip<v1::VoxelizeSettings>();
+  ExpectRoundTrip<v1::Dropped>();
+  ExpectRoundTrip<v1::ServerInfo>([](v1::ServerInfo& info) { info.clear_same_host(); });
+  ExpectRoundTrip<v1::InsertPointsResponse>(
+      [](v1::InsertPointsResponse& reply) { reply.clear_receipt(); });
+  ExpectRoundTrip<v1::InsertPointsRequest>([](v1::InsertPointsRequest& request) {
+    request.clear_name();
+    request.clear_points();
+    request.clear_request_id();
+    request.clear_expect();
+  });
 }
 
 TEST(TotalsTest, EachFieldFollowsItsDeclaredRule) {

@@ -246,5 +246,15 @@ TEST_F(RelayedChannelTest, ReplyThatPointsOutsideItsBufferIsRefused) {
   EXPECT_THAT(users_->Find(Keys{1}), FailsWith(StatusCode::kInternal, "not in the reply buffer"));
 }
 
+TEST_F(RelayedChannelTest, ReplyThatLacksATensorIsRefused) {
+  const auto lacks_it = FailsWith(StatusCode::kInternal, "lacks a tensor");
+  // outcome {find {}}, after its length.
+  const std::string no_rows = {4, 0, 0, 0, 10, 2, 10, 0};
+  relay_->ReplaceReplyTo("users", no_rows);
+  EXPECT_THAT(users_->Find(Keys{1}), lacks_it);
+  relay_->ReplaceReplyTo("users", no_rows);
+  EXPECT_THAT(client_->NewPipeline().Find(*users_, Keys{1}).Get(), lacks_it);
+}
+
 }  // namespace
 }  // namespace hashery

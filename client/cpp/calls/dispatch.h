@@ -40,7 +40,7 @@ Result RunNow(const SharedServers& servers, const SharedSession& session, DataCa
   HASHERY_RETURN_IF_ERROR(call.request.status());
   absl::StatusOr<Answer> answer = Dispatch(servers, session, *call.request);
   if (!answer.ok()) return AfterRefusal(*servers, session.get(), answer.status());
-  return call.read(*answer);
+  return answer->ReadWith(call.read);
 }
 
 // Runs any blocking call on one of the client's own threads.

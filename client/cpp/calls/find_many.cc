@@ -147,7 +147,7 @@ absl::StatusOr<std::vector<FindReply>> FindAll(const SharedServers& servers,
                                                  : FindTogether(servers->at(0), std::move(finds)));
   std::vector<FindReply> replies;
   for (Answer& answer : answers) {
-    HASHERY_ASSIGN_OR_RETURN(replies.emplace_back(), ReadFound(answer));
+    HASHERY_ASSIGN_OR_RETURN(replies.emplace_back(), answer.ReadWith(ReadFound));
   }
   return replies;
 }

@@ -138,6 +138,11 @@ absl::StatusOr<Answer> Answer::From(v1::Outcome&& outcome, int number, FindStage
 }
 
 SharedTensor Answer::Take(const v1::Tensor& field) {
+  if (&field == &v1::Tensor::default_instance()) lacks_tensor = true;
+  return TakeOptional(field);
+}
+
+SharedTensor Answer::TakeOptional(const v1::Tensor& field) {
   const auto* found = std::ranges::find(slots, &field, &TensorSlot::tensor);
   return found == slots.end() ? SharedTensor() : std::move(tensors[found - slots.begin()]);
 }

@@ -108,12 +108,21 @@ struct Answer {
 
   // Empty for a reply that has none.
   absl::string_view receipt() const { return ReceiptIn(outcome); }
-  // Moves out the tensor of one of the outcome's fields. It is empty if the field is left out.
+  // Gives what `read` makes of the answer, or an error if it took a tensor that is left out.
+  template <typename Result>
+  Result ReadWith(Result (*read)(Answer&)) {
+    Result result = read(*this);
+    if (lacks_tensor) result = absl::InternalError("the server's reply lacks a tensor");
+    return result;
+  }
+  // These move out the tensor of one of the outcome's fields. An optional one may be empty.
   SharedTensor Take(const v1::Tensor& field);
+  SharedTensor TakeOptional(const v1::Tensor& field);
 
   v1::Outcome outcome;
   TensorSlots slots;                  // They point into the outcome, so never copy an answer.
   std::vector<SharedTensor> tensors;  // One for each slot.
+  bool lacks_tensor = false;
 };
 
 // Leaves each answer with the columns that all have, in one order, since a column may come or go

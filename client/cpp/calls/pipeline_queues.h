@@ -36,7 +36,7 @@ class PipelineQueues : public std::enable_shared_from_this<PipelineQueues> {
     Future future(promise->get_future());
     Push(origin, session, std::move(call.request),
          [promise, read = call.read](absl::StatusOr<Answer> answer) {
-           promise->set_value(answer.ok() ? read(*answer) : Result(answer.status()));
+           promise->set_value(answer.ok() ? answer->ReadWith(read) : Result(answer.status()));
          });
     return future;
   }

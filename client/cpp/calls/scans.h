@@ -25,7 +25,7 @@ auto Pages(NextPage next, absl::StatusOr<Page> (*read)(Answer&)) {
     HASHERY_ASSIGN_OR_RETURN(const bool more, next(answer));
     std::optional<Page> page;
     if (more) {
-      HASHERY_ASSIGN_OR_RETURN(page, read(answer));
+      HASHERY_ASSIGN_OR_RETURN(page, answer.ReadWith(read));
     }
     return page;
   };

@@ -24,7 +24,7 @@ absl::Status AddPoints(const TensorInput& points, const GridSpec& grid, Request&
 
 absl::StatusOr<EraseVoxelsReply> ReadErasedVoxels(Answer& answer) {
   const v1::EraseVoxelsResponse& message = answer.outcome.erase_voxels();
-  return EraseVoxelsReply{message.count(), answer.Take(message.erased())};
+  return EraseVoxelsReply{message.count(), answer.TakeOptional(message.erased())};
 }
 
 // Enough for a voxel for each point. Dense voxels can make that far more than a real cloud needs,
@@ -55,13 +55,13 @@ int64_t VoxelizeReplyBytes(const TensorView& points, const v1::VoxelizeSettings&
 absl::StatusOr<VoxelizeReply> ReadVoxelized(Answer& answer) {
   const v1::VoxelizeResponse& message = answer.outcome.voxelize();
   return VoxelizeReply{.voxel_coords = answer.Take(message.voxel_coords()),
-                       .point_indices = answer.Take(message.point_indices()),
-                       .point_row_splits = answer.Take(message.point_row_splits()),
+                       .point_indices = answer.TakeOptional(message.point_indices()),
+                       .point_row_splits = answer.TakeOptional(message.point_row_splits()),
                        .batch_splits = answer.Take(message.batch_splits()),
-                       .voxels = answer.Take(message.voxels()),
-                       .counts = answer.Take(message.counts()),
-                       .means = answer.Take(message.means()),
-                       .point_voxels = answer.Take(message.point_voxels()),
+                       .voxels = answer.TakeOptional(message.voxels()),
+                       .counts = answer.TakeOptional(message.counts()),
+                       .means = answer.TakeOptional(message.means()),
+                       .point_voxels = answer.TakeOptional(message.point_voxels()),
                        .grid_shape = {message.grid_shape().begin(), message.grid_shape().end()},
                        .range_min = {message.range_min().begin(), message.range_min().end()},
                        .dropped = FromProto(message.dropped()),
@@ -181,7 +181,7 @@ absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer) {
                     .counts = answer.Take(message.counts()),
                     .centroids = answer.Take(message.centroids()),
                     .times = answer.Take(message.times()),
-                    .distances = answer.Take(message.distances())};
+                    .distances = answer.TakeOptional(message.distances())};
   for (const v1::ColumnValues& feature : message.features()) {
     reply.features.push_back({feature.name(), answer.Take(feature.values())});
   }
