@@ -294,12 +294,22 @@ void Session::Append(Record change) {
   AskForSnapshotIfDue();
 }
 
+std::shared_ptr<RequestWindow> Session::window() const {
+  const MutexLock lock(mutex_);
+  return window_.lock();
+}
+
+bool Session::MayHaveApplied(const RequestId& id) const {
+  const std::shared_ptr<RequestWindow> results = window();
+  if (results == nullptr) return id.is_set();
+  const absl::StatusOr<KeptResult> kept = results->Find(id);
+  return kept.ok() ? *kept != nullptr : absl::IsFailedPrecondition(kept.status());
+}
+
 void Session::ReleaseResults(std::span<const uint64_t> clients) {
-  MutexLock lock(mutex_);
-  const std::shared_ptr<RequestWindow> window = window_.lock();
-  lock.Unlock();
-  if (window == nullptr) return;
-  const std::vector<RequestId> floors = window->Release(clients);
+  const std::shared_ptr<RequestWindow> results = window();
+  if (results == nullptr) return;
+  const std::vector<RequestId> floors = results->Release(clients);
   if (floors.empty() || !HasLog(spec().durability)) return;
   // Otherwise the next load would bring the results back. If this fails, they only take memory.
   const auto log_floors = [this, self = shared_from_this(), floors]() -> absl::Status {

@@ -117,6 +117,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // How often the session has been loaded. A load can take back writes, and so outdates a Check.
   int64_t loads() const { return loads_; }
 
+  // Whether a request with this id has been applied, or is too old for the session to tell.
+  bool MayHaveApplied(const RequestId& id) const;
   // Drops the results that it keeps for these clients, which are sorted.
   void ReleaseResults(std::span<const uint64_t> clients);
 
@@ -178,6 +180,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<LogWriter> NewLog(AppendableFile file);
   void Append(Record change);
   Receipt PublishedReceipt() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Null while the session is not loaded.
+  std::shared_ptr<RequestWindow> window() const;
   State NextState();
   void Publish(const State& state);
 

@@ -23,10 +23,11 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   HASHERY_RETURN_IF_ERROR(id_.Validate());
   const int64_t bytes_of_others = reply.bytes;
   if (absl::Status planned = PlanFor(session_->definition(), reply); !planned.ok()) {
-    // A request with an id may have been applied under an earlier definition. Its turn will tell.
+    if (!session_->MayHaveApplied(id_)) return planned;
+    // The request was valid under an earlier definition. PlanAgain answers it in its turn.
     definition_ = nullptr;
     plan_ = {};
-    return id_.is_set() ? absl::OkStatus() : planned;
+    return absl::OkStatus();
   }
 
   const int64_t reply_bytes = reply.bytes - bytes_of_others;
@@ -62,9 +63,9 @@ absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
     if (!CanWorkIn(reply_buffer_)) reply_buffer_ = {};
     return KeptResult();
   }
-  absl::StatusOr<KeptResult> kept = session_->journal().window->Find(id_);
-  if (absl::IsFailedPrecondition(kept.status())) return kept;  // It may have been applied.
-  if (kept.value_or(nullptr) == nullptr) return planned;
+  if (!session_->MayHaveApplied(id_)) return planned;
+  HASHERY_ASSIGN_OR_RETURN(KeptResult kept, session_->journal().window->Find(id_));
+  if (kept == nullptr) return planned;
   KeepOnlyForRepeat(definition_->table);
   reply = {};
   HASHERY_RETURN_IF_ERROR(PlanFor(definition_, reply));

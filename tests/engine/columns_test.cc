@@ -295,13 +295,15 @@ TEST_P(ColumnsTest, ChangesBetweenThePagesOfASnapshotOrABackupComeBackAsOneMomen
     std::vector<std::future<Answer>> answers;
     std::mutex mutex;
     disk().SetHook([&](const FakeFileSystem::Call& call) {
+      if (call.verb != "write" || !absl::EndsWith(call.path, "draft.snapshot")) {
+        return absl::OkStatus();
+      }
       const std::lock_guard lock(mutex);
       const size_t step = kStepsBefore + answers.size();
-      if (call.verb == "write" && absl::EndsWith(call.path, "draft.snapshot") &&
-          step < script.size()) {
-        answers.push_back(script.step(step).send(host()));
-      }
-      return absl::OkStatus();
+      if (step == script.size()) return absl::OkStatus();
+      answers.push_back(script.step(step).send(host()));
+      // The step's own answer may wait for this snapshot. A read behind it shows that it has run.
+      return host().Send({"t"}, verbs::GetStats()).get().status();
     });
     // With a log, a backup is the last snapshot and the log.
     if (HasLog(durability)) {

@@ -226,6 +226,16 @@ TEST_P(VerbsTest, RequestsQueuedBehindAChangeOfDefinitionAreValidatedAgainAndRun
   EXPECT_EQ(host().runtime().Describe("merged")->table.index, IndexKind::kSlab);
 }
 
+TEST_P(VerbsTest, ABadWriteIsRefusedAtOnceAndTakesNoPlaceInTheQueue) {
+  Start();
+  Create("t");
+  const std::vector<float> not_keys(3);
+  const std::promise<void> hold = host().Hold("t");
+  std::future<Answer> answer = host().Send({"t", {7, 1}}, verbs::Insert{TensorView::Of(not_keys)});
+  ASSERT_EQ(answer.wait_for(std::chrono::seconds(0)), std::future_status::ready);
+  EXPECT_THAT(answer.get(), FailsWith(absl::StatusCode::kInvalidArgument, "keys: got float32"));
+}
+
 TEST_P(VerbsTest, ATableThatAppliesAnothersChangesHasTheSameRowsAfterEach) {
   Start();
   for (const IndexKind index : kIndexes) {
