@@ -1,7 +1,6 @@
 // When a call is sent again, and under which id. No server takes part.
 #include <unistd.h>
 
-#include "client/cpp/retry/request_ids.h"
 #include "client/cpp/retry/retrier.h"
 #include "tests/client/client_fixture.h"
 

@@ -63,4 +63,8 @@ absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer);
 // The size of the reply buffer for a scan's page, whose tensors have these bytes for each row.
 int64_t PageBytes(const std::vector<int64_t>& widths, int64_t page_rows);
 
+// The server takes lists. This makes one axis of a tensor's first `count`, with no copy, and leaves
+// an unsound tensor as it is.
+TensorView JoinAxes(TensorView tensor, size_t count);
+
 }  // namespace hashery::internal

@@ -40,21 +40,6 @@ absl::StatusOr<SessionInfo> UsableAs(SessionKind kind, const Connection& connect
                                                     noun(session->kind), ", not ", noun(kind)));
 }
 
-// `request` has the definition.
-absl::StatusOr<SessionInfo> SendCreate(const Connection& connection, absl::string_view name,
-                                       Request& request, const CreateOptions& options) {
-  v1::CreateSessionRequest& create = *request.operation.mutable_create_session();
-  HASHERY_RETURN_IF_ERROR(SetName(name, &create));
-  create.set_exist_ok(options.exist_ok);
-  for (const std::string& option : options.required_options) {
-    HASHERY_RETURN_IF_ERROR(ValidateName("required option", option));
-    if (options.exist_ok) create.add_required_options(option);
-  }
-  const SessionKind kind = create.has_grid() ? SessionKind::kGrid : SessionKind::kTable;
-  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
-  return UsableAs(kind, connection, FromProto(answer.outcome.create_session()));
-}
-
 CreateOptions Requiring(std::initializer_list<std::pair<const char*, bool>> fields_set,
                         CreateOptions options) {
   std::vector<std::string>& required = options.required_options;
@@ -92,17 +77,21 @@ CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options) {
 }
 
 absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
-                                          const TableSpec& spec, const CreateOptions& options) {
+                                          const std::variant<TableSpec, GridSpec>& spec,
+                                          const CreateOptions& options) {
   Request request;
-  ToProto(spec, request.operation.mutable_create_session()->mutable_table());
-  return SendCreate(connection, name, request, options);
-}
-
-absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
-                                          const GridSpec& spec, const CreateOptions& options) {
-  Request request;
-  ToProto(spec, request.operation.mutable_create_session()->mutable_grid());
-  return SendCreate(connection, name, request, options);
+  v1::CreateSessionRequest& create = *request.operation.mutable_create_session();
+  HASHERY_RETURN_IF_ERROR(SetName(name, &create));
+  if (const auto* table = std::get_if<TableSpec>(&spec)) ToProto(*table, create.mutable_table());
+  if (const auto* grid = std::get_if<GridSpec>(&spec)) ToProto(*grid, create.mutable_grid());
+  create.set_exist_ok(options.exist_ok);
+  for (const std::string& option : options.required_options) {
+    HASHERY_RETURN_IF_ERROR(ValidateName("required option", option));
+    if (options.exist_ok) create.add_required_options(option);
+  }
+  const SessionKind kind = create.has_grid() ? SessionKind::kGrid : SessionKind::kTable;
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
+  return UsableAs(kind, connection, FromProto(answer.outcome.create_session()));
 }
 
 absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "client/cpp/client.h"
@@ -31,9 +32,8 @@ CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options);
 CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options);
 
 absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
-                                          const TableSpec& spec, const CreateOptions& options);
-absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
-                                          const GridSpec& spec, const CreateOptions& options);
+                                          const std::variant<TableSpec, GridSpec>& spec,
+                                          const CreateOptions& options);
 absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
                                        const Expectation& expectation = {});
 // Only a session that is in service and of this kind.

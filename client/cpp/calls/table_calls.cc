@@ -1,13 +1,15 @@
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "client/cpp/calls/data_calls.h"
-#include "client/cpp/calls/flattening.h"
 #include "engine/core/internal/names.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
 namespace {
 
+using Axes = std::span<const int64_t>;
 using ColumnMessages = google::protobuf::RepeatedPtrField<v1::ColumnValues>;
 
 constexpr int64_t kRowNumberBytes = sizeof(int64_t);
@@ -37,10 +39,36 @@ absl::Status SelectReturned(const ColumnSelection& columns, const TableSpec& tab
   return names.empty() ? absl::OkStatus() : AddNames(names, insert.mutable_return_columns());
 }
 
+// Empty unless the keys end in the axes of the table's key.
+Axes LeadingAxes(const TensorView& keys, const TableSpec& table) {
+  const Axes axes = keys.type.shape;
+  const Shape& own = table.key.shape;
+  if (axes.size() < own.size() || !std::ranges::equal(axes.last(own.size()), own)) return {};
+  return axes.first(axes.size() - own.size());
+}
+
+// Flattens the keys' leading axes.
 absl::Status AddKeys(const TensorInput& keys, const TableSpec& table, Request& request,
                      v1::Tensor* field) {
-  HASHERY_ASSIGN_OR_RETURN(TensorView list, FlatKeys(keys, table));
-  return request.Add("keys", std::move(list), field);
+  if (keys.is_strings() && !table.string_keys) {
+    return InvalidArgument("keys: got strings, expected ", table.key.ToString(),
+                           "; strings need a table that was created with string_keys");
+  }
+  return request.Add("keys", JoinAxes(keys.view(), LeadingAxes(keys.view(), table).size()), field);
+}
+
+// Flattens the columns that start with the keys' leading axes.
+std::vector<ColumnView> FlatColumns(std::vector<ColumnView> columns, const TensorView& keys,
+                                    const TableSpec& table) {
+  const Axes leading = LeadingAxes(keys, table);
+  for (ColumnView& column : columns) {
+    const Axes axes = column.values.type.shape;
+    if (axes.size() < leading.size() || !std::ranges::equal(axes.first(leading.size()), leading)) {
+      continue;
+    }
+    column.values = JoinAxes(std::move(column.values), leading.size());
+  }
+  return columns;
 }
 
 absl::Status AddColumns(const std::vector<ColumnView>& columns, Request& request,
@@ -202,6 +230,15 @@ int64_t PageBytes(const std::vector<int64_t>& widths, int64_t page_rows) {
     bytes += std::min(page_rows, kLargestPageBytes) * width + kTensorMargin;
   }
   return std::min(bytes, kLargestPageBytes);
+}
+
+TensorView JoinAxes(TensorView tensor, size_t count) {
+  if (count < 2 || !tensor.Validate().ok()) return tensor;
+  Shape& shape = tensor.type.shape;
+  const auto end = shape.begin() + static_cast<int64_t>(count);
+  shape.front() = std::accumulate(shape.begin(), end, int64_t{1}, std::multiplies());
+  shape.erase(shape.begin() + 1, end);
+  return tensor;
 }
 
 }  // namespace hashery::internal

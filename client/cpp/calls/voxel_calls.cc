@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "client/cpp/calls/data_calls.h"
-#include "client/cpp/calls/flattening.h"
+#include "engine/core/internal/point_checks.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
@@ -13,6 +13,19 @@ std::vector<int64_t> VoxelWidths(const GridSpec& grid, bool with_distances) {
                                  3 * sizeof(double), sizeof(double)};
   widths.resize(widths.size() + grid.features.size() + (with_distances ? 1 : 0), sizeof(double));
   return widths;
+}
+
+// Makes a list of points such as [H, W, k], where a point needs `columns` values. It refuses points
+// that look transposed, which the server cannot see once they are flattened or split.
+absl::StatusOr<TensorView> FlatPoints(const TensorView& points, int64_t columns) {
+  const std::span<const int64_t> axes = points.type.shape;
+  if (axes.empty()) return points;
+  for (const int64_t length : axes.first(axes.size() - 1)) {
+    if (!LooksTransposed(length, axes.back(), 3, columns)) continue;
+    return InvalidArgument("points: got ", points.type.ToString(),
+                           ", which looks transposed, expected x, y and z on the last axis");
+  }
+  return JoinAxes(points, axes.size() - 1);
 }
 
 absl::Status AddPoints(const TensorInput& points, const GridSpec& grid, Request& request,

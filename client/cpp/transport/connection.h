@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "client/cpp/retry/request_ids.h"
 #include "client/cpp/retry/retrier.h"
 #include "client/cpp/transport/transport.h"
 #include "engine/core/status.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "client/formats/bytes/unaligned.h"
 #include "client/formats/clouds/byte_cursor.h"
-#include "client/formats/clouds/las_header.h"
+#include "client/formats/clouds/las.h"
 #include "engine/core/status.h"
 
 namespace hashery::formats {

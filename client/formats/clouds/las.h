@@ -9,7 +9,7 @@
 #include "client/formats/clouds/point_sources.h"
 #include "engine/core/grid_spec.h"
 
-// The header of LAS 1.0 to 1.5, which LAZ shares.
+// What the readers of LAS 1.0 to 1.5 and of LAZ share.
 
 namespace hashery::formats {
 
