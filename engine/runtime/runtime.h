@@ -114,8 +114,9 @@ class Runtime {
     std::vector<Request> requests;
     for (auto& [envelope, verb] : all) {
       const auto finish = [results, countdown, i = requests.size()](absl::StatusOr<Result> result) {
-        if (result.ok()) (*results)[i] = *std::move(result);
-        countdown->Finish(result.status());
+        const absl::Status status = result.status();
+        if (status.ok()) (*results)[i] = *std::move(result);
+        countdown->Finish(status);
       };
       requests.push_back({std::move(envelope),
                           std::make_unique<verbs::JobOf<Verb>>(context_, std::move(verb), finish)});

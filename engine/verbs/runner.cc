@@ -58,7 +58,7 @@ absl::Status VerbJob::PlanFor(std::shared_ptr<const SessionSpec> definition, Rep
 // is the result not null.
 absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
   ReplySize reply;
-  const absl::Status planned = PlanFor(session_->live_definition(), reply);
+  absl::Status planned = PlanFor(session_->live_definition(), reply);
   if (planned.ok()) {
     if (!CanWorkIn(reply_buffer_)) reply_buffer_ = {};
     return KeptResult();
@@ -136,7 +136,7 @@ absl::Status VerbJob::RunTogether(Jobs jobs) {
     HASHERY_RETURN_IF_ERROR(batch_->Start());
   }
   Batch& batch = *batch_;
-  const absl::Status applied = Execute();
+  absl::Status applied = Execute();
   const bool has_results = applied.ok() && !batch.is_unfinished;
   // Steps may be using the batch's memory even after a failure.
   HASHERY_RETURN_IF_ERROR(has_results ? batch.Finish() : context_.device.Wait());

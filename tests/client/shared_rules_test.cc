@@ -82,7 +82,7 @@ void CheckRetry(std::istream& words) {
   v1::CallTraits::Effect effect{};
   ASSERT_TRUE(v1::CallTraits::Effect_Parse(Next<std::string>(words), &effect));
   const int failing_attempt = Next<std::string>(words) == "first" ? 1 : 2;
-  const absl::Status failure = FailureNamed(Next<std::string>(words));
+  absl::Status failure = FailureNamed(Next<std::string>(words));
   const bool goes_again = Next<std::string>(words) == "again";
   const bool is_unknown = Next<std::string>(words) == "unknown";
 

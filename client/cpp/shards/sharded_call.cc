@@ -171,7 +171,7 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSess
         CopyToHost(*whole.gpu, servers->at(0).transport().private_memory(), tensor));
   }
   const auto check = [&] { return CheckForShards(whole, table->table(), servers->count()); };
-  if (const absl::Status checked = check(); !checked.ok()) {
+  if (absl::Status checked = check(); !checked.ok()) {
     if (!IsAboutColumn(checked)) return checked;
     HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenShards(*servers, table->name(), table.get()));
     table->LearnColumns(shards);
