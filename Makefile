@@ -51,7 +51,7 @@ fuzz: ## Fuzz requests and file readers; TARGETS="..." picks some, FUZZ_SECONDS=
 freeze: ## Add what is new in the public interfaces to tests/frozen
 	@scripts/build.sh dev hasheryd hashery
 	@scripts/setup_python.sh test torch
-	@.venv/bin/python tests/e2e/project/frozen.py
+	@PYTHONPATH=tests/e2e/support .venv/bin/python tests/e2e/project/frozen.py
 
 bench: ## Run hashery-bench; ARGS="..." passes flags
 	@scripts/build.sh dev hasheryd hashery-bench >&2
