@@ -8,9 +8,10 @@ hashery_test(engine
 target_compile_definitions(engine_test PRIVATE
   HASHERY_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/golden")
 
-add_library(engine_fixtures STATIC calls.cc device_table.cc devices.cc script.cc table_model.cc)
+add_library(engine_fixtures STATIC support/calls.cc support/device_table.cc support/devices.cc
+                                   support/script.cc support/table_model.cc)
 target_link_libraries(engine_fixtures PUBLIC engine_host GTest::gtest)
 
 # The fuzz targets use these too.
-add_library(engine_host STATIC fake_file_system.cc host.cc)
+add_library(engine_host STATIC support/fake_file_system.cc support/host.cc)
 target_link_libraries(engine_host PUBLIC hashery::runtime)

@@ -4,9 +4,9 @@
 #include "absl/strings/match.h"
 #include "engine/storage/check.h"
 #include "engine/storage/definition.h"
-#include "tests/engine/id_calls.h"
-#include "tests/engine/restarting_host.h"
-#include "tests/engine/script.h"
+#include "tests/engine/support/id_calls.h"
+#include "tests/engine/support/restarting_host.h"
+#include "tests/engine/support/script.h"
 
 namespace hashery {
 namespace {

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "engine/device/cpu/cpu_device.h"
-#include "tests/engine/script.h"
+#include "tests/engine/support/script.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

@@ -5,7 +5,7 @@
 #include "engine/device/growable_buffer.h"
 #include "engine/device/open_device.h"
 #include "engine/device/sorter.h"
-#include "tests/engine/devices.h"
+#include "tests/engine/support/devices.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

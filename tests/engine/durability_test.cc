@@ -1,8 +1,8 @@
 #include "absl/strings/match.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/storage/check.h"
-#include "tests/engine/restarting_host.h"
-#include "tests/engine/script.h"
+#include "tests/engine/support/restarting_host.h"
+#include "tests/engine/support/script.h"
 
 namespace hashery {
 namespace {

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "engine/voxel/nearest.h"
-#include "tests/engine/calls.h"
-#include "tests/engine/devices.h"
+#include "tests/engine/support/calls.h"
+#include "tests/engine/support/devices.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

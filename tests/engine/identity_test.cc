@@ -1,7 +1,7 @@
 // Versions, receipts and holds: what a caller is told when the session is not what it saw.
 #include <set>
 
-#include "tests/engine/restarting_host.h"
+#include "tests/engine/support/restarting_host.h"
 
 namespace hashery {
 namespace {

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "tests/engine/device_table.h"
-#include "tests/engine/devices.h"
-#include "tests/engine/id_calls.h"
+#include "tests/engine/support/device_table.h"
+#include "tests/engine/support/devices.h"
+#include "tests/engine/support/id_calls.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

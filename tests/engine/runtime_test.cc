@@ -5,9 +5,9 @@
 #include <set>
 #include <thread>
 
-#include "tests/engine/devices.h"
-#include "tests/engine/host.h"
-#include "tests/engine/table_model.h"
+#include "tests/engine/support/devices.h"
+#include "tests/engine/support/host.h"
+#include "tests/engine/support/table_model.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

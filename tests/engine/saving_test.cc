@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "engine/session/saver.h"
-#include "tests/engine/restarting_host.h"
+#include "tests/engine/support/restarting_host.h"
 
 namespace hashery {
 namespace {

@@ -7,7 +7,7 @@
 #include "engine/storage/change.h"
 #include "engine/storage/check.h"
 #include "engine/storage/definition.h"
-#include "tests/engine/restarting_host.h"
+#include "tests/engine/support/restarting_host.h"
 
 namespace hashery {
 namespace {

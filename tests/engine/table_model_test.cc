@@ -1,7 +1,7 @@
-#include "tests/engine/table_model.h"
+#include "tests/engine/support/table_model.h"
 
-#include "tests/engine/device_table.h"
-#include "tests/engine/devices.h"
+#include "tests/engine/support/device_table.h"
+#include "tests/engine/support/devices.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

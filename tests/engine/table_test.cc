@@ -2,9 +2,9 @@
 
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/partitions.h"
-#include "tests/engine/device_table.h"
-#include "tests/engine/devices.h"
-#include "tests/engine/id_calls.h"
+#include "tests/engine/support/device_table.h"
+#include "tests/engine/support/devices.h"
+#include "tests/engine/support/id_calls.h"
 
 namespace hashery {
 namespace {

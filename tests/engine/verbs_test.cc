@@ -6,7 +6,7 @@
 
 #include "engine/session/apply_effects.h"
 #include "engine/verbs/upkeep/clear.h"
-#include "tests/engine/restarting_host.h"
+#include "tests/engine/support/restarting_host.h"
 
 namespace hashery {
 namespace {

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "engine/core/hash.h"
-#include "tests/engine/devices.h"
-#include "tests/engine/voxelize_reference.h"
+#include "tests/engine/support/devices.h"
+#include "tests/engine/support/voxelize_reference.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

@@ -6,7 +6,7 @@
 #include "engine/device/cpu/cpu_device.h"
 #include "grpc/grpc.h"
 #include "proto/convert.h"
-#include "tests/engine/fake_file_system.h"
+#include "tests/engine/support/fake_file_system.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/fuzz/request_routes.h"
 

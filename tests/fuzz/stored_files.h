@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/storage/frames.h"
-#include "tests/engine/host.h"
+#include "tests/engine/support/host.h"
 
 namespace hashery::fuzz {
 

@@ -7,7 +7,7 @@
 
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/transfer/outputs.h"
-#include "tests/engine/fake_file_system.h"
+#include "tests/engine/support/fake_file_system.h"
 
 namespace hashery {
 namespace {

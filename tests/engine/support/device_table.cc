@@ -1,4 +1,4 @@
-#include "tests/engine/device_table.h"
+#include "tests/engine/support/device_table.h"
 
 namespace hashery {
 

@@ -1,4 +1,4 @@
-#include "tests/engine/devices.h"
+#include "tests/engine/support/devices.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -7,7 +7,7 @@
 
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/open_device.h"
-#include "tests/engine/simulated_gpu.h"
+#include "tests/engine/support/simulated_gpu.h"
 
 namespace hashery {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "tests/engine/calls.h"
+#include "tests/engine/support/calls.h"
 
 namespace hashery {
 

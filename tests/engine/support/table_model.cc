@@ -1,4 +1,4 @@
-#include "tests/engine/table_model.h"
+#include "tests/engine/support/table_model.h"
 
 #include <algorithm>
 #include <cmath>

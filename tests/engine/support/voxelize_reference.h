@@ -5,7 +5,7 @@
 #include <map>
 
 #include "engine/core/voxelize_settings.h"
-#include "tests/engine/calls.h"
+#include "tests/engine/support/calls.h"
 
 namespace hashery::voxelize_reference {
 

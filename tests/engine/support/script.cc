@@ -1,6 +1,6 @@
-#include "tests/engine/script.h"
+#include "tests/engine/support/script.h"
 
-#include "tests/engine/calls.h"
+#include "tests/engine/support/calls.h"
 
 namespace hashery {
 namespace {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/engine/table_request.h"
+#include "tests/engine/support/table_request.h"
 
 namespace hashery {
 

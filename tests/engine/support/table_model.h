@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "tests/engine/calls.h"
+#include "tests/engine/support/calls.h"
 
 namespace hashery {
 

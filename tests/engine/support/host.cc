@@ -1,4 +1,4 @@
-#include "tests/engine/host.h"
+#include "tests/engine/support/host.h"
 
 #include <thread>
 

@@ -1,4 +1,4 @@
-#include "tests/engine/fake_file_system.h"
+#include "tests/engine/support/fake_file_system.h"
 
 #include <algorithm>
 #include <filesystem>

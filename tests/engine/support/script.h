@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/engine/host.h"
+#include "tests/engine/support/host.h"
 
 namespace hashery {
 

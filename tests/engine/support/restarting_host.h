@@ -4,9 +4,9 @@
 #include <memory>
 #include <thread>
 
-#include "tests/engine/calls.h"
-#include "tests/engine/devices.h"
-#include "tests/engine/host.h"
+#include "tests/engine/support/calls.h"
+#include "tests/engine/support/devices.h"
+#include "tests/engine/support/host.h"
 #include "tests/status_matchers.h"
 
 namespace hashery {

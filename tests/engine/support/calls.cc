@@ -1,4 +1,4 @@
-#include "tests/engine/calls.h"
+#include "tests/engine/support/calls.h"
 
 #include <gtest/gtest.h>
 

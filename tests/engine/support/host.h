@@ -18,8 +18,8 @@
 #include "engine/verbs/upkeep/reserve.h"
 #include "engine/verbs/upkeep/set_index.h"
 #include "engine/verbs/upkeep/shrink.h"
-#include "tests/engine/fake_file_system.h"
-#include "tests/engine/table_request.h"
+#include "tests/engine/support/fake_file_system.h"
+#include "tests/engine/support/table_request.h"
 
 namespace hashery {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/table/table.h"
-#include "tests/engine/calls.h"
+#include "tests/engine/support/calls.h"
 
 namespace hashery {
 
