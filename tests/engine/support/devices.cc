@@ -26,12 +26,11 @@ class ShufflingDevice final : public CpuDevice {
   void RunChunks(int64_t chunks, absl::FunctionRef<void(int64_t)> task) override {
     std::vector<int64_t> order(chunks);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::shuffle(order, random_);
+    // Two lanes may be here at once.
+    thread_local std::minstd_rand random{1};
+    std::ranges::shuffle(order, random);
     for (const int64_t chunk : order) task(chunk);
   }
-
- private:
-  std::minstd_rand random_{1};
 };
 
 }  // namespace
