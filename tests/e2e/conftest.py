@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import grpc_without_fork_handlers  # noqa: F401
 import pytest
 from certificates import Certificates
 from cli_process import Cli

@@ -175,11 +175,9 @@ def test_info_shows_the_transport_the_limits_and_what_callers_hold(bin_dir, tmp_
         assert (info["transport"], info["session_memory_limit_bytes"]) == ("grpc", 64 << 20)
         held = ["queued_bytes", "streams", "sockets", "buffers", "buffer_bytes"]
         assert [info["usage"][field] for field in held] == [0] * len(held)
-        assert (info["usage"]["calls"], info["usage"]["connections"], info["warning"]) == (
-            1,
-            1,
-            None,
-        )
+        assert (info["usage"]["connections"], info["warning"]) == (1, None)
+        # The call that connects is counted until gRPC reports its end, which can be a little later.
+        assert info["usage"]["calls"] in (1, 2)
         assert all(used < info["limits"][field] for field, used in info["usage"].items())
         assert info["counters"]["dropped"] == 0
         info = cli.json("info")
