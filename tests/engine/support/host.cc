@@ -7,23 +7,22 @@
 #include "engine/verbs/upkeep/clear.h"
 
 namespace hashery {
-namespace {
 
-using hashery::Text;
-
-std::string Text(int64_t number) { return absl::StrCat(number); }
-std::string Text(const TensorView& tensor) {
+static std::string Text(int64_t number) { return absl::StrCat(number); }
+static std::string Text(const TensorView& tensor) {
   return tensor.type.ToString() + Tensor::CopyOf(tensor).data;
 }
-std::string Text(const std::vector<ColumnView>& columns) {
+static std::string Text(const std::vector<ColumnView>& columns) {
   std::string text;
   for (const ColumnView& column : columns) text += column.name + Text(column.values);
   return text;
 }
 template <typename Value>
-std::string Text(const std::optional<Value>& value) {
+static std::string Text(const std::optional<Value>& value) {
   return value ? Text(*value) : "none";
 }
+
+namespace {
 
 template <typename... Parts>
 std::string Join(const Parts&... parts) {
