@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import grpc_without_fork_handlers  # noqa: F401
@@ -10,7 +11,8 @@ import pytest
 from certificates import Certificates
 from cli_process import Cli
 from deployment import Deployment
-from server_process import ServerProcess, StartError
+from relay import Relay
+from server_process import PATIENCE_SECONDS, ServerProcess, StartError
 from waiting import wait_until
 from wire_grpc import Connection
 from wire_socket import GPU, HOST, Socket
@@ -176,6 +178,18 @@ def same_host(connection):
     """A raw socket of the same-host channel, after its hello."""
     with Socket(connection.info().same_host) as connected:
         yield connected
+
+
+@pytest.fixture
+def relay(cpu_server):
+    with closing(Relay(cpu_server.address)) as started:
+        yield started
+
+
+@pytest.fixture
+def relayed(relay):
+    with hashery.connect(relay.address, timeout=PATIENCE_SECONDS, transport="grpc") as client:
+        yield client
 
 
 @pytest.fixture(params=["host_buffer", "gpu_buffer"])

@@ -4,29 +4,15 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
 from deployment import each_stop, each_transport
-from relay import Relay
 from server_process import PATIENCE_SECONDS
 from waiting import wait_until
 
 import hashery
 from hashery._protocol import message
-
-
-@pytest.fixture
-def relay(cpu_server):
-    with closing(Relay(cpu_server.address)) as started:
-        yield started
-
-
-@pytest.fixture
-def relayed(relay):
-    with hashery.connect(relay.address, timeout=PATIENCE_SECONDS, transport="grpc") as client:
-        yield client
 
 
 def insert_ids(relay):

@@ -11,7 +11,6 @@ from contents import contents_of
 from deployment import each_transport
 from numpy.testing import assert_array_equal
 from relay import Relay
-from server_process import PATIENCE_SECONDS
 from wire import array, tensor
 from wire_grpc import code_of, column, operation, table_spec
 
@@ -31,18 +30,6 @@ def any_client(request, cpu_client, cpu_cluster):
 def cpu_cluster(bin_dir):
     with Cluster(bin_dir, "cpu") as started:
         yield started
-
-
-@pytest.fixture
-def relay(cpu_server):
-    with closing(Relay(cpu_server.address)) as started:
-        yield started
-
-
-@pytest.fixture
-def relayed(relay):
-    with hashery.connect(relay.address, timeout=PATIENCE_SECONDS, transport="grpc") as client:
-        yield client
 
 
 @each_transport
