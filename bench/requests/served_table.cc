@@ -128,7 +128,7 @@ NewCaller ServedTable::PipelinedFinder(int64_t batch, size_t depth) const {
       KeyBatches batches;
       std::deque<std::pair<FutureOf<FindReply>, uint64_t>> finds;
     };
-    const auto sent = std::make_shared<InFlight>(KeyBatches(batch, size_, number));
+    const auto sent = std::make_shared<InFlight>(InFlight{KeyBatches(batch, size_, number)});
     return [=, pipeline = client.NewPipeline()] {
       while (sent->finds.size() < depth) {
         const std::span<const uint64_t> keys = sent->batches.Next();
