@@ -10,6 +10,8 @@
 
 namespace hashery {
 
+class IndexProbe;
+
 // Choices that never change a result. Tests and benchmarks set all but the seed to reach rare
 // paths.
 struct IndexOptions {
@@ -63,6 +65,9 @@ class Index {
   }
   virtual void FindAndRead(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows,
                            const WordColumn& column) = 0;
+
+  // For steps that look keys up themselves. See probe.h.
+  virtual IndexProbe probe() const = 0;
 
   // Adds the first `count` rows of a sequence, which `stored` already holds.
   absl::Status Add(const StoredKeys& stored, const RowSequence& rows, int64_t count);

@@ -6,6 +6,7 @@
 
 #include "engine/device/executor.h"
 #include "engine/index/index.h"
+#include "engine/index/probe.h"
 #include "engine/index/search.h"
 
 namespace hashery {
@@ -26,6 +27,8 @@ class IndexWithLayout : public Index {
                    const WordColumn& column) override {
     ForEachInWarps(device(), count, FindKeys<Layout>{SearchFor(keys, stored.keys), rows, column});
   }
+
+  IndexProbe probe() const final { return {layout(), options().seed}; }
 
   void Remove(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) final {
     ForEachInWarps(device(), count,

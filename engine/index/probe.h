@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "engine/core/table_spec.h"
+#include "engine/index/cuckoo_steps.h"
+#include "engine/index/linear_steps.h"
+#include "engine/index/slab_steps.h"
+
+namespace hashery {
+
+// Lets any step look up keys that it works out as it goes, under any index, with no help from the
+// other threads of its warp. It reads through the GPU's first-level cache, which pays when
+// neighbouring elements ask for the same keys. It is valid until the index changes.
+class IndexProbe {
+ public:
+  IndexProbe(const linear::Layout& layout, uint64_t seed)
+      : kind_(IndexKind::kLinear), seed_(seed), linear_(layout) {}
+  IndexProbe(const cuckoo::Layout& layout, uint64_t seed)
+      : kind_(IndexKind::kCuckoo), seed_(seed), cuckoo_(layout) {}
+  IndexProbe(const slab::Layout& layout, uint64_t seed)
+      : kind_(IndexKind::kSlab), seed_(seed), slab_(layout) {}
+
+  // The row of a key of three int32, such as a cell, or kNoRow.
+  HASHERY_HOST_DEVICE int64_t RowOf(const std::array<int32_t, 3>& key) const {
+    const auto word = [&](int i) -> uint64_t { return static_cast<uint32_t>(key[i]); };
+    const uint64_t hash =
+        Fingerprint::HashOfShortKey(word(0) | word(1) << 32, Mix(seed_ ^ word(2)));
+    // As Keys::FingerprintOf makes it from the key's 12 bytes.
+    const Fingerprint print{hash, static_cast<uint32_t>(hash ^ word(2))};
+    if (kind_ == IndexKind::kLinear) return Follow(linear_, print);
+    return kind_ == IndexKind::kCuckoo ? Follow(cuckoo_, print) : Follow(slab_, print);
+  }
+
+ private:
+  template <typename Layout>
+  HASHERY_HOST_DEVICE static int64_t Follow(const Layout& layout, const Fingerprint& print) {
+    uint32_t bucket = layout.First(print.hash);
+    for (int reads = 1; bucket != kNoBucket; ++reads) {
+      BucketScan scan;
+      const Slot* first = layout.slots + uint64_t{bucket} * Layout::kSlots;
+      for (int k = 0; k < Layout::kSlots; ++k) {
+        const Slot seen = LoadSlot(first + k);
+        if (k < Layout::kKeySlots && seen.Holds(print)) return seen.row();
+        // Only the linear index fills a bucket in order, and never empties a slot again.
+        if (std::is_same_v<Layout, linear::Layout> && seen.empty()) return kNoRow;
+        scan.last_slot_row = seen.row();
+      }
+      bucket = layout.Next(print.hash, bucket, reads, scan);
+    }
+    return kNoRow;
+  }
+
+  IndexKind kind_;
+  uint64_t seed_;
+  linear::Layout linear_{};
+  cuckoo::Layout cuckoo_{};
+  slab::Layout slab_{};
+};
+
+}  // namespace hashery
