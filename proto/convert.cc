@@ -16,7 +16,7 @@ static_assert(v1::OnConflict_MAX == static_cast<int>(OnConflict::kMax));
 static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kSkip));
 static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
 static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
-static_assert(v1::Durability_MAX == static_cast<int>(Durability::kNone));
+static_assert(v1::Durability_MAX == static_cast<int>(Durability::kReplicated));
 static_assert(v1::FeatureRule_MAX == static_cast<int>(FeatureRule::kLatest));
 
 // A plain field has one name in a struct and in its message, and needs no check. Each is listed
@@ -78,11 +78,15 @@ PLAIN_FIELDS(Usage, FIELD(queued_bytes), FIELD(streams), FIELD(sockets), FIELD(b
 PLAIN_FIELDS(SessionInfo, FIELD(name), FIELD(size), FIELD(capacity), FIELD(memory_bytes),
              NESTED(counters), FIELD(end_row), FIELD(evicted), FIELD(expired), FIELD(problem),
              FIELD(disk_bytes), FIELD(id), FIELD(version), FIELD(receipt), FIELD(out_of_service),
-             FIELD(warning));
+             FIELD(warning), OPTIONAL(lag_seconds));
+PLAIN_FIELDS(FollowerInfo, FIELD(address), FIELD(is_standby), FIELD(lag_seconds));
+PLAIN_FIELDS(ReplicationInfo, FIELD(is_follower), FIELD(term), FIELD(group_id), FIELD(primary),
+             FIELD(standby), FIELD(is_standby), FIELD(is_connected), FIELD(lag_seconds),
+             FIELD(is_ready), FIELD(problem));
 PLAIN_FIELDS(ServerInfo, FIELD(version), FIELD(device), FIELD(device_description),
              FIELD(memory_bytes), FIELD(memory_limit_bytes), FIELD(max_message_bytes),
              FIELD(sessions), NESTED(counters), NESTED(usage), FIELD(session_memory_limit_bytes),
-             FIELD(id), NESTED(limits), FIELD(warning));
+             FIELD(id), NESTED(limits), FIELD(warning), NESTED(replication));
 
 PLAIN_FIELDS(VoxelizeSettings, LIST(voxel_size), LIST(range_min), LIST(range_max),
              OPTIONAL(max_points_per_voxel), OPTIONAL(max_voxels), DEFAULTED(ragged), FIELD(dense),
@@ -306,9 +310,20 @@ void ToProto(const SessionInfo& info, v1::Session* message) {
   if (info.kind == SessionKind::kGrid) ToProto(info.grid, message->mutable_grid());
 }
 
-ServerInfo FromProto(const v1::ServerInfo& message) { return ReadFields<ServerInfo>(message); }
+ServerInfo FromProto(const v1::ServerInfo& message) {
+  auto info = ReadFields<ServerInfo>(message);
+  for (const v1::Follower& follower : message.replication().followers()) {
+    info.replication.followers.push_back(ReadFields<FollowerInfo>(follower));
+  }
+  return info;
+}
 
-void ToProto(const ServerInfo& info, v1::ServerInfo* message) { WriteFields(info, message); }
+void ToProto(const ServerInfo& info, v1::ServerInfo* message) {
+  WriteFields(info, message);
+  for (const FollowerInfo& follower : info.replication.followers) {
+    WriteFields(follower, message->mutable_replication()->add_followers());
+  }
+}
 
 absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message) {
   auto settings = ReadFields<VoxelizeSettings>(message);

@@ -140,6 +140,9 @@ class Dispatcher {
         return Into<std::monostate>(&Out::mutable_release_results)(Release(call.release_results()));
       case Call::kGetServerInfo:
         return answer_(DescribeServer());
+      case Call::kPromote:
+      case Call::kSetStandby:
+        return answer_(absl::FailedPreconditionError("this server has no followers"));
       case Call::REQUEST_NOT_SET:
         return answer_(InvalidArgument("the operation has no request that this server knows"));
     }

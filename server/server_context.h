@@ -29,6 +29,7 @@ struct ServerContext {
     admission.Describe(info);
     info.memory_limit_bytes = runtime.device().budget().UpdateLimit();
     info.warning = warning;
+    info.replication = {.term = 1, .group_id = info.id, .is_ready = true};
     return info;
   }
 

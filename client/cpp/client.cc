@@ -63,6 +63,21 @@ absl::StatusOr<ServerInfo> Client::Info() const {
   return FromProto(answer.outcome.get_server_info());
 }
 
+absl::StatusOr<ServerInfo> Client::Promote(bool force) const {
+  internal::Request request;
+  request.operation.mutable_promote()->set_force(force);
+  HASHERY_ASSIGN_OR_RETURN(const internal::Answer answer, Dispatch(servers_, nullptr, request));
+  return FromProto(answer.outcome.promote());
+}
+
+absl::StatusOr<ServerInfo> Client::SetStandby(absl::string_view address, bool force) const {
+  internal::Request request;
+  request.operation.mutable_set_standby()->set_address(std::string(address));
+  request.operation.mutable_set_standby()->set_force(force);
+  HASHERY_ASSIGN_OR_RETURN(const internal::Answer answer, Dispatch(servers_, nullptr, request));
+  return FromProto(answer.outcome.set_standby());
+}
+
 TransportKind Client::transport() const {
   const bool has_grpc = std::ranges::any_of(servers_->connections(), [](const auto& connection) {
     return connection->transport().kind() == TransportKind::kGrpc;

@@ -101,6 +101,12 @@ class Client {
 
   // With shards, their sums.
   absl::StatusOr<ServerInfo> Info() const;
+  // Makes the server, a follower, the primary. Unless it is the standby, it first takes over from
+  // the standby. `force` does without that, and may lose acknowledged writes.
+  absl::StatusOr<ServerInfo> Promote(bool force = false) const;
+  // Makes the follower at this address the standby of the server, a primary. `force` goes on
+  // without an answer from the present standby, which must then not be promoted.
+  absl::StatusOr<ServerInfo> SetStandby(absl::string_view address, bool force = false) const;
   // kGrpc or kSameHost: what carries the calls at present. With shards, kSameHost only if all have
   // it.
   TransportKind transport() const;

@@ -7,7 +7,8 @@
 namespace hashery {
 namespace {
 
-constexpr std::array<absl::string_view, 4> kNames = {"sync", "async", "snapshot", "none"};
+constexpr std::array<absl::string_view, 5> kNames = {"sync", "async", "snapshot", "none",
+                                                     "replicated"};
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,7 @@ struct SessionInfo {
   std::string receipt;
   bool out_of_service = false;
   std::string warning;
+  std::optional<double> lag_seconds;
 };
 
 struct TableStats {
@@ -69,6 +71,26 @@ struct Usage {
   int64_t calls = 0;
 };
 
+struct FollowerInfo {
+  std::string address;
+  bool is_standby = false;
+  double lag_seconds = 0;
+};
+
+struct ReplicationInfo {
+  bool is_follower = false;
+  int64_t term = 0;
+  uint64_t group_id = 0;
+  std::string primary;
+  std::string standby;
+  bool is_standby = false;
+  bool is_connected = false;
+  double lag_seconds = 0;
+  bool is_ready = false;
+  std::string problem;
+  std::vector<FollowerInfo> followers;
+};
+
 struct ServerInfo {
   std::string version;
   std::string device;
@@ -83,6 +105,7 @@ struct ServerInfo {
   uint64_t id = 0;
   Usage limits;
   std::string warning;
+  ReplicationInfo replication;
 };
 
 }  // namespace hashery

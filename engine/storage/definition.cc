@@ -185,7 +185,7 @@ absl::StatusOr<SessionSpec> DecodeDefinition(Bytes payload) {
   Decoder decoder(payload);
   const SessionKind kind = decoder.TakeBetween(SessionKind::kTable, SessionKind::kGrid);
   TableSpec shared;
-  shared.durability = decoder.TakeBetween(Durability::kSync, Durability::kNone);
+  shared.durability = decoder.TakeBetween(Durability::kSync, Durability::kReplicated);
   shared.index = decoder.TakeBetween(IndexKind::kLinear, IndexKind::kSlab);
   shared.capacity = decoder.Take<int64_t>();
   shared.max_rows = decoder.Take<int64_t>();

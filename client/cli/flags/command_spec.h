@@ -166,8 +166,9 @@ inline Flag MemoryLimitFlag(int64_t& target) {
 inline Flag DurabilityFlag(Invocation& target) {
   return {"--durability", "LEVEL",
           "What a write survives: sync (default; a power cut), async (a killed server),\n"
-          "snapshot (a clean stop; it is also saved each minute) or none",
-          Word(target.durability, ParseDurability, Durability::kNone)};
+          "snapshot (a clean stop; it is also saved each minute), none, or replicated\n"
+          "(the loss of the server; it needs a standby)",
+          Word(target.durability, ParseDurability, Durability::kReplicated)};
 }
 
 }  // namespace hashery::cli

@@ -29,7 +29,16 @@ from hashery._errors import (
     UnavailableError,
 )
 from hashery._grid import Grid
-from hashery._info import Counters, ServerInfo, SessionInfo, Shard, TableStats, Usage
+from hashery._info import (
+    Counters,
+    Follower,
+    Replication,
+    ServerInfo,
+    SessionInfo,
+    Shard,
+    TableStats,
+    Usage,
+)
 from hashery._local import local
 from hashery._pipeline import Pipeline
 from hashery._regions import Box, Sphere
@@ -74,6 +83,8 @@ __all__ = [
     "Pipeline",
     "ResourceExhaustedError",
     "RowBatch",
+    "Follower",
+    "Replication",
     "ServerInfo",
     "SessionInfo",
     "Shard",

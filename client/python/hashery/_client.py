@@ -61,6 +61,26 @@ class Client(Handle):
         """The server's version, device, limits, counters and usage."""
         return self._run(Request("GetServerInfo", read_as(ServerInfo)))
 
+    def promote(self, *, force: bool = False) -> ServerInfo:
+        """Makes this client's server, a follower, the primary.
+
+        Unless it is the standby, it first takes over from the standby. `force` does without that,
+        and may lose acknowledged writes.
+        """
+        request = Request("Promote", read_as(ServerInfo))
+        request.message.force = _arguments.flag("force", force)
+        return self._run(request)
+
+    def set_standby(self, address: str, *, force: bool = False) -> ServerInfo:
+        """Makes the follower at this address the standby of this client's server, a primary.
+
+        `force` goes on without an answer from the present standby, which must then not be promoted.
+        """
+        request = Request("SetStandby", read_as(ServerInfo))
+        request.message.address = address
+        request.message.force = _arguments.flag("force", force)
+        return self._run(request)
+
     def pipeline(self, *, stop_on_error: bool = False) -> Pipeline:
         """A way to make many calls in order, without waiting for each.
 
@@ -95,7 +115,8 @@ class Client(Handle):
         `capacity` rows are allocated at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
         `memory_limit` is the most device memory that it may grow to: bytes, or such as "2GiB".
-        `durability` is "sync", "async", "snapshot" or "none": what an acknowledged write survives.
+        `durability` is "replicated", "sync", "async", "snapshot" or "none": what an acknowledged
+        write survives.
 
         With `like`, the options that are left out are that table's. With `exist_ok`, a table of
         that name is opened, if it agrees in its key, its columns and each option that is given,

@@ -47,6 +47,36 @@ class Usage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Follower:
+    """A follower, as its primary sees it."""
+
+    address: str
+    is_standby: bool
+    lag_seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replication:
+    """A server's part in a group of one primary and its followers.
+
+    A lone server is the primary of term 1, and each promotion raises the term. `primary`,
+    `is_standby`, `is_connected` and `lag_seconds` describe a follower, and `followers` a primary.
+    """
+
+    is_follower: bool = False
+    term: int = 1
+    group_id: int = 0
+    primary: str | None = None
+    standby: str | None = None
+    is_standby: bool = False
+    is_connected: bool = False
+    lag_seconds: float = 0.0
+    is_ready: bool = True
+    problem: str | None = None
+    followers: tuple[Follower, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class ServerInfo:
     """A server's identity, limits and totals.
 
@@ -67,6 +97,7 @@ class ServerInfo:
     # The default is for pickles of 0.1.0, which lack the field.
     limits: Usage = Usage(queued_bytes=0, streams=0, sockets=0, buffers=0, buffer_bytes=0)
     warning: str | None = None
+    replication: Replication = Replication()
     shards: dict[str, "ServerInfo"] = field(default_factory=dict, hash=False)
 
 
@@ -94,7 +125,7 @@ class SessionInfo:
     A field that the kind does not have is None or empty, and so is a limit that is not set.
     `id` stays through restarts and renames, and `version` rises with each write. `problem` says
     what needs an operator, and `out_of_service` whether that keeps the session from answering.
-    `warning` says what its user should know.
+    `warning` says what its user should know. `lag_seconds` is how far a follower is behind.
 
     Through a list of shards it has their sums, and `shards` has each one's own by its address.
     `shard` is set only in those, and in what one server says of a shard that it holds.
@@ -107,6 +138,7 @@ class SessionInfo:
     problem: str | None
     out_of_service: bool = False
     warning: str | None = None
+    lag_seconds: float | None = None
     durability: str | None = None
     index: str | None = None
     memory_limit_bytes: int | None = None

@@ -136,6 +136,8 @@ def _reader(source: Any, wanted: Any) -> Callable[[Reply, Any], object] | None:
         return lambda reply, tensor: reply.array(tensor)
     if source.message_type.name == "ColumnValues":
         return Reply.columns
+    if entry_types := get_args(wanted):
+        return lambda reply, entries: tuple(reply.result(entry_types[0], x) for x in entries)
     return lambda reply, inner: reply.result(wanted, inner)
 
 
