@@ -30,3 +30,6 @@ done
 
 # Containers lack systemd. Without systemd-sysv, the package leaves the machine's init as it is.
 has systemd-analyze || scripts/setup_system.sh systemd || say "No systemd, so its tests are skipped"
+
+mapfile -t go_packages < <(requirements go)
+scripts/setup_system.sh "${go_packages[@]}" || say "No Go, so its example is not tested"
