@@ -10,6 +10,7 @@ array([0, 1, 0])
 from hashery._transport import grpc_fork  # noqa: F401  It must be the first to import gRPC.
 
 # isort: split
+from hashery import aio as aio
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._credentials import Tls

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from hashery._calls.receipts import Receipts, Seen
 from hashery._calls.reply import Result, read_nothing
 from hashery._calls.request import Request
-from hashery._calls.retry import Patience, deadline_after, seconds_until
+from hashery._calls.retry import Patience, deadline_after
 from hashery._errors import AttemptError, Error, error_for, malformed_reply
 from hashery._transports import Transports, read_reply
 
@@ -101,14 +101,10 @@ class Channel:
         finally:
             transports.request_ids.give_back(ids)
 
-    def read_on(self, number: int, path: str, payload: bytes) -> bytes:
+    def read_on(self, number: int, request: Request[Any], payload: bytes) -> bytes:
         """Sends an encoded read on the gRPC connection of that number."""
         transports, deadline = self.transports, deadline_after(self.timeout)
-
-        def send() -> bytes:
-            return transports.grpc(number).call(path, payload, seconds_until(deadline))
-
-        return self._retry(send, deadline)
+        return self._retry(lambda: transports.read_on(number, request, payload, deadline), deadline)
 
     def upload(self, first: Request[Result], others: Iterable[bytes]) -> Result:
         """Sends a stream of requests. The timeout applies to each wait."""

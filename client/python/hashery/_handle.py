@@ -23,6 +23,10 @@ def pipelined(method: _Method) -> _Method:
     return method
 
 
+def is_pipelined(function: object) -> bool:
+    return function in _PIPELINED
+
+
 class Handle:
     # Set while `plan` has a method make its one request.
     _is_planning = False
@@ -44,7 +48,7 @@ class Handle:
 
 def plan(method: Any, *arguments: Any, **options: Any) -> tuple[Servers, Request[Any]] | None:
     """The request that a bound method would run, or None unless the method is `pipelined`."""
-    if getattr(method, "__func__", None) not in _PIPELINED:
+    if not is_pipelined(getattr(method, "__func__", None)):
         return None
     planner = copy_of(method.__self__)
     planner._is_planning, planner._run = True, lambda request: request

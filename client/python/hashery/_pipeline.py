@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, ParamSpec
@@ -71,7 +72,7 @@ class Pipeline:
             return
         # The block's own exception is the one to see.
         self._unseen.is_silenced = True
-        self._operations.close(cancel=isinstance(error, KeyboardInterrupt))
+        self._operations.close(cancel=isinstance(error, KeyboardInterrupt | CancelledError))
         self._unseen.take_first()
 
     def __reduce__(self) -> tuple[Any, ...]:

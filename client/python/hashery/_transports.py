@@ -20,6 +20,7 @@ from hashery._calls.request import Request
 from hashery._calls.retry import RequestIds, deadline_after, seconds_until
 from hashery._credentials import Credentials
 from hashery._errors import AttemptError, Error
+from hashery._interruption import Interruption
 from hashery._protocol import METHODS, Message
 from hashery._transport.attachments import decode
 from hashery._transport.grpc_channel import GrpcChannel
@@ -138,6 +139,11 @@ class Transports:
         reply = self.grpc().call(request.method.path, payload, seconds_until(deadline))
         return read_reply(request, reply)
 
+    def read_on(
+        self, number: int, request: Request[Any], payload: bytes, deadline: float | None
+    ) -> bytes:
+        return self.grpc(number).call(request.method.path, payload, seconds_until(deadline))
+
     def stream(
         self, request: Request[Result], deadline: float | None, timeout: float | None
     ) -> Generator[Result, None, None]:
@@ -168,7 +174,7 @@ class Transports:
             request = Request("ReleaseResults", read_nothing)
             request.message.clients.extend(clients[:_MOST_RELEASED])
             # Not through `call`, which would look for another way to a server that is silent.
-            with suppress(AttemptError, Error):
+            with suppress(AttemptError, Error, Interruption):
                 if (same_host := self._same_host) is not None:
                     same_host.call(request, deadline_after(_SECONDS_TO_RELEASE))
                 else:

@@ -20,6 +20,7 @@ from hashery._errors import (
     failure_in,
     malformed_reply,
 )
+from hashery._interruption import Interruption, Scope, current_scope
 from hashery._protocol import METHODS, Message, message
 from hashery._transport.attachments import decode, encode
 from hashery._transport.grpc_channel import GrpcStream
@@ -73,6 +74,8 @@ class OperationQueue:
         self._channel = channel
         self._is_chain = is_chain
         self._process = os.getpid()
+        # For the reader's waits. Interrupting it, or the scope around it, cancels every operation.
+        self._scope = Scope(current_scope())
         self._changed = threading.Condition()
         # All that follows is guarded by _changed.
         self._ids = channel.transports.request_ids.take_for_pipeline()
@@ -84,7 +87,7 @@ class OperationQueue:
         # How many of the first pending operations the stream answered with UNAVAILABLE.
         self._deferred = 0
         self._reader: threading.Thread | None = None
-        self._is_closed = self._is_cancelled = self._has_failed = self._is_exiting = False
+        self._is_closed = self._has_failed = self._is_exiting = False
 
     @property
     def unanswered(self) -> int:
@@ -118,9 +121,10 @@ class OperationQueue:
         """Waits for every outcome, unless it cancels them."""
         if os.getpid() != self._process:
             return
+        if cancel:
+            self._scope.interrupt()
         with self._changed:
             self._is_closed = True
-            self._is_cancelled |= cancel
             if cancel and self._stream is not None:
                 self._stream.close()
             reader = self._reader
@@ -165,7 +169,7 @@ class OperationQueue:
 
         An `atexit` function could start no thread, and a `multiprocessing` worker would skip it.
         """
-        while reader.is_alive() and not self._is_cancelled:
+        while reader.is_alive() and not self._scope.is_interrupted:
             if not threading.main_thread().is_alive():
                 with self._changed:
                     self._is_exiting = True
@@ -191,19 +195,28 @@ class OperationQueue:
         patience = None
         while self._await_work():
             try:
-                payload = (self._stream or self._open()).receive(self._channel.timeout)
-                if payload is None:
-                    raise AttemptError("UNAVAILABLE", "it ended the pipeline")
-                if self._settle(payload):
-                    patience = None
-            except AttemptError as failure:
-                deadline = deadline_after(self._channel.timeout)
-                patience = patience or Patience(deadline, self._channel.retry_time)
-                if not self._recover(failure, patience):
-                    patience = None
+                patience = self._read_one(patience)
+            except Interruption:
+                self._fail_all(AttemptError("CANCELLED", "the pipeline was cancelled"))
             except Error as error:
-                self._end_stream()
-                self._fail(list(self._pending), AttemptError(error.code, str(error)))
+                self._fail_all(AttemptError(error.code, str(error)))
+
+    def _read_one(self, patience: Patience | None) -> Patience | None:
+        """Gives the patience that is left while the server stays away."""
+        try:
+            stream = self._stream or self._scope.run(self._open)
+            payload = self._scope.run(stream.receive, self._channel.timeout)
+            if payload is None:
+                raise AttemptError("UNAVAILABLE", "it ended the pipeline")
+            return None if self._settle(payload) else patience
+        except AttemptError as failure:
+            deadline = deadline_after(self._channel.timeout)
+            patience = patience or Patience(deadline, self._channel.retry_time)
+            return patience if self._recover(failure, patience) else None
+
+    def _fail_all(self, failure: AttemptError) -> None:
+        self._end_stream()
+        self._fail(list(self._pending), failure)
 
     def _await_work(self) -> bool:
         with self._changed:
@@ -222,7 +235,8 @@ class OperationQueue:
         stream = transports.grpc().open_stream(_RUN.path)
         with self._changed:
             self._stream, self._has_sent = stream, False
-            if self._is_cancelled or (self._is_chain and self._has_failed):
+            self._scope.check()
+            if self._is_chain and self._has_failed:
                 raise AttemptError("ABORTED", "an earlier operation failed")
             for operation in self._pending:
                 if operation.sendings:
@@ -287,9 +301,9 @@ class OperationQueue:
     def _recover(self, failure: AttemptError, patience: Patience) -> bool:
         """Fails the operations that may not be sent again. False if that is all of them."""
         self._end_stream()
-        if self._is_cancelled:
-            failure = AttemptError("CANCELLED", "the pipeline was cancelled")
-        is_back = failure.code == "UNAVAILABLE" and self._channel.await_server(patience)
+        self._scope.check()
+        is_away = failure.code == "UNAVAILABLE"
+        is_back = is_away and self._scope.run(self._channel.await_server, patience)
         with self._changed:
             pending = list(self._pending)
         _mark_lost_columns(pending)

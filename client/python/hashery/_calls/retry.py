@@ -7,6 +7,7 @@ import secrets
 import time
 from collections import defaultdict
 
+from hashery._interruption import sleep
 from hashery._protocol import Message
 
 _FIRST_PAUSE_SECONDS = 0.01
@@ -91,6 +92,6 @@ class Patience:
     def pause(self) -> float:
         """Sleeps after a failure, and returns the seconds left for trying again, which may be 0."""
         left = max(self._until - time.monotonic(), 0)
-        time.sleep(min(self._pause * _JITTER.uniform(0.5, 1), left))
+        sleep(min(self._pause * _JITTER.uniform(0.5, 1), left))
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE_SECONDS)
         return max(self._until - time.monotonic(), 0)

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeAlias, cast
 
 from hashery._calls.joining import JoinedReply
@@ -270,7 +271,9 @@ def _spread(channel: Channel, parts: _Parts) -> Iterator[int]:
     try:
         for (part, length), number in zip(parts, itertools.cycle(range(len(waiters)))):
             payload = part.encode(part.message, transports.max_message_bytes)
-            future = waiters[number].submit(channel.read_on, number, part.method.path, payload)
+            future = waiters[number].submit(
+                copy_context().run, channel.read_on, number, part, payload
+            )
             sent.append((future, part, length))
             if len(sent) == 2 * len(waiters):
                 yield read_oldest()

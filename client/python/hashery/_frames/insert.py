@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +153,7 @@ def insert_in_parts(
 
     parts = _parts(batches, min(most_bytes, _MOST_PART_BYTES))
     with closing(parts), ThreadPoolExecutor(1, "hashery-insert") as sender:
-        sending = sender.submit(send, next(parts))
+        sending = sender.submit(copy_context().run, send, next(parts))
         while True:
             try:
                 part = next(parts, None)
@@ -162,7 +163,7 @@ def insert_in_parts(
             sending.result()
             if part is None:
                 break
-            sending = sender.submit(send, part)
+            sending = sender.submit(copy_context().run, send, part)
     flags = np.frombuffer(inserted, bool)
     return InsertResult(
         rows=np.frombuffer(rows, np.int64), inserted=flags, columns={}, evicted=None

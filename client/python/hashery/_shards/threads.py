@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -27,7 +28,7 @@ def at_once(work: Callable[[int], _Value], shards: Iterable[int]) -> dict[int, F
     outcomes: dict[int, Future[_Value]] = {shard: Future() for shard in shards}
     tasks = [partial(settle, future, partial(work, shard)) for shard, future in outcomes.items()]
     for task in tasks[1:]:
-        _hand_over(task)
+        hand_over(task)
     for task in tasks[:1]:
         task()
     for future in outcomes.values():
@@ -44,20 +45,20 @@ def settle(future: Future[Any], work: Callable[[], object]) -> None:
         future.set_result(result)
 
 
-def _hand_over(task: Callable[[], None]) -> None:
+def hand_over(task: Callable[[], None]) -> None:
+    """Starts the task on another thread. It has this one's context, to be interrupted with it."""
+    context = copy_context()
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
         try:
-            threading.Thread(
-                target=_serve, args=(inbox,), name="hashery-shard", daemon=True
-            ).start()
+            threading.Thread(target=_serve, args=(inbox,), name="hashery-call", daemon=True).start()
         except RuntimeError:
             # Such as in an `atexit` function. Other parts may be under way, so this one must run.
             task()
             return
-    inbox.put(task)
+    inbox.put(lambda: context.run(task))
 
 
 def _serve(inbox: _Inbox) -> None:

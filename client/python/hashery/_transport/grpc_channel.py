@@ -15,6 +15,7 @@ from urllib.parse import quote
 import grpc
 
 from hashery._errors import AttemptError, wrong_argument
+from hashery._interruption import current_scope, interruptible
 from hashery._transport import grpc_fork
 from hashery._transport.local_token import LocalToken, LocalTokens
 
@@ -138,13 +139,20 @@ class _Connection:
         try:
             if (stub := self._stubs.get(path)) is None:
                 stub = self._stubs[path] = self._channel.unary_unary(path)
+            if (scope := current_scope()) is not None:
+                scope.check()
             with grpc_fork.GATE:
-                reply: bytes = stub(
+                # Only a future can be cancelled, but it costs a thread of gRPC's.
+                sent: Any = (stub if scope is None else stub.future)(
                     payload,
                     timeout=timeout,
                     metadata=self._metadata,
                     wait_for_ready=wait_for_ready or None,
                 )
+                reply: bytes = sent
+                if scope is not None:
+                    with scope.waking(sent.cancel):
+                        reply = sent.result()
         except (grpc.RpcError, ValueError) as error:
             raise _failure(error) from None
         return reply
@@ -172,6 +180,8 @@ class GrpcStream:
         self._deadline = math.inf
         self._is_watched = self._has_timed_out = False
         self._process = os.getpid()
+        if (scope := current_scope()) is not None:
+            scope.check()
         self._call = stub(_drain(self._unsent, self._taken), metadata=metadata)
         grpc_fork.note_holder(self)
 
@@ -182,11 +192,12 @@ class GrpcStream:
     def await_space(self, timeout: float | None) -> bool:
         """Waits until most of what was sent has left. False if the call has ended."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while self._unsent.qsize() >= _MOST_UNSENT and not self._call.done():
-            if time.monotonic() > deadline:
-                self._time_out()
-            self._taken.wait(_GLANCE_SECONDS)
-            self._taken.clear()
+        with interruptible(self.close):
+            while self._unsent.qsize() >= _MOST_UNSENT and not self._call.done():
+                if time.monotonic() > deadline:
+                    self._time_out()
+                self._taken.wait(_GLANCE_SECONDS)
+                self._taken.clear()
         return not self._call.done()
 
     def finish(self) -> None:
@@ -203,7 +214,8 @@ class GrpcStream:
                 self._is_watched = True
                 threading.Thread(target=self._watch, name="hashery-timeout", daemon=True).start()
         try:
-            return next(self._call, None)
+            with interruptible(self.close):
+                return next(self._call, None)
         except (grpc.RpcError, ValueError) as error:
             timed_out = AttemptError("DEADLINE_EXCEEDED")
             raise (timed_out if self._has_timed_out else _failure(error)) from None

@@ -18,6 +18,7 @@ from contextlib import suppress
 from typing import Any
 
 from hashery._errors import AttemptError
+from hashery._interruption import interruptible
 from hashery._transport.grpc_channel import Access, GrpcChannel
 
 # These commands have no reply.
@@ -44,8 +45,9 @@ class _Line:
 
     def ask(self, *command: object) -> Any:
         try:
-            self.write(command)
-            answer = None if command[0] in _ONE_WAY else self.read()
+            with interruptible(self._shut):
+                self.write(command)
+                answer = None if command[0] in _ONE_WAY else self.read()
         except OSError as error:
             raise AttemptError("UNAVAILABLE", f"this process's gRPC process: {error}") from None
         if isinstance(answer, AttemptError):
@@ -53,10 +55,13 @@ class _Line:
         return answer
 
     def close(self) -> None:
-        """Also wakes a thread that waits on it, and cancels its call."""
+        self._shut()
+        self._close()
+
+    def _shut(self) -> None:
+        """Wakes a thread that waits on the line, and cancels its call."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
-        self._close()
 
     def _read_bytes(self, size: int) -> bytearray:
         data = bytearray(size)

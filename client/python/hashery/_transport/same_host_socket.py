@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from hashery._errors import AttemptError
+from hashery._interruption import current_scope
 
 _LENGTH = struct.Struct("<I")
 _FIRST_READ_BYTES = 2**16
@@ -41,6 +42,8 @@ class FrameSocket:
         self._writable.register(self._socket, select.POLLOUT)
 
     def send(self, payload: bytes, deadline: float | None) -> None:
+        if (scope := current_scope()) is not None:
+            scope.check()
         unsent: bytes | memoryview = _LENGTH.pack(len(payload)) + payload
         while True:
             try:
@@ -52,13 +55,13 @@ class FrameSocket:
             if sent == len(unsent):
                 return
             unsent = memoryview(unsent)[sent:]
-            _wait(self._writable, deadline)
+            self._wait(self._writable, deadline)
 
     def receive(self, deadline: float | None, most_bytes: int = _MOST_BYTES) -> bytes | memoryview:
         try:
             start = self._poll() if self._polls else None
             if start is None:
-                _wait(self._readable, deadline)
+                self._wait(self._readable, deadline)
                 start = self._socket.recv(_FIRST_READ_BYTES)
             if len(start) >= 4 and _LENGTH.unpack_from(start)[0] == len(start) - 4:
                 return start[4:]
@@ -70,7 +73,7 @@ class FrameSocket:
         """The caller closes the descriptors."""
         descriptors: list[int] = []
         try:
-            _wait(self._readable, deadline)
+            self._wait(self._readable, deadline)
             start, controls, _, _ = self._socket.recvmsg(
                 _FIRST_READ_BYTES, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC
             )
@@ -98,6 +101,13 @@ class FrameSocket:
         if hasattr(self, "_socket"):
             self._socket.close()
 
+    def _wait(self, poller: "select.poll", deadline: float | None) -> None:
+        if (scope := current_scope()) is None:
+            _await_ready(poller, deadline)
+            return
+        with scope.waking(self.interrupt):
+            _await_ready(poller, deadline)
+
     def _poll(self) -> bytes | None:
         until = time.monotonic() + _POLLING_SECONDS
         while True:
@@ -120,14 +130,14 @@ class FrameSocket:
 
     def _fill(self, target: memoryview, deadline: float | None) -> None:
         while target:
-            _wait(self._readable, deadline)
+            self._wait(self._readable, deadline)
             count = self._socket.recv_into(target)
             if not count:
                 raise AttemptError("UNAVAILABLE", "the server closed the same-host socket")
             target = target[count:]
 
 
-def _wait(poller: "select.poll", deadline: float | None) -> None:
+def _await_ready(poller: "select.poll", deadline: float | None) -> None:
     if deadline is None:
         poller.poll()
         return

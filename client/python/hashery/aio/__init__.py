@@ -1,0 +1,17 @@
+"""The client for asyncio. Each call of `hashery` is a coroutine here, with the same arguments.
+
+>>> async with await hashery.aio.connect("127.0.0.1:7411") as client:
+...     users = await client.create_table("users", exist_ok=True)
+...     await users.insert([5, 9, 5])
+
+Cancelling a call cancels its request on the server. Results and errors are those of `hashery`.
+"""
+
+from hashery.aio._handles import Client, Grid, Pipeline, Table, connect, local
+
+__all__ = ["Client", "Grid", "Pipeline", "Table", "connect", "local"]
+
+# Tracebacks then name the public path.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+del _name
