@@ -14,6 +14,8 @@ static_assert(v1::DType_MAX == static_cast<int>(DType::kFloat64));
 static_assert(v1::IndexKind_MAX == static_cast<int>(IndexKind::kSlab));
 static_assert(v1::OnConflict_MAX == static_cast<int>(OnConflict::kMax));
 static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kSkip));
+static_assert(v1::PoolMode_MAX == static_cast<int>(PoolMode::kMean));
+static_assert(v1::UpdateRule::Kind_MAX == std::variant_size_v<UpdateRule>);
 static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
 static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
 static_assert(v1::Durability_MAX == static_cast<int>(Durability::kReplicated));
@@ -64,11 +66,18 @@ PLAIN_FIELDS(Shard, FIELD(index), FIELD(count), FIELD(table_id), FIELD(members))
 
 PLAIN_FIELDS(UniformDefault, FIELD(low), FIELD(high), FIELD(seed));
 PLAIN_FIELDS(NormalDefault, FIELD(mean), FIELD(stddev), FIELD(seed));
+PLAIN_FIELDS(ColumnSpec, FIELD(name), FIELD(is_added), FIELD(is_state), FIELD(steps));
 PLAIN_FIELDS(TableSpec, FIELD(capacity), FIELD(max_rows), DEFAULTED(reuse_rows), FIELD(ttl_seconds),
              FIELD(memory_limit_bytes), FIELD(string_keys));
 PLAIN_FIELDS(TableStats, FIELD(size), FIELD(capacity), FIELD(end_row), FIELD(load),
              FIELD(index_bytes), FIELD(row_bytes), FIELD(evicted), FIELD(expired),
              LIST(probe_lengths));
+
+PLAIN_FIELDS(Sgd, FIELD(lr), FIELD(weight_decay));
+PLAIN_FIELDS(Adagrad, FIELD(lr), FIELD(eps), FIELD(weight_decay), FIELD(initial_accumulator_value));
+PLAIN_FIELDS(RowWiseAdagrad, FIELD(lr), FIELD(eps), FIELD(weight_decay),
+             FIELD(initial_accumulator_value));
+PLAIN_FIELDS(Adam, FIELD(lr), FIELD(beta1), FIELD(beta2), FIELD(eps), FIELD(weight_decay));
 
 PLAIN_FIELDS(Counters, FIELD(requests), FIELD(launches), FIELD(elements), FIELD(log_syncs),
              FIELD(snapshots), FIELD(dropped));
@@ -121,10 +130,8 @@ absl::StatusOr<Enum> EnumFromProto(absl::string_view field, int number, int last
 // Tensor and TensorType both have these two fields.
 template <typename Message>
 absl::StatusOr<TensorType> TypeFromProto(const Message& message) {
-  const int dtype = message.dtype();
-  if (dtype == v1::DTYPE_UNSPECIFIED) return InvalidArgument("dtype is not set");
-  if (!v1::DType_IsValid(dtype)) return InvalidArgument("got the unknown dtype ", dtype);
-  return TensorType{static_cast<DType>(dtype), {message.shape().begin(), message.shape().end()}};
+  HASHERY_ASSIGN_OR_RETURN(const DType dtype, FromProto(message.dtype()));
+  return TensorType{dtype, {message.shape().begin(), message.shape().end()}};
 }
 
 template <typename Message>
@@ -229,7 +236,7 @@ Shard FromProto(const v1::Shard& message) {
 void ToProto(const Shard& shard, v1::Shard* message) { WriteFields(shard, message); }
 
 absl::StatusOr<ColumnSpec> FromProto(const v1::ColumnSpec& message) {
-  ColumnSpec column{message.name()};
+  auto column = ReadFields<ColumnSpec>(message);
   HASHERY_ASSIGN_OR_RETURN(column.type, TypeFromProto(message.type()));
   const v1::ColumnDefault& value = message.default_value();
   if (value.has_constant()) {
@@ -245,7 +252,7 @@ absl::StatusOr<ColumnSpec> FromProto(const v1::ColumnSpec& message) {
 }
 
 void ToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
-  message->set_name(column.name);
+  WriteFields(column, message);
   TypeToProto(column.type, message->mutable_type());
   if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
     ToProto(constant->view(), message->mutable_default_value()->mutable_constant());
@@ -254,6 +261,33 @@ void ToProto(const ColumnSpec& column, v1::ColumnSpec* message) {
   } else if (const auto* normal = std::get_if<NormalDefault>(&column.default_value)) {
     WriteFields(*normal, message->mutable_default_value()->mutable_normal());
   }
+}
+
+absl::StatusOr<DType> FromProto(v1::DType dtype) {
+  if (dtype == v1::DTYPE_UNSPECIFIED) return InvalidArgument("dtype is not set");
+  if (v1::DType_IsValid(dtype)) return static_cast<DType>(dtype);
+  return InvalidArgument("got the unknown dtype ", static_cast<int>(dtype));
+}
+
+absl::StatusOr<PoolMode> FromProto(v1::PoolMode mode) {
+  return EnumFromProto<PoolMode>("mode", mode, v1::PoolMode_MAX);
+}
+
+v1::PoolMode ToProto(PoolMode mode) { return static_cast<v1::PoolMode>(mode); }
+
+absl::StatusOr<UpdateRule> FromProto(const v1::UpdateRule& message) {
+  const int kind = message.kind();
+  if (kind == v1::UpdateRule::SGD) return ReadFields<Sgd>(message);
+  if (kind == v1::UpdateRule::ADAGRAD) return ReadFields<Adagrad>(message);
+  if (kind == v1::UpdateRule::ROW_WISE_ADAGRAD) return ReadFields<RowWiseAdagrad>(message);
+  if (kind == v1::UpdateRule::ADAM) return ReadFields<Adam>(message);
+  return InvalidArgument("rule: kind: got ", kind, ", expected 1 to ",
+                         int{v1::UpdateRule::Kind_MAX});
+}
+
+void ToProto(const UpdateRule& rule, v1::UpdateRule* message) {
+  message->set_kind(static_cast<v1::UpdateRule::Kind>(rule.index() + 1));
+  std::visit([message](const auto& each) { WriteFields(each, message); }, rule);
 }
 
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {

@@ -1,10 +1,12 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "engine/core/embedding.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
 #include "engine/core/voxelize_settings.h"
+#include "hashery/v1/embedding.pb.h"
 #include "hashery/v1/session.pb.h"
 #include "hashery/v1/table.pb.h"
 #include "hashery/v1/tensor.pb.h"
@@ -26,6 +28,9 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 absl::StatusOr<OnConflict> FromProto(v1::OnConflict rule);
 absl::StatusOr<OnMissing> FromProto(v1::OnMissing rule);
 absl::StatusOr<IndexKind> FromProto(v1::IndexKind index);
+absl::StatusOr<DType> FromProto(v1::DType dtype);
+absl::StatusOr<PoolMode> FromProto(v1::PoolMode mode);
+absl::StatusOr<UpdateRule> FromProto(const v1::UpdateRule& message);
 absl::StatusOr<TableStats> FromProto(const v1::TableStats& message);
 absl::StatusOr<SessionInfo> FromProto(const v1::Session& message);
 absl::StatusOr<VoxelizeSettings> FromProto(const v1::VoxelizeSettings& message);
@@ -43,6 +48,7 @@ void ToProto(const TensorType& type, v1::Tensor* message);
 void ToProto(const TensorView& tensor, v1::Tensor* message);
 void ToProto(const ColumnSpec& column, v1::ColumnSpec* message);
 void ToProto(const TableSpec& spec, v1::TableSpec* message);
+void ToProto(const UpdateRule& rule, v1::UpdateRule* message);
 void ToProto(const SessionInfo& info, v1::Session* message);
 void ToProto(const VoxelizeSettings& settings, v1::VoxelizeSettings* message);
 void ToProto(const ServerInfo& info, v1::ServerInfo* message);
@@ -57,5 +63,6 @@ v1::Durability ToProto(Durability durability);
 v1::OnConflict ToProto(OnConflict rule);
 v1::OnMissing ToProto(OnMissing rule);
 v1::IndexKind ToProto(IndexKind index);
+v1::PoolMode ToProto(PoolMode mode);
 
 }  // namespace hashery

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "server/embedding_messages.h"
 #include "server/expectations.h"
 #include "server/table_messages.h"
 #include "server/voxel_messages.h"
@@ -75,6 +76,11 @@ absl::StatusOr<verbs::Envelope> ReadEnvelope(const Permit& permit, Right right,
   return envelope;
 }
 
+// For the requests of which one call may hold several.
+Right RightFor(const v1::FindRequest& /*find*/) { return Right::kRead; }
+Right RightFor(const v1::PoolRequest& pool) { return pool.insert() ? Right::kWrite : Right::kRead; }
+Right RightFor(const v1::UpdateRequest& /*update*/) { return Right::kWrite; }
+
 class Dispatcher {
  public:
   Dispatcher(ServerContext& context, const Permit& permit, const Caller& caller,
@@ -97,7 +103,19 @@ class Dispatcher {
       case Call::kErase:
         return Submit(Right::kWrite, call.erase(), &Out::mutable_erase, read);
       case Call::kFindMany:
-        return UnlessRefused(FindMany(call.find_many(), read));
+        return UnlessRefused(SubmitAll("finds", call.find_many().finds(), &Out::mutable_find_many,
+                                       &v1::FindManyResponse::add_finds, read));
+      case Call::kPool:
+        return Submit(RightFor(call.pool()), call.pool(), &Out::mutable_pool, read);
+      case Call::kPoolMany:
+        return UnlessRefused(SubmitAll("pools", call.pool_many().pools(), &Out::mutable_pool_many,
+                                       &v1::PoolManyResponse::add_pools, read));
+      case Call::kUpdate:
+        return Submit(Right::kWrite, call.update(), &Out::mutable_update, read);
+      case Call::kUpdateMany:
+        return UnlessRefused(SubmitAll("updates", call.update_many().updates(),
+                                       &Out::mutable_update_many,
+                                       &v1::UpdateManyResponse::add_updates, read));
       case Call::kReadRows:
         return Submit(Right::kRead, call.read_rows(), &Out::mutable_read_rows, read);
       case Call::kImportRows:
@@ -174,32 +192,43 @@ class Dispatcher {
     runtime_.Submit(*std::move(envelope), *std::move(verb), std::move(done));
   }
 
-  absl::Status FindMany(const v1::FindManyRequest& message, ReadTensor read) const {
-    if (message.finds_size() > kMaxFindsInOneCall) {
-      return InvalidArgument("finds: got ", message.finds_size(), ", expected at most ",
+  // For a call whose `list` holds requests to several tables. `add` appends each one's reply.
+  template <typename Message, typename Replies, typename ReplyMessage>
+  absl::Status SubmitAll(absl::string_view list,
+                         const google::protobuf::RepeatedPtrField<Message>& messages,
+                         Field<Replies> field, ReplyMessage* (Replies::*add)(),
+                         ReadTensor read) const {
+    using Verb = typename decltype(ReadVerb(messages[0], read))::value_type;
+    using Results = std::vector<typename Verb::Result>;
+    if (messages.size() > kMaxFindsInOneCall) {
+      return InvalidArgument(list, ": got ", messages.size(), ", expected at most ",
                              kMaxFindsInOneCall);
     }
-    std::vector<std::pair<verbs::Envelope, verbs::Find>> finds;
+    std::vector<std::pair<verbs::Envelope, Verb>> requests;
+    requests.reserve(messages.size());
     std::vector<std::shared_ptr<Receipt>> receipts;
-    for (const v1::FindRequest& each : message.finds()) {
-      absl::StatusOr<verbs::Find> find = ReadVerb(each, read);
-      if (!find.ok()) return WithContext(find.status(), absl::StrCat("finds[", finds.size(), "]"));
+    for (const Message& each : messages) {
+      absl::StatusOr<Verb> verb = ReadVerb(each, read);
+      if (!verb.ok()) {
+        return WithContext(verb.status(), absl::StrCat(list, "[", requests.size(), "]"));
+      }
       HASHERY_ASSIGN_OR_RETURN(verbs::Envelope envelope,
-                               ReadEnvelope<verbs::Find>(permit_, Right::kRead, each, caller_));
+                               ReadEnvelope<Verb>(permit_, RightFor(each), each, caller_));
       envelope.caller.receipt = receipts.emplace_back(std::make_shared<Receipt>());
-      finds.emplace_back(std::move(envelope), *std::move(find));
+      requests.emplace_back(std::move(envelope), *std::move(verb));
     }
-    runtime_.SubmitAll(
-        "finds", std::move(finds),
-        [answer = answer_, receipts](absl::StatusOr<std::vector<verbs::TableResult>> all) {
-          if (!all.ok()) return answer(all.status());
-          answer([all = *std::move(all), receipts](v1::Outcome& outcome, ReplyTensors& tensors) {
-            v1::FindManyResponse& reply = *outcome.mutable_find_many();
-            for (size_t i = 0; i < all.size(); ++i) {
-              WriteWithReceipt(all[i], receipts[i], reply.add_finds(), tensors);
-            }
-          });
-        });
+    runtime_.SubmitAll(list, std::move(requests),
+                       [answer = answer_, receipts = std::move(receipts), field,
+                        add](absl::StatusOr<Results> all) {
+                         if (!all.ok()) return answer(all.status());
+                         answer([all = *std::move(all), receipts, field, add](
+                                    v1::Outcome& outcome, ReplyTensors& tensors) {
+                           Replies& replies = *(outcome.*field)();
+                           for (size_t i = 0; i < all.size(); ++i) {
+                             WriteWithReceipt(all[i], receipts[i], (replies.*add)(), tensors);
+                           }
+                         });
+                       });
     return absl::OkStatus();
   }
 

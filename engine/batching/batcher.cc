@@ -29,31 +29,54 @@ bool Batcher::Queue::MayRun() const {
   return !family_->is_running && (unfinished == nullptr || unfinished == this);
 }
 
+bool Batcher::Queue::IsReady() const {
+  const Entry& first = entries_.front();
+  if (first.job == nullptr || !MayRun()) return false;
+  if (first.group == nullptr) return true;
+  for (const auto& queue : *first.group) {
+    if (queue->entries_.front().group != first.group || !queue->MayRun()) return false;
+  }
+  return true;
+}
+
 Batcher::Batcher(const BatcherOptions& options, std::function<void()> end_turn)
     : options_(options), end_turn_(std::move(end_turn)) {
   for (const Lane lane : kWorkLanes) worker(lane).thread = std::thread([=, this] { Work(lane); });
 }
 
 void Batcher::Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, const Caller& caller) {
-  if (caller.admit) {
-    if (const absl::Status admitted = caller.admit(job->cost().bytes); !admitted.ok())
-      return job->Refuse(admitted);
-  }
-  Queue::Entry entry{std::move(job), caller.check_still_waiting};
+  Admit({&queue, 1}, {std::move(job), caller.check_still_waiting}, caller);
+}
+
+void Batcher::Submit(std::vector<std::shared_ptr<Queue>> queues, std::unique_ptr<Job> job,
+                     const Caller& caller) {
+  if (queues.size() == 1) return Submit(std::move(queues.front()), std::move(job), caller);
+  const auto group = std::make_shared<const Queue::Group>(std::move(queues));
+  Admit(*group, {std::move(job), caller.check_still_waiting, std::nullopt, group}, caller);
+}
+
+void Batcher::Admit(std::span<const std::shared_ptr<Queue>> queues, Queue::Entry entry,
+                    const Caller& caller) {
+  const int64_t bytes = entry.job->cost().bytes;
+  absl::Status admitted = caller.admit ? caller.admit(bytes) : absl::OkStatus();
   mutex_.Lock();
-  if (const absl::Status admitted = CheckCapacity(*queue, *entry.job, caller); !admitted.ok()) {
+  for (const auto& queue : queues) admitted.Update(CheckCapacity(*queue, *entry.job, caller));
+  if (!admitted.ok()) {
     mutex_.Unlock();
     return entry.job->Refuse(admitted);
   }
-  if (const std::optional<Lane> lane = LaneToLend(*queue, *entry.job, caller.lends)) {
+  if (const std::optional<Lane> lane = LaneToLend(queues, *entry.job, caller.lends)) {
     Batch alone;
     alone.push_back(std::move(entry));
-    RunTurn(*lane, queue, std::move(alone));
-  } else {
-    entry.queued_at = std::chrono::steady_clock::now();
-    queue->bytes_ += entry.job->cost().bytes;
-    queue->entries_.push_back(std::move(entry));
-    if (queue->entries_.size() == 1) waiting_.push_back(std::move(queue));
+    RunTurn(*lane, queues.front(), std::move(alone));
+    return UnlockAndWakeAWorker();
+  }
+  for (const auto& queue : queues.subspan(1)) queue->entries_.push_back({.group = entry.group});
+  entry.queued_at = std::chrono::steady_clock::now();
+  queues.front()->bytes_ += bytes;
+  queues.front()->entries_.push_back(std::move(entry));
+  for (const auto& queue : queues) {
+    if (queue->entries_.size() == 1) waiting_.push_back(queue);
   }
   UnlockAndWakeAWorker();
 }
@@ -77,6 +100,7 @@ void Batcher::Work(Lane lane) {
     waiting_.erase(next);
     Batch batch = TakeBatch(*queue, lane);
     if (!queue->entries_.empty()) waiting_.push_back(queue);
+    if (!batch.empty() && batch.front().group) GiveUpPlaces(*batch.front().group);
     if (!batch.empty()) RunTurn(lane, queue, std::move(batch));
     // The turn may have held back jobs that only the other lane can take.
     if (!CanStart(lane)) {
@@ -102,10 +126,14 @@ absl::Status Batcher::CheckCapacity(const Queue& queue, const Job& job,
 
 // The lane on which the caller's own thread may run the job. No queued job may be waiting for that
 // lane, so that none is overtaken.
-std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends) {
+std::optional<Lane> Batcher::LaneToLend(std::span<const std::shared_ptr<Queue>> queues,
+                                        const Job& job, Caller::Lends lends) {
   const bool is_lent = lends == Caller::Lends::kThreadForAnyWork ||
                        (lends == Caller::Lends::kThreadForBriefWork && job.cost().is_brief());
-  if (!is_lent || !queue.entries_.empty() || !queue.MayRun()) return std::nullopt;
+  if (!is_lent) return std::nullopt;
+  for (const auto& queue : queues) {
+    if (!queue->entries_.empty() || !queue->MayRun()) return std::nullopt;
+  }
   for (const Lane lane : kWorkLanes) {
     if (Suits(lane, job) && !worker(lane).is_lane_busy && !CanStart(lane)) return lane;
   }
@@ -115,7 +143,7 @@ std::optional<Lane> Batcher::LaneToLend(const Queue& queue, const Job& job, Call
 Batcher::Waiting::iterator Batcher::NextFor(Lane lane) {
   return std::find_if(waiting_.begin(), waiting_.end(),
                       [lane](const auto& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_) {
-                        return queue->MayRun() && Suits(lane, *queue->entries_.front().job);
+                        return queue->IsReady() && Suits(lane, *queue->entries_.front().job);
                       });
 }
 
@@ -129,6 +157,7 @@ Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
     queue.credit_ += options_.turn_bytes;
   Batch batch;
   for (; !queue.entries_.empty(); queue.entries_.pop_front()) {
+    if (!batch.empty() && (batch.front().group || queue.entries_.front().group)) break;
     const Job& job = *queue.entries_.front().job;
     const int64_t bytes = job.cost().bytes;
     if (bytes > queue.credit_ || std::ssize(batch) == options_.max_merged_jobs) break;
@@ -142,8 +171,19 @@ Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
   return batch;
 }
 
+void Batcher::GiveUpPlaces(const Queue::Group& group) {
+  for (const auto& queue : std::span(group).subspan(1)) {
+    queue->entries_.pop_front();
+    if (queue->entries_.empty()) std::erase(waiting_, queue);
+  }
+}
+
 void Batcher::RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
-  worker(lane).is_lane_busy = queue->family_->is_running = true;
+  const std::shared_ptr<const Queue::Group> group = batch.front().group;
+  const std::span<const std::shared_ptr<Queue>> queues =
+      group ? std::span(*group) : std::span(&queue, 1);
+  worker(lane).is_lane_busy = true;
+  for (const auto& each : queues) each->family_->is_running = true;
   UnlockAndWakeAWorker();
   std::optional<Queue::Entry> unfinished;
   {
@@ -153,7 +193,8 @@ void Batcher::RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batc
     end_turn_();
   }
   mutex_.Lock();
-  worker(lane).is_lane_busy = queue->family_->is_running = false;
+  worker(lane).is_lane_busy = false;
+  for (const auto& each : queues) each->family_->is_running = false;
   queue->family_->with_unfinished_job = unfinished ? queue.get() : nullptr;
   if (!unfinished) return;
   unfinished->queued_at = std::chrono::steady_clock::now();
@@ -166,7 +207,7 @@ std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {
   std::vector<std::unique_ptr<Job>> jobs;
   jobs.reserve(batch.size());
   const auto now = std::chrono::steady_clock::now();
-  for (auto& [job, check_still_waiting, queued_at] : batch) {
+  for (auto& [job, check_still_waiting, queued_at, group] : batch) {
     const absl::Status wanted =
         check_still_waiting ? check_still_waiting(now - queued_at.value_or(now)) : absl::OkStatus();
     wanted.ok() ? jobs.push_back(std::move(job)) : job->Refuse(wanted);

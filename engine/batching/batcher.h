@@ -85,11 +85,15 @@ class Batcher {
 
    private:
     friend class Batcher;
+    // The queues whose turns one job takes at once. The job waits in the first, and holds a place
+    // in each of the others.
+    using Group = std::vector<std::shared_ptr<Queue>>;
     struct Entry {
-      std::unique_ptr<Job> job;
+      std::unique_ptr<Job> job;  // Null for a place that is held.
       std::function<absl::Status(Caller::Wait)> check_still_waiting;
       // Empty for a job that runs at once on its caller's thread.
       std::optional<std::chrono::steady_clock::time_point> queued_at;
+      std::shared_ptr<const Group> group;  // Null for a job of one queue.
     };
 
     // What a queue shares with its siblings.
@@ -99,6 +103,8 @@ class Batcher {
     };
 
     bool MayRun() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
+    // Whether the first entry is a job that has the turn of each of its queues.
+    bool IsReady() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
 
     std::deque<Entry> entries_ ABSL_GUARDED_BY(&Batcher::mutex_);
     int64_t bytes_ ABSL_GUARDED_BY(&Batcher::mutex_) = 0;
@@ -114,6 +120,11 @@ class Batcher {
 
   // Queues the job, runs it on a thread that the caller lends, or refuses it at once.
   void Submit(std::shared_ptr<Queue> queue, std::unique_ptr<Job> job, const Caller& caller = {});
+  // The same for a job that needs the turns of several distinct queues at once. It takes its place
+  // in all of them in one step, so two such jobs are in the same order wherever they meet, and
+  // cannot wait for each other. It is never merged, and must not be left unfinished.
+  void Submit(std::vector<std::shared_ptr<Queue>> queues, std::unique_ptr<Job> job,
+              const Caller& caller);
 
   // Refuses new jobs, and returns when the queued ones have run.
   void Stop();
@@ -129,20 +140,23 @@ class Batcher {
   };
 
   Worker& worker(Lane lane) { return workers_.at(static_cast<size_t>(lane)); }
+  void Admit(std::span<const std::shared_ptr<Queue>> queues, Queue::Entry entry,
+             const Caller& caller);
   void Work(Lane lane);
   // Gives back a job that is unfinished.
   static std::optional<Queue::Entry> Run(Batch batch);
 
   absl::Status CheckCapacity(const Queue& queue, const Job& job, const Caller& caller) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<Lane> LaneToLend(const Queue& queue, const Job& job, Caller::Lends lends)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Lane> LaneToLend(std::span<const std::shared_ptr<Queue>> queues, const Job& job,
+                                 Caller::Lends lends) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Waiting::iterator NextFor(Lane lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool CanStart(Lane lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end();
   }
   bool IsDrained() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Batch TakeBatch(Queue& queue, Lane lane) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void GiveUpPlaces(const Queue::Group& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Releases the mutex while the batch runs.
   void RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

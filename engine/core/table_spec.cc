@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 #include <span>
 
 #include "absl/strings/str_join.h"
@@ -88,6 +87,9 @@ absl::Status ValidateColumns(const std::vector<ColumnSpec>& columns) {
     HASHERY_RETURN_IF_ERROR(WithContext(ValidateColumnType(column.type), field));
     HASHERY_RETURN_IF_ERROR(
         WithContext(ValidateDefault(column.default_value, column.type.dtype), field + ": default"));
+    if (column.steps < 0 || column.steps > kMaxSteps) {
+      return InvalidArgument(field, ": steps: got ", column.steps, ", expected 0 to ", kMaxSteps);
+    }
     row_bytes += column.type.bytes();
   }
   if (row_bytes > kMaxRowBytes) {
@@ -164,9 +166,13 @@ absl::StatusOr<int> TableSpec::FindColumn(absl::string_view name) const {
 
 absl::StatusOr<std::vector<int>> TableSpec::SelectColumns(
     const std::optional<std::vector<std::string>>& names) const {
-  std::vector<int> selected(names ? 0 : columns.size());
-  std::iota(selected.begin(), selected.end(), 0);
-  if (!names) return selected;
+  std::vector<int> selected;
+  if (!names) {
+    for (int number = 0; number < std::ssize(columns); ++number) {
+      if (!columns[number].is_state) selected.push_back(number);
+    }
+    return selected;
+  }
   for (const std::string& name : *names) {
     HASHERY_ASSIGN_OR_RETURN(const int column, FindColumn(name));
     if (std::ranges::count(selected, column) > 0) {
@@ -183,19 +189,21 @@ bool TableSpec::HasSchemaOf(const TableSpec& other) const {
   };
   std::vector<ColumnSpec> compared = columns;
   std::erase_if(compared, [&](const ColumnSpec& column) {
-    return column.is_added && !other.FindColumn(column.name).ok();
+    return column.is_state || (column.is_added && !other.FindColumn(column.name).ok());
   });
+  std::vector<ColumnSpec> others = other.columns;
+  std::erase_if(others, [](const ColumnSpec& column) { return column.is_state; });
   return key == other.key && string_keys == other.string_keys && shard.HasPlaceOf(other.shard) &&
-         std::ranges::is_permutation(compared, other.columns, alike);
+         std::ranges::is_permutation(compared, others, alike);
 }
 
 std::string TableSpec::SchemaToString() const {
   std::string text = absl::StrCat("key ", string_keys ? "string" : key.ToString());
   if (!shard.is_whole()) text = absl::StrCat(shard.ToString(), ", ", text);
   if (columns.empty()) return absl::StrCat(text, ", no columns");
-  for (const ColumnSpec& column : columns) {
-    absl::StrAppend(&text, &column == columns.data() ? ", columns " : ", ", column.name, " ",
-                    column.type.ToString());
+  for (absl::string_view before = ", columns "; const ColumnSpec& column : columns) {
+    if (column.is_state) continue;
+    absl::StrAppend(&text, std::exchange(before, ", "), column.name, " ", column.type.ToString());
   }
   return text;
 }

@@ -51,10 +51,18 @@ struct ColumnSpec {
   std::string name;
   TensorType type;  // Of one row's value.
   ColumnDefault default_value;
-  // Whether the column came after the table was created. Only the server keeps this.
+  // Whether the column came after the table was created.
   bool is_added = false;
+  // Whether it holds an optimizer's state, which a read leaves out unless it names the column.
+  bool is_state = false;
+  // The updates that the column has had.
+  int64_t steps = 0;
 
-  bool operator==(const ColumnSpec&) const = default;
+  // A column stays the same one as its steps rise.
+  bool operator==(const ColumnSpec& other) const {
+    return name == other.name && type == other.type && default_value == other.default_value &&
+           is_added == other.is_added && is_state == other.is_state;
+  }
 };
 
 // Checks a setting that counts rows.
@@ -79,11 +87,11 @@ struct TableSpec {
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.
   absl::StatusOr<int> FindColumn(absl::string_view name) const;
-  // The positions of the named columns, or without names, of all.
+  // The positions of the named columns, or without names, of all but optimizers' state.
   absl::StatusOr<std::vector<int>> SelectColumns(
       const std::optional<std::vector<std::string>>& names) const;
   // Whether the key, the columns' names and types in any order, and the shard's place are the same.
-  // `other` may lack columns that were added to this table.
+  // `other` may lack columns that were added to this table. Optimizers' state is not compared.
   bool HasSchemaOf(const TableSpec& other) const;
   // Such as "key int64, columns embedding float32[64]".
   std::string SchemaToString() const;

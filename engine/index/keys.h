@@ -36,6 +36,7 @@ struct Fingerprint {
 // every element, and so cost nothing beside a random read.
 class Keys {
  public:
+  Keys() = default;
   Keys(const void* data, int bytes)
       : data_(static_cast<const std::byte*>(data)),
         bytes_(bytes),
@@ -68,6 +69,18 @@ class Keys {
     return true;
   }
 
+  // Copies key i to place j of a packed array, which is aligned to 8 bytes.
+  HASHERY_HOST_DEVICE void CopyTo(int64_t i, std::byte* array, int64_t j) const {
+    std::byte* const to = array + j * bytes_;
+    if (bytes_ % 8 != 0) {
+      for (int k = 0; k < bytes_; ++k) to[k] = data_[i * bytes_ + k];
+      return;
+    }
+    for (int offset = 0; offset < bytes_; offset += 8) {
+      *reinterpret_cast<uint64_t*>(to + offset) = Word(i, offset);
+    }
+  }
+
   // Eight bytes of key i, with zeros past its end.
   HASHERY_HOST_DEVICE uint64_t Word(int64_t i, int offset) const {
     const std::byte* from = data_ + i * bytes_ + offset;
@@ -92,9 +105,9 @@ class Keys {
 #endif
   }
 
-  const std::byte* data_;
-  int bytes_;
-  int alignment_;
+  const std::byte* data_ = nullptr;
+  int bytes_ = 0;
+  int alignment_ = 0;
 };
 
 }  // namespace hashery

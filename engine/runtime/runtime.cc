@@ -6,6 +6,7 @@
 #include "engine/core/internal/names.h"
 #include "engine/core/internal/version.h"
 #include "engine/session/catalog.h"
+#include "engine/verbs/group.h"
 
 namespace hashery {
 namespace {
@@ -139,35 +140,77 @@ absl::StatusOr<SessionPtr> Runtime::FindFor(const verbs::Envelope& envelope,
   return session;
 }
 
-absl::Status Runtime::Prepare(Request& request, verbs::ReplySize& reply) {
+absl::Status Runtime::Prepare(Request& request, verbs::ReplySize& reply, bool has_reply_buffer) {
+  Caller& caller = request.envelope.caller;
   int64_t loads = 0;
   HASHERY_ASSIGN_OR_RETURN(request.session,
                            FindFor(request.envelope, request.job->traits(), loads));
-  HASHERY_RETURN_IF_ERROR(request.job->Prepare(request.session, request.envelope, reply));
-  CheckAgainWhenDequeued(*request.session, loads, request.envelope.caller);
+  HASHERY_RETURN_IF_ERROR(
+      request.job->Prepare(request.session, request.envelope, reply,
+                           has_reply_buffer ? caller.reply_buffer : SharedRange()));
+  CheckAgainWhenDequeued(*request.session, loads, caller);
   return absl::OkStatus();
 }
 
-void Runtime::QueueAll(absl::string_view field, std::vector<Request> requests,
-                       Countdown& countdown) {
-  if (requests.empty()) return countdown.EndWith(absl::OkStatus());
+absl::Status Runtime::PrepareAll(absl::string_view field, std::span<Request> requests,
+                                 bool is_group) {
   verbs::ReplySize reply;
   for (size_t i = 0; i < requests.size(); ++i) {
-    Caller& caller = requests[i].envelope.caller;
-    caller.reply_buffer = {};  // The requests cannot share one reply buffer.
-    // The others would not even be queued while this thread ran one.
-    if (i + 1 < requests.size()) caller.lends = Caller::Lends::kNoThread;
-    if (const absl::Status status = Prepare(requests[i], reply); !status.ok()) {
-      return countdown.EndWith(WithContext(status, absl::StrCat(field, "[", i, "]")));
+    // A group waits as one, so its caller is asked once.
+    if (is_group && i > 0) requests[i].envelope.caller.check_still_waiting = nullptr;
+    // No request can have the one reply buffer to itself.
+    if (absl::Status status = Prepare(requests[i], reply, /*has_reply_buffer=*/false);
+        !status.ok()) {
+      return WithContext(status, absl::StrCat(field, "[", i, "]"));
     }
   }
+  return absl::OkStatus();
+}
+
+absl::Status Runtime::CheckDistinct(absl::string_view field, std::span<const Request> requests) {
+  std::set<const Session*> seen;
+  for (const Request& request : requests) {
+    if (seen.insert(request.session.get()).second) continue;
+    return InvalidArgument(
+        field, "[", seen.size(), "]: the table ", Quoted(request.envelope.name),
+        " comes more than once; join its keys into one request, or make two calls");
+  }
+  return absl::OkStatus();
+}
+
+void Runtime::QueueEach(std::span<Request> requests, const Countdown& countdown) {
   std::set<const Session*> queued_for;
   for (Request& request : requests) {
-    request.envelope.caller.has_place_in_queue = !queued_for.insert(request.session.get()).second;
+    Caller& caller = request.envelope.caller;
+    caller.has_place_in_queue = !queued_for.insert(request.session.get()).second;
+    // The others would not even be queued while this thread ran one.
+    if (&request != &requests.back()) caller.lends = Caller::Lends::kNoThread;
     // A full queue refuses at once, and the requests after that must not take a place in it.
     const absl::Status so_far = countdown.status();
     so_far.ok() ? request.Queue() : request.job->Refuse(so_far);
   }
+}
+
+void Runtime::QueueAsGroup(std::span<Request> requests) {
+  std::vector<std::unique_ptr<Job>> members;
+  std::vector<std::shared_ptr<Batcher::Queue>> queues;
+  std::vector<std::function<absl::Status(Caller::Wait)>> checks;
+  for (Request& request : requests) {
+    members.push_back(std::move(request.job));
+    const auto& queue = request.session->queue();
+    if (std::ranges::find(queues, queue) == queues.end()) queues.push_back(queue);
+    if (auto& check = request.envelope.caller.check_still_waiting)
+      checks.push_back(std::move(check));
+  }
+  Caller& caller = requests.front().envelope.caller;
+  caller.check_still_waiting = [checks = std::move(checks)](Caller::Wait wait) {
+    absl::Status status;
+    for (const auto& check : checks) status.Update(check(wait));
+    return status;
+  };
+  context_.batcher.Submit(
+      std::move(queues), std::make_unique<verbs::GroupJob>(std::move(members), caller.reply_buffer),
+      caller);
 }
 
 template <typename Result, typename Change>

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
@@ -95,13 +96,14 @@ class Runtime {
     Request request{std::move(envelope), std::make_unique<verbs::JobOf<Verb>>(
                                              context_, std::move(verb), std::move(done))};
     verbs::ReplySize reply;
-    const absl::Status status = Prepare(request, reply);
-    status.ok() ? request.Queue() : request.job->Refuse(status);
+    const absl::Status status = Prepare(request, reply, !verbs::AppliesTogether<Verb>);
+    if (!status.ok()) return request.job->Refuse(status);
+    verbs::AppliesTogether<Verb> ? QueueAsGroup({&request, 1}) : request.Queue();
   }
 
   // The requests of one call, such as finds in several tables. All are checked before any is
   // queued, and they are answered together, with the first failure if there is one. An error names
-  // its request as an entry of `field`.
+  // its request as an entry of `field`. They share launches if the verb has ApplyTogether.
   template <typename Verb>
   void SubmitAll(absl::string_view field, std::vector<std::pair<verbs::Envelope, Verb>> all,
                  Callback<std::vector<typename Verb::Result>> done) {
@@ -121,7 +123,12 @@ class Runtime {
       requests.push_back({std::move(envelope),
                           std::make_unique<verbs::JobOf<Verb>>(context_, std::move(verb), finish)});
     }
-    QueueAll(field, std::move(requests), *countdown);
+    absl::Status status = PrepareAll(field, requests, verbs::AppliesTogether<Verb>);
+    if constexpr (requires { Verb::kNeedsDistinctTables; }) {
+      if (status.ok()) status = CheckDistinct(field, requests);
+    }
+    if (!status.ok() || requests.empty()) return countdown->EndWith(status);
+    verbs::AppliesTogether<Verb> ? QueueAsGroup(requests) : QueueEach(requests, *countdown);
   }
 
   // `page_rows` is the most that a page holds, or 0 for the default.
@@ -160,8 +167,11 @@ class Runtime {
   absl::StatusOr<SessionPtr> FindFor(const verbs::Envelope& envelope, const verbs::Traits& traits,
                                      int64_t& loads) const;
   // Makes a request ready for its session's queue.
-  absl::Status Prepare(Request& request, verbs::ReplySize& reply);
-  void QueueAll(absl::string_view field, std::vector<Request> requests, Countdown& countdown);
+  absl::Status Prepare(Request& request, verbs::ReplySize& reply, bool has_reply_buffer);
+  absl::Status PrepareAll(absl::string_view field, std::span<Request> requests, bool is_group);
+  static absl::Status CheckDistinct(absl::string_view field, std::span<const Request> requests);
+  static void QueueEach(std::span<Request> requests, const Countdown& countdown);
+  void QueueAsGroup(std::span<Request> requests);
   // Answers with what change(last_check) returns, from the thread that changes the catalog.
   template <typename Result, typename Change>
   void ChangeCatalog(const Caller& caller, const Callback<Result>& done, const Change& change);

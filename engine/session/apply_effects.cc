@@ -45,6 +45,10 @@ struct EffectApplier {
   absl::Status operator()(const effect::SetColumns& set) const {
     return table.SetColumns(set.columns, Table::LoadSource::kUser);
   }
+  absl::Status operator()(const effect::SetSteps& set) const {
+    table.SetSteps(set.column, set.steps);
+    return absl::OkStatus();
+  }
   absl::Status operator()(const effect::Remember& /*remember*/) const { return absl::OkStatus(); }
   absl::Status operator()(const effect::SetVersion& /*set*/) const { return absl::OkStatus(); }
 

@@ -22,6 +22,8 @@ enum class WriteKind : uint8_t {
   kEraseVoxels,
   kAddColumn,
   kDropColumn,
+  kPool,
+  kUpdate,
 };
 
 struct WriteShape {

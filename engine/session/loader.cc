@@ -239,6 +239,13 @@ absl::Status Loader::FinishTable() {
   return CallOnDevice(context_.batcher, [&] {
     Table& table = *loaded_.table;
     HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_->layout(), source_));
+    // A table that has lost its rows is trained from the start.
+    const TableSpec& stored = replay_->spec()->table;
+    const bool starts_again =
+        stored.durability == Durability::kNone && source_ == Table::LoadSource::kDataDirectory;
+    for (int number = 0; const ColumnSpec& column : stored.columns) {
+      table.SetSteps(number++, starts_again ? 0 : column.steps);
+    }
     if (source_ == Table::LoadSource::kUser) HASHERY_RETURN_IF_ERROR(table.GrowAfterLoad());
     return context_.device.Wait();
   });

@@ -23,7 +23,8 @@ struct WriteBounds {
 };
 
 // Works out the effects of one write by comparing the table with how it was before, and reads the
-// rows that changed. Make it before the write, and call one of Inserted, Imported and Erased after.
+// rows that changed. Make it before the write, and call Inserted, Imported, Updated or Erased
+// after.
 class Recorder {
  public:
   // Records results only, for a session whose changes go nowhere.
@@ -36,6 +37,10 @@ class Recorder {
   // that it did not add.
   absl::Status Inserted(const int64_t* rows, const bool* inserted, ArraySet updated);
   absl::Status Imported(const int64_t* rows);
+  // The rows are distinct, and were live before.
+  void Updated(ArraySet arrays, const RowSet& rows) {
+    if (table_ != nullptr) AddWrite(arrays, rows);
+  }
   void Erased();
 
   // For an effect without arrays.

@@ -4,6 +4,7 @@
 
 #include "engine/batching/action_job.h"
 #include "engine/core/internal/names.h"
+#include "engine/storage/definition.h"
 
 namespace hashery {
 namespace {
@@ -75,6 +76,8 @@ SessionInfo Session::Describe() const {
   const MutexLock lock(mutex_);
   const TableStats& stats = published_.stats;
   SessionSpec spec = *published_.definition;
+  for (size_t i = 0; i < published_.steps.size(); ++i)
+    spec.table.columns[i].steps = published_.steps[i];
   const bool is_only_in_memory =
       context_.is_disk_memory && spec.table.durability != Durability::kNone;
   return {.name = name_,
@@ -212,6 +215,16 @@ void Session::Redefine() {
   const TableSpec& table = table_->spec();
   live_definition_ = std::make_shared<SessionSpec>(
       SessionSpec{table, live_definition_->grid}.WithIndex(table.index));
+}
+
+absl::Status Session::SetColumns(const std::vector<ColumnSpec>& columns) {
+  HASHERY_ASSIGN_OR_RETURN(Recorder recorder, BeginWrite({.result_bytes = kMostColumnsBytes}));
+  HASHERY_RETURN_IF_ERROR(table_->SetColumns(columns, Table::LoadSource::kUser));
+  recorder.Add(effect::SetColumns{columns});
+  Redefine();
+  Commit(recorder);
+  WhenVisible(Access::kWrite, [](const absl::Status& /*fenced*/) {});
+  return absl::OkStatus();
 }
 
 std::shared_ptr<LogWriter> Session::Unload() {
@@ -367,10 +380,13 @@ Session::State Session::NextState() {
   // Only a session that waits for a save is checked against the free disk.
   const bool awaits_save =
       spec().durability == Durability::kSnapshot && journal_.has_unsaved_writes();
+  absl::InlinedVector<int64_t, 4> steps;
+  for (const ColumnSpec& column : table_->spec().columns) steps.push_back(column.steps);
   return {++states_made_,
           journal_.history.latest(),
           live_definition_,
           std::move(stats),
+          std::move(steps),
           journal_.disk_bytes(),
           awaits_save ? journal_.LiveBytes(table_->rows()) : 0,
           journal_.writes - journal_.writes_in_snapshot,

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/container/inlined_vector.h"
 #include "engine/batching/action_job.h"
 #include "engine/batching/job_context.h"
 #include "engine/core/internal/mutex.h"
@@ -143,6 +144,8 @@ class Session : public std::enable_shared_from_this<Session> {
   const std::shared_ptr<const SessionSpec>& live_definition() const { return live_definition_; }
   // Called after the table's definition has changed.
   void Redefine();
+  // Gives the table these columns, as a write of its own.
+  absl::Status SetColumns(const std::vector<ColumnSpec>& columns);
 
   // Starts a request: erases what has expired, and gives the table. It fails if the session is out
   // of service or deleted, or no longer has the name, when one is given, that the request asked
@@ -167,6 +170,8 @@ class Session : public std::enable_shared_from_this<Session> {
     SessionVersion version;
     std::shared_ptr<const SessionSpec> definition;
     TableStats stats;
+    // Of each column. The definition's own are out of date, since an update does not replace it.
+    absl::InlinedVector<int64_t, 4> steps;
     int64_t disk_bytes = 0;
     int64_t live_bytes = 0;
     int64_t writes_since_snapshot = 0;

@@ -95,6 +95,12 @@ absl::Status SnapshotWriter::Begin(Table& table) {
   AddEffect(layout, effect::Extend{rows.end()});
   AddEffect(layout, release, download.owner());
   AddEffect(layout, effect::SetTotals{stats.evicted, stats.expired});
+  for (uint8_t number = 0; const ColumnSpec& column : table.spec().columns) {
+    const bool has_stepped =
+        column.steps != session_.live_definition()->table.columns[number].steps;
+    if (has_stepped) AddEffect(layout, effect::SetSteps{number, column.steps});
+    ++number;
+  }
   for (const SessionVersion& last : journal.history.epochs()) {
     AddEffect(layout, effect::SetVersion{last});
   }

@@ -46,6 +46,7 @@ struct EffectEncoder {
     AppendColumns(bytes, set.columns);
     record.AddBytes(BytesIn(bytes));
   }
+  void operator()(const effect::SetSteps& set) const { record.AddNumbers(set.column, set.steps); }
 };
 
 int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
@@ -58,6 +59,13 @@ effect::Write TakeWrite(Decoder& decoder, const RowArrays& arrays) {
     write.rows = decoder.TakeArray(write.count, kRowNumberBytes);
   write.values = decoder.TakeArray(write.count, arrays.RowBytes(write.arrays));
   return write;
+}
+
+effect::SetSteps TakeSteps(Decoder& decoder, const RowArrays& arrays) {
+  const effect::SetSteps set{decoder.Take<uint8_t>(),
+                             decoder.TakeBetween<int64_t>(0, kLargestTotal)};
+  if (kFirstColumnArray + set.column >= arrays.count()) decoder.Fail();
+  return set;
 }
 
 Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
@@ -86,8 +94,10 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
     case 10:
       return effect::SetVersion{
           {decoder.Take<uint64_t>(), decoder.TakeBetween<int64_t>(0, kLargestTotal)}};
-    default:
+    case 11:
       return effect::SetColumns{TakeColumns(decoder)};
+    default:
+      return TakeSteps(decoder, arrays);
   }
 }
 
@@ -103,8 +113,10 @@ absl::StatusOr<std::vector<Effect>> DecodeChange(Bytes payload, const RowArrays&
   std::vector<Effect> effects;
   for (bool has_other_arrays = false; !decoder.at_end();) {
     const Effect& taken = effects.emplace_back(TakeEffect(decoder, arrays));
-    // A write is decoded by the arrays that the change began with.
-    if (has_other_arrays && std::holds_alternative<effect::Write>(taken)) decoder.Fail();
+    // These two are decoded by the arrays that the change began with.
+    const bool numbers_arrays = std::holds_alternative<effect::Write>(taken) ||
+                                std::holds_alternative<effect::SetSteps>(taken);
+    if (has_other_arrays && numbers_arrays) decoder.Fail();
     has_other_arrays |= std::holds_alternative<effect::SetColumns>(taken);
   }
   if (decoder.failed()) return InvalidArgument("effect ", effects.size() - 1, " is malformed");

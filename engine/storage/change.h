@@ -73,12 +73,19 @@ struct SetColumns {
   std::vector<ColumnSpec> columns;
 };
 
+// Sets the count of updates that a column has had.
+struct SetSteps {
+  uint8_t column;
+  int64_t steps;
+};
+
 }  // namespace effect
 
 // The stored tag is one more than the position here.
-using Effect = std::variant<effect::Release, effect::Take, effect::Extend, effect::Write,
-                            effect::Truncate, effect::Clear, effect::SetTotals, effect::SetIndex,
-                            effect::Remember, effect::SetVersion, effect::SetColumns>;
+using Effect =
+    std::variant<effect::Release, effect::Take, effect::Extend, effect::Write, effect::Truncate,
+                 effect::Clear, effect::SetTotals, effect::SetIndex, effect::Remember,
+                 effect::SetVersion, effect::SetColumns, effect::SetSteps>;
 
 // Takes a session's changes, in the order of their commits. Append is called on a lane, and so must
 // not block.

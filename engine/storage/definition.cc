@@ -151,7 +151,11 @@ void TakeOptions(Decoder& decoder, SessionSpec& spec) {
 void AppendColumns(std::string& to, const std::vector<ColumnSpec>& columns) {
   AppendLength(to, columns.size());
   for (const ColumnSpec& column : columns) {
-    if (column.is_added) AppendText(to, "");
+    // An empty name, which no column has, announces these.
+    if (column.is_added || column.is_state || column.steps > 0) {
+      AppendText(to, "");
+      AppendNumbers(to, column.is_added, column.is_state, column.steps);
+    }
     AppendText(to, column.name);
     AppendType(to, column.type);
     AppendDefault(to, column.default_value);
@@ -162,8 +166,12 @@ std::vector<ColumnSpec> TakeColumns(Decoder& decoder) {
   std::vector<ColumnSpec> columns(decoder.Take<uint8_t>());
   for (ColumnSpec& column : columns) {
     column.name = TakeText(decoder);
-    column.is_added = column.name.empty();
-    if (column.is_added) column.name = TakeText(decoder);
+    if (column.name.empty()) {
+      column.is_added = decoder.TakeBetween<uint8_t>(0, 1) != 0;
+      column.is_state = decoder.TakeBetween<uint8_t>(0, 1) != 0;
+      column.steps = decoder.Take<int64_t>();
+      column.name = TakeText(decoder);
+    }
     column.type = TakeType(decoder);
     column.default_value = TakeDefault(decoder, column.type.dtype);
   }

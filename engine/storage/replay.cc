@@ -120,6 +120,10 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
       const absl::Status valid = Redefine(change->columns);
       HASHERY_RETURN_IF_ERROR(valid.ok() ? sink_.SetColumns(spec_->table)
                                          : damaged(valid.message()));
+    } else if (const auto* steps = std::get_if<effect::SetSteps>(&each)) {
+      spec_->table.columns[steps->column].steps = steps->steps;
+    } else if (std::holds_alternative<effect::Clear>(each)) {
+      for (ColumnSpec& column : spec_->table.columns) column.steps = 0;
     } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {
       history_.Advance(set->version);
     } else if (const auto* remember = std::get_if<effect::Remember>(&each); remember && window_) {

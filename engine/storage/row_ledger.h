@@ -29,6 +29,7 @@ class RowLedger {
   static absl::Status Follow(const effect::Remember& /*remember*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetVersion& /*set*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetColumns& /*set*/) { return absl::OkStatus(); }
+  static absl::Status Follow(const effect::SetSteps& /*set*/) { return absl::OkStatus(); }
 
   // Returns whether the row is erased now.
   bool FlipErased(uint32_t row);

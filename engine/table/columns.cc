@@ -18,11 +18,16 @@ uint64_t SeedOf(const ColumnSpec& column, uint64_t seed) {
   return seed;
 }
 
-// Nothing for zero.
+}  // namespace
+
+DefaultValue ZeroOf(const ColumnSpec& column) {
+  return {.dtype = column.type.dtype,
+          .width = static_cast<int>(ByteWidth(column.type.dtype)),
+          .numbers = column.type.elements()};
+}
+
 std::optional<DefaultValue> DefaultOf(const ColumnSpec& column) {
-  DefaultValue value{.dtype = column.type.dtype,
-                     .width = static_cast<int>(ByteWidth(column.type.dtype)),
-                     .numbers = column.type.elements()};
+  DefaultValue value = ZeroOf(column);
   if (const auto* constant = std::get_if<Tensor>(&column.default_value)) {
     std::ranges::copy(constant->data, reinterpret_cast<char*>(&value.bits));
   } else if (const auto* uniform = std::get_if<UniformDefault>(&column.default_value)) {
@@ -40,8 +45,6 @@ std::optional<DefaultValue> DefaultOf(const ColumnSpec& column) {
   }
   return value;
 }
-
-}  // namespace
 
 void ColumnAccess::Read(const int64_t* rows, int64_t count, void* output) const {
   const RowCopy copy(output, data_, bytes_);

@@ -11,6 +11,14 @@
 
 namespace hashery {
 
+namespace table_steps {
+struct DefaultValue;
+}  // namespace table_steps
+
+// A column's default as steps take it. DefaultOf gives nothing for zero, which needs no step.
+std::optional<table_steps::DefaultValue> DefaultOf(const ColumnSpec& column);
+table_steps::DefaultValue ZeroOf(const ColumnSpec& column);
+
 // Whether a find can read the column as it goes.
 bool IsWordColumn(const ColumnSpec& column);
 

@@ -4,13 +4,29 @@
 // and a miss gives what an insert would store. Users keep what it returns, so the function is
 // frozen, and uses only arithmetic that IEEE 754 defines to the last bit.
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 
 #include "engine/core/dtype.h"
 #include "engine/core/internal/float16.h"
+#include "engine/core/internal/limits.h"
 #include "engine/device/tile.h"
-#include "engine/index/keys.h"
+#include "engine/index/row_views.h"
+
+namespace hashery {
+
+// Random bits that depend only on a seed, a key and a number j: RandomBits(KeySeed(...), j).
+HASHERY_HOST_DEVICE uint64_t KeySeed(uint64_t seed, const Keys& keys, int64_t i) {
+  for (int at = 0; at < keys.bytes(); at += 8) seed = Mix(seed ^ keys.Word(i, at));
+  return seed;
+}
+HASHERY_HOST_DEVICE uint64_t RandomBits(uint64_t key_seed, int64_t j) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return Mix(key_seed + (j + 1) * kGoldenRatio);
+}
+
+}  // namespace hashery
 
 namespace hashery::table_steps {
 
@@ -50,12 +66,9 @@ struct DefaultValue {
 
   HASHERY_HOST_DEVICE void Write(void* array, int64_t place, const Keys& keys, int64_t i,
                                  const Tile& tile) const {
-    uint64_t state = bits;
-    for (int at = 0; at < keys.bytes(); at += 8) state = Mix(state ^ keys.Word(i, at));
+    const uint64_t key_seed = KeySeed(bits, keys, i);
     for (int64_t j = tile.thread; j < numbers; j += tile.size) {
-      constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-      const uint64_t number =
-          kind == Kind::kConstant ? bits : Draw(Mix(state + (j + 1) * kGoldenRatio));
+      const uint64_t number = Bits(key_seed, j);
       const int64_t at = place * numbers + j;
       if (width == 1) static_cast<uint8_t*>(array)[at] = static_cast<uint8_t>(number);
       if (width == 2) static_cast<uint16_t*>(array)[at] = static_cast<uint16_t>(number);
@@ -64,7 +77,11 @@ struct DefaultValue {
     }
   }
 
-  // The bits of one number of the column's dtype.
+  // The bits of number j of a value, in the column's dtype.
+  HASHERY_HOST_DEVICE uint64_t Bits(uint64_t key_seed, int64_t j) const {
+    return kind == Kind::kConstant ? bits : Draw(RandomBits(key_seed, j));
+  }
+
   HASHERY_HOST_DEVICE uint64_t Draw(uint64_t random) const {
     const double x =
         offset + scale * (kind == Kind::kNormal ? StandardNormal(random)
@@ -96,6 +113,29 @@ struct DefaultsForInserted {
 
   HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
     if (inserted[i]) value.Write(column, rows[i], keys, i, tile);
+  }
+};
+
+// Writes whole new rows in one launch: the key that `positions` picks, and each column's default.
+struct FillNewRows {
+  struct Column {
+    DefaultValue value;
+    void* data;
+  };
+
+  Keys keys;
+  const uint32_t* positions;
+  RowSequence rows;
+  std::byte* stored_keys;
+  int column_count;
+  std::array<Column, kMaxColumns> columns;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t rank, const Tile& tile) const {
+    const int64_t row = rows[rank];
+    if (tile.thread == 0) keys.CopyTo(positions[rank], stored_keys, row);
+    for (int i = 0; i < column_count; ++i) {
+      columns[i].value.Write(columns[i].data, row, keys, positions[rank], tile);
+    }
   }
 };
 

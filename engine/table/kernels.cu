@@ -18,6 +18,7 @@ HASHERY_SCAN_KERNEL(table_steps::ListRemovedRows);
 
 HASHERY_TILE_KERNEL(table_steps::DefaultsForMisses);
 HASHERY_TILE_KERNEL(table_steps::DefaultsForInserted);
+HASHERY_TILE_KERNEL(table_steps::FillNewRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::ListRowsToReduce);
 HASHERY_TILE_KERNEL(table_steps::Reduce);
 
@@ -27,7 +28,8 @@ HASHERY_SCAN_KERNEL(table_steps::KeepFreeRowsBelow);
 HASHERY_SCAN_KERNEL(table_steps::ListLiveRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::KeepLiveRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::SplitImportedRows);
-HASHERY_FOR_EACH_KERNEL(table_steps::StampRows);
+HASHERY_FOR_EACH_KERNEL(table_steps::StampRows<int32_t>);
+HASHERY_FOR_EACH_KERNEL(table_steps::StampRows<int64_t>);
 HASHERY_SCAN_KERNEL(table_steps::ListOldRows);
 HASHERY_SCAN_KERNEL(table_steps::ListOldestRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::WidenRows);

@@ -27,9 +27,14 @@ absl::StatusOr<Recency::Requests> Recency::Prepare(std::span<const int64_t> requ
 
 void Recency::Stamp(const Requests& requests, const int64_t* rows, int64_t count) {
   ForEach(device_, count,
-          table_steps::StampRows{rows, requests.ends.data(), requests.ends.size(), now_ + 1,
-                                 rows_.last_use()});
+          table_steps::StampRows<int64_t>{rows, requests.ends.data(), requests.ends.size(),
+                                          now_ + 1, rows_.last_use()});
   now_ += requests.ends.size() + 1;
+}
+
+void Recency::Stamp(const int32_t* rows, int64_t count) {
+  ForEach(device_, count,
+          table_steps::StampRows<int32_t>{rows, nullptr, 0, ++now_, rows_.last_use()});
 }
 
 absl::Status Recency::LineUp(int64_t count) {

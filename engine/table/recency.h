@@ -27,6 +27,8 @@ class Recency {
   // `request_ends` is in host memory, and may be empty for a single request.
   absl::StatusOr<Requests> Prepare(std::span<const int64_t> request_ends);
   void Stamp(const Requests& requests, const int64_t* rows, int64_t count);
+  // For one request.
+  void Stamp(const int32_t* rows, int64_t count);
 
   // Makes sure that `count` rows are ready to be picked, of which a Stamp may yet take some away.
   absl::Status LineUp(int64_t count);

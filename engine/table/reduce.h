@@ -10,6 +10,7 @@
 
 #include "engine/core/internal/float16.h"
 #include "engine/core/table_spec.h"
+#include "engine/device/cache.h"
 #include "engine/device/tile.h"
 
 namespace hashery::table_steps {
@@ -100,10 +101,24 @@ struct Reduce {
                          });
     if (inserted[positions[first]] && ++first == stop) return;
     for (int64_t j = tile.thread; j < numbers; j += tile.size) {
+      const T* given = static_cast<const T*>(values) + j;
       T result = stored[j];
-      for (int64_t at = first; at < stop; ++at) {
-        result = Combine(rule, result, static_cast<const T*>(values)[positions[at] * numbers + j]);
+      int64_t at = first;
+      // A hot key would wait for each of its reads in turn. So its values are read several at a
+      // time, from a cache that has been asked for them a few rounds earlier.
+      constexpr int kAtOnce = sizeof(T) > 4 ? 8 : 16;
+      constexpr int kAhead = 4 * kAtOnce;
+      for (; at + kAtOnce <= stop; at += kAtOnce) {
+        T read[kAtOnce];
+        HASHERY_UNROLL
+        for (int k = 0; k < kAtOnce; ++k) read[k] = given[positions[at + k] * numbers];
+        for (int k = tile.thread; k < kAtOnce && at + kAhead + k < stop; k += tile.size) {
+          PrefetchToCache(given + positions[at + kAhead + k] * numbers);
+        }
+        HASHERY_UNROLL
+        for (const T each : read) result = Combine(rule, result, each);
       }
+      for (; at < stop; ++at) result = Combine(rule, result, given[positions[at] * numbers]);
       stored[j] = result;
     }
   }

@@ -87,8 +87,9 @@ struct SplitImportedRows {
 };
 
 // Raises each element's row's stamp to `first` plus the number of the element's request.
+template <typename Row>
 struct StampRows {
-  const int64_t* rows;
+  const Row* rows;
   const int64_t* request_ends;  // Of all requests but the last.
   int64_t earlier_requests;
   uint64_t first;

@@ -54,6 +54,10 @@ class Table {
   // insert.cc. Returns the number of keys evicted. A batch of several requests that would have to
   // evict is refused, since eviction happens between requests.
   absl::StatusOr<int64_t> Insert(const InsertBatch& batch);
+  // A quicker insert with no values, for a table whose rows have no stamps. `positions` picks
+  // `count` of the keys, which must be absent and differ from each other. It need not wait for the
+  // device.
+  absl::Status AddAbsentKeys(const void* keys, const uint32_t* positions, int64_t count);
 
   // import.cc
   absl::Status Import(const ImportBatch& batch);
@@ -64,6 +68,10 @@ class Table {
   // writes.
   static bool FindOnlyWrites(const Device& device, const TableSpec& spec,
                              std::span<const int> columns);
+  // Tells eviction that one request has read these rows, as a find does. Negative ones are ignored.
+  void NoteUse(const int32_t* rows, int64_t count) {
+    if (recency_) recency_->Stamp(rows, count);
+  }
   absl::Status Erase(const EraseBatch& batch);
   // Erases `count` distinct live rows, which `list` writes to the device memory that it is given.
   absl::Status EraseRows(int64_t count, absl::FunctionRef<void(uint32_t*)> list);
@@ -113,6 +121,7 @@ class Table {
     evicted_ = evicted;
     expired_ = expired;
   }
+  void SetSteps(int column, int64_t steps) { spec_.columns[column].steps = steps; }
 
  private:
   Table(Device& device, const TableSpec& spec, const TableOptions& options);

@@ -194,6 +194,7 @@ absl::StatusOr<GrowableBuffer> Table::NewColumn(const ColumnSpec& column, LoadSo
 void Table::Clear() {
   const int64_t capacity = initial_capacity();
   rows_.Clear(capacity);
+  for (ColumnSpec& column : spec_.columns) column.steps = 0;
   if (recency_) recency_->Forget();
   // With no memory or quota for an index of the first size, the one at hand serves as well.
   if (absl::StatusOr<std::unique_ptr<Index>> first = NewIndex(spec_.index, capacity);

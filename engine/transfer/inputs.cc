@@ -12,8 +12,12 @@ namespace {
 
 bool IsReadyForSteps(Device& device, const TensorView& tensor, Inputs::Rewrites rewrites) {
   constexpr uintptr_t kLineBytes = 128;
-  if (reinterpret_cast<uintptr_t>(tensor.data.data()) % kLineBytes != 0) return false;
+  const auto address = reinterpret_cast<uintptr_t>(tensor.data.data());
   const bool is_in_devices_memory = (tensor.memory == Memory::kHost) == device.is_cpu();
+  if (rewrites == Inputs::Rewrites::kHarmlessOnDevice) {
+    return is_in_devices_memory && address % ByteWidth(tensor.type.dtype) == 0;
+  }
+  if (address % kLineBytes != 0) return false;
   if (rewrites == Inputs::Rewrites::kHarmful) return is_in_devices_memory && !tensor.is_shared;
   return is_in_devices_memory ||
          (std::ssize(tensor.data) >= kLargeTensorBytes && device.Reaches(tensor.data.data()));
@@ -78,7 +82,9 @@ absl::StatusOr<Inputs> Inputs::Upload(Device& device, std::span<const Arrays> re
   const ArrayBytes offsets = ArrayOffsets(sizes);
   const int64_t total = offsets.back();
   Route route = are_small_and_on_host && !device.is_cpu() ? Route::kJoinedOnHost : Route::kOneByOne;
-  if (are_small_and_on_host && total <= kLargestMappedBytes) route = Route::kMapped;
+  const int64_t most_mapped =
+      rewrites == Rewrites::kHarmlessOnDevice ? kLargestMappedBytes / 16 : kLargestMappedBytes;
+  if (are_small_and_on_host && total <= most_mapped) route = Route::kMapped;
 
   HASHERY_ASSIGN_OR_RETURN(
       inputs.on_host_, device.Allocate(route == Route::kOneByOne ? 0 : total, MemoryKind::kPinned));

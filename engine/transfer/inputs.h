@@ -25,7 +25,9 @@ class Inputs {
 
   // What it would do if the caller changed a shared tensor during the launch. A find trusts nothing
   // about its keys, so changing them can only spoil that caller's own result.
-  enum class Rewrites : uint8_t { kHarmful, kHarmless };
+  // With kHarmless steps may even read host memory, so a verb that reads an input many times says
+  // kHarmlessOnDevice.
+  enum class Rewrites : uint8_t { kHarmful, kHarmless, kHarmlessOnDevice };
 
   // Joins the first array of each request, then the second, and so on. Copies are queued, so the
   // caller waits for the device before it drops this object or the tensors.

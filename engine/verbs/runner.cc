@@ -15,7 +15,7 @@ absl::Status RunAlone(absl::string_view why) { return absl::AbortedError(why); }
 }  // namespace
 
 absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& envelope,
-                              ReplySize& reply) {
+                              ReplySize& reply, const SharedRange& reply_buffer) {
   session_ = std::move(session);
   name_ = envelope.name;
   receipt_ = envelope.caller.receipt;
@@ -39,8 +39,8 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   if (caller.fetches == Caller::Fetches::kAllResults || reply_bytes >= kLargeTensorBytes) {
     fetches_ = caller.fetches;
   }
-  if (!CanWorkIn(caller.reply_buffer)) return SendAhead(context_, plan_.inputs);
-  reply_buffer_ = caller.reply_buffer;
+  if (!CanWorkIn(reply_buffer)) return SendAhead(context_, plan_.inputs);
+  reply_buffer_ = reply_buffer;
   return absl::OkStatus();
 }
 
@@ -75,13 +75,22 @@ absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
 // A request that works in its caller's memory has no copy to wait for, and its inputs cross the bus
 // while its results do.
 bool VerbJob::CanWorkIn(const SharedRange& reply_buffer) const {
+  if (!plan_.only_writes_outputs || std::ssize(reply_buffer.bytes) < kLargeTensorBytes)
+    return false;
+  const int64_t bytes = OutputBytes();
+  return bytes >= kLargeTensorBytes && MayWriteTo(reply_buffer, bytes);
+}
+
+int64_t VerbJob::OutputBytes() const {
+  return ArrayOffsets(BytesOfEach(plan_.outputs, plan_.segments.value_or(plan_.elements))).back();
+}
+
+bool VerbJob::MayWriteTo(const SharedRange& reply_buffer, int64_t bytes) const {
   const std::span<std::byte> buffer = reply_buffer.bytes;
-  if (!plan_.only_writes_outputs || std::ssize(buffer) < kLargeTensorBytes ||
+  if (!plan_.only_writes_outputs || bytes > std::ssize(buffer) ||
       reinterpret_cast<uintptr_t>(buffer.data()) % kArrayAlignment != 0) {
     return false;
   }
-  const int64_t bytes = ArrayOffsets(BytesOfEach(plan_.outputs, plan_.elements)).back();
-  if (bytes < kLargeTensorBytes || bytes > std::ssize(buffer)) return false;
 
   // More would hold up the lane for over a millisecond.
   constexpr int64_t kMostOverTheBus = int64_t{64} << 20;
@@ -114,39 +123,52 @@ absl::Status VerbJob::Run(Jobs jobs) {
   if (status.ok() && batch_->is_unfinished) return status;
   DropBatch();
   if (status.ok() || jobs.size() > 1) return status;
-  // The cause may be an earlier write that the log does not have yet, so the refusal waits too.
-  session_->WhenVisible(Session::Access::kRead, Refusal(status));
+  RefuseWhenVisible(status);
   return absl::OkStatus();
+}
+
+// The cause may be an earlier write that the log does not have yet, so the refusal waits too.
+void VerbJob::RefuseWhenVisible(const absl::Status& reason) {
+  session_->WhenVisible(Session::Access::kRead, Refusal(reason));
 }
 
 // Answers the jobs only if it succeeds.
 absl::Status VerbJob::RunTogether(Jobs jobs) {
-  HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(name_));
-  if (batch_ == nullptr) {
-    KeptResult kept;
-    if (definition_ != session_->live_definition()) {
-      if (jobs.size() > 1) return RunAlone("the definition has changed since they were validated");
-      HASHERY_ASSIGN_OR_RETURN(kept, PlanAgain());
-    }
-    Gather(jobs, *table);
-    if (!kept && traits_.remembered_as) {
-      HASHERY_ASSIGN_OR_RETURN(kept, FindRepeat(jobs));
-    }
-    if (kept) return Repeat(kept);
-    HASHERY_RETURN_IF_ERROR(batch_->Start());
-  }
-  Batch& batch = *batch_;
-  absl::Status applied = Execute();
-  const bool has_results = applied.ok() && !batch.is_unfinished;
+  HASHERY_ASSIGN_OR_RETURN(const bool is_new, Begin(jobs));
+  if (!is_new) return absl::OkStatus();
+  Batch* const batch = batch_.get();
+  absl::Status applied = Apply({&batch, 1});
+  const bool has_results = applied.ok() && !batch->is_unfinished;
   // Steps may be using the batch's memory even after a failure.
-  HASHERY_RETURN_IF_ERROR(has_results ? batch.Finish() : context_.device.Wait());
-  if (applied.ok() && !has_results) return applied;
+  HASHERY_RETURN_IF_ERROR(has_results ? batch->Finish() : context_.device.Wait());
+  return applied.ok() && !has_results ? applied : Conclude(jobs, applied);
+}
 
+// Makes the batch ready to be applied, or else answers a repeat, and then gives false.
+absl::StatusOr<bool> VerbJob::Begin(Jobs jobs) {
+  HASHERY_ASSIGN_OR_RETURN(Table* const table, session_->Open(name_));
+  if (batch_ != nullptr) return true;
+  KeptResult kept;
+  if (definition_ != session_->live_definition()) {
+    if (jobs.size() > 1) return RunAlone("the definition has changed since they were validated");
+    HASHERY_ASSIGN_OR_RETURN(kept, PlanAgain());
+  }
+  Gather(jobs, *table);
+  if (!kept && traits_.remembered_as) {
+    HASHERY_ASSIGN_OR_RETURN(kept, FindRepeat(jobs));
+  }
+  HASHERY_RETURN_IF_ERROR(kept ? Repeat(kept) : batch_->Start());
+  return kept == nullptr;
+}
+
+// Once the device is done: commits what the batch changed, and answers the jobs if it succeeded.
+absl::Status VerbJob::Conclude(Jobs jobs, const absl::Status& applied, int64_t launches) {
+  Batch& batch = *batch_;
   // Upkeep is not counted, nor is the empty page that ends a scan.
   const bool is_counted = traits_.kind && traits_.changes != Changes::kDefinition &&
                           (!name_.empty() || batch.count() > 0);
   if (is_counted && (applied.ok() || jobs.size() == 1)) {
-    session_->Count({std::ssize(jobs), 1, batch.count()});
+    session_->Count({std::ssize(jobs), launches, batch.count()});
   }
   if (!applied.ok()) {
     if (batch.recorder.has_effects()) session_->Commit(batch.recorder);
@@ -154,7 +176,7 @@ absl::Status VerbJob::RunTogether(Jobs jobs) {
   }
   LogWriter::Waiter answers = Answers(batch, jobs);
   if (traits_.changes == Changes::kDefinition) session_->Redefine();
-  if (traits_.changes >= Changes::kRows) session_->Commit(batch.recorder, std::ssize(jobs));
+  if (batch.has_begun_write) session_->Commit(batch.recorder, std::ssize(jobs));
   AnswerWhenVisible(std::move(answers));
   return absl::OkStatus();
 }
@@ -164,6 +186,8 @@ void VerbJob::Gather(Jobs jobs, Table& table) {
                      .session = *session_,
                      .table = table,
                      .plan = plan_,
+                     .traits = traits_,
+                     .name = name_,
                      .fetches = fetches_,
                      .reply_buffer = reply_buffer_},
                     jobs);
@@ -197,17 +221,6 @@ absl::Status VerbJob::Repeat(const KeptResult& kept) {
   HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
   AnswerWhenVisible(*std::move(answer));
   return absl::OkStatus();
-}
-
-absl::Status VerbJob::Execute() {
-  Batch& batch = *batch_;
-  if (traits_.changes >= Changes::kRows) {
-    HASHERY_ASSIGN_OR_RETURN(WriteBounds bounds, Bounds(batch));
-    bounds.results = traits_.remembered_as ? std::ssize(batch.ends) : 0;
-    bounds.result_bytes += bounds.results * kKeptResultOverhead;
-    HASHERY_ASSIGN_OR_RETURN(batch.recorder, session_->BeginWrite(bounds));
-  }
-  return Apply(batch);
 }
 
 void VerbJob::Remember(Batch& batch, absl::FunctionRef<void(std::string&)> keep) const {

@@ -36,9 +36,10 @@ class VerbJob : public Job {
   const Traits& traits() const { return traits_; }
 
   // Called once, before the job is queued. With an empty name, the job follows the session through
-  // renames. The reply's size is added to `reply`, which must stay within the limit.
-  absl::Status Prepare(std::shared_ptr<Session> session, const Envelope& envelope,
-                       ReplySize& reply);
+  // renames. The reply's size is added to `reply`, which must stay within the limit. The results
+  // may be made in `reply_buffer`.
+  absl::Status Prepare(std::shared_ptr<Session> session, const Envelope& envelope, ReplySize& reply,
+                       const SharedRange& reply_buffer);
 
   JobCost cost() const override { return {bytes_, plan_.is_open_ended}; }
   bool CanJoin(const Job& first) const override;
@@ -55,26 +56,33 @@ class VerbJob : public Job {
   void Remember(Batch& batch, absl::FunctionRef<void(std::string&)> keep) const;
 
  private:
+  friend class GroupJob;
+
   // JobOf passes these on to the verb. Those that give a Waiter leave the answering to it.
   virtual absl::Status Validate(const Target& target, Plan& plan) = 0;
   virtual void KeepOnlyForRepeat(const TableSpec& table) = 0;
   virtual std::shared_ptr<Batch> NewBatch(Batch batch, Jobs jobs) const = 0;
-  virtual absl::StatusOr<WriteBounds> Bounds(Batch& batch) const = 0;
-  virtual absl::Status Apply(Batch& batch) const = 0;
+  // Applies one batch, or for a verb that has ApplyTogether, several.
+  virtual absl::Status Apply(std::span<Batch* const> batches) const = 0;
   virtual LogWriter::Waiter Answers(Batch& batch, Jobs jobs) = 0;
   virtual absl::StatusOr<LogWriter::Waiter> Recall(Batch& batch, Decoder& kept,
                                                    const Owner& memory) = 0;
   virtual LogWriter::Waiter Refusal(const absl::Status& reason) = 0;
 
   WriteShape shape() const { return {*traits_.remembered_as, plan_.elements}; }
+  int64_t OutputBytes() const;
   bool CanWorkIn(const SharedRange& reply_buffer) const;
+  // Whether steps may write the first `bytes` of the buffer while they read this request's inputs.
+  bool MayWriteTo(const SharedRange& reply_buffer, int64_t bytes) const;
   absl::Status PlanFor(std::shared_ptr<const SessionSpec> definition, ReplySize& reply);
   absl::StatusOr<KeptResult> PlanAgain();
   absl::Status RunTogether(Jobs jobs);
+  absl::StatusOr<bool> Begin(Jobs jobs);
+  absl::Status Conclude(Jobs jobs, const absl::Status& applied, int64_t launches = 1);
+  void RefuseWhenVisible(const absl::Status& reason);
   void Gather(Jobs jobs, Table& table);
   absl::StatusOr<KeptResult> FindRepeat(Jobs jobs) const;
   absl::Status Repeat(const KeptResult& kept);
-  absl::Status Execute();
   void AnswerWhenVisible(LogWriter::Waiter answers);
 
   JobContext& context_;
@@ -94,12 +102,15 @@ class VerbJob : public Job {
 };
 
 template <typename Verb>
+concept AppliesTogether = requires { &Verb::ApplyTogether; };
+
+template <typename Verb>
 class JobOf final : public VerbJob {
  public:
   using Result = typename Verb::Result;
 
   JobOf(JobContext& context, Verb verb, Callback<Result> done)
-      : VerbJob(context, Verb::kTraits), verb_(std::move(verb)), done_(std::move(done)) {}
+      : VerbJob(context, TraitsOf(verb)), verb_(std::move(verb)), done_(std::move(done)) {}
 
   void Refuse(const absl::Status& reason) override {
     DropBatch();
@@ -120,6 +131,12 @@ class JobOf final : public VerbJob {
     Result result;
   };
 
+  // A verb whose requests differ in what they change has traits() beside the kTraits of a write.
+  static const Traits& TraitsOf(const Verb& verb) {
+    if constexpr (requires { verb.traits(); }) return verb.traits();
+    return Verb::kTraits;
+  }
+
   static BatchOf<Verb>& Typed(Batch& batch) { return static_cast<BatchOf<Verb>&>(batch); }
 
   absl::Status Validate(const Target& target, Plan& plan) override {
@@ -136,12 +153,22 @@ class JobOf final : public VerbJob {
     return typed;
   }
 
-  absl::StatusOr<WriteBounds> Bounds(Batch& batch) const override {
-    if constexpr (Verb::kTraits.changes >= Changes::kRows) return verb_.Bounds(Typed(batch));
-    return WriteBounds();
+  absl::Status Apply(std::span<Batch* const> batches) const override {
+    if constexpr (AppliesTogether<Verb>) {
+      std::vector<BatchOf<Verb>*> typed;
+      typed.reserve(batches.size());
+      for (Batch* batch : batches) typed.push_back(&Typed(*batch));
+      return Verb::ApplyTogether(typed);
+    } else {
+      BatchOf<Verb>& batch = Typed(*batches.front());
+      if constexpr (Verb::kTraits.changes >= Changes::kRows) {
+        HASHERY_ASSIGN_OR_RETURN(const WriteBounds bounds,
+                                 absl::StatusOr<WriteBounds>(verb_.Bounds(batch)));
+        HASHERY_RETURN_IF_ERROR(batch.BeginWrite(bounds));
+      }
+      return verb_.Apply(batch);
+    }
   }
-
-  absl::Status Apply(Batch& batch) const override { return verb_.Apply(Typed(batch)); }
 
   LogWriter::Waiter Answers(Batch& batch, Jobs jobs) override {
     std::vector<PendingAnswer> answers(jobs.size());

@@ -81,7 +81,7 @@ class Pages {
   void Next(const Callback<typename Verb::Result>& done, const Caller& caller) {
     auto job = std::make_unique<JobOf<Verb>>(context_, verb_, done);
     ReplySize reply;
-    const absl::Status status = job->Prepare(session_, {.caller = caller}, reply);
+    const absl::Status status = job->Prepare(session_, {.caller = caller}, reply, SharedRange());
     status.ok() ? session_->Submit(std::move(job), caller) : done(status);
   }
 

@@ -18,7 +18,7 @@ int64_t BytesPerElement(const EntryTypes& entries) {
 }
 
 ReplySize Plan::reply_size() const {
-  return {rest_of_reply.bytes + elements * BytesPerElement(outputs),
+  return {rest_of_reply.bytes + segments.value_or(elements) * BytesPerElement(outputs),
           rest_of_reply.tensors + std::ssize(outputs)};
 }
 
@@ -28,6 +28,14 @@ absl::StatusOr<Outputs> AllocateOutputs(JobContext& context, const EntryTypes& e
   return Outputs::Create(context, BytesOfEach(entries, count), fetches, read_by_host);
 }
 
+absl::Status Batch::BeginWrite(WriteBounds bounds) {
+  bounds.results = traits.remembered_as ? std::ssize(ends) : 0;
+  bounds.result_bytes += bounds.results * kKeptResultOverhead;
+  HASHERY_ASSIGN_OR_RETURN(recorder, session.BeginWrite(bounds));
+  has_begun_write = true;
+  return absl::OkStatus();
+}
+
 absl::Status Batch::ApplyAndRecord(const Effect& effect) {
   HASHERY_RETURN_IF_ERROR(ApplyEffects(table, {&effect, 1}));
   recorder.Add(effect);
@@ -35,11 +43,12 @@ absl::Status Batch::ApplyAndRecord(const Effect& effect) {
 }
 
 absl::Status Batch::Start() {
+  const int64_t entries = plan.segments.value_or(count());
   if (reply_buffer.bytes.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(outputs, AllocateOutputs(context, plan.outputs, count(), fetches,
+    HASHERY_ASSIGN_OR_RETURN(outputs, AllocateOutputs(context, plan.outputs, entries, fetches,
                                                       plan.outputs_read_by_host));
   } else {
-    outputs = Outputs::In(context.device, BytesOfEach(plan.outputs, count()), reply_buffer);
+    outputs = Outputs::In(context.device, BytesOfEach(plan.outputs, entries), reply_buffer);
   }
   HASHERY_ASSIGN_OR_RETURN(inputs, Inputs::Upload(context.device, inputs_of_each, plan.rewrites));
   return absl::OkStatus();

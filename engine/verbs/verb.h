@@ -21,7 +21,8 @@
 //   };
 //
 // A verb that changes rows adds Bounds, and one that is remembered by request id adds Keep and
-// Recall. docs/adding-a-verb.md describes each part.
+// Recall. One that serves several tables in one launch has ApplyTogether (group.h).
+// docs/adding-a-verb.md describes each part.
 //
 // A request's tensors are views, which must stay valid until it is answered. A result's tensors own
 // their memory, and must be dropped before the runtime is.
@@ -73,10 +74,12 @@ ArrayBytes BytesOfEach(const EntryTypes& entries, int64_t count);
 // What the runner needs to know of one valid request.
 struct Plan {
   int64_t elements = 0;
-  // The verb's own tensors, each with an entry for each element. The runner uploads them.
+  // The verb's own tensors, which the runner uploads. To merge, each has an entry for each element.
   absl::InlinedVector<TensorView*, 3> inputs;
   // The runner allocates these, downloads them, and slices them among the requests.
   EntryTypes outputs;
+  // If set, the outputs have an entry for each of so many segments, such as bags, instead.
+  std::optional<int64_t> segments;
   // The first so many outputs reach the host even if the caller fetches results from the GPU.
   size_t outputs_read_by_host = 0;
   // Neighbouring requests of one verb with equal keys run as one batch, on the first one's fields.
@@ -128,6 +131,9 @@ struct Batch {
     return {*outputs, plan.outputs, first, ends[request] - first};
   }
 
+  // The runner calls this for a verb that has Bounds. Any other calls it before its first change,
+  // and nothing is committed if it never does.
+  absl::Status BeginWrite(WriteBounds bounds);
   // Makes a change that one effect describes, and records it.
   absl::Status ApplyAndRecord(const Effect& effect);
 
@@ -141,11 +147,15 @@ struct Batch {
   Session& session;
   Table& table;
   const Plan& plan;  // The first request's.
+  const Traits& traits;
+  absl::string_view name;  // The session's, as the request gave it.
   // Where each request's elements end.
   absl::InlinedVector<int64_t, 1> ends;
   Recorder recorder;
   // Apply sets this to be called again after other sessions have had a turn.
   bool is_unfinished = false;
+  // ApplyTogether sets this for a request that fails by itself.
+  absl::Status failure;
 
   // The rest is the runner's.
   absl::InlinedVector<Inputs::Arrays, 1> inputs_of_each;
@@ -153,6 +163,7 @@ struct Batch {
   SharedRange reply_buffer;
   Inputs inputs;
   std::optional<Outputs> outputs;
+  bool has_begun_write = false;
   bool has_finished = false;
 };
 

@@ -16,6 +16,8 @@ inline constexpr int kMaxFeatures = 32;
 inline constexpr double kSmallestGridVoxel = 1e-100;
 inline constexpr double kLargestGridVoxel = 1e100;
 inline constexpr int kMaxFindsInOneCall = 1024;
+// Far more updates than a column can have, so that counting on from here cannot overflow.
+inline constexpr int64_t kMaxSteps = int64_t{1} << 60;
 inline constexpr double kShortestTtlSeconds = 0.001;
 inline constexpr double kLongestTtlSeconds = 1e9;
 

@@ -127,7 +127,9 @@ struct Insert {
     const int64_t evicted = result.evicted ? result.evicted->rows.length() : kAbsent;
     if (evicted > 0) {
       AppendNumbers(kept, kColumnsFollow);
-      AppendColumns(kept, batch.table.spec().columns);
+      std::vector<ColumnSpec> columns = batch.table.spec().columns;
+      std::erase_if(columns, [](const ColumnSpec& column) { return column.is_state; });
+      AppendColumns(kept, columns);
     }
     AppendNumbers(kept, evicted);
     const int64_t listed = is_range ? 0 : count;

@@ -1,11 +1,12 @@
 #pragma once
 
+#include "engine/core/embedding.h"
 #include "engine/storage/definition.h"
 #include "engine/verbs/upkeep/upkeep.h"
 
 namespace hashery::verbs {
 
-// Removes one of a table's columns, and frees its memory.
+// Removes one of a table's columns and its optimizer's state, and frees their memory.
 struct DropColumn : Upkeep {
   static constexpr Traits kTraits{SessionKind::kTable, Changes::kDefinition,
                                   WriteKind::kDropColumn};
@@ -18,7 +19,10 @@ struct DropColumn : Upkeep {
   absl::Status Apply(Batch& batch) const {
     HASHERY_ASSIGN_OR_RETURN(const int number, batch.table.spec().FindColumn(column));
     std::vector<ColumnSpec> columns = batch.table.spec().columns;
-    columns.erase(columns.begin() + number);
+    const ColumnSpec dropped = columns[number];
+    std::erase_if(columns, [&](const ColumnSpec& each) {
+      return each == dropped || IsStateOf(each, dropped);
+    });
     return batch.ApplyAndRecord(effect::SetColumns{std::move(columns)});
   }
 };

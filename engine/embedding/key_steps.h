@@ -1,0 +1,183 @@
+#pragma once
+
+// The steps that lookups and updates start with: finding each key's row, and checking the bags. A
+// lookup that inserts then lists its distinct keys.
+
+#include <cstdint>
+
+#include "engine/embedding/parts.h"
+#include "engine/index/occurrences.h"
+#include "engine/index/probe.h"
+
+namespace hashery::embedding {
+
+// Beside kNoRow: the row of a padding key.
+inline constexpr int32_t kLeftOut = -2;
+
+// What steps tell the host about one table's part. It starts as zeros.
+struct Report {
+  uint32_t has_absent_keys;
+  uint32_t has_bad_splits;
+  // Of an update.
+  uint32_t has_non_finite_gradients;
+  uint32_t has_non_finite_weights;
+  uint32_t may_overflow;
+  uint32_t overflows;
+  // Where the part is in the launch's list of distinct keys, and in its list of groups.
+  uint32_t first_distinct;
+  uint32_t end_distinct;
+  uint32_t first_group;
+  uint32_t end_group;
+};
+
+// Reading first spares a flag that many elements raise nearly all of their writes.
+HASHERY_HOST_DEVICE void Raise(uint32_t& flag) {
+  if (AtomicLoad(&flag) == 0) AtomicStore(&flag, uint32_t{1});
+}
+
+struct KeysPart {
+  IndexProbe index;
+  Keys stored;
+  Keys given;
+  // The keys that are searched for: `given`, or the private copy of them that this step makes.
+  Keys searched;
+  std::byte* copy;
+  int32_t* rows;
+  uint32_t* has_absent_keys;
+  std::array<uint64_t, 2> padding_key;
+  bool has_padding_key;
+};
+
+struct FindRows {
+  Parts<KeysPart> parts;
+
+  void Prefetch(int64_t element) const {
+    const auto [part, i] = parts[element];
+    part.index.Prefetch(part.given, i);
+  }
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
+    const auto [part, i] = parts[element];
+    if (part.copy != nullptr) part.given.CopyTo(i, part.copy, i);
+    const int64_t row =
+        IsPadding(part, i) ? kLeftOut : part.index.RowOf(part.searched, i, part.stored);
+    part.rows[i] = static_cast<int32_t>(row);
+    if (row == kNoRow) Raise(*part.has_absent_keys);
+  }
+
+  HASHERY_HOST_DEVICE static bool IsPadding(const KeysPart& part, int64_t i) {
+    const Keys& keys = part.searched;
+    return part.has_padding_key && keys.Word(i, 0) == part.padding_key[0] &&
+           (keys.bytes() <= 8 || keys.Word(i, 8) == part.padding_key[1]);
+  }
+};
+
+// Looks again for the keys that were absent.
+struct FindAddedRows {
+  Parts<KeysPart> parts;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
+    const auto [part, i] = parts[element];
+    if (part.rows[i] != kNoRow) return;
+    part.rows[i] = static_cast<int32_t>(part.index.RowOf(part.searched, i, part.stored));
+  }
+};
+
+struct SplitsPart {
+  const void* given;
+  uint32_t* splits;  // The private copy, on which later steps can rely once it has been checked.
+  float* sizes;      // For a mean: each bag's number of keys.
+  const int32_t* rows;
+  Report* report;
+  uint32_t key_count;
+  uint32_t bag_count;
+  bool is_int64;
+  bool has_padding_key;
+};
+
+// These three run in turn over every split. A split that is out of range becomes one that the check
+// refuses.
+struct CopySplits {
+  Parts<SplitsPart> parts;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
+    const auto [part, i] = parts[element];
+    const int64_t split = part.is_int64 ? static_cast<const int64_t*>(part.given)[i]
+                                        : static_cast<const int32_t*>(part.given)[i];
+    part.splits[i] =
+        split < 0 || split > part.key_count ? UINT32_MAX : static_cast<uint32_t>(split);
+  }
+};
+
+struct CheckSplits {
+  Parts<SplitsPart> parts;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
+    const auto [part, i] = parts[element];
+    const uint32_t split = part.splits[i];
+    const bool fits = i == part.bag_count ? split == part.key_count : split <= part.splits[i + 1];
+    if (!fits || (i == 0 && split != 0)) Raise(part.report->has_bad_splits);
+  }
+};
+
+struct MeasureBags {
+  Parts<SplitsPart> parts;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
+    const auto [part, i] = parts[element];
+    if (part.sizes == nullptr || i == part.bag_count || part.report->has_bad_splits != 0) return;
+    const uint32_t end = part.splits[i + 1];
+    uint32_t size = end - part.splits[i];
+    for (uint32_t at = part.splits[i]; part.has_padding_key && at < end; ++at) {
+      size -= part.rows[at] == kLeftOut ? 1 : 0;
+    }
+    part.sizes[i] = static_cast<float>(size);
+  }
+};
+
+struct DistinctPart {
+  Keys keys;
+  const int32_t* rows;
+  occurrences::Cells cells;
+  Report* report;
+  bool lists_present_keys;
+};
+
+// Equal keys meet in a scratch hash table, where the earliest stays.
+struct MeetEqualKeys {
+  Parts<DistinctPart> parts;
+  uint64_t seed;
+  uint32_t* cell_of;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
+    const auto [part, i] = parts[element];
+    const int32_t row = part.rows[i];
+    cell_of[element] = row == kNoRow || (row >= 0 && part.lists_present_keys)
+                           ? occurrences::Enter{part.cells, part.keys, seed}.FindCell(i)
+                           : occurrences::Cells::kEmpty;
+  }
+};
+
+// Lists the position of each key's first appearance.
+struct ListDistinctKeys {
+  Parts<DistinctPart> parts;
+  const uint32_t* cell_of;
+  uint32_t* positions;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t element) const {
+    const uint32_t cell = cell_of[element];
+    if (cell == occurrences::Cells::kEmpty) return 0;
+    const auto [part, i] = parts[element];
+    return part.cells.turns[cell] == i ? 1 : 0;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t element, uint64_t before, uint64_t own) const {
+    const auto [part, i] = parts[element];
+    if (own != 0) positions[before] = static_cast<uint32_t>(i);
+    if (i == 0) part.report->first_distinct = static_cast<uint32_t>(before);
+    if (i == part.cells.last_position) {
+      part.report->end_distinct = static_cast<uint32_t>(before + own);
+    }
+  }
+};
+
+}  // namespace hashery::embedding

@@ -1,0 +1,181 @@
+#include "engine/embedding/lookups.h"
+
+#include <algorithm>
+
+#include "engine/device/executor.h"
+#include "engine/embedding/pool_steps.h"
+#include "engine/table/transfer_steps.h"
+
+namespace hashery::embedding {
+namespace {
+
+bool StampsRows(const Table& table) { return table.rows().arrays().stamps() != 0; }
+
+bool HasDefault(const Lookup& lookup) {
+  const ColumnSpec& column = lookup.bags.table->spec().columns[lookup.bags.column];
+  return !std::holds_alternative<std::monostate>(column.default_value);
+}
+
+PoolPart PoolPartOf(const Lookup& lookup, const FoundKeys::Part& found) {
+  const Bags& bags = lookup.bags;
+  const ColumnSpec& column = bags.table->spec().columns[bags.column];
+  const int64_t width = column.type.elements();
+  const std::optional<table_steps::DefaultValue> default_value = DefaultOf(column);
+  return {.stored = {bags.table->rows().column(bags.column), column.type.dtype, width},
+          .result = {lookup.result, lookup.result_dtype, width},
+          .rows = found.rows,
+          .splits = found.splits,
+          .weights = bags.weights,
+          .sizes = found.sizes,
+          .keys = found.keys,
+          .default_value = default_value.value_or(table_steps::DefaultValue()),
+          .key_count = static_cast<uint32_t>(bags.key_count),
+          .has_default = default_value.has_value()};
+}
+
+}  // namespace
+
+template <typename T>
+absl::StatusOr<T*> Lookups::Keep(int64_t count) {
+  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> memory, device_.Allocate(count * int64_t{sizeof(T)}));
+  return reinterpret_cast<T*>(kept_.emplace_back(std::move(memory)).data());
+}
+
+absl::Status Lookups::Find() {
+  std::vector<const Bags*> all;
+  all.reserve(lookups_.size());
+  for (const Lookup& lookup : lookups_) all.push_back(&lookup.bags);
+  for (size_t first = 0; first < all.size();) {
+    const size_t count = CountOneLaunch(std::span<const Bags* const>(all).subspan(first));
+    FoundKeys& found = launches_.emplace_back(device_);
+    for (const Lookup& lookup : std::span(lookups_).subspan(first, count)) {
+      found.Add(lookup.bags, lookup.inserts);
+    }
+    HASHERY_RETURN_IF_ERROR(found.Find());
+    first += count;
+  }
+  const auto needs_report = [](const Lookup& lookup) {
+    return lookup.inserts || lookup.bags.row_splits != nullptr || HasDefault(lookup);
+  };
+  if (std::ranges::none_of(lookups_, needs_report)) return absl::OkStatus();
+
+  for (const FoundKeys& found : launches_) found.DownloadReports();
+  HASHERY_RETURN_IF_ERROR(device_.Wait());
+  for (size_t first = 0; const FoundKeys& found : launches_) {
+    HASHERY_RETURN_IF_ERROR(found.CheckSplits());
+    HASHERY_RETURN_IF_ERROR(ListKeysToInsert(found, first));
+    first += found.parts().size();
+  }
+  return absl::OkStatus();
+}
+
+void Lookups::Pool() {
+  for (size_t first = 0; const FoundKeys& found : launches_) {
+    PoolOneLaunch(found, first);
+    first += found.parts().size();
+  }
+}
+
+void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
+  FindAddedRows added;
+  Parts<PoolPart> keys;
+  Parts<PoolPart> bags;
+  int most_pieces = 1;
+  bool needs_defaults = false;
+  for (size_t i = 0; i < found.parts().size(); ++i) {
+    const Lookup& lookup = lookups_[first_lookup + i];
+    const FoundKeys::Part& own = found.parts()[i];
+    const int64_t key_count = lookup.bags.key_count;
+    if (to_insert_[first_lookup + i].is_done) {
+      added.parts.Add(own.ForSearch(), key_count);
+    } else if (HasDefault(lookup) && found.report(i).has_absent_keys != 0) {
+      needs_defaults = true;
+    }
+    // A lookup that inserts has stamped its rows by that.
+    if (!lookup.inserts) lookup.bags.table->NoteUse(own.rows, key_count);
+    const PoolPart part = PoolPartOf(lookup, own);
+    most_pieces = std::max(most_pieces, part.stored.pieces());
+    if (own.splits == nullptr) {
+      keys.Add(part, CeilDiv(key_count, kVectorsAtOnce));
+    } else {
+      bags.Add(part, lookup.bags.bag_count);
+    }
+  }
+  ForEach(device_, added.parts.elements(), added);
+  if (needs_defaults) {
+    ForEachTile(device_, keys.elements(), most_pieces, GatherVectors<true>{keys});
+    ForEachTile(device_, bags.elements(), most_pieces, PoolBags<true>{bags});
+  } else {
+    ForEachTile(device_, keys.elements(), most_pieces, GatherVectors<false>{keys});
+    ForEachTile(device_, bags.elements(), most_pieces, PoolBags<false>{bags});
+  }
+}
+
+absl::Status Lookups::ListKeysToInsert(const FoundKeys& found, size_t first_lookup) {
+  constexpr int64_t kCellsPerKey = 2;
+  const std::span<const FoundKeys::Part> parts = found.parts();
+  const auto count_of = [&](size_t i) {
+    const Lookup& lookup = lookups_[first_lookup + i];
+    const bool has_keys =
+        lookup.inserts && (found.report(i).has_absent_keys != 0 || StampsRows(*lookup.bags.table));
+    return has_keys ? lookup.bags.key_count : 0;
+  };
+  int64_t total = 0;
+  for (size_t i = 0; i < parts.size(); ++i) total += count_of(i);
+  if (total == 0) return absl::OkStatus();
+
+  HASHERY_ASSIGN_OR_RETURN(uint32_t* const positions, Keep<uint32_t>(total));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> scratch,
+                           device_.Allocate<uint32_t>((kCellsPerKey + 1) * total));
+  uint32_t* const cell_of = scratch.data() + kCellsPerKey * total;
+  Parts<DistinctPart> all;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const int64_t count = count_of(i);
+    all.Add({.keys = parts[i].keys,
+             .rows = parts[i].rows,
+             .cells = {.turns = scratch.data() + kCellsPerKey * all.elements(),
+                       .count = static_cast<uint32_t>(kCellsPerKey * count),
+                       .last_position = count - 1},
+             .report = parts[i].report,
+             .lists_present_keys = StampsRows(*parts[i].bags->table)},
+            count);
+  }
+  device_.Fill(scratch.data(), 0xff, kCellsPerKey * total * int64_t{sizeof(uint32_t)});
+  ForEach(device_, total, MeetEqualKeys{all, ProcessSeed(), cell_of});
+  Scan(device_, total, ListDistinctKeys{all, cell_of, positions});
+  found.DownloadReports();
+  HASHERY_RETURN_IF_ERROR(device_.Wait());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Report& report = found.report(i);
+    to_insert_[first_lookup + i] = {
+        parts[i].keys.data(), {positions + report.first_distinct, positions + report.end_distinct}};
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Lookups::Named> Lookups::Insert(size_t lookup) {
+  const Bags& bags = lookups_[lookup].bags;
+  Table& table = *bags.table;
+  ToInsert& to_insert = to_insert_[lookup];
+  const int64_t count = keys_to_insert(lookup);
+  const uint32_t* const positions = to_insert.positions.data();
+  if (count == 0) return Named();
+  if (!StampsRows(table)) {
+    HASHERY_RETURN_IF_ERROR(bags.Blame(table.AddAbsentKeys(to_insert.keys, positions, count)));
+    to_insert.is_done = true;
+    return Named();
+  }
+  const int64_t key_bytes = table.spec().key.bytes();
+  InsertBatch batch{.count = count};
+  HASHERY_ASSIGN_OR_RETURN(std::byte* const keys, Keep<std::byte>(count * key_bytes));
+  HASHERY_ASSIGN_OR_RETURN(batch.rows, Keep<int64_t>(count));
+  HASHERY_ASSIGN_OR_RETURN(batch.inserted, Keep<bool>(count));
+  const RowCopy copy(keys, to_insert.keys, key_bytes);
+  ForEachTile(device_, count, copy.pieces(), table_steps::GatherListed{copy, positions});
+  batch.keys = keys;
+  HASHERY_RETURN_IF_ERROR(bags.Blame(table.Insert(batch).status()));
+  to_insert.is_done = true;
+  return Named{batch.rows, batch.inserted};
+}
+
+}  // namespace hashery::embedding
