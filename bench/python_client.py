@@ -32,6 +32,7 @@ Work: TypeAlias = Callable[[], object]
 SMALL_KEYS = 1024
 BULK_KEYS = 2**20
 GPU_KEYS = 2**24
+BAG_TABLES, BAG_KEYS, BAG_WIDTH = 26, 20, 128
 SCAN_POINTS = 124_000
 ROUNDS = 5
 GRPC_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
@@ -142,6 +143,37 @@ class Bench:
             works = {"gpu_tensors": self._find_on_gpu(GPU_KEYS)}
             self._measure("python.bulk", works, "M keys/s", lambda x: GPU_KEYS / x / 1e6)
 
+    def measure_bags_over_grpc(self) -> None:
+        """The bytes of ids and vectors that travel, beside an echo that moves as many both ways."""
+        rows, bags = min(self._rows // 100, 10**5), min(max(self._rows // 1000, 8), 8192)
+        columns = {"embedding": ("float32", BAG_WIDTH)}
+        splits = np.arange(bags + 1) * BAG_KEYS
+        keys = self._random.integers(0, rows, (BAG_TABLES, bags * BAG_KEYS))
+        gradients, rule = np.ones((bags, BAG_WIDTH), np.float32), hashery.SGD(0.01)
+        size = keys.nbytes + BAG_TABLES * (splits.nbytes + gradients.nbytes)
+        with (
+            self._connect_by_grpc() as client,
+            echo_server() as echo_address,
+            grpc.insecure_channel(echo_address, GRPC_OPTIONS) as to_echo,
+        ):
+            lookups = [
+                (client.create_table(f"bags.{at}", columns=columns, durability="none"), own, splits)
+                for at, own in enumerate(keys)
+            ]
+            inserts = [(*lookup, {"insert": True}) for lookup in lookups]
+            updates = [(x, own, gradients, rule, {"row_splits": splits}) for x, own, _ in lookups]
+            echo: Any = to_echo.unary_unary("/Echo/Echo")
+            payload = bytes(size // 2)
+            works: dict[str, Work] = {
+                "pool_and_insert": lambda: client.pool_many(inserts),
+                "pool": lambda: client.pool_many(lookups),
+                "update": lambda: client.update_many(updates),
+                "raw_echo": lambda: echo(payload),
+            }
+            self._measure("python.bags", works, "GB/s", lambda seconds: size / seconds / 1e9)
+            for table, _, _ in lookups:
+                client.delete(table.name)
+
     def measure_voxelize(self, prefix: str) -> None:
         """Made-up points, as many as a KITTI scan has, under SECOND's settings."""
         scale, shift = np.array([20, 12, 0.5, 0.2]), np.array([0, 0, -1.2, 0.5])
@@ -220,6 +252,7 @@ def main() -> None:
         bench = Bench(client, rows, options.seconds, figures)
         bench.measure_small_finds("python")
         bench.measure_bulk_finds()
+        bench.measure_bags_over_grpc()
         bench.measure_voxelize("python")
         if options.trainer:
             with busy_trainer(info.device):

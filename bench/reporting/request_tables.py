@@ -75,7 +75,8 @@ SCALING = {
 
 def request_tables(r: Results) -> list[Table]:
     scaling = [_scaling(r, dimension, figures) for dimension, figures in SCALING.items()]
-    return [*_calls(r), *_beside_other_work(r), _sweep(r), _python(r), _shards(r), *scaling]
+    python = [_python(r), _python_bags(r)]
+    return [*_calls(r), *_beside_other_work(r), _sweep(r), *python, _shards(r), *scaling]
 
 
 def swept_batches(r: Results) -> list[int]:
@@ -176,6 +177,18 @@ def _python(r: Results) -> Table:
     }
     rows = [[job, *(r.cell(f"python.{name}.{way}") for way in ways)] for name, job in jobs.items()]
     return Table("From Python", ["", *ways.values()], rows)
+
+
+def _python_bags(r: Results) -> Table:
+    jobs = {"pool": "Lookup", "pool_and_insert": "Lookup that may insert", "update": "Update"}
+    echo = "python.bags.raw_echo"
+    rows = [
+        [job, r.cell(figure), r.cell(echo), r.ratio(figure, echo)]
+        for name, job in jobs.items()
+        for figure in [f"python.bags.{name}"]
+    ]
+    header = ["GB a second", "Hashery", "A Python echo", "Ratio"]
+    return Table("Bags of 26 tables from Python, over gRPC", header, rows)
 
 
 def _shards(r: Results) -> Table:

@@ -15,6 +15,7 @@ from hashery._client import Client
 from hashery._connect import connect
 from hashery._credentials import Tls
 from hashery._defaults import Normal, Uniform
+from hashery._embeddings.rules import SGD, Adagrad, Adam, RowWiseAdagrad, UpdateRule
 from hashery._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -50,7 +51,9 @@ from hashery._results import (
     FindResult,
     InsertPointsResult,
     InsertResult,
+    PoolResult,
     RowBatch,
+    UpdateResult,
     VoxelBatch,
     VoxelizeResult,
 )
@@ -61,7 +64,10 @@ from hashery._tensors.tensor import TensorType
 __version__ = "0.1.0"
 
 __all__ = [
+    "SGD",
     "AbortedError",
+    "Adagrad",
+    "Adam",
     "AlreadyExistsError",
     "Box",
     "Client",
@@ -74,6 +80,7 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "FindResult",
+    "Follower",
     "Grid",
     "InsertPointsResult",
     "InsertResult",
@@ -82,10 +89,11 @@ __all__ = [
     "NotFoundError",
     "PermissionDeniedError",
     "Pipeline",
+    "PoolResult",
+    "Replication",
     "ResourceExhaustedError",
     "RowBatch",
-    "Follower",
-    "Replication",
+    "RowWiseAdagrad",
     "ServerInfo",
     "SessionInfo",
     "Shard",
@@ -97,6 +105,8 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "Uniform",
+    "UpdateResult",
+    "UpdateRule",
     "Usage",
     "VoxelBatch",
     "VoxelizeResult",

@@ -92,11 +92,11 @@ class Channel:
 
         if request.method.is_sent_once:
             return self._call_once(send, request)
-        if not request.method.has_request_id:
+        if not request.is_write:
             return self._retry(send, deadline, request)
         ids = transports.request_ids.take()
         try:
-            ids.stamp(request.message)
+            ids.stamp(request.identities())
             return self._retry(send, deadline, request, is_write=True)
         finally:
             transports.request_ids.give_back(ids)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from typing import Any, cast
 
 from hashery import _arguments, _backup
 from hashery._calls.receipts import Seen, Shown
@@ -16,17 +17,19 @@ from hashery._calls.reply import Reply, read_as, read_nothing
 from hashery._calls.request import Request
 from hashery._calls.session_requests import in_service, named, rename_request
 from hashery._defaults import Default
-from hashery._definitions import create_request, usual
+from hashery._definitions import create_request, usual, without_training
+from hashery._embeddings import entries
+from hashery._embeddings.calls import run_entries
 from hashery._errors import wrong_argument
 from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_session
 from hashery._pipeline import Pipeline
 from hashery._protocol import CONVENTIONS, Message, message
-from hashery._results import FindResult, VoxelizeResult
+from hashery._results import FindResult, PoolResult, UpdateResult, VoxelizeResult
 from hashery._session import Session, last_seen, open_session, snapshot
 from hashery._shards.servers import Shards, one_server
-from hashery._table import Lookup, Table, find_many_request
+from hashery._table import Lookup, Table, embedding_entries, find_many_request
 from hashery._tensors.points import Points
 from hashery._tensors.tensor import TensorLike, TypeLike
 from hashery._voxelize import voxelize_request
@@ -128,7 +131,7 @@ class Client(Handle):
             "table",
             name,
             exist_ok,
-            _model(like, Table),
+            without_training(_model(like, Table)),
             key=key,
             columns=columns,
             defaults=defaults,
@@ -249,6 +252,26 @@ class Client(Handle):
     def find_many(self, lookups: Iterable[Lookup]) -> builtins.list[FindResult]:
         """Does several finds in one call: each is `(table, keys)` or `(table, keys, columns)`."""
         return self._run(find_many_request(self._servers, lookups))
+
+    @pipelined
+    def pool_many(self, lookups: Iterable[Sequence[Any]]) -> builtins.list[PoolResult]:
+        """Does `Table.pool` for several tables in one call, in which they share launches.
+
+        Each lookup is `(table, keys)` or `(table, keys, row_splits)`, and may end with a dict of
+        that method's other arguments, such as `{"mode": "mean"}`.
+        """
+        made = embedding_entries(self._servers, "lookups", lookups, entries.lookup)
+        return cast("list[PoolResult]", run_entries(self, "PoolMany", made))
+
+    @pipelined
+    def update_many(self, updates: Iterable[Sequence[Any]]) -> builtins.list[UpdateResult]:
+        """Does `Table.update` for different tables in one call. If any is refused, none applies.
+
+        Each update is `(table, keys, gradients, rule)`, and may end with a dict of that method's
+        other arguments, such as `{"row_splits": splits}`.
+        """
+        made = embedding_entries(self._servers, "updates", updates, entries.update)
+        return cast("list[UpdateResult]", run_entries(self, "UpdateMany", made))
 
     @pipelined
     def voxelize(

@@ -59,6 +59,16 @@ def create_request(
     return request
 
 
+def without_training(spec: Message | None) -> Message | None:
+    """Takes the optimizers' state and their counts of steps out of a table's spec."""
+    if spec is not None:
+        for index in reversed(range(len(spec.columns))):
+            spec.columns[index].steps = 0
+            if spec.columns[index].is_state:
+                del spec.columns[index]
+    return spec
+
+
 def _write_columns(spec: Message, columns: Mapping[str, TypeLike] | None) -> None:
     """A column that the model has too, with the same type, keeps its default."""
     known = {column.name: column for column in spec.columns}

@@ -126,6 +126,8 @@ class SessionInfo:
     `id` stays through restarts and renames, and `version` rises with each write. `problem` says
     what needs an operator, and `out_of_service` whether that keeps the session from answering.
     `warning` says what its user should know. `lag_seconds` is how far a follower is behind.
+    `state_columns` are those in which optimizers keep their state, and `steps` counts the updates
+    of each column that has had any.
 
     Through a list of shards it has their sums, and `shards` has each one's own by its address.
     `shard` is set only in those, and in what one server says of a shard that it holds.
@@ -146,6 +148,8 @@ class SessionInfo:
     key: TensorType | None = None
     columns: dict[str, TensorType] = field(default_factory=dict)
     defaults: dict[str, Default] = field(default_factory=dict)
+    state_columns: dict[str, TensorType] = field(default_factory=dict)
+    steps: dict[str, int] = field(default_factory=dict)
     max_rows: int | None = None
     reuse_rows: bool | None = None
     when_full: str | None = None
@@ -166,6 +170,10 @@ class SessionInfo:
     evicted: int
     expired: int
     counters: Counters
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of 0.1.0 lack these fields.
+        vars(self).update({"state_columns": {}, "steps": {}} | state)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,10 +217,13 @@ def read_stats(reply: Reply) -> TableStats:
 
 
 def _read_table_spec(reply: Reply, spec: Message) -> dict[str, Any]:
+    plain = [column for column in spec.columns if not column.is_state]
     return {
         "key": STRING if spec.string_keys else read_type(spec.key),
-        "columns": {column.name: read_type(column.type) for column in spec.columns},
-        "defaults": {column.name: read_default(column.default_value) for column in spec.columns},
+        "columns": {column.name: read_type(column.type) for column in plain},
+        "defaults": {column.name: read_default(column.default_value) for column in plain},
+        "state_columns": {x.name: read_type(x.type) for x in spec.columns if x.is_state},
+        "steps": {column.name: column.steps for column in spec.columns if column.steps},
         "max_rows": spec.max_rows or None,
         "reuse_rows": spec.reuse_rows or not spec.HasField("reuse_rows"),
         "when_full": word_for(FULL_RULES, spec.when_full) if spec.when_full else "refuse",

@@ -93,6 +93,11 @@ class Method:
         self.splits_unasked = self.splits and not self.has_request_id
         traits = field_traits(self.request_class.DESCRIPTOR)
         self.fields_preventing_split = [name for name in traits if traits[name].prevents_split]
+        self.fields_making_write = [name for name in traits if traits[name].makes_write]
+        lists = (FieldTraits.PER_ELEMENT, FieldTraits.PER_SEGMENT)
+        self.list_fields = [name for name in traits if traits[name].layout in lists]
+        # For a call to many tables, the field of its request and of its reply that lists them.
+        self.entries: str = next(iter(traits)) if self.name.endswith("Many") else ""
 
 
 METHODS = {
@@ -115,6 +120,7 @@ INDEX_KINDS = _enum_words("IndexKind")
 CONFLICT_RULES = _enum_words("OnConflict")
 MISSING_RULES = _enum_words("OnMissing")
 FULL_RULES = _enum_words("WhenFull")
+POOL_MODES = _enum_words("PoolMode")
 CONVENTIONS = _enum_words("Convention")
 DURABILITIES = _enum_words("Durability")
 FEATURE_RULES = _enum_words("FeatureRule")

@@ -1,4 +1,4 @@
-"""What calls return. Every array is new, and of the kind that the call was given."""
+"""What calls return. Every array is the caller's own, and of the kind that the call was given."""
 
 import math
 from dataclasses import dataclass
@@ -82,6 +82,23 @@ class EraseResult:
     def __repr__(self) -> str:
         erased = f"{int(self.erased.sum())} of {math.prod(self.erased.shape)} keys erased"
         return f"<hashery.EraseResult: {erased}>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PoolResult:
+    """The sum or the mean of each bag's vectors."""
+
+    values: Tensor
+
+    def __repr__(self) -> str:
+        return f"<hashery.PoolResult: values of shape {list(self.values.shape)}>"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateResult:
+    """How many distinct keys had their vectors updated. An absent key is not among them."""
+
+    updated: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,8 +43,12 @@ class Description:
 
     def replace(self, info: SessionInfo) -> None:
         """Takes the reply to a call that has changed the definition."""
-        self.column_bytes = {name: size_of(kind) for name, kind in info.columns.items()}
-        self.value_bytes = sum(self.column_bytes.values())
+        # With the optimizers' state, which is read and written only by name.
+        self.column_types = info.columns | info.state_columns
+        self.column_bytes = {name: size_of(kind) for name, kind in self.column_types.items()}
+        self.value_bytes = sum(self.column_bytes[name] for name in info.columns)
+        # Stands for this definition in the keys of caches.
+        self.stamp = object()
         self.info = info
 
 

@@ -10,8 +10,11 @@ from uuid import UUID
 from hashery import _arguments
 from hashery._calls.receipts import Seen
 from hashery._calls.reply import Reply, read_as, read_nothing
-from hashery._calls.request import Request, merge_finds
+from hashery._calls.request import Request, merge
 from hashery._defaults import Default, write_default
+from hashery._embeddings import entries
+from hashery._embeddings.calls import run_entries
+from hashery._embeddings.rules import UpdateRule
 from hashery._errors import Error, InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import table_reader
 from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
@@ -20,7 +23,15 @@ from hashery._handle import pipelined
 from hashery._info import SessionInfo, read_session
 from hashery._progress import Progress
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
-from hashery._results import EraseResult, FindResult, InsertResult, RowBatch, Tensor
+from hashery._results import (
+    EraseResult,
+    FindResult,
+    InsertResult,
+    PoolResult,
+    RowBatch,
+    Tensor,
+    UpdateResult,
+)
 from hashery._session import Session, open_session
 from hashery._shards.routing import shard_of_keys
 from hashery._shards.scatter import checked_lists
@@ -85,7 +96,10 @@ class Table(Session):
 
     @property
     def columns(self) -> dict[str, TensorType]:
-        """The type of one row's value in each column, as this handle last learned them."""
+        """The type of one row's value in each column, as this handle last learned them.
+
+        It leaves out the optimizers' state, as reads do unless they name it.
+        """
         return dict(self._info.columns)
 
     @pipelined
@@ -147,6 +161,76 @@ class Table(Session):
     def find(self, keys: Values, *, columns: ColumnNames = None) -> FindResult:
         """Looks up keys. `columns` names those to return: all if left out, none if `[]`."""
         return self._run(self._find_request(keys, columns))
+
+    @pipelined
+    def pool(
+        self,
+        keys: Values,
+        row_splits: TensorLike | None = None,
+        *,
+        column: str = "embedding",
+        weights: TensorLike | None = None,
+        mode: str = "sum",
+        insert: bool = False,
+        padding_key: object = None,
+        dtype: object = None,
+        allow_split: bool = False,
+    ) -> PoolResult:
+        """The "sum" or the "mean" of the vectors in each bag of keys. An empty bag gives zeros.
+
+        Bag `i` is `keys[row_splits[i]:row_splits[i + 1]]`. Without `row_splits`, each key is a bag.
+        `weights` has a factor for each key of a sum, and `padding_key` is left out of its bags.
+        An absent key counts as its default, and with `insert` it is added. The result is rounded
+        to `dtype`: "float32", "float16" or "bfloat16", by default the column's.
+
+        With `insert`, a call over the server's size limit goes in parts only with `allow_split`.
+        """
+        entry = entries.lookup(
+            self,
+            keys,
+            row_splits,
+            column=column,
+            weights=weights,
+            mode=mode,
+            insert=insert,
+            padding_key=padding_key,
+            dtype=dtype,
+            allow_split=allow_split,
+        )
+        return cast(PoolResult, run_entries(self, "Pool", [entry]))
+
+    @pipelined
+    def update(
+        self,
+        keys: Values,
+        gradients: TensorLike,
+        rule: UpdateRule,
+        *,
+        column: str = "embedding",
+        row_splits: TensorLike | None = None,
+        weights: TensorLike | None = None,
+        mode: str = "sum",
+        padding_key: object = None,
+        gradient_scale: float = 1.0,
+    ) -> UpdateResult:
+        """Sums each key's gradients, and applies `rule` to its vector once. It skips absent keys.
+
+        `gradients` has the shape of what `pool` gives for the same arguments. Each key's sum is
+        multiplied by `gradient_scale`. An update that is not finite is refused.
+        """
+        entry = entries.update(
+            self,
+            keys,
+            gradients,
+            rule,
+            column=column,
+            row_splits=row_splits,
+            weights=weights,
+            mode=mode,
+            padding_key=padding_key,
+            gradient_scale=gradient_scale,
+        )
+        return cast(UpdateResult, run_entries(self, "Update", [entry]))
 
     @pipelined
     def erase(self, keys: Values, *, allow_split: bool = False) -> EraseResult:
@@ -306,20 +390,24 @@ class Table(Session):
         return sum([self._description.column_bytes.get(name, 0) for name in names])
 
     def _column_type(self, name: str) -> TensorType:
-        columns = self._description.info.columns
-        if name not in columns and name not in (columns := self._learn_columns()):
+        columns = self._description.column_types
+        if name not in columns and name not in (columns := self._columns_with([name])):
             known = ", ".join(columns) or "no columns"
             raise InvalidArgumentError(f"unknown {column_field(name)}: the table has {known}")
         return columns[name]
 
-    def _columns_with(self, names: Iterable[str]) -> Mapping[str, TensorType]:
-        known = self._info.columns
-        return known if known.keys() >= set(names) else self._learn_columns()
+    def _columns_with(self, names: Iterable[str]) -> dict[str, TensorType]:
+        """Every column, the optimizers' state too, learned anew if one of `names` is unknown."""
+        if not self._description.column_types.keys() >= set(names):
+            self._learn_columns()
+        return self._description.column_types
 
     def _learn_columns(self) -> dict[str, TensorType]:
         """Asks the server, since another handle may have added or dropped some."""
         now = open_session("table", self._servers, self.name, self._servers.new_seen())
-        learned = dataclasses.replace(self._info, columns=now.columns, defaults=now.defaults)
+        learned = dataclasses.replace(
+            self._info, columns=now.columns, defaults=now.defaults, state_columns=now.state_columns
+        )
         self._description.replace(learned)
         return now.columns
 
@@ -338,7 +426,29 @@ def find_many_request(servers: Servers, lookups: Iterable[Lookup]) -> Request[li
         if table._servers.address != servers.address:
             raise wrong_argument("lookups", table, f"a table at {servers.address}")
         finds.append(table._find_request(keys, columns))
-    return merge_finds(finds)
+    return merge("FindMany", finds)
+
+
+def embedding_entries(
+    servers: Servers, field: str, given: Iterable[Sequence[Any]], make: Callable[..., entries.Entry]
+) -> list[entries.Entry]:
+    """Each of `given` is a table, the arguments of its method, and perhaps a dict of keywords."""
+    positional = "keys, row_splits" if make is entries.lookup else "keys, gradients, rule"
+    expected = f"a list of (table, {positional}), each of which may end with a dict of options"
+    if not isinstance(given, Iterable):
+        raise wrong_argument(field, given, expected)
+    made = []
+    for call in given:
+        if not (isinstance(call, (tuple, list)) and call and isinstance(call[0], Table)):
+            raise wrong_argument(field, call, expected)
+        # Only the name is sent, and this server may have another table of that name.
+        if call[0]._servers.address != servers.address:
+            raise wrong_argument(field, call[0], f"a table at {servers.address}")
+        try:
+            made.append(make(*call[:-1], **call[-1]) if type(call[-1]) is dict else make(*call))
+        except TypeError as error:
+            raise InvalidArgumentError(f"{field}: {error}; expected {expected}") from None
+    return made
 
 
 def _read_found(reply: Reply) -> FindResult:

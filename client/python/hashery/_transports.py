@@ -77,6 +77,10 @@ class Transports:
             return "same_host"
         return "grpc" if time.monotonic() < self._greeting_time else None
 
+    @property
+    def same_host(self) -> SameHost | None:
+        return self._same_host
+
     def grpc(self, number: int = 0) -> GrpcChannel | ForwardedChannel:
         if (channel := self._grpc.get(number)) is not None:
             return channel

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import hashery
-from hashery._calls import split
+from hashery._calls import bags, split
 from hashery._calls.reply import read_nothing
 from hashery._calls.request import Request
 from hashery._channel import UNKNOWN_OUTCOME
 from hashery._errors import AttemptError
 from hashery._protocol import METHODS, CallTraits
-from hashery._shards import routing
+from hashery._shards import embeddings, routing
+from hashery._tensors.convert import rounded_storage
 
 RULES = Path(__file__).resolve().parents[2] / "golden" / "client-rules.txt"
 LINES = [line.split() for line in RULES.read_text().splitlines() if line and line[0] != "#"]
@@ -24,7 +25,15 @@ def cases(kind):
 
 
 def test_every_kind_of_case_is_run():
-    assert {words[0] for words in LINES} == {"split", "cut", "rows", "share", "retry"}
+    assert {words[0] for words in LINES} == {
+        "split",
+        "cut",
+        "bags",
+        "sums",
+        "rows",
+        "share",
+        "retry",
+    }
 
 
 @cases("split")
@@ -37,6 +46,21 @@ def test_the_number_of_parts(case):
 def test_the_lengths_of_parts(case):
     elements, parts, *lengths = map(int, case)
     assert [span.stop - span.start for span in split.cut(elements, parts)] == lengths
+
+
+@cases("bags")
+def test_the_bags_of_parts(case):
+    parts, count, *numbers = map(int, case)
+    spans = bags.cut(np.cumsum([0, *numbers[:count]]), parts)
+    assert [span.stop - span.start for span in spans] == numbers[count:]
+
+
+@cases("sums")
+def test_the_sums_of_shards(case):
+    mode, keys, dtype, _, *sums, expected = case
+    each = [(np.array([0]), np.float32([float(one)])) for one in sums]
+    total = embeddings.added_up(each, np.array([int(keys)]), is_mean=mode == "mean")
+    assert rounded_storage(total, dtype).tobytes()[::-1].hex() == expected
 
 
 @cases("rows")

@@ -15,6 +15,7 @@ from hashery._protocol import METHODS, CallTraits, FieldTraits, field_traits
 from hashery._shards import calls
 
 KEYS = np.arange(100)
+STEP = (KEYS + 50, KEYS[:, None], hashery.SGD(1))
 POINTS = np.full((4, 3), 0.5, np.float32)
 
 
@@ -30,6 +31,12 @@ def write_and_close(x):
     x.client.close()
 
 
+def trained(x, train):
+    """Small integers, whose sums are the same in any order."""
+    x.table.add_column("embedding", ("float32", 1), 1)
+    return train(), x.table.find(KEYS)["embedding"], len(x.table)
+
+
 def restore(x):
     x.client.backup(x.name, x.path)
     return x.client.restore(f"{x.name}.new", x.path).size
@@ -42,6 +49,10 @@ CALLS = {
     "Insert": lambda x: x.table.insert(KEYS + 50, {"n": KEYS}).inserted,
     "Erase": lambda x: x.table.erase(KEYS + 50).erased,
     "FindMany": lambda x: [y["n"] for y in x.client.find_many([(x.table, KEYS), (x.table, [3])])],
+    "Pool": lambda x: trained(x, lambda: x.table.pool(KEYS + 50, [0, 7, 100], insert=True).values),
+    "PoolMany": lambda x: trained(x, lambda: x.client.pool_many([(x.table, KEYS)])[0].values),
+    "Update": lambda x: trained(x, lambda: x.table.update(*STEP)),
+    "UpdateMany": lambda x: trained(x, lambda: x.client.update_many([(x.table, *STEP)])),
     "ReadRows": lambda x: x.table.read_rows(x.table.find(KEYS).rows).keys,
     "ImportRows": import_again,
     "Scan": lambda x: sorted(key for page in x.table.scan() for key in page.keys),
@@ -137,19 +148,20 @@ def test_the_client_can_follow_the_declaration(method):
     request, reply = method.request_class.DESCRIPTOR, method.reply_class.DESCRIPTOR
     assert method.effect
     assert method.route
-    assert method.has_request_id == ("request_id" in request.fields_by_name)
+    one = request.fields_by_name[method.entries].message_type if method.entries else request
+    may_write = method.has_request_id or any(x.makes_write for x in field_traits(one).values())
+    assert may_write == ("request_id" in one.fields_by_name)
     assert all(request.fields_by_name[x].message_type for x in method.fields_preventing_split)
     needed = {CallTraits.BY_KEY: FieldTraits.KEYS, CallTraits.BY_ROW: FieldTraits.ROWS}
     if method.route in needed:
         assert "shard" in request.fields_by_name
         assert needed[method.route] in {traits.content for _, traits in declarations_in(request)}
     if method.route in needed or method.splits:
-        for field, traits in declarations_in(request):
-            assert traits.layout != FieldTraits.PER_SEGMENT, field.full_name
+        for field, traits in (*declarations_in(request), *declarations_in(reply)):
+            is_per_bag = traits.layout == FieldTraits.PER_SEGMENT
+            assert not is_per_bag or method.name in calls.DIVIDE_BAGS, field.full_name
         for field, traits in declarations_in(reply):
-            assert traits.layout not in (FieldTraits.PER_SEGMENT, FieldTraits.WHOLE), (
-                field.full_name
-            )
+            assert traits.layout != FieldTraits.WHOLE, field.full_name
             assert traits.total in (0, FieldTraits.SUM), field.full_name
 
 

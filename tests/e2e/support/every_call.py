@@ -11,6 +11,7 @@ from hashery._protocol import message, message_class
 TABLE, GRID, NEW = "team-table", "team-grid", "team-new"
 KEYS = {"name": TABLE, "keys": tensor([1, 9])}
 POINTS = {"name": GRID, "points": tensor([[0, 0, 0], [9, 9, 9]], "float32")}
+STEP = KEYS | {"gradients": tensor([1, 1], "float32"), "rule": {"kind": "SGD", "lr": 1}}
 BYTE = {"dtype": "DTYPE_INT8"}
 ANY_TOKEN = "any"
 
@@ -23,6 +24,8 @@ class Call(NamedTuple):
 OPERATIONS = {
     "find": Call("read", KEYS),
     "find_many": Call("read", {"finds": [KEYS, KEYS]}),
+    "pool": Call("read", KEYS),
+    "pool_many": Call("read", {"pools": [KEYS, KEYS]}),
     "read_rows": Call("read", {"name": TABLE, "rows": tensor([0])}),
     "find_voxels": Call("read", POINTS),
     "find_nearest": Call("read", POINTS | {"radius": 2}),
@@ -30,6 +33,8 @@ OPERATIONS = {
     "get_stats": Call("read", {"name": TABLE}),
     "insert": Call("write", KEYS),
     "erase": Call("write", KEYS),
+    "update": Call("write", STEP),
+    "update_many": Call("write", {"updates": [STEP]}),
     "import_rows": Call(
         "write", {"name": TABLE, "batch": {"rows": tensor([7]), "keys": tensor([9])}}
     ),
@@ -95,7 +100,7 @@ def call_for(route, name):
 
 def create_sessions(connection):
     """Makes what the requests need, and returns a backup for Restore."""
-    spec = table_spec({"old": ["int8"]}, durability="DURABILITY_ASYNC")
+    spec = table_spec({"old": ["int8"], "embedding": ["float32"]}, durability="DURABILITY_ASYNC")
     connection.run("create_session", name=TABLE, table=spec)
     connection.run("insert", name=TABLE, keys=tensor([1, 2, 3]))
     connection.run("create_session", name=GRID, grid=grid_spec(durability="DURABILITY_NONE"))

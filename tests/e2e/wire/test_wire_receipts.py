@@ -14,6 +14,8 @@ POINTS = {"name": "grid", "points": tensor([[0, 0, 0]], "float32")}
 REQUESTS = {
     "find": KEYS,
     "insert": KEYS,
+    "pool": KEYS,
+    "update": KEYS | {"gradients": tensor([1], "float32"), "rule": {"kind": "SGD", "lr": 1}},
     "erase": KEYS,
     "read_rows": {"name": "table", "rows": tensor([0])},
     "import_rows": {"name": "table", "batch": {"rows": tensor([70]), "keys": tensor([9])}},
@@ -36,7 +38,8 @@ REQUESTS = {
 
 def create_and_write(connection, durability="DURABILITY_SNAPSHOT"):
     """Gives the receipt of each session's write."""
-    connection.run("create_session", name="table", table=table_spec(durability=durability))
+    spec = table_spec({"embedding": ["float32"]}, durability=durability)
+    connection.run("create_session", name="table", table=spec)
     connection.run("create_session", name="grid", grid=grid_spec(durability=durability))
     return {
         "table": connection.run("insert", **KEYS).receipt,
@@ -72,7 +75,7 @@ def test_every_reply_has_a_receipt_that_names_the_session_and_rises(deployment):
             name = request["name"]
             reply = pipeline.run(kind, **request, expect={"receipts": [latest[name]]})
             assert (len(reply.receipt), int.from_bytes(reply.receipt[:8], "big")) == (40, ids[name])
-            is_read = kind.startswith(("find", "get", "read")) or kind == "reserve"
+            is_read = kind.startswith(("find", "get", "read", "pool")) or kind == "reserve"
             assert reply.receipt == latest[name] if is_read else reply.receipt > latest[name], kind
             latest[name] = reply.receipt
 
@@ -88,6 +91,8 @@ def test_every_call_refuses_a_lost_receipt_and_another_sessions_id(deployment):
         ]
         calls += [
             (KEYS, lambda **fields: connection.run("find_many", finds=[fields])),
+            (KEYS, lambda **fields: connection.run("pool_many", pools=[fields])),
+            (REQUESTS["update"], lambda **fields: connection.run("update_many", updates=[fields])),
             ({"name": "table"}, lambda **fields: connection.read_all("Scan", **fields)),
             ({"name": "grid"}, lambda **fields: connection.read_all("ScanVoxels", **fields)),
             ({"name": "table"}, lambda **fields: connection.read_all("Backup", **fields)),

@@ -9,6 +9,7 @@ from every_call import (
     GRID,
     KEYS,
     NEW,
+    STEP,
     TABLE,
     call_for,
     call_method,
@@ -204,6 +205,23 @@ def test_find_many_needs_the_right_to_each_of_its_tables(guarded, position):
         guarded.connection(TEAM["admin"]).run("find_many", finds=finds)
     assert guarded.sessions() == before
     assert len(guarded.connection(MIXED).run("find_many", finds=finds).finds) == 3
+
+
+def test_a_lookup_needs_the_write_right_only_for_the_tables_that_it_inserts_into(guarded):
+    create_sessions(guarded.root)
+    guarded.root.run("create_session", name="other-a", table=table_spec({"embedding": ["float32"]}))
+    before, reader = guarded.sessions(), guarded.connection(TEAM["read"])
+    inserting, other = KEYS | {"insert": True}, KEYS | {"name": "other-a"}
+    with denied("write"):
+        reader.run("pool", **inserting)
+    with denied("write"):
+        reader.run("pool_many", pools=[KEYS, inserting])
+    with denied("other-a"):
+        guarded.connection(TEAM["admin"]).run("pool_many", pools=[inserting, other])
+    with denied("other-a"):
+        guarded.connection(TEAM["admin"]).run("update_many", updates=[STEP, STEP | other])
+    assert guarded.sessions() == before
+    assert len(guarded.connection(TEAM["write"]).run("pool_many", pools=[inserting]).pools) == 1
 
 
 def test_renaming_needs_admin_over_both_names(guarded):

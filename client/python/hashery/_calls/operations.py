@@ -1,5 +1,6 @@
 """Requests in order on one PipelineService stream, without a wait between them."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -43,12 +44,12 @@ class _Operation:
     request: Request[Any]
     payload: bytes
     future: Future[Any]
-    # These two are for a write that has a request id.
+    # For a write that has request ids: the first one's sequence, and the sessions that it names.
     sequence: int | None = None
-    session: str | None = None
-    # The number of keys, if it is an insert that returns columns.
+    sessions: frozenset[str] = frozenset()
+    # The number of keys, if it is a write that also returns their values.
     keys_read: int = 0
-    # Whether those columns, which a repeat reads anew, may show a later write.
+    # Whether those values, which a repeat reads anew, may show a later write.
     has_lost_columns: bool = False
     sendings: int = 0
 
@@ -139,15 +140,18 @@ class OperationQueue:
         return len(self._pending) < MOST_OPERATIONS and self._pending_bytes < _MOST_BYTES
 
     def _encode(self, request: Request[Any], future: Future[Any]) -> _Operation:
-        sequence = session = None
-        if request.method.has_request_id:
-            self._ids.stamp(request.message, next(iter(self._pending_sequences), None))
-            sequence, session = self._ids.sequence, request.message.name
+        sequence, sessions, keys_read = None, frozenset[str](), 0
+        if request.is_write:
+            oldest = next(iter(self._pending_sequences), None)
+            sequence = self._ids.stamp(request.identities(), oldest)
+            calls = request.entries or [request]
+            sessions = frozenset(call.message.name for call in calls)
+            reading = (x for x in calls if x.returns_columns or x.method.fields_making_write)
+            keys_read = sum(math.prod(call.tensors[0][1].shape[:1]) for call in reading)
         most_bytes = self._channel.transports.max_message_bytes - len(_AFTER_SUCCESS)
         payload = request.encode(request.envelope.operation, most_bytes)
-        keys_read = request.tensors[0][1].shape[0] if request.returns_columns else 0
         request.envelope, request.message, request.tensors = None, None, []
-        return _Operation(request, payload, future, sequence, session, keys_read)
+        return _Operation(request, payload, future, sequence, sessions, keys_read)
 
     def _enqueue(self, operation: _Operation) -> None:
         self._pending.append(operation)
@@ -337,18 +341,18 @@ def _unrepeatable(pending: list[_Operation], is_chain: bool) -> list[_Operation]
 
 
 def _mark_lost_columns(pending: list[_Operation]) -> None:
-    written_later: set[str | None] = set()
+    written_later: set[str] = set()
     for operation in reversed(pending):
         if operation.sendings and operation.sequence is not None:
-            if operation.keys_read and operation.session in written_later:
+            if operation.keys_read and operation.sessions & written_later:
                 operation.has_lost_columns = True
-            written_later.add(operation.session)
+            written_later |= operation.sessions
 
 
 def _columns_lost(keys: int) -> UnavailableError:
     error = UnavailableError(
-        "this insert was applied, so do not repeat it, but its return_columns were lost with the "
-        "connection, and later writes of the pipeline may have changed them"
+        "this insert was applied, so do not repeat it, but its return_columns or pooled values "
+        "were lost with the connection, and later writes of the pipeline may have changed them"
     )
     error.applied = keys
     return error

@@ -52,8 +52,11 @@ class Receipts:
             return
         with _lock:
             held, losses = self.held
+            if self.held is shown:
+                # The short way, for most writes: the new receipt stands for all that were shown.
+                self.held = Shown((receipt,), losses)
             # A reply from before a restart can be read after that restart's loss was reported.
-            if losses == shown.losses or _epoch_of(receipt) not in self._lost_epochs:
+            elif losses == shown.losses or _epoch_of(receipt) not in self._lost_epochs:
                 others = [one for one in held if one not in shown.receipts]
                 self.held = Shown(_latest([*others, receipt]), losses)
 
@@ -108,18 +111,20 @@ class Pinned(Receipts):
         return self._outer.report(shown, cause) or bool(self.session_id and self.held.receipts)
 
 
-class Lookups:
-    """Does for a FindMany what a Receipts does for a Find."""
+class EntryReceipts:
+    """Does the job of Receipts for a call to many tables, whose `field` has an entry for each."""
 
-    def __init__(self, names: Sequence[str], each: Sequence[Receipts]) -> None:
-        self._names, self._each = names, each
+    def __init__(self, field: str, names: Sequence[str], each: Sequence[Receipts]) -> None:
+        self._field, self._names, self._each = field, names, each
 
     def show(self, request: Message) -> list[Shown]:
-        return [one.show(find) for one, find in zip(self._each, request.finds, strict=True)]
+        entries = getattr(request, self._field)
+        return [one.show(entry) for one, entry in zip(self._each, entries, strict=True)]
 
     def accept(self, shown: list[Shown], reply: Message) -> None:
-        for one, its_shown, found in zip(self._each, shown, reply.finds, strict=False):
-            one.accept(its_shown, found)
+        answers = getattr(reply, self._field)
+        for one, its_shown, answer in zip(self._each, shown, answers, strict=False):
+            one.accept(its_shown, answer)
 
     def report(self, shown: list[Shown], cause: str) -> bool:
         """The tables that the server does not name may be sound, and keep their receipts."""

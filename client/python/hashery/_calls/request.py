@@ -16,7 +16,7 @@ import numpy as np
 
 from hashery import _arguments
 from hashery._calls.joining import tensors_in
-from hashery._calls.receipts import Lookups, Receipts, Seen
+from hashery._calls.receipts import EntryReceipts, Receipts, Seen
 from hashery._calls.reply import Reply, Result
 from hashery._errors import ResourceExhaustedError
 from hashery._protocol import DTYPES, METHODS, FieldTraits, Message, field_traits, message_class
@@ -48,18 +48,26 @@ class Request(Generic[Result]):
     input_bytes = 0
     # The size of the reply's tensors, or the most that it can be.
     reply_bytes = 0
+    # For a lookup of embeddings, the type of one bag's result.
+    result_type: TensorType | None = None
     is_on_gpu = False
-    # The lookups of a FindMany. They go one by one if it is too large.
-    finds: Sequence[Request[Any]] = ()
+    # Whether it puts its tensors into staging buffers itself, through a Stager.
+    stages_itself = False
+    # Whether `row_splits` divides its keys into bags, which no part may cut through.
+    has_bags = False
+    # For a call to many tables, the request for each.
+    entries: Sequence[Request[Any]] = ()
     # What the calling handle has seen, and its receipts from the server that gets this request.
     seen: Seen | None = None
-    receipts: Receipts | Lookups | None = None
+    receipts: Receipts | EntryReceipts | None = None
     # What `receipts` put into the latest attempt.
     shown: Any = None
 
     def __init__(self, method: str, read: Callable[[Reply], Result]) -> None:
         self.method = declared = METHODS[method]
         self.read = read
+        # Whether it gets a request id.
+        self.is_write = declared.has_request_id
         # Whether it may go as several parts, each with a range of its lists.
         self.may_split = declared.splits_unasked
         self.tensors: Tensors = []
@@ -80,9 +88,21 @@ class Request(Generic[Result]):
         """Whether it is a write that reads back the state at its end, and so cannot be split."""
         return any(getattr(self.message, x).ByteSize() for x in self.method.fields_preventing_split)
 
+    def note_flags(self) -> None:
+        """Makes a read a write, if its message has a flag set that is declared to do so."""
+        if any(getattr(self.message, name) for name in self.method.fields_making_write):
+            self.is_write, self.may_split = True, False
+
+    def identities(self) -> Sequence[Message]:
+        """The `request_id` of each write in the message."""
+        if not self.method.entries:
+            return (self.message.request_id,)
+        pairs = zip(self.entries, getattr(self.message, self.method.entries), strict=True)
+        return [message.request_id for entry, message in pairs if entry.is_write]
+
     def allow_split(self, is_allowed: bool) -> None:
         """Takes a write's argument of that name."""
-        self.may_split = _arguments.flag("allow_split", is_allowed) and self.method.splits
+        self.may_split |= _arguments.flag("allow_split", is_allowed) and self.method.splits
 
     def add_list(self, tensor: Message, field: str, given: object, element: TensorType) -> int:
         """Makes `tensor` stand for `given`, a list of `element`, and gives its length."""
@@ -128,12 +148,20 @@ class Request(Generic[Result]):
         self._number_tensors()
         return {x.traits.content: x.tensor.staged.offset for x in tensors_in(self.message)}
 
+    def lists(self) -> dict[str, Elements]:
+        """The elements of the message's own lists, by field, in the order of `tensors`."""
+        self._number_tensors()
+        message = self.message
+        names = (name for name in self.method.list_fields if message.HasField(name))
+        order = sorted((getattr(message, name).staged.offset, name) for name in names)
+        return {name: self.tensors[index][1] for index, name in order}
+
     def part(
         self, read: Callable[[Reply], _PartResult], lists: Sequence[Elements] = ()
     ) -> Request[_PartResult]:
         """A copy with its own message, no receipts, and `lists` as the elements of `tensors`."""
         part = Request(self.method.name, read)
-        part.may_split = self.may_split
+        part.is_write, part.may_split, part.has_bags = self.is_write, self.may_split, self.has_bags
         self._number_tensors()
         part.message.CopyFrom(self.message)
         for tensor, _, _ in tensors_in(part.message):
@@ -146,6 +174,13 @@ class Request(Generic[Result]):
     def for_shard(self, shard: int) -> Request[Result]:
         """A copy of a request without lists, with the handle's receipts from that shard."""
         return self.part(self.read).through(self.seen, shard)
+
+    def stage_with(self, stager: Any) -> bool:
+        """For `stages_itself`. False if it could not, and has filled `tensors` after all."""
+        raise NotImplementedError
+
+    def while_waiting(self) -> None:
+        """Runs between sending it on the same-host channel and the reply."""
 
     def encode(self, outer: Message, most_bytes: int, tensors: Tensors | None = None) -> bytes:
         """Encodes `outer`, which is the message or holds it, with all or some tensors' elements.
@@ -180,7 +215,7 @@ class Request(Generic[Result]):
         return not self.receipts.report(self.shown, cause)
 
     def too_large(self, size: int, most_bytes: int) -> ResourceExhaustedError:
-        can_split = self.method.has_request_id and self.method.splits and not self.may_split
+        can_split = self.is_write and self.method.splits and not self.may_split
         return ResourceExhaustedError(
             f"request: got {size} bytes, expected at most {most_bytes} bytes, the server's "
             "--max-message-size; send fewer elements in a call"
@@ -216,32 +251,38 @@ class Request(Generic[Result]):
         return shape[0] if shape else 0
 
 
-def merge_finds(finds: Sequence[Request[Result]]) -> Request[list[Result]]:
-    """One FindMany for these Finds."""
+def merge(method: str, entries: Sequence[Request[Result]]) -> Request[list[Result]]:
+    """One call of a method such as FindMany, for these calls of one table each."""
+    field = METHODS[method].entries
 
     def read(reply: Reply) -> list[Result]:
-        pairs = zip(finds, reply.message.finds, strict=True)
-        return [find.read(reply.part(found, find.kind)) for find, found in pairs]
+        pairs = zip(entries, getattr(reply.message, field), strict=True)
+        return [entry.read(reply.part(answer, entry.kind)) for entry, answer in pairs]
 
-    request = Request("FindMany", read)
-    request.finds, request.receipts = finds, receipts_of_finds(finds)
-    for find in finds:
-        lookup = request.message.finds.add()
-        lookup.CopyFrom(find.message)
-        request.attach(lookup.keys, find.tensors[0][1])
-        request.reply_bytes += find.reply_bytes
-        request.is_on_gpu |= find.is_on_gpu
+    request = Request(method, read)
+    take_entries(request, entries)
+    request.is_write = any(entry.is_write for entry in entries)
+    for entry in entries:
+        message = getattr(request.message, field).add()
+        message.CopyFrom(entry.message)
+        for name, elements in entry.lists().items():
+            request.attach(getattr(message, name), elements)
+        request.reply_bytes += entry.reply_bytes
+        request.is_on_gpu |= entry.is_on_gpu
     # One reply buffer holds every result, and is read on one stream.
-    if len({(find.kind.gpu, find.kind.stream) for find in finds}) == 1:
-        request.kind = next((find.kind for find in finds if find.kind is not NUMPY), NUMPY)
+    if len({(entry.kind.gpu, entry.kind.stream) for entry in entries}) == 1:
+        request.kind = next((entry.kind for entry in entries if entry.kind is not NUMPY), NUMPY)
     return request
 
 
+def take_entries(request: Request[Any], entries: Sequence[Request[Any]]) -> None:
+    """Makes a call to many tables show, and update, the receipts of these entries."""
+    names, receipts = [entry.message.name for entry in entries], list(map(receipts_of, entries))
+    request.entries = entries
+    request.receipts = EntryReceipts(request.method.entries, names, receipts)
+
+
 def receipts_of(request: Request[Any]) -> Receipts:
-    """The receipts of a handle's request, which must not be a FindMany."""
+    """The receipts of a handle's request to one table."""
     assert isinstance(request.receipts, Receipts)
     return request.receipts
-
-
-def receipts_of_finds(finds: Sequence[Request[Any]]) -> Lookups:
-    return Lookups([find.message.name for find in finds], list(map(receipts_of, finds)))

@@ -6,6 +6,7 @@ import random
 import secrets
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from hashery._interruption import sleep
 from hashery._protocol import Message
@@ -27,13 +28,15 @@ class IdSeries:
         self.client = 1 + secrets.randbelow(2**64 - 1)
         self.sequence = 0
 
-    def stamp(self, request: Message, oldest_pending: int | None = None) -> None:
-        """Gives the request a new id."""
-        self.sequence += 1
-        identity = request.request_id
-        identity.client, identity.sequence = self.client, self.sequence
-        identity.oldest_pending = oldest_pending or self.sequence
-        identity.in_order = self._in_order
+    def stamp(self, identities: Iterable[Message], oldest_pending: int | None = None) -> int:
+        """Fills in a new id for each write of one call, and gives the first one's sequence."""
+        first = self.sequence + 1
+        for identity in identities:
+            self.sequence += 1
+            identity.client, identity.sequence = self.client, self.sequence
+            identity.oldest_pending = oldest_pending or first
+            identity.in_order = self._in_order
+        return first
 
 
 class RequestIds:

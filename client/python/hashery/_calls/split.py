@@ -14,6 +14,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeAlias, cast
 
+from hashery._calls import bags
 from hashery._calls.joining import JoinedReply
 from hashery._calls.operations import OperationQueue
 from hashery._calls.receipts import Pinned
@@ -24,6 +25,7 @@ from hashery._channel import UNKNOWN_OUTCOME, Channel
 from hashery._errors import AbortedError, DataLossError, Error, InvalidArgumentError, MixedReadError
 from hashery._progress import Progress
 from hashery._protocol import FieldTraits, declared_totals
+from hashery._tensors.cuda import Elements
 from hashery._transports import read_reply
 
 # Half of the lowest size limit that a server can have.
@@ -43,15 +45,20 @@ _Parts: TypeAlias = Iterator[tuple[Request[None], int]]
 def run(channel: Channel, request: Request[Result]) -> Result:
     if (count := _count_parts(channel, request)) == 1:
         return channel.call(request)
-    if request.method.has_request_id:
+    if request.entries:
+        one_by_one = _write_one_by_one if request.is_write else _read_one_by_one
+        return cast(Result, one_by_one(channel, request.entries))
+    if request.is_write:
         return _write_in_parts(channel, request, count)
-    if request.finds:
-        return cast(Result, _find_one_by_one(channel, request.finds))
     return _read_from_one_session(channel, [request])[0]
 
 
 def require_sendable(request: Request[Any], limit: int) -> None:
     """Refuses a request that is over the server's size limit and cannot go in parts."""
+    if _may_go_one_by_one(request):
+        for entry in request.entries:
+            require_sendable(entry, limit)
+        return
     size = max(request.input_bytes, request.reply_bytes)
     if request.may_split and size > limit and request.returns_columns:
         raise InvalidArgumentError(
@@ -61,6 +68,11 @@ def require_sendable(request: Request[Any], limit: int) -> None:
         )
     if not request.may_split and request.input_bytes > limit:
         raise request.too_large(request.input_bytes, limit)
+
+
+def capacity_of(limit: int) -> int:
+    """The most bytes of tensors that fit in one message, under a server's size limit."""
+    return max(limit - _OVERHEAD_BYTES, limit // 2)
 
 
 def part_count(
@@ -87,6 +99,11 @@ def cut(elements: int, count: int) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise(edges))
 
 
+def _may_go_one_by_one(request: Request[Any]) -> bool:
+    """Lookups may. Updates may not, since no table changes if any of them is refused."""
+    return bool(request.entries) and not request.method.has_request_id
+
+
 def _count_parts(channel: Channel, request: Request[Any]) -> int:
     size = max(request.input_bytes, request.reply_bytes)
     if size < _NEVER_SPLIT_BYTES:
@@ -99,16 +116,16 @@ def _count_parts(channel: Channel, request: Request[Any]) -> int:
         and transports.was_greeted
     ):
         return 1
-    may_spread = channel.transport() == "grpc" and not request.method.has_request_id
+    may_spread = channel.transport() == "grpc" and not request.is_write
     limit = transports.max_message_bytes
-    capacity = max(limit - _OVERHEAD_BYTES, limit // 2)
-    if size > capacity and request.finds:
-        return math.ceil(size / capacity)
+    capacity = capacity_of(limit)
     require_sendable(request, limit)
+    if size > capacity and _may_go_one_by_one(request):
+        return math.ceil(size / capacity)
     if not request.may_split or request.returns_columns:
         return 1
     shape, connections = request.tensors[0][1].shape, transports.channels if may_spread else 1
-    elements = max(shape[0], 1) if shape else 1
+    elements = max(bags.count_in(request) if request.has_bags else math.prod(shape[:1]), 1)
     return part_count(elements, request.input_bytes, request.reply_bytes, capacity, connections)
 
 
@@ -130,12 +147,16 @@ def _write_in_parts(channel: Channel, request: Request[Result], count: int) -> R
                 raise
 
 
-def _find_one_by_one(channel: Channel, finds: Sequence[Request[Result]]) -> list[Result]:
+def _write_one_by_one(channel: Channel, entries: Sequence[Request[Result]]) -> list[Result]:
+    return [run(channel, entry) for entry in entries]
+
+
+def _read_one_by_one(channel: Channel, reads: Sequence[Request[Result]]) -> list[Result]:
     by_name: dict[str, list[Request[Result]]] = {}
-    for find in finds:
-        by_name.setdefault(find.message.name, []).append(find)
+    for read in reads:
+        by_name.setdefault(read.message.name, []).append(read)
     found = {name: iter(_read_from_one_session(channel, some)) for name, some in by_name.items()}
-    return [next(found[find.message.name]) for find in finds]
+    return [next(found[read.message.name]) for read in reads]
 
 
 def _read_from_one_session(channel: Channel, reads: Sequence[Request[Result]]) -> list[Result]:
@@ -170,13 +191,11 @@ def _read_all(channel: Channel, reads: Sequence[Request[Result]], session_id: in
 def _run_in_parts(
     channel: Channel, request: Request[Result], count: int, receipts: Pinned
 ) -> Result:
-    shapes = [list(elements.shape) for _, elements in request.tensors]
-    if any(not shape or shape[0] != shapes[0][0] for shape in shapes):
-        raise InvalidArgumentError(f"got shapes {shapes}, expected lists of one length")
-    total = shapes[0][0]
-    joined = JoinedReply(request.kind, total)
-    parts = (_part(request, span, joined, receipts) for span in cut(total, count))
-    is_write, is_grpc = request.method.has_request_id, channel.transport() == "grpc"
+    results, pieces = (bags.pieces_of if request.has_bags else _pieces_of)(request, count)
+    total = request.tensors[0][1].shape[0]
+    joined = JoinedReply(request.kind, results)
+    parts = (_part(request, span, results, lists, joined, receipts) for span, lists in pieces)
+    is_write, is_grpc = request.is_write, channel.transport() == "grpc"
     run_parts = (_chain if is_write else _spread) if is_grpc else _one_by_one
     label = f"{request.message.name}: {request.method.operation.replace('_', ' ')}"
     done = 0
@@ -192,19 +211,33 @@ def _run_in_parts(
     return request.read(joined)
 
 
+def _pieces_of(request: Request[Any], count: int) -> tuple[int, bags.Pieces]:
+    """The number of elements, and each part's range of them with its lists."""
+    lists = [elements for _, elements in request.tensors]
+    shapes = [list(elements.shape) for elements in lists]
+    if any(not shape or shape[0] != shapes[0][0] for shape in shapes):
+        raise InvalidArgumentError(f"got shapes {shapes}, expected lists of one length")
+    total = shapes[0][0]
+    return total, ((span, [elements[span] for elements in lists]) for span in cut(total, count))
+
+
 def _part(
-    request: Request[Any], span: slice, joined: JoinedReply, receipts: Pinned
+    request: Request[Any],
+    span: slice,
+    total: int,
+    lists: Sequence[Elements],
+    joined: JoinedReply,
+    receipts: Pinned,
 ) -> tuple[Request[None], int]:
-    """The request for a range of the elements, and their number."""
-    total, length = request.tensors[0][1].shape[0], span.stop - span.start
-    part = request.part(joined.append, [elements[span] for _, elements in request.tensors])
+    """The request for a range of the call's `total` results, and the number of its elements."""
+    part = request.part(joined.append, lists)
     part.receipts, part.kind, part.is_on_gpu = receipts, request.kind, request.is_on_gpu
-    part.reply_bytes = request.reply_bytes // total * length
+    part.reply_bytes = request.reply_bytes // total * (span.stop - span.start)
     for name, rule in declared_totals(part.message.DESCRIPTOR).items():
         # Raised any sooner, the table's end would shut out the later parts' rows.
         if rule == FieldTraits.END_ROW and span.stop < total:
             part.message.ClearField(name)
-    return part, length
+    return part, lists[0].shape[0]
 
 
 def say_what_was_applied(error: Error, done: int, what: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from hashery._calls import split
@@ -11,10 +12,10 @@ from hashery._calls.request import Request
 from hashery._errors import UnavailableError
 from hashery._info import SessionInfo
 from hashery._protocol import CallTraits, Method
-from hashery._shards import following, lifecycle, places
+from hashery._shards import embeddings, following, lifecycle, places
 from hashery._shards.gather import gather
 from hashery._shards.routing import take_shares
-from hashery._shards.scatter import part_for, scatter, scatter_finds
+from hashery._shards.scatter import Divide, by_element, part_for, scatter, scatter_entries
 from hashery._shards.servers import FanOut, Outcomes, Shards
 from hashery._shards.totals import total
 
@@ -40,7 +41,7 @@ def fan_out(shards: Shards, request: Request[Any]) -> FanOut:
     """The parts of any call that is not in steps."""
     match request.method.route:
         case CallTraits.BY_KEY | CallTraits.BY_ROW:
-            return scatter(shards, request)
+            return scatter(shards, request, DIVIDE_BAGS.get(request.method.name, by_element))
         case CallTraits.EVERY_SHARD:
             return _to_every_shard(shards, request, is_write=False)
         case CallTraits.ANY_SERVER:
@@ -124,9 +125,16 @@ def _on_any(shards: Shards, request: Request[Result]) -> Result:
         return split.run(channel, request)
 
 
+# The calls whose keys may come in bags.
+DIVIDE_BAGS: dict[str, Divide] = {
+    "Pool": embeddings.divide_pool,
+    "Update": embeddings.divide_update,
+}
 # The calls whose route is CUSTOM.
 CUSTOM_FAN_OUTS: dict[str, Callable[[Shards, Request[Any]], FanOut]] = {
-    "FindMany": scatter_finds,
+    "FindMany": partial(scatter_entries, divide=by_element),
+    "PoolMany": partial(scatter_entries, divide=embeddings.divide_pool),
+    "UpdateMany": partial(scatter_entries, divide=embeddings.divide_update),
     "GetSession": _describe,
     "ListSessions": _list,
 }

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from hashery._calls.receipts import Pinned, Seen
 from hashery._calls.reply import read_nothing
-from hashery._calls.request import Request, receipts_of_finds
+from hashery._calls.request import Request, take_entries
 from hashery._calls.session_requests import named
 from hashery._calls.split import MOST_HOLDS
 from hashery._errors import AbortedError, DataLossError
@@ -72,9 +72,8 @@ def aimed(
 
     def aim(part: Request[Any], shard: int) -> Request[Any]:
         part = copy.copy(part)
-        if part.finds:
-            part.finds = [aim(find, shard) for find in part.finds]
-            part.receipts = receipts_of_finds(part.finds)
+        if part.entries:
+            take_entries(part, [aim(entry, shard) for entry in part.entries])
         elif part.seen is not None and (name := part.message.name) in ids:
             session_id = held[name][shard].id if held else 0
             receipts = part.seen.receipts[shard]
@@ -121,7 +120,7 @@ def _join(shards: Shards, fan_out: FanOut, outcomes: Outcomes) -> Any:
         return fan_out.join(outcomes)
     except DataLossError as error:
         lost = {s for s, x in outcomes.items() if isinstance(x.exception(), DataLossError)}
-        # A FindMany's error tells of one table, so the others are left to report their own.
+        # The error of a call to many tables tells of one, so the others report their own.
         if len(handles := _handles_in(fan_out)) == 1:
             others = [shard for shard in range(shards.count) if shard not in lost]
             lost.update(_with_losses(shards, others, *handles[0]))
@@ -144,5 +143,5 @@ def _with_losses(shards: Shards, candidates: list[int], name: str, seen: Seen) -
 
 def _handles_in(fan_out: FanOut) -> list[tuple[str, Seen]]:
     """Each handle of the call once, as its table's name and what it has seen."""
-    calls = (call for part in fan_out.parts.values() for call in part.finds or [part])
+    calls = (call for part in fan_out.parts.values() for call in part.entries or [part])
     return list({(x.message.name, x.seen): None for x in calls if x.seen is not None})

@@ -38,7 +38,7 @@ def gather(
         parts = {shard: on_host(reply.lists[index]) for shard, reply in replies.items()}
         if traits.content == FieldTraits.ROWS:
             parts = {shard: global_rows(rows, shard, shards) for shard, rows in parts.items()}
-        lists.append(_join(parts, positions if traits.layout == FieldTraits.PER_ELEMENT else None))
+        lists.append(_join(parts, None if traits.layout == FieldTraits.OWN_LIST else positions))
     with request.kind.current():
         return request.read(OwnedReply(first.message, request.kind, first.slots, lists))
 

@@ -92,7 +92,8 @@ def add_column(shards: Shards, request: Request[SessionInfo]) -> SessionInfo:
 def drop_column(shards: Shards, request: Request[SessionInfo]) -> SessionInfo:
     """Goes to the shards that have the column."""
     held = _open_shards(shards, request)
-    having = [shard for shard, info in held.items() if request.message.column in info.columns]
+    name = request.message.column
+    having = [shard for shard, info in held.items() if name in info.columns | info.state_columns]
     return _change_columns(shards, request, held, having)
 
 

@@ -4,14 +4,14 @@ The client refuses any mistake that only some shards would notice, as far as it 
 bad write is not left half applied.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hashery._calls import split
 from hashery._calls.joining import OwnedReply, owned
-from hashery._calls.request import Request, merge_finds
+from hashery._calls.request import Request, merge
 from hashery._errors import Error, InvalidArgumentError, wrong_argument
 from hashery._protocol import CallTraits, FieldTraits
 from hashery._shards import routing
@@ -25,9 +25,44 @@ from hashery._tensors.tensor import TensorType
 _MOST_ROWS_IN_SHARD = 2**31 - 2**28
 
 
-def scatter(shards: Shards, request: Request[Any]) -> FanOut:
-    is_write = request.method.has_request_id
-    parts, positions = _parts_of(request, shards.count)
+class Division(NamedTuple):
+    """A call to one table as a request for each of some shards, and the way to its result."""
+
+    parts: dict[int, Request[Any]]
+    join: Callable[[Mapping[int, OwnedReply]], Any]
+
+
+# From a request and the number of shards.
+Divide: TypeAlias = Callable[[Request[Any], int], Division]
+
+
+def scatter(shards: Shards, request: Request[Any], divide: Divide) -> FanOut:
+    return _fan_out(shards, request, *divide(request, shards.count))
+
+
+def scatter_entries(shards: Shards, request: Request[Any], divide: Divide) -> FanOut:
+    """For a call to many tables. Each shard gets one call, with the entries that concern it."""
+    divisions = [divide(entry, shards.count) for entry in request.entries]
+    entries: dict[int, list[Request[Any]]] = {} if divisions else {0: []}
+    for division in divisions:
+        for shard, part in division.parts.items():
+            entries.setdefault(shard, []).append(part)
+
+    def join(results: Mapping[int, Any]) -> object:
+        answers = {shard: iter(replies) for shard, replies in results.items()}
+        return [x.join({shard: next(answers[shard]) for shard in x.parts}) for x in divisions]
+
+    parts = {shard: merge(request.method.name, entries[shard]) for shard in sorted(entries)}
+    return _fan_out(shards, request, parts, join)
+
+
+def _fan_out(
+    shards: Shards,
+    request: Request[Any],
+    parts: dict[int, Request[Any]],
+    join_results: Callable[[Mapping[int, Any]], object],
+) -> FanOut:
+    is_write = request.is_write
     for shard, part in parts.items():
         with shards.blaming(shard) as channel:
             split.require_sendable(part, channel.transports.max_message_bytes)
@@ -35,31 +70,13 @@ def scatter(shards: Shards, request: Request[Any]) -> FanOut:
     def join(outcomes: Outcomes) -> object:
         results = shards.results(outcomes, is_write=is_write)
         try:
-            return gather(request, results, positions, shards.count)
+            return join_results(results)
         except Error as error:
             if is_write:
                 error.shards_applied = tuple(sorted(results))
             raise
 
     return FanOut(parts, join, is_write)
-
-
-def scatter_finds(shards: Shards, request: Request[Any]) -> FanOut:
-    """Each shard gets one FindMany, with the lookups that have keys there."""
-    lookups = [(find, *_parts_of(find, shards.count)) for find in request.finds]
-    finds: dict[int, list[Request[Any]]] = {} if lookups else {0: []}
-    for _, parts, _ in lookups:
-        for shard, part in parts.items():
-            finds.setdefault(shard, []).append(part)
-
-    def join(outcomes: Outcomes) -> object:
-        answers = {shard: iter(found) for shard, found in shards.results(outcomes).items()}
-        return [
-            gather(find, {shard: next(answers[shard]) for shard in parts}, positions, shards.count)
-            for find, parts, positions in lookups
-        ]
-
-    return FanOut({shard: merge_finds(parts) for shard, parts in finds.items()}, join)
 
 
 def checked_lists(request: Request[Any]) -> list[Array]:
@@ -85,10 +102,8 @@ def part_for(
     return part
 
 
-def _parts_of(
-    request: Request[Any], shards: int
-) -> tuple[dict[int, Request[Any]], dict[int, Array]]:
-    """Each shard's request, and the positions in the call that its elements have."""
+def by_element(request: Request[Any], shards: int) -> Division:
+    """Each element goes to the shard of its key or its row."""
     lists, contents = checked_lists(request), request.contents()
     keys, rows = contents.get(FieldTraits.KEYS, 0), contents.get(FieldTraits.ROWS, 0)
     if request.method.route == CallTraits.BY_KEY:
@@ -99,11 +114,18 @@ def _parts_of(
         positions = routing.positions_by_shard(routing.shard_of_rows(lists[rows], shards))
     if FieldTraits.ROWS in contents:
         lists[rows] = routing.local_rows(lists[rows], shards)
-    parts = {}
+    return at_positions(request, shards, lists, positions)
+
+
+def at_positions(
+    request: Request[Any], shards: int, lists: Sequence[Array], positions: Mapping[int, Array]
+) -> Division:
+    """`positions` has the places in the lists of each shard's elements."""
+    parts: dict[int, Request[Any]] = {}
     for shard, chosen in positions.items():
         parts[shard] = part_for(request, shard, shards, [x.take(chosen, axis=0) for x in lists])
         parts[shard].reply_bytes = request.reply_bytes // max(len(lists[0]), 1) * len(chosen)
-    return parts, positions
+    return Division(parts, lambda replies: gather(request, replies, positions, shards))
 
 
 def _import_positions(rows: Array, keys: Array, end_row: int, shards: int) -> dict[int, Array]:

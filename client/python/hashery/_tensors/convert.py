@@ -73,6 +73,14 @@ def from_storage(elements: Array, dtype: str) -> Array:
     return np.asarray(elements.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
+def rounded_storage(floats: Array, dtype: str) -> Array:
+    """Results in `STORAGE[dtype]`, rounded as the server rounds: to infinity if they must be."""
+    with np.errstate(all="ignore"):
+        if dtype == "bfloat16":
+            return np.asarray(_round_to_bfloat16(floats).view(np.uint32) >> 16, STORAGE[dtype])
+        return floats.astype(STORAGE[dtype], copy=False)
+
+
 def _python_number(field: str, element: object) -> int | float:
     if isinstance(element, int | np.integer | np.bool_):
         return int(element)

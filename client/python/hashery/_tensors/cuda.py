@@ -32,6 +32,7 @@ _ARGUMENT_TYPES: dict[str, list[Any]] = {
     "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
+    "cuCtxSynchronize": [],
     "cuMemImportFromShareableHandle": [POINTER(c_uint64), c_void_p, c_int],
     "cuMemAddressReserve": [POINTER(c_uint64), c_size_t, c_size_t, c_uint64, c_uint64],
     "cuMemMap": [c_uint64, c_size_t, c_size_t, c_uint64, c_uint64],
@@ -97,6 +98,9 @@ class Gpu:
 
     def wait(self, stream: int) -> None:
         self.call("cuStreamSynchronize", stream)
+
+    def wait_for_all_streams(self) -> None:
+        self.call("cuCtxSynchronize")
 
     def _check(self, function: str, *arguments: object) -> None:
         if result := self._driver[function](*arguments):
@@ -194,7 +198,8 @@ class GpuMapping:
             gpu.call("cuEventCreate", byref(self._event), _EVENT_WITHOUT_TIMING)
             undo.callback(gpu.call, "cuEventDestroy_v2", self._event)
             undo.callback(gpu.call, "cuEventSynchronize", self._event)
-            self._unmap = weakref.finalize(self, _unmap, undo.pop_all(), os.getpid())
+            self._undo = undo.pop_all()
+        self._unmap = weakref.finalize(self, _unmap, self._undo, os.getpid())
         # The driver may be gone by then, and the end of the process frees the memory anyway.
         self._unmap.atexit = False
         self.address = address.value
@@ -202,6 +207,10 @@ class GpuMapping:
     def mark_use(self, stream: int) -> None:
         """Says that the memory is in use until the work now queued on `stream` has ended."""
         self.gpu.call("cuEventRecord", self._event, stream)
+
+    def expect_other_users(self) -> None:
+        """Says that work on any stream may use the memory, without `mark_use`."""
+        self._undo.callback(self.gpu.wait_for_all_streams)
 
     def await_use(self) -> None:
         self.gpu.call("cuEventSynchronize", self._event)

@@ -32,6 +32,10 @@ def kind_of(given: Any) -> Kind:
     return _Other(np, None)
 
 
+def torch_kind(device: Any) -> LibraryKind:
+    return _Torch(sys.modules["torch"], device)
+
+
 def _is_on_gpu(given: Any) -> bool:
     try:
         return given.__dlpack_device__()[0] in CUDA_DEVICES

@@ -63,7 +63,7 @@ def write_type(message: Message, field: str, given: TypeLike) -> None:
     shape: Any = ()
     if isinstance(given, tuple) and len(given) == 2:
         dtype, shape = given
-    message.dtype = _arguments.choice(field, _dtype_name(dtype), DTYPES)
+    message.dtype = _arguments.choice(field, dtype_name(dtype), DTYPES)
     lengths = shape if isinstance(shape, tuple | list) else [shape]
     message.shape.extend(_arguments.integer(f"{field} shape", length) for length in lengths)
 
@@ -127,7 +127,7 @@ def with_precision(kind: Kind, points: object) -> tuple[object, str]:
     return points, "float32" if is_single else "float64"
 
 
-def _dtype_name(given: Any) -> object:
+def dtype_name(given: Any) -> object:
     """The dtype's name, or `given` itself if it is not a dtype."""
     # NumPy reads None as float64.
     if given is None:

@@ -1,15 +1,19 @@
 """Calls on the same-host channel, with their large tensors in staging buffers."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator
 from typing import Any
 
 from hashery._calls.reply import Reply, Result
-from hashery._calls.request import Request
+from hashery._calls.request import Request, Tensors
 from hashery._calls.retry import deadline_after
 from hashery._errors import failure_in, malformed_reply
 from hashery._protocol import Message, message
 from hashery._tensors.cuda import Elements, Gpu, GpuArray
+from hashery._tensors.kind import Kind
 from hashery._transport.attachments import SMALL_BYTES, decode
+from hashery._transport.loans import Lease, Loan
 from hashery._transport.same_host_socket import FrameSocket
 from hashery._transport.socket_pool import SameHostReply, SocketPool
 from hashery._transport.staging import ALIGNMENT, Buffer, aligned
@@ -22,16 +26,16 @@ class SameHost:
     def __init__(self, description: Message, max_message_bytes: int) -> None:
         self.key: bytes = description.key
         self.sockets = SocketPool(description.socket, description.key, description.proof)
-        self._gpu_uuid: bytes = description.gpu_uuid
-        self._max_message_bytes = max_message_bytes
+        self.gpu_uuid: bytes = description.gpu_uuid
+        self.max_message_bytes = max_message_bytes
 
     def call(self, request: Request[Result], deadline: float | None) -> Result:
         socket = self.sockets.take(deadline)
-        buffers: list[Buffer] = []
-        is_answered = False
+        stager, is_answered = self._stager_for(request, socket, deadline), False
         try:
-            payload, for_reply = self._encode(request, socket, buffers, deadline)
+            payload, for_reply = self._encode(request, stager)
             socket.send(payload, deadline)
+            request.while_waiting()
             reply, attachments = decode(SameHostReply, socket.receive(deadline))
             is_answered = True
             outcome = reply.outcome
@@ -43,7 +47,7 @@ class SameHost:
                 Reply(getattr(outcome, field), request.kind, attachments, for_reply)
             )
         finally:
-            self._release(socket, buffers, is_answered)
+            self._release(socket, stager, is_answered)
 
     def scan(
         self, request: Request[Result], deadline: float | None, timeout: float | None
@@ -51,10 +55,9 @@ class SameHost:
         """`deadline` is for the first page, and `timeout` for each other."""
         field = request.method.page
         socket = self.sockets.take(deadline)
-        buffers: list[Buffer] = []
-        has_ended = False
+        stager, has_ended = self._stager_for(request, socket, deadline), False
         try:
-            payload, for_reply = self._encode(request, socket, buffers, deadline)
+            payload, for_reply = self._encode(request, stager)
             next_page = message("SameHostRequest", next_page={})
             if for_reply is not None:
                 next_page.reply_room.CopyFrom(request.envelope.reply_room)
@@ -72,41 +75,38 @@ class SameHost:
                 payload, deadline = next_page.SerializeToString(), deadline_after(timeout)
         finally:
             # Closing the socket is what ends a scan that was left early.
-            self._release(socket, buffers, has_ended)
+            self._release(socket, stager, has_ended)
 
-    def _encode(
-        self,
-        request: Request[Result],
-        socket: FrameSocket,
-        buffers: list[Buffer],
-        deadline: float | None,
-    ) -> tuple[bytes, Buffer | None]:
-        """The encoded request, and the staging buffer for its reply. Adds to `buffers`."""
-        is_large = request.input_bytes >= SMALL_BYTES or request.reply_bytes >= SMALL_BYTES
-        if not (is_large or request.is_on_gpu):
-            return request.encode(request.envelope, self._max_message_bytes), None
-
-        def take_buffer(size: int, gpu: Gpu | None) -> Buffer | None:
-            buffer = self.sockets.take_buffer(socket, size, gpu, deadline)
-            if buffer is not None:
-                buffers.append(buffer)
-            return buffer
-
-        stager = _Stager(request, take_buffer, self._max_message_bytes)
-        if request.is_on_gpu:
-            stager.use_gpu(self._gpu_uuid)
-        stager.use_host()
-        payload = request.encode(request.envelope, self._max_message_bytes, stager.left)
-        return payload, stager.for_reply
-
-    def _release(self, socket: FrameSocket, buffers: list[Buffer], is_reusable: bool) -> None:
-        pool = self.sockets.buffers
+    def lend(self, size: int, kind: Kind, deadline: float | None) -> Lease | None:
+        """Memory for later requests' tensors, which may be used only on the kind's stream."""
+        if not _can_reach(kind, self.gpu_uuid):
+            return None
+        socket, is_answered = self.sockets.take(deadline), False
         try:
-            while buffers:
-                buffer = buffers.pop()
-                buffer.end()
-                # Without a reply, the server may still be using it.
-                (pool.give_back if is_reusable else pool.drop)(buffer)
+            lease = self.sockets.lend(socket, size, kind.gpu, kind.stream, deadline)
+            is_answered = True
+            return lease
+        finally:
+            (self.sockets.give_back if is_answered else self.sockets.drop)(socket)
+
+    def _stager_for(
+        self, request: Request[Any], socket: FrameSocket, deadline: float | None
+    ) -> Stager | None:
+        is_large = request.input_bytes >= SMALL_BYTES or request.reply_bytes >= SMALL_BYTES
+        if is_large or request.is_on_gpu or request.stages_itself:
+            return Stager(self, request, socket, deadline)
+        return None
+
+    def _encode(self, request: Request[Any], stager: Stager | None) -> tuple[bytes, Buffer | None]:
+        """The encoded request, and the staging buffer for its reply."""
+        if stager is None:
+            return request.encode(request.envelope, self.max_message_bytes), None
+        return stager.encode(), stager.for_reply
+
+    def _release(self, socket: FrameSocket, stager: Stager | None, is_reusable: bool) -> None:
+        try:
+            if stager is not None:
+                stager.release(is_reusable)
         finally:
             if is_reusable:
                 self.sockets.give_back(socket)
@@ -114,25 +114,93 @@ class SameHost:
                 self.sockets.drop(socket)
 
 
-class _Stager:
+class Stager:
     """Finds places for a request's tensors and for its reply. What finds none goes inline."""
 
     def __init__(
-        self,
-        request: Request[Any],
-        take_buffer: Callable[[int, Gpu | None], Buffer | None],
-        max_message_bytes: int,
+        self, channel: SameHost, request: Request[Any], socket: FrameSocket, deadline: float | None
     ) -> None:
-        request.envelope.ClearField("reply_room")
-        self.left = request.tensors
         self.for_reply: Buffer | None = None
-        self._request = request
-        self._take_buffer = take_buffer
-        self._reply_bytes = min(request.reply_bytes, max_message_bytes)
+        self._channel, self._sockets = channel, channel.sockets
+        self._request, self._socket, self._deadline = request, socket, deadline
+        self._reply_bytes = min(request.reply_bytes, channel.max_message_bytes)
+        self._left: Tensors = []
+        self._buffers: list[Buffer] = []
+        self._loans = self._sockets.loans.out
+        # The loans that the server is told of, and the lease of the one that takes the reply.
+        self._loans_used: set[Loan] = set()
+        self._lease: Lease | None = None
 
-    def use_gpu(self, uuid: bytes) -> None:
-        arrays = [elements for _, elements in self.left if isinstance(elements, GpuArray)]
+    def encode(self) -> bytes:
+        """The encoded request, once its tensors are ready for the server."""
+        request, most_bytes = self._request, self._channel.max_message_bytes
+        request.envelope.ClearField("reply_room")
+        if request.stages_itself and request.stage_with(self):
+            # The GPU catches up meanwhile.
+            payload = request.encode(request.envelope, most_bytes, [])
+            if (gpu := request.kind.gpu) is not None and self._lease is not None:
+                # Any stream may still be reading the results that the buffer held before.
+                gpu.wait_for_all_streams()
+            elif gpu is not None:
+                gpu.wait(request.kind.stream)
+            return payload
+        request.envelope.ClearField("reply_room")
+        self._left, self.for_reply = request.tensors, None
+        if request.is_on_gpu:
+            self._use_gpu()
+        self._use_host()
+        return request.encode(request.envelope, most_bytes, self._left)
+
+    def release(self, is_answered: bool) -> None:
+        """Without a reply, the server may still be using the buffers."""
+        pool, self._lease = self._sockets.buffers, None
+        for loan in () if is_answered else self._loans_used:
+            self._sockets.loans.give_up(loan)
+        while self._buffers:
+            buffer = self._buffers.pop()
+            buffer.end()
+            (pool.give_back if is_answered else pool.drop)(buffer)
+
+    # For a request that stages its tensors itself. They are all of its own kind.
+
+    def can_reach(self, kind: Kind) -> bool:
+        return _can_reach(kind, self._channel.gpu_uuid)
+
+    @property
+    def has_loans(self) -> bool:
+        return bool(self._loans)
+
+    def lent_place(self, address: int, size: int) -> tuple[int, int] | None:
+        """The buffer's number and the offset, if this memory lies in a buffer that is lent."""
+        for loan in self._loans:
+            buffer = loan.buffer
+            if 0 <= (offset := address - buffer.address) <= buffer.size - size:
+                self._loans_used.add(loan)
+                return buffer.number, offset
+        return None
+
+    def lend_for_reply(self, size: int) -> Lease | None:
+        gpu = self._request.kind.gpu
+        lease = self._lease = self._sockets.lend(self._socket, size, gpu, None, self._deadline)
+        if lease is not None:
+            self._loans_used.add(lease.loan)
+            self.offer_for_reply(lease.loan.buffer)
+        return lease
+
+    def take_own(self, size: int) -> Buffer | None:
+        return self._take(size, self._request.kind.gpu)
+
+    def offer_for_reply(self, buffer: Buffer) -> int:
+        """Gives the reply what is left of the buffer, and says where that starts."""
+        room = self._request.envelope.reply_room
+        buffer.offer_for_reply(room, self._request.kind.stream)
+        self.for_reply = buffer
+        return int(room.offset)
+
+    def _use_gpu(self) -> None:
+        arrays = [elements for _, elements in self._left if isinstance(elements, GpuArray)]
         gpus = [self._request.kind.gpu, *(array.gpu for array in arrays)]
+        uuid = self._channel.gpu_uuid
         gpu = next((gpu for gpu in gpus if gpu is not None and gpu.uuid == uuid), None)
         if gpu is None:
             return
@@ -144,20 +212,31 @@ class _Stager:
             for stream in {array.stream for array in arrays if array.gpu is gpu}:
                 gpu.wait(stream)
 
-    def use_host(self) -> None:
+    def _use_host(self) -> None:
         with_reply = self.for_reply is None and self._reply_bytes >= SMALL_BYTES
         self._fill(None, with_reply, lambda elements: elements.nbytes >= SMALL_BYTES)
 
     def _fill(self, gpu: Gpu | None, with_reply: bool, belongs: Callable[[Elements], bool]) -> None:
-        chosen = [pair for pair in self.left if pair[1].nbytes and belongs(pair[1])]
+        chosen = [pair for pair in self._left if pair[1].nbytes and belongs(pair[1])]
         size = sum(aligned(elements.nbytes) for _, elements in chosen)
-        size += self._reply_bytes + _PADDING_BYTES if with_reply else 0
-        if not size or (buffer := self._take_buffer(size, gpu)) is None:
+        if with_reply:
+            size += self._reply_bytes + _PADDING_BYTES + len(self._request.entries) * ALIGNMENT
+        if not size or (buffer := self._take(size, gpu)) is None:
             return
-        buffer.begin()
         for tensor, elements in chosen:
             buffer.stage(tensor, elements)
-        self.left = [pair for pair in self.left if not (pair[1].nbytes and belongs(pair[1]))]
+        self._left = [pair for pair in self._left if not (pair[1].nbytes and belongs(pair[1]))]
         if with_reply:
-            buffer.offer_for_reply(self._request.envelope.reply_room, self._request.kind.stream)
-            self.for_reply = buffer
+            self.offer_for_reply(buffer)
+
+    def _take(self, size: int, gpu: Gpu | None) -> Buffer | None:
+        buffer = self._sockets.take_buffer(self._socket, size, gpu, self._deadline)
+        if buffer is not None:
+            self._buffers.append(buffer)
+            buffer.begin()
+        return buffer
+
+
+def _can_reach(kind: Kind, gpu_uuid: bytes) -> bool:
+    """Whether the server can have a buffer where this kind's tensors are."""
+    return kind.gpu is None or kind.gpu.uuid == gpu_uuid

@@ -14,12 +14,15 @@ from hashery._errors import AttemptError, Error, failure_in
 from hashery._protocol import BUFFER_KINDS, Message, message, message_class
 from hashery._tensors.cuda import Gpu
 from hashery._transport.attachments import decode
+from hashery._transport.loans import Lease, Loans
 from hashery._transport.local_token import network_namespace
 from hashery._transport.same_host_socket import FrameSocket, UnsentError
 from hashery._transport.staging import Buffer, BufferPool, GpuBuffer, HostBuffer, size_class
 
 SameHostReply = message_class("SameHostReply")
 
+# A forked child would share a tensor in host memory, and see it change.
+_LENDS_HOST_MEMORY = False
 _MOST_IDLE_SOCKETS = 64
 _SECONDS_TO_FREE = 1
 _SECONDS_FOR_PROOF = 2
@@ -40,6 +43,7 @@ class SocketPool:
 
     def __init__(self, name: str, key: bytes, proof: bytes) -> None:
         self.buffers = BufferPool()
+        self.loans = Loans(self.buffers.to_free)
         self.is_closed = False
         self._name = name
         self._key = key
@@ -78,6 +82,7 @@ class SocketPool:
             self._open.discard(socket)
             if not self._open:
                 self.buffers.drop_idle()
+                self.loans.give_up_all()
         socket.close()
 
     def take_buffer(
@@ -85,9 +90,24 @@ class SocketPool:
     ) -> Buffer | None:
         """None if there is none to be had."""
         buffer = self.buffers.take(size, gpu) or self._allocate(socket, size, gpu, deadline)
-        if buffer is None and self.buffers.drop_idle():
+        if buffer is None and (self.buffers.drop_idle() | self.loans.drop_idle()):
             buffer = self._allocate(socket, size, gpu, deadline)
         return buffer
+
+    def lend(
+        self,
+        socket: FrameSocket,
+        size: int,
+        gpu: Gpu | None,
+        stream: int | None,
+        deadline: float | None,
+    ) -> Lease | None:
+        """A buffer for tensors that outlive a call. `stream` is as in Loan."""
+        if gpu is None and not _LENDS_HOST_MEMORY:
+            return None
+        return self.loans.lend(
+            size, gpu, stream, lambda: self._allocate(socket, size, gpu, deadline)
+        )
 
     def close(self, *, interrupt: bool) -> None:
         """Calls in flight end by themselves, unless they are interrupted."""
@@ -103,6 +123,7 @@ class SocketPool:
             socket.close()
         self.is_closed, self._lock, self._open, self._idle = True, threading.RLock(), set(), []
         self.buffers.forget()
+        self.loans = Loans(self.buffers.to_free)
 
     def _connect(self, deadline: float | None) -> FrameSocket:
         if self.is_closed:

@@ -32,10 +32,15 @@ class Buffer:
     """A staging buffer. A call puts in the request's tensors, and then the reply buffer."""
 
     gpu: Gpu | None = None
+    address = 0
+    # What keeps the memory mapped.
+    memory: Any = None
 
     def __init__(self, number: int, size: int) -> None:
         self.number = number
         self.size = size
+        # A library's tensors over the whole buffer, by dtype.
+        self.tensors: dict[object, Any] = {}
         self._used = 0
         self._reply = range(0)
 
@@ -44,9 +49,14 @@ class Buffer:
 
     def stage(self, tensor: Message, elements: Elements) -> None:
         stream = elements.stream if isinstance(elements, GpuArray) else DEFAULT_STREAM
-        copy(elements, self._at(self._used, elements.dtype, elements.shape, stream))
-        tensor.staged.buffer, tensor.staged.offset = self.number, self._used
-        self._used += aligned(elements.nbytes)
+        offset = self.reserve(elements.nbytes)
+        copy(elements, self._at(offset, elements.dtype, elements.shape, stream))
+        tensor.staged.buffer, tensor.staged.offset = self.number, offset
+
+    def reserve(self, size: int) -> int:
+        """Gives the offset of that many bytes, which the caller fills."""
+        offset, self._used = self._used, self._used + aligned(size)
+        return offset
 
     def offer_for_reply(self, offer: Message, stream: int) -> None:
         """Gives the reply all that is left. It will be read on `stream`."""
@@ -66,8 +76,12 @@ class Buffer:
     def end(self) -> None:
         """Marks the end of the reply's reads."""
 
+    def expect_other_users(self) -> None:
+        """Says that it is lent, so that `end` does not mark all of its uses."""
+
     def close(self) -> None:
-        raise NotImplementedError
+        # Host memory is unmapped with its last view, which a traceback may hold.
+        self.memory, self.tensors = None, {}
 
     def _at(
         self, offset: int, storage: np.dtype[Any], shape: tuple[int, ...], stream: int
@@ -80,24 +94,21 @@ class HostBuffer(Buffer):
         super().__init__(number, size)
         # Populated, so that no call stops for a page fault.
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        self._memory: mmap.mmap | None = mmap.mmap(descriptor, size, flags)
-
-    def close(self) -> None:
-        # The memory is unmapped with its last view, which a traceback may hold.
-        self._memory = None
+        self.memory = mmap.mmap(descriptor, size, flags)
+        self.address = np.frombuffer(self.memory, np.uint8).ctypes.data
 
     def _at(
         self, offset: int, storage: np.dtype[Any], shape: tuple[int, ...], stream: int
     ) -> Elements:
-        assert self._memory is not None
-        return np.frombuffer(self._memory, storage, math.prod(shape), offset).reshape(shape)
+        return np.frombuffer(self.memory, storage, math.prod(shape), offset).reshape(shape)
 
 
 class GpuBuffer(Buffer):
     def __init__(self, number: int, size: int, descriptor: int, gpu: Gpu) -> None:
         super().__init__(number, size)
         self.gpu = gpu
-        self._mapping = GpuMapping(gpu, descriptor, size)
+        self.memory = self._mapping = GpuMapping(gpu, descriptor, size)
+        self.address = self._mapping.address
 
     def begin(self) -> None:
         super().begin()
@@ -107,7 +118,11 @@ class GpuBuffer(Buffer):
         if self._reply:
             self._mapping.mark_use(self._reading_stream)
 
+    def expect_other_users(self) -> None:
+        self._mapping.expect_other_users()
+
     def close(self) -> None:
+        super().close()
         self._mapping.close()
 
     def _at(
@@ -115,6 +130,18 @@ class GpuBuffer(Buffer):
     ) -> Elements:
         mapping = self._mapping
         return GpuArray(mapping.gpu, stream, mapping.address + offset, storage, shape, mapping)
+
+
+class Window:
+    """The first bytes of a buffer, in a form that a tensor library wraps without a copy."""
+
+    def __init__(self, buffer: Buffer, size: int) -> None:
+        self._memory = buffer.memory
+        interface = {"shape": (size,), "typestr": "|u1", "data": (buffer.address, False)}
+        if buffer.gpu is None:
+            self.__array_interface__ = interface | {"version": 3}
+        else:
+            self.__cuda_array_interface__ = interface | {"version": 2}
 
 
 class BufferPool:

@@ -73,6 +73,8 @@ class Table(_Session[_table.Table], of=_table.Table):
     columns: dict[str, TensorType] = attribute("columns")
     insert = _awaited(_table.Table.insert)
     find = _awaited(_table.Table.find)
+    pool = _awaited(_table.Table.pool)
+    update = _awaited(_table.Table.update)
     erase = _awaited(_table.Table.erase)
     read_rows = _awaited(_table.Table.read_rows)
     scan = _paged(_table.Table.scan)
@@ -118,6 +120,8 @@ class Client(HandleMirror[_client.Client], of=_client.Client):
     backup = _awaited(_client.Client.backup)
     restore = _awaited(_client.Client.restore)
     find_many: Callable[[Iterable[_Lookup]], _Call[builtins.list[FindResult]]]
+    pool_many = _awaited(_client.Client.pool_many)
+    update_many = _awaited(_client.Client.update_many)
     voxelize = _awaited(_client.Client.voxelize)
     close = _awaited(_client.Client.close)
 

@@ -1,0 +1,52 @@
+"""PyTorch tensors over the memory of staging buffers."""
+
+import math
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from hashery._calls.retry import deadline_after
+from hashery._channel import Channel
+from hashery._errors import AttemptError
+from hashery._handle import Handle
+from hashery._tensors.libraries import torch_kind
+from hashery._transport.staging import ALIGNMENT, Buffer, Window, aligned
+
+
+def shared_empty(handle: Handle, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+    """Like `torch.empty`, but where possible in memory from which the server reads in place.
+
+    It may be used only on the stream that is current now.
+    """
+    torch, channel = sys.modules["torch"], handle._servers
+    count = math.prod(shape)
+    same_host = channel.transports.same_host if isinstance(channel, Channel) else None
+    if same_host is not None and count:
+        assert isinstance(channel, Channel)
+        kind = torch_kind(device)
+        size = aligned(count * torch.empty(0, dtype=dtype, device="cpu").element_size())
+        # The call that sends the tensor will meet the failure again, and knows what to do.
+        with suppress(AttemptError):
+            if lease := same_host.lend(size, kind, deadline_after(channel.timeout)):
+                return bytes_of(lease, device).view(dtype)[:count].view(shape).data
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
+def bytes_of(window: Window, device: Any) -> Any:
+    """A tensor of uint8 that keeps the window alive."""
+    torch = sys.modules["torch"]
+    if device.type == "cpu":
+        return torch.from_numpy(np.asarray(window))
+    return torch.as_tensor(window, device=device)
+
+
+def whole_buffer(buffer: Buffer, dtype: Any, device: Any) -> Any:
+    """A flat tensor over a buffer, for use during a call only."""
+    if (tensor := buffer.tensors.get(dtype)) is None:
+        # Later calls write to it, and may be outside inference mode.
+        with sys.modules["torch"].inference_mode(False):
+            window = Window(buffer, buffer.size // ALIGNMENT * ALIGNMENT)
+            tensor = buffer.tensors[dtype] = bytes_of(window, device).view(dtype)
+    return tensor
