@@ -26,7 +26,7 @@ def shared_empty(handle: Handle, shape: tuple[int, ...], dtype: Any, device: Any
     if same_host is not None and count:
         assert isinstance(channel, Channel)
         kind = torch_kind(device)
-        size = aligned(count * torch.empty(0, dtype=dtype, device="cpu").element_size())
+        size = aligned(count * dtype.itemsize)
         # The call that sends the tensor will meet the failure again, and knows what to do.
         with suppress(AttemptError):
             if lease := same_host.lend(size, kind, deadline_after(channel.timeout)):

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hashery._calls.receipts import EntryReceipts
 from hashery._calls.reply import Reply
@@ -28,9 +29,8 @@ from hashery._embeddings.lending import bytes_of, whole_buffer
 from hashery._embeddings.rules import rule_message
 from hashery._protocol import DTYPES, Message, message_class
 from hashery._results import PoolResult, UpdateResult
-from hashery._tensors.convert import STORAGE
 from hashery._tensors.libraries import torch_kind
-from hashery._tensors.tensor import TensorType, size_of, stored_type
+from hashery._tensors.tensor import stored_type
 from hashery._transport.loans import Lease
 from hashery._transport.same_host import Stager
 from hashery._transport.staging import Buffer, aligned
@@ -81,7 +81,9 @@ def _has_short_way(torch: Any, entries: Sequence[Entry], types: list[Any]) -> bo
     if device.type != "cpu" and torch_kind(device).gpu is None:
         return False
     for table, lists, settings, step in entries:
-        keys, row_splits, weights, gradients = (x if x is None else _dtype_of(x) for x in lists)
+        keys, row_splits, weights, gradients = (
+            x if x is None else _name_of(x.dtype) for x in lists
+        )
         if not (
             keys == stored_type(table.key).dtype
             and row_splits in (None, "int64", "int32")
@@ -94,45 +96,52 @@ def _has_short_way(torch: Any, entries: Sequence[Entry], types: list[Any]) -> bo
     return True
 
 
-def _dtype_of(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-@dataclass(slots=True)
-class _List:
-    """One Tensor of the message, and what was last written into it."""
+class _Slot:
+    """A Tensor in a message, and what was last written into it."""
 
-    message: Message
-    staged: Message
-    field: str
-    dtype: Any
-    item_bytes: int
-    rank: int
-    shape: Any = None
-    nbytes: int = 0
-    # Lists that agree in this are gathered by one launch.
-    group: object = None
-    place: tuple[int, int] | None = None
+    __slots__ = ("_place", "_staged", "dtype", "field", "message", "nbytes", "rank", "shape")
+
+    def __init__(self, field: str, message: Message, dtype: Any, rank: int) -> None:
+        self.field, self.message, self.dtype, self.rank = field, message, dtype, rank
+        self.shape: Any = None
+        self.nbytes = 0
+        self._staged, self._place = message.staged, (0, 0)
+        message.dtype = DTYPES[_name_of(dtype)]
+
+    def resize(self, shape: Sequence[int]) -> None:
+        self.message.shape[:] = self.shape = shape
+        self.nbytes = math.prod(shape) * self.dtype.itemsize
 
     def put_at(self, place: tuple[int, int]) -> None:
-        if place != self.place:
-            self.staged.buffer, self.staged.offset = self.place = place
+        """`place` is a buffer's number and an offset."""
+        if place != self._place:
+            self._staged.buffer, self._staged.offset = self._place = place
+
+
+class _Output(NamedTuple):
+    """The result of one lookup."""
+
+    # The tensor that the reply should have.
+    slot: _Slot
+    # The row splits, or else the keys.
+    counted_by: _Slot
+    vector_shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
 
 @dataclass(slots=True)
-class _Output:
-    """The result of one lookup."""
+class _Group:
+    """Inputs that differ only in their lengths, so that one launch lays them end to end."""
 
-    # The row splits, or else the keys.
-    counted_by: _List
-    vector: TensorType
-    vector_bytes: int
-    dtype: Any
-    strides: tuple[int, ...]
-
-    @property
-    def bags(self) -> int:
-        return max(int(self.counted_by.shape[0]) - (self.counted_by.field == "row_splits"), 0)
+    indexes: list[int]
+    rows: int = 0
+    nbytes: int = 0
+    # Where they were last put.
+    place: tuple[int, int] | None = None
 
 
 class PreparedCall(Request[Any]):
@@ -141,8 +150,7 @@ class PreparedCall(Request[Any]):
     stages_itself = True
     # These are for one attempt. The reply's buffer, its offset there, and its lease if it is lent.
     _reply: tuple[Buffer, int, Lease | None] | None
-    # For each lookup, the tensor that the reply should have, and the result if it does.
-    _results: list[tuple[Message, PoolResult | None]]
+    _results: list[PoolResult]
     # The results' own memory and the reply's, unless they are the same.
     _copy: tuple[Any, Any] | None
 
@@ -155,7 +163,7 @@ class PreparedCall(Request[Any]):
         self._messages = [
             getattr(self.message, field).add() if field else self.message for _ in entries
         ]
-        self._lists: list[_List] = []
+        self._slots: list[_Slot] = []
         self._outputs: list[_Output] = []
         for message, entry in zip(self._messages, entries, strict=True):
             self._add_entry(message, entry)
@@ -166,6 +174,9 @@ class PreparedCall(Request[Any]):
         self.is_write, self.may_split = bool(writes), False
         self.is_on_gpu = self._device.type != "cpu"
         self._shapes: list[Any] = []
+        # The indexes of the inputs in `_groups`, which are those that are not sent in place.
+        self._gathered: list[int] | None = None
+        self._groups: list[_Group] = []
         self._inputs: Sequence[Any] = ()
         self._clear_attempt()
 
@@ -220,68 +231,61 @@ class PreparedCall(Request[Any]):
             self._copy = memory, source[offset : offset + self._reply_room]
         else:
             memory = bytes_of(lease, self._device)
-        typed = {dtype: memory.view(dtype) for dtype in {x.dtype for x in self._outputs}}
+        typed = {dtype: memory.view(dtype) for dtype in {x.slot.dtype for x in self._outputs}}
         start = 0
-        for output in self._outputs:
-            (dtype, vector), bags = output.vector, output.bags
-            first = start // STORAGE[dtype].itemsize
-            view = typed[output.dtype].as_strided((bags, *vector), output.strides, first)
-            expected = _Tensor(dtype=DTYPES[dtype], shape=view.shape)
-            expected.staged.buffer, expected.staged.offset = buffer.number, offset + start
+        for slot, _, _, strides in self._outputs:
+            slot.put_at((buffer.number, offset + start))
+            view = typed[slot.dtype].as_strided(slot.shape, strides, start // slot.dtype.itemsize)
             # `data` is no view for autograd, so a change to one result does not taint the others.
-            self._results.append((expected, PoolResult(values=view.data)))
-            start += aligned(bags * output.vector_bytes)
+            self._results.append(PoolResult(values=view.data))
+            start += aligned(slot.nbytes)
 
     def _read(self, reply: Reply) -> object:
         field = self.method.entries
         answers = getattr(reply.message, field) if field else [reply.message]
-        results: list[object]
+        results: list[Any]
         if not self._outputs:
             results = [UpdateResult(updated=answer.updated) for answer in answers]
         else:
             if self._copy is not None:
                 self._copy[0].copy_(self._copy[1])
-            made = self._results or [(None, None)] * len(self._outputs)
-            results = [
-                result
-                if answer.values == expected
-                else PoolResult(values=reply.array(answer.values))
-                for answer, (expected, result) in zip(answers, made, strict=True)
-            ]
+            results = self._results or [None] * len(self._outputs)
+            for at, (answer, output) in enumerate(zip(answers, self._outputs, strict=True)):
+                # It differs if it is empty, or if another table has taken the name.
+                if results[at] is None or answer.values != output.slot.message:
+                    results[at] = PoolResult(values=reply.array(answer.values))
         return results if field else results[0]
 
     def _add_entry(self, message: Message, entry: Entry) -> None:
-        vector, key = write_settings(message, entry), entry.table.key
-        ranks = (1 + len(stored_type(key).shape), 1, 1, 1 + len(vector.shape))
-        own = {}
-        for field, given, rank in zip(LIST_FIELDS, entry.lists, ranks, strict=True):
-            if given is not None:
-                tensor = getattr(message, field)
-                tensor.dtype = DTYPES[_dtype_of(given)]
-                size = given.element_size()
-                own[field] = _List(tensor, tensor.staged, field, given.dtype, size, rank)
-        self._lists += own.values()
+        dtype, shape = write_settings(message, entry)
+        ranks = (1 + len(stored_type(entry.table.key).shape), 1, 1, 1 + len(shape))
+        own = {
+            field: _Slot(field, getattr(message, field), given.dtype, rank)
+            for field, given, rank in zip(LIST_FIELDS, entry.lists, ranks, strict=True)
+            if given is not None
+        }
+        self._slots += own.values()
         if entry.step is None:
-            # The server refuses any other column, so the result is never used.
-            name = vector.dtype if vector.dtype in VECTOR_DTYPES else "float32"
-            vector = TensorType(name, vector.shape)
-            strides = tuple(math.prod(vector.shape[at:]) for at in range(len(vector.shape) + 1))
-            counted_by, dtype = own.get("row_splits", own["keys"]), getattr(self._torch, name)
-            self._outputs.append(_Output(counted_by, vector, size_of(vector), dtype, strides))
+            # The server refuses a column of any other dtype.
+            dtype = getattr(self._torch, dtype if dtype in VECTOR_DTYPES else "float32")
+            slot = _Slot("values", _Tensor(), dtype, 1 + len(shape))
+            strides = tuple(math.prod(shape[axis:]) for axis in range(slot.rank))
+            self._outputs.append(_Output(slot, own.get("row_splits", own["keys"]), shape, strides))
 
     def _take_shapes(self, shapes: list[Any]) -> bool:
-        self._shapes = []
-        for one, shape in zip(self._lists, shapes, strict=True):
-            if shape != one.shape:
-                if len(shape) != one.rank:
-                    return False
-                one.message.shape[:] = one.shape = shape
-                one.nbytes = shape.numel() * one.item_bytes
-                one.group = one.dtype if one.rank == 1 else (one.dtype, shape[1:])
-        self._shapes = shapes
-        self.input_bytes = sum([one.nbytes for one in self._lists])
-        sizes = [output.bags * output.vector_bytes for output in self._outputs]
+        self._shapes, self._gathered = [], None
+        for slot, shape in zip(self._slots, shapes, strict=True):
+            if len(shape) != slot.rank:
+                return False
+            if shape != slot.shape:
+                slot.resize(shape)
+        for slot, counted_by, vector_shape, _ in self._outputs:
+            bags = max(counted_by.shape[0] - (counted_by.field == "row_splits"), 0)
+            if slot.shape is None or bags != slot.shape[0]:
+                slot.resize((bags, *vector_shape))
+        sizes = [output.slot.nbytes for output in self._outputs]
         self.reply_bytes, self._reply_room = sum(sizes), sum(map(aligned, sizes))
+        self.input_bytes, self._shapes = sum([slot.nbytes for slot in self._slots]), shapes
         return True
 
     def _take_steps(self, entries: Sequence[Entry]) -> None:
@@ -299,42 +303,60 @@ class PreparedCall(Request[Any]):
 
     def _stage(self, stager: Stager) -> bool:
         """False if there is no buffer to be had."""
-        groups: dict[object, list[tuple[_List, Any]]] = {}
-        may_be_lent = stager.has_loans
-        for pair in zip(self._lists, self._inputs, strict=True):
-            one, tensor = pair
-            place = may_be_lent and stager.lent_place(tensor.data_ptr(), one.nbytes)
-            if place and tensor.is_contiguous():
-                one.put_at(place)
-            else:
-                groups.setdefault(one.group, []).append(pair)
-        sizes = [sum([one.nbytes for one, _ in group]) for group in groups.values()]
-        size, room = sum(map(aligned, sizes)), self._reply_room
+        self._group(self._send_in_place(stager))
+        room = self._reply_room
         lease = stager.lend_for_reply(room) if room >= _LEAST_LENT_BYTES else None
         if lease is not None:
-            self._reply = lease.loan.buffer, 0, lease
-            room = 0
-        if not (groups or room):
+            self._reply, room = (lease.loan.buffer, 0, lease), 0
+        if not (self._groups or room):
             return True
+        size = sum([aligned(group.nbytes) for group in self._groups])
         if (buffer := stager.take_own(size + room)) is None:
             return False
-        for group, group_size in zip(groups.values(), sizes, strict=True):
-            self._gather(group, buffer, buffer.reserve(group_size))
+        for group in self._groups:
+            self._gather(group, buffer)
         if room:
             self._reply = buffer, stager.offer_for_reply(buffer), None
         return True
 
-    def _gather(self, group: list[tuple[_List, Any]], buffer: Buffer, start: int) -> None:
-        offset, rows, number, first = start, 0, buffer.number, group[0][0]
-        for one, _ in group:
-            one.put_at((number, offset))
-            offset += one.nbytes
-            rows += one.shape[0]
-        if offset > start:
-            flat = whole_buffer(buffer, first.dtype, self._device)
-            target = flat[start // first.item_bytes : offset // first.item_bytes]
-            tensors = [x.detach() if x.requires_grad else x for _, x in group]
-            self._torch.cat(tensors, out=target.view(rows, *first.shape[1:]))
+    def _send_in_place(self, stager: Stager) -> list[int]:
+        """Does so for the inputs that lie in lent buffers, and gives the indexes of the others."""
+        others = []
+        for index, tensor in enumerate(self._inputs):
+            slot = self._slots[index]
+            place = stager.lent_place(tensor.data_ptr(), slot.nbytes)
+            if place is not None and tensor.is_contiguous():
+                slot.put_at(place)
+            else:
+                others.append(index)
+        return others
+
+    def _group(self, indexes: list[int]) -> None:
+        if indexes == self._gathered:
+            return
+        groups: defaultdict[object, _Group] = defaultdict(lambda: _Group([]))
+        for index in indexes:
+            slot = self._slots[index]
+            group = groups[slot.dtype if slot.rank == 1 else (slot.dtype, slot.shape[1:])]
+            group.indexes.append(index)
+            group.rows += slot.shape[0]
+            group.nbytes += slot.nbytes
+        self._gathered, self._groups = indexes, list(groups.values())
+
+    def _gather(self, group: _Group, buffer: Buffer) -> None:
+        start = offset = buffer.reserve(group.nbytes)
+        if group.place != (buffer.number, start):
+            for slot in map(self._slots.__getitem__, group.indexes):
+                slot.put_at((buffer.number, offset))
+                offset += slot.nbytes
+            group.place = buffer.number, start
+        if group.nbytes:
+            first = self._slots[group.indexes[0]]
+            flat, size = whole_buffer(buffer, first.dtype, self._device), first.dtype.itemsize
+            target = flat[start // size : (start + group.nbytes) // size]
+            tensors = map(self._inputs.__getitem__, group.indexes)
+            detached = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
+            self._torch.cat(detached, out=target.view(group.rows, *first.shape[1:]))
 
     def _attach_inputs(self) -> None:
         """Turns it into a usual request, for good: a transport will rewrite its tensors."""
@@ -342,8 +364,8 @@ class PreparedCall(Request[Any]):
         self._uses_left = 0
         if not self.tensors:
             view = torch_kind(self._device).view
-            pairs = zip(self._lists, self._inputs, strict=True)
-            self.tensors = [(one.message, view(one.field, tensor)) for one, tensor in pairs]
+            pairs = zip(self._slots, self._inputs, strict=True)
+            self.tensors = [(slot.message, view(slot.field, tensor)) for slot, tensor in pairs]
 
     def _clear_attempt(self) -> None:
         self._reply, self._results, self._copy = None, [], None

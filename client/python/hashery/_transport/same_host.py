@@ -166,10 +166,6 @@ class Stager:
     def can_reach(self, kind: Kind) -> bool:
         return _can_reach(kind, self._channel.gpu_uuid)
 
-    @property
-    def has_loans(self) -> bool:
-        return bool(self._loans)
-
     def lent_place(self, address: int, size: int) -> tuple[int, int] | None:
         """The buffer's number and the offset, if this memory lies in a buffer that is lent."""
         for loan in self._loans:
