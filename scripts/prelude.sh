@@ -6,7 +6,7 @@ shopt -s inherit_errexit
 cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # A client's settings are for the user's own server, and these scripts start theirs.
-unset HASHERY_SERVER "${!HASHERY_TOKEN@}" "${!HASHERY_TLS@}"
+unset HASHERY_SERVER HASHERY_REPLICAS "${!HASHERY_TOKEN@}" "${!HASHERY_TLS@}"
 
 say() { printf '==> %s\n' "$*" >&2; }
 

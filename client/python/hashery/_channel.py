@@ -12,17 +12,16 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from hashery._calls.receipts import Receipts, Seen
-from hashery._calls.reply import Result, read_nothing
+from hashery._calls.reply import Result
 from hashery._calls.request import Request
 from hashery._calls.retry import Patience, deadline_after
-from hashery._errors import AttemptError, Error, error_for, malformed_reply
+from hashery._errors import NO_ANSWER, AttemptError, Error, error_for, malformed_reply
 from hashery._transports import Transports, read_reply
 
 _Value = TypeVar("_Value")
 
 _LONGEST_PROBE_SECONDS = 1
 UNKNOWN_OUTCOME = "the outcome of this write is unknown"
-NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 
 
 class Channel:
@@ -65,11 +64,9 @@ class Channel:
         """Waits for a server that is recovering, but fails at once if nothing listens."""
         deadline = deadline_after(self.timeout)
         try:
-            self.transports.grpc().call("/grpc.health.v1.Health/Check", b"", self.timeout)
+            self.transports.knock(self.timeout)
         except AttemptError as failure:
-            # Any other code is an answer, such as that of a proxy without a health service.
-            if failure.code in NO_ANSWER:
-                raise self.error(failure) from None
+            raise self.error(failure) from None
         self._retry(lambda: self.transports.greet(deadline), deadline)
 
     @property
@@ -205,7 +202,8 @@ class Channel:
 
     def _call_once(self, send: Callable[[], _Value], request: Request[Any]) -> _Value:
         # This read waits out a restart that is under way, which would use up the one attempt.
-        self.call(Request("GetServerInfo", read_nothing))
+        deadline = deadline_after(self.timeout)
+        self._retry(lambda: self.transports.await_primary(deadline), deadline)
         return self.without_retries()._retry(send, None, request, is_write=True)
 
     def _retry(

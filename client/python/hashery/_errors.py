@@ -4,6 +4,7 @@ from typing import Any
 
 import grpc
 
+NO_ANSWER = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 

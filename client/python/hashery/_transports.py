@@ -12,14 +12,14 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, Protocol
 
 from hashery._calls.receipts import Seen
 from hashery._calls.reply import Reply, Result, read_nothing
 from hashery._calls.request import Request
 from hashery._calls.retry import RequestIds, deadline_after, seconds_until
 from hashery._credentials import Credentials
-from hashery._errors import AttemptError, Error
+from hashery._errors import NO_ANSWER, AttemptError, Error
 from hashery._interruption import Interruption
 from hashery._protocol import METHODS, Message
 from hashery._transport.attachments import decode
@@ -44,6 +44,12 @@ _MOST_RELEASED = 4096
 _all: "weakref.WeakSet[Transports]" = weakref.WeakSet()
 
 
+class PipelineStream(Protocol):
+    def send(self, payload: bytes) -> None: ...
+    def receive(self, timeout: float | None) -> bytes | None: ...
+    def close(self) -> None: ...
+
+
 class Transports:
     """Connects when it is first used. A copy from a pickle has only what it was made with."""
 
@@ -57,7 +63,7 @@ class Transports:
         # What the last handle for each name has seen, by its client's address and that name.
         self.last_seen: dict[tuple[str, str], Seen] = {}
         self.on_close: list[Callable[[], object]] = []
-        self._wanted = wanted
+        self.wanted = wanted
         # When to ask the server about itself again, unless the same-host channel works.
         self._greeting_time = -math.inf
         self._lock = threading.Lock()
@@ -68,7 +74,7 @@ class Transports:
         _all.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transports, (self.address, self._wanted, self.channels, self.credentials)
+        return Transports, (self.address, self.wanted, self.channels, self.credentials)
 
     @property
     def in_use(self) -> str | None:
@@ -92,6 +98,19 @@ class Transports:
                 self._grpc[number] = make(self.address, self.credentials.access_to(self.address))
             return self._grpc[number]
 
+    def knock(self, timeout: float | None) -> None:
+        """Fails unless something answers, as a server that is recovering does."""
+        try:
+            self.grpc().call("/grpc.health.v1.Health/Check", b"", timeout)
+        except AttemptError as failure:
+            # Any other code is an answer, such as that of a proxy without a health service.
+            if failure.code in NO_ANSWER:
+                raise
+
+    def await_primary(self, deadline: float | None) -> None:
+        """One attempt to learn that a write would be taken."""
+        self.call(Request("GetServerInfo", read_nothing), deadline)
+
     def greet(self, deadline: float | None, *, wait_for_ready: bool = False) -> None:
         """Learns the server's size limit, and moves to its same-host channel if it can."""
         reply = self.grpc().call(_GREETING.path, b"", seconds_until(deadline), wait_for_ready)
@@ -106,7 +125,7 @@ class Transports:
         has_worked = self._description is not None and self._description.key == info.same_host.key
         cause = "the server has it switched off"
         pause = _SECONDS_BETWEEN_GREETINGS if has_worked else math.inf
-        if self._wanted != "grpc" and info.HasField("same_host"):
+        if self.wanted != "grpc" and info.HasField("same_host"):
             try:
                 self._enter(info.same_host, deadline)
                 return
@@ -117,7 +136,7 @@ class Transports:
                 elif isinstance(failure, SilentError):
                     pause = _SECONDS_AFTER_SILENCE
         # A channel that has worked most likely belongs to a server that is stopping.
-        if self._wanted == "same_host":
+        if self.wanted == "same_host":
             code = "UNAVAILABLE" if has_worked else "FAILED_PRECONDITION"
             raise AttemptError(code, f"no same-host channel to {self.address}: {cause}")
         self._greeting_time = time.monotonic() + pause
@@ -171,6 +190,17 @@ class Transports:
             while (reply := stream.receive(seconds)) is not None:
                 yield read_reply(request, reply)
                 seconds = timeout
+
+    def open_pipeline(
+        self, deadline: float | None, needs_primary: Callable[[], bool]
+    ) -> tuple[PipelineStream, bool]:
+        """A stream, and whether it takes writes. `needs_primary` tells of the calls that wait."""
+        # Whatever is sent may have run, so it waits until the server is known to be there.
+        self.greet(deadline)
+        return self.grpc().open_stream(METHODS["Run"].path), True
+
+    def track(self, request: Request[Any]) -> None:
+        """Sees each request of a pipeline. Only a group of servers has a use for that."""
 
     def release_results(self, clients: Sequence[int]) -> None:
         """Tells the server that these clients will repeat no write. A failure does no harm."""
@@ -242,7 +272,7 @@ class Transports:
         if failure.code == "UNAVAILABLE":
             self._leave(same_host)
             return True
-        return self._wanted == "auto"
+        return self.wanted == "auto"
 
 
 def read_reply(request: Request[Result], payload: bytes) -> Result:

@@ -87,7 +87,7 @@ async def test_calls_give_what_the_blocking_client_does(server, transport, name,
         assert (client.transport, table.name, list(table.columns)) == (transport, name, ["n"])
         assert repr(table).startswith(f"<hashery.aio.Table '{name}'")
         assert_array_equal((await table.insert([5, 9, 5], {"n": [1, 2, 3]})).rows, [0, 1, 0])
-        (found,) = await client.find_many((x, [9, 7]) for x in [table])
+        (found,) = await client.find_many({table: [9, 7]}.items())
         assert_array_equal(found["n"], [2, 0])
         assert [page.keys.tolist() async for page in table.scan(page_rows=1)] == [[5], [9]]
         await table.backup(tmp_path / "backup")
@@ -230,3 +230,13 @@ async def test_a_call_has_the_stream_and_the_gradient_mode_of_its_task(server, t
                 torch.cuda._sleep(10**8)
                 late += 7
                 assert (await client.voxelize(late, 1.0, means=True)).means.tolist() == [[7] * 3]
+
+
+@in_a_loop
+async def test_calls_to_many_tables_take_its_handles(cpu_server, name):
+    async with await aio.connect(cpu_server.address) as client:
+        table = await client.create_table(name, columns={"embedding": ("float32", 2)})
+        await table.pool([5, 9], insert=True)
+        await client.update_many([(table, [5, 9], [[1, 2], [3, 4]], hashery.SGD(1))])
+        (pooled,) = await client.pool_many(zip([table], [[5, 9]], [[0, 2]], strict=True))
+        assert pooled.values.tolist() == [[-4, -6]]

@@ -24,8 +24,7 @@ from hashery._errors import (
 from hashery._interruption import Interruption, Scope, current_scope
 from hashery._protocol import METHODS, Message, message
 from hashery._transport.attachments import decode, encode
-from hashery._transport.grpc_channel import GrpcStream
-from hashery._transport.grpc_process import ForwardedStream
+from hashery._transports import PipelineStream
 
 _RUN = METHODS["Run"]
 # Encoded messages merge when they are joined.
@@ -83,8 +82,8 @@ class OperationQueue:
         self._pending: deque[_Operation] = deque()
         self._pending_sequences: deque[int] = deque()
         self._pending_bytes = 0
-        self._stream: GrpcStream | ForwardedStream | None = None
-        self._has_sent = False
+        self._stream: PipelineStream | None = None
+        self._has_sent = self._takes_writes = False
         # How many of the first pending operations the stream answered with UNAVAILABLE.
         self._deferred = 0
         self._reader: threading.Thread | None = None
@@ -148,6 +147,7 @@ class OperationQueue:
             sessions = frozenset(call.message.name for call in calls)
             reading = (x for x in calls if x.returns_columns or x.method.fields_making_write)
             keys_read = sum(math.prod(call.tensors[0][1].shape[:1]) for call in reading)
+        self._channel.transports.track(request)
         most_bytes = self._channel.transports.max_message_bytes - len(_AFTER_SUCCESS)
         payload = request.encode(request.envelope.operation, most_bytes)
         request.envelope, request.message, request.tensors = None, None, []
@@ -180,7 +180,11 @@ class OperationQueue:
                     self._changed.notify_all()
             reader.join(_EXIT_GLANCE_SECONDS)
 
-    def _send(self, stream: GrpcStream | ForwardedStream, operation: _Operation) -> None:
+    def _send(self, stream: PipelineStream, operation: _Operation) -> None:
+        if not self._takes_writes and operation.request.needs_primary:
+            # The stream goes to a follower. The reader opens another, to the primary.
+            stream.close()
+            return
         is_chained = self._is_chain and self._has_sent
         stream.send(operation.payload + _AFTER_SUCCESS if is_chained else operation.payload)
         operation.sendings += 1
@@ -232,13 +236,11 @@ class OperationQueue:
                 self._reader = None
             return self._reader is not None
 
-    def _open(self) -> GrpcStream | ForwardedStream:
-        transports = self._channel.transports
-        # Whatever is sent may have run, so it waits until the server is known to be there.
-        transports.greet(deadline_after(self._channel.timeout))
-        stream = transports.grpc().open_stream(_RUN.path)
+    def _open(self) -> PipelineStream:
+        deadline = deadline_after(self._channel.timeout)
+        stream, takes_writes = self._channel.transports.open_pipeline(deadline, self._needs_primary)
         with self._changed:
-            self._stream, self._has_sent = stream, False
+            self._stream, self._takes_writes, self._has_sent = stream, takes_writes, False
             self._scope.check()
             if self._is_chain and self._has_failed:
                 raise AttemptError("ABORTED", "an earlier operation failed")
@@ -249,6 +251,9 @@ class OperationQueue:
                     self._pending_bytes += len(operation.payload)
                 self._send(stream, operation)
         return stream
+
+    def _needs_primary(self) -> bool:
+        return any(operation.request.needs_primary for operation in self._pending.copy())
 
     def _end_stream(self) -> None:
         with self._changed:

@@ -150,6 +150,11 @@ class Seen:
         return Seen(each, self.table_id)
 
 
+def is_later(receipt: bytes, other: bytes) -> bool:
+    """False also if the two have no order."""
+    return _epoch_of(receipt) == _epoch_of(other) and receipt > other
+
+
 def _epoch_of(receipt: bytes) -> bytes:
     return receipt[:_EPOCH_BYTES]
 

@@ -19,7 +19,15 @@ from hashery._calls.joining import tensors_in
 from hashery._calls.receipts import EntryReceipts, Receipts, Seen
 from hashery._calls.reply import Reply, Result
 from hashery._errors import ResourceExhaustedError
-from hashery._protocol import DTYPES, METHODS, FieldTraits, Message, field_traits, message_class
+from hashery._protocol import (
+    DTYPES,
+    METHODS,
+    CallTraits,
+    FieldTraits,
+    Message,
+    field_traits,
+    message_class,
+)
 from hashery._tensors.cuda import Elements, GpuArray, on_host
 from hashery._tensors.kind import NUMPY, Kind
 from hashery._tensors.libraries import kind_of
@@ -82,6 +90,14 @@ class Request(Generic[Result]):
         else:
             self.envelope, self.message = None, declared.request_class()
         self.message.SetInParent()
+
+    @property
+    def needs_primary(self) -> bool:
+        """False for the reads, which a follower answers too."""
+        method = self.method
+        return self.is_write or not (
+            method.effect == CallTraits.READ or method.shape == "unary_stream"
+        )
 
     @property
     def returns_columns(self) -> bool:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 from hashery._calls.receipts import Seen
+from hashery._calls.reply import Reply
 from hashery._calls.request import Request
 from hashery._calls.retry import deadline_after
 from hashery._calls.session_requests import hold, in_service, named
@@ -45,7 +46,12 @@ def survey_existing(shards: Shards, name: str, seen: Seen | None = None) -> Surv
 
 def members_of(shards: Shards) -> int:
     """The digest of this list's servers, as in `Shard.members`."""
-    ids = shards.on_each(lambda one: one.call(Request("GetServerInfo", lambda x: x.message.id)))
+
+    def read(reply: Reply) -> int:
+        # A group's id is that of its first primary, so a promotion changes nothing here.
+        return int(reply.message.replication.group_id or reply.message.id)
+
+    ids = shards.on_each(lambda one: one.call(Request("GetServerInfo", read)))
     listing = b"".join(number.to_bytes(8, "little") for number in shards.results(ids).values())
     return int.from_bytes(hashlib.sha256(listing).digest()[:8], "little")
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from hashery._calls import split
 from hashery._calls.receipts import Seen
 from hashery._calls.request import Request
-from hashery._channel import NO_ANSWER, Channel, may_have_applied
-from hashery._errors import Error, FailedPreconditionError, error_for
+from hashery._channel import Channel, may_have_applied
+from hashery._errors import NO_ANSWER, Error, FailedPreconditionError, error_for
 from hashery._shards.threads import at_once
 
 _Value = TypeVar("_Value")

@@ -257,14 +257,14 @@ def _failure(error: Any) -> AttemptError:
     return AttemptError("UNAVAILABLE" if is_lost else code, details)
 
 
-def parse_address(address: str) -> tuple[str, bool]:
+def parse_address(address: str, field: str = "address") -> tuple[str, bool]:
     """gRPC's name for the address, and whether it is on this machine."""
     if address.startswith("unix:") and address != "unix:":
         # gRPC reads the path as a URI, in which % ? and # are special.
         return "unix:" + quote(address.removeprefix("unix:")), True
     match = re.fullmatch(r"(\[[^\]\s]+\]|[^:/\s]+):([0-9]{1,5})", address)
     if not match or not 0 < int(match[2]) < 65536:
-        raise wrong_argument("address", address, "HOST:PORT or unix:PATH")
+        raise wrong_argument(field, address, "HOST:PORT or unix:PATH")
     try:
         is_local = ipaddress.ip_address(match[1].strip("[]")).is_loopback
     except ValueError:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hashery._errors import AttemptError, Error, failure_in
+from hashery._interruption import Interruption
 from hashery._protocol import BUFFER_KINDS, Message, message, message_class
 from hashery._tensors.cuda import Gpu
 from hashery._transport.attachments import decode
@@ -68,7 +69,7 @@ class SocketPool:
             except BaseException as error:
                 self.drop(socket)
                 # The call that had the socket is done, and keeps its result.
-                if isinstance(error, AttemptError):
+                if isinstance(error, AttemptError | Interruption):
                     return
                 raise
         self._idle.append(socket)

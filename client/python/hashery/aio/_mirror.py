@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, ItemsView, Iterator, ValuesView
 from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, ClassVar, Generic, TypeVar
@@ -111,9 +111,15 @@ def prepared(
     blocking: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Callable[[], Any]:
     """The call, for another thread."""
-    options = {name: _unmirrored(value) for name, value in options.items()}
-    arguments = tuple(map(_unmirrored, arguments))
+    # Only an insert takes a stream. Any other iterator is read here, for its tensors and handles.
+    convert = _unmirrored if blocking.__name__ == "insert" else lambda x: _unmirrored(_listed(x))
+    options = {name: convert(value) for name, value in options.items()}
+    arguments = tuple(map(convert, arguments))
     return as_caller(partial(blocking, *arguments, **options), (*arguments, options))
+
+
+def _listed(given: Any) -> Any:
+    return list(given) if isinstance(given, Iterator | ItemsView | ValuesView) else given
 
 
 def _unmirrored(given: Any) -> Any:
@@ -121,8 +127,6 @@ def _unmirrored(given: Any) -> Any:
         return given._blocking
     if inspect.ismethod(given) and isinstance(given.__self__, Mirror):
         return getattr(given.__self__._blocking, given.__name__)
-    if inspect.isgenerator(given) or isinstance(given, zip | map):
-        return map(_unmirrored, given)
     return type(given)(map(_unmirrored, given)) if may_hold_objects(given) else given
 
 

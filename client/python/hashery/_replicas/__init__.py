@@ -1,0 +1,1 @@
+"""A primary and its followers behind one address. docs/replication.md has the rules."""
