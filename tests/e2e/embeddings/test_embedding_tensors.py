@@ -208,6 +208,28 @@ def test_lent_results_outlive_the_server_and_the_client(deployment, device):
 
 
 @pytest.mark.usefixtures("short_way")
+def test_buffers_of_a_call_without_a_reply_are_never_lent_again(deployment, device):
+    client, process = deployment.client, deployment.server.process
+    table = numbered(client, "table")
+    keys = lending.shared_empty(table, (COUNT,), torch.int64, device).zero_()
+    table.pool(keys)
+    sockets = client._servers.transports.same_host.sockets
+    # With a second socket open, the server keeps the client's buffers when the first one closes.
+    spare, first = sockets.take(None), sockets.take(None)
+    sockets.give_back(first)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(hashery.DeadlineExceededError):
+            table.with_timeout(0.2).pool(keys)
+    finally:
+        process.send_signal(signal.SIGCONT)
+    assert not sockets.loans.drop_idle()
+    assert lent(client) == set()
+    sockets.give_back(spare)
+    assert_numbered(table.pool(keys.copy_(torch.arange(COUNT))).values)
+
+
+@pytest.mark.usefixtures("short_way")
 def test_threads_get_their_own_results(client, name, device):
     table = numbered(client, name)
 

@@ -183,6 +183,26 @@ def test_an_insert_that_is_sent_again_never_returns_a_later_writes_columns(cpu_d
         assert future.exception().applied == 1
 
 
+def test_a_lookup_that_is_sent_again_never_returns_a_later_updates_vectors(cpu_deployment):
+    columns = {"embedding": "float32"}
+    direct = [cpu_deployment.client.create_table(name, columns=columns) for name in "ab"]
+
+    def submit(pipeline, a, b):
+        client = hashery.Client(a._servers)
+        lookups = [(table, [0], {"insert": True}) for table in (a, b)]
+        return [
+            pipeline.submit(client.pool_many, lookups),
+            pipeline.submit(client.update_many, [(b, [0], [1], hashery.SGD(1))]),
+            pipeline.submit(b.pool, [0, 1], insert=True),
+        ]
+
+    early, update, late = with_replies_lost(cpu_deployment, submit, lambda: len(direct[1]) == 2)
+    with pytest.raises(hashery.UnavailableError, match=r"was applied.*pooled values"):
+        early.result()
+    assert update.result()[0].updated == 1
+    assert late.result().values.tolist() == [-1, 0]
+
+
 def test_close_raises_the_first_error_that_nobody_took(cpu_client, name):
     table, pipeline = cpu_client.create_table(name, max_rows=1), cpu_client.pipeline()
     taken = pipeline.submit(cpu_client.describe, "absent")
