@@ -17,6 +17,7 @@ from reporting.engine_tables import engine_tables
 from reporting.request_tables import request_tables
 from reporting.results import Results, Run
 from reporting.running import run_suite
+from reporting.step_tables import step_tables
 from reporting.suites import GROUPS, NAMES, PEERS, Plan
 from stopping import raise_at_first_sigterm
 
@@ -102,7 +103,7 @@ def draw(runs: list[Run], folder: Path) -> None:
         plots = []
     else:
         plots = draw_plots(results, folder)
-    tables = [*engine_tables(results), *request_tables(results)]
+    tables = [*engine_tables(results), *request_tables(results), *step_tables(results)]
     (folder / "report.md").write_text(markdown.report(results, tables, plots), encoding="utf-8")
     print(f"Wrote {folder / 'report.md'}")
 
@@ -119,7 +120,8 @@ def main() -> int:
         outcome = f"{suite['status']}  {suite.get('reason', '')}".strip()
         print(f"{name:10}{suite.get('seconds', 0):7.1f} s  {outcome}")
     draw([run], options.output)
-    return int(any(x["status"] != "done" for name, x in run["suites"].items() if name not in PEERS))
+    own = [suite for name, suite in run["suites"].items() if name not in PEERS]
+    return int(any(suite["status"] not in ("done", "left out") for suite in own))
 
 
 if __name__ == "__main__":

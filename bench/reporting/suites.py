@@ -11,6 +11,7 @@ from programs import BENCH_DIR, bin_dir, find_program
 GROUPS = {
     "engine": ("ceilings", "tables", "cuco", "voxelize", "torch", "grids"),
     "requests": ("server", "sweep", "merging", "python", "frames"),
+    "training": ("steps",),
     "durability": ("storage",),
     "indexes": ("churn", "growth", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
@@ -39,6 +40,8 @@ class Plan:
             )
             trainer = ["--trainer"] if self._has_trainer() else []
             return [*_script("python_client.py"), "--device", self.device, *sizes, *trainer]
+        if suite == "steps":
+            return self._steps()
         places = ["--device", self.device, "--scratch", str(scratch)]
         if suite == "frames":
             return [*_script("frames.py"), *places, *(["--rows", "65536"] if self.is_trial else [])]
@@ -58,6 +61,14 @@ class Plan:
         if suite == "server" and self._has_trainer():
             flags += ["--beside", *_script("busy_trainer.py")]
         return flags
+
+    def _steps(self) -> list[str]:
+        if importlib.util.find_spec("torch") is None:
+            raise LeftOutError("it needs PyTorch")
+        if not (self.is_trial or self._has_gpu()):
+            raise LeftOutError("it needs a GPU")
+        sizes = ["--trial"] if self.is_trial else []
+        return [*_script("training_steps.py"), "--device", self.device, *sizes]
 
     def _peer(self, suite: str) -> list[str]:
         if not self._has_gpu():

@@ -5,7 +5,7 @@ import inspect
 
 # Users make these themselves. Objects of the other classes come from calls.
 MADE_BY_USERS = ("Box", "Normal", "Sphere", "TensorType", "Tls", "Uniform")
-MADE_BY_USERS += ("Embedding", "Voxelization")
+MADE_BY_USERS += ("Embedding", "EmbeddingBag", "EmbeddingCollection", "Voxelization")
 OPERATORS = ("__bool__", "__contains__", "__enter__", "__exit__", "__getitem__", "__len__")
 
 
@@ -14,9 +14,11 @@ def python_promises(module):
     for name in module.__all__:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
         promises.add(path)
-        promises.update(
-            (_class_promises if inspect.isclass(value) else _call_promises)(path, value)
-        )
+        if inspect.ismodule(value):
+            promises |= python_promises(value)
+        else:
+            of_value = _class_promises if inspect.isclass(value) else _call_promises
+            promises.update(of_value(path, value))
     return promises
 
 

@@ -49,6 +49,13 @@ def test_two_processes_train_one_click_model(run_example, best_device):
     assert numbers(r"(\d+) ids", output) == [0, 1000], output
 
 
+def test_a_dlrm_learns_and_its_resumed_run_equals_the_unbroken_one(run_example, best_device):
+    output = run_example("dlrm.py")
+    unbroken, resumed = numbers(rf"on {best_device}: accuracy ([\d.]+)%", output)
+    assert unbroken == resumed > 80, output
+    assert "the two runs agree" in output
+
+
 def test_two_processes_build_a_map_and_a_third_queries_it(run_example):
     output = run_example("shared_map.py")
     first, second = numbers(r"added ([\d,]+) points", output)

@@ -1,15 +1,14 @@
-"""hashery.torch.Embedding, against torch.nn.Embedding under torch.optim.SGD."""
+"""The modules' arguments and refusals, and those with `lr=`, whose `backward()` updates."""
 
 import copy
 import io
-import warnings
 
 import pytest
 
 import hashery
 
 torch = pytest.importorskip("torch")
-from hashery.torch import Embedding  # noqa: E402
+from hashery.torch import Embedding, EmbeddingBag, EmbeddingCollection, optim  # noqa: E402
 
 
 def stored(embedding, ids):
@@ -60,7 +59,7 @@ def test_a_repeated_id_gets_the_sum_of_its_gradients(client, name, torch_device,
 
 
 def test_evaluation_changes_nothing_and_shows_what_training_starts_from(client, name, torch_device):
-    embedding = Embedding.create(client, name, 4).eval()
+    embedding = Embedding.create(client, name, 4, lr=0.1).eval()
     ids = torch.tensor([[5, 9], [9, -1]], device=torch_device)
     preview = embedding(ids)
     assert not preview.requires_grad
@@ -93,18 +92,47 @@ def test_an_id_erased_before_backward_stays_erased(zeros, torch_device):
     assert got["embedding"][1].tolist() == [-0.5, -0.5]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_updates_that_round_away_are_warned_of_once(cpu_client, name, torch_device, dtype):
-    embedding = Embedding.create(cpu_client, name, 2, lr=0.25, init=1, dtype=dtype)
-    ids = torch.tensor([1], device=torch_device)
-    embedding(ids).sum().backward()
-    embedding.lr = 1e-4
-    with pytest.warns(RuntimeWarning, match=f"{dtype} and was rounded away"):
-        embedding(ids).sum().backward()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", RuntimeWarning)
-        embedding(ids).sum().backward()
-    assert stored(embedding, ids).tolist() == [[0.75, 0.75]]
+def test_freezing_stops_inserts_and_updates(zeros):
+    model = torch.nn.Sequential(zeros, torch.nn.Linear(2, 1)).requires_grad_(False)
+    model[1].requires_grad_()
+    model(torch.tensor([5])).backward()
+    assert len(zeros.table) == 0
+
+
+def test_any_optimizer_may_hold_the_parameters_of_a_module_with_lr(zeros):
+    optimizer = torch.optim.AdamW(zeros.parameters())
+    loss = zeros(torch.tensor([5])).sum()
+    torch.autograd.grad(loss, list(zeros.parameters()), retain_graph=True)
+    loss.backward()
+    assert torch.nn.utils.clip_grad_norm_(zeros.parameters(), 1, "inf") == 0
+    optimizer.step()
+    assert stored(zeros, [5]).tolist() == [[-0.5, -0.5]]
+
+
+def test_bags_and_collections_update_in_backward_too(cpu_client, name, zeros):
+    bag = EmbeddingBag.create(cpu_client, f"{name}.bag", 2, lr=1, init=0)
+    vectors = EmbeddingCollection({"a": zeros, "b": bag})(
+        dict.fromkeys("ab", torch.tensor([[5, 9]]))
+    )
+    (vectors["a"] + vectors["b"]).sum().backward()
+    assert (stored(zeros, [5]).tolist(), stored(bag, [5]).tolist()) == ([[-0.5] * 2], [[-1] * 2])
+
+
+def test_float16_autocast_needs_lr_to_be_assigned_before_each_backward(zeros, torch_device):
+    def loss():
+        with torch.autocast(torch_device.type, torch.float16):
+            ids = torch.tensor([5], device=torch_device)
+            return 1024 * (zeros(ids) + zeros(ids)).sum()
+
+    for _ in range(2):
+        with pytest.raises(hashery.FailedPreconditionError, match=r"lr / scaler.get_scale\(\)"):
+            loss().backward()
+        zeros.lr = 1 / 1024
+        loss().backward()
+        later = loss()
+        zeros.lr = 1 / 1024
+        later.backward()
+    assert stored(zeros, [5]).tolist() == [[-8, -8]]
 
 
 def test_an_update_that_is_not_finite_is_left_out_with_a_warning(cpu_client, name):
@@ -154,7 +182,7 @@ def test_a_compiled_model_trains_the_table(cpu_client, name, torch_device):
 
 
 def test_create_makes_a_table_for_training_or_opens_it(cpu_client, name):
-    first = Embedding.create(cpu_client, name, 4, max_rows=10)
+    first = Embedding.create(cpu_client, name, 4, lr=0.01, max_rows=10)
     info = first.table.describe()
     assert (info.durability, info.max_rows) == ("snapshot", 10)
     assert repr(first) == f"Embedding({name!r}, 4, lr=0.01)"
@@ -165,9 +193,19 @@ def test_create_makes_a_table_for_training_or_opens_it(cpu_client, name):
         Embedding.create(cpu_client, name, 5)
 
 
-def test_two_tables_start_an_id_from_different_vectors(cpu_client, name):
-    users, items = (Embedding.create(cpu_client, f"{name}.{part}", 4) for part in "ab")
+@pytest.mark.parametrize("init", [None, hashery.Normal(0, 0.01), hashery.Uniform(-1, 1)])
+def test_two_tables_start_an_id_from_different_vectors(cpu_client, name, init):
+    users, items = (Embedding.create(cpu_client, f"{name}.{part}", 4, init=init) for part in "ab")
     assert (stored(users, [7]) != stored(items, [7])).all()
+
+
+def test_a_seed_is_kept_and_compared_only_if_it_is_given(cpu_client, name):
+    seeded = Embedding.create(cpu_client, name, 4, init=hashery.Normal(0, 2, seed=7))
+    assert seeded.table.describe().defaults["embedding"].seed == 7
+    Embedding.create(cpu_client, name, 4, init=hashery.Normal(0, 2))
+    for init in (hashery.Normal(0, 2, seed=8), hashery.Normal(0, 3), hashery.Uniform(0, 2)):
+        with pytest.raises(hashery.AlreadyExistsError):
+            Embedding.create(cpu_client, name, 4, init=init)
 
 
 def test_any_column_of_vectors_can_be_trained_alone(cpu_client, name):
@@ -184,7 +222,9 @@ def test_a_saved_module_trains_the_same_table(cpu_client, name):
     embedding = Embedding.create(cpu_client, name, 2, lr=0.5, init=0)
     torch.save(embedding, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    for module in (loaded, copy.deepcopy(embedding)):
+    with pytest.warns(UserWarning, match="the copy shares table"):
+        copied = copy.deepcopy(embedding)
+    for module in (loaded, copied):
         module(torch.tensor([5])).sum().backward()
     assert stored(embedding, [5]).tolist() == [[-1, -1]]
 
@@ -196,6 +236,8 @@ def test_a_saved_module_trains_the_same_table(cpu_client, name):
         ({"lr": float("nan")}, "lr: got nan"),
         ({"embedding_dim": 0}, "embedding_dim: got 0"),
         ({"dtype": torch.int32}, "dtype: got torch.int32"),
+        ({"dtype": torch.float64}, "float64 suits only an Embedding with lr="),
+        ({"padding_idx": 0.5}, "padding_idx: got 0.5"),
     ],
 )
 def test_a_wrong_argument_makes_no_table(cpu_client, name, options, cause):
@@ -219,3 +261,90 @@ def test_wrong_ids_are_refused(cpu_client, name, ids, cause):
     with pytest.raises(hashery.InvalidArgumentError, match=cause):
         embedding(ids)
     assert len(embedding.table) == 0
+
+
+IDS = torch.tensor([1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ((IDS,), "got 1 axes without offsets"),
+        ((IDS[None], IDS), "got 2 axes with offsets"),
+        ((IDS, [0]), "offsets: got"),
+        ((IDS, torch.tensor([1])), "row_splits"),
+        ((IDS, torch.tensor([0, 2, 1])), "row_splits"),
+        ((IDS, torch.tensor([0, 4])), "row_splits"),
+        ((IDS[None], None, torch.ones(3)), r"per_sample_weights: got shape \[3\]"),
+    ],
+)
+def test_wrong_bags_are_refused(cpu_client, name, inputs, cause):
+    bag = EmbeddingBag.create(cpu_client, name, 2, mode="sum")
+    with pytest.raises(hashery.InvalidArgumentError, match=cause):
+        bag(*inputs)
+    assert len(bag.table) == 0
+
+
+def stock_step(kind, **options):
+    def step(module):
+        optimizer = kind(module.parameters(), **options)
+        module(IDS).sum().backward()
+        optimizer.step()
+
+    return step
+
+
+def in_two_groups(module):
+    optim.SGD([{"params": x.parameters()} for x in (module, Embedding(module.table))])
+
+
+def one_cycle(module):
+    optimizer = optim.SGD(module.parameters())
+    torch.optim.lr_scheduler.OneCycleLR(optimizer, 1, total_steps=5)
+    module(IDS).sum().backward()
+    optimizer.step()
+
+
+REFUSALS = {
+    "sgd": (stock_step(torch.optim.SGD), "use hashery.torch.optim"),
+    "adagrad": (stock_step(torch.optim.Adagrad), "use hashery.torch.optim"),
+    "adam": (stock_step(torch.optim.Adam), "use hashery.torch.optim"),
+    "rmsprop": (stock_step(torch.optim.RMSprop, foreach=True), "use hashery.torch.optim"),
+    "adamw": (stock_step(torch.optim.AdamW, foreach=True), "use hashery.torch.optim"),
+    "fused": (stock_step(torch.optim.Adam, fused=True), "use hashery.torch.optim"),
+    "init": (lambda x: torch.nn.init.normal_(x.weight), "use init="),
+    "init_of_data": (lambda x: x.weight.data.uniform_(), "use init="),
+    "penalty": (lambda x: x.weight.square(), "weight_decay="),
+    "row": (lambda x: x.weight[5], "call the module"),
+    "tied_to_linear": (lambda x: torch.ones(1, 2) @ x.weight.T, "call the module"),
+    "new_weight": (lambda x: setattr(x, "weight", torch.nn.Parameter(torch.ones(3, 2))), "load_"),
+    "new_data": (lambda x: setattr(x.weight, "data", torch.ones(3, 2)), "load_state_dict"),
+    "deep_copy": (copy.deepcopy, r"keep model.state_dict\(\)"),
+    "grad": (lambda x: torch.autograd.grad(x(IDS).sum(), x.weight), "vectors are on the server"),
+    "rate": (lambda x: setattr(x, "lr", 0.1), "param_groups"),
+    "momentum": (lambda x: optim.SGD(x.parameters(), momentum=0.9), "group of their own"),
+    "amsgrad": (lambda x: optim.Adam(x.parameters(), amsgrad=True), "group of their own"),
+    "one_cycle": (one_cycle, "cycle_momentum=False"),
+    "two_groups": (in_two_groups, "put all its modules in one"),
+    "max": (lambda x: EmbeddingBag(x.table, mode="max"), "output of an Embedding"),
+    "weighted_mean": (lambda x: EmbeddingBag(x.table)(IDS[None], None, IDS[None] / 2), '"sum"'),
+    "unknown_input": (lambda x: EmbeddingCollection({"a": x})({"b": IDS}), "expected one of a"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_what_cannot_be_right_says_what_to_write_instead(cpu_client, name, case):
+    attempt, advice = REFUSALS[case]
+    embedding = Embedding.create(cpu_client, name, 2, init=1)
+    with pytest.raises(hashery.Error, match=advice):
+        attempt(embedding)
+    assert (stored(embedding, IDS) == 1).all()
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adagrad", "Adam"])
+def test_a_stock_optimizer_may_hold_a_frozen_table(cpu_client, name, kind):
+    embedding = Embedding.create(cpu_client, name, 2, init=1).requires_grad_(False)
+    model = torch.nn.Sequential(embedding, torch.nn.Linear(2, 1))
+    before = model(IDS).sum()
+    stock_step(getattr(torch.optim, kind))(model)
+    assert model(IDS).sum() < before

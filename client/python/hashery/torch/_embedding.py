@@ -1,53 +1,42 @@
-"""An embedding whose vectors are a column of a table."""
+"""`Embedding` and `EmbeddingBag`, whose vectors are a column of a table."""
 
 from __future__ import annotations
 
 import functools
-import math
-import warnings
-import zlib
 from typing import Any
 
 import torch
 
 from hashery import _arguments
 from hashery._client import Client
-from hashery._defaults import Default, Normal
+from hashery._defaults import Default
 from hashery._definitions import usual
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._table import Table
-from hashery._tensors.tensor import stored_type
+from hashery.torch._bags import Bags
 from hashery.torch._eager import call_eagerly
-
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-# PyTorch has few operations on wide unsigned integers, and equality needs only the bits.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+from hashery.torch._lookup import Lookup, look_up
+from hashery.torch._module import TableModule, create_table, float_name
 
 
-class Embedding(torch.nn.Module):
-    """Maps any ids to vectors in a table's `column`, which many processes may train at once.
+class Embedding(TableModule):
+    """`torch.nn.Embedding` for any ids, with its vectors in a table's `column`.
 
-    In training mode a call inserts the ids that are absent, and `backward()` adds `-lr` times
-    their gradient to the table. The module has no parameters, so no optimizer has a part in it.
-    In evaluation mode it changes nothing, and an absent id gets the vector that it would start
-    with. `Embedding.create` makes a table that suits training.
+    A call inserts the absent ids if gradients are enabled and the module is not frozen. Either way
+    an absent id gets the vector that it starts with. `backward()` records the gradients, and an
+    optimizer of `hashery.torch.optim` applies them. With `lr`, `backward()` itself applies SGD,
+    in training mode only. The id `padding_idx` gives zeros, and is never stored.
     """
 
-    def __init__(self, table: Table, *, lr: float = 0.01, column: str = "embedding") -> None:
-        super().__init__()
-        if not isinstance(table, Table):
-            expected = "a hashery.Table; Embedding.create(client, name, embedding_dim) makes one"
-            raise wrong_argument("table", table, expected)
-        kind = table._columns_with([_arguments.text("column", column)]).get(column)
-        if kind is None or kind.dtype not in _FLOATS or len(kind.shape) != 1:
-            columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
-            expected = f"a column of float vectors; the table has {columns or 'no columns'}"
-            raise wrong_argument("column", column, expected)
-        self.table = table
-        self.column = column
-        self.embedding_dim = kind.shape[0]
-        self.lr = lr
-        self._watches_rounding = kind.dtype in ("float16", "bfloat16")
+    def __init__(
+        self,
+        table: Table,
+        *,
+        padding_idx: int | None = None,
+        lr: float | None = None,
+        column: str = "embedding",
+    ) -> None:
+        super().__init__(table, column, lr, padding_idx)
 
     @classmethod
     def create(
@@ -56,7 +45,8 @@ class Embedding(torch.nn.Module):
         name: str,
         embedding_dim: int,
         *,
-        lr: float = 0.01,
+        padding_idx: int | None = None,
+        lr: float | None = None,
         init: Default | None = None,
         dtype: torch.dtype | str = "float32",
         durability: str = usual("snapshot"),
@@ -65,108 +55,137 @@ class Embedding(torch.nn.Module):
     ) -> Embedding:
         """Makes the table, or opens it if it is there, so every trainer can make the same call.
 
-        New vectors start from `init`: a number, a `hashery.Uniform` or a `hashery.Normal`. Left
-        out, it is the standard normal, with a seed taken from `name`. Other options, such as `key`,
-        `max_rows` and `ttl`, go to `Client.create_table`. A table that is there must agree with
-        those that are given.
+        New vectors start from `init`: a number, a `hashery.Uniform` or a `hashery.Normal`, by
+        default the standard normal. A seed that is left out is taken from `name`. Other options,
+        such as `key`, `max_rows` and `ttl`, go to `Client.create_table`. A table that is there must
+        agree with those that are given.
         """
-        if not isinstance(client, Client):
-            raise wrong_argument("client", client, "a hashery.Client")
-        if _arguments.integer("embedding_dim", embedding_dim) < 1:
-            raise wrong_argument("embedding_dim", embedding_dim, "at least 1")
-        dtype_name = str(dtype).removeprefix("torch.")
-        if dtype_name not in _FLOATS:
-            raise wrong_argument("dtype", dtype, f"one of {', '.join(_FLOATS)}")
-        lr = _learning_rate(lr)
-        # With one seed for all tables, user 7 and item 7 would start as the same vector.
-        normal = Normal(seed=zlib.crc32(_arguments.text("name", name).encode()))
-        table = client.create_table(
-            name,
-            columns={"embedding": (dtype_name, embedding_dim)},
-            defaults=usual({"embedding": normal}) if init is None else {"embedding": init},
-            durability=durability,
-            exist_ok=exist_ok,
-            **table_options,
-        )
-        return cls(table, lr=lr)
-
-    @property
-    def lr(self) -> float:
-        """The learning rate of the next `backward()`. At 0 the vectors are frozen."""
-        return self._lr
-
-    @lr.setter
-    def lr(self, lr: float) -> None:
-        self._lr = _learning_rate(lr)
+        cls._checked(float_name(dtype), lr, padding_idx)
+        table_options.update(durability=durability, exist_ok=exist_ok)
+        table = create_table(client, name, embedding_dim, float_name(dtype), init, table_options)
+        return cls(table, padding_idx=padding_idx, lr=lr)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The vector of each id, on the ids' device. A vector key takes the last axis."""
-        return call_eagerly(self._look_up, input)
+        return call_eagerly(_look_up_one, self, input)
+
+    def _lookup(self, input: torch.Tensor) -> Lookup:
+        keys, shape = self._flat_keys(input)
+        bags = Bags(keys, None, None, "sum", self.padding_idx)
+        return Lookup(self, bags, None if len(shape) == 1 else (*shape, self.embedding_dim))
+
+
+class EmbeddingBag(TableModule):
+    """`torch.nn.EmbeddingBag` for any ids: the "sum" or the "mean" of each bag's vectors.
+
+    The server pools them, so only the ids and the results travel. In all else it is `Embedding`.
+    """
+
+    _POOLS = True
+
+    def __init__(
+        self,
+        table: Table,
+        *,
+        mode: str = "mean",
+        padding_idx: int | None = None,
+        include_last_offset: bool = False,
+        lr: float | None = None,
+        column: str = "embedding",
+    ) -> None:
+        super().__init__(table, column, lr, padding_idx)
+        self.mode, self.include_last_offset = _bag_options(mode, include_last_offset)
+
+    @classmethod
+    def create(
+        cls,
+        client: Client,
+        name: str,
+        embedding_dim: int,
+        *,
+        mode: str = "mean",
+        padding_idx: int | None = None,
+        include_last_offset: bool = False,
+        lr: float | None = None,
+        init: Default | None = None,
+        dtype: torch.dtype | str = "float32",
+        durability: str = usual("snapshot"),
+        exist_ok: bool = True,
+        **table_options: Any,
+    ) -> EmbeddingBag:
+        """Makes the table or opens it, as `Embedding.create` does."""
+        cls._checked(float_name(dtype), lr, padding_idx)
+        _bag_options(mode, include_last_offset)
+        table_options.update(durability=durability, exist_ok=exist_ok)
+        table = create_table(client, name, embedding_dim, float_name(dtype), init, table_options)
+        return cls(
+            table,
+            mode=mode,
+            padding_idx=padding_idx,
+            include_last_offset=include_last_offset,
+            lr=lr,
+        )
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """A vector for each row of a matrix of ids, or for each bag that `offsets` start in a list.
+
+        `per_sample_weights` has a factor for each id, and needs the mode "sum".
+        """
+        return call_eagerly(_look_up_one, self, input, offsets, per_sample_weights)
 
     def extra_repr(self) -> str:
-        return f"{self.table.name!r}, {self.embedding_dim}, lr={self.lr}"
+        return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    def _look_up(self, ids: torch.Tensor) -> torch.Tensor:
-        keys, places = self._distinct(ids)
-        vectors: Any
-        if self.training:
-            vectors = self.table.insert(keys, return_columns=self.column)[self.column]
-        else:
-            vectors = self.table.find(keys, columns=self.column)[self.column]
-        dtype = vectors.dtype
-        if self.training and torch.is_grad_enabled():
-            # Autograd sums a repeated id's gradients in this leaf, in no less than float32. Its
-            # hook runs in backward(), and not in torch.autograd.grad(), which must change nothing.
-            vectors = vectors.to(torch.promote_types(dtype, torch.float32)).requires_grad_()
-            vectors.register_post_accumulate_grad_hook(functools.partial(self._step, keys, dtype))
-        return torch.nn.functional.embedding(places, vectors).to(dtype)
-
-    def _distinct(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each id once, and every id's place among those."""
-        if not isinstance(ids, torch.Tensor):
-            raise wrong_argument("ids", type(ids).__name__, "a torch.Tensor")
-        key_shape = stored_type(self.table.key).shape
-        batch_shape = ids.shape[: ids.ndim - len(key_shape)]
-        is_integer = not (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool)
-        if not is_integer or ids.shape != (*batch_shape, *key_shape):
-            axes = ", ".join(["...", *map(str, key_shape)])
+    def _lookup(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> Lookup:
+        keys, shape = self._flat_keys(input)
+        weights = None if per_sample_weights is None else self._weights(per_sample_weights, shape)
+        if len(shape) == 2 and offsets is None:
+            row_splits = _even_splits(shape[0], shape[1], keys.device)
+            return Lookup(self, Bags(keys, row_splits, weights, self.mode, self.padding_idx))
+        if len(shape) != 1 or offsets is None:
             raise InvalidArgumentError(
-                f"ids: got {ids.dtype}{list(ids.shape)}, expected integers [{axes}]"
+                f"ids: got {len(shape)} axes {'without' if offsets is None else 'with'} offsets, "
+                "expected a list with offsets, or a matrix without"
             )
-        flat = ids.view(_SIGNED.get(ids.dtype, ids.dtype)).reshape(-1, *key_shape)
-        keys, places = torch.unique(flat, return_inverse=True, dim=0 if key_shape else None)
-        return keys.view(ids.dtype), places.reshape(batch_shape)
+        is_list = isinstance(offsets, torch.Tensor) and offsets.ndim == 1
+        if not is_list or offsets.dtype not in (torch.int64, torch.int32):
+            raise wrong_argument("offsets", offsets, "a tensor of int64 or int32 with one axis")
+        bags = Bags(keys, offsets.to(keys.device), weights, self.mode, self.padding_idx)
+        return Lookup(self, bags, lacks_end=not self.include_last_offset)
 
-    def _step(self, keys: torch.Tensor, dtype: torch.dtype, vectors: torch.Tensor) -> None:
-        gradient, vectors.grad = vectors.grad, None
-        if self.lr == 0 or gradient is None:
-            return
-        change = (gradient.detach() * -self.lr).to(dtype)
-        # A NaN would stay in the table for good, and spread to every process that shares it.
-        if not change.isfinite().all():
-            message = f"left out an update of table {self.table.name!r} that is not finite"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-            return
-        if self._watches_rounding:
-            self._warn_of_rounding(vectors.detach().to(dtype), change, gradient)
-        # A key that was evicted or erased meanwhile must not get its gradient as its vector.
-        self.table.insert(keys, {self.column: change}, on_conflict="add", on_missing="skip")
-
-    def _warn_of_rounding(
-        self, stored: torch.Tensor, change: torch.Tensor, gradient: torch.Tensor
-    ) -> None:
-        wanted = gradient != 0
-        if 2 * (wanted & (stored + change == stored)).sum() > wanted.sum():
-            self._watches_rounding = False
-            message = (
-                f"most of an update of table {self.table.name!r} was too small for {stored.dtype} "
-                "and was rounded away, so it may stop learning; use float32, or a larger lr"
+    def _weights(self, given: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+        if self.mode != "sum":
+            raise InvalidArgumentError(f'per_sample_weights need mode="sum", not "{self.mode}"')
+        if not (isinstance(given, torch.Tensor) and given.is_floating_point()):
+            raise wrong_argument("per_sample_weights", given, "a tensor of floats")
+        if given.shape != shape:
+            raise InvalidArgumentError(
+                f"per_sample_weights: got shape {list(given.shape)}, expected {list(shape)}"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return given.reshape(-1).float()
 
 
-def _learning_rate(given: object) -> float:
-    lr = _arguments.real("lr", given)
-    if not 0 <= lr < math.inf:
-        raise wrong_argument("lr", given, "a finite number, 0 or more")
-    return lr
+def _look_up_one(module: TableModule, *inputs: Any) -> torch.Tensor:
+    return look_up([module._lookup(*inputs)])[0]
+
+
+def _bag_options(mode: str, include_last_offset: bool) -> tuple[str, bool]:
+    if mode not in ("sum", "mean"):
+        expected = '"sum" or "mean"; for another reduction, apply it to the output of an Embedding'
+        raise wrong_argument("mode", mode, expected)
+    return mode, _arguments.flag("include_last_offset", include_last_offset)
+
+
+@functools.lru_cache(maxsize=64)
+def _even_splits(bags: int, length: int, device: torch.device) -> torch.Tensor:
+    return torch.arange(bags + 1, device=device) * length

@@ -1,0 +1,173 @@
+"""What `backward()` has recorded for a table, and the tensor as which PyTorch's tools see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from hashery._errors import FailedPreconditionError, InvalidArgumentError
+from hashery.torch._bags import Bags, Terms, joined, summed, widened
+from hashery.torch._eager import call_eagerly
+
+# Past this many parts they are summed, so that memory follows the distinct ids, not the passes.
+_MOST_PARTS = 64
+
+
+class PendingWrites:
+    """The work that one `backward()` has queued on the current CUDA stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+    def wait(self) -> None:
+        """Makes the current stream wait for it. Autograd does so only for ordinary gradients."""
+        stream, self._stream = self._stream, None
+        if stream is not None and (current := torch.cuda.current_stream(stream.device)) != stream:
+            current.wait_stream(stream)
+
+
+class Gradient:
+    """A table's gradient, kept as the terms that were recorded, since the server sums them."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        # How many of the leading parts are the mean over all ranks already.
+        self.averaged_parts = 0
+        self._parts: list[Terms] = []
+        self._writes: list[PendingWrites] = []
+        self._is_summed = False
+
+    def add(self, terms: Terms, writes: PendingWrites | None = None) -> None:
+        """Takes tensors that nothing else uses."""
+        self._parts.append(terms)
+        self._is_summed = False
+        if writes is not None:
+            self._writes.append(writes)
+        if len(self._parts) > _MOST_PARTS:
+            self.sums()
+
+    def is_averaged(self) -> bool:
+        return self.averaged_parts == len(self._parts)
+
+    def take_unaveraged(self) -> Terms | None:
+        parts = self._ready_parts()
+        self._parts, own = parts[: self.averaged_parts], parts[self.averaged_parts :]
+        return joined(own) if own else None
+
+    def add_averaged(self, terms: Terms) -> None:
+        self.averaged_parts += 1
+        self.add(terms)
+
+    def terms(self) -> Terms:
+        self._become(joined(self._ready_parts()))
+        return self._parts[0]
+
+    def sums(self) -> torch.Tensor:
+        """A row for each distinct id, in rising order. Changes to it change the gradient."""
+        if not self._is_summed:
+            self._become(summed(self.terms()))
+            self._is_summed = True
+        return self._parts[0].gradients
+
+    def assign(self, values: torch.Tensor) -> None:
+        sums = self.sums()
+        if values.shape != sums.shape:
+            raise InvalidArgumentError(
+                f"grad: got shape {list(values.shape)}, expected None or {list(sums.shape)}, "
+                "a row for each distinct id that has a gradient"
+            )
+        sums.copy_(values.detach())
+
+    def scalable(self) -> list[torch.Tensor]:
+        """Tensors whose multiplication by a number multiplies the gradient, without any sum."""
+        self._parts = [Terms(bags, widened(values)) for bags, values in self._ready_parts()]
+        for bags, values in self._parts:
+            # A NaN that belongs to no id must not make a GradScaler skip the step.
+            if bags.row_splits is not None or bags.padding_key is not None:
+                values.masked_fill_(bags.is_empty()[:, None], 0)
+        return [part.gradients for part in self._parts]
+
+    def zero(self) -> None:
+        """No id keeps a gradient, as with a sparse tensor."""
+        bags, gradients = self._ready_parts()[0]
+        self._parts = [Terms(Bags(bags.keys[:0].clone()), gradients[:0].clone())]
+        self.averaged_parts, self._is_summed = 1, False
+
+    def _ready_parts(self) -> list[Terms]:
+        while self._writes:
+            self._writes.pop().wait()
+        return self._parts
+
+    def _become(self, terms: Terms) -> None:
+        self.averaged_parts, self._parts = int(self.is_averaged()), [terms]
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """For an attribute that is read or set, the attribute's."""
+    is_accessor = function.__name__ in ("__get__", "__set__")
+    return str((function.__self__ if is_accessor else function).__name__)  # type: ignore[attr-defined]
+
+
+class TableGradient(torch.Tensor):
+    """Behaves as `Gradient.sums()`, which it computes only for an operation that needs them.
+
+    So `zero_grad` and a `GradScaler` cost no sort, while clipping sees each id's whole gradient.
+    """
+
+    _ANSWERED_WITHOUT_SUMS = frozenset(
+        ("device", "dtype", "grad_fn", "is_cuda", "is_sparse", "layout", "requires_grad_")
+    )
+    gradient: Gradient
+
+    @staticmethod
+    def of(gradient: Gradient) -> TableGradient:
+        empty = torch.empty(0, dtype=torch.float32, device=gradient.device)
+        tensor: TableGradient = empty.as_subclass(TableGradient)
+        tensor.gradient = gradient
+        return tensor
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        return call_eagerly(cls._run, function, arguments, options or {})
+
+    @classmethod
+    def _run(cls, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        name = name_of(function)
+        with torch._C.DisableTorchFunctionSubclass():
+            if name in cls._ANSWERED_WITHOUT_SUMS:
+                return function(*arguments, **options)
+        if name in ("data", "detach") and len(arguments) == 1:
+            return arguments[0]
+        if name == "zero_":
+            arguments[0].gradient.zero()
+            return arguments[0]
+        if name == "_amp_foreach_non_finite_check_and_unscale_":
+            lists = (x.gradient.scalable() if isinstance(x, cls) else [x] for x in arguments[0])
+            return function([x for each in lists for x in each], *arguments[1:], **options)
+        if str(getattr(function, "__module__", "")).startswith("torch.distributed"):
+            raise FailedPreconditionError(
+                f"{name}() was given a table's gradient, whose ids differ between ranks; wrap the "
+                "model in DistributedDataParallel, which averages it"
+            )
+        _refuse_stock_state(name, arguments)
+        return function(*_with_sums(arguments), **{k: _with_sums(x) for k, x in options.items()})
+
+
+def _refuse_stock_state(name: str, arguments: Any) -> None:
+    """A stock optimizer adds the gradient to its state, which like the parameter has no rows."""
+    targets = arguments[0] if arguments and isinstance(arguments[0], list) else arguments[:1]
+    if name.endswith("_") and any(type(x) is torch.Tensor and x.shape[:1] == (0,) for x in targets):
+        raise FailedPreconditionError(
+            f"{name} was given a table's gradient, which has a row for each id of this step; to "
+            "train a table, use hashery.torch.optim in place of torch.optim"
+        )
+
+
+def _with_sums(given: Any) -> Any:
+    if isinstance(given, TableGradient):
+        return given.gradient.sums()
+    return type(given)(map(_with_sums, given)) if type(given) in (list, tuple) else given

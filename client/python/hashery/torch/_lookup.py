@@ -1,0 +1,220 @@
+"""One call to the server, and one node of autograd, for any number of lookups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from hashery._errors import FailedPreconditionError
+from hashery.torch import _fused
+from hashery.torch._bags import Bags, Terms, packed
+from hashery.torch._calls import pool_all
+from hashery.torch._eager import call_eagerly
+from hashery.torch._gradient import PendingWrites
+from hashery.torch._weight import TableWeight
+
+if TYPE_CHECKING:
+    from hashery.torch._module import TableModule
+
+_RESULT_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+# The gradient of per_sample_weights needs the keys' vectors, which are read this many at a time.
+_PAGE_KEYS = 2**16
+
+
+class Lookup:
+    """A module's checked input. `shape` is the result's, if that is not [bags, width].
+
+    With `lacks_end`, the row splits are offsets, which leave out the number of keys.
+    """
+
+    __slots__ = ("bags", "dtype", "lacks_end", "module", "rate", "shape", "trains", "weight")
+
+    def __init__(
+        self,
+        module: TableModule,
+        bags: Bags,
+        shape: tuple[int, ...] | None = None,
+        *,
+        lacks_end: bool = False,
+    ) -> None:
+        self.module, self.bags, self.shape, self.lacks_end = module, bags, shape, lacks_end
+        self.weight = module._parameters["weight"]
+        self.trains = False
+        self.dtype = module._column_dtype
+        # Set where `backward()` itself updates.
+        self.rate: _fused.RateCheck | None = None
+
+
+def look_up(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
+    wants_gradients = torch.is_grad_enabled()
+    # Otherwise each of a weight's attributes would be read through Python.
+    with torch._C.DisableTorchFunctionSubclass():
+        for lookup in lookups:
+            lookup.trains = wants_gradients and lookup.weight.requires_grad
+            if lookup.module._lr is None:
+                lookup.dtype = lookup.weight.dtype
+            elif lookup.trains and lookup.module.training:
+                lookup.rate = _fused.RateCheck(lookup.module, lookup.bags.keys.device)
+            else:
+                lookup.trains = False
+    learned = {
+        place: weights
+        for place, lookup in enumerate(lookups)
+        if wants_gradients and (weights := lookup.bags.weights) is not None
+        if weights.requires_grad
+    }
+    recorded = [place for place, lookup in enumerate(lookups) if lookup.trains or place in learned]
+    with torch.no_grad():
+        _copy_inputs(lookups, set(recorded))
+        values = _fetch(lookups)
+    if recorded:
+        chosen = [lookups[place] for place in recorded]
+        outputs = _Recorded.apply(
+            (chosen, [place in learned for place in recorded]),
+            [values[place] for place in recorded],
+            *[lookup.weight for lookup in chosen],
+            *learned.values(),
+        )
+        for place, output in zip(recorded, outputs, strict=True):
+            values[place] = output
+    return [
+        value if value.dtype is lookup.dtype else value.to(lookup.dtype)
+        for lookup, value in zip(lookups, values, strict=True)
+    ]
+
+
+def _copy_inputs(lookups: Sequence[Lookup], recorded: set[int]) -> None:
+    """Ends the offsets, and copies what is recorded, since callers reuse their tensors."""
+    counts = [lookup.bags.keys.shape[0] for lookup in lookups if lookup.lacks_end]
+    if not counts and not recorded:
+        return
+    ends: Iterator[torch.Tensor] = iter(())
+    if counts:
+        on_host = torch.tensor(counts, device="cpu")
+        ends = iter(on_host.to(lookups[0].bags.keys.device, non_blocking=True).split(1))
+    lists: list[list[torch.Tensor]] = []
+    for place, lookup in enumerate(lookups):
+        if lookup.lacks_end or place in recorded:
+            given = [[tensor] for tensor in lookup.bags[:3] if tensor is not None]
+            if lookup.lacks_end:
+                given[1].append(next(ends).to(given[1][0]))
+            lists += given
+    copies = iter(packed(lookups[0].module.table, lists))
+    for place, lookup in enumerate(lookups):
+        if lookup.lacks_end or place in recorded:
+            _, row_splits, weights, mode, padding_key = lookup.bags
+            lookup.bags = Bags(
+                next(copies),
+                None if row_splits is None else next(copies),
+                None if weights is None else next(copies),
+                mode,
+                padding_key,
+            )
+
+
+def _fetch(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
+    entries = []
+    for lookup in lookups:
+        module, bags = lookup.module, lookup.bags
+        if module._column_dtype is not torch.float64:
+            options = bags.options(module.column)
+            options["insert"] = lookup.trains
+            options["dtype"] = _RESULT_DTYPES.get(lookup.dtype, "float32")
+            entries.append((module.table, bags.keys, bags.row_splits, options))
+    pooled = iter(pool_all(entries))
+    values = []
+    for lookup in lookups:
+        if lookup.module._column_dtype is torch.float64:
+            value = _fused.find_float64(lookup.module, lookup.bags.keys, insert=lookup.trains)
+        else:
+            value = next(pooled)
+        # Autograd refuses changes in place to a view that a Function returns, and `data` is none.
+        values.append(value if lookup.shape is None else value.view(lookup.shape).data)
+    return values
+
+
+class _Recorded(torch.autograd.Function):
+    """Its inputs are each lookup's weight, and then the per_sample_weights that are learned."""
+
+    @staticmethod
+    def forward(context: Any, plan: Any, values: Any, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        context.plan = plan
+        context.set_materialize_grads(False)
+        return tuple(values)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor | None) -> tuple[Any, ...]:
+        return call_eagerly(_backward, context, gradients)
+
+
+def _backward(context: Any, gradients: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
+    lookups, learns_weights = context.plan
+    if torch.is_grad_enabled() and any(learns_weights):
+        raise FailedPreconditionError(
+            "per_sample_weights have no second derivative; leave out create_graph"
+        )
+    with torch.no_grad():
+        flat = [x if x is None or x.ndim == 2 else x.reshape(-1, x.shape[-1]) for x in gradients]
+        # Before any update, which would change the vectors.
+        of_samples = [
+            None if gradient is None else _gradient_of_sample_weights(lookup, gradient)
+            for lookup, gradient, learns in zip(lookups, flat, learns_weights, strict=True)
+            if learns
+        ]
+        arrived = [
+            (lookup, gradient)
+            for lookup, gradient, (node, _) in zip(
+                lookups, flat, context.next_functions, strict=False
+            )
+            if lookup.trains and gradient is not None and _accumulates(node, lookup)
+        ]
+        _record([pair for pair in arrived if pair[0].rate is None])
+        _fused.update([pair for pair in arrived if pair[0].rate is not None])
+        return None, None, *map(_stand_in_gradient, lookups), *of_samples
+
+
+def _accumulates(node: Any, lookup: Lookup) -> bool:
+    """False if `inputs=` leaves the weight out, and under `torch.autograd.grad`."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        # PyTorch's answer for a leaf whose gradient `torch.autograd.grad` is to return.
+        if lookup.rate is not None:
+            return False
+        raise FailedPreconditionError(
+            "torch.autograd.grad cannot return a table's gradient; call backward(), or ask for "
+            "that of the module's output"
+        ) from None
+
+
+def _record(arrived: Sequence[tuple[Lookup, torch.Tensor]]) -> None:
+    if not arrived:
+        return
+    # A gradient may be the caller's own tensor, or share memory with a dense parameter's.
+    copies = packed(arrived[0][0].module.table, [(gradient,) for _, gradient in arrived])
+    writes = PendingWrites(copies[0].device)
+    for (lookup, _), copy in zip(arrived, copies, strict=True):
+        lookup.weight.record(Terms(lookup.bags, copy), writes)
+        if (ranks := lookup.weight.current_ranks()) is not None:
+            ranks.average_after_backward()
+
+
+def _stand_in_gradient(lookup: Lookup) -> torch.Tensor | None:
+    """Zeros where something expects every parameter to get a gradient, and else none, for speed."""
+    weight = lookup.weight
+    is_expected = type(weight) is not TableWeight or weight.ranks is not None
+    return torch.zeros_like(weight) if lookup.trains and is_expected else None
+
+
+def _gradient_of_sample_weights(lookup: Lookup, gradients: torch.Tensor) -> torch.Tensor:
+    module, bags = lookup.module, lookup.bags
+    options = {"column": module.column, "padding_key": bags.padding_key, "dtype": "float32"}
+    pages = zip(bags.keys.split(_PAGE_KEYS), bags.bag_of_each_key().split(_PAGE_KEYS), strict=True)
+    return torch.cat(
+        [
+            (pool_all([(module.table, keys, options)])[0] * gradients[bag_of_each]).sum(1)
+            for keys, bag_of_each in pages
+        ]
+    )

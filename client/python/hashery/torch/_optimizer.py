@@ -1,0 +1,143 @@
+"""What makes an optimizer of `torch.optim` step tables too."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+
+from hashery._embeddings.rules import UpdateRule
+from hashery._errors import FailedPreconditionError, InvalidArgumentError
+from hashery.torch._calls import Update, update_all
+from hashery.torch._eager import call_eagerly
+from hashery.torch._ranks import Ranks
+from hashery.torch._weight import TableWeight, place_of
+
+
+class StepsTables(torch.optim.Optimizer):
+    """Comes before the optimizer for dense parameters, among the bases of a class."""
+
+    # The options that a group with a table must leave off, and what to write instead.
+    _REFUSED: ClassVar[Mapping[str, str]] = {}
+    param_groups: list[dict[str, Any]]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """The tables go first, so that an update which is refused changes no dense parameter."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        call_eagerly(self._step_tables)
+        call_eagerly(self._step_dense)
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        # PyTorch would do it too, but first make a tensor of each gradient.
+        if set_to_none:
+            call_eagerly(self._drop_table_gradients)
+        super().zero_grad(set_to_none)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        try:
+            self._adopt_tables()
+        except InvalidArgumentError:
+            self.param_groups.pop()
+            raise
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._adopt_tables()
+
+    def _rule(self, group: dict[str, Any], lr: float) -> UpdateRule:
+        raise NotImplementedError
+
+    def _rate(self, group: dict[str, Any], weight: TableWeight) -> float:
+        return float(group["lr"])
+
+    def _count_step(self, weight: TableWeight) -> None:
+        pass
+
+    def _drop_table_gradients(self) -> None:
+        for group in self.param_groups:
+            for weight in _tables_in(group):
+                weight.gradient = None
+
+    def _adopt_tables(self) -> None:
+        """Modules that were made on one column become tied, so that their gradients are summed."""
+        firsts: dict[object, tuple[TableWeight, object]] = {}
+        for group in self.param_groups:
+            for weight in _tables_in(group):
+                self._require_supported(group)
+                column = place_of(weight.table), weight.column
+                first, its_group = firsts.setdefault(column, (weight, group))
+                if its_group is not group:
+                    raise InvalidArgumentError(
+                        f"table {weight.table.name!r} is in two parameter groups; put all its "
+                        "modules in one"
+                    )
+                weight.adopt(first)
+
+    def _require_supported(self, group: dict[str, Any]) -> None:
+        for option, instead in {"differentiable": "leave it off", **self._REFUSED}.items():
+            if group.get(option):
+                raise InvalidArgumentError(
+                    f"{option}: got {group[option]!r} in a parameter group with a table, which "
+                    f"has none; {instead}"
+                )
+
+    def _step_tables(self) -> None:
+        # A GradScaler leaves the skipping and the unscaling to an optimizer with `fused=True`.
+        if getattr(self, "found_inf", False):
+            return
+        loss_scale = getattr(self, "grad_scale", None)
+        scale = 1.0 if loss_scale is None else 1 / float(loss_scale)
+        updates: dict[Ranks | None, list[Update]] = {}
+        stepped = []
+        for group in self.param_groups:
+            rules: dict[float, UpdateRule] = {}
+            signed_scale = -scale if group["maximize"] else scale
+            for weight in _tables_in(group):
+                if (gradient := weight.gradient) is None:
+                    continue
+                if (lr := self._rate(group, weight)) not in rules:
+                    self._require_supported(group)
+                    rules[lr] = self._rule(group, lr)
+                ranks = weight.current_ranks()
+                if ranks is not None and not gradient.is_averaged():
+                    raise FailedPreconditionError(
+                        f"the ranks have not averaged the gradient of table {weight.table.name!r}; "
+                        "call the DistributedDataParallel itself, the last time outside no_sync()"
+                    )
+                update = Update(
+                    weight.table, weight.column, gradient.terms(), rules[lr], signed_scale
+                )
+                updates.setdefault(ranks, []).append(update)
+                stepped.append(weight)
+        for ranks, its_updates in updates.items():
+            if ranks is None:
+                update_all(its_updates)
+            else:
+                ranks.apply_once(partial(update_all, its_updates))
+        for weight in stepped:
+            self._count_step(weight)
+
+    def _step_dense(self) -> None:
+        groups = self.param_groups
+        dense = [
+            {**group, "params": [x for x in group["params"] if type(x) is not TableWeight]}
+            for group in groups
+        ]
+        if not any(group["params"] for group in dense):
+            return
+        step = super().step.__func__
+        self.param_groups = dense
+        try:
+            # PyTorch wraps each class's `step` to run the hooks, which have run for this one.
+            (step.__wrapped__ if getattr(step, "hooked", False) else step)(self)
+        finally:
+            self.param_groups = groups
+
+
+def _tables_in(group: dict[str, Any]) -> list[TableWeight]:
+    return [each for each in group["params"] if type(each) is TableWeight]
