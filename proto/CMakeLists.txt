@@ -16,7 +16,8 @@ function(hashery_generate output root file)
   set(${output} ${${output}} ${files} PARENT_SCOPE)
 endfunction()
 
-foreach(messages durability embedding grid pipeline replication same_host session table tensor voxel)
+foreach(messages changes durability embedding grid pipeline replication same_host session table
+                 tensor voxel)
   hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${messages})
 endforeach()
 # The other services are served and called as raw bytes.

@@ -68,7 +68,7 @@ PLAIN_FIELDS(UniformDefault, FIELD(low), FIELD(high), FIELD(seed));
 PLAIN_FIELDS(NormalDefault, FIELD(mean), FIELD(stddev), FIELD(seed));
 PLAIN_FIELDS(ColumnSpec, FIELD(name), FIELD(is_added), FIELD(is_state), FIELD(steps));
 PLAIN_FIELDS(TableSpec, FIELD(capacity), FIELD(max_rows), DEFAULTED(reuse_rows), FIELD(ttl_seconds),
-             FIELD(memory_limit_bytes), FIELD(string_keys));
+             FIELD(memory_limit_bytes), FIELD(string_keys), FIELD(track_changes));
 PLAIN_FIELDS(TableStats, FIELD(size), FIELD(capacity), FIELD(end_row), FIELD(load),
              FIELD(index_bytes), FIELD(row_bytes), FIELD(evicted), FIELD(expired),
              LIST(probe_lengths));
@@ -87,7 +87,7 @@ PLAIN_FIELDS(Usage, FIELD(queued_bytes), FIELD(streams), FIELD(sockets), FIELD(b
 PLAIN_FIELDS(SessionInfo, FIELD(name), FIELD(size), FIELD(capacity), FIELD(memory_bytes),
              NESTED(counters), FIELD(end_row), FIELD(evicted), FIELD(expired), FIELD(problem),
              FIELD(disk_bytes), FIELD(id), FIELD(version), FIELD(receipt), FIELD(out_of_service),
-             FIELD(warning), OPTIONAL(lag_seconds));
+             FIELD(warning), OPTIONAL(lag_seconds), FIELD(is_copy), FIELD(source_version));
 PLAIN_FIELDS(FollowerInfo, FIELD(address), FIELD(is_standby), FIELD(lag_seconds));
 PLAIN_FIELDS(ReplicationInfo, FIELD(is_follower), FIELD(term), FIELD(group_id), FIELD(primary),
              FIELD(standby), FIELD(is_standby), FIELD(is_connected), FIELD(lag_seconds),
@@ -103,7 +103,8 @@ PLAIN_FIELDS(VoxelizeSettings, LIST(voxel_size), LIST(range_min), LIST(range_max
 PLAIN_FIELDS(Dropped, FIELD(non_finite_points), FIELD(out_of_range_points),
              FIELD(max_voxels_points), FIELD(max_points_per_voxel_points), FIELD(voxels));
 
-PLAIN_FIELDS(GridSpec, FIELD(capacity), FIELD(max_voxels), FIELD(memory_limit_bytes));
+PLAIN_FIELDS(GridSpec, FIELD(capacity), FIELD(max_voxels), FIELD(memory_limit_bytes),
+             FIELD(track_changes));
 PLAIN_FIELDS(VoxelFilter, OPTIONAL(older_than), FIELD(min_count), FIELD(uses_clock));
 PLAIN_FIELDS(InsertPointsOptions, OPTIONAL(time), FIELD(min_range), OPTIONAL(max_range),
              LIST(features));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "server/change_messages.h"
 #include "server/embedding_messages.h"
 #include "server/expectations.h"
 #include "server/table_messages.h"
@@ -130,6 +131,12 @@ class Dispatcher {
         return Submit(Right::kRead, call.find_nearest(), &Out::mutable_find_nearest, read);
       case Call::kEraseVoxels:
         return Submit(Right::kWrite, call.erase_voxels(), &Out::mutable_erase_voxels, read);
+      case Call::kReadChanges:
+        return Submit(Right::kRead, call.read_changes(), &Out::mutable_read_changes);
+      case Call::kReadVoxelChanges:
+        return Submit(Right::kRead, call.read_voxel_changes(), &Out::mutable_read_voxel_changes);
+      case Call::kApplyChanges:
+        return Submit(Right::kWrite, call.apply_changes(), &Out::mutable_apply_changes, read);
       case Call::kReserve:
         return Submit(Right::kAdmin, call.reserve(), &Out::mutable_reserve);
       case Call::kShrink:

@@ -1,6 +1,7 @@
 add_executable(hashery
   main.cc
-  commands/batch_loader.cc commands/cloud_outputs.cc commands/conflicts.cc
+  commands/batch_loader.cc commands/change_commands.cc commands/cloud_outputs.cc
+  commands/conflicts.cc
   commands/create_command.cc commands/export_command.cc commands/grid_commands.cc
   commands/grid_insert_command.cc commands/import_command.cc commands/labels.cc
   commands/scan_poses.cc commands/session_commands.cc commands/table_commands.cc

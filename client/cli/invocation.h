@@ -13,6 +13,15 @@
 
 namespace hashery::cli {
 
+struct ChangeFlags {
+  std::string since;
+  std::string erased;
+  std::vector<std::string> targets;
+  std::optional<std::string> token;  // For the targets.
+  std::vector<std::string> columns;
+  double every_seconds = 0;
+};
+
 // What the command line asks for. A command uses only the fields that it has flags for.
 struct Invocation {
   // Whether the user typed this flag, even with its default value.
@@ -38,6 +47,7 @@ struct Invocation {
   formats::RecordOptions records;
   std::vector<std::string> keys;
   bool renumber = false;
+  ChangeFlags changes;
 
   GridSpec grid;
   InsertPointsOptions insert_points;

@@ -1,7 +1,7 @@
 find_package(OpenSSL REQUIRED)
 hashery_library(client
-  SOURCES client.cc grid_handle.cc pipeline.cc table_handle.cc
-          calls/backups.cc calls/dispatch.cc calls/find_many.cc calls/messages.cc
+  SOURCES client.cc grid_handle.cc pipeline.cc publish.cc table_handle.cc
+          calls/backups.cc calls/changes.cc calls/dispatch.cc calls/find_many.cc calls/messages.cc
           calls/opened_session.cc calls/pipeline_queues.cc calls/scans.cc calls/servers.cc
           calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/totals.cc
           calls/voxel_calls.cc calls/workers.cc

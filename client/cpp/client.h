@@ -63,6 +63,21 @@ struct RestoreOptions {
   TransferProgress progress;
 };
 
+struct PublishOptions {
+  // All() leaves out an optimizer's state.
+  ColumnSelection columns = ColumnSelection::All();
+  // The copies' name. Empty, the table's own.
+  std::string name;
+};
+
+struct PublishReply {
+  std::string version;
+  // The keys that were read from the table, and sent to one copy or more.
+  int64_t written = 0;
+  int64_t erased = 0;
+  int replaced = 0;  // The copies that got the whole table.
+};
+
 // One table's part of FindMany.
 struct Lookup {
   std::string table;
@@ -146,6 +161,14 @@ class Client {
   // goes as through the handle that this client last gave for `name`, if any.
   absl::Status Rename(absl::string_view name, absl::string_view new_name,
                       const RenameOptions& options = {}) const;
+
+  // Makes a copy of a table with `track_changes` equal to it, on each of the servers. A copy knows
+  // the version that it holds, and gets what has changed since. Its readers see that whole or not
+  // at all, or if it is sharded, each shard's part. One that is new, too far behind, or changed by
+  // someone else is replaced in one step. A server that fails does not keep the others from their
+  // delta.
+  absl::StatusOr<PublishReply> Publish(absl::string_view name, const std::vector<Client>& to,
+                                       const PublishOptions& options = {}) const;
 
   // Writes the session to the server's disk and cuts its log.
   absl::StatusOr<SessionInfo> Snapshot(absl::string_view name) const;

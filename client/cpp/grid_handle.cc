@@ -1,5 +1,6 @@
 #include "client/cpp/grid_handle.h"
 
+#include "client/cpp/calls/changes.h"
 #include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/scans.h"
 #include "client/cpp/calls/sessions.h"
@@ -81,6 +82,16 @@ FutureOf<EraseVoxelsReply> GridHandle::EraseCellsAsync(const TensorInput& cells,
 absl::StatusOr<VoxelScanReader> GridHandle::Scan(const VoxelScanOptions& options) const {
   HASHERY_ASSIGN_OR_RETURN(auto next, StartScan(servers_, opened_, GridScan(*opened_, options)));
   return VoxelScanReader(internal::Pages(std::move(next), internal::ReadVoxelBatch));
+}
+
+absl::StatusOr<VoxelChangeReader> GridHandle::Changes(absl::string_view since,
+                                                      int64_t page_rows) const {
+  auto [request, read] = internal::VoxelChangesCall(*opened_, page_rows);
+  HASHERY_ASSIGN_OR_RETURN(
+      const auto pages, internal::DeltaPages::Start(servers_, opened_, *std::move(request), since));
+  return VoxelChangeReader(
+      internal::Pages(std::bind_front(&internal::DeltaPages::Next, pages), read),
+      [pages] { return pages->version(); });
 }
 
 absl::StatusOr<int64_t> GridHandle::Size() const {

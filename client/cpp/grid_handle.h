@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/change_reader.h"
 #include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
 #include "client/cpp/session_options.h"
@@ -58,6 +59,13 @@ struct EraseVoxelsReply {
 
 using VoxelScanReader = PageReader<VoxelsReply>;
 
+// A page of a delta: the voxels that were written, and the cells that were erased.
+struct VoxelChanges : VoxelsReply {
+  SharedTensor erased;  // int32[m, 3]
+};
+
+using VoxelChangeReader = ChangeReader<VoxelChanges>;
+
 // A grid on a server. It is cheap to copy, safe to use from many threads at once, and may outlive
 // the Client that gave it. Each call goes to whichever grid has the name then. Points are float32
 // or float64 [n, k] with x, y and z first, and cells are int32[n, 3]. It hears of lost writes
@@ -88,6 +96,9 @@ class GridHandle {
   // Starts reading voxels in row order, while other calls go on. The server's refusal comes from
   // the reader's first Next.
   absl::StatusOr<VoxelScanReader> Scan(const VoxelScanOptions& options = {}) const;
+  // As TableHandle's.
+  absl::StatusOr<VoxelChangeReader> Changes(absl::string_view since = {},
+                                            int64_t page_rows = 0) const;
 
   // Erases the voxels that meet every condition. There must be one; Client::Clear erases all.
   absl::StatusOr<EraseVoxelsReply> Erase(const VoxelFilter& filter) const;

@@ -1,5 +1,6 @@
 #include "client/cpp/table_handle.h"
 
+#include "client/cpp/calls/changes.h"
 #include "client/cpp/calls/dispatch.h"
 #include "client/cpp/calls/scans.h"
 #include "client/cpp/calls/totals.h"
@@ -80,6 +81,16 @@ absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {
   HASHERY_ASSIGN_OR_RETURN(auto request, internal::TableScan(*opened_, options));
   HASHERY_ASSIGN_OR_RETURN(auto next, StartScan(servers_, opened_, std::move(request)));
   return ScanReader(internal::Pages(std::move(next), internal::ReadRowBatch));
+}
+
+absl::StatusOr<RowChangeReader> TableHandle::Changes(absl::string_view since,
+                                                     const ScanOptions& options) const {
+  auto [request, read] = internal::ChangesCall(*opened_, options);
+  HASHERY_RETURN_IF_ERROR(request.status());
+  HASHERY_ASSIGN_OR_RETURN(
+      const auto pages, internal::DeltaPages::Start(servers_, opened_, *std::move(request), since));
+  return RowChangeReader(internal::Pages(std::bind_front(&internal::DeltaPages::Next, pages), read),
+                         [pages] { return pages->version(); });
 }
 
 absl::StatusOr<TableStats> TableHandle::Stats() const {

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/change_reader.h"
 #include "client/cpp/column_selection.h"
 #include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
@@ -24,6 +25,7 @@ namespace hashery {
 
 namespace internal {
 class OpenedSession;
+class Publisher;
 class Servers;
 }  // namespace internal
 
@@ -98,6 +100,13 @@ struct EraseReply {
 
 using ScanReader = PageReader<RowsReply>;
 
+// A page of a delta: the rows that were written, and the keys that were erased, evicted or expired.
+struct RowChanges : RowsReply {
+  SharedTensor erased;
+};
+
+using RowChangeReader = ChangeReader<RowChanges>;
+
 // A table on a server, or sharded over several. It is cheap to copy, safe to use from many threads
 // at once, and may outlive the Client that gave it. Each call goes to whichever table has the name
 // then. Keys and values must have exactly the table's dtypes.
@@ -127,6 +136,10 @@ class TableHandle {
   // Starts reading the table in row order, while other calls go on. The server's refusal, such as
   // of an unknown column, comes from the reader's first Next. Shards are read one after another.
   absl::StatusOr<ScanReader> Scan(const ScanOptions& options = {}) const;
+  // Starts reading what has changed since the version() of an earlier delta, or if that is empty,
+  // every row. The table needs `track_changes`. kOutOfRange says to start again without a version.
+  absl::StatusOr<RowChangeReader> Changes(absl::string_view since = {},
+                                          const ScanOptions& options = {}) const;
   // Adds new keys at given rows, which must rise from at least the table's end_row.
   absl::Status ImportRows(const RowBatchView& batch, const ImportRowsOptions& options = {}) const;
 
@@ -158,6 +171,7 @@ class TableHandle {
  private:
   friend class Client;
   friend class Pipeline;
+  friend class internal::Publisher;
   TableHandle(std::shared_ptr<const internal::Servers> servers,
               std::shared_ptr<const internal::OpenedSession> opened)
       : servers_(std::move(servers)), opened_(std::move(opened)) {}

@@ -99,7 +99,8 @@ TableSpec GridSpec::ToTable() const {
                   .capacity = capacity,
                   .max_rows = max_voxels,
                   .durability = durability,
-                  .memory_limit_bytes = memory_limit_bytes};
+                  .memory_limit_bytes = memory_limit_bytes,
+                  .track_changes = track_changes};
   if (!features.empty()) {
     table.columns.push_back({"features", {DType::kUint64, {std::ssize(features)}}});
   }

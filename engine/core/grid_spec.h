@@ -43,6 +43,7 @@ struct GridSpec {
   int64_t max_voxels = 0;
   Durability durability = Durability::kSync;
   int64_t memory_limit_bytes = 0;
+  bool track_changes = false;
 
   absl::Status Validate() const;
   // Whether the voxel size, the origin and the features are the same.

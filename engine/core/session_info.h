@@ -44,6 +44,8 @@ struct SessionInfo {
   bool out_of_service = false;
   std::string warning;
   std::optional<double> lag_seconds;
+  bool is_copy = false;
+  std::string source_version;
 };
 
 struct TableStats {

@@ -83,6 +83,7 @@ struct TableSpec {
   int64_t memory_limit_bytes = 0;
   Shard shard;
   bool string_keys = false;
+  bool track_changes = false;
 
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.

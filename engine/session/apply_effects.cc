@@ -49,6 +49,7 @@ struct EffectApplier {
     table.SetSteps(set.column, set.steps);
     return absl::OkStatus();
   }
+  absl::Status operator()(const effect::Note& note) const { return table.AddNote(note); }
   absl::Status operator()(const effect::Remember& /*remember*/) const { return absl::OkStatus(); }
   absl::Status operator()(const effect::SetVersion& /*set*/) const { return absl::OkStatus(); }
 

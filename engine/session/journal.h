@@ -30,7 +30,7 @@ struct Journal {
   // At least what a snapshot of the table takes, apart from its frames.
   int64_t LiveBytes(const RowStore& rows) const {
     return rows.size() * rows.arrays().RowBytes(rows.arrays().all()) +
-           rows.end() * int64_t{sizeof(uint32_t)} + window->bytes();
+           rows.end() * int64_t{sizeof(uint32_t)} + window->bytes() + rows.history().bytes();
   }
 
   // The version that this many more writes lead to.

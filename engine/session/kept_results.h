@@ -24,6 +24,7 @@ enum class WriteKind : uint8_t {
   kDropColumn,
   kPool,
   kUpdate,
+  kApplyChanges,
 };
 
 struct WriteShape {

@@ -3,11 +3,11 @@
 namespace hashery {
 
 int64_t WriteBounds::LogBytes(const RowArrays& arrays) const {
-  // A release, a take, three writes, the totals and the version.
-  constexpr int64_t kMostEffects = 7;
+  // Two releases, a take, three writes, the totals and the version.
+  constexpr int64_t kMostEffects = 8;
   return Record::kFrameHeaderBytes + (kMostEffects + results) * kEffectOverhead + result_bytes +
          (elements + released) * int64_t{sizeof(uint32_t)} +
-         elements * arrays.RowBytes(arrays.all());
+         elements * arrays.RowBytes(arrays.all()) + Tracker::LogBytes(arrays, released);
 }
 
 effect::Write DownloadWrite(RowDownload& download, ArraySet arrays, const RowSet& rows) {
@@ -38,6 +38,7 @@ Recorder::State Recorder::Now() const {
 }
 
 absl::Status Recorder::Inserted(const int64_t* rows, const bool* inserted, ArraySet updated) {
+  if (tracker_) updated = tracker_->Inserted(rows, inserted, elements_, updated);
   if (table_ == nullptr) return absl::OkStatus();
   const State now = Now();
   const int64_t evicted = now.evicted - before_.evicted;
@@ -54,10 +55,12 @@ absl::Status Recorder::Inserted(const int64_t* rows, const bool* inserted, Array
     AddWrite(updated, others);
   }
   AddTotals();
+  before_ = now;
   return absl::OkStatus();
 }
 
 absl::Status Recorder::Imported(const int64_t* rows) {
+  if (tracker_) tracker_->Inserted(rows, nullptr, elements_, 0);
   if (table_ == nullptr) return absl::OkStatus();
   const int64_t end = Now().end;
   const int64_t passed_over = end - before_.end - elements_;
@@ -104,7 +107,12 @@ Record Recorder::ToRecord() const {
   for (const auto& [id, result] : results_) {
     AddEffect(change, effect::Remember{id, BytesIn(*result)}, result);
   }
+  for (const effect::Note& note : Notes()) AddEffect(change, note);
   return change;
+}
+
+std::vector<effect::Note> Recorder::Notes() const {
+  return tracker_ ? tracker_->NotesOn(effects_) : std::vector<effect::Note>();
 }
 
 }  // namespace hashery

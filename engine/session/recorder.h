@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/session/tracker.h"
 #include "engine/storage/change.h"
 #include "engine/storage/request_window.h"
 #include "engine/table/row_download.h"
@@ -24,7 +25,7 @@ struct WriteBounds {
 
 // Works out the effects of one write by comparing the table with how it was before, and reads the
 // rows that changed. Make it before the write, and call Inserted, Imported, Updated or Erased
-// after.
+// after. Erased may also follow Inserted.
 class Recorder {
  public:
   // Records results only, for a session whose changes go nowhere.
@@ -32,6 +33,11 @@ class Recorder {
   // Takes all the memory that it needs.
   static absl::StatusOr<Recorder> Create(Device& device, const Table& table,
                                          const WriteBounds& bounds);
+  // For a table that tracks its changes, wherever those go.
+  void Track(Tracker tracker, const WriteBounds& bounds) {
+    tracker_ = std::move(tracker);
+    elements_ = bounds.elements;
+  }
 
   // The arguments are the batch's, in device memory. `updated` is the arrays that it wrote in rows
   // that it did not add.
@@ -39,6 +45,7 @@ class Recorder {
   absl::Status Imported(const int64_t* rows);
   // The rows are distinct, and were live before.
   void Updated(ArraySet arrays, const RowSet& rows) {
+    if (tracker_) arrays |= tracker_->Wrote(rows);
     if (table_ != nullptr) AddWrite(arrays, rows);
   }
   void Erased();
@@ -50,6 +57,8 @@ class Recorder {
 
   // Once the device has been waited for.
   Record ToRecord() const;
+  // The last of the record's effects, which the table is yet to be given.
+  std::vector<effect::Note> Notes() const;
   const std::vector<std::pair<RequestId, KeptResult>>& results() const { return results_; }
 
  private:
@@ -70,6 +79,7 @@ class Recorder {
   int64_t elements_ = 0;
   State before_{};
   std::optional<RowDownload> download_;
+  std::optional<Tracker> tracker_;
   std::vector<Effect> effects_;
   std::vector<std::pair<RequestId, KeptResult>> results_;
 };

@@ -97,7 +97,9 @@ SessionInfo Session::Describe() const {
           .version = published_.version.number,
           .receipt = problem_.ok() ? PublishedReceipt().Encode() : "",
           .out_of_service = !problem_.ok(),
-          .warning = is_only_in_memory ? std::string(kNotOnADisk) : ""};
+          .warning = is_only_in_memory ? std::string(kNotOnADisk) : "",
+          .is_copy = published_.is_copy,
+          .source_version = published_.source_version ? *published_.source_version : ""};
 }
 
 Receipt Session::PublishedReceipt() const {
@@ -274,6 +276,16 @@ absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteS
 }
 
 absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
+  if (!spec().track_changes) return BeginRecording(bounds);
+  HASHERY_ASSIGN_OR_RETURN(Tracker tracker,
+                           Tracker::Create(context_.device, *table_, live_definition_,
+                                           journal_.VersionAfter(1).number, bounds.released));
+  HASHERY_ASSIGN_OR_RETURN(Recorder recorder, BeginRecording(bounds));
+  recorder.Track(std::move(tracker), bounds);
+  return recorder;
+}
+
+absl::StatusOr<Recorder> Session::BeginRecording(const WriteBounds& bounds) {
   if (journal_.sinks.empty()) return Recorder();
   if (journal_.log) {
     absl::Status reserved = journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays()),
@@ -289,6 +301,8 @@ absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
 
 void Session::Commit(const Recorder& recorder, int64_t requests) {
   for (const auto& [id, result] : recorder.results()) journal_.window->Add(id, result);
+  // Only a note from a file or another server can be refused.
+  for (const effect::Note& note : recorder.Notes()) table_->AddNote(note).IgnoreError();
   ++journal_.writes;
   journal_.history.Advance(journal_.VersionAfter(requests));
   if (spec().durability == Durability::kSnapshot && !wants_snapshot_.exchange(true)) {
@@ -382,6 +396,7 @@ Session::State Session::NextState() {
       spec().durability == Durability::kSnapshot && journal_.has_unsaved_writes();
   absl::InlinedVector<int64_t, 4> steps;
   for (const ColumnSpec& column : table_->spec().columns) steps.push_back(column.steps);
+  const ChangeHistory& changes = table_->rows().history();
   return {++states_made_,
           journal_.history.latest(),
           live_definition_,
@@ -391,7 +406,9 @@ Session::State Session::NextState() {
           awaits_save ? journal_.LiveBytes(table_->rows()) : 0,
           journal_.writes - journal_.writes_in_snapshot,
           journal_.snapshot_time,
-          journal_.log};
+          journal_.log,
+          changes.is_copy(),
+          changes.SourceVersionAt(journal_.history.latest().number)};
 }
 
 void Session::Publish(const State& state) {

@@ -177,9 +177,12 @@ class Session : public std::enable_shared_from_this<Session> {
     int64_t writes_since_snapshot = 0;
     std::chrono::steady_clock::time_point snapshot_time = std::chrono::steady_clock::now();
     std::weak_ptr<const LogWriter> log;
+    bool is_copy = false;
+    ChangeHistory::SharedBytes source_version;
   };
 
   absl::Status Expire();
+  absl::StatusOr<Recorder> BeginRecording(const WriteBounds& bounds);
   // If the files are more than this much over twice the live data.
   void AskForSnapshot(int64_t slack_bytes);
   std::shared_ptr<LogWriter> NewLog(AppendableFile file);

@@ -105,6 +105,8 @@ absl::Status SnapshotWriter::Begin(Table& table) {
     AddEffect(layout, effect::SetVersion{last});
   }
   journal.window->AddEffectsTo(layout);
+  rows.history().ForEachNote(
+      [&](const effect::Note& note, const auto& owner) { AddEffect(layout, note, owner); });
   definition_ = session_.live_definition();
   draft_->Append(EncodeDefinition(*definition_));
   draft_->Append(std::move(layout));
@@ -146,7 +148,8 @@ std::pair<ArraySet, ArraySet> SnapshotWriter::PageArrays(const Table& table) con
     }
     ++array;
   }
-  return {all & (ArrayBit(kFirstColumnArray + remaining) - 1), replayed};
+  return {(all & (ArrayBit(kFirstColumnArray + remaining) - 1)) | table.rows().arrays().versions(),
+          replayed | RowArrays(definition_->table).versions()};
 }
 
 absl::Status SnapshotWriter::AddPage(const Table& table, int64_t end) {

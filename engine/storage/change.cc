@@ -47,6 +47,10 @@ struct EffectEncoder {
     record.AddBytes(BytesIn(bytes));
   }
   void operator()(const effect::SetSteps& set) const { record.AddNumbers(set.column, set.steps); }
+  void operator()(const effect::Note& note) const {
+    record.AddNumbers(note.kind, note.version, std::ssize(note.subject));
+    record.AddBytes(note.subject, owner);
+  }
 };
 
 int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
@@ -64,7 +68,7 @@ effect::Write TakeWrite(Decoder& decoder, const RowArrays& arrays) {
 effect::SetSteps TakeSteps(Decoder& decoder, const RowArrays& arrays) {
   const effect::SetSteps set{decoder.Take<uint8_t>(),
                              decoder.TakeBetween<int64_t>(0, kLargestTotal)};
-  if (kFirstColumnArray + set.column >= arrays.count()) decoder.Fail();
+  if (set.column >= arrays.column_count()) decoder.Fail();
   return set;
 }
 
@@ -96,8 +100,12 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
           {decoder.Take<uint64_t>(), decoder.TakeBetween<int64_t>(0, kLargestTotal)}};
     case 11:
       return effect::SetColumns{TakeColumns(decoder)};
-    default:
+    case 12:
       return TakeSteps(decoder, arrays);
+    default:
+      return effect::Note{decoder.TakeBetween(ChangeNote::Kind::kErased, ChangeNote::Kind::kCopied),
+                          decoder.TakeBetween<int64_t>(0, kLargestTotal),
+                          decoder.TakeArray(decoder.Take<int64_t>(), 1)};
   }
 }
 

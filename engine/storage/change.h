@@ -79,13 +79,16 @@ struct SetSteps {
   int64_t steps;
 };
 
+// Adds to the table's ChangeHistory.
+using Note = ChangeNote;
+
 }  // namespace effect
 
 // The stored tag is one more than the position here.
 using Effect =
     std::variant<effect::Release, effect::Take, effect::Extend, effect::Write, effect::Truncate,
                  effect::Clear, effect::SetTotals, effect::SetIndex, effect::Remember,
-                 effect::SetVersion, effect::SetColumns, effect::SetSteps>;
+                 effect::SetVersion, effect::SetColumns, effect::SetSteps, effect::Note>;
 
 // Takes a session's changes, in the order of their commits. Append is called on a lane, and so must
 // not block.

@@ -10,7 +10,7 @@ namespace {
 
 enum class DefaultKind : uint8_t { kZero, kConstant, kUniform, kNormal };
 // These end a definition, in this order, each only if it is set.
-enum class Option : uint8_t { kMemoryLimit = 1, kShard, kMembers, kStringKeys };
+enum class Option : uint8_t { kMemoryLimit = 1, kShard, kMembers, kStringKeys, kTrackChanges };
 
 // Every list and text in a definition is shorter than 256.
 void AppendLength(std::string& to, size_t length) {
@@ -115,6 +115,7 @@ void AppendOptions(std::string& to, const TableSpec& table) {
     if (shard.members != 0) AppendNumbers(to, Option::kMembers, shard.members);
   }
   if (table.string_keys) AppendNumbers(to, Option::kStringKeys);
+  if (table.track_changes) AppendNumbers(to, Option::kTrackChanges);
 }
 
 void TakeOption(Decoder& decoder, Option option, TableSpec& table) {
@@ -133,17 +134,24 @@ void TakeOption(Decoder& decoder, Option option, TableSpec& table) {
     case Option::kStringKeys:
       table.string_keys = true;
       break;
+    case Option::kTrackChanges:
+      table.track_changes = true;
+      break;
   }
 }
 
 void TakeOptions(Decoder& decoder, SessionSpec& spec) {
-  const Option last = spec.grid ? Option::kMemoryLimit : Option::kStringKeys;
   for (std::optional<Option> previous; !decoder.at_end();) {
-    const Option option = decoder.TakeBetween(Option::kMemoryLimit, last);
+    const Option option = decoder.TakeBetween(Option::kMemoryLimit, Option::kTrackChanges);
+    const bool is_for_tables = option >= Option::kShard && option <= Option::kStringKeys;
+    if (is_for_tables && spec.kind() != SessionKind::kTable) decoder.Fail();
     if (option <= std::exchange(previous, option)) decoder.Fail();
     TakeOption(decoder, option, spec.table);
   }
-  if (spec.grid) spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
+  if (spec.grid) {
+    spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
+    spec.grid->track_changes = spec.table.track_changes;
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "engine/storage/row_ledger.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
@@ -8,7 +9,7 @@
 namespace hashery {
 
 absl::Status RowLedger::Apply(const Effect& effect) {
-  return std::visit([this](const auto& each) { return Follow(each); }, effect);
+  return std::visit([this](const auto& each) { return this->Follow(each); }, effect);
 }
 
 bool RowLedger::FlipErased(uint32_t row) {
@@ -77,7 +78,10 @@ absl::Status RowLedger::Follow(const effect::Truncate& truncate) {
 }
 
 absl::Status RowLedger::Follow(const effect::Clear& /*clear*/) {
-  layout_ = {.index = layout_.index, .evicted = layout_.evicted, .expired = layout_.expired};
+  layout_ = {.index = layout_.index,
+             .evicted = layout_.evicted,
+             .expired = layout_.expired,
+             .history = std::move(layout_.history)};
   return absl::OkStatus();
 }
 
@@ -89,6 +93,11 @@ absl::Status RowLedger::Follow(const effect::SetTotals& totals) {
 
 absl::Status RowLedger::Follow(const effect::SetIndex& set) {
   layout_.index = set.index;
+  return absl::OkStatus();
+}
+
+absl::Status RowLedger::Follow(const effect::SetColumns& set) {
+  layout_.history.KeepColumns(set.columns);
   return absl::OkStatus();
 }
 

@@ -11,6 +11,7 @@ class RowLedger {
  public:
   explicit RowLedger(const TableSpec& spec) : reuse_rows_(spec.reuse_rows) {
     layout_.index = spec.index;
+    layout_.history = ChangeHistory(spec.key.bytes());
   }
 
   absl::Status Apply(const Effect& effect);
@@ -28,8 +29,9 @@ class RowLedger {
   absl::Status Follow(const effect::SetIndex& set);
   static absl::Status Follow(const effect::Remember& /*remember*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetVersion& /*set*/) { return absl::OkStatus(); }
-  static absl::Status Follow(const effect::SetColumns& /*set*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetSteps& /*set*/) { return absl::OkStatus(); }
+  absl::Status Follow(const effect::SetColumns& set);
+  absl::Status Follow(const effect::Note& note) { return layout_.history.Add(note, layout_.end); }
 
   // Returns whether the row is erased now.
   bool FlipErased(uint32_t row);

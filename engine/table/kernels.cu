@@ -1,4 +1,5 @@
 #include "engine/device/cuda/launch.cuh"
+#include "engine/table/change_steps.h"
 #include "engine/table/defaults.h"
 #include "engine/table/reduce.h"
 #include "engine/table/row_steps.h"
@@ -41,5 +42,10 @@ HASHERY_SCAN_KERNEL(table_steps::ListRowsByState);
 HASHERY_FOR_EACH_KERNEL(table_steps::LeaveOutErasedRows);
 HASHERY_SCAN_KERNEL(table_steps::CountRepeats);
 HASHERY_FOR_EACH_KERNEL(table_steps::AdoptStamps);
+
+HASHERY_FOR_EACH_KERNEL(table_steps::SetRowVersions);
+HASHERY_FOR_EACH_KERNEL(table_steps::SetVersionsOfSequence);
+HASHERY_SCAN_KERNEL(table_steps::ListWrittenRows);
+HASHERY_SCAN_KERNEL(table_steps::ListDistinctKeys);
 
 }  // namespace hashery

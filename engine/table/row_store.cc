@@ -21,7 +21,8 @@ RowStore::RowStore(Device& device, const TableSpec& spec)
       expires_(spec.ttl_seconds > 0),
       arrays_(spec),
       erased_bits_(device),
-      free_list_(device) {
+      free_list_(device),
+      history_(spec.key.bytes()) {
   for (int array = 0; array < arrays_.count(); ++array) memory_.emplace_back(device);
 }
 
@@ -71,7 +72,9 @@ void RowStore::SetColumns(const TableSpec& spec, std::vector<ColumnMemory> colum
     memory_.push_back(std::move(kept != nullptr ? old[kFirstColumnArray + *kept]
                                                 : std::get<GrowableBuffer>(column)));
   }
+  if (arrays_.has_versions()) memory_.push_back(std::move(old.back()));
   arrays_ = RowArrays(spec);
+  history_.KeepColumns(spec.columns);
 }
 
 void RowStore::TrimTo(int64_t capacity) {
@@ -155,6 +158,7 @@ absl::Status RowStore::Adopt(const RowLayout& layout) {
   end_ = layout.end;
   size_ = layout.size;
   free_count_ = std::ssize(layout.free_rows);
+  history_ = layout.history;
   return absl::OkStatus();
 }
 

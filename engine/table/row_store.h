@@ -30,7 +30,12 @@ class RowStore {
   // Stamps, for a table that evicts and for one that has a time to live. They start at zero.
   uint64_t* last_use() const { return memory_[kLastUseArray].data<uint64_t>(); }
   uint64_t* last_write() const { return memory_[kLastWriteArray].data<uint64_t>(); }
+  // For a table that tracks its changes. Only the entries of live rows mean anything.
+  int64_t* versions() const { return memory_.back().data<int64_t>(); }
   StoredKeys stored_keys() const;
+
+  const ChangeHistory& history() const { return history_; }
+  absl::Status AddNote(const ChangeNote& note) { return history_.Add(note, end_); }
 
   // Takes the memory for the rows below `capacity`. A failure changes nothing.
   absl::Status Reserve(int64_t capacity);
@@ -73,6 +78,7 @@ class RowStore {
   std::vector<GrowableBuffer> memory_;
   GrowableBuffer erased_bits_;
   GrowableBuffer free_list_;
+  ChangeHistory history_;
   int64_t capacity_ = 0;
   int64_t end_ = 0;
   int64_t size_ = 0;

@@ -120,7 +120,7 @@ absl::Status Table::Erase(const EraseBatch& batch) {
     ForEach(device_, batch.count, table_steps::HandRowsToFirsts{first, rows.data()});
     Scan(device_, batch.count, list_rows);
   }
-  rows_.Release(removed);
+  ReleaseKeys(removed);
   return absl::OkStatus();
 }
 
@@ -134,7 +134,7 @@ absl::Status Table::EraseRows(int64_t count, absl::FunctionRef<void(uint32_t*)> 
 
 void Table::RemoveListedRows(int64_t count) {
   index_->RemoveRows(rows_.stored_keys(), rows_.release_list(), count);
-  rows_.Release(count);
+  ReleaseKeys(count);
 }
 
 }  // namespace hashery

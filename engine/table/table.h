@@ -123,6 +123,34 @@ class Table {
   }
   void SetSteps(int column, int64_t steps) { spec_.columns[column].steps = steps; }
 
+  // changes.cc. session/tracker.h says how changes are tracked.
+  absl::Status AddNote(const ChangeNote& note) { return rows_.AddNote(note); }
+  // Of a batch's rows, or with `inserted`, of those that it added.
+  void SetRowVersions(const int64_t* rows, const bool* inserted, int64_t count, int64_t version);
+  void SetRowVersions(const RowSequence& rows, int64_t count, int64_t version);
+  struct ErasedKeys {
+    bool is_whole() const { return bytes <= memory.bytes(); }
+
+    Buffer<std::byte> memory;  // Pinned.
+    int64_t bytes = 0;         // Of all the keys, even if they do not fit.
+  };
+  // For as long as `erased` lives, it gets each key that is erased, evicted or expired.
+  void CopyErasedKeysTo(std::weak_ptr<ErasedKeys> erased) { erased_keys_ = std::move(erased); }
+  // Lists up to `most` rows that were written after a version, and returns how many. It looks from
+  // `next` up to `end`, and moves `next` past the rows that it has looked at.
+  absl::StatusOr<int64_t> ListWrittenRows(int64_t since, int64_t& next, int64_t end, int64_t most,
+                                          int64_t* rows);
+  // Copies each absent key once, and returns how many there are. This is no use of the others.
+  absl::StatusOr<int64_t> CopyAbsentKeys(const void* keys, int64_t count, void* absent);
+  struct List {
+    Buffer<uint32_t> entries;
+    int64_t count = 0;
+  };
+  // Lists the rows of the keys that are not among the `spared`. EraseRows then cannot fail for
+  // them.
+  absl::StatusOr<List> PrepareToErase(const void* keys, int64_t count, const void* spared,
+                                      int64_t spared_count);
+
  private:
   Table(Device& device, const TableSpec& spec, const TableOptions& options);
 
@@ -135,6 +163,10 @@ class Table {
   absl::StatusOr<Recency::Requests> PrepareStamps(RequestEnds request_ends);
   void ReadColumns(const PlacedKeys& batch, std::span<const ColumnOutput> outputs) const;
   void RemoveListedRows(int64_t count);
+  // Releases the listed rows, whose keys have left the index.
+  void ReleaseKeys(int64_t count);
+  // As table_steps::ListDistinctKeys.
+  absl::StatusOr<List> ListDistinct(const void* keys, int64_t skipped, int64_t count, bool present);
 
   bool FitsEvenIfAllAreNew(int64_t count) const;
   absl::StatusOr<int64_t> EvictFor(const InsertBatch& batch, Occurrences& occurrences);
@@ -169,6 +201,7 @@ class Table {
   std::unique_ptr<Index> index_;
   std::optional<Recency> recency_;
   std::optional<Expiry> expiry_;
+  std::weak_ptr<ErasedKeys> erased_keys_;
   int64_t evicted_ = 0;
   int64_t expired_ = 0;
 };

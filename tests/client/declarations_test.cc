@@ -147,6 +147,7 @@ TEST_P(DeclarationTest, CallThatIsDividedHasElementsAndNoSegments) {
 }
 
 TEST_P(DeclarationTest, CallThatIsScatteredNamesItsShardAndStartsWithItsKeysOrRows) {
+  if (declared().traits.route() == Call::CUSTOM) return;
   EXPECT_EQ(declared().shard != nullptr, is_scattered());
   if (!is_scattered()) return;
   ASSERT_FALSE(declared().inputs.empty());

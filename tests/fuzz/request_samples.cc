@@ -9,7 +9,7 @@ namespace hashery::fuzz {
 namespace {
 
 constexpr absl::string_view kSetUpText = R"(
-  create_session { name: "t" table { key { dtype: DTYPE_INT64 }
+  create_session { name: "t" table { key { dtype: DTYPE_INT64 } track_changes: true
     columns { name: "v" type { dtype: DTYPE_FLOAT32 shape: 2 } default_value { normal { stddev: 1 } } }
     columns { name: "w" type { dtype: DTYPE_INT8 } } } };
   create_session { name: "e" table { key { dtype: DTYPE_UINT8 shape: 13 } index: INDEX_KIND_CUCKOO
@@ -18,7 +18,7 @@ constexpr absl::string_view kSetUpText = R"(
   create_session { name: "s" table { key { dtype: DTYPE_INT64 } index: INDEX_KIND_SLAB max_rows: 9
     reuse_rows: false durability: DURABILITY_SNAPSHOT shard { index: 1 count: 2 table_id: 7 } } };
   create_session { name: "g" grid { voxel_size: [1, 1, 1] features { name: "v" }
-    features { name: "w" rule: FEATURE_RULE_LATEST } } };
+    features { name: "w" rule: FEATURE_RULE_LATEST } track_changes: true } };
   insert { name: "t" keys { $ids } columns { name: "v" values { $pairs } } $id };
   erase { name: "t" keys { dtype: DTYPE_INT64 shape: 1 } };
   insert { name: "e" keys { dtype: DTYPE_UINT8 shape: [3, 13] } };
@@ -41,6 +41,9 @@ constexpr absl::string_view kOperationsText = R"(
   read_rows { name: "t" rows { $ids } };
   import_rows { name: "t" end_row: 20 batch { rows { dtype: DTYPE_INT64 shape: 1 data: "\7\0\0\0\0\0\0\0" }
     keys { dtype: DTYPE_INT64 shape: 1 } columns { name: "w" values { dtype: DTYPE_INT8 shape: 1 } } } };
+  read_changes { name: "t" query { page_rows: 1 } columns { names: "w" } };
+  read_voxel_changes { name: "g" };
+  apply_changes { name: "t" keys { dtype: DTYPE_INT64 shape: 1 } erased { $ids } version: "1" };
   reserve { name: "t" capacity: 100 };
   shrink { name: "g" };
   set_index { name: "s" index: INDEX_KIND_CUCKOO };

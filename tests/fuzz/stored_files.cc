@@ -53,7 +53,8 @@ std::unique_ptr<FakeFileSystem> MakeSoundDisk() {
   const TableSpec evicting{.key = {DType::kInt64},
                            .columns = {{"v", {DType::kFloat16, {2}}, NormalDefault{}}},
                            .max_rows = 4,
-                           .when_full = WhenFull::kEvict};
+                           .when_full = WhenFull::kEvict,
+                           .track_changes = true};
   const TableSpec lasting{.key = {DType::kUint8, {13}},
                           .index = IndexKind::kCuckoo,
                           .reuse_rows = false,

@@ -18,6 +18,8 @@ CommandSpec GridCommands(Invocation& target);
 CommandSpec TokenCommands(Invocation& target);
 
 // The commands that are long enough for a file of their own.
+CommandSpec PublishCommand(Invocation& target);
+CommandSpec TableChangesCommand(Invocation& target);
 CommandSpec TableCreateCommand(Invocation& target);
 CommandSpec TableExportCommand(Invocation& target);
 CommandSpec TableImportCommand(Invocation& target);

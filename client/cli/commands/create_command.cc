@@ -26,7 +26,7 @@ struct OptionFlag {
   void (*copy)(const TableSpec& from, TableSpec& to);  // Null if only grids have it.
 };
 
-constexpr std::array<OptionFlag, 9> kOptionFlags = {{
+constexpr std::array<OptionFlag, 10> kOptionFlags = {{
     {"--index", "index", CopyField<&TableSpec::index>},
     {"--capacity", nullptr, CopyField<&TableSpec::capacity>},
     {"--max-rows", "max_rows", CopyField<&TableSpec::max_rows>},
@@ -36,6 +36,7 @@ constexpr std::array<OptionFlag, 9> kOptionFlags = {{
     {"--ttl", "ttl_seconds", CopyField<&TableSpec::ttl_seconds>},
     {"--no-reuse-rows", "reuse_rows", CopyField<&TableSpec::reuse_rows>},
     {"--durability", "durability", CopyField<&TableSpec::durability>},
+    {"--track-changes", "track_changes", CopyField<&TableSpec::track_changes>},
 }};
 
 // Under --exist-ok, the session must agree with each flag that was typed, even with its default
@@ -132,6 +133,8 @@ CommandSpec TableCreateCommand(Invocation& target) {
        Switch("--no-reuse-rows", "Never give an erased key's row to another", spec.reuse_rows,
               false),
        DurabilityFlag(target),
+       Switch("--track-changes", "Keep what is needed to tell what has changed since a version",
+              spec.track_changes),
        Switch("--exist-ok",
               "Succeed if the table exists with this key, these columns and these options",
               target.create.exist_ok)},
@@ -163,6 +166,8 @@ CommandSpec GridCreateCommand(Invocation& target) {
         Count(spec.max_voxels, 1, kMaxRows)},
        MemoryLimitFlag(spec.memory_limit_bytes),
        DurabilityFlag(target),
+       Switch("--track-changes", "Keep what is needed to tell what has changed since a version",
+              spec.track_changes),
        Switch("--exist-ok", "Succeed if the grid exists with these voxels, features and options",
               target.create.exist_ok)},
       CheckGridCreate};

@@ -165,6 +165,7 @@ std::vector<CommandSpec> SessionCommands(Invocation& target) {
        {name,
         {"NEW_NAME", "", "Its name afterwards", SessionName(target.new_name), Occurs::kRequired},
         replace}},
+      PublishCommand(target),
       {"snapshot",
        RunSnapshot,
        "Write a session to the server's disk now, and cut its log",

@@ -256,6 +256,7 @@ CommandSpec TableCommands(Invocation& target) {
        CheckKeysGiven},
       TableExportCommand(target),
       TableImportCommand(target),
+      TableChangesCommand(target),
       {"stats",
        RunStats,
        "Show a table's load, memory and probe lengths",

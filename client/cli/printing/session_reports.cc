@@ -79,6 +79,7 @@ std::vector<Cells> DefinitionLines(const TableSpec& table) {
           {"memory limit", MemoryLimitText(table.memory_limit_bytes)},
           {"ttl", table.ttl_seconds == 0 ? "none" : FormatNumber(table.ttl_seconds) + "s"},
           {"reuse rows", table.reuse_rows ? "yes" : "no"},
+          {"track changes", table.track_changes ? "yes" : "no"},
           {"durability", std::string(Name(table.durability))}};
 }
 
@@ -89,6 +90,7 @@ std::vector<Cells> DefinitionLines(const GridSpec& grid) {
           {"index", std::string(Name(grid.index))},
           {"max voxels", LimitText(grid.max_voxels)},
           {"memory limit", MemoryLimitText(grid.memory_limit_bytes)},
+          {"track changes", grid.track_changes ? "yes" : "no"},
           {"durability", std::string(Name(grid.durability))}};
 }
 
@@ -125,6 +127,10 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   }
   if (session.kind == SessionKind::kTable) add(DefinitionLines(session.table));
   if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
+  if (session.is_copy) {
+    add({Cells{"copy of", session.source_version.empty() ? "a version that has been written over"
+                                                         : "version " + session.source_version}});
+  }
   if (!session.problem.empty()) add({Cells{"problem", session.problem}});
   if (!session.warning.empty()) add({Cells{"warning", session.warning}});
   if (session.out_of_service) {
@@ -199,6 +205,7 @@ Json ToJson(const TableSpec& table) {
           {"memory_limit_bytes", OrNull(table.memory_limit_bytes)},
           {"ttl_seconds", OrNull(table.ttl_seconds)},
           {"reuse_rows", table.reuse_rows},
+          {"track_changes", table.track_changes},
           {"durability", std::string(Name(table.durability))}};
 }
 
@@ -213,6 +220,7 @@ Json ToJson(const GridSpec& grid) {
           {"index", std::string(Name(grid.index))},
           {"max_voxels", OrNull(grid.max_voxels)},
           {"memory_limit_bytes", OrNull(grid.memory_limit_bytes)},
+          {"track_changes", grid.track_changes},
           {"durability", std::string(Name(grid.durability))}};
 }
 
@@ -281,6 +289,8 @@ Json ToJson(const SessionInfo& session) {
                {"out_of_service", session.out_of_service},
                {"warning", OrNull(session.warning)},
                {"version", session.version},
+               {"is_copy", session.is_copy},
+               {"source_version", OrNull(session.source_version)},
                {"counters", ToJson(session.counters)}});
   return json;
 }

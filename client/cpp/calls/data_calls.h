@@ -38,6 +38,8 @@ CallFor<RowsReply> ReadRowsCall(const OpenedSession& table, const TensorInput& r
                                 const FindOptions& options);
 DataCall<absl::Status> ImportRowsCall(const OpenedSession& table, const RowBatchView& batch,
                                       const ImportRowsOptions& options);
+// This and VoxelChangesCall are for DeltaPages.
+CallFor<RowChanges> ChangesCall(const OpenedSession& table, const ScanOptions& options);
 absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options);
 absl::StatusOr<FindReply> ReadFound(Answer& answer);
 absl::StatusOr<RowsReply> ReadRowBatch(Answer& answer);
@@ -57,6 +59,7 @@ CallFor<EraseVoxelsReply> EraseCellsCall(const OpenedSession& grid, const Tensor
 CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSettings& settings,
                                     std::span<const int64_t> row_splits,
                                     const ReadOptions& options);
+CallFor<VoxelChanges> VoxelChangesCall(const OpenedSession& grid, int64_t page_rows);
 ScanRequest GridScan(const OpenedSession& grid, const VoxelScanOptions& options);
 absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer);
 

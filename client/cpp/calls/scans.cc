@@ -85,20 +85,10 @@ class ShardedScan {
       pages_.emplace(connection, request_);
     }
     HASHERY_ASSIGN_OR_RETURN(const bool more, pages_->Next(page));
-    for (size_t i = 0; more && i < page.slots.size(); ++i) {
-      if (page.slots[i].field->content != v1::FieldTraits::ROWS) continue;
-      HASHERY_RETURN_IF_ERROR(MakeGlobal(connection.transport().private_memory(), page.tensors[i]));
-    }
+    if (more)
+      HASHERY_RETURN_IF_ERROR(
+          MakeRowsGlobal(page, place_, connection.transport().private_memory()));
     return more;
-  }
-
-  absl::Status MakeGlobal(BufferPool& pool, SharedTensor& rows) const {
-    HASHERY_RETURN_IF_ERROR(rows.view().ValidateListOf({DType::kInt64}));
-    HASHERY_ASSIGN_OR_RETURN(const auto memory, pool.TakePrivate(std::ssize(rows.data)));
-    CopyAsGlobalRows(rows.data.data(), rows.length(), place_.index, place_.count, memory.get());
-    rows.data = {memory.get(), rows.data.size()};
-    rows.owner = memory;
-    return absl::OkStatus();
   }
 
   const SharedServers servers_;
@@ -111,6 +101,19 @@ class ShardedScan {
 };
 
 }  // namespace
+
+absl::Status MakeRowsGlobal(Answer& page, const Shard& place, BufferPool& pool) {
+  for (size_t i = 0; i < page.slots.size(); ++i) {
+    if (page.slots[i].field->content != v1::FieldTraits::ROWS) continue;
+    SharedTensor& rows = page.tensors[i];
+    HASHERY_RETURN_IF_ERROR(rows.view().ValidateListOf({DType::kInt64}));
+    HASHERY_ASSIGN_OR_RETURN(const auto memory, pool.TakePrivate(std::ssize(rows.data)));
+    CopyAsGlobalRows(rows.data.data(), rows.length(), place.index, place.count, memory.get());
+    rows.data = {memory.get(), rows.data.size()};
+    rows.owner = memory;
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<NextPage> StartScan(const SharedServers& servers, const SharedSession& session,
                                    ScanRequest request) {

@@ -17,6 +17,9 @@ using NextPage = std::function<absl::StatusOr<bool>(Answer& page)>;
 absl::StatusOr<NextPage> StartScan(const SharedServers& servers, const SharedSession& session,
                                    ScanRequest request);
 
+// For a page that one shard has given. The new rows are in memory from `pool`.
+absl::Status MakeRowsGlobal(Answer& page, const Shard& place, BufferPool& pool);
+
 // What a PageReader reads from. `read` makes a page of an answer.
 template <typename Page>
 auto Pages(NextPage next, absl::StatusOr<Page> (*read)(Answer&)) {

@@ -63,7 +63,8 @@ CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options) {
                     {"when_full", spec.when_full != usual.when_full},
                     {"ttl_seconds", spec.ttl_seconds != usual.ttl_seconds},
                     {"durability", spec.durability != usual.durability},
-                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes}},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes},
+                    {"track_changes", spec.track_changes}},
                    std::move(options));
 }
 
@@ -72,7 +73,8 @@ CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options) {
   return Requiring({{"index", spec.index != usual.index},
                     {"max_voxels", spec.max_voxels != usual.max_voxels},
                     {"durability", spec.durability != usual.durability},
-                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes}},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes},
+                    {"track_changes", spec.track_changes}},
                    std::move(options));
 }
 

@@ -204,6 +204,22 @@ DataCall<absl::Status> ImportRowsCall(const OpenedSession& table, const RowBatch
   return {std::move(request), [](Answer&) { return absl::OkStatus(); }};
 }
 
+CallFor<RowChanges> ChangesCall(const OpenedSession& table, const ScanOptions& options) {
+  Request request;
+  v1::ReadChangesRequest& read = *request.operation.mutable_read_changes();
+  read.set_name(table.name());
+  read.mutable_query()->set_page_rows(options.page_rows);
+  HASHERY_RETURN_IF_ERROR(Select(options.columns, read));
+  request.reply_bytes = PageBytes(
+      WithColumns({kRowNumberBytes, table.table().key.bytes()}, table.table(), options.columns),
+      options.page_rows);
+  return {std::move(request), [](Answer& answer) -> absl::StatusOr<RowChanges> {
+            const v1::RowChanges& message = answer.outcome.read_changes();
+            return RowChanges{TakeRowBatch(answer, message.written()),
+                              answer.Take(message.erased())};
+          }};
+}
+
 absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options) {
   ScanRequest request{.expectation = table.expectation()};
   v1::ScanRequest& scan = *request.message.mutable_scan();

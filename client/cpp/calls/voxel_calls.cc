@@ -35,6 +35,19 @@ absl::Status AddPoints(const TensorInput& points, const GridSpec& grid, Request&
   return request.Add("points", std::move(list), field);
 }
 
+VoxelsReply TakeVoxelBatch(Answer& answer, const v1::VoxelBatch& message) {
+  VoxelsReply reply{.rows = answer.Take(message.rows()),
+                    .coords = answer.Take(message.coords()),
+                    .counts = answer.Take(message.counts()),
+                    .centroids = answer.Take(message.centroids()),
+                    .times = answer.Take(message.times()),
+                    .distances = answer.TakeOptional(message.distances())};
+  for (const v1::ColumnValues& feature : message.features()) {
+    reply.features.push_back({feature.name(), answer.Take(feature.values())});
+  }
+  return reply;
+}
+
 absl::StatusOr<EraseVoxelsReply> ReadErasedVoxels(Answer& answer) {
   const v1::EraseVoxelsResponse& message = answer.outcome.erase_voxels();
   return EraseVoxelsReply{message.count(), answer.TakeOptional(message.erased())};
@@ -189,16 +202,20 @@ absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer) {
   const v1::Outcome& outcome = answer.outcome;
   const v1::VoxelBatch& message =
       outcome.has_find_nearest() ? outcome.find_nearest() : outcome.find_voxels();
-  VoxelsReply reply{.rows = answer.Take(message.rows()),
-                    .coords = answer.Take(message.coords()),
-                    .counts = answer.Take(message.counts()),
-                    .centroids = answer.Take(message.centroids()),
-                    .times = answer.Take(message.times()),
-                    .distances = answer.TakeOptional(message.distances())};
-  for (const v1::ColumnValues& feature : message.features()) {
-    reply.features.push_back({feature.name(), answer.Take(feature.values())});
-  }
-  return reply;
+  return TakeVoxelBatch(answer, message);
+}
+
+CallFor<VoxelChanges> VoxelChangesCall(const OpenedSession& grid, int64_t page_rows) {
+  Request request;
+  v1::ReadVoxelChangesRequest& read = *request.operation.mutable_read_voxel_changes();
+  read.set_name(grid.name());
+  read.mutable_query()->set_page_rows(page_rows);
+  request.reply_bytes = PageBytes(VoxelWidths(grid.grid(), /*with_distances=*/false), page_rows);
+  return {std::move(request), [](Answer& answer) -> absl::StatusOr<VoxelChanges> {
+            const v1::VoxelChanges& message = answer.outcome.read_voxel_changes();
+            return VoxelChanges{TakeVoxelBatch(answer, message.written()),
+                                answer.Take(message.erased())};
+          }};
 }
 
 }  // namespace hashery::internal

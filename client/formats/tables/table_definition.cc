@@ -40,6 +40,9 @@ absl::StatusOr<TableDefinition> Parse(Metadata entries) {
     read("memory_limit_bytes", absl::SimpleAtoi<int64_t>, spec.memory_limit_bytes,
          "a whole number");
   }
+  if (entries.contains("hashery.track_changes")) {
+    read("track_changes", absl::SimpleAtob, spec.track_changes, "true or false");
+  }
   read("end_row", absl::SimpleAtoi<int64_t>, definition.end_row, "a whole number");
   if (entries.contains("hashery.shards")) {
     read("shards", absl::SimpleAtoi<int>, definition.shards, "a whole number");
@@ -76,6 +79,7 @@ Metadata ToMetadata(const TableDefinition& definition) {
           {"hashery.ttl_seconds", FormatNumber(spec.ttl_seconds)},
           {"hashery.durability", std::string(Name(spec.durability))},
           {"hashery.memory_limit_bytes", absl::StrCat(spec.memory_limit_bytes)},
+          {"hashery.track_changes", spec.track_changes ? "true" : "false"},
           {"hashery.end_row", absl::StrCat(definition.end_row)},
           {"hashery.shards", absl::StrCat(definition.shards)}};
 }

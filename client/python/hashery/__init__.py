@@ -11,6 +11,7 @@ from hashery._transport import grpc_fork  # noqa: F401  It must be the first to 
 
 # isort: split
 from hashery import aio as aio
+from hashery._changes import Delta
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._credentials import Tls
@@ -25,6 +26,7 @@ from hashery._errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    OutOfRangeError,
     PermissionDeniedError,
     ResourceExhaustedError,
     UnauthenticatedError,
@@ -43,6 +45,7 @@ from hashery._info import (
 )
 from hashery._local import local
 from hashery._pipeline import Pipeline
+from hashery._publish import publish
 from hashery._regions import Box, Sphere
 from hashery._results import (
     Dropped,
@@ -53,8 +56,10 @@ from hashery._results import (
     InsertResult,
     PoolResult,
     RowBatch,
+    RowChanges,
     UpdateResult,
     VoxelBatch,
+    VoxelChanges,
     VoxelizeResult,
 )
 from hashery._table import Table
@@ -74,6 +79,7 @@ __all__ = [
     "Counters",
     "DataLossError",
     "DeadlineExceededError",
+    "Delta",
     "Dropped",
     "EraseResult",
     "EraseVoxelsResult",
@@ -87,12 +93,14 @@ __all__ = [
     "InvalidArgumentError",
     "Normal",
     "NotFoundError",
+    "OutOfRangeError",
     "PermissionDeniedError",
     "Pipeline",
     "PoolResult",
     "Replication",
     "ResourceExhaustedError",
     "RowBatch",
+    "RowChanges",
     "RowWiseAdagrad",
     "ServerInfo",
     "SessionInfo",
@@ -109,10 +117,12 @@ __all__ = [
     "UpdateRule",
     "Usage",
     "VoxelBatch",
+    "VoxelChanges",
     "VoxelizeResult",
     "connect",
     "hash_strings",
     "local",
+    "publish",
 ]
 
 # Tracebacks and pickles then name the public path, which outlives any private module.

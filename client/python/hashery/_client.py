@@ -107,6 +107,7 @@ class Client(Handle):
         reuse_rows: bool = usual(True),
         memory_limit: int | str | None = usual(None),
         durability: str = usual("sync"),
+        track_changes: bool = usual(False),
         like: Table | None = None,
         exist_ok: bool = False,
     ) -> Table:
@@ -120,6 +121,7 @@ class Client(Handle):
         `memory_limit` is the most device memory that it may grow to: bytes, or such as "2GiB".
         `durability` is "replicated", "sync", "async", "snapshot" or "none": what an acknowledged
         write survives.
+        `track_changes` allows `Table.changes` and `hashery.publish`, for 8 bytes a row.
 
         With `like`, the options that are left out are that table's. With `exist_ok`, a table of
         that name is opened, if it agrees in its key, its columns and each option that is given,
@@ -143,6 +145,7 @@ class Client(Handle):
             when_full=when_full,
             ttl=ttl,
             reuse_rows=reuse_rows,
+            track_changes=track_changes,
         )
         return Table(self._servers, *self._create("table", request))
 
@@ -163,13 +166,14 @@ class Client(Handle):
         max_voxels: int | None = usual(None),
         memory_limit: int | str | None = usual(None),
         durability: str = usual("sync"),
+        track_changes: bool = usual(False),
         like: Grid | None = None,
         exist_ok: bool = False,
     ) -> Grid:
         """Makes an empty grid, whose cells are `floor((position - origin) / voxel_size)`.
 
         `features` names the points' columns after x, y and z, in order, and gives each a rule:
-        "mean", "min", "max" or "latest".
+        "mean", "min", "max" or "latest". `track_changes` allows `Grid.changes`.
 
         With `like`, the options that are left out are that grid's. With `exist_ok`, a grid of that
         name is opened, if it agrees in its voxel size, its origin, its features and each option
@@ -189,6 +193,7 @@ class Client(Handle):
             memory_limit=memory_limit,
             durability=durability,
             max_voxels=max_voxels,
+            track_changes=track_changes,
         )
         return Grid(channel, *self._create("grid", request))
 

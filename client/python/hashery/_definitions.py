@@ -144,4 +144,5 @@ _OPTIONS: dict[str, tuple[str, _Write]] = {
     ),
     "ttl": _plain("ttl_seconds", lambda x: x is not None and _arguments.seconds("ttl", x)),
     "reuse_rows": _plain("reuse_rows", lambda x: _arguments.flag("reuse_rows", x)),
+    "track_changes": _plain("track_changes", lambda x: _arguments.flag("track_changes", x)),
 }

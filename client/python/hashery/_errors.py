@@ -65,6 +65,12 @@ class AbortedError(Error):
     code = "ABORTED"
 
 
+class OutOfRangeError(Error):
+    """The changes since this version are not known. Drop the copy, and ask without a version."""
+
+    code = "OUT_OF_RANGE"
+
+
 class UnauthenticatedError(Error):
     """The server needs a token, and got none or one that it does not know."""
 
@@ -106,6 +112,10 @@ class MixedReadError(AbortedError):
 
     def __init__(self, cause: str = "the parts of this read came from two sessions") -> None:
         super().__init__(cause)
+
+
+class LostVersionError(OutOfRangeError, DataLossError):
+    """The session has lost writes that the handle saw, and with them the version asked for."""
 
 
 class AttemptError(Exception):

@@ -1,18 +1,20 @@
 """A handle on one grid."""
 
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hashery import _arguments
 from hashery._calls.reply import read_as
+from hashery._changes import Delta, read_changes_as, read_delta
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._frames.arrow_output import grid_reader
 from hashery._handle import pipelined
 from hashery._protocol import Message
 from hashery._regions import Region, write_region
-from hashery._results import EraseVoxelsResult, InsertPointsResult, VoxelBatch
+from hashery._results import EraseVoxelsResult, InsertPointsResult, VoxelBatch, VoxelChanges
 from hashery._session import Session
 from hashery._tensors.gradients import distances_with_gradients, needs_gradient
 from hashery._tensors.points import Points, point_array
@@ -129,6 +131,13 @@ class Grid(Session):
         request.message.page_rows = _arguments.limit("page_rows", page_rows) or 0
         is_whole = not conditions.ListFields()
         return self._pages(request, self._voxel_bytes(), "voxels", is_whole=is_whole)
+
+    def changes(
+        self, since: str | None = None, *, page_rows: int | None = None
+    ) -> Delta[VoxelChanges]:
+        """The voxels that have been written and the cells erased. See `Table.changes`."""
+        new_request = partial(self._request, "ReadVoxelChanges", read_changes_as(VoxelChanges))
+        return read_delta(self, new_request, since, page_rows, self._voxel_bytes())
 
     def to_arrow(
         self,

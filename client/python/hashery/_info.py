@@ -128,6 +128,8 @@ class SessionInfo:
     `warning` says what its user should know. `lag_seconds` is how far a follower is behind.
     `state_columns` are those in which optimizers keep their state, and `steps` counts the updates
     of each column that has had any.
+    `is_copy` says that `hashery.publish` made the table, and `source_version` which version of its
+    source it equals, unless something else has written to it since.
 
     Through a list of shards it has their sums, and `shards` has each one's own by its address.
     `shard` is set only in those, and in what one server says of a shard that it holds.
@@ -144,6 +146,7 @@ class SessionInfo:
     durability: str | None = None
     index: str | None = None
     memory_limit_bytes: int | None = None
+    track_changes: bool = False
 
     key: TensorType | None = None
     columns: dict[str, TensorType] = field(default_factory=dict)
@@ -156,6 +159,8 @@ class SessionInfo:
     ttl: float | None = None
     shard: Shard | None = None
     shards: dict[str, "SessionInfo"] = field(default_factory=dict)
+    is_copy: bool = False
+    source_version: str | None = None
 
     voxel_size: tuple[float, ...] | None = None
     origin: tuple[float, ...] | None = None
@@ -208,6 +213,7 @@ def read_session(reply: Reply) -> SessionInfo:
         durability=word_for(DURABILITIES, spec.durability),
         index=word_for(INDEX_KINDS, spec.index),
         memory_limit_bytes=spec.memory_limit_bytes or None,
+        track_changes=spec.track_changes,
         **(_read_table_spec(reply, spec) if kind == "table" else _read_grid_spec(spec)),
     )
 

@@ -45,6 +45,20 @@ class RowBatch(_WithColumns):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class RowChanges(RowBatch):
+    """A page of a table's delta: the rows that were written, and the keys that were `erased`."""
+
+    erased: Tensor
+
+    def __bool__(self) -> bool:
+        return bool(len(self) or len(self.erased))
+
+    def __repr__(self) -> str:
+        counts = f"{len(self)} written, {len(self.erased)} erased"
+        return f"<hashery.RowChanges: {counts}, columns {list(self.columns)}>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class InsertResult(_WithColumns):
     """Each key's row, and whether that element added its key. A skipped key has row -1.
 
@@ -145,6 +159,19 @@ class VoxelBatch:
     def __repr__(self) -> str:
         found = f"{int(self.found.sum())} of {math.prod(self.rows.shape)} voxels found"
         return f"<hashery.VoxelBatch: {found}, features {list(self.features)}>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VoxelChanges(VoxelBatch):
+    """A page of a grid's delta: the voxels that were written, and the cells that were `erased`."""
+
+    erased: Tensor
+
+    def __bool__(self) -> bool:
+        return bool(len(self) or len(self.erased))
+
+    def __repr__(self) -> str:
+        return f"<hashery.VoxelChanges: {len(self)} written, {len(self.erased)} erased>"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

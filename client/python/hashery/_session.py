@@ -149,9 +149,9 @@ class Session(Handle):
         known[self._servers.address, self.name] = self._seen
 
     @contextmanager
-    def _as_one_write(self: _Session) -> Iterator[_Session]:
+    def _as_one_write(self: _Session, info: SessionInfo | None = None) -> Iterator[_Session]:
         """A copy whose calls fail if the session is replaced, or loses what they have written."""
-        info = open_session(self._info.kind, self._servers, self.name, self._seen)
+        info = info or open_session(self._info.kind, self._servers, self.name, self._seen)
         pairs = zip(self._seen.receipts, info.shards.values() or [info], strict=True)
         pinned = copy_of(self)
         receipts = [Pinned(one, session_id=its.id) for one, its in pairs]
@@ -182,8 +182,7 @@ class Session(Handle):
     def _pages(
         self, request: Request[_Page], row_bytes: int, unit: str, *, is_whole: bool
     ) -> Generator[_Page, None, None]:
-        page_bytes = request.message.page_rows * row_bytes or _USUAL_PAGE_BYTES
-        request.reply_bytes = min(page_bytes, _LARGEST_PAGE_BUFFER_BYTES)
+        request.reply_bytes = page_buffer_bytes(request.message.page_rows, row_bytes)
         total = self.__len__ if is_whole else None
         servers = self._servers
         pages = (
@@ -196,6 +195,10 @@ class Session(Handle):
             for page in pages:
                 progress.advance(len(page))
                 yield page
+
+
+def page_buffer_bytes(page_rows: int, row_bytes: int) -> int:
+    return min(page_rows * row_bytes or _USUAL_PAGE_BYTES, _LARGEST_PAGE_BUFFER_BYTES)
 
 
 def open_session(kind: str, servers: Servers, name: str, seen: Seen) -> SessionInfo:

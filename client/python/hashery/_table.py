@@ -11,6 +11,7 @@ from hashery import _arguments
 from hashery._calls.receipts import Seen
 from hashery._calls.reply import Reply, read_as, read_nothing
 from hashery._calls.request import Request, merge
+from hashery._changes import Delta, read_changes_as, read_delta
 from hashery._defaults import Default, write_default
 from hashery._embeddings import entries
 from hashery._embeddings.calls import run_entries
@@ -29,6 +30,7 @@ from hashery._results import (
     InsertResult,
     PoolResult,
     RowBatch,
+    RowChanges,
     Tensor,
     UpdateResult,
 )
@@ -262,6 +264,24 @@ class Table(Session):
         value_bytes = self._select(request.message, "columns", columns)
         row_bytes = _ROW_BYTES + self._key_bytes + value_bytes
         return self._pages(request, row_bytes, "rows", is_whole=True)
+
+    def changes(
+        self, since: str | None = None, *, columns: ColumnNames = None, page_rows: int | None = None
+    ) -> Delta[RowChanges]:
+        """What was written, erased, evicted or expired since the `version` of an earlier delta.
+
+        The table needs `track_changes`. Without `since`, the delta has every row. Its pages have at
+        most `page_rows` keys, or about 2 MiB. An `OutOfRangeError` says to start again without it.
+        """
+        names = None if columns is None else _arguments.names("columns", columns)
+
+        def new_request() -> Request[RowChanges]:
+            request = self._request("ReadChanges", read_changes_as(RowChanges))
+            self._select(request.message, "columns", names)
+            return request
+
+        row_bytes = _ROW_BYTES + self._key_bytes + self._description.value_bytes
+        return read_delta(self, new_request, since, page_rows, row_bytes)
 
     def to_arrow(
         self,

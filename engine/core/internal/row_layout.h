@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "engine/core/internal/change_history.h"
 #include "engine/core/table_spec.h"
 
 namespace hashery {
 
 // A table's rows as tables and storage both see them: packed arrays with one entry a row. Stored
-// files refer to the arrays by these numbers.
+// files refer to the arrays by these numbers. A table that tracks its changes has one more after
+// its columns: the version in which each row was last written.
 inline constexpr int kKeyArray = 0;
 inline constexpr int kLastUseArray = 1;
 inline constexpr int kLastWriteArray = 2;
@@ -21,20 +23,25 @@ constexpr ArraySet ArrayBit(int array) { return ArraySet{1} << array; }
 
 class RowArrays {
  public:
-  explicit RowArrays(const TableSpec& spec) {
+  explicit RowArrays(const TableSpec& spec) : has_versions_(spec.track_changes) {
     constexpr int64_t kStampBytes = sizeof(uint64_t);
     widths_ = {spec.key.bytes(), spec.when_full == WhenFull::kEvict ? kStampBytes : 0,
                spec.ttl_seconds > 0 ? kStampBytes : 0};
     for (const ColumnSpec& column : spec.columns) widths_.push_back(column.type.bytes());
+    if (has_versions_) widths_.push_back(sizeof(int64_t));
     for (int array = 0; array < count(); ++array) all_ |= width(array) > 0 ? ArrayBit(array) : 0;
   }
 
   int count() const { return static_cast<int>(widths_.size()); }
+  int column_count() const { return count() - kFirstColumnArray - (has_versions_ ? 1 : 0); }
   // The bytes of one entry, which is 0 for stamps that the table does not keep.
   int64_t width(int array) const { return widths_[array]; }
 
   ArraySet all() const { return all_; }
   ArraySet stamps() const { return all_ & (ArrayBit(kLastUseArray) | ArrayBit(kLastWriteArray)); }
+  bool has_versions() const { return has_versions_; }
+  // Empty unless the table tracks its changes.
+  ArraySet versions() const { return has_versions_ ? ArrayBit(count() - 1) : 0; }
 
   int64_t RowBytes(ArraySet arrays) const {
     int64_t bytes = 0;
@@ -45,6 +52,7 @@ class RowArrays {
   }
 
  private:
+  bool has_versions_;
   std::vector<int64_t> widths_;
   ArraySet all_ = 0;
 };
@@ -58,6 +66,7 @@ struct RowLayout {
   IndexKind index = IndexKind::kLinear;
   int64_t evicted = 0;
   int64_t expired = 0;
+  ChangeHistory history;
 };
 
 }  // namespace hashery

@@ -37,6 +37,11 @@ def trained(x, train):
     return train(), x.table.find(KEYS)["embedding"], len(x.table)
 
 
+def publish(x):
+    hashery.publish(x.table, x.client, name=f"{x.name}.new")
+    return x.client.table(f"{x.name}.new").find(KEYS)["n"]
+
+
 def restore(x):
     x.client.backup(x.name, x.path)
     return x.client.restore(f"{x.name}.new", x.path).size
@@ -56,6 +61,9 @@ CALLS = {
     "ReadRows": lambda x: x.table.read_rows(x.table.find(KEYS).rows).keys,
     "ImportRows": import_again,
     "Scan": lambda x: sorted(key for page in x.table.scan() for key in page.keys),
+    "ReadChanges": lambda x: sorted(key for page in x.table.changes() for key in page.keys),
+    "ApplyChanges": publish,
+    "ReadVoxelChanges": lambda x: list(x.grid().changes()),
     "Reserve": lambda x: 30_000 <= x.table.reserve(30_000).capacity < 90_000,
     "Shrink": lambda x: x.table.shrink().size,
     "SetIndex": lambda x: x.table.set_index("cuckoo").index,
@@ -90,7 +98,7 @@ OPERATIONS = [method for method in METHODS.values() if method.operation]
 
 
 def run(call, client, name, folder):
-    table = client.create_table(name, columns={"n": "int64"})
+    table = client.create_table(name, columns={"n": "int64"}, track_changes=True)
     table.insert(KEYS, {"n": KEYS})
     return call(
         SimpleNamespace(
@@ -98,7 +106,7 @@ def run(call, client, name, folder):
             table=table,
             name=name,
             path=folder / "backup",
-            grid=lambda: client.create_grid(f"{name}.grid", 1),
+            grid=lambda: client.create_grid(f"{name}.grid", 1, track_changes=True),
         )
     )
 
@@ -129,7 +137,8 @@ def test_shards_answer_as_one_server_does(cluster, method, name, tmp_path, monke
 def test_each_custom_route_has_code_and_no_other_has():
     custom = {method.name for method in OPERATIONS if method.route == CallTraits.CUSTOM}
     # Each server's transports send ReleaseResults for themselves.
-    assert sorted(custom - {"ReleaseResults"}) == sorted(
+    # _changes.py and _publish.py make a request for each shard themselves.
+    assert sorted(custom - {"ReleaseResults", "ReadChanges", "ApplyChanges"}) == sorted(
         [*calls.CUSTOM_FAN_OUTS, *calls.CUSTOM_STEPS]
     )
 

@@ -29,6 +29,8 @@ OPERATIONS = {
     "read_rows": Call("read", {"name": TABLE, "rows": tensor([0])}),
     "find_voxels": Call("read", POINTS),
     "find_nearest": Call("read", POINTS | {"radius": 2}),
+    "read_changes": Call("read", {"name": TABLE}),
+    "read_voxel_changes": Call("read", {"name": GRID}),
     "get_session": Call("read", {"name": TABLE}),
     "get_stats": Call("read", {"name": TABLE}),
     "insert": Call("write", KEYS),
@@ -38,6 +40,7 @@ OPERATIONS = {
     "import_rows": Call(
         "write", {"name": TABLE, "batch": {"rows": tensor([7]), "keys": tensor([9])}}
     ),
+    "apply_changes": Call("write", KEYS | {"erased": tensor([2]), "version": "1"}),
     "insert_points": Call("write", POINTS),
     "erase_voxels": Call("write", {"name": GRID, "cells": tensor([[0, 0, 0]], "int32")}),
     "create_session": Call("admin", {"name": NEW, "table": table_spec()}),
@@ -100,10 +103,18 @@ def call_for(route, name):
 
 def create_sessions(connection):
     """Makes what the requests need, and returns a backup for Restore."""
-    spec = table_spec({"old": ["int8"], "embedding": ["float32"]}, durability="DURABILITY_ASYNC")
+    spec = table_spec(
+        {"old": ["int8"], "embedding": ["float32"]},
+        durability="DURABILITY_ASYNC",
+        track_changes=True,
+    )
     connection.run("create_session", name=TABLE, table=spec)
     connection.run("insert", name=TABLE, keys=tensor([1, 2, 3]))
-    connection.run("create_session", name=GRID, grid=grid_spec(durability="DURABILITY_NONE"))
+    connection.run(
+        "create_session",
+        name=GRID,
+        grid=grid_spec(durability="DURABILITY_NONE", track_changes=True),
+    )
     connection.run("insert_points", name=GRID, points=tensor([[0, 0, 0]], "float32"))
     return connection.backup(TABLE)
 

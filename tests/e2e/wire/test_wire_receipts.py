@@ -19,6 +19,9 @@ REQUESTS = {
     "erase": KEYS,
     "read_rows": {"name": "table", "rows": tensor([0])},
     "import_rows": {"name": "table", "batch": {"rows": tensor([70]), "keys": tensor([9])}},
+    "read_changes": {"name": "table"},
+    "read_voxel_changes": {"name": "grid"},
+    "apply_changes": KEYS | {"erased": tensor([2]), "version": "1"},
     "reserve": {"name": "table", "capacity": 10},
     "shrink": {"name": "table"},
     "set_index": {"name": "table", "index": "INDEX_KIND_CUCKOO"},
@@ -38,9 +41,11 @@ REQUESTS = {
 
 def create_and_write(connection, durability="DURABILITY_SNAPSHOT"):
     """Gives the receipt of each session's write."""
-    spec = table_spec({"embedding": ["float32"]}, durability=durability)
-    connection.run("create_session", name="table", table=spec)
-    connection.run("create_session", name="grid", grid=grid_spec(durability=durability))
+    options = {"durability": durability, "track_changes": True}
+    connection.run(
+        "create_session", name="table", table=table_spec({"embedding": ["float32"]}, **options)
+    )
+    connection.run("create_session", name="grid", grid=grid_spec(**options))
     return {
         "table": connection.run("insert", **KEYS).receipt,
         "grid": connection.run("insert_points", **POINTS).receipt,
