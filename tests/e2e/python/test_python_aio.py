@@ -63,7 +63,9 @@ def test_it_has_every_function_that_calls_a_server():
             assert_mirrors(getattr(aio, name), function)
 
 
-@pytest.mark.parametrize("kind", [*HANDLES, hashery.Pipeline], ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", [*HANDLES, hashery.Delta, hashery.Pipeline], ids=lambda kind: kind.__name__
+)
 def test_it_has_every_method_and_property_with_its_type(kind):
     assert kind.__name__ in aio.__all__, f"add {kind.__name__} to hashery/aio"
     mirror = getattr(aio, kind.__name__)
@@ -240,3 +242,15 @@ async def test_calls_to_many_tables_take_its_handles(cpu_server, name):
         await client.update_many([(table, [5, 9], [[1, 2], [3, 4]], hashery.SGD(1))])
         (pooled,) = await client.pool_many(zip([table], [[5, 9]], [[0, 2]], strict=True))
         assert pooled.values.tolist() == [[-4, -6]]
+
+
+@in_a_loop
+async def test_changes_come_in_pages_and_are_published(cpu_server, cpu_deployment, name):
+    client, other = await aio.connect(cpu_server.address), await aio.connect(cpu_deployment.address)
+    async with client, other:
+        table = await client.create_table(name, track_changes=True)
+        await table.insert([5, 9])
+        delta = await table.changes(page_rows=1)
+        assert [page.keys.tolist() async for page in delta] == [[5], [9]]
+        assert await aio.publish(table, to=[other]) == delta.version
+        assert (await other.describe(name)).size == 2

@@ -7,9 +7,9 @@
 Cancelling a call cancels its request on the server. Results and errors are those of `hashery`.
 """
 
-from hashery.aio._handles import Client, Grid, Pipeline, Table, connect, local
+from hashery.aio._handles import Client, Delta, Grid, Pipeline, Table, connect, local, publish
 
-__all__ = ["Client", "Grid", "Pipeline", "Table", "connect", "local"]
+__all__ = ["Client", "Delta", "Grid", "Pipeline", "Table", "connect", "local", "publish"]
 
 # Tracebacks then name the public path.
 for _name in __all__:

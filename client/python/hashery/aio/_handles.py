@@ -7,15 +7,25 @@ import builtins
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, cast, overload
 
-from hashery import _client, _connect, _grid, _local, _pipeline, _session, _table
+from hashery import (
+    _changes,
+    _client,
+    _connect,
+    _grid,
+    _local,
+    _pipeline,
+    _publish,
+    _session,
+    _table,
+)
 from hashery._interruption import Scope
 from hashery._results import FindResult
 from hashery._table import ColumnNames, Values
 from hashery._tensors.tensor import TensorType
 from hashery.aio import _mirror
-from hashery.aio._mirror import HandleMirror, attribute, prepared
+from hashery.aio._mirror import HandleMirror, Mirror, attribute, prepared
 from hashery.aio._threads import in_thread
 
 _P = ParamSpec("_P")
@@ -33,6 +43,10 @@ def _awaited(
 def _awaited(
     method: Callable[Concatenate[Any, _P], _grid.Grid],
 ) -> Callable[Concatenate[Any, _P], _Call[Grid]]: ...
+@overload
+def _awaited(
+    method: Callable[Concatenate[Any, _P], _changes.Delta[_Result]],
+) -> Callable[Concatenate[Any, _P], _Call[Delta[_Result]]]: ...
 @overload
 def _awaited(
     method: Callable[Concatenate[Any, _P], _Result],
@@ -53,6 +67,28 @@ def _connecting(function: Callable[_P, _client.Client]) -> Callable[_P, _Call[Cl
 
 connect = _connecting(_connect.connect)
 local = _connecting(_local.local)
+
+
+async def publish(
+    table: Table,
+    to: Client | Iterable[Client],
+    *,
+    since: str | None = None,
+    columns: ColumnNames = None,
+    name: str | None = None,
+) -> str:
+    """Does `hashery.publish`."""
+    options = {"since": since, "columns": columns, "name": name}
+    return cast(str, await in_thread(prepared(_publish.publish, (table, to), options)))
+
+
+class Delta(Mirror[_changes.Delta[_Result]], of=_changes.Delta):
+    """What was written and erased since a version. Read its pages with `async for`."""
+
+    version: str = attribute("version")
+
+    def __aiter__(self) -> AsyncGenerator[_Result, None]:
+        return _mirror.pages(self._blocking.__iter__)
 
 
 class _Session(HandleMirror[_Blocking]):
@@ -78,6 +114,7 @@ class Table(_Session[_table.Table], of=_table.Table):
     erase = _awaited(_table.Table.erase)
     read_rows = _awaited(_table.Table.read_rows)
     scan = _paged(_table.Table.scan)
+    changes = _awaited(_table.Table.changes)
     to_arrow = _awaited(_table.Table.to_arrow)
     import_rows = _awaited(_table.Table.import_rows)
     add_column = _awaited(_table.Table.add_column)
@@ -96,6 +133,7 @@ class Grid(_Session[_grid.Grid], of=_grid.Grid):
     find = _awaited(_grid.Grid.find)
     nearest = _awaited(_grid.Grid.nearest)
     scan = _paged(_grid.Grid.scan)
+    changes = _awaited(_grid.Grid.changes)
     to_arrow = _awaited(_grid.Grid.to_arrow)
     erase = _awaited(_grid.Grid.erase)
 
