@@ -109,6 +109,11 @@ def test_any_optimizer_may_hold_the_parameters_of_a_module_with_lr(zeros):
     assert stored(zeros, [5]).tolist() == [[-0.5, -0.5]]
 
 
+def test_a_replica_of_data_parallel_updates_the_table(zeros):
+    zeros._replicate_for_data_parallel()(torch.tensor([5])).sum().backward()
+    assert stored(zeros, [5]).tolist() == [[-0.5, -0.5]]
+
+
 def test_bags_and_collections_update_in_backward_too(cpu_client, name, zeros):
     bag = EmbeddingBag.create(cpu_client, f"{name}.bag", 2, lr=1, init=0)
     vectors = EmbeddingCollection({"a": zeros, "b": bag})(
@@ -321,6 +326,7 @@ REFUSALS = {
     "new_data": (lambda x: setattr(x.weight, "data", torch.ones(3, 2)), "load_state_dict"),
     "deep_copy": (copy.deepcopy, r"keep model.state_dict\(\)"),
     "grad": (lambda x: torch.autograd.grad(x(IDS).sum(), x.weight), "vectors are on the server"),
+    "data_parallel": (lambda x: x._replicate_for_data_parallel(), "use DistributedDataParallel"),
     "rate": (lambda x: setattr(x, "lr", 0.1), "param_groups"),
     "momentum": (lambda x: optim.SGD(x.parameters(), momentum=0.9), "group of their own"),
     "amsgrad": (lambda x: optim.Adam(x.parameters(), amsgrad=True), "group of their own"),

@@ -183,6 +183,16 @@ def test_row_wise_adagrad_and_weight_decay_touch_only_the_ids_of_the_step(cpu_cl
     torch.testing.assert_close(got, torch.tensor([[1 - 0.5 / 5, 1 - 3.5 / 5], [1, 1]]))
 
 
+@pytest.mark.parametrize("foreach", [False, True])
+def test_a_zeroed_gradient_has_no_ids(cpu_client, name, foreach):
+    embedding = Embedding.create(cpu_client, name, 1, init=1)
+    optimizer = optim.SGD(embedding.parameters(), lr=0.5, weight_decay=1, foreach=foreach)
+    embedding(torch.tensor([5])).backward()
+    optimizer.zero_grad(set_to_none=False)
+    optimizer.step()
+    assert embedding(torch.tensor([5])).item() == 1
+
+
 def test_groups_schedulers_and_hooks_reach_the_tables(ours):
     def train(side):
         model, calls = Model(side), []

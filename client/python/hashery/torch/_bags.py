@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -13,6 +13,8 @@ from hashery._table import Table
 
 # A key's terms are summed in groups of this many, so that a hot key is not one long loop.
 _GROUP_TERMS = 128
+
+_Label = TypeVar("_Label")
 
 
 class Bags(NamedTuple):
@@ -123,24 +125,47 @@ def widened(gradients: torch.Tensor) -> torch.Tensor:
     return gradients.to(torch.promote_types(gradients.dtype, torch.float32))
 
 
-def packed(table: Table, lists: Sequence[Sequence[torch.Tensor]]) -> list[torch.Tensor]:
-    """A copy of each list's tensors, end to end, in memory that the table's server reads in place.
+def packed(table: Table, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies in memory that the table's server reads in place. Gradients must be disabled.
 
-    Tensors of one type share one launch. Gradients must be disabled.
+    Tensors of one type share one launch.
     """
-    alike: dict[object, list[int]] = {}
-    for place, (first, *_) in enumerate(lists):
-        alike.setdefault((first.dtype, first.device, first.shape[1:]), []).append(place)
-    copies: list[Any] = [None] * len(lists)
-    for places in alike.values():
-        parts = [part for place in places for part in lists[place]]
-        lengths = [sum([part.shape[0] for part in lists[place]]) for place in places]
-        first = parts[0]
-        whole = shared_empty(table, (sum(lengths), *first.shape[1:]), first.dtype, first.device)
-        torch.cat(parts, out=whole)
+    shapes = [tensor.shape for tensor in tensors]
+    types = [
+        (x.dtype, x.device, tuple(shape)[1:]) for x, shape in zip(tensors, shapes, strict=True)
+    ]
+    copies: list[Any] = [None] * len(tensors)
+    for (dtype, device, row_shape), places in places_by_label(types).items():
+        lengths = [shapes[place][0] for place in places]
+        whole = shared_empty(table, (sum(lengths), *row_shape), dtype, device)
+        torch.cat([tensors[place] for place in places], out=whole)
         for place, copy in zip(places, whole.split_with_sizes(lengths), strict=True):
             copies[place] = copy
     return copies
+
+
+def with_ends(lists: Sequence[Bags]) -> list[Bags]:
+    """Makes row splits of offsets, which lack the number of keys. Equal batches share launches."""
+    ended = list(lists)
+    offsets: list[Any] = [bags.row_splits for bags in lists]
+    for places in places_by_label([(x.shape[0], x.device) for x in offsets]).values():
+        device = lists[places[0]].keys.device
+        starts = torch.stack([offsets[place] for place in places]).to(device)
+        ends = torch.tensor([lists[place].keys.shape[0] for place in places], device="cpu")
+        rows = torch.cat([starts, ends.to(device, non_blocking=True)[:, None]], 1).unbind()
+        for place, row_splits in zip(places, rows, strict=True):
+            keys, _, weights, mode, padding_key = lists[place]
+            ended[place] = Bags(keys, row_splits, weights, mode, padding_key)
+    return ended
+
+
+def places_by_label(labels: Sequence[_Label]) -> dict[_Label, Sequence[int]]:
+    if labels and labels.count(labels[0]) == len(labels):
+        return {labels[0]: range(len(labels))}
+    places: dict[_Label, Any] = {}
+    for place, label in enumerate(labels):
+        places.setdefault(label, []).append(place)
+    return places
 
 
 def _as_int64(keys: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 from hashery._client import Client
 from hashery._embeddings.rules import UpdateRule
 from hashery._table import Table
-from hashery.torch._bags import Terms
+from hashery.torch._bags import Terms, places_by_label
 
 _MOST_TABLES_IN_A_CALL = 1024
 
@@ -48,11 +48,8 @@ def update_all(updates: Sequence[Update]) -> None:
         Client(entries[places[0]][0]._servers).update_many([entries[place] for place in places])
 
 
-def _calls(labels: Sequence[Hashable]) -> Iterator[list[int]]:
+def _calls(labels: Sequence[Hashable]) -> Iterator[Sequence[int]]:
     """The places of the entries of each call. Entries with equal labels can share one."""
-    alike: dict[Hashable, list[int]] = {}
-    for place, label in enumerate(labels):
-        alike.setdefault(label, []).append(place)
-    for places in alike.values():
+    for places in places_by_label(labels).values():
         for start in range(0, len(places), _MOST_TABLES_IN_A_CALL):
             yield places[start : start + _MOST_TABLES_IN_A_CALL]

@@ -160,7 +160,9 @@ class EmbeddingBag(TableModule):
         is_list = isinstance(offsets, torch.Tensor) and offsets.ndim == 1
         if not is_list or offsets.dtype not in (torch.int64, torch.int32):
             raise wrong_argument("offsets", offsets, "a tensor of int64 or int32 with one axis")
-        bags = Bags(keys, offsets.to(keys.device), weights, self.mode, self.padding_idx)
+        if self.include_last_offset:
+            offsets = offsets.to(keys.device)
+        bags = Bags(keys, offsets, weights, self.mode, self.padding_idx)
         return Lookup(self, bags, lacks_end=not self.include_last_offset)
 
     def _weights(self, given: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:

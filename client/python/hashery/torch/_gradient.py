@@ -145,6 +145,8 @@ class TableGradient(torch.Tensor):
         if name == "zero_":
             arguments[0].gradient.zero()
             return arguments[0]
+        if name == "_foreach_zero_":
+            return [each.zero_() for each in arguments[0]]
         if name == "_amp_foreach_non_finite_check_and_unscale_":
             lists = (x.gradient.scalable() if isinstance(x, cls) else [x] for x in arguments[0])
             return function([x for each in lists for x in each], *arguments[1:], **options)

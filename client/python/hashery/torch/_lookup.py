@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from hashery._errors import FailedPreconditionError
 from hashery.torch import _fused
-from hashery.torch._bags import Bags, Terms, packed
+from hashery.torch._bags import Bags, Terms, packed, with_ends
 from hashery.torch._calls import pool_all
 from hashery.torch._eager import call_eagerly
 from hashery.torch._gradient import PendingWrites
@@ -66,11 +66,15 @@ def look_up(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
         if weights.requires_grad
     }
     recorded = [place for place, lookup in enumerate(lookups) if lookup.trains or place in learned]
-    with torch.no_grad():
-        _copy_inputs(lookups, set(recorded))
-        values = _fetch(lookups)
-    if recorded:
-        chosen = [lookups[place] for place in recorded]
+    chosen = [lookups[place] for place in recorded]
+    open_ended = [lookup for lookup in lookups if lookup.lacks_end]
+    for lookup, bags in zip(open_ended, with_ends([x.bags for x in open_ended]), strict=True):
+        lookup.bags = bags
+    if chosen:
+        with torch.no_grad():
+            _copy_inputs(chosen)
+    values = _fetch(lookups)
+    if chosen:
         outputs = _Recorded.apply(
             (chosen, [place in learned for place in recorded]),
             [values[place] for place in recorded],
@@ -85,33 +89,19 @@ def look_up(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
     ]
 
 
-def _copy_inputs(lookups: Sequence[Lookup], recorded: set[int]) -> None:
-    """Ends the offsets, and copies what is recorded, since callers reuse their tensors."""
-    counts = [lookup.bags.keys.shape[0] for lookup in lookups if lookup.lacks_end]
-    if not counts and not recorded:
-        return
-    ends: Iterator[torch.Tensor] = iter(())
-    if counts:
-        on_host = torch.tensor(counts, device="cpu")
-        ends = iter(on_host.to(lookups[0].bags.keys.device, non_blocking=True).split(1))
-    lists: list[list[torch.Tensor]] = []
-    for place, lookup in enumerate(lookups):
-        if lookup.lacks_end or place in recorded:
-            given = [[tensor] for tensor in lookup.bags[:3] if tensor is not None]
-            if lookup.lacks_end:
-                given[1].append(next(ends).to(given[1][0]))
-            lists += given
-    copies = iter(packed(lookups[0].module.table, lists))
-    for place, lookup in enumerate(lookups):
-        if lookup.lacks_end or place in recorded:
-            _, row_splits, weights, mode, padding_key = lookup.bags
-            lookup.bags = Bags(
-                next(copies),
-                None if row_splits is None else next(copies),
-                None if weights is None else next(copies),
-                mode,
-                padding_key,
-            )
+def _copy_inputs(lookups: Sequence[Lookup]) -> None:
+    """Callers may fill their tensors with the next batch before the step."""
+    given = [tensor for lookup in lookups for tensor in lookup.bags[:3] if tensor is not None]
+    copies = iter(packed(lookups[0].module.table, given))
+    for lookup in lookups:
+        _, row_splits, weights, mode, padding_key = lookup.bags
+        lookup.bags = Bags(
+            next(copies),
+            None if row_splits is None else next(copies),
+            None if weights is None else next(copies),
+            mode,
+            padding_key,
+        )
 
 
 def _fetch(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
@@ -120,7 +110,7 @@ def _fetch(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
         module, bags = lookup.module, lookup.bags
         if module._column_dtype is not torch.float64:
             options = bags.options(module.column)
-            options["insert"] = lookup.trains
+            options["insert"], options["allow_split"] = lookup.trains, True
             options["dtype"] = _RESULT_DTYPES.get(lookup.dtype, "float32")
             entries.append((module.table, bags.keys, bags.row_splits, options))
     pooled = iter(pool_all(entries))
@@ -193,7 +183,7 @@ def _record(arrived: Sequence[tuple[Lookup, torch.Tensor]]) -> None:
     if not arrived:
         return
     # A gradient may be the caller's own tensor, or share memory with a dense parameter's.
-    copies = packed(arrived[0][0].module.table, [(gradient,) for _, gradient in arrived])
+    copies = packed(arrived[0][0].module.table, [gradient for _, gradient in arrived])
     writes = PendingWrites(copies[0].device)
     for (lookup, _), copy in zip(arrived, copies, strict=True):
         lookup.weight.record(Terms(lookup.bags, copy), writes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import math
 import warnings
 import zlib
@@ -16,7 +17,12 @@ from hashery import _arguments
 from hashery._client import Client
 from hashery._defaults import Default, Normal, Uniform
 from hashery._definitions import usual
-from hashery._errors import AlreadyExistsError, InvalidArgumentError, wrong_argument
+from hashery._errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    wrong_argument,
+)
 from hashery._table import Table
 from hashery._tensors.tensor import stored_type
 from hashery.torch import _checkpoint, _ranks
@@ -166,6 +172,15 @@ class TableModule(torch.nn.Module):
             weight.data = convert(weight.data)
         return self
 
+    def _replicate_for_data_parallel(self) -> Any:
+        if self._lr is None:
+            raise FailedPreconditionError(
+                "DataParallel cannot share out a table; use DistributedDataParallel"
+            )
+        replica = super()._replicate_for_data_parallel()
+        replica._lookup = self._lookup
+        return replica
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         del destination[f"{prefix}weight"]
@@ -220,13 +235,16 @@ def create_table(
         raise wrong_argument("client", client, "a hashery.Client")
     if _arguments.integer("embedding_dim", embedding_dim) < 1:
         raise wrong_argument("embedding_dim", embedding_dim, "at least 1")
-    options = {"columns": {"embedding": (dtype_name, embedding_dim)}, **options}
+    columns = {"embedding": (dtype_name, embedding_dim)}
+    create = functools.partial(client.create_table, name, columns=columns)
     start = Normal() if init is None else init
     if not isinstance(start, Normal | Uniform) or start.seed != 0:
-        return client.create_table(name, defaults={"embedding": start}, **options)
+        return create(defaults={"embedding": start}, **options)
     # With one seed for all tables, user 7 and item 7 would start as the same vector.
     seeded = dataclasses.replace(start, seed=zlib.crc32(_arguments.text("name", name).encode()))
-    table = client.create_table(name, defaults=usual({"embedding": seeded}), **options)
+    if init is not None and options.get("like") is not None:
+        return create(defaults={"embedding": seeded}, **options)
+    table = create(defaults=usual({"embedding": seeded}), **options)
     # A table that was loaded or renamed has the seed of another name, which is no disagreement.
     found = table._info.defaults["embedding"]
     if init is not None and found != dataclasses.replace(start, seed=getattr(found, "seed", 0)):
