@@ -1,7 +1,7 @@
 find_library(HASHERY_HIREDIS NAMES libhiredis.a hiredis REQUIRED)
 
 hashery_library(bench
-  SOURCES ceilings.cc cpu.cc grids.cc local_server.cc measure.cc scans.cc storage.cc table_bench.cc
+  SOURCES ceilings.cc cpu.cc embeddings.cc grids.cc local_server.cc measure.cc scans.cc storage.cc table_bench.cc
           tables.cc voxelize.cc
           requests/daemon.cc requests/echo.cc requests/merging.cc requests/overload.cc
           requests/served_table.cc requests/server.cc requests/sweep.cc requests/traffic.cc

@@ -30,12 +30,13 @@ struct Flags : Settings {
 using Suite = std::pair<std::string, absl::Status (*)(Run&)>;
 
 std::vector<Suite> Suites() {
-  return {{"ceilings", MeasureCeilings}, {"tables", MeasureTables},   {"churn", MeasureChurn},
-          {"growth", MeasureGrowth},     {"scale", MeasureScale},     {"cpu", MeasureCpu},
-          {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},     {"server", MeasureServer},
-          {"sweep", MeasureSweep},       {"merging", MeasureMerging}, {"overload", MeasureOverload},
-          {"storage", MeasureStorage},   {"points", MeasurePoints},   {"clients", MeasureClients},
-          {"shards", MeasureShards}};
+  return {
+      {"ceilings", MeasureCeilings},     {"tables", MeasureTables},     {"churn", MeasureChurn},
+      {"growth", MeasureGrowth},         {"scale", MeasureScale},       {"cpu", MeasureCpu},
+      {"embeddings", MeasureEmbeddings}, {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},
+      {"server", MeasureServer},         {"sweep", MeasureSweep},       {"merging", MeasureMerging},
+      {"overload", MeasureOverload},     {"storage", MeasureStorage},   {"points", MeasurePoints},
+      {"clients", MeasureClients},       {"shards", MeasureShards}};
 }
 
 void PrintReport(const Run& run) {

@@ -69,6 +69,7 @@ absl::Status MeasureChurn(Run& run);
 absl::Status MeasureGrowth(Run& run);
 absl::Status MeasureScale(Run& run);
 absl::Status MeasureCpu(Run& run);
+absl::Status MeasureEmbeddings(Run& run);
 absl::Status MeasureVoxelize(Run& run);
 absl::Status MeasureGrids(Run& run);
 absl::Status MeasureServer(Run& run);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
@@ -25,6 +26,18 @@ std::string OptionText(const google::protobuf::Message& definition,
   std::string text;
   google::protobuf::TextFormat::PrintFieldValueToString(definition, field, -1, &text);
   return absl::AsciiStrToLower(text.substr(text.rfind('_') + 1));
+}
+
+// Leaves only what users define of the columns that `is_wanted` picks: nothing that training
+// changes.
+void KeepComparedColumns(v1::Session& session,
+                         absl::FunctionRef<bool(const std::string&)> is_wanted) {
+  for (int i = session.table().columns_size() - 1; i >= 0; --i) {
+    auto& columns = *session.mutable_table()->mutable_columns();
+    columns[i].clear_steps();
+    columns[i].clear_is_added();
+    if (columns[i].is_state() || !is_wanted(columns[i].name())) columns.DeleteSubrange(i, 1);
+  }
 }
 
 }  // namespace
@@ -47,6 +60,7 @@ absl::StatusOr<RequiredOptions> RequiredOptions::Read(const v1::CreateSessionReq
   // Through the spec, so that an option that is left out equals its default.
   spec.grid ? ToProto(*spec.grid, options.wanted_.mutable_grid())
             : ToProto(spec.table, options.wanted_.mutable_table());
+  KeepComparedColumns(options.wanted_, [](const std::string& /*name*/) { return true; });
   const auto* definition = DefinitionIn(options.wanted_).GetDescriptor();
   for (const std::string& name : message.required_options()) {
     const auto* field = definition->FindFieldByName(name);
@@ -63,13 +77,9 @@ absl::Status RequiredOptions::Check(const SessionInfo& session) const {
   v1::Session described;
   ToProto(session, &described);
   // The request may lack columns that were added to the table.
-  for (int i = described.table().columns_size() - 1; i >= 0; --i) {
-    const auto is_same = [&](const v1::ColumnSpec& column) {
-      return column.name() == session.table.columns[i].name;
-    };
-    if (std::ranges::any_of(wanted_.table().columns(), is_same)) continue;
-    described.mutable_table()->mutable_columns()->DeleteSubrange(i, 1);
-  }
+  KeepComparedColumns(described, [this](const std::string& name) {
+    return std::ranges::count(wanted_.table().columns(), name, &v1::ColumnSpec::name) > 0;
+  });
   const google::protobuf::Message& present = DefinitionIn(described);
   const google::protobuf::Message& wanted = DefinitionIn(wanted_);
   for (const auto* field : fields_) {

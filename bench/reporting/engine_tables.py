@@ -33,7 +33,24 @@ def engine_tables(r: Results) -> list[Table]:
     for name in r.names(""):
         if name.endswith(("_share", "_points_kept")):
             r.value(name)
-    return [_ceilings(r), *_hash_tables(r), _indexes(r), *_voxels(r), *_storage(r), _cpu(r)]
+    tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r)]
+    return [*tables, *_voxels(r), *_storage(r), _cpu(r)]
+
+
+def _embeddings(r: Results) -> Table:
+    jobs = {
+        "forward": "Forward, ms",
+        "sgd_step": "SGD step, ms",
+        "sgd_step_with_new_ids": "The same with a tenth of the distinct ids new, ms",
+        "row_wise_adagrad_step": "Row-wise Adagrad step, ms",
+        "adam_step": "Adam step, ms",
+        "ordered_add": "An insert that adds one step's vectors, ms",
+        "distinct_ids": "Distinct ids in a step",
+        "working_memory": "An update's working memory, MiB",
+    }
+    loads = ("published", "tables", "bags")
+    rows = [[job, *(r.cell(f"embedding.{x}.{name}") for x in loads)] for name, job in jobs.items()]
+    return Table("Embeddings in the engine", ["", "Published", "26 tables", "Bags"], rows)
 
 
 def _ceilings(r: Results) -> Table:

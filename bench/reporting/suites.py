@@ -9,7 +9,7 @@ from programs import BENCH_DIR, bin_dir, find_program
 
 # In the order in which they run, so that a run that is cut short has the headline figures.
 GROUPS = {
-    "engine": ("ceilings", "tables", "cuco", "voxelize", "torch", "grids"),
+    "engine": ("ceilings", "tables", "cuco", "embeddings", "voxelize", "torch", "grids"),
     "requests": ("server", "sweep", "merging", "python", "frames"),
     "training": ("steps",),
     "durability": ("storage",),

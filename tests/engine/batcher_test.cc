@@ -89,6 +89,13 @@ class BatcherTest : public testing::Test {
     }
   }
 
+  void SubmitToSeveral(const std::vector<int>& numbers, char letter) {
+    std::vector<std::shared_ptr<Batcher::Queue>> queues;
+    queues.reserve(numbers.size());
+    for (const int number : numbers) queues.push_back(queues_.at(number));
+    batcher_.Submit(queues, std::make_unique<LetterJob>(letter, 1, batches_, refusals_), {});
+  }
+
   void SubmitLongJob(int queue, int turns, const Caller& caller = {}) {
     batcher_.Submit(queues_.at(queue), std::make_unique<LongJob>(turns, batches_, refusals_),
                     caller);
@@ -119,6 +126,22 @@ class BatcherTest : public testing::Test {
       first_, std::make_shared<Batcher::Queue>(), first_->NewSibling()};
   Batcher batcher_{{.max_queued_jobs = 8, .max_queued_bytes = 1000, .turn_bytes = 100}};
 };
+
+TEST_F(BatcherTest, AJobOfSeveralQueuesKeepsItsPlaceInEach) {
+  Submit(1, "ab");
+  SubmitToSeveral({0, 1}, 'b');
+  SubmitToSeveral({1, 0}, 'c');
+  Submit(0, "cc");
+  EXPECT_THAT(Drain(), ElementsAre("a", "b", "b", "c", "cc"));
+}
+
+TEST_F(BatcherTest, AJobOfSeveralQueuesIsRefusedIfAnyIsFull) {
+  Submit(1, "aaaaaaaa");
+  SubmitToSeveral({0, 1}, 'b');
+  Submit(0, "c");
+  EXPECT_THAT(Drain(), ElementsAre("aaaaaaaa", "c"));
+  EXPECT_THAT(refusals(), ElementsAre("b RESOURCE_EXHAUSTED"));
+}
 
 TEST_F(BatcherTest, MergesOnlyNeighboursAndKeepsTheirOrder) {
   Submit(0, "aaabaa");

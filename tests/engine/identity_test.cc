@@ -168,7 +168,7 @@ TEST_P(IdentityTest, AReloadAfterADiskErrorTellsOfTheWritesThatItTookBack) {
   const std::map<std::string, std::string> files = disk().Contents();
   const auto& [path, shorter] = *std::ranges::find_if(files, is_log);
   const Receipt lost = Write("t");
-  disk().SetHook([this, path, shorter](const FakeFileSystem::Call& call) {
+  disk().SetHook([this, path = path, shorter = shorter](const FakeFileSystem::Call& call) {
     // The disk fails until the reload lists the folder, and by then has lost the second write.
     if (call.verb == "reserve") return absl::OkStatus();
     if (call.verb != "list") return absl::UnavailableError("injected");

@@ -9,7 +9,7 @@
 namespace hashery {
 
 static std::string Text(int64_t number) { return absl::StrCat(number); }
-static std::string Text(const TensorView& tensor) {
+std::string Text(const TensorView& tensor) {
   return tensor.type.ToString() + Tensor::CopyOf(tensor).data;
 }
 static std::string Text(const std::vector<ColumnView>& columns) {
@@ -35,9 +35,9 @@ std::future<Answer> Submit(Runtime& runtime, const Request& request) {
 }
 
 template <typename ScanVerb>
-Answer ReadAll(Runtime& runtime, const std::string& name) {
+Answer ReadAll(Runtime& runtime, const std::string& name, const ScanVerb& scan = {}) {
   using Page = typename ScanVerb::Result;
-  HASHERY_ASSIGN_OR_RETURN(const auto pages, runtime.Scan({name}, ScanVerb()));
+  HASHERY_ASSIGN_OR_RETURN(const auto pages, runtime.Scan({name}, scan));
   const auto next = [&](auto done) { pages->Next(done, {}); };
   const auto unless_last = [](const absl::StatusOr<Page>& page) {
     return page.ok() && page->rows.length() == 0 ? "" : AnswerOf(page);
@@ -47,6 +47,14 @@ Answer ReadAll(Runtime& runtime, const std::string& name) {
     if (page.empty()) return text;
     text += page;
   }
+}
+
+// Optimizers' state too.
+verbs::ScanRows ScanOfEveryColumn(const TableSpec& spec) {
+  std::vector<std::string> names;
+  names.reserve(spec.columns.size());
+  for (const ColumnSpec& column : spec.columns) names.push_back(column.name);
+  return {names};
 }
 
 std::string DefinitionOf(const SessionInfo& info) {
@@ -70,6 +78,7 @@ std::string Text(const verbs::VoxelBatchView& batch) {
 std::string Text(const TableResult& result) {
   return Join(result.rows, result.changed, result.columns, result.evicted);
 }
+std::string Text(const verbs::Update::Result& result) { return Text(result.updated); }
 std::string Text(const TableStats& stats) { return Join(stats.size, stats.end_row); }
 std::string Text(const SessionInfo& info) {
   return Join(info.size, info.end_row, info.evicted, info.expired);
@@ -173,9 +182,10 @@ Answer Host::Dump(const std::string& name) {
   // A scan goes as far as the description says, which this brings up to date.
   HASHERY_RETURN_IF_ERROR(Send({name}, verbs::GetStats()).get().status());
   HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, runtime_->Describe(name));
-  HASHERY_ASSIGN_OR_RETURN(const std::string rows, info.kind == SessionKind::kGrid
-                                                       ? ReadAll<verbs::ScanVoxels>(*runtime_, name)
-                                                       : ReadAll<verbs::ScanRows>(*runtime_, name));
+  HASHERY_ASSIGN_OR_RETURN(const std::string rows,
+                           info.kind == SessionKind::kGrid
+                               ? ReadAll<verbs::ScanVoxels>(*runtime_, name)
+                               : ReadAll(*runtime_, name, ScanOfEveryColumn(info.table)));
   return Text(info) + DefinitionOf(info) + rows;
 }
 

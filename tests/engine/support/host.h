@@ -10,8 +10,10 @@
 #include "engine/verbs/grid/find_voxels.h"
 #include "engine/verbs/grid/insert_points.h"
 #include "engine/verbs/table/import_rows.h"
+#include "engine/verbs/table/pool.h"
 #include "engine/verbs/table/read_rows.h"
 #include "engine/verbs/table/scan_rows.h"
+#include "engine/verbs/table/update.h"
 #include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/drop_column.h"
 #include "engine/verbs/upkeep/get_stats.h"
@@ -40,6 +42,8 @@ using Answer = absl::StatusOr<std::string>;
 using Sessions = std::map<std::string, std::string>;
 
 std::string Text(std::monostate nothing);
+std::string Text(const TensorView& tensor);
+std::string Text(const verbs::Update::Result& result);
 std::string Text(const TableResult& result);
 std::string Text(const RowBatchView& batch);
 std::string Text(const TableStats& stats);

@@ -89,6 +89,30 @@ class Script::Builder {
     });
   }
 
+  // Looks up keys of which some are new, and updates them. Adding the rule's state is a write of
+  // its own, so the table must have it already.
+  void Train(const std::string& name, const UpdateRule& rule) {
+    std::vector<int64_t> keys(12);
+    for (int64_t& key : keys) key = 5000 + static_cast<int64_t>(random_() % 10);
+    const std::vector<int32_t> splits = {0, 5, 12};
+    const std::vector<float> gradients = {1, -2, 3, 0.5F, 0.25F, -1};
+    const auto bags = [](const auto& own_keys, const auto& own_splits) {
+      return embedding::BagTensors{.keys = TensorView::Of(own_keys),
+                                   .row_splits = TensorView::Of(own_splits),
+                                   .column = "sum"};
+    };
+    // A repeat pools the vectors as they are by then, so only the status is compared.
+    AddBlocking("pool " + name, [=, id = NextId()](Host& host) -> Answer {
+      HASHERY_RETURN_IF_ERROR(
+          host.Send({name, id}, verbs::Pool{{bags(keys, splits)}, /*insert=*/true}).get().status());
+      return "";
+    });
+    Add("update " + name, [=, id = NextId()](Host& host) {
+      return host.Send(
+          {name, id}, verbs::Update{{bags(keys, splits)}, TensorView::Of(gradients, {2, 3}), rule});
+    });
+  }
+
   void InsertPoints(const std::string& name) {
     std::vector<float> points(100);
     for (float& x : points) x = static_cast<float>(random_() % 400) / 100 - 2;
@@ -133,11 +157,14 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   Builder add(device, seed);
   add.Create("a", SessionSpec::Of(evicting));
   add.Writes("a", 6);
+  add.Train("a", Sgd{0.5});
   add.Snapshot("a");
   add.Writes("a", 3);
   add.Keep("a", verbs::Shrink());
   add.Create("b", SessionSpec::Of(lasting));
   add.Import("b");
+  add.AddColumn("b", StateColumns(Adagrad(), lasting.columns.front()).front());
+  add.Train("b", Adagrad{0.5});
   add.Writes("b", 3);
   add.Keep("b", verbs::SetIndex{.index = IndexKind::kCuckoo});
   add.Create("g", SessionSpec::Of(GridSpec{.voxel_size = {1, 1, 2},
