@@ -19,7 +19,8 @@ static_assert(v1::UpdateRule::Kind_MAX == std::variant_size_v<UpdateRule>);
 static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
 static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
 static_assert(v1::Durability_MAX == static_cast<int>(Durability::kReplicated));
-static_assert(v1::FeatureRule_MAX == static_cast<int>(FeatureRule::kLatest));
+static_assert(v1::FeatureRule_MAX == static_cast<int>(FeatureRule::kVote));
+static_assert(v1::RegisterMethod_MAX == static_cast<int>(RegisterMethod::kGaussian));
 
 // A plain field has one name in a struct and in its message, and needs no check. Each is listed
 // once, below, so that none can be left out of one direction. An entry is a pair of functions, to
@@ -104,12 +105,17 @@ PLAIN_FIELDS(Dropped, FIELD(non_finite_points), FIELD(out_of_range_points),
              FIELD(max_voxels_points), FIELD(max_points_per_voxel_points), FIELD(voxels));
 
 PLAIN_FIELDS(GridSpec, FIELD(capacity), FIELD(max_voxels), FIELD(memory_limit_bytes),
-             FIELD(track_changes));
+             FIELD(track_changes), FIELD(covariance));
 PLAIN_FIELDS(VoxelFilter, OPTIONAL(older_than), FIELD(min_count), FIELD(uses_clock));
 PLAIN_FIELDS(InsertPointsOptions, OPTIONAL(time), FIELD(min_range), OPTIONAL(max_range),
              LIST(features));
 PLAIN_FIELDS(InsertedPoints, FIELD(points_kept), FIELD(new_voxels), FIELD(non_finite_points),
              FIELD(out_of_range_points), FIELD(non_finite_values));
+PLAIN_FIELDS(RegisterOptions, OPTIONAL(max_distance), DEFAULTED(min_overlap), FIELD(min_range),
+             OPTIONAL(max_range));
+PLAIN_FIELDS(Registration, FIELD(converged), FIELD(problem), FIELD(inliers), FIELD(rmse),
+             FIELD(overlap), FIELD(iterations));
+PLAIN_FIELDS(MergedVoxels, FIELD(voxels), FIELD(new_voxels));
 
 #undef PLAIN_FIELDS
 #undef NESTED
@@ -388,7 +394,7 @@ absl::StatusOr<GridSpec> FromProto(const v1::GridSpec& message) {
     HASHERY_ASSIGN_OR_RETURN(
         const FeatureRule rule,
         EnumFromProto<FeatureRule>("feature rule", feature.rule(), v1::FeatureRule_MAX));
-    spec.features.push_back({feature.name(), rule});
+    spec.features.push_back({feature.name(), rule, feature.classes()});
   }
   HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
   HASHERY_ASSIGN_OR_RETURN(spec.durability, FromProto(message.durability()));
@@ -403,6 +409,7 @@ void ToProto(const GridSpec& spec, v1::GridSpec* message) {
     v1::FeatureSpec* added = message->add_features();
     added->set_name(feature.name);
     added->set_rule(static_cast<v1::FeatureRule>(feature.rule));
+    added->set_classes(feature.classes);
   }
   message->set_index(ToProto(spec.index));
   message->set_durability(ToProto(spec.durability));
@@ -427,11 +434,17 @@ void ToProto(const VoxelFilter& filter, v1::VoxelFilter* message) {
   if (filter.outside) RegionToProto(*filter.outside, message->mutable_outside());
 }
 
+absl::StatusOr<std::optional<Pose>> PoseFromProto(
+    absl::string_view field, const google::protobuf::RepeatedField<double>& numbers) {
+  std::optional<Pose> pose;
+  if (numbers.empty()) return pose;
+  HASHERY_ASSIGN_OR_RETURN(pose, ArrayFromProto<Pose>(field, numbers));
+  return pose;
+}
+
 absl::StatusOr<InsertPointsOptions> FromProto(const v1::InsertPointsRequest& message) {
   auto options = ReadFields<InsertPointsOptions>(message);
-  if (!message.pose().empty()) {
-    HASHERY_ASSIGN_OR_RETURN(options.pose, ArrayFromProto<Pose>("pose", message.pose()));
-  }
+  HASHERY_ASSIGN_OR_RETURN(options.pose, PoseFromProto("pose", message.pose()));
   return options;
 }
 
@@ -446,6 +459,43 @@ InsertedPoints FromProto(const v1::InsertPointsResponse& message) {
 
 void ToProto(const InsertedPoints& inserted, v1::InsertPointsResponse* message) {
   WriteFields(inserted, message);
+}
+
+absl::StatusOr<RegisterOptions> FromProto(const v1::RegisterPointsRequest& message) {
+  auto options = ReadFields<RegisterOptions>(message);
+  HASHERY_ASSIGN_OR_RETURN(const auto guess, PoseFromProto("guess", message.guess()));
+  options.guess = guess.value_or(kIdentityPose);
+  HASHERY_ASSIGN_OR_RETURN(options.method, EnumFromProto<RegisterMethod>("method", message.method(),
+                                                                         v1::RegisterMethod_MAX));
+  return options;
+}
+
+void ToProto(const RegisterOptions& options, v1::RegisterPointsRequest* message) {
+  WriteFields(options, message);
+  ArrayToProto(options.guess, message->mutable_guess());
+  message->set_method(static_cast<v1::RegisterMethod>(options.method));
+}
+
+absl::StatusOr<Registration> FromProto(const v1::RegisterPointsResponse& message) {
+  auto found = ReadFields<Registration>(message);
+  HASHERY_ASSIGN_OR_RETURN(found.pose, ArrayFromProto<Pose>("pose", message.pose()));
+  HASHERY_ASSIGN_OR_RETURN(found.information, ArrayFromProto<decltype(found.information)>(
+                                                  "information", message.information()));
+  return found;
+}
+
+void ToProto(const Registration& found, v1::RegisterPointsResponse* message) {
+  WriteFields(found, message);
+  ArrayToProto(found.pose, message->mutable_pose());
+  ArrayToProto(found.information, message->mutable_information());
+}
+
+MergedVoxels FromProto(const v1::MergeVoxelsResponse& message) {
+  return ReadFields<MergedVoxels>(message);
+}
+
+void ToProto(const MergedVoxels& merged, v1::MergeVoxelsResponse* message) {
+  WriteFields(merged, message);
 }
 
 }  // namespace hashery

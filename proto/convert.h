@@ -2,6 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/core/embedding.h"
+#include "engine/core/registration.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
@@ -39,6 +40,12 @@ absl::StatusOr<GridSpec> FromProto(const v1::GridSpec& message);
 absl::StatusOr<VoxelFilter> FromProto(const v1::VoxelFilter& message);
 absl::StatusOr<InsertPointsOptions> FromProto(const v1::InsertPointsRequest& message);
 InsertedPoints FromProto(const v1::InsertPointsResponse& message);
+absl::StatusOr<RegisterOptions> FromProto(const v1::RegisterPointsRequest& message);
+absl::StatusOr<Registration> FromProto(const v1::RegisterPointsResponse& message);
+MergedVoxels FromProto(const v1::MergeVoxelsResponse& message);
+// Nothing if there are no numbers. `field` starts any error.
+absl::StatusOr<std::optional<Pose>> PoseFromProto(
+    absl::string_view field, const google::protobuf::RepeatedField<double>& numbers);
 RequestId FromProto(const v1::RequestId& message);
 ServerInfo FromProto(const v1::ServerInfo& message);
 Dropped FromProto(const v1::Dropped& message);
@@ -59,6 +66,9 @@ void ToProto(const GridSpec& spec, v1::GridSpec* message);
 void ToProto(const VoxelFilter& filter, v1::VoxelFilter* message);
 void ToProto(const InsertPointsOptions& options, v1::InsertPointsRequest* message);
 void ToProto(const InsertedPoints& inserted, v1::InsertPointsResponse* message);
+void ToProto(const RegisterOptions& options, v1::RegisterPointsRequest* message);
+void ToProto(const Registration& found, v1::RegisterPointsResponse* message);
+void ToProto(const MergedVoxels& merged, v1::MergeVoxelsResponse* message);
 v1::Durability ToProto(Durability durability);
 v1::OnConflict ToProto(OnConflict rule);
 v1::OnMissing ToProto(OnMissing rule);

@@ -137,6 +137,10 @@ class Dispatcher {
         return Submit(Right::kRead, call.read_voxel_changes(), &Out::mutable_read_voxel_changes);
       case Call::kApplyChanges:
         return Submit(Right::kWrite, call.apply_changes(), &Out::mutable_apply_changes, read);
+      case Call::kRegisterPoints:
+        return Submit(Right::kRead, call.register_points(), &Out::mutable_register_points, read);
+      case Call::kMergeVoxels:
+        return Submit(Right::kWrite, call.merge_voxels(), &Out::mutable_merge_voxels, read);
       case Call::kReserve:
         return Submit(Right::kAdmin, call.reserve(), &Out::mutable_reserve);
       case Call::kShrink:

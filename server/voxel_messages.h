@@ -8,6 +8,8 @@
 #include "engine/verbs/grid/find_nearest.h"
 #include "engine/verbs/grid/find_voxels.h"
 #include "engine/verbs/grid/insert_points.h"
+#include "engine/verbs/grid/merge_voxels.h"
+#include "engine/verbs/grid/register_points.h"
 #include "engine/verbs/grid/scan_voxels.h"
 #include "server/table_messages.h"
 
@@ -35,7 +37,27 @@ inline absl::StatusOr<verbs::FindVoxels> ReadVerb(const v1::FindVoxelsRequest& m
 inline absl::StatusOr<verbs::FindNearest> ReadVerb(const v1::FindNearestRequest& message,
                                                    ReadTensor read) {
   HASHERY_ASSIGN_OR_RETURN(TensorView points, WithContext(read(message.points()), "points"));
-  return verbs::FindNearest{std::move(points), message.radius()};
+  verbs::FindNearest find{std::move(points), message.radius()};
+  if (message.has_k()) find.k = message.k();
+  return find;
+}
+
+inline absl::StatusOr<verbs::RegisterPoints> ReadVerb(const v1::RegisterPointsRequest& message,
+                                                      ReadTensor read) {
+  verbs::RegisterPoints verb;
+  HASHERY_ASSIGN_OR_RETURN(verb.points, WithContext(read(message.points()), "points"));
+  HASHERY_ASSIGN_OR_RETURN(verb.options, FromProto(message));
+  return verb;
+}
+
+inline absl::StatusOr<verbs::MergeVoxels> ReadVerb(const v1::MergeVoxelsRequest& message,
+                                                   ReadTensor read) {
+  verbs::MergeVoxels merge;
+  HASHERY_ASSIGN_OR_RETURN(merge.cells, WithContext(read(message.cells()), "cells"));
+  HASHERY_ASSIGN_OR_RETURN(merge.states, WithContext(read(message.states()), "states"));
+  HASHERY_ASSIGN_OR_RETURN(merge.source, WithContext(FromProto(message.source()), "source"));
+  HASHERY_ASSIGN_OR_RETURN(merge.pose, PoseFromProto("pose", message.pose()));
+  return merge;
 }
 
 inline absl::StatusOr<verbs::EraseVoxels> ReadVerb(const v1::EraseVoxelsRequest& message,
@@ -50,7 +72,7 @@ inline absl::StatusOr<verbs::EraseVoxels> ReadVerb(const v1::EraseVoxelsRequest&
 
 inline absl::StatusOr<verbs::ScanVoxels> ReadVerb(const v1::ScanVoxelsRequest& message) {
   HASHERY_ASSIGN_OR_RETURN(const VoxelFilter filter, FromProto(message.filter()));
-  return verbs::ScanVoxels{filter};
+  return verbs::ScanVoxels{filter, message.with_states()};
 }
 
 inline absl::StatusOr<VoxelizeRequest> ReadRequest(const v1::VoxelizeRequest& message,
@@ -74,6 +96,9 @@ inline void WriteReply(const verbs::VoxelBatchView& batch, v1::VoxelBatch* reply
   tensors.push_back({reply->mutable_times(), batch.times});
   WriteColumns(batch.features, reply->mutable_features(), tensors);
   if (batch.distances) tensors.push_back({reply->mutable_distances(), *batch.distances});
+  if (batch.normals) tensors.push_back({reply->mutable_normals(), *batch.normals});
+  if (batch.covariances) tensors.push_back({reply->mutable_covariances(), *batch.covariances});
+  if (batch.states) tensors.push_back({reply->mutable_states(), *batch.states});
 }
 
 inline void WriteReply(const verbs::EraseVoxels::Result& result, v1::EraseVoxelsResponse* reply,

@@ -120,14 +120,34 @@ def _voxels(r: Results) -> list[Table]:
         "insert_one_voxel": "Insert, all in one voxel",
         "find_scan": "Find the rows of its points",
         "nearest_scan": "Find their nearest voxels within 0.3 m",
+        "nearest_five_scan": "The five nearest of each",
+        "nearest_lost_scan": "The nearest at any distance, from 500 m outside the map",
     }
-    features = ("plain", "max", "latest", "mean")
+    features = ("plain", "max", "latest", "mean", "covariance")
     grids = [[job, *(r.cell(f"grid.{x}.{name}") for x in features)] for name, job in jobs.items()]
+    kept = ["No feature", "A `max`", "A `latest`", "A `mean`", "Covariance"]
+    peer, outcome = "small_gicp.register", {"Iterations": "iterations", "Converged": "converged"}
+    registration = [
+        [
+            job,
+            r.cell(own),
+            r.cell(peer),
+            r.ratio(peer, own),
+            *(r.cell(f"{own}.{x}") for x in outcome.values()),
+        ]
+        for job, own in (
+            ("Point to plane", "grid.map.register_plane"),
+            ("Gaussian to Gaussian", "grid.map.register_gaussian"),
+        )
+    ]
     return [
         Table(
             "Voxelize", ["ms", "`open3d`, ragged", "PyTorch", "Ratio", "`mmcv`, dense"], voxelize
         ),
-        Table("Grids", ["One scan, ms", "No feature", "A `max`", "A `latest`", "A `mean`"], grids),
+        Table("Grids", ["One scan, ms", *kept], grids),
+        Table(
+            "Registration", ["One scan", "ms", "small_gicp, ms", "Ratio", *outcome], registration
+        ),
     ]
 
 

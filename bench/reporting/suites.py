@@ -9,7 +9,16 @@ from programs import BENCH_DIR, bin_dir, find_program
 
 # In the order in which they run, so that a run that is cut short has the headline figures.
 GROUPS = {
-    "engine": ("ceilings", "tables", "cuco", "embeddings", "voxelize", "torch", "grids"),
+    "engine": (
+        "ceilings",
+        "tables",
+        "cuco",
+        "embeddings",
+        "voxelize",
+        "torch",
+        "grids",
+        "small_gicp",
+    ),
     "requests": ("server", "sweep", "merging", "python", "frames"),
     "training": ("steps",),
     "durability": ("storage",),
@@ -17,7 +26,7 @@ GROUPS = {
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
 }
 NAMES = [name for names in GROUPS.values() for name in names]
-PEERS = ("cuco", "torch")
+PEERS = ("cuco", "torch", "small_gicp")
 
 
 class LeftOutError(Exception):
@@ -71,6 +80,10 @@ class Plan:
         return [*_script("training_steps.py"), "--device", self.device, *sizes]
 
     def _peer(self, suite: str) -> list[str]:
+        if suite == "small_gicp":
+            if not self.scans or importlib.util.find_spec("small_gicp") is None:
+                raise LeftOutError("it needs --scans, and the Python package small-gicp")
+            return [*_script("peers/cpu_register.py"), *map(str, self.scans)]
         if not self._has_gpu():
             raise LeftOutError("it needs a GPU")
         if self.device not in ("auto", "cuda:0"):

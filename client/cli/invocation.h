@@ -54,11 +54,19 @@ struct Invocation {
   PoseFlags poses;
   std::string cells;
   double radius = 0;
+  std::optional<int64_t> nearest_count;
+  bool register_scans = false;
+  RegisterOptions registering;
+  std::string poses_out;
+  std::string pose_file;
+  std::string other_grid;
+  bool merge = false;
   VoxelFilter filter;
 
   VoxelizeSettings voxelize;
   formats::PointOptions points;
   std::string png;
+  std::string color_by;
   std::optional<double> color_max;
 
   std::string rights;

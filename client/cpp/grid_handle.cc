@@ -6,6 +6,14 @@
 #include "client/cpp/calls/sessions.h"
 
 namespace hashery {
+namespace {
+
+void AppendEntries(const TensorView& page, Tensor& all) {
+  all.data.append(reinterpret_cast<const char*>(page.data.data()), page.data.size());
+  all.type.shape.front() += page.length();
+}
+
+}  // namespace
 
 const std::string& GridHandle::name() const { return opened_->name(); }
 const SessionInfo& GridHandle::description() const { return opened_->description(); }
@@ -53,12 +61,64 @@ FutureOf<VoxelsReply> GridHandle::FindCellsAsync(const TensorInput& cells,
 
 absl::StatusOr<VoxelsReply> GridHandle::Nearest(const TensorInput& points, double radius,
                                                 const ReadOptions& options) const {
-  return RunNow(servers_, opened_, internal::NearestCall(*opened_, points, radius, options));
+  return RunNow(servers_, opened_, internal::NearestCall(*opened_, points, radius, {}, options));
 }
 
 FutureOf<VoxelsReply> GridHandle::NearestAsync(const TensorInput& points, double radius,
                                                const ReadOptions& options) const {
-  return RunLater(servers_, opened_, internal::NearestCall(*opened_, points, radius, options));
+  return RunLater(servers_, opened_, internal::NearestCall(*opened_, points, radius, {}, options));
+}
+
+absl::StatusOr<VoxelsReply> GridHandle::NearestK(const TensorInput& points, double radius,
+                                                 int32_t k, const ReadOptions& options) const {
+  return RunNow(servers_, opened_, internal::NearestCall(*opened_, points, radius, k, options));
+}
+
+FutureOf<VoxelsReply> GridHandle::NearestKAsync(const TensorInput& points, double radius, int32_t k,
+                                                const ReadOptions& options) const {
+  return RunLater(servers_, opened_, internal::NearestCall(*opened_, points, radius, k, options));
+}
+
+absl::StatusOr<Registration> GridHandle::Register(const TensorInput& points,
+                                                  const RegisterOptions& how,
+                                                  const ReadOptions& options) const {
+  return RunNow(servers_, opened_, internal::RegisterCall(*opened_, points, how, options));
+}
+
+FutureOf<Registration> GridHandle::RegisterAsync(const TensorInput& points,
+                                                 const RegisterOptions& how,
+                                                 const ReadOptions& options) const {
+  return RunLater(servers_, opened_, internal::RegisterCall(*opened_, points, how, options));
+}
+
+absl::StatusOr<MergedVoxels> GridHandle::Merge(const GridHandle& other,
+                                               const std::optional<Pose>& pose,
+                                               const WriteOptions& options) const {
+  // States mean nothing without their definition, so both must come from one and the same grid.
+  HASHERY_ASSIGN_OR_RETURN(const SessionInfo source, other.Describe());
+  Tensor cells{{DType::kInt32, {0, 3}}}, states{{DType::kUint64, {0, source.grid.state_words()}}};
+  HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, other.Scan({.with_states = true}));
+  for (;;) {
+    HASHERY_ASSIGN_OR_RETURN(const std::optional<VoxelsReply> page, scan.Next());
+    if (!page) break;
+    AppendEntries(page->coords.view(), cells);
+    AppendEntries(page->states.view(), states);
+  }
+  HASHERY_ASSIGN_OR_RETURN(const SessionInfo after, other.Describe());
+  if (after.id != source.id) {
+    return absl::AbortedError(absl::StrCat(
+        "grid \"", other.name(), "\" was replaced while it was read; nothing was merged"));
+  }
+  return MergeVoxels(source.grid, cells.view(), states.view(), pose, options);
+}
+
+absl::StatusOr<MergedVoxels> GridHandle::MergeVoxels(const GridSpec& source,
+                                                     const TensorInput& cells,
+                                                     const TensorInput& states,
+                                                     const std::optional<Pose>& pose,
+                                                     const WriteOptions& options) const {
+  return RunNow(servers_, opened_,
+                internal::MergeVoxelsCall(*opened_, source, cells, states, pose, options));
 }
 
 absl::StatusOr<EraseVoxelsReply> GridHandle::Erase(const VoxelFilter& filter) const {
@@ -94,10 +154,12 @@ absl::StatusOr<VoxelChangeReader> GridHandle::Changes(absl::string_view since,
       [pages] { return pages->version(); });
 }
 
+absl::StatusOr<SessionInfo> GridHandle::Describe() const {
+  return internal::OpenSession(servers_->at(0), name(), SessionKind::kGrid, opened_->expectation());
+}
+
 absl::StatusOr<int64_t> GridHandle::Size() const {
-  HASHERY_ASSIGN_OR_RETURN(
-      const SessionInfo info,
-      internal::OpenSession(servers_->at(0), name(), SessionKind::kGrid, opened_->expectation()));
+  HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, Describe());
   return info.size;
 }
 

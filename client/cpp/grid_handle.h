@@ -16,6 +16,7 @@
 #include "client/cpp/session_options.h"
 #include "client/cpp/tensors.h"
 #include "engine/core/grid_spec.h"
+#include "engine/core/registration.h"
 #include "engine/core/session_info.h"
 
 // The client's calls on one grid. proto/hashery/v1/grid.proto describes each field.
@@ -31,6 +32,7 @@ struct VoxelScanOptions {
   VoxelFilter filter;
   // The most voxels in a page, or 0 for about 2 MiB of them.
   int64_t page_rows = 0;
+  bool with_states = false;
 };
 
 // One voxel for each entry of a request or of a page. Where there is none, the row is -1, the cell
@@ -43,6 +45,9 @@ struct VoxelsReply {
   SharedTensor times;                 // float64[n]
   std::vector<NamedTensor> features;  // Each float64[n]
   SharedTensor distances;             // float64[n], from Nearest only.
+  SharedTensor normals;               // float64[n, 3], from a grid with covariance.
+  SharedTensor covariances;           // float64[n, 3, 3], likewise.
+  SharedTensor states;                // uint64[n, w], from a Scan `with_states`.
 
   // As FindReply's.
   bool found(int64_t position) const { return internal::RowAt(rows, position).value() >= 0; }
@@ -93,12 +98,29 @@ class GridHandle {
   // The voxel whose centroid is nearest to each point, if it is within `radius`.
   absl::StatusOr<VoxelsReply> Nearest(const TensorInput& points, double radius,
                                       const ReadOptions& options = {}) const;
+  // The `k` nearest, in order. Each tensor has a second axis of that length, and `found` counts
+  // along both.
+  absl::StatusOr<VoxelsReply> NearestK(const TensorInput& points, double radius, int32_t k,
+                                       const ReadOptions& options = {}) const;
+  // The pose at which a scan lies on the grid's surfaces. Check `converged` before you use it.
+  absl::StatusOr<Registration> Register(const TensorInput& points, const RegisterOptions& how = {},
+                                        const ReadOptions& options = {}) const;
   // Starts reading voxels in row order, while other calls go on. The server's refusal comes from
   // the reader's first Next.
   absl::StatusOr<VoxelScanReader> Scan(const VoxelScanOptions& options = {}) const;
   // As TableHandle's.
   absl::StatusOr<VoxelChangeReader> Changes(absl::string_view since = {},
                                             int64_t page_rows = 0) const;
+
+  // Adds the voxels of a grid on any server. They are all read first, and then go in one request
+  // unless `allow_split`. With a pose, each goes whole into the cell of its moved centroid.
+  absl::StatusOr<MergedVoxels> Merge(const GridHandle& other, const std::optional<Pose>& pose = {},
+                                     const WriteOptions& options = {}) const;
+  // The same for some `coords` and `states` of a grid whose definition is `source`.
+  absl::StatusOr<MergedVoxels> MergeVoxels(const GridSpec& source, const TensorInput& cells,
+                                           const TensorInput& states,
+                                           const std::optional<Pose>& pose = {},
+                                           const WriteOptions& options = {}) const;
 
   // Erases the voxels that meet every condition. There must be one; Client::Clear erases all.
   absl::StatusOr<EraseVoxelsReply> Erase(const VoxelFilter& filter) const;
@@ -114,6 +136,10 @@ class GridHandle {
                                        const ReadOptions& options = {}) const;
   FutureOf<VoxelsReply> NearestAsync(const TensorInput& points, double radius,
                                      const ReadOptions& options = {}) const;
+  FutureOf<VoxelsReply> NearestKAsync(const TensorInput& points, double radius, int32_t k,
+                                      const ReadOptions& options = {}) const;
+  FutureOf<Registration> RegisterAsync(const TensorInput& points, const RegisterOptions& how = {},
+                                       const ReadOptions& options = {}) const;
   FutureOf<EraseVoxelsReply> EraseAsync(const VoxelFilter& filter) const;
   FutureOf<EraseVoxelsReply> EraseCellsAsync(const TensorInput& cells,
                                              const WriteOptions& options = {}) const;
@@ -129,6 +155,8 @@ class GridHandle {
   GridHandle(std::shared_ptr<const internal::Servers> servers,
              std::shared_ptr<const internal::OpenedSession> opened)
       : servers_(std::move(servers)), opened_(std::move(opened)) {}
+
+  absl::StatusOr<SessionInfo> Describe() const;
 
   std::shared_ptr<const internal::Servers> servers_;
   std::shared_ptr<const internal::OpenedSession> opened_;

@@ -61,7 +61,21 @@ FutureOf<VoxelsReply> Pipeline::FindCells(const GridHandle& grid, const TensorIn
 FutureOf<VoxelsReply> Pipeline::Nearest(const GridHandle& grid, const TensorInput& points,
                                         double radius, const ReadOptions& options) const {
   return queues_->Submit(*grid.servers_, grid.opened_,
-                         internal::NearestCall(*grid.opened_, points, radius, options));
+                         internal::NearestCall(*grid.opened_, points, radius, {}, options));
+}
+
+FutureOf<VoxelsReply> Pipeline::NearestK(const GridHandle& grid, const TensorInput& points,
+                                         double radius, int32_t k,
+                                         const ReadOptions& options) const {
+  return queues_->Submit(*grid.servers_, grid.opened_,
+                         internal::NearestCall(*grid.opened_, points, radius, k, options));
+}
+
+FutureOf<Registration> Pipeline::Register(const GridHandle& grid, const TensorInput& points,
+                                          const RegisterOptions& how,
+                                          const ReadOptions& options) const {
+  return queues_->Submit(*grid.servers_, grid.opened_,
+                         internal::RegisterCall(*grid.opened_, points, how, options));
 }
 
 FutureOf<EraseVoxelsReply> Pipeline::Erase(const GridHandle& grid,

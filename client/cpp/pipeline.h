@@ -48,6 +48,11 @@ class Pipeline {
                                   const ReadOptions& options = {}) const;
   FutureOf<VoxelsReply> Nearest(const GridHandle& grid, const TensorInput& points, double radius,
                                 const ReadOptions& options = {}) const;
+  FutureOf<VoxelsReply> NearestK(const GridHandle& grid, const TensorInput& points, double radius,
+                                 int32_t k, const ReadOptions& options = {}) const;
+  FutureOf<Registration> Register(const GridHandle& grid, const TensorInput& points,
+                                  const RegisterOptions& how = {},
+                                  const ReadOptions& options = {}) const;
   FutureOf<EraseVoxelsReply> Erase(const GridHandle& grid, const VoxelFilter& filter) const;
   FutureOf<EraseVoxelsReply> EraseCells(const GridHandle& grid, const TensorInput& cells,
                                         const WriteOptions& options = {}) const;

@@ -15,7 +15,8 @@ hashery_library(formats
   SOURCES output.cc point_reader.cc point_writer.cc poses.cc records.cc table_writer.cc top_view.cc
           arrays/array_reader.cc arrays/npy.cc arrays/npz.cc arrays/safetensors.cc arrays/values.cc
           bytes/file_format.cc
-          clouds/array_points.cc clouds/las.cc clouds/laz.cc clouds/lzf_stream.cc clouds/pcd.cc
+          clouds/array_points.cc clouds/grid_export.cc
+          clouds/las.cc clouds/laz.cc clouds/lzf_stream.cc clouds/pcd.cc
           clouds/ply.cc clouds/point_encoding.cc clouds/point_record.cc clouds/point_sources.cc
           clouds/pose_names.cc clouds/position_names.cc clouds/raw_points.cc clouds/text_points.cc
           picture/canvas.cc picture/height_map.cc

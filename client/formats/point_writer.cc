@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "client/formats/arrays/array_archive.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/point_reader.h"
@@ -134,7 +133,7 @@ absl::Status PointWriter::Assemble() {
   }
   const bool are_whole = !cloud_.colors.empty() && !IsFloat(arrays_[cloud_.colors[0]].type.dtype);
   cloud_.color_max = color_max_.value_or(std::max(brightest_.color_max(), are_whole ? 255.0 : 1.0));
-  if (extension_ == ".npz") HASHERY_RETURN_IF_ERROR(WriteNpz(*file_, cloud_.arrays, {}));
+  if (extension_ == ".npz") HASHERY_RETURN_IF_ERROR(WriteNpz(*file_, cloud_.arrays, metadata_));
   if (extension_ == ".ply") HASHERY_RETURN_IF_ERROR(WritePly(*file_, cloud_));
   if (extension_ == ".pcd") HASHERY_RETURN_IF_ERROR(WritePcd(*file_, cloud_));
   return file_->Commit();

@@ -3,9 +3,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/formats/arrays/array_archive.h"
 #include "client/formats/bytes/spool.h"
 #include "client/formats/clouds/point_encoding.h"
 #include "engine/core/tensor.h"
@@ -44,6 +46,9 @@ class PointWriter {
       const std::string& path, DType position_dtype, const std::vector<PointColumn>& columns = {},
       std::optional<double> color_max = std::nullopt);
 
+  // Text about the points, which only a .npz keeps.
+  void set_metadata(Metadata metadata) { metadata_ = std::move(metadata); }
+
   // `positions` is [n, 3]. `columns` has n values for each column, in the order given to Create.
   absl::Status Append(const TensorView& positions, const std::vector<TensorView>& columns = {});
   absl::Status Finish();
@@ -62,6 +67,7 @@ class PointWriter {
   std::vector<std::unique_ptr<Spool>> spools_;
   int64_t length_ = 0;
   CloudToWrite cloud_;
+  Metadata metadata_;
   std::optional<double> color_max_;
   BrightestColor brightest_;
   absl::Status ended_;  // Why nothing more can be written.

@@ -219,37 +219,6 @@ absl::StatusOr<Pose> FindCalibration(const std::string& path) {
                          "camera's frame; KITTI has that in its download of calibration files");
 }
 
-// `second`, and then `first`.
-Pose Product(const Pose& first, const Pose& second) {
-  Pose product{};
-  for (int row = 0; row < 12; row += 4) {
-    product[row + 3] = first[row + 3];
-    for (int column = 0; column < 4; ++column) {
-      for (int i = 0; i < 3; ++i) product[row + column] += first[row + i] * second[4 * i + column];
-    }
-  }
-  return product;
-}
-
-// By cofactors, since a rotation that was saved with few digits is not quite undone by its
-// transpose.
-Pose Inverse(const Pose& pose) {
-  const auto at = [&pose](int row, int column) { return pose[4 * (row % 3) + column % 3]; };
-  const auto cofactor = [&at](int r, int c) {
-    return at(r + 1, c + 1) * at(r + 2, c + 2) - at(r + 1, c + 2) * at(r + 2, c + 1);
-  };
-  const double determinant =
-      at(0, 0) * cofactor(0, 0) + at(0, 1) * cofactor(0, 1) + at(0, 2) * cofactor(0, 2);
-  Pose inverse{};
-  for (int row = 0; row < 3; ++row) {
-    for (int column = 0; column < 3; ++column) {
-      inverse[4 * row + column] = cofactor(column, row) / determinant;
-      inverse[4 * row + 3] -= inverse[4 * row + column] * pose[4 * column + 3];
-    }
-  }
-  return inverse;
-}
-
 }  // namespace
 
 absl::StatusOr<Trajectory> ReadPoses(const std::string& path, const PoseOptions& options) {
@@ -264,7 +233,7 @@ absl::StatusOr<Pose> ReadCalibration(const std::string& path) {
 }
 
 Pose LidarPose(const Pose& camera_pose, const Pose& calibration) {
-  return Product(Inverse(calibration), Product(camera_pose, calibration));
+  return Compose(Inverse(calibration), Compose(camera_pose, calibration));
 }
 
 }  // namespace hashery::formats

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -10,12 +11,16 @@
 
 namespace hashery::formats {
 
+// A value is shown on a ramp, as a height is. Each label has a colour of its own.
+enum class ColorBy : uint8_t { kHeight, kValue, kLabel };
+
 struct TopViewOptions {
   // The side of the square that a point covers, such as a voxel's size. Zero is a dot.
   double point_size = 0;
+  ColorBy color_by = ColorBy::kHeight;
 };
 
-// A PNG of points from above, x to the right and y up, coloured by height, with a scale bar and a
+// A PNG of points from above, x to the right and y up, with coordinates, a scale bar and a
 // legend. It takes points in chunks and needs no bounds ahead: its memory is fixed, and its scale
 // follows the points. The file appears at Finish, whole, or not at all.
 class TopViewWriter {
@@ -25,7 +30,8 @@ class TopViewWriter {
                                                                const TopViewOptions& options = {});
 
   // `points` is float32 or float64 [n, k], the position first. Those not finite are left out.
-  absl::Status Append(const TensorView& points);
+  // Unless the colours go by height, `values` has a number for each.
+  absl::Status Append(const TensorView& points, const TensorView* values = nullptr);
   absl::Status Finish();
 
  private:

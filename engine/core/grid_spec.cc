@@ -12,7 +12,7 @@
 namespace hashery {
 namespace {
 
-constexpr std::array<absl::string_view, 4> kRuleNames = {"mean", "min", "max", "latest"};
+constexpr std::array<absl::string_view, 5> kRuleNames = {"mean", "min", "max", "latest", "vote"};
 
 absl::Status ValidateFinite(absl::string_view field, std::span<const double> numbers) {
   for (const double number : numbers) {
@@ -39,6 +39,12 @@ absl::Status ValidateRegion(const std::optional<Region>& region) {
   return absl::OkStatus();
 }
 
+int64_t ClassesIn(const std::vector<FeatureSpec>& features) {
+  int64_t classes = 0;
+  for (const FeatureSpec& feature : features) classes += feature.classes;
+  return classes;
+}
+
 absl::Status ValidateFeatures(const std::vector<FeatureSpec>& features) {
   if (features.size() > kMaxFeatures) {
     return InvalidArgument("features: got ", features.size(), ", expected at most ", kMaxFeatures);
@@ -48,8 +54,24 @@ absl::Status ValidateFeatures(const std::vector<FeatureSpec>& features) {
     if (std::ranges::count(features, feature.name, &FeatureSpec::name) > 1) {
       return InvalidArgument("feature ", Quoted(feature.name), " is defined more than once");
     }
+    const bool is_vote = feature.rule == FeatureRule::kVote;
+    if (is_vote ? feature.classes < 2 : feature.classes != 0) {
+      return InvalidArgument("feature ", Quoted(feature.name), ": classes: got ", feature.classes,
+                             is_vote ? ", expected at least 2 for a vote"
+                                     : ", expected none, since only a vote has classes");
+    }
   }
-  return absl::OkStatus();
+  if (ClassesIn(features) <= kMaxVoteClasses) return absl::OkStatus();
+  return InvalidArgument("features: got ", ClassesIn(features),
+                         " classes in all, expected at most ", kMaxVoteClasses,
+                         "; keep an id with the rule latest");
+}
+
+double Cofactor(const Pose& pose, int row, int column) {
+  const auto at = [&](int down, int right) {
+    return pose[4 * ((row + down) % 3) + (column + right) % 3];
+  };
+  return at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1);
 }
 
 // With every digit that a map's origin needs, which StrCat would round away.
@@ -63,6 +85,10 @@ absl::string_view Name(FeatureRule rule) { return kRuleNames.at(static_cast<int>
 
 absl::StatusOr<FeatureRule> ParseFeatureRule(absl::string_view name) {
   return ParseWord<FeatureRule>("feature rule", kRuleNames, name);
+}
+
+std::string FeatureSpec::RuleToString() const {
+  return classes > 0 ? absl::StrCat(Name(rule), ":", classes) : std::string(Name(rule));
 }
 
 absl::Status GridSpec::Validate() const {
@@ -80,16 +106,34 @@ absl::Status GridSpec::Validate() const {
 }
 
 bool GridSpec::HasSchemaOf(const GridSpec& other) const {
-  return voxel_size == other.voxel_size && origin == other.origin && features == other.features;
+  return voxel_size == other.voxel_size && origin == other.origin && features == other.features &&
+         covariance == other.covariance;
+}
+
+absl::Status GridSpec::ValidateMergeOf(const GridSpec& source, bool has_pose) const {
+  const bool keeps_the_same = features == source.features && covariance == source.covariance;
+  if (keeps_the_same && (has_pose || HasSchemaOf(source))) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the voxels come from a grid with ", source.SchemaToString(), "; this one has ",
+      SchemaToString(),
+      keeps_the_same ? "; to move each voxel to the cell of its centroid, give a pose, which may "
+                       "be the identity"
+                     : "; the features and covariance must be the same"));
+}
+
+int64_t GridSpec::state_words() const {
+  int64_t words = 0;
+  for (const ColumnSpec& column : ToTable().columns) words += column.type.shape.front();
+  return words;
 }
 
 std::string GridSpec::SchemaToString() const {
   const auto add = [](std::string* text, const FeatureSpec& feature) {
-    absl::StrAppend(text, feature.name, " ", Name(feature.rule));
+    absl::StrAppend(text, feature.name, " ", feature.RuleToString());
   };
   return absl::StrCat("voxel_size ", PositionToString(voxel_size), ", origin ",
                       PositionToString(origin), features.empty() ? ", no features" : ", features ",
-                      absl::StrJoin(features, ", ", add));
+                      absl::StrJoin(features, ", ", add), covariance ? ", with covariance" : "");
 }
 
 TableSpec GridSpec::ToTable() const {
@@ -107,6 +151,10 @@ TableSpec GridSpec::ToTable() const {
   if (const int64_t extras = std::ranges::count_if(features, IsOrdered, &FeatureSpec::rule)) {
     table.columns.push_back({"extras", {DType::kUint64, {extras}}});
   }
+  if (covariance) table.columns.push_back({"moments", {DType::kUint64, {8}}});
+  if (const int64_t classes = ClassesIn(features)) {
+    table.columns.push_back({"tallies", {DType::kUint64, {(classes + 1) / 2}}});
+  }
   return table;
 }
 
@@ -118,6 +166,36 @@ absl::Status VoxelFilter::Validate() const {
   }
   if (min_count >= 0) return absl::OkStatus();
   return InvalidArgument("min_count: got ", min_count, ", expected at least 0");
+}
+
+Pose Compose(const Pose& second, const Pose& first) {
+  Pose both{};
+  for (int row = 0; row < 12; row += 4) {
+    both[row + 3] = second[row + 3];
+    for (int column = 0; column < 4; ++column) {
+      for (int k = 0; k < 3; ++k) both[row + column] += second[row + k] * first[4 * k + column];
+    }
+  }
+  return both;
+}
+
+// By cofactors, since a rotation that was saved with few digits is not quite undone by its
+// transpose.
+Pose Inverse(const Pose& pose) {
+  const double determinant = Determinant(pose);
+  Pose inverse{};
+  for (int row = 0; row < 3; ++row) {
+    for (int column = 0; column < 3; ++column) {
+      inverse[4 * row + column] = Cofactor(pose, column, row) / determinant;
+      inverse[4 * row + 3] -= inverse[4 * row + column] * pose[4 * column + 3];
+    }
+  }
+  return inverse;
+}
+
+double Determinant(const Pose& pose) {
+  return pose[0] * Cofactor(pose, 0, 0) + pose[1] * Cofactor(pose, 0, 1) +
+         pose[2] * Cofactor(pose, 0, 2);
 }
 
 absl::Status ValidatePose(const Pose& pose) {

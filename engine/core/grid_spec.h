@@ -16,7 +16,7 @@ namespace hashery {
 using Position = std::array<double, 3>;
 
 // The numbers are those of hashery.v1.FeatureRule.
-enum class FeatureRule : uint8_t { kMean = 1, kMin, kMax, kLatest };
+enum class FeatureRule : uint8_t { kMean = 1, kMin, kMax, kLatest, kVote };
 
 // The words that users type, such as "mean".
 absl::string_view Name(FeatureRule rule);
@@ -30,7 +30,10 @@ constexpr bool IsOrdered(FeatureRule rule) {
 struct FeatureSpec {
   std::string name;
   FeatureRule rule = FeatureRule::kMean;
+  int32_t classes = 0;  // Of a vote.
 
+  // Such as "mean", or "vote:32".
+  std::string RuleToString() const;
   bool operator==(const FeatureSpec&) const = default;
 };
 
@@ -44,10 +47,15 @@ struct GridSpec {
   Durability durability = Durability::kSync;
   int64_t memory_limit_bytes = 0;
   bool track_changes = false;
+  bool covariance = false;
 
   absl::Status Validate() const;
-  // Whether the voxel size, the origin and the features are the same.
+  // Whether the voxel size, the origin, the features and `covariance` are the same.
   bool HasSchemaOf(const GridSpec& other) const;
+  // Refuses the voxels of a grid that keeps other things, or without a pose, has other cells.
+  absl::Status ValidateMergeOf(const GridSpec& source, bool has_pose) const;
+  // The uint64 in the state of one voxel, which is all that the grid keeps of it but its cell.
+  int64_t state_words() const;
   // Such as "voxel_size 0.1, 0.1, 0.1, origin 0, 0, 0, features intensity mean".
   std::string SchemaToString() const;
   // The table that holds the voxels. docs/storage-format.md describes its columns.
@@ -80,6 +88,13 @@ struct VoxelFilter {
 
 // The top three rows of a 4x4 matrix, row by row.
 using Pose = std::array<double, 12>;
+inline constexpr Pose kIdentityPose = {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0};
+
+// The pose that applies `second` after `first`.
+Pose Compose(const Pose& second, const Pose& first);
+Pose Inverse(const Pose& pose);
+// What the pose multiplies volumes by, which is negative if it mirrors.
+double Determinant(const Pose& pose);
 
 // Refuses a pose that does not keep shapes. It may turn, mirror, and scale all axes alike.
 absl::Status ValidatePose(const Pose& pose);
@@ -104,6 +119,13 @@ struct InsertedPoints {
   int64_t non_finite_values = 0;
 
   bool operator==(const InsertedPoints&) const = default;
+};
+
+struct MergedVoxels {
+  int64_t voxels = 0;
+  int64_t new_voxels = 0;
+
+  bool operator==(const MergedVoxels&) const = default;
 };
 
 }  // namespace hashery

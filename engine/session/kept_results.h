@@ -25,6 +25,7 @@ enum class WriteKind : uint8_t {
   kPool,
   kUpdate,
   kApplyChanges,
+  kMergeVoxels,
 };
 
 struct WriteShape {

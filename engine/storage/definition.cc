@@ -83,13 +83,17 @@ TableSpec TakeTable(Decoder& decoder, TableSpec table) {
   return table;
 }
 
+// Beside a grid's number of features.
+constexpr size_t kCovarianceBit = 128;
+
 void AppendGrid(std::string& to, const GridSpec& grid) {
   for (const double size : grid.voxel_size) AppendNumbers(to, size);
   for (const double origin : grid.origin) AppendNumbers(to, origin);
-  AppendLength(to, grid.features.size());
+  AppendLength(to, grid.features.size() + (grid.covariance ? kCovarianceBit : 0));
   for (const FeatureSpec& feature : grid.features) {
     AppendText(to, feature.name);
     AppendNumbers(to, feature.rule);
+    if (feature.rule == FeatureRule::kVote) AppendNumbers(to, feature.classes);
   }
 }
 
@@ -100,9 +104,12 @@ GridSpec TakeGrid(Decoder& decoder, const TableSpec& shared) {
                 .durability = shared.durability};
   for (double& size : grid.voxel_size) size = decoder.Take<double>();
   for (double& origin : grid.origin) origin = decoder.Take<double>();
-  grid.features.resize(decoder.Take<uint8_t>());
+  const auto features = decoder.Take<uint8_t>();
+  grid.covariance = features >= kCovarianceBit;
+  grid.features.resize(features % kCovarianceBit);
   for (FeatureSpec& feature : grid.features) {
-    feature = {TakeText(decoder), decoder.TakeBetween(FeatureRule::kMean, FeatureRule::kLatest)};
+    feature = {TakeText(decoder), decoder.TakeBetween(FeatureRule::kMean, FeatureRule::kVote)};
+    if (feature.rule == FeatureRule::kVote) feature.classes = decoder.Take<int32_t>();
   }
   return grid;
 }

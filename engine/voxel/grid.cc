@@ -64,16 +64,25 @@ AnyPoints PointsAt(const TensorType& type, const void* data) {
 
 grid_steps::GridView Grid::View() const {
   const RowStore& rows = table_.rows();
-  grid_steps::GridView view{geometry(), rows.stored_keys(),
-                            reinterpret_cast<grid_steps::Voxel*>(rows.column(0))};
-  if (!spec_.features.empty()) view.features = reinterpret_cast<uint64_t*>(rows.column(1));
-  for (const FeatureSpec& feature : spec_.features) {
-    view.extra_of_feature[view.feature_count] = static_cast<uint8_t>(view.extra_count);
-    view.rules[view.feature_count++] = feature.rule;
-    if (IsOrdered(feature.rule)) ++view.extra_count;
-  }
-  if (view.extra_count > 0) view.extras = reinterpret_cast<uint64_t*>(rows.column(2));
-  return view;
+  const grid_steps::StateLayout layout(spec_);
+  // The table has a column for each part of a state that is not empty.
+  int column = 0;
+  const auto next = [&](int words) { return words > 0 ? rows.column(column++) : nullptr; };
+  return {geometry(),
+          rows.stored_keys(),
+          layout,
+          {reinterpret_cast<grid_steps::Voxel*>(next(grid_steps::StateLayout::kVoxelWords)),
+           reinterpret_cast<uint64_t*>(next(layout.feature_count)),
+           reinterpret_cast<uint64_t*>(next(layout.extra_count)),
+           reinterpret_cast<grid_steps::Moments*>(next(layout.moment_words)),
+           reinterpret_cast<uint32_t*>(next(layout.tally_words))}};
+}
+
+absl::Status Grid::OutOfReach(absl::string_view what, int64_t number) const {
+  return InvalidArgument(what, "s: ", what, " ", number,
+                         " is past the limit of 2^31 cells from the grid's origin, which is ",
+                         0x1p31 * std::ranges::min(spec_.voxel_size), " at this voxel size; ",
+                         "create the grid with an origin near the points, or with larger voxels");
 }
 
 grid_steps::Request Grid::RequestOf(const InsertPointsOptions& options, int64_t end) const {
@@ -86,8 +95,9 @@ grid_steps::Request Grid::RequestOf(const InsertPointsOptions& options, int64_t 
           OrderedBits(options.time.value_or(SecondsSince1970()))};
 }
 
-absl::StatusOr<LocatedPoints> Grid::LocateMerged(const AnyPoints& points,
-                                                 std::vector<grid_steps::Request> requests) const {
+absl::StatusOr<LocatedPoints> Grid::LocateFor(const grid_steps::StateLayout& layout,
+                                              const AnyPoints& points,
+                                              std::vector<grid_steps::Request> requests) const {
   using Tally = grid_steps::TallyRequests::Tally;
   LocatedPoints located{points, std::move(requests)};
   if (const int64_t merged = std::ssize(located.requests); merged > 1) {
@@ -105,19 +115,17 @@ absl::StatusOr<LocatedPoints> Grid::LocateMerged(const AnyPoints& points,
   HASHERY_ASSIGN_OR_RETURN(const auto readback, Readback<grid_steps::Oddities>::Create(device_, 1));
   // A Readback this short is in host memory.
   grid_steps::Oddities& oddities = *readback.for_steps() = {};
-  const auto features = static_cast<int>(spec_.features.size());
   const auto locate = [&]<typename Requests>(const Requests& each) {
     return ScanAndCount(
         device_, points.count,
-        grid_steps::LocatePoints<Requests>{points, geometry(), each, features, located.cells.data(),
+        grid_steps::LocatePoints<Requests>{points, geometry(), each, layout, located.cells.data(),
                                            located.placements.data(), &oddities});
   };
   HASHERY_ASSIGN_OR_RETURN(const int64_t sum, WithRequests(located, locate));
-  if (oddities.point_without_cell >= 0) {
-    return InvalidArgument("points: point ", oddities.point_without_cell,
-                           " is past the limit of 2^31 cells from the grid's ", "origin, which is ",
-                           0x1p31 * std::ranges::min(spec_.voxel_size), " at this voxel size; ",
-                           "create the grid with an origin near the points, or with larger voxels");
+  if (oddities.point_without_cell >= 0) return OutOfReach("point", oddities.point_without_cell);
+  if (const int64_t value = oddities.value_without_class; value >= 0) {
+    return WithContext(NotAClass(spec_.features[value % kMaxFeatures]),
+                       absl::StrCat("points: point ", value / kMaxFeatures));
   }
   for (int axis = 0; axis < 3; ++axis) {
     if (oddities.coarse_axes[axis] == 0) continue;
@@ -129,40 +137,43 @@ absl::StatusOr<LocatedPoints> Grid::LocateMerged(const AnyPoints& points,
   counts = {.points_kept = sum & 0xffffffff, .non_finite_points = sum >> 32};
   counts.out_of_range_points = points.count - counts.points_kept - counts.non_finite_points;
   if (oddities.has_non_finite_value != 0 && located.requests.size() == 1) {
-    HASHERY_ASSIGN_OR_RETURN(counts.non_finite_values,
-                             ScanAndCount(device_, counts.points_kept,
-                                          grid_steps::CountNonFiniteValues{
-                                              points, features, located.placements.data()}));
+    HASHERY_ASSIGN_OR_RETURN(
+        counts.non_finite_values,
+        ScanAndCount(device_, counts.points_kept,
+                     grid_steps::CountNonFiniteValues{points, layout.feature_count,
+                                                      located.placements.data()}));
   }
   return located;
 }
 
+absl::StatusOr<int64_t> Grid::InsertCells(const Buffer<Cell>& cells, int64_t count,
+                                          Buffer<int64_t>& rows, Buffer<bool>& inserted) {
+  HASHERY_ASSIGN_OR_RETURN(rows, device_.Allocate<int64_t>(count));
+  HASHERY_ASSIGN_OR_RETURN(inserted, device_.Allocate<bool>(count));
+  const int64_t size_before = table_.size();
+  const InsertBatch batch{
+      .keys = cells.data(), .count = count, .rows = rows.data(), .inserted = inserted.data()};
+  HASHERY_RETURN_IF_ERROR(InGridWords(table_.Insert(batch).status()));
+  return table_.size() - size_before;
+}
+
 absl::Status Grid::Add(LocatedPoints& located) {
   const int64_t count = located.counts.points_kept;
-  HASHERY_ASSIGN_OR_RETURN(located.rows, device_.Allocate<int64_t>(count));
-  HASHERY_ASSIGN_OR_RETURN(located.inserted, device_.Allocate<bool>(count));
   std::optional<Sorter<uint32_t>> by_row;
   if (std::ranges::any_of(spec_.features, IsOrdered, &FeatureSpec::rule)) {
     HASHERY_ASSIGN_OR_RETURN(by_row, Sorter<uint32_t>::Create(device_, count));
   }
-  const int64_t size_before = table_.size();
-  HASHERY_RETURN_IF_ERROR(InGridWords(table_
-                                          .Insert({.keys = located.cells.data(),
-                                                   .count = count,
-                                                   .rows = located.rows.data(),
-                                                   .inserted = located.inserted.data()})
-                                          .status()));
-  located.counts.new_voxels = table_.size() - size_before;
+  HASHERY_ASSIGN_OR_RETURN(located.counts.new_voxels,
+                           InsertCells(located.cells, count, located.rows, located.inserted));
 
   const grid_steps::GridView view = View();
   const grid_steps::Placement* placements = located.placements.data();
   WithRequests(located, [&]<typename Requests>(const Requests& requests) {
     if (by_row) {
       SortByRow(device_, located.rows.data(), count, table_.rows().end(), *by_row);
-      ForEachTile(
-          device_, count, view.feature_count,
-          grid_steps::FoldOrderedFeatures<Requests>{
-              view, located.points, placements, by_row->keys(), by_row->values(), count, requests});
+      const grid_steps::FoldOrderedFeatures<Requests> fold{
+          view, located.points, placements, by_row->keys(), by_row->values(), count, requests};
+      ForEachInWarps(device_, view.layout.feature_count * fold.elements_of_feature(), fold);
     }
     ForEachInWarps(device_, count,
                    grid_steps::AccumulatePoints<Requests>{view, located.points, placements,
@@ -171,11 +182,48 @@ absl::Status Grid::Add(LocatedPoints& located) {
       device_.Fill(located.tallies.data(), 0, located.tallies.bytes());
       ForEachInWarps(
           device_, located.points.count,
-          grid_steps::TallyRequests{located.points, view.feature_count, requests, count, placements,
-                                    located.inserted.data(), located.tallies.data()});
+          grid_steps::TallyRequests{located.points, view.layout.feature_count, requests, count,
+                                    placements, located.inserted.data(), located.tallies.data()});
       device_.Copy(located.tallies_on_host.data(), located.tallies.data(), located.tallies.bytes());
     }
   });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LocatedVoxels> Grid::LocateVoxels(const GridSpec& source, const void* cells,
+                                                 const uint64_t* states, int64_t count,
+                                                 const std::optional<Pose>& pose) const {
+  LocatedVoxels located{{static_cast<const Cell*>(cells),
+                         states,
+                         pose.has_value(),
+                         pose.value_or(Pose()),
+                         {source.origin, source.voxel_size}},
+                        {.voxels = count}};
+  HASHERY_ASSIGN_OR_RETURN(located.cells, device_.Allocate<Cell>(count));
+  HASHERY_ASSIGN_OR_RETURN(const auto readback,
+                           Readback<grid_steps::RefusedVoxels>::Create(device_, 1));
+  // A Readback this short is in host memory.
+  grid_steps::RefusedVoxels& refused = *readback.for_steps() = {};
+  ForEach(device_, count,
+          grid_steps::LocateVoxels{grid_steps::StateLayout(spec_), geometry(), located.incoming,
+                                   located.cells.data(), &refused});
+  HASHERY_RETURN_IF_ERROR(device_.Wait());
+  if (refused.malformed >= 0) {
+    return InvalidArgument("states: that of voxel ", refused.malformed, " could not come from ",
+                           "points; pass states on as a scan or an export gave them");
+  }
+  if (refused.without_cell >= 0) return OutOfReach("voxel", refused.without_cell);
+  return located;
+}
+
+absl::Status Grid::Add(LocatedVoxels& located) {
+  const int64_t count = located.counts.voxels;
+  HASHERY_ASSIGN_OR_RETURN(auto by_row, Sorter<uint32_t>::Create(device_, count));
+  HASHERY_ASSIGN_OR_RETURN(located.counts.new_voxels,
+                           InsertCells(located.cells, count, located.rows, located.inserted));
+  SortByRow(device_, located.rows.data(), count, table_.rows().end(), by_row);
+  ForEach(device_, count,
+          grid_steps::AddVoxels{View(), located.incoming, by_row.keys(), by_row.values(), count});
   return absl::OkStatus();
 }
 
@@ -193,7 +241,12 @@ absl::Status Grid::FindPoints(const AnyPoints& points, const VoxelOutput& output
 }
 
 void Grid::Read(int64_t count, const VoxelOutput& output) const {
-  ForEach(device_, count, grid_steps::ReadVoxels{View(), output});
+  const grid_steps::GridView view = View();
+  ForEach(device_, count, grid_steps::ReadVoxels{view, output});
+  if (output.normals != nullptr) ForEach(device_, count, grid_steps::ReadShapes{view, output});
+  if (output.states != nullptr) {
+    ForEachTile(device_, count, view.layout.words(), grid_steps::PackStates{view, output});
+  }
 }
 
 grid_steps::ListVoxels Grid::Listing(const VoxelFilter& filter) const {

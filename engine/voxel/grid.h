@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "engine/core/grid_spec.h"
+#include "engine/core/registration.h"
 #include "engine/device/readback.h"
 #include "engine/table/table.h"
 #include "engine/voxel/grid_insert_steps.h"
 #include "engine/voxel/grid_query_steps.h"
+#include "engine/voxel/merge_steps.h"
 
 namespace hashery {
 
@@ -40,6 +42,16 @@ struct LocatedPoints {
   Buffer<grid_steps::TallyRequests::Tally> tallies_on_host;
 };
 
+// Another grid's voxels on their way into this one. The buffers are device memory.
+struct LocatedVoxels {
+  grid_steps::IncomingVoxels incoming;
+  MergedVoxels counts;
+  Buffer<grid_steps::Cell> cells;
+  // From Grid::Add.
+  Buffer<int64_t> rows;
+  Buffer<bool> inserted;
+};
+
 // Treats the rows of a table made from GridSpec::ToTable as voxels. A Grid has no state of its own.
 // Its operations are as a table's are: deterministic, whole or not at all, and ready after the
 // device's next Wait. Pointers are to device memory. Erasing by cell is the table's own Erase.
@@ -57,15 +69,28 @@ class Grid {
   // Locate, for the points of several requests one after the other. Add then gives the same bits as
   // inserting them in turn.
   absl::StatusOr<LocatedPoints> LocateMerged(const AnyPoints& points,
-                                             std::vector<grid_steps::Request> requests) const;
+                                             std::vector<grid_steps::Request> requests) const {
+    return LocateFor(grid_steps::StateLayout(spec_), points, std::move(requests));
+  }
   // A request without a time gets the clock's.
   grid_steps::Request RequestOf(const InsertPointsOptions& options, int64_t end) const;
+
+  // A merge goes as an insert does. `source` must pass GridSpec::ValidateMergeOf.
+  absl::StatusOr<LocatedVoxels> LocateVoxels(const GridSpec& source, const void* cells,
+                                             const uint64_t* states, int64_t count,
+                                             const std::optional<Pose>& pose) const;
+  absl::Status Add(LocatedVoxels& located);
+
+  // A whole PoseSearch.
+  absl::StatusOr<Registration> Register(const AnyPoints& points,
+                                        const RegisterOptions& options) const;
 
   // These four fill in the output's rows, and Read fills in the rest from them.
   absl::Status FindCells(const void* cells, int64_t count, const VoxelOutput& output);
   absl::Status FindPoints(const AnyPoints& points, const VoxelOutput& output);
   // A whole NearestSearch. It fills in the distances too.
-  absl::Status FindNearest(const AnyPoints& points, double radius, const VoxelOutput& output);
+  absl::Status FindNearest(const AnyPoints& points, double radius, int k,
+                           const VoxelOutput& output);
   // The first `most` voxels in rows from `first` up to `end`. Returns how many it listed.
   absl::StatusOr<int64_t> List(const VoxelFilter& filter, int64_t first, int64_t end, int64_t most,
                                const VoxelOutput& output) const;
@@ -84,6 +109,16 @@ class Grid {
 
  private:
   friend class NearestSearch;
+  friend class PoseSearch;
+
+  // The points have the features of `layout`.
+  absl::StatusOr<LocatedPoints> LocateFor(const grid_steps::StateLayout& layout,
+                                          const AnyPoints& points,
+                                          std::vector<grid_steps::Request> requests) const;
+  // Gives each cell its row, in `rows`, and returns how many voxels that added.
+  absl::StatusOr<int64_t> InsertCells(const Buffer<grid_steps::Cell>& cells, int64_t count,
+                                      Buffer<int64_t>& rows, Buffer<bool>& inserted);
+  absl::Status OutOfReach(absl::string_view what, int64_t number) const;
 
   grid_steps::Geometry geometry() const { return {spec_.origin, spec_.voxel_size}; }
   // Valid until the table grows.

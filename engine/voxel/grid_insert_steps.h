@@ -3,9 +3,10 @@
 #include <cstdint>
 #include <limits>
 
+#include "engine/core/internal/point_checks.h"
 #include "engine/device/atomics.h"
 #include "engine/device/cache.h"
-#include "engine/device/tile.h"
+#include "engine/device/cooperation.h"
 #include "engine/device/warp.h"
 #include "engine/voxel/grid_views.h"
 
@@ -13,7 +14,7 @@ namespace hashery::grid_steps {
 
 // A point that goes into the grid, beside its cell.
 struct alignas(16) Placement {
-  std::array<uint32_t, 3> offsets;
+  Offsets offsets;
   uint32_t point;
 };
 
@@ -53,7 +54,8 @@ struct MergedRequests {
 
 // Rare findings among the points that are kept.
 struct Oddities {
-  int64_t point_without_cell = -1;  // Any one of them.
+  int64_t point_without_cell = -1;   // Any one of them.
+  int64_t value_without_class = -1;  // Any one, as its point * kMaxFeatures + its feature.
   CoarseAxes coarse_axes{};
   uint32_t has_non_finite_value = 0;
 };
@@ -64,7 +66,7 @@ struct LocatePoints {
   AnyPoints points;
   Geometry geometry;
   Requests requests;
-  int feature_count;
+  StateLayout layout;
   Cell* cells;
   Placement* placements;
   Oddities* oddities;
@@ -82,19 +84,21 @@ struct LocatePoints {
     if (own != 1) return;
     const Position p = points.PositionOf(i);
     const Request& request = requests.Of(i);
-    Position moved = p;
-    for (int axis = 0; request.has_pose && axis < 3; ++axis) {
-      const double* row = &request.pose[4 * axis];
-      moved[axis] = row[0] * p[0] + row[1] * p[1] + row[2] * p[2] + row[3];
-    }
+    const Position moved = request.has_pose ? Move(request.pose, p) : p;
     Cell cell{};
     Placement placement{.point = static_cast<uint32_t>(i)};
     if (!geometry.Locate(moved, cell, placement.offsets)) {
       AtomicStore(&oddities->point_without_cell, i);
     }
     if (!points.is_float64) FlagCoarseAxes(p, request.float32_limits, oddities->coarse_axes);
-    if (points.NonFiniteValues(i, feature_count) > 0) {
-      AtomicStore(&oddities->has_non_finite_value, 1U);
+    for (int feature = 0; feature < layout.feature_count; ++feature) {
+      const double value = points.At(i, 3 + feature);
+      const int classes = layout.features[feature].classes;
+      if (!std::isfinite(value)) {
+        AtomicStore(&oddities->has_non_finite_value, 1U);
+      } else if (classes > 0 && !IsClass(value, classes)) {
+        AtomicStore(&oddities->value_without_class, i * kMaxFeatures + feature);
+      }
     }
     cells[before & 0xffffffff] = cell;
     placements[before & 0xffffffff] = placement;
@@ -149,8 +153,7 @@ struct TallyRequests {
   }
 };
 
-// Adds each point to its voxel's count, centroid, time, minima and maxima, none of which depends on
-// the order of the points.
+// Adds each point to all of its voxel's state that does not depend on the order of the points.
 template <typename Requests>
 struct AccumulatePoints {
   GridView grid;
@@ -159,53 +162,58 @@ struct AccumulatePoints {
   const int64_t* rows;
   Requests requests;
 
-  void Prefetch(int64_t i) const { PrefetchToCache(grid.voxels + rows[i]); }
-
-  HASHERY_HOST_DEVICE static void Raise(uint64_t& word, uint64_t value) {
-    if (AtomicLoad(&word) < value) AtomicMax(&word, value);
-  }
+  void Prefetch(int64_t i) const { PrefetchToCache(&grid.VoxelOf(rows[i])); }
 
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
     const Placement placement = active ? placements[i] : Placement{};
     const int64_t row = active ? rows[i] : kNoRow;
-    const auto& offsets = placement.offsets;
+    const Offsets& offsets = placement.offsets;
     std::array<uint64_t, 4> sums = {offsets[0], offsets[1], offsets[2], 1};
-    const bool leads = SumWithNeighbours(static_cast<uint32_t>(row), sums);
-    if (active && leads) Add(grid.voxels[row], sums);
-    // A neighbour that belongs to another request may have a later time than the leader.
-    if (active && (leads || Requests::kAreMerged)) {
-      Raise(grid.voxels[row].time, requests.Of(placement.point).time);
+    const bool leads = SumWithNeighbours(static_cast<uint32_t>(row), sums) && active;
+    if (leads) {
+      AtomicAdd(&grid.VoxelOf(row).count, sums[3]);
+      grid.VoxelOf(row).offsets.Add({{sums[0], sums[1], sums[2]}, 0});
     }
-    for (int feature = 0; active && feature < grid.feature_count; ++feature) {
-      const FeatureRule rule = grid.rules[feature];
-      if (rule != FeatureRule::kMin && rule != FeatureRule::kMax) continue;
-      const double value = points.At(placement.point, 3 + feature);
-      if (!std::isfinite(value)) continue;
-      Raise(grid.features[row * grid.feature_count + feature], EncodeExtreme(value, rule));
+    if (grid.first.moments != nullptr) AddMoments(row, offsets, leads);
+    if (!active) return;
+    // A neighbour that belongs to another request may have a later time than the leader.
+    if (leads || Requests::kAreMerged) {
+      Raise(grid.VoxelOf(row).time, requests.Of(placement.point).time);
+    }
+    for (int feature = 0; feature < grid.layout.feature_count; ++feature) {
+      AddValue(grid.StateOf(row), feature, points.At(placement.point, 3 + feature));
     }
   }
 
-  HASHERY_HOST_DEVICE void Add(Voxel& voxel, const std::array<uint64_t, 4>& sums) const {
-    std::array<uint64_t, 3> before;
+  HASHERY_HOST_DEVICE void AddMoments(int64_t row, const Offsets& offsets, bool leads) const {
+    std::array<uint64_t, 6> sums;
     HASHERY_UNROLL
-    for (int axis = 0; axis < 3; ++axis)
-      before[axis] = AtomicAdd(&voxel.offset_sums[axis], sums[axis]);
-    AtomicAdd(&voxel.count, sums[3]);
-    HASHERY_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      if (before[axis] + sums[axis] >= before[axis]) continue;
-      AtomicAdd(&voxel.carries, uint64_t{1} << (axis * Voxel::kCarryBits));
+    for (int k = 0; k < 6; ++k) {
+      const uint64_t product = uint64_t{offsets[Spread::RowOf(k)]} * offsets[Spread::ColumnOf(k)];
+      sums[k] = (product + (uint64_t{1} << 31)) >> 32;
+    }
+    SumWithNeighbours(static_cast<uint32_t>(row), sums);
+    if (!leads) return;
+    grid.first.moments[row][0].Add({{sums[0], sums[1], sums[2]}, 0});
+    grid.first.moments[row][1].Add({{sums[3], sums[4], sums[5]}, 0});
+  }
+
+  HASHERY_HOST_DEVICE void AddValue(const VoxelState& state, int feature, double value) const {
+    const auto [rule, classes, place] = grid.layout.features[feature];
+    if (!std::isfinite(value)) {
+      if (rule == FeatureRule::kMean) AtomicAdd(&state.extras[place], uint64_t{1});
+    } else if (rule == FeatureRule::kVote) {
+      AddVotes(state.tallies[place + static_cast<int>(value)], 1);
+    } else if (!IsOrdered(rule)) {
+      Raise(state.features[feature], EncodeExtreme(value, rule));
     }
   }
 };
 
-// Means and latest values, over the points sorted stably by row, with a thread for each feature.
-// It runs before AccumulatePoints raises the voxels' times.
+// Means and latest values, over the points sorted stably by row. Each feature in turn has an
+// element for each point, in whole warps. It runs before AccumulatePoints raises the voxels' times.
 template <typename Requests>
 struct FoldOrderedFeatures {
-  // As a latest value's time: the voxel has had no value. It is below every time.
-  static constexpr uint64_t kNever = 1;
-
   GridView grid;
   AnyPoints points;
   const Placement* placements;
@@ -214,45 +222,47 @@ struct FoldOrderedFeatures {
   int64_t count;
   Requests requests;
 
-  HASHERY_HOST_DEVICE void operator()(int64_t first, const Tile& tile) const {
-    const uint32_t row = sorted_rows[first];
-    if (first > 0 && sorted_rows[first - 1] == row) return;
-    const int64_t last = first + Gallop(count - 1 - first, [&](int64_t distance) {
-                           return sorted_rows[first + distance] == row;
-                         });
-    for (int feature = tile.thread; feature < grid.feature_count; feature += tile.size) {
-      if (grid.rules[feature] == FeatureRule::kLatest) KeepLatest(row, feature, first, last);
-      if (grid.rules[feature] == FeatureRule::kMean) AddToSum(row, feature, first, last);
+  HASHERY_HOST_DEVICE int64_t elements_of_feature() const {
+    return CeilDiv(count, Tile::kLargest) * Tile::kLargest;
+  }
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const auto feature = static_cast<int>(i / elements_of_feature());
+    if (!active || !IsOrdered(grid.layout.features[feature].rule)) return;
+    // The first of a row's points does the work for all of them.
+    const int64_t first = i % elements_of_feature();
+    const uint32_t row = first < count ? sorted_rows[first] : 0;
+    const bool leads = first < count && (first == 0 || sorted_rows[first - 1] != row);
+    const auto is_in_row = [&](int64_t distance) { return sorted_rows[first + distance] == row; };
+    const int64_t end = leads ? first + 1 + Gallop(count - 1 - first, is_in_row) : first;
+
+    const VoxelState state = grid.StateOf(row);
+    if (grid.layout.features[feature].rule == FeatureRule::kLatest) {
+      if (leads) KeepLatest(state, feature, first, end - 1);
+      return;
     }
+    const double before = leads ? BitCast<double>(state.features[feature]) : 0;
+    const double sum = points.is_float64 ? Sum<double>(before, feature, first, end)
+                                         : Sum<float>(before, feature, first, end);
+    if (leads) state.features[feature] = BitCast<uint64_t>(WithOneNan(sum));
   }
 
-  HASHERY_HOST_DEVICE double ValueAt(int64_t at, int feature) const {
-    return points.At(placements[positions[at]].point, 3 + feature);
+  // Knowing the dtype leaves no branch between the reads, so that they overlap.
+  template <typename Real>
+  HASHERY_HOST_DEVICE double Sum(double before, int feature, int64_t first, int64_t end) const {
+    const Real* column = static_cast<const Real*>(points.data) + 3 + feature;
+    return AddInOrderWithWarp(before, first, end, [&](int64_t at) -> double {
+      const Real value = column[placements[positions[at]].point * points.columns];
+      return std::isfinite(value) ? value : 0;
+    });
   }
 
-  HASHERY_HOST_DEVICE void AddToSum(int64_t row, int feature, int64_t first, int64_t last) const {
-    uint64_t& stored = grid.features[row * grid.feature_count + feature];
-    const auto before = BitCast<double>(stored);
-    double sum =
-        AddInOrder(before, first, last + 1, [&](int64_t at) { return ValueAt(at, feature); });
-    // Testing each value would slow every sum, and a finite sum has had only finite values.
-    if (!std::isfinite(sum)) {
-      uint64_t left_out = 0;
-      sum = AddInOrder(before, first, last + 1, [&](int64_t at) {
-        const double value = ValueAt(at, feature);
-        left_out += std::isfinite(value) ? 0 : 1;
-        return std::isfinite(value) ? value : 0.0;
-      });
-      grid.ExtraOf(row, feature) += left_out;
-    }
-    stored = BitCast<uint64_t>(WithOneNan(sum));
-  }
-
-  HASHERY_HOST_DEVICE void KeepLatest(int64_t row, int feature, int64_t first, int64_t last) const {
-    uint64_t& stored = grid.features[row * grid.feature_count + feature];
-    uint64_t& time_of_value = grid.ExtraOf(row, feature);
+  HASHERY_HOST_DEVICE void KeepLatest(const VoxelState& state, int feature, int64_t first,
+                                      int64_t last) const {
+    uint64_t& stored = state.features[feature];
+    uint64_t& time_of_value = state.extras[grid.layout.features[feature].place];
     // Zero stands for the voxel's own time, which is zero too if the voxel is new.
-    if (time_of_value == 0) time_of_value = grid.voxels[row].time;
+    if (time_of_value == 0) time_of_value = state.voxel->time;
     if (time_of_value == 0) {
       stored = BitCast<uint64_t>(std::numeric_limits<double>::quiet_NaN());
       time_of_value = kNever;
@@ -260,9 +270,10 @@ struct FoldOrderedFeatures {
     // The highest time wins, and of equal times the last point.
     uint64_t lowest_to_win = time_of_value;
     for (int64_t at = last; at >= first; --at) {
-      const uint64_t time = requests.Of(placements[positions[at]].point).time;
+      const uint32_t point = placements[positions[at]].point;
+      const uint64_t time = requests.Of(point).time;
       if (time < lowest_to_win && !Requests::kAreMerged) return;
-      const double value = ValueAt(at, feature);
+      const double value = points.At(point, 3 + feature);
       if (time < lowest_to_win || !std::isfinite(value)) continue;
       stored = BitCast<uint64_t>(value);
       time_of_value = time;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "engine/device/tile.h"
 #include "engine/voxel/grid_views.h"
 
 namespace hashery::grid_steps {
@@ -17,6 +18,10 @@ struct VoxelOutput {
   double* features;  // `capacity` values of the first feature, then of the second, and so on.
   int64_t capacity;
   double* distances;  // For the nearest voxels only.
+  // Null if they are not wanted. The first two need a grid with covariance.
+  Position* normals;
+  std::array<Position, 3>* covariances;
+  uint64_t* states;
 };
 
 // Fills in all but the distances from the rows.
@@ -24,17 +29,67 @@ struct ReadVoxels {
   GridView grid;
   VoxelOutput output;
 
+  static constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
     const int64_t row = output.rows[i];
     const bool found = row != kNoRow;
     output.coords[i] = found ? grid.CellOf(row) : Cell{};
-    output.counts[i] = found ? static_cast<int64_t>(grid.voxels[row].count) : 0;
+    const VoxelState state = grid.StateOf(found ? row : 0);
+    output.counts[i] = found ? static_cast<int64_t>(state.voxel->count) : 0;
     output.centroids[i] = found ? grid.CentroidOf(row) : Position{kNan, kNan, kNan};
-    output.times[i] = found ? FromOrderedBits(grid.voxels[row].time) : kNan;
-    for (int feature = 0; feature < grid.feature_count; ++feature) {
-      output.features[feature * output.capacity + i] = found ? grid.FeatureOf(row, feature) : kNan;
+    output.times[i] = found ? FromOrderedBits(state.voxel->time) : kNan;
+    for (int feature = 0; feature < grid.layout.feature_count; ++feature) {
+      output.features[feature * output.capacity + i] =
+          found ? grid.layout.ValueOf(state, feature) : kNan;
     }
+  }
+};
+
+struct ReadShapes {
+  GridView grid;
+  VoxelOutput output;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    // In longest edges, squared. Rounding alone makes a line of points a tenth as wide.
+    constexpr double kLeastWidth = 1e-8;
+    constexpr Position kNone = {ReadVoxels::kNan, ReadVoxels::kNan, ReadVoxels::kNan};
+    const int64_t row = output.rows[i];
+    if (row == kNoRow) {
+      output.covariances[i] = {kNone, kNone, kNone};
+      output.normals[i] = kNone;
+      return;
+    }
+    const Spread covariance = grid.StateOf(row).Covariance().StretchedBy(grid.geometry.voxel_size);
+    output.covariances[i] = {covariance.row(0), covariance.row(1), covariance.row(2)};
+    const double edge = grid.geometry.longest_edge();
+    const PlaneFit plane = FitPlane(covariance);
+    const bool has_normal =
+        plane.width > kLeastWidth * edge * edge && Dot(plane.normal, plane.normal) > 0;
+    output.normals[i] = has_normal ? plane.normal : kNone;
+  }
+};
+
+// For rows that all have a voxel. A tile copies each state.
+struct PackStates {
+  GridView grid;
+  VoxelOutput output;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
+    const StateLayout& layout = grid.layout;
+    const VoxelState state = grid.StateOf(output.rows[i]);
+    uint64_t* to = output.states + i * layout.words();
+    const auto append = [&](const void* part, int words) {
+      for (int k = tile.thread; k < words; k += tile.size) {
+        to[k] = static_cast<const uint64_t*>(part)[k];
+      }
+      to += words;
+    };
+    append(state.voxel, StateLayout::kVoxelWords);
+    append(state.features, layout.feature_count);
+    append(state.extras, layout.extra_count);
+    append(state.moments, layout.moment_words);
+    append(state.tallies, layout.tally_words);
   }
 };
 
@@ -47,7 +102,7 @@ struct CellsOfPoints {
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
     Cell cell{};
-    std::array<uint32_t, 3> offsets;
+    Offsets offsets;
     has_cell[i] = geometry.Locate(points.PositionOf(i), cell, offsets);
     cells[i] = cell;
   }
@@ -104,7 +159,7 @@ struct ListVoxels {
   HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
     const int64_t row = first + i;
     if (grid.stored.IsErased(row)) return 0;
-    const Voxel& voxel = grid.voxels[row];
+    const Voxel& voxel = grid.VoxelOf(row);
     if (voxel.count < min_count || FromOrderedBits(voxel.time) >= older_than) return 0;
     const bool has_inside = inside.kind != RegionTest::Kind::kNone;
     const bool has_outside = outside.kind != RegionTest::Kind::kNone;

@@ -1,43 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
 
-#include "engine/core/grid_spec.h"
-#include "engine/core/internal/arithmetic.h"
-#include "engine/core/internal/limits.h"
-#include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
+#include "engine/voxel/voxel_state.h"
 
-// What steps see of a grid. A voxel is a row of a table, keyed by its cell. Its state starts as
-// zeros. All of it but means and latest values is integers that any order of points brings to the
-// same value. docs/storage-format.md freezes the layout.
+// What steps see of a grid. A voxel is a row of a table, keyed by its cell.
 namespace hashery::grid_steps {
 
 using Cell = std::array<int32_t, 3>;
-
-struct Voxel {
-  // The bits of `carries` that each axis has.
-  static constexpr int kCarryBits = 21;
-
-  uint64_t count;
-  // The sums of the points' offsets in the cell, in units of 2^-32 of its edge.
-  std::array<uint64_t, 3> offset_sums;
-  // How often each sum has wrapped, which takes 2^32 points.
-  uint64_t carries;
-  uint64_t time;  // As OrderedBits.
-};
-
-// A minimum or a maximum is kept as a number that only rises. It starts at 0, which reads as NaN.
-HASHERY_HOST_DEVICE uint64_t EncodeExtreme(double x, FeatureRule rule) {
-  return OrderedBits(rule == FeatureRule::kMin ? -x : x);
-}
-
-HASHERY_HOST_DEVICE double Distance(const Position& a, const Position& b) {
-  const Position d = {a[0] - b[0], a[1] - b[1], a[2] - b[2]};
-  return std::sqrt(d[0] * d[0] + d[1] * d[1] + d[2] * d[2]);
-}
 
 HASHERY_HOST_DEVICE bool IsFinite(const Position& p) {
   return std::isfinite(p[0]) && std::isfinite(p[1]) && std::isfinite(p[2]);
@@ -81,14 +55,20 @@ struct Geometry {
   Position origin;
   Position voxel_size;
 
+  HASHERY_HOST_DEVICE double shortest_edge() const {
+    return std::min(voxel_size[0], std::min(voxel_size[1], voxel_size[2]));
+  }
+  HASHERY_HOST_DEVICE double longest_edge() const {
+    return std::max(voxel_size[0], std::max(voxel_size[1], voxel_size[2]));
+  }
+
   // In cells from the origin.
   HASHERY_HOST_DEVICE double Scale(const Position& p, int axis) const {
     return (p[axis] - origin[axis]) / voxel_size[axis];
   }
 
   // False if the position has no cell. Offsets round to the nearest, and stay inside the cell.
-  HASHERY_HOST_DEVICE bool Locate(const Position& p, Cell& cell,
-                                  std::array<uint32_t, 3>& offsets) const {
+  HASHERY_HOST_DEVICE bool Locate(const Position& p, Cell& cell, Offsets& offsets) const {
     for (int axis = 0; axis < 3; ++axis) {
       const double scaled = Scale(p, axis);
       if (!(scaled >= -0x1p31 && scaled < 0x1p31)) return false;
@@ -99,53 +79,34 @@ struct Geometry {
     }
     return true;
   }
+
+  HASHERY_HOST_DEVICE Position CentroidOf(const Cell& cell, const Voxel& voxel) const {
+    Position centroid;
+    for (int axis = 0; axis < 3; ++axis) {
+      centroid[axis] = origin[axis] + (cell[axis] + voxel.MeanOffset(axis)) * voxel_size[axis];
+    }
+    return centroid;
+  }
 };
 
 struct GridView {
   Geometry geometry;
   StoredKeys stored;
-  Voxel* voxels;
-  uint64_t* features;
-  int feature_count;
-  std::array<FeatureRule, kMaxFeatures> rules;
-  // A second word for each mean, the number of values left out, and for each latest value, its
-  // time.
-  uint64_t* extras;
-  int extra_count;
-  std::array<uint8_t, kMaxFeatures> extra_of_feature;
-
-  HASHERY_HOST_DEVICE uint64_t& ExtraOf(int64_t row, int feature) const {
-    return extras[row * extra_count + extra_of_feature[feature]];
-  }
+  StateLayout layout;
+  VoxelState first;  // Of row 0.
 
   HASHERY_HOST_DEVICE const Cell& CellOf(int64_t row) const {
     return reinterpret_cast<const Cell*>(stored.keys.data())[row];
   }
-
-  HASHERY_HOST_DEVICE Position CentroidOf(int64_t row) const {
-    const Voxel& voxel = voxels[row];
-    Position centroid;
-    for (int axis = 0; axis < 3; ++axis) {
-      const uint64_t carries =
-          voxel.carries >> (axis * Voxel::kCarryBits) & ((uint64_t{1} << Voxel::kCarryBits) - 1);
-      const double sum =
-          static_cast<double>(carries) * 0x1p64 + static_cast<double>(voxel.offset_sums[axis]);
-      const double scaled = CellOf(row)[axis] + sum / static_cast<double>(voxel.count) * 0x1p-32;
-      centroid[axis] = geometry.origin[axis] + scaled * geometry.voxel_size[axis];
-    }
-    return centroid;
+  HASHERY_HOST_DEVICE Voxel& VoxelOf(int64_t row) const { return first.voxel[row]; }
+  HASHERY_HOST_DEVICE VoxelState StateOf(int64_t row) const {
+    return {first.voxel + row, first.features + row * layout.feature_count,
+            first.extras + row * layout.extra_count,
+            first.moments == nullptr ? nullptr : first.moments + row,
+            first.tallies + row * 2 * layout.tally_words};
   }
-
-  HASHERY_HOST_DEVICE double FeatureOf(int64_t row, int feature) const {
-    const uint64_t bits = features[row * feature_count + feature];
-    const FeatureRule rule = rules[feature];
-    if (rule == FeatureRule::kLatest) return BitCast<double>(bits);
-    if (rule == FeatureRule::kMean) {
-      const uint64_t values = voxels[row].count - ExtraOf(row, feature);
-      return WithOneNan(BitCast<double>(bits) / static_cast<double>(values));
-    }
-    const double extreme = FromOrderedBits(bits);
-    return WithOneNan(rule == FeatureRule::kMin ? -extreme : extreme);
+  HASHERY_HOST_DEVICE Position CentroidOf(int64_t row) const {
+    return geometry.CentroidOf(CellOf(row), VoxelOf(row));
   }
 };
 

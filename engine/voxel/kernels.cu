@@ -1,7 +1,10 @@
 #include "engine/device/cuda/launch.cuh"
+#include "engine/voxel/align_steps.h"
+#include "engine/voxel/far_steps.h"
 #include "engine/voxel/feature_steps.h"
 #include "engine/voxel/grid_insert_steps.h"
 #include "engine/voxel/grid_query_steps.h"
+#include "engine/voxel/merge_steps.h"
 #include "engine/voxel/mmcv_steps.h"
 #include "engine/voxel/nearest_steps.h"
 #include "engine/voxel/open3d_steps.h"
@@ -30,20 +33,34 @@ HASHERY_SCAN_KERNEL(grid_steps::LocatePoints<grid_steps::MergedRequests>);
 HASHERY_SCAN_KERNEL(grid_steps::CountNonFiniteValues);
 HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints<grid_steps::OneRequest>);
 HASHERY_WARP_KERNEL(grid_steps::AccumulatePoints<grid_steps::MergedRequests>);
-HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures<grid_steps::OneRequest>);
-HASHERY_TILE_KERNEL(grid_steps::FoldOrderedFeatures<grid_steps::MergedRequests>);
+HASHERY_WARP_KERNEL(grid_steps::FoldOrderedFeatures<grid_steps::OneRequest>);
+HASHERY_WARP_KERNEL(grid_steps::FoldOrderedFeatures<grid_steps::MergedRequests>);
 HASHERY_WARP_KERNEL(grid_steps::TallyRequests);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ReadVoxels);
+HASHERY_FOR_EACH_KERNEL(grid_steps::ReadShapes);
+HASHERY_TILE_KERNEL(grid_steps::PackStates);
 HASHERY_FOR_EACH_KERNEL(grid_steps::CellsOfPoints);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ForgetPointsWithoutCell);
 HASHERY_FOR_EACH_KERNEL(grid_steps::FlagCoarseQueries);
 HASHERY_SCAN_KERNEL(grid_steps::ListVoxels);
+HASHERY_FOR_EACH_KERNEL(grid_steps::LocateVoxels);
+HASHERY_FOR_EACH_KERNEL(grid_steps::AddVoxels);
 
-HASHERY_SCAN_KERNEL(grid_steps::OpenFinitePoints);
-HASHERY_FOR_EACH_KERNEL(grid_steps::ListCellsAround);
-HASHERY_FOR_EACH_KERNEL(grid_steps::FindBestOfSlices);
-HASHERY_FOR_EACH_KERNEL(grid_steps::MergeSlices);
+HASHERY_TILE_KERNEL(grid_steps::SearchCells);
 HASHERY_SCAN_KERNEL(grid_steps::KeepPointsOpen);
+HASHERY_FOR_EACH_KERNEL(grid_steps::BoundWantedCells);
+HASHERY_SCAN_KERNEL(grid_steps::ListWantedVoxels);
+HASHERY_FOR_EACH_KERNEL(grid_steps::BuildTreeLevel);
+HASHERY_FOR_EACH_KERNEL(grid_steps::WalkTree);
+HASHERY_SCAN_KERNEL(grid_steps::CountWalks);
 HASHERY_FOR_EACH_KERNEL(grid_steps::ReportNeighbours);
+
+HASHERY_FOR_EACH_KERNEL(grid_steps::WriteScanCells);
+HASHERY_TILE_KERNEL(grid_steps::DescribeScan);
+HASHERY_TILE_KERNEL(grid_steps::FindPartners);
+HASHERY_FOR_EACH_KERNEL(grid_steps::SumPairs<grid_steps::Equations>);
+HASHERY_FOR_EACH_KERNEL(grid_steps::SumPairs<grid_steps::Evidence>);
+HASHERY_FOR_EACH_KERNEL(grid_steps::SumTerms);
+HASHERY_TILE_KERNEL(grid_steps::TakeStep);
 
 }  // namespace hashery

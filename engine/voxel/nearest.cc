@@ -8,121 +8,156 @@
 namespace hashery {
 namespace {
 
-using grid_steps::CandidateBlock;
-using grid_steps::Neighbour;
+using grid_steps::CellSearch;
+using grid_steps::VoxelTree;
 
-// Numbers of candidates, which are cells or voxels, as powers of 2.
+// As powers of 2.
 struct WorkBits {
-  int in_block;
-  int at_a_time;
-  int in_all;  // The grid's other requests wait for the whole search.
+  int at_a_time;  // Cells, or visits in a tree.
+  int tree_rows;
+  int visits_in_all;  // The grid's other requests wait for the whole search.
 };
 
 WorkBits WorkBitsOn(const Device& device) {
-  return device.is_cpu() ? WorkBits{19, 19, 28} : WorkBits{22, 24, 32};
+  return device.is_cpu() ? WorkBits{20, 19, 28} : WorkBits{27, 22, 32};
 }
 
-// In cells. It is far more than rounding can move a point or a centroid across a border.
-constexpr double kBorderSlack = 1e-3;
+// In shortest edges: the reach of the first round, and the most that any has.
+constexpr double kFirstReach = 1.5;
+constexpr double kWidestReach = 14;
 
 }  // namespace
 
 absl::Status NearestSearch::Continue() {
-  if (!std::exchange(has_started_, true)) HASHERY_RETURN_IF_ERROR(Start());
-  int64_t allowed = int64_t{1} << WorkBitsOn(grid_.device_).at_a_time;
-  while (!is_done_ && allowed > 0) {
-    HASHERY_RETURN_IF_ERROR(SearchBlocks(allowed));
-    if (round_.next_point == open_count_) HASHERY_RETURN_IF_ERROR(EndRound());
+  if (stage_ == Stage::kStart) return Start();
+  if (stage_ == Stage::kSearchCells) return SearchCells();
+  return stage_ == Stage::kBuildTree ? BuildTree() : WalkTree();
+}
+
+int64_t NearestSearch::CellsWithin(double distance) const {
+  int64_t cells = 1;
+  for (const double size : cells_.grid().geometry.voxel_size) {
+    cells *= static_cast<int64_t>(2 * distance / size) + 2;
   }
-  return absl::OkStatus();
+  return cells;
 }
 
 absl::Status NearestSearch::Start() {
-  Device& device = grid_.device_;
-  HASHERY_ASSIGN_OR_RETURN(best_, device.Allocate<Neighbour>(points_.count));
-  HASHERY_ASSIGN_OR_RETURN(open_, device.Allocate<uint32_t>(points_.count));
-  HASHERY_ASSIGN_OR_RETURN(still_open_, device.Allocate<uint32_t>(points_.count));
+  open_count_ = open_.points.count;
   HASHERY_ASSIGN_OR_RETURN(
-      open_count_, ScanAndCount(device, points_.count,
-                                grid_steps::OpenFinitePoints{points_, best_.data(), open_.data()}));
-  // Just under one cell, which the 27 around a point cover.
-  return StartRound((1 - 2 * kBorderSlack) * std::ranges::min(view_.geometry.voxel_size));
+      lists_, device_.Allocate<grid_steps::Neighbour>(open_count_ * open_.lists.length));
+  open_.lists.entries = lists_.data();
+  // A small radius takes one launch, and no wait for the number of open points.
+  const double first = kFirstReach * cells_.grid().geometry.shortest_edge();
+  farthest_ = radius_ <= CellSearch::kGrowth * first ? radius_ : first;
+  stage_ = Stage::kSearchCells;
+  return SearchCells();
 }
 
-absl::Status NearestSearch::StartRound(double distance) {
-  if (open_count_ == 0 || view_.stored.size == 0) return Finish();
-  round_ = {.distance = std::min(distance, radius_), .candidates = view_.stored.end};
-  Position reach;
-  double cells = 1;
-  for (int axis = 0; axis < 3; ++axis) {
-    reach[axis] = std::floor(round_.distance / view_.geometry.voxel_size[axis] + kBorderSlack) + 1;
-    cells *= 2 * reach[axis] + 1;
-  }
-  if (cells < static_cast<double>(view_.stored.end)) {
-    std::ranges::copy(reach, round_.reach.emplace().begin());
-    round_.candidates = static_cast<int64_t>(cells);
-  }
-  const int most_bits = WorkBitsOn(grid_.device_).in_all;
-  candidates_in_all_rounds_ += round_.candidates * open_count_;
-  if (candidates_in_all_rounds_ <= int64_t{1} << most_bits) return absl::OkStatus();
-  return ResourceExhausted(
-      "the search would look at more than 2^", most_bits, " cells or voxels, since ", open_count_,
-      " points have none near; use a smaller radius, or ", "fewer points in one request");
-}
-
-absl::Status NearestSearch::SearchBlocks(int64_t& allowed) {
-  Device& device = grid_.device_;
-  // At 20 bytes a candidate, a block fits in the memory that tables leave free for requests.
-  const int64_t largest = std::clamp<int64_t>(device.budget().limit() / 1024, 1,
-                                              int64_t{1} << WorkBitsOn(device).in_block);
-  const int64_t length = std::min(round_.candidates, largest);
-  const int64_t points = std::min(open_count_, largest / length);
-  HASHERY_ASSIGN_OR_RETURN(const auto cells,
-                           device.Allocate<grid_steps::Cell>(round_.reach ? points * length : 0));
-  HASHERY_ASSIGN_OR_RETURN(const auto rows, device.Allocate<int64_t>(cells.size()));
-  HASHERY_ASSIGN_OR_RETURN(
-      const auto best_of_slice,
-      device.Allocate<Neighbour>(points * CeilDiv(length, CandidateBlock::kSliceLength)));
-  while (round_.next_point < open_count_ && allowed > 0) {
-    const int64_t count = std::min(points, open_count_ - round_.next_point);
-    const CandidateBlock block{points_, open_.data() + round_.next_point, round_.next_candidate,
-                               std::min(length, round_.candidates - round_.next_candidate)};
-    if (round_.reach) {
-      ForEach(device, count * block.length,
-              grid_steps::ListCellsAround{block, view_.geometry, *round_.reach, cells.data()});
-      HASHERY_RETURN_IF_ERROR(grid_.table_.Find({cells.data(), count * block.length, rows.data()}));
-    }
-    ForEach(device, count * block.slices(),
-            grid_steps::FindBestOfSlices{block, view_, rows.data(), best_of_slice.data()},
-            std::min(block.length, CandidateBlock::kSliceLength));
-    ForEach(device, count, grid_steps::MergeSlices{block, best_of_slice.data(), best_.data()});
-
-    allowed -= count * block.length;
-    round_.next_candidate = (round_.next_candidate + block.length) % round_.candidates;
-    if (round_.next_candidate == 0) round_.next_point += count;
-  }
-  return absl::OkStatus();
+absl::Status NearestSearch::SearchCells() {
+  const int64_t most = (int64_t{1} << WorkBitsOn(device_).at_a_time) / CellsWithin(farthest_);
+  const int64_t count = std::min(open_count_ - next_point_, most);
+  // Most points end in the first box, which has eight cells.
+  const int threads = searched_ == CellSearch::kNothing ? 8 : Tile::kLargest;
+  ForEachTile(device_, count, threads,
+              grid_steps::SearchCells{cells_, open_, next_point_, radius_, searched_, farthest_});
+  next_point_ += count;
+  return next_point_ < open_count_ ? device_.Wait() : EndRound();
 }
 
 absl::Status NearestSearch::EndRound() {
-  if (!round_.reach || round_.distance >= radius_) return Finish();
+  if (farthest_ >= radius_) return Finish();
+  HASHERY_ASSIGN_OR_RETURN(Buffer<uint32_t> still_open, device_.Allocate<uint32_t>(open_count_));
   HASHERY_ASSIGN_OR_RETURN(
-      open_count_, ScanAndCount(grid_.device_, open_count_,
-                                grid_steps::KeepPointsOpen{open_.data(), best_.data(),
-                                                           round_.distance, still_open_.data()}));
-  std::swap(open_, still_open_);
-  return StartRound(2 * round_.distance);
-}
+      open_count_, ScanAndCount(device_, open_count_,
+                                grid_steps::KeepPointsOpen{open_, farthest_, still_open.data()}));
+  if (open_count_ == 0) return Finish();
+  open_points_ = std::move(still_open);
+  open_.open = open_points_.data();
+  next_point_ = 0;
+  searched_ = farthest_;
+  farthest_ = std::min(CellSearch::kGrowth * searched_, radius_);
 
-absl::Status NearestSearch::Finish() {
-  ForEach(grid_.device_, points_.count,
-          grid_steps::ReportNeighbours{best_.data(), radius_, output_.rows, output_.distances});
-  is_done_ = true;
+  // A tree costs about as much as looking at this many cells.
+  const int64_t tree_cost = 2 * cells_.grid().stored.end + 300 * open_count_;
+  if (farthest_ > kWidestReach * cells_.grid().geometry.shortest_edge() ||
+      CellsWithin(farthest_) * open_count_ > tree_cost) {
+    stage_ = Stage::kBuildTree;
+  }
   return absl::OkStatus();
 }
 
-absl::Status Grid::FindNearest(const AnyPoints& points, double radius, const VoxelOutput& output) {
-  NearestSearch search(*this, points, radius, output);
+absl::Status NearestSearch::BuildTree() {
+  tree_rows_.reset();
+  tree_nodes_ = {};
+  const grid_steps::GridView& grid = cells_.grid();
+  if (next_row_ == grid.stored.end) return Finish();
+  // At about 40 bytes a row, a tree fits in the memory that tables leave free for requests.
+  const int64_t most = std::clamp<int64_t>(device_.budget().limit() / 2048, 1,
+                                           int64_t{1} << WorkBitsOn(device_).tree_rows);
+  const int64_t rows = std::min(grid.stored.end - next_row_, most);
+
+  HASHERY_ASSIGN_OR_RETURN(const auto wanted, device_.Allocate<grid_steps::WantedCells>(1));
+  device_.Fill(wanted.data(), 0, wanted.bytes());
+  ForEach(device_, open_count_, grid_steps::BoundWantedCells{open_, grid.geometry, wanted.data()});
+  grid_steps::ListWantedVoxels list{grid, wanted.data(), next_row_};
+  next_row_ += rows;
+  HASHERY_ASSIGN_OR_RETURN(const int64_t count, ScanAndCount(device_, rows, list));
+  if (count == 0) return absl::OkStatus();
+
+  HASHERY_ASSIGN_OR_RETURN(tree_rows_, Sorter<uint64_t>::Create(device_, count));
+  list.places = tree_rows_->keys();
+  list.rows = tree_rows_->values();
+  Scan(device_, rows, list);
+  tree_rows_->Sort(0, 3 * grid_steps::ListWantedVoxels::kBitsOfAxis);
+  const int64_t leaves = NextPowerOfTwo(CeilDiv(count, VoxelTree::kLeafVoxels));
+  HASHERY_ASSIGN_OR_RETURN(tree_nodes_, device_.Allocate<grid_steps::TreeNode>(2 * leaves));
+  const VoxelTree tree{grid, tree_rows_->values(), count, tree_nodes_.data(), leaves};
+  for (int64_t first = leaves; first > 0; first /= 2) {
+    ForEach(device_, first, grid_steps::BuildTreeLevel{tree, first});
+  }
+  next_point_ = 0;
+  stage_ = Stage::kWalkTree;
+  return device_.Wait();
+}
+
+absl::Status NearestSearch::WalkTree() {
+  constexpr int64_t kMostVisits = grid_steps::WalkTree::kMostVisits;
+  const WorkBits bits = WorkBitsOn(device_);
+  const int64_t most = std::min(open_count_, (int64_t{1} << bits.at_a_time) / kMostVisits);
+  if (walks_.size() == 0) {
+    HASHERY_ASSIGN_OR_RETURN(walks_, device_.Allocate<grid_steps::TreeWalk>(most));
+  }
+  const int64_t count = std::min(open_count_ - next_point_, most);
+  const VoxelTree tree{cells_.grid(), tree_rows_->values(), tree_rows_->count(), tree_nodes_.data(),
+                       tree_nodes_.size() / 2};
+  ForEach(device_, count,
+          grid_steps::WalkTree{tree, open_, next_point_, !are_walks_under_way_, walks_.data()},
+          kMostVisits);
+  HASHERY_ASSIGN_OR_RETURN(const int64_t sum,
+                           ScanAndCount(device_, count, grid_steps::CountWalks{walks_.data()}));
+  are_walks_under_way_ = sum >> 32 != 0;
+  if (!are_walks_under_way_) next_point_ += count;
+  if (next_point_ == open_count_) stage_ = Stage::kBuildTree;
+
+  visits_ += sum & 0xffffffff;
+  if (visits_ <= int64_t{1} << bits.visits_in_all) return absl::OkStatus();
+  return ResourceExhausted("the search would look at more than 2^", bits.visits_in_all,
+                           " voxels or groups of them, since ", open_count_,
+                           " points have too few near; use a smaller radius, or fewer points in "
+                           "one request");
+}
+
+absl::Status NearestSearch::Finish() {
+  ForEach(device_, lists_.size(),
+          grid_steps::ReportNeighbours{lists_.data(), output_.rows, output_.distances});
+  stage_ = Stage::kDone;
+  return absl::OkStatus();
+}
+
+absl::Status Grid::FindNearest(const AnyPoints& points, double radius, int k,
+                               const VoxelOutput& output) {
+  NearestSearch search(*this, points, radius, k, output);
   while (!search.is_done()) HASHERY_RETURN_IF_ERROR(search.Continue());
   return absl::OkStatus();
 }

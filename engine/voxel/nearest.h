@@ -1,59 +1,67 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 
+#include "engine/voxel/far_steps.h"
 #include "engine/voxel/grid.h"
-#include "engine/voxel/nearest_steps.h"
 
 namespace hashery {
 
-// Finds the voxel nearest to each point, a few milliseconds of work at a time, so that the device
-// can do other work in between. The grid must not change until it is done. nearest_steps.h
-// describes the method.
+// Finds the `k` voxels nearest to each point, a few milliseconds of work at a time, so that the
+// device can do other work in between. The grid must not change until it is done.
+//
+// Rounds of ever wider reach search the cells around the points that are still open
+// (nearest_steps.h). Once a round would cost more than a tree, the rest is left to trees
+// (far_steps.h), each over a range of the rows so that memory stays bounded.
 class NearestSearch {
  public:
-  // The points and the output must outlive the search. It fills in the rows and the distances.
-  NearestSearch(const Grid& grid, const AnyPoints& points, double radius, const VoxelOutput& output)
-      : grid_(grid), view_(grid.View()), points_(points), radius_(radius), output_(output) {}
+  // The points and the output must outlive the search. It fills in `k` rows and distances for each.
+  NearestSearch(const Grid& grid, const AnyPoints& points, double radius, int k,
+                const VoxelOutput& output)
+      : device_(grid.device_),
+        cells_(grid.View(), grid.table_.index().probe()),
+        open_{points, {nullptr, k}},
+        radius_(radius),
+        output_(output) {}
 
-  bool is_done() const { return is_done_; }
-  // Not to be called again after a failure.
+  bool is_done() const { return stage_ == Stage::kDone; }
+  // Waits for the device unless the search is then done. Not to be called again after a failure.
   absl::Status Continue();
 
  private:
-  // One look at a box of cells around each open point, or at every row.
-  struct Round {
-    double distance = 0;  // No voxel within it is missed.
-    std::optional<std::array<uint32_t, 3>> reach;
-    int64_t candidates = 0;  // For each point.
-    // Where the next block starts.
-    int64_t next_point = 0;
-    int64_t next_candidate = 0;
-  };
+  enum class Stage : uint8_t { kStart, kSearchCells, kBuildTree, kWalkTree, kDone };
 
   absl::Status Start();
-  absl::Status StartRound(double distance);
-  // Takes the candidates that it looks at off `allowed`, and stops once none is left.
-  absl::Status SearchBlocks(int64_t& allowed);
+  absl::Status SearchCells();
   absl::Status EndRound();
+  absl::Status BuildTree();
+  absl::Status WalkTree();
   absl::Status Finish();
+  // At most, in the box that reaches this far around a point.
+  int64_t CellsWithin(double distance) const;
 
-  Grid grid_;
-  grid_steps::GridView view_;
-  AnyPoints points_;
+  Device& device_;
+  grid_steps::CellSearch cells_;
+  grid_steps::OpenPoints open_;
   double radius_;
   VoxelOutput output_;
 
-  Buffer<grid_steps::Neighbour> best_;
-  Buffer<uint32_t> open_;
-  Buffer<uint32_t> still_open_;
+  Stage stage_ = Stage::kStart;
+  Buffer<grid_steps::Neighbour> lists_;
+  Buffer<uint32_t> open_points_;
   int64_t open_count_ = 0;
-  int64_t candidates_in_all_rounds_ = 0;
-  Round round_;
-  bool has_started_ = false;
-  bool is_done_ = false;
+  int64_t next_point_ = 0;  // Among the open ones, in this round or this tree.
+  // The distances that the last round covered, and that this one does.
+  double searched_ = grid_steps::CellSearch::kNothing;
+  double farthest_ = 0;
+
+  int64_t next_row_ = 0;  // Where the next tree starts.
+  std::optional<Sorter<uint64_t>> tree_rows_;
+  Buffer<grid_steps::TreeNode> tree_nodes_;
+  Buffer<grid_steps::TreeWalk> walks_;
+  bool are_walks_under_way_ = false;
+  int64_t visits_ = 0;
 };
 
 }  // namespace hashery

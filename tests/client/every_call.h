@@ -136,6 +136,14 @@ class EveryCall {
     HASHERY_ASSIGN_OR_RETURN(const VoxelsReply near, map.Nearest(In(points), 0.05, {way_.stream}));
     KeepVoxels("nearest", near);
     Keep("nearest distances", near.distances);
+    HASHERY_ASSIGN_OR_RETURN(const VoxelsReply few,
+                             map.NearestK(In(points), 0.6, 2, {way_.stream}));
+    Keep("two nearest", few.rows);
+    HASHERY_ASSIGN_OR_RETURN(const MergedVoxels merged, map.Merge(map, {}, write));
+    Keep("merged", {merged.voxels, merged.new_voxels});
+    HASHERY_ASSIGN_OR_RETURN(const Registration placed,
+                             map.Register(In(ScatteredPoints(50)), {}, {way_.stream}));
+    Keep("registered", {placed.converged, placed.inliers, placed.iterations});
 
     HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, map.Scan({.page_rows = 4000}));
     for (;;) {

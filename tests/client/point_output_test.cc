@@ -121,9 +121,13 @@ class TopViewTest : public FolderTest {
     std::vector<uint8_t> pixels;
   };
 
-  Picture Draw(const std::vector<Doubles>& chunks, double point_size) {
-    const auto writer = TopViewWriter::Create(Path("a.png"), {point_size}).value();
-    for (const Doubles& chunk : chunks) EXPECT_TRUE(writer->Append(Positions(chunk)).ok());
+  Picture Draw(const std::vector<Doubles>& chunks, double point_size,
+               ColorBy color_by = ColorBy::kHeight, const Doubles& values = {}) {
+    const auto writer = TopViewWriter::Create(Path("a.png"), {point_size, color_by}).value();
+    const TensorView view = TensorView::Of(values);
+    for (const Doubles& chunk : chunks) {
+      EXPECT_TRUE(writer->Append(Positions(chunk), values.empty() ? nullptr : &view).ok());
+    }
     EXPECT_TRUE(writer->Finish().ok());
     png_image image{.version = PNG_IMAGE_VERSION};
     EXPECT_TRUE(png_image_begin_read_from_file(&image, Path("a.png").c_str()));
@@ -135,16 +139,31 @@ class TopViewTest : public FolderTest {
 };
 
 TEST_F(TopViewTest, NorthIsUpHigherIsLighterAndTheBarIsToScale) {
-  // With the size, the scene is 76 by 4 units, so a unit is 20 pixels after a margin of 40.
+  // With the size, the scene is 76 by 4 units, so a unit is 20 pixels after margins of 160
+  // and 40.
   const Picture picture = Draw({{5e6, 0, 1, 5e6 + 74, 2, 9, 5e6 + 74, 2, 1, NAN, 0, 0}}, 2);
   const int background = picture.Brightness(0, 0);
-  EXPECT_GT(picture.Brightness(60, 100), background);
-  EXPECT_GT(picture.Brightness(1540, 60), picture.Brightness(60, 100) + 200);
-  EXPECT_EQ(picture.Brightness(60, 60), background);
-  EXPECT_EQ(picture.Brightness(1540, 100), background);
+  EXPECT_GT(picture.Brightness(185, 105), background);
+  EXPECT_GT(picture.Brightness(1665, 65), picture.Brightness(185, 105) + 200);
+  EXPECT_EQ(picture.Brightness(185, 65), background);
+  EXPECT_EQ(picture.Brightness(1665, 105), background);
+  // The line at x = 5,000,020 is 21 units from the left edge.
+  EXPECT_GT(picture.Brightness(579, 85) + picture.Brightness(580, 85), 2 * background);
+  EXPECT_EQ(picture.Brightness(583, 85), background);
   int bar = 0;
   for (int x = 0; x < picture.width / 2; ++x) bar += picture.Brightness(x, 184) > 600;
   EXPECT_EQ(bar, 10 * 20);
+}
+
+TEST_F(TopViewTest, TheValueOfTheHighestPointGivesTheColour) {
+  const Doubles points = {0, 0, 1, 74, 2, 9, 74, 2, 1, 37, 0, 1};
+  const Picture ramp = Draw({points}, 2, ColorBy::kValue, {8, 3, 99, NAN});
+  EXPECT_GT(ramp.Brightness(185, 105), ramp.Brightness(1665, 65) + 200);
+  EXPECT_EQ(ramp.Brightness(925, 105), 90 + 94 + 104);
+  const Picture labels = Draw({points}, 2, ColorBy::kLabel, {4, 4, 5, 5});
+  const auto red = [&](int x, int y) { return labels.pixels[size_t{3} * (y * labels.width + x)]; };
+  EXPECT_EQ(red(185, 105), red(1665, 65));
+  EXPECT_NE(red(185, 105), red(925, 105));
 }
 
 TEST_F(TopViewTest, ThePictureDoesNotDependOnTheChunks) {

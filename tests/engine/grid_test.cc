@@ -1,5 +1,6 @@
 #include "engine/voxel/grid.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <random>
@@ -26,11 +27,13 @@ struct GridVoxels {
   Reals times;
   Reals features;
   Reals distances;
+  std::vector<Position> normals;
+  std::vector<std::array<Position, 3>> covariances;
 
   // Tells NaNs and zeros apart by their bits.
   std::string Bits() const {
     return BytesOf(rows) + BytesOf(coords) + BytesOf(counts) + BytesOf(centroids) + BytesOf(times) +
-           BytesOf(features);
+           BytesOf(features) + BytesOf(normals) + BytesOf(covariances);
   }
 };
 
@@ -44,7 +47,8 @@ GridSpec WithEveryRule(IndexKind index) {
                        {"min", FeatureRule::kMin},
                        {"max", FeatureRule::kMax},
                        {"latest", FeatureRule::kLatest}},
-          .index = index};
+          .index = index,
+          .covariance = true};
 }
 
 constexpr absl::StatusCode kRefused = absl::StatusCode::kInvalidArgument;
@@ -109,6 +113,8 @@ class GridTest : public OnEveryDevice {
     const auto cells = Upload(std::vector<Cell>(most));
     const auto centroids = Upload(std::vector<Position>(most));
     const auto reals = Upload(Reals((2 + features) * most));
+    const auto normals = Upload(std::vector<Position>(spec_.covariance ? most : 0));
+    const auto covariances = Upload(std::vector<std::array<Position, 3>>(normals.size()));
     const VoxelOutput out{numbers.data(),
                           cells.data(),
                           numbers.data() + most,
@@ -116,13 +122,20 @@ class GridTest : public OnEveryDevice {
                           reals.data(),
                           reals.data() + 2 * most,
                           most,
-                          reals.data() + most};
+                          reals.data() + most,
+                          spec_.covariance ? normals.data() : nullptr,
+                          covariances.data()};
     const int64_t count = find(out);
     grid().Read(count, out);
-    return {Download(out.rows, count),     Download(out.coords, count),
-            Download(out.counts, count),   Download(out.centroids, count),
-            Download(out.times, count),    Download(out.features, features * most),
-            Download(out.distances, count)};
+    return {Download(out.rows, count),
+            Download(out.coords, count),
+            Download(out.counts, count),
+            Download(out.centroids, count),
+            Download(out.times, count),
+            Download(out.features, features * most),
+            Download(out.distances, count),
+            Download(out.normals, spec_.covariance ? count : 0),
+            Download(out.covariances, spec_.covariance ? count : 0)};
   }
 
   GridVoxels Scan(const VoxelFilter& filter = {}) {
@@ -132,14 +145,42 @@ class GridTest : public OnEveryDevice {
   }
 
   // The nearest voxels if there is a radius.
-  GridVoxels Find(const Reals& points, int64_t columns, std::optional<double> radius = {}) {
+  GridVoxels Find(const Reals& points, int64_t columns, std::optional<double> radius = {},
+                  int k = 1) {
     const Buffer<double> data = Upload(points);
     const AnyPoints view{data.data(), true, std::ssize(points) / columns, columns};
-    return Read(view.count, [&](const VoxelOutput& out) {
-      EXPECT_EQ(radius ? grid().FindNearest(view, *radius, out) : grid().FindPoints(view, out),
+    return Read(view.count * k, [&](const VoxelOutput& out) {
+      EXPECT_EQ(radius ? grid().FindNearest(view, *radius, k, out) : grid().FindPoints(view, out),
                 absl::OkStatus());
-      return view.count;
+      return view.count * k;
     });
+  }
+
+  struct Packed {
+    GridSpec spec;
+    std::vector<Cell> cells;
+    std::vector<uint64_t> states;
+  };
+
+  Packed Pack() {
+    const auto states = Upload(std::vector<uint64_t>(table().size() * spec_.state_words()));
+    const GridVoxels voxels = Read(table().size(), [&](VoxelOutput out) {
+      const int64_t count = grid().List({}, 0, kMaxRows, out.capacity, out).value();
+      out.states = states.data();
+      grid().Read(count, out);
+      return count;
+    });
+    return {spec_, voxels.coords, Download(states.data(), states.size())};
+  }
+
+  absl::StatusOr<MergedVoxels> Merge(const Packed& other, const std::optional<Pose>& pose = {}) {
+    const auto cells = Upload(other.cells);
+    const auto states = Upload(other.states);
+    HASHERY_ASSIGN_OR_RETURN(
+        LocatedVoxels located,
+        grid().LocateVoxels(other.spec, cells.data(), states.data(), cells.size(), pose));
+    HASHERY_RETURN_IF_ERROR(grid().Add(located));
+    return located.counts;
   }
 
  private:
@@ -178,6 +219,14 @@ TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
     features[0] /= count;
     ASSERT_EQ(whole.counts[row], count);
     ASSERT_THAT(whole.centroids[row], Pointwise(DoubleNear(1e-9), centroid));
+    for (int a = 0; a < 3; ++a) {
+      Position products{};
+      for (const double* p : own) {
+        for (int b = 0; b < 3; ++b)
+          products[b] += (p[a] - centroid[a]) * (p[b] - centroid[b]) / count;
+      }
+      ASSERT_THAT(whole.covariances[row][a], Pointwise(DoubleNear(1e-9), products));
+    }
     for (int i = 0; i < 4; ++i) ASSERT_EQ(whole.features[i * order.size() + row], features[i]) << i;
   }
 
@@ -191,30 +240,154 @@ TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
   }
 }
 
-TEST_P(GridTest, TheNearestVoxelIsTheOneThatALookAtAllOfThemGives) {
-  Create(WithEveryRule(IndexKind::kLinear));
-  ASSERT_OK(Insert(RandomPoints(2, 9000, 4), kColumns));
-  const VoxelFilter hole{.inside = Sphere{{4e6, 0, 0}, 2}};
-  ASSERT_OK(grid().Erase(hole, grid().Count(hole).value()));
-  const GridVoxels all = Scan();
+TEST_P(GridTest, TheNearestVoxelsAreThoseThatALookAtAllOfThemGives) {
   Reals queries = RandomPoints(3, 40, 6);
   queries[0] = NAN;
   queries[kColumns] = -1e30;
-  for (const double radius : {0.0, 0.2, 0.5, 1.1, double{INFINITY}}) {
-    const GridVoxels found = Find(queries, kColumns, radius);
-    for (size_t i = 0; i < found.rows.size(); ++i) {
-      const Position p = {queries[i * kColumns], queries[i * kColumns + 1],
-                          queries[i * kColumns + 2]};
-      std::pair<double, int64_t> best = {INFINITY, kNoRow};
-      for (size_t voxel = 0; voxel < all.rows.size(); ++voxel) {
-        const double distance = grid_steps::Distance(p, all.centroids[voxel]);
-        if (distance <= radius && distance < best.first) best = {distance, all.rows[voxel]};
+  queries[2 * kColumns + 1] = 900;
+  for (const IndexKind index : kIndexes) {
+    Create(WithEveryRule(index));
+    ASSERT_OK(Insert(RandomPoints(2, 9000, 4), kColumns));
+    const VoxelFilter hole{.inside = Sphere{{4e6, 0, 0}, 2}};
+    ASSERT_OK(grid().Erase(hole, grid().Count(hole).value()));
+    const GridVoxels all = Scan();
+    // With few points the cells further out are searched too, and with many a tree is.
+    for (const auto& [count, k, radius] :
+         std::vector<std::tuple<int, int, double>>{{40, 1, 0},
+                                                   {40, 1, 0.2},
+                                                   {40, 5, 1.1},
+                                                   {4, 3, 1.5},
+                                                   {40, 2, 3},
+                                                   {40, 1, INFINITY},
+                                                   {9, 70, INFINITY}}) {
+      const GridVoxels found =
+          Find({queries.begin(), queries.begin() + count * kColumns}, kColumns, radius, k);
+      for (int i = 0; i < count; ++i) {
+        const double* p = &queries[i * kColumns];
+        std::vector<std::pair<double, int64_t>> near;
+        for (size_t voxel = 0; voxel < all.rows.size(); ++voxel) {
+          const double distance = grid_steps::Distance({p[0], p[1], p[2]}, all.centroids[voxel]);
+          if (distance <= radius) near.emplace_back(distance, all.rows[voxel]);
+        }
+        std::partial_sort(near.begin(), near.begin() + std::min<int64_t>(k, std::ssize(near)),
+                          near.end());
+        near.resize(k, {NAN, kNoRow});
+        for (int rank = 0; rank < k; ++rank) {
+          ASSERT_EQ(found.rows[i * k + rank], near[rank].second)
+              << "for point " << i << ", radius " << radius << " and " << Name(index);
+          ASSERT_THAT(found.distances[i * k + rank],
+                      testing::NanSensitiveDoubleEq(near[rank].first));
+        }
       }
-      ASSERT_EQ(found.rows[i], best.second) << "for point " << i << " and radius " << radius;
-      ASSERT_TRUE(best.second == kNoRow ? std::isnan(found.distances[i])
-                                        : found.distances[i] == best.first);
     }
   }
+}
+
+TEST_P(GridTest, AMeanOfManyPointsInOneVoxelIsTheirSumInOrder) {
+  std::mt19937 random(5);
+  for (const int count : {63, 64, 513, 3000}) {
+    Create(WithEveryRule(IndexKind::kLinear));
+    Reals values(count);
+    for (double& value : values)
+      value = std::ldexp(random() - 2e9, static_cast<int>(random() % 40));
+    values[count / 2] = NAN;
+    double sum = 0;
+    for (const double value : values) sum += std::isnan(value) ? 0 : value;
+    ASSERT_OK(Insert(InOneVoxel(values), kColumns));
+    EXPECT_EQ(Scan().features[0], sum / (count - 1)) << count;
+  }
+}
+
+TEST_P(GridTest, ANormalNeedsPointsThatSpanAPlane) {
+  Create({.voxel_size = {1, 2, 4}, .covariance = true});
+  ASSERT_OK(Insert({0.1, 0.1, 0.1,                                // One point.
+                    1.1, 0.1, 0.1, 1.2, 0.3, 0.4, 1.4, 0.7, 1.0,  // A line.
+                    2.1, 0.1, 1.0, 2.9, 0.1, 0.4, 2.1, 1.9, 1.0, 2.9, 1.0, 0.4}));
+  const GridVoxels voxels = Find({0, 0, 0, 1, 0, 0, 2, 0, 0, 3, 0, 0}, 3);
+  EXPECT_THAT(voxels.covariances[0], testing::Each(Position{}));
+  EXPECT_THAT(voxels.normals[2], Pointwise(DoubleNear(1e-7), Position{0.6, 0, 0.8}));
+  for (const int i : {0, 1, 3})
+    EXPECT_THAT(voxels.normals[i], testing::Each(testing::IsNan())) << i;
+  EXPECT_TRUE(std::isnan(voxels.covariances[3][1][1]));
+}
+
+TEST_P(GridTest, AVoteGivesTheCommonestClassAndRefusesAnyOtherValue) {
+  Create({.voxel_size = {1, 1, 1},
+          .features = {{"a", FeatureRule::kVote, 7}, {"b", FeatureRule::kVote, 2}}});
+  const auto winners_after = [&](double a, double b) {
+    EXPECT_EQ(Insert({0, 0, 0, a, b}, 5).status(), absl::OkStatus());
+    return Scan().features;
+  };
+  EXPECT_THAT(winners_after(6, NAN), ElementsAre(6, testing::IsNan()));
+  EXPECT_THAT(winners_after(2, 1), ElementsAre(2, 1));
+  EXPECT_THAT(winners_after(6, 0), ElementsAre(6, 0));
+  for (const double label : {7.0, -1.0, 0.5, 1e300}) {
+    EXPECT_THAT(Insert({0, 0, 0, 1, 1, 0, 0, 0, label, 1}, 5),
+                FailsWith(kRefused, R"(point 1: its "a" is not a whole number from 0 to 6)"));
+  }
+  EXPECT_THAT(Scan().counts, ElementsAre(3));
+  // Two votes for class 6 double until their tally is full, where it stays.
+  for (int doubling = 0; doubling < 31; ++doubling) ASSERT_OK(Merge(Pack()));
+  EXPECT_THAT(winners_after(6, 1), ElementsAre(6, 1));
+}
+
+TEST_P(GridTest, AMergeGivesWhatInsertingBothGridsPointsWould) {
+  // Whole numbers, whose sums do not round.
+  Reals first = RandomPoints(6, 900, 1), second = RandomPoints(7, 900, 1);
+  GridSpec spec = WithEveryRule(IndexKind::kLinear);
+  spec.features[1] = {"vote", FeatureRule::kVote, 3};
+  for (Reals* points : {&first, &second}) {
+    for (size_t i = 0; i < points->size(); ++i) {
+      if (i % kColumns >= 3)
+        (*points)[i] = i % 11 == 0 ? NAN : std::fmod(std::abs(std::round((*points)[i])), 3);
+    }
+  }
+  for (const double time : {-1.0, 0.0, 1.0}) {
+    Create(spec);
+    ASSERT_OK(Insert(second, kColumns, {.time = time}));
+    const Packed other = Pack();
+    const std::string alone = Scan().Bits();
+    Create(spec);
+    EXPECT_EQ(*Merge(other), (MergedVoxels{std::ssize(other.cells), std::ssize(other.cells)}));
+    EXPECT_TRUE(Scan().Bits() == alone);
+
+    Create(spec);
+    ASSERT_OK(Insert(first, kColumns));
+    ASSERT_OK(Insert(second, kColumns, {.time = time}));
+    const std::vector<uint64_t> inserted = Pack().states;
+    Create(spec);
+    ASSERT_OK(Insert(first, kColumns));
+    ASSERT_OK(Merge(other));
+    EXPECT_TRUE(Pack().states == inserted) << time;
+  }
+}
+
+TEST_P(GridTest, AMergeWithAPoseMovesEachVoxelWholeAndTurnsItsCovariance) {
+  Create({.voxel_size = {4, 4, 4}, .covariance = true});
+  const Reals points = {0.5, 0.5, 1, 3.5, 2.5, 1, 2, 1.5, 3};
+  ASSERT_OK(Insert(points));
+  for (int doubling = 0; doubling < 34; ++doubling) ASSERT_OK(Merge(Pack()));
+  const GridVoxels before = Scan();
+  const Packed other = Pack();
+  // The sum of x times y is negative in the new cell, which the points reach beyond.
+  const Pose quarter_turn = {0, -1, 0, 101.6, 1, 0, 0, 0.1, 0, 0, 1, 0};
+  Create({.voxel_size = {1, 1, 1}, .covariance = true});
+  ASSERT_OK(Merge(other, quarter_turn));
+  ASSERT_OK(Insert({100.1, 2.1, 5.0 / 3}));
+  const GridVoxels after = Scan();
+  EXPECT_THAT(after.counts, ElementsAre(before.counts[0] + 1));
+  EXPECT_THAT(after.centroids[0], Pointwise(DoubleNear(1e-8), Position{100.1, 2.1, 5.0 / 3}));
+  EXPECT_THAT(after.covariances[0][0], Pointwise(DoubleNear(1e-7), Position{2.0 / 3, -1, 0}));
+  EXPECT_THAT(after.covariances[0][1], Pointwise(DoubleNear(1e-7), Position{-1, 1.5, 0}));
+
+  EXPECT_THAT(Merge(other, Pose{1, 0, 0, 3e9, 0, 1, 0, 0, 0, 0, 1, 0}),
+              FailsWith(kRefused, "voxel 0 is past the limit"));
+  for (const int word : {0, 4, 5}) {
+    Packed damaged = other;
+    damaged.states[word] = ~uint64_t{0};
+    EXPECT_THAT(Merge(damaged, quarter_turn), FailsWith(kRefused, "could not come from points"));
+  }
+  EXPECT_TRUE(Scan().Bits() == after.Bits());
 }
 
 TEST_P(GridTest, TheNegativeSideRoundsDown) {
@@ -314,7 +487,7 @@ TEST_P(GridTest, ALongSearchComesInPartsAndFindsTheNearest) {
   const Buffer<double> data = Upload(queries);
   int parts = 0;
   const GridVoxels found = Read(count, [&](const VoxelOutput& out) {
-    NearestSearch search(grid(), {data.data(), true, count, 3}, INFINITY, out);
+    NearestSearch search(grid(), {data.data(), true, count, 3}, INFINITY, 1, out);
     while (!search.is_done() && search.Continue().ok()) ++parts;
     return count;
   });
@@ -327,7 +500,7 @@ TEST_P(GridTest, ACentroidStaysExactPastFourBillionPoints) {
   ASSERT_OK(Insert({0.75, 0.5, 0.25}));
   constexpr uint64_t kMany = uint64_t{1} << 33;
   const std::vector<grid_steps::Voxel> nearly_wrapped = {
-      {kMany - 1, {(kMany - 1) * (3ULL << 30), (kMany - 1) << 31, (kMany - 1) << 30}, 1}};
+      {kMany - 1, {{(kMany - 1) * (3ULL << 30), (kMany - 1) << 31, (kMany - 1) << 30}, 1}}};
   device().Copy(table().rows().column(0), nearly_wrapped.data(), sizeof(grid_steps::Voxel));
   ASSERT_OK(Insert({0.75, 0.5, 0.25}));
   EXPECT_THAT(Scan().centroids, ElementsAre(Position{0.75, 0.5, 0.25}));

@@ -23,7 +23,7 @@ bool OnlyReads(const Step& step) {
   return request.SerializeAsString() == step.message &&
          (request.has_scan() || request.has_scan_voxels() || call.has_find() ||
           call.has_find_many() || call.has_read_rows() || call.has_voxelize() ||
-          call.has_find_voxels() || call.has_find_nearest());
+          call.has_find_voxels() || call.has_find_nearest() || call.has_register_points());
 }
 
 class SmallServer {

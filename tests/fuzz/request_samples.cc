@@ -57,6 +57,14 @@ constexpr absl::string_view kOperationsText = R"(
   find_voxels { name: "g" points { $points } };
   find_voxels { name: "g" cells { $cells } };
   find_nearest { name: "g" points { $points } radius: 2 };
+  find_nearest { name: "g" points { $points } radius: inf k: 3 };
+  register_points { name: "g" points { $points } method: REGISTER_METHOD_GAUSSIAN max_distance: 2 };
+  merge_voxels { name: "g" cells { dtype: DTYPE_INT32 shape: [1, 3] } $id
+    states { dtype: DTYPE_UINT64 shape: [1, 10] data: "\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+      "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\200"
+      "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0" }
+    source { voxel_size: [1, 1, 1] features { name: "v" }
+      features { name: "w" rule: FEATURE_RULE_LATEST } } pose: [1, 0, 0, 2, 0, 1, 0, 0, 0, 0, 1, 0] };
   erase_voxels { name: "g" cells { $cells } };
   erase_voxels { name: "g" filter { older_than: 2 outside { sphere { center: [0, 0, 0] radius: 5 } } } };
   create_session { name: "n" exist_ok: true $id table { key { dtype: DTYPE_INT64 } ttl_seconds: 100

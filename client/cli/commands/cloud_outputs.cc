@@ -21,10 +21,16 @@ absl::StatusOr<CloudOutputs> CloudOutputs::Create(const std::string& cloud_path,
     HASHERY_ASSIGN_OR_RETURN(outputs.cloud_,
                              formats::PointWriter::Create(cloud_path, layout.position_dtype,
                                                           layout.columns, layout.color_max));
+    outputs.cloud_->set_metadata(std::move(layout.metadata));
   }
   if (!png_path.empty()) {
-    HASHERY_ASSIGN_OR_RETURN(outputs.picture_, formats::TopViewWriter::Create(
-                                                   png_path, {.point_size = layout.voxel_size}));
+    using formats::ColorBy;
+    const ColorBy if_given = layout.colors_are_labels ? ColorBy::kLabel : ColorBy::kValue;
+    HASHERY_ASSIGN_OR_RETURN(
+        outputs.picture_,
+        formats::TopViewWriter::Create(
+            png_path, {layout.voxel_size, layout.color_column ? if_given : ColorBy::kHeight}));
+    outputs.color_column_ = layout.color_column;
   }
   return outputs;
 }
@@ -32,7 +38,8 @@ absl::StatusOr<CloudOutputs> CloudOutputs::Create(const std::string& cloud_path,
 absl::Status CloudOutputs::Append(const TensorView& positions,
                                   const std::vector<TensorView>& columns) {
   if (cloud_) HASHERY_RETURN_IF_ERROR(cloud_->Append(positions, columns));
-  return picture_ ? picture_->Append(positions) : absl::OkStatus();
+  if (!picture_) return absl::OkStatus();
+  return picture_->Append(positions, color_column_ ? &columns[*color_column_] : nullptr);
 }
 
 absl::Status CloudOutputs::Finish() {

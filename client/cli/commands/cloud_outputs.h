@@ -21,6 +21,10 @@ class CloudOutputs {
     std::vector<formats::PointColumn> columns;
     double voxel_size = 0;
     std::optional<double> color_max;  // As PointWriter takes it.
+    formats::Metadata metadata;       // Likewise.
+    // The column whose values colour the picture. Left out, the heights do.
+    std::optional<size_t> color_column;
+    bool colors_are_labels = false;
   };
 
   // An empty path asks for no such file.
@@ -35,6 +39,7 @@ class CloudOutputs {
 
   std::unique_ptr<formats::PointWriter> cloud_;
   std::unique_ptr<formats::TopViewWriter> picture_;
+  std::optional<size_t> color_column_;
 };
 
 }  // namespace hashery::cli

@@ -25,6 +25,9 @@ CommandSpec TableExportCommand(Invocation& target);
 CommandSpec TableImportCommand(Invocation& target);
 CommandSpec GridCreateCommand(Invocation& target);
 CommandSpec GridInsertCommand(Invocation& target);
+CommandSpec GridRegisterCommand(Invocation& target);
+CommandSpec GridMergeCommand(Invocation& target);
+CommandSpec GridImportCommand(Invocation& target);
 CommandSpec VoxelizeCommand(Invocation& target);
 CommandSpec CompletionCommand(Invocation& target);
 
@@ -52,7 +55,7 @@ void NoteLongKeys(const Invocation& invocation);
 
 // Whether each key or point of a find's reply was found, as a tensor of bools.
 inline Tensor FoundFlags(const SharedTensor& rows) {
-  Tensor found{{DType::kBool, {rows.length()}}};
+  Tensor found{{DType::kBool, rows.type.shape}};
   for (const int64_t row : rows.values<int64_t>()) found.data += row >= 0 ? '\1' : '\0';
   return found;
 }

@@ -157,8 +157,11 @@ CommandSpec GridCreateCommand(Invocation& target) {
         Parsed(spec.origin, ParsePosition)},
        {"--feature", "NAME[:RULE]",
         "A value of the points that each voxel keeps, as their mean (default), min, max\n"
-        "or latest (default for a class, a label, a ring or an id); may be repeated",
+        "or latest (default for a class, a label, a ring or an id), or as vote:CLASSES\n"
+        "the commonest label; may be repeated",
         Appended(spec.features, ParseFeatureFlag), Occurs::kRepeated},
+       Switch("--covariance", "Keep the covariance of each voxel's points, for its normal",
+              spec.covariance),
        IndexFlag(spec.index),
        {"--capacity", "N", "The initial capacity, in voxels; the grid grows by itself",
         Count(spec.capacity, 0, kMaxRows)},

@@ -4,12 +4,15 @@
 
 #include "client/cli/commands/cloud_outputs.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/labels.h"
 #include "client/cli/flags/file_flags.h"
 #include "client/cli/printing/point_reports.h"
 #include "client/cli/printing/progress.h"
 #include "client/cli/printing/value_text.h"
+#include "client/formats/clouds/grid_export.h"
 #include "client/formats/output.h"
 #include "engine/core/internal/limits.h"
+#include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {
@@ -63,6 +66,9 @@ ReplyColumns Fields(VoxelsReply reply, const Tensor& found, bool as_arrays, bool
   if (with_distances) add("distance" + plural, reply.distances);
   add("time" + plural, reply.times);
   for (auto& [name, values] : reply.features) add(name, values);
+  if (reply.normals.type.shape.empty()) return fields;
+  add("normal" + plural, reply.normals);
+  if (as_arrays) add("covariances", reply.covariances);
   return fields;
 }
 
@@ -96,7 +102,7 @@ void PrintVoxelsAsText(const ReplyColumns& fields, int64_t queries) {
 // Prints the reply of a find or a nearest, or writes it to --output.
 absl::Status ReportVoxels(const Invocation& invocation, VoxelsReply reply, bool with_distances) {
   const Tensor found = FoundFlags(reply.rows);
-  const int64_t queries = found.length();
+  const int64_t queries = found.type.elements();
   const int64_t hits = std::ranges::count(found.data, '\1');
   const std::string& output = invocation.output;
   const ReplyColumns fields =
@@ -137,10 +143,28 @@ absl::Status CheckGridNearest(const Invocation& invocation) {
   return InvalidArgument("--radius: got ", invocation.radius, ", expected at least 0");
 }
 
+void JoinFirstAxes(VoxelsReply& reply) {
+  std::vector<SharedTensor*> tensors = {&reply.rows,      &reply.coords, &reply.counts,
+                                        &reply.centroids, &reply.times,  &reply.distances,
+                                        &reply.normals};
+  for (auto& [name, values] : reply.features) tensors.push_back(&values);
+  for (SharedTensor* tensor : tensors) {
+    Shape& shape = tensor->type.shape;
+    if (shape.empty()) continue;
+    shape[1] *= shape[0];
+    shape.erase(shape.begin());
+  }
+}
+
 absl::Status RunGridNearest(const Invocation& invocation, const Client& client) {
   HASHERY_ASSIGN_OR_RETURN(const GridHandle grid, client.OpenGrid(invocation.name));
   HASHERY_ASSIGN_OR_RETURN(const Tensor points, ReadPositions(invocation));
-  HASHERY_ASSIGN_OR_RETURN(VoxelsReply reply, grid.Nearest(points.view(), invocation.radius));
+  const std::optional<int64_t> k = invocation.nearest_count;
+  HASHERY_ASSIGN_OR_RETURN(VoxelsReply reply, k ? grid.NearestK(points.view(), invocation.radius,
+                                                                static_cast<int32_t>(*k))
+                                                : grid.Nearest(points.view(), invocation.radius));
+  // Only a .npz has an axis for them. Elsewhere a point's voxels are lines one after another.
+  if (k && formats::Extension(invocation.output) != ".npz") JoinFirstAxes(reply);
   return ReportVoxels(invocation, std::move(reply), /*with_distances=*/true);
 }
 
@@ -179,9 +203,30 @@ absl::StatusOr<double> ColorMaxOf(const GridHandle& grid, int64_t page_voxels) {
   return brightest.color_max();
 }
 
+// The layout's columns start with the cell, the count, the time and the features.
+absl::Status ChooseColors(const std::string& field, const GridSpec& spec,
+                          CloudOutputs::Layout& layout) {
+  if (field.empty()) return absl::OkStatus();
+  const auto feature = std::ranges::find(spec.features, field, &FeatureSpec::name);
+  if (feature != spec.features.end()) {
+    layout.color_column = 3 + (feature - spec.features.begin());
+    layout.colors_are_labels = feature->rule == FeatureRule::kVote || IsLabel(field);
+  } else if (field == "count" || field == "time") {
+    layout.color_column = field == "count" ? 1 : 2;
+  } else {
+    std::string names = "count, time";
+    for (const FeatureSpec& each : spec.features) absl::StrAppend(&names, ", ", each.name);
+    return InvalidArgument("--color-by: got ", Quoted(field), ", expected one of ", names);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckGridExport(const Invocation& invocation) {
   if (invocation.output.empty() && invocation.png.empty()) {
     return InvalidArgument("give --output, --png or both");
+  }
+  if (!invocation.color_by.empty() && invocation.png.empty()) {
+    return InvalidArgument("--color-by needs --png");
   }
   HASHERY_RETURN_IF_ERROR(CheckCloudOutputs(invocation));
   return invocation.filter.Validate();
@@ -201,9 +246,18 @@ absl::Status RunGridExport(const Invocation& invocation, const Client& client) {
   for (const FeatureSpec& feature : spec.features) {
     layout.columns.push_back({feature.name, {DType::kFloat64}});
   }
+  if (spec.covariance) layout.columns.push_back({"normal" + plural, {DType::kFloat64, {3}}});
+  const bool is_importable = !plural.empty();
+  if (is_importable) {
+    if (spec.covariance) layout.columns.push_back({"covariances", {DType::kFloat64, {3, 3}}});
+    layout.columns.push_back({"states", {DType::kUint64, {spec.state_words()}}});
+    layout.metadata = formats::ToMetadata(spec);
+  }
+  HASHERY_RETURN_IF_ERROR(ChooseColors(invocation.color_by, spec, layout));
   // A page is as large as that of a table with these columns and the centroid for a key.
   TableSpec page_like{.key = {DType::kFloat64, {3}}};
   for (const auto& [name, type] : layout.columns) page_like.columns.push_back({name, type});
+  if (spec.covariance && !is_importable) page_like.columns.push_back({"", {DType::kFloat64, {9}}});
   const int64_t page_voxels = RowsInBatch(page_like, server, kVoxelPageBytes);
 
   layout.color_max = invocation.color_max;
@@ -216,7 +270,8 @@ absl::Status RunGridExport(const Invocation& invocation, const Client& client) {
   Progress progress;
   HASHERY_ASSIGN_OR_RETURN(
       auto outputs, CloudOutputs::Create(invocation.output, invocation.png, std::move(layout)));
-  HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan, grid.Scan({invocation.filter, page_voxels}));
+  HASHERY_ASSIGN_OR_RETURN(VoxelScanReader scan,
+                           grid.Scan({invocation.filter, page_voxels, is_importable}));
   int64_t voxels = 0;
   for (;;) {
     HASHERY_RETURN_IF_ERROR(
@@ -226,6 +281,9 @@ absl::Status RunGridExport(const Invocation& invocation, const Client& client) {
     std::vector<TensorView> columns = {page->coords.view(), page->counts.view(),
                                        page->times.view()};
     for (const auto& [name, values] : page->features) columns.push_back(values.view());
+    if (spec.covariance) columns.push_back(page->normals.view());
+    if (spec.covariance && is_importable) columns.push_back(page->covariances.view());
+    if (is_importable) columns.push_back(page->states.view());
     HASHERY_RETURN_IF_ERROR(outputs.Append(page->centroids.view(), columns));
     voxels += page->rows.length();
   }
@@ -261,6 +319,9 @@ CommandSpec GridCommands(Invocation& target) {
   std::vector<CommandSpec> commands = {
       GridCreateCommand(target),
       GridInsertCommand(target),
+      GridRegisterCommand(target),
+      GridMergeCommand(target),
+      GridImportCommand(target),
       {"find", RunGridFind, "Look up the voxel at each point or cell",
        "echo 1.5 -2 0.3 | hashery grid find map -\n"
        "  hashery grid find map --cells cells.npy -o found.npz",
@@ -269,11 +330,14 @@ CommandSpec GridCommands(Invocation& target) {
        CheckGridFind},
       {"nearest", RunGridNearest, "Find the voxel whose centroid is nearest to each point",
        "hashery grid nearest map scan.pcd --radius 0.5 -o matches.npz",
-       WithPointLayout(target, {name,
-                                FileFlag(target, kPointFiles),
-                                {"--radius", "R", "The farthest that a centroid may be",
-                                 Parsed(target.radius, ParseNumber), Occurs::kRequired},
-                                found}),
+       WithPointLayout(target,
+                       {name,
+                        FileFlag(target, kPointFiles),
+                        {"--radius", "R", "The farthest that a centroid may be",
+                         Parsed(target.radius, ParseNumber), Occurs::kRequired},
+                        {"--count", "K", "The K nearest voxels of each point, nearest first",
+                         Count(target.nearest_count, 1, kMaxNearestVoxels)},
+                        found}),
        CheckGridNearest},
       {"erase",
        RunGridErase,
@@ -289,8 +353,10 @@ CommandSpec GridCommands(Invocation& target) {
        "hashery grid export map -o map.ply --png top.png\n"
        "  hashery grid export map -o near.npz --inside sphere:0,0,0,30 --min-count 3",
        {name,
-        OutputFlag(target, "A .ply, .pcd or .npz file"),
+        OutputFlag(target, "A .ply or .pcd file, or a .npz, which `grid import` reads"),
         PngFlag(target),
+        {"--color-by", "FIELD", "Colour the picture by a feature, by count or by time",
+         Text(target.color_by)},
         ColorMaxFlag(target),
         inside,
         outside,

@@ -6,10 +6,12 @@
 
 #include "absl/strings/strip.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/registering.h"
 #include "client/cli/flags/file_flags.h"
 #include "client/cli/printing/point_reports.h"
 #include "client/cli/printing/progress.h"
 #include "client/cli/printing/value_text.h"
+#include "client/formats/arrays/values.h"
 #include "client/formats/clouds/bounds.h"
 #include "client/formats/text/spec_text.h"
 #include "engine/core/internal/point_checks.h"
@@ -30,6 +32,25 @@ struct Scan {
   std::optional<PointReader> reader;
 };
 
+bool IsKept(const Position& point, const InsertPointsOptions& options) {
+  const double range = std::hypot(point[0], point[1], point[2]);
+  return std::ranges::all_of(point, [](double x) { return std::isfinite(x); }) &&
+         range >= options.min_range && range <= options.max_range.value_or(range);
+}
+
+// The first vote for which a point has a value that is none of its classes, or null.
+const FeatureSpec* VoteWithoutClass(const TensorView& points, int64_t point, const GridSpec& grid) {
+  int64_t at = point * points.type.shape[1] + 3;
+  for (const FeatureSpec& feature : grid.features) {
+    const std::byte* bytes = &points.data[at++ * ByteWidth(points.type.dtype)];
+    if (feature.classes == 0) continue;
+    const double value =
+        formats::LoadNumber(points.type.dtype, reinterpret_cast<const char*>(bytes));
+    if (std::isfinite(value) && !IsClass(value, feature.classes)) return &feature;
+  }
+  return nullptr;
+}
+
 // The server refuses such a point too, but only once the files before it have gone in.
 absl::Status CheckPoint(const Position& point, const InsertPointsOptions& options,
                         const GridSpec& grid, const std::optional<Position>& float32_limits) {
@@ -43,9 +64,7 @@ absl::Status CheckPoint(const Position& point, const InsertPointsOptions& option
     const bool has_cell = cell >= INT32_MIN && cell <= INT32_MAX;
     if (has_cell && (!float32_limits || std::abs(point[axis]) < (*float32_limits)[axis])) continue;
 
-    const bool is_finite = std::ranges::all_of(point, [](double x) { return std::isfinite(x); });
-    const double range = std::hypot(point[0], point[1], point[2]);
-    if (!is_finite || range < options.min_range || range > options.max_range.value_or(range)) break;
+    if (!IsKept(point, options)) break;
     if (has_cell && float32_limits) {
       return Float32IsTooCoarse(axis, (*float32_limits)[axis], "leave strays out with --max-range");
     }
@@ -68,6 +87,17 @@ class GridInsert {
   absl::Status Run() {
     HASHERY_RETURN_IF_ERROR(WithOutcome(CheckAll(), "nothing was inserted"));
     progress_.Erase();
+    absl::Status sent = SendAll();
+    // After a failure too, the poses tell where the scans that went in are.
+    if (tracker_) sent.Update(tracker_->WritePoses(files_.size()));
+    HASHERY_RETURN_IF_ERROR(sent);
+    HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid_.Size());
+    progress_.Erase();
+    return PrintResult(size);
+  }
+
+ private:
+  absl::Status SendAll() {
     for (Scan& scan : scans_) {
       const int64_t sent_before = sent_;
       if (const absl::Status status = Send(scan); !status.ok()) {
@@ -79,12 +109,9 @@ class GridInsert {
       }
       files_.push_back(scan.file);
     }
-    HASHERY_ASSIGN_OR_RETURN(const int64_t size, grid_.Size());
-    progress_.Erase();
-    return PrintResult(size);
+    return absl::OkStatus();
   }
 
- private:
   absl::Status PrintResult(int64_t size) const {
     const Json dropped = {{"non_finite_points", sum_.non_finite_points},
                           {"out_of_range_points", sum_.out_of_range_points}};
@@ -109,10 +136,13 @@ class GridInsert {
   }
 
   absl::Status CheckAll() {
+    if (invocation_.register_scans) {
+      HASHERY_ASSIGN_OR_RETURN(tracker_, ScanTracker::Create(invocation_, grid_));
+    }
     if (invocation_.poses.path.empty()) {
-      for (const std::string& path : invocation_.files) {
-        scans_.push_back({{path}, invocation_.insert_points});
-      }
+      std::vector<std::string> paths = invocation_.files;
+      if (tracker_) HASHERY_RETURN_IF_ERROR(SettleOrder(invocation_.poses.order, paths));
+      for (const std::string& path : paths) scans_.push_back({{path}, invocation_.insert_points});
     } else {
       HASHERY_RETURN_IF_ERROR(AddPosedScans());
     }
@@ -157,8 +187,12 @@ class GridInsert {
       if (chunk.length() == 0) break;
       const TensorView points = chunk.view();
       for (int64_t i = 0; i < chunk.length(); ++i) {
-        const absl::Status status =
-            CheckPoint(formats::PositionAt(points, i), scan.options, grid_.spec(), float32_limits);
+        const Position position = formats::PositionAt(points, i);
+        absl::Status status = CheckPoint(position, scan.options, grid_.spec(), float32_limits);
+        if (const FeatureSpec* vote = VoteWithoutClass(points, i, grid_.spec());
+            vote != nullptr && IsKept(position, scan.options)) {
+          status = NotAClass(*vote);
+        }
         if (status.ok()) continue;
         return WithContext(
             status, absl::StrCat(formats::DisplayName(file.path), ": point ", file.points + i + 1));
@@ -191,6 +225,12 @@ class GridInsert {
     PointReader reader = *std::exchange(scan.reader, std::nullopt);
     // The server's clock would give each chunk a time of its own.
     if (!scan.options.time) scan.options.time = SecondsSince1970();
+    if (tracker_) {
+      HASHERY_ASSIGN_OR_RETURN(const Tensor whole, reader.ReadAll(chunk_bytes_));
+      HASHERY_ASSIGN_OR_RETURN(scan.options.pose,
+                               tracker_->Place(scan.file.path, whole.view(), scan.options.pose));
+      return SendChunk(whole, scan.options);
+    }
     const int64_t point_bytes = ByteWidth(reader.dtype()) * (3 + std::ssize(grid_.spec().features));
     for (int64_t left = scan.file.points;;) {
       HASHERY_ASSIGN_OR_RETURN(const Tensor chunk,
@@ -200,17 +240,21 @@ class GridInsert {
         return InvalidArgument(formats::DisplayName(scan.file.path),
                                ": the file changed while it was being read");
       }
-      HASHERY_RETURN_IF_ERROR(progress_.Show("inserting", sent_, total_, "points"));
-      HASHERY_ASSIGN_OR_RETURN(const InsertedPoints added,
-                               grid_.Insert(chunk.view(), scan.options));
+      HASHERY_RETURN_IF_ERROR(SendChunk(chunk, scan.options));
       left -= chunk.length();
-      sent_ += chunk.length();
-      sum_.points_kept += added.points_kept;
-      sum_.new_voxels += added.new_voxels;
-      sum_.non_finite_points += added.non_finite_points;
-      sum_.out_of_range_points += added.out_of_range_points;
-      sum_.non_finite_values += added.non_finite_values;
     }
+  }
+
+  absl::Status SendChunk(const Tensor& chunk, const InsertPointsOptions& options) {
+    HASHERY_RETURN_IF_ERROR(progress_.Show("inserting", sent_, total_, "points"));
+    HASHERY_ASSIGN_OR_RETURN(const InsertedPoints added, grid_.Insert(chunk.view(), options));
+    sent_ += chunk.length();
+    sum_.points_kept += added.points_kept;
+    sum_.new_voxels += added.new_voxels;
+    sum_.non_finite_points += added.non_finite_points;
+    sum_.out_of_range_points += added.out_of_range_points;
+    sum_.non_finite_values += added.non_finite_values;
+    return absl::OkStatus();
   }
 
   const Invocation& invocation_;
@@ -218,6 +262,7 @@ class GridInsert {
   const int64_t chunk_bytes_;
   Progress progress_;
 
+  std::optional<ScanTracker> tracker_;
   std::vector<Scan> scans_;
   std::set<std::string> noted_;
   int64_t total_ = 0;  // Points in all the files.
@@ -228,8 +273,15 @@ class GridInsert {
 
 absl::Status CheckGridInsert(const Invocation& invocation) {
   const PoseFlags& poses = invocation.poses;
-  if (poses.path.empty() && (!poses.calibration.empty() || poses.selection || poses.order ||
-                             poses.reading.ticks_a_second)) {
+  for (const char* flag : {"--poses-out", "--method", "--max-distance", "--min-overlap"}) {
+    if (invocation.has_flag(flag) && !invocation.register_scans) {
+      return InvalidArgument(flag, " needs --register");
+    }
+  }
+  if (invocation.poses_out == "-") return InvalidArgument("--poses-out: got -, expected a file");
+  if (poses.path.empty() &&
+      (!poses.calibration.empty() || poses.selection ||
+       (poses.order && !invocation.register_scans) || poses.reading.ticks_a_second)) {
     return InvalidArgument("--calib, --use-poses, --order and --time-unit need --poses");
   }
   return invocation.insert_points.Validate();
@@ -253,31 +305,40 @@ CommandSpec GridInsertCommand(Invocation& target) {
       "hashery grid insert map scan1.pcd scan2.pcd --poses poses.txt\n"
       "  hashery grid insert map velodyne/*.bin --poses poses.txt --calib calib.txt --max-range "
       "80\n"
+      "  hashery grid insert map scans/*.bin --register --poses-out poses.txt\n"
       "  hashery grid insert map survey.csv --xyz Easting,Northing,Elevation",
       WithPointLayout(
           target,
-          {NameFlag(target),
-           FileFlag(target, kPointFiles, Occurs::kOneOrMore),
-           {"--poses", "FILE",
-            "A pose for each file, in order: KITTI's or TUM's form, or 4x4 matrices",
-            Path(poses.path)},
-           {"--calib", "FILE", "KITTI's calib.txt, to make its camera's poses the lidar's; or none",
-            Path(poses.calibration)},
-           {"--use-poses", "WHICH",
-            "Some of the poses: START:STOP[:STEP] from 0, or names for the number in each\n"
-            "file's name",
-            Parsed(poses.selection, ParsePoseSelection, {"names"})},
-           {"--order", "ORDER", "Pair the files with the poses as given, or in numeric order",
-            Word(poses.order, ParseFileOrder, FileOrder::kNumeric)},
-           {"--time-unit", "UNIT", "The unit of the poses' times: s, ms, us or ns",
-            Parsed(poses.reading.ticks_a_second, ParseTimeUnit, {"s", "ms", "us", "ns"})},
-           {"--time", "T",
-            "When the points were seen (default: TUM's times, or seconds since 1970)",
-            Parsed(options.time, ParseNumber)},
-           {"--min-range", "R", "Leave out points nearer than this to the sensor",
-            Parsed(options.min_range, ParseNumber)},
-           {"--max-range", "R", "Leave out points farther than this from the sensor",
-            Parsed(options.max_range, ParseNumber)}}),
+          WithRegisterFlags(
+              target,
+              {NameFlag(target),
+               FileFlag(target, kPointFiles, Occurs::kOneOrMore),
+               {"--poses", "FILE",
+                "A pose for each file, in order: KITTI's or TUM's form, or 4x4 matrices",
+                Path(poses.path)},
+               {"--calib", "FILE",
+                "KITTI's calib.txt, to make its camera's poses the lidar's; or none",
+                Path(poses.calibration)},
+               {"--use-poses", "WHICH",
+                "Some of the poses: START:STOP[:STEP] from 0, or names for the number in each\n"
+                "file's name",
+                Parsed(poses.selection, ParsePoseSelection, {"names"})},
+               {"--order", "ORDER", "Pair the files with the poses as given, or in numeric order",
+                Word(poses.order, ParseFileOrder, FileOrder::kNumeric)},
+               {"--time-unit", "UNIT", "The unit of the poses' times: s, ms, us or ns",
+                Parsed(poses.reading.ticks_a_second, ParseTimeUnit, {"s", "ms", "us", "ns"})},
+               {"--time", "T",
+                "When the points were seen (default: TUM's times, or seconds since 1970)",
+                Parsed(options.time, ParseNumber)},
+               {"--min-range", "R", "Leave out points nearer than this to the sensor",
+                Parsed(options.min_range, ParseNumber)},
+               {"--max-range", "R", "Leave out points farther than this from the sensor",
+                Parsed(options.max_range, ParseNumber)},
+               Switch("--register",
+                      "Find each scan's pose in the grid first; --poses are then guesses",
+                      target.register_scans),
+               {"--poses-out", "FILE", "Write the poses found, in KITTI's form",
+                Path(target.poses_out)}})),
       CheckGridInsert};
 }
 

@@ -11,9 +11,7 @@
 #include "engine/core/status.h"
 
 namespace hashery::cli {
-namespace {
 
-// Goes by the end of the name, so "semantic_label" is one and "label_score" is not.
 bool IsLabel(absl::string_view name) {
   std::string plain = absl::AsciiStrToLower(name);
   plain.erase(plain.find_last_not_of("0123456789_-. ") + 1);
@@ -35,8 +33,6 @@ bool IsLabel(absl::string_view name) {
   }
   return false;
 }
-
-}  // namespace
 
 absl::StatusOr<FeatureSpec> ParseFeatureFlag(absl::string_view text) {
   HASHERY_ASSIGN_OR_RETURN(FeatureSpec feature, formats::ParseFeature(text));

@@ -12,6 +12,9 @@
 
 namespace hashery::cli {
 
+// Goes by the end of the name, so "semantic_label" is one and "label_score" is not.
+bool IsLabel(absl::string_view name);
+
 // NAME[:RULE]. Without a rule, a label keeps its latest value and any other feature its mean.
 absl::StatusOr<FeatureSpec> ParseFeatureFlag(absl::string_view text);
 

@@ -34,19 +34,6 @@ bool IsInTextOrderOnly(const std::string& before, const std::string& after) {
          first.substr(0, second.size()) <= second;
 }
 
-absl::Status SettleOrder(std::optional<FileOrder> order, std::vector<std::string>& files) {
-  if (order == FileOrder::kNumeric) {
-    std::ranges::stable_sort(files, [](const std::string& a, const std::string& b) {
-      return strverscmp(a.c_str(), b.c_str()) < 0;
-    });
-  }
-  const auto pair = order ? files.end() : std::ranges::adjacent_find(files, IsInTextOrderOnly);
-  if (pair == files.end()) return absl::OkStatus();
-  return InvalidArgument(DisplayName(pair[0]), " comes before ", DisplayName(pair[1]),
-                         ", as a shell sorts them; pass --order numeric if the poses go by the ",
-                         "files' numbers, or --order given if they go by this order");
-}
-
 absl::StatusOr<int64_t> PoseNumberIn(const std::string& file, int64_t poses) {
   const std::string name = std::filesystem::path(file).stem();
   const size_t end = name.find_last_of(kDigits) + 1;
@@ -157,6 +144,27 @@ absl::StatusOr<PoseSelection> ParsePoseSelection(absl::string_view text) {
 absl::StatusOr<double> ParseTimeUnit(absl::string_view text) {
   if (const std::optional<double> ticks = formats::TicksInASecond(text)) return *ticks;
   return InvalidArgument("got ", Quoted(text), ", expected s, ms, us or ns");
+}
+
+absl::Status SettleOrder(std::optional<FileOrder> order, std::vector<std::string>& files) {
+  if (order == FileOrder::kNumeric) {
+    std::ranges::stable_sort(files, [](const std::string& a, const std::string& b) {
+      return strverscmp(a.c_str(), b.c_str()) < 0;
+    });
+  }
+  const auto pair = order ? files.end() : std::ranges::adjacent_find(files, IsInTextOrderOnly);
+  if (pair == files.end()) return absl::OkStatus();
+  return InvalidArgument(DisplayName(pair[0]), " comes before ", DisplayName(pair[1]),
+                         ", as a shell sorts them; pass --order numeric if the poses go by the ",
+                         "files' numbers, or --order given if they go by this order");
+}
+
+absl::StatusOr<std::optional<Pose>> ReadOnePose(const std::string& path) {
+  if (path.empty()) return std::optional<Pose>();
+  HASHERY_ASSIGN_OR_RETURN(const formats::Trajectory trajectory, formats::ReadPoses(path));
+  if (trajectory.poses.size() == 1) return std::optional(trajectory.poses.front());
+  return InvalidArgument(DisplayName(path), ": got ", Counted(std::ssize(trajectory.poses), "pose"),
+                         ", expected one");
 }
 
 absl::StatusOr<std::vector<PosedScan>> PoseScans(std::vector<std::string> files,

@@ -45,6 +45,12 @@ struct PosedScan {
   std::optional<double> time;
 };
 
+// Puts the files in the order of the scans, and refuses where that is in doubt.
+absl::Status SettleOrder(std::optional<FileOrder> order, std::vector<std::string>& files);
+
+// The pose in a file that has just one. An empty path gives none.
+absl::StatusOr<std::optional<Pose>> ReadOnePose(const std::string& path);
+
 // Refuses where the order of the files, or the frame of the poses, is in doubt.
 absl::StatusOr<std::vector<PosedScan>> PoseScans(std::vector<std::string> files,
                                                  const PoseFlags& flags,

@@ -87,6 +87,7 @@ std::vector<Cells> DefinitionLines(const GridSpec& grid) {
   return {{"voxel size", EdgesText(grid.voxel_size)},
           {"origin", Joined(grid.origin, FormatNumber, ",")},
           {"features", Joined(grid.features, formats::FormatFeature)},
+          {"covariance", grid.covariance ? "yes" : "no"},
           {"index", std::string(Name(grid.index))},
           {"max voxels", LimitText(grid.max_voxels)},
           {"memory limit", MemoryLimitText(grid.memory_limit_bytes)},
@@ -211,12 +212,14 @@ Json ToJson(const TableSpec& table) {
 
 Json ToJson(const GridSpec& grid) {
   Json features = Json::array();
-  for (const auto& [name, rule] : grid.features) {
+  for (const auto& [name, rule, classes] : grid.features) {
     features.push_back({{"name", name}, {"rule", std::string(Name(rule))}});
+    if (classes > 0) features.back()["classes"] = classes;
   }
   return {{"voxel_size", grid.voxel_size},
           {"origin", grid.origin},
           {"features", features},
+          {"covariance", grid.covariance},
           {"index", std::string(Name(grid.index))},
           {"max_voxels", OrNull(grid.max_voxels)},
           {"memory_limit_bytes", OrNull(grid.memory_limit_bytes)},

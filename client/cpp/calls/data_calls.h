@@ -52,7 +52,13 @@ CallFor<VoxelsReply> FindPointsCall(const OpenedSession& grid, const TensorInput
 CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput& cells,
                                    const ReadOptions& options);
 CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& points,
-                                 double radius, const ReadOptions& options);
+                                 double radius, std::optional<int32_t> k,
+                                 const ReadOptions& options);
+CallFor<Registration> RegisterCall(const OpenedSession& grid, const TensorInput& points,
+                                   const RegisterOptions& how, const ReadOptions& options);
+CallFor<MergedVoxels> MergeVoxelsCall(const OpenedSession& grid, const GridSpec& source,
+                                      const TensorInput& cells, const TensorInput& states,
+                                      const std::optional<Pose>& pose, const WriteOptions& options);
 CallFor<EraseVoxelsReply> EraseVoxelsCall(const OpenedSession& grid, const VoxelFilter& filter);
 CallFor<EraseVoxelsReply> EraseCellsCall(const OpenedSession& grid, const TensorInput& cells,
                                          const WriteOptions& options);

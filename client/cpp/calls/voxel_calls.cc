@@ -1,17 +1,20 @@
 #include <algorithm>
 
 #include "client/cpp/calls/data_calls.h"
+#include "engine/core/internal/limits.h"
 #include "engine/core/internal/point_checks.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
 namespace {
 
-// Of a VoxelBatch's rows, coords, counts, centroids, times, features and distances.
+// Of a VoxelBatch's rows, coords, counts, centroids, times, features, distances, normals and
+// covariances.
 std::vector<int64_t> VoxelWidths(const GridSpec& grid, bool with_distances) {
   std::vector<int64_t> widths = {sizeof(int64_t), 3 * sizeof(int32_t), sizeof(int64_t),
                                  3 * sizeof(double), sizeof(double)};
   widths.resize(widths.size() + grid.features.size() + (with_distances ? 1 : 0), sizeof(double));
+  if (grid.covariance) widths.insert(widths.end(), {3 * sizeof(double), 9 * sizeof(double)});
   return widths;
 }
 
@@ -41,7 +44,10 @@ VoxelsReply TakeVoxelBatch(Answer& answer, const v1::VoxelBatch& message) {
                     .counts = answer.Take(message.counts()),
                     .centroids = answer.Take(message.centroids()),
                     .times = answer.Take(message.times()),
-                    .distances = answer.TakeOptional(message.distances())};
+                    .distances = answer.TakeOptional(message.distances()),
+                    .normals = answer.TakeOptional(message.normals()),
+                    .covariances = answer.TakeOptional(message.covariances()),
+                    .states = answer.TakeOptional(message.states())};
   for (const v1::ColumnValues& feature : message.features()) {
     reply.features.push_back({feature.name(), answer.Take(feature.values())});
   }
@@ -136,14 +142,49 @@ CallFor<VoxelsReply> FindCellsCall(const OpenedSession& grid, const TensorInput&
 }
 
 CallFor<VoxelsReply> NearestCall(const OpenedSession& grid, const TensorInput& points,
-                                 double radius, const ReadOptions& options) {
+                                 double radius, std::optional<int32_t> k,
+                                 const ReadOptions& options) {
   Request request{.stream = options.stream, .expectation = grid.expectation()};
   v1::FindNearestRequest& find = *request.operation.mutable_find_nearest();
   find.set_name(grid.name());
   find.set_radius(radius);
+  if (k) find.set_k(*k);
   HASHERY_RETURN_IF_ERROR(AddPoints(points, grid.grid(), request, find.mutable_points()));
-  request.ExpectReply(VoxelWidths(grid.grid(), /*with_distances=*/true));
+  std::vector<int64_t> widths = VoxelWidths(grid.grid(), /*with_distances=*/true);
+  for (int64_t& width : widths) width *= std::clamp(k.value_or(1), 1, kMaxNearestVoxels);
+  request.ExpectReply(std::move(widths));
   return {std::move(request), ReadVoxelBatch};
+}
+
+CallFor<Registration> RegisterCall(const OpenedSession& grid, const TensorInput& points,
+                                   const RegisterOptions& how, const ReadOptions& options) {
+  Request request{.stream = options.stream, .expectation = grid.expectation()};
+  v1::RegisterPointsRequest& message = *request.operation.mutable_register_points();
+  message.set_name(grid.name());
+  ToProto(how, &message);
+  HASHERY_RETURN_IF_ERROR(AddPoints(points, grid.grid(), request, message.mutable_points()));
+  return {std::move(request),
+          [](Answer& answer) { return FromProto(answer.outcome.register_points()); }};
+}
+
+CallFor<MergedVoxels> MergeVoxelsCall(const OpenedSession& grid, const GridSpec& source,
+                                      const TensorInput& cells, const TensorInput& states,
+                                      const std::optional<Pose>& pose,
+                                      const WriteOptions& options) {
+  HASHERY_RETURN_IF_ERROR(WithContext(source.Validate(), "source"));
+  Request request{.stream = options.stream,
+                  .allow_split = options.allow_split,
+                  .expectation = grid.expectation()};
+  v1::MergeVoxelsRequest& merge = *request.operation.mutable_merge_voxels();
+  merge.set_name(grid.name());
+  ToProto(source, merge.mutable_source());
+  if (pose) merge.mutable_pose()->Assign(pose->begin(), pose->end());
+  HASHERY_RETURN_IF_ERROR(request.Add("cells", cells.view(), merge.mutable_cells()));
+  HASHERY_RETURN_IF_ERROR(request.Add("states", states.view(), merge.mutable_states()));
+  request.ExpectReply({});
+  return {std::move(request), [](Answer& answer) -> absl::StatusOr<MergedVoxels> {
+            return FromProto(answer.outcome.merge_voxels());
+          }};
 }
 
 CallFor<EraseVoxelsReply> EraseVoxelsCall(const OpenedSession& grid, const VoxelFilter& filter) {
@@ -193,8 +234,10 @@ ScanRequest GridScan(const OpenedSession& grid, const VoxelScanOptions& options)
   scan.set_name(grid.name());
   scan.set_page_rows(options.page_rows);
   ToProto(options.filter, scan.mutable_filter());
-  request.page_bytes =
-      PageBytes(VoxelWidths(grid.grid(), /*with_distances=*/false), options.page_rows);
+  scan.set_with_states(options.with_states);
+  std::vector<int64_t> widths = VoxelWidths(grid.grid(), /*with_distances=*/false);
+  if (options.with_states) widths.push_back(grid.grid().state_words() * int64_t{sizeof(uint64_t)});
+  request.page_bytes = PageBytes(widths, options.page_rows);
   return request;
 }
 

@@ -49,6 +49,8 @@ std::vector<Stroke> Glyph(char c) {
     case '-': return {{{1, 9}, {9, 9}}};
     case '+': return {{{1, 9}, {9, 9}}, {{5, 5}, {5, 13}}};
     case 'e': return {Arc({5, 10.5}, {4.8, 5.5}, 0, 320), {{0.2, 10.5}, {9.8, 10.5}}};
+    case 'x': return {{{1, 5}, {9, 16}}, {{9, 5}, {1, 16}}};
+    case 'y': return {{{1, 4}, {5, 12.5}}, {{9, 4}, {2.8, 17}}};
     case 'z': return {{{1, 5}, {9, 5}, {1, 16}, {9, 16}}};
     default: return {};
   }
@@ -98,9 +100,14 @@ void Canvas::Fill(int left, int top, int width, int height, const Color& color) 
   }
 }
 
-void Canvas::Write(absl::string_view text, int middle, int top, const Color& color) {
+int Canvas::WidthOf(absl::string_view text) {
   int width = -kGlyphGap;
   for (const char c : text) width += Advance(c);
+  return width;
+}
+
+void Canvas::Write(absl::string_view text, int middle, int top, const Color& color) {
+  const int width = WidthOf(text);
   int left = std::max(std::min(middle - width / 2, width_ - width - kGlyphGap), kGlyphGap);
   for (const char c : text) {
     const std::vector<Stroke> strokes = Glyph(c);

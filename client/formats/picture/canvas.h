@@ -25,8 +25,10 @@ class Canvas {
   // What falls outside the picture is left out.
   void Blend(int x, int y, const Color& color, double opacity = 1);
   void Fill(int left, int top, int width, int height, const Color& color);
-  // Draws digits and the characters ".-+ez", centred on `middle`. No font need be installed.
+  // Draws digits and the characters ".-+exyz", centred on `middle`. No font need be installed.
   void Write(absl::string_view text, int middle, int top, const Color& color);
+
+  static int WidthOf(absl::string_view text);
 
   absl::StatusOr<std::string> EncodePng() const;
 

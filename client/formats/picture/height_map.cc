@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "client/formats/arrays/values.h"
+
 namespace hashery::formats {
 namespace {
 
@@ -14,23 +16,36 @@ bool IsDrawable(const Position& point) {
 
 }  // namespace
 
-void HeightMap::Add(const TensorView& points) {
+void HeightMap::Add(const TensorView& points, const TensorView* values) {
   Bounds wider = bounds_;
   for (int64_t i = 0; i < points.length(); ++i) {
     if (const Position point = PositionAt(points, i); IsDrawable(point)) wider.Add(point);
   }
   if (wider.empty()) return;
-  Grow(wider);
+  Grow(wider, values != nullptr);
   for (int64_t i = 0; i < points.length(); ++i) {
     const Position point = PositionAt(points, i);
     if (!IsDrawable(point)) continue;
-    float& height = heights_[Slot(Cell(point[0]), Cell(point[1]))];
-    height = std::max(height, static_cast<float>(point[2]));
+    Sample sample{static_cast<float>(point[2])};
+    if (values != nullptr) {
+      const DType dtype = values->type.dtype;
+      const double value =
+          LoadNumber(dtype, reinterpret_cast<const char*>(&values->data[i * ByteWidth(dtype)]));
+      if (std::abs(value) < 1e300) sample.value = value;
+    }
+    Raise(point[0], point[1], sample);
     ++count_;
   }
 }
 
-void HeightMap::Grow(const Bounds& wider) {
+void HeightMap::Raise(double x, double y, const Sample& sample) {
+  const int64_t slot = Slot(Cell(x), Cell(y));
+  if (!(At(slot) < sample)) return;
+  heights_[slot] = sample.height;
+  if (!values_.empty()) values_[slot] = sample.value;
+}
+
+void HeightMap::Grow(const Bounds& wider, bool has_values) {
   double size = cell_size_;
   for (int axis = 0; axis < 2; ++axis) {
     const double low = wider.min[axis], high = wider.max[axis];
@@ -43,12 +58,11 @@ void HeightMap::Grow(const Bounds& wider) {
     HeightMap coarser;
     coarser.cell_size_ = size;
     coarser.heights_.assign(kSide * kSide, kNoHeight);
-    ForEach([&coarser](double x, double y, float height) {
-      float& highest = coarser.heights_[Slot(coarser.Cell(x), coarser.Cell(y))];
-      highest = std::max(highest, height);
-    });
+    if (has_values) coarser.values_.resize(kSide * kSide);
+    ForEach([&coarser](double x, double y, const Sample& sample) { coarser.Raise(x, y, sample); });
     cell_size_ = size;
     heights_ = std::move(coarser.heights_);
+    values_ = std::move(coarser.values_);
   }
   bounds_ = wider;
 }
@@ -57,14 +71,14 @@ int64_t HeightMap::Cell(double coordinate) const {
   return static_cast<int64_t>(std::floor(coordinate / cell_size_));
 }
 
-void HeightMap::ForEach(const std::function<void(double, double, float)>& visit) const {
+void HeightMap::ForEach(const std::function<void(double, double, const Sample&)>& visit) const {
   if (bounds_.empty()) return;
   const auto centre = [&](int64_t cell) { return (static_cast<double>(cell) + 0.5) * cell_size_; };
   const int64_t first_column = Cell(bounds_.min[0]), last_column = Cell(bounds_.max[0]);
   for (int64_t row = Cell(bounds_.min[1]); row <= Cell(bounds_.max[1]); ++row) {
     for (int64_t column = first_column; column <= last_column; ++column) {
-      const float height = heights_[Slot(column, row)];
-      if (height != kNoHeight) visit(centre(column), centre(row), height);
+      const Sample sample = At(Slot(column, row));
+      if (sample.height != kNoHeight) visit(centre(column), centre(row), sample);
     }
   }
 }

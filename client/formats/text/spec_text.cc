@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/formats/arrays/values.h"
 #include "client/formats/string_keys.h"
 #include "client/formats/text/number_parser.h"
@@ -107,14 +108,18 @@ std::string FormatDefault(const ColumnDefault& value) {
 absl::StatusOr<FeatureSpec> ParseFeature(absl::string_view text) {
   const size_t colon = text.find(':');
   FeatureSpec feature{.name = std::string(text.substr(0, colon))};
-  if (colon != absl::string_view::npos) {
-    HASHERY_ASSIGN_OR_RETURN(feature.rule, ParseFeatureRule(text.substr(colon + 1)));
-  }
-  return feature;
+  if (colon == absl::string_view::npos) return feature;
+  const absl::string_view rule = text.substr(colon + 1);
+  absl::string_view classes = rule;
+  const bool is_vote = rule == "vote" || absl::ConsumePrefix(&classes, "vote:");
+  HASHERY_ASSIGN_OR_RETURN(feature.rule, ParseFeatureRule(is_vote ? "vote" : rule));
+  if (!is_vote || absl::SimpleAtoi(classes, &feature.classes)) return feature;
+  return InvalidArgument("got ", Quoted(text), ", expected a vote's number of classes, as in ",
+                         "label:vote:32");
 }
 
 std::string FormatFeature(const FeatureSpec& feature) {
-  return absl::StrCat(feature.name, ":", Name(feature.rule));
+  return absl::StrCat(feature.name, ":", feature.RuleToString());
 }
 
 std::string FormatNumber(double number) {

@@ -32,6 +32,7 @@ from hashery._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from hashery._features import Vote
 from hashery._grid import Grid
 from hashery._info import (
     Counters,
@@ -54,7 +55,9 @@ from hashery._results import (
     FindResult,
     InsertPointsResult,
     InsertResult,
+    MergeResult,
     PoolResult,
+    Registration,
     RowBatch,
     RowChanges,
     UpdateResult,
@@ -91,12 +94,14 @@ __all__ = [
     "InsertPointsResult",
     "InsertResult",
     "InvalidArgumentError",
+    "MergeResult",
     "Normal",
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
     "Pipeline",
     "PoolResult",
+    "Registration",
     "Replication",
     "ResourceExhaustedError",
     "RowBatch",
@@ -116,6 +121,7 @@ __all__ = [
     "UpdateResult",
     "UpdateRule",
     "Usage",
+    "Vote",
     "VoxelBatch",
     "VoxelChanges",
     "VoxelizeResult",

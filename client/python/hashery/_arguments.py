@@ -86,6 +86,14 @@ def byte_limit(field: str, given: object) -> int | None:
     return limit(field, int(float(match[1]) * _BYTE_UNITS[match[2]]))
 
 
+def small_integer(field: str, given: object) -> int:
+    """For a field of 32 bits, whose real limits the server checks."""
+    number = integer(field, given)
+    if abs(number) >= 2**31:
+        raise wrong_argument(field, given, "a far smaller number")
+    return number
+
+
 def floats(field: str, given: object) -> Array:
     """A few numbers that go into a message itself, wherever their tensor is."""
     return convert(field, kind_of(given).values(field, given), "float64")

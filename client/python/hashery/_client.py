@@ -21,6 +21,7 @@ from hashery._definitions import create_request, usual, without_training
 from hashery._embeddings import entries
 from hashery._embeddings.calls import run_entries
 from hashery._errors import wrong_argument
+from hashery._features import Rule
 from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_session
@@ -160,7 +161,8 @@ class Client(Handle):
         voxel_size: TensorLike | None = usual(None),
         *,
         origin: TensorLike = usual(0),
-        features: Mapping[str, str] | None = usual(None),
+        features: Mapping[str, Rule] | None = usual(None),
+        covariance: bool = usual(False),
         index: str = usual("linear"),
         capacity: int | None = usual(None),
         max_voxels: int | None = usual(None),
@@ -173,11 +175,12 @@ class Client(Handle):
         """Makes an empty grid, whose cells are `floor((position - origin) / voxel_size)`.
 
         `features` names the points' columns after x, y and z, in order, and gives each a rule:
-        "mean", "min", "max" or "latest". `track_changes` allows `Grid.changes`.
+        "mean", "min", "max", "latest" or a `Vote`. With `covariance`, each voxel keeps that of its
+        points, and gives a normal. `track_changes` allows `Grid.changes`.
 
         With `like`, the options that are left out are that grid's. With `exist_ok`, a grid of that
-        name is opened, if it agrees in its voxel size, its origin, its features and each option
-        that is given, `capacity` aside.
+        name is opened, if it agrees in its voxel size, its origin, its features, `covariance` and
+        each option that is given, `capacity` aside.
         """
         channel = one_server(self._servers, _NO_GRIDS)
         request = create_request(
@@ -188,6 +191,7 @@ class Client(Handle):
             voxel_size=voxel_size,
             origin=origin,
             features=features,
+            covariance=covariance,
             index=index,
             capacity=capacity,
             memory_limit=memory_limit,

@@ -9,8 +9,9 @@ from hashery._calls.request import Request
 from hashery._calls.session_requests import named
 from hashery._defaults import Default, write_default
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._features import write_features
 from hashery._info import SessionInfo, read_session
-from hashery._protocol import DURABILITIES, FEATURE_RULES, FULL_RULES, INDEX_KINDS, Message
+from hashery._protocol import DURABILITIES, FULL_RULES, INDEX_KINDS, Message
 from hashery._tensors.tensor import (
     STRING,
     TypeLike,
@@ -106,11 +107,8 @@ def _write_origin(spec: Message, origin: object) -> None:
     spec.origin[:] = _arguments.per_axis("origin", origin, 3)
 
 
-def _write_features(spec: Message, features: Mapping[str, str] | None) -> None:
-    del spec.features[:]
-    for feature, rule in _arguments.by_name("features", features, "feature").items():
-        number = _arguments.choice(f'feature "{feature}"', rule, FEATURE_RULES)
-        spec.features.add(name=feature, rule=number)
+def _write_covariance(spec: Message, covariance: object) -> None:
+    spec.covariance = _arguments.flag("covariance", covariance)
 
 
 def _write_capacity(spec: Message, capacity: int | None) -> None:
@@ -132,7 +130,8 @@ _OPTIONS: dict[str, tuple[str, _Write]] = {
     "defaults": ("columns", _write_defaults),
     "voxel_size": ("", _write_voxel_size),
     "origin": ("", _write_origin),
-    "features": ("", _write_features),
+    "features": ("", write_features),
+    "covariance": ("", _write_covariance),
     "capacity": ("", _write_capacity),
     "index": _plain("index", lambda x: _arguments.choice("index", x, INDEX_KINDS)),
     "durability": _plain("durability", lambda x: _arguments.choice("durability", x, DURABILITIES)),

@@ -1,28 +1,43 @@
 """A handle on one grid."""
 
+import os
 from collections.abc import Generator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hashery import _arguments
-from hashery._calls.reply import read_as
+from hashery._calls.reply import Reply, read_as
 from hashery._changes import Delta, read_changes_as, read_delta
-from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._errors import AbortedError, InvalidArgumentError, wrong_argument
+from hashery._features import Rule
 from hashery._frames.arrow_output import grid_reader
+from hashery._grid_export import read_export
 from hashery._handle import pipelined
-from hashery._protocol import Message
+from hashery._protocol import REGISTER_METHODS, Message
 from hashery._regions import Region, write_region
-from hashery._results import EraseVoxelsResult, InsertPointsResult, VoxelBatch, VoxelChanges
+from hashery._results import (
+    EraseVoxelsResult,
+    InsertPointsResult,
+    MergeResult,
+    Registration,
+    VoxelBatch,
+    VoxelChanges,
+)
 from hashery._session import Session
+from hashery._tensors.convert import Array
 from hashery._tensors.gradients import distances_with_gradients, needs_gradient
 from hashery._tensors.points import Points, point_array
-from hashery._tensors.tensor import CELL, TensorLike
+from hashery._tensors.tensor import CELL, TensorLike, TensorType
 
 # A row, a cell, a count, a centroid and a time; and each feature or distance.
 _VOXEL_BYTES = 8 + 12 + 8 + 24 + 8
 _NUMBER_BYTES = 8
+_MOST_NEAREST = 128
+# A normal and a covariance.
+_SHAPE_BYTES = 24 + 72
 
 
 class Grid(Session):
@@ -44,9 +59,14 @@ class Grid(Session):
         return self._info.origin
 
     @property
-    def features(self) -> dict[str, str]:
+    def features(self) -> dict[str, Rule]:
         """Each feature's rule, in the order of the points' columns."""
         return dict(self._info.features)
+
+    @property
+    def covariance(self) -> bool:
+        """Whether each voxel keeps the covariance of its points."""
+        return self._info.covariance
 
     @pipelined
     def insert(
@@ -76,7 +96,7 @@ class Grid(Session):
         points = point_array(points, self.voxel_size, features)
         request.add_points(message.points, points, 3 + len(features))
         if pose is not None:
-            message.pose.extend(_pose_numbers(pose))
+            message.pose.extend(_pose_numbers("pose", pose))
         if time is not None:
             message.time = _arguments.real("time", time)
         message.min_range = _arguments.real("min_range", min_range)
@@ -99,15 +119,85 @@ class Grid(Session):
         return self._run(request)
 
     @pipelined
-    def nearest(self, points: Points, radius: float) -> VoxelBatch:
-        """The voxel whose centroid is nearest to each point, if one is within `radius`."""
+    def nearest(self, points: Points, radius: float, k: int | None = None) -> VoxelBatch:
+        """The voxel whose centroid is nearest to each point, if one is within `radius`.
+
+        With `k`, each point gets that many, nearest first, along one more axis.
+        """
         request = self._request("FindNearest", read_as(VoxelBatch))
         points = point_array(points, self.voxel_size)
         count = request.add_points(request.message.points, points, 3)
         request.message.radius = _arguments.real("radius", radius)
+        if k is not None:
+            request.message.k = _arguments.small_integer("k", k)
+            count *= request.message.k if 0 < request.message.k <= _MOST_NEAREST else 0
         request.reply_bytes = count * (self._voxel_bytes() + _NUMBER_BYTES)
         if needs_gradient(points):
             request.finish_with(lambda nearest, _: distances_with_gradients(nearest, points))
+        return self._run(request)
+
+    @pipelined
+    def register(
+        self,
+        points: Points,
+        guess: TensorLike | None = None,
+        *,
+        method: str = "plane",
+        max_distance: float | None = None,
+        min_overlap: float = 0.25,
+        min_range: float = 0,
+        max_range: float | None = None,
+    ) -> Registration:
+        """Finds the pose at which a scan lies on the grid's surfaces. The grid does not change.
+
+        `guess` is a 4x4 or 3x4 matrix, by default the identity. It may be off by about
+        `max_distance`, which is 8 voxels unless given. `method` is "plane", for point to plane, or
+        "gaussian", for Gaussian to Gaussian. The ranges are as in `insert`.
+        """
+        request = self._request("RegisterPoints", _read_registration)
+        message = request.message
+        request.add_points(message.points, point_array(points, self.voxel_size), 3)
+        if guess is not None:
+            message.guess.extend(_pose_numbers("guess", guess))
+        message.method = _arguments.choice("method", method, REGISTER_METHODS)
+        if max_distance is not None:
+            message.max_distance = _arguments.real("max_distance", max_distance)
+        message.min_overlap = _arguments.real("min_overlap", min_overlap)
+        message.min_range = _arguments.real("min_range", min_range)
+        if max_range is not None:
+            message.max_range = _arguments.real("max_range", max_range)
+        return self._run(request)
+
+    def merge(
+        self,
+        other: "Grid | str | os.PathLike[str]",
+        *,
+        pose: TensorLike | None = None,
+        allow_split: bool = False,
+    ) -> MergeResult:
+        """Adds the voxels of a grid on any server, or of a .npz from `hashery grid export`.
+
+        The result is that of inserting their points, but for the rounding of "mean" features. The
+        features and `covariance` must agree, and without `pose` the voxel size and origin too.
+        With it, each voxel goes whole into the cell of its moved centroid.
+
+        The voxels are all read first, and then go in one request, unless `allow_split`.
+        """
+        request = self._request("MergeVoxels", read_as(MergeResult))
+        request.allow_split(allow_split)
+        message = request.message
+        if pose is not None:
+            message.pose.extend(_pose_numbers("pose", pose))
+        if isinstance(other, Grid):
+            cells, states = other._read_states(message.source)
+        elif isinstance(other, str | os.PathLike):
+            cells, states = read_export(other, message.source)
+        else:
+            raise wrong_argument("other", type(other).__name__, "a Grid, or the path of an export")
+        if len(cells) == 0:
+            return MergeResult(voxels=0, new_voxels=0)
+        request.add_list(message.cells, "cells", cells, CELL)
+        request.add_list(message.states, "states", states, TensorType("uint64", states.shape[1:]))
         return self._run(request)
 
     def scan(
@@ -193,16 +283,50 @@ class Grid(Session):
         return f"<hashery.Grid {self.name!r} at {self._servers.address}: {schema}>"
 
     def _voxel_bytes(self) -> int:
-        return _VOXEL_BYTES + _NUMBER_BYTES * len(self._info.features)
+        shape_bytes = _SHAPE_BYTES if self._info.covariance else 0
+        return _VOXEL_BYTES + _NUMBER_BYTES * len(self._info.features) + shape_bytes
+
+    def _read_states(self, spec: Message) -> tuple[Array, Array]:
+        """Gives every cell and state, and writes the definition that they go with to `spec`."""
+
+        def read_spec(reply: Reply) -> int:
+            spec.CopyFrom(reply.message.grid)
+            return int(reply.message.id)
+
+        grid_id = self._run(self._request("GetSession", read_spec))
+        request = self._request("ScanVoxels", read_as(_States))
+        request.message.with_states = True
+        pages = list(self._pages(request, self._voxel_bytes(), "voxels", is_whole=True))
+        if self.describe().id != grid_id:
+            raise AbortedError(f'grid "{self.name}" was replaced while it was read')
+        if not pages:
+            return np.empty(0), np.empty(0)
+        return np.concatenate([x.coords for x in pages]), np.concatenate([x.states for x in pages])
 
 
-def _pose_numbers(given: object) -> list[float]:
-    matrix = _arguments.floats("pose", given)
+@dataclass(frozen=True)
+class _States:
+    coords: Array
+    states: Array
+
+    def __len__(self) -> int:
+        return len(self.coords)
+
+
+def _read_registration(reply: Reply) -> Registration:
+    message = reply.message
+    pose = np.reshape([*message.pose, 0, 0, 0, 1], (4, 4))
+    information = np.reshape(message.information[:], (6, 6))
+    return reply.result(Registration, message, pose=pose, information=information)
+
+
+def _pose_numbers(field: str, given: object) -> list[float]:
+    matrix = _arguments.floats(field, given)
     if matrix.shape not in ((4, 4), (3, 4)):
-        raise InvalidArgumentError(f"pose: got shape {list(matrix.shape)}, expected 4x4 or 3x4")
+        raise InvalidArgumentError(f"{field}: got shape {list(matrix.shape)}, expected 4x4 or 3x4")
     if len(matrix) == 4 and not np.allclose(matrix[3], [0, 0, 0, 1], rtol=0, atol=1e-6):
         expected = "[0, 0, 0, 1]; the translation goes in the last column"
-        raise wrong_argument("pose: last row", matrix[3].tolist(), expected)
+        raise wrong_argument(f"{field}: last row", matrix[3].tolist(), expected)
     return [float(number) for number in matrix[:3].flat]
 
 

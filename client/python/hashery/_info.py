@@ -5,9 +5,9 @@ from typing import Any
 
 from hashery._calls.reply import Reply
 from hashery._defaults import Default, read_default
+from hashery._features import Rule, read_features
 from hashery._protocol import (
     DURABILITIES,
-    FEATURE_RULES,
     FULL_RULES,
     INDEX_KINDS,
     Message,
@@ -164,7 +164,8 @@ class SessionInfo:
 
     voxel_size: tuple[float, ...] | None = None
     origin: tuple[float, ...] | None = None
-    features: dict[str, str] = field(default_factory=dict)
+    features: dict[str, Rule] = field(default_factory=dict)
+    covariance: bool = False
     max_voxels: int | None = None
 
     size: int
@@ -242,8 +243,7 @@ def _read_grid_spec(spec: Message) -> dict[str, Any]:
     return {
         "voxel_size": tuple(spec.voxel_size),
         "origin": tuple(spec.origin),
-        "features": {
-            feature.name: word_for(FEATURE_RULES, feature.rule) for feature in spec.features
-        },
+        "features": read_features(spec),
+        "covariance": spec.covariance,
         "max_voxels": spec.max_voxels or None,
     }

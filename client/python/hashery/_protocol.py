@@ -124,6 +124,7 @@ POOL_MODES = _enum_words("PoolMode")
 CONVENTIONS = _enum_words("Convention")
 DURABILITIES = _enum_words("Durability")
 FEATURE_RULES = _enum_words("FeatureRule")
+REGISTER_METHODS = _enum_words("RegisterMethod")
 BUFFER_KINDS = _enum_words("BufferKind")
 
 

@@ -142,6 +142,9 @@ class VoxelBatch:
     times: Tensor
     features: dict[str, Tensor]
     distances: Tensor | None
+    # From a grid with covariance.
+    normals: Tensor | None = None
+    covariances: Tensor | None = None
 
     __iter__ = __reversed__ = None
 
@@ -172,6 +175,38 @@ class VoxelChanges(VoxelBatch):
 
     def __repr__(self) -> str:
         return f"<hashery.VoxelChanges: {len(self)} written, {len(self.erased)} erased>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Registration:
+    """Where a scan is in a grid. Use `pose` only if `converged`; otherwise `problem` says why not.
+
+    `pose`, 4x4, and `information`, 6x6, are NumPy arrays whatever the points were. `information` is
+    the inverse covariance of a small turn and then shift, in the scan's own frame. `inliers` counts
+    the scan's flat voxels that lie on the grid's planes, and `rmse` is their distance from those.
+    `overlap` is their share, among the surfaces that face the direction in which it is lowest.
+    """
+
+    pose: Tensor
+    converged: bool
+    problem: str | None
+    inliers: int
+    rmse: float
+    overlap: float
+    information: Tensor
+    iterations: int
+
+    def __repr__(self) -> str:
+        fit = f"converged, {self.inliers} inliers, rmse {self.rmse:.3g}"
+        return f"<hashery.Registration: {self.problem or fit}>"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeResult:
+    """How many voxels a merge brought, and how many of those were new to the grid."""
+
+    voxels: int
+    new_voxels: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sized
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
@@ -21,7 +21,6 @@ from hashery._handle import Handle, copy_of, pipelined
 from hashery._info import SessionInfo, TableStats, read_session, read_stats
 from hashery._progress import Progress
 from hashery._protocol import INDEX_KINDS, Message
-from hashery._results import RowBatch, VoxelBatch
 from hashery._shards import calls, places
 from hashery._shards.servers import Servers, Shards
 from hashery._tensors.tensor import size_of
@@ -31,7 +30,7 @@ _USUAL_PAGE_BYTES = 3 * 2**20
 _LARGEST_PAGE_BUFFER_BYTES = 2**26
 _MOST_KNOWN_NAMES = 4096
 
-_Page = TypeVar("_Page", RowBatch, VoxelBatch)
+_Page = TypeVar("_Page", bound=Sized)
 _Session = TypeVar("_Session", bound="Session")
 
 

@@ -12,6 +12,12 @@ inline constexpr int kMaxColumns = 32;
 inline constexpr int64_t kMaxRowBytes = int64_t{64} << 10;
 inline constexpr int kMaxVoxelDims = 8;
 inline constexpr int kMaxFeatures = 32;
+// The classes of all of a grid's votes together.
+inline constexpr int kMaxVoteClasses = 4096;
+inline constexpr int kMaxNearestVoxels = 128;
+// How far a registration looks for a surface, in voxels.
+inline constexpr int kMaxRegisterReach = 32;
+inline constexpr uint64_t kMaxPointsInMergedVoxel = uint64_t{1} << 50;
 // Within these, no distance between cells overflows or vanishes when it is squared.
 inline constexpr double kSmallestGridVoxel = 1e-100;
 inline constexpr double kLargestGridVoxel = 1e100;

@@ -68,4 +68,10 @@ absl::Status Float32IsTooCoarse(int axis, double limit, absl::string_view for_st
       "from their source on, use larger voxels, or ", for_strays);
 }
 
+absl::Status NotAClass(const FeatureSpec& vote) {
+  return InvalidArgument("its \"", vote.name, "\" is not a whole number from 0 to ",
+                         vote.classes - 1, "; create the grid with more classes, or give NaN ",
+                         "for a point that has no label");
+}
+
 }  // namespace hashery

@@ -2,10 +2,12 @@
 
 // Checks of points that the engine makes, and that a client may make before it sends any.
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
 #include "engine/core/grid_spec.h"
+#include "engine/core/host_device.h"
 
 namespace hashery {
 
@@ -25,5 +27,11 @@ Position Float32Limits(const Position& voxel_size, const std::optional<Pose>& po
 // The refusal of float32 points that reach `limit` on an axis. `for_strays` says how to go on if
 // only a few of them do.
 absl::Status Float32IsTooCoarse(int axis, double limit, absl::string_view for_strays);
+
+HASHERY_HOST_DEVICE bool IsClass(double value, int classes) {
+  return value >= 0 && value < classes && value == std::floor(value);
+}
+// The refusal of a point whose value is none of a vote's classes.
+absl::Status NotAClass(const FeatureSpec& vote);
 
 }  // namespace hashery

@@ -11,17 +11,18 @@ struct ScanVoxels {
   using Result = VoxelBatchView;
 
   VoxelFilter filter;
+  bool with_states = false;
   Cursor* cursor = nullptr;
 
   absl::Status Validate(const Target& target, Plan& plan) const {
-    plan.outputs = VoxelEntries(*target.grid);
+    plan.outputs = VoxelEntries(*target.grid, {.states = with_states});
     cursor->PlanPage(plan);
     return filter.Validate();
   }
 
   absl::Status Apply(Batch& batch) const {
     const Grid grid = GridOf(batch);
-    const VoxelOutput page = VoxelsOnDevice(batch);
+    const VoxelOutput page = VoxelsOnDevice(batch, {.states = with_states});
     if (cursor->next == 0) HASHERY_RETURN_IF_ERROR(grid.CheckTimeScale(filter));
     return cursor->ReadPage(
         batch,
@@ -31,7 +32,9 @@ struct ScanVoxels {
         [&](int64_t count) { grid.Read(count, page); });
   }
 
-  static Result Answer(const Batch& batch, size_t request) { return VoxelsIn(batch, request); }
+  Result Answer(const Batch& batch, size_t request) const {
+    return VoxelsIn(batch, request, {.states = with_states});
+  }
 };
 
 }  // namespace hashery::verbs

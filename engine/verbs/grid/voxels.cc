@@ -5,43 +5,57 @@ namespace {
 
 enum VoxelArray : uint8_t { kVoxelRows, kCoords, kCounts, kCentroids, kTimes, kFirstFeature };
 
-const std::vector<FeatureSpec>& FeaturesOf(const Batch& batch) {
-  return batch.session.live_definition()->grid->features;
-}
+const GridSpec& SpecOf(const Batch& batch) { return *batch.session.live_definition()->grid; }
 
 }  // namespace
 
-EntryTypes VoxelEntries(const GridSpec& spec, bool with_distances) {
+EntryTypes VoxelEntries(const GridSpec& spec, ExtraFields extra) {
   EntryTypes entries = {
       {DType::kInt64}, {DType::kInt32, {3}}, {DType::kInt64}, {DType::kFloat64, {3}}};
-  entries.resize(kFirstFeature + spec.features.size() + (with_distances ? 1 : 0),
+  entries.resize(kFirstFeature + spec.features.size() + (extra.distances ? 1 : 0),
                  {DType::kFloat64});
+  if (spec.covariance) {
+    entries.insert(entries.end(), {{DType::kFloat64, {3}}, {DType::kFloat64, {3, 3}}});
+  }
+  if (extra.states) entries.push_back({DType::kUint64, {spec.state_words()}});
   return entries;
 }
 
-VoxelOutput VoxelsOnDevice(const Batch& batch) {
+VoxelOutput VoxelsOnDevice(const Batch& batch, ExtraFields extra) {
   auto* const times = batch.output<double>(kTimes);
   auto* const features = batch.output<double>(kFirstFeature);
-  return {.rows = batch.output<int64_t>(kVoxelRows),
-          .coords = batch.output<grid_steps::Cell>(kCoords),
-          .counts = batch.output<int64_t>(kCounts),
-          .centroids = batch.output<Position>(kCentroids),
-          .times = times,
-          .features = features,
-          // All the arrays of float64 are this far apart.
-          .capacity = features - times,
-          .distances = batch.output<double>(kFirstFeature + FeaturesOf(batch).size())};
+  VoxelOutput output{.rows = batch.output<int64_t>(kVoxelRows),
+                     .coords = batch.output<grid_steps::Cell>(kCoords),
+                     .counts = batch.output<int64_t>(kCounts),
+                     .centroids = batch.output<Position>(kCentroids),
+                     .times = times,
+                     .features = features,
+                     // The times and each feature are this far apart.
+                     .capacity = features - times};
+  size_t next = kFirstFeature + SpecOf(batch).features.size();
+  if (extra.distances) output.distances = batch.output<double>(next++);
+  if (SpecOf(batch).covariance) {
+    output.normals = batch.output<Position>(next++);
+    output.covariances = batch.output<std::array<Position, 3>>(next++);
+  }
+  if (extra.states) output.states = batch.output<uint64_t>(next);
+  return output;
 }
 
-VoxelBatchView VoxelsIn(const Batch& batch, size_t request) {
+VoxelBatchView VoxelsIn(const Batch& batch, size_t request, ExtraFields extra) {
   const OutputSlice slice = batch.Slice(request);
   VoxelBatchView voxels{slice[kVoxelRows], slice[kCoords], slice[kCounts], slice[kCentroids],
                         slice[kTimes]};
   size_t next = kFirstFeature;
-  for (const FeatureSpec& feature : FeaturesOf(batch)) {
+  for (const FeatureSpec& feature : SpecOf(batch).features) {
     voxels.features.push_back({feature.name, slice[next++]});
   }
-  if (next < slice.entries.size()) voxels.distances = slice[next];
+  if (extra.distances) voxels.distances = slice[next++];
+  if (SpecOf(batch).covariance) {
+    voxels.normals = slice[next++];
+    voxels.covariances = slice[next++];
+  }
+  if (extra.states) voxels.states = slice[next];
   return voxels;
 }
 

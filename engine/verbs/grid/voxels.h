@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,15 @@ struct VoxelBatchView {
   TensorView times;
   std::vector<ColumnView> features;
   std::optional<TensorView> distances;
+  std::optional<TensorView> normals;
+  std::optional<TensorView> covariances;
+  std::optional<TensorView> states;
+};
+
+// What a verb gives beside what the grid's definition calls for.
+struct ExtraFields {
+  bool distances = false;
+  bool states = false;
 };
 
 inline Grid GridOf(const Batch& batch) {
@@ -24,9 +34,9 @@ inline Grid GridOf(const Batch& batch) {
 }
 
 // These three follow voxels through a batch, whose outputs are VoxelBatchView's fields in order.
-EntryTypes VoxelEntries(const GridSpec& spec, bool with_distances = false);
-VoxelOutput VoxelsOnDevice(const Batch& batch);
-VoxelBatchView VoxelsIn(const Batch& batch, size_t request);
+EntryTypes VoxelEntries(const GridSpec& spec, ExtraFields extra = {});
+VoxelOutput VoxelsOnDevice(const Batch& batch, ExtraFields extra = {});
+VoxelBatchView VoxelsIn(const Batch& batch, size_t request, ExtraFields extra = {});
 
 // The batch's first input, as points that have the dtype and the columns of `first_request`.
 inline AnyPoints PointsOf(const Batch& batch, const TensorView& first_request) {
@@ -37,6 +47,17 @@ inline AnyPoints PointsOf(const Batch& batch, const TensorView& first_request) {
 // Lists of points merge only if they are laid out alike.
 inline MergeKey MergeKeyOf(const TensorView& points) {
   return {static_cast<int>(points.type.dtype), points.type.shape[1]};
+}
+
+// Gives a NearestSearch or a PoseSearch one turn, and has the batch run again if it needs another.
+template <typename Search>
+absl::Status ContinueForATurn(Search& search, Batch& batch) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+  do {
+    HASHERY_RETURN_IF_ERROR(search.Continue());
+  } while (!search.is_done() && std::chrono::steady_clock::now() < end);
+  batch.is_unfinished = !search.is_done();
+  return absl::OkStatus();
 }
 
 // Checks the points of a query, which need no features.

@@ -72,6 +72,8 @@ CALLS = {
     "InsertPoints": lambda x: x.grid().insert(POINTS),
     "FindVoxels": lambda x: x.grid().find(POINTS),
     "FindNearest": lambda x: x.grid().nearest(POINTS, 1),
+    "RegisterPoints": lambda x: x.grid().register(POINTS),
+    "MergeVoxels": lambda x: ((grid := x.grid()).insert(POINTS), grid.merge(grid)),
     "EraseVoxels": lambda x: x.grid().erase(older_than=0),
     "ScanVoxels": lambda x: list(x.grid().scan()),
     "CreateSession": lambda x: (

@@ -70,6 +70,9 @@ def test_the_distance_to_the_nearest_voxel_has_a_gradient(client, name, torch_de
     distances[:, :2].nansum().backward()
     expected = [[[0.6, 0.8, 0, 0], [0] * 4, [0] * 4]]
     np.testing.assert_allclose(points.grad.tolist(), expected, atol=1e-9)
+    points.grad = None
+    grid.nearest(points, 10, k=2).distances[:, :2].nansum().backward()
+    np.testing.assert_allclose(points.grad.tolist(), expected, atol=1e-9)
 
 
 def test_jax_raises_since_no_gradient_can_flow(cpu_client):

@@ -49,3 +49,11 @@ def with_non_finite(points, dims, seed):
     values = random.choice([np.nan, np.inf, -np.inf], len(rows))
     spoiled[rows, random.integers(0, dims, len(rows))] = values
     return spoiled
+
+
+def room_points(seed):
+    """4,500 points on a floor and two walls, with a centimetre of noise."""
+    random = np.random.default_rng(seed)
+    points = random.uniform([-3, -2, -1.1], [4, 3, 1.4], (3, 1500, 3))
+    points[0, :, 0], points[1, :, 1], points[2, :, 2] = 4.1, 3.1, -1.1
+    return points.reshape(-1, 3) + random.normal(0, 0.01, (4500, 3))

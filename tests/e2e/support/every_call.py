@@ -12,6 +12,12 @@ TABLE, GRID, NEW = "team-table", "team-grid", "team-new"
 KEYS = {"name": TABLE, "keys": tensor([1, 9])}
 POINTS = {"name": GRID, "points": tensor([[0, 0, 0], [9, 9, 9]], "float32")}
 STEP = KEYS | {"gradients": tensor([1, 1], "float32"), "rule": {"kind": "SGD", "lr": 1}}
+# One point, seen at time 0, from a grid like that of `grid_spec`.
+ONE_VOXEL = {
+    "cells": tensor([[3, 3, 3]], "int32"),
+    "states": tensor([[1, 0, 0, 0, 0, 2**63]], "uint64"),
+    "source": {"voxel_size": [1, 1, 1]},
+}
 BYTE = {"dtype": "DTYPE_INT8"}
 ANY_TOKEN = "any"
 
@@ -31,6 +37,7 @@ OPERATIONS = {
     "find_nearest": Call("read", POINTS | {"radius": 2}),
     "read_changes": Call("read", {"name": TABLE}),
     "read_voxel_changes": Call("read", {"name": GRID}),
+    "register_points": Call("read", POINTS),
     "get_session": Call("read", {"name": TABLE}),
     "get_stats": Call("read", {"name": TABLE}),
     "insert": Call("write", KEYS),
@@ -43,6 +50,7 @@ OPERATIONS = {
     "apply_changes": Call("write", KEYS | {"erased": tensor([2]), "version": "1"}),
     "insert_points": Call("write", POINTS),
     "erase_voxels": Call("write", {"name": GRID, "cells": tensor([[0, 0, 0]], "int32")}),
+    "merge_voxels": Call("write", {"name": GRID} | ONE_VOXEL),
     "create_session": Call("admin", {"name": NEW, "table": table_spec()}),
     "clear_session": Call("admin", {"name": TABLE}),
     "delete_session": Call("admin", {"name": TABLE}),

@@ -9,16 +9,20 @@ import wire
 from waiting import wait_until
 from wire_grpc import KIB, MIB, Connection, grid_spec, operation
 
-EDGE = 40
-VOXELS = EDGE**3
+VOXELS = 64_000
+CENTER = 1000
 SEARCHES = 250
 # Usage.queued_bytes shows when a request of this size has arrived behind the searches.
 MARKED_BYTES = MIB
 
 
 def create_slow_grid(connection, name):
+    """A sphere of voxels, all but equally far from its centre. The last is the nearest."""
     connection.run("create_session", name=name, grid=grid_spec(durability="DURABILITY_NONE"))
-    points = np.indices([EDGE] * 3).reshape(3, -1).T + 0.5
+    z = np.linspace(-0.999, 0.999, VOXELS)
+    around = np.sqrt(1 - z**2) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(VOXELS))
+    radii = np.r_[np.full(VOXELS - 1, 200), 199.99]
+    points = CENTER + np.c_[around.real, around.imag, z] * radii[:, None]
     connection.run("insert_points", name=name, points=wire.tensor(points, "float32"))
 
 
@@ -27,7 +31,7 @@ def slow_search(name, count, *, is_large=False):
     # A few wide rows would look transposed, so rows of NaN, which cost nothing, are added.
     rows = max(count, 32 * is_large)
     points = np.full((rows, 3 + is_large * 32 * KIB // 8 // rows), np.nan)
-    points[:count] = 1e6
+    points[:count] = CENTER
     return {"name": name, "points": wire.tensor(points, "float64"), "radius": np.inf}
 
 

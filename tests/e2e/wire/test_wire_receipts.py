@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from every_call import ONE_VOXEL
 from wire import tensor
 from wire_grpc import Connection, grid_spec, on_cpu, refused, table_spec
 
@@ -31,6 +32,8 @@ REQUESTS = {
     "find_voxels": POINTS,
     "find_nearest": POINTS | {"radius": 1},
     "erase_voxels": {"name": "grid", "cells": tensor([[5, 5, 5]], "int32")},
+    "register_points": POINTS,
+    "merge_voxels": {"name": "grid"} | ONE_VOXEL,
     "add_column": {"name": "table", "column": {"name": "n", "type": {"dtype": "DTYPE_INT8"}}},
     "drop_column": {"name": "table", "column": "n"},
     "clear_session": {"name": "table"},
@@ -80,7 +83,9 @@ def test_every_reply_has_a_receipt_that_names_the_session_and_rises(deployment):
             name = request["name"]
             reply = pipeline.run(kind, **request, expect={"receipts": [latest[name]]})
             assert (len(reply.receipt), int.from_bytes(reply.receipt[:8], "big")) == (40, ids[name])
-            is_read = kind.startswith(("find", "get", "read", "pool")) or kind == "reserve"
+            is_read = (
+                kind.startswith(("find", "get", "read", "register", "pool")) or kind == "reserve"
+            )
             assert reply.receipt == latest[name] if is_read else reply.receipt > latest[name], kind
             latest[name] = reply.receipt
 

@@ -136,7 +136,7 @@ def test_a_full_queue_refuses_at_once_and_spares_other_sessions(connection, grid
     codes = [code_of(outcome) for pipeline in pipelines for outcome in pipeline.outcomes]
     assert len(codes) == 17 * 256
     assert set(codes) <= {"OK", "RESOURCE_EXHAUSTED"}
-    assert array(connection.run("find_voxels", **lookup).rows) == [0]
+    assert array(connection.run("find_voxels", **lookup).rows) == [-1]
 
 
 def test_a_slow_reader_of_a_scan_stalls_nobody(connection, same_host, name):

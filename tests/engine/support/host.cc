@@ -87,6 +87,7 @@ std::string Text(const InsertedPoints& counts) {
   return Join(counts.points_kept, counts.new_voxels, counts.non_finite_points,
               counts.out_of_range_points, counts.non_finite_values);
 }
+std::string Text(const MergedVoxels& counts) { return Join(counts.voxels, counts.new_voxels); }
 std::string Text(const verbs::EraseVoxels::Result& result) {
   return Join(result.count, result.erased);
 }

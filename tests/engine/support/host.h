@@ -9,6 +9,7 @@
 #include "engine/verbs/grid/find_nearest.h"
 #include "engine/verbs/grid/find_voxels.h"
 #include "engine/verbs/grid/insert_points.h"
+#include "engine/verbs/grid/merge_voxels.h"
 #include "engine/verbs/table/import_rows.h"
 #include "engine/verbs/table/pool.h"
 #include "engine/verbs/table/read_rows.h"
@@ -49,6 +50,7 @@ std::string Text(const RowBatchView& batch);
 std::string Text(const TableStats& stats);
 std::string Text(const SessionInfo& info);
 std::string Text(const InsertedPoints& counts);
+std::string Text(const MergedVoxels& counts);
 std::string Text(const verbs::VoxelBatchView& batch);
 std::string Text(const verbs::EraseVoxels::Result& result);
 std::string Text(const VoxelizeResult& result);

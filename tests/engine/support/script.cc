@@ -122,6 +122,19 @@ class Script::Builder {
     });
   }
 
+  // One voxel of one point, in a grid that has no features but votes.
+  void MergeVoxels(const std::string& name, const GridSpec& source) {
+    const std::vector<int32_t> cell = {static_cast<int32_t>(random_() % 2), 0, 0};
+    std::vector<uint64_t> state(source.state_words());
+    state.front() = state.back() = 1;
+    state[5] = OrderedBits(7);
+    Add("merge voxels", [=, id = NextId()](Host& host) {
+      return host.Send({name, id},
+                       verbs::MergeVoxels{TensorView::Of(cell, {1, 3}),
+                                          TensorView::Of(state, {1, std::ssize(state)}), source});
+    });
+  }
+
   void EraseVoxels(const std::string& name) {
     Add("erase voxels", [=, id = NextId()](Host& host) {
       return host.Send({name, id}, verbs::EraseVoxels{.filter = {.outside = Sphere{{}, 2}}});
@@ -173,6 +186,13 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.InsertPoints("g");
   add.EraseVoxels("g");
   add.InsertPoints("g");
+  const GridSpec labelled{.voxel_size = {1, 1, 1},
+                          .features = {{"class", FeatureRule::kVote, 3}},
+                          .durability = durability,
+                          .covariance = true};
+  add.Create("h", SessionSpec::Of(labelled));
+  add.MergeVoxels("h", labelled);
+  add.MergeVoxels("h", labelled);
   add.AddColumn("a", {"noise", {DType::kFloat16, {2}}, NormalDefault{.seed = 5}});
   add.DropColumn("a", "sum");
   add.AddColumn("a", Spec({}).columns.front());

@@ -48,6 +48,8 @@ def voxels_with_gradients(result: VoxelizeResult, points: Tensor) -> VoxelizeRes
 
 def distances_with_gradients(nearest: VoxelBatch, points: Tensor) -> VoxelBatch:
     """A point that found no voxel gets a gradient of zero."""
+    if nearest.centroids.dim() > points.dim():
+        points = points[..., None, :]
     offsets = (points[..., :3] - nearest.centroids).where(nearest.found[..., None], 0)
     distances = with_gradient(nearest.distances, offsets.norm(dim=-1))
     return dataclasses.replace(nearest, distances=distances)
