@@ -1,13 +1,15 @@
 find_library(HASHERY_HIREDIS NAMES libhiredis.a hiredis REQUIRED)
+find_package(octomap REQUIRED)
 
 hashery_library(bench
   SOURCES ceilings.cc cpu.cc embeddings.cc grids.cc local_server.cc measure.cc scans.cc storage.cc table_bench.cc
-          tables.cc voxelize.cc
+          occupancy.cc tables.cc voxelize.cc
           requests/daemon.cc requests/echo.cc requests/merging.cc requests/overload.cc
           requests/served_table.cc requests/server.cc requests/sweep.cc requests/traffic.cc
           requests/valkey.cc
   CUDA_SOURCES kernels.cu
-  LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map ${HASHERY_HIREDIS})
+  LINKS hashery::server hashery::client hashery::formats absl::flat_hash_map ${HASHERY_HIREDIS}
+        octomap-static octomath-static)
 
 add_executable(hashery-bench main.cc)
 add_dependencies(hashery-bench hasheryd)

@@ -34,9 +34,9 @@ std::vector<Suite> Suites() {
       {"ceilings", MeasureCeilings},     {"tables", MeasureTables},     {"churn", MeasureChurn},
       {"growth", MeasureGrowth},         {"scale", MeasureScale},       {"cpu", MeasureCpu},
       {"embeddings", MeasureEmbeddings}, {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},
-      {"server", MeasureServer},         {"sweep", MeasureSweep},       {"merging", MeasureMerging},
-      {"overload", MeasureOverload},     {"storage", MeasureStorage},   {"points", MeasurePoints},
-      {"clients", MeasureClients},       {"shards", MeasureShards}};
+      {"occupancy", MeasureOccupancy},   {"server", MeasureServer},     {"sweep", MeasureSweep},
+      {"merging", MeasureMerging},       {"overload", MeasureOverload}, {"storage", MeasureStorage},
+      {"points", MeasurePoints},         {"clients", MeasureClients},   {"shards", MeasureShards}};
 }
 
 void PrintReport(const Run& run) {

@@ -72,6 +72,7 @@ absl::Status MeasureCpu(Run& run);
 absl::Status MeasureEmbeddings(Run& run);
 absl::Status MeasureVoxelize(Run& run);
 absl::Status MeasureGrids(Run& run);
+absl::Status MeasureOccupancy(Run& run);
 absl::Status MeasureServer(Run& run);
 absl::Status MeasureSweep(Run& run);
 absl::Status MeasureMerging(Run& run);

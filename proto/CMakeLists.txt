@@ -16,7 +16,7 @@ function(hashery_generate output root file)
   set(${output} ${${output}} ${files} PARENT_SCOPE)
 endfunction()
 
-foreach(messages changes durability embedding grid pipeline replication same_host session table
+foreach(messages changes durability embedding grid occupancy pipeline replication same_host session table
                  tensor voxel)
   hashery_generate(generated ${CMAKE_CURRENT_SOURCE_DIR} hashery/v1/${messages})
 endforeach()

@@ -21,6 +21,7 @@ static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
 static_assert(v1::Durability_MAX == static_cast<int>(Durability::kReplicated));
 static_assert(v1::FeatureRule_MAX == static_cast<int>(FeatureRule::kVote));
 static_assert(v1::RegisterMethod_MAX == static_cast<int>(RegisterMethod::kGaussian));
+static_assert(v1::CellState_MAX == static_cast<int>(CellState::kFree));
 
 // A plain field has one name in a struct and in its message, and needs no check. Each is listed
 // once, below, so that none can be left out of one direction. An entry is a pair of functions, to
@@ -117,6 +118,12 @@ PLAIN_FIELDS(Registration, FIELD(converged), FIELD(problem), FIELD(inliers), FIE
              FIELD(overlap), FIELD(iterations));
 PLAIN_FIELDS(MergedVoxels, FIELD(voxels), FIELD(new_voxels));
 
+PLAIN_FIELDS(OccupancySpec, FIELD(voxel_size), DEFAULTED(hit), DEFAULTED(miss),
+             FIELD(memory_limit_bytes), FIELD(track_changes));
+PLAIN_FIELDS(InsertScanOptions, FIELD(min_range), OPTIONAL(max_range));
+PLAIN_FIELDS(InsertedScan, FIELD(rays), FIELD(cut_rays), FIELD(non_finite_points),
+             FIELD(near_points), FIELD(hit_cells), FIELD(missed_cells));
+
 #undef PLAIN_FIELDS
 #undef NESTED
 #undef LIST
@@ -159,6 +166,14 @@ absl::StatusOr<Array> ArrayFromProto(absl::string_view field, const Numbers& num
   return array;
 }
 
+// For a field that may be left out, which leaves `target` as it is.
+template <typename Array, typename Target>
+absl::Status ReadIfGiven(absl::string_view field, const Numbers& numbers, Target& target) {
+  if (numbers.empty()) return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(target, ArrayFromProto<Array>(field, numbers));
+  return absl::OkStatus();
+}
+
 void ArrayToProto(std::span<const double> array, Numbers* numbers) {
   numbers->Assign(array.begin(), array.end());
 }
@@ -184,6 +199,26 @@ void RegionToProto(const Region& region, v1::Region* message) {
     ArrayToProto(sphere->center, message->mutable_sphere()->mutable_center());
     message->mutable_sphere()->set_radius(sphere->radius);
   }
+}
+
+// A VoxelFilter and a CellFilter both have these two fields.
+template <typename Message, typename Filter>
+absl::Status ReadRegions(const Message& message, Filter& filter) {
+  if (message.has_inside()) {
+    HASHERY_ASSIGN_OR_RETURN(filter.inside,
+                             WithContext(RegionFromProto(message.inside()), "inside"));
+  }
+  if (message.has_outside()) {
+    HASHERY_ASSIGN_OR_RETURN(filter.outside,
+                             WithContext(RegionFromProto(message.outside()), "outside"));
+  }
+  return absl::OkStatus();
+}
+
+template <typename Filter, typename Message>
+void WriteRegions(const Filter& filter, Message* message) {
+  if (filter.inside) RegionToProto(*filter.inside, message->mutable_inside());
+  if (filter.outside) RegionToProto(*filter.outside, message->mutable_outside());
 }
 
 }  // namespace
@@ -341,6 +376,9 @@ absl::StatusOr<SessionInfo> FromProto(const v1::Session& message) {
   } else if (message.has_grid()) {
     info.kind = SessionKind::kGrid;
     HASHERY_ASSIGN_OR_RETURN(info.grid, FromProto(message.grid()));
+  } else if (message.has_occupancy()) {
+    info.kind = SessionKind::kOccupancy;
+    HASHERY_ASSIGN_OR_RETURN(info.occupancy, FromProto(message.occupancy()));
   }
   return info;
 }
@@ -349,6 +387,7 @@ void ToProto(const SessionInfo& info, v1::Session* message) {
   WriteFields(info, message);
   if (info.kind == SessionKind::kTable) ToProto(info.table, message->mutable_table());
   if (info.kind == SessionKind::kGrid) ToProto(info.grid, message->mutable_grid());
+  if (info.kind == SessionKind::kOccupancy) ToProto(info.occupancy, message->mutable_occupancy());
 }
 
 ServerInfo FromProto(const v1::ServerInfo& message) {
@@ -417,21 +456,13 @@ void ToProto(const GridSpec& spec, v1::GridSpec* message) {
 
 absl::StatusOr<VoxelFilter> FromProto(const v1::VoxelFilter& message) {
   auto filter = ReadFields<VoxelFilter>(message);
-  if (message.has_inside()) {
-    HASHERY_ASSIGN_OR_RETURN(filter.inside,
-                             WithContext(RegionFromProto(message.inside()), "inside"));
-  }
-  if (message.has_outside()) {
-    HASHERY_ASSIGN_OR_RETURN(filter.outside,
-                             WithContext(RegionFromProto(message.outside()), "outside"));
-  }
+  HASHERY_RETURN_IF_ERROR(ReadRegions(message, filter));
   return filter;
 }
 
 void ToProto(const VoxelFilter& filter, v1::VoxelFilter* message) {
   WriteFields(filter, message);
-  if (filter.inside) RegionToProto(*filter.inside, message->mutable_inside());
-  if (filter.outside) RegionToProto(*filter.outside, message->mutable_outside());
+  WriteRegions(filter, message);
 }
 
 absl::StatusOr<std::optional<Pose>> PoseFromProto(
@@ -496,6 +527,69 @@ MergedVoxels FromProto(const v1::MergeVoxelsResponse& message) {
 
 void ToProto(const MergedVoxels& merged, v1::MergeVoxelsResponse* message) {
   WriteFields(merged, message);
+}
+
+absl::StatusOr<OccupancySpec> FromProto(const v1::OccupancySpec& message) {
+  auto spec = ReadFields<OccupancySpec>(message);
+  HASHERY_RETURN_IF_ERROR(ReadIfGiven<Interval>("clamp", message.clamp(), spec.clamp));
+  HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
+  HASHERY_ASSIGN_OR_RETURN(spec.durability, FromProto(message.durability()));
+  return spec;
+}
+
+void ToProto(const OccupancySpec& spec, v1::OccupancySpec* message) {
+  WriteFields(spec, message);
+  ArrayToProto(spec.clamp, message->mutable_clamp());
+  message->set_index(ToProto(spec.index));
+  message->set_durability(ToProto(spec.durability));
+}
+
+absl::StatusOr<CellFilter> FromProto(const v1::CellFilter& message) {
+  CellFilter filter;
+  HASHERY_RETURN_IF_ERROR(ReadRegions(message, filter));
+  HASHERY_ASSIGN_OR_RETURN(filter.state,
+                           EnumFromProto<CellState>("state", message.state(), v1::CellState_MAX));
+  return filter;
+}
+
+void ToProto(const CellFilter& filter, v1::CellFilter* message) {
+  WriteRegions(filter, message);
+  message->set_state(static_cast<v1::CellState>(filter.state));
+}
+
+absl::StatusOr<InsertScanOptions> FromProto(const v1::InsertScanRequest& message) {
+  auto options = ReadFields<InsertScanOptions>(message);
+  HASHERY_RETURN_IF_ERROR(ReadIfGiven<Pose>("pose", message.pose(), options.pose));
+  HASHERY_RETURN_IF_ERROR(ReadIfGiven<Position>("origin", message.origin(), options.origin));
+  return options;
+}
+
+void ToProto(const InsertScanOptions& options, v1::InsertScanRequest* message) {
+  WriteFields(options, message);
+  if (options.pose) ArrayToProto(*options.pose, message->mutable_pose());
+  ArrayToProto(options.origin, message->mutable_origin());
+}
+
+absl::StatusOr<CostmapBounds> FromProto(const v1::ReadCostmapRequest& message) {
+  CostmapBounds bounds;
+  HASHERY_ASSIGN_OR_RETURN(bounds.z, ArrayFromProto<Interval>("z", message.z()));
+  HASHERY_RETURN_IF_ERROR(ReadIfGiven<Interval>("x", message.x(), bounds.x));
+  HASHERY_RETURN_IF_ERROR(ReadIfGiven<Interval>("y", message.y(), bounds.y));
+  return bounds;
+}
+
+void ToProto(const CostmapBounds& bounds, v1::ReadCostmapRequest* message) {
+  ArrayToProto(bounds.z, message->mutable_z());
+  if (bounds.x) ArrayToProto(*bounds.x, message->mutable_x());
+  if (bounds.y) ArrayToProto(*bounds.y, message->mutable_y());
+}
+
+InsertedScan FromProto(const v1::InsertScanResponse& message) {
+  return ReadFields<InsertedScan>(message);
+}
+
+void ToProto(const InsertedScan& inserted, v1::InsertScanResponse* message) {
+  WriteFields(inserted, message);
 }
 
 }  // namespace hashery

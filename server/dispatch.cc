@@ -10,6 +10,7 @@
 #include "server/change_messages.h"
 #include "server/embedding_messages.h"
 #include "server/expectations.h"
+#include "server/occupancy_messages.h"
 #include "server/table_messages.h"
 #include "server/voxel_messages.h"
 
@@ -57,7 +58,12 @@ absl::StatusOr<SessionSpec> ReadSpec(const v1::CreateSessionRequest& message) {
     HASHERY_ASSIGN_OR_RETURN(const GridSpec grid, FromProto(message.grid()));
     return SessionSpec::Of(grid);
   }
-  if (!message.has_table()) return InvalidArgument("kind: expected a table or a grid");
+  if (message.has_occupancy()) {
+    HASHERY_ASSIGN_OR_RETURN(const OccupancySpec map, FromProto(message.occupancy()));
+    return SessionSpec::Of(map);
+  }
+  if (!message.has_table())
+    return InvalidArgument("kind: expected a table or a grid, or an occupancy map");
   HASHERY_ASSIGN_OR_RETURN(const TableSpec table, FromProto(message.table()));
   return SessionSpec::Of(table);
 }
@@ -131,6 +137,20 @@ class Dispatcher {
         return Submit(Right::kRead, call.find_nearest(), &Out::mutable_find_nearest, read);
       case Call::kEraseVoxels:
         return Submit(Right::kWrite, call.erase_voxels(), &Out::mutable_erase_voxels, read);
+      case Call::kInsertScan:
+        return Submit(Right::kWrite, call.insert_scan(), &Out::mutable_insert_scan, read);
+      case Call::kFindCells:
+        return Submit(Right::kRead, call.find_cells(), &Out::mutable_find_cells, read);
+      case Call::kCastRays:
+        return Submit(Right::kRead, call.cast_rays(), &Out::mutable_cast_rays, read);
+      case Call::kScanCells:
+        return Submit(Right::kRead, call.scan_cells(), &Out::mutable_scan_cells);
+      case Call::kEraseCells:
+        return Submit(Right::kWrite, call.erase_cells(), &Out::mutable_erase_cells);
+      case Call::kReadCostmap:
+        return Submit(Right::kRead, call.read_costmap(), &Out::mutable_read_costmap);
+      case Call::kReadBlockChanges:
+        return Submit(Right::kRead, call.read_block_changes(), &Out::mutable_read_block_changes);
       case Call::kReadChanges:
         return Submit(Right::kRead, call.read_changes(), &Out::mutable_read_changes);
       case Call::kReadVoxelChanges:

@@ -17,6 +17,7 @@ namespace {
 
 const google::protobuf::Message& DefinitionIn(const v1::Session& session) {
   if (session.has_grid()) return session.grid();
+  if (session.has_occupancy()) return session.occupancy();
   return session.table();
 }
 
@@ -58,8 +59,9 @@ absl::StatusOr<RequiredOptions> RequiredOptions::Read(const v1::CreateSessionReq
                                                       const SessionSpec& spec) {
   RequiredOptions options;
   // Through the spec, so that an option that is left out equals its default.
-  spec.grid ? ToProto(*spec.grid, options.wanted_.mutable_grid())
-            : ToProto(spec.table, options.wanted_.mutable_table());
+  if (spec.kind() == SessionKind::kTable) ToProto(spec.table, options.wanted_.mutable_table());
+  if (spec.grid) ToProto(*spec.grid, options.wanted_.mutable_grid());
+  if (spec.occupancy) ToProto(*spec.occupancy, options.wanted_.mutable_occupancy());
   KeepComparedColumns(options.wanted_, [](const std::string& /*name*/) { return true; });
   const auto* definition = DefinitionIn(options.wanted_).GetDescriptor();
   for (const std::string& name : message.required_options()) {

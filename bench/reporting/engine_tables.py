@@ -34,7 +34,7 @@ def engine_tables(r: Results) -> list[Table]:
         if name.endswith(("_share", "_points_kept")):
             r.value(name)
     tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r)]
-    return [*tables, *_voxels(r), *_storage(r), _cpu(r)]
+    return [*tables, *_voxels(r), _occupancy(r), *_storage(r), _cpu(r)]
 
 
 def _embeddings(r: Results) -> Table:
@@ -149,6 +149,37 @@ def _voxels(r: Results) -> list[Table]:
             "Registration", ["One scan", "ms", "small_gicp, ms", "Ratio", *outcome], registration
         ),
     ]
+
+
+def _occupancy(r: Results) -> Table:
+    rows = [
+        [
+            job,
+            r.cell(own),
+            r.cell(one_core),
+            r.cell(peer),
+            r.ratio(peer, own),
+            r.ratio(peer, one_core),
+        ]
+        for job, name in (
+            ("Insert a scan, ms", "insert_scan"),
+            ("Cast 100,000 rays, ms", "cast_rays"),
+            ("A costmap, ms", "costmap"),
+            ("Bytes of memory for each cell of a block", "bytes_a_cell"),
+        )
+        for own, one_core, peer in [
+            [f"occupancy.{x}.{name}" for x in ("device", "one_core", "octomap")]
+        ]
+    ]
+    rows += [
+        [job, r.cell(f"occupancy.served.{name}"), "", "", "", ""]
+        for job, name in (
+            ("Scans a second through the server, `sync`", "scans"),
+            ("MB of log for a scan", "log_a_scan"),
+        )
+    ]
+    header = ["At 0.2 m and 50 m", "The device", "One core", "OctoMap", "Ratio", "On one core"]
+    return Table("Occupancy", header, rows)
 
 
 def _storage(r: Results) -> list[Table]:

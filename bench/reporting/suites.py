@@ -18,6 +18,7 @@ GROUPS = {
         "torch",
         "grids",
         "small_gicp",
+        "occupancy",
     ),
     "requests": ("server", "sweep", "merging", "python", "frames"),
     "training": ("steps",),
@@ -65,7 +66,7 @@ class Plan:
         flags = ["--seconds", "0.03" if self.is_trial else seconds]
         if self.is_trial:
             flags += ["--keys", "65536", "--served-keys", "65536", "--repeats", "1"]
-        if self.scans and suite in ("voxelize", "grids", "server", "points"):
+        if self.scans and suite in ("voxelize", "grids", "occupancy", "server", "points"):
             flags += ["--scans", *map(str, self.scans)]
         if suite == "server" and self._has_trainer():
             flags += ["--beside", *_script("busy_trainer.py")]

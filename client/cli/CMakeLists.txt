@@ -5,6 +5,7 @@ add_executable(hashery
   commands/create_command.cc commands/export_command.cc commands/grid_commands.cc
   commands/grid_insert_command.cc commands/grid_merge_commands.cc commands/registering.cc
   commands/import_command.cc commands/labels.cc
+  commands/occupancy_commands.cc commands/occupancy_insert_command.cc commands/queries.cc
   commands/scan_poses.cc commands/session_commands.cc commands/table_commands.cc
   commands/token_commands.cc commands/voxelize_command.cc
   flags/command_line.cc flags/completion.cc flags/file_flags.cc flags/flag_values.cc

@@ -63,6 +63,11 @@ struct Invocation {
   bool merge = false;
   VoxelFilter filter;
 
+  OccupancySpec occupancy;
+  InsertScanOptions insert_scan;
+  CellFilter cell_filter;
+  CostmapBounds costmap;
+
   VoxelizeSettings voxelize;
   formats::PointOptions points;
   std::string png;

@@ -31,11 +31,10 @@ std::string AboutSession(const absl::Status& status, const std::string& name, Se
                         " FILE --replace` puts a backup in its place, and `hashery rm ", name,
                         "` deletes it.\n");
   }
-  if (session->kind == SessionKind::kGrid && needed == SessionKind::kTable) {
-    return "`hashery grid --help` lists the commands for grids.\n";
-  }
-  if (session->kind == SessionKind::kTable && needed == SessionKind::kGrid) {
-    return "`hashery table --help` lists the commands for tables.\n";
+  if (session->kind != needed && std::min(session->kind, needed) != SessionKind::kUnknown) {
+    return absl::StrCat("`hashery ", Name(session->kind), " --help` lists the commands for ",
+                        Name(session->kind),
+                        session->kind == SessionKind::kOccupancy ? " maps" : "s", ".\n");
   }
   if (!absl::IsResourceExhausted(status)) return "";
   return absl::StrCat("`hashery describe ", name,
@@ -72,8 +71,7 @@ std::string Advice(const absl::Status& status, const CommandSpec& command,
   if (client == nullptr || invocation.name.empty()) return "";
   if (absl::IsNotFound(status)) {
     return absl::StrCat("`hashery ls` lists the sessions, and `hashery ",
-                        command.kind == SessionKind::kGrid ? "grid" : "table",
-                        " create` makes one.\n");
+                        Name(std::max(command.kind, SessionKind::kTable)), " create` makes one.\n");
   }
   if (takes("--replace")) {
     return absl::IsAlreadyExists(status) ? "Pass --replace to delete it in the same step.\n" : "";

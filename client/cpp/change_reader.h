@@ -26,6 +26,7 @@ class ChangeReader {
 
  private:
   friend class GridHandle;
+  friend class OccupancyHandle;
   friend class TableHandle;
   using Source = std::function<absl::StatusOr<std::optional<Page>>()>;
   ChangeReader(Source next, std::function<std::string()> version)

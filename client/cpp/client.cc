@@ -149,6 +149,25 @@ absl::StatusOr<GridHandle> Client::OpenGrid(absl::string_view name,
   return GridHandle(servers_, servers_->Remember({grid}, options));
 }
 
+absl::StatusOr<OccupancyHandle> Client::CreateOccupancy(absl::string_view name,
+                                                        const OccupancySpec& spec,
+                                                        const CreateOptions& options) const {
+  if (servers_->is_sharded()) return GridsAreNotSharded(*servers_);
+  HASHERY_RETURN_IF_ERROR(spec.Validate());
+  HASHERY_ASSIGN_OR_RETURN(
+      const auto map,
+      CreateSession(servers_->at(0), name, spec, internal::RequiringWhatIsSet(spec, options)));
+  return OccupancyHandle(servers_, servers_->Remember({map}));
+}
+
+absl::StatusOr<OccupancyHandle> Client::OpenOccupancy(absl::string_view name,
+                                                      const OpenOptions& options) const {
+  if (servers_->is_sharded()) return GridsAreNotSharded(*servers_);
+  HASHERY_ASSIGN_OR_RETURN(const auto map,
+                           OpenSession(servers_->at(0), name, SessionKind::kOccupancy));
+  return OccupancyHandle(servers_, servers_->Remember({map}, options));
+}
+
 absl::StatusOr<std::vector<SessionInfo>> Client::List() const {
   return servers_->is_sharded() ? ListShards(*servers_) : ListSessions(servers_->at(0));
 }

@@ -14,6 +14,7 @@
 #include "absl/strings/string_view.h"
 #include "client/cpp/connect_options.h"
 #include "client/cpp/grid_handle.h"
+#include "client/cpp/occupancy_handle.h"
 #include "client/cpp/pipeline.h"
 #include "client/cpp/session_options.h"
 #include "client/cpp/shard_errors.h"
@@ -150,6 +151,11 @@ class Client {
                                         const CreateOptions& options = {}) const;
   absl::StatusOr<GridHandle> OpenGrid(absl::string_view name,
                                       const OpenOptions& options = {}) const;
+
+  absl::StatusOr<OccupancyHandle> CreateOccupancy(absl::string_view name, const OccupancySpec& spec,
+                                                  const CreateOptions& options = {}) const;
+  absl::StatusOr<OccupancyHandle> OpenOccupancy(absl::string_view name,
+                                                const OpenOptions& options = {}) const;
 
   // Every session, sorted by name. One that is `out_of_service` has a `problem`.
   absl::StatusOr<std::vector<SessionInfo>> List() const;

@@ -22,6 +22,7 @@ class PageReader {
 
  private:
   friend class GridHandle;
+  friend class OccupancyHandle;
   friend class TableHandle;
   using Source = std::function<absl::StatusOr<std::optional<Page>>()>;
   explicit PageReader(Source next) : next_(std::move(next)) {}

@@ -1,5 +1,6 @@
 #include "client/cpp/pipeline.h"
 
+#include "client/cpp/calls/occupancy_calls.h"
 #include "client/cpp/calls/pipeline_queues.h"
 
 namespace hashery {
@@ -88,6 +89,37 @@ FutureOf<EraseVoxelsReply> Pipeline::EraseCells(const GridHandle& grid, const Te
                                                 const WriteOptions& options) const {
   return queues_->Submit(*grid.servers_, grid.opened_,
                          internal::EraseCellsCall(*grid.opened_, cells, options));
+}
+
+FutureOf<InsertedScan> Pipeline::Insert(const OccupancyHandle& map, const TensorInput& points,
+                                        const InsertScanOptions& sensor,
+                                        const WriteOptions& options) const {
+  return queues_->Submit(*map.servers_, map.opened_,
+                         internal::InsertScanCall(*map.opened_, points, sensor, options));
+}
+
+FutureOf<CellsReply> Pipeline::Find(const OccupancyHandle& map, const TensorInput& points,
+                                    const ReadOptions& options) const {
+  return queues_->Submit(*map.servers_, map.opened_,
+                         internal::MapPointsCall(*map.opened_, points, options));
+}
+
+FutureOf<RayHitsReply> Pipeline::Raycast(const OccupancyHandle& map, const TensorInput& origins,
+                                         const TensorInput& directions, double max_range,
+                                         const ReadOptions& options) const {
+  return queues_->Submit(
+      *map.servers_, map.opened_,
+      internal::CastRaysCall(*map.opened_, origins.view(), directions, max_range, options));
+}
+
+FutureOf<CostmapReply> Pipeline::Costmap(const OccupancyHandle& map,
+                                         const CostmapBounds& bounds) const {
+  return queues_->Submit(*map.servers_, map.opened_, internal::CostmapCall(*map.opened_, bounds));
+}
+
+FutureOf<int64_t> Pipeline::Erase(const OccupancyHandle& map, const CellFilter& filter) const {
+  return queues_->Submit(*map.servers_, map.opened_,
+                         internal::EraseFromMapCall(*map.opened_, filter));
 }
 
 FutureOf<VoxelizeReply> Pipeline::Voxelize(const TensorInput& points,

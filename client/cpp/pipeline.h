@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "client/cpp/grid_handle.h"
+#include "client/cpp/occupancy_handle.h"
 #include "client/cpp/table_handle.h"
 #include "client/cpp/voxelize_reply.h"
 
@@ -56,6 +57,17 @@ class Pipeline {
   FutureOf<EraseVoxelsReply> Erase(const GridHandle& grid, const VoxelFilter& filter) const;
   FutureOf<EraseVoxelsReply> EraseCells(const GridHandle& grid, const TensorInput& cells,
                                         const WriteOptions& options = {}) const;
+
+  FutureOf<InsertedScan> Insert(const OccupancyHandle& map, const TensorInput& points,
+                                const InsertScanOptions& sensor = {},
+                                const WriteOptions& options = {}) const;
+  FutureOf<CellsReply> Find(const OccupancyHandle& map, const TensorInput& points,
+                            const ReadOptions& options = {}) const;
+  FutureOf<RayHitsReply> Raycast(const OccupancyHandle& map, const TensorInput& origins,
+                                 const TensorInput& directions, double max_range,
+                                 const ReadOptions& options = {}) const;
+  FutureOf<CostmapReply> Costmap(const OccupancyHandle& map, const CostmapBounds& bounds) const;
+  FutureOf<int64_t> Erase(const OccupancyHandle& map, const CellFilter& filter) const;
 
   FutureOf<VoxelizeReply> Voxelize(const TensorInput& points, const VoxelizeSettings& settings,
                                    std::span<const int64_t> row_splits = {},

@@ -12,7 +12,8 @@ hashery_library(string_keys SOURCES string_keys.cc LINKS hashery::core)
 target_include_directories(hashery_string_keys SYSTEM PRIVATE ${HASHERY_XXHASH_INCLUDE})
 
 hashery_library(formats
-  SOURCES output.cc point_reader.cc point_writer.cc poses.cc records.cc table_writer.cc top_view.cc
+  SOURCES costmap_writer.cc
+          output.cc point_reader.cc point_writer.cc poses.cc records.cc table_writer.cc top_view.cc
           arrays/array_reader.cc arrays/npy.cc arrays/npz.cc arrays/safetensors.cc arrays/values.cc
           bytes/file_format.cc
           clouds/array_points.cc clouds/grid_export.cc

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/core/grid_spec.h"
+#include "engine/core/occupancy_spec.h"
 #include "engine/core/table_spec.h"
 
 // What a server reports. proto/hashery/v1 describes each field.
@@ -22,7 +24,17 @@ struct Counters {
 };
 
 // Unknown for a session whose definition cannot be read.
-enum class SessionKind : uint8_t { kUnknown, kTable, kGrid };
+enum class SessionKind : uint8_t { kUnknown, kTable, kGrid, kOccupancy };
+
+// The word of its commands, such as "grid".
+constexpr absl::string_view Name(SessionKind kind) {
+  return std::array{"unknown", "table", "grid", "occupancy"}[static_cast<int>(kind)];
+}
+// What a message says that a session is, such as "a grid".
+constexpr absl::string_view Noun(SessionKind kind) {
+  return std::array{"of a kind that needs a newer client", "a table", "a grid",
+                    "an occupancy map"}[static_cast<int>(kind)];
+}
 
 struct SessionInfo {
   std::string name;
@@ -46,6 +58,7 @@ struct SessionInfo {
   std::optional<double> lag_seconds;
   bool is_copy = false;
   std::string source_version;
+  OccupancySpec occupancy;  // For an occupancy map.
 };
 
 struct TableStats {

@@ -80,6 +80,15 @@ HASHERY_HOST_DEVICE Word AtomicAdd(Word* word, Word value) {
 }
 
 template <typename Word>
+HASHERY_HOST_DEVICE Word AtomicOr(Word* word, Word bits) {
+#ifdef __CUDA_ARCH__
+  return atomicOr(CudaWord(word), bits);
+#else
+  return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
+#endif
+}
+
+template <typename Word>
 HASHERY_HOST_DEVICE Word AtomicXor(Word* word, Word bits) {
 #ifdef __CUDA_ARCH__
   return atomicXor(CudaWord(word), bits);

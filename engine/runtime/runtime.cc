@@ -13,8 +13,6 @@ namespace {
 
 using SessionPtr = std::shared_ptr<Session>;
 
-absl::string_view Name(SessionKind kind) { return kind == SessionKind::kGrid ? "grid" : "table"; }
-
 // A shard that answered for another's keys would give false misses.
 absl::Status CheckShard(const Session& session, const Shard& meant) {
   HASHERY_RETURN_IF_ERROR(meant.Validate());
@@ -133,8 +131,8 @@ absl::StatusOr<SessionPtr> Runtime::FindFor(const verbs::Envelope& envelope,
   HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect));
   if (traits.kind && session->kind() != *traits.kind) {
     return absl::FailedPreconditionError(absl::StrCat("the session ", Quoted(session->name()),
-                                                      " is a ", Name(session->kind()), ", not a ",
-                                                      Name(*traits.kind)));
+                                                      " is ", Noun(session->kind()), ", not ",
+                                                      Noun(*traits.kind)));
   }
   if (envelope.shard) HASHERY_RETURN_IF_ERROR(CheckShard(*session, *envelope.shard));
   return session;

@@ -26,6 +26,8 @@ enum class WriteKind : uint8_t {
   kUpdate,
   kApplyChanges,
   kMergeVoxels,
+  kInsertScan,
+  kEraseCells,
 };
 
 struct WriteShape {

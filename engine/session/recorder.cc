@@ -5,9 +5,10 @@ namespace hashery {
 int64_t WriteBounds::LogBytes(const RowArrays& arrays) const {
   // Two releases, a take, three writes, the totals and the version.
   constexpr int64_t kMostEffects = 8;
+  const int64_t value_bytes = elements * arrays.RowBytes(arrays.all());
   return Record::kFrameHeaderBytes + (kMostEffects + results) * kEffectOverhead + result_bytes +
-         (elements + released) * int64_t{sizeof(uint32_t)} +
-         elements * arrays.RowBytes(arrays.all()) + Tracker::LogBytes(arrays, released);
+         (elements + released) * int64_t{sizeof(uint32_t)} + value_bytes +
+         (has_runs ? RunMaskBytes(value_bytes) : 0) + Tracker::LogBytes(arrays, released);
 }
 
 effect::Write DownloadWrite(RowDownload& download, ArraySet arrays, const RowSet& rows) {
@@ -20,6 +21,7 @@ absl::StatusOr<Recorder> Recorder::Create(Device& device, const Table& table,
   Recorder recorder;
   recorder.table_ = &table;
   recorder.elements_ = bounds.elements;
+  recorder.has_runs_ = bounds.has_runs;
   recorder.before_ = recorder.Now();
   const int64_t updated = bounds.updates ? bounds.elements : 0;
   HASHERY_ASSIGN_OR_RETURN(recorder.download_,
@@ -27,7 +29,8 @@ absl::StatusOr<Recorder> Recorder::Create(Device& device, const Table& table,
                                                {.row_numbers = bounds.elements + bounds.released,
                                                 .whole_rows = bounds.elements,
                                                 .listed = updated,
-                                                .batch = updated}));
+                                                .batch = updated,
+                                                .runs = bounds.has_runs}));
   return recorder;
 }
 
@@ -48,11 +51,12 @@ absl::Status Recorder::Inserted(const int64_t* rows, const bool* inserted, Array
   AddRelease(evicted);
   if (added > 0) Add(effect::Take{added});
   // The reused rows are still there, just above the top of the free list.
-  AddWrite(all, {.count = added - fresh, .list = table_->rows().release_list()});
-  AddWrite(all, {.count = fresh, .first = before_.end});
+  HASHERY_RETURN_IF_ERROR(
+      AddBatchWrite(all, {.count = added - fresh, .list = table_->rows().release_list()}));
+  HASHERY_RETURN_IF_ERROR(AddBatchWrite(all, {.count = fresh, .first = before_.end}));
   if (updated != 0 && added < elements_) {
     HASHERY_ASSIGN_OR_RETURN(const RowSet others, download_->UpdatedRows(rows, inserted));
-    AddWrite(updated, others);
+    HASHERY_RETURN_IF_ERROR(AddBatchWrite(updated, others));
   }
   AddTotals();
   before_ = now;
@@ -78,6 +82,7 @@ void Recorder::Erased() {
   if (table_ == nullptr) return;
   AddRelease(before_.size - Now().size);
   AddTotals();
+  before_ = Now();
 }
 
 void Recorder::AddRelease(int64_t count) {
@@ -88,6 +93,20 @@ void Recorder::AddRelease(int64_t count) {
 
 void Recorder::AddWrite(ArraySet arrays, const RowSet& rows) {
   if (rows.count > 0) Add(DownloadWrite(*download_, arrays, rows));
+}
+
+absl::Status Recorder::AddBatchWrite(ArraySet arrays, const RowSet& rows) {
+  if (!has_runs_ || rows.count == 0) {
+    AddWrite(arrays, rows);
+    return absl::OkStatus();
+  }
+  // With no arrays, this reads only the rows' numbers.
+  effect::Write write = DownloadWrite(*download_, 0, rows);
+  write.arrays = arrays;
+  write.has_runs = true;
+  HASHERY_ASSIGN_OR_RETURN(write.values, download_->ValuesAsRuns(arrays, rows));
+  Add(write);
+  return absl::OkStatus();
 }
 
 void Recorder::AddTotals() {

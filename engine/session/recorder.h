@@ -19,6 +19,8 @@ struct WriteBounds {
   int64_t released = 0;
   int64_t results = 0;  // Kept for request ids.
   int64_t result_bytes = 0;
+  // For wide rows that repeat their values: Inserted then logs them as runs (row_layout.h).
+  bool has_runs = false;
 
   int64_t LogBytes(const RowArrays& arrays) const;
 };
@@ -73,10 +75,12 @@ class Recorder {
   State Now() const;
   void AddRelease(int64_t count);
   void AddWrite(ArraySet arrays, const RowSet& rows);
+  absl::Status AddBatchWrite(ArraySet arrays, const RowSet& rows);
   void AddTotals();
 
   const Table* table_ = nullptr;
   int64_t elements_ = 0;
+  bool has_runs_ = false;
   State before_{};
   std::optional<RowDownload> download_;
   std::optional<Tracker> tracker_;

@@ -82,7 +82,7 @@ SessionInfo Session::Describe() const {
       context_.is_disk_memory && spec.table.durability != Durability::kNone;
   return {.name = name_,
           .kind = kind_,
-          .table = spec.grid ? TableSpec() : std::move(spec.table),
+          .table = kind_ == SessionKind::kTable ? std::move(spec.table) : TableSpec(),
           .grid = std::move(spec.grid).value_or(GridSpec()),
           .size = stats.size,
           .capacity = stats.capacity,
@@ -99,7 +99,8 @@ SessionInfo Session::Describe() const {
           .out_of_service = !problem_.ok(),
           .warning = is_only_in_memory ? std::string(kNotOnADisk) : "",
           .is_copy = published_.is_copy,
-          .source_version = published_.source_version ? *published_.source_version : ""};
+          .source_version = published_.source_version ? *published_.source_version : "",
+          .occupancy = spec.occupancy.value_or(OccupancySpec())};
 }
 
 Receipt Session::PublishedReceipt() const {
@@ -216,7 +217,8 @@ void Session::Install(LoadedSession loaded) {
 void Session::Redefine() {
   const TableSpec& table = table_->spec();
   live_definition_ = std::make_shared<SessionSpec>(
-      SessionSpec{table, live_definition_->grid}.WithIndex(table.index));
+      SessionSpec{table, live_definition_->grid, live_definition_->occupancy}.WithIndex(
+          table.index));
 }
 
 absl::Status Session::SetColumns(const std::vector<ColumnSpec>& columns) {

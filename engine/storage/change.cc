@@ -1,6 +1,9 @@
 #include "engine/storage/change.h"
 
+#include <array>
+#include <bit>
 #include <limits>
+#include <utility>
 
 #include "engine/core/internal/limits.h"
 #include "engine/core/status.h"
@@ -11,6 +14,7 @@ namespace {
 
 constexpr int64_t kRowNumberBytes = sizeof(uint32_t);
 constexpr int64_t kLargestTotal = std::numeric_limits<int64_t>::max() / 2;
+constexpr ArraySet kHasRuns = ArraySet{1} << 63;
 
 struct EffectEncoder {
   Record& record;
@@ -23,7 +27,7 @@ struct EffectEncoder {
   void operator()(const effect::Take& take) const { record.AddNumbers(take.count); }
   void operator()(const effect::Extend& extend) const { record.AddNumbers(extend.end); }
   void operator()(const effect::Write& write) const {
-    record.AddNumbers(write.arrays, write.count, write.first);
+    record.AddNumbers(write.arrays | (write.has_runs ? kHasRuns : 0), write.count, write.first);
     record.AddBytes(write.rows, owner);
     record.AddBytes(write.values, owner);
   }
@@ -55,13 +59,51 @@ struct EffectEncoder {
 
 int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
 
+// Appends the entries of `count` rows, which are stored as runs.
+void ExpandRuns(Decoder& decoder, int64_t count, int64_t width, std::string& to) {
+  const Bytes masks = decoder.TakeArray(count, RunMaskBytes(width));
+  const int64_t groups = std::ssize(masks) / int64_t{sizeof(uint32_t)};
+  int64_t runs = 0;
+  for (int64_t i = 0; i < groups; ++i) runs += std::popcount(NumberAt<uint32_t>(masks, i));
+  Decoder words(decoder.TakeArray(runs, sizeof(uint32_t)));
+  if (decoder.failed()) return;
+  to.reserve(to.size() + count * width);
+  uint32_t word = 0;
+  for (int64_t i = 0; i < groups; ++i) {
+    std::array<uint32_t, kRunGroupWords> group{};
+    for (auto mask = NumberAt<uint32_t>(masks, i); uint32_t& each : group) {
+      if ((std::exchange(mask, mask >> 1) & 1) != 0) word = words.Take<uint32_t>();
+      each = word;
+    }
+    AppendBytes(to, std::as_bytes(std::span(group)));
+  }
+}
+
+void TakeValuesWithRuns(Decoder& decoder, const RowArrays& arrays, effect::Write& write) {
+  const auto values = std::make_shared<std::string>();
+  for (int array = 0; array < arrays.count(); ++array) {
+    if ((write.arrays & ArrayBit(array)) == 0) continue;
+    const int64_t width = arrays.width(array);
+    CanHoldRuns(width) ? ExpandRuns(decoder, write.count, width, *values)
+                       : AppendBytes(*values, decoder.TakeArray(write.count, width));
+  }
+  write.values = BytesIn(*values);
+  write.expanded = values;
+}
+
 effect::Write TakeWrite(Decoder& decoder, const RowArrays& arrays) {
   effect::Write write{decoder.Take<ArraySet>(), TakeRowCount(decoder),
                       decoder.TakeBetween(effect::Write::kListed, kMaxRows)};
+  const bool has_runs = (write.arrays & kHasRuns) != 0;
+  write.arrays &= ~kHasRuns;
   if (write.arrays == 0 || (write.arrays & ~arrays.all()) != 0) decoder.Fail();
   if (write.first == effect::Write::kListed)
     write.rows = decoder.TakeArray(write.count, kRowNumberBytes);
-  write.values = decoder.TakeArray(write.count, arrays.RowBytes(write.arrays));
+  if (has_runs) {
+    TakeValuesWithRuns(decoder, arrays, write);
+  } else {
+    write.values = decoder.TakeArray(write.count, arrays.RowBytes(write.arrays));
+  }
   return write;
 }
 

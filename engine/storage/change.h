@@ -39,6 +39,10 @@ struct Write {
   int64_t first = kListed;
   Bytes rows;    // uint32 each.
   Bytes values;  // All of the first array's entries, then the second's, and so on.
+  // Whether each array that CanHoldRuns is in that form. DecodeChange undoes this, and the values
+  // that it gives are then in `expanded`.
+  bool has_runs = false;
+  Owner expanded;
 };
 
 // Forgets the rows from `end` on, which are all erased.
@@ -104,7 +108,8 @@ inline constexpr int64_t kEffectOverhead = 40;
 // `change` has the type kChange. `owner` keeps the effect's arrays alive, or else they are copied.
 void AddEffect(Record& change, const Effect& effect, const Owner& owner = nullptr);
 
-// The effects point into `payload`. RowLedger checks whether they fit the table's state.
+// The effects point into `payload`, or own their values. RowLedger checks whether they fit the
+// table's state.
 absl::StatusOr<std::vector<Effect>> DecodeChange(Bytes payload, const RowArrays& arrays);
 
 }  // namespace hashery

@@ -114,6 +114,22 @@ GridSpec TakeGrid(Decoder& decoder, const TableSpec& shared) {
   return grid;
 }
 
+void AppendOccupancy(std::string& to, const OccupancySpec& map) {
+  AppendNumbers(to, map.voxel_size, map.hit, map.miss, map.clamp[0], map.clamp[1]);
+}
+
+OccupancySpec TakeOccupancy(Decoder& decoder, const TableSpec& shared) {
+  return {decoder.Take<double>(), decoder.Take<double>(),
+          decoder.Take<double>(), {decoder.Take<double>(), decoder.Take<double>()},
+          shared.index,           shared.durability};
+}
+
+SessionSpec TakeKind(Decoder& decoder, SessionKind kind, const TableSpec& shared) {
+  if (kind == SessionKind::kOccupancy) return SessionSpec::Of(TakeOccupancy(decoder, shared));
+  if (kind == SessionKind::kGrid) return SessionSpec::Of(TakeGrid(decoder, shared));
+  return SessionSpec::Of(TakeTable(decoder, shared));
+}
+
 void AppendOptions(std::string& to, const TableSpec& table) {
   if (table.memory_limit_bytes > 0)
     AppendNumbers(to, Option::kMemoryLimit, table.memory_limit_bytes);
@@ -159,6 +175,10 @@ void TakeOptions(Decoder& decoder, SessionSpec& spec) {
     spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
     spec.grid->track_changes = spec.table.track_changes;
   }
+  if (spec.occupancy) {
+    spec.occupancy->memory_limit_bytes = spec.table.memory_limit_bytes;
+    spec.occupancy->track_changes = spec.table.track_changes;
+  }
 }
 
 }  // namespace
@@ -197,7 +217,9 @@ Record EncodeDefinition(const SessionSpec& spec) {
   std::string to;
   const TableSpec& table = spec.table;
   AppendNumbers(to, spec.kind(), table.durability, table.index, table.capacity, table.max_rows);
-  spec.grid ? AppendGrid(to, *spec.grid) : AppendTable(to, table);
+  if (spec.kind() == SessionKind::kTable) AppendTable(to, table);
+  if (spec.grid) AppendGrid(to, *spec.grid);
+  if (spec.occupancy) AppendOccupancy(to, *spec.occupancy);
   AppendOptions(to, table);
   Record record(FrameType::kDefinition);
   record.AddBytes(BytesIn(to));
@@ -206,14 +228,13 @@ Record EncodeDefinition(const SessionSpec& spec) {
 
 absl::StatusOr<SessionSpec> DecodeDefinition(Bytes payload) {
   Decoder decoder(payload);
-  const SessionKind kind = decoder.TakeBetween(SessionKind::kTable, SessionKind::kGrid);
+  const SessionKind kind = decoder.TakeBetween(SessionKind::kTable, SessionKind::kOccupancy);
   TableSpec shared;
   shared.durability = decoder.TakeBetween(Durability::kSync, Durability::kReplicated);
   shared.index = decoder.TakeBetween(IndexKind::kLinear, IndexKind::kSlab);
   shared.capacity = decoder.Take<int64_t>();
   shared.max_rows = decoder.Take<int64_t>();
-  SessionSpec spec = kind == SessionKind::kGrid ? SessionSpec::Of(TakeGrid(decoder, shared))
-                                                : SessionSpec::Of(TakeTable(decoder, shared));
+  SessionSpec spec = TakeKind(decoder, kind, shared);
   TakeOptions(decoder, spec);
   if (decoder.failed() || !decoder.at_end()) return InvalidArgument("the definition is malformed");
   HASHERY_RETURN_IF_ERROR(spec.Validate());

@@ -138,7 +138,9 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
 }
 
 absl::Status Replay::Redefine(const std::vector<ColumnSpec>& columns) {
-  if (spec_->grid) return InvalidArgument("it changes the columns of a grid");
+  if (spec_->kind() != SessionKind::kTable) {
+    return InvalidArgument("it changes the columns of ", Noun(spec_->kind()));
+  }
   TableSpec changed = spec_->table;
   changed.columns = columns;
   HASHERY_RETURN_IF_ERROR(changed.Validate());

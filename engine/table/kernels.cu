@@ -38,6 +38,7 @@ HASHERY_FOR_EACH_KERNEL(table_steps::WidenRows);
 HASHERY_TILE_KERNEL(table_steps::GatherListed);
 HASHERY_TILE_KERNEL(table_steps::ScatterLastListed);
 HASHERY_SCAN_KERNEL(table_steps::ListUpdatedRows);
+HASHERY_SCAN_KERNEL(table_steps::ListRuns);
 HASHERY_SCAN_KERNEL(table_steps::ListRowsByState);
 HASHERY_FOR_EACH_KERNEL(table_steps::LeaveOutErasedRows);
 HASHERY_SCAN_KERNEL(table_steps::CountRepeats);

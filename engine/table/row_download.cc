@@ -19,15 +19,19 @@ absl::StatusOr<RowDownload> RowDownload::Create(Device& device, const RowStore& 
                                                 const Bounds& bounds) {
   RowDownload download(device, rows);
   const int64_t value_bytes = bounds.whole_rows * rows.arrays().RowBytes(rows.arrays().all());
+  const int64_t most_bytes = value_bytes + (bounds.runs ? RunMaskBytes(value_bytes) : 0);
   HASHERY_ASSIGN_OR_RETURN(
       Buffer<std::byte> host,
-      device.Allocate(bounds.row_numbers * kRowNumberBytes + value_bytes, MemoryKind::kPinned));
+      device.Allocate(bounds.row_numbers * kRowNumberBytes + most_bytes, MemoryKind::kPinned));
   download.next_ = host.data();
   download.host_ = std::make_shared<Buffer<std::byte>>(std::move(host));
   HASHERY_ASSIGN_OR_RETURN(
       download.gathered_,
       device.Allocate(device.is_cpu() ? 0 : std::min(value_bytes, kMostGatheredBytes)));
   HASHERY_ASSIGN_OR_RETURN(download.list_, device.Allocate<uint32_t>(bounds.listed));
+  HASHERY_ASSIGN_OR_RETURN(
+      download.runs_,
+      device.Allocate<uint32_t>(bounds.runs ? most_bytes / int64_t{sizeof(uint32_t)} : 0));
   download.batch_ = bounds.batch;
   HASHERY_ASSIGN_OR_RETURN(download.occurrences_,
                            Occurrences::Create(device, bounds.batch, ProcessSeed()));
@@ -79,6 +83,28 @@ std::span<const std::byte> RowDownload::Values(ArraySet arrays, const RowSet& se
     }
   }
   return {start, next_};
+}
+
+absl::StatusOr<std::span<const std::byte>> RowDownload::ValuesAsRuns(ArraySet arrays,
+                                                                     const RowSet& set) {
+  const std::byte* start = next_;
+  for (int array = 0; array < rows_->arrays().count(); ++array) {
+    const int64_t width = rows_->arrays().width(array);
+    if ((arrays & ArrayBit(array)) == 0 || !CanHoldRuns(width)) {
+      Values(arrays & ArrayBit(array), set);
+      continue;
+    }
+    const int64_t groups = set.count * width / kRunGroupBytes;
+    const table_steps::ListRuns listing{reinterpret_cast<const uint32_t*>(rows_->array(array)),
+                                        width / kRunGroupBytes,
+                                        set.list,
+                                        set.first,
+                                        runs_.data(),
+                                        runs_.data() + groups};
+    HASHERY_ASSIGN_OR_RETURN(const int64_t runs, ScanAndCount(*device_, groups, listing));
+    Append(runs_.data(), (groups + runs) * int64_t{sizeof(uint32_t)});
+  }
+  return std::span<const std::byte>(start, next_);
 }
 
 void RowDownload::Gather(int array, const RowSet& set) {

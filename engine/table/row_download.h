@@ -28,6 +28,7 @@ class RowDownload {
     int64_t whole_rows = 0;   // Through Values, in all.
     int64_t listed = 0;       // By one of the three calls that make a list.
     int64_t batch = 0;        // The exact length of the batch given to UpdatedRows.
+    bool runs = false;        // Whether ValuesAsRuns may stand in for Values.
   };
 
   static absl::StatusOr<RowDownload> Create(Device& device, const RowStore& rows,
@@ -43,6 +44,8 @@ class RowDownload {
   std::span<const std::byte> Numbers(const RowSet& set);
   // All of the first array's entries, then the second's, and so on.
   std::span<const std::byte> Values(ArraySet arrays, const RowSet& set);
+  // The same, with each array that CanHoldRuns in that form. It waits for the device.
+  absl::StatusOr<std::span<const std::byte>> ValuesAsRuns(ArraySet arrays, const RowSet& set);
 
   std::shared_ptr<const void> owner() const { return host_; }
 
@@ -58,6 +61,7 @@ class RowDownload {
   std::optional<Occurrences> occurrences_;
   Buffer<uint32_t> list_;
   Buffer<std::byte> gathered_;
+  Buffer<uint32_t> runs_;
   std::shared_ptr<Buffer<std::byte>> host_;
   std::byte* next_ = nullptr;
 };

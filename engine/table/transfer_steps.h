@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "engine/core/internal/row_layout.h"
 #include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
 #include "engine/table/row_copy.h"
@@ -25,6 +26,36 @@ struct ScatterLastListed {
   void Prefetch(int64_t i) const { copy.PrefetchTarget(rows[i]); }
   HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
     if (last[i] == i) copy(rows[i], i, tile);
+  }
+};
+
+// Writes the entries of some rows as runs (row_layout.h). An element is one group of words.
+struct ListRuns {
+  const uint32_t* stored;
+  int64_t groups_a_row;
+  const uint32_t* rows;  // Null for those from `first` on.
+  int64_t first;
+  uint32_t* masks;
+  uint32_t* runs;
+
+  HASHERY_HOST_DEVICE const uint32_t* GroupOf(int64_t i) const {
+    const int64_t row = rows == nullptr ? first + i / groups_a_row : rows[i / groups_a_row];
+    return stored + (row * groups_a_row + i % groups_a_row) * kRunGroupWords;
+  }
+  // A row's first word always starts a run.
+  HASHERY_HOST_DEVICE uint32_t MaskOf(int64_t i) const {
+    const uint32_t* const words = GroupOf(i);
+    uint32_t mask = i % groups_a_row == 0 || words[0] != words[-1] ? 1 : 0;
+    for (int k = 1; k < kRunGroupWords; ++k) mask |= (words[k] != words[k - 1] ? 1U : 0U) << k;
+    return mask;
+  }
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const { return CountBits(MaskOf(i)); }
+  HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, uint64_t /*own*/) const {
+    const uint32_t* const words = GroupOf(i);
+    for (uint32_t left = masks[i] = MaskOf(i); left != 0; left &= left - 1) {
+      runs[before++] = words[LowestBit(left)];
+    }
   }
 };
 

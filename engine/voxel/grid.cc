@@ -17,12 +17,6 @@ using grid_steps::RegionTest;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-RegionTest TestFor(const std::optional<Region>& region) {
-  if (!region) return {};
-  if (const auto* box = std::get_if<Box>(&*region)) return {RegionTest::Kind::kBox, *box};
-  return {.kind = RegionTest::Kind::kSphere, .sphere = std::get<Sphere>(*region)};
-}
-
 absl::Status InGridWords(const absl::Status& status) {
   if (status.ok()) return status;
   return {status.code(), absl::StrReplaceAll(status.message(), {{"the table", "the grid"},
@@ -250,7 +244,7 @@ void Grid::Read(int64_t count, const VoxelOutput& output) const {
 }
 
 grid_steps::ListVoxels Grid::Listing(const VoxelFilter& filter) const {
-  return {View(), TestFor(filter.inside), TestFor(filter.outside),
+  return {View(), RegionTest::Of(filter.inside), RegionTest::Of(filter.outside),
           filter.older_than.value_or(kInfinity), static_cast<uint64_t>(filter.min_count)};
 }
 

@@ -131,6 +131,12 @@ struct FlagCoarseQueries {
 struct RegionTest {
   enum class Kind : uint8_t { kNone, kBox, kSphere };
 
+  static RegionTest Of(const std::optional<Region>& region) {
+    if (!region) return {};
+    if (const auto* box = std::get_if<Box>(&*region)) return {Kind::kBox, *box};
+    return {.kind = Kind::kSphere, .sphere = std::get<Sphere>(*region)};
+  }
+
   Kind kind = Kind::kNone;
   Box box;
   Sphere sphere;

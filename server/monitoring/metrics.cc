@@ -57,7 +57,7 @@ void AddServer(const ServerInfo& info, Readings& readings) {
   readings.Add("snapshots_total", "Snapshots completed.", counters.snapshots);
   readings.Add("memory_bytes", "Device memory in use.", info.memory_bytes);
   readings.Add("memory_limit_bytes", "The limit on device memory.", info.memory_limit_bytes);
-  readings.Add("sessions", "Tables and grids.", info.sessions);
+  readings.Add("sessions", "Tables, grids and occupancy maps.", info.sessions);
   readings.Add("warning", "1 if `hashery info` has a warning, as for a GPU that cannot be used.",
                !info.warning.empty());
   const auto add = [&](const std::string& name, int64_t Usage::* field, const char* help) {

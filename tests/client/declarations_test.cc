@@ -128,8 +128,9 @@ TEST_P(DeclarationTest, EveryCountInAReplyThatIsJoinedHasATotal) {
     return;
   }
   for (const auto& [field, layout] : reply_fields()) {
-    // Grids are never sharded, and a shape is no count.
+    // Grids and maps are never sharded, and a shape is no count.
     const Descriptor* holder = field->containing_type();
+    if (holder == v1::OccupancySpec::descriptor()) continue;
     if (holder == v1::GridSpec::descriptor() || holder == v1::TensorType::descriptor()) continue;
     if (field->type() != FieldDescriptor::TYPE_INT64) continue;
     EXPECT_NE(TraitsOf(*field).total(), Traits::TOTAL_UNSPECIFIED) << field->full_name();
@@ -169,7 +170,8 @@ void FillEveryField(google::protobuf::Message& message, int& number) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
-    const int count = !field->is_repeated() ? 1 : field->name() == "pose" ? 12 : 3;
+    int count = !field->is_repeated() ? 1 : field->name() == "pose" ? 12 : 3;
+    if (field->name() == "clamp") count = 2;
     for (int entry = 0; entry < count; ++entry) {
       if (field->message_type() != nullptr) {
         FillEveryField(field->is_repeated() ? *reflection.AddMessage(&message, field)
@@ -210,6 +212,8 @@ TEST(ConversionTest, EveryFieldOfAMessageSurvivesTheWayThroughItsStruct) {
   ExpectRoundTrip<v1::TableStats>([](v1::TableStats& stats) { stats.clear_receipt(); });
   ExpectRoundTrip<v1::GridSpec>();
   ExpectRoundTrip<v1::Session>();
+  ExpectRoundTrip<v1::OccupancySpec>();
+  ExpectRoundTrip<v1::CellFilter>();
   ExpectRoundTrip<v1::VoxelFilter>();
   ExpectRoundTrip<v1::VoxelizeSettings>();
   ExpectRoundTrip<v1::Dropped>();

@@ -29,6 +29,7 @@ class EveryCall {
       : client_(client), name_(std::move(name)), count_(count), way_(std::move(way)) {
     status_ = CallTables();
     if (status_.ok() && client.shard_count() == 1) status_ = CallGrids();
+    if (status_.ok() && client.shard_count() == 1) status_ = CallOccupancy();
     if (status_.ok() && way_.voxelizes) status_ = CallVoxelize();
   }
 
@@ -156,6 +157,43 @@ class EveryCall {
     Keep("erased counts", {cut.count, gone.count});
     Keep("erased cells", gone.erased);
     return absl::OkStatus();
+  }
+
+  absl::Status CallOccupancy() {
+    const OccupancySpec spec{
+        .voxel_size = 1, .durability = Durability::kNone, .track_changes = true};
+    HASHERY_ASSIGN_OR_RETURN(const auto map, client_.CreateOccupancy(name_ + ".space", spec));
+    // A scan is never split, so it must fit in the smallest message.
+    const auto scan = ScatteredPoints(std::min<int64_t>(count_, 500));
+    HASHERY_ASSIGN_OR_RETURN(const InsertedScan done,
+                             map.Insert(In(scan), {.max_range = 25}, {.stream = way_.stream}));
+    HASHERY_ASSIGN_OR_RETURN(const int64_t erased, map.Erase({.inside = Sphere{{}, 9}}));
+    Keep("scan", {done.cut_rays, done.hit_cells, done.missed_cells, erased});
+
+    const auto points = ScatteredPoints(count_);
+    HASHERY_ASSIGN_OR_RETURN(const CellsReply got, map.Find(In(points), {way_.stream}));
+    HASHERY_ASSIGN_OR_RETURN(const CellsReply cells, map.FindCells(got.coords, {way_.stream}));
+    Keep("log-odds of points", got.log_odds);
+    Keep("log-odds of cells", cells.log_odds);
+    HASHERY_ASSIGN_OR_RETURN(const auto hits,
+                             map.Raycast(In(points), In(points), 3, {way_.stream}));
+    Keep("ray cells", hits.coords);
+    Keep("ray distances", hits.distances);
+    HASHERY_ASSIGN_OR_RETURN(const CostmapReply costmap, map.Costmap({{0, 9}}));
+    Keep("costmap", costmap.cells);
+
+    HASHERY_ASSIGN_OR_RETURN(CellScanReader pages, map.Scan({.page_rows = 1000}));
+    for (;;) {
+      HASHERY_ASSIGN_OR_RETURN(const auto page, pages.Next());
+      if (!page) break;
+      Append("scan log-odds", page->log_odds);
+    }
+    HASHERY_ASSIGN_OR_RETURN(CellChangeReader changes, map.Changes({}, 8));
+    for (;;) {
+      HASHERY_ASSIGN_OR_RETURN(const auto page, changes.Next());
+      if (!page) return absl::OkStatus();
+      Append("changed blocks", page->block_log_odds);
+    }
   }
 
   absl::Status CallVoxelize() {

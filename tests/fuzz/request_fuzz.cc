@@ -1,4 +1,4 @@
-// Sends the input's messages to a small server that holds three tables and a grid.
+// Sends the input's messages to a small server that holds sessions of every kind.
 #include <chrono>
 #include <optional>
 #include <thread>
@@ -23,7 +23,9 @@ bool OnlyReads(const Step& step) {
   return request.SerializeAsString() == step.message &&
          (request.has_scan() || request.has_scan_voxels() || call.has_find() ||
           call.has_find_many() || call.has_read_rows() || call.has_voxelize() ||
-          call.has_find_voxels() || call.has_find_nearest() || call.has_register_points());
+          call.has_find_voxels() || call.has_find_nearest() || call.has_register_points() ||
+          call.has_find_cells() || call.has_cast_rays() || call.has_scan_cells() ||
+          call.has_read_costmap());
 }
 
 class SmallServer {
@@ -113,12 +115,14 @@ class SmallServer {
       v1::Session session;
       ToProto(info, &session);
       absl::StrAppend(&contents, info.name, session.table().SerializeAsString(),
-                      session.grid().SerializeAsString());
+                      session.grid().SerializeAsString(), session.occupancy().SerializeAsString());
       // These change with no request.
       if (info.table.ttl_seconds > 0) continue;
       v1::SameHostRequest scan;
       session.has_grid() ? scan.mutable_scan_voxels()->set_name(info.name)
                          : scan.mutable_scan()->set_name(info.name);
+      if (session.has_occupancy())
+        scan.mutable_operation()->mutable_scan_cells()->set_name(info.name);
       if (session.table().has_shard()) {
         *scan.mutable_scan()->mutable_shard() = session.table().shard();
       }

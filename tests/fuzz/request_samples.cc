@@ -19,6 +19,8 @@ constexpr absl::string_view kSetUpText = R"(
     reuse_rows: false durability: DURABILITY_SNAPSHOT shard { index: 1 count: 2 table_id: 7 } } };
   create_session { name: "g" grid { voxel_size: [1, 1, 1] features { name: "v" }
     features { name: "w" rule: FEATURE_RULE_LATEST } track_changes: true } };
+  create_session { name: "o" occupancy { voxel_size: 1 track_changes: true } };
+  insert_scan { name: "o" points { $points } max_range: 9 };
   insert { name: "t" keys { $ids } columns { name: "v" values { $pairs } } $id };
   erase { name: "t" keys { dtype: DTYPE_INT64 shape: 1 } };
   insert { name: "e" keys { dtype: DTYPE_UINT8 shape: [3, 13] } };
@@ -67,6 +69,17 @@ constexpr absl::string_view kOperationsText = R"(
       features { name: "w" rule: FEATURE_RULE_LATEST } } pose: [1, 0, 0, 2, 0, 1, 0, 0, 0, 0, 1, 0] };
   erase_voxels { name: "g" cells { $cells } };
   erase_voxels { name: "g" filter { older_than: 2 outside { sphere { center: [0, 0, 0] radius: 5 } } } };
+  insert_scan { name: "o" points { $points } pose: [1, 0, 0, 2, 0, 1, 0, 0, 0, 0, 1, 0]
+    origin: [0, 0, 1] min_range: 1 max_range: 20 $id };
+  find_cells { name: "o" points { $points } };
+  find_cells { name: "o" cells { $cells } };
+  cast_rays { name: "o" directions { $points } origins { $points } max_range: 9 };
+  cast_rays { name: "o" directions { $points } origin: [0, 0, 0] max_range: 9 };
+  scan_cells { name: "o" page_rows: 2 filter { state: CELL_STATE_FREE } };
+  erase_cells { name: "o" filter { outside { sphere { center: [0, 0, 0] radius: 2 } } } };
+  read_costmap { name: "o" z: [0, 9] x: [-9, 9] };
+  read_block_changes { name: "o" };
+  create_session { name: "n" occupancy { voxel_size: 2 hit: 0.9 miss: 0.1 clamp: [0.2, 0.8] } };
   create_session { name: "n" exist_ok: true $id table { key { dtype: DTYPE_INT64 } ttl_seconds: 100
     capacity: 9 memory_limit_bytes: 1000000 durability: DURABILITY_NONE
     columns { name: "v" type { dtype: DTYPE_FLOAT32 shape: 2 } default_value { uniform { high: 1 } } }

@@ -15,6 +15,7 @@ namespace hashery::cli {
 std::vector<CommandSpec> SessionCommands(Invocation& target);
 CommandSpec TableCommands(Invocation& target);
 CommandSpec GridCommands(Invocation& target);
+CommandSpec OccupancyCommands(Invocation& target);
 CommandSpec TokenCommands(Invocation& target);
 
 // The commands that are long enough for a file of their own.
@@ -28,6 +29,8 @@ CommandSpec GridInsertCommand(Invocation& target);
 CommandSpec GridRegisterCommand(Invocation& target);
 CommandSpec GridMergeCommand(Invocation& target);
 CommandSpec GridImportCommand(Invocation& target);
+CommandSpec OccupancyCreateCommand(Invocation& target);
+CommandSpec OccupancyInsertCommand(Invocation& target);
 CommandSpec VoxelizeCommand(Invocation& target);
 CommandSpec CompletionCommand(Invocation& target);
 

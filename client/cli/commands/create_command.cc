@@ -97,6 +97,14 @@ absl::Status RunGridCreate(const Invocation& invocation, const Client& client) {
   return PrintCreated(invocation, grid.description());
 }
 
+absl::Status RunOccupancyCreate(const Invocation& invocation, const Client& client) {
+  OccupancySpec spec = invocation.occupancy;
+  spec.durability = invocation.durability.value_or(spec.durability);
+  HASHERY_ASSIGN_OR_RETURN(const OccupancyHandle map,
+                           client.CreateOccupancy(invocation.name, spec, OptionsOf(invocation)));
+  return PrintCreated(invocation, map.description());
+}
+
 }  // namespace
 
 CommandSpec TableCreateCommand(Invocation& target) {
@@ -174,6 +182,32 @@ CommandSpec GridCreateCommand(Invocation& target) {
        Switch("--exist-ok", "Succeed if the grid exists with these voxels, features and options",
               target.create.exist_ok)},
       CheckGridCreate};
+}
+
+CommandSpec OccupancyCreateCommand(Invocation& target) {
+  OccupancySpec& spec = target.occupancy;
+  return {
+      "create",
+      RunOccupancyCreate,
+      "Create an occupancy map",
+      "hashery occupancy create space --voxel-size 0.2",
+      {NewNameFlag(target),
+       {"--voxel-size", "SIZE", "A cell's edge", Parsed(spec.voxel_size, ParseNumber),
+        Occurs::kRequired},
+       {"--hit", "P", "How likely a cell is occupied if a ray ends in it (default: 0.7)",
+        Parsed(spec.hit, ParseNumber)},
+       {"--miss", "P", "The same if a ray crosses it (default: 0.4)",
+        Parsed(spec.miss, ParseNumber)},
+       {"--clamp", "LOW,HIGH", "The bounds of a cell's probability (default: 0.1192,0.971)",
+        Parsed(spec.clamp, ParseInterval)},
+       IndexFlag(spec.index),
+       MemoryLimitFlag(spec.memory_limit_bytes),
+       Switch("--track-changes", "Keep what is needed to tell what has changed since a version",
+              spec.track_changes),
+       DurabilityFlag(target),
+       Switch("--exist-ok", "Succeed if the map exists with these cells, probabilities and options",
+              target.create.exist_ok)},
+      [](const Invocation& invocation) { return invocation.occupancy.Validate(); }};
 }
 
 }  // namespace hashery::cli

@@ -5,6 +5,7 @@
 #include "client/cli/commands/cloud_outputs.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/labels.h"
+#include "client/cli/commands/queries.h"
 #include "client/cli/flags/file_flags.h"
 #include "client/cli/printing/point_reports.h"
 #include "client/cli/printing/progress.h"
@@ -18,36 +19,7 @@
 namespace hashery::cli {
 namespace {
 
-using formats::RecordReader;
-
 constexpr int64_t kVoxelPageBytes = int64_t{2} << 20;
-
-absl::StatusOr<Tensor> ReadCells(const Invocation& invocation) {
-  HASHERY_ASSIGN_OR_RETURN(const auto file, formats::RecordFile::Open(invocation.cells));
-  const TableSpec cells{.key = {DType::kInt32, {3}}};
-  // First by the name that find and export write them under.
-  auto reader = RecordReader::Open(file, cells, {.key_column = "coords", .keys_only = true});
-  if (!reader.ok()) reader = RecordReader::Open(file, cells, {.keys_only = true});
-  HASHERY_RETURN_IF_ERROR(reader.status());
-  PrintNotes(reader->notes());
-  HASHERY_ASSIGN_OR_RETURN(formats::Records records, reader->ReadAll(kLargestMessageBytes));
-  return std::move(records.keys);
-}
-
-absl::StatusOr<Tensor> ReadPositions(const Invocation& invocation) {
-  HASHERY_ASSIGN_OR_RETURN(auto reader,
-                           formats::PointReader::Open(invocation.files.front(), invocation.points));
-  HASHERY_RETURN_IF_ERROR(reader.SelectFeatures({}));
-  PrintNotes(reader.notes());
-  Progress progress;
-  auto points = reader.ReadAll(kLargestMessageBytes, progress.OfBytes("reading"));
-  progress.Erase();
-  if (points.ok() && reader.withheld() > 0) {
-    PrintNotes({absl::StrCat("no voxel is looked up for ", Counted(reader.withheld(), "point"),
-                             " flagged as withheld")});
-  }
-  return points;
-}
 
 // The fields that are printed or written for each voxel. As arrays, they have plural names, as in
 // the clients. The result borrows `found`.
@@ -72,60 +44,15 @@ ReplyColumns Fields(VoxelsReply reply, const Tensor& found, bool as_arrays, bool
   return fields;
 }
 
-// Written as it goes: a JSON tree of millions of voxels would take many times their memory.
-void PrintVoxelsAsJson(const std::string& grid, const ReplyColumns& fields, int64_t queries,
-                       int64_t hits) {
-  std::cout << R"({"name":)" << Dump(grid) << R"(,"queries":)" << queries << R"(,"found":)" << hits
-            << R"(,"records":[)";
-  for (int64_t i = 0; i < queries && std::cout; ++i) {
-    const char* separator = i == 0 ? "\n{" : ",\n{";
-    // A feature's name has nothing to escape.
-    for (const auto& [name, values] : fields.columns) {
-      std::cout << std::exchange(separator, ",") << '"' << name
-                << "\":" << ValueText(values.view(), i, NonFinite::kNull);
-    }
-    std::cout << '}';
-  }
-  std::cout << "]}\n";
-}
-
-void PrintVoxelsAsText(const ReplyColumns& fields, int64_t queries) {
-  WriteAligned(std::cout, queries + 1, [&](int64_t line) {
-    Cells cells;
-    for (const auto& [name, values] : fields.columns) {
-      cells.push_back(line == 0 ? name : ValueText(values.view(), line - 1, NonFinite::kSpelled));
-    }
-    return cells;
-  });
-}
-
 // Prints the reply of a find or a nearest, or writes it to --output.
 absl::Status ReportVoxels(const Invocation& invocation, VoxelsReply reply, bool with_distances) {
   const Tensor found = FoundFlags(reply.rows);
-  const int64_t queries = found.type.elements();
-  const int64_t hits = std::ranges::count(found.data, '\1');
-  const std::string& output = invocation.output;
-  const ReplyColumns fields =
-      Fields(std::move(reply), found, formats::Extension(output) == ".npz", with_distances);
-  if (output.empty()) {
-    invocation.json ? PrintVoxelsAsJson(invocation.name, fields, queries, hits)
-                    : PrintVoxelsAsText(fields, queries);
-    return absl::OkStatus();
-  }
+  const ReplyColumns fields = Fields(
+      std::move(reply), found, formats::Extension(invocation.output) == ".npz", with_distances);
   std::vector<ColumnView> arrays;
   arrays.reserve(fields.columns.size());
   for (const auto& [name, values] : fields.columns) arrays.push_back({name, values.view()});
-  HASHERY_RETURN_IF_ERROR(formats::WriteArrays(output, arrays));
-  return Print(
-      invocation,
-      {{"name", invocation.name}, {"queries", queries}, {"found", hits}, {"output", output}},
-      absl::StrCat("found a voxel for ", Grouped(hits), " of ", Grouped(queries), "; wrote ",
-                   formats::DisplayName(output)));
-}
-
-absl::Status CheckGridFind(const Invocation& invocation) {
-  if (invocation.files.empty() != invocation.cells.empty()) return CheckRecordOutput(invocation);
-  return InvalidArgument("give either a FILE of points or --cells");
+  return ReportQueries(invocation, arrays, std::ranges::count(found.data, '\1'), "a voxel");
 }
 
 absl::Status RunGridFind(const Invocation& invocation, const Client& client) {
@@ -302,8 +229,7 @@ absl::Status RunGridExport(const Invocation& invocation, const Client& client) {
 
 CommandSpec GridCommands(Invocation& target) {
   const Flag name = NameFlag(target);
-  const Flag cells = {"--cells", "FILE", "Three integers a voxel, in CSV, .npy or .npz; - is stdin",
-                      Path(target.cells)};
+  const Flag cells = CellsFlag(target);
   const Flag found = OutputFlag(target, "Write to a .csv or .npz file; - is CSV on stdout");
   const Flag inside = {"--inside", "REGION",
                        "Only voxels in box:X0,Y0,Z0,X1,Y1,Z1 or sphere:X,Y,Z,RADIUS",
@@ -327,7 +253,7 @@ CommandSpec GridCommands(Invocation& target) {
        "  hashery grid find map --cells cells.npy -o found.npz",
        WithPointLayout(target,
                        {name, FileFlag(target, kPointFiles, Occurs::kOptional), cells, found}),
-       CheckGridFind},
+       CheckPointsOrCells},
       {"nearest", RunGridNearest, "Find the voxel whose centroid is nearest to each point",
        "hashery grid nearest map scan.pcd --radius 0.5 -o matches.npz",
        WithPointLayout(target,

@@ -272,18 +272,15 @@ class GridInsert {
 };
 
 absl::Status CheckGridInsert(const Invocation& invocation) {
-  const PoseFlags& poses = invocation.poses;
   for (const char* flag : {"--poses-out", "--method", "--max-distance", "--min-overlap"}) {
     if (invocation.has_flag(flag) && !invocation.register_scans) {
       return InvalidArgument(flag, " needs --register");
     }
   }
   if (invocation.poses_out == "-") return InvalidArgument("--poses-out: got -, expected a file");
-  if (poses.path.empty() &&
-      (!poses.calibration.empty() || poses.selection ||
-       (poses.order && !invocation.register_scans) || poses.reading.ticks_a_second)) {
-    return InvalidArgument("--calib, --use-poses, --order and --time-unit need --poses");
-  }
+  PoseFlags poses = invocation.poses;
+  if (invocation.register_scans) poses.order.reset();
+  HASHERY_RETURN_IF_ERROR(CheckPoseFlags(poses));
   return invocation.insert_points.Validate();
 }
 
@@ -297,7 +294,6 @@ absl::Status RunGridInsert(const Invocation& invocation, const Client& client) {
 
 CommandSpec GridInsertCommand(Invocation& target) {
   InsertPointsOptions& options = target.insert_points;
-  PoseFlags& poses = target.poses;
   return {
       "insert",
       RunGridInsert,
@@ -311,34 +307,20 @@ CommandSpec GridInsertCommand(Invocation& target) {
           target,
           WithRegisterFlags(
               target,
-              {NameFlag(target),
-               FileFlag(target, kPointFiles, Occurs::kOneOrMore),
-               {"--poses", "FILE",
-                "A pose for each file, in order: KITTI's or TUM's form, or 4x4 matrices",
-                Path(poses.path)},
-               {"--calib", "FILE",
-                "KITTI's calib.txt, to make its camera's poses the lidar's; or none",
-                Path(poses.calibration)},
-               {"--use-poses", "WHICH",
-                "Some of the poses: START:STOP[:STEP] from 0, or names for the number in each\n"
-                "file's name",
-                Parsed(poses.selection, ParsePoseSelection, {"names"})},
-               {"--order", "ORDER", "Pair the files with the poses as given, or in numeric order",
-                Word(poses.order, ParseFileOrder, FileOrder::kNumeric)},
-               {"--time-unit", "UNIT", "The unit of the poses' times: s, ms, us or ns",
-                Parsed(poses.reading.ticks_a_second, ParseTimeUnit, {"s", "ms", "us", "ns"})},
-               {"--time", "T",
-                "When the points were seen (default: TUM's times, or seconds since 1970)",
-                Parsed(options.time, ParseNumber)},
-               {"--min-range", "R", "Leave out points nearer than this to the sensor",
-                Parsed(options.min_range, ParseNumber)},
-               {"--max-range", "R", "Leave out points farther than this from the sensor",
-                Parsed(options.max_range, ParseNumber)},
-               Switch("--register",
-                      "Find each scan's pose in the grid first; --poses are then guesses",
-                      target.register_scans),
-               {"--poses-out", "FILE", "Write the poses found, in KITTI's form",
-                Path(target.poses_out)}})),
+              WithPoseFlags(
+                  target, {NameFlag(target), FileFlag(target, kPointFiles, Occurs::kOneOrMore)},
+                  {{"--time", "T",
+                    "When the points were seen (default: TUM's times, or seconds since 1970)",
+                    Parsed(options.time, ParseNumber)},
+                   {"--min-range", "R", "Leave out points nearer than this to the sensor",
+                    Parsed(options.min_range, ParseNumber)},
+                   {"--max-range", "R", "Leave out points farther than this from the sensor",
+                    Parsed(options.max_range, ParseNumber)},
+                   Switch("--register",
+                          "Find each scan's pose in the grid first; --poses are then guesses",
+                          target.register_scans),
+                   {"--poses-out", "FILE", "Write the poses found, in KITTI's form",
+                    Path(target.poses_out)}}))),
       CheckGridInsert};
 }
 

@@ -140,8 +140,8 @@ class CommandLine {
 CommandSpec AllCommands(Invocation& target) {
   std::vector<CommandSpec> commands = SessionCommands(target);
   commands.insert(commands.end(),
-                  {TableCommands(target), GridCommands(target), VoxelizeCommand(target),
-                   TokenCommands(target), CompletionCommand(target)});
+                  {TableCommands(target), GridCommands(target), OccupancyCommands(target),
+                   VoxelizeCommand(target), TokenCommands(target), CompletionCommand(target)});
   return Group("hashery", SessionKind::kUnknown, "Hash tables and voxels on a Hashery server",
                "hashery table create users --key int64 --column embedding:float32x64\n"
                "  hashery table insert users users.npz\n"

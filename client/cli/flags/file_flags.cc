@@ -73,6 +73,35 @@ Flag ColorMaxFlag(Invocation& target) {
           Count(target.color_max, 1)};
 }
 
+std::vector<Flag> WithPoseFlags(Invocation& target, std::vector<Flag> before,
+                                const std::vector<Flag>& after) {
+  PoseFlags& poses = target.poses;
+  before.insert(
+      before.end(),
+      {{"--poses", "FILE", "A pose for each file, in order: KITTI's or TUM's form, or 4x4 matrices",
+        Path(poses.path)},
+       {"--calib", "FILE", "KITTI's calib.txt, to make its camera's poses the lidar's; or none",
+        Path(poses.calibration)},
+       {"--use-poses", "WHICH",
+        "Some of the poses: START:STOP[:STEP] from 0, or names for the number in each\n"
+        "file's name",
+        Parsed(poses.selection, ParsePoseSelection, {"names"})},
+       {"--order", "ORDER", "Pair the files with the poses as given, or in numeric order",
+        Word(poses.order, ParseFileOrder, FileOrder::kNumeric)},
+       {"--time-unit", "UNIT", "The unit of the poses' times: s, ms, us or ns",
+        Parsed(poses.reading.ticks_a_second, ParseTimeUnit, {"s", "ms", "us", "ns"})}});
+  before.insert(before.end(), after.begin(), after.end());
+  return before;
+}
+
+absl::Status CheckPoseFlags(const PoseFlags& poses) {
+  if (poses.path.empty() && (!poses.calibration.empty() || poses.selection || poses.order ||
+                             poses.reading.ticks_a_second)) {
+    return InvalidArgument("--calib, --use-poses, --order and --time-unit need --poses");
+  }
+  return absl::OkStatus();
+}
+
 Flag PngFlag(Invocation& target) {
   return {"--png", "FILE", "Draw the voxels from above, coloured by height", Path(target.png)};
 }

@@ -20,6 +20,10 @@ Flag IgnoreExtraFieldsFlag(Invocation& target);
 
 // `flags`, and then those that say how to read a file of points.
 std::vector<Flag> WithPointLayout(Invocation& target, std::vector<Flag> flags);
+// The flags that give each scan a pose, between `before` and `after`.
+std::vector<Flag> WithPoseFlags(Invocation& target, std::vector<Flag> before,
+                                const std::vector<Flag>& after);
+absl::Status CheckPoseFlags(const PoseFlags& poses);
 Flag PngFlag(Invocation& target);
 Flag ColorMaxFlag(Invocation& target);
 

@@ -132,6 +132,12 @@ absl::StatusOr<Position> ParsePosition(absl::string_view text) {
   return ToPosition(ParseNumbers(text));
 }
 
+absl::StatusOr<Interval> ParseInterval(absl::string_view text) {
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<double> numbers, ParseNumbers(text));
+  if (numbers.size() == 2) return Interval{numbers[0], numbers[1]};
+  return InvalidArgument("got ", Quoted(text), ", expected two numbers: LOW,HIGH");
+}
+
 absl::StatusOr<Region> ParseRegion(absl::string_view text) {
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(text, absl::MaxSplits(':', 1));

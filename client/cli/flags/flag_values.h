@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "engine/core/grid_spec.h"
+#include "engine/core/occupancy_spec.h"
 #include "engine/core/voxelize_settings.h"
 
 // The text of each flag, read into its value.
@@ -35,6 +36,8 @@ absl::StatusOr<std::vector<double>> ParseVoxelSize(absl::string_view text);
 // The same on exactly three axes.
 absl::StatusOr<Position> ParseEdges(absl::string_view text);
 absl::StatusOr<Position> ParsePosition(absl::string_view text);
+// "LOW,HIGH".
+absl::StatusOr<Interval> ParseInterval(absl::string_view text);
 // "box:X0,Y0,Z0,X1,Y1,Z1" or "sphere:X,Y,Z,RADIUS".
 absl::StatusOr<Region> ParseRegion(absl::string_view text);
 // The lower corner and then the upper.

@@ -95,6 +95,17 @@ std::vector<Cells> DefinitionLines(const GridSpec& grid) {
           {"durability", std::string(Name(grid.durability))}};
 }
 
+std::vector<Cells> DefinitionLines(const OccupancySpec& map) {
+  return {{"voxel size", FormatNumber(map.voxel_size)},
+          {"hit", FormatNumber(map.hit)},
+          {"miss", FormatNumber(map.miss)},
+          {"clamp", Joined(map.clamp, FormatNumber, ",")},
+          {"index", std::string(Name(map.index))},
+          {"memory limit", MemoryLimitText(map.memory_limit_bytes)},
+          {"track changes", map.track_changes ? "yes" : "no"},
+          {"durability", std::string(Name(map.durability))}};
+}
+
 std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   std::vector<Cells> lines = {
       {"NAME", "KIND", "SIZE", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
@@ -111,6 +122,9 @@ std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
       line.insert(line.end(), {std::string(Name(session.grid.durability)),
                                "cells of " + EdgesText(session.grid.voxel_size),
                                Joined(session.grid.features, formats::FormatFeature)});
+    } else if (session.kind == SessionKind::kOccupancy) {
+      line.insert(line.end(), {std::string(Name(session.occupancy.durability)),
+                               "cells of " + FormatNumber(session.occupancy.voxel_size)});
     }
     line.resize(lines.front().size(), "-");
     lines.push_back(std::move(line));
@@ -128,6 +142,7 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   }
   if (session.kind == SessionKind::kTable) add(DefinitionLines(session.table));
   if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
+  if (session.kind == SessionKind::kOccupancy) add(DefinitionLines(session.occupancy));
   if (session.is_copy) {
     add({Cells{"copy of", session.source_version.empty() ? "a version that has been written over"
                                                          : "version " + session.source_version}});
@@ -227,6 +242,17 @@ Json ToJson(const GridSpec& grid) {
           {"durability", std::string(Name(grid.durability))}};
 }
 
+Json ToJson(const OccupancySpec& map) {
+  return {{"voxel_size", map.voxel_size},
+          {"hit", map.hit},
+          {"miss", map.miss},
+          {"clamp", map.clamp},
+          {"index", std::string(Name(map.index))},
+          {"memory_limit_bytes", OrNull(map.memory_limit_bytes)},
+          {"track_changes", map.track_changes},
+          {"durability", std::string(Name(map.durability))}};
+}
+
 Json ToJson(const ServerState& server) {
   const auto& [address, transport, info] = server;
   return {{"server", address},
@@ -265,12 +291,10 @@ std::string ShardsText(const std::vector<Cells>& lines) {
 
 }  // namespace
 
-std::string KindName(SessionKind kind) {
-  if (kind == SessionKind::kUnknown) return "unknown";
-  return kind == SessionKind::kTable ? "table" : "grid";
-}
+std::string KindName(SessionKind kind) { return std::string(Name(kind)); }
 
 std::string SizeText(const SessionInfo& session) {
+  if (session.kind == SessionKind::kOccupancy) return Counted(session.size, "block");
   return Counted(session.size, session.kind == SessionKind::kGrid ? "voxel" : "key");
 }
 
@@ -282,6 +306,7 @@ Json ToJson(const SessionInfo& session) {
   }
   if (session.kind == SessionKind::kTable) json.update(ToJson(session.table));
   if (session.kind == SessionKind::kGrid) json.update(ToJson(session.grid));
+  if (session.kind == SessionKind::kOccupancy) json.update(ToJson(session.occupancy));
   json.update({{"capacity", session.capacity},
                {"end_row", session.end_row},
                {"evicted", session.evicted},

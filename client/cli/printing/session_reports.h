@@ -22,7 +22,7 @@ struct ShardState {
   SessionInfo session;
 };
 
-// "table", "grid" or "unknown".
+// "table", "grid", "occupancy" or "unknown".
 std::string KindName(SessionKind kind);
 // Such as "3 keys" or "1 voxel".
 std::string SizeText(const SessionInfo& session);

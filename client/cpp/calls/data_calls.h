@@ -72,6 +72,10 @@ absl::StatusOr<VoxelsReply> ReadVoxelBatch(Answer& answer);
 // The size of the reply buffer for a scan's page, whose tensors have these bytes for each row.
 int64_t PageBytes(const std::vector<int64_t>& widths, int64_t page_rows);
 
+// Makes a list of points such as [H, W, k], where a point needs `columns` values. It refuses points
+// that look transposed, which the server cannot see once they are flattened or split.
+absl::StatusOr<TensorView> FlatPoints(const TensorView& points, int64_t columns);
+
 // The server takes lists. This makes one axis of a tensor's first `count`, with no copy, and leaves
 // an unsound tensor as it is.
 TensorView JoinAxes(TensorView tensor, size_t count);

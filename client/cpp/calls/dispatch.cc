@@ -73,8 +73,9 @@ absl::Status AfterRefusal(const Servers& servers, const OpenedSession* handle,
 }
 
 absl::Status GridsAreNotSharded(const Servers& servers) {
-  return absl::FailedPreconditionError(absl::StrCat("grids are not sharded, and this client has ",
-                                                    servers.count(), " servers; connect to one"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("occupancy maps and grids are not sharded, and this client has ",
+                   servers.count(), " servers; connect to one"));
 }
 
 absl::StatusOr<std::vector<SessionInfo>> OpenTableOn(const Servers& servers, absl::string_view name,

@@ -1,11 +1,12 @@
 #include "client/cpp/calls/sessions.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <utility>
 #include <variant>
 
-#include "client/cpp/calls/data_calls.h"
+#include "client/cpp/calls/occupancy_calls.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
@@ -14,10 +15,13 @@ namespace {
 absl::Status ReadNothing(const Connection& connection, const SessionInfo& session,
                          SessionKind kind) {
   const OpenedSession opened({session}, OnDataLoss::kIgnore);
-  HASHERY_ASSIGN_OR_RETURN(
-      Request read, kind == SessionKind::kGrid
-                        ? FindCellsCall(opened, TensorView{{DType::kInt32, {0, 3}}}, {}).request
-                        : ReadRowsCall(opened, TensorView{{DType::kInt64, {0}}}, {}).request);
+  const auto empty_read = [&] {
+    const TensorView no_cells{{DType::kInt32, {0, 3}}};
+    if (kind == SessionKind::kOccupancy) return MapCellsCall(opened, no_cells, {}).request;
+    if (kind == SessionKind::kGrid) return FindCellsCall(opened, no_cells, {}).request;
+    return ReadRowsCall(opened, TensorView{{DType::kInt64, {0}}}, {}).request;
+  };
+  HASHERY_ASSIGN_OR_RETURN(Request read, empty_read());
   if (!session.table.shard.is_whole()) read.AimAt(session.table.shard);
   return connection.Run(read).status();
 }
@@ -32,12 +36,8 @@ absl::StatusOr<SessionInfo> UsableAs(SessionKind kind, const Connection& connect
     session = GetSession(connection, session->name, expectation);
   }
   if (!session.ok() || session->kind == kind) return session;
-  const auto noun = [](SessionKind of) {
-    if (of == SessionKind::kUnknown) return "of a kind that needs a newer client";
-    return of == SessionKind::kTable ? "a table" : "a grid";
-  };
   return absl::FailedPreconditionError(absl::StrCat("session ", Quoted(session->name), " is ",
-                                                    noun(session->kind), ", not ", noun(kind)));
+                                                    Noun(session->kind), ", not ", Noun(kind)));
 }
 
 CreateOptions Requiring(std::initializer_list<std::pair<const char*, bool>> fields_set,
@@ -78,20 +78,32 @@ CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options) {
                    std::move(options));
 }
 
-absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
-                                          const std::variant<TableSpec, GridSpec>& spec,
-                                          const CreateOptions& options) {
+CreateOptions RequiringWhatIsSet(const OccupancySpec& spec, CreateOptions options) {
+  const OccupancySpec usual;
+  return Requiring({{"index", spec.index != usual.index},
+                    {"durability", spec.durability != usual.durability},
+                    {"memory_limit_bytes", spec.memory_limit_bytes != usual.memory_limit_bytes},
+                    {"track_changes", spec.track_changes}},
+                   std::move(options));
+}
+
+absl::StatusOr<SessionInfo> CreateSession(
+    const Connection& connection, absl::string_view name,
+    const std::variant<TableSpec, GridSpec, OccupancySpec>& spec, const CreateOptions& options) {
   Request request;
   v1::CreateSessionRequest& create = *request.operation.mutable_create_session();
   HASHERY_RETURN_IF_ERROR(SetName(name, &create));
   if (const auto* table = std::get_if<TableSpec>(&spec)) ToProto(*table, create.mutable_table());
   if (const auto* grid = std::get_if<GridSpec>(&spec)) ToProto(*grid, create.mutable_grid());
+  if (const auto* map = std::get_if<OccupancySpec>(&spec))
+    ToProto(*map, create.mutable_occupancy());
   create.set_exist_ok(options.exist_ok);
   for (const std::string& option : options.required_options) {
     HASHERY_RETURN_IF_ERROR(ValidateName("required option", option));
     if (options.exist_ok) create.add_required_options(option);
   }
-  const SessionKind kind = create.has_grid() ? SessionKind::kGrid : SessionKind::kTable;
+  const SessionKind kind =
+      std::array{SessionKind::kTable, SessionKind::kGrid, SessionKind::kOccupancy}[spec.index()];
   HASHERY_ASSIGN_OR_RETURN(const Answer answer, connection.Run(request));
   return UsableAs(kind, connection, FromProto(answer.outcome.create_session()));
 }

@@ -30,10 +30,11 @@ absl::Status SetName(absl::string_view name, Message* message) {
 // Adds to the required options those that the spec sets to other than their defaults.
 CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options);
 CreateOptions RequiringWhatIsSet(const GridSpec& spec, CreateOptions options);
+CreateOptions RequiringWhatIsSet(const OccupancySpec& spec, CreateOptions options);
 
-absl::StatusOr<SessionInfo> CreateSession(const Connection& connection, absl::string_view name,
-                                          const std::variant<TableSpec, GridSpec>& spec,
-                                          const CreateOptions& options);
+absl::StatusOr<SessionInfo> CreateSession(
+    const Connection& connection, absl::string_view name,
+    const std::variant<TableSpec, GridSpec, OccupancySpec>& spec, const CreateOptions& options);
 absl::StatusOr<SessionInfo> GetSession(const Connection& connection, absl::string_view name,
                                        const Expectation& expectation = {});
 // Only a session that is in service and of this kind.

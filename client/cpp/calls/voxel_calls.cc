@@ -18,19 +18,6 @@ std::vector<int64_t> VoxelWidths(const GridSpec& grid, bool with_distances) {
   return widths;
 }
 
-// Makes a list of points such as [H, W, k], where a point needs `columns` values. It refuses points
-// that look transposed, which the server cannot see once they are flattened or split.
-absl::StatusOr<TensorView> FlatPoints(const TensorView& points, int64_t columns) {
-  const std::span<const int64_t> axes = points.type.shape;
-  if (axes.empty()) return points;
-  for (const int64_t length : axes.first(axes.size() - 1)) {
-    if (!LooksTransposed(length, axes.back(), 3, columns)) continue;
-    return InvalidArgument("points: got ", points.type.ToString(),
-                           ", which looks transposed, expected x, y and z on the last axis");
-  }
-  return JoinAxes(points, axes.size() - 1);
-}
-
 absl::Status AddPoints(const TensorInput& points, const GridSpec& grid, Request& request,
                        v1::Tensor* field) {
   HASHERY_ASSIGN_OR_RETURN(TensorView list,
@@ -101,6 +88,17 @@ absl::StatusOr<VoxelizeReply> ReadVoxelized(Answer& answer) {
 }
 
 }  // namespace
+
+absl::StatusOr<TensorView> FlatPoints(const TensorView& points, int64_t columns) {
+  const std::span<const int64_t> axes = points.type.shape;
+  if (axes.empty()) return points;
+  for (const int64_t length : axes.first(axes.size() - 1)) {
+    if (!LooksTransposed(length, axes.back(), 3, columns)) continue;
+    return InvalidArgument("points: got ", points.type.ToString(),
+                           ", which looks transposed, expected x, y and z on the last axis");
+  }
+  return JoinAxes(points, axes.size() - 1);
+}
 
 CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const TensorInput& points,
                                          const InsertPointsOptions& placement,

@@ -89,9 +89,10 @@ absl::Status Survey::CheckPlaces() const {
     const Shard expected{shard, servers_->count()};
     const Shard& held = at(shard)->table.shard;
     if (held.HasPlaceOf(expected)) continue;
-    const bool is_grid = at(shard)->kind == SessionKind::kGrid;
-    return Refusal(shard, absl::StrCat("is ", is_grid ? "a grid" : held.ToString(), ", expected ",
-                                       expected.ToString(), "; connect to ",
+    const SessionKind kind = at(shard)->kind;
+    const bool is_table = kind == SessionKind::kTable;
+    return Refusal(shard, absl::StrCat("is ", is_table ? held.ToString() : std::string(Noun(kind)),
+                                       ", expected ", expected.ToString(), "; connect to ",
                                        held.is_whole() ? "that server alone"
                                                        : "the servers that it was created on, in "
                                                          "the same order"));

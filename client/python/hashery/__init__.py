@@ -11,9 +11,11 @@ from hashery._transport import grpc_fork  # noqa: F401  It must be the first to 
 
 # isort: split
 from hashery import aio as aio
+from hashery._cells import CellBatch, CellChanges, EraseCellsResult, InsertScanResult, RaycastResult
 from hashery._changes import Delta
 from hashery._client import Client
 from hashery._connect import connect
+from hashery._costmap import Costmap
 from hashery._credentials import Tls
 from hashery._defaults import Normal, Uniform
 from hashery._embeddings.rules import SGD, Adagrad, Adam, RowWiseAdagrad, UpdateRule
@@ -45,6 +47,7 @@ from hashery._info import (
     Usage,
 )
 from hashery._local import local
+from hashery._occupancy import Occupancy
 from hashery._pipeline import Pipeline
 from hashery._publish import publish
 from hashery._regions import Box, Sphere
@@ -68,6 +71,7 @@ from hashery._results import (
 from hashery._table import Table
 from hashery._tensors.strings import hash_strings
 from hashery._tensors.tensor import TensorType
+from hashery._view.live import View, view
 
 __version__ = "0.1.0"
 
@@ -78,12 +82,16 @@ __all__ = [
     "Adam",
     "AlreadyExistsError",
     "Box",
+    "CellBatch",
+    "CellChanges",
     "Client",
+    "Costmap",
     "Counters",
     "DataLossError",
     "DeadlineExceededError",
     "Delta",
     "Dropped",
+    "EraseCellsResult",
     "EraseResult",
     "EraseVoxelsResult",
     "Error",
@@ -93,14 +101,17 @@ __all__ = [
     "Grid",
     "InsertPointsResult",
     "InsertResult",
+    "InsertScanResult",
     "InvalidArgumentError",
     "MergeResult",
     "Normal",
     "NotFoundError",
+    "Occupancy",
     "OutOfRangeError",
     "PermissionDeniedError",
     "Pipeline",
     "PoolResult",
+    "RaycastResult",
     "Registration",
     "Replication",
     "ResourceExhaustedError",
@@ -121,6 +132,7 @@ __all__ = [
     "UpdateResult",
     "UpdateRule",
     "Usage",
+    "View",
     "Vote",
     "VoxelBatch",
     "VoxelChanges",
@@ -129,6 +141,7 @@ __all__ = [
     "hash_strings",
     "local",
     "publish",
+    "view",
 ]
 
 # Tracebacks and pickles then name the public path, which outlives any private module.

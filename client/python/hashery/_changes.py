@@ -49,7 +49,7 @@ class Delta(Generic[Page]):
     def __iter__(self) -> Iterator[Page]:
         for shard, answer in enumerate(self._first):
             while True:
-                if len(answer.page) or len(answer.page.erased):
+                if answer.page:
                     yield answer.page
                 if not answer.cursor:
                     break

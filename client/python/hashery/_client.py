@@ -25,6 +25,7 @@ from hashery._features import Rule
 from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_session
+from hashery._occupancy import Occupancy
 from hashery._pipeline import Pipeline
 from hashery._protocol import CONVENTIONS, Message, message
 from hashery._results import FindResult, PoolResult, UpdateResult, VoxelizeResult
@@ -35,7 +36,7 @@ from hashery._tensors.points import Points
 from hashery._tensors.tensor import TensorLike, TypeLike
 from hashery._voxelize import voxelize_request
 
-_NO_GRIDS = "grids are not sharded: connect to one server for them"
+_NO_GRIDS = "occupancy maps and grids are not sharded: connect to one server for them"
 
 
 class Client(Handle):
@@ -206,6 +207,50 @@ class Client(Handle):
         channel = one_server(self._servers, _NO_GRIDS)
         seen = channel.new_seen()
         return Grid(channel, open_session("grid", channel, name, seen), seen)
+
+    def create_occupancy(
+        self,
+        name: str,
+        voxel_size: float | None = usual(None),
+        *,
+        hit: float = usual(0.7),
+        miss: float = usual(0.4),
+        clamp: tuple[float, float] = usual((0.1192, 0.971)),
+        index: str = usual("linear"),
+        memory_limit: int | str | None = usual(None),
+        durability: str = usual("sync"),
+        track_changes: bool = usual(False),
+        like: Occupancy | None = None,
+        exist_ok: bool = False,
+    ) -> Occupancy:
+        """Makes an occupancy map, in which all space is unknown. The defaults are OctoMap's.
+
+        `hit` and `miss` are the probabilities that a cell is occupied if a ray ends in it, and if a
+        ray crosses it. `clamp` bounds a cell's probability, so that it can change its state again.
+        `like` and `exist_ok` are as in `create_grid`.
+        """
+        channel = one_server(self._servers, _NO_GRIDS)
+        request = create_request(
+            "occupancy",
+            name,
+            exist_ok,
+            _model(like, Occupancy),
+            voxel_size=voxel_size,
+            hit=hit,
+            miss=miss,
+            clamp=clamp,
+            index=index,
+            memory_limit=memory_limit,
+            durability=durability,
+            track_changes=track_changes,
+        )
+        return Occupancy(channel, *self._create("occupancy", request))
+
+    def occupancy(self, name: str) -> Occupancy:
+        """Opens an existing occupancy map."""
+        channel = one_server(self._servers, _NO_GRIDS)
+        seen = channel.new_seen()
+        return Occupancy(channel, open_session("occupancy", channel, name, seen), seen)
 
     @pipelined
     def list(self) -> builtins.list[SessionInfo]:

@@ -1,4 +1,4 @@
-"""From the options of `create_table` and `create_grid` to their requests."""
+"""From the options of `create_table` and its likes to their requests."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -98,9 +98,18 @@ def _write_key(spec: Message, key: TypeLike) -> None:
 
 
 def _write_voxel_size(spec: Message, voxel_size: object) -> None:
+    is_grid = spec.DESCRIPTOR.name == "GridSpec"
     if voxel_size is None:
-        raise InvalidArgumentError("create_grid: expected a voxel_size, or like=")
-    spec.voxel_size[:] = _arguments.per_axis("voxel_size", voxel_size, 3)
+        call = "create_grid" if is_grid else "create_occupancy"
+        raise InvalidArgumentError(f"{call}: expected a voxel_size, or like=")
+    if is_grid:
+        spec.voxel_size[:] = _arguments.per_axis("voxel_size", voxel_size, 3)
+    else:
+        spec.voxel_size = _arguments.real("voxel_size", voxel_size)
+
+
+def _write_clamp(spec: Message, clamp: object) -> None:
+    spec.clamp[:] = _arguments.per_axis("clamp", clamp, 1)
 
 
 def _write_origin(spec: Message, origin: object) -> None:
@@ -132,6 +141,9 @@ _OPTIONS: dict[str, tuple[str, _Write]] = {
     "origin": ("", _write_origin),
     "features": ("", write_features),
     "covariance": ("", _write_covariance),
+    "hit": ("", lambda spec, x: setattr(spec, "hit", _arguments.real("hit", x))),
+    "miss": ("", lambda spec, x: setattr(spec, "miss", _arguments.real("miss", x))),
+    "clamp": ("", _write_clamp),
     "capacity": ("", _write_capacity),
     "index": _plain("index", lambda x: _arguments.choice("index", x, INDEX_KINDS)),
     "durability": _plain("durability", lambda x: _arguments.choice("durability", x, DURABILITIES)),

@@ -96,7 +96,7 @@ class Grid(Session):
         points = point_array(points, self.voxel_size, features)
         request.add_points(message.points, points, 3 + len(features))
         if pose is not None:
-            message.pose.extend(_pose_numbers("pose", pose))
+            message.pose.extend(pose_numbers("pose", pose))
         if time is not None:
             message.time = _arguments.real("time", time)
         message.min_range = _arguments.real("min_range", min_range)
@@ -158,7 +158,7 @@ class Grid(Session):
         message = request.message
         request.add_points(message.points, point_array(points, self.voxel_size), 3)
         if guess is not None:
-            message.guess.extend(_pose_numbers("guess", guess))
+            message.guess.extend(pose_numbers("guess", guess))
         message.method = _arguments.choice("method", method, REGISTER_METHODS)
         if max_distance is not None:
             message.max_distance = _arguments.real("max_distance", max_distance)
@@ -187,7 +187,7 @@ class Grid(Session):
         request.allow_split(allow_split)
         message = request.message
         if pose is not None:
-            message.pose.extend(_pose_numbers("pose", pose))
+            message.pose.extend(pose_numbers("pose", pose))
         if isinstance(other, Grid):
             cells, states = other._read_states(message.source)
         elif isinstance(other, str | os.PathLike):
@@ -320,7 +320,7 @@ def _read_registration(reply: Reply) -> Registration:
     return reply.result(Registration, message, pose=pose, information=information)
 
 
-def _pose_numbers(field: str, given: object) -> list[float]:
+def pose_numbers(field: str, given: object) -> list[float]:
     matrix = _arguments.floats(field, given)
     if matrix.shape not in ((4, 4), (3, 4)):
         raise InvalidArgumentError(f"{field}: got shape {list(matrix.shape)}, expected 4x4 or 3x4")

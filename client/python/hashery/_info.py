@@ -121,7 +121,7 @@ class Shard:
 class SessionInfo:
     """A session's definition and state.
 
-    `kind` is "table", "grid", or "unknown" if the definition cannot be read or is of a newer kind.
+    `kind` is "table", "grid", "occupancy", or "unknown" if the definition is unreadable or newer.
     A field that the kind does not have is None or empty, and so is a limit that is not set.
     `id` stays through restarts and renames, and `version` rises with each write. `problem` says
     what needs an operator, and `out_of_service` whether that keeps the session from answering.
@@ -167,6 +167,9 @@ class SessionInfo:
     features: dict[str, Rule] = field(default_factory=dict)
     covariance: bool = False
     max_voxels: int | None = None
+    hit: float | None = None
+    miss: float | None = None
+    clamp: tuple[float, ...] | None = None
 
     size: int
     capacity: int
@@ -207,6 +210,7 @@ def read_session(reply: Reply) -> SessionInfo:
     if (kind := message.WhichOneof("kind")) is None:
         return reply.result(SessionInfo, message, kind="unknown")
     spec = getattr(message, kind)
+    read_own = {"grid": _read_grid_spec, "occupancy": _read_occupancy_spec}.get(kind)
     return reply.result(
         SessionInfo,
         message,
@@ -215,7 +219,7 @@ def read_session(reply: Reply) -> SessionInfo:
         index=word_for(INDEX_KINDS, spec.index),
         memory_limit_bytes=spec.memory_limit_bytes or None,
         track_changes=spec.track_changes,
-        **(_read_table_spec(reply, spec) if kind == "table" else _read_grid_spec(spec)),
+        **(read_own(spec) if read_own else _read_table_spec(reply, spec)),
     )
 
 
@@ -236,6 +240,15 @@ def _read_table_spec(reply: Reply, spec: Message) -> dict[str, Any]:
         "when_full": word_for(FULL_RULES, spec.when_full) if spec.when_full else "refuse",
         "ttl": spec.ttl_seconds or None,
         "shard": reply.result(Shard, spec.shard) if spec.shard.count > 1 else None,
+    }
+
+
+def _read_occupancy_spec(spec: Message) -> dict[str, Any]:
+    return {
+        "voxel_size": (spec.voxel_size,) * 3,
+        "hit": spec.hit,
+        "miss": spec.miss,
+        "clamp": tuple(spec.clamp),
     }
 
 

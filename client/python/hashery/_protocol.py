@@ -125,6 +125,7 @@ CONVENTIONS = _enum_words("Convention")
 DURABILITIES = _enum_words("Durability")
 FEATURE_RULES = _enum_words("FeatureRule")
 REGISTER_METHODS = _enum_words("RegisterMethod")
+CELL_STATES = _enum_words("CellState")
 BUFFER_KINDS = _enum_words("BufferKind")
 
 

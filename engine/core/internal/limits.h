@@ -21,6 +21,16 @@ inline constexpr uint64_t kMaxPointsInMergedVoxel = uint64_t{1} << 50;
 // Within these, no distance between cells overflows or vanishes when it is squared.
 inline constexpr double kSmallestGridVoxel = 1e-100;
 inline constexpr double kLargestGridVoxel = 1e100;
+// An occupancy map squares distances in float32.
+inline constexpr double kSmallestMapCell = 1e-6;
+inline constexpr double kLargestMapCell = 1e6;
+inline constexpr int64_t kFarthestSensorCells = int64_t{1} << 30;
+// The cells that one ray may cross, and a length in cells that stays below that in any direction.
+inline constexpr int64_t kMaxRayCells = int64_t{1} << 16;
+inline constexpr int64_t kMaxCastCells = kMaxRayCells / 2;
+// For all the rays of one request.
+inline constexpr int64_t kMaxScanCells = int64_t{1} << 30;
+inline constexpr int64_t kMaxScanBlocks = int64_t{1} << 20;
 inline constexpr int kMaxFindsInOneCall = 1024;
 // Far more updates than a column can have, so that counting on from here cannot overflow.
 inline constexpr int64_t kMaxSteps = int64_t{1} << 60;

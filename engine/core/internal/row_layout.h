@@ -69,4 +69,12 @@ struct RowLayout {
   ChangeHistory history;
 };
 
+// An array whose entries are whole groups of this many 32-bit words can be logged as runs of equal
+// words: a mask for each group, with a bit for each word that starts a run, and then those words.
+inline constexpr int64_t kRunGroupWords = 32;
+inline constexpr int64_t kRunGroupBytes = kRunGroupWords * 4;
+constexpr bool CanHoldRuns(int64_t width) { return width > 0 && width % kRunGroupBytes == 0; }
+// The most that the masks add to so many bytes of values.
+constexpr int64_t RunMaskBytes(int64_t value_bytes) { return value_bytes / kRunGroupWords; }
+
 }  // namespace hashery

@@ -76,6 +76,13 @@ CALLS = {
     "MergeVoxels": lambda x: ((grid := x.grid()).insert(POINTS), grid.merge(grid)),
     "EraseVoxels": lambda x: x.grid().erase(older_than=0),
     "ScanVoxels": lambda x: list(x.grid().scan()),
+    "InsertScan": lambda x: x.space().insert(POINTS),
+    "FindCells": lambda x: x.space().find(POINTS),
+    "CastRays": lambda x: x.space().raycast(POINTS, POINTS, 1),
+    "ScanCells": lambda x: list(x.space().scan()),
+    "EraseCells": lambda x: x.space().erase(state="free"),
+    "ReadCostmap": lambda x: x.space().costmap((0, 1)),
+    "ReadBlockChanges": lambda x: x.space().changes(),
     "CreateSession": lambda x: (
         x.client.create_table(f"{x.name}.new", max_rows=10).describe().max_rows
     ),
@@ -108,6 +115,7 @@ def run(call, client, name, folder):
             table=table,
             name=name,
             path=folder / "backup",
+            space=lambda: client.create_occupancy(f"{name}.map", 1, track_changes=True),
             grid=lambda: client.create_grid(f"{name}.grid", 1, track_changes=True),
         )
     )

@@ -18,6 +18,8 @@ ONE_VOXEL = {
     "states": tensor([[1, 0, 0, 0, 0, 2**63]], "uint64"),
     "source": {"voxel_size": [1, 1, 1]},
 }
+MAP = "team-map"
+SCAN = POINTS | {"name": MAP}
 BYTE = {"dtype": "DTYPE_INT8"}
 ANY_TOKEN = "any"
 
@@ -38,6 +40,13 @@ OPERATIONS = {
     "read_changes": Call("read", {"name": TABLE}),
     "read_voxel_changes": Call("read", {"name": GRID}),
     "register_points": Call("read", POINTS),
+    "find_cells": Call("read", SCAN),
+    "cast_rays": Call(
+        "read", {"name": MAP, "directions": SCAN["points"], "origin": [0, 0, 0], "max_range": 9}
+    ),
+    "scan_cells": Call("read", {"name": MAP}),
+    "read_costmap": Call("read", {"name": MAP, "z": [0, 9]}),
+    "read_block_changes": Call("read", {"name": MAP}),
     "get_session": Call("read", {"name": TABLE}),
     "get_stats": Call("read", {"name": TABLE}),
     "insert": Call("write", KEYS),
@@ -51,6 +60,8 @@ OPERATIONS = {
     "insert_points": Call("write", POINTS),
     "erase_voxels": Call("write", {"name": GRID, "cells": tensor([[0, 0, 0]], "int32")}),
     "merge_voxels": Call("write", {"name": GRID} | ONE_VOXEL),
+    "insert_scan": Call("write", SCAN),
+    "erase_cells": Call("write", {"name": MAP, "filter": {"state": "CELL_STATE_FREE"}}),
     "create_session": Call("admin", {"name": NEW, "table": table_spec()}),
     "clear_session": Call("admin", {"name": TABLE}),
     "delete_session": Call("admin", {"name": TABLE}),
@@ -124,6 +135,9 @@ def create_sessions(connection):
         grid=grid_spec(durability="DURABILITY_NONE", track_changes=True),
     )
     connection.run("insert_points", name=GRID, points=tensor([[0, 0, 0]], "float32"))
+    space = {"voxel_size": 1, "track_changes": True, "durability": "DURABILITY_NONE"}
+    connection.run("create_session", name=MAP, occupancy=space)
+    connection.run("insert_scan", **SCAN)
     return connection.backup(TABLE)
 
 

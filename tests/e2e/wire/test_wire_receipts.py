@@ -11,6 +11,7 @@ from hashery._protocol import METHODS
 
 KEYS = {"name": "table", "keys": tensor([1])}
 POINTS = {"name": "grid", "points": tensor([[0, 0, 0]], "float32")}
+SCAN = POINTS | {"name": "map"}
 # Each operation that takes an expectation, with a request that would succeed.
 REQUESTS = {
     "find": KEYS,
@@ -34,6 +35,13 @@ REQUESTS = {
     "erase_voxels": {"name": "grid", "cells": tensor([[5, 5, 5]], "int32")},
     "register_points": POINTS,
     "merge_voxels": {"name": "grid"} | ONE_VOXEL,
+    "insert_scan": SCAN,
+    "find_cells": SCAN,
+    "cast_rays": {"name": "map", "directions": SCAN["points"], "origin": [0, 0, 0], "max_range": 1},
+    "scan_cells": {"name": "map"},
+    "read_costmap": {"name": "map", "z": [0, 1]},
+    "read_block_changes": {"name": "map"},
+    "erase_cells": {"name": "map", "filter": {"state": "CELL_STATE_FREE"}},
     "add_column": {"name": "table", "column": {"name": "n", "type": {"dtype": "DTYPE_INT8"}}},
     "drop_column": {"name": "table", "column": "n"},
     "clear_session": {"name": "table"},
@@ -49,9 +57,12 @@ def create_and_write(connection, durability="DURABILITY_SNAPSHOT"):
         "create_session", name="table", table=table_spec({"embedding": ["float32"]}, **options)
     )
     connection.run("create_session", name="grid", grid=grid_spec(**options))
+    space = {"voxel_size": 1, "track_changes": True, "durability": durability}
+    connection.run("create_session", name="map", occupancy=space)
     return {
         "table": connection.run("insert", **KEYS).receipt,
         "grid": connection.run("insert_points", **POINTS).receipt,
+        "map": connection.run("insert_scan", **SCAN).receipt,
     }
 
 
@@ -75,6 +86,7 @@ def test_every_reply_has_a_receipt_that_names_the_session_and_rises(deployment):
         pages = {
             "table": connection.scan(name="table"),
             "grid": connection.scan_voxels(name="grid"),
+            "map": [connection.run("scan_cells", name="map")],
         }
         assert {name: page.receipt for name, (page,) in pages.items()} == latest
         (found,) = connection.run("find_many", finds=[KEYS]).finds
@@ -84,7 +96,8 @@ def test_every_reply_has_a_receipt_that_names_the_session_and_rises(deployment):
             reply = pipeline.run(kind, **request, expect={"receipts": [latest[name]]})
             assert (len(reply.receipt), int.from_bytes(reply.receipt[:8], "big")) == (40, ids[name])
             is_read = (
-                kind.startswith(("find", "get", "read", "register", "pool")) or kind == "reserve"
+                kind.startswith(("find", "get", "read", "register", "cast", "scan", "pool"))
+                or kind == "reserve"
             )
             assert reply.receipt == latest[name] if is_read else reply.receipt > latest[name], kind
             latest[name] = reply.receipt
@@ -114,7 +127,7 @@ def test_every_call_refuses_a_lost_receipt_and_another_sessions_id(deployment):
             for other in ({"session_id": 1}, {"table_id": 1}):
                 with refused("ABORTED", "replaced"):
                     call(**request, expect=other)
-        assert [connection.session(name).version for name in lost] == [0, 0]
+        assert [connection.session(name).version for name in lost] == [0, 0, 0]
 
 
 @on_cpu

@@ -125,7 +125,7 @@ def _readers(result_type: Any, message_type: Any) -> tuple[list[tuple[str, Any, 
             is_optional = type(None) in get_args(wanted)
             read = _reader(field, get_args(wanted)[0] if is_optional else wanted)
             readers.append((field.name, read, is_optional))
-    return readers, "found" in types
+    return readers, "found" in types and "rows" in types
 
 
 def _reader(source: Any, wanted: Any) -> Callable[[Reply, Any], object] | None:

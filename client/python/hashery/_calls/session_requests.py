@@ -11,6 +11,8 @@ from hashery._errors import FailedPreconditionError, malformed_reply
 from hashery._info import SessionInfo, read_session
 from hashery._tensors.tensor import CELL, ROW
 
+_NOUNS = {"table": "a table", "grid": "a grid", "occupancy": "an occupancy map"}
+
 
 def named(method: str, name: str, read: Callable[[Reply], Result]) -> Request[Result]:
     request = Request(method, read)
@@ -50,16 +52,18 @@ def in_service(kind: str, channel: Channel, info: SessionInfo) -> SessionInfo:
         info = channel.call(named("GetSession", info.name, read_session))
     if info.kind == "unknown":
         raise FailedPreconditionError(
-            f'session "{info.name}" is not a {kind}, but of a kind that needs a newer client'
+            f'session "{info.name}" is not {_NOUNS[kind]}, but of a kind that needs a newer client'
         )
     if info.kind != kind:
-        raise FailedPreconditionError(f'session "{info.name}" is a {info.kind}, not a {kind}')
+        raise FailedPreconditionError(
+            f'session "{info.name}" is {_NOUNS[info.kind]}, not {_NOUNS[kind]}'
+        )
     return info
 
 
 def _empty_read(kind: str, name: str) -> Request[None]:
-    if kind == "grid":
-        request = named("FindVoxels", name, read_nothing)
+    if kind != "table":
+        request = named("FindVoxels" if kind == "grid" else "FindCells", name, read_nothing)
         request.add_list(request.message.cells, "cells", [], CELL)
     else:
         request = named("ReadRows", name, read_nothing)

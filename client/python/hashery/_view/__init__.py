@@ -1,0 +1,1 @@
+"""Shows a grid or an occupancy map in Rerun."""
