@@ -21,7 +21,7 @@ GROUPS = {
         "occupancy",
     ),
     "requests": ("server", "sweep", "merging", "python", "frames"),
-    "training": ("steps",),
+    "training": ("steps", "changes"),
     "durability": ("storage",),
     "indexes": ("churn", "growth", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
@@ -52,6 +52,9 @@ class Plan:
             return [*_script("python_client.py"), "--device", self.device, *sizes, *trainer]
         if suite == "steps":
             return self._steps()
+        if suite == "changes":
+            sizes = ["--rows", "20000"] if self.is_trial else []
+            return [*_script("changes.py"), "--device", self.device, *sizes]
         places = ["--device", self.device, "--scratch", str(scratch)]
         if suite == "frames":
             return [*_script("frames.py"), *places, *(["--rows", "65536"] if self.is_trial else [])]

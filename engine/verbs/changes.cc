@@ -8,6 +8,8 @@
 #include "absl/strings/str_split.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
+#include "engine/device/executor.h"
+#include "engine/table/row_steps.h"
 
 namespace hashery::verbs {
 namespace {
@@ -190,7 +192,9 @@ absl::StatusOr<ListedChanges> ListChanges(Batch& batch, const ChangeQuery& query
       table.ListWrittenRows(written_after, place.next_row, place.end_row, most, rows.data()));
   // Only the count says how large the outputs are.
   HASHERY_RETURN_IF_ERROR(batch.Start());
-  device.Copy(batch.output(0), rows.data(), batch.count() * int64_t{sizeof(int64_t)});
+  ForEach(
+      device, batch.count(),
+      table_steps::KeepLiveRows{table.rows().stored_keys(), rows.data(), batch.output<int64_t>(0)});
   listed.progress = {TextOf(place.version), TextOf(place)};
   return listed;
 }

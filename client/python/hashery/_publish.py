@@ -59,9 +59,9 @@ def publish(
     is sharded, each shard's part of it.
 
     Each copy knows the version that it holds, and gets what has changed since then. Copies that
-    hold `since` or a later version share one delta. A copy that is new, too far behind, or changed
-    by someone else gets the whole table, which replaces it in one step. A server that fails does
-    not keep the others from their delta, and its error is raised at the end.
+    hold `since` or a later version share one delta, and `since=0` sends everything. A copy that is
+    new, too far behind, or changed by someone else gets the whole table, which replaces it in one
+    step. A server that fails does not hold up the others, and its error is raised at the end.
     """
     if not isinstance(table, Table):
         raise wrong_argument("table", table, "a hashery.Table")
@@ -77,7 +77,8 @@ def publish(
     for copy in copies:
         with copy.keeping_failure():
             held = copy.look()
-            by_start.setdefault(shared if _is_at_or_after(held, shared) else held, []).append(copy)
+            shares = since is not None and (not shared or _is_at_or_after(held, shared))
+            by_start.setdefault(shared if shares else held, []).append(copy)
     need_all, versions = by_start.pop("", []), []
     for start, group in by_start.items():
         delta = source.read_whole(start, min(copy.most_bytes for copy in group))

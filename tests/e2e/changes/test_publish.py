@@ -109,6 +109,14 @@ def test_a_copy_that_is_not_at_the_version_becomes_equal(client, serving, name, 
     assert copy.describe().index == ("linear" if mishap == "deleted" else "cuckoo")
 
 
+def test_since_0_sends_the_whole_table_again(client, serving, name):
+    table = create(client, name)
+    hashery.publish(table, serving.client)
+    first = serving.client.describe(name).id
+    hashery.publish(table, serving.client, since=0)
+    assert serving.client.describe(name).id != first
+
+
 def test_a_copy_of_lost_writes_is_replaced(deployment, serving, name):
     table = create(deployment.client, name, durability="snapshot")
     saved = hashery.publish(table, serving.client)

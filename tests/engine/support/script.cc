@@ -163,6 +163,7 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   TableSpec evicting = Spec(durability);
   evicting.max_rows = 24;
   evicting.when_full = WhenFull::kEvict;
+  evicting.track_changes = true;
   TableSpec lasting = Spec(durability);
   lasting.reuse_rows = false;
   lasting.ttl_seconds = 1e6;
@@ -221,8 +222,10 @@ Script Script::OfOneTable(Device& device, uint32_t seed, Durability durability, 
 }
 
 Script Script::OfChangingColumns(Device& device, uint32_t seed, Durability durability) {
+  TableSpec spec = Spec(durability);
+  spec.track_changes = seed % 4 < 2;
   Builder add(device, seed);
-  add.Create("t", SessionSpec::Of(Spec(durability)));
+  add.Create("t", SessionSpec::Of(spec));
   add.Writes("t", 11);
   add.AddColumn("t", {"noise", {DType::kFloat64}, UniformDefault{.seed = seed}});
   add.Writes("t", 3);
