@@ -31,6 +31,21 @@ std::vector<TensorField> FindTensors(const Descriptor& type, bool (*is_wanted)(T
   return found;
 }
 
+bool IsDivided(Traits::Layout layout) {
+  return layout == Traits::PER_ELEMENT || layout == Traits::PER_SEGMENT;
+}
+
+// The number of the call whose requests `request` is a list of, or 0.
+int EntryNumberOf(const Descriptor& request) {
+  if (request.field_count() != 1 || !request.field(0)->is_repeated()) return 0;
+  const auto& kinds = *v1::Operation::descriptor()->FindOneofByName("request");
+  for (int i = 0; i < kinds.field_count(); ++i) {
+    const FieldDescriptor& kind = *kinds.field(i);
+    if (kind.message_type() == request.field(0)->message_type()) return kind.number();
+  }
+  return 0;
+}
+
 Declaration ReadDeclaration(const FieldDescriptor& kind) {
   const FieldDescriptor* answer = v1::Outcome::descriptor()->FindFieldByNumber(kind.number());
   const Descriptor& request = *kind.message_type();
@@ -43,13 +58,19 @@ Declaration ReadDeclaration(const FieldDescriptor& kind) {
       .request_id = request.FindFieldByName("request_id"),
       .shard = request.FindFieldByName("shard"),
       .expect = request.FindFieldByName("expect"),
-      .inputs = FindTensors(request, [](auto layout) { return layout == Traits::PER_ELEMENT; }),
+      .inputs = FindTensors(request, IsDivided),
       .receipt = reply.FindFieldByName("receipt"),
-      .outputs = FindTensors(reply, [](auto layout) { return layout != Traits::WHOLE; })};
+      .outputs = FindTensors(reply, [](auto layout) { return layout != Traits::WHOLE; }),
+      .entry_number = EntryNumberOf(request)};
+  if (declared.entry_number != 0) {
+    declared.entries = request.field(0);
+    declared.reply_entries = reply.field(0);
+  }
   for (int i = 0; i < request.field_count(); ++i) {
     const FieldDescriptor* field = request.field(i);
     const Traits& traits = TraitsOf(*field);
     if (traits.prevents_split()) declared.prevents_split = field;
+    if (traits.makes_write()) declared.makes_write = field;
     if (traits.total() == Traits::END_ROW) declared.end_row = field;
     if (traits.total() != Traits::TOTAL_UNSPECIFIED) declared.shares.push_back(field);
     if (field->message_type() == v1::ColumnSelection::descriptor()) {
@@ -85,6 +106,17 @@ absl::string_view TextIn(const Message& outer, Declaration::Field kind, Declarat
   const Message& message = outer.GetReflection()->GetMessage(outer, kind);
   // Only a Cord would need the scratch string.
   return message.GetReflection()->GetStringReference(message, field, /*scratch=*/nullptr);
+}
+
+bool IsWrite(const Declaration& declared, const Message& request) {
+  return declared.traits.effect() == v1::CallTraits::WRITE ||
+         (declared.makes_write != nullptr &&
+          request.GetReflection()->GetBool(request, declared.makes_write));
+}
+
+template <typename Inner>
+Inner* MutableIn(Message& message, Declaration::Field field) {
+  return static_cast<Inner*>(message.GetReflection()->MutableMessage(&message, field));
 }
 
 }  // namespace
@@ -132,6 +164,56 @@ absl::string_view ReceiptIn(const v1::Outcome& outcome) {
   if (outcome.has_find()) return outcome.find().receipt();
   const Declaration& declared = DeclarationOf(outcome.reply_case());
   return TextIn(outcome, declared.reply, declared.receipt);
+}
+
+v1::Expectation& ExpectationIn(v1::Operation& operation, int entry) {
+  const Declaration& declared = DeclarationOf(operation);
+  Message& list = RequestIn(operation);
+  return *MutableIn<v1::Expectation>(
+      *list.GetReflection()->MutableRepeatedMessage(&list, declared.entries, entry),
+      DeclarationOf(declared.entry_number).expect);
+}
+
+absl::string_view ReceiptIn(const v1::Outcome& outcome, int entry) {
+  const Declaration& declared = DeclarationOf(outcome.reply_case());
+  const Message& list = v1::Outcome::GetReflection()->GetMessage(outcome, declared.reply);
+  if (entry >= list.GetReflection()->FieldSize(list, declared.reply_entries)) return {};
+  const Message& reply =
+      list.GetReflection()->GetRepeatedMessage(list, declared.reply_entries, entry);
+  return reply.GetReflection()->GetStringReference(
+      reply, DeclarationOf(declared.entry_number).receipt, /*scratch=*/nullptr);
+}
+
+v1::CallTraits::Effect EffectIn(const v1::Operation& operation) {
+  const Declaration& declared = DeclarationOf(operation);
+  if (declared.makes_write != nullptr && IsWrite(declared, RequestIn(operation))) {
+    return v1::CallTraits::WRITE;
+  }
+  if (const Declaration& each = DeclarationOf(declared.entry_number); each.makes_write != nullptr) {
+    const Message& list = RequestIn(operation);
+    const google::protobuf::Reflection& reflection = *list.GetReflection();
+    for (int i = 0; i < reflection.FieldSize(list, declared.entries); ++i) {
+      if (IsWrite(each, reflection.GetRepeatedMessage(list, declared.entries, i))) {
+        return v1::CallTraits::WRITE;
+      }
+    }
+  }
+  return declared.traits.effect();
+}
+
+absl::InlinedVector<v1::RequestId*, 1> RequestIdsIn(v1::Operation& operation) {
+  if (EffectIn(operation) != v1::CallTraits::WRITE) return {};
+  const Declaration& declared = DeclarationOf(operation);
+  Message& request = RequestIn(operation);
+  if (declared.entries == nullptr) return {MutableIn<v1::RequestId>(request, declared.request_id)};
+  const Declaration& each = DeclarationOf(declared.entry_number);
+  const google::protobuf::Reflection& reflection = *request.GetReflection();
+  absl::InlinedVector<v1::RequestId*, 1> ids;
+  for (int i = 0; i < reflection.FieldSize(request, declared.entries); ++i) {
+    Message& entry = *reflection.MutableRepeatedMessage(&request, declared.entries, i);
+    if (IsWrite(each, entry)) ids.push_back(MutableIn<v1::RequestId>(entry, each.request_id));
+  }
+  return ids;
 }
 
 absl::string_view NameIn(const v1::Operation& operation) {

@@ -12,8 +12,8 @@
 // needs neither a switch nor a lookup by name:
 //
 //   const Declaration& declared = DeclarationOf(operation);
-//   if (declared.traits.effect() == v1::CallTraits::WRITE) {
-//     ToProto(id, MutableField<v1::RequestId>(operation, declared.request_id));
+//   if (declared.shard != nullptr) {
+//     ToProto(shard, MutableField<v1::Shard>(operation, declared.shard));
 //   }
 //   for (const TensorSlot& slot : TensorsOf(operation)) Fill(*slot.tensor);
 
@@ -42,14 +42,22 @@ struct Declaration {
   Field expect = nullptr;
   Field end_row = nullptr;  // The one whose total is END_ROW.
   Field prevents_split = nullptr;
+  Field makes_write = nullptr;
   std::vector<Field> shares;      // Those of which each shard gets a share.
   std::vector<Field> selections;  // Each is a ColumnSelection.
-  // The request's PER_ELEMENT tensors. Any others are small, and stay inside the message.
+  // The request's PER_ELEMENT and PER_SEGMENT tensors. Any others are small, and stay inside the
+  // message.
   std::vector<TensorField> inputs;
 
   // Fields of the reply. The receipt may be null, and the outputs leave out what is WHOLE.
   Field receipt = nullptr;
   std::vector<TensorField> outputs;
+
+  // For a call such as FindMany, whose request and reply are lists of another call's: those lists,
+  // and the other call's number.
+  Field entries = nullptr;
+  Field reply_entries = nullptr;
+  int entry_number = 0;
 };
 
 // `number` is that of a field in Operation's oneof. For 0, the declaration is empty.
@@ -74,11 +82,20 @@ Message* MutableField(v1::Operation& operation, Declaration::Field field) {
   return static_cast<Message*>(request.GetReflection()->MutableMessage(&request, field));
 }
 
+// The declared effect, or WRITE if the request or one of its entries sets a `makes_write` field.
+v1::CallTraits::Effect EffectIn(const v1::Operation& operation);
+// The id of a WRITE, or of each entry that is one.
+absl::InlinedVector<v1::RequestId*, 1> RequestIdsIn(v1::Operation& operation);
+
 // The request must have the field `expect`.
 v1::Expectation& ExpectationIn(v1::Operation& operation);
 // These two are empty if the message has no such field.
 absl::string_view NameIn(const v1::Operation& operation);
 absl::string_view ReceiptIn(const v1::Outcome& outcome);
+
+// The same for one entry of a list. The receipt is empty if the reply has no such entry.
+v1::Expectation& ExpectationIn(v1::Operation& operation, int entry);
+absl::string_view ReceiptIn(const v1::Outcome& outcome, int entry);
 
 // The one session whose data an operation reads or writes, if there is one.
 std::optional<absl::string_view> SessionOf(const v1::Operation& operation);

@@ -1,14 +1,16 @@
 find_package(OpenSSL REQUIRED)
 hashery_library(client
   SOURCES client.cc grid_handle.cc occupancy_handle.cc pipeline.cc publish.cc table_handle.cc
-          calls/backups.cc calls/changes.cc calls/dispatch.cc calls/find_many.cc calls/messages.cc
+          calls/backups.cc calls/bags.cc calls/changes.cc calls/dispatch.cc
+          calls/embedding_calls.cc calls/many_tables.cc calls/messages.cc
           calls/opened_session.cc calls/pipeline_queues.cc calls/scans.cc calls/servers.cc
           calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/totals.cc
           calls/occupancy_calls.cc calls/voxel_calls.cc calls/workers.cc
           gpu/gpu.cc
           retry/ordered_run.cc retry/receipts.cc retry/retrier.cc
-          shards/agreement.cc shards/failures.cc shards/routing.cc shards/sharded_call.cc
-          shards/sharded_rename.cc shards/sharded_tables.cc shards/survey.cc
+          shards/agreement.cc shards/failures.cc shards/routing.cc shards/sharded_bags.cc
+          shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_tables.cc
+          shards/survey.cc
           transport/address.cc transport/buffer_pool.cc transport/connection.cc
           transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
           transport/process.cc transport/same_host_calls.cc transport/same_host_link.cc

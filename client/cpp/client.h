@@ -14,6 +14,7 @@
 #include "absl/strings/string_view.h"
 #include "client/cpp/connect_options.h"
 #include "client/cpp/grid_handle.h"
+#include "client/cpp/many_tables.h"
 #include "client/cpp/occupancy_handle.h"
 #include "client/cpp/pipeline.h"
 #include "client/cpp/session_options.h"
@@ -79,13 +80,6 @@ struct PublishReply {
   int replaced = 0;  // The copies that got the whole table.
 };
 
-// One table's part of FindMany.
-struct Lookup {
-  std::string table;
-  TensorInput keys;
-  FindOptions options;
-};
-
 struct AllocateOptions {
   Memory memory = Memory::kHost;
   // For Memory::kGpu: the CUDA device, and the stream that uses the memory, which must outlive it.
@@ -135,7 +129,7 @@ class Client {
   Pipeline NewPipeline() const;
 
   // With shards, the capacity and the limits are for the whole table, and are shared out evenly.
-  // Another table's spec() makes one like it, defaults included.
+  // Another table's spec() makes one like it, defaults included, and untrained.
   absl::StatusOr<TableHandle> CreateTable(absl::string_view name, const TableSpec& spec,
                                           const CreateOptions& options = {}) const;
   // Gives kFailedPrecondition for a grid, and the problem of a session that is out of service.
@@ -145,6 +139,14 @@ class Client {
   // handle that this client last gave for its table.
   absl::StatusOr<std::vector<FindReply>> FindMany(const std::vector<Lookup>& lookups) const;
   FutureOf<std::vector<FindReply>> FindManyAsync(std::vector<Lookup> lookups) const;
+  // The same for lookups of embeddings, whose tables share launches. Handles must come from this
+  // Client, whose timeout holds.
+  absl::StatusOr<std::vector<PoolReply>> PoolMany(const std::vector<PoolLookup>& lookups) const;
+  FutureOf<std::vector<PoolReply>> PoolManyAsync(std::vector<PoolLookup> lookups) const;
+  // The same for updates, each of another table. If a server refuses one, it applies none.
+  absl::StatusOr<std::vector<UpdateReply>> UpdateMany(
+      const std::vector<TableUpdate>& updates) const;
+  FutureOf<std::vector<UpdateReply>> UpdateManyAsync(std::vector<TableUpdate> updates) const;
 
   // A single voxel size, as in {.voxel_size = {0.1}}, stands for three.
   absl::StatusOr<GridHandle> CreateGrid(absl::string_view name, GridSpec spec,
@@ -198,6 +200,7 @@ class Client {
                                         const ReadOptions& options = {}) const;
 
  private:
+  friend class Pipeline;
   explicit Client(std::shared_ptr<const internal::Servers> servers)
       : servers_(std::move(servers)) {}
 

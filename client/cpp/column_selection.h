@@ -8,7 +8,8 @@
 
 namespace hashery {
 
-// Which of a table's columns a call returns: {"a", "b"}, a vector of names, {} for none, or All().
+// Which of a table's columns a call returns: {"a", "b"}, a vector of names, {} for none, or All(),
+// which leaves out optimizer state.
 //
 // The constructors are templates so that braces never reach std::string's own, which would take
 // {"a", "b"} for a pair of iterators.

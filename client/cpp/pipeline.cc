@@ -40,6 +40,38 @@ Future<absl::Status> Pipeline::ImportRows(const TableHandle& table, const RowBat
                          internal::ImportRowsCall(*table.opened_, batch, options));
 }
 
+FutureOf<PoolReply> Pipeline::Pool(const TableHandle& table, const TensorInput& keys,
+                                   const Bags& bags, const PoolOptions& options) const {
+  return queues_->Submit(*table.servers_, table.opened_,
+                         internal::PoolCall(*table.opened_, keys, bags, options));
+}
+
+FutureOf<UpdateReply> Pipeline::Update(const TableHandle& table, const TensorInput& keys,
+                                       const TensorInput& gradients, const UpdateRule& rule,
+                                       const Bags& bags, const UpdateOptions& options) const {
+  return queues_->Submit(
+      *table.servers_, table.opened_,
+      internal::UpdateCall(*table.opened_, keys, gradients, rule, bags, options));
+}
+
+FutureOf<std::vector<FindReply>> Pipeline::FindMany(std::vector<Lookup> lookups) const {
+  return queues_->SubmitAlone([client = Client(queues_->servers()), lookups = std::move(lookups)] {
+    return client.FindMany(lookups);
+  });
+}
+
+FutureOf<std::vector<PoolReply>> Pipeline::PoolMany(std::vector<PoolLookup> lookups) const {
+  return queues_->SubmitAlone([client = Client(queues_->servers()), lookups = std::move(lookups)] {
+    return client.PoolMany(lookups);
+  });
+}
+
+FutureOf<std::vector<UpdateReply>> Pipeline::UpdateMany(std::vector<TableUpdate> updates) const {
+  return queues_->SubmitAlone([client = Client(queues_->servers()), updates = std::move(updates)] {
+    return client.UpdateMany(updates);
+  });
+}
+
 FutureOf<InsertedPoints> Pipeline::Insert(const GridHandle& grid, const TensorInput& points,
                                           const InsertPointsOptions& placement,
                                           const WriteOptions& options) const {
@@ -126,7 +158,7 @@ FutureOf<VoxelizeReply> Pipeline::Voxelize(const TensorInput& points,
                                            const VoxelizeSettings& settings,
                                            std::span<const int64_t> row_splits,
                                            const ReadOptions& options) const {
-  return queues_->Submit(queues_->servers(), nullptr,
+  return queues_->Submit(*queues_->servers(), nullptr,
                          internal::VoxelizeCall(points, settings, row_splits, options));
 }
 

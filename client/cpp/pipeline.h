@@ -4,8 +4,10 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "client/cpp/grid_handle.h"
+#include "client/cpp/many_tables.h"
 #include "client/cpp/occupancy_handle.h"
 #include "client/cpp/table_handle.h"
 #include "client/cpp/voxelize_reply.h"
@@ -24,7 +26,8 @@ class PipelineQueues;
 // After a lost connection, calls are sent again and writes apply once. Where that would break the
 // order, because a later write to the same session was in flight, a call fails instead:
 // - a read, with kUnavailable;
-// - an insert with return_columns, with kUnavailable and a message that it was applied;
+// - an insert with return_columns or a pool that inserts, with kUnavailable and a message that it
+//   was applied;
 // - a write that was not applied while the later one was, with kAborted.
 class Pipeline {
  public:
@@ -39,6 +42,16 @@ class Pipeline {
                                const FindOptions& options = {}) const;
   Future<absl::Status> ImportRows(const TableHandle& table, const RowBatchView& batch,
                                   const ImportRowsOptions& options = {}) const;
+  FutureOf<PoolReply> Pool(const TableHandle& table, const TensorInput& keys, const Bags& bags = {},
+                           const PoolOptions& options = {}) const;
+  FutureOf<UpdateReply> Update(const TableHandle& table, const TensorInput& keys,
+                               const TensorInput& gradients, const UpdateRule& rule,
+                               const Bags& bags = {}, const UpdateOptions& options = {}) const;
+
+  // Each of these is sent once the calls before it have ended, and those after it wait for its end.
+  FutureOf<std::vector<FindReply>> FindMany(std::vector<Lookup> lookups) const;
+  FutureOf<std::vector<PoolReply>> PoolMany(std::vector<PoolLookup> lookups) const;
+  FutureOf<std::vector<UpdateReply>> UpdateMany(std::vector<TableUpdate> updates) const;
 
   FutureOf<InsertedPoints> Insert(const GridHandle& grid, const TensorInput& points,
                                   const InsertPointsOptions& placement = {},

@@ -214,7 +214,7 @@ absl::StatusOr<PublishReply> Client::Publish(absl::string_view name, const std::
                                              const PublishOptions& options) const {
   if (to.empty()) return InvalidArgument("to: expected at least one client");
   HASHERY_ASSIGN_OR_RETURN(const TableHandle source, OpenTable(name, {.pin = true}));
-  const TableSpec& whole = source.spec();
+  const TableSpec& whole = source.description().table;
   if (!whole.track_changes) {
     return absl::FailedPreconditionError(
         absl::StrCat("table ", Quoted(name),

@@ -12,7 +12,7 @@ namespace hashery {
 
 const std::string& TableHandle::name() const { return opened_->name(); }
 const SessionInfo& TableHandle::description() const { return opened_->description(); }
-const TableSpec& TableHandle::spec() const { return opened_->table(); }
+const TableSpec& TableHandle::spec() const { return opened_->definition(); }
 
 TableHandle TableHandle::WithTimeout(std::optional<std::chrono::milliseconds> timeout) const {
   TableHandle copy = *this;
@@ -75,6 +75,32 @@ absl::Status TableHandle::ImportRows(const RowBatchView& batch,
 Future<absl::Status> TableHandle::ImportRowsAsync(const RowBatchView& batch,
                                                   const ImportRowsOptions& options) const {
   return RunLater(servers_, opened_, internal::ImportRowsCall(*opened_, batch, options));
+}
+
+absl::StatusOr<PoolReply> TableHandle::Pool(const TensorInput& keys, const Bags& bags,
+                                            const PoolOptions& options) const {
+  return RunNow(servers_, opened_, internal::PoolCall(*opened_, keys, bags, options));
+}
+
+FutureOf<PoolReply> TableHandle::PoolAsync(const TensorInput& keys, const Bags& bags,
+                                           const PoolOptions& options) const {
+  return RunLater(servers_, opened_, internal::PoolCall(*opened_, keys, bags, options));
+}
+
+absl::StatusOr<UpdateReply> TableHandle::Update(const TensorInput& keys,
+                                                const TensorInput& gradients,
+                                                const UpdateRule& rule, const Bags& bags,
+                                                const UpdateOptions& options) const {
+  return RunNow(servers_, opened_,
+                internal::UpdateCall(*opened_, keys, gradients, rule, bags, options));
+}
+
+FutureOf<UpdateReply> TableHandle::UpdateAsync(const TensorInput& keys,
+                                               const TensorInput& gradients, const UpdateRule& rule,
+                                               const Bags& bags,
+                                               const UpdateOptions& options) const {
+  return RunLater(servers_, opened_,
+                  internal::UpdateCall(*opened_, keys, gradients, rule, bags, options));
 }
 
 absl::StatusOr<ScanReader> TableHandle::Scan(const ScanOptions& options) const {

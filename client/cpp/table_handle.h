@@ -12,6 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "client/cpp/change_reader.h"
 #include "client/cpp/column_selection.h"
+#include "client/cpp/embeddings.h"
 #include "client/cpp/future.h"
 #include "client/cpp/page_reader.h"
 #include "client/cpp/session_options.h"
@@ -118,7 +119,8 @@ class TableHandle {
  public:
   const std::string& name() const;
   // These two are as of when the table was opened, or the handle last learned of a change of
-  // columns. With shards, they are those of the whole.
+  // columns. With shards, they are those of the whole. Only the description has optimizer state and
+  // steps.
   const SessionInfo& description() const;
   const TableSpec& spec() const;
   // A copy whose calls have this in place of ConnectOptions::timeout.
@@ -143,6 +145,15 @@ class TableHandle {
   // Adds new keys at given rows, which must rise from at least the table's end_row.
   absl::Status ImportRows(const RowBatchView& batch, const ImportRowsOptions& options = {}) const;
 
+  // Gives one vector for each bag of keys. A key that is absent counts as its default.
+  absl::StatusOr<PoolReply> Pool(const TensorInput& keys, const Bags& bags = {},
+                                 const PoolOptions& options = {}) const;
+  // Sums each key's gradients, and applies the rule to its vector once. `gradients` has the shape
+  // of what Pool gives for these bags. A key that is absent is skipped.
+  absl::StatusOr<UpdateReply> Update(const TensorInput& keys, const TensorInput& gradients,
+                                     const UpdateRule& rule, const Bags& bags = {},
+                                     const UpdateOptions& options = {}) const;
+
   // The same calls, on the client's own threads and in no fixed order. A Pipeline keeps the order.
   FutureOf<InsertReply> InsertAsync(const TensorInput& keys, const ColumnInputs& columns = {},
                                     const InsertOptions& options = {}) const;
@@ -151,6 +162,11 @@ class TableHandle {
   FutureOf<RowsReply> ReadRowsAsync(const TensorInput& rows, const FindOptions& options = {}) const;
   Future<absl::Status> ImportRowsAsync(const RowBatchView& batch,
                                        const ImportRowsOptions& options = {}) const;
+  FutureOf<PoolReply> PoolAsync(const TensorInput& keys, const Bags& bags = {},
+                                const PoolOptions& options = {}) const;
+  FutureOf<UpdateReply> UpdateAsync(const TensorInput& keys, const TensorInput& gradients,
+                                    const UpdateRule& rule, const Bags& bags = {},
+                                    const UpdateOptions& options = {}) const;
 
   // The number of keys.
   absl::StatusOr<int64_t> Size() const;

@@ -5,9 +5,10 @@ hashery_test(formats
   LINKS hashery::formats laszip nlohmann_json::nlohmann_json PNG::PNG)
 
 hashery_test(client
-  SOURCES changes_test.cc changing_columns_test.cc client_test.cc credentials_test.cc declarations_test.cc
-    gpu_test.cc key_forms_test.cc losses_test.cc lost_calls_test.cc retries_test.cc
-    same_host_test.cc shard_mixtures_test.cc shard_sessions_test.cc shards_test.cc
+  SOURCES changes_test.cc changing_columns_test.cc client_test.cc credentials_test.cc
+    declarations_test.cc embeddings_test.cc gpu_test.cc key_forms_test.cc losses_test.cc
+    lost_calls_test.cc retries_test.cc same_host_test.cc shard_mixtures_test.cc
+    shard_sessions_test.cc shards_test.cc
     shared_rules_test.cc transports_test.cc
   LINKS hashery::client hashery::proto ${CMAKE_DL_LIBS})
 target_compile_definitions(client_test PRIVATE

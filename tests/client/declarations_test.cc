@@ -77,8 +77,11 @@ TEST_P(DeclarationTest, HasAnEffectAndARoute) {
   EXPECT_NE(declared().traits.route(), Call::ROUTE_UNSPECIFIED);
 }
 
-TEST_P(DeclarationTest, HasARequestIdIfAndOnlyIfItIsAWrite) {
-  EXPECT_EQ(declared().request_id != nullptr, declared().traits.effect() == Call::WRITE);
+TEST_P(DeclarationTest, HasARequestIdIfAndOnlyIfItCanBeAWrite) {
+  const Declaration& one =
+      declared().entries != nullptr ? DeclarationOf(declared().entry_number) : declared();
+  EXPECT_EQ(one.request_id != nullptr,
+            declared().traits.effect() == Call::WRITE || one.makes_write != nullptr);
 }
 
 TEST_P(DeclarationTest, FieldsThatClientsFindByNameHaveTheirNamesAndTypes) {
@@ -128,22 +131,26 @@ TEST_P(DeclarationTest, EveryCountInAReplyThatIsJoinedHasATotal) {
     return;
   }
   for (const auto& [field, layout] : reply_fields()) {
-    // Grids and maps are never sharded, and a shape is no count.
+    // Grids and maps are never sharded, a shape is no count, and all shards count the same steps.
     const Descriptor* holder = field->containing_type();
-    if (holder == v1::OccupancySpec::descriptor()) continue;
+    if (holder == v1::OccupancySpec::descriptor() || holder == v1::ColumnSpec::descriptor()) continue;
     if (holder == v1::GridSpec::descriptor() || holder == v1::TensorType::descriptor()) continue;
     if (field->type() != FieldDescriptor::TYPE_INT64) continue;
     EXPECT_NE(TraitsOf(*field).total(), Traits::TOTAL_UNSPECIFIED) << field->full_name();
   }
 }
 
-TEST_P(DeclarationTest, CallThatIsDividedHasElementsAndNoSegments) {
+TEST_P(DeclarationTest, CallThatIsDividedHasElementsAndSplitsForAnySegments) {
   if (!declared().traits.splits() && !is_scattered()) return;
   EXPECT_NE(declared().name, nullptr);
   EXPECT_FALSE(declared().inputs.empty());
   for (const auto& [field, layout] : all_fields()) {
-    EXPECT_NE(layout, Traits::PER_SEGMENT)
-        << field->full_name() << ": PartOf and ShardedCall divide only by element";
+    if (layout != Traits::PER_SEGMENT) continue;
+    EXPECT_NE(declared().request->message_type()->FindFieldByName("row_splits"), nullptr);
+    const int number = GetParam()->number();
+    EXPECT_TRUE(!is_scattered() || number == v1::Operation::kPool ||
+                number == v1::Operation::kUpdate)
+        << field->full_name() << ": ShardedBags knows only the segments of these two";
   }
 }
 

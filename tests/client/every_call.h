@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <string>
@@ -28,6 +29,7 @@ class EveryCall {
   EveryCall(const Client& client, std::string name, int64_t count, Way way)
       : client_(client), name_(std::move(name)), count_(count), way_(std::move(way)) {
     status_ = CallTables();
+    if (status_.ok()) status_ = CallEmbeddings();
     if (status_.ok() && client.shard_count() == 1) status_ = CallGrids();
     if (status_.ok() && client.shard_count() == 1) status_ = CallOccupancy();
     if (status_.ok() && way_.voxelizes) status_ = CallVoxelize();
@@ -118,6 +120,45 @@ class EveryCall {
       Append("scan keys", page->keys);
       Append("scan vector", page->columns.at(0).values);
     }
+  }
+
+  absl::Status CallEmbeddings() {
+    HASHERY_ASSIGN_OR_RETURN(
+        const auto table,
+        client_.CreateTable(name_ + ".tags",
+                            {.columns = {{"embedding", {DType::kFloat32, {4}}, UniformDefault()}},
+                             .durability = Durability::kNone}));
+    Keys keys = Counting(count_);
+    for (int64_t& key : keys) key = key * key % 1009;
+    const std::vector<float> weights = Counting<float>(count_);
+    Keys splits = {0};
+    while (splits.back() < count_) {
+      splits.push_back(std::min(splits.back() + std::ssize(splits) % 7, count_));
+    }
+    const Bags bags{.row_splits = In(splits), .weights = In(weights)};
+    HASHERY_ASSIGN_OR_RETURN(
+        const PoolReply pooled,
+        table.Pool(In(keys), bags,
+                   {.insert = true, .allow_split = way_.allow_split, .stream = way_.stream}));
+    Keep("pool", pooled.values);
+
+    // An update is never split.
+    const int64_t few = way_.allow_split ? std::min<int64_t>(count_, 1000) : count_;
+    const Keys updated(keys.begin(), keys.begin() + few);
+    const auto gradients = ScatteredPoints(few);
+    const UpdateOptions update{.stream = way_.stream};
+    HASHERY_ASSIGN_OR_RETURN(const UpdateReply done,
+                             table.Update(In(updated), In(gradients), Sgd{.lr = 1}, {}, update));
+    HASHERY_ASSIGN_OR_RETURN(
+        const auto all_done,
+        client_.UpdateMany({{table, In(updated), In(gradients), Adam{.lr = 1}, {}, update}}));
+    Keep("updated", {done.updated, all_done.at(0).updated});
+    const PoolOptions lookup{.result_dtype = DType::kBfloat16, .stream = way_.stream};
+    HASHERY_ASSIGN_OR_RETURN(const auto many, client_.PoolMany({{table, In(keys), {}, lookup},
+                                                                {table, In(keys), bags, lookup}}));
+    Keep("first of many pools", many.at(0).values);
+    Keep("second of many pools", many.at(1).values);
+    return absl::OkStatus();
   }
 
   absl::Status CallGrids() {

@@ -1,10 +1,14 @@
 // Runs tests/golden/client-rules.txt, which the Python client's tests run too.
+#include <cstring>
 #include <fstream>
 #include <map>
 #include <sstream>
 
+#include "client/cpp/calls/bags.h"
+#include "client/cpp/calls/data_calls.h"
 #include "client/cpp/calls/splitting.h"
 #include "client/cpp/shards/routing.h"
+#include "client/cpp/shards/sharded_bags.h"
 #include "engine/core/internal/identity.h"
 #include "tests/client/client_fixture.h"
 
@@ -68,6 +72,47 @@ void CheckShare(std::istream& words) {
   }
 }
 
+void CheckBagCuts(std::istream& words) {
+  const auto parts = Next<int64_t>(words);
+  Keys splits(Next<size_t>(words) + 1);
+  for (size_t i = 1; i < splits.size(); ++i) splits[i] = splits[i - 1] + Next<int64_t>(words);
+  Keys cuts = {0};
+  while (!words.eof()) cuts.push_back(cuts.back() + Next<int64_t>(words));
+  EXPECT_EQ(internal::CutBetweenBags(splits, parts), cuts);
+}
+
+void CheckSums(std::istream& words) {
+  const PoolMode mode = Next<std::string>(words) == "mean" ? PoolMode::kMean : PoolMode::kSum;
+  Keys keys(Next<size_t>(words), 1);
+  const DType dtype = ParseDType(Next<std::string>(words)).value();
+  const std::vector<int> shards = Counting<int>(Next<int>(words));
+  // One bag, with enough padding that every shard has a key of it.
+  keys.resize(keys.size() + shards.size(), 0);
+  internal::Workers workers;
+  const Keys places = Counting(std::ssize(keys));
+  const auto routing =
+      internal::Routing::ByRow(TensorView::Of(places), static_cast<int>(shards.size()), workers);
+  const internal::OpenedSession table({{.table = {.columns = {{"embedding", {dtype}}}}}},
+                                      OnDataLoss::kIgnore);
+  const Bags bag{.row_splits = Keys{0, std::ssize(keys)}, .mode = mode, .padding_key = Keys{0}};
+  ASSERT_OK_AND_ASSIGN(internal::Request request, PoolCall(table, keys, bag, {}).request);
+  ASSERT_OK_AND_ASSIGN(const auto bags,
+                       internal::ShardedBags::Split(request, routing, table.table()));
+
+  std::vector<float> sums(shards.size());
+  std::vector<internal::Answer> answers(shards.size());
+  for (const int shard : shards) {
+    sums[shard] = Next<float>(words);
+    answers[shard].tensors = {{{DType::kFloat32, {1}}, std::as_bytes(std::span(&sums[shard], 1))}};
+  }
+  const auto pool = std::make_shared<internal::BufferPool>(0);
+  ASSERT_OK_AND_ASSIGN(const SharedTensor total, bags.Join(answers, shards, table.table(), *pool));
+  ASSERT_EQ(total.type, (TensorType{dtype, {1}}));
+  uint32_t bits = 0;
+  std::memcpy(&bits, total.data.data(), total.data.size());
+  EXPECT_EQ(bits, Next<uint32_t>(words >> std::hex));
+}
+
 absl::Status FailureNamed(const std::string& name) {
   if (name == "LOST_WRITES") return LossOfWrites("the session has lost writes");
   for (int number = 1; number <= static_cast<int>(StatusCode::kUnauthenticated); ++number) {
@@ -106,11 +151,9 @@ void CheckRetry(std::istream& words) {
 }
 
 TEST(SharedRulesTest, ClientSplitsRoutesAndRetriesAsEveryLineSays) {
-  const std::map<std::string, void (*)(std::istream&)> checks = {{"split", CheckSplit},
-                                                                 {"cut", CheckCut},
-                                                                 {"rows", CheckRows},
-                                                                 {"share", CheckShare},
-                                                                 {"retry", CheckRetry}};
+  const std::map<std::string, void (*)(std::istream&)> checks = {
+      {"split", CheckSplit}, {"cut", CheckCut},      {"rows", CheckRows}, {"share", CheckShare},
+      {"retry", CheckRetry}, {"bags", CheckBagCuts}, {"sums", CheckSums}};
   std::map<std::string, int> lines_by_kind;
   std::ifstream file(HASHERY_GOLDEN_DIR "/client-rules.txt");
   for (std::string line; std::getline(file, line);) {

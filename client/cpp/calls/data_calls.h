@@ -43,6 +43,18 @@ CallFor<RowChanges> ChangesCall(const OpenedSession& table, const ScanOptions& o
 absl::StatusOr<ScanRequest> TableScan(const OpenedSession& table, const ScanOptions& options);
 absl::StatusOr<FindReply> ReadFound(Answer& answer);
 absl::StatusOr<RowsReply> ReadRowBatch(Answer& answer);
+// These two flatten the keys' leading axes, in the keys and in values that start with them.
+absl::Status AddKeys(const TensorInput& keys, const TableSpec& table, Request& request,
+                     v1::Tensor* field);
+TensorView FlatLikeKeys(TensorView values, const TensorView& keys, const TableSpec& table);
+
+CallFor<PoolReply> PoolCall(const OpenedSession& table, const TensorInput& keys, const Bags& bags,
+                            const PoolOptions& options);
+CallFor<UpdateReply> UpdateCall(const OpenedSession& table, const TensorInput& keys,
+                                const TensorInput& gradients, const UpdateRule& rule,
+                                const Bags& bags, const UpdateOptions& options);
+absl::StatusOr<PoolReply> ReadPooled(Answer& answer);
+absl::StatusOr<UpdateReply> ReadUpdated(Answer& answer);
 
 CallFor<InsertedPoints> InsertPointsCall(const OpenedSession& grid, const TensorInput& points,
                                          const InsertPointsOptions& placement,

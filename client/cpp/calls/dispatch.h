@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <future>
 #include <memory>
 #include <optional>
@@ -43,19 +44,26 @@ Result RunNow(const SharedServers& servers, const SharedSession& session, DataCa
   return answer->ReadWith(call.read);
 }
 
-// Runs any blocking call on one of the client's own threads.
+// Makes any blocking call into a task for another thread, which `start` is given.
 template <typename Work, typename Result = std::invoke_result_t<Work&>>
-Future<Result> RunOnWorker(const Servers& servers, Work work) {
+Future<Result> StartAsTask(Work work, absl::FunctionRef<void(std::function<void()>)> start) {
   const auto promise = std::make_shared<std::promise<Result>>();
   Future future(promise->get_future());
-  Workers& workers = servers.at(0).transport().workers();
-  workers.Run([work = std::optional(std::move(work)), promise]() mutable {
+  start([work = std::optional(std::move(work)), promise]() mutable {
     Result result = (*work)();
     // The caller may free its stream or end the program as soon as it has the result.
     work.reset();
     promise->set_value(std::move(result));
   });
   return future;
+}
+
+// Runs it on one of the client's own threads.
+template <typename Work>
+auto RunOnWorker(const Servers& servers, Work work) {
+  Workers& workers = servers.at(0).transport().workers();
+  return StartAsTask(std::move(work),
+                     [&](std::function<void()> task) { workers.Run(std::move(task)); });
 }
 
 template <typename Result>

@@ -48,11 +48,21 @@ absl::Status Request::Add(absl::string_view name, TensorView tensor, v1::Tensor*
   return absl::OkStatus();
 }
 
+absl::Status Request::AddRowSplits(TensorView tensor, v1::Tensor* field) {
+  const auto& [dtype, shape] = tensor.type;
+  if ((dtype != DType::kInt64 && dtype != DType::kInt32) || shape.size() != 1 || shape[0] < 1) {
+    return InvalidArgument("row_splits: got ", tensor.type.ToString(),
+                           ", expected a list of int64 or int32, with one more than the bags");
+  }
+  splits_at = tensors.size();
+  return Add("row_splits", std::move(tensor), field);
+}
+
 void Request::ExpectReply(std::vector<int64_t> widths) {
   // A tensor without bytes can be of any length, and no table has that many rows.
-  const int64_t elements = std::min(length(), kMaxRows);
+  const int64_t entries = std::min(segments(), kMaxRows);
   reply_bytes = 0;
-  for (const int64_t width : widths) reply_bytes += elements * width + kTensorMargin;
+  for (const int64_t width : widths) reply_bytes += entries * width + kTensorMargin;
   reply_widths = std::move(widths);
 }
 
@@ -62,18 +72,16 @@ int64_t Request::tensor_bytes() const {
   return bytes;
 }
 
-absl::Status Request::CheckLengths() const {
-  for (const TensorView& tensor : tensors) {
-    if (tensor.length() == length()) continue;
+absl::Status Request::CheckLengths() {
+  const TensorSlots slots = TensorsOf(operation);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const TensorView& tensor = tensors[i];
+    const bool is_per_segment = splits_at && slots[i].field->layout == v1::FieldTraits::PER_SEGMENT;
+    if (i == splits_at || tensor.length() == (is_per_segment ? segments() : length())) continue;
     return InvalidArgument("got ", tensors.front().type.ToString(), " and ", tensor.type.ToString(),
                            ", expected tensors of the same length");
   }
   return absl::OkStatus();
-}
-
-v1::RequestId* Request::mutable_id() {
-  const Declaration::Field field = declared().request_id;
-  return field != nullptr ? MutableField<v1::RequestId>(operation, field) : nullptr;
 }
 
 int64_t Request::end_row() const {
@@ -100,19 +108,17 @@ void Request::AimAt(const Shard& shard) {
 }
 
 void Request::WriteExpectations() {
-  for (int i = 0; i < std::ssize(find_expectations); ++i) {
-    find_expectations[i].WriteTo(
-        *operation.mutable_find_many()->mutable_finds(i)->mutable_expect());
+  for (int i = 0; i < std::ssize(entry_expectations); ++i) {
+    entry_expectations[i].WriteTo(ExpectationIn(operation, i));
   }
   if (!expectation.is_empty()) expectation.WriteTo(ExpectationIn(operation));
 }
 
 bool Request::NoteOutcome(const absl::StatusOr<Answer>& answer) const {
-  // FindMany's receipts all stay, since its error does not tell which table's were lost.
+  // The entries' receipts all stay, since the error does not tell which table's were lost.
   if (!answer.ok()) return !absl::IsDataLoss(answer.status()) || expectation.NoteLoss();
-  const auto& finds = answer->outcome.find_many().finds();
-  for (int i = 0; i < std::ssize(find_expectations) && i < finds.size(); ++i) {
-    find_expectations[i].NoteSuccess(finds[i].receipt());
+  for (int i = 0; i < std::ssize(entry_expectations); ++i) {
+    entry_expectations[i].NoteSuccess(ReceiptIn(answer->outcome, i));
   }
   if (expectation.receipts != nullptr) expectation.NoteSuccess(answer->receipt());
   return true;

@@ -42,7 +42,9 @@ struct Request {
 
   // Checks a tensor, and describes it in `field`. Add tensors in the order of the .proto file.
   absl::Status Add(absl::string_view name, TensorView tensor, v1::Tensor* field);
-  // Says that each tensor of the reply has this many bytes for each element of the request, at
+  // The same for the list that divides the elements into segments, such as bags.
+  absl::Status AddRowSplits(TensorView tensor, v1::Tensor* field);
+  // Says that each tensor of the reply has this many bytes for each segment of the request, at
   // most. Without this, the request is never split.
   void ExpectReply(std::vector<int64_t> widths);
 
@@ -56,14 +58,14 @@ struct Request {
   bool NoteOutcome(const absl::StatusOr<Answer>& answer) const;
 
   int64_t length() const { return tensors.empty() ? 0 : tensors.front().length(); }
+  // Without row splits, each element is a segment.
+  int64_t segments() const { return splits_at ? tensors[*splits_at].length() - 1 : length(); }
   int64_t tensor_bytes() const;
   // Refuses tensors that cannot be divided together, because their lengths differ.
-  absl::Status CheckLengths() const;
+  absl::Status CheckLengths();
 
   const Declaration& declared() const { return DeclarationOf(operation); }
-  Effect effect() const { return EffectOf(declared().traits.effect()); }
-  // Null unless it is a write that the server applies once, however often it is sent.
-  v1::RequestId* mutable_id();
+  Effect effect() const { return EffectOf(EffectIn(operation)); }
   // Empty if the request names no session.
   absl::string_view session() const { return NameIn(operation); }
   // 0 if the request has none.
@@ -74,11 +76,12 @@ struct Request {
   CUstream_st* stream = nullptr;
   bool allow_split = false;
   Expectation expectation;
-  std::vector<Expectation> find_expectations;  // FindMany has one for each find instead.
+  std::vector<Expectation> entry_expectations;  // A call such as FindMany has these instead.
   v1::Operation operation;
   std::vector<TensorView> tensors;
-  std::optional<Gpu> gpu;  // If a tensor is on one.
-  bool was_sent = false;   // Set by a transport once the server may have it.
+  std::optional<size_t> splits_at;  // Which of them AddRowSplits added.
+  std::optional<Gpu> gpu;           // If a tensor is on one.
+  bool was_sent = false;            // Set by a transport once the server may have it.
 
   // The expected size of the reply. If it is wrong, as when a table has been replaced by another
   // with other columns, the call only takes longer or is not split.

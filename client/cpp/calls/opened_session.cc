@@ -1,12 +1,19 @@
 #include "client/cpp/calls/opened_session.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "client/cpp/calls/totals.h"
+#include "engine/core/internal/training.h"
 
 namespace hashery::internal {
 
+OpenedSession::Description::Description(SessionInfo session)
+    : whole(std::move(session)), definition(WithoutTraining(whole.table)) {}
+
 OpenedSession::OpenedSession(const std::vector<SessionInfo>& shards, OnDataLoss on_data_loss,
                              const OpenOptions& options)
-    : descriptions_{shards.size() == 1 ? shards.front() : TotalOf(shards)},
+    : descriptions_{Description(shards.size() == 1 ? shards.front() : TotalOf(shards))},
       current_(&descriptions_.front()),
       is_pinned_(options.pin),
       table_id_(shards.front().table.shard.table_id) {
@@ -28,9 +35,11 @@ void OpenedSession::Redescribe(SessionInfo whole) const {
 
 bool OpenedSession::LearnColumns(const std::vector<SessionInfo>& shards) const {
   SessionInfo whole = shards.size() == 1 ? shards.front() : TotalOf(shards);
-  if (whole.table.columns == table().columns) return false;
+  if (std::ranges::equal(whole.table.columns, table().columns, AreDefinedAlike)) return false;
+  const bool has_changed = !std::ranges::equal(WithoutTraining(whole.table).columns,
+                                               definition().columns, AreDefinedAlike);
   Redescribe(std::move(whole));
-  return true;
+  return has_changed;
 }
 
 }  // namespace hashery::internal

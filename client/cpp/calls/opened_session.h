@@ -24,13 +24,15 @@ class OpenedSession {
                 const OpenOptions& options = {});
 
   // These stay valid, and unchanged, after Redescribe.
-  const SessionInfo& description() const { return *current_; }
+  const SessionInfo& description() const { return current_.load()->whole; }
   const std::string& name() const { return description().name; }
   const TableSpec& table() const { return description().table; }
+  // The table without optimizer state and steps.
+  const TableSpec& definition() const { return current_.load()->definition; }
   const GridSpec& grid() const { return description().grid; }
   // After a call that has changed the session's definition.
   void Redescribe(SessionInfo whole) const;
-  // Does so if the table's columns have changed, and returns whether they have.
+  // Does so if the table's columns have changed, and returns whether any but optimizer state have.
   bool LearnColumns(const std::vector<SessionInfo>& shards) const;
   bool is_pinned() const { return is_pinned_; }
 
@@ -41,9 +43,16 @@ class OpenedSession {
   void Follow(uint64_t table_id) const { table_id_ = table_id; }
 
  private:
+  struct Description {
+    explicit Description(SessionInfo session);
+
+    SessionInfo whole;
+    TableSpec definition;
+  };
+
   // Callers may hold a reference to any description, so none is ever dropped.
-  mutable std::forward_list<SessionInfo> descriptions_ ABSL_GUARDED_BY(ForkMutex());
-  mutable std::atomic<const SessionInfo*> current_;
+  mutable std::forward_list<Description> descriptions_ ABSL_GUARDED_BY(ForkMutex());
+  mutable std::atomic<const Description*> current_;
   const bool is_pinned_;
   std::vector<Expectation> expectations_;
   mutable std::atomic<uint64_t> table_id_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <iterator>
 #include <optional>
 #include <string>
 
@@ -17,6 +18,8 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   struct Entry {
     absl::StatusOr<Request> request;
     Fulfil fulfil;
+    // If set, the entry is no call. The queue pauses here until Resume, and calls this.
+    std::function<void()> on_pause;
   };
 
   explicit CallQueue(std::shared_ptr<const Connection> connection)
@@ -24,6 +27,9 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
 
   // `fulfil` runs on a worker.
   void Push(Entry entry);
+  void Resume() {
+    connection_->transport().workers().Run([queue = shared_from_this()] { queue->Drain(); });
+  }
 
  private:
   struct Waiting {
@@ -33,6 +39,8 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
   };
 
   void Drain() const;
+  // Puts back the entries behind the first, and holds no worker meanwhile.
+  void Pause(std::deque<Entry> entries) const;
   // Runs the first entries, and removes them.
   void RunSome(std::deque<Entry>& entries) const;
 
@@ -46,7 +54,7 @@ void CallQueue::Push(Entry entry) {
     waiting_->entries.push_back(std::move(entry));
     if (std::exchange(waiting_->has_worker, true)) return;
   }
-  connection_->transport().workers().Run([queue = shared_from_this()] { queue->Drain(); });
+  Resume();
 }
 
 void CallQueue::Drain() const {
@@ -57,14 +65,28 @@ void CallQueue::Drain() const {
       waiting_->has_worker = !entries.empty();
     }
     if (entries.empty()) return;
-    while (!entries.empty()) RunSome(entries);
+    while (!entries.empty()) {
+      if (entries.front().on_pause) return Pause(std::move(entries));
+      RunSome(entries);
+    }
   }
+}
+
+void CallQueue::Pause(std::deque<Entry> entries) const {
+  const std::function<void()> on_pause = std::move(entries.front().on_pause);
+  entries.pop_front();
+  {
+    const MutexLock lock(waiting_->mutex);
+    std::ranges::move(waiting_->entries, std::back_inserter(entries));
+    waiting_->entries = std::move(entries);
+  }
+  on_pause();
 }
 
 void CallQueue::RunSome(std::deque<Entry>& entries) const {
   std::vector<Request> run;
   for (Entry& entry : entries) {
-    if (std::ssize(run) == kMostInOrder || !entry.request.ok() ||
+    if (std::ssize(run) == kMostInOrder || entry.on_pause || !entry.request.ok() ||
         !FitsInOneMessage(*connection_, *entry.request)) {
       break;
     }
@@ -94,6 +116,7 @@ struct PipelineQueues::Call {
   }
 
   Fulfil fulfil;
+  std::function<void()> task;  // Of a call that runs alone, and makes its own future ready.
   // The table that the call is meant for, if any.
   std::string table;
   uint64_t table_id = 0;
@@ -171,6 +194,23 @@ void PipelineQueues::Push(const Servers& origin, const SharedSession& session,
     }
   }
   if (count == 0) Finish(*call);
+}
+
+void PipelineQueues::PushAlone(std::function<void()> task) {
+  const auto call = std::make_shared<Call>();
+  call->fulfil = [](const absl::StatusOr<Answer>&) {};
+  call->task = std::move(task);
+  call->awaited = queues_.size();
+  const auto run_once_all_have_paused = [self = shared_from_this(), call] {
+    if (--call->awaited > 0) return;
+    call->task();
+    self->Finish(*call);
+    for (const auto& queue : self->queues_) queue->Resume();
+  };
+  Unfinished& unfinished = *unfinished_;
+  const MutexLock lock(unfinished.mutex);
+  unfinished.calls.push_back(call);
+  for (const auto& queue : queues_) queue->Push({Request(), nullptr, run_once_all_have_paused});
 }
 
 void PipelineQueues::Finish(Call& call) const {

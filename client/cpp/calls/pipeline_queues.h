@@ -26,7 +26,7 @@ class PipelineQueues : public std::enable_shared_from_this<PipelineQueues> {
  public:
   explicit PipelineQueues(std::shared_ptr<const Servers> servers);
 
-  const Servers& servers() const { return *servers_; }
+  const SharedServers& servers() const { return servers_; }
 
   // `origin` and `session` are those of the handle that the call is for.
   template <typename Result>
@@ -39,6 +39,13 @@ class PipelineQueues : public std::enable_shared_from_this<PipelineQueues> {
            promise->set_value(answer.ok() ? answer->ReadWith(read) : Result(answer.status()));
          });
     return future;
+  }
+
+  // Runs any blocking call in its turn, while no other of the pipeline's is under way.
+  template <typename Work>
+  auto SubmitAlone(Work work) {
+    return StartAsTask(std::move(work),
+                       [this](std::function<void()> task) { PushAlone(std::move(task)); });
   }
 
  private:
@@ -58,6 +65,7 @@ class PipelineQueues : public std::enable_shared_from_this<PipelineQueues> {
 
   void Push(const Servers& origin, const SharedSession& session, absl::StatusOr<Request> request,
             Fulfil fulfil);
+  void PushAlone(std::function<void()> task);
   absl::StatusOr<std::vector<Part>> Divide(const SharedSession& session,
                                            absl::StatusOr<Request> request, Call& call) const;
   // Runs once the call has every answer.

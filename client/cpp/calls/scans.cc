@@ -8,6 +8,7 @@
 #include "client/cpp/shards/routing.h"
 #include "client/cpp/shards/sharded_tables.h"
 #include "client/cpp/shards/survey.h"
+#include "engine/core/internal/training.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
@@ -128,9 +129,9 @@ absl::StatusOr<NextPage> StartScan(const SharedServers& servers, const SharedSes
     // Named, so that every shard's pages have the same ones.
     std::vector<SessionInfo> shards(holds.size());
     std::ranges::transform(holds, shards.begin(), &Hold::session);
-    const SessionInfo whole = TotalOf(shards);
+    const TableSpec whole = WithoutTraining(TotalOf(shards).table);
     v1::ColumnSelection& selection = *message.mutable_columns();
-    for (const ColumnSpec& column : whole.table.columns) selection.add_names(column.name);
+    for (const ColumnSpec& column : whole.columns) selection.add_names(column.name);
   }
   return std::bind_front(&ShardedScan::Next, std::make_shared<ShardedScan>(
                                                  servers, session, std::move(request), holds));

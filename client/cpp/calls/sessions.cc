@@ -54,7 +54,7 @@ CreateOptions Requiring(std::initializer_list<std::pair<const char*, bool>> fiel
 CreateOptions RequiringWhatIsSet(const TableSpec& spec, CreateOptions options) {
   const TableSpec usual;
   const bool has_defaults = std::ranges::any_of(spec.columns, [](const ColumnSpec& column) {
-    return !std::holds_alternative<std::monostate>(column.default_value);
+    return !column.is_state && !std::holds_alternative<std::monostate>(column.default_value);
   });
   return Requiring({{"columns", has_defaults},
                     {"index", spec.index != usual.index},

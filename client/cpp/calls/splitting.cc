@@ -7,6 +7,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
+#include "client/cpp/calls/bags.h"
 #include "client/cpp/calls/sessions.h"
 #include "client/cpp/calls/totals.h"
 #include "engine/core/internal/arithmetic.h"
@@ -30,7 +31,7 @@ CallSize SizeOf(const Connection& connection, const Request& request) {
       request.reply_widths ? kTensorMargin * std::ssize(*request.reply_widths) : 0;
   const bool may_spread = transport.kind() == TransportKind::kGrpc && !request.gpu &&
                           request.effect() != Effect::kWrite;
-  return {.elements = request.length(),
+  return {.elements = request.segments(),
           .request_bytes = request.tensor_bytes(),
           .reply_bytes = request.reply_bytes - reply_margin,
           .capacity = transport.max_message_bytes() - std::max(request_margin, reply_margin),
@@ -44,7 +45,7 @@ bool Fits(const CallSize& size) {
 
 bool CanSplit(const Request& request) {
   return request.declared().traits.splits() && request.reply_widths &&
-         (request.effect() != Effect::kWrite || request.allow_split) && request.length() > 1 &&
+         (request.effect() != Effect::kWrite || request.allow_split) && request.segments() > 1 &&
          request.tensor_bytes() >= request.length();
 }
 
@@ -65,21 +66,60 @@ absl::Status CheckWholeSize(const Connection& connection, const Request& request
                            could_split ? ", or set allow_split" : "");
 }
 
-Request PartOf(const Request& whole, int64_t parts, int64_t number) {
-  const int64_t first = PartStart(whole.length(), parts, number);
-  const int64_t count = PartStart(whole.length(), parts, number + 1) - first;
+// Where a call is cut into parts, which is only ever between segments.
+struct Cuts {
+  int64_t parts() const { return std::ssize(segments) - 1; }
+  int64_t FirstElement(int64_t part) const {
+    return row_splits.empty() ? segments[part] : row_splits[segments[part]];
+  }
+
+  std::vector<int64_t> row_splits;  // Empty if each element is a segment.
+  std::vector<int64_t> segments;    // The first of each part, and then the end.
+};
+
+absl::StatusOr<Cuts> CutInto(int64_t parts, const Request& whole, BufferPool& pool) {
+  Cuts cuts;
+  if (!whole.splits_at) {
+    for (int64_t part = 0; part <= parts; ++part) {
+      cuts.segments.push_back(PartStart(whole.length(), parts, part));
+    }
+    return cuts;
+  }
+  TensorView splits = whole.tensors[*whole.splits_at];
+  if (splits.memory == Memory::kGpu) HASHERY_RETURN_IF_ERROR(CopyToHost(*whole.gpu, pool, splits));
+  HASHERY_ASSIGN_OR_RETURN(cuts.row_splits, ReadRowSplits(splits, whole.length()));
+  cuts.segments = CutBetweenBags(cuts.row_splits, parts);
+  return cuts;
+}
+
+TensorView RangeOf(TensorView tensor, int64_t first, int64_t end) {
+  const int64_t width = std::ssize(tensor.data) / std::max<int64_t>(tensor.length(), 1);
+  tensor.data = tensor.data.subspan(first * width, (end - first) * width);
+  tensor.type.shape.front() = end - first;
+  return tensor;
+}
+
+Request PartOf(const Request& whole, const Cuts& cuts, int64_t number) {
+  const int64_t first = cuts.segments[number];
+  const int64_t end = cuts.segments[number + 1];
   Request part = whole;
   const TensorSlots slots = TensorsOf(part.operation);
   for (size_t i = 0; i < slots.size(); ++i) {
     TensorView& tensor = part.tensors[i];
-    const int64_t width = std::ssize(tensor.data) / whole.length();
-    tensor.data = tensor.data.subspan(first * width, count * width);
-    tensor.type.shape.front() = count;
+    if (i == whole.splits_at) {
+      tensor = RowSplitsFromZero(std::span(cuts.row_splits).subspan(first, end - first + 1),
+                                 tensor.type.dtype);
+    } else if (slots[i].field->layout == v1::FieldTraits::PER_SEGMENT) {
+      tensor = RangeOf(tensor, first, end);
+    } else {
+      tensor = RangeOf(tensor, cuts.FirstElement(number), cuts.FirstElement(number + 1));
+    }
     ToProto(tensor.type, slots[i].tensor);
   }
   part.ExpectReply(*whole.reply_widths);
   // If an earlier part raised the table's end_row, the later parts' rows would be refused.
-  if (const Declaration::Field end_row = whole.declared().end_row; end_row && number + 1 < parts) {
+  if (const Declaration::Field end_row = whole.declared().end_row;
+      end_row != nullptr && number + 1 < cuts.parts()) {
     google::protobuf::Message& request = RequestIn(part.operation);
     request.GetReflection()->ClearField(&request, end_row);
   }
@@ -144,7 +184,8 @@ absl::StatusOr<Answer> Join(const Transport& transport, const Request& whole,
 }
 
 absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, const Request& whole,
-                                              int64_t count) {
+                                              const Cuts& cuts) {
+  const int64_t count = cuts.parts();
   const Transport& transport = connection.transport();
   const bool is_grpc = transport.kind() == TransportKind::kGrpc;
   const std::vector<int64_t>& widths = *whole.reply_widths;
@@ -152,7 +193,7 @@ absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, cons
   std::vector<std::shared_ptr<std::byte>> results(is_grpc && !whole.gpu ? widths.size() : 0);
   for (size_t i = 0; i < results.size(); ++i) {
     HASHERY_ASSIGN_OR_RETURN(results[i], transport.private_memory().TakePrivate(
-                                             std::max<int64_t>(whole.length() * widths[i], 1)));
+                                             std::max<int64_t>(whole.segments() * widths[i], 1)));
   }
   const int channels = is_grpc ? connection.options().channels : 1;
   std::vector<Answer> parts(count);
@@ -160,12 +201,12 @@ absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, cons
   std::atomic<bool> has_failed = false;
   transport.workers().ForEach(count, channels, [&](int64_t number) {
     if (has_failed) return;
-    const int64_t first = PartStart(whole.length(), count, number);
-    Request part = PartOf(whole, count, number);
+    const int64_t first = cuts.segments[number];
+    Request part = PartOf(whole, cuts, number);
     part.channel = static_cast<int>(number % channels);
     for (size_t i = 0; i < results.size(); ++i) {
       part.places.push_back(
-          {{results[i], results[i].get() + first * widths[i]}, part.length() * widths[i]});
+          {{results[i], results[i].get() + first * widths[i]}, part.segments() * widths[i]});
     }
     absl::StatusOr<Answer> answer = connection.Run(part);
     if (answer.ok()) {
@@ -177,7 +218,8 @@ absl::StatusOr<std::vector<Answer>> ReadParts(const Connection& connection, cons
     // The server speaks of the part's shape, which the caller has never seen.
     if (absl::IsInvalidArgument(answer.status())) {
       statuses[number] = WithContext(
-          answer.status(), absl::StrCat("the ", part.length(), " elements from ", first, " on"));
+          answer.status(),
+          absl::StrCat("the ", part.length(), " elements from ", cuts.FirstElement(number), " on"));
     }
   });
   absl::Status failure;
@@ -193,7 +235,7 @@ bool HaveOneHistory(const std::vector<Answer>& parts) {
 }
 
 // A read seldom meets a rename, so it pays for a hold only once its parts came from two sessions.
-absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole, int64_t count) {
+absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole, const Cuts& cuts) {
   const bool is_pinned = whole.expectation.session_id != 0;
   std::optional<Hold> hold;
   for (int starts = 0; starts < kMostFreshStarts; ++starts) {
@@ -201,7 +243,7 @@ absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole, 
       HASHERY_ASSIGN_OR_RETURN(hold, Hold::Take(connection, whole.session()));
       whole.expectation.session_id = hold->session().id;
     }
-    absl::StatusOr<std::vector<Answer>> parts = ReadParts(connection, whole, count);
+    absl::StatusOr<std::vector<Answer>> parts = ReadParts(connection, whole, cuts);
     if (absl::IsAborted(parts.status()) && hold && !hold->keeps_session()) continue;
     HASHERY_RETURN_IF_ERROR(parts.status());
     if (HaveOneHistory(*parts)) return Join(connection.transport(), whole, *std::move(parts));
@@ -211,13 +253,14 @@ absl::StatusOr<Answer> ReadInParts(const Connection& connection, Request whole, 
 }
 
 // Adds the answers of the parts that were applied.
-absl::Status WriteParts(const Connection& connection, const Request& whole, int64_t count,
+absl::Status WriteParts(const Connection& connection, const Request& whole, const Cuts& cuts,
                         std::vector<Answer>& answers) {
+  const int64_t count = cuts.parts();
   absl::Status failure;
   for (int64_t number = 0; number < count && failure.ok();) {
     std::vector<Request> parts;
     while (number < count && std::ssize(parts) < kMostInOrder) {
-      parts.push_back(PartOf(whole, count, number++));
+      parts.push_back(PartOf(whole, cuts, number++));
     }
     connection.RunInOrder(parts, /*is_chain=*/true, [&](absl::StatusOr<Answer> answer) {
       failure = answer.status();
@@ -228,7 +271,7 @@ absl::Status WriteParts(const Connection& connection, const Request& whole, int6
 }
 
 // Every part goes to the session that has the name at the start.
-absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole, int64_t count) {
+absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole, const Cuts& cuts) {
   Expectation by_name = whole.expectation;
   by_name.receipts = Receipts::Branch(by_name.receipts);
   std::vector<Answer> answers;
@@ -239,10 +282,10 @@ absl::StatusOr<Answer> WriteInParts(const Connection& connection, Request whole,
     if (!session.ok()) break;
     whole.expectation = by_name;
     whole.expectation.session_id = session->id;
-    failure = WriteParts(connection, whole, count, answers);
+    failure = WriteParts(connection, whole, cuts, answers);
     if (!absl::IsAborted(failure) || !answers.empty()) break;
   }
-  const int64_t applied = PartStart(whole.length(), count, std::ssize(answers));
+  const int64_t applied = cuts.FirstElement(std::ssize(answers));
   if (failure.ok()) {
     absl::StatusOr<Answer> joined = Join(connection.transport(), whole, std::move(answers));
     if (joined.ok()) return joined;
@@ -302,8 +345,10 @@ absl::StatusOr<Answer> Execute(const Connection& connection, Request& request) {
   const int64_t parts = CanSplit(request) ? PartCount(size) : 1;
   if (parts == 1) return connection.Run(request);
   HASHERY_RETURN_IF_ERROR(request.CheckLengths());
-  return request.effect() == Effect::kWrite ? WriteInParts(connection, request, parts)
-                                            : ReadInParts(connection, request, parts);
+  HASHERY_ASSIGN_OR_RETURN(const Cuts cuts,
+                           CutInto(parts, request, connection.transport().private_memory()));
+  return request.effect() == Effect::kWrite ? WriteInParts(connection, request, cuts)
+                                            : ReadInParts(connection, request, cuts);
 }
 
 }  // namespace internal

@@ -6,7 +6,7 @@ namespace hashery::internal {
 
 // What decides how many parts a call goes in. The bytes are those of its tensors.
 struct CallSize {
-  int64_t elements;
+  int64_t elements;  // Or bags, if it has any.
   int64_t request_bytes;
   int64_t reply_bytes;
   int64_t capacity;  // How many bytes of tensors fit in one message.

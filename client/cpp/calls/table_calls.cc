@@ -23,7 +23,7 @@ absl::Status AddNames(const std::vector<std::string>& names, v1::ColumnSelection
   return absl::OkStatus();
 }
 
-// A read that leaves its selection out gets every column.
+// A read that leaves its selection out gets every column but optimizer state.
 template <typename Read>
 absl::Status Select(const ColumnSelection& columns, Read& read) {
   return columns.is_all() ? absl::OkStatus() : AddNames(columns.names(), read.mutable_columns());
@@ -34,7 +34,9 @@ absl::Status SelectReturned(const ColumnSelection& columns, const TableSpec& tab
                             v1::InsertRequest& insert) {
   std::vector<std::string> names = columns.names();
   if (columns.is_all()) {
-    for (const ColumnSpec& column : table.columns) names.push_back(column.name);
+    for (const ColumnSpec& column : table.columns) {
+      if (!column.is_state) names.push_back(column.name);
+    }
   }
   return names.empty() ? absl::OkStatus() : AddNames(names, insert.mutable_return_columns());
 }
@@ -47,26 +49,10 @@ Axes LeadingAxes(const TensorView& keys, const TableSpec& table) {
   return axes.first(axes.size() - own.size());
 }
 
-// Flattens the keys' leading axes.
-absl::Status AddKeys(const TensorInput& keys, const TableSpec& table, Request& request,
-                     v1::Tensor* field) {
-  if (keys.is_strings() && !table.string_keys) {
-    return InvalidArgument("keys: got strings, expected ", table.key.ToString(),
-                           "; strings need a table that was created with string_keys");
-  }
-  return request.Add("keys", JoinAxes(keys.view(), LeadingAxes(keys.view(), table).size()), field);
-}
-
-// Flattens the columns that start with the keys' leading axes.
 std::vector<ColumnView> FlatColumns(std::vector<ColumnView> columns, const TensorView& keys,
                                     const TableSpec& table) {
-  const Axes leading = LeadingAxes(keys, table);
   for (ColumnView& column : columns) {
-    const Axes axes = column.values.type.shape;
-    if (axes.size() < leading.size() || !std::ranges::equal(axes.first(leading.size()), leading)) {
-      continue;
-    }
-    column.values = JoinAxes(std::move(column.values), leading.size());
+    column.values = FlatLikeKeys(std::move(column.values), keys, table);
   }
   return columns;
 }
@@ -87,7 +73,9 @@ absl::Status AddColumns(const std::vector<ColumnView>& columns, Request& request
 std::vector<int64_t> WithColumns(std::vector<int64_t> widths, const TableSpec& table,
                                  const ColumnSelection& chosen) {
   if (chosen.is_all()) {
-    for (const ColumnSpec& column : table.columns) widths.push_back(column.type.bytes());
+    for (const ColumnSpec& column : table.columns) {
+      if (!column.is_state) widths.push_back(column.type.bytes());
+    }
     return widths;
   }
   for (const std::string& name : chosen.names()) {
@@ -116,6 +104,24 @@ RowsReply TakeRowBatch(Answer& answer, const v1::RowBatch& message) {
 }
 
 }  // namespace
+
+absl::Status AddKeys(const TensorInput& keys, const TableSpec& table, Request& request,
+                     v1::Tensor* field) {
+  if (keys.is_strings() && !table.string_keys) {
+    return InvalidArgument("keys: got strings, expected ", table.key.ToString(),
+                           "; strings need a table that was created with string_keys");
+  }
+  return request.Add("keys", JoinAxes(keys.view(), LeadingAxes(keys.view(), table).size()), field);
+}
+
+TensorView FlatLikeKeys(TensorView values, const TensorView& keys, const TableSpec& table) {
+  const Axes leading = LeadingAxes(keys, table);
+  const Axes axes = values.type.shape;
+  if (axes.size() < leading.size() || !std::ranges::equal(axes.first(leading.size()), leading)) {
+    return values;
+  }
+  return JoinAxes(std::move(values), leading.size());
+}
 
 CallFor<InsertReply> InsertCall(const OpenedSession& table, const TensorInput& keys,
                                 const ColumnInputs& columns, const InsertOptions& options) {

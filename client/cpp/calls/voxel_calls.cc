@@ -220,7 +220,10 @@ CallFor<VoxelizeReply> VoxelizeCall(const TensorInput& points, const VoxelizeSet
     while (voxelize.settings().voxel_size_size() < 3)
       voxelize.mutable_settings()->add_voxel_size(settings.voxel_size.front());
   }
-  if (!row_splits.empty()) ToProto(TensorView::Of(row_splits), voxelize.mutable_row_splits());
+  if (!row_splits.empty()) {
+    const TensorInput copy(std::vector(row_splits.begin(), row_splits.end()));
+    HASHERY_RETURN_IF_ERROR(request.AddRowSplits(copy.view(), voxelize.mutable_row_splits()));
+  }
   request.reply_bytes = VoxelizeReplyBytes(list, voxelize.settings(),
                                            std::max<int64_t>(std::ssize(row_splits) - 1, 1));
   return {std::move(request), ReadVoxelized};

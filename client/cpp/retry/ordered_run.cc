@@ -18,17 +18,18 @@ absl::StatusOr<Answer> WithoutLaterValues(const Request& request, absl::StatusOr
         absl::StrCat(cause, "; that write was applied, and this one was not"));
   }
   if (!answer.ok()) return answer;
-  if (request.reads_after_writing()) {
-    const Declaration& declared = request.declared();
-    return WithElementsApplied(
-        absl::UnavailableError(absl::StrCat(cause, "; the ", declared.request->name(),
-                                            " was applied, but its ",
-                                            declared.prevents_split->name(), " are lost")),
-        request.length());
+  if (request.effect() != Effect::kWrite) {
+    return absl::UnavailableError(
+        absl::StrCat(cause, "; the read cannot be repeated, since it might see that write"));
   }
-  if (request.effect() == Effect::kWrite) return answer;
-  return absl::UnavailableError(
-      absl::StrCat(cause, "; the read cannot be repeated, since it might see that write"));
+  const Declaration& declared = request.declared();
+  const bool is_also_read = declared.makes_write != nullptr;
+  if (!is_also_read && !request.reads_after_writing()) return answer;
+  return WithElementsApplied(
+      absl::UnavailableError(
+          absl::StrCat(cause, "; the ", declared.request->name(), " was applied, but its ",
+                       is_also_read ? "values" : declared.prevents_split->name(), " are lost")),
+      request.length());
 }
 
 }  // namespace
@@ -66,13 +67,13 @@ absl::StatusOr<Answer> OrderedRun::Settle(absl::StatusOr<Answer> answer) {
 }
 
 void OrderedRun::SetId(size_t index) {
-  v1::RequestId* field = requests_[index].mutable_id();
-  if (field == nullptr) return;
+  const auto fields = RequestIdsIn(requests_[index].operation);
+  if (fields.empty()) return;
   ToProto(RequestId{.client = first_id_.client,
                     .sequence = first_id_.sequence + index,
                     .oldest_pending = first_id_.sequence + settled_,
                     .in_order = true},
-          field);
+          fields.front());
 }
 
 }  // namespace hashery::internal

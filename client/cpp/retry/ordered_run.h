@@ -16,7 +16,8 @@ namespace hashery::internal {
 // server looks them up anew for a repeat. They are withheld if they might show a later write.
 class OrderedRun {
  public:
-  // Takes one sequence for each request, from `first_id` on. In a chain, none runs after a failure.
+  // Takes one sequence for each request, from `first_id` on, so none may be a list of writes. In a
+  // chain, none runs after a failure.
   OrderedRun(std::span<Request> requests, const RequestId& first_id, bool is_chain);
 
   // The requests that are not yet settled.

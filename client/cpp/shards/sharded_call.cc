@@ -44,20 +44,22 @@ PartBuffer TakePartBuffer(const Connection& connection, int64_t bytes, PartMemor
   return transport.private_memory().TakePrivate(bytes);
 }
 
-// A request like the whole one, whose tensors lie in `buffer` and are yet to be filled.
-Request ShardRequest(const Request& whole, const Shard& place, int64_t length,
+// A request like the whole one, whose tensors have these lengths, lie in `buffer`, and are yet to
+// be filled.
+Request ShardRequest(const Request& whole, const Shard& place, std::span<const int64_t> lengths,
                      const std::shared_ptr<std::byte>& buffer) {
-  Request part{.allow_split = whole.allow_split, .operation = whole.operation};
+  Request part{
+      .allow_split = whole.allow_split, .operation = whole.operation, .splits_at = whole.splits_at};
   part.AimAt(place);
   const TensorSlots slots = TensorsOf(part.operation);
   const std::byte* start = buffer.get();
   for (size_t i = 0; i < slots.size(); ++i) {
     TensorType type = whole.tensors[i].type;
-    type.shape.front() = length;
+    type.shape.front() = lengths[i];
     ToProto(type, slots[i].tensor);
     const auto bytes = static_cast<size_t>(type.bytes());
     part.tensors.push_back({std::move(type), {start, bytes}, Memory::kHost, buffer});
-    start += SpaceFor(whole.tensors[i], length);
+    start += SpaceFor(whole.tensors[i], lengths[i]);
   }
   if (whole.reply_widths) part.ExpectReply(*whole.reply_widths);
   return part;
@@ -74,7 +76,8 @@ absl::StatusOr<SharedTensor> JoinTensor(const std::vector<Answer>& answers, size
                                         std::span<const int> shards, const Routing& routing,
                                         BufferPool& pool) {
   const TensorField& field = *answers.front().slots[index].field;
-  const bool is_per_element = field.layout == v1::FieldTraits::PER_ELEMENT;
+  // Without row splits, each element is a segment.
+  const bool is_per_element = field.layout != v1::FieldTraits::OWN_LIST;
   const bool holds_rows = field.content == v1::FieldTraits::ROWS;
   TensorType type = answers.front().tensors[index].type;
   if (holds_rows) type = {DType::kInt64, {0}};
@@ -111,21 +114,6 @@ absl::StatusOr<SharedTensor> JoinTensor(const std::vector<Answer>& answers, size
   return SharedTensor{type, {memory.get(), static_cast<size_t>(bytes)}, Memory::kHost, memory};
 }
 
-// Makes the answers of `shards` into the one that a single server would give, with global rows.
-// Its tensors are in memory from `pool`, or on `gpu` if that is set.
-absl::StatusOr<Answer> JoinShards(std::vector<Answer> answers, std::span<const int> shards,
-                                  const Routing& routing, BufferPool& pool,
-                                  const std::optional<Gpu>& gpu) {
-  if (!KeepCommonColumns(answers)) return ShardsDisagree();
-  TotalIntoFirst(answers);
-  Answer& whole = answers.front();
-  for (size_t i = 0; i < whole.tensors.size(); ++i) {
-    HASHERY_ASSIGN_OR_RETURN(whole.tensors[i], JoinTensor(answers, i, shards, routing, pool));
-    if (gpu) HASHERY_RETURN_IF_ERROR(MoveToGpu(*gpu, whole.tensors[i]));
-  }
-  return std::move(whole);
-}
-
 }  // namespace
 
 absl::Status CheckForShards(Request& request, const TableSpec& table, int shards) {
@@ -150,6 +138,10 @@ absl::Status CheckForShards(Request& request, const TableSpec& table, int shards
   if (rows != nullptr && keys != nullptr) {
     HASHERY_RETURN_IF_ERROR(ValidateImportedRows(*rows, *keys, shards));
   }
+  if (request.operation.has_pool()) {
+    HASHERY_RETURN_IF_ERROR(table.FindColumn(request.operation.pool().column()).status());
+  }
+  if (request.operation.has_update()) HASHERY_RETURN_IF_ERROR(CheckGradients(request, table));
   HASHERY_RETURN_IF_ERROR(request.CheckLengths());
 
   const google::protobuf::Message& message = RequestIn(request.operation);
@@ -178,6 +170,10 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSess
     HASHERY_RETURN_IF_ERROR(check());
   }
   ShardedCall call(std::move(servers), std::move(table), whole);
+  if (whole.splits_at) {
+    HASHERY_ASSIGN_OR_RETURN(call.bags_,
+                             ShardedBags::Split(whole, call.routing_, call.table_->table()));
+  }
   HASHERY_RETURN_IF_ERROR(call.MakeParts(whole, memory));
   for (size_t i = 0; i < call.parts_.size(); ++i) {
     const int shard = call.shards_[i];
@@ -196,39 +192,73 @@ ShardedCall::ShardedCall(SharedServers servers, SharedSession table, const Reque
           whole.tensors.front(), servers_->count(), servers_->workers())),
       effect_(whole.effect()),
       gpu_(whole.gpu) {
-  // An end_row also reaches shards that get no rows.
-  const int64_t end_row = whole.end_row();
+  // An end_row also reaches shards that get no rows, and every shard counts an update's step.
+  const int64_t always_asked = whole.operation.has_update() ? servers_->count() : whole.end_row();
   for (int shard = 0; shard < servers_->count(); ++shard) {
-    if (routing_.LengthOf(shard) > 0 || shard < end_row) shards_.push_back(shard);
+    if (routing_.LengthOf(shard) > 0 || shard < always_asked) shards_.push_back(shard);
   }
   if (shards_.empty()) shards_.push_back(0);
 }
 
-absl::Status ShardedCall::MakeParts(const Request& whole, PartMemory memory) {
+int64_t ShardedCall::LengthIn(int shard, const TensorSlot& slot, bool is_row_splits) const {
+  if (!bags_ || slot.field->layout == v1::FieldTraits::PER_ELEMENT) return routing_.LengthOf(shard);
+  return bags_->CountOf(shard) + (is_row_splits ? 1 : 0);
+}
+
+absl::Status ShardedCall::MakeParts(Request& whole, PartMemory memory) {
+  const TensorSlots slots = TensorsOf(whole.operation);
   std::vector<std::byte*> next(servers_->count());
+  std::vector<int64_t> lengths(slots.size());
   for (const int shard : shards_) {
-    const int64_t length = routing_.LengthOf(shard);
     int64_t bytes = 0;
-    for (const TensorView& tensor : whole.tensors) bytes += SpaceFor(tensor, length);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      lengths[i] = LengthIn(shard, slots[i], i == whole.splits_at);
+      bytes += SpaceFor(whole.tensors[i], lengths[i]);
+    }
     HASHERY_ASSIGN_OR_RETURN(
         const auto buffer,
         servers_->Blame(shard, TakePartBuffer(servers_->at(shard), bytes, memory)));
     next[shard] = buffer.get();
-    parts_.push_back(ShardRequest(whole, {shard, servers_->count()}, length, buffer));
+    parts_.push_back(ShardRequest(whole, {shard, servers_->count()}, lengths, buffer));
     parts_.back().expectation = table_->expectation(shard);
     parts_.back().expectation.table_id = table_id_;
   }
-  const TensorSlots slots = TensorsOf(parts_.front().operation);
   for (size_t i = 0; i < slots.size(); ++i) {
     const TensorView& tensor = whole.tensors[i];
-    if (slots[i].field->content == v1::FieldTraits::ROWS) {
+    const bool is_row_splits = i == whole.splits_at;
+    if (bags_ && slots[i].field->layout == v1::FieldTraits::PER_SEGMENT) {
+      for (const int shard : shards_) {
+        if (is_row_splits) {
+          std::ranges::copy(bags_->RowSplitsOf(shard, tensor.type.dtype).data, next[shard]);
+        } else {
+          bags_->Gather(shard, tensor.data.data(), ElementBytes(tensor), next[shard]);
+        }
+      }
+    } else if (slots[i].field->content == v1::FieldTraits::ROWS) {
       routing_.SplitRows(tensor.data.data(), next);
     } else {
       routing_.Split(tensor.data.data(), ElementBytes(tensor), next);
     }
-    for (const int shard : shards_) next[shard] += SpaceFor(tensor, routing_.LengthOf(shard));
+    for (const int shard : shards_) {
+      next[shard] += SpaceFor(tensor, LengthIn(shard, slots[i], is_row_splits));
+    }
   }
   return absl::OkStatus();
+}
+
+// Gives the answer that a single server would, with global rows.
+absl::StatusOr<Answer> ShardedCall::Join(std::vector<Answer> answers) const {
+  if (!KeepCommonColumns(answers)) return ShardsDisagree();
+  TotalIntoFirst(answers);
+  BufferPool& pool = servers_->at(0).transport().private_memory();
+  Answer& whole = answers.front();
+  for (size_t i = 0; i < whole.tensors.size(); ++i) {
+    HASHERY_ASSIGN_OR_RETURN(whole.tensors[i],
+                             bags_ ? bags_->Join(answers, shards_, table_->table(), pool)
+                                   : JoinTensor(answers, i, shards_, routing_, pool));
+    if (gpu_) HASHERY_RETURN_IF_ERROR(MoveToGpu(*gpu_, whole.tensors[i]));
+  }
+  return std::move(whole);
 }
 
 absl::StatusOr<Answer> ShardedCall::Conclude(Answers answers) {
@@ -245,8 +275,7 @@ absl::StatusOr<Answer> ShardedCall::Conclude(Answers answers) {
   absl::StatusOr<std::vector<Answer>> each = AllOf(std::move(answers));
   if (IsLossOfWrites(each.status())) AcceptEveryShardsLoss();
   if (!each.ok()) return explain(each.status());
-  absl::StatusOr<Answer> whole = JoinShards(*std::move(each), shards_, routing_,
-                                            servers_->at(0).transport().private_memory(), gpu_);
+  absl::StatusOr<Answer> whole = Join(*std::move(each));
   if (!whole.ok()) return explain(whole.status());
   return whole;
 }
@@ -265,20 +294,33 @@ absl::Status ShardedCall::FollowRename(Answers& answers) {
   for (int starts = 1; starts < kMostFreshStarts && WasOvertaken(answers); ++starts) {
     HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds,
                              HoldOneTable(*servers_, table_->name()));
-    const uint64_t successor = holds.front().session().table.shard.table_id;
     // A write that was aborted for another reason, as for its order in a pipeline, stays so.
-    if (successor == table_id_ && effect_ == Effect::kWrite) break;
-    table_id_ = successor;
-    table_->Follow(successor);
-    for (size_t i = 0; i < parts_.size(); ++i) {
-      Expectation& expectation = parts_[i].expectation;
-      expectation.table_id = successor;
-      // With the holds, the next rename cannot overtake a read again.
-      if (effect_ != Effect::kWrite) expectation.session_id = holds[shards_[i]].session().id;
-    }
+    if (!AimAt(holds) && effect_ == Effect::kWrite) break;
     answers = Send();
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<bool> ShardedCall::AimAtSuccessor() {
+  if (table_->is_pinned()) return false;
+  HASHERY_ASSIGN_OR_RETURN(const std::vector<Hold> holds, HoldOneTable(*servers_, table_->name()));
+  return AimAt(holds);
+}
+
+bool ShardedCall::AimAt(const std::vector<Hold>& holds) {
+  std::vector<SessionInfo> shards(holds.size());
+  std::ranges::transform(holds, shards.begin(), &Hold::session);
+  const uint64_t successor = shards.front().table.shard.table_id;
+  // The client rounds a lookup's sums to the dtype that the handle has for the column.
+  table_->LearnColumns(shards);
+  table_->Follow(successor);
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    Expectation& expectation = parts_[i].expectation;
+    expectation.table_id = successor;
+    // With the holds, the next rename cannot overtake a read again.
+    if (effect_ != Effect::kWrite) expectation.session_id = shards[shards_[i]].id;
+  }
+  return std::exchange(table_id_, successor) != successor;
 }
 
 Answers ShardedCall::Send() const {

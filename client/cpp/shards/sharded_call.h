@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "client/cpp/calls/servers.h"
+#include "client/cpp/calls/sessions.h"
 #include "client/cpp/shards/routing.h"
+#include "client/cpp/shards/sharded_bags.h"
 
 namespace hashery::internal {
 
@@ -41,13 +43,21 @@ class ShardedCall {
   // Makes the call's answer of the parts' answers, once. If the call was overtaken, this first
   // sends it again, to the table that has taken the name.
   absl::StatusOr<Answer> Conclude(Answers answers);
+  // For a write that every shard has refused: aims the parts at the table that has the name now.
+  // Returns whether that is another one.
+  absl::StatusOr<bool> AimAtSuccessor();
 
  private:
   ShardedCall(SharedServers servers, SharedSession table, const Request& whole);
 
-  absl::Status MakeParts(const Request& whole, PartMemory memory);
+  // The first axis of one of the whole call's tensors, in a shard's part.
+  int64_t LengthIn(int shard, const TensorSlot& slot, bool is_row_splits) const;
+  absl::Status MakeParts(Request& whole, PartMemory memory);
   Answers Send() const;
+  absl::StatusOr<Answer> Join(std::vector<Answer> answers) const;
   absl::Status FollowRename(Answers& answers);
+  // Returns whether the held table is another than the parts were meant for.
+  bool AimAt(const std::vector<Hold>& holds);
   // So that one crash of several servers is reported once, whichever shards later calls reach.
   void AcceptEveryShardsLoss() const;
 
@@ -55,6 +65,7 @@ class ShardedCall {
   SharedSession table_;
   uint64_t table_id_;
   Routing routing_;
+  std::optional<ShardedBags> bags_;  // If the call has row splits.
   Effect effect_;
   std::optional<Gpu> gpu_;
   std::vector<int> shards_;

@@ -16,6 +16,7 @@
 #include "client/cpp/shards/survey.h"
 #include "client/formats/tables/shard_shares.h"
 #include "engine/core/internal/identity.h"
+#include "engine/core/internal/training.h"
 #include "proto/convert.h"
 
 namespace hashery::internal {
@@ -218,11 +219,13 @@ absl::StatusOr<Answer> AddToShards(const Servers& servers, const Request& whole,
   std::vector<int> lacking;
   for (int shard = 0; shard < servers.count(); ++shard) {
     const TableSpec& table = shards[shard].table;
-    if (std::ranges::count(table.columns, column) > 0) continue;
-    // A shard that has another column of that name is asked alone, and refuses.
-    if (table.FindColumn(column.name).ok())
+    const auto held = std::ranges::find(table.columns, column.name, &ColumnSpec::name);
+    if (held == table.columns.end()) {
+      lacking.push_back(shard);
+    } else if (!AreDefinedAlike(*held, column)) {
+      // A shard that has another column of that name is asked alone, and refuses.
       return ChangeColumns(servers, whole, handle, shards, {shard});
-    lacking.push_back(shard);
+    }
   }
   return ChangeColumns(servers, whole, handle, shards, lacking);
 }

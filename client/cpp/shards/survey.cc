@@ -142,7 +142,9 @@ absl::StatusOr<SessionInfo> Survey::Whole() const {
   whole.warning = first_of(&SessionInfo::warning, /*only_out_of_service=*/false);
   for (const SessionInfo& shard : shards) {
     for (const ColumnSpec& column : shard.table.columns) {
-      if (!whole.problem.empty() || whole.table.FindColumn(column.name).ok()) continue;
+      // The next update adds its state to the other shards.
+      if (column.is_state || !whole.problem.empty() || whole.table.FindColumn(column.name).ok())
+        continue;
       whole.problem = absl::StrCat("only some shards have the ", ColumnField(column.name),
                                    "; add it to the others, or drop it from all");
     }

@@ -99,8 +99,12 @@ absl::StatusOr<Answer> Connection::Run(Request& request) const {
     return answer.status();
   };
   RequestId id;
-  if (v1::RequestId* field = request.mutable_id()) {
-    id = shared_->ids.Take();
+  for (v1::RequestId* field : RequestIdsIn(request.operation)) {
+    if (id.is_set()) {
+      ++id.sequence;
+    } else {
+      id = shared_->ids.Take();
+    }
     ToProto(id, field);
   }
   const absl::Status status =

@@ -62,9 +62,10 @@ const std::string& MethodFor(const google::protobuf::Message& request) {
   using Paths = std::map<const google::protobuf::Descriptor*, std::string>;
   static const Paths* const paths = [] {
     auto* all = new Paths;
-    for (const auto* message : {v1::Session::descriptor(), v1::RowBatch::descriptor(),
-                                v1::VoxelBatch::descriptor(), v1::VoxelizeRequest::descriptor(),
-                                v1::BackupChunk::descriptor(), v1::Operation::descriptor()}) {
+    for (const auto* message :
+         {v1::Session::descriptor(), v1::RowBatch::descriptor(), v1::VoxelBatch::descriptor(),
+          v1::VoxelizeRequest::descriptor(), v1::PoolRequest::descriptor(),
+          v1::BackupChunk::descriptor(), v1::Operation::descriptor()}) {
       const auto& service = *message->file()->service(0);
       for (int i = 0; i < service.method_count(); ++i) {
         const auto& method = *service.method(i);
