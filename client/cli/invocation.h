@@ -47,6 +47,7 @@ struct Invocation {
   formats::RecordOptions records;
   std::vector<std::string> keys;
   bool renumber = false;
+  bool no_state = false;
   ChangeFlags changes;
 
   GridSpec grid;

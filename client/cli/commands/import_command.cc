@@ -14,6 +14,7 @@
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
+#include "engine/core/internal/training.h"
 #include "engine/core/status.h"
 
 namespace hashery::cli {
@@ -71,10 +72,17 @@ class Import {
             "table ", Quoted(name_), " already exists, with the durability ",
             Name(spec_.durability), "; leave out --durability, or choose another name"));
       }
+      // Only a new table can be given a count of steps.
+      if (stored && HasOptimizerState(stored->spec) && !invocation_.no_state) {
+        return absl::AlreadyExistsError(absl::StrCat(
+            "table ", Quoted(name_), " already exists, and only a new table can take the ",
+            "optimizer state in ", file_name_, "; import it as NEW and run `hashery rename NEW ",
+            name_, " --replace`, or pass --no-state to import the values alone"));
+      }
     } else if (!absl::IsNotFound(table.status())) {
       return table.status();
     } else if (stored) {
-      spec_ = stored->spec;
+      spec_ = invocation_.no_state ? WithoutTraining(stored->spec) : stored->spec;
     } else {
       HASHERY_ASSIGN_OR_RETURN(const auto inferred, file_.InferTable(options_));
       if (!inferred) {
@@ -324,6 +332,8 @@ absl::Status RunImport(const Invocation& invocation, const Client& client) {
 CommandSpec TableImportCommand(Invocation& target) {
   const Flag renumber = Switch(
       "--renumber", "Leave the file's rows out, and insert its keys in order", target.renumber);
+  const Flag no_state =
+      Switch("--no-state", "Leave out the file's optimizer state", target.no_state);
   Flag durability = DurabilityFlag(target);
   durability.help =
       "For a missing table: sync, async, snapshot or none (default: the file's, or sync)";
@@ -332,7 +342,7 @@ CommandSpec TableImportCommand(Invocation& target) {
           "hashery table import users users.safetensors\n"
           "  hashery table import ids clicks.csv --key-column C1 --hex --skip-blank-keys",
           WithRecords(target, {OnConflictFlag(target), IgnoreExtraFieldsFlag(target), renumber,
-                               durability})};
+                               no_state, durability})};
 }
 
 }  // namespace hashery::cli

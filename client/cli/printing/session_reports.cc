@@ -10,6 +10,7 @@
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/text/spec_text.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/training.h"
 
 namespace hashery::cli {
 namespace {
@@ -70,9 +71,27 @@ std::string StateText(const SessionReport& report) {
                       " of unfinished writes");
 }
 
+std::string ColumnsText(const TableSpec& table) {
+  return Joined(WithoutTraining(table).columns, formats::FormatColumn);
+}
+
+// None for a table that has had no update.
+std::vector<Cells> TrainingLines(const TableSpec& table) {
+  std::vector<std::string> state;
+  std::vector<std::string> steps;
+  for (const ColumnSpec& column : table.columns) {
+    if (column.is_state) state.push_back(formats::FormatColumn(column));
+    if (column.steps > 0) steps.push_back(absl::StrCat(Grouped(column.steps), " of ", column.name));
+  }
+  std::vector<Cells> lines;
+  if (!state.empty()) lines.push_back({"state", absl::StrJoin(state, ", ")});
+  if (!steps.empty()) lines.push_back({"steps", absl::StrJoin(steps, ", ")});
+  return lines;
+}
+
 std::vector<Cells> DefinitionLines(const TableSpec& table) {
   return {{"key", formats::FormatKey(table)},
-          {"columns", Joined(table.columns, formats::FormatColumn)},
+          {"columns", ColumnsText(table)},
           {"index", std::string(Name(table.index))},
           {"max rows", LimitText(table.max_rows)},
           {"when full", std::string(Name(table.when_full))},
@@ -115,9 +134,8 @@ std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
                   SizeCell(session), FormatByteSize(session.memory_bytes),
                   FormatByteSize(session.disk_bytes)};
     if (session.kind == SessionKind::kTable) {
-      line.insert(line.end(),
-                  {std::string(Name(session.table.durability)), formats::FormatKey(session.table),
-                   Joined(session.table.columns, formats::FormatColumn)});
+      line.insert(line.end(), {std::string(Name(session.table.durability)),
+                               formats::FormatKey(session.table), ColumnsText(session.table)});
     } else if (session.kind == SessionKind::kGrid) {
       line.insert(line.end(), {std::string(Name(session.grid.durability)),
                                "cells of " + EdgesText(session.grid.voxel_size),
@@ -143,6 +161,7 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   if (session.kind == SessionKind::kTable) add(DefinitionLines(session.table));
   if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
   if (session.kind == SessionKind::kOccupancy) add(DefinitionLines(session.occupancy));
+  add(TrainingLines(session.table));
   if (session.is_copy) {
     add({Cells{"copy of", session.source_version.empty() ? "a version that has been written over"
                                                          : "version " + session.source_version}});
@@ -204,17 +223,25 @@ Json ToJson(const TensorType& type) {
   return {{"dtype", std::string(Name(type.dtype))}, {"shape", type.shape}};
 }
 
+Json ToJson(const ColumnSpec& column) {
+  Json json = Json::object({{"name", column.name}});
+  json.update(ToJson(column.type));
+  const std::string value = formats::FormatDefault(column.default_value);
+  if (!value.empty()) json["default"] = value;
+  if (column.steps > 0) json["steps"] = column.steps;
+  return json;
+}
+
 Json ToJson(const TableSpec& table) {
   Json columns = Json::array();
+  Json state = Json::array();
   for (const ColumnSpec& column : table.columns) {
-    columns.push_back(Json::object({{"name", column.name}}));
-    columns.back().update(ToJson(column.type));
-    const std::string value = formats::FormatDefault(column.default_value);
-    if (!value.empty()) columns.back()["default"] = value;
+    (column.is_state ? state : columns).push_back(ToJson(column));
   }
   return {{"key",
            table.string_keys ? Json{{"dtype", "string"}, {"shape", Shape()}} : ToJson(table.key)},
           {"columns", columns},
+          {"state", state},
           {"index", std::string(Name(table.index))},
           {"max_rows", OrNull(table.max_rows)},
           {"when_full", std::string(Name(table.when_full))},

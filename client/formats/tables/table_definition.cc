@@ -1,5 +1,9 @@
 #include "client/formats/tables/table_definition.h"
 
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/formats/tables/shard_shares.h"
@@ -12,14 +16,55 @@ namespace {
 
 constexpr const char* kVersion = "1";
 
+std::vector<absl::string_view> WordsOf(const std::string& entry) {
+  return absl::StrSplit(entry, ' ', absl::SkipEmpty());
+}
+
+absl::Status ParseColumns(Metadata& entries, TableSpec& spec) {
+  for (const absl::string_view column : WordsOf(entries["hashery.columns"])) {
+    HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(), ParseColumn(column));
+  }
+  for (const absl::string_view column : WordsOf(entries["hashery.state"])) {
+    HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(),
+                             WithContext(ParseColumn(column), "state"));
+    spec.columns.back().is_state = true;
+  }
+  for (const absl::string_view name : WordsOf(entries["hashery.added"])) {
+    HASHERY_ASSIGN_OR_RETURN(const int column, WithContext(spec.FindColumn(name), "added"));
+    spec.columns[column].is_added = true;
+  }
+  for (const absl::string_view word : WordsOf(entries["hashery.steps"])) {
+    const std::pair<absl::string_view, absl::string_view> parts =
+        absl::StrSplit(word, absl::MaxSplits('=', 1));
+    HASHERY_ASSIGN_OR_RETURN(const int column, WithContext(spec.FindColumn(parts.first), "steps"));
+    int64_t& steps = spec.columns[column].steps;
+    if (!absl::SimpleAtoi(parts.second, &steps) || steps < 0) {
+      return InvalidArgument("steps: got ", Quoted(word), ", expected COLUMN=COUNT");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Only hashery.columns is there if it is empty.
+Metadata ColumnEntries(const TableSpec& spec) {
+  Metadata entries = {{"hashery.columns", ""}};
+  const auto add = [&](const char* name, const std::string& word) {
+    std::string& entry = entries[name];
+    absl::StrAppend(&entry, entry.empty() ? "" : " ", word);
+  };
+  for (const ColumnSpec& column : spec.columns) {
+    add(column.is_state ? "hashery.state" : "hashery.columns", FormatColumn(column));
+    if (column.is_added) add("hashery.added", column.name);
+    if (column.steps > 0) add("hashery.steps", absl::StrCat(column.name, "=", column.steps));
+  }
+  return entries;
+}
+
 absl::StatusOr<TableDefinition> Parse(Metadata entries) {
   TableDefinition definition;
   TableSpec& spec = definition.spec;
   HASHERY_RETURN_IF_ERROR(WithContext(ParseKey(entries["hashery.key"], spec), "key"));
-  for (const absl::string_view column :
-       absl::StrSplit(entries["hashery.columns"], ' ', absl::SkipEmpty())) {
-    HASHERY_ASSIGN_OR_RETURN(spec.columns.emplace_back(), ParseColumn(column));
-  }
+  HASHERY_RETURN_IF_ERROR(ParseColumns(entries, spec));
   HASHERY_ASSIGN_OR_RETURN(spec.index, ParseIndexKind(entries["hashery.index"]));
   HASHERY_ASSIGN_OR_RETURN(spec.when_full, ParseWhenFull(entries["hashery.when_full"]));
   if (const auto durability = entries.find("hashery.durability"); durability != entries.end()) {
@@ -64,24 +109,21 @@ absl::Status TableDefinition::Validate() const {
 
 Metadata ToMetadata(const TableDefinition& definition) {
   const TableSpec& spec = definition.spec;
-  std::string columns;
-  for (const ColumnSpec& column : spec.columns) {
-    absl::StrAppend(&columns, columns.empty() ? "" : " ", FormatColumn(column));
-  }
-  return {{"hashery.version", kVersion},
-          {"hashery.key", FormatKey(spec)},
-          {"hashery.columns", columns},
-          {"hashery.index", std::string(Name(spec.index))},
-          {"hashery.capacity", absl::StrCat(spec.capacity)},
-          {"hashery.max_rows", absl::StrCat(spec.max_rows)},
-          {"hashery.reuse_rows", spec.reuse_rows ? "true" : "false"},
-          {"hashery.when_full", std::string(Name(spec.when_full))},
-          {"hashery.ttl_seconds", FormatNumber(spec.ttl_seconds)},
-          {"hashery.durability", std::string(Name(spec.durability))},
-          {"hashery.memory_limit_bytes", absl::StrCat(spec.memory_limit_bytes)},
-          {"hashery.track_changes", spec.track_changes ? "true" : "false"},
-          {"hashery.end_row", absl::StrCat(definition.end_row)},
-          {"hashery.shards", absl::StrCat(definition.shards)}};
+  Metadata entries = {{"hashery.version", kVersion},
+                      {"hashery.key", FormatKey(spec)},
+                      {"hashery.index", std::string(Name(spec.index))},
+                      {"hashery.capacity", absl::StrCat(spec.capacity)},
+                      {"hashery.max_rows", absl::StrCat(spec.max_rows)},
+                      {"hashery.reuse_rows", spec.reuse_rows ? "true" : "false"},
+                      {"hashery.when_full", std::string(Name(spec.when_full))},
+                      {"hashery.ttl_seconds", FormatNumber(spec.ttl_seconds)},
+                      {"hashery.durability", std::string(Name(spec.durability))},
+                      {"hashery.memory_limit_bytes", absl::StrCat(spec.memory_limit_bytes)},
+                      {"hashery.track_changes", spec.track_changes ? "true" : "false"},
+                      {"hashery.end_row", absl::StrCat(definition.end_row)},
+                      {"hashery.shards", absl::StrCat(definition.shards)}};
+  entries.merge(ColumnEntries(spec));
+  return entries;
 }
 
 absl::StatusOr<std::optional<TableDefinition>> FromMetadata(const Metadata& metadata) {
