@@ -1,9 +1,10 @@
 # Shared, so that the CUDA runtime and the rest of the engine are sealed inside it, and a program
 # that links it needs no toolkit, or may use another.
 add_library(hashery_engine SHARED internal/arguments.cc internal/shared_device.cc
-                                  engine.cc table.cc)
+                                  embeddings.cc engine.cc table.cc)
 add_library(hashery::engine ALIAS hashery_engine)
-target_link_libraries(hashery_engine PUBLIC hashery::core PRIVATE hashery::voxel ${CMAKE_DL_LIBS})
+target_link_libraries(hashery_engine PUBLIC hashery::core
+                      PRIVATE hashery::embedding hashery::voxel ${CMAKE_DL_LIBS})
 target_compile_options(hashery_engine PRIVATE ${HASHERY_PIC_OPTIONS})
 target_link_options(hashery_engine PRIVATE
                     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -67,6 +67,16 @@ struct Voxels {
   std::shared_ptr<const void> owner;
 };
 
+// One table's part of PoolMany and of UpdateMany.
+struct PoolLookup {
+  Table table;
+  PoolArgs args;
+};
+struct TableUpdate {
+  Table table;
+  UpdateArgs args;
+};
+
 // A GPU or the CPU, with a memory limit and one queue of work. Copies share it, and any number of
 // threads may call at once. Calls on a device and its tables take turns; open it twice for work
 // that should overlap. No call changes the thread's current CUDA device.
@@ -84,6 +94,13 @@ class Device {
   // The table lives in memory alone, whatever spec.durability says.
   absl::StatusOr<Table> CreateTable(const TableSpec& spec) const;
 
+  // These two share launches among tables of this device. Lookups take effect in order, so those
+  // before one that fails may have inserted their keys.
+  absl::Status PoolMany(const std::vector<PoolLookup>& lookups, Stream stream = nullptr) const;
+  // Each update is of another table. If one is refused, none is applied.
+  absl::StatusOr<std::vector<int64_t>> UpdateMany(const std::vector<TableUpdate>& updates,
+                                                  Stream stream = nullptr) const;
+
   // Groups points by cell. It waits for the stream, since the number of voxels is in the result.
   absl::StatusOr<Voxels> Voxelize(const VoxelizeArgs& args, Stream stream = nullptr) const;
 
@@ -92,6 +109,11 @@ class Device {
 
  private:
   explicit Device(std::shared_ptr<library::SharedDevice> device) : device_(std::move(device)) {}
+
+  // Checks every entry within one turn, and gives `work` what the engine takes for them.
+  template <typename Entry, typename Work>
+  absl::Status RunOnMany(absl::string_view field, const std::vector<Entry>& entries, Stream stream,
+                         Work work) const;
 
   std::shared_ptr<library::SharedDevice> device_;
 };

@@ -26,16 +26,25 @@ absl::Status FindRowBounds(hashery::Device& device, const TensorType& key, Impor
 
 const TableSpec& Table::spec() const { return table_->spec(); }
 
+absl::StatusOr<TableSpec> Table::Describe() const {
+  TableSpec present;
+  HASHERY_RETURN_IF_ERROR(table_->Run(std::nullopt, [&](hashery::Table& table, Arguments&) {
+    present = table.spec();
+    return absl::OkStatus();
+  }));
+  return present;
+}
+
 absl::Status Table::Insert(const InsertArgs& args, Stream stream) const {
   return table_->Run(stream, [&](hashery::Table& table, Arguments& given) {
     const InsertBatch batch{.keys = given.List("keys", args.keys, spec().key),
                             .count = given.count(),
-                            .columns = given.Inputs(spec(), args.columns),
+                            .columns = given.Inputs(table.spec(), args.columns),
                             .on_conflict = args.on_conflict,
                             .rows = given.Output("rows", args.rows),
                             .inserted = given.Output("inserted", args.inserted),
                             .on_missing = args.on_missing,
-                            .returned = given.Outputs(spec(), args.return_columns)};
+                            .returned = given.Outputs(table.spec(), args.return_columns)};
     return given.status().ok() ? table.Insert(batch).status() : given.status();
   });
 }
@@ -45,7 +54,7 @@ absl::Status Table::Find(const FindArgs& args, Stream stream) const {
     const FindBatch batch{.keys = given.List("keys", args.keys, spec().key),
                           .count = given.count(),
                           .rows = given.Output("rows", args.rows),
-                          .columns = given.Outputs(spec(), args.columns)};
+                          .columns = given.Outputs(table.spec(), args.columns)};
     return given.status().ok() ? table.Find(batch) : given.status();
   });
 }
@@ -64,7 +73,7 @@ absl::Status Table::ReadRows(const ReadRowsArgs& args, Stream stream) const {
     given.List("rows", args.rows, {DType::kInt64});
     const RowsOutput output{given.Output("live_rows", args.live_rows),
                             given.Output("keys", args.keys, spec().key),
-                            given.Outputs(spec(), args.columns)};
+                            given.Outputs(table.spec(), args.columns)};
     if (given.status().ok()) table.ReadRows(args.rows.data(), given.count(), output);
     return given.status();
   });
@@ -77,7 +86,7 @@ absl::StatusOr<int64_t> Table::Scan(const ScanArgs& args, Stream stream) const {
     given.SetCount("row_count", args.row_count);
     const RowsOutput output{given.Output("rows", args.rows),
                             given.Output("keys", args.keys, spec().key),
-                            given.Outputs(spec(), args.columns)};
+                            given.Outputs(table.spec(), args.columns)};
     HASHERY_RETURN_IF_ERROR(given.status());
     HASHERY_ASSIGN_OR_RETURN(filled, table.ListRows(args.first_row, args.first_row + args.row_count,
                                                     args.row_count, output.rows));
@@ -93,7 +102,7 @@ absl::Status Table::ImportRows(const ImportRowsArgs& args, Stream stream) const 
   return table_->Run(stream, [&](hashery::Table& table, Arguments& given) -> absl::Status {
     ImportBatch batch{.keys = given.List("keys", args.keys, spec().key),
                       .count = given.count(),
-                      .columns = given.Inputs(spec(), args.columns),
+                      .columns = given.Inputs(table.spec(), args.columns),
                       .rows = args.rows.data(),
                       .end_row = args.end_row};
     given.Input("rows", args.rows, {DType::kInt64});

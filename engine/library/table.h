@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
+#include "engine/library/embedding_args.h"
 #include "engine/library/spans.h"
 
 // In each of the argument structs, an array has exactly one entry for each key or row of the call,
@@ -88,6 +89,8 @@ class Table {
  public:
   // The definition, as of when the table was created.
   const TableSpec& spec() const;
+  // The same with the optimizer state and the steps that updates have left.
+  absl::StatusOr<TableSpec> Describe() const;
 
   absl::Status Insert(const InsertArgs& args, Stream stream = nullptr) const;
   absl::Status Find(const FindArgs& args, Stream stream = nullptr) const;
@@ -98,6 +101,12 @@ class Table {
   absl::StatusOr<int64_t> Scan(const ScanArgs& args, Stream stream = nullptr) const;
   // Adds new keys at given rows, such as those that Scan gave.
   absl::Status ImportRows(const ImportRowsArgs& args, Stream stream = nullptr) const;
+
+  // Gives one vector for each bag of keys.
+  absl::Status Pool(const PoolArgs& args, Stream stream = nullptr) const;
+  // Sums each key's gradients, and applies the rule to its vector once. Returns the number of
+  // distinct keys that were present; the others are skipped.
+  absl::StatusOr<int64_t> Update(const UpdateArgs& args, Stream stream = nullptr) const;
 
   // The number of keys.
   absl::StatusOr<int64_t> Size() const;

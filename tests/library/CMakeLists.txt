@@ -1,4 +1,5 @@
-hashery_test(library SOURCES library_test.cc LINKS hashery::engine Threads::Threads)
+hashery_test(library SOURCES embeddings_test.cc library_test.cc
+  LINKS hashery::engine Threads::Threads)
 # So that it also runs elsewhere, with the library beside it.
 set_target_properties(library_test PROPERTIES BUILD_RPATH $ORIGIN)
 

@@ -80,10 +80,18 @@ SharedTable::~SharedTable() {
 absl::Status SharedTable::Run(std::optional<engine::Stream> stream,
                               absl::FunctionRef<absl::Status(Table&, Arguments&)> work) {
   return device_->Run(stream, [&]() -> absl::Status {
-    HASHERY_RETURN_IF_ERROR(table_->Expire([](int64_t /*count*/) { return absl::OkStatus(); }));
+    HASHERY_ASSIGN_OR_RETURN(Table* const table, InTurnOf(*device_));
     Arguments arguments(device_->device());
-    return work(*table_, arguments);
+    return work(*table, arguments);
   });
+}
+
+absl::StatusOr<Table*> SharedTable::InTurnOf(const SharedDevice& device) {
+  if (&device != device_.get()) {
+    return InvalidArgument("got a table of another Device, expected this one's");
+  }
+  HASHERY_RETURN_IF_ERROR(table_->Expire([](int64_t /*count*/) { return absl::OkStatus(); }));
+  return table_.get();
 }
 
 }  // namespace hashery::library

@@ -47,6 +47,8 @@ class SharedTable {
   // As SharedDevice's, once the keys whose time is up have gone.
   absl::Status Run(std::optional<engine::Stream> stream,
                    absl::FunctionRef<absl::Status(Table&, Arguments&)> work);
+  // The same for a caller that has a turn already. The table is for use until that turn ends.
+  absl::StatusOr<Table*> InTurnOf(const SharedDevice& device);
 
  private:
   const std::shared_ptr<SharedDevice> device_;
