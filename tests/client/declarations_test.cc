@@ -133,7 +133,8 @@ TEST_P(DeclarationTest, EveryCountInAReplyThatIsJoinedHasATotal) {
   for (const auto& [field, layout] : reply_fields()) {
     // Grids and maps are never sharded, a shape is no count, and all shards count the same steps.
     const Descriptor* holder = field->containing_type();
-    if (holder == v1::OccupancySpec::descriptor() || holder == v1::ColumnSpec::descriptor()) continue;
+    if (holder == v1::OccupancySpec::descriptor() || holder == v1::ColumnSpec::descriptor())
+      continue;
     if (holder == v1::GridSpec::descriptor() || holder == v1::TensorType::descriptor()) continue;
     if (field->type() != FieldDescriptor::TYPE_INT64) continue;
     EXPECT_NE(TraitsOf(*field).total(), Traits::TOTAL_UNSPECIFIED) << field->full_name();

@@ -6,6 +6,7 @@
 #include "engine/device/cpu/cpu_device.h"
 #include "grpc/grpc.h"
 #include "proto/convert.h"
+#include "proto/operations.h"
 #include "tests/engine/support/fake_file_system.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/fuzz/request_routes.h"
@@ -25,7 +26,15 @@ bool OnlyReads(const Step& step) {
           call.has_find_many() || call.has_read_rows() || call.has_voxelize() ||
           call.has_find_voxels() || call.has_find_nearest() || call.has_register_points() ||
           call.has_find_cells() || call.has_cast_rays() || call.has_scan_cells() ||
-          call.has_read_costmap());
+          call.has_read_costmap() ||
+          ((call.has_pool() || call.has_pool_many()) && EffectIn(call) == v1::CallTraits::READ));
+}
+
+// Each lookup of a PoolMany inserts for itself, also if a later one fails.
+bool MayApplyInPart(const Step& step) {
+  v1::SameHostRequest request;
+  return request.ParseFromString(step.message) && request.operation().has_pool_many() &&
+         EffectIn(request.operation()) == v1::CallTraits::WRITE;
 }
 
 class SmallServer {
@@ -89,8 +98,8 @@ class SmallServer {
         (absl::IsDataLoss(status) && !has_bad_receipt) || absl::IsUnavailable(status)) {
       RequireOk(status);
     }
-    if (!status.ok()) {
-      Require(!status.message().empty(), "a refusal says why");
+    Require(status.ok() || !status.message().empty(), "a refusal says why");
+    if (!status.ok() && !MayApplyInPart(step)) {
       Require(Contents() == contents_, "a read or a refused request changes nothing");
     } else if (!OnlyReads(step)) {
       was_written_ = true;
@@ -123,6 +132,10 @@ class SmallServer {
                          : scan.mutable_scan()->set_name(info.name);
       if (session.has_occupancy())
         scan.mutable_operation()->mutable_scan_cells()->set_name(info.name);
+      // By name, so that optimizer state is among them.
+      for (const ColumnSpec& column : info.table.columns) {
+        scan.mutable_scan()->mutable_columns()->add_names(column.name);
+      }
       if (session.table().has_shard()) {
         *scan.mutable_scan()->mutable_shard() = session.table().shard();
       }

@@ -40,6 +40,23 @@ constexpr absl::string_view kOperationsText = R"(
     return_evicted: true request_id { client: 2 sequence: 3 oldest_pending: 2 in_order: true } };
   insert { name: "s" keys { dtype: DTYPE_INT64 shape: 8 } $shard };
   erase { name: "t" keys { $ids } };
+  pool { name: "t" column: "v" keys { $ids } result_dtype: DTYPE_BFLOAT16 };
+  pool { name: "t" column: "v" keys { $ids } $bags mode: POOL_MODE_MEAN insert: true
+    padding_key { dtype: DTYPE_INT64 } request_id { client: 4 sequence: 1 } };
+  pool_many { pools { name: "t" column: "v" keys { $ids } $bags $weights }
+    pools { name: "e" column: "v" keys { dtype: DTYPE_UINT8 shape: [3, 13] } } };
+  pool_many { pools { name: "t" column: "v" keys { $ids } insert: true }
+    pools { name: "t" column: "v" keys { dtype: DTYPE_INT64 shape: 300 } insert: true } };
+  update { name: "t" column: "v" keys { $ids } gradients { $pairs } gradient_scale: 0.5
+    rule { kind: SGD lr: 1 weight_decay: 0.1 } request_id { client: 4 sequence: 2 } };
+  update { name: "t" column: "v" keys { $ids } $bags $weights
+    gradients { dtype: DTYPE_FLOAT16 shape: [2, 2] }
+    rule { kind: ADAM lr: 1 eps: 1 beta1: 0.5 beta2: 0.5 } };
+  update_many { updates { name: "t" column: "v" keys { $ids } gradients { $pairs }
+      rule { kind: ROW_WISE_ADAGRAD lr: 1 eps: 1 } }
+    updates { name: "e" column: "v" keys { dtype: DTYPE_UINT8 shape: [3, 13] } $bags mode: POOL_MODE_MEAN
+      gradients { dtype: DTYPE_FLOAT32 shape: 2 }
+      rule { kind: ADAGRAD lr: 1 eps: 1 initial_accumulator_value: 1 } } };
   read_rows { name: "t" rows { $ids } };
   import_rows { name: "t" end_row: 20 batch { rows { dtype: DTYPE_INT64 shape: 1 data: "\7\0\0\0\0\0\0\0" }
     keys { dtype: DTYPE_INT64 shape: 1 } columns { name: "w" values { dtype: DTYPE_INT8 shape: 1 } } } };
@@ -97,6 +114,9 @@ constexpr absl::string_view kOperationsText = R"(
   create_session { name: "g" exist_ok: true required_options: ["durability", "features"]
     grid { voxel_size: [1, 1, 1] features { name: "v" } features { name: "w" rule: FEATURE_RULE_LATEST } } };
   create_session { name: "n" table { key { dtype: DTYPE_UINT8 shape: 16 } string_keys: true } };
+  create_session { name: "n" table { key { dtype: DTYPE_INT64 }
+    columns { name: "v" type { dtype: DTYPE_BFLOAT16 } steps: 7 }
+    columns { name: "v.sum" type { dtype: DTYPE_FLOAT32 } is_state: true is_added: true } } };
   release_results { clients: [1, 2] };
   get_server_info {})";
 
@@ -109,12 +129,19 @@ constexpr absl::string_view kOthersText = R"(
   operation { find { name: "t" keys { $ids staged { buffer: 1 offset: 8 } } } } $room;
   operation { insert { name: "t" keys { $ids staged { buffer: 1 offset: 64 } }
     columns { name: "v" values { $pairs staged { buffer: 1 offset: 3 } } } } } $room;
+  operation { pool { name: "t" column: "v" keys { $ids staged { buffer: 1 offset: 8 } } $bags } } $room;
+  operation { update { name: "t" column: "v" keys { $ids } rule { kind: SGD lr: 1 }
+    gradients { $pairs staged { buffer: 1 offset: 3 } } } };
   operation { read_rows { name: "t" rows { $ids staged { buffer: 1 } } } };
   operation { insert_points { name: "g" points { $points staged { buffer: 1 offset: 1 } } } };
   operation { voxelize { points { $points staged { buffer: 1 offset: 2 } }
     settings { voxel_size: [1, 1, 1] } } } $room;
   allocate { kind: BUFFER_KIND_HOST bytes: 100 };
   free: 1)";
+
+// Of three keys.
+constexpr absl::string_view kTwoBags =
+    R"(row_splits { dtype: DTYPE_INT32 shape: 3 data: "\0\0\0\0\1\0\0\0\3\0\0\0" })";
 
 void ParseRequests(absl::string_view texts, bool are_operations,
                    std::vector<v1::SameHostRequest>& requests) {
@@ -124,6 +151,8 @@ void ParseRequests(absl::string_view texts, bool are_operations,
                                    {"$pairs", "dtype: DTYPE_FLOAT32 shape: [3, 2]"},
                                    {"$points", "dtype: DTYPE_FLOAT32 shape: [3, 5]"},
                                    {"$cells", "dtype: DTYPE_INT32 shape: [2, 3]"},
+                                   {"$bags", kTwoBags},
+                                   {"$weights", "weights { dtype: DTYPE_FLOAT32 shape: 3 }"},
                                    {"$id", "request_id { client: 1 sequence: 1 }"},
                                    {"$shard", "shard { index: 1 count: 2 }"},
                                    {"$room", "reply_room { buffer: 1 offset: 1000 bytes: 600 }"}});
