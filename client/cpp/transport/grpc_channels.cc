@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <vector>
 
 #include "client/cpp/transport/address.h"
 #include "client/cpp/transport/grpc_messages.h"
@@ -62,11 +63,15 @@ const std::string& MethodFor(const google::protobuf::Message& request) {
   using Paths = std::map<const google::protobuf::Descriptor*, std::string>;
   static const Paths* const paths = [] {
     auto* all = new Paths;
-    for (const auto* message :
-         {v1::Session::descriptor(), v1::RowBatch::descriptor(), v1::VoxelBatch::descriptor(),
-          v1::VoxelizeRequest::descriptor(), v1::PoolRequest::descriptor(),
-          v1::BackupChunk::descriptor(), v1::Operation::descriptor()}) {
-      const auto& service = *message->file()->service(0);
+    // The file of Operation imports that of each of its calls.
+    const google::protobuf::FileDescriptor* operations = v1::Operation::descriptor()->file();
+    std::vector files = {operations, v1::BackupChunk::descriptor()->file()};
+    for (int i = 0; i < operations->dependency_count(); ++i) {
+      files.push_back(operations->dependency(i));
+    }
+    for (const google::protobuf::FileDescriptor* file : files) {
+      if (file->service_count() == 0) continue;
+      const auto& service = *file->service(0);
       for (int i = 0; i < service.method_count(); ++i) {
         const auto& method = *service.method(i);
         (*all)[method.input_type()] = absl::StrCat("/", service.full_name(), "/", method.name());
