@@ -254,3 +254,14 @@ async def test_changes_come_in_pages_and_are_published(cpu_server, cpu_deploymen
         assert [page.keys.tolist() async for page in delta] == [[5], [9]]
         assert await aio.publish(table, to=[other]) == delta.version
         assert (await other.describe(name)).size == 2
+
+
+@in_a_loop
+async def test_maps_take_each_other_and_give_pages(cpu_server, name):
+    async with await aio.connect(cpu_server.address) as client:
+        grid, other = [await client.create_grid(name + end, 1.0) for end in "ab"]
+        await other.insert([[0.5, 0.5, 0.5]])
+        assert (await grid.merge(other)).new_voxels == 1
+        space = await client.create_occupancy(name, voxel_size=1.0)
+        await space.insert([[2.5, 0.5, 0.5]])
+        assert sum([page.occupied.sum() async for page in space.scan()]) == 1

@@ -16,7 +16,7 @@ from hashery._calls.reply import Reply, Result, read_nothing
 from hashery._calls.request import Request
 from hashery._calls.session_requests import named
 from hashery._errors import AttemptError, failure_in
-from hashery._protocol import METHODS
+from hashery._protocol import METHODS, message_class
 from hashery._replicas.roster import Member, Roster
 from hashery._transport.attachments import decode
 from hashery._transport.grpc_channel import GrpcChannel
@@ -30,6 +30,7 @@ _Value = TypeVar("_Value")
 _NEVER_REROUTED = ("Promote", "SetStandby")
 _ENDING_A_NAME = ("DeleteSession", "RenameSession")
 _MOST_NAMES = 4096
+_ServerInfo = message_class("ServerInfo")
 _NOTHING = b"", None
 
 
@@ -87,18 +88,18 @@ class Group(Transports):
         self.was_greeted = True
 
     def await_primary(self, deadline: float | None) -> None:
-        (primary,) = self._candidates(for_primary=True)
-        self._roster.probe(primary)
-        self._write(lambda one: one.await_primary(deadline))
+        self._write(partial(self._call_noting, Request("GetServerInfo", read_nothing), deadline))
+        # It may have said that it is a follower.
+        self._candidates(for_primary=True)
 
     def help_to_reconnect(self) -> None:
         for member in self._roster.readers[:1]:
             member.transports.help_to_reconnect()
 
     def call(self, request: Request[Result], deadline: float | None) -> Result:
-        if request.method.name in _NEVER_REROUTED:
-            return self._each[0].call(request, deadline)
         send = partial(self._call_noting, request, deadline)
+        if request.method.name in _NEVER_REROUTED:
+            return send(self._each[0])
         return self._write(send) if request.needs_primary else self._read(send, request, deadline)
 
     def read_on(
@@ -116,7 +117,7 @@ class Group(Transports):
             return one, replies, next(replies, None)
 
         chosen, replies, reply = self._read(begin, request, deadline)
-        member = self._roster.members[self._each.index(chosen)]
+        member = self._roster.member_at(chosen)
 
         def is_lost() -> bool:
             return member.is_silent and self._roster.is_lost(member)
@@ -132,7 +133,7 @@ class Group(Transports):
         roster = self._roster
 
         def begin(one: Transports) -> tuple[PipelineStream, bool]:
-            member = roster.members[self._each.index(one)]
+            member = roster.member_at(one)
             if not (is_primary := member is roster.primary):
                 # Any name may come later in the stream.
                 self._require_seen(one, list(self._seen), deadline)
@@ -215,6 +216,8 @@ class Group(Transports):
 
         def note_and_read(reply: Reply) -> Result:
             answers = getattr(reply.message, method.entries) if method.entries else (reply.message,)
+            if server is not None and method.reply_class is _ServerInfo:
+                self._roster.learn(server, reply.message)
             if method.name in _ENDING_A_NAME:
                 seen.pop(names[0], None)
             if len(seen) >= _MOST_NAMES:

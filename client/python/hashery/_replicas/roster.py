@@ -98,32 +98,14 @@ class Roster:
         for thread in self._threads:
             thread.join(_CALM_SECONDS)
 
-    def probe(self, member: Member) -> None:
-        """Raises only an Interruption."""
-        # A server that is silent already gets the time to connect over a slow link.
-        is_patient = member.is_silent
-        seconds = 2 * _PROBE_SECONDS if is_patient else _PROBE_SECONDS
-        info = failure = None
-        try:
-            channel = member.transports.grpc(_PROBE_CONNECTION)
-            info = decode(_PROBE.reply_class, channel.call(_PROBE.path, b"", seconds, is_patient))[
-                0
-            ]
-        except AttemptError as cause:
-            failure = cause
-        except Error as cause:
-            failure = AttemptError(cause.code, str(cause))
+    def learn(self, server: Transports, info: Message) -> None:
+        """Takes the ServerInfo in the reply to a user's call, which may show a new term first."""
         with self._changed:
-            if failure is None:
-                self._note_answer(member, info)
-            elif failure.code not in NO_ANSWER:
-                member.failure, member.silent_since = failure, math.inf
-            elif not member.is_silent:
-                details = failure.details if failure.code == "UNAVAILABLE" else "it is silent"
-                member.failure = AttemptError("UNAVAILABLE", details)
-                member.silent_since = time.monotonic()
-            member.was_asked = True
+            self._note_answer(self.member_at(server), info)
             self._choose()
+
+    def member_at(self, server: Transports) -> Member:
+        return next(member for member in self.members if member.transports is server)
 
     def attend(
         self, member: Member, must_leave: Callable[[], bool], call: Callable[[], _Value]
@@ -188,6 +170,32 @@ class Roster:
             state = "it is a follower" + ("" if member.is_ready else " that is not ready")
         return f"{member.transports.address}: {state}"
 
+    def _probe(self, member: Member) -> None:
+        # A server that is silent already gets the time to connect over a slow link.
+        is_patient = member.is_silent
+        seconds = 2 * _PROBE_SECONDS if is_patient else _PROBE_SECONDS
+        info = failure = None
+        try:
+            channel = member.transports.grpc(_PROBE_CONNECTION)
+            info = decode(_PROBE.reply_class, channel.call(_PROBE.path, b"", seconds, is_patient))[
+                0
+            ]
+        except AttemptError as cause:
+            failure = cause
+        except Error as cause:
+            failure = AttemptError(cause.code, str(cause))
+        with self._changed:
+            if failure is None:
+                self._note_answer(member, info)
+            elif failure.code not in NO_ANSWER:
+                member.failure, member.silent_since = failure, math.inf
+            elif not member.is_silent:
+                details = failure.details if failure.code == "UNAVAILABLE" else "it is silent"
+                member.failure = AttemptError("UNAVAILABLE", details)
+                member.silent_since = time.monotonic()
+            member.was_asked = True
+            self._choose()
+
     def _note_answer(self, member: Member, info: Message) -> None:
         # A server of 0.1.0 is a lone primary, and says nothing of it.
         role = info.replication
@@ -238,7 +246,7 @@ class Roster:
                 is_waiting = now - min(starts, default=now) > _TICK_SECONDS
                 if is_waiting or now >= due or now < self._hurry_until:
                     due = now + _CALM_SECONDS
-                    self.probe(member)
+                    self._probe(member)
                 for scope, (_, must_leave) in self._waits.copy().items():
                     if must_leave():
                         scope.interrupt()

@@ -7,9 +7,31 @@
 Cancelling a call cancels its request on the server. Results and errors are those of `hashery`.
 """
 
-from hashery.aio._handles import Client, Delta, Grid, Pipeline, Table, connect, local, publish
+from hashery.aio._handles import (
+    Client,
+    Delta,
+    Grid,
+    Occupancy,
+    Pipeline,
+    Table,
+    connect,
+    local,
+    publish,
+    view,
+)
 
-__all__ = ["Client", "Delta", "Grid", "Pipeline", "Table", "connect", "local", "publish"]
+__all__ = [
+    "Client",
+    "Delta",
+    "Grid",
+    "Occupancy",
+    "Pipeline",
+    "Table",
+    "connect",
+    "local",
+    "publish",
+    "view",
+]
 
 # Tracebacks then name the public path.
 for _name in __all__:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
 from functools import partial
@@ -15,15 +16,18 @@ from hashery import (
     _connect,
     _grid,
     _local,
+    _occupancy,
     _pipeline,
     _publish,
     _session,
     _table,
 )
+from hashery._features import Rule
 from hashery._interruption import Scope
-from hashery._results import FindResult
+from hashery._results import FindResult, MergeResult
 from hashery._table import ColumnNames, Values
 from hashery._tensors.tensor import TensorType
+from hashery._view import live
 from hashery.aio import _mirror
 from hashery.aio._mirror import HandleMirror, Mirror, attribute, prepared
 from hashery.aio._threads import in_thread
@@ -43,6 +47,10 @@ def _awaited(
 def _awaited(
     method: Callable[Concatenate[Any, _P], _grid.Grid],
 ) -> Callable[Concatenate[Any, _P], _Call[Grid]]: ...
+@overload
+def _awaited(
+    method: Callable[Concatenate[Any, _P], _occupancy.Occupancy],
+) -> Callable[Concatenate[Any, _P], _Call[Occupancy]]: ...
 @overload
 def _awaited(
     method: Callable[Concatenate[Any, _P], _changes.Delta[_Result]],
@@ -67,6 +75,7 @@ def _connecting(function: Callable[_P, _client.Client]) -> Callable[_P, _Call[Cl
 
 connect = _connecting(_connect.connect)
 local = _connecting(_local.local)
+view: Callable[Concatenate[Grid | Occupancy, ...], _Call[live.View]] = _mirror.function(live.view)
 
 
 async def publish(
@@ -128,14 +137,28 @@ class Table(_Session[_table.Table], of=_table.Table):
 class Grid(_Session[_grid.Grid], of=_grid.Grid):
     voxel_size: tuple[float, ...] = attribute("voxel_size")
     origin: tuple[float, ...] = attribute("origin")
-    features: dict[str, str] = attribute("features")
+    features: dict[str, Rule] = attribute("features")
+    covariance: bool = attribute("covariance")
     insert = _awaited(_grid.Grid.insert)
     find = _awaited(_grid.Grid.find)
     nearest = _awaited(_grid.Grid.nearest)
+    register = _awaited(_grid.Grid.register)
+    merge: Callable[Concatenate[Grid | str | os.PathLike[str], ...], _Call[MergeResult]]
     scan = _paged(_grid.Grid.scan)
     changes = _awaited(_grid.Grid.changes)
     to_arrow = _awaited(_grid.Grid.to_arrow)
     erase = _awaited(_grid.Grid.erase)
+
+
+class Occupancy(_Session[_occupancy.Occupancy], of=_occupancy.Occupancy):
+    voxel_size: float = attribute("voxel_size")
+    insert = _awaited(_occupancy.Occupancy.insert)
+    find = _awaited(_occupancy.Occupancy.find)
+    raycast = _awaited(_occupancy.Occupancy.raycast)
+    scan = _paged(_occupancy.Occupancy.scan)
+    changes = _awaited(_occupancy.Occupancy.changes)
+    erase = _awaited(_occupancy.Occupancy.erase)
+    costmap = _awaited(_occupancy.Occupancy.costmap)
 
 
 class Client(HandleMirror[_client.Client], of=_client.Client):
@@ -151,6 +174,8 @@ class Client(HandleMirror[_client.Client], of=_client.Client):
     table = _awaited(_client.Client.table)
     create_grid = _awaited(_client.Client.create_grid)
     grid = _awaited(_client.Client.grid)
+    create_occupancy = _awaited(_client.Client.create_occupancy)
+    occupancy = _awaited(_client.Client.occupancy)
     list = _awaited(_client.Client.list)
     describe = _awaited(_client.Client.describe)
     clear = _awaited(_client.Client.clear)
