@@ -28,8 +28,8 @@ constexpr double kWiderTolerance = 0.01;
 
 constexpr int64_t kFewestInliers = 30;
 // The least share of any motion that must go across the inliers' planes, as squares of distances.
-// A street has a tenth or more, and a bare corridor or a field a thousandth.
-constexpr double kLeastFirmness = 0.01;
+// Streets have from a hundredth to a tenth, and a bare road or corridor less than a thousandth.
+constexpr double kLeastFirmness = 0.003;
 
 grid_steps::StateLayout NoFeatures() { return grid_steps::StateLayout(GridSpec()); }
 

@@ -66,6 +66,14 @@ def test_two_processes_build_a_map_and_a_third_queries_it(run_example):
     assert "10 m ahead: blocked" in output
 
 
+def test_two_robots_localise_in_one_map_while_a_planner_reads_it(run_example):
+    output = run_example("two_robots.py")
+    east, west = numbers(r"is (\d+) mm off", output)
+    assert max(east, west) < 20, output
+    # The back of a car is 9.85 m ahead.
+    assert numbers(r"blocked ([\d.]+) m ahead", output)[-1] == pytest.approx(9.85, abs=0.3), output
+
+
 def test_a_data_loader_voxelizes_through_the_server(run_example, best_device):
     output = run_example("voxel_loader.py")
     assert output.count(f"features [32000, 4] and coords [32000, 4] on {best_device}") == 2, output

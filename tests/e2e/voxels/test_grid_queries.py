@@ -127,3 +127,13 @@ def test_a_rolling_map_reuses_its_rows_and_starts_voxels_afresh(client, name):
     (page,) = grid.scan()
     assert (page.counts.tolist(), page["top"].any(), page.times.any()) == ([1] * 10, False, False)
     assert grid.describe().end_row == 20
+
+
+def test_a_lost_robots_scan_is_not_compared_with_every_voxel(cpu_client, name):
+    """That would be more comparisons than one search may make on the CPU."""
+    grid = cpu_client.create_grid(name, 1, durability="none")
+    grid.insert(np.indices((250, 250, 1)).reshape(3, -1).T + 0.5)
+    lost = np.random.default_rng(0).uniform([0, 900, -9], [250, 990, 9], (5000, 3))
+    got = grid.nearest(lost, np.inf)
+    np.testing.assert_array_equal(got.coords[:, :2], np.c_[lost[:, 0] // 1, np.full(5000, 249)])
+    assert not grid.nearest(lost, 600).found.any()

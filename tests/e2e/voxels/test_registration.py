@@ -67,6 +67,19 @@ def test_a_drive_is_followed_within_3_cm_and_a_lost_scan_is_not_trusted(grid, ki
         assert "too little overlap" in grid.register(kitti[0][::8], guess).problem
 
 
+def test_a_bare_road_or_a_rough_plane_fixes_no_pose(grid, kitti):
+    first, second = (
+        x[(x[:, 2] < -1.55) & (abs(x[:, 0]) < 15) & (abs(x[:, 1]) < 4)] for x in kitti[:2]
+    )
+    random = np.random.default_rng(0)
+    planes = np.dstack([random.uniform(-5, 5, (2, 6000, 2)), random.normal(0, 0.06, (2, 6000))])
+    for surface, scan in [(first, second), planes]:
+        grid.clear()
+        grid.insert(surface)
+        for method in METHODS:
+            assert "not fixed" in grid.register(scan, method=method).problem
+
+
 def test_every_device_gives_the_same_bits(client, cpu_client, name):
     truth = pose_of(4, (0.5, -0.3, 0.1))
     results = []
@@ -82,7 +95,7 @@ def test_every_device_gives_the_same_bits(client, cpu_client, name):
 def test_a_scan_without_overlap_keeps_its_guess_and_says_why(grid):
     grid.insert(room_points(1))
     guess = pose_of(0, (50, 0, 0))
-    found = grid.register(room_points(2), guess)
+    found = grid.register(room_points(2).reshape(90, 50, 3), guess)
     assert (found.converged, found.inliers, found.overlap) == (False, 0, 0)
     assert np.isnan(found.rmse)
     assert "no overlap" in repr(found)

@@ -247,10 +247,13 @@ class Request(Generic[Result]):
         """The first list decides the shape."""
         if not self.shape:
             shape = self.shape = elements.shape[: len(elements.shape) - len(element.shape)]
+            reply = self.method.reply_class.DESCRIPTOR
+            # Plain numbers, such as a pose's, have no entry for each element either.
             flat = [
                 name
-                for name, traits in field_traits(self.method.reply_class.DESCRIPTOR).items()
-                if traits.layout and traits.layout != FieldTraits.PER_ELEMENT
+                for name, traits in field_traits(reply).items()
+                if (traits.layout and traits.layout != FieldTraits.PER_ELEMENT)
+                or reply.fields_by_name[name].message_type is None
             ]
             self.finish_with(lambda result, kind: reshaped(result, kind, shape, flat))
         return flattened(field, elements, element, self.shape)
