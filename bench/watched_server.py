@@ -27,11 +27,11 @@ class Memory:
 class WatchedServer:
     """It and its data go at the end of a `with` block. `client` is new after each start."""
 
-    def __init__(self, program: Path, device: str, scratch: Path) -> None:
+    def __init__(self, program: Path, device: str, scratch: Path, *flags: str) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="hashery-bench-", dir=scratch))
         self._data, self._log = self._folder / "data", self._folder / "log"
         self._command = [str(program), "--device", device, "--data-dir", str(self._data)]
-        self._command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
+        self._command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", *flags]
 
     def __enter__(self) -> "WatchedServer":
         try:
@@ -59,9 +59,13 @@ class WatchedServer:
         address, self._metrics = (self._process.stdout.readline().split(" ")[-1] for _ in range(2))
         if not self._metrics:
             raise self._ended()
+        self.address = address.strip()
         self.client = hashery.connect(
-            address.strip(), token="", tls=False, transport="same_host", retry_time=0
+            self.address, token="", tls=False, transport="same_host", retry_time=0
         )
+
+    def send_signal(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
 
     def stop(self, how: signal.Signals) -> None:
         self.client.close()

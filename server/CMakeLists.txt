@@ -9,14 +9,17 @@ find_library(HASHERY_PROMETHEUS prometheus-cpp-core REQUIRED)
 
 hashery_library(server
   SOURCES admission.cc dispatch.cc expectations.cc listen_address.cc listener.cc process_setup.cc
-    server.cc server_limits.cc tensors.cc
+    server.cc server_context.cc server_limits.cc tensors.cc
     access/local_token_files.cc access/permit.cc access/tls.cc access/tokens.cc
     grpc/arrivals.cc grpc/builder_options.cc grpc/event_loop.cc grpc/grpc_call.cc
-    grpc/health_service.cc grpc/operation_services.cc grpc/pipelines.cc grpc/storage_service.cc
+    grpc/health_service.cc grpc/operation_services.cc grpc/pipelines.cc grpc/replication_service.cc
+    grpc/storage_service.cc
     monitoring/metrics.cc monitoring/metrics_endpoint.cc
+    replication/followers.cc replication/following.cc replication/group.cc
+    replication/membership.cc replication/peer_call.cc replication/wire.cc
     same_host/conversation.cc same_host/framed_socket.cc same_host/invitations.cc
     same_host/same_host_listener.cc same_host/staging_buffers.cc ${health}
-  LINKS hashery::runtime hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
+  LINKS hashery::replication hashery::client hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
     PkgConfig::httplib ${HASHERY_PROMETHEUS})
 
 # A request's small objects are freed on other threads than made them, which costs glibc's malloc a

@@ -11,6 +11,7 @@
 #include "server/embedding_messages.h"
 #include "server/expectations.h"
 #include "server/occupancy_messages.h"
+#include "server/replication/group.h"
 #include "server/table_messages.h"
 #include "server/voxel_messages.h"
 
@@ -190,8 +191,9 @@ class Dispatcher {
       case Call::kGetServerInfo:
         return answer_(DescribeServer());
       case Call::kPromote:
+        return UnlessRefused(Promote(call.promote()));
       case Call::kSetStandby:
-        return answer_(absl::FailedPreconditionError("this server has no followers"));
+        return UnlessRefused(SetStandby(call.set_standby()));
       case Call::REQUEST_NOT_SET:
         return answer_(InvalidArgument("the operation has no request that this server knows"));
     }
@@ -342,6 +344,25 @@ class Dispatcher {
                v1::Outcome& outcome, ReplyTensors& /*tensors*/) {
       ToProto(info, outcome.mutable_get_server_info());
       if (same_host) *outcome.mutable_get_server_info()->mutable_same_host() = *same_host;
+    };
+  }
+
+  absl::Status Promote(const v1::PromoteRequest& message) const {
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, kEverySession));
+    context_.group->Promote(message.force(), ThenDescribeServer(&v1::Outcome::mutable_promote));
+    return absl::OkStatus();
+  }
+
+  absl::Status SetStandby(const v1::SetStandbyRequest& message) const {
+    HASHERY_RETURN_IF_ERROR(permit_.Check(Right::kAdmin, kEverySession));
+    context_.group->SetStandby(message.address(), message.force(),
+                               ThenDescribeServer(&v1::Outcome::mutable_set_standby));
+    return absl::OkStatus();
+  }
+
+  LogWriter::Waiter ThenDescribeServer(Field<v1::ServerInfo> field) const {
+    return [&context = context_, done = Into<ServerInfo>(field)](const absl::Status& status) {
+      status.ok() ? done(context.Describe(context.runtime.Totals())) : done(status);
     };
   }
 

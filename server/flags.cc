@@ -12,6 +12,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
+#include "client/cpp/transport/address.h"
+#include "client/cpp/transport/credentials.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/internal/version.h"
@@ -27,7 +29,8 @@ Examples:
   hasheryd
   hasheryd --device cuda:1 --data-dir /var/lib/hashery --memory-limit 20GiB
   hasheryd --listen 127.0.0.1:0 --listen unix:/run/hashery.sock
-  hasheryd --listen 0.0.0.0:7411 --tls-cert server.pem --tls-key server.key --tokens tokens.txt)";
+  hasheryd --listen 0.0.0.0:7411 --tls-cert server.pem --tls-key server.key --tokens tokens.txt
+  hasheryd --listen 127.0.0.1:7412 --data-dir follower --follow 127.0.0.1:7411)";
 
 constexpr int64_t kSmallestMessageLimit = 1024;
 
@@ -41,6 +44,10 @@ struct Words {
   std::string group;
   std::string snapshot_interval;
   std::string metrics_listen;
+  std::string follow;
+  std::string peers;
+  std::string follow_token_file;
+  std::string max_lag;
   std::string log_format = "text";
 };
 
@@ -98,7 +105,9 @@ std::vector<NumberFlag> NumberFlags(ServerFlags& flags) {
 
 // An empty value, as a template leaves for a missing secret, must not turn a guard off.
 absl::Status CheckGuardsAreNamed(const CLI::App& app) {
-  for (const char* flag : {"--tokens", "--tls-cert", "--tls-key", "--tls-client-ca"}) {
+  for (const char* flag :
+       {"--tokens", "--tls-cert", "--tls-key", "--tls-client-ca", "--follow-token-file",
+        "--follow-tls-ca", "--follow-tls-cert", "--follow-tls-key"}) {
     const CLI::Option& option = *app.get_option(flag);
     const bool is_given =
         option.count() > 0 || std::getenv(option.get_envname().c_str()) != nullptr;
@@ -157,16 +166,44 @@ absl::Status InterpretMonitoring(const Words& words, ServerFlags& flags) {
   return absl::OkStatus();
 }
 
-absl::Status InterpretSnapshotInterval(const std::string& typed, RuntimeOptions& runtime) {
-  if (typed.empty()) return absl::OkStatus();
-  absl::Duration interval;
-  if (!absl::ParseDuration(typed, &interval) || interval < absl::Milliseconds(1) ||
-      interval > absl::Hours(24 * 365)) {
-    return InvalidArgument("--snapshot-interval: got ", Quoted(typed),
+absl::StatusOr<std::chrono::microseconds> ParseTime(absl::string_view flag,
+                                                    const std::string& typed) {
+  absl::Duration time;
+  if (!absl::ParseDuration(typed, &time) || time < absl::Milliseconds(1) ||
+      time > absl::Hours(24 * 365)) {
+    return InvalidArgument(flag, ": got ", Quoted(typed),
                            ", expected a time from 1ms to 8760h, such as 30s or 5m");
   }
-  runtime.save_interval = absl::ToChronoMicroseconds(interval);
-  return absl::OkStatus();
+  return absl::ToChronoMicroseconds(time);
+}
+
+absl::Status InterpretReplication(const Words& words, ServerOptions& server) {
+  GroupOptions& group = server.replication;
+  if (!words.follow.empty() && !words.peers.empty()) {
+    return InvalidArgument("got both --follow and --peers; a follower needs only --follow");
+  }
+  group.starts_as_follower = !words.follow.empty();
+  const char* const flag = group.starts_as_follower ? "--follow" : "--peers";
+  if (const std::string list = words.follow + words.peers; !list.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(group.peers, WithContext(internal::ParseAddresses(list), flag));
+  }
+  if (!group.advertise.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> own,
+                             WithContext(internal::ParseAddresses(group.advertise), "--advertise"));
+    if (own.size() != 1) return InvalidArgument("--advertise: expected one address");
+    group.advertise = own.front();
+  }
+  if (!words.max_lag.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(group.max_lag, ParseTime("--max-lag", words.max_lag));
+  }
+  if (!words.follow_token_file.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(
+        group.dial.token,
+        WithContext(internal::ReadSecretFile(words.follow_token_file), "--follow-token-file"));
+  }
+  group.dial.insecure = server.is_insecure;
+  if (group.peers.empty()) return absl::OkStatus();
+  return WithContext(internal::LoadCredentials(group.peers, group.dial).status(), flag);
 }
 
 absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& numbers,
@@ -186,7 +223,11 @@ absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& number
   if (words.same_host_socket == "off") flags.server.same_host_socket.reset();
   for (const NumberFlag& number : numbers)
     HASHERY_RETURN_IF_ERROR(WithContext(number.Read(), number.name));
-  return InterpretSnapshotInterval(words.snapshot_interval, flags.runtime);
+  if (!words.snapshot_interval.empty()) {
+    HASHERY_ASSIGN_OR_RETURN(flags.runtime.save_interval,
+                             ParseTime("--snapshot-interval", words.snapshot_interval));
+  }
+  return InterpretReplication(words, flags.server);
 }
 
 }  // namespace
@@ -229,6 +270,22 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   app.add_flag("--insecure", flags.server.is_insecure,
                "Let in anyone unless there are --tokens, at any address, with or without TLS")
       ->envname(variable("--insecure"));
+  GroupOptions& group = flags.server.replication;
+  const CLI::Option* const follow =
+      add("--follow", words.follow, "HOST:PORT,...",
+          "Hold the sessions of whichever of these is the primary, read-only");
+  add("--peers", words.peers, "HOST:PORT,...",
+      "Start as the primary, and follow one of these once it has been promoted");
+  add("--advertise", group.advertise, "HOST:PORT",
+      "Where the other servers reach this one. Default from --listen");
+  add("--follow-token-file", words.follow_token_file, "FILE",
+      "This server's token for the others. Default HASHERY_TOKEN");
+  add("--follow-tls-ca", group.dial.tls.ca_file, "FILE",
+      "Who signed their certificates. Default as for a client, from HASHERY_TLS*");
+  add("--follow-tls-cert", group.dial.tls.cert_file, "FILE", "A client certificate for them");
+  add("--follow-tls-key", group.dial.tls.key_file, "FILE", "Its private key");
+  add("--max-lag", words.max_lag, "TIME",
+      "A follower further behind is not ready. Default 10s, and only while the primary is up");
   std::vector<NumberFlag> numbers = NumberFlags(flags);
   for (NumberFlag& number : numbers) {
     add(number.name, number.typed, number.unit == NumberFlag::Unit::kBytes ? "SIZE" : "N",
@@ -241,6 +298,10 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
   }
 
   absl::Status status = CheckGuardsAreNamed(app);
+  // It would start a second primary.
+  if (follow->count() > 0 && words.follow.empty()) {
+    status = InvalidArgument("--follow: it is empty, expected the primary's address");
+  }
   if (status.ok()) status = Interpret(words, numbers, flags);
   if (status.ok()) return flags;
   std::cerr << "hasheryd: " << status.message() << '\n';

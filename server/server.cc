@@ -16,6 +16,7 @@
 #include "server/grpc/services.h"
 #include "server/listener.h"
 #include "server/monitoring/metrics_endpoint.h"
+#include "server/replication/group.h"
 #include "server/same_host/same_host_listener.h"
 
 namespace hashery {
@@ -55,7 +56,9 @@ absl::Status GiveSocketToGroup(const std::string& path, std::optional<gid_t> gro
 
 Server::Server(Runtime& runtime, const ServerLimits& limits)
     : context_(std::make_unique<ServerContext>(runtime, limits)),
-      health_(std::make_unique<HealthService>(context_->arrivals, [this] { return IsAlive(); })),
+      health_(std::make_unique<HealthService>(
+          context_->arrivals,
+          [this] { return IsAlive() && context_->group->Describe().is_ready; })),
       pipelines_(std::make_unique<Pipelines>(*context_)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
@@ -71,6 +74,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
     RemoveDeadLocalTokens();
   }
   HASHERY_RETURN_IF_ERROR(server->Bind(options.listen));
+  HASHERY_RETURN_IF_ERROR(server->OpenGroup(options.replication));
   if (options.metrics_listen) {
     const MetricsEndpoint::Sources sources{
         .metrics =
@@ -92,12 +96,14 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   }
   server->operations_ = OperationService::All();
   server->storage_ = NewStorageService(context);
+  server->replication_ = NewReplicationService(context);
 
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   if (!options.tokens_path.empty()) LeaveOutReflection(builder);
   builder.RegisterService(server->health_.get());
   builder.RegisterService(server->storage_.get());
+  builder.RegisterService(server->replication_.get());
   for (const auto& service : server->operations_) builder.RegisterService(service.get());
   server->loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
   SetTransportOptions(builder, context.limits);
@@ -123,6 +129,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
       HandOver(context, std::move(socket), *acceptor);
     });
   }
+  context.group->AskPeers();
   return server;
 }
 
@@ -138,6 +145,18 @@ absl::Status Server::Bind(const std::vector<ListenAddress>& addresses) {
     listeners_.push_back(*std::move(listener));
   }
   return absl::OkStatus();
+}
+
+absl::Status Server::OpenGroup(GroupOptions options) {
+  if (options.advertise.empty()) {
+    // Another machine needs a TCP address, and one that is not loopback.
+    const ListenAddress& best = *std::ranges::min_element(
+        addresses_, {},
+        [](const ListenAddress& each) { return std::pair(each.is_local(), each.is_socket()); });
+    const bool is_everywhere = best.bare_host() == "0.0.0.0" || best.bare_host() == "::";
+    options.advertise = is_everywhere ? absl::StrCat(":", best.port()) : best.ToString();
+  }
+  return context_->group->Open(std::move(options), [this] { health_->UpdateWatches(); });
 }
 
 bool Server::IsAlive() const { return std::ranges::none_of(listeners_, &Listener::is_dead); }
@@ -183,7 +202,10 @@ void Server::KeepLocalTokens(std::optional<gid_t> group, bool has_failed) {
   });
 }
 
-void Server::SetServing() { health_->SetServing(); }
+void Server::SetServing() {
+  context_->group->Start();
+  health_->SetServing();
+}
 
 std::optional<ListenAddress> Server::metrics_address() const {
   return metrics_ ? std::optional(metrics_->address()) : std::nullopt;
@@ -192,6 +214,7 @@ std::optional<ListenAddress> Server::metrics_address() const {
 Server::~Server() {
   if (grpc_ == nullptr) return;
   health_->Stop();
+  context_->group->Stop();
   token_keeper_.Stop();
   token_files_.clear();
   for (const auto& listener : listeners_) listener->Stop();

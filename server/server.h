@@ -12,6 +12,7 @@
 #include "server/access/tls.h"
 #include "server/admission.h"
 #include "server/listen_address.h"
+#include "server/replication/group_options.h"
 
 namespace grpc {
 class Server;
@@ -44,6 +45,7 @@ struct ServerOptions {
   // Its members may read the local token, and use the socket files.
   std::optional<gid_t> group;
   std::optional<ListenAddress> metrics_listen;
+  GroupOptions replication;
   // For its operator, in ServerInfo.
   std::string warning;
 };
@@ -62,7 +64,7 @@ class Server {
   // Stops taking calls, and lets those in progress finish.
   ~Server();
 
-  // The health check says not serving until this is called.
+  // Call it once the sessions are recovered. The health check says not serving until then.
   void SetServing();
 
   // In the order given, with the real port in place of 0.
@@ -73,6 +75,7 @@ class Server {
   Server(Runtime& runtime, const ServerLimits& limits);
 
   absl::Status Bind(const std::vector<ListenAddress>& addresses);
+  absl::Status OpenGroup(GroupOptions options);
   // Whether new clients can reach every address.
   bool IsAlive() const;
   // Lets the server's own user in, and its group if it has one. The addresses are bound by now.
@@ -94,6 +97,7 @@ class Server {
   std::unique_ptr<SameHostListener> same_host_;
   std::vector<std::unique_ptr<OperationService>> operations_;
   std::unique_ptr<grpc::Service> storage_;
+  std::unique_ptr<grpc::Service> replication_;
   std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<MetricsEndpoint> metrics_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <string>
 
 #include "engine/core/internal/cores.h"
@@ -15,23 +16,19 @@
 
 namespace hashery {
 
+namespace replication {
+class Group;
+}  // namespace replication
+
 // What all the parts of a server share.
 struct ServerContext {
-  ServerContext(Runtime& runtime, const ServerLimits& given)
-      : runtime(runtime),
-        limits(given.WithDefaults(runtime.device())),
-        admission(limits),
-        tokens(runtime) {}
+  ServerContext(Runtime& runtime, const ServerLimits& given);
+  ServerContext(const ServerContext&) = delete;
+  ServerContext& operator=(const ServerContext&) = delete;
+  ~ServerContext();
 
   // Adds what the server knows to the runtime's description of itself.
-  ServerInfo Describe(ServerInfo info) {
-    freed_buffers.Sweep();
-    admission.Describe(info);
-    info.memory_limit_bytes = runtime.device().budget().UpdateLimit();
-    info.warning = warning;
-    info.replication = {.term = 1, .group_id = info.id, .is_ready = true};
-    return info;
-  }
+  ServerInfo Describe(ServerInfo info);
 
   Runtime& runtime;
   const ServerLimits limits;
@@ -42,6 +39,7 @@ struct ServerContext {
   Tokens tokens;
   Metrics metrics;
   Invitations invitations;
+  const std::unique_ptr<replication::Group> group;
   // Copying a large request and sending a reply hold up neither gRPC's threads nor the device's.
   WorkerPool receivers{std::max(UsableCores(), 2)};
   WorkerPool repliers{std::max(UsableCores(), 2)};

@@ -34,7 +34,7 @@ def engine_tables(r: Results) -> list[Table]:
         if name.endswith(("_share", "_points_kept")):
             r.value(name)
     tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r)]
-    return [*tables, *_voxels(r), _occupancy(r), *_storage(r), _cpu(r)]
+    return [*tables, *_voxels(r), _occupancy(r), *_storage(r), *_followers(r), _cpu(r)]
 
 
 def _embeddings(r: Results) -> Table:
@@ -203,6 +203,28 @@ def _storage(r: Results) -> list[Table]:
     return [
         Table("Storage", ["GB/s", "Hashery", "The disk", "Share"], rates),
         Table("Small durable writes", ["Callers", *columns], writes),
+    ]
+
+
+def _followers(r: Results) -> list[Table]:
+    slower = min(("followers.disk", "followers.wire"), key=lambda name: r.value(name) or 0)
+    jobs = {
+        f"A bulk load under `{x}`, beside one with no follower": (
+            f"followers.load_{x}.followed",
+            f"followers.load_{x}.alone",
+        )
+        for x in ("sync", "none")
+    } | {"A first copy, beside the slower of disk and wire": ("followers.copy", slower)}
+    rates = [[job, r.cell(a), r.cell(b), r.ratio(a, b)] for job, (a, b) in jobs.items()]
+    parts = ("writes", "write_median", "lag_median", "lag_p99")
+    lags = [
+        [f"`{x}`", *(r.cell(f"followers.small_{x}.{part}") for part in parts)]
+        for x in ("sync", "replicated")
+    ]
+    columns = ["Writes a second", "A write's median, ms", "Median lag, ms", "p99 lag, ms"]
+    return [
+        Table("A follower", ["GB/s", "Hashery", "Its ceiling", "Share"], rates),
+        Table("A follower under small writes", ["Durability", *columns], lags),
     ]
 
 

@@ -22,7 +22,7 @@ GROUPS = {
     ),
     "requests": ("server", "sweep", "merging", "python", "frames"),
     "training": ("steps", "changes"),
-    "durability": ("storage",),
+    "durability": ("storage", "followers"),
     "indexes": ("churn", "growth", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
 }
@@ -58,6 +58,9 @@ class Plan:
         places = ["--device", self.device, "--scratch", str(scratch)]
         if suite == "frames":
             return [*_script("frames.py"), *places, *(["--rows", "65536"] if self.is_trial else [])]
+        if suite == "followers":
+            sizes = ["--rows", "65536", "--seconds", "0.1"] if self.is_trial else []
+            return [*_script("followers.py"), *places, *sizes]
         if suite in ("keys", "sessions"):
             sizes = ["--size", "20000" if suite == "keys" else "5"] if self.is_trial else []
             return [*_script("scaling.py"), suite, *places, *sizes]

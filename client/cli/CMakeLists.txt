@@ -4,6 +4,7 @@ add_executable(hashery
   commands/conflicts.cc
   commands/create_command.cc commands/export_command.cc commands/grid_commands.cc
   commands/grid_insert_command.cc commands/grid_merge_commands.cc commands/registering.cc
+  commands/group_commands.cc
   commands/import_command.cc commands/labels.cc
   commands/occupancy_commands.cc commands/occupancy_insert_command.cc commands/queries.cc
   commands/scan_poses.cc commands/session_commands.cc commands/table_commands.cc

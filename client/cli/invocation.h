@@ -35,6 +35,8 @@ struct Invocation {
   std::string name;
   std::string new_name;
   bool replace = false;
+  bool force = false;
+  std::string follower;
   std::vector<std::string> files;
   std::string output;
   CreateOptions create;

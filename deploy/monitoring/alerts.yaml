@@ -92,6 +92,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use its GPU, and runs on the CPU. `hashery info` says why."
 
+      - alert: HasheryFollowerBehind
+        expr: hashery_replication_lag_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The follower {{ $labels.instance }} is over a minute behind. `hashery info` says why."
+
       - alert: HasheryQueueSlow
         expr: histogram_quantile(0.99, rate(hashery_queue_seconds_bucket[5m])) > 1
         for: 10m

@@ -146,6 +146,19 @@ tests:
             exp_annotations:
               summary: bad cannot use its GPU, and runs on the CPU. `hashery info` says why.
 
+  - name: a follower that stays over a minute behind is reported
+    interval: 1m
+    input_series:
+      - {series: 'hashery_replication_lag_seconds{instance="bad"}', values: 0+60x10}
+      - {series: 'hashery_replication_lag_seconds{instance="good"}', values: 30x10}
+    alert_rule_test:
+      - alertname: HasheryFollowerBehind
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The follower bad is over a minute behind. `hashery info` says why.
+
   - name: a queue is slow when more than one request in a hundred waits a second
     interval: 1m
     input_series:

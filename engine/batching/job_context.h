@@ -5,7 +5,9 @@
 #include "engine/batching/allowance.h"
 #include "engine/batching/batcher.h"
 #include "engine/batching/memory_quotas.h"
+#include "engine/batching/role.h"
 #include "engine/batching/runtime_options.h"
+#include "engine/batching/standby.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/mutex.h"
 #include "engine/core/session_info.h"
@@ -51,6 +53,7 @@ struct JobContext {
         kept_results(this->options.kept_result_bytes),
         quotas(this->options.session_memory_limit_bytes),
         in_transit(device.budget().limit() / 32),
+        role(directory.id()),
         batcher(this->options.batcher, [&device] { device.Wait().IgnoreError(); }) {}
 
   void Count(const Counters& more) { counters.Add(more); }
@@ -76,6 +79,8 @@ struct JobContext {
   MemoryQuotas quotas;
   // GPU memory for tensors that are copied outside a turn: half of what growth leaves free.
   Allowance in_transit;
+  Role role;
+  Standby standby;
   Batcher batcher;
   WorkerPool disk{kDiskThreads};
 };

@@ -30,8 +30,8 @@ absl::StatusOr<Receipt> Receipt::Decode(absl::string_view bytes) {
 
 std::string Receipt::Encode() const {
   if (session_id == 0) return "";
-  ReceiptWords words = {session_id, version.epoch, static_cast<uint64_t>(version.number),
-                        directory_id, serial};
+  ReceiptWords words = {session_id, version.epoch, static_cast<uint64_t>(version.number), origin,
+                        serial};
   for (uint64_t& word : words) word = htobe64(word);
   return {reinterpret_cast<const char*>(words.data()), sizeof(words)};
 }
@@ -47,7 +47,7 @@ absl::Status ExplainMissingVersion(const std::string& name, const Receipt& seen,
         ", and a restart brought back version ", loaded.latest().number,
         ". Only the durability sync keeps every write, and only in the same data directory");
   }
-  if (seen.directory_id != now.directory_id) {
+  if (seen.origin != now.origin) {
     return lost(
         "is not the one that this caller saw, and does not hold what it saw: the server has "
         "another data directory, or the address leads to more than one server");

@@ -19,8 +19,9 @@ struct Receipt {
 
   uint64_t session_id = 0;
   SessionVersion version;
-  // The data directory's id, and the serial under which the session had its name there.
-  uint64_t directory_id = 0;
+  // Role::origin, which for a lone server is its data directory's id.
+  uint64_t origin = 0;
+  // The serial under which the session had its name there.
   uint64_t serial = 0;
 };
 

@@ -82,7 +82,8 @@ absl::Status Countdown::status() const {
 }
 
 Runtime::Runtime(Device& device, DataDirectory& directory, const RuntimeOptions& options)
-    : context_(device, directory, options),
+    : directory_(directory),
+      context_(device, directory, options),
       keeper_(std::make_unique<Keeper>(context_)),
       catalog_(std::make_unique<Catalog>(context_, directory, *keeper_)) {}
 
@@ -98,6 +99,7 @@ void Runtime::SaveAll() {
 
 // Each part waits only for those that stop after it.
 absl::Status Runtime::Stop() {
+  context_.standby.Close(ShuttingDown());
   catalog_thread_.Stop();
   keeper_->Stop();
   absl::Status status = catalog_->Close();
@@ -109,6 +111,9 @@ absl::Status Runtime::Stop() {
 absl::StatusOr<SessionPtr> Runtime::Find(const std::string& name, const Expectation& expect,
                                          Reach reach) const {
   absl::StatusOr<SessionPtr> named = catalog_->Find(name);
+  if (absl::IsNotFound(named.status())) {
+    HASHERY_RETURN_IF_ERROR(context_.role.CheckIsAbsent(name, expect));
+  }
   if (reach == Reach::kNamed || expect.session_id == 0 || !named.ok()) return named;
   const SessionPtr held = catalog_->FindHeld(name, expect.session_id);
   return held ? held : named;
@@ -116,7 +121,7 @@ absl::StatusOr<SessionPtr> Runtime::Find(const std::string& name, const Expectat
 
 absl::StatusOr<SessionPtr> Runtime::FindServing(const std::string& name,
                                                 const Expectation& expect) const {
-  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, catalog_->Find(name));
+  HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name, expect, Reach::kNamed));
   HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect));
   return session;
 }
@@ -125,6 +130,7 @@ absl::StatusOr<SessionPtr> Runtime::FindFor(const verbs::Envelope& envelope,
                                             const verbs::Traits& traits, int64_t& loads) const {
   const Expectation& expect = envelope.caller.expect;
   const bool reads = traits.changes == verbs::Changes::kNothing;
+  if (!reads) HASHERY_RETURN_IF_ERROR(context_.role.CheckTakesWrites());
   HASHERY_ASSIGN_OR_RETURN(
       SessionPtr session, Find(envelope.name, expect, reads ? Reach::kNamedOrHeld : Reach::kNamed));
   loads = session->loads();
@@ -211,20 +217,32 @@ void Runtime::QueueAsGroup(std::span<Request> requests) {
       caller);
 }
 
+bool Runtime::NamesReplicated(const std::vector<std::string>& names) const {
+  return std::ranges::any_of(names, [this](const std::string& name) {
+    const SessionPtr session = catalog_->Find(name).value_or(nullptr);
+    return session && session->spec().durability == Durability::kReplicated;
+  });
+}
+
 template <typename Result, typename Change>
-void Runtime::ChangeCatalog(const Caller& caller, const Callback<Result>& done,
-                            const Change& change) {
+void Runtime::ChangeCatalog(const std::vector<std::string>& names, const Caller& caller,
+                            const Callback<Result>& done, const Change& change) {
   if (const absl::Status serving = catalog_->CheckServing(); !serving.ok()) return done(serving);
   if (const int64_t most = options().batcher.max_queued_jobs;
       catalog_thread_.backlog() >= static_cast<size_t>(most)) {
     return done(ResourceExhausted("the queue is full: ", most,
                                   " requests to create, rename or delete wait; try again later"));
   }
-  const auto run = [done, change, check = CountingDrops(caller, context_).check_still_waiting,
+  const auto run = [this, names, done, change,
+                    check = CountingDrops(caller, context_).check_still_waiting,
                     queued_at = std::chrono::steady_clock::now()] {
-    done(change([&] {
+    const bool was_replicated = NamesReplicated(names);
+    const absl::StatusOr<Result> result = change([&] {
       return check ? check(std::chrono::steady_clock::now() - queued_at) : absl::OkStatus();
-    }));
+    });
+    if (!result.ok() || !(was_replicated || NamesReplicated(names))) return done(result);
+    catalog_->WhenReplicated(
+        [done, result](const absl::Status& kept) { kept.ok() ? done(result) : done(kept); });
   };
   if (!catalog_thread_.Post(run)) done(ShuttingDown());
 }
@@ -234,7 +252,7 @@ void Runtime::Submit(const CreateRequest& request, const Callback<SessionInfo>& 
   status.Update(request.spec.Validate());
   status.Update(request.id.Validate());
   if (!status.ok()) return done(status);
-  ChangeCatalog(request.caller, done,
+  ChangeCatalog({request.name}, request.caller, done,
                 [=, this](Catalog::LastCheck last_check) -> absl::StatusOr<SessionInfo> {
                   HASHERY_RETURN_IF_ERROR(last_check());
                   return catalog_->Create(request);
@@ -246,9 +264,10 @@ void Runtime::Submit(const RenameRequest& request, const Callback<SessionInfo>& 
     return done(status);
   }
   const auto rename = [=, this](const SessionPtr& saved) {
-    ChangeCatalog(request.caller, done, [=, this](Catalog::LastCheck last_check) {
-      return catalog_->Rename(request, saved, last_check);
-    });
+    ChangeCatalog({request.name, request.new_name}, request.caller, done,
+                  [=, this](Catalog::LastCheck last_check) {
+                    return catalog_->Rename(request, saved, last_check);
+                  });
   };
   const SessionPtr session = catalog_->Find(request.name).value_or(nullptr);
   if (session == nullptr || session->spec().durability != Durability::kSnapshot) {
@@ -262,7 +281,7 @@ void Runtime::Submit(const RenameRequest& request, const Callback<SessionInfo>& 
 
 void Runtime::Delete(const std::string& name, const Callback<std::monostate>& done,
                      const Caller& caller) {
-  ChangeCatalog(caller, done,
+  ChangeCatalog({name}, caller, done,
                 [=, this](Catalog::LastCheck last_check) -> absl::StatusOr<std::monostate> {
                   HASHERY_RETURN_IF_ERROR(catalog_->Delete(name, caller.expect, last_check));
                   return std::monostate{};
@@ -271,6 +290,8 @@ void Runtime::Delete(const std::string& name, const Callback<std::monostate>& do
 
 absl::Status Runtime::ReleaseResults(std::vector<uint64_t> clients) {
   HASHERY_RETURN_IF_ERROR(catalog_->CheckServing());
+  // A follower keeps what its primary keeps.
+  if (context_.role.is_follower()) return absl::OkStatus();
   std::ranges::sort(clients);
   for (const SessionPtr& session : catalog_->All()) session->ReleaseResults(clients);
   return absl::OkStatus();

@@ -142,6 +142,12 @@ class Runtime {
 
   void Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done);
 
+  // For engine/replication, which works on the sessions themselves.
+  JobContext& context() { return context_; }
+  Catalog& catalog() const { return *catalog_; }
+  Keeper& keeper() const { return *keeper_; }
+  DataDirectory& directory() const { return directory_; }
+
   // For its memory, and for copies on their own lane.
   Device& device() const { return context_.device; }
   const RuntimeOptions& options() const { return context_.options; }
@@ -172,10 +178,15 @@ class Runtime {
   static absl::Status CheckDistinct(absl::string_view field, std::span<const Request> requests);
   static void QueueEach(std::span<Request> requests, const Countdown& countdown);
   void QueueAsGroup(std::span<Request> requests);
-  // Answers with what change(last_check) returns, from the thread that changes the catalog.
+  // Answers with what change(last_check) returns, from the thread that changes the catalog. If
+  // one of the `names` is a replicated session's, before or after, the answer waits for the
+  // standby.
   template <typename Result, typename Change>
-  void ChangeCatalog(const Caller& caller, const Callback<Result>& done, const Change& change);
+  void ChangeCatalog(const std::vector<std::string>& names, const Caller& caller,
+                     const Callback<Result>& done, const Change& change);
+  bool NamesReplicated(const std::vector<std::string>& names) const;
 
+  DataDirectory& directory_;
   JobContext context_;
   const std::shared_ptr<Batcher::Queue> voxelize_queue_ = std::make_shared<Batcher::Queue>();
   const std::unique_ptr<Keeper> keeper_;

@@ -18,13 +18,8 @@ struct EffectApplier {
     return table.ExtendRows(extend.end, added_keys);
   }
   absl::Status operator()(const effect::Write& write) const {
-    const RowArrays& arrays = table.rows().arrays();
     const bool is_listed = write.first == effect::Write::kListed;
-    Bytes rest = write.values;
-    for (int array = 0; array < arrays.count(); ++array) {
-      if ((write.arrays & ArrayBit(array)) == 0) continue;
-      const Bytes values = rest.first(write.count * arrays.width(array));
-      rest = rest.subspan(values.size());
+    for (const auto& [array, values] : write.ByArray(table.rows().arrays())) {
       if (is_listed) HASHERY_RETURN_IF_ERROR(table.LoadListed(array, write.rows, values));
       if (!is_listed) table.LoadRange(array, write.first, values);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 #include <thread>
 
 #include "engine/core/internal/names.h"
@@ -12,6 +13,7 @@ namespace hashery {
 namespace {
 
 constexpr size_t kSessionsPerThread = 32;
+constexpr std::chrono::minutes kLongestCopy(10);
 
 std::string NameIsTaken(const std::string& name) {
   return absl::StrCat("a session named ", Quoted(name), " already exists");
@@ -27,6 +29,15 @@ void ForEachSession(size_t count, absl::FunctionRef<void(size_t)> work) {
       std::min<size_t>(count / kSessionsPerThread, JobContext::kDiskThreads));
   for (std::jthread& other : others) other = std::jthread(take_turns);
   take_turns();
+}
+
+bool IsReplicated(const Session& session) {
+  return session.spec().durability == Durability::kReplicated;
+}
+
+Catalog::Naming NamingOf(const Catalog::SessionPtr& session) {
+  return {session, session->id(), IsReplicated(*session),
+          session->is_retired() ? "" : session->name(), session->files()->serial()};
 }
 
 // The snapshot of a session that has just been created.
@@ -78,8 +89,14 @@ class Catalog::NewSession final : public Upload {
 
   absl::StatusOr<SessionInfo> Finish() override {
     HASHERY_RETURN_IF_ERROR(Load());
-    const MutexLock lock(catalog_.changing_);
-    return catalog_.Add(*this);
+    MutexLock lock(catalog_.changing_);
+    const SessionPtr replaced = catalog_.Find(name_).value_or(nullptr);
+    HASHERY_ASSIGN_OR_RETURN(SessionInfo info, catalog_.Add(*this));
+    lock.Unlock();
+    if (IsReplicated(*session_) || (replaced && IsReplicated(*replaced))) {
+      HASHERY_RETURN_IF_ERROR(catalog_.AwaitStandby());
+    }
+    return info;
   }
 
   absl::Status Load() {
@@ -153,6 +170,7 @@ absl::Status Catalog::Recover(const std::function<bool()>& should_stop) {
   }
   keeper_.WatchDisk([this] { return All(); });
   const MutexLock lock(mutex_);
+  revision_ = replicated_revision_ = directory_.last_serial();
   serving_ = absl::OkStatus();
   return absl::OkStatus();
 }
@@ -276,6 +294,11 @@ int64_t Catalog::size() const {
   return std::ssize(sessions_);
 }
 
+bool Catalog::HasSessions() {
+  const MutexLock changing(changing_);
+  return !directory_.sessions().empty();
+}
+
 std::vector<Catalog::SessionPtr> Catalog::All() const {
   const MutexLock lock(mutex_);
   std::vector<SessionPtr> all;
@@ -285,6 +308,7 @@ std::vector<Catalog::SessionPtr> Catalog::All() const {
 }
 
 absl::Status Catalog::CheckCanAdd(const std::string& name, bool replace) const {
+  HASHERY_RETURN_IF_ERROR(context_.role.CheckTakesWrites());
   HASHERY_RETURN_IF_ERROR(CheckNameIsFree(name, replace));
   HASHERY_RETURN_IF_ERROR(CheckDescriptorsFor(DescriptorUse::kFile));
   const int64_t most = context_.options.max_sessions;
@@ -303,9 +327,15 @@ absl::Status Catalog::CheckNameIsFree(const std::string& name, bool replace) con
 
 absl::StatusOr<SessionInfo> Catalog::Create(const CreateRequest& request) {
   const MutexLock changing(changing_);
+  HASHERY_RETURN_IF_ERROR(context_.role.CheckTakesWrites());
   const absl::StatusOr<SessionPtr> existing = Find(request.name);
   if (existing.ok()) return OpenExisting(**existing, request);
   if (!absl::IsNotFound(existing.status())) return existing.status();
+  if (request.spec.table.durability == Durability::kReplicated && context_.role.state().is_alone) {
+    return absl::FailedPreconditionError(
+        "the durability replicated needs a standby, and this server has never had one; start "
+        "another hasheryd with --follow and this one's address");
+  }
   HASHERY_ASSIGN_OR_RETURN(const auto created, NewSession::Begin(*this, request.name, false));
   HASHERY_RETURN_IF_ERROR(WriteFirstSnapshot(request, *created));
   HASHERY_RETURN_IF_ERROR(created->Load());
@@ -337,8 +367,9 @@ absl::StatusOr<std::unique_ptr<Upload>> Catalog::BeginRestore(const std::string&
   return NewSession::Begin(*this, name, replace);
 }
 
-absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::string& name) {
-  HASHERY_RETURN_IF_ERROR(directory_.Name(session->files(), name, session->name()));
+absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::string& name,
+                                          std::optional<uint64_t> serial) {
+  HASHERY_RETURN_IF_ERROR(directory_.Name(session->files(), name, session->name(), serial));
   SessionPtr replaced;
   const MutexLock lock(mutex_);
   if (const auto old = sessions_.find(session->name());
@@ -348,12 +379,14 @@ absl::StatusOr<SessionInfo> Catalog::Name(const SessionPtr& session, const std::
   replaced = std::exchange(sessions_[name], session);
   if (replaced) replaced->Retire();
   session->Rename(name);
+  Announce(replaced ? std::vector{replaced, session} : std::vector{session});
   return session->Describe();
 }
 
 absl::StatusOr<Catalog::SessionPtr> Catalog::FindAfterItsQueue(const std::string& name,
                                                                const Expectation& expect,
                                                                LastCheck last_check) {
+  HASHERY_RETURN_IF_ERROR(context_.role.CheckTakesWrites());
   HASHERY_ASSIGN_OR_RETURN(SessionPtr session, Find(name));
   HASHERY_RETURN_IF_ERROR(session->AwaitQueue());
   HASHERY_RETURN_IF_ERROR(session->Check(expect));
@@ -388,11 +421,17 @@ absl::Status Catalog::Delete(const std::string& name, const Expectation& expect,
                              LastCheck last_check) {
   const MutexLock changing(changing_);
   HASHERY_ASSIGN_OR_RETURN(const SessionPtr session, FindAfterItsQueue(name, expect, last_check));
+  return Unname(session);
+}
+
+absl::Status Catalog::Unname(const SessionPtr& session) {
+  const std::string name = session->name();
   HASHERY_RETURN_IF_ERROR(directory_.Delete(name));
   session->Retire();
   {
     const MutexLock lock(mutex_);
     sessions_.erase(name);
+    Announce({session});
   }
   // Kept until this thread is done, so that no lane waits for the file to close.
   std::shared_ptr<LogWriter> log;
@@ -400,6 +439,89 @@ absl::Status Catalog::Delete(const std::string& name, const Expectation& expect,
     log = session->Unload();
     return absl::OkStatus();
   });
+}
+
+void Catalog::Announce(const std::vector<SessionPtr>& changed) {
+  revision_ = directory_.last_serial();
+  std::vector<Naming> namings;
+  for (const SessionPtr& session : changed) {
+    if (namings.emplace_back(NamingOf(session)).is_replicated) replicated_revision_ = revision_;
+  }
+  for (const Watcher& watcher : watchers_) watcher(namings, revision_);
+}
+
+std::shared_ptr<const void> Catalog::Watch(Watcher watcher) {
+  MutexLock lock(mutex_);
+  std::vector<Naming> namings;
+  namings.reserve(sessions_.size());
+  for (const auto& [name, session] : sessions_) namings.push_back(NamingOf(session));
+  watcher(namings, revision_);
+  const auto entry = watchers_.insert(watchers_.end(), std::move(watcher));
+  lock.Unlock();
+  return {nullptr, [this, entry](const void* /*nothing*/) {
+            const MutexLock ending(mutex_);
+            watchers_.erase(entry);
+          }};
+}
+
+void Catalog::WhenReplicated(LogWriter::Waiter then) {
+  if (context_.role.state().is_alone) return then(absl::OkStatus());
+  MutexLock lock(mutex_);
+  const auto revision = static_cast<int64_t>(replicated_revision_);
+  lock.Unlock();
+  context_.standby.When(Standby::kNames, revision, Standby::Waits::kAsWrite, std::move(then));
+}
+
+// A restored session may take the standby longer to copy than a write would wait.
+absl::Status Catalog::AwaitStandby() {
+  const auto end = std::chrono::steady_clock::now() + kLongestCopy;
+  while (true) {
+    const auto confirmed = std::make_shared<std::promise<absl::Status>>();
+    WhenReplicated([confirmed](const absl::Status& status) { confirmed->set_value(status); });
+    absl::Status status = confirmed->get_future().get();
+    if (status.ok() || !context_.standby.is_connected() || std::chrono::steady_clock::now() > end) {
+      return status;
+    }
+  }
+}
+
+std::vector<Catalog::SessionPtr> Catalog::AllOnceSettled() {
+  const MutexLock changing(changing_);
+  return All();
+}
+
+absl::Status Catalog::Mirror(const SessionPtr& session, const std::string& name, uint64_t serial) {
+  HASHERY_RETURN_IF_ERROR(ValidateName("session name", name));
+  const MutexLock changing(changing_);
+  const bool is_new = session->files()->serial() == 0;
+  HASHERY_RETURN_IF_ERROR(Name(session, name, serial).status());
+  session->account()->Rename(name);
+  if (is_new) WatchExpiry(session);
+  return absl::OkStatus();
+}
+
+absl::Status Catalog::Remove(const SessionPtr& session) {
+  const MutexLock changing(changing_);
+  return Unname(session);
+}
+
+absl::Status Catalog::TakeOver(bool is_confirmed) {
+  const MutexLock changing(changing_);
+  directory_.TakeOverSerials(context_.role.named_through());
+  const uint64_t revision = directory_.last_serial();
+  context_.standby.Open();
+  if (is_confirmed) context_.standby.Confirm(Standby::kNames, static_cast<int64_t>(revision));
+  for (const SessionPtr& session : All()) {
+    HASHERY_RETURN_IF_ERROR(session->CallBetweenBatches([&] {
+      if (is_confirmed && IsReplicated(*session)) {
+        context_.standby.Confirm(session->id(), session->journal().history.latest().number);
+      }
+      return session->BeginEpoch();
+    }));
+  }
+  const MutexLock lock(mutex_);
+  revision_ = replicated_revision_ = revision;
+  return absl::OkStatus();
 }
 
 }  // namespace hashery

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,17 @@ class Catalog {
   using SessionPtr = std::shared_ptr<Session>;
   // Asked once the session's earlier requests have run. An error calls the change off.
   using LastCheck = absl::FunctionRef<absl::Status()>;
+
+  // A session has got a name, or lost it for good.
+  struct Naming {
+    std::weak_ptr<Session> session;
+    uint64_t id = 0;
+    bool is_replicated = false;
+    std::string name;  // Empty if it is gone.
+    uint64_t serial = 0;
+  };
+  // Gets what one change did, and the revision that it led to. It must not call the catalog.
+  using Watcher = std::function<void(const std::vector<Naming>&, uint64_t revision)>;
 
   Catalog(JobContext& context, DataDirectory& directory, Keeper& keeper)
       : context_(context), directory_(directory), keeper_(keeper) {}
@@ -38,6 +51,8 @@ class Catalog {
   absl::StatusOr<std::vector<SessionInfo>> List() const;
   std::vector<SessionPtr> All() const;
   int64_t size() const;
+  // Also before Recover, of the data directory.
+  bool HasSessions();
 
   absl::StatusOr<SessionInfo> Create(const CreateRequest& request);
   absl::StatusOr<std::unique_ptr<Upload>> BeginRestore(const std::string& name, bool replace);
@@ -45,6 +60,19 @@ class Catalog {
   absl::StatusOr<SessionInfo> Rename(const RenameRequest& request, const SessionPtr& saved,
                                      LastCheck last_check);
   absl::Status Delete(const std::string& name, const Expectation& expect, LastCheck last_check);
+
+  // Tells the watcher of every session at once, and then of each change while the result lives.
+  std::shared_ptr<const void> Watch(Watcher watcher);
+  // Calls `then` once the standby has every change so far that concerned a replicated session.
+  void WhenReplicated(LogWriter::Waiter then);
+
+  // The rest is for a follower. It waits for a change that began while this was the primary.
+  std::vector<SessionPtr> AllOnceSettled();
+  // Names a session as the primary did, in place of any other. `session` may be a new one.
+  absl::Status Mirror(const SessionPtr& session, const std::string& name, uint64_t serial);
+  absl::Status Remove(const SessionPtr& session);
+  // Gets every session ready for writes. `is_confirmed` says that what they hold needs no standby.
+  absl::Status TakeOver(bool is_confirmed);
 
  private:
   class NewSession;
@@ -58,8 +86,12 @@ class Catalog {
   absl::StatusOr<SessionInfo> Add(NewSession& added) ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
   absl::Status LoadAll(const std::function<bool()>& should_stop)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
-  absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name)
+  absl::StatusOr<SessionInfo> Name(const SessionPtr& session, const std::string& name,
+                                   std::optional<uint64_t> serial = std::nullopt)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
+  absl::Status Unname(const SessionPtr& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
+  void Announce(const std::vector<SessionPtr>& changed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitStandby();
   absl::StatusOr<SessionPtr> FindAfterItsQueue(const std::string& name, const Expectation& expect,
                                                LastCheck last_check)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(changing_);
@@ -73,6 +105,10 @@ class Catalog {
   mutable Mutex mutex_;
   std::map<std::string, SessionPtr> sessions_ ABSL_GUARDED_BY(mutex_);
   std::multimap<uint64_t, SessionPtr> held_ ABSL_GUARDED_BY(mutex_);
+  std::list<Watcher> watchers_ ABSL_GUARDED_BY(mutex_);
+  // The directory's last serial as of the last change, and of the last to a replicated session.
+  uint64_t revision_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t replicated_revision_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status serving_ ABSL_GUARDED_BY(mutex_) =
       absl::UnavailableError("the server is recovering its sessions; try again soon");
 };

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/internal/wall_clock.h"
 #include "engine/session/recorder.h"
 #include "engine/storage/log_writer.h"
 
@@ -33,6 +34,12 @@ struct Journal {
            rows.end() * int64_t{sizeof(uint32_t)} + window->bytes() + rows.history().bytes();
   }
 
+  void BeginEpoch() {
+    epoch = RandomId();
+    // Far above any number that a lost write had, since writes come slower than microseconds.
+    epoch_start = WallTime().count();
+  }
+
   // The version that this many more writes lead to.
   SessionVersion VersionAfter(int64_t more_writes) const {
     return {epoch, std::max(history.latest().number, epoch_start) + more_writes};
@@ -54,6 +61,8 @@ struct Journal {
   std::shared_ptr<LogWriter> open_snapshot;
   // Of the files other than the open log.
   int64_t closed_bytes = 0;
+  // The most host memory that the last change keeps alive, which may be more than it holds.
+  int64_t change_memory_bytes = 0;
   // Running totals, of which only differences matter.
   int64_t writes = 0;
   int64_t recorded_bytes = 0;

@@ -47,7 +47,7 @@ Keeper::SessionPtr Keeper::NewSession(const std::string& name, std::optional<Ses
       .reload =
           [this](const SessionPtr& session) {
             LogProblem(*session);
-            reloads_.Post([this, session] { Reload(session, kFirstRetryDelay); });
+            ReloadLater(session);
           },
       .save = [this](const SessionPtr& session) { saver_.Schedule(session); },
       .save_definition = std::bind_front(&Keeper::SaveDefinition, this)};
@@ -251,6 +251,10 @@ absl::Status Keeper::WriteDefinition(Session& session) {
     return absl::OkStatus();
   }));
   return session.files()->Create(header, {EncodeDefinition(spec), Record(FrameType::kEnd)});
+}
+
+void Keeper::ReloadLater(const SessionPtr& session) {
+  reloads_.Post([this, session] { Reload(session, kFirstRetryDelay); });
 }
 
 void Keeper::Reload(const SessionPtr& session, milliseconds retry_delay) {

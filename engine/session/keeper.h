@@ -34,6 +34,12 @@ class Keeper {
   // `expired` gets the number of its keys whose time to live had run out.
   absl::StatusOr<SessionPtr> Adopt(const std::string& name, std::shared_ptr<SessionFiles> files,
                                    int64_t& expired);
+  // For a Loader to install a table in.
+  SessionPtr NewSession(const std::string& name, std::optional<SessionSpec> spec,
+                        std::shared_ptr<SessionFiles> files, int64_t disk_bytes,
+                        std::shared_ptr<MemoryQuotas::Account> account);
+  // Loads a session that is out of service from its files. It does not block.
+  void ReloadLater(const SessionPtr& session);
 
   absl::Status Snapshot(Session& session);
   // Takes a snapshot if the session has the durability snapshot and unsaved writes.
@@ -53,9 +59,6 @@ class Keeper {
  private:
   static constexpr int kThreads = 4;
 
-  SessionPtr NewSession(const std::string& name, std::optional<SessionSpec> spec,
-                        std::shared_ptr<SessionFiles> files, int64_t disk_bytes,
-                        std::shared_ptr<MemoryQuotas::Account> account);
   absl::Status CheckRunning() const;
   absl::Status WriteSnapshot(Session& session, const std::atomic<bool>& stopping)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(session.upkeep_mutex());

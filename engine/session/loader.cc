@@ -15,6 +15,7 @@ constexpr int64_t kSmallWriteBytes = int64_t{64} << 10;
 constexpr int64_t kLargestPieceBytes = int64_t{4} << 20;
 // What the device needs for each listed row, beside its value.
 constexpr int64_t kScratchBytesPerRow = 16;
+constexpr const char* kCopyInErrors = "the primary's copy";
 
 }  // namespace
 
@@ -78,26 +79,40 @@ absl::Status Loader::Adopt(const SessionFiles& files) {
     // The sender knows nothing of the server's copy.
     return {read.code(), absl::StrReplaceAll(read.message(), {{path, "the backup"}})};
   }));
-  const FileHeader header{FileKind::kSnapshot, replay_->session_id(), replay_->generation()};
-
-  const SessionSpec definition = spec()->WithIndex(replay_->layout().index);
   const bool is_written = replay_->layout().end > 0 || replay_->history().latest().number > 0;
-  const bool keeps_no_rows = definition.table.durability == Durability::kNone && is_written;
-  if (keeps_no_rows) {
-    HASHERY_RETURN_IF_ERROR(
-        files.Create(header, {EncodeDefinition(definition), Record(FrameType::kEnd)}));
-  } else {
-    HASHERY_RETURN_IF_ERROR(files.PublishDraft(FileKind::kSnapshot, header.generation));
-  }
-  if (HasLog(definition.table.durability)) {
-    HASHERY_ASSIGN_OR_RETURN(loaded_.log, files.CreateLog(header.session_id, header.generation));
-  }
-  FinishJournal(files, header.generation);
+  const bool keeps_no_rows = spec()->table.durability == Durability::kNone && is_written;
+  HASHERY_RETURN_IF_ERROR(PublishDraft(files, !keeps_no_rows));
   Journal& journal = loaded_.journal;
   // A new session has no earlier versions to keep clear of.
   if (!is_written) journal.epoch_start = 0;
   // The version on disk stands for the empty table.
   if (keeps_no_rows) journal.history.Advance(journal.VersionAfter(1));
+  return absl::OkStatus();
+}
+
+absl::Status Loader::BeginCopy(const FileHeader& header, Bytes definition) {
+  is_copy_ = true;
+  return replay_->BeginSnapshot(header, {FrameType::kDefinition, definition}, kCopyInErrors);
+}
+
+absl::Status Loader::AddToCopy(Bytes change) {
+  return replay_->ApplyChange({FrameType::kChange, change}, kCopyInErrors);
+}
+
+absl::Status Loader::PublishCopy(const SessionFiles& files) {
+  return PublishDraft(files, spec()->table.durability != Durability::kNone);
+}
+
+absl::Status Loader::PublishDraft(const SessionFiles& files, bool keeps_rows) {
+  const FileHeader header{FileKind::kSnapshot, replay_->session_id(), replay_->generation()};
+  const SessionSpec definition = spec()->WithIndex(replay_->layout().index);
+  HASHERY_RETURN_IF_ERROR(
+      keeps_rows ? files.PublishDraft(FileKind::kSnapshot, header.generation)
+                 : files.Create(header, {EncodeDefinition(definition), Record(FrameType::kEnd)}));
+  if (HasLog(definition.table.durability)) {
+    HASHERY_ASSIGN_OR_RETURN(loaded_.log, files.CreateLog(header.session_id, header.generation));
+  }
+  FinishJournal(files, header.generation);
   return absl::OkStatus();
 }
 
@@ -148,11 +163,7 @@ absl::Status Loader::Begin(const SessionSpec& spec) {
 
 absl::Status Loader::Write(const effect::Write& write, int64_t end) {
   end_ = std::max(end_, std::min(end, row_limit_));
-  Bytes rest = write.values;
-  for (int array = 0; array < arrays_->count(); ++array) {
-    if ((write.arrays & ArrayBit(array)) == 0) continue;
-    Bytes values = rest.first(write.count * arrays_->width(array));
-    rest = rest.subspan(values.size());
+  for (auto [array, values] : write.ByArray(*arrays_)) {
     if ((left_out_ & ArrayBit(array)) != 0) continue;
     std::vector<uint64_t> stamps;
     if (array == kLastWriteArray && source_ == Table::LoadSource::kUser) {
@@ -241,8 +252,8 @@ absl::Status Loader::FinishTable() {
     HASHERY_RETURN_IF_ERROR(table.FinishLoad(replay_->layout(), source_));
     // A table that has lost its rows is trained from the start.
     const TableSpec& stored = replay_->spec()->table;
-    const bool starts_again =
-        stored.durability == Durability::kNone && source_ == Table::LoadSource::kDataDirectory;
+    const bool starts_again = stored.durability == Durability::kNone &&
+                              source_ == Table::LoadSource::kDataDirectory && !is_copy_;
     for (int number = 0; const ColumnSpec& column : stored.columns) {
       table.SetSteps(number++, starts_again ? 0 : column.steps);
     }
@@ -255,12 +266,10 @@ void Loader::FinishJournal(const SessionFiles& files, uint64_t generation) {
   loaded_.journal = {
       .session_id = replay_->session_id(),
       .history = replay_->history(),
-      .epoch = RandomId(),
-      // Far above any number that a lost write had, since writes come slower than microseconds.
-      .epoch_start = WallTime().count(),
       .snapshot_generation = generation,
       .window = loaded_.journal.window,
       .closed_bytes = files.DiskBytes() - (loaded_.log ? loaded_.log->end.offset : 0)};
+  loaded_.journal.BeginEpoch();
 }
 
 }  // namespace hashery

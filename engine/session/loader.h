@@ -24,6 +24,12 @@ class Loader : private RowSink {
   absl::Status Recover(const SessionFiles& files);
   // For a new folder that holds a flushed draft of a snapshot, which a user may have sent.
   absl::Status Adopt(const SessionFiles& files);
+  // For a snapshot that another server sends, frame by frame, while the caller writes it to a draft
+  // in a new folder. By PublishCopy that draft is flushed. The durability none needs no draft.
+  absl::Status BeginCopy(const FileHeader& header, Bytes definition);
+  absl::Status AddToCopy(Bytes change);
+  absl::Status FinishTable();
+  absl::Status PublishCopy(const SessionFiles& files);
 
   // Known once the definition has been read, even if the load fails later.
   const std::optional<SessionSpec>& spec() const { return replay_->spec(); }
@@ -55,7 +61,7 @@ class Loader : private RowSink {
   absl::Status SendPending(int array);
   absl::Status SendAllPending();
   absl::Status Send(int array, int64_t first, Bytes rows, Bytes values);
-  absl::Status FinishTable();
+  absl::Status PublishDraft(const SessionFiles& files, bool keeps_rows);
   void FinishJournal(const SessionFiles& files, uint64_t generation);
 
   JobContext& context_;
@@ -72,6 +78,7 @@ class Loader : private RowSink {
   Replay::Drops all_drops_;
   ArraySet left_out_ = 0;
   bool has_clamped_stamps_ = false;
+  bool is_copy_ = false;
   LoadedSession loaded_;
 };
 

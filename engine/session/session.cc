@@ -49,6 +49,7 @@ Session::Session(JobContext& context, Needs needs, std::string name,
 // by now, and so cannot be full. Closing a deleted log frees its blocks, which is for a disk
 // thread.
 Session::~Session() {
+  if (spec().durability == Durability::kReplicated) context_.standby.Forget(id());
   if (journal_.log) context_.disk.Post([log = journal_.ReplaceWriter(journal_.log, nullptr)] {});
   if (table_ == nullptr) return;
   Submit(std::make_unique<ActionJob>(
@@ -98,13 +99,14 @@ SessionInfo Session::Describe() const {
           .receipt = problem_.ok() ? PublishedReceipt().Encode() : "",
           .out_of_service = !problem_.ok(),
           .warning = is_only_in_memory ? std::string(kNotOnADisk) : "",
+          .lag_seconds = context_.role.lag_seconds(),
           .is_copy = published_.is_copy,
           .source_version = published_.source_version ? *published_.source_version : "",
           .occupancy = spec.occupancy.value_or(OccupancySpec())};
 }
 
 Receipt Session::PublishedReceipt() const {
-  return {id(), published_.version, context_.directory.id(), files_->serial()};
+  return {id(), published_.version, context_.role.origin(), files_->serial()};
 }
 
 Receipt Session::receipt() const {
@@ -129,10 +131,43 @@ absl::Status Session::Check(const Expectation& expect) const {
   if (loads_ == 0) return absl::OkStatus();
   for (const Receipt& seen : expect.receipts) {
     if (seen.version.epoch == epoch_ || loaded_history_.Contains(seen.version)) continue;
-    HASHERY_RETURN_IF_ERROR(ExplainMissingVersion(name_, seen, PublishedReceipt(), loaded_history_,
-                                                  context_.directory.HasMissed(seen.serial)));
+    HASHERY_RETURN_IF_ERROR(CheckMissing(seen));
   }
   return absl::OkStatus();
+}
+
+// For a receipt whose version the session does not have.
+absl::Status Session::CheckMissing(const Receipt& seen) const {
+  const Role& role = context_.role;
+  Receipt now = PublishedReceipt();
+  const std::optional<int64_t> terms_ahead = role.TermsAhead(seen);
+  if (terms_ahead) {
+    const bool is_expected =
+        seen.version.epoch == expected_.epoch || seen.version.number > expected_.number;
+    const bool may_come =
+        seen.session_id == id()
+            ? *terms_ahead > 0 || (role.is_follower() && is_expected)
+            : (*terms_ahead > 0 || seen.serial > now.serial) && role.MayLackNames(seen);
+    if (may_come) return IsBehind(name_);
+    now.origin = seen.origin;
+  }
+  const absl::Status loss = ExplainMissingVersion(name_, seen, now, loaded_history_,
+                                                  context_.directory.HasMissed(seen.serial));
+  if (loss.ok() || terms_ahead.value_or(0) == 0) return loss;
+  return LossOfWrites("the session ", Quoted(name_),
+                      " lacks writes that this caller saw on an earlier primary. Only the "
+                      "durability replicated keeps every acknowledged write through a promotion");
+}
+
+std::optional<bool> Session::Has(const SessionVersion& version) const {
+  const MutexLock lock(mutex_);
+  if (loads_ == 0) return std::nullopt;
+  return version.epoch == epoch_ || loaded_history_.Contains(version);
+}
+
+void Session::ExpectVersions(const SessionVersion& start) {
+  const MutexLock lock(mutex_);
+  expected_ = start;
 }
 
 SessionHealth Session::Health() const {
@@ -252,7 +287,10 @@ absl::StatusOr<Table*> Session::Open(absl::string_view name) {
     if (!name.empty() && name != name_) return SessionNotFound(name);
     if (table_ == nullptr) return SessionNotFound(name_);
   }
-  if (spec().ttl_seconds > 0) HASHERY_RETURN_IF_ERROR(Expire());
+  // A follower's keys expire when the primary's do.
+  if (spec().ttl_seconds > 0 && context_.role.CheckTakesWrites().ok()) {
+    HASHERY_RETURN_IF_ERROR(Expire());
+  }
   return table_.get();
 }
 
@@ -278,6 +316,7 @@ absl::StatusOr<KeptResult> Session::FindRepeat(const RequestId& id, const WriteS
 }
 
 absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
+  HASHERY_RETURN_IF_ERROR(context_.role.CheckTakesWrites());
   if (!spec().track_changes) return BeginRecording(bounds);
   HASHERY_ASSIGN_OR_RETURN(Tracker tracker,
                            Tracker::Create(context_.device, *table_, live_definition_,
@@ -288,9 +327,11 @@ absl::StatusOr<Recorder> Session::BeginWrite(const WriteBounds& bounds) {
 }
 
 absl::StatusOr<Recorder> Session::BeginRecording(const WriteBounds& bounds) {
+  std::erase_if(journal_.sinks, [](const auto& sink) { return sink->is_closed(); });
   if (journal_.sinks.empty()) return Recorder();
+  journal_.change_memory_bytes = bounds.LogBytes(table_->rows().arrays());
   if (journal_.log) {
-    absl::Status reserved = journal_.log->Reserve(bounds.LogBytes(table_->rows().arrays()),
+    absl::Status reserved = journal_.log->Reserve(journal_.change_memory_bytes,
                                                   bounds.elements > 0 ? kSpareDiskBytes : 0);
     if (!reserved.ok()) {
       // The log itself may be what fills the disk.
@@ -305,15 +346,48 @@ void Session::Commit(const Recorder& recorder, int64_t requests) {
   for (const auto& [id, result] : recorder.results()) journal_.window->Add(id, result);
   // Only a note from a file or another server can be refused.
   for (const effect::Note& note : recorder.Notes()) table_->AddNote(note).IgnoreError();
-  ++journal_.writes;
   journal_.history.Advance(journal_.VersionAfter(requests));
-  if (spec().durability == Durability::kSnapshot && !wants_snapshot_.exchange(true)) {
-    needs_.save(shared_from_this());
-  }
+  CountWrite();
   if (journal_.sinks.empty()) return;
   Record change = recorder.ToRecord();
   AddEffect(change, effect::SetVersion{journal_.history.latest()});
   Append(std::move(change));
+}
+
+void Session::CommitCopy(Record change, std::span<const Effect> effects) {
+  for (const Effect& each : effects) {
+    if (const auto* remember = std::get_if<effect::Remember>(&each)) {
+      journal_.window->Add(*remember);
+    } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {
+      const SessionVersion before = journal_.history.latest();
+      journal_.history.Advance(set->version);
+      const MutexLock lock(mutex_);
+      // An old primary's last version is not among those that it loaded.
+      loaded_history_.Advance(before);
+      loaded_history_.Advance(set->version);
+    }
+  }
+  CountWrite();
+  if (!journal_.sinks.empty()) Append(std::move(change));
+}
+
+void Session::CountWrite() {
+  ++journal_.writes;
+  if (spec().durability == Durability::kSnapshot && !wants_snapshot_.exchange(true)) {
+    needs_.save(shared_from_this());
+  }
+}
+
+absl::Status Session::BeginEpoch() {
+  if (table_ == nullptr) return absl::OkStatus();
+  journal_.BeginEpoch();
+  {
+    const MutexLock lock(mutex_);
+    loaded_history_ = journal_.history;
+    epoch_ = journal_.epoch;
+    expected_ = {};
+  }
+  return absl::OkStatus();
 }
 
 void Session::Append(Record change) {
@@ -371,9 +445,21 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
     };
   }
   State state = NextState();
+  // No follower knows of a session until it has its name.
+  if (spec().durability == Durability::kReplicated && files_->serial() != 0) {
+    const auto waits = access == Access::kRead ? Standby::Waits::kAsRead : Standby::Waits::kAsWrite;
+    return WhenLogged([self = shared_from_this(), state = std::move(state), waits,
+                       then = std::move(then)](const absl::Status& logged) mutable {
+      if (!logged.ok()) return then(OutcomeIsUnknown(logged));
+      self->context_.standby.When(self->id(), state.version.number, waits,
+                                  [self, state, then = std::move(then)](const absl::Status& kept) {
+                                    self->Publish(state);
+                                    then(kept);
+                                  });
+    });
+  }
   // A definition survives a power cut at every durability.
-  const bool needs_flush = spec().durability == Durability::kSync || access == Access::kRedefine;
-  const auto stage = needs_flush ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
+  const auto stage = access == Access::kRedefine ? LogWriter::Stage::kFlushed : StageOfAnswers();
   LogWriter* writer = journal_.log.get();
   if (writer == nullptr && access != Access::kRead) writer = journal_.open_snapshot.get();
   if (writer == nullptr || writer->HasReached(stage)) {
@@ -388,6 +474,17 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
         self->Publish(state);
         then(absl::OkStatus());
       });
+}
+
+LogWriter::Stage Session::StageOfAnswers() const {
+  const Durability durability = spec().durability;
+  const bool needs_flush = durability == Durability::kSync || durability == Durability::kReplicated;
+  return needs_flush ? LogWriter::Stage::kFlushed : LogWriter::Stage::kWritten;
+}
+
+void Session::WhenLogged(LogWriter::Waiter then) {
+  if (journal_.log == nullptr) return then(absl::OkStatus());
+  journal_.log->When(StageOfAnswers(), std::move(then));
 }
 
 Session::State Session::NextState() {

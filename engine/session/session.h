@@ -45,7 +45,7 @@ struct LoadedSession {
 // verbs/runner.h does so for every verb. The table is ahead of the disk until the log catches up,
 // so every answer, to a read or a refusal too, waits for the log as far as the durability asks. If
 // the log fails instead, the session is fenced: nobody is answered from this table again, and
-// another is loaded from disk.
+// another is loaded from disk. A replicated session's answers then wait for the standby too.
 class Session : public std::enable_shared_from_this<Session> {
  public:
   enum class Access : uint8_t { kRead, kWrite, kRedefine };
@@ -113,8 +113,13 @@ class Session : public std::enable_shared_from_this<Session> {
   bool SetSaveProblem(const absl::Status& problem);
 
   // Gives ABORTED for another session than the expected one, and DATA_LOSS for a receipt whose
-  // version is gone. One that could never be loaded has no history to check receipts against.
+  // version is gone, or UNAVAILABLE if it may be yet to come from the primary. One that could never
+  // be loaded has no history to check receipts against.
   absl::Status Check(const Expectation& expect) const;
+  // Whether this version led to the session's contents. Empty if it has never been loaded.
+  std::optional<bool> Has(const SessionVersion& version) const;
+  // On a follower: the primary's writes have this epoch, and numbers above this one.
+  void ExpectVersions(const SessionVersion& start);
   // How often the session has been loaded. A load can take back writes, and so outdates a Check.
   int64_t loads() const { return loads_; }
 
@@ -158,11 +163,17 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::StatusOr<Recorder> BeginWrite(const WriteBounds& bounds);
   // Raises the version, once for each of the requests that made the change.
   void Commit(const Recorder& recorder, int64_t requests = 1);
+  // The same for a change of the primary's, which has been applied to the table.
+  void CommitCopy(Record change, std::span<const Effect> effects);
+  // For a follower's session that is to take writes of its own.
+  absl::Status BeginEpoch();
   void AskForSnapshotIfDue();
 
   // Once the table as it is now may be seen, makes Describe show it and calls `then`, here or on
   // another thread. It gets an error if that can never be.
   void WhenVisible(Access access, LogWriter::Waiter then);
+  // Calls `then` once the log, if there is one, has every change as far as the durability asks.
+  void WhenLogged(LogWriter::Waiter then);
 
  private:
   struct State {
@@ -186,7 +197,10 @@ class Session : public std::enable_shared_from_this<Session> {
   // If the files are more than this much over twice the live data.
   void AskForSnapshot(int64_t slack_bytes);
   std::shared_ptr<LogWriter> NewLog(AppendableFile file);
+  void CountWrite();
   void Append(Record change);
+  absl::Status CheckMissing(const Receipt& seen) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  LogWriter::Stage StageOfAnswers() const;
   Receipt PublishedReceipt() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Null while the session is not loaded.
   std::shared_ptr<RequestWindow> window() const;
@@ -216,9 +230,10 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status problem_ ABSL_GUARDED_BY(mutex_);
   absl::Status save_problem_ ABSL_GUARDED_BY(mutex_);
   State published_ ABSL_GUARDED_BY(mutex_);
-  // Of the last load, for the threads that cannot look at the journal.
+  // For the threads that cannot look at the journal: the versions other than those of epoch_.
   History loaded_history_ ABSL_GUARDED_BY(mutex_);
   uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
+  SessionVersion expected_ ABSL_GUARDED_BY(mutex_);  // From ExpectVersions.
   std::weak_ptr<RequestWindow> window_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -61,43 +61,64 @@ absl::Status SnapshotWriter::Write() {
 
   HASHERY_RETURN_IF_ERROR(OnTable([this](Table& table) { return Begin(table); }));
   if (old_log_) HASHERY_RETURN_IF_ERROR(old_log_->Close());
-  while (next_row_ < end_row_) {
-    HASHERY_RETURN_IF_ERROR(OnTable([this](Table& table) { return AddPages(table); }));
+  while (!pages_->is_done()) {
+    HASHERY_RETURN_IF_ERROR(OnTable(
+        [this](Table& table) { return pages_->AddPages(session_.journal(), table, *draft_); }));
     HASHERY_RETURN_IF_ERROR(WaitForDisk());
   }
   return absl::OkStatus();
 }
 
 absl::Status SnapshotWriter::Begin(Table& table) {
-  const RowStore& rows = table.rows();
-  const int64_t erased_count = rows.end() - rows.size();
-  const bool has_free_list = table.spec().reuse_rows || erased_count == 0;
-  HASHERY_ASSIGN_OR_RETURN(RowDownload download,
-                           RowDownload::Create(context_.device, rows,
-                                               {.row_numbers = erased_count,
-                                                .listed = has_free_list ? 0 : erased_count}));
-  RowSet erased{erased_count, rows.next_rows().free_list};
-  if (!has_free_list) {
-    HASHERY_ASSIGN_OR_RETURN(erased, download.ErasedRows());
-  }
-  const effect::Release release{download.Numbers(erased)};
-  HASHERY_RETURN_IF_ERROR(context_.device.Wait());
-
+  HASHERY_ASSIGN_OR_RETURN(Record layout, RecordLayout(context_.device, table));
   Journal& journal = session_.journal();
+  auto changes = SnapshotPages::Changes::kInALog;
   if (next_log_) {
     HASHERY_RETURN_IF_ERROR(journal.log->Reserve(Record::kFrameHeaderBytes));
     old_log_ = session_.SwitchLog(*std::move(next_log_));
   } else {
     journal.ReplaceWriter(journal.open_snapshot, draft_);
+    changes = SnapshotPages::Changes::kBetweenPages;
   }
+  pages_.emplace(context_, session_, table, std::move(layout), changes, *draft_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Record> RecordLayout(Device& device, const Table& table) {
+  const RowStore& rows = table.rows();
+  const int64_t erased_count = rows.end() - rows.size();
+  const bool has_free_list = table.spec().reuse_rows || erased_count == 0;
+  HASHERY_ASSIGN_OR_RETURN(
+      RowDownload download,
+      RowDownload::Create(
+          device, rows, {.row_numbers = erased_count, .listed = has_free_list ? 0 : erased_count}));
+  RowSet erased{erased_count, rows.next_rows().free_list};
+  if (!has_free_list) {
+    HASHERY_ASSIGN_OR_RETURN(erased, download.ErasedRows());
+  }
+  const effect::Release release{download.Numbers(erased)};
+  HASHERY_RETURN_IF_ERROR(device.Wait());
+
   const TableStats stats = table.stats();
   Record layout(FrameType::kChange);
   AddEffect(layout, effect::Extend{rows.end()});
   AddEffect(layout, release, download.owner());
   AddEffect(layout, effect::SetTotals{stats.evicted, stats.expired});
+  rows.history().ForEachNote(
+      [&](const effect::Note& note, const auto& owner) { AddEffect(layout, note, owner); });
+  return layout;
+}
+
+SnapshotPages::SnapshotPages(JobContext& context, Session& session, const Table& table,
+                             Record layout, Changes changes, ChangeSink& sink)
+    : context_(context),
+      changes_(changes),
+      definition_(session.live_definition()),
+      end_row_(table.rows().end()),
+      matched_bytes_(session.journal().recorded_bytes) {
+  const Journal& journal = session.journal();
   for (uint8_t number = 0; const ColumnSpec& column : table.spec().columns) {
-    const bool has_stepped =
-        column.steps != session_.live_definition()->table.columns[number].steps;
+    const bool has_stepped = column.steps != definition_->table.columns[number].steps;
     if (has_stepped) AddEffect(layout, effect::SetSteps{number, column.steps});
     ++number;
   }
@@ -105,18 +126,12 @@ absl::Status SnapshotWriter::Begin(Table& table) {
     AddEffect(layout, effect::SetVersion{last});
   }
   journal.window->AddEffectsTo(layout);
-  rows.history().ForEachNote(
-      [&](const effect::Note& note, const auto& owner) { AddEffect(layout, note, owner); });
-  definition_ = session_.live_definition();
-  draft_->Append(EncodeDefinition(*definition_));
-  draft_->Append(std::move(layout));
-  end_row_ = rows.end();
-  matched_bytes_ = journal.recorded_bytes;
-  return absl::OkStatus();
+  sink.Append(EncodeDefinition(*definition_));
+  sink.Append(std::move(layout));
 }
 
 // It reads at least as fast as traffic writes, which bounds how far the log grows meanwhile.
-absl::Status SnapshotWriter::AddPages(Table& table) {
+absl::Status SnapshotPages::AddPages(const Journal& journal, const Table& table, ChangeSink& sink) {
   const RowStore& rows = table.rows();
   const int64_t row_bytes = rows.arrays().RowBytes(rows.arrays().all()) + int64_t{sizeof(uint32_t)};
   const int64_t page_bytes =
@@ -125,8 +140,8 @@ absl::Status SnapshotWriter::AddPages(Table& table) {
   // Rows past a clear or a shrink are gone, and any that take their place are recorded as new.
   end_row_ = std::min(end_row_, rows.end());
   for (int page = 0; page < kMostPagesInOneTurn && next_row_ < end_row_; ++page) {
-    if (page > 0 && matched_bytes_ >= session_.journal().recorded_bytes) break;
-    HASHERY_RETURN_IF_ERROR(AddPage(table, std::min(next_row_ + page_rows, end_row_)));
+    if (page > 0 && matched_bytes_ >= journal.recorded_bytes) break;
+    HASHERY_RETURN_IF_ERROR(AddPage(table, std::min(next_row_ + page_rows, end_row_), sink));
   }
   return absl::OkStatus();
 }
@@ -134,9 +149,9 @@ absl::Status SnapshotWriter::AddPages(Table& table) {
 // The arrays that a page holds: as the table numbers them, and as a replay will. With a log, every
 // page is replayed before any change of columns. It then holds only the columns that the snapshot
 // starts with and the table still has, and the log supplies or drops the others.
-std::pair<ArraySet, ArraySet> SnapshotWriter::PageArrays(const Table& table) const {
+std::pair<ArraySet, ArraySet> SnapshotPages::PageArrays(const Table& table) const {
   const ArraySet all = table.rows().arrays().all();
-  if (!HasLog(table.spec().durability)) return {all, all};
+  if (changes_ == Changes::kBetweenPages) return {all, all};
   const std::vector<ColumnSpec>& present = table.spec().columns;
   ArraySet replayed = all & (ArrayBit(kFirstColumnArray) - 1);
   // New columns go last, so those that remain come first, in their old order.
@@ -152,7 +167,7 @@ std::pair<ArraySet, ArraySet> SnapshotWriter::PageArrays(const Table& table) con
           replayed | RowArrays(definition_->table).versions()};
 }
 
-absl::Status SnapshotWriter::AddPage(const Table& table, int64_t end) {
+absl::Status SnapshotPages::AddPage(const Table& table, int64_t end, ChangeSink& sink) {
   const RowStore& rows = table.rows();
   const int64_t most = end - next_row_;
   HASHERY_ASSIGN_OR_RETURN(
@@ -169,7 +184,7 @@ absl::Status SnapshotWriter::AddPage(const Table& table, int64_t end) {
   Record page(FrameType::kChange);
   AddEffect(page, write, download.owner());
   matched_bytes_ += page.frame_bytes();
-  draft_->Append(std::move(page));
+  sink.Append(std::move(page));
   return absl::OkStatus();
 }
 

@@ -2,15 +2,47 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "engine/session/session.h"
 
 namespace hashery {
 
-// Writes one snapshot beside traffic: the layout in one turn on the device, and then the rows, a
-// page in each turn. storage/replay.h says why that comes back as one moment. It blocks, and its
-// caller holds the session's upkeep mutex.
+// A change that gives a new table the live and free rows of this one, without their contents.
+absl::StatusOr<Record> RecordLayout(Device& device, const Table& table);
+
+// Reads a session beside traffic, as the frames of a snapshot: the layout in one turn on the
+// device, and then the rows, a page in each turn. storage/replay.h says why that comes back as one
+// moment.
+class SnapshotPages {
+ public:
+  // Where the changes go that are made meanwhile.
+  enum class Changes : uint8_t { kInALog, kBetweenPages };
+
+  // In the turn that made `layout`. It appends the definition and the layout.
+  SnapshotPages(JobContext& context, Session& session, const Table& table, Record layout,
+                Changes changes, ChangeSink& sink);
+
+  bool is_done() const { return next_row_ >= end_row_; }
+  // In a later turn.
+  absl::Status AddPages(const Journal& journal, const Table& table, ChangeSink& sink);
+
+ private:
+  absl::Status AddPage(const Table& table, int64_t end, ChangeSink& sink);
+  std::pair<ArraySet, ArraySet> PageArrays(const Table& table) const;
+
+  JobContext& context_;
+  const Changes changes_;
+  const std::shared_ptr<const SessionSpec> definition_;  // The one that the snapshot starts with.
+  int64_t next_row_ = 0;
+  int64_t end_row_;
+  // The journal's recorded_bytes that pages have made up for.
+  int64_t matched_bytes_;
+};
+
+// Writes one snapshot to the session's folder. It blocks, and its caller holds the session's upkeep
+// mutex.
 class SnapshotWriter {
  public:
   // It gives up once `stopping` is set.
@@ -27,9 +59,6 @@ class SnapshotWriter {
  private:
   absl::Status Write();
   absl::Status Begin(Table& table);
-  absl::Status AddPages(Table& table);
-  absl::Status AddPage(const Table& table, int64_t end);
-  std::pair<ArraySet, ArraySet> PageArrays(const Table& table) const;
   absl::Status WaitForDisk();
   absl::Status OnTable(absl::FunctionRef<absl::Status(Table&)> work);
 
@@ -40,11 +69,7 @@ class SnapshotWriter {
   std::shared_ptr<LogWriter> draft_;
   std::optional<AppendableFile> next_log_;
   std::shared_ptr<LogWriter> old_log_;
-  std::shared_ptr<const SessionSpec> definition_;  // The one that the snapshot starts with.
-  int64_t next_row_ = 0;
-  int64_t end_row_ = 0;
-  // The journal's recorded_bytes that pages have made up for.
-  int64_t matched_bytes_ = 0;
+  std::optional<SnapshotPages> pages_;
   int64_t flushed_length_ = 0;
   int64_t writes_ = 0;
 };

@@ -153,6 +153,17 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
 
 }  // namespace
 
+absl::InlinedVector<std::pair<int, Bytes>, 8> effect::Write::ByArray(const RowArrays& all) const {
+  absl::InlinedVector<std::pair<int, Bytes>, 8> parts;
+  Bytes rest = values;
+  for (int array = 0; array < all.count(); ++array) {
+    if ((arrays & ArrayBit(array)) == 0) continue;
+    parts.emplace_back(array, rest.first(count * all.width(array)));
+    rest = rest.subspan(parts.back().second.size());
+  }
+  return parts;
+}
+
 void AddEffect(Record& change, const Effect& effect, const Owner& owner) {
   change.AddNumbers(static_cast<uint8_t>(effect.index() + 1));
   std::visit(EffectEncoder{change, owner}, effect);

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "engine/core/durability.h"
 #include "engine/core/internal/row_layout.h"
 #include "engine/storage/frames.h"
@@ -43,6 +45,9 @@ struct Write {
   // that it gives are then in `expanded`.
   bool has_runs = false;
   Owner expanded;
+
+  // Each array's number, with its part of `values`. `all` is the arrays that the table has.
+  absl::InlinedVector<std::pair<int, Bytes>, 8> ByArray(const RowArrays& all) const;
 };
 
 // Forgets the rows from `end` on, which are all erased.
@@ -100,6 +105,8 @@ class ChangeSink {
  public:
   virtual ~ChangeSink() = default;
   virtual void Append(Record change) = 0;
+  // A sink that wants no more changes is dropped at the session's next write.
+  virtual bool is_closed() const { return false; }
 };
 
 // More than an effect takes apart from its arrays.

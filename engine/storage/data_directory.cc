@@ -100,6 +100,11 @@ uint64_t SerialFromTheClock() {
   return std::max<int64_t>(std::chrono::duration_cast<std::chrono::microseconds>(now).count(), 0);
 }
 
+void RaiseSerial(std::atomic<uint64_t>& serial, uint64_t least) {
+  for (uint64_t now = serial; now < least && !serial.compare_exchange_weak(now, least);) {
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(const std::string& path,
@@ -181,11 +186,12 @@ absl::StatusOr<DiskState> DataDirectory::Examine() const {
 absl::Status DataDirectory::ListSessions() {
   HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> entries,
                            file_system_.List(sessions_path_));
-  std::multimap<uint64_t, std::pair<std::string, Folder>> named;
+  std::multimap<std::pair<uint64_t, uint64_t>, std::pair<std::string, Folder>> named;
   for (const std::string& entry : entries) {
-    std::vector<std::string> parts = absl::StrSplit(entry, absl::MaxSplits('.', 2));
-    const bool has_id = parts.size() == 3;
-    parts.resize(3);
+    std::vector<std::string> parts = absl::StrSplit(entry, absl::MaxSplits('.', 3));
+    const bool has_id = parts.size() >= 3;
+    const bool has_copies = parts.size() == 4;
+    parts.resize(4);
     const auto folder = [&](uint64_t id, uint64_t serial) {
       return std::make_shared<SessionFiles>(file_system_, sessions_path_ + "/" + entry, id, serial);
     };
@@ -198,11 +204,13 @@ absl::Status DataDirectory::ListSessions() {
       // A folder of format 1 has no id in its name until its first rename.
       uint64_t id = Mix(id_ + serial);
       if (has_id && !absl::SimpleAtoi(parts[2], &id)) continue;
-      named.insert({serial, {*name, folder(id, serial)}});
+      const Folder found = folder(id, serial);
+      if (has_copies && !absl::SimpleAtoi(parts[3], &found->copies_)) continue;
+      named.insert({{serial, found->copies_}, {*name, found}});
     }
     last_serial_ = std::max<uint64_t>(last_serial_, serial);
   }
-  for (const auto& [serial, session] : named) {
+  for (const auto& [rank, session] : named) {
     if (const Folder replaced = std::exchange(sessions_[session.first], session.second)) {
       owed_moves_.emplace_back(replaced, FreshPath(kDeletedEnding));
       garbage_.push_back(replaced);
@@ -215,28 +223,38 @@ std::string DataDirectory::FreshPath(absl::string_view ending) {
   return absl::StrCat(sessions_path_, "/", ++last_serial_, ".", ending);
 }
 
-absl::StatusOr<DataDirectory::Folder> DataDirectory::NewFolder() {
+absl::StatusOr<DataDirectory::Folder> DataDirectory::NewFolder(uint64_t session_id) {
   HASHERY_RETURN_IF_ERROR(Examine().status());
   const std::string path = FreshPath(kNewEnding);
   HASHERY_RETURN_IF_ERROR(file_system_.MakeDirectory(path));
-  return std::make_shared<SessionFiles>(file_system_, path, RandomId());
+  return std::make_shared<SessionFiles>(file_system_, path, session_id);
 }
 
 void DataDirectory::Discard(const Folder& folder) { folder->Remove(); }
 
 absl::Status DataDirectory::Name(const Folder& folder, const std::string& name,
-                                 const std::string& old_name) {
+                                 const std::string& old_name, std::optional<uint64_t> serial) {
   const auto before = sessions_.find(old_name);
   const bool is_session = before != sessions_.end() && before->second == folder;
-  const uint64_t serial = ++last_serial_;
-  if (absl::Status moved = MoveDurably(folder, absl::StrCat(sessions_path_, "/", EncodeName(name),
-                                                            ".", serial, ".", folder->id()));
-      !moved.ok()) {
+  if (serial) {
+    RaiseSerial(last_serial_, *serial);
+    RaiseSerial(found_serial_, *serial);
+  } else {
+    serial = ++last_serial_;
+  }
+  const auto other = sessions_.find(name);
+  const bool is_tied = other != sessions_.end() && other->second->serial() == *serial;
+  const uint64_t copies = is_tied ? other->second->copies_ + 1 : 0;
+  std::string path =
+      absl::StrCat(sessions_path_, "/", EncodeName(name), ".", *serial, ".", folder->id());
+  if (is_tied) absl::StrAppend(&path, ".", copies);
+  if (absl::Status moved = MoveDurably(folder, path); !moved.ok()) {
     if (!is_session) garbage_.push_back(folder);
     Settle().IgnoreError();
     return moved;
   }
-  folder->serial_ = serial;
+  folder->serial_ = *serial;
+  folder->copies_ = copies;
   if (is_session) sessions_.erase(before);
   if (const Folder replaced = std::exchange(sessions_[name], folder)) {
     owed_moves_.emplace_back(replaced, FreshPath(kDeletedEnding));
@@ -254,6 +272,36 @@ absl::Status DataDirectory::Delete(const std::string& name) {
   if (moved.ok()) garbage_.push_back(sessions_.extract(name).mapped());
   Settle().IgnoreError();
   return moved;
+}
+
+void DataDirectory::TakeOverSerials(uint64_t known) {
+  for (const auto& [name, folder] : sessions_) known = std::max(known, folder->serial());
+  found_serial_ = known;
+  RaiseSerial(last_serial_, std::max(known, SerialFromTheClock()));
+  start_serial_ = last_serial_.load();
+}
+
+absl::StatusOr<std::unique_ptr<File>> DataDirectory::OpenFile(const std::string& name) const {
+  return file_system_.Open(PathOf(name), OpenMode::kRead);
+}
+
+absl::Status DataDirectory::WriteFile(const std::string& name,
+                                      absl::FunctionRef<absl::Status(const Output&)> fill) const {
+  const std::string path = PathOf(name);
+  const std::string folder = std::filesystem::path(path).parent_path();
+  const std::string draft_path = path + ".draft";
+  HASHERY_RETURN_IF_ERROR(MakeDurably(file_system_, folder));
+  HASHERY_ASSIGN_OR_RETURN(const std::unique_ptr<File> draft,
+                           file_system_.Open(draft_path, OpenMode::kCreateEmpty));
+  int64_t length = 0;
+  absl::Status status = fill([&](Bytes piece) {
+    return draft->Write(std::exchange(length, length + std::ssize(piece)), piece);
+  });
+  if (status.ok()) status = draft->Sync();
+  if (status.ok()) status = file_system_.Rename(draft_path, path);
+  if (status.ok()) return file_system_.SyncDirectory(folder);
+  file_system_.Remove(draft_path).IgnoreError();
+  return status;
 }
 
 absl::Status DataDirectory::MoveDurably(const Folder& folder, const std::string& path) {

@@ -2,11 +2,15 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "engine/core/internal/identity.h"
 #include "engine/storage/session_files.h"
 
 namespace hashery {
@@ -14,9 +18,11 @@ namespace hashery {
 // Which folder holds which session. There is no list of them, whose damage would cost them all:
 // each folder is named for its session, in base32, for a serial number and for the session's id. So
 // one rename creates, renames or deletes a session. It also replaces one, since the higher serial
-// wins.
+// wins. A follower's folders have its primary's serials, and one that it has copied anew also has a
+// count, which settles the tie.
 //
-// One thread at a time may call, but any may call id, HasMissed, Examine, NewFolder and Discard.
+// One thread at a time may call, but any may call the const methods other than sessions, and
+// NewFolder and Discard.
 class DataDirectory {
  public:
   using Folder = std::shared_ptr<SessionFiles>;
@@ -36,19 +42,32 @@ class DataDirectory {
   bool HasMissed(uint64_t serial) const {
     return serial > found_serial_ && serial <= start_serial_;
   }
+  uint64_t last_serial() const { return last_serial_; }
+  // For a follower that becomes the primary, and knows of the serials up to `known`. It has missed
+  // any later ones of its old primary.
+  void TakeOverSerials(uint64_t known);
   // Gives DATA_LOSS once the directory has been removed or moved away.
   absl::StatusOr<DiskState> Examine() const;
 
   // An empty folder that is no session until Name is called, and is gone after a crash until then.
-  absl::StatusOr<Folder> NewFolder();
+  absl::StatusOr<Folder> NewFolder(uint64_t session_id = RandomId());
   // For a new folder that never got a name.
   static void Discard(const Folder& folder);
 
   // Gives a new folder, or the session `old_name`, this name, and deletes any other that has it.
   // After a failure here or in Delete, nothing has changed, unless a crash follows before the next
-  // success.
-  absl::Status Name(const Folder& folder, const std::string& name, const std::string& old_name);
+  // success. A follower gives its primary's `serial`, which must not be below the other session's.
+  absl::Status Name(const Folder& folder, const std::string& name, const std::string& old_name,
+                    std::optional<uint64_t> serial = std::nullopt);
   absl::Status Delete(const std::string& name);
+
+  // For the files that belong to no session. `name` may start with a folder's.
+  std::string PathOf(const std::string& name) const { return path_ + "/" + name; }
+  absl::StatusOr<std::unique_ptr<File>> OpenFile(const std::string& name) const;
+  // Puts on disk all that `fill` passes to its argument, or nothing.
+  using Output = std::function<absl::Status(Bytes)>;
+  absl::Status WriteFile(const std::string& name,
+                         absl::FunctionRef<absl::Status(const Output&)> fill) const;
 
  private:
   DataDirectory(FileSystem& file_system, const std::string& path)
@@ -67,8 +86,8 @@ class DataDirectory {
   std::unique_ptr<File> lock_;
   uint64_t id_ = 0;
   // The highest serial that was on disk at the start, and the one that the start went on from.
-  uint64_t found_serial_ = 0;
-  uint64_t start_serial_ = 0;
+  std::atomic<uint64_t> found_serial_ = 0;
+  std::atomic<uint64_t> start_serial_ = 0;
   // The last serial as of the last delete, which leaves no folder to show it.
   uint64_t deleted_serial_ = 0;
   std::atomic<uint64_t> last_serial_ = 0;

@@ -70,12 +70,16 @@ void Record::AddBytes(Bytes bytes, const Owner& owner) {
   pieces_.emplace_back();
 }
 
-absl::Status FrameWriter::Add(const Record& record) {
-  std::vector<Bytes> payload;
-  for (const Record::Piece& piece : record.pieces_) {
-    payload.insert(payload.end(), {BytesIn(piece.copied), piece.borrowed});
+std::vector<Bytes> Record::Parts() const {
+  std::vector<Bytes> parts;
+  for (const Piece& piece : pieces_) {
+    parts.insert(parts.end(), {BytesIn(piece.copied), piece.borrowed});
   }
-  return AddFrame(record.type_, payload);
+  return parts;
+}
+
+absl::Status FrameWriter::Add(const Record& record) {
+  return AddFrame(record.type(), record.Parts());
 }
 
 absl::Status FrameWriter::Add(FrameType type, Bytes payload) {
@@ -159,7 +163,7 @@ absl::Status FrameReader::ReadHeader(FileKind kind) {
   return Damaged(path, 0, "its generation is out of range");
 }
 
-absl::StatusOr<std::optional<Frame>> FrameReader::Next() {
+absl::StatusOr<std::optional<Frame>> FrameReader::Next(int64_t tail_bytes) {
   const int64_t offset = position_.offset;
   if (offset == size_ && offset >= header_.flushed) return std::nullopt;
   const int64_t start = offset + Record::kFrameHeaderBytes;
@@ -174,8 +178,11 @@ absl::StatusOr<std::optional<Frame>> FrameReader::Next() {
   const auto checksum = decoder.Take<uint32_t>();
   if (length < 0 || length > size_ - start) return BadFrame("it is cut short");
 
-  HASHERY_ASSIGN_OR_RETURN(const Bytes payload, Fetch(start, length));
-  if (Checksum(payload) != checksum) return BadFrame("a frame's contents have the wrong checksum");
+  const int64_t passed = std::max<int64_t>(length - tail_bytes, 0);
+  HASHERY_ASSIGN_OR_RETURN(const Bytes payload, Fetch(start + passed, length - passed));
+  if (passed == 0 && Checksum(payload) != checksum) {
+    return BadFrame("a frame's contents have the wrong checksum");
+  }
   position_ = {start + length, position_.number + 1};
   return Frame{type, payload, offset};
 }
@@ -190,12 +197,13 @@ absl::StatusOr<Bytes> FrameReader::Fetch(int64_t offset, int64_t bytes) {
   if (offset < buffer_start_ || offset + bytes > buffer_end_) {
     const int64_t length = std::min(std::max(bytes, kShortestRead), size_ - offset);
     buffer_end_ = buffer_start_ = offset;
-    if (length > buffer_capacity_) {
+    if (length > buffer_capacity_ || buffer_.use_count() > 1) {
       buffer_.reset();
       buffer_.reset(new (std::nothrow) std::byte[length]);
       buffer_capacity_ = buffer_ ? length : 0;
       if (!buffer_) return ResourceExhausted("no host memory for ", FormatByteSize(length));
     }
+    hinted_end_ = std::max(hinted_end_, offset / kLongestHint * kLongestHint);
     for (; hinted_end_ < std::min(offset + length + kReadAhead, size_);
          hinted_end_ += kLongestHint) {
       file_->StartReading(hinted_end_, kLongestHint);

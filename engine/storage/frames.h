@@ -58,12 +58,14 @@ class Record {
   // Copies the bytes if they are few, or have no owner.
   void AddBytes(Bytes bytes, const Owner& owner = nullptr);
 
+  FrameType type() const { return type_; }
   bool empty() const { return payload_bytes_ == 0; }
   int64_t frame_bytes() const { return kFrameHeaderBytes + payload_bytes_; }
+  bool borrows() const { return pieces_.size() > 1; }
+  // The payload, which lives as long as the record does. Some parts may be empty.
+  std::vector<Bytes> Parts() const;
 
  private:
-  friend class FrameWriter;
-
   struct Piece {
     std::string copied;
     Bytes borrowed;
@@ -133,7 +135,10 @@ class FrameReader {
   const FramePosition& position() const { return position_; }
 
   // Gives nothing at the end of the file, and at the torn tail of a log.
-  absl::StatusOr<std::optional<Frame>> Next();
+  // Of a payload that is longer than `tail_bytes`, it gives only that much of the end, unchecked.
+  absl::StatusOr<std::optional<Frame>> Next(int64_t tail_bytes = INT64_MAX);
+  // Keeps the last frame's payload valid for longer.
+  Owner payload_owner() const { return buffer_; }
 
  private:
   FrameReader(std::unique_ptr<File> file, int64_t size) : file_(std::move(file)), size_(size) {}
@@ -146,7 +151,7 @@ class FrameReader {
   int64_t size_;
   FileHeader header_{};
   FramePosition position_;
-  std::unique_ptr<std::byte[]> buffer_;
+  std::shared_ptr<std::byte[]> buffer_;
   int64_t buffer_capacity_ = 0;
   int64_t buffer_start_ = 0;
   int64_t buffer_end_ = 0;

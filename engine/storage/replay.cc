@@ -62,21 +62,25 @@ absl::Status Replay::ReadSnapshot(std::unique_ptr<File> file) {
   const std::string path = file->path();
   HASHERY_ASSIGN_OR_RETURN(FrameReader reader,
                            FrameReader::Open(std::move(file), FileKind::kSnapshot));
-  snapshot_ = reader.header();
-  history_ = History({.epoch = snapshot_.session_id});
   HASHERY_ASSIGN_OR_RETURN(const std::optional<Frame> first, reader.Next());
   if (!first || first->type != FrameType::kDefinition) {
     return Damaged(path, FileHeader::kBytes, first ? "it has no definition" : "it is cut short");
   }
-  absl::StatusOr<SessionSpec> spec = DecodeDefinition(first->payload);
-  if (!spec.ok()) return Damaged(path, first->offset, spec.status().message());
+  HASHERY_RETURN_IF_ERROR(BeginSnapshot(reader.header(), *first, path));
+  HASHERY_ASSIGN_OR_RETURN(const bool is_whole, ReadChanges(reader));
+  return is_whole ? absl::OkStatus() : Damaged(path, reader.size(), "it is cut short");
+}
+
+absl::Status Replay::BeginSnapshot(const FileHeader& header, const Frame& definition,
+                                   const std::string& path) {
+  snapshot_ = header;
+  history_ = History({.epoch = snapshot_.session_id});
+  absl::StatusOr<SessionSpec> spec = DecodeDefinition(definition.payload);
+  if (!spec.ok()) return Damaged(path, definition.offset, spec.status().message());
   spec_ = *std::move(spec);
   arrays_.emplace(spec_->table);
   ledger_.emplace(spec_->table);
-  HASHERY_RETURN_IF_ERROR(sink_.Begin(*spec_));
-
-  HASHERY_ASSIGN_OR_RETURN(const bool is_whole, ReadChanges(reader));
-  return is_whole ? absl::OkStatus() : Damaged(path, reader.size(), "it is cut short");
+  return sink_.Begin(*spec_);
 }
 
 absl::StatusOr<FrameReader> Replay::OpenLog(const SessionFiles& files, uint64_t generation) const {
@@ -127,9 +131,7 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
     } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {
       history_.Advance(set->version);
     } else if (const auto* remember = std::get_if<effect::Remember>(&each); remember && window_) {
-      const auto result = std::make_shared<std::string>();
-      AppendBytes(*result, remember->result);
-      window_->Add(remember->id, result);
+      window_->Add(*remember);
     }
   }
   const int64_t max_rows = spec_->table.max_rows;

@@ -46,9 +46,13 @@ class Replay {
   // The results of request ids go into `window`, if there is one.
   explicit Replay(RowSink& sink, RequestWindow* window = nullptr) : sink_(sink), window_(window) {}
 
-  // Use one of these, once.
+  // Use one of these three, once.
   absl::Status ReadSession(const SessionFiles& files);
   absl::Status ReadSnapshot(std::unique_ptr<File> file);
+  // For a snapshot that comes frame by frame, from `path`. ApplyChange takes the later frames.
+  absl::Status BeginSnapshot(const FileHeader& header, const Frame& definition,
+                             const std::string& path);
+  absl::Status ApplyChange(const Frame& frame, const std::string& path);
 
   // Known as soon as the definition has been read, even if something fails later.
   const std::optional<SessionSpec>& spec() const { return spec_; }
@@ -77,7 +81,6 @@ class Replay {
   absl::StatusOr<FrameReader> OpenLog(const SessionFiles& files, uint64_t generation) const;
   // Returns whether an end frame closed the file.
   absl::StatusOr<bool> ReadChanges(FrameReader& reader);
-  absl::Status ApplyChange(const Frame& frame, const std::string& path);
   absl::Status Redefine(const std::vector<ColumnSpec>& columns);
 
   RowSink& sink_;

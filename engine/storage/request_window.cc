@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "engine/storage/change.h"
 
 namespace hashery {
 namespace {
@@ -75,6 +74,12 @@ void RequestWindow::Add(const RequestId& id, KeptResult result) {
     if (largest == budget_.by_size_.rend()) break;
     largest->second->Settle();
   }
+}
+
+void RequestWindow::Add(const effect::Remember& remembered) {
+  const auto result = std::make_shared<std::string>();
+  AppendBytes(*result, remembered.result);
+  Add(remembered.id, result);
 }
 
 bool RequestWindow::GiveUpOldest(const RequestWindow& adding) {

@@ -11,7 +11,7 @@
 
 #include "engine/core/durability.h"
 #include "engine/core/internal/mutex.h"
-#include "engine/storage/frames.h"
+#include "engine/storage/change.h"
 
 namespace hashery {
 
@@ -59,6 +59,8 @@ class RequestWindow {
 
   // The newest result stays whatever its size. See effect::Remember for a sequence of 0.
   void Add(const RequestId& id, KeptResult result);
+  // It copies the result.
+  void Add(const effect::Remember& remembered);
 
   // Drops the results of these clients, which are sorted. Returns the floors that it raised.
   std::vector<RequestId> Release(std::span<const uint64_t> clients);

@@ -64,6 +64,8 @@ class SessionFiles : public std::enable_shared_from_this<SessionFiles> {
   FileSystem& file_system_;
   const uint64_t id_;
   std::atomic<uint64_t> serial_;
+  // How often a follower has copied the session anew under that serial. For DataDirectory alone.
+  uint64_t copies_ = 0;
   std::atomic<bool> is_removed_ = false;
   mutable Mutex mutex_;  // Held through each use of the path, so that the folder stays put.
   std::string path_ ABSL_GUARDED_BY(mutex_);

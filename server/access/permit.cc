@@ -24,9 +24,9 @@ bool Permit::Allows(Right right, absl::string_view session) const {
 
 absl::Status Permit::Check(Right right, absl::string_view session) const {
   if (Allows(right, session)) return absl::OkStatus();
-  return absl::PermissionDeniedError(absl::StrCat("the token lacks the right ",
-                                                  kRightNames.at(static_cast<size_t>(right) - 1),
-                                                  " for the session ", Quoted(session)));
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the token lacks the right ", kRightNames.at(static_cast<size_t>(right) - 1),
+      session == kEverySession ? " for every session, " : " for the session ", Quoted(session)));
 }
 
 // Sessions store the result, so this must never change: a write that is sent again across an

@@ -17,6 +17,9 @@ enum class Right : uint8_t { kRead = 1, kWrite, kAdmin };
 
 inline constexpr std::array<absl::string_view, 3> kRightNames = {"read", "write", "admin"};
 
+// In place of a session's name, for a right that only the pattern "*" gives.
+inline constexpr absl::string_view kEverySession = "*";
+
 // A token's SHA-256, which is all of it that the server keeps.
 using TokenDigest = std::array<unsigned char, 32>;
 TokenDigest DigestOf(absl::string_view bytes);

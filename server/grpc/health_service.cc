@@ -81,7 +81,8 @@ class HealthService::Watcher final
 
   void Update() ABSL_EXCLUSIVE_LOCKS_REQUIRED(&HealthService::mutex_) {
     if (is_sending_ || has_ended()) return;
-    const Response::ServingStatus status = StatusOf(service_, health_->serving_);
+    const Response::ServingStatus status =
+        StatusOf(service_, health_->serving_ && health_->is_ready_());
     if (status != sent_.status()) {
       sent_.set_status(status);
       is_sending_ = true;
@@ -105,8 +106,8 @@ class HealthService::Watcher final
   bool is_sending_ ABSL_GUARDED_BY(&HealthService::mutex_) = false;
 };
 
-HealthService::HealthService(Arrivals& arrivals, std::function<bool()> is_alive)
-    : arrivals_(arrivals), is_alive_(std::move(is_alive)) {
+HealthService::HealthService(Arrivals& arrivals, std::function<bool()> is_ready)
+    : arrivals_(arrivals), is_ready_(std::move(is_ready)) {
   AddRawMethod("/grpc.health.v1.Health/Check", /*streams_replies=*/false);
   AddRawMethod("/grpc.health.v1.Health/Watch", /*streams_replies=*/true);
 }
@@ -117,9 +118,14 @@ void HealthService::SetServing() {
   for (Watcher* watcher : watchers_) watcher->Update();
 }
 
+void HealthService::UpdateWatches() {
+  const MutexLock lock(mutex_);
+  for (Watcher* watcher : watchers_) watcher->Update();
+}
+
 bool HealthService::is_serving() const {
   const MutexLock lock(mutex_);
-  return serving_ && is_alive_();
+  return serving_ && is_ready_();
 }
 
 void HealthService::Stop() {

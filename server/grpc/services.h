@@ -79,11 +79,13 @@ class RawService : public grpc::Service {
 // hold.
 class HealthService final : public RawService {
  public:
-  // While `is_alive` says no, a check says not serving.
-  HealthService(Arrivals& arrivals, std::function<bool()> is_alive);
+  // While `is_ready` says no, a check says not serving.
+  HealthService(Arrivals& arrivals, std::function<bool()> is_ready);
 
   void SetServing();
   bool is_serving() const;
+  // Tells the watches if `is_ready` has changed its answer.
+  void UpdateWatches();
   // Stops serving, and ends the watches, which would otherwise hold up the server's stop.
   void Stop();
   // Once the server has started.
@@ -93,7 +95,7 @@ class HealthService final : public RawService {
   class Watcher;
 
   Arrivals& arrivals_;
-  const std::function<bool()> is_alive_;
+  const std::function<bool()> is_ready_;
   mutable Mutex mutex_;
   bool serving_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
@@ -137,6 +139,7 @@ class OperationService final : public RawService {
 };
 
 std::unique_ptr<grpc::Service> NewStorageService(ServerContext& context);
+std::unique_ptr<grpc::Service> NewReplicationService(ServerContext& context);
 
 // Where the server departs from gRPC's defaults.
 void SetTransportOptions(grpc::ServerBuilder& builder, const ServerLimits& limits);

@@ -46,6 +46,19 @@ class Readings {
   std::map<std::string, size_t> positions_;
 };
 
+void AddReplication(const ReplicationInfo& group, Readings& readings) {
+  readings.Add("follower", "1 for a follower, or 0 for a primary.", group.is_follower);
+  readings.Add("term", "Raised by each promotion.", group.term);
+  readings.Add("standby", "1 if this follower is the standby, or 0.", group.is_standby);
+  readings.Add("replication_lag_seconds", "How far this follower is behind.", group.lag_seconds);
+  readings.Add("primary_connected", "1 if this follower hears from its primary, or 0.",
+               group.is_connected);
+  readings.Add("followers", "The followers that are connected to this primary.",
+               group.followers.size());
+  readings.Add("standby_connected", "1 if this primary's standby is among them, or 0.",
+               std::ranges::any_of(group.followers, &FollowerInfo::is_standby));
+}
+
 void AddServer(const ServerInfo& info, Readings& readings) {
   const Counters& counters = info.counters;
   readings.Add("requests_total", "Requests that reached the device.", counters.requests);
@@ -60,6 +73,7 @@ void AddServer(const ServerInfo& info, Readings& readings) {
   readings.Add("sessions", "Tables, grids and occupancy maps.", info.sessions);
   readings.Add("warning", "1 if `hashery info` has a warning, as for a GPU that cannot be used.",
                !info.warning.empty());
+  AddReplication(info.replication, readings);
   const auto add = [&](const std::string& name, int64_t Usage::* field, const char* help) {
     readings.Add(name, help, info.usage.*field);
     readings.Add("max_" + name, absl::StrCat("The limit on hashery_", name, ".").c_str(),

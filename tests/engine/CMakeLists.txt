@@ -6,7 +6,7 @@ hashery_test(engine
           identity_test.cc index_test.cc request_window_test.cc runtime_test.cc saving_test.cc
           storage_fault_test.cc table_model_test.cc table_test.cc
           values_test.cc verbs_test.cc voxelize_test.cc
-  LINKS hashery::runtime engine_fixtures octomap-static octomath-static)
+  LINKS hashery::replication engine_fixtures octomap-static octomath-static)
 target_compile_definitions(engine_test PRIVATE
   HASHERY_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/golden")
 

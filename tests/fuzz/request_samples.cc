@@ -118,6 +118,7 @@ constexpr absl::string_view kOperationsText = R"(
     columns { name: "v" type { dtype: DTYPE_BFLOAT16 } steps: 7 }
     columns { name: "v.sum" type { dtype: DTYPE_FLOAT32 } is_state: true is_added: true } } };
   release_results { clients: [1, 2] };
+  promote {};
   get_server_info {})";
 
 // Buffer 1 exists from the start.

@@ -20,6 +20,8 @@ CommandSpec TokenCommands(Invocation& target);
 
 // The commands that are long enough for a file of their own.
 CommandSpec PublishCommand(Invocation& target);
+CommandSpec PromoteCommand(Invocation& target);
+CommandSpec StandbyCommand(Invocation& target);
 CommandSpec TableChangesCommand(Invocation& target);
 CommandSpec TableCreateCommand(Invocation& target);
 CommandSpec TableExportCommand(Invocation& target);

@@ -184,6 +184,8 @@ std::vector<CommandSpec> SessionCommands(Invocation& target) {
        "hashery restore users users.backup --replace\n"
        "  zstdcat users.backup.zst | hashery restore users-monday -",
        {name, FileFlag(target, "The backup file; - is stdin"), replace}},
+      PromoteCommand(target),
+      StandbyCommand(target),
       {"check",
        RunCheck,
        "Look for damage in a data directory or a backup, with no server",

@@ -125,14 +125,19 @@ std::vector<Cells> DefinitionLines(const OccupancySpec& map) {
           {"durability", std::string(Name(map.durability))}};
 }
 
+std::string LagText(double seconds) { return absl::StrFormat("%.3f s", seconds); }
+
 std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   std::vector<Cells> lines = {
       {"NAME", "KIND", "SIZE", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
+  const bool has_lag = !sessions.empty() && sessions.front().lag_seconds;
+  if (has_lag) lines.front().insert(lines.front().begin() + 5, "LAG");
   for (const SessionInfo& session : sessions) {
     const Shard& place = session.table.shard;
     Cells line = {session.name, place.is_whole() ? KindName(session.kind) : place.ToString(),
                   SizeCell(session), FormatByteSize(session.memory_bytes),
                   FormatByteSize(session.disk_bytes)};
+    if (has_lag) line.push_back(LagText(session.lag_seconds.value_or(0)));
     if (session.kind == SessionKind::kTable) {
       line.insert(line.end(), {std::string(Name(session.table.durability)),
                                formats::FormatKey(session.table), ColumnsText(session.table)});
@@ -280,6 +285,43 @@ Json ToJson(const OccupancySpec& map) {
           {"durability", std::string(Name(map.durability))}};
 }
 
+Json ToJson(const ReplicationInfo& group) {
+  Json followers = Json::array();
+  for (const FollowerInfo& follower : group.followers) {
+    followers.push_back({{"address", follower.address},
+                         {"is_standby", follower.is_standby},
+                         {"lag_seconds", follower.lag_seconds}});
+  }
+  return {{"is_follower", group.is_follower}, {"term", group.term},
+          {"primary", OrNull(group.primary)}, {"standby", OrNull(group.standby)},
+          {"is_standby", group.is_standby},   {"is_connected", group.is_connected},
+          {"lag_seconds", group.lag_seconds}, {"is_ready", group.is_ready},
+          {"problem", OrNull(group.problem)}, {"followers", followers}};
+}
+
+// Empty for a lone server.
+std::string GroupText(const ReplicationInfo& group) {
+  if (!group.is_follower && group.term <= 1 && group.standby.empty() && group.followers.empty()) {
+    return "";
+  }
+  const char* const role = group.is_standby    ? "standby"
+                           : group.is_follower ? "follower"
+                                               : "primary";
+  std::vector<Cells> lines = {{"role", absl::StrCat(role, " in term ", group.term)}};
+  if (group.is_follower) {
+    lines.push_back({"primary", absl::StrCat(group.primary.empty() ? "unknown" : group.primary,
+                                             group.is_connected ? "" : " (not connected)")});
+    lines.push_back({"lag", LagText(group.lag_seconds)});
+  }
+  lines.push_back({"standby", group.standby.empty() ? "none" : group.standby});
+  for (const FollowerInfo& follower : group.followers) {
+    lines.push_back(
+        {"follower", absl::StrCat(follower.address, " (lag ", LagText(follower.lag_seconds), ")")});
+  }
+  if (!group.problem.empty()) lines.push_back({"problem", group.problem});
+  return "\n" + Aligned(lines);
+}
+
 Json ToJson(const ServerState& server) {
   const auto& [address, transport, info] = server;
   return {{"server", address},
@@ -295,6 +337,7 @@ Json ToJson(const ServerState& server) {
           {"usage", ToJson(info.usage)},
           {"limits", ToJson(info.limits)},
           {"warning", OrNull(info.warning)},
+          {"replication", ToJson(info.replication)},
           {"counters", ToJson(info.counters)}};
 }
 
@@ -347,6 +390,7 @@ Json ToJson(const SessionInfo& session) {
                {"is_copy", session.is_copy},
                {"source_version", OrNull(session.source_version)},
                {"counters", ToJson(session.counters)}});
+  if (session.lag_seconds) json["lag_seconds"] = *session.lag_seconds;
   return json;
 }
 
@@ -380,6 +424,7 @@ absl::Status PrintInfo(const Invocation& invocation, const ServerState& total,
                {"work", WorkText(info.counters)},
                {"dropped", DroppedText(info.counters)},
                {"disk work", DiskWorkText(info.counters)}});
+  if (shards.empty()) text += GroupText(info.replication);
   if (!info.warning.empty()) absl::StrAppend(&text, "\nwarning: ", info.warning, "\n");
   std::vector<Cells> lines = {{"SHARD", "SERVER", "TRANSPORT", "DEVICE", "MEMORY"}};
   for (const ServerState& shard : shards) {

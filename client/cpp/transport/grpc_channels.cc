@@ -21,43 +21,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kReconnectGlance(5);
 
-// `named` is the address as the user gave it, whose host a certificate must be for.
-std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address, absl::string_view named,
-                                           const std::optional<Credentials::Tls>& tls) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kLargestMessageBytes);
-  arguments.SetMaxSendMessageSize(kLargestMessageBytes);
-  // Otherwise every channel of this process to one address shares one socket.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // gRPC's own ceiling of two minutes would hide a restarted server for that long.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  // A restarted server may have the same name at another address, as a pod does.
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  // A host that vanishes closes no socket, so a call that waits for it sends pings.
-  constexpr int kKeepaliveMilliseconds = 20'000;
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
-  arguments.SetInt("grpc.http2.ping_timeout_ms", kKeepaliveMilliseconds);  // For newer gRPC.
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  if (IsOnThisHost(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  const std::string target =
-      absl::StrCat(IsUnixSocket(address) ? "" : "dns:///", EscapeSocketPath(address));
-  if (!tls || IsUnixSocket(address)) {
-    return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
-  }
-  if (!tls->server_name.empty()) {
-    arguments.SetSslTargetNameOverride(tls->server_name);
-  } else if (address != named) {
-    arguments.SetSslTargetNameOverride(BareHostOf(named));
-  }
-  return grpc::CreateCustomChannel(target,
-                                   grpc::SslCredentials({.pem_root_certs = tls->roots,
-                                                         .pem_private_key = tls->key,
-                                                         .pem_cert_chain = tls->certificate}),
-                                   arguments);
-}
-
 // The path of the one method that takes this request.
 const std::string& MethodFor(const google::protobuf::Message& request) {
   using Paths = std::map<const google::protobuf::Descriptor*, std::string>;
@@ -107,6 +70,42 @@ class GrpcDownload final : public Download<Message> {
 };
 
 }  // namespace
+
+std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address, absl::string_view named,
+                                           const std::optional<Credentials::Tls>& tls) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kLargestMessageBytes);
+  arguments.SetMaxSendMessageSize(kLargestMessageBytes);
+  // Otherwise every channel of this process to one address shares one socket.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // gRPC's own ceiling of two minutes would hide a restarted server for that long.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  // A restarted server may have the same name at another address, as a pod does.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A host that vanishes closes no socket, so a call that waits for it sends pings.
+  constexpr int kKeepaliveMilliseconds = 20'000;
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", kKeepaliveMilliseconds);  // For newer gRPC.
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (IsOnThisHost(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const std::string target =
+      absl::StrCat(IsUnixSocket(address) ? "" : "dns:///", EscapeSocketPath(address));
+  if (!tls || IsUnixSocket(address)) {
+    return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  }
+  if (!tls->server_name.empty()) {
+    arguments.SetSslTargetNameOverride(tls->server_name);
+  } else if (address != named) {
+    arguments.SetSslTargetNameOverride(BareHostOf(named));
+  }
+  return grpc::CreateCustomChannel(target,
+                                   grpc::SslCredentials({.pem_root_certs = tls->roots,
+                                                         .pem_private_key = tls->key,
+                                                         .pem_cert_chain = tls->certificate}),
+                                   arguments);
+}
 
 GrpcChannels::GrpcChannels(std::string address, Credentials credentials, int count,
                            std::shared_ptr<BufferPool> pool)

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,6 +23,10 @@ class CompletionQueue;
 }  // namespace grpc
 
 namespace hashery::internal {
+
+// `named` is the address as the user gave it, whose host a certificate must be for.
+std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address, absl::string_view named,
+                                           const std::optional<Credentials::Tls>& tls);
 
 // Sends the next piece of a restore. Returns false if the call is over.
 using WritePiece = absl::FunctionRef<bool(const v1::RestoreRequest&)>;

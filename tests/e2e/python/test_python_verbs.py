@@ -47,6 +47,11 @@ def restore(x):
     return x.client.restore(f"{x.name}.new", x.path).size
 
 
+def choose_absent_standby(x):
+    with pytest.raises(hashery.FailedPreconditionError, match="no follower"):
+        x.client.set_standby("unix:absent")
+
+
 # For each method of the protocol: a use of the client that sends it. `x.table` holds KEYS, with
 # their values in "n". What the function returns must be the same on one server and on shards.
 CALLS = {
@@ -94,13 +99,16 @@ CALLS = {
     "DeleteSession": lambda x: x.client.delete(x.name),
     "RenameSession": lambda x: (x.table.rename(f"{x.name}.new"), len(x.table)),
     "GetServerInfo": lambda x: x.client.info().version,
+    "Promote": lambda x: x.client.promote().replication.term,
+    "SetStandby": choose_absent_standby,
     "ReleaseResults": write_and_close,
     "Snapshot": lambda x: x.table.snapshot().size,
     "Backup": lambda x: x.table.backup(x.path),
     "Restore": restore,
 }
-# The client sends these on its own account, for pipelines and for reads in parts.
-INTERNAL = {"Run", "Hold"}
+# The client sends these on its own account, for pipelines and for reads in parts. Only servers
+# send the last.
+INTERNAL = {"Run", "Hold", "Follow"}
 # With the operations whose route is REFUSED, these need one server.
 NOT_ON_SHARDS = {"ScanVoxels", "Backup", "Restore"}
 OPERATIONS = [method for method in METHODS.values() if method.operation]

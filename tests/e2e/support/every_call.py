@@ -22,6 +22,8 @@ MAP = "team-map"
 SCAN = POINTS | {"name": MAP}
 BYTE = {"dtype": "DTYPE_INT8"}
 ANY_TOKEN = "any"
+# Rights that only the pattern "*" gives.
+READ_ALL, ADMIN_ALL = "read *", "admin *"
 
 
 class Call(NamedTuple):
@@ -77,6 +79,8 @@ OPERATIONS = {
     "list_sessions": Call(ANY_TOKEN, {}),
     "get_server_info": Call(ANY_TOKEN, {}),
     "release_results": Call(ANY_TOKEN, {"clients": [1]}),
+    "promote": Call(ADMIN_ALL, {}),
+    "set_standby": Call(ADMIN_ALL, {"address": "unix:follower"}),
 }
 OTHER_METHODS = {
     "Scan": Call("read", {"name": TABLE}),
@@ -86,6 +90,7 @@ OTHER_METHODS = {
     "Snapshot": Call("admin", {"name": TABLE}),
     "Restore": Call("admin", {"name": NEW}),
     "Run": Call(ANY_TOKEN, {}),
+    "Follow": Call(READ_ALL, {}),
 }
 OPENINGS = ("challenge", "hello")
 # `operation` stands for all of OPERATIONS.
@@ -149,6 +154,8 @@ def call_method(connection, name, backup):
             return drained(pipeline.outcomes)
     if name == "Restore":
         return connection.restore(request["name"], backup)
+    if name == "Follow":
+        return drained(connection.call(name, iter([message("FollowRequest")])))
     if name == "Hold":
         hold = connection.stream(name, **request)
         try:

@@ -37,12 +37,15 @@ class ServerProcess:
     """A running server, stopped at the end of a `with` block.
 
     `listen` and `device` become flags; give `()` and `None` to leave those flags out. With
-    `wait=False` it may still be starting, until `await_ready` returns.
+    `wait=False` it may still be starting, until `await_ready` returns. `prefix` is a command
+    that becomes the server, as `nsenter` does.
     """
 
-    def __init__(self, bin_dir, *flags, listen=("127.0.0.1:0",), device="cpu", env=None, wait=True):
+    def __init__(
+        self, bin_dir, *flags, listen=("127.0.0.1:0",), device="cpu", env=None, wait=True, prefix=()
+    ):
         self.device = device
-        command = [Path(bin_dir) / "hasheryd", *flags]
+        command = [*prefix, Path(bin_dir) / "hasheryd", *flags]
         command += [word for address in listen for word in ("--listen", address)]
         command += ["--device", device] if device else []
         self._folder = tempfile.TemporaryDirectory(prefix="hashery-")

@@ -79,7 +79,7 @@ def test_an_operation_is_counted_and_timed_once_on_each_route(guarded, scrape, k
         channel.send(operation=operation(kind, **request))
         codes.append(code_of(channel.receive(may_fail=True).outcome))
     risen = functools.partial(scrape().rise_since, before)
-    assert codes[0] == "OK"
+    assert codes[0] == ("FAILED_PRECONDITION" if kind == "set_standby" else "OK")
     for code in set(codes):
         assert risen("calls_total", operation=kind, code=code) == codes.count(code)
     assert risen("calls_total") == risen("call_seconds_count", operation=kind) == 3

@@ -53,10 +53,12 @@ def fan_out(shards: Shards, request: Request[Any]) -> FanOut:
 
 def change_every_shard(shards: Shards, request: Request[Result]) -> Result:
     """Opens the table first, so that a wrong list or a shard that is down changes nothing."""
-    seen = request.seen or shards.new_seen()
-    places.open_table(shards, request.message.name, seen)
-    parts = _to_every_shard(shards, request.through(seen), is_write=True)
-    result: Result = following.run(shards, parts)
+    # A promotion names no table.
+    if hasattr(request.message, "name"):
+        seen = request.seen or shards.new_seen()
+        places.open_table(shards, request.message.name, seen)
+        request = request.through(seen)
+    result: Result = following.run(shards, _to_every_shard(shards, request, is_write=True))
     return result
 
 

@@ -1,0 +1,3 @@
+hashery_library(replication
+  SOURCES aside.cc feed.cc log_run.cc replica.cc tap.cc
+  LINKS hashery::runtime)
