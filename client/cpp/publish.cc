@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <span>
 
 #include "client/cpp/calls/changes.h"
 #include "client/cpp/client.h"
@@ -48,7 +50,7 @@ class Publisher {
     for (const ColumnSpec& column : spec_.columns) row_bytes_ += column.type.bytes();
   }
 
-  absl::StatusOr<PublishReply> PublishTo(const std::vector<Client>& clients) {
+  absl::Status PublishTo(const std::vector<Client>& clients) {
     std::vector<Copy> copies;
     copies.reserve(clients.size());
     std::map<std::string, Copies> by_version;
@@ -63,10 +65,12 @@ class Publisher {
                                version.empty() ? group : SendDelta(version, group));
       need_all.insert(need_all.end(), refused.begin(), refused.end());
     }
-    if (!need_all.empty()) HASHERY_RETURN_IF_ERROR(Replace(need_all));
-    for (const Copy& copy : copies) HASHERY_RETURN_IF_ERROR(copy.failure);
-    return reply_;
+    absl::Status status = need_all.empty() ? absl::OkStatus() : Replace(need_all);
+    for (const Copy& copy : copies) status.Update(copy.failure);
+    return status;
   }
+
+  const PublishReply& reply() const { return reply_; }
 
  private:
   absl::Status Look(Copy& copy) const {
@@ -197,7 +201,7 @@ class Publisher {
       if (copy->table && copy->table->Size().ok()) copy->client->Delete(staging).IgnoreError();
     }
     reply_.version = reader.version();
-    reply_.replaced = static_cast<int>(copies.size());
+    reply_.replaced += static_cast<int>(copies.size());
     return filled;
   }
 
@@ -228,8 +232,21 @@ absl::StatusOr<PublishReply> Client::Publish(absl::string_view name, const std::
     const ColumnSpec& column = whole.columns[number];
     spec.columns.push_back({column.name, column.type, column.default_value});
   }
-  return internal::Publisher(source, options.name.empty() ? std::string(name) : options.name, spec)
-      .PublishTo(to);
+  internal::Publisher publisher(source, options.name.empty() ? std::string(name) : options.name,
+                                spec);
+  // A server that is down is waited for only once the others have their delta.
+  const auto answers = [](const auto& connection) {
+    return connection->WithoutRetries()->GetServerInfo().ok();
+  };
+  std::vector<Client> up;
+  std::vector<Client> down;
+  for (const Client& target : to) {
+    (std::ranges::all_of(target.servers_->connections(), answers) ? up : down).push_back(target);
+  }
+  absl::Status status = publisher.PublishTo(up);
+  status.Update(publisher.PublishTo(down));
+  HASHERY_RETURN_IF_ERROR(status);
+  return publisher.reply();
 }
 
 }  // namespace hashery

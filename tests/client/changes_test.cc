@@ -31,8 +31,10 @@ Scores ScoresIn(const TableHandle& table) {
   return scores;
 }
 
-class ChangesTest : public ThreeShardsTest {
+class ChangesTest : public ThreeShardsTest, public ::testing::WithParamInterface<TransportKind> {
  protected:
+  void SetUp() override { Start({.transport = GetParam()}); }
+
   TableHandle CreateTracked(const Client& client, const char* name) const {
     TableSpec spec = spec_;
     spec.track_changes = true;
@@ -47,8 +49,7 @@ class ChangesTest : public ThreeShardsTest {
   }
 };
 
-TEST_F(ChangesTest, DeltasKeepACopyEqualOnOneServerAndOnShards) {
-  Start();
+TEST_P(ChangesTest, DeltasKeepACopyEqualOnOneServerAndOnShards) {
   for (const TableHandle& table :
        {CreateTracked(Alone(0), "one"), CreateTracked(*client_, "all")}) {
     std::string version;
@@ -66,8 +67,7 @@ TEST_F(ChangesTest, DeltasKeepACopyEqualOnOneServerAndOnShards) {
   EXPECT_THAT(users_->Changes(), FailsWith(StatusCode::kFailedPrecondition, "track_changes"));
 }
 
-TEST_F(ChangesTest, GridGivesItsWrittenAndErasedVoxels) {
-  Start();
+TEST_P(ChangesTest, GridGivesItsWrittenAndErasedVoxels) {
   ASSERT_OK_AND_ASSIGN(const GridHandle grid,
                        Alone(0).CreateGrid("map", {.voxel_size = {1}, .track_changes = true}));
   using Points = std::vector<std::array<float, 3>>;
@@ -82,8 +82,7 @@ TEST_F(ChangesTest, GridGivesItsWrittenAndErasedVoxels) {
   EXPECT_THAT(Values<int32_t>(page.erased), ElementsAre(2, 2, 2));
 }
 
-TEST_F(ChangesTest, PublishSendsTheTableOnceAndThenItsDeltas) {
-  Start();
+TEST_P(ChangesTest, PublishSendsTheTableOnceAndThenItsDeltas) {
   ASSERT_OK_AND_ASSIGN(const Client two, Connect({1, 2}));
   const TableHandle table = CreateTracked(*client_, "model");
   const std::vector<Client> targets = {Alone(0), two};
@@ -107,6 +106,8 @@ TEST_F(ChangesTest, PublishSendsTheTableOnceAndThenItsDeltas) {
   EXPECT_THAT(client_->Publish("model", {*client_}),
               FailsWith(StatusCode::kAlreadyExists, "is not a copy"));
 }
+
+HASHERY_ON_EACH_TRANSPORT(ChangesTest);
 
 }  // namespace
 }  // namespace hashery

@@ -79,6 +79,8 @@ absl::Status PublishOnce(const Invocation& invocation, const Client& client,
   const ChangeFlags& flags = invocation.changes;
   ConnectOptions options = invocation.connect;
   if (flags.token) options.token = flags.token;
+  // The next round is the retry, and waiting for one server would make it late for all.
+  if (flags.every_seconds > 0) options.retry_time = {};
   absl::Status status;
   std::vector<Client> reached;
   for (size_t i = 0; i < targets.size(); ++i) {

@@ -68,26 +68,15 @@ def publish(
     clients = list(to) if isinstance(to, Iterable) and not isinstance(to, str) else [to]
     if not clients or not all(isinstance(client, Client) for client in clients):
         raise wrong_argument("to", to, "a client from hashery.connect, or a list of them")
-    shared = version_text(since)
+    start = None if since is None else version_text(since)
     source = _Source(table, columns)
     name = table.name if name is None else _arguments.text("name", name)
     copies = [_Copy(client, name, source) for client in clients]
 
-    by_start: dict[str, list[_Copy]] = {}
-    for copy in copies:
-        with copy.keeping_failure():
-            held = copy.look()
-            shares = since is not None and (not shared or _is_at_or_after(held, shared))
-            by_start.setdefault(shared if shares else held, []).append(copy)
-    need_all, versions = by_start.pop("", []), []
-    for start, group in by_start.items():
-        delta = source.read_whole(start, min(copy.most_bytes for copy in group))
-        refused = [copy for copy in group if delta is None or not copy.try_delta(start, *delta)]
-        if delta is not None and len(refused) < len(group):
-            versions.append(delta[1])
-        need_all += refused
-    if need_all:
-        versions.append(_replace(source, need_all))
+    # A server that is down is waited for only once the others have their delta.
+    are_up = [copy for copy in copies if copy.is_up()]
+    versions = _send(source, are_up, start)
+    versions += _send(source, [copy for copy in copies if copy not in are_up], start)
     for copy in copies:
         if copy.failure is not None:
             raise copy.failure
@@ -180,6 +169,15 @@ class _Copy:
             error.args = (f"publishing to {self._client.address}: {error}",)
             self.failure = self.failure or error
 
+    def is_up(self) -> bool:
+        servers = self._client._servers
+        try:
+            for channel in servers.channels if isinstance(servers, Shards) else [servers]:
+                channel.without_retries().call(Request("GetServerInfo", read_nothing))
+        except Error:
+            return False
+        return True
+
     def look(self) -> str:
         """The version that it holds, or "" if it needs the whole table."""
         limit = self._client.info().max_message_bytes
@@ -237,6 +235,27 @@ class _Copy:
                         # This fails if another publisher has taken the name.
                         table.describe()
                         self._client.delete(name)
+
+
+def _send(source: _Source, copies: Sequence[_Copy], since: str | None) -> list[str]:
+    """Gives the versions that were sent, oldest first."""
+    by_start: dict[str, list[_Copy]] = {}
+    for copy in copies:
+        with copy.keeping_failure():
+            start = copy.look()
+            if since is not None and (not since or _is_at_or_after(start, since)):
+                start = since
+            by_start.setdefault(start, []).append(copy)
+    need_all, versions = by_start.pop("", []), []
+    for start, group in by_start.items():
+        delta = source.read_whole(start, min(copy.most_bytes for copy in group))
+        refused = [copy for copy in group if delta is None or not copy.try_delta(start, *delta)]
+        if delta is not None and len(refused) < len(group):
+            versions.append(delta[1])
+        need_all += refused
+    if need_all:
+        versions.append(_replace(source, need_all))
+    return versions
 
 
 def _replace(source: _Source, copies: Sequence[_Copy]) -> str:

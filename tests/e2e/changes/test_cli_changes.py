@@ -53,7 +53,7 @@ def test_publish_goes_on_through_a_restart(cli, table, name, cpu_deployment):
 
     words = ["--to", cpu_deployment.address, "--as", "served", "--every", "50ms"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with cli.start("publish", name, *words, "--retry-time", "0", **quiet) as publisher:
+    with cli.start("publish", name, *words, **quiet) as publisher:
         try:
             wait_until(lambda: sizes() == [100], "the copy")
             cpu_deployment.stop()

@@ -8,6 +8,7 @@ import pytest
 from contents import churn, create_both
 from copies import scanned
 from deployment import Deployment
+from waiting import wait_until
 
 import hashery
 
@@ -137,6 +138,17 @@ def test_a_table_that_is_no_copy_is_left_alone_and_the_others_are_served(client,
     with pytest.raises(hashery.AlreadyExistsError, match="is not a copy"):
         hashery.publish(table, client, name=f"{name}.theirs")
     assert len(client.table(f"{name}.theirs")) == 1
+
+
+def test_a_server_that_is_down_does_not_delay_the_others(client, serving, cpu_deployment, name):
+    table = create(client, name)
+    cpu_deployment.stop()
+    with ThreadPoolExecutor() as pool:
+        publishing = pool.submit(hashery.publish, table, [cpu_deployment.client, serving.client])
+        wait_until(lambda: name in [x.name for x in serving.client.list()], "the copy")
+        cpu_deployment.start()
+        publishing.result()
+    assert len(cpu_deployment.client.table(name)) == len(KEYS)
 
 
 def test_a_copy_that_does_not_fit_leaves_the_old_one(client, serving, name):
