@@ -133,7 +133,7 @@ class Bench:
             settings = {"init": 0, "capacity": rows, "durability": "none", **options}
             modules.append(kind.create(self._client, name, WIDTH, **settings))
             modules[-1].table.insert(np.arange(rows))
-        yield EmbeddingCollection(_by_name(modules))
+        yield EmbeddingCollection(_by_name(modules)).to(self._device)
         for name in names:
             self._client.delete(name)
 

@@ -1,5 +1,6 @@
 """Ordinary training code gives tables the weights that it gives PyTorch's own embeddings."""
 
+import signal
 import warnings
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import hashery
 
 torch = pytest.importorskip("torch")
-from sides import WIDTH, Model, Ours, compare  # noqa: E402
+from sides import WIDTH, Dict, Model, Ours, compare  # noqa: E402
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
@@ -317,6 +318,79 @@ def test_inputs_gradients_and_results_may_be_changed_in_place(ours, monkeypatch)
         optimizer.step()
 
     compare(ours, train)
+
+
+@pytest.mark.parametrize(("dtype", "lends"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_a_collections_repeated_calls_give_the_bits_of_its_modules_alone(
+    client, name, torch_device, dtype, lends, monkeypatch
+):
+    # So that tensors on the host take the way of those on a GPU.
+    monkeypatch.setattr("hashery._transport.socket_pool._LENDS_HOST_MEMORY", lends)
+    monkeypatch.setattr("hashery._embeddings.prepared._LEAST_LENT_BYTES", 1)
+
+    def modules(run):
+        def create(kind, part, width, **options):
+            start = hashery.Normal(seed=width)
+            return kind.create(client, f"{name}.{run}.{part}", width, init=start, **options)
+
+        return {
+            "matrix": create(Embedding, "a", 3, padding_idx=1),
+            "ragged": create(EmbeddingBag, "b", 2, mode="sum"),
+            "ended": create(EmbeddingBag, "c", 3, include_last_offset=True),
+            "even": create(EmbeddingBag, "d", 1, mode="sum"),
+        }
+
+    def train(model):
+        model.to(torch_device, dtype)
+        optimizer, results = optim.Adagrad(model.parameters(), lr=0.1), []
+        random = torch.Generator().manual_seed(0)
+        for step, size in enumerate([4, 4, 4, 7, 0, 2, 2, 2, 2, 2, 2]):
+            ids = torch.randint(9, (size, 2), generator=random).to(torch_device)
+            splits = torch.tensor([0, size, 2 * size], device=torch_device)
+            inputs = {
+                "matrix": ids.T,
+                "ragged": (ids.flatten().int(), splits[:2].int(), ids.flatten() / 4),
+                "ended": (ids.flatten(), splits),
+                "even": (ids, None, ids / 2),
+            }
+            model["ended"].requires_grad_(step != 7)
+            model["ended"].mode = "sum" if step == 9 else "mean"
+            with torch.inference_mode():
+                results.append(model(inputs))
+            optimizer.zero_grad()
+            used = [*model(inputs).values()][step == 6 :]
+            sum(x.square().sum() for x in used).backward()
+            ids.zero_()
+            optimizer.step()
+        return results, [module.state_dict() for module in model.values()]
+
+    expected, usual_calls = train(Dict(modules("alone"))), []
+    real = hashery.Client.update_many
+    monkeypatch.setattr(hashery.Client, "update_many", lambda *x: usual_calls.append(real(*x)))
+    torch.testing.assert_close(train(EmbeddingCollection(modules("all"))), expected, rtol=0, atol=0)
+    # The first step, that with an unused result, and those with other settings.
+    if torch_device.type in ("cpu", client.info().device[:4]):
+        assert len(usual_calls) == 4
+
+
+def test_repeated_calls_go_on_through_a_restart_and_a_load(cpu_deployment):
+    def create(name):
+        return Embedding.create(cpu_deployment.client, name, 1, init=0, durability="sync")
+
+    model = EmbeddingCollection({name: create(name) for name in "ab"})
+    optimizer, inputs = optim.SGD(model.parameters(), lr=1), dict.fromkeys("ab", torch.tensor([5]))
+    for step in range(9):
+        optimizer.zero_grad()
+        if step == 2:
+            cpu_deployment.restart(signal.SIGKILL)
+        vectors = model(inputs)
+        assert [x.item() for x in vectors.values()] == [-step, -2 * step]
+        (vectors["a"] + 2 * vectors["b"]).backward()
+        if step == 5:
+            cpu_deployment.restart(signal.SIGKILL)
+        if step == 7:
+            model.load_state_dict(model.state_dict())
+        optimizer.step()
 
 
 def test_shards_give_pytorchs_weights(cluster, name, torch_device):

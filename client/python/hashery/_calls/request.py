@@ -61,6 +61,8 @@ class Request(Generic[Result]):
     is_on_gpu = False
     # Whether it puts its tensors into staging buffers itself, through a Stager.
     stages_itself = False
+    # How long the same-host channel polls for the reply before it sleeps, if not the usual time.
+    polling_seconds: float | None = None
     # Whether `row_splits` divides its keys into bags, which no part may cut through.
     has_bags = False
     # For a call to many tables, the request for each.

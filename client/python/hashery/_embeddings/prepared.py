@@ -53,19 +53,14 @@ def take_prepared(method: str, entries: Sequence[Entry]) -> PreparedCall | None:
     if torch is None or not entries or type(entries[0].lists[0]) is not torch.Tensor:
         return None
     lists = [tensor for entry in entries for tensor in entry.lists]
-    plain = (torch.Tensor, torch.nn.Parameter)
-    # Empty for an absent list, and None for one that is no plain tensor.
-    types = [
-        () if x is None else (x.dtype, x.device, x.layout) if type(x) in plain else None
-        for x in lists
-    ]
+    types = _types_of(torch, lists)
     signature = (method, *types, *[(x.table._description.stamp, x.settings) for x in entries])
     try:
         call = _idle.pop(signature, None)
     except TypeError:  # A setting cannot be hashed.
         return None
     if call is None:
-        if not _has_short_way(torch, entries, types):
+        if not has_short_way(entries):
             return None
         call = PreparedCall(method, entries, signature)
     if call.load(entries, [tensor for tensor in lists if tensor is not None]):
@@ -74,7 +69,19 @@ def take_prepared(method: str, entries: Sequence[Entry]) -> PreparedCall | None:
     return None
 
 
-def _has_short_way(torch: Any, entries: Sequence[Entry], types: list[Any]) -> bool:
+def _types_of(torch: Any, lists: Sequence[Any]) -> list[Any]:
+    """Empty for an absent list, and None for one that is no plain tensor."""
+    plain = (torch.Tensor, torch.nn.Parameter)
+    return [
+        () if x is None else (x.dtype, x.device, x.layout) if type(x) in plain else None
+        for x in lists
+    ]
+
+
+def has_short_way(entries: Sequence[Entry]) -> bool:
+    """The first entry's keys must be a PyTorch tensor."""
+    torch = sys.modules["torch"]
+    types = _types_of(torch, [tensor for entry in entries for tensor in entry.lists])
     device = entries[0].lists[0].device
     if None in types or any(x and x[1:] != (device, torch.strided) for x in types):
         return False
@@ -148,6 +155,8 @@ class PreparedCall(Request[Any]):
     """A request that is used again and again: `load`, send it, and `release`."""
 
     stages_itself = True
+    # A trainer has nothing else to do meanwhile, and a sleeping thread wakes late.
+    polling_seconds = 5e-3
     # These are for one attempt. The reply's buffer, its offset there, and its lease if it is lent.
     _reply: tuple[Buffer, int, Lease | None] | None
     _results: list[PoolResult]
@@ -304,20 +313,30 @@ class PreparedCall(Request[Any]):
     def _stage(self, stager: Stager) -> bool:
         """False if there is no buffer to be had."""
         self._group(self._send_in_place(stager))
+        buffer = self._take_buffers(stager, [group.nbytes for group in self._groups])
+        if buffer is False:
+            return False
+        for group in self._groups:
+            self._gather(group, buffer)
+        self._offer_rest(stager, buffer)
+        return True
+
+    def _take_buffers(self, stager: Stager, sizes: Sequence[int]) -> Any:
+        """A buffer for inputs of these sizes, and for the reply unless one is lent for that.
+
+        None if none is needed, and False if there is none to be had.
+        """
         room = self._reply_room
         lease = stager.lend_for_reply(room) if room >= _LEAST_LENT_BYTES else None
         if lease is not None:
             self._reply, room = (lease.loan.buffer, 0, lease), 0
-        if not (self._groups or room):
-            return True
-        size = sum([aligned(group.nbytes) for group in self._groups])
-        if (buffer := stager.take_own(size + room)) is None:
-            return False
-        for group in self._groups:
-            self._gather(group, buffer)
-        if room:
+        if not (sizes or room):
+            return None
+        return stager.take_own(sum(map(aligned, sizes)) + room) or False
+
+    def _offer_rest(self, stager: Stager, buffer: Buffer) -> None:
+        if self._reply_room and self._reply is None:
             self._reply = buffer, stager.offer_for_reply(buffer), None
-        return True
 
     def _send_in_place(self, stager: Stager) -> list[int]:
         """Does so for the inputs that lie in lent buffers, and gives the indexes of the others."""

@@ -36,7 +36,8 @@ class SameHost:
             payload, for_reply = self._encode(request, stager)
             socket.send(payload, deadline)
             request.while_waiting()
-            reply, attachments = decode(SameHostReply, socket.receive(deadline))
+            answer = socket.receive(deadline, polling_seconds=request.polling_seconds)
+            reply, attachments = decode(SameHostReply, answer)
             is_answered = True
             outcome = reply.outcome
             if outcome.code:

@@ -57,9 +57,15 @@ class FrameSocket:
             unsent = memoryview(unsent)[sent:]
             self._wait(self._writable, deadline)
 
-    def receive(self, deadline: float | None, most_bytes: int = _MOST_BYTES) -> bytes | memoryview:
+    def receive(
+        self,
+        deadline: float | None,
+        most_bytes: int = _MOST_BYTES,
+        *,
+        polling_seconds: float | None = None,
+    ) -> bytes | memoryview:
         try:
-            start = self._poll() if self._polls else None
+            start = self._poll(polling_seconds or _POLLING_SECONDS) if self._polls else None
             if start is None:
                 self._wait(self._readable, deadline)
                 start = self._socket.recv(_FIRST_READ_BYTES)
@@ -108,8 +114,8 @@ class FrameSocket:
         with scope.waking(self.interrupt):
             _await_ready(poller, deadline)
 
-    def _poll(self) -> bytes | None:
-        until = time.monotonic() + _POLLING_SECONDS
+    def _poll(self, seconds: float) -> bytes | None:
+        until = time.monotonic() + seconds
         while True:
             try:
                 return self._socket.recv(_FIRST_READ_BYTES)

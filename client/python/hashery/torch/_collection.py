@@ -1,6 +1,8 @@
 """Many embeddings behind one call."""
 
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+import weakref
+from collections import deque
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
 import torch
@@ -8,10 +10,16 @@ import torch
 from hashery._errors import wrong_argument
 from hashery.torch._eager import call_eagerly
 from hashery.torch._embedding import Embedding, EmbeddingBag
-from hashery.torch._lookup import look_up
+from hashery.torch._lookup import Lookup, look_up
 from hashery.torch._module import TableModule
+from hashery.torch._replay import Replay, has_hooks, kind_of_call
 
 _OWN_FORWARDS = (Embedding.forward, EmbeddingBag.forward)
+_MOST_KINDS = 8
+
+# Each collection's latest kinds of call, with their replays. They stay out of its pickles.
+_REPLAYS: weakref.WeakKeyDictionary[object, deque[tuple[object, Replay | None]]]
+_REPLAYS = weakref.WeakKeyDictionary()
 
 
 class EmbeddingCollection(torch.nn.Module):
@@ -59,25 +67,52 @@ class EmbeddingCollection(torch.nn.Module):
     def _look_up(self, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         if not isinstance(inputs, Mapping):
             raise wrong_argument("inputs", type(inputs).__name__, "a dict from names to ids")
-        results, lookups = dict.fromkeys(inputs), {}
-        for name, given in inputs.items():
-            if (module := self._modules.get(name)) is None:
-                raise wrong_argument("inputs", name, f"one of {', '.join(self._modules)}")
-            arguments = given if isinstance(given, tuple | list) else (given,)
-            if _is_customized(module):
-                results[name] = module(*arguments)
-            else:
-                lookups[name] = module._lookup(*arguments)
-        results.update(zip(lookups, look_up(list(lookups.values())), strict=True))
-        return results
+        try:
+            modules = [self._modules[name] for name in inputs]
+        except KeyError as error:
+            expected = f"one of {', '.join(self._modules)}"
+            raise wrong_argument("inputs", error.args[0], expected) from None
+        arguments = [x if isinstance(x, (tuple, list)) else (x,) for x in inputs.values()]
+        try:
+            kind = kind_of_call(modules, arguments)
+        except AttributeError:
+            kind = None
+        known = _REPLAYS.setdefault(self, deque(maxlen=_MOST_KINDS))
+        replay, is_new = _take(known, kind)
+        values = None if replay is None else replay.run(arguments)
+        if values is None:
+            values, lookups = _look_up_each(modules, arguments)
+            if (is_new or replay is not None) and lookups and len(lookups) == len(modules):
+                replay = Replay.of(lookups, arguments)
+        if kind is not None:
+            known.append((kind, replay))
+        return dict(zip(inputs, values, strict=True))
 
 
-def _is_customized(module: TableModule) -> bool:
-    """Hooks, and a subclass's `forward`, run only if the module is called by itself."""
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or type(module).forward not in _OWN_FORWARDS
-    )
+def _take(known: deque[tuple[object, Replay | None]], kind: object) -> tuple[Replay | None, bool]:
+    """Takes out the kind's replay, so that no other thread uses it, and says if it had none yet."""
+    for _ in range(len(known)):
+        try:
+            its_kind, replay = known.pop()
+        except IndexError:
+            break
+        if its_kind == kind:
+            return replay, False
+        known.appendleft((its_kind, replay))
+    return None, True
+
+
+def _look_up_each(
+    modules: Sequence[TableModule], arguments: Sequence[Sequence[Any]]
+) -> tuple[list[Any], list[Lookup]]:
+    values: list[Any] = [None] * len(modules)
+    lookups = {}
+    for place, (module, given) in enumerate(zip(modules, arguments, strict=True)):
+        # Hooks, and a subclass's `forward`, run only if the module is called by itself.
+        if has_hooks(module) or type(module).forward not in _OWN_FORWARDS:
+            values[place] = module(*given)
+        else:
+            lookups[place] = module._lookup(*given)
+    for place, value in zip(lookups, look_up([*lookups.values()]), strict=True):
+        values[place] = value
+    return values, [*lookups.values()]

@@ -150,7 +150,7 @@ class EmbeddingBag(TableModule):
         keys, shape = self._flat_keys(input)
         weights = None if per_sample_weights is None else self._weights(per_sample_weights, shape)
         if len(shape) == 2 and offsets is None:
-            row_splits = _even_splits(shape[0], shape[1], keys.device)
+            row_splits = even_splits(shape[0], shape[1], keys.device)
             return Lookup(self, Bags(keys, row_splits, weights, self.mode, self.padding_idx))
         if len(shape) != 1 or offsets is None:
             raise InvalidArgumentError(
@@ -189,5 +189,5 @@ def _bag_options(mode: str, include_last_offset: bool) -> tuple[str, bool]:
 
 
 @functools.lru_cache(maxsize=64)
-def _even_splits(bags: int, length: int, device: torch.device) -> torch.Tensor:
+def even_splits(bags: int, length: int, device: torch.device) -> torch.Tensor:
     return torch.arange(bags + 1, device=device) * length

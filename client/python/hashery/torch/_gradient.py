@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from hashery._errors import FailedPreconditionError, InvalidArgumentError
 from hashery.torch._bags import Bags, Terms, joined, summed, widened
 from hashery.torch._eager import call_eagerly
+
+if TYPE_CHECKING:
+    from hashery.torch._replay import PackedGradients
 
 # Past this many parts they are summed, so that memory follows the distinct ids, not the passes.
 _MOST_PARTS = 64
@@ -19,6 +22,7 @@ class PendingWrites:
     """The work that one `backward()` has queued on the current CUDA stream."""
 
     def __init__(self, device: torch.device) -> None:
+        self.device = device
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
 
     def wait(self) -> None:
@@ -31,16 +35,28 @@ class PendingWrites:
 class Gradient:
     """A table's gradient, kept as the terms that were recorded, since the server sums them."""
 
+    # How many of the leading parts are the mean over all ranks already.
+    averaged_parts = 0
+    # While it is just one table's share of a replayed lookup's gradients: those, and its place.
+    packed: PackedGradients | None = None
+    _place = 0
+    _is_summed = False
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        # How many of the leading parts are the mean over all ranks already.
-        self.averaged_parts = 0
         self._parts: list[Terms] = []
         self._writes: list[PendingWrites] = []
-        self._is_summed = False
+
+    def start_packed(self, packed: PackedGradients, place: int, writes: PendingWrites) -> None:
+        self.packed, self._place, self._writes = packed, place, [writes]
+
+    def wait(self) -> None:
+        while self._writes:
+            self._writes.pop().wait()
 
     def add(self, terms: Terms, writes: PendingWrites | None = None) -> None:
         """Takes tensors that nothing else uses."""
+        self._unpack()
         self._parts.append(terms)
         self._is_summed = False
         if writes is not None:
@@ -49,7 +65,7 @@ class Gradient:
             self.sums()
 
     def is_averaged(self) -> bool:
-        return self.averaged_parts == len(self._parts)
+        return self.packed is None and self.averaged_parts == len(self._parts)
 
     def take_unaveraged(self) -> Terms | None:
         parts = self._ready_parts()
@@ -82,12 +98,16 @@ class Gradient:
 
     def scalable(self) -> list[torch.Tensor]:
         """Tensors whose multiplication by a number multiplies the gradient, without any sum."""
-        self._parts = [Terms(bags, widened(values)) for bags, values in self._ready_parts()]
-        for bags, values in self._parts:
+        if self.packed is not None and self.packed.pack.dtype is torch.float32:
+            self.wait()
+            parts = [self.packed.terms[self._place]]
+        else:
+            parts = self._parts = [Terms(bags, widened(x)) for bags, x in self._ready_parts()]
+        for bags, values in parts:
             # A NaN that belongs to no id must not make a GradScaler skip the step.
             if bags.row_splits is not None or bags.padding_key is not None:
                 values.masked_fill_(bags.is_empty()[:, None], 0)
-        return [part.gradients for part in self._parts]
+        return [part.gradients for part in parts]
 
     def zero(self) -> None:
         """No id keeps a gradient, as with a sparse tensor."""
@@ -96,9 +116,13 @@ class Gradient:
         self.averaged_parts, self._is_summed = 1, False
 
     def _ready_parts(self) -> list[Terms]:
-        while self._writes:
-            self._writes.pop().wait()
+        self.wait()
+        self._unpack()
         return self._parts
+
+    def _unpack(self) -> None:
+        if self.packed is not None:
+            self._parts, self.packed = [self.packed.terms[self._place]], None
 
     def _become(self, terms: Terms) -> None:
         self.averaged_parts, self._parts = int(self.is_averaged()), [terms]

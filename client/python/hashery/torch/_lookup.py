@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -18,7 +19,7 @@ from hashery.torch._weight import TableWeight
 if TYPE_CHECKING:
     from hashery.torch._module import TableModule
 
-_RESULT_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+RESULT_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 # The gradient of per_sample_weights needs the keys' vectors, which are read this many at a time.
 _PAGE_KEYS = 2**16
 
@@ -75,8 +76,8 @@ def look_up(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
             _copy_inputs(chosen)
     values = _fetch(lookups)
     if chosen:
-        outputs = _Recorded.apply(
-            (chosen, [place in learned for place in recorded]),
+        outputs = Recorded.apply(
+            Lookups(chosen, [at for at, place in enumerate(recorded) if place in learned]),
             [values[place] for place in recorded],
             *[lookup.weight for lookup in chosen],
             *learned.values(),
@@ -104,74 +105,78 @@ def _copy_inputs(lookups: Sequence[Lookup]) -> None:
         )
 
 
+def pool_arguments(lookup: Lookup) -> tuple[Any, ...]:
+    module, bags = lookup.module, lookup.bags
+    options = bags.options(module.column)
+    options["insert"], options["allow_split"] = lookup.trains, True
+    options["dtype"] = RESULT_DTYPES.get(lookup.dtype, "float32")
+    return module.table, bags.keys, bags.row_splits, options
+
+
+def shaped(value: torch.Tensor, shape: tuple[int, ...] | None) -> torch.Tensor:
+    # Autograd refuses changes in place to a view that a Function returns, and `data` is none.
+    return value if shape is None else value.view(shape).data
+
+
 def _fetch(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
-    entries = []
-    for lookup in lookups:
-        module, bags = lookup.module, lookup.bags
-        if module._column_dtype is not torch.float64:
-            options = bags.options(module.column)
-            options["insert"], options["allow_split"] = lookup.trains, True
-            options["dtype"] = _RESULT_DTYPES.get(lookup.dtype, "float32")
-            entries.append((module.table, bags.keys, bags.row_splits, options))
-    pooled = iter(pool_all(entries))
-    values = []
-    for lookup in lookups:
-        if lookup.module._column_dtype is torch.float64:
-            value = _fused.find_float64(lookup.module, lookup.bags.keys, insert=lookup.trains)
-        else:
-            value = next(pooled)
-        # Autograd refuses changes in place to a view that a Function returns, and `data` is none.
-        values.append(value if lookup.shape is None else value.view(lookup.shape).data)
-    return values
+    are_pooled = [lookup.module._column_dtype is not torch.float64 for lookup in lookups]
+    pooled = iter(pool_all([*map(pool_arguments, itertools.compress(lookups, are_pooled))]))
+    values = [
+        next(pooled) if is_pooled else _fused.find_float64(x.module, x.bags.keys, insert=x.trains)
+        for x, is_pooled in zip(lookups, are_pooled, strict=True)
+    ]
+    return [shaped(value, lookup.shape) for lookup, value in zip(lookups, values, strict=True)]
 
 
-class _Recorded(torch.autograd.Function):
+class Recorded(torch.autograd.Function):
     """Its inputs are each lookup's weight, and then the per_sample_weights that are learned."""
 
     @staticmethod
-    def forward(context: Any, plan: Any, values: Any, *inputs: Any) -> tuple[torch.Tensor, ...]:
-        context.plan = plan
+    def forward(context: Any, source: Any, values: Any, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        context.source = source
         context.set_materialize_grads(False)
         return tuple(values)
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor | None) -> tuple[Any, ...]:
-        return call_eagerly(_backward, context, gradients)
+        return tuple(call_eagerly(context.source.backward, context, gradients))
 
 
-def _backward(context: Any, gradients: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
-    lookups, learns_weights = context.plan
-    if torch.is_grad_enabled() and any(learns_weights):
-        raise FailedPreconditionError(
-            "per_sample_weights have no second derivative; leave out create_graph"
-        )
-    with torch.no_grad():
-        flat = [x if x is None or x.ndim == 2 else x.reshape(-1, x.shape[-1]) for x in gradients]
-        # Before any update, which would change the vectors.
-        of_samples = [
-            None if gradient is None else _gradient_of_sample_weights(lookup, gradient)
-            for lookup, gradient, learns in zip(lookups, flat, learns_weights, strict=True)
-            if learns
-        ]
-        arrived = [
-            (lookup, gradient)
-            for lookup, gradient, (node, _) in zip(
-                lookups, flat, context.next_functions, strict=False
+class Lookups(NamedTuple):
+    """Those of one node, and the places of the ones whose per_sample_weights are learned."""
+
+    each: Sequence[Lookup]
+    learned: Sequence[int] = ()
+
+    def backward(self, context: Any, given: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
+        lookups = self.each
+        if torch.is_grad_enabled() and self.learned:
+            raise FailedPreconditionError(
+                "per_sample_weights have no second derivative; leave out create_graph"
             )
-            if lookup.trains and gradient is not None and _accumulates(node, lookup)
-        ]
-        _record([pair for pair in arrived if pair[0].rate is None])
-        _fused.update([pair for pair in arrived if pair[0].rate is not None])
-        return None, None, *map(_stand_in_gradient, lookups), *of_samples
+        with torch.no_grad():
+            flat = [x if x is None or x.ndim == 2 else x.reshape(-1, x.shape[-1]) for x in given]
+            # Before any update, which would change the vectors.
+            of_samples = [_gradient_of_sample_weights(lookups[at], flat[at]) for at in self.learned]
+            nodes = [node for node, _ in context.next_functions]
+            arrived = [
+                (lookup, gradient)
+                for lookup, gradient, node in zip(lookups, flat, nodes, strict=False)
+                if lookup.trains and gradient is not None
+                if accumulates(node, is_fused=lookup.rate is not None)
+            ]
+            _record([pair for pair in arrived if pair[0].rate is None])
+            _fused.update([pair for pair in arrived if pair[0].rate is not None])
+            return None, None, *map(_stand_in_gradient, lookups), *of_samples
 
 
-def _accumulates(node: Any, lookup: Lookup) -> bool:
+def accumulates(node: Any, *, is_fused: bool = False) -> bool:
     """False if `inputs=` leaves the weight out, and under `torch.autograd.grad`."""
     try:
         return bool(torch._C._will_engine_execute_node(node))
     except RuntimeError:
         # PyTorch's answer for a leaf whose gradient `torch.autograd.grad` is to return.
-        if lookup.rate is not None:
+        if is_fused:
             return False
         raise FailedPreconditionError(
             "torch.autograd.grad cannot return a table's gradient; call backward(), or ask for "
@@ -198,7 +203,9 @@ def _stand_in_gradient(lookup: Lookup) -> torch.Tensor | None:
     return torch.zeros_like(weight) if lookup.trains and is_expected else None
 
 
-def _gradient_of_sample_weights(lookup: Lookup, gradients: torch.Tensor) -> torch.Tensor:
+def _gradient_of_sample_weights(lookup: Lookup, gradients: torch.Tensor | None) -> Any:
+    if gradients is None:
+        return None
     module, bags = lookup.module, lookup.bags
     options = {"column": module.column, "padding_key": bags.padding_key, "dtype": "float32"}
     pages = zip(bags.keys.split(_PAGE_KEYS), bags.bag_of_each_key().split(_PAGE_KEYS), strict=True)

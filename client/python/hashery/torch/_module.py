@@ -43,6 +43,7 @@ class TableModule(torch.nn.Module):
     # For `_fused.RateCheck`: how often `lr` was assigned, by now and by earlier moments.
     _assignments = _assignments_at_update = _assignments_at_lookup = 0
     padding_idx: int | None = None
+    mode, include_last_offset = "sum", False
     _parameters: dict[str, Any]
 
     def __init__(

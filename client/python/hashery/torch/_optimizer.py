@@ -1,8 +1,8 @@
 """What makes an optimizer of `torch.optim` step tables too."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 
@@ -12,6 +12,9 @@ from hashery.torch._calls import Update, update_all
 from hashery.torch._eager import call_eagerly
 from hashery.torch._ranks import Ranks
 from hashery.torch._weight import TableWeight, place_of
+
+# A weight that has a gradient, its rule, and the factor for that gradient.
+_Step: TypeAlias = tuple[Any, tuple[UpdateRule, float]]
 
 
 class StepsTables(torch.optim.Optimizer):
@@ -52,10 +55,10 @@ class StepsTables(torch.optim.Optimizer):
     def _rule(self, group: dict[str, Any], lr: float) -> UpdateRule:
         raise NotImplementedError
 
-    def _rate(self, group: dict[str, Any], weight: TableWeight) -> float:
-        return float(group["lr"])
+    def _rates(self, group: dict[str, Any], weights: list[TableWeight]) -> list[float]:
+        return [float(group["lr"])] * len(weights)
 
-    def _count_step(self, weight: TableWeight) -> None:
+    def _count_steps(self, weights: list[TableWeight]) -> None:
         pass
 
     def _drop_table_gradients(self) -> None:
@@ -92,35 +95,16 @@ class StepsTables(torch.optim.Optimizer):
             return
         loss_scale = getattr(self, "grad_scale", None)
         scale = 1.0 if loss_scale is None else 1 / float(loss_scale)
-        updates: dict[Ranks | None, list[Update]] = {}
-        stepped = []
+        steps: list[_Step] = []
         for group in self.param_groups:
-            rules: dict[float, UpdateRule] = {}
-            signed_scale = -scale if group["maximize"] else scale
-            for weight in _tables_in(group):
-                if (gradient := weight.gradient) is None:
-                    continue
-                if (lr := self._rate(group, weight)) not in rules:
-                    self._require_supported(group)
-                    rules[lr] = self._rule(group, lr)
-                ranks = weight.current_ranks()
-                if ranks is not None and not gradient.is_averaged():
-                    raise FailedPreconditionError(
-                        f"the ranks have not averaged the gradient of table {weight.table.name!r}; "
-                        "call the DistributedDataParallel itself, the last time outside no_sync()"
-                    )
-                update = Update(
-                    weight.table, weight.column, gradient.terms(), rules[lr], signed_scale
-                )
-                updates.setdefault(ranks, []).append(update)
-                stepped.append(weight)
-        for ranks, its_updates in updates.items():
-            if ranks is None:
-                update_all(its_updates)
-            else:
-                ranks.apply_once(partial(update_all, its_updates))
-        for weight in stepped:
-            self._count_step(weight)
+            if weights := [x for x in _tables_in(group) if x.gradient is not None]:
+                self._require_supported(group)
+                rates, sign = self._rates(group, weights), -1 if group["maximize"] else 1
+                rules = {lr: (self._rule(group, lr), sign * scale) for lr in set(rates)}
+                steps += zip(weights, map(rules.__getitem__, rates), strict=True)
+        if steps and not _apply_packed(steps):
+            _apply(steps)
+        self._count_steps([weight for weight, _ in steps])
 
     def _step_dense(self) -> None:
         groups = self.param_groups
@@ -141,3 +125,33 @@ class StepsTables(torch.optim.Optimizer):
 
 def _tables_in(group: dict[str, Any]) -> list[TableWeight]:
     return [each for each in group["params"] if type(each) is TableWeight]
+
+
+def _apply_packed(steps: Sequence[_Step]) -> bool:
+    """False unless the gradients are those of one replayed lookup, whole and under one rule."""
+    first, rule = steps[0]
+    packed = first.gradient.packed
+    if packed is None or packed.tables != len(steps):
+        return False
+    if not all(x.gradient.packed is packed and (y is rule or y == rule) for x, y in steps):
+        return False
+    first.gradient.wait()
+    return bool(packed.apply(*rule))
+
+
+def _apply(steps: Sequence[_Step]) -> None:
+    updates: dict[Ranks | None, list[Update]] = {}
+    for weight, (rule, scale) in steps:
+        ranks = weight.current_ranks()
+        if ranks is not None and not weight.gradient.is_averaged():
+            raise FailedPreconditionError(
+                f"the ranks have not averaged the gradient of table {weight.table.name!r}; "
+                "call the DistributedDataParallel itself, the last time outside no_sync()"
+            )
+        update = Update(weight.table, weight.column, weight.gradient.terms(), rule, scale)
+        updates.setdefault(ranks, []).append(update)
+    for ranks, its_updates in updates.items():
+        if ranks is None:
+            update_all(its_updates)
+        else:
+            ranks.apply_once(partial(update_all, its_updates))

@@ -18,6 +18,7 @@ from hashery.torch._gradient import Gradient, PendingWrites, TableGradient, name
 
 if TYPE_CHECKING:
     from hashery.torch._ranks import Ranks
+    from hashery.torch._replay import PackedGradients
 
 # What tells about a tensor, or marks it, without reading or writing its elements.
 _ALLOWED = re.compile(
@@ -79,6 +80,13 @@ class TableWeight(torch.nn.Parameter):
                 stacklevel=1,
             )
         weight.gradient.add(terms, writes)
+
+    def record_packed(self, packed: PackedGradients, place: int, writes: PendingWrites) -> None:
+        if self.gradient is None and self.owner is None:
+            self.gradient = gradient = Gradient(writes.device)
+            gradient.start_packed(packed, place, writes)
+        else:
+            self.record(packed.terms[place], writes)
 
     def adopt(self, first: TableWeight) -> None:
         """An optimizer holds it, and `first` is the first weight of its column there."""

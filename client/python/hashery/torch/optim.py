@@ -45,14 +45,19 @@ class Adagrad(StepsTables, torch.optim.Adagrad):
         )
         return rule
 
-    def _rate(self, group: dict[str, Any], weight: TableWeight) -> float:
-        steps = float(self.state[weight].get("step", 0)) if group["lr_decay"] else 0
-        return float(group["lr"]) / float(1 + steps * group["lr_decay"])
+    def _rates(self, group: dict[str, Any], weights: list[TableWeight]) -> list[float]:
+        if not (decay := group["lr_decay"]):
+            return super()._rates(group, weights)
+        return [float(group["lr"] / (1 + float(self._steps(x)) * decay)) for x in weights]
 
-    def _count_step(self, weight: TableWeight) -> None:
+    def _count_steps(self, weights: list[TableWeight]) -> None:
+        if weights:
+            torch._foreach_add_([*map(self._steps, weights)], 1)
+
+    def _steps(self, weight: TableWeight) -> torch.Tensor:
         if not (state := self.state[weight]):
             state["step"] = torch.tensor(0.0)
-        state["step"].add_(1)
+        return state["step"]
 
 
 class RowWiseAdagrad(Adagrad):

@@ -1,0 +1,125 @@
+"""A prepared call that its owner keeps, and whose lists come already laid end to end.
+
+It looks at four tensors a step, however many tables there are. `hashery.torch` uses it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from hashery._calls.receipts import EntryReceipts
+from hashery._calls.split import capacity_of
+from hashery._channel import Channel
+from hashery._embeddings.entries import LIST_FIELDS, Entry, gradient_scale
+from hashery._embeddings.lending import whole_buffer
+from hashery._embeddings.prepared import PreparedCall, has_short_way
+from hashery._embeddings.rules import rule_message
+from hashery._tensors.libraries import torch_kind
+from hashery._transport.same_host import Stager
+
+# For each of LIST_FIELDS, None or a flat tensor with the lists of the entries that have that field.
+Packs: TypeAlias = tuple[Any, Any, Any, Any]
+# Each entry's number of keys, and each one's number of bags.
+Counts: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class Plan(PreparedCall):
+    """For one thread at a time. Its packs must have the dtypes and the device of its entries."""
+
+    @classmethod
+    def of(cls, method: str, entries: Sequence[Entry]) -> Plan | None:
+        """Takes one step's entries as a model. None if they have no short way."""
+        channel = entries[0].table._servers
+        is_near = isinstance(channel, Channel) and channel.transport_in_use == "same_host"
+        return cls(method, entries) if is_near and has_short_way(entries) else None
+
+    def __init__(self, method: str, entries: Sequence[Entry]) -> None:
+        super().__init__(method, entries, None)
+        self._channel: Any = entries[0].table._servers
+        self._tables = [entry.table for entry in entries]
+        self._stamps = [table._description.stamp for table in self._tables]
+        each = [table._seen.receipts[0] for table in self._tables]
+        self.receipts = EntryReceipts(self.method.entries, self._names, each)
+        # For each slot: its entry, its field, and the shape of one of its elements.
+        self._forms = [
+            (place, field, tuple(given.shape[1:]))
+            for place, entry in enumerate(entries)
+            for field, given in zip(LIST_FIELDS, entry.lists, strict=True)
+            if given is not None
+        ]
+        self._slots_of_packs = [[x for x in self._slots if x.field == f] for f in LIST_FIELDS]
+        self._counts: Counts | None = None
+        self._places: list[tuple[int, int] | None] = []
+        self._packs: Sequence[Any] = ()
+        self._step: object = None
+
+    @property
+    def is_current(self) -> bool:
+        """False once it is used up, or a handle has learned of a change to its table."""
+        stamps = [table._description.stamp for table in self._tables]
+        return self._uses_left > 0 and stamps == self._stamps
+
+    def run(self, packs: Packs, counts: Counts, step: tuple[Any, float] | None = None) -> Any:
+        """Gives the results, or None, with nothing sent, if they need the usual call.
+
+        `step` is the rule and the gradients' scale, for every entry of an update.
+        """
+        if counts != self._counts:
+            self._take_counts(counts)
+        most_bytes = capacity_of(self._channel.transports.max_message_bytes)
+        if max(self.input_bytes, self.reply_bytes) > most_bytes or not self.is_current:
+            return None
+        if step is not None and step != self._step:
+            rule, scale = rule_message(step[0]), gradient_scale(step[1])
+            for message in self._messages:
+                message.rule.CopyFrom(rule)
+                message.gradient_scale = scale
+            self._step = step
+        self._packs, self.kind = packs, torch_kind(self._device)
+        try:
+            return self._channel.call(self)
+        finally:
+            self._packs, self._inputs, self.tensors = (), (), []
+            self._clear_attempt()
+            self._uses_left -= 1
+
+    def _take_counts(self, counts: Counts) -> None:
+        keys, bags = counts
+        lengths = {"keys": keys, "weights": keys, "gradients": bags}
+        lengths["row_splits"] = tuple(count + 1 for count in bags)
+        self._take_shapes([(lengths[field][at], *shape) for at, field, shape in self._forms])
+        self._counts, self._places = counts, [None] * len(LIST_FIELDS)
+
+    def _stage(self, stager: Stager) -> bool:
+        places = {
+            at: stager.lent_place(pack.data_ptr(), pack.nbytes)
+            for at, pack in enumerate(self._packs)
+            if pack is not None
+        }
+        copied = [at for at, place in places.items() if place is None]
+        buffer = self._take_buffers(stager, [self._packs[at].nbytes for at in copied])
+        if buffer is False:
+            return False
+        for at in copied:
+            pack = self._packs[at]
+            start = buffer.reserve(pack.nbytes)
+            places[at], first = (buffer.number, start), start // pack.element_size()
+            whole_buffer(buffer, pack.dtype, self._device)[first : first + len(pack)].copy_(pack)
+        self._offer_rest(stager, buffer)
+        for at, place in places.items():
+            if place is not None and place != self._places[at]:
+                number, offset = self._places[at] = place
+                for slot in self._slots_of_packs[at]:
+                    slot.put_at((number, offset))
+                    offset += slot.nbytes
+        return True
+
+    def _attach_inputs(self) -> None:
+        lists: dict[object, Any] = {}
+        for pack, slots in zip(self._packs, self._slots_of_packs, strict=True):
+            if slots:
+                parts = pack.split([slot.nbytes // slot.dtype.itemsize for slot in slots])
+                lists |= {slot: x.view(slot.shape) for slot, x in zip(slots, parts, strict=True)}
+        self._inputs = [lists[slot] for slot in self._slots]
+        super()._attach_inputs()
