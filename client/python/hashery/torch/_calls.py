@@ -10,7 +10,7 @@ from hashery._embeddings.rules import UpdateRule
 from hashery._table import Table
 from hashery.torch._bags import Terms, places_by_label
 
-_MOST_TABLES_IN_A_CALL = 1024
+MOST_TABLES_IN_A_CALL = 1024
 
 
 class Update(NamedTuple):
@@ -51,5 +51,5 @@ def update_all(updates: Sequence[Update]) -> None:
 def _calls(labels: Sequence[Hashable]) -> Iterator[Sequence[int]]:
     """The places of the entries of each call. Entries with equal labels can share one."""
     for places in places_by_label(labels).values():
-        for start in range(0, len(places), _MOST_TABLES_IN_A_CALL):
-            yield places[start : start + _MOST_TABLES_IN_A_CALL]
+        for start in range(0, len(places), MOST_TABLES_IN_A_CALL):
+            yield places[start : start + MOST_TABLES_IN_A_CALL]

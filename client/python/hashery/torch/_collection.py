@@ -108,8 +108,8 @@ def _look_up_each(
     values: list[Any] = [None] * len(modules)
     lookups = {}
     for place, (module, given) in enumerate(zip(modules, arguments, strict=True)):
-        # Hooks, and a subclass's `forward`, run only if the module is called by itself.
-        if has_hooks(module) or type(module).forward not in _OWN_FORWARDS:
+        # Hooks, and another `forward`, run only if the module is called by itself.
+        if has_hooks(module) or getattr(module.forward, "__func__", None) not in _OWN_FORWARDS:
             values[place] = module(*given)
         else:
             lookups[place] = module._lookup(*given)

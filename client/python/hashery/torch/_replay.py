@@ -23,6 +23,7 @@ from hashery._embeddings.plans import Plan
 from hashery._embeddings.rules import UpdateRule
 from hashery.torch import _lookup
 from hashery.torch._bags import Bags, Terms
+from hashery.torch._calls import MOST_TABLES_IN_A_CALL
 from hashery.torch._embedding import EmbeddingBag, even_splits
 from hashery.torch._gradient import PendingWrites
 from hashery.torch._lookup import Lookup
@@ -103,6 +104,7 @@ class Replay:
         tensors = [x for given in arguments for x in given if x is not None]
         if not (
             len({(x.trains, x.dtype, x.module.table._servers.address) for x in lookups}) == 1
+            and len(lookups) <= MOST_TABLES_IN_A_CALL
             and lookups[0].dtype in _lookup.RESULT_DTYPES
             and all(x.module._lr is None and x.module._has_int64_keys for x in lookups)
             and all(x.module._key_shape == () for x in lookups)
