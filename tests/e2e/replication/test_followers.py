@@ -78,6 +78,23 @@ def test_a_follower_has_the_same_rows_through_every_change(bin_dir, server, prim
         await_same(late, group.primary)
 
 
+def test_a_follower_has_the_same_occupancy_map(bin_dir, server):
+    def cells_on(machine):
+        pages = list(machine.client.occupancy("space").scan())
+        assert pages
+        return [(page.coords.tobytes(), page.log_odds.tobytes()) for page in pages]
+
+    with ServerGroup(bin_dir, server.device) as group:
+        live = group.follow(device=server.device)
+        space = group.primary.client.create_occupancy("space", 0.5, durability="replicated")
+        for seed in range(3):
+            space.insert(np.random.default_rng(seed).normal(0, 5, (300, 3)), max_range=20)
+        space.erase(inside=hashery.Sphere([1, 1, 1], 2))
+        late = group.follow()
+        wait_until(lambda: versions_on(late) == versions_on(group.primary), "the copy")
+        assert cells_on(live) == cells_on(late) == cells_on(group.primary)
+
+
 def test_a_copy_under_writes_is_of_one_moment(group):
     tables = [
         group.primary.client.create_table(each, columns=WIDE, durability=each)
