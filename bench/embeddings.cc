@@ -141,7 +141,7 @@ class EmbeddingBench {
     embedding::Lookups lookups(device(), std::move(all));
     HASHERY_RETURN_IF_ERROR(lookups.Find());
     for (int i = 0; i < load_.tables; ++i) HASHERY_RETURN_IF_ERROR(lookups.Insert(i).status());
-    lookups.Pool();
+    HASHERY_RETURN_IF_ERROR(lookups.Pool());
     return device().Wait();
   }
 

@@ -1,16 +1,20 @@
 #include "engine/device/cuda/launch.cuh"
+#include "engine/embedding/insert_steps.h"
 #include "engine/embedding/pool_steps.h"
 #include "engine/embedding/rule_steps.h"
 
 namespace hashery {
 
 HASHERY_FOR_EACH_KERNEL(embedding::FindRows);
-HASHERY_FOR_EACH_KERNEL(embedding::FindAddedRows);
 HASHERY_FOR_EACH_KERNEL(embedding::CopySplits);
 HASHERY_FOR_EACH_KERNEL(embedding::CheckSplits);
 HASHERY_FOR_EACH_KERNEL(embedding::MeasureBags);
+
 HASHERY_FOR_EACH_KERNEL(embedding::MeetEqualKeys);
 HASHERY_SCAN_KERNEL(embedding::ListDistinctKeys);
+HASHERY_TILE_KERNEL(embedding::FillNewRows);
+HASHERY_FOR_EACH_KERNEL(embedding::IndexNewRows);
+HASHERY_FOR_EACH_KERNEL(embedding::FindAddedRows);
 
 HASHERY_TILE_KERNEL(embedding::GatherVectors<false>);
 HASHERY_TILE_KERNEL(embedding::GatherVectors<true>);

@@ -1,12 +1,10 @@
 #pragma once
 
-// The steps that lookups and updates start with: finding each key's row, and checking the bags. A
-// lookup that inserts then lists its distinct keys.
+// The steps that lookups and updates start with: finding each key's row, and checking the bags.
 
 #include <cstdint>
 
 #include "engine/embedding/parts.h"
-#include "engine/index/occurrences.h"
 #include "engine/index/probe.h"
 
 namespace hashery::embedding {
@@ -72,17 +70,6 @@ struct FindRows {
   }
 };
 
-// Looks again for the keys that were absent.
-struct FindAddedRows {
-  Parts<KeysPart> parts;
-
-  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
-    const auto [part, i] = parts[element];
-    if (part.rows[i] != kNoRow) return;
-    part.rows[i] = static_cast<int32_t>(part.index.RowOf(part.searched, i, part.stored));
-  }
-};
-
 struct SplitsPart {
   const void* given;
   uint32_t* splits;  // The private copy, on which later steps can rely once it has been checked.
@@ -132,51 +119,6 @@ struct MeasureBags {
       size -= part.rows[at] == kLeftOut ? 1 : 0;
     }
     part.sizes[i] = static_cast<float>(size);
-  }
-};
-
-struct DistinctPart {
-  Keys keys;
-  const int32_t* rows;
-  occurrences::Cells cells;
-  Report* report;
-  bool lists_present_keys;
-};
-
-// Equal keys meet in a scratch hash table, where the earliest stays.
-struct MeetEqualKeys {
-  Parts<DistinctPart> parts;
-  uint64_t seed;
-  uint32_t* cell_of;
-
-  HASHERY_HOST_DEVICE void operator()(int64_t element) const {
-    const auto [part, i] = parts[element];
-    const int32_t row = part.rows[i];
-    cell_of[element] = row == kNoRow || (row >= 0 && part.lists_present_keys)
-                           ? occurrences::Enter{part.cells, part.keys, seed}.FindCell(i)
-                           : occurrences::Cells::kEmpty;
-  }
-};
-
-// Lists the position of each key's first appearance.
-struct ListDistinctKeys {
-  Parts<DistinctPart> parts;
-  const uint32_t* cell_of;
-  uint32_t* positions;
-
-  HASHERY_HOST_DEVICE uint64_t Count(int64_t element) const {
-    const uint32_t cell = cell_of[element];
-    if (cell == occurrences::Cells::kEmpty) return 0;
-    const auto [part, i] = parts[element];
-    return part.cells.turns[cell] == i ? 1 : 0;
-  }
-  HASHERY_HOST_DEVICE void Emit(int64_t element, uint64_t before, uint64_t own) const {
-    const auto [part, i] = parts[element];
-    if (own != 0) positions[before] = static_cast<uint32_t>(i);
-    if (i == 0) part.report->first_distinct = static_cast<uint32_t>(before);
-    if (i == part.cells.last_position) {
-      part.report->end_distinct = static_cast<uint32_t>(before + own);
-    }
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/device/executor.h"
+#include "engine/embedding/insert_steps.h"
 #include "engine/embedding/pool_steps.h"
 #include "engine/table/transfer_steps.h"
 
@@ -69,11 +70,53 @@ absl::Status Lookups::Find() {
   return absl::OkStatus();
 }
 
-void Lookups::Pool() {
+absl::Status Lookups::Pool() {
   for (size_t first = 0; const FoundKeys& found : launches_) {
+    HASHERY_RETURN_IF_ERROR(FinishInserts(first, first + found.parts().size()));
     PoolOneLaunch(found, first);
     first += found.parts().size();
   }
+  return absl::OkStatus();
+}
+
+absl::Status Lookups::FinishInserts(size_t first_lookup, size_t end_lookup) {
+  FillNewRows fill;
+  int64_t most_numbers = 1;
+  for (size_t i = first_lookup; i < end_lookup; ++i) {
+    const ToInsert& own = to_insert_[i];
+    if (!own.new_rows) continue;
+    const Table& table = *lookups_[i].bags.table;
+    for (int number = 0; const ColumnSpec& column : table.spec().columns) {
+      if (fill.parts.is_full()) {
+        ForEachTile(device_, fill.parts.elements(), most_numbers, fill);
+        fill = {};
+      }
+      fill.parts.Add({own.keys, own.positions.data(), *own.new_rows,
+                      DefaultOf(column).value_or(ZeroOf(column)), table.rows().column(number),
+                      number == 0 ? table.rows().keys() : nullptr},
+                     keys_to_insert(i));
+      most_numbers = std::max(most_numbers, column.type.elements());
+      ++number;
+    }
+  }
+  if (fill.parts.elements() == 0) return absl::OkStatus();
+  ForEachTile(device_, fill.parts.elements(), most_numbers, fill);
+
+  IndexNewRows index;
+  absl::Status status;
+  for (size_t i = first_lookup; i < end_lookup; ++i) {
+    const std::optional<RowSequence>& rows = to_insert_[i].new_rows;
+    if (!rows) continue;
+    Table& table = *lookups_[i].bags.table;
+    const StoredKeys stored = table.rows().stored_keys();
+    if (linear::Add add{}; table.index().LeaveAddTo(add, stored, *rows, keys_to_insert(i))) {
+      index.parts.Add(add, keys_to_insert(i));
+    } else {
+      status.Update(table.index().Add(stored, *rows, keys_to_insert(i)));
+    }
+  }
+  ForEach(device_, index.parts.elements(), index);
+  return status;
 }
 
 void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
@@ -148,7 +191,7 @@ absl::Status Lookups::ListKeysToInsert(const FoundKeys& found, size_t first_look
   for (size_t i = 0; i < parts.size(); ++i) {
     const Report& report = found.report(i);
     to_insert_[first_lookup + i] = {
-        parts[i].keys.data(), {positions + report.first_distinct, positions + report.end_distinct}};
+        parts[i].keys, {positions + report.first_distinct, positions + report.end_distinct}};
   }
   return absl::OkStatus();
 }
@@ -161,7 +204,9 @@ absl::StatusOr<Lookups::Named> Lookups::Insert(size_t lookup) {
   const uint32_t* const positions = to_insert.positions.data();
   if (count == 0) return Named();
   if (!StampsRows(table)) {
-    HASHERY_RETURN_IF_ERROR(bags.Blame(table.AddAbsentKeys(to_insert.keys, positions, count)));
+    const absl::StatusOr<RowSequence> rows = table.TakeNewRows(count);
+    HASHERY_RETURN_IF_ERROR(bags.Blame(rows.status()));
+    to_insert.new_rows = *rows;
     to_insert.is_done = true;
     return Named();
   }
@@ -170,7 +215,7 @@ absl::StatusOr<Lookups::Named> Lookups::Insert(size_t lookup) {
   HASHERY_ASSIGN_OR_RETURN(std::byte* const keys, Keep<std::byte>(count * key_bytes));
   HASHERY_ASSIGN_OR_RETURN(batch.rows, Keep<int64_t>(count));
   HASHERY_ASSIGN_OR_RETURN(batch.inserted, Keep<bool>(count));
-  const RowCopy copy(keys, to_insert.keys, key_bytes);
+  const RowCopy copy(keys, to_insert.keys.data(), key_bytes);
   ForEachTile(device_, count, copy.pieces(), table_steps::GatherListed{copy, positions});
   batch.keys = keys;
   HASHERY_RETURN_IF_ERROR(bags.Blame(table.Insert(batch).status()));

@@ -9,6 +9,7 @@
 //   device.Wait();
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "engine/embedding/found_keys.h"
@@ -42,18 +43,21 @@ class Lookups {
   // The distinct keys that Insert names: the absent ones, or all in a table that stamps its rows.
   int64_t keys_to_insert(size_t lookup) const { return std::ssize(to_insert_[lookup].positions); }
   // Adds all of the lookup's absent keys, in order of first appearance, or fails and adds none.
+  // Pool must follow, since it writes the new rows of all the tables together.
   absl::StatusOr<Named> Insert(size_t lookup);
 
-  // An absent key counts as its column's default.
-  void Pool();
+  // An absent key counts as its column's default. It fails only if the device has.
+  absl::Status Pool();
 
  private:
   struct ToInsert {
-    const void* keys = nullptr;  // The private copy.
+    Keys keys;  // The private copy.
     std::span<const uint32_t> positions;
     bool is_done = false;
+    std::optional<RowSequence> new_rows;  // Set if Pool has yet to fill them.
   };
 
+  absl::Status FinishInserts(size_t first_lookup, size_t end_lookup);
   void PoolOneLaunch(const FoundKeys& found, size_t first_lookup);
   absl::Status ListKeysToInsert(const FoundKeys& found, size_t first_lookup);
   template <typename T>

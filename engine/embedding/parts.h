@@ -29,6 +29,7 @@ class Parts {
     elements_ += elements;
   }
   int64_t elements() const { return elements_; }
+  bool is_full() const { return size_ == kTablesPerLaunch; }
 
   HASHERY_HOST_DEVICE Element operator[](int64_t i) const {
     int part = 0;

@@ -36,9 +36,23 @@ struct PoolPart {
     const auto weight_of = [&](uint32_t at, int32_t row) {
       return weights != nullptr && row != kLeftOut ? weights[at] : 1;
     };
-    // Past the end the last key is read again, which saves a branch between the reads.
+    decltype(read(0, 0)) raw[kVectorsAtOnce] = {};
     int32_t row[kVectorsAtOnce];
     int32_t any_sign = 0;
+    // The usual case has so little to do that the tests below would double its time.
+    if (weights == nullptr && first + kVectorsAtOnce <= end) {
+      const int32_t* const next = rows + first;
+      HASHERY_UNROLL
+      for (int k = 0; k < kVectorsAtOnce; ++k) any_sign |= row[k] = next[k];
+      if (any_sign >= 0) {
+        HASHERY_UNROLL
+        for (int k = 0; k < kVectorsAtOnce; ++k) raw[k] = read(row[k], piece);
+        HASHERY_UNROLL
+        for (int k = 0; k < kVectorsAtOnce; ++k) use(first + k, 1, Widen(raw[k]));
+        return;
+      }
+    }
+    // Past the end the last key is read again, which saves a branch between the reads.
     HASHERY_UNROLL
     for (int k = 0; k < kVectorsAtOnce; ++k) {
       any_sign |= row[k] = rows[first + k < end ? first + k : end - 1];
@@ -52,7 +66,6 @@ struct PoolPart {
       }
       return;
     }
-    decltype(read(0, 0)) raw[kVectorsAtOnce] = {};
     HASHERY_UNROLL
     for (int k = 0; k < kVectorsAtOnce; ++k) {
       if (row[k] >= 0) raw[k] = read(row[k], piece);
@@ -113,7 +126,7 @@ struct PoolBags {
   HASHERY_HOST_DEVICE void operator()(int64_t element, const Tile& tile) const {
     const auto found = parts[element];
     const PoolPart& part = found.part;
-    const int64_t bag = found.index;
+    const auto bag = static_cast<uint32_t>(found.index);
     const uint32_t first = part.splits[bag];
     const uint32_t end = part.splits[bag + 1];
     for (int piece = tile.thread; piece < part.stored.pieces(); piece += tile.size) {

@@ -43,7 +43,21 @@ struct Rule {
   uint64_t rounding_seed;
 };
 
+inline constexpr int kRunsAtOnce = 8;
+
 struct RulePart {
+  HASHERY_HOST_DEVICE void Prefetch(uint32_t rank, const Tile& tile) const {
+    const Run run = runs[rank];
+    const uint32_t row = run.row - first_row;
+    stored.Prefetch(row, tile);
+    if (terms.weights == nullptr) terms.gradients.Prefetch(run.first_term, tile);
+    if (rule.kind == Rule::Kind::kRowWiseAdagrad) return;
+    HASHERY_UNROLL
+    for (float* column : state) {
+      if (column != nullptr) stored.OfFloatsAt(column).Prefetch(row, tile);
+    }
+  }
+
   Terms terms;
   const Run* runs;
   const Piece* group_sums;
@@ -53,6 +67,7 @@ struct RulePart {
   Keys stored_keys;
   uint32_t* updated_rows;
   uint32_t* overflows;
+  uint32_t run_count;
   uint32_t first_row;
   uint32_t first_group;
   Rule rule;
@@ -62,13 +77,11 @@ struct RulePart {
 template <bool kIsTrial>
 class RowUpdate {
  public:
-  HASHERY_HOST_DEVICE RowUpdate(const RulePart& part, int64_t rank)
+  HASHERY_HOST_DEVICE RowUpdate(const RulePart& part, uint32_t rank)
       : part_(part),
         run_(part.runs[rank]),
         end_(part.runs[rank + 1].start),
         row_(run_.row - part.first_row) {}
-
-  HASHERY_HOST_DEVICE uint32_t row() const { return row_; }
 
   HASHERY_HOST_DEVICE void ApplyByNumber(const Tile& tile) const {
     const Rule& rule = part_.rule;
@@ -187,22 +200,27 @@ class RowUpdate {
   uint32_t row_;
 };
 
-// An element is a run. Row-wise Adagrad has a step of its own, which spares the others its
+// An element is a few runs. Most have one term, so a tile that took one at a time would have too
+// few reads in flight. Row-wise Adagrad has a step of its own, which spares the others its
 // registers.
 template <bool kIsRowWise, bool kIsTrial>
 struct ApplyRule {
   Parts<RulePart> parts;
 
-  void Prefetch(int64_t element) const {
-    const auto [part, rank] = parts[element];
-    part.stored.Prefetch(part.runs[rank].row - part.first_row);
-  }
-
   HASHERY_HOST_DEVICE void operator()(int64_t element, const Tile& tile) const {
-    const auto [part, rank] = parts[element];
-    const RowUpdate<kIsTrial> update(part, rank);
-    kIsRowWise ? update.ApplyRowWise(tile) : update.ApplyByNumber(tile);
-    if (tile.thread == 0) part.updated_rows[rank] = update.row();
+    const auto [part, i] = parts[element];
+    const auto first = static_cast<uint32_t>(i * kRunsAtOnce);
+    const uint32_t end =
+        first + kRunsAtOnce < part.run_count ? first + kRunsAtOnce : part.run_count;
+    const int threads = tile.size < 4 ? 1 : 4;  // For each run.
+    for (uint32_t rank = first + tile.thread / threads; rank < end; rank += tile.size / threads) {
+      part.Prefetch(rank, {tile.thread % threads, threads});
+      part.updated_rows[rank] = part.runs[rank].row - part.first_row;
+    }
+    for (uint32_t rank = first; rank < end; ++rank) {
+      const RowUpdate<kIsTrial> update(part, rank);
+      kIsRowWise ? update.ApplyRowWise(tile) : update.ApplyByNumber(tile);
+    }
   }
 };
 

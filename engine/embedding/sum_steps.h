@@ -27,6 +27,10 @@ struct TermsPart {
   // The last bag that starts at or before the position.
   HASHERY_HOST_DEVICE uint32_t BagAt(uint32_t position) const {
     if (splits == nullptr) return position;
+    // Bags often have one size.
+    const uint32_t guess = position / usual_size;
+    if (guess < bag_count && splits[guess] <= position && position < splits[guess + 1])
+      return guess;
     uint32_t bag = 0;
     for (uint32_t left = bag_count; left > 1; left -= left / 2) {
       if (splits[bag + left / 2] <= position) bag += left / 2;
@@ -38,6 +42,7 @@ struct TermsPart {
   const uint32_t* splits;
   uint32_t first_row;
   uint32_t bag_count;
+  uint32_t usual_size;  // Of a bag, and at least 1.
   bool has_weights;
 };
 
@@ -130,8 +135,10 @@ struct LocateRuns {
   Report* reports;
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    const auto rank = static_cast<uint32_t>(
-        Gallop(*run_count, [&](int64_t count) { return runs[count - 1].row < first_rows[i]; }));
+    uint32_t rank = 0;
+    for (uint32_t left = *run_count + 1; left > 1; left -= left / 2) {
+      if (runs[rank + left / 2 - 1].row < first_rows[i]) rank += left / 2;
+    }
     if (i < parts) {
       reports[i].first_distinct = rank;
       reports[i].first_group = runs[rank].first_group;
@@ -181,7 +188,7 @@ struct CheckNumbers {
         for (int first = tile.thread; first < Tile::kLargest; first += tile.size) {
           HASHERY_UNROLL
           for (int k = 0; k < kPiecesPerElement / Tile::kLargest; ++k) {
-            note(Widen(read(found.index, first + k * Tile::kLargest)));
+            note(Widen(read(static_cast<uint32_t>(found.index), first + k * Tile::kLargest)));
           }
         }
       });
@@ -197,31 +204,33 @@ struct Terms {
   template <int kAtOnce>
   HASHERY_HOST_DEVICE Piece Sum(uint32_t start, uint32_t end, uint32_t first_term,
                                 int piece) const {
-    return gradients.WithReader([&](const auto& read) {
-      Piece sum = AddScaled({}, WeightOf(first_term), Widen(read(BagOf(first_term), piece)));
-      for (uint32_t at = start + 1; at < end; at += kAtOnce) {
-        uint32_t term[kAtOnce];
-        decltype(read(0, 0)) raw[kAtOnce];
-        // Past the end the last term is read again, which saves a branch between the reads.
-        HASHERY_UNROLL
-        for (int k = 0; k < kAtOnce; ++k) term[k] = listed[at + k < end ? at + k : end - 1];
-        HASHERY_UNROLL
-        for (int k = 0; k < kAtOnce; ++k) raw[k] = read(BagOf(term[k]), piece);
-        HASHERY_UNROLL
-        for (int k = 0; k < kAtOnce; ++k) {
-          if (at + k < end) sum = AddScaled(sum, WeightOf(term[k]), Widen(raw[k]));
+    const auto sum_with = [&](const auto& bag_for, const auto& weight_for) {
+      return gradients.WithReader([&](const auto& read) {
+        const auto first = read(bag_for(first_term), piece);
+        Piece sum = AddScaled({}, weight_for(first_term), Widen(first));
+        for (uint32_t at = start + 1; at < end; at += kAtOnce) {
+          uint32_t term[kAtOnce];
+          decltype(read(0, 0)) raw[kAtOnce];
+          // Past the end the last term is read again, which saves a branch between the reads.
+          HASHERY_UNROLL
+          for (int k = 0; k < kAtOnce; ++k) term[k] = listed[at + k < end ? at + k : end - 1];
+          HASHERY_UNROLL
+          for (int k = 0; k < kAtOnce; ++k) raw[k] = read(bag_for(term[k]), piece);
+          HASHERY_UNROLL
+          for (int k = 0; k < kAtOnce; ++k) {
+            if (at + k < end) sum = AddScaled(sum, weight_for(term[k]), Widen(raw[k]));
+          }
         }
-      }
-      return sum;
-    });
-  }
-
-  HASHERY_HOST_DEVICE uint32_t BagOf(uint32_t term) const {
-    return weights == nullptr ? term : bag_of[term];
-  }
-  HASHERY_HOST_DEVICE float WeightOf(uint32_t term) const {
-    if (weights != nullptr) return weights[term];
-    return sizes == nullptr ? 1 : 1 / sizes[term];
+        return sum;
+      });
+    };
+    // The usual case gets a loop of its own, with half the instructions.
+    if (weights == nullptr && sizes == nullptr) {
+      return sum_with([](uint32_t term) { return term; }, [](uint32_t /*term*/) { return 1.0F; });
+    }
+    return sum_with(
+        [this](uint32_t term) { return weights == nullptr ? term : bag_of[term]; },
+        [this](uint32_t term) { return weights == nullptr ? 1 / sizes[term] : weights[term]; });
   }
 
   Vectors gradients;

@@ -132,8 +132,14 @@ absl::Status Refusal(const Update& update, const Report& report) {
 }
 
 TermsPart TermsPartOf(const FoundKeys::Part& part, uint32_t first_row) {
-  return {part.rows, part.splits, first_row, static_cast<uint32_t>(part.bags->bag_count),
-          part.bags->weights != nullptr};
+  const Bags& bags = *part.bags;
+  const int64_t usual_size = bags.key_count / std::max<int64_t>(bags.bag_count, 1);
+  return {.rows = part.rows,
+          .splits = part.splits,
+          .first_row = first_row,
+          .bag_count = static_cast<uint32_t>(bags.bag_count),
+          .usual_size = static_cast<uint32_t>(std::max<int64_t>(usual_size, 1)),
+          .has_weights = bags.weights != nullptr};
 }
 
 }  // namespace
@@ -322,6 +328,7 @@ RulePart Updates::RulePartOf(const Launch& launch, size_t update) {
       .stored_keys = table.rows().stored_keys().keys,
       .updated_rows = launch.updated_rows.data() + report.first_distinct,
       .overflows = &launch.found.parts()[update].report->overflows,
+      .run_count = report.end_distinct - report.first_distinct,
       .first_row = launch.first_rows[update],
       .first_group = report.first_group,
       .rule = RuleOf(own)};
@@ -342,7 +349,7 @@ void Updates::ApplyRules(const Launch& launch) {
     if (kIsTrial && !NeedsTrial(launch.updates[i], report)) continue;
     const RulePart part = RulePartOf(launch, i);
     (part.rule.kind == Rule::Kind::kRowWiseAdagrad ? row_wise.parts : by_number.parts)
-        .Add(part, report.end_distinct - report.first_distinct);
+        .Add(part, CeilDiv(part.run_count, kRunsAtOnce));
     most_pieces = std::max(most_pieces, part.stored.pieces());
   }
   ForEachTile(device_, by_number.parts.elements(), most_pieces, by_number);

@@ -10,6 +10,7 @@
 #include "engine/core/dtype.h"
 #include "engine/core/internal/float16.h"
 #include "engine/device/cache.h"
+#include "engine/device/tile.h"
 
 namespace hashery::embedding {
 
@@ -76,6 +77,7 @@ class Vectors {
   Vectors(const void* data, DType dtype, int64_t width)
       : data_(const_cast<void*>(data)),  // NOLINT(cppcoreguidelines-pro-type-const-cast)
         width_(static_cast<int>(width)),
+        pieces_(static_cast<int>(CeilDiv(width, kPieceNumbers))),
         dtype_(dtype),
         has_whole_pieces_(width % kPieceNumbers == 0 &&
                           reinterpret_cast<uintptr_t>(data) % (kPieceNumbers * ByteWidth(dtype)) ==
@@ -91,14 +93,16 @@ class Vectors {
 
   HASHERY_HOST_DEVICE DType dtype() const { return dtype_; }
   HASHERY_HOST_DEVICE int width() const { return width_; }
-  HASHERY_HOST_DEVICE int pieces() const { return (width_ + kPieceNumbers - 1) / kPieceNumbers; }
+  HASHERY_HOST_DEVICE int pieces() const { return pieces_; }
 
-  void Prefetch(int64_t vector) const {
-    constexpr int64_t kLineBytes = 64;
-    constexpr int64_t kMostBytes = 512;
-    const int64_t bytes = int64_t{width_} * (dtype_ == DType::kFloat32 ? 4 : 2);
-    for (int64_t at = 0; at < bytes && at < kMostBytes; at += kLineBytes) {
-      PrefetchToCache(static_cast<const std::byte*>(data_) + vector * bytes + at);
+  // Asks the cache for a vector, or the start of a long one.
+  HASHERY_HOST_DEVICE void Prefetch(uint32_t vector, const Tile& tile = {}) const {
+    constexpr int kMostBytes = 512;
+    const int bytes = width_ * (dtype_ == DType::kFloat32 ? 4 : 2);
+    const int step = tile.size == 1 ? 64 : 32;  // What a CPU and a GPU fetch at once.
+    const auto* start = static_cast<const std::byte*>(data_) + Place(vector, bytes, 0);
+    for (int at = tile.thread * step; at < bytes && at < kMostBytes; at += tile.size * step) {
+      PrefetchToCache(start + at);
     }
   }
 
@@ -107,26 +111,26 @@ class Vectors {
   template <typename Work>
   HASHERY_HOST_DEVICE auto WithReader(const Work& work) const {
     if (!has_whole_pieces_) {
-      return work([this](int64_t vector, int piece) { return ReadByNumber(vector, piece); });
+      return work([this](uint32_t vector, int piece) { return ReadByNumber(vector, piece); });
     }
     return WithNumberType(dtype_, [&](auto type) {
       const auto* all = static_cast<const PieceOf<decltype(type)>*>(data_);
-      return work([all, count = pieces()](int64_t vector, int piece) {
-        return all[vector * count + piece];
+      return work([all, count = pieces()](uint32_t vector, int piece) {
+        return all[Place(vector, count, piece)];
       });
     });
   }
 
-  HASHERY_HOST_DEVICE Piece Read(int64_t vector, int piece) const {
+  HASHERY_HOST_DEVICE Piece Read(uint32_t vector, int piece) const {
     return WithReader([&](const auto& read) { return Widen(read(vector, piece)); });
   }
 
   // Rounds to the nearest.
-  HASHERY_HOST_DEVICE void Write(int64_t vector, int piece, const Piece& numbers) const {
+  HASHERY_HOST_DEVICE void Write(uint32_t vector, int piece, const Piece& numbers) const {
     WithNumberType(dtype_, [&](auto type) {
       using Number = decltype(type);
       const auto narrow = MakePiece([&](int k) { return Narrow<Number>(numbers[k]); });
-      Number* const to = static_cast<Number*>(data_) + vector * width_ + piece * kPieceNumbers;
+      Number* const to = static_cast<Number*>(data_) + Place(vector, width_, piece * kPieceNumbers);
       if (has_whole_pieces_) {
         *reinterpret_cast<PieceOf<Number>*>(to) = narrow;
         return;
@@ -139,9 +143,14 @@ class Vectors {
   }
 
  private:
-  HASHERY_HOST_DEVICE Piece ReadByNumber(int64_t vector, int piece) const {
+  // In unsigned 32-bit operands, which a GPU multiplies and adds in one instruction.
+  HASHERY_HOST_DEVICE static uint64_t Place(uint32_t vector, uint32_t length, uint32_t within) {
+    return uint64_t{vector} * length + within;
+  }
+
+  HASHERY_HOST_DEVICE Piece ReadByNumber(uint32_t vector, int piece) const {
     return WithNumberType(dtype_, [&](auto type) {
-      const auto* from = static_cast<const decltype(type)*>(data_) + vector * width_;
+      const auto* from = static_cast<const decltype(type)*>(data_) + Place(vector, width_, 0);
       return MakePiece([&](int k) {
         const int at = piece * kPieceNumbers + k;
         return at < width_ ? Widen(from[at]) : 0.0F;
@@ -151,6 +160,7 @@ class Vectors {
 
   void* data_ = nullptr;
   int width_ = 0;
+  int pieces_ = 0;
   DType dtype_ = DType::kFloat32;
   bool has_whole_pieces_ = false;  // Whether each piece can be moved in one aligned access.
 };

@@ -11,6 +11,9 @@
 namespace hashery {
 
 class IndexProbe;
+namespace linear {
+struct Add;
+}  // namespace linear
 
 // Choices that never change a result. Tests and benchmarks set all but the seed to reach rare
 // paths.
@@ -71,6 +74,11 @@ class Index {
 
   // Adds the first `count` rows of a sequence, which `stored` already holds.
   absl::Status Add(const StoredKeys& stored, const RowSequence& rows, int64_t count);
+  // If a step that cannot fail does that, fills it in for the caller to run, and returns true.
+  virtual bool LeaveAddTo(linear::Add& /*step*/, const StoredKeys& /*stored*/,
+                          const RowSequence& /*rows*/, int64_t /*count*/) {
+    return false;
+  }
   // Starts again from the live rows.
   absl::Status Rebuild(const StoredKeys& stored);
 

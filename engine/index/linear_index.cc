@@ -44,6 +44,13 @@ class LinearIndex final : public IndexWithLayout<linear::Layout> {
     }
   }
 
+  bool LeaveAddTo(linear::Add& step, const StoredKeys& stored, const RowSequence& rows,
+                  int64_t count) override {
+    step = {layout(), EntriesOf(stored, rows)};
+    used_slots_ += count;
+    return true;
+  }
+
   bool CanClaim(const Keys& keys) const override { return keys.have_exact_fingerprints(); }
 
   absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,

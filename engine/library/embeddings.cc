@@ -90,8 +90,11 @@ absl::Status AfterWaiting(hashery::Device& device, absl::Status status) {
 absl::Status PoolTogether(hashery::Device& device, std::span<const embedding::Lookup> some) {
   embedding::Lookups lookups(device, {some.begin(), some.end()});
   absl::Status status = lookups.Find();
-  for (size_t i = 0; i < some.size() && status.ok(); ++i) status = lookups.Insert(i).status();
-  if (status.ok()) lookups.Pool();
+  if (status.ok()) {
+    for (size_t i = 0; i < some.size() && status.ok(); ++i) status = lookups.Insert(i).status();
+    // Also after a refusal, since it completes the inserts that came before.
+    status.Update(lookups.Pool());
+  }
   return AfterWaiting(device, status);
 }
 

@@ -4,15 +4,13 @@
 // and a miss gives what an insert would store. Users keep what it returns, so the function is
 // frozen, and uses only arithmetic that IEEE 754 defines to the last bit.
 
-#include <array>
 #include <cmath>
 #include <cstdint>
 
 #include "engine/core/dtype.h"
 #include "engine/core/internal/float16.h"
-#include "engine/core/internal/limits.h"
 #include "engine/device/tile.h"
-#include "engine/index/row_views.h"
+#include "engine/index/keys.h"
 
 namespace hashery {
 
@@ -113,29 +111,6 @@ struct DefaultsForInserted {
 
   HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
     if (inserted[i]) value.Write(column, rows[i], keys, i, tile);
-  }
-};
-
-// Writes whole new rows in one launch: the key that `positions` picks, and each column's default.
-struct FillNewRows {
-  struct Column {
-    DefaultValue value;
-    void* data;
-  };
-
-  Keys keys;
-  const uint32_t* positions;
-  RowSequence rows;
-  std::byte* stored_keys;
-  int column_count;
-  std::array<Column, kMaxColumns> columns;
-
-  HASHERY_HOST_DEVICE void operator()(int64_t rank, const Tile& tile) const {
-    const int64_t row = rows[rank];
-    if (tile.thread == 0) keys.CopyTo(positions[rank], stored_keys, row);
-    for (int i = 0; i < column_count; ++i) {
-      columns[i].value.Write(columns[i].data, row, keys, positions[rank], tile);
-    }
   }
 };
 

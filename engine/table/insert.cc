@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "engine/device/executor.h"
-#include "engine/table/defaults.h"
 #include "engine/table/row_steps.h"
 #include "engine/table/steps.h"
 #include "engine/table/table.h"
@@ -41,18 +40,11 @@ absl::StatusOr<int64_t> Table::Insert(const InsertBatch& batch) {
   return evicted;
 }
 
-absl::Status Table::AddAbsentKeys(const void* keys, const uint32_t* positions, int64_t count) {
+absl::StatusOr<RowSequence> Table::TakeNewRows(int64_t count) {
   HASHERY_RETURN_IF_ERROR(GrowFor(count, 0, rows_.EndAfterTaking(count)));
-  table_steps::FillNewRows fill{KeysAt(keys), positions, rows_.next_rows(), rows_.keys()};
-  int64_t most_numbers = 1;
-  for (const ColumnSpec& column : spec_.columns) {
-    const int number = fill.column_count++;
-    fill.columns.at(number) = {DefaultOf(column).value_or(ZeroOf(column)), rows_.column(number)};
-    most_numbers = std::max(most_numbers, column.type.elements());
-  }
+  const RowSequence rows = rows_.next_rows();
   rows_.Take(count);
-  ForEachTile(device_, count, most_numbers, fill);
-  return index_->Add(rows_.stored_keys(), fill.rows, count);
+  return rows;
 }
 
 bool Table::FitsEvenIfAllAreNew(int64_t count) const {

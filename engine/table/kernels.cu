@@ -19,7 +19,6 @@ HASHERY_SCAN_KERNEL(table_steps::ListRemovedRows);
 
 HASHERY_TILE_KERNEL(table_steps::DefaultsForMisses);
 HASHERY_TILE_KERNEL(table_steps::DefaultsForInserted);
-HASHERY_TILE_KERNEL(table_steps::FillNewRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::ListRowsToReduce);
 HASHERY_TILE_KERNEL(table_steps::Reduce);
 

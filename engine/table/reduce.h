@@ -1,7 +1,8 @@
 #pragma once
 
-// The add, min and max rules. Elements are sorted by row, stably, and one tile then folds each
-// row's elements in their original order, so a float sum is the one that a serial loop would give.
+// The add, min and max rules. Elements are sorted by row, stably, and each number of a row then
+// folds in the elements in their original order, so a float sum is the one that a serial loop would
+// give.
 
 #include <cmath>
 #include <cstdint>
@@ -49,6 +50,8 @@ struct ListRowsToReduce {
 };
 
 struct Reduce {
+  static constexpr int kMostSharers = 4;
+
   OnConflict rule;
   DType dtype;
   int64_t numbers;  // In one value.
@@ -61,46 +64,54 @@ struct Reduce {
   const bool* inserted;  // An element that added its key is in the column already.
 
   HASHERY_HOST_DEVICE void operator()(int64_t at, const Tile& tile) const {
-    if (sorted_rows[at] == end || (at > 0 && sorted_rows[at - 1] == sorted_rows[at])) return;
+    if (sorted_rows[at] == end) return;
+    // A value that is wider than a tile is shared out among the tiles of a row's first few
+    // elements.
+    const int sharers = tile.size == Tile::kLargest && numbers > tile.size ? kMostSharers : 1;
+    if (at >= sharers && sorted_rows[at - sharers] == sorted_rows[at]) return;
     switch (dtype) {
       case DType::kBool:
-        return Fold<bool>(at, tile);
+        return Fold<bool>(at, sharers, tile);
       case DType::kInt8:
-        return Fold<int8_t>(at, tile);
+        return Fold<int8_t>(at, sharers, tile);
       case DType::kInt16:
-        return Fold<int16_t>(at, tile);
+        return Fold<int16_t>(at, sharers, tile);
       case DType::kInt32:
-        return Fold<int32_t>(at, tile);
+        return Fold<int32_t>(at, sharers, tile);
       case DType::kInt64:
-        return Fold<int64_t>(at, tile);
+        return Fold<int64_t>(at, sharers, tile);
       case DType::kUint8:
-        return Fold<uint8_t>(at, tile);
+        return Fold<uint8_t>(at, sharers, tile);
       case DType::kUint16:
-        return Fold<uint16_t>(at, tile);
+        return Fold<uint16_t>(at, sharers, tile);
       case DType::kUint32:
-        return Fold<uint32_t>(at, tile);
+        return Fold<uint32_t>(at, sharers, tile);
       case DType::kUint64:
-        return Fold<uint64_t>(at, tile);
+        return Fold<uint64_t>(at, sharers, tile);
       case DType::kFloat16:
-        return Fold<Float16>(at, tile);
+        return Fold<Float16>(at, sharers, tile);
       case DType::kBfloat16:
-        return Fold<Bfloat16>(at, tile);
+        return Fold<Bfloat16>(at, sharers, tile);
       case DType::kFloat32:
-        return Fold<float>(at, tile);
+        return Fold<float>(at, sharers, tile);
       case DType::kFloat64:
-        return Fold<double>(at, tile);
+        return Fold<double>(at, sharers, tile);
     }
   }
 
   template <typename T>
-  HASHERY_HOST_DEVICE void Fold(int64_t first, const Tile& tile) const {
+  HASHERY_HOST_DEVICE void Fold(int64_t own, int most_sharers, const Tile& tile) const {
+    int64_t first = own;
+    while (first > 0 && sorted_rows[first - 1] == sorted_rows[own]) --first;
     T* stored = static_cast<T*>(column) + sorted_rows[first] * numbers;
     // Found ahead, so that the fold's reads do not each wait for a test of the row.
     const int64_t stop = first + 1 + Gallop(count - 1 - first, [&](int64_t distance) {
                            return sorted_rows[first + distance] == sorted_rows[first];
                          });
+    const int64_t first_number = (own - first) * tile.size + tile.thread;
+    const int64_t stride = (stop - first < most_sharers ? stop - first : most_sharers) * tile.size;
     if (inserted[positions[first]] && ++first == stop) return;
-    for (int64_t j = tile.thread; j < numbers; j += tile.size) {
+    for (int64_t j = first_number; j < numbers; j += stride) {
       const T* given = static_cast<const T*>(values) + j;
       T result = stored[j];
       int64_t at = first;

@@ -46,6 +46,7 @@ class Table {
 
   const TableSpec& spec() const { return spec_; }
   const Index& index() const { return *index_; }
+  Index& index() { return *index_; }
   const RowStore& rows() const { return rows_; }
   int64_t size() const { return rows_.size(); }
   // Without the probe lengths.
@@ -54,10 +55,9 @@ class Table {
   // insert.cc. Returns the number of keys evicted. A batch of several requests that would have to
   // evict is refused, since eviction happens between requests.
   absl::StatusOr<int64_t> Insert(const InsertBatch& batch);
-  // A quicker insert with no values, for a table whose rows have no stamps. `positions` picks
-  // `count` of the keys, which must be absent and differ from each other. It need not wait for the
-  // device.
-  absl::Status AddAbsentKeys(const void* keys, const uint32_t* positions, int64_t count);
+  // For steps that insert into several tables at once. Grows the table for `count` absent keys, and
+  // makes their rows live. The caller must fill the rows and add them to the index.
+  absl::StatusOr<RowSequence> TakeNewRows(int64_t count);
 
   // import.cc
   absl::Status Import(const ImportBatch& batch);

@@ -38,8 +38,13 @@ class ColumnsTest : public RestartingHost {
   // Calls `work` while the device has only so many bytes free.
   void WithFreeMemory(int64_t bytes, const std::function<void()>& work) {
     MemoryBudget& budget = device().budget();
-    const int64_t taken = budget.limit() - budget.used() - bytes;
-    ASSERT_OK(budget.Charge(taken));
+    // A GPU's limit follows its free memory, and so rises with a charge that allocates nothing.
+    int64_t taken = 0;
+    while (const int64_t more =
+               std::max<int64_t>(budget.UpdateLimit() - budget.used() - bytes, 0)) {
+      ASSERT_OK(budget.Charge(more));
+      taken += more;
+    }
     work();
     budget.Refund(taken);
   }

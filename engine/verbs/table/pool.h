@@ -67,23 +67,30 @@ struct Pool : BagVerb {
     auto& lookups = batches.front()->work.lookups;
     lookups = std::make_shared<embedding::Lookups>(device, std::move(all));
     HASHERY_RETURN_IF_ERROR(lookups->Find());
+    std::vector<std::pair<Batch*, embedding::Lookups::Named>> inserts;
     for (size_t i = 0; i < batches.size(); ++i) {
-      if (lookups->keys_to_insert(i) > 0) batches[i]->failure = Insert(*lookups, i, *batches[i]);
+      if (lookups->keys_to_insert(i) == 0) continue;
+      const absl::StatusOr<embedding::Lookups::Named> named = Insert(*lookups, i, *batches[i]);
+      batches[i]->failure = named.status();
+      if (named.ok()) inserts.emplace_back(batches[i], *named);
     }
-    lookups->Pool();
+    HASHERY_RETURN_IF_ERROR(lookups->Pool());
+    for (const auto& [batch, named] : inserts) {
+      const ArraySet stamps = batch->table.rows().arrays().stamps();
+      HASHERY_RETURN_IF_ERROR(batch->recorder.Inserted(named.rows, named.inserted, stamps));
+    }
     return absl::OkStatus();
   }
 
-  static absl::Status Insert(embedding::Lookups& lookups, size_t lookup, Batch& batch) {
+  static absl::StatusOr<embedding::Lookups::Named> Insert(embedding::Lookups& lookups,
+                                                          size_t lookup, Batch& batch) {
     const int64_t count = lookups.keys_to_insert(lookup);
     const TableSpec& spec = batch.table.spec();
-    const ArraySet stamps = batch.table.rows().arrays().stamps();
     HASHERY_RETURN_IF_ERROR(batch.BeginWrite(
         {.elements = count,
-         .updates = stamps != 0,
+         .updates = batch.table.rows().arrays().stamps() != 0,
          .released = spec.when_full == WhenFull::kEvict ? std::min(count, spec.max_rows) : 0}));
-    HASHERY_ASSIGN_OR_RETURN(const embedding::Lookups::Named named, lookups.Insert(lookup));
-    return batch.recorder.Inserted(named.rows, named.inserted, stamps);
+    return lookups.Insert(lookup);
   }
 };
 
