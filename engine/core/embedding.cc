@@ -5,6 +5,7 @@
 #include <limits>
 #include <string>
 
+#include "absl/strings/strip.h"
 #include "engine/core/status.h"
 
 namespace hashery {
@@ -22,17 +23,8 @@ absl::Status ValidateBeta(absl::string_view field, double beta) {
   return InvalidArgument(field, ": got ", beta, ", expected at least 0 and below 1");
 }
 
-ColumnSpec StateColumn(const ColumnSpec& vectors, absl::string_view ending, Shape shape,
-                       double initial_value = 0) {
-  ColumnSpec state{.name = absl::StrCat(vectors.name, ending),
-                   .type = {DType::kFloat32, std::move(shape)},
-                   .is_added = true,
-                   .is_state = true};
-  if (const std::array number = {static_cast<float>(initial_value)}; number[0] != 0) {
-    state.default_value = Tensor::CopyOf({{DType::kFloat32}, std::as_bytes(std::span(number))});
-  }
-  return state;
-}
+constexpr std::array<absl::string_view, 4> kStateEndings = {".sum", ".row_sum", ".exp_avg",
+                                                            ".exp_avg_sq"};
 
 }  // namespace
 
@@ -58,24 +50,44 @@ absl::Status Validate(const UpdateRule& rule) {
       rule);
 }
 
+std::span<const absl::string_view> StateEndings(const UpdateRule& rule) {
+  const std::span all(kStateEndings);
+  if (std::holds_alternative<Adagrad>(rule)) return all.subspan(0, 1);
+  if (std::holds_alternative<RowWiseAdagrad>(rule)) return all.subspan(1, 1);
+  return all.subspan(2, std::holds_alternative<Adam>(rule) ? 2 : 0);
+}
+
+bool HasStateName(const ColumnSpec& column, const ColumnSpec& vectors, absl::string_view ending) {
+  absl::string_view name = column.name;
+  return absl::ConsumePrefix(&name, vectors.name) && name == ending;
+}
+
 bool IsStateOf(const ColumnSpec& state, const ColumnSpec& vectors) {
-  const std::array<UpdateRule, 3> rules = {Adagrad(), RowWiseAdagrad(), Adam()};
-  return state.is_state && std::ranges::any_of(rules, [&](const UpdateRule& rule) {
-           return std::ranges::count(StateColumns(rule, vectors), state.name, &ColumnSpec::name) >
-                  0;
+  return state.is_state && std::ranges::any_of(kStateEndings, [&](absl::string_view ending) {
+           return HasStateName(state, vectors, ending);
          });
 }
 
 std::vector<ColumnSpec> StateColumns(const UpdateRule& rule, const ColumnSpec& vectors) {
-  const Shape& shape = vectors.type.shape;
-  if (const auto* adagrad = std::get_if<Adagrad>(&rule)) {
-    return {StateColumn(vectors, ".sum", shape, adagrad->initial_accumulator_value)};
+  std::array<float, 1> start{};
+  std::visit(
+      [&](const auto& each) {
+        if constexpr (requires { each.initial_accumulator_value; }) {
+          start[0] = static_cast<float>(each.initial_accumulator_value);
+        }
+      },
+      rule);
+  std::vector<ColumnSpec> columns;
+  for (const absl::string_view ending : StateEndings(rule)) {
+    ColumnSpec& state = columns.emplace_back(ColumnSpec{.name = absl::StrCat(vectors.name, ending),
+                                                        .type = {DType::kFloat32},
+                                                        .is_added = true,
+                                                        .is_state = true});
+    if (!std::holds_alternative<RowWiseAdagrad>(rule)) state.type.shape = vectors.type.shape;
+    if (start[0] == 0) continue;
+    state.default_value = Tensor::CopyOf({{DType::kFloat32}, std::as_bytes(std::span(start))});
   }
-  if (const auto* row_wise = std::get_if<RowWiseAdagrad>(&rule)) {
-    return {StateColumn(vectors, ".row_sum", {}, row_wise->initial_accumulator_value)};
-  }
-  if (std::holds_alternative<Sgd>(rule)) return {};
-  return {StateColumn(vectors, ".exp_avg", shape), StateColumn(vectors, ".exp_avg_sq", shape)};
+  return columns;
 }
 
 }  // namespace hashery

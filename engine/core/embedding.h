@@ -6,6 +6,7 @@
 //   const UpdateRule rule = Adam{.lr = 0.001, .weight_decay = 0.01};
 
 #include <cstdint>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -47,6 +48,9 @@ using UpdateRule = std::variant<Sgd, Adagrad, RowWiseAdagrad, Adam>;
 
 absl::Status Validate(const UpdateRule& rule);
 
+// A state column's name is that of its vectors, and then one of the rule's endings.
+std::span<const absl::string_view> StateEndings(const UpdateRule& rule);
+bool HasStateName(const ColumnSpec& column, const ColumnSpec& vectors, absl::string_view ending);
 // Whether `state` holds what any rule keeps for `vectors`.
 bool IsStateOf(const ColumnSpec& state, const ColumnSpec& vectors);
 // The columns in which the rule keeps its state for `vectors`.

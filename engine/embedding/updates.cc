@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "absl/container/inlined_vector.h"
 #include "engine/core/internal/names.h"
 #include "engine/device/executor.h"
 #include "engine/embedding/rule_steps.h"
@@ -20,34 +21,33 @@ constexpr double kSmallestSafeEps = 0x1p-50;
 
 const ColumnSpec& VectorColumn(const Bags& bags) { return bags.table->spec().columns[bags.column]; }
 
-// Null if the table has no column of that name.
-const ColumnSpec* ColumnNamed(const TableSpec& spec, const std::string& name) {
-  const auto found = std::ranges::find(spec.columns, name, &ColumnSpec::name);
-  return found == spec.columns.end() ? nullptr : &*found;
+constexpr int kNoColumn = -1;
+
+// The numbers of the columns that hold the rule's state, with kNoColumn for any that the table
+// lacks.
+absl::InlinedVector<int, 2> StateColumnsIn(const TableSpec& spec, const Update& update) {
+  absl::InlinedVector<int, 2> numbers;
+  for (const absl::string_view ending : StateEndings(update.rule)) {
+    const auto found = std::ranges::find_if(spec.columns, [&](const ColumnSpec& column) {
+      return HasStateName(column, spec.columns[update.bags.column], ending);
+    });
+    numbers.push_back(found == spec.columns.end() ? kNoColumn
+                                                  : static_cast<int>(found - spec.columns.begin()));
+  }
+  return numbers;
 }
 
 std::optional<std::vector<ColumnSpec>> WithState(const TableSpec& spec, const Update& update) {
-  std::optional<std::vector<ColumnSpec>> columns;
-  for (ColumnSpec& state : StateColumns(update.rule, spec.columns[update.bags.column])) {
-    if (ColumnNamed(spec, state.name) != nullptr) continue;
-    if (!columns) columns = spec.columns;
-    columns->push_back(std::move(state));
+  const auto numbers = StateColumnsIn(spec, update);
+  if (std::ranges::count(numbers, kNoColumn) == 0) return std::nullopt;
+  std::vector<ColumnSpec> columns = spec.columns;
+  const std::vector<ColumnSpec> state = StateColumns(update.rule, columns[update.bags.column]);
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (numbers[i] == kNoColumn) columns.push_back(state[i]);
   }
   // Adam corrects for moments that started at zero, so it must not count other rules' steps.
-  if (columns && std::holds_alternative<Adam>(update.rule))
-    columns->at(update.bags.column).steps = 0;
+  if (std::holds_alternative<Adam>(update.rule)) columns[update.bags.column].steps = 0;
   return columns;
-}
-
-// The numbers of the columns that hold the rule's state, with -1 for any that the table lacks.
-std::vector<int> StateColumnsIn(const Update& update) {
-  const TableSpec& spec = update.bags.table->spec();
-  std::vector<int> numbers;
-  for (const ColumnSpec& state : StateColumns(update.rule, VectorColumn(update.bags))) {
-    const ColumnSpec* present = ColumnNamed(spec, state.name);
-    numbers.push_back(present == nullptr ? -1 : static_cast<int>(present - spec.columns.data()));
-  }
-  return numbers;
 }
 
 // By multiplication, since each library's pow rounds in its own way.
@@ -154,9 +154,11 @@ absl::Status CheckRule(const TableSpec& spec, const Update& update) {
   if (vectors.is_state) {
     return InvalidArgument(ColumnField(vectors.name), " is an optimizer's state, not its vectors");
   }
-  for (const ColumnSpec& state : StateColumns(update.rule, vectors)) {
-    const ColumnSpec* present = ColumnNamed(spec, state.name);
-    if (present == nullptr || (present->is_state && present->type == state.type)) continue;
+  const auto numbers = StateColumnsIn(spec, update);
+  for (size_t i = 0; const ColumnSpec& state : StateColumns(update.rule, vectors)) {
+    const int number = numbers[i++];
+    if (number == kNoColumn) continue;
+    if (spec.columns[number].is_state && spec.columns[number].type == state.type) continue;
     return absl::FailedPreconditionError(
         absl::StrCat("the optimizer keeps its state in a ", ColumnField(state.name), " of ",
                      state.type.ToString(), ", and the table has another of that name; drop it"));
@@ -332,9 +334,9 @@ RulePart Updates::RulePartOf(const Launch& launch, size_t update) {
       .first_row = launch.first_rows[update],
       .first_group = report.first_group,
       .rule = RuleOf(own)};
-  for (size_t which = 0; const int number : StateColumnsIn(own)) {
+  for (size_t which = 0; const int number : StateColumnsIn(table.spec(), own)) {
     part.state.at(which++) =
-        number < 0 ? nullptr : reinterpret_cast<float*>(table.rows().column(number));
+        number == kNoColumn ? nullptr : reinterpret_cast<float*>(table.rows().column(number));
   }
   return part;
 }
@@ -362,7 +364,7 @@ std::optional<std::vector<ColumnSpec>> Updates::ColumnsWithState(size_t update) 
 
 ArraySet Updates::UpdatedArrays(size_t update) const {
   ArraySet arrays = ArrayBit(kFirstColumnArray + updates_[update].bags.column);
-  for (const int number : StateColumnsIn(updates_[update])) {
+  for (const int number : StateColumnsIn(updates_[update].bags.table->spec(), updates_[update])) {
     arrays |= ArrayBit(kFirstColumnArray + number);
   }
   return arrays;

@@ -34,7 +34,9 @@ class Conversation {
 
     const Metrics::Clock::time_point arrival = Metrics::Clock::now();
     QueuedBytes queued;
-    v1::SameHostRequest request;
+    // A call to dozens of tables has hundreds of small messages, which this allocates at once.
+    google::protobuf::Arena arena;
+    v1::SameHostRequest& request = *v1::SameHostRequest::default_instance().New(&arena);
     Attachments request_attachments;
     SharedRange reply_buffer;
     v1::SameHostReply reply;
