@@ -393,6 +393,11 @@ def test_repeated_calls_go_on_through_a_restart_and_a_load(cpu_deployment):
         optimizer.step()
 
 
+@pytest.mark.parametrize("transport", ["grpc"])
+def test_training_over_grpc_gives_pytorchs_weights(ours):
+    compare(ours, loop(plain, "Adagrad", eps=0.01))
+
+
 def test_shards_give_pytorchs_weights(cluster, name, torch_device):
     compare(Ours(cluster.client, name, torch_device), loop(accumulated, "Adagrad", eps=0.01))
 
