@@ -156,9 +156,11 @@ def test_a_lent_buffer_is_reused_only_after_its_last_view_has_gone(client, name,
 
 
 @pytest.mark.usefixtures("short_way")
-def test_results_of_one_call_can_each_be_changed_in_place(client, name, device):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_results_of_one_call_can_each_be_changed_in_place(client, name, device, dtype):
     table, keys = numbered(client, name), torch.arange(COUNT, device=device)
-    first, second = (got.values for got in client.pool_many([(table, keys), (table, keys + 1)]))
+    lookups = [(table, keys, {"dtype": dtype}), (table, keys + 1)]
+    first, second = (got.values for got in client.pool_many(lookups))
     assert first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
     factor = torch.ones((), device=device, requires_grad=True)
     product = (second * factor)[0].sum()
@@ -166,6 +168,15 @@ def test_results_of_one_call_can_each_be_changed_in_place(client, name, device):
     product.backward()
     assert factor.grad == WIDTH
     assert_numbered(second, 1)
+
+
+@pytest.mark.usefixtures("short_way")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_lent_results_may_have_16_bits(client, name, device, dtype):
+    keys = torch.arange(2 * COUNT, device=device)
+    values = numbered(client, name).pool(keys, dtype=dtype).values
+    assert lent(client) == {values.data_ptr()}
+    assert torch.equal(values, keys.to(dtype)[:, None].expand(-1, WIDTH))
 
 
 @pytest.mark.usefixtures("short_way")

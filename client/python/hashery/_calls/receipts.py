@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hashery._protocol import Message
 
@@ -131,6 +131,23 @@ class EntryReceipts:
         everyone = range(len(shown))
         named = [at for at in everyone if f'"{self._names[at]}"' in cause]
         return sum(self._each[at].report(shown[at], cause) for at in named or everyone) > 0
+
+
+class KeptEntryReceipts(EntryReceipts):
+    """The same in less time, for a message that is kept and for Receipts that are not Pinned."""
+
+    def __init__(
+        self, field: str, names: Sequence[str], each: Sequence[Receipts], lists: Sequence[Any]
+    ) -> None:
+        """`lists` has the `expect.receipts` of each of the message's entries."""
+        super().__init__(field, names, each)
+        self._lists = lists
+
+    def show(self, request: Message) -> list[Shown]:
+        shown = [one.held for one in self._each]
+        for its_list, (receipts, _) in zip(self._lists, shown, strict=True):
+            its_list[:] = receipts
+        return shown
 
 
 class Seen:

@@ -12,7 +12,7 @@ from hashery._channel import Channel
 from hashery._errors import AttemptError
 from hashery._handle import Handle
 from hashery._tensors.libraries import torch_kind
-from hashery._transport.staging import ALIGNMENT, Buffer, Window, aligned
+from hashery._transport.staging import Buffer, Window
 
 
 def shared_empty(handle: Handle, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
@@ -26,27 +26,31 @@ def shared_empty(handle: Handle, shape: tuple[int, ...], dtype: Any, device: Any
     if same_host is not None and count:
         assert isinstance(channel, Channel)
         kind = torch_kind(device)
-        size = aligned(count * dtype.itemsize)
+        size = count * dtype.itemsize
         # The call that sends the tensor will meet the failure again, and knows what to do.
         with suppress(AttemptError):
             if lease := same_host.lend(size, kind, deadline_after(channel.timeout)):
-                return bytes_of(lease, device).view(dtype)[:count].view(shape).data
+                return tensor_over(lease, tuple(shape), dtype, device)
     return torch.empty(shape, dtype=dtype, device=device)
 
 
-def bytes_of(window: Window, device: Any) -> Any:
-    """A tensor of uint8 that keeps the window alive."""
+def tensor_over(window: Window, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+    """A tensor that keeps the window alive."""
     torch = sys.modules["torch"]
+    is_float = dtype.is_floating_point and dtype != torch.bfloat16
+    window.show_as(shape, f"<{'f' if is_float else 'i'}{dtype.itemsize}")
     if device.type == "cpu":
-        return torch.from_numpy(np.asarray(window))
-    return torch.as_tensor(window, device=device)
+        tensor = torch.from_numpy(np.asarray(window))
+    else:
+        tensor = torch.as_tensor(window, device=device)
+    return tensor if tensor.dtype == dtype else tensor.view(dtype).data
 
 
 def whole_buffer(buffer: Buffer, dtype: Any, device: Any) -> Any:
     """A flat tensor over a buffer, for use during a call only."""
     if (tensor := buffer.tensors.get(dtype)) is None:
+        shape = (buffer.size // dtype.itemsize,)
         # Later calls write to it, and may be outside inference mode.
         with sys.modules["torch"].inference_mode(False):
-            window = Window(buffer, buffer.size // ALIGNMENT * ALIGNMENT)
-            tensor = buffer.tensors[dtype] = bytes_of(window, device).view(dtype)
+            tensor = buffer.tensors[dtype] = tensor_over(Window(buffer), shape, dtype, device)
     return tensor

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from hashery._calls.receipts import EntryReceipts
 from hashery._calls.split import capacity_of
 from hashery._channel import Channel
 from hashery._embeddings.entries import LIST_FIELDS, Entry, gradient_scale
@@ -39,8 +38,7 @@ class Plan(PreparedCall):
         self._channel: Any = entries[0].table._servers
         self._tables = [entry.table for entry in entries]
         self._stamps = [table._description.stamp for table in self._tables]
-        each = [table._seen.receipts[0] for table in self._tables]
-        self.receipts = EntryReceipts(self.method.entries, self._names, each)
+        self._take_receipts(entries)
         # For each slot: its entry, its field, and the shape of one of its elements.
         self._forms = [
             (place, field, tuple(given.shape[1:]))

@@ -11,11 +11,11 @@ from __future__ import annotations
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hashery._calls.receipts import EntryReceipts
+from hashery._calls.receipts import KeptEntryReceipts
 from hashery._calls.reply import Reply
 from hashery._calls.request import Request, Tensors
 from hashery._embeddings.entries import (
@@ -25,7 +25,7 @@ from hashery._embeddings.entries import (
     gradient_scale,
     write_settings,
 )
-from hashery._embeddings.lending import bytes_of, whole_buffer
+from hashery._embeddings.lending import tensor_over, whole_buffer
 from hashery._embeddings.rules import rule_message
 from hashery._protocol import DTYPES, Message, message_class
 from hashery._results import PoolResult, UpdateResult
@@ -176,6 +176,8 @@ class PreparedCall(Request[Any]):
         self._outputs: list[_Output] = []
         for message, entry in zip(self._messages, entries, strict=True):
             self._add_entry(message, entry)
+        self._are_alike = len({(x.slot.dtype, x.vector_shape) for x in self._outputs}) == 1
+        self._shown_lists = [message.expect.receipts for message in self._messages]
         self._names = [message.name for message in self._messages]
         writes = [x for x in self._messages if not self._outputs or x.insert]
         self._identities = [message.request_id for message in writes]
@@ -197,11 +199,15 @@ class PreparedCall(Request[Any]):
         if not self._outputs:
             self._take_steps(entries)
         self._inputs, self.kind = inputs, torch_kind(self._device)
-        each = [entry.table._seen.receipts[0] for entry in entries]
-        field = self.method.entries
-        self.receipts = EntryReceipts(field, self._names, each) if field else each[0]
-        self.seen = None if field else entries[0].table._seen
+        self._take_receipts(entries)
         return True
+
+    def _take_receipts(self, entries: Sequence[Entry]) -> None:
+        each = [entry.table._seen.receipts[0] for entry in entries]
+        if field := self.method.entries:
+            self.receipts = KeptEntryReceipts(field, self._names, each, self._shown_lists)
+        else:
+            self.receipts, self.seen = each[0], entries[0].table._seen
 
     def release(self) -> None:
         """Lets go of the step's tensors, and keeps the call for the next step."""
@@ -233,20 +239,34 @@ class PreparedCall(Request[Any]):
         if self._reply is None:
             return
         buffer, offset, lease = self._reply
-        if lease is None:
-            torch = self._torch
-            memory = torch.empty(self._reply_room, dtype=torch.uint8, device=self._device)
-            source = whole_buffer(buffer, torch.uint8, self._device)
-            self._copy = memory, source[offset : offset + self._reply_room]
+        first, start = self._outputs[0], 0
+        if lease is not None and self._alike_bags:
+            shape = (sum(self._alike_bags), *first.vector_shape)
+            whole = tensor_over(lease, shape, first.slot.dtype, self._device)
+            # These are no views for autograd, so a change to one does not taint the others.
+            results = whole.unsafe_split_with_sizes(self._alike_bags)
         else:
-            memory = bytes_of(lease, self._device)
+            results = self._each_result(self._memory_for_results(buffer, offset, lease))
+        self._results = [PoolResult(values=values) for values in results]
+        for output in self._outputs:
+            output.slot.put_at((buffer.number, offset + start))
+            start += aligned(output.slot.nbytes)
+
+    def _memory_for_results(self, buffer: Buffer, offset: int, lease: Lease | None) -> Any:
+        size, byte = self._reply_room, self._torch.int8
+        if lease is not None:
+            return tensor_over(lease, (size,), byte, self._device)
+        memory = self._torch.empty(size, dtype=byte, device=self._device)
+        self._copy = memory, whole_buffer(buffer, byte, self._device)[offset : offset + size]
+        return memory
+
+    def _each_result(self, memory: Any) -> Iterator[Any]:
         typed = {dtype: memory.view(dtype) for dtype in {x.slot.dtype for x in self._outputs}}
         start = 0
         for slot, _, _, strides in self._outputs:
-            slot.put_at((buffer.number, offset + start))
             view = typed[slot.dtype].as_strided(slot.shape, strides, start // slot.dtype.itemsize)
-            # `data` is no view for autograd, so a change to one result does not taint the others.
-            self._results.append(PoolResult(values=view.data))
+            # Its `data` is no view for autograd.
+            yield view.data
             start += aligned(slot.nbytes)
 
     def _read(self, reply: Reply) -> object:
@@ -294,6 +314,9 @@ class PreparedCall(Request[Any]):
                 slot.resize((bags, *vector_shape))
         sizes = [output.slot.nbytes for output in self._outputs]
         self.reply_bytes, self._reply_room = sum(sizes), sum(map(aligned, sizes))
+        is_gapless = self._are_alike and self.reply_bytes == self._reply_room
+        # The results' lengths, if they lie end to end as one tensor's rows would.
+        self._alike_bags = [output.slot.shape[0] for output in self._outputs] if is_gapless else []
         self.input_bytes, self._shapes = sum([slot.nbytes for slot in self._slots]), shapes
         return True
 

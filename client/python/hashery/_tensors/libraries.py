@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def kind_of(given: Any) -> Kind:
     if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
         return NUMPY
     if (torch := sys.modules.get("torch")) and isinstance(given, torch.Tensor):
-        return _Torch(torch, given.device)
+        return torch_kind(given.device)
     if (cupy := sys.modules.get("cupy")) and isinstance(given, cupy.ndarray):
         return _CuPy(cupy, given.device.id)
     if (jax := sys.modules.get("jax")) and isinstance(given, jax.Array):
@@ -33,6 +34,16 @@ def kind_of(given: Any) -> Kind:
 
 
 def torch_kind(device: Any) -> LibraryKind:
+    torch = sys.modules["torch"]
+    # A tenth of the cost of `current_stream`, but not public.
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    if device.type != "cuda" or device.index is None or raw_stream is None:
+        return _Torch(torch, device)
+    return _torch_on_stream(device, raw_stream(device.index))
+
+
+@lru_cache(64)
+def _torch_on_stream(device: Any, _current_stream: int) -> LibraryKind:
     return _Torch(sys.modules["torch"], device)
 
 

@@ -30,8 +30,8 @@ class Loan:
 
 
 class Lease(Window):
-    def __init__(self, loan: Loan, size: int, returned: deque[Loan]) -> None:
-        super().__init__(loan.buffer, size)
+    def __init__(self, loan: Loan, returned: deque[Loan]) -> None:
+        super().__init__(loan.buffer)
         self.loan, self._returned = loan, returned
 
     def __del__(self) -> None:
@@ -50,23 +50,30 @@ class Loans:
         self._idle: list[Loan] = []
         self._turn = 0
 
-    def lend(
-        self, size: int, gpu: Gpu | None, stream: int | None, allocate: Callable[[], Buffer | None]
+    def lend_idle(self, size: int, gpu: Gpu | None, stream: int | None) -> Lease | None:
+        """Not a much larger buffer, which a small tensor would then keep from better use."""
+        most = 2 * size_class(size)
+        with self._lock:
+            self._collect()
+            for loan in reversed(self._idle):
+                buffer = loan.buffer
+                if size <= buffer.size <= most and buffer.gpu is gpu and loan.stream == stream:
+                    self._idle.remove(loan)
+                    return self._lease(loan)
+        return None
+
+    def lend_new(
+        self, size: int, stream: int | None, allocate: Callable[[], Buffer | None]
     ) -> Lease | None:
         """None if too much is out on loan, or if there is no buffer to be had."""
         with self._lock:
-            self._collect()
-            loan = self._take_idle(size, gpu, stream)
-            if loan is None and not self._make_room(size_class(size)):
+            if not self._make_room(size_class(size)):
                 return None
-        if loan is None:
-            if (buffer := allocate()) is None:
-                return None
-            buffer.expect_other_users()
-            loan = Loan(buffer, stream)
+        if (buffer := allocate()) is None:
+            return None
+        buffer.expect_other_users()
         with self._lock:
-            self.out += (loan,)
-        return Lease(loan, size, self._returned)
+            return self._lease(Loan(buffer, stream))
 
     def give_up(self, loan: Loan) -> None:
         """Never uses a buffer again. Its tensors stay valid, and it is unmapped with the last."""
@@ -86,9 +93,10 @@ class Loans:
         return bool(idle)
 
     def give_up_all(self) -> None:
-        for loan in self.out:
-            self.give_up(loan)
-        self.drop_idle()
+        with self._lock:
+            for loan in self.out:
+                self.give_up(loan)
+            self.drop_idle()
 
     def _collect(self) -> None:
         self._turn += 1
@@ -100,14 +108,9 @@ class Loans:
         while self._idle and self._idle[0].turn < self._turn - _MOST_IDLE_TURNS:
             self._drop(self._idle.pop(0))
 
-    def _take_idle(self, size: int, gpu: Gpu | None, stream: int | None) -> Loan | None:
-        """Not a much larger one, which a small tensor would then keep from better use."""
-        most = 2 * size_class(size)
-        for loan in reversed(self._idle):
-            if size <= loan.buffer.size <= most and (loan.buffer.gpu, loan.stream) == (gpu, stream):
-                self._idle.remove(loan)
-                return loan
-        return None
+    def _lease(self, loan: Loan) -> Lease:
+        self.out += (loan,)
+        return Lease(loan, self._returned)
 
     def _make_room(self, size: int) -> bool:
         def fits(loans: tuple[Loan, ...]) -> bool:

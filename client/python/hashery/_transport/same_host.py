@@ -82,6 +82,8 @@ class SameHost:
         """Memory for later requests' tensors, which may be used only on the kind's stream."""
         if not _can_reach(kind, self.gpu_uuid):
             return None
+        if lease := self.sockets.loans.lend_idle(size, kind.gpu, kind.stream):
+            return lease
         socket, is_answered = self.sockets.take(deadline), False
         try:
             lease = self.sockets.lend(socket, size, kind.gpu, kind.stream, deadline)

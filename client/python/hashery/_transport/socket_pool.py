@@ -106,8 +106,8 @@ class SocketPool:
         """A buffer for tensors that outlive a call. `stream` is as in Loan."""
         if gpu is None and not _LENDS_HOST_MEMORY:
             return None
-        return self.loans.lend(
-            size, gpu, stream, lambda: self._allocate(socket, size, gpu, deadline)
+        return self.loans.lend_idle(size, gpu, stream) or self.loans.lend_new(
+            size, stream, lambda: self._allocate(socket, size, gpu, deadline)
         )
 
     def close(self, *, interrupt: bool) -> None:

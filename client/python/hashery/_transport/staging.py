@@ -133,12 +133,14 @@ class GpuBuffer(Buffer):
 
 
 class Window:
-    """The first bytes of a buffer, in a form that a tensor library wraps without a copy."""
+    """The start of a buffer, in a form that a tensor library wraps without a copy."""
 
-    def __init__(self, buffer: Buffer, size: int) -> None:
-        self._memory = buffer.memory
-        interface = {"shape": (size,), "typestr": "|u1", "data": (buffer.address, False)}
-        if buffer.gpu is None:
+    def __init__(self, buffer: Buffer) -> None:
+        self._memory, self._address, self._gpu = buffer.memory, buffer.address, buffer.gpu
+
+    def show_as(self, shape: tuple[int, ...], typestr: str) -> None:
+        interface = {"shape": shape, "typestr": typestr, "data": (self._address, False)}
+        if self._gpu is None:
             self.__array_interface__ = interface | {"version": 3}
         else:
             self.__cuda_array_interface__ = interface | {"version": 2}
