@@ -50,7 +50,7 @@ TEST_P(DurabilityTest, ARestartAfterEveryStepChangesNoAnswerAndTheCpuReadsTheSam
           << script.step(step).what;
       ASSERT_EQ(Host::Start(cpu, *disk().AfterKill()).value()->DumpAll(), script.after(step + 1));
     }
-    ASSERT_OK(host().Delete("g"));
+    for (const char* left : {"g", "h"}) ASSERT_OK(host().Delete(left));
   }
 }
 

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "engine/occupancy/occupancy_map.h"
+#include "engine/session/recorder.h"
 #include "tests/engine/support/devices.h"
 #include "tests/status_matchers.h"
 
@@ -384,6 +385,31 @@ TEST_P(OccupancyTest, CostmapHasTheWorstCellOfEachColumn) {
   EXPECT_THAT(map().FrameCostmap({{0.3, 0.7}}), FailsWith(kBadInput, "z: no cell has its center"));
   EXPECT_THAT(map().FrameCostmap({z, Interval{-1e300, 1e300}, Interval{0, 1e9}}),
               FailsWith(absl::StatusCode::kResourceExhausted, "with x and y"));
+}
+
+TEST_P(OccupancyTest, BlocksLoggedAsRunsAreSmallAndReadBackWhole) {
+  Create({0.2});
+  std::mt19937 random(7);
+  ASSERT_OK(Insert(PointsAround(random, 40, 2)));
+  const RowArrays& arrays = table().rows().arrays();
+  const RowSet rows{.count = table().size() - 1, .first = 1};
+  ASSERT_OK_AND_ASSIGN(
+      RowDownload download,
+      RowDownload::Create(device(), table().rows(), {.whole_rows = 2 * rows.count, .runs = true}));
+  const Bytes plain = download.Values(arrays.all(), rows);
+  ASSERT_OK_AND_ASSIGN(const Bytes runs, download.ValuesAsRuns(arrays.all(), rows));
+  ASSERT_OK(device().Wait());
+  EXPECT_LT(runs.size(), plain.size() / 3);
+
+  std::string change;
+  AppendNumbers(change, uint8_t{4}, arrays.all() | ArraySet{1} << 63, rows.count, rows.first);
+  AppendBytes(change, runs);
+  ASSERT_OK_AND_ASSIGN(const auto effects, DecodeChange(BytesIn(change), arrays));
+  EXPECT_TRUE(std::ranges::equal(std::get<effect::Write>(effects.at(0)).values, plain));
+  for (size_t cut = 1; cut < change.size(); cut += 61) {
+    EXPECT_THAT(DecodeChange(BytesIn(change).first(cut), arrays),
+                FailsWith(kBadInput, "malformed"));
+  }
 }
 
 HASHERY_RUN_ON_EVERY_DEVICE(OccupancyTest);

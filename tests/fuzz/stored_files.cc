@@ -12,6 +12,12 @@ namespace {
 // Keys that differ, of any type.
 Answer Write(Host& host, const SessionInfo& session, Verb verb, int64_t count,
              const RequestId& id) {
+  if (session.kind == SessionKind::kOccupancy) {
+    const std::vector<float> points = {-1, 0, 0, 3, 2, 1};
+    const verbs::EraseCells erase{{.outside = Box{{0, 0, 0}, {2, 2, 2}}}};
+    if (verb == Verb::kErase) return host.Send({session.name, id}, erase).get();
+    return host.Send({session.name, id}, verbs::InsertScan{TensorView::Of(points, {2, 3})}).get();
+  }
   if (session.kind == SessionKind::kGrid) {
     constexpr int64_t kColumns = 3 + kMaxFeatures;
     std::vector<float> points(count * kColumns);
@@ -64,7 +70,8 @@ std::unique_ptr<FakeFileSystem> MakeSoundDisk() {
   const std::unique_ptr<Host> host = Host::Start(SmallDevice(), disk).value();
   for (const CreateRequest& create :
        {CreateRequest{"a", SessionSpec::Of(evicting)}, CreateRequest{"b", SessionSpec::Of(lasting)},
-        CreateRequest{"c", SessionSpec::Of(grid)}}) {
+        CreateRequest{"c", SessionSpec::Of(grid)},
+        CreateRequest{"d", SessionSpec::Of(OccupancySpec{1})}}) {
     RequireOk(host->Create(create).status());
     Work(*host, create.name, 1);
     RequireOk(host->Snapshot(create.name).status());

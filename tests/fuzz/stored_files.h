@@ -18,7 +18,8 @@ std::vector<std::string> InputsFrom(const FakeFileSystem& disk, const std::strin
 // A CPU device with one thread and little memory.
 Device& SmallDevice();
 
-// Tables named "a" and "b" and a grid named "c", each with a snapshot and a log, after a kill.
+// Tables "a" and "b", a grid "c" and an occupancy map "d", each with a snapshot and a log, after a
+// kill.
 const FakeFileSystem& SoundDisk();
 
 // Works the session, which must then come back the same.

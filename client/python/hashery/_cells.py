@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -78,16 +77,16 @@ class CellChanges:
     block_log_odds: Tensor
     erased_blocks: Tensor
 
-    @cached_property
+    @property
     def coords(self) -> Tensor:
         """The known cells of `blocks`."""
         return cells_of(self.blocks, ~np.isnan(self.block_log_odds))
 
-    @cached_property
+    @property
     def log_odds(self) -> Tensor:
         return self.block_log_odds[~np.isnan(self.block_log_odds)]
 
-    @cached_property
+    @property
     def erased(self) -> Tensor:
         """The unknown cells of `blocks`, and every cell of `erased_blocks`."""
         whole = np.ones((len(self.erased_blocks), *self.block_log_odds.shape[1:]), bool)

@@ -165,13 +165,16 @@ def test_a_scan_whose_reply_is_lost_counts_once(relay, relayed, name):
     assert space.erase(state="occupied").count == 3
 
 
-def test_the_six_kitti_scans_give_the_counts_that_octomap_does(client, name, samples):
-    space = client.create_occupancy(name, 0.2, durability="none")
-    counts = []
+def test_the_six_kitti_scans_give_octomaps_counts_in_little_log_and_memory(client, name, samples):
+    space = client.create_occupancy(name, 0.2, durability="async")
+    counts, logged = [], [0]
     for number, pose in enumerate(np.loadtxt(samples / "kitti/poses_velodyne.txt")):
         points = np.fromfile(samples / f"kitti/kitti00_{number:06}.bin", np.float32).reshape(-1, 4)
         done = space.insert(points, pose=pose.reshape(3, 4), max_range=50)
         counts.append((done.hit_cells, done.missed_cells))
+        logged.append(space.describe().disk_bytes)
+    assert max(np.diff(logged)) <= 4e6
+    assert space.describe().memory_bytes <= 8 * 512 * len(space)
     assert counts[0] == (29_811, 764_244)
     totals = [sum(map(len, space.scan(state=state))) for state in ("occupied", "free")]
     assert totals == [66_116, 942_795]

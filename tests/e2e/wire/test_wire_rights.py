@@ -8,6 +8,7 @@ from every_call import (
     ANY_TOKEN,
     GRID,
     KEYS,
+    MAP,
     NEW,
     STEP,
     TABLE,
@@ -243,7 +244,7 @@ def test_a_later_message_of_a_restore_cannot_change_its_name(guarded):
         message("RestoreRequest", name=TABLE, replace=True, data=backup[10:]),
     ]
     assert guarded.connection(OUTSIDER).call("Restore", iter(pieces)).name == "other-a"
-    assert [x.name for x in guarded.sessions()] == ["other-a", GRID, TABLE]
+    assert [x.name for x in guarded.sessions()] == ["other-a", GRID, MAP, TABLE]
 
 
 def test_the_name_that_is_checked_is_the_one_that_is_used(guarded):

@@ -60,9 +60,10 @@ verbs::ScanRows ScanOfEveryColumn(const TableSpec& spec) {
 std::string DefinitionOf(const SessionInfo& info) {
   std::string bytes;
   FrameWriter frames(FrameWriter::AppendingTo(bytes));
-  const bool is_grid = info.kind == SessionKind::kGrid;
-  frames.Add(EncodeDefinition(is_grid ? SessionSpec::Of(info.grid) : SessionSpec::Of(info.table)))
-      .IgnoreError();
+  SessionSpec spec = SessionSpec::Of(info.table);
+  if (info.kind == SessionKind::kGrid) spec = SessionSpec::Of(info.grid);
+  if (info.kind == SessionKind::kOccupancy) spec = SessionSpec::Of(info.occupancy);
+  frames.Add(EncodeDefinition(spec)).IgnoreError();
   frames.Flush().IgnoreError();
   return bytes;
 }
@@ -90,6 +91,14 @@ std::string Text(const InsertedPoints& counts) {
 std::string Text(const MergedVoxels& counts) { return Join(counts.voxels, counts.new_voxels); }
 std::string Text(const verbs::EraseVoxels::Result& result) {
   return Join(result.count, result.erased);
+}
+std::string Text(const InsertedScan& counts) {
+  return Join(counts.rays, counts.cut_rays, counts.non_finite_points, counts.near_points,
+              counts.hit_cells, counts.missed_cells);
+}
+std::string Text(const verbs::EraseCells::Result& result) { return Join(result.count); }
+std::string Text(const verbs::ScanCells::Result& page) {
+  return Join(page.cells.coords, page.cells.log_odds);
 }
 std::string Text(const VoxelizeResult& result) {
   const Dropped& dropped = result.dropped;
@@ -183,10 +192,13 @@ Answer Host::Dump(const std::string& name) {
   // A scan goes as far as the description says, which this brings up to date.
   HASHERY_RETURN_IF_ERROR(Send({name}, verbs::GetStats()).get().status());
   HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, runtime_->Describe(name));
-  HASHERY_ASSIGN_OR_RETURN(const std::string rows,
-                           info.kind == SessionKind::kGrid
-                               ? ReadAll<verbs::ScanVoxels>(*runtime_, name)
-                               : ReadAll(*runtime_, name, ScanOfEveryColumn(info.table)));
+  const auto read = [&] {
+    // The tests' maps fit in one page.
+    if (info.kind == SessionKind::kOccupancy) return Send({name}, verbs::ScanCells()).get();
+    if (info.kind == SessionKind::kGrid) return ReadAll<verbs::ScanVoxels>(*runtime_, name);
+    return ReadAll(*runtime_, name, ScanOfEveryColumn(info.table));
+  };
+  HASHERY_ASSIGN_OR_RETURN(const std::string rows, read());
   return Text(info) + DefinitionOf(info) + rows;
 }
 

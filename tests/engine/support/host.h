@@ -10,6 +10,9 @@
 #include "engine/verbs/grid/find_voxels.h"
 #include "engine/verbs/grid/insert_points.h"
 #include "engine/verbs/grid/merge_voxels.h"
+#include "engine/verbs/occupancy/erase_cells.h"
+#include "engine/verbs/occupancy/insert_scan.h"
+#include "engine/verbs/occupancy/scan_cells.h"
 #include "engine/verbs/table/import_rows.h"
 #include "engine/verbs/table/pool.h"
 #include "engine/verbs/table/read_rows.h"
@@ -53,6 +56,9 @@ std::string Text(const InsertedPoints& counts);
 std::string Text(const MergedVoxels& counts);
 std::string Text(const verbs::VoxelBatchView& batch);
 std::string Text(const verbs::EraseVoxels::Result& result);
+std::string Text(const InsertedScan& counts);
+std::string Text(const verbs::EraseCells::Result& result);
+std::string Text(const verbs::ScanCells::Result& page);
 std::string Text(const VoxelizeResult& result);
 
 template <typename Result>

@@ -141,6 +141,20 @@ class Script::Builder {
     });
   }
 
+  void InsertScan(const std::string& name) {
+    std::vector<float> points(30);
+    for (float& x : points) x = static_cast<float>(random_() % 900) / 100 - 2;
+    Add("insert a scan", [=, id = NextId()](Host& host) {
+      return host.Send({name, id}, verbs::InsertScan{TensorView::Of(points, {10, 3})});
+    });
+  }
+
+  void EraseCells(const std::string& name) {
+    Add("erase cells", [=, id = NextId()](Host& host) {
+      return host.Send({name, id}, verbs::EraseCells{{.outside = Box{{0, 0, 0}, {4, 9, 9}}}});
+    });
+  }
+
  private:
   RequestId NextId() { return {1 + random_() % 3, ++sequence_, 0}; }
 
@@ -194,6 +208,11 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.Create("h", SessionSpec::Of(labelled));
   add.MergeVoxels("h", labelled);
   add.MergeVoxels("h", labelled);
+  add.Create("o", SessionSpec::Of(OccupancySpec{.voxel_size = 1, .durability = durability}));
+  add.InsertScan("o");
+  add.EraseCells("o");
+  add.InsertScan("o");
+  add.AddBlocking("delete o", [](Host& host) { return host.Delete("o"); }, false);
   add.AddColumn("a", {"noise", {DType::kFloat16, {2}}, NormalDefault{.seed = 5}});
   add.DropColumn("a", "sum");
   add.AddColumn("a", Spec({}).columns.front());

@@ -100,7 +100,7 @@ class View:
         self._lock, self._is_closed = threading.Lock(), threading.Event()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._follow, args=(interval,), daemon=True)
-        recording.log(session.name, _rerun().ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
+        recording.log([session.name], _rerun().ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
         self.update()
         if interval is not None:
             self._thread.start()
