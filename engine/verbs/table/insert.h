@@ -154,6 +154,7 @@ struct Insert {
     const int64_t first_row = kept.TakeBetween(kAbsent, kMaxRows);
     int64_t evicted = kept.TakeBetween(kColumnsFollow, count);
     TableSpec evicted_from = spec;
+    std::erase_if(evicted_from.columns, [](const ColumnSpec& column) { return column.is_state; });
     if (evicted == kColumnsFollow) {
       evicted_from.columns = TakeColumns(kept);
       HASHERY_RETURN_IF_ERROR(evicted_from.Validate());
