@@ -58,7 +58,7 @@ Color LabelColor(double label) {
   return {channel(0), channel(1), channel(2)};
 }
 
-using Sample = HeightMap::Sample;
+using TopPoint = HeightMap::Sample;
 
 // The highest points, at kFineness samples to a pixel, from the top left.
 struct Relief {
@@ -71,12 +71,12 @@ struct Relief {
   std::vector<float> heights;
   std::vector<double> values;  // Empty if they are the heights.
 
-  Sample at(int x, int y) const {
+  TopPoint at(int x, int y) const {
     if (x < 0 || x >= width || y < 0 || y >= height) return {};
     const int i = y * width + x;
     return {heights[i], values.empty() ? heights[i] : values[i]};
   }
-  void Raise(int x, int y, const Sample& sample) {
+  void Raise(int x, int y, const TopPoint& sample) {
     if (!(at(x, y) < sample)) return;
     heights[y * width + x] = sample.height;
     if (!values.empty()) values[y * width + x] = sample.value;
@@ -112,8 +112,8 @@ Relief Project(const HeightMap& map, const TopViewOptions& options) {
                 bounds.min[0] - side / fine / 2, bounds.max[1] + side / fine / 2};
   relief.heights.assign(size_t{1} * relief.width * relief.height, HeightMap::kNoHeight);
   if (options.color_by != ColorBy::kHeight)
-    relief.values.assign(relief.heights.size(), Sample().value);
-  map.ForEach([&](double x, double y, const Sample& sample) {
+    relief.values.assign(relief.heights.size(), TopPoint().value);
+  map.ForEach([&](double x, double y, const TopPoint& sample) {
     relief.Raise(static_cast<int>(std::clamp(x - bounds.min[0], 0.0, across) * fine),
                  static_cast<int>(std::clamp(bounds.max[1] - y, 0.0, down) * fine), sample);
   });
