@@ -7,6 +7,7 @@ hashery_library(client
           calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/totals.cc
           calls/occupancy_calls.cc calls/voxel_calls.cc calls/workers.cc
           gpu/gpu.cc
+          replicas/group.cc replicas/roster.cc
           retry/ordered_run.cc retry/receipts.cc retry/retrier.cc
           shards/agreement.cc shards/failures.cc shards/routing.cc shards/sharded_bags.cc
           shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_tables.cc

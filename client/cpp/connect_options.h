@@ -66,6 +66,10 @@ struct ConnectOptions {
   // Lets a token go without TLS to an address that is not loopback, where others may read it.
   bool insecure = false;
   OnDataLoss on_data_loss = OnDataLoss::kFail;
+  // The server's followers, with commas between them. Reads go on at one of them while the primary
+  // is down, and writes find the one that is promoted. For shards, a list for each, with semicolons
+  // between the lists. Left out, HASHERY_REPLICAS if the address is HASHERY_SERVER's.
+  std::optional<std::string> replicas;
 };
 
 }  // namespace hashery

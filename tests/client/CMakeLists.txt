@@ -7,7 +7,7 @@ hashery_test(formats
 hashery_test(client
   SOURCES changes_test.cc changing_columns_test.cc client_test.cc credentials_test.cc
     declarations_test.cc embeddings_test.cc gpu_test.cc key_forms_test.cc losses_test.cc
-    lost_calls_test.cc retries_test.cc same_host_test.cc shard_mixtures_test.cc
+    lost_calls_test.cc replicas_test.cc retries_test.cc same_host_test.cc shard_mixtures_test.cc
     shard_sessions_test.cc shards_test.cc
     shared_rules_test.cc transports_test.cc
   LINKS hashery::client hashery::proto ${CMAKE_DL_LIBS})

@@ -160,6 +160,10 @@ std::vector<Flag> GlobalFlags(Invocation& target) {
                     "(default: $HASHERY_SERVER, or ",
                     kDefaultServerAddress, ")"),
        Text(target.server)},
+      {"--replicas", "ADDRESSES",
+       "Its followers, with commas between them, to go on without it; for shards,\n"
+       "semicolons between their lists (default: $HASHERY_REPLICAS, for that server)",
+       Parsed(target.connect.replicas, ParseText)},
       {"--transport", "NAME", "auto (default; same_host where it can be had), grpc or same_host",
        Word(target.connect.transport, ParseTransportKind, TransportKind::kSameHost,
             TransportKind::kAuto)},

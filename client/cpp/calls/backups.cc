@@ -50,7 +50,6 @@ absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::st
   HASHERY_ASSIGN_OR_RETURN(const auto connection, ServerOfBackups(*servers_));
   v1::BackupRequest request;
   HASHERY_RETURN_IF_ERROR(internal::SetName(name, &request));
-  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection->transport().grpc());
   const std::string file_name = formats::OutputName(path);
   HASHERY_ASSIGN_OR_RETURN(
       const auto file,
@@ -61,7 +60,9 @@ absl::StatusOr<BackupReply> Client::Backup(absl::string_view name, const std::st
                            ExpectPresentState(*connection, name, ExpectationOf(handle.get())));
   present.WriteTo(*request.mutable_expect());
   internal::ReplyStream<google::protobuf::Message> chunks(
-      connection, [&](internal::Timeout timeout) { return channels->Replies(request, timeout); });
+      connection, request.name(), [&](internal::Transport& server, internal::Timeout timeout) {
+        return server.Replies(request, timeout);
+      });
   BackupReply reply;
   for (v1::BackupChunk chunk;;) {
     const absl::StatusOr<bool> more = chunks.Next(chunk);
@@ -86,9 +87,12 @@ absl::StatusOr<SessionInfo> Client::Restore(absl::string_view name, const std::s
   piece.set_replace(options.replace);
   const std::string file_name = formats::DisplayName(path);
   HASHERY_ASSIGN_OR_RETURN(const auto file, WithContext(formats::InputFile::Open(path), file_name));
-  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection->transport().grpc());
-  HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, connection->GetServerInfo());
-  const int64_t piece_bytes = std::min(kRestorePieceBytes, info.max_message_bytes() / 2);
+  const internal::Retrier& retrier = connection->retrier();
+  HASHERY_RETURN_IF_ERROR(
+      retrier.Run(internal::Effect::kRepeatable,
+                  [&](internal::Timeout timeout) { return connection->ProbePrimary(timeout); }));
+  const int64_t piece_bytes =
+      std::min(kRestorePieceBytes, connection->transport().max_message_bytes() / 2);
   const auto send = [&](internal::WritePiece write) {
     // An empty file is sent too, for the server to refuse.
     for (int64_t sent = 0; sent == 0 || sent < file->size(); sent += piece_bytes) {
@@ -104,13 +108,17 @@ absl::StatusOr<SessionInfo> Client::Restore(absl::string_view name, const std::s
   // A restore is sent only once, and may have been applied if the sending began.
   auto effect = internal::Effect::kRepeatable;
   absl::Status status;
-  const absl::StatusOr<v1::Session> session = channels->Restore(
-      [&](internal::WritePiece write) {
-        effect = internal::Effect::kWrite;
-        return status = send(write);
-      },
-      connection->retrier().timeout());
-  if (status.ok()) status = connection->retrier().Explain(effect, session.status());
+  absl::StatusOr<v1::Session> session;
+  const absl::Status restored = connection->OnPrimary([&](internal::GrpcChannels& channels) {
+    session = channels.Restore(
+        [&](internal::WritePiece write) {
+          effect = internal::Effect::kWrite;
+          return status = send(write);
+        },
+        retrier.timeout());
+    return session.status();
+  });
+  if (status.ok()) status = retrier.Explain(effect, restored);
   if (absl::IsDataLoss(status)) return WithContext(status, file_name);
   HASHERY_RETURN_IF_ERROR(status);
   return FromProto(*session);

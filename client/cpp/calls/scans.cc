@@ -38,13 +38,16 @@ class ServerScan {
 
  private:
   void Start() {
-    replies_ = std::make_unique<ReplyStream<Answer>>(connection_, [this](Timeout timeout) {
-      v1::SameHostRequest& message = request_.message;
-      request_.expectation.WriteTo(message.has_scan()
-                                       ? *message.mutable_scan()->mutable_expect()
-                                       : *message.mutable_scan_voxels()->mutable_expect());
-      return connection_->transport().Scan(request_, timeout);
-    });
+    v1::SameHostRequest& message = request_.message;
+    const std::string& name =
+        message.has_scan() ? message.scan().name() : message.scan_voxels().name();
+    replies_ = std::make_unique<ReplyStream<Answer>>(
+        connection_, name, [this, &message](Transport& server, Timeout timeout) {
+          request_.expectation.WriteTo(message.has_scan()
+                                           ? *message.mutable_scan()->mutable_expect()
+                                           : *message.mutable_scan_voxels()->mutable_expect());
+          return server.Scan(request_, timeout);
+        });
   }
 
   const std::shared_ptr<const Connection> connection_;

@@ -1,5 +1,7 @@
 #include "client/cpp/calls/servers.h"
 
+#include <cstdlib>
+
 #include "absl/strings/cord.h"
 #include "client/cpp/transport/address.h"
 
@@ -17,21 +19,33 @@ absl::Status ValidateOptions(const ConnectOptions& options) {
   return absl::OkStatus();
 }
 
+std::string ReplicasOf(absl::string_view list, const ConnectOptions& options) {
+  if (options.replicas) return *options.replicas;
+  // The variable's replicas are those of the other variable's servers.
+  const char* const replicas = std::getenv("HASHERY_REPLICAS");
+  return replicas != nullptr && list == DefaultServerAddress() ? replicas : "";
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Servers>> Servers::Open(absl::string_view list,
                                                              const ConnectOptions& options) {
   HASHERY_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ParseAddresses(list));
   HASHERY_RETURN_IF_ERROR(ValidateOptions(options));
-  HASHERY_ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(addresses, options));
+  HASHERY_ASSIGN_OR_RETURN(const auto replicas,
+                           ParseReplicas(ReplicasOf(list, options), addresses));
+  std::vector<std::string> all = addresses;
+  for (const auto& some : replicas) all.insert(all.end(), some.begin(), some.end());
+  HASHERY_ASSIGN_OR_RETURN(const Credentials credentials, LoadCredentials(all, options));
   // These stay for the servers that are down, and connect at their first call.
   Connections untried;
-  for (const std::string& address : addresses) {
-    untried.push_back(Connection::Untried(address, options, credentials));
+  for (size_t shard = 0; shard < addresses.size(); ++shard) {
+    untried.push_back(Connection::Untried(addresses[shard], replicas[shard], options, credentials));
   }
   auto servers = std::make_shared<Servers>(std::move(untried));
-  const auto opened = servers->AskEach(
-      [&](int shard) { return Connection::Open(addresses[shard], options, credentials); });
+  const auto opened = servers->AskEach([&](int shard) {
+    return Connection::Open(addresses[shard], replicas[shard], options, credentials);
+  });
   bool has_answer = false;
   for (int shard = 0; shard < servers->count(); ++shard) {
     if (IsUnanswered(opened[shard].status())) continue;

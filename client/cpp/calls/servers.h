@@ -40,7 +40,7 @@ class Servers {
   const Connection& at(int shard) const { return *connections_[shard]; }
   // Whether both come from one Connect.
   bool AreThoseOf(const Servers& other) const {
-    return count() == other.count() && &at(0).transport() == &other.at(0).transport();
+    return count() == other.count() && at(0).IsCopyOf(other.at(0));
   }
   // Each server in turn, for work that any can do.
   int TakeTurn() const { return is_sharded() ? static_cast<int>(shared_->turns++ % count()) : 0; }

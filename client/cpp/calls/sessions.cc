@@ -165,13 +165,15 @@ absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::
                                             const Expectation& handles) {
   v1::SnapshotRequest request;
   HASHERY_RETURN_IF_ERROR(SetName(name, &request));
-  HASHERY_ASSIGN_OR_RETURN(auto* const channels, connection.transport().grpc());
+  HASHERY_RETURN_IF_ERROR(connection.transport().grpc().status());
   HASHERY_ASSIGN_OR_RETURN(Expectation present, ExpectPresentState(connection, name, handles));
   present.WriteTo(*request.mutable_expect());
   v1::Session session;
-  const auto attempt = [&](Timeout timeout) -> absl::Status {
-    HASHERY_ASSIGN_OR_RETURN(session, channels->Snapshot(request, timeout));
-    return absl::OkStatus();
+  const auto attempt = [&](Timeout timeout) {
+    return connection.OnPrimary([&](GrpcChannels& channels) -> absl::Status {
+      HASHERY_ASSIGN_OR_RETURN(session, channels.Snapshot(request, timeout));
+      return absl::OkStatus();
+    });
   };
   const absl::Status saved = connection.retrier().Run(Effect::kRepeatable, attempt);
   if (absl::IsDataLoss(saved)) present.NoteLoss();
@@ -182,10 +184,10 @@ absl::StatusOr<SessionInfo> SnapshotSession(const Connection& connection, absl::
 absl::StatusOr<Hold> Hold::Take(const Connection& connection, absl::string_view name) {
   v1::HoldRequest request;
   HASHERY_RETURN_IF_ERROR(SetName(name, &request));
-  if (const auto channels = connection.transport().grpc(); channels.ok()) {
+  if (connection.transport().grpc().ok()) {
     auto stream = std::make_shared<Stream>(
-        connection.shared_from_this(),
-        [grpc = *channels, request](Timeout timeout) { return grpc->Replies(request, timeout); });
+        connection.shared_from_this(), request.name(),
+        [request](Transport& server, Timeout timeout) { return server.Replies(request, timeout); });
     v1::Session message;
     const absl::StatusOr<bool> is_held = stream->Next(message);
     if (is_held.value_or(false)) {

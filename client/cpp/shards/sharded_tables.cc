@@ -27,7 +27,8 @@ absl::StatusOr<uint64_t> MembersOf(const Servers& servers) {
   static_assert(std::endian::native == std::endian::little);
   const auto id_of = [&](int shard) -> absl::StatusOr<uint64_t> {
     HASHERY_ASSIGN_OR_RETURN(const v1::ServerInfo info, servers.at(shard).GetServerInfo());
-    return info.id();
+    // A group's id is that of its first primary, so a promotion changes nothing here.
+    return info.replication().group_id() != 0 ? info.replication().group_id() : info.id();
   };
   HASHERY_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, AllOf(servers.AskEach(id_of)));
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};

@@ -61,6 +61,36 @@ absl::StatusOr<std::vector<std::string>> ParseAddresses(absl::string_view list) 
   return addresses;
 }
 
+absl::StatusOr<std::vector<std::vector<std::string>>> ParseReplicas(
+    absl::string_view text, const std::vector<std::string>& addresses) {
+  constexpr size_t kMostReplicas = 16;
+  std::vector<std::vector<std::string>> replicas(addresses.size());
+  if (absl::StripAsciiWhitespace(text).empty()) return replicas;
+  const std::vector<absl::string_view> lists = absl::StrSplit(text, ';');
+  if (lists.size() != addresses.size()) {
+    return InvalidArgument("replicas: got lists for ", lists.size(), " of ", addresses.size(),
+                           " servers, expected one for each, with semicolons between the lists");
+  }
+  std::set<std::string> seen(addresses.begin(), addresses.end());
+  for (size_t shard = 0; shard < lists.size(); ++shard) {
+    for (absl::string_view entry : absl::StrSplit(lists[shard], ',', absl::SkipWhitespace())) {
+      entry = absl::StripAsciiWhitespace(entry);
+      HASHERY_RETURN_IF_ERROR(WithContext(ValidateAddress(entry), "replicas"));
+      if (entry == addresses[shard]) continue;
+      if (!seen.emplace(entry).second) {
+        return InvalidArgument("replicas: got ", Quoted(entry),
+                               " twice, expected each server once");
+      }
+      replicas[shard].emplace_back(entry);
+    }
+    if (replicas[shard].size() > kMostReplicas) {
+      return InvalidArgument("replicas: got ", replicas[shard].size(),
+                             " for one server, expected at most ", kMostReplicas);
+    }
+  }
+  return replicas;
+}
+
 std::string BareHostOf(absl::string_view address) {
   return std::string(absl::StripSuffix(absl::StripPrefix(HostOf(address), "["), "]"));
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/cpp/retry/ordered_run.h"
+#include "client/cpp/transport/early_end.h"
 #include "engine/core/internal/names.h"
 #include "proto/convert.h"
 
@@ -20,25 +21,43 @@ absl::Status Deliver(const Request& request, Answer& answer) {
   return request.effect() == Effect::kWrite ? WithContext(moved, "the write was applied") : moved;
 }
 
+absl::Status AskAbout(Transport& server, Timeout timeout) {
+  Request request;
+  request.operation.mutable_get_server_info();
+  return server.Call(request, timeout).status();
+}
+
 }  // namespace
 
 std::shared_ptr<const Connection> Connection::Untried(const std::string& address,
+                                                      const std::vector<std::string>& replicas,
                                                       const ConnectOptions& options,
                                                       const Credentials& credentials) {
   return std::shared_ptr<const Connection>(
-      new Connection(std::make_shared<Shared>(address, options, credentials), options));
+      new Connection(std::make_shared<Shared>(address, replicas, options, credentials), options));
 }
 
-absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(const std::string& address,
-                                                                   const ConnectOptions& options,
-                                                                   const Credentials& credentials) {
+absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(
+    const std::string& address, const std::vector<std::string>& replicas,
+    const ConnectOptions& options, const Credentials& credentials) {
   std::shared_ptr<const Connection> connection;
+  if (!replicas.empty()) {
+    // One server that answers is enough, but a wrong address or token shows at once.
+    connection = Untried(address, replicas, options, credentials);
+    Roster& roster = connection->group()->roster();
+    const bool has_answer = roster.Candidates(/*for_primary=*/false).ok();
+    HASHERY_RETURN_IF_ERROR(connection->retrier_.Explain(Effect::kRepeatable, roster.Refusal()));
+    if (has_answer) {
+      HASHERY_RETURN_IF_ERROR(connection->GetServerInfo().status());
+      return connection;
+    }
+  }
   absl::Status status = absl::UnavailableError("");
   // gRPC 1.51 reads errno late after connect(). Abseil's one-time start-up can overwrite it
   // meanwhile, and a good connection is then dropped with "No such file or directory".
   for (int tries = 0; tries < 2 && absl::IsUnavailable(status); ++tries) {
-    connection = Untried(address, options, credentials);
-    status = connection->Probe(options.connect_timeout);
+    connection = Untried(address, replicas, options, credentials);
+    status = AskAbout(connection->transport(), options.connect_timeout);
   }
   if (absl::IsDeadlineExceeded(status)) {
     return absl::UnavailableError(absl::StrCat("no reply from ", Quoted(address), " within ",
@@ -62,8 +81,18 @@ Connection::Connection(std::shared_ptr<Shared> shared, const ConnectOptions& opt
     : shared_(std::move(shared)),
       options_(options),
       retrier_(shared_->address, options, [this](std::chrono::milliseconds patience) {
-        transport().AwaitConnection(patience);
+        // With replicas, another server may be the first to answer.
+        transport().AwaitConnection(group() == nullptr ? patience
+                                                       : std::min(patience, EarlyEnd::kSlice));
       }) {}
+
+Connection::Shared::Shared(absl::string_view server, const std::vector<std::string>& replicas,
+                           const ConnectOptions& options, const Credentials& credentials)
+    : address(server),
+      transport(address, options, credentials),
+      group(replicas.empty() ? nullptr
+                             : std::make_unique<Group>(transport, replicas, options, credentials)) {
+}
 
 Connection::Shared::~Shared() {
   // A server that has hung should not hold up the end of a program.
@@ -73,7 +102,9 @@ Connection::Shared::~Shared() {
   for (const uint64_t client : ids.IdleClients(kMostClients)) {
     request.operation.mutable_release_results()->add_clients(client);
   }
-  if (request.operation.has_release_results()) transport.Call(request, kPatience).IgnoreError();
+  if (!request.operation.has_release_results()) return;
+  (group != nullptr ? group->Call(request, kPatience) : transport.Call(request, kPatience))
+      .IgnoreError();
 }
 
 std::shared_ptr<const Connection> Connection::WithTimeout(Timeout timeout) const {
@@ -94,7 +125,8 @@ absl::StatusOr<Answer> Connection::Run(Request& request) const {
     // An attempt does not fail for a loss that another call has reported.
     const Deadline deadline(timeout);
     do {
-      answer = transport().Call(request, deadline.left());
+      answer = group() != nullptr ? group()->Call(request, deadline.left())
+                                  : transport().Call(request, deadline.left());
     } while (!request.NoteOutcome(answer));
     return answer.status();
   };
@@ -109,7 +141,7 @@ absl::StatusOr<Answer> Connection::Run(Request& request) const {
   }
   const absl::Status status =
       request.declared().traits.effect() == v1::CallTraits::WRITE_ONCE
-          ? retrier_.RunOnce([this](Timeout timeout) { return Probe(timeout); }, attempt)
+          ? retrier_.RunOnce([this](Timeout timeout) { return ProbePrimary(timeout); }, attempt)
           : retrier_.Run(request.effect(), attempt);
   if (id.is_set()) shared_->ids.Release(id);
   HASHERY_RETURN_IF_ERROR(status);
@@ -139,18 +171,20 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
     run.Prepare();
     // These can be sent again, in order, only if nothing after them has run.
     std::vector<absl::Status> unavailable;
-    absl::Status status =
-        transport().CallInOrder(run.pending(), timeout, [&](absl::StatusOr<Answer> answer) {
-          if (absl::IsUnavailable(answer.status())) {
-            unavailable.push_back(answer.status());
-            return !is_chain;
-          }
-          for (const absl::Status& earlier : std::exchange(unavailable, {})) settle(earlier);
-          // A stream that has given its last answer ends by itself.
-          const bool is_last = run.pending().size() == 1;
-          settle(std::move(answer));
-          return is_last || !run.pending().empty();
-        });
+    const auto take_answer = [&](absl::StatusOr<Answer> answer) {
+      if (absl::IsUnavailable(answer.status())) {
+        unavailable.push_back(answer.status());
+        return !is_chain;
+      }
+      for (const absl::Status& earlier : std::exchange(unavailable, {})) settle(earlier);
+      // A stream that has given its last answer ends by itself.
+      const bool is_last = run.pending().size() == 1;
+      settle(std::move(answer));
+      return is_last || !run.pending().empty();
+    };
+    absl::Status status = group() != nullptr
+                              ? group()->CallInOrder(run.pending(), timeout, take_answer)
+                              : transport().CallInOrder(run.pending(), timeout, take_answer);
     if (status.ok() && !unavailable.empty()) status = unavailable.front();
     if (!absl::IsUnavailable(status)) return status;
     run.NoteLoss();
@@ -177,14 +211,20 @@ absl::StatusOr<v1::ServerInfo> Connection::GetServerInfo() const {
   return answer.outcome.get_server_info();
 }
 
-absl::Status Connection::NotSent(const absl::Status& cause) const {
-  return WithContext(retrier_.Explain(Effect::kRepeatable, cause), "the call was not sent");
+absl::Status Connection::OnPrimary(absl::FunctionRef<absl::Status(GrpcChannels&)> attempt) const {
+  const auto over_grpc = [&](Transport& server) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, server.grpc());
+    return attempt(*channels);
+  };
+  return group() != nullptr ? group()->OnPrimary(over_grpc) : over_grpc(transport());
 }
 
-absl::Status Connection::Probe(Timeout timeout) const {
-  Request request;
-  request.operation.mutable_get_server_info();
-  return transport().Call(request, timeout).status();
+absl::Status Connection::ProbePrimary(Timeout timeout) const {
+  return group() != nullptr ? group()->ProbePrimary(timeout) : AskAbout(transport(), timeout);
+}
+
+absl::Status Connection::NotSent(const absl::Status& cause) const {
+  return WithContext(retrier_.Explain(Effect::kRepeatable, cause), "the call was not sent");
 }
 
 }  // namespace hashery::internal

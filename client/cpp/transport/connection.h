@@ -5,7 +5,9 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "client/cpp/replicas/group.h"
 #include "client/cpp/retry/retrier.h"
 #include "client/cpp/transport/transport.h"
 #include "engine/core/status.h"
@@ -15,24 +17,33 @@ namespace hashery::internal {
 // The most requests that one call of RunInOrder should take: as many as a server reads ahead.
 inline constexpr int64_t kMostInOrder = 256;
 
-// Calls to one server, with request ids and retries. Thread-safe.
+// Calls to one server, or to a primary and its followers, with request ids and retries.
+// Thread-safe.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // Succeeds once the server has answered. The arguments have been checked.
-  static absl::StatusOr<std::shared_ptr<const Connection>> Open(const std::string& address,
-                                                                const ConnectOptions& options,
-                                                                const Credentials& credentials);
+  static absl::StatusOr<std::shared_ptr<const Connection>> Open(
+      const std::string& address, const std::vector<std::string>& replicas,
+      const ConnectOptions& options, const Credentials& credentials);
   // One that first reaches for its server when it has a call.
   static std::shared_ptr<const Connection> Untried(const std::string& address,
+                                                   const std::vector<std::string>& replicas,
                                                    const ConnectOptions& options,
                                                    const Credentials& credentials);
   // These share all else with this one.
   std::shared_ptr<const Connection> WithTimeout(Timeout timeout) const;
   std::shared_ptr<const Connection> WithoutRetries() const;
+  bool IsCopyOf(const Connection& other) const { return shared_ == other.shared_; }
 
   const std::string& address() const { return shared_->address; }
   const ConnectOptions& options() const { return options_; }
-  Transport& transport() const { return shared_->transport; }
+  // Null without replicas.
+  Group* group() const { return shared_->group.get(); }
+  // With replicas, that of the server which reads go to now.
+  Transport& transport() const {
+    if (group() == nullptr) return shared_->transport;
+    return group()->roster().at(group()->roster().Preferred());
+  }
   const Retrier& retrier() const { return retrier_; }
 
   // Sends the request, and sends it again as far as its declared effect allows.
@@ -43,24 +54,28 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Also brings the transport's size limit up to date.
   absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
 
+  // For a write that only gRPC carries: one attempt, at the primary.
+  absl::Status OnPrimary(absl::FunctionRef<absl::Status(GrpcChannels&)> attempt) const;
+  // One attempt to learn that a write would be taken.
+  absl::Status ProbePrimary(Timeout timeout) const;
+
   // The error for a call that was given up before it was sent, for this reason.
   absl::Status NotSent(const absl::Status& cause) const;
 
  private:
   struct Shared {
-    Shared(absl::string_view server, const ConnectOptions& options, const Credentials& credentials)
-        : address(server), transport(address, options, credentials) {}
+    Shared(absl::string_view server, const std::vector<std::string>& replicas,
+           const ConnectOptions& options, const Credentials& credentials);
     // Lets the server drop the results that it keeps for repeats of this client's writes.
     ~Shared();
 
     const std::string address;
     Transport transport;
+    const std::unique_ptr<Group> group;
     RequestIds ids;
   };
 
   Connection(std::shared_ptr<Shared> shared, const ConnectOptions& options);
-
-  absl::Status Probe(Timeout timeout) const;
 
   const std::shared_ptr<Shared> shared_;
   const ConnectOptions options_;
@@ -72,10 +87,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
 template <typename Message>
 class ReplyStream {
  public:
-  using Start = std::function<absl::StatusOr<std::unique_ptr<Download<Message>>>(Timeout)>;
+  using Start =
+      std::function<absl::StatusOr<std::unique_ptr<Download<Message>>>(Transport&, Timeout)>;
 
-  ReplyStream(std::shared_ptr<const Connection> connection, Start start)
-      : connection_(std::move(connection)), start_(std::move(start)), replies_(nullptr) {
+  // `name` is that of the session.
+  ReplyStream(std::shared_ptr<const Connection> connection, std::string name, Start start)
+      : connection_(std::move(connection)),
+        name_(std::move(name)),
+        start_(std::move(start)),
+        replies_(nullptr) {
     started_ = Restart(connection_->retrier().timeout());
   }
 
@@ -88,13 +108,13 @@ class ReplyStream {
     const Retrier& retrier = connection_->retrier();
     const auto attempt = [&](Timeout timeout) {
       if (!more_.ok()) started_ = Restart(timeout);
-      more_ = started_.ok() ? replies_->Next(message, timeout) : started_;
+      more_ = started_.ok() ? Read(message, timeout) : started_;
       return more_.status();
     };
     const absl::Status status =
-        std::exchange(has_begun_, true)
-            ? retrier.Explain(Effect::kRepeatable, attempt(retrier.timeout()))
-            : retrier.Run(Effect::kRepeatable, attempt);
+        has_begun_ ? retrier.Explain(Effect::kRepeatable, attempt(retrier.timeout()))
+                   : retrier.Run(Effect::kRepeatable, attempt);
+    has_begun_ = true;
     if (!status.ok()) more_ = status;
     return more_;
   }
@@ -102,14 +122,32 @@ class ReplyStream {
  private:
   absl::Status Restart(Timeout timeout) {
     replies_.reset(nullptr);
-    HASHERY_ASSIGN_OR_RETURN(auto replies, start_(timeout));
-    replies_.reset(std::move(replies));
+    const auto start = [&](Transport& transport) -> absl::Status {
+      HASHERY_ASSIGN_OR_RETURN(auto replies, start_(transport, timeout));
+      replies_.reset(std::move(replies));
+      return absl::OkStatus();
+    };
+    if (connection_->group() == nullptr) return start(connection_->transport());
+    HASHERY_ASSIGN_OR_RETURN(member_, connection_->group()->StartReading(name_, timeout, start));
     return absl::OkStatus();
   }
 
+  absl::StatusOr<bool> Read(Message& message, Timeout timeout) {
+    if (connection_->group() == nullptr) return replies_->Next(message, timeout);
+    absl::StatusOr<bool> more;
+    const auto until = has_begun_ ? Roster::Until::kGone : Roster::Until::kAnotherAnswers;
+    HASHERY_RETURN_IF_ERROR(connection_->group()->roster().Attend(member_, until, [&] {
+      more = replies_->Next(message, timeout);
+      return more.status();
+    }));
+    return more;
+  }
+
   const std::shared_ptr<const Connection> connection_;
+  const std::string name_;
   const Start start_;
   NotInherited<Download<Message>> replies_;
+  int member_ = 0;  // With replicas, the one that has the stream.
   absl::Status started_;
   bool has_begun_ = false;
   absl::StatusOr<bool> more_ = true;

@@ -187,17 +187,17 @@ absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Messag
 bool GrpcChannels::AwaitReply(grpc::CompletionQueue& queue,
                               std::chrono::system_clock::time_point deadline) {
   static std::atomic<int> calls_in_flight = 0;
-  const auto comes_by = [&](const auto& moment) {
-    void* tag = nullptr;
-    bool succeeded = false;
-    return queue.AsyncNext(&tag, &succeeded, moment) != grpc::CompletionQueue::TIMEOUT;
+  void* tag = nullptr;
+  bool succeeded = false;
+  const auto is_there = [&] {
+    return queue.AsyncNext(&tag, &succeeded, gpr_time_0(GPR_CLOCK_MONOTONIC)) !=
+           grpc::CompletionQueue::TIMEOUT;
   };
   const auto start = std::chrono::steady_clock::now();
   // Polling pays only for a lone caller whose server is near.
   const bool spins = ++calls_in_flight == 1 && MostSpinners() > 0 && was_last_call_brief_;
   const bool has_come =
-      (spins && SpinUntil([&] { return comes_by(gpr_time_0(GPR_CLOCK_MONOTONIC)); })) ||
-      comes_by(deadline);
+      (spins && SpinUntil(is_there)) || AwaitEvent(queue, deadline, tag, succeeded);
   --calls_in_flight;
   // One during which both sides slept takes several times as long, and must still count.
   was_last_call_brief_ = std::chrono::steady_clock::now() - start < 5 * kSpinTime;

@@ -12,12 +12,23 @@
 #include "absl/strings/match.h"
 #include "client/cpp/calls/messages.h"
 #include "client/cpp/retry/retrier.h"
+#include "client/cpp/transport/early_end.h"
 
 namespace hashery::internal {
 
 inline std::chrono::system_clock::time_point GrpcDeadline(Timeout timeout) {
   if (!timeout) return std::chrono::system_clock::time_point::max();
   return std::chrono::system_clock::now() + std::min(*timeout, kLongestWait);
+}
+
+// False if the deadline, or the thread's EarlyEnd, comes before an event.
+inline bool AwaitEvent(grpc::CompletionQueue& queue, std::chrono::system_clock::time_point deadline,
+                       void*& tag, bool& succeeded) {
+  for (;;) {
+    const auto until = std::min(deadline, GrpcDeadline(EarlyEnd::Slice(std::nullopt)));
+    if (queue.AsyncNext(&tag, &succeeded, until) != grpc::CompletionQueue::TIMEOUT) return true;
+    if (until == deadline || EarlyEnd::HasCome()) return false;
+  }
 }
 
 inline absl::Status FromGrpc(const grpc::Status& status) {
@@ -94,8 +105,7 @@ class GrpcStream {
   void AwaitStep() {
     void* tag = nullptr;
     bool succeeded = false;
-    if (state_->queue.AsyncNext(&tag, &succeeded, GrpcDeadline(timeout_)) !=
-        grpc::CompletionQueue::TIMEOUT) {
+    if (AwaitEvent(state_->queue, GrpcDeadline(timeout_), tag, succeeded)) {
       *static_cast<Step*>(tag) = {.has_failed = !succeeded};
       return;
     }

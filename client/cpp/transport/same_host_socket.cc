@@ -12,6 +12,7 @@
 #include <limits>
 #include <system_error>
 
+#include "client/cpp/transport/early_end.h"
 #include "engine/core/status.h"
 #include "proto/spinning.h"
 
@@ -95,13 +96,13 @@ absl::Status SameHostSocket::Receive(v1::SameHostReply& reply, Descriptor& descr
 
 absl::Status SameHostSocket::Await(int16_t event, const Deadline& deadline) const {
   for (pollfd watched{socket_.get(), event};;) {
-    const Timeout left = deadline.left();
+    const Timeout left = EarlyEnd::Slice(deadline.left());
     const int64_t milliseconds =
         left ? std::min<int64_t>(left->count(), std::numeric_limits<int>::max()) : -1;
     const int ready = poll(&watched, 1, static_cast<int>(milliseconds));
     if (ready > 0) return absl::OkStatus();
     if (ready < 0 && errno != EINTR) return SocketError();
-    if (milliseconds == 0) return absl::DeadlineExceededError("timed out");
+    if (milliseconds == 0 || EarlyEnd::HasCome()) return absl::DeadlineExceededError("timed out");
   }
 }
 

@@ -17,13 +17,15 @@ constexpr std::chrono::milliseconds kLongestTimeBetweenLooks = std::chrono::seco
 
 Transport::Transport(const std::string& address, const ConnectOptions& options,
                      const Credentials& credentials)
-    : options_(options),
+    : address_(address),
+      options_(options),
       local_([max_idle_bytes = options.max_idle_bytes] {
         auto local = std::make_unique<Local>();
         local->private_memory = std::make_shared<BufferPool>(max_idle_bytes);
         return local;
       }),
-      grpc_(std::make_unique<GrpcChannels>(address, credentials, options.channels,
+      // The last connection is for probes.
+      grpc_(std::make_unique<GrpcChannels>(address, credentials, options.channels + 1,
                                            local_->private_memory)) {}
 
 absl::StatusOr<Answer> Transport::Call(Request& request, Timeout timeout) {
@@ -77,6 +79,12 @@ absl::StatusOr<std::unique_ptr<Download<Answer>>> Transport::Scan(const ScanRequ
   return channels->Scan(request, timeout);
 }
 
+absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> Transport::Replies(
+    const google::protobuf::Message& request, Timeout timeout) const {
+  HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, grpc());
+  return channels->Replies(request, timeout);
+}
+
 absl::StatusOr<std::shared_ptr<std::byte>> Transport::Allocate(int64_t bytes, const Gpu* gpu,
                                                                Timeout timeout) {
   const Deadline deadline(timeout);
@@ -97,6 +105,15 @@ absl::StatusOr<std::shared_ptr<std::byte>> Transport::AllocatePrivate(int64_t by
   HASHERY_ASSIGN_OR_RETURN(auto memory, gpu->Allocate(bytes));
   HASHERY_RETURN_IF_ERROR(gpu->Wait());
   return memory;
+}
+
+absl::StatusOr<v1::ServerInfo> Transport::Probe(Timeout timeout) {
+  HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, grpc());
+  Request request{.channel = options_.channels};
+  request.operation.mutable_get_server_info();
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, channels->Call(request, timeout));
+  max_message_bytes_ = answer.outcome.get_server_info().max_message_bytes();
+  return answer.outcome.get_server_info();
 }
 
 absl::StatusOr<GrpcChannels*> Transport::grpc() const {

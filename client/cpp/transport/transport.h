@@ -32,16 +32,23 @@ class Transport {
   absl::Status CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take);
   absl::StatusOr<std::unique_ptr<Download<Answer>>> Scan(const ScanRequest& request,
                                                          Timeout timeout);
+  // For a backup or a hold, which only gRPC carries.
+  absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> Replies(
+      const google::protobuf::Message& request, Timeout timeout) const;
   // A staging buffer if one can be had, or else private memory. On the host if `gpu` is null.
   absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes, const Gpu* gpu,
                                                       Timeout timeout);
   absl::StatusOr<std::shared_ptr<std::byte>> AllocatePrivate(int64_t bytes, const Gpu* gpu) const;
+
+  // Asks the server about itself on a connection of its own, behind no large message.
+  absl::StatusOr<v1::ServerInfo> Probe(Timeout timeout);
 
   // For what only gRPC carries. It fails in a forked child.
   absl::StatusOr<GrpcChannels*> grpc() const;
   // Whether gRPC has a connection, or comes to have one in this time.
   bool AwaitConnection(std::chrono::milliseconds patience) const;
 
+  const std::string& address() const { return address_; }
   // As of the last contact with the server. Before the first, the limit is 0.
   TransportKind kind() const { return kind_; }
   int64_t max_message_bytes() const { return max_message_bytes_; }
@@ -72,6 +79,7 @@ class Transport {
   // Notes from a status of gRPC's whether the server may have gone.
   void Watch(const absl::Status& status);
 
+  const std::string address_;
   const ConnectOptions options_;
   const PerProcess<Local> local_;
   const NotInherited<GrpcChannels> grpc_;

@@ -123,8 +123,10 @@ async def test_any_number_of_tasks_share_a_few_threads(cpu_server, name):
 async def test_a_cancelled_search_ends_on_the_server(cpu_server, transport, name):
     async with await aio.connect(cpu_server.address, transport=transport) as client:
         grid = await client.create_grid(name, 1.0, durability="none")
-        await grid.insert(np.indices([40] * 3).reshape(3, -1).T + 0.5)
-        await cancel_soon(grid.nearest(np.full((2000, 3), 1e6), np.inf))
+        # From the centre of a sphere, a search has to compare every voxel.
+        points = np.random.default_rng(0).normal(size=(64_000, 3))
+        await grid.insert(200 * points / np.linalg.norm(points, axis=1, keepdims=True))
+        await cancel_soon(grid.nearest(np.zeros((2000, 3)), np.inf))
         # This waits for the grid's queue.
         await grid.find(cells=[[0, 0, 0]])
         assert (await grid.describe()).counters.requests == 2
