@@ -1,6 +1,13 @@
-# The number of servers. Pod i holds shard i of each sharded table, and tables do not move when
+# The number of primaries. Pod i holds shard i of each sharded table, and tables do not move when
 # this changes.
 shards: 1
+
+followers:
+  # For each shard. Each is a pod like its primary's, and pod i follows shard i mod `shards`.
+  count: 0
+  # What the pods show to each other as clients. With TLS it needs ca.crt, which signed their
+  # certificate; with tokens, a `token` that has `admin *`; with a client CA, tls.crt and tls.key.
+  secretName: ""
 
 image:
   # Where you pushed the image that you built. Required.
@@ -61,10 +68,10 @@ podMonitor:
   enabled: false
   labels: {}
 
-# Only for the addresses that the notes print.
+# For the addresses that the notes print, and by which followers find their primary.
 clusterDomain: cluster.local
 
-# These go into the pod as they are.
+# These go into the pod as they are. With followers and no `affinity`, the pods prefer separate nodes.
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

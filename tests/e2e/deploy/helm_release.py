@@ -41,7 +41,7 @@ class Release:
         self.set = self.objects["StatefulSet"]["spec"]
         self.pod = self.set["template"]["spec"]
         (self.container,) = self.pod["containers"]
-        self.variables = {each["name"]: each["value"] for each in self.container["env"]}
+        self.variables = {x["name"]: x["value"] for x in self.container["env"] if "value" in x}
 
     def mount_all(self, root, secrets):
         """`secrets` has each secret's keys and texts. Returns where each secret now is."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import re
+import socket
 
 import pytest
 from certificates import Certificates
@@ -15,7 +17,7 @@ from deployed_server import (
 )
 from file_lease import holding_up_readers
 from helm_release import CHART, Release, helm, project_secret, yaml
-from installed_tools import needs
+from installed_tools import needs, run_tool
 from waiting import wait_until
 from wire_metrics import Metrics, get
 
@@ -42,6 +44,7 @@ VALUES = {
     "cpu": GUARDED | CPU | {"extraArgs": ["--memory-limit=1GiB"]},
     "mutual": CPU | {"tls": {"secretName": "keys", "clientCaSecretName": "authority"}},
     "insecure": {"insecure": True, "resources": None},
+    "followers": GUARDED | CPU | {"shards": 2, "followers": {"count": 2, "secretName": "follow"}},
     "everything": {
         **GUARDED,
         **PLACEMENT,
@@ -103,8 +106,8 @@ def test_helm_finds_no_fault_in_the_chart_and_it_is_for_this_version():
 @pytest.mark.parametrize("version", ["1.25", "1.37"])
 def test_the_objects_fit_the_schemas_of_kubernetes(releases, version):
     schemas = pytest.importorskip("kubernetes_validate")
-    for name in ("everything", "insecure", "mutual"):
-        for kind in ("StatefulSet", "Service", "NetworkPolicy"):
+    for name in ("everything", "insecure", "mutual", "followers"):
+        for kind in releases[name].objects.keys() - {"PodMonitor"}:
             assert schemas.validate(releases[name].objects[kind], version, strict=True) == version
 
 
@@ -119,6 +122,7 @@ def test_the_objects_fit_the_schemas_of_kubernetes(releases, version):
         ("ids", GUARDED | {"image": {}}, "image.repository"),
         ("ids", GUARDED | {"shards": 0}, "shards"),
         ("ids", GUARDED | {"replicas": 3}, "replicas"),
+        ("ids", GUARDED | {"followers": {"count": 1}}, "followers.secretName"),
         ("ids.2", GUARDED, "release name"),
         ("i" * 53, GUARDED, "release name"),
     ],
@@ -241,3 +245,61 @@ def test_a_recovering_pod_is_alive_but_not_ready(bin_dir, root, releases, secret
         assert list(probe(address)) == [200, 200, 200]
         with connect(server, made) as client:
             assert len(client.table("users")) == 2
+
+
+def flags_of_pod(release, number, folder, **variables):
+    """Runs the pod's own command, with a hasheryd that prints its arguments."""
+    (folder / "hasheryd").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    (folder / "hasheryd").chmod(0o755)
+    variables |= {"POD_NAME": f"ids-{number}", "PATH": f"{folder}:{os.environ['PATH']}"}
+    return run_tool(*release.container["command"], env=release.variables | variables).stdout.split()
+
+
+def test_each_pod_joins_the_group_that_the_notes_give_for_its_shard(releases, tmp_path):
+    release = releases["followers"]
+    pods = [f"ids-{number}.{DOMAIN}:7411" for number in range(release.set["replicas"])]
+    assert len(pods) == 6
+    for number, address in enumerate(pods):
+        role, group = "--follow" if number >= 2 else "--peers", ",".join(pods[number % 2 :: 2])
+        flags = [f"{role}={group}", f"--advertise={address}"]
+        assert flags_of_pod(release, number, tmp_path) == flags
+    assert f"HASHERY_SERVER={pods[0]},{pods[1]}\n" in release.notes
+    assert f"HASHERY_REPLICAS='{pods[2]},{pods[4]};{pods[3]},{pods[5]}'\n" in release.notes
+    own = {"podSelector": release.set["selector"]}
+    rules = release.objects["NetworkPolicy"]["spec"]["ingress"]
+    assert {"from": [own], "ports": [{"port": 7411}]} in rules
+    assert "command" not in releases["gpu"].container
+
+
+def test_pods_follow_with_their_secret_and_keep_their_flags_through_a_promotion(
+    bin_dir, releases, secrets, made, tmp_path
+):
+    release = releases["followers"]
+    follow = {key: (made / key).read_text() for key in ("ca.crt", "token")}
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        addresses = [f"localhost:{each.getsockname()[1]}" for each in (a, b)]
+    with contextlib.ExitStack() as stack:
+        roots = [stack.enter_context(Root()) for _ in addresses]
+        for root in roots:
+            release.mount_all(root, secrets | {"follow": follow})
+
+        def start_pod(number):
+            flags = flags_of_pod(release, number, tmp_path, POD_GROUPS=",".join(addresses))
+            variables = release.variables | {"HASHERY_LISTEN": addresses[number]}
+            return stack.enter_context(DeployedServer(bin_dir, roots[number], variables, flags))
+
+        def connect_to(address, **options):
+            tls, token = hashery.Tls(ca=made / "ca.crt"), follow["token"]
+            return stack.enter_context(hashery.connect(address, tls=tls, token=token, **options))
+
+        first, _ = start_pod(0), start_pod(1)
+        second = connect_to(addresses[1])
+        wait_until(lambda: second.info().replication.is_standby, "a standby")
+        client = connect_to(addresses[0], replicas=addresses[1:])
+        table = client.create_table("users", durability="replicated")
+        table.insert([5])
+        first.stop()
+        second.promote()
+        start_pod(0)
+        assert table.insert([5, 9]).inserted.tolist() == [False, True]
+        assert connect_to(addresses[0]).info().replication.is_follower

@@ -14,4 +14,7 @@
 {{- if not (or .Values.insecure (and $tls.secretName (or .Values.tokens.secretName $tls.clientCaSecretName))) }}
   {{- fail "the servers need TLS (tls.secretName) and authentication (tokens.secretName or tls.clientCaSecretName); set insecure=true to do without" }}
 {{- end }}
+{{- if and (.Values.followers).count (or $tls.secretName .Values.tokens.secretName) (not .Values.followers.secretName) }}
+  {{- fail "followers.secretName: expected a secret with what a follower needs to call its primary; see values.yaml" }}
+{{- end }}
 {{- end }}

@@ -5,6 +5,10 @@
   {{- if $peers }}
     {{- $rules = append $rules (dict "from" $peers "ports" (list (dict "port" (int $port)))) }}
   {{- end }}
+{{- end }}
+{{- if (.Values.followers).count }}
+  {{- $own := dict "podSelector" (dict "matchLabels" (include "hashery.selector" . | fromYaml)) }}
+  {{- $rules = append $rules (dict "from" (list $own) "ports" (list (dict "port" 7411))) }}
 {{- end -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

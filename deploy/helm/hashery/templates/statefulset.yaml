@@ -6,14 +6,21 @@
   {{- $_ := set $resources "limits" (set ($resources.limits | default dict) $gpu.resource 1) }}
   {{- $tolerations = append $tolerations (dict "key" $gpu.resource "operator" "Exists" "effect" "NoSchedule") }}
 {{- end }}
-{{- $secrets := dict "tls" .Values.tls.secretName "client-ca" .Values.tls.clientCaSecretName "tokens" .Values.tokens.secretName -}}
+{{- $secrets := dict "tls" .Values.tls.secretName "client-ca" .Values.tls.clientCaSecretName "tokens" .Values.tokens.secretName }}
+{{- $followers := int (.Values.followers).count }}
+{{- $affinity := .Values.affinity }}
+{{- if $followers }}
+  {{- $_ := set $secrets "follow" .Values.followers.secretName }}
+  {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "hashery.selector" . | fromYaml)) }}
+  {{- $affinity = $affinity | default (dict "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $apart)))) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   {{- include "hashery.metadata" . | nindent 2 }}
 spec:
   serviceName: {{ .Release.Name | quote }}
-  replicas: {{ int .Values.shards }}
+  replicas: {{ mul .Values.shards (add1 $followers) }}
   # Shards do not depend on each other, so none waits for another's recovery.
   podManagementPolicy: Parallel
   selector:
@@ -40,7 +47,7 @@ spec:
         # Otherwise each start would open every data file to the group.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "affinity" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" | merge (dict "tolerations" $tolerations) }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" | merge (dict "tolerations" $tolerations "affinity" $affinity) }}
       {{- if $value }}
       {{ $field }}: {{ toJson $value }}
       {{- end }}
@@ -49,6 +56,9 @@ spec:
         - name: hashery
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- if $followers }}
+          command: [bash, -c, {{ .Files.Get "files/start_in_group.sh" | toJson }}, start_in_group]
+          {{- end }}
           {{- with .Values.extraArgs }}
           args: {{ toJson . }}
           {{- end }}
@@ -71,6 +81,20 @@ spec:
             {{- end }}
             {{- if .Values.tokens.secretName }}
             - {name: HASHERY_TOKENS, value: /etc/hashery/tokens/tokens}
+            {{- end }}
+            {{- if $followers }}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_GROUPS, value: {{ include "hashery.groups" . | quote }}}
+            {{- if .Values.tls.secretName }}
+            - {name: HASHERY_FOLLOW_TLS_CA, value: /etc/hashery/follow/ca.crt}
+            {{- end }}
+            {{- if .Values.tls.clientCaSecretName }}
+            - {name: HASHERY_FOLLOW_TLS_CERT, value: /etc/hashery/follow/tls.crt}
+            - {name: HASHERY_FOLLOW_TLS_KEY, value: /etc/hashery/follow/tls.key}
+            {{- end }}
+            {{- if .Values.tokens.secretName }}
+            - {name: HASHERY_FOLLOW_TOKEN_FILE, value: /etc/hashery/follow/token}
+            {{- end }}
             {{- end }}
             {{- if .Values.insecure }}
             - {name: HASHERY_INSECURE, value: "true"}
