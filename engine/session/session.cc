@@ -170,6 +170,11 @@ void Session::ExpectVersions(const SessionVersion& start) {
   expected_ = start;
 }
 
+bool Session::Expects(const SessionVersion& version) const {
+  const MutexLock lock(mutex_);
+  return context_.role.is_follower() && version.epoch == expected_.epoch;
+}
+
 SessionHealth Session::Health() const {
   MutexLock lock(mutex_);
   const State state = published_;

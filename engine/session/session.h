@@ -120,6 +120,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::optional<bool> Has(const SessionVersion& version) const;
   // On a follower: the primary's writes have this epoch, and numbers above this one.
   void ExpectVersions(const SessionVersion& start);
+  // Whether the session follows a primary whose present writes have versions like this one.
+  bool Expects(const SessionVersion& version) const;
   // How often the session has been loaded. A load can take back writes, and so outdates a Check.
   int64_t loads() const { return loads_; }
 

@@ -89,6 +89,7 @@ absl::Status StartAgain(const Batch& batch, absl::string_view cause) {
 absl::Status CheckReached(const Batch& batch, const CopyVersion& version) {
   const History& history = batch.session.journal().history;
   if (history.Contains(version.whole) && history.Contains(version.shown)) return absl::OkStatus();
+  if (batch.session.Expects(version.shown)) return IsBehind(batch.session.name());
   return StartAgain(batch, absl::StrCat("does not come from version ", TextOf(version),
                                         ", which a restart or a restore has taken back, or which "
                                         "is that of another session"));

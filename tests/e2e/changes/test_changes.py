@@ -7,6 +7,7 @@ import pytest
 from contents import churn, create_both, reopen
 from copies import Copy, scanned
 from deployment import each_transport
+from server_group import ServerGroup, await_same, await_standby
 from waiting import wait_until
 
 import hashery
@@ -171,6 +172,38 @@ def test_a_restored_backup_knows_the_versions_up_to_its_own(cpu_client, name, tm
     assert written_and_erased(table.changes(before)) == ({}, [7])
     with told_to_start_again():
         table.changes(after)
+
+
+def test_versions_hold_on_a_follower_and_through_its_promotion(bin_dir):
+    with ServerGroup(bin_dir) as group:
+        primary = group.primary
+        sessions = create_both(primary.client, "all", track_changes=True)
+        copies = [Copy(), Copy()]
+        for session, copy in zip(sessions, copies, strict=True):
+            churn(session, 0)
+            copy.catch_up(session)
+            churn(session, 1)
+        follower = group.follow()
+        await_standby(follower)
+        for step in (2, 3):
+            for session in sessions:
+                churn(session, step)
+            await_same(follower, primary)
+            if step == 3:
+                primary.stop(signal.SIGKILL)
+                follower.client.promote()
+            for name, copy in zip(("all.table", "all.grid"), copies, strict=True):
+                session = reopen(follower.client, name)
+                assert copy.catch_up(session, page_rows=99) == scanned(session)
+
+
+def test_a_follower_that_has_yet_to_reach_a_version_is_unavailable(bin_dir):
+    with ServerGroup(bin_dir) as group:
+        version = create(group.primary.client, "t").changes().version
+        follower = group.follow()
+        await_same(follower, group.primary)
+        with follower.connect(retry_time=0) as client, pytest.raises(hashery.UnavailableError):
+            client.table("t").changes(f"{version}0")
 
 
 def test_a_table_that_does_not_ask_pays_nothing(cpu_client, name):
