@@ -1,15 +1,19 @@
 """What each token may do, by every call and on every route."""
 
+import contextlib
+
 import grpc
 import numpy as np
 import pytest
 import wire
 from every_call import (
+    ADMIN_ALL,
     ANY_TOKEN,
     GRID,
     KEYS,
     MAP,
     NEW,
+    READ_ALL,
     STEP,
     TABLE,
     call_for,
@@ -28,6 +32,7 @@ from hashery._protocol import message
 RIGHTS = ["read", "write", "admin"]
 TEAM = {right: f"{right}-{SECRET}" for right in RIGHTS}
 OUTSIDER, MIXED, EXACT = (f"{word}-{SECRET}" for word in ("outsider", "mixed", "exact"))
+READER = f"reader-{SECRET}"
 UNKNOWN = f"unknown-{SECRET}"
 LINES = [
     *(f"{token} {right} team-*" for right, token in TEAM.items()),
@@ -36,6 +41,7 @@ LINES = [
     f"{MIXED} admin other-*",
     f"{MIXED} write {TABLE}",
     f"{EXACT} admin team",
+    f"{READER} read *",
 ]
 
 
@@ -82,7 +88,10 @@ def test_a_call_needs_its_right_and_without_it_changes_nothing(guarded, stocked,
     server, backup = stocked
     right = call_for(route, name).right
     refusals = dict.fromkeys([None, UNKNOWN], "UNAUTHENTICATED")
-    if right != ANY_TOKEN:
+    if right in (READ_ALL, ADMIN_ALL):
+        weaker = [TEAM["admin"], *([READER] if right == ADMIN_ALL else [])]
+        refusals |= dict.fromkeys(weaker, "PERMISSION_DENIED")
+    elif right != ANY_TOKEN:
         weaker = [TEAM[each] for each in RIGHTS[: RIGHTS.index(right)]]
         refusals |= dict.fromkeys([*weaker, OUTSIDER, EXACT], "PERMISSION_DENIED")
 
@@ -97,7 +106,10 @@ def test_a_call_needs_its_right_and_without_it_changes_nothing(guarded, stocked,
     assert (server.sessions(), server.root.info().counters.requests) == before
     assert guarded.sessions() == []
 
-    attempt(server, TEAM.get(right, TEAM["read"]), route, name, backup)
+    enough = (TEAM | {READ_ALL: READER, ADMIN_ALL: ROOT}).get(right, TEAM["read"])
+    lacks_follower = refused("FAILED_PRECONDITION", "no follower")
+    with lacks_follower if name in ("set_standby", "SetStandby") else contextlib.nullcontext():
+        attempt(server, enough, route, name, backup)
     if right in ("write", "admin"):
         server.delete_sessions()
         create_sessions(server.root)
