@@ -392,7 +392,7 @@ absl::Status Session::BeginEpoch() {
     epoch_ = journal_.epoch;
     expected_ = {};
   }
-  return absl::OkStatus();
+  return table_->ResumeWrites();
 }
 
 void Session::Append(Record change) {

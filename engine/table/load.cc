@@ -54,8 +54,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   HASHERY_RETURN_IF_ERROR(rows_.Adopt(layout));
   spec_.index = layout.index;
   SetTotals(layout.evicted, layout.expired);
-  if (recency_) HASHERY_RETURN_IF_ERROR(recency_->Resume());
-  if (expiry_) expiry_->SweepSoon();
+  HASHERY_RETURN_IF_ERROR(ResumeWrites());
   // No index is made for equal keys. A stored table that only just fits is taken on its checksums.
   const absl::Status distinct = CheckKeysDiffer();
   if (source == LoadSource::kUser || !absl::IsResourceExhausted(distinct)) {
@@ -109,6 +108,13 @@ absl::Status Table::ReleaseRows(std::span<const std::byte> rows, bool have_keys)
   device_.Copy(rows_.release_list(), rows.data(), std::ssize(rows));
   have_keys ? RemoveListedRows(count) : rows_.Release(count);
   return absl::OkStatus();
+}
+
+absl::Status Table::ResumeWrites() {
+  if (expiry_) expiry_->SweepSoon();
+  if (!recency_) return absl::OkStatus();
+  recency_->Forget();
+  return recency_->Resume();
 }
 
 absl::Status Table::CheckKeysDiffer() {

@@ -117,6 +117,8 @@ class Table {
   // The rows listed, or if none are, `count` from `first` on.
   absl::Status IndexRows(std::span<const std::byte> rows, int64_t first, int64_t count);
   absl::Status ReleaseRows(std::span<const std::byte> rows, bool have_keys);
+  // Before such a table takes writes of its own: eviction and expiry go on from the rows' stamps.
+  absl::Status ResumeWrites();
   void SetTotals(int64_t evicted, int64_t expired) {
     evicted_ = evicted;
     expired_ = expired;

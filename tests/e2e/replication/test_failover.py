@@ -142,6 +142,8 @@ def test_a_promoted_server_goes_on_as_the_primary_would_have(bin_dir, server):
         for client in (follower.client, twins.primary.client):
             for session in (client.table("s.table"), client.grid("s.grid")):
                 churn(session, 2)
+            for key in (4, 5):
+                client.table("cache").insert([key])
         assert_same_contents(follower, twins.primary)
 
 
