@@ -26,6 +26,7 @@ void Role::Set(State state) {
   const MutexLock lock(mutex_);
   if (state.is_follower && !state_.is_follower) as_of_ = noted_at_ = Clock::now();
   is_follower_ = state.is_follower;
+  is_alone_ = state.is_alone;
   takes_writes_ = !state.is_follower && !state.is_stopping;
   origin_ = state.group_id + state.term - 1;
   state_ = std::move(state);
@@ -43,6 +44,13 @@ absl::Status Role::CheckTakesWrites() const {
   return absl::FailedPreconditionError(
       absl::StrCat("this server is a read-only follower",
                    state_.primary.empty() ? "" : "; the primary is at ", state_.primary));
+}
+
+absl::Status Role::CheckMayHaveStandby() const {
+  if (!is_alone_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the durability replicated needs a standby, and this server has never had one; start another "
+      "hasheryd with --follow and this one's address");
 }
 
 std::optional<int64_t> Role::TermsAhead(const Receipt& seen) const {

@@ -37,6 +37,9 @@ class Role {
   State state() const;
   bool is_follower() const { return is_follower_; }
   absl::Status CheckTakesWrites() const;
+  bool is_alone() const { return is_alone_; }
+  // For a replicated write, which a server that is alone could only leave in doubt.
+  absl::Status CheckMayHaveStandby() const;
 
   // What a receipt has for its origin: the group's id, plus one for each promotion.
   uint64_t origin() const { return origin_; }
@@ -55,6 +58,7 @@ class Role {
 
  private:
   std::atomic<bool> is_follower_ = false;
+  std::atomic<bool> is_alone_ = true;
   std::atomic<bool> takes_writes_ = true;
   std::atomic<uint64_t> origin_ = 0;
   std::atomic<uint64_t> named_through_ = 0;

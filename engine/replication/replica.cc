@@ -11,10 +11,6 @@
 namespace hashery::replication {
 namespace {
 
-bool IsReplicated(const Session& session) {
-  return session.spec().durability == Durability::kReplicated;
-}
-
 Record RecordOf(FrameType type, Bytes payload, const Owner& owner) {
   Record record(type);
   record.AddBytes(payload, owner);
@@ -81,7 +77,7 @@ std::vector<HeldCopy> Replica::Survey() {
     HeldCopy& copy = copies.emplace_back(HeldCopy{.id = session->id(),
                                                   .name = session->name(),
                                                   .serial = session->files()->serial(),
-                                                  .is_replicated = IsReplicated(*session)});
+                                                  .is_replicated = session->is_replicated()});
     session
         ->CallBetweenBatches([&]() -> absl::Status {
           HASHERY_RETURN_IF_ERROR(session->Open().status());
@@ -109,7 +105,7 @@ absl::Status Replica::PassOverOnError(uint64_t id, const absl::Status& status) {
   Entry& entry = entries_.at(id);
   const std::string name = entry.copy ? entry.copy->name : entry.named ? entry.named->name() : "";
   // A session whose definition has not arrived may be replicated.
-  bool is_replicated = entry.named == nullptr || IsReplicated(*entry.named);
+  bool is_replicated = entry.named == nullptr || entry.named->is_replicated();
   if (entry.copy && entry.copy->loader && entry.copy->loader->spec()) {
     is_replicated = entry.copy->loader->spec()->table.durability == Durability::kReplicated;
   }
@@ -249,7 +245,7 @@ absl::Status Replica::Apply(uint64_t id, Entry& entry, std::span<const Bytes> fr
                          : is_redefined ? Session::Access::kRedefine
                                         : Session::Access::kWrite,
                          [owner](const absl::Status& /*fenced*/) {});
-    if (IsReplicated(*session)) unstored_[id] = WhenStored(*session);
+    if (session->is_replicated()) unstored_[id] = WhenStored(*session);
     return status;
   });
 }

@@ -29,8 +29,7 @@ class Tap::Sink final : public ChangeSink {
         std::max(change.frame_bytes(), change.borrows() ? journal.change_memory_bytes : 0);
     const int64_t number = tap_->Push(std::move(change), version, memory_bytes);
     if (number == 0) return;
-    const bool awaits_standby =
-        session_.spec().durability == Durability::kReplicated && !*tap_->options_.is_for_standby;
+    const bool awaits_standby = session_.is_replicated() && !*tap_->options_.is_for_standby;
     session_.WhenLogged([tap = tap_, &standby = standby_, id = session_.id(), version, number,
                          awaits_standby](const absl::Status& logged) {
       if (!logged.ok()) return tap->Break();

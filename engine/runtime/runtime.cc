@@ -135,6 +135,9 @@ absl::StatusOr<SessionPtr> Runtime::FindFor(const verbs::Envelope& envelope,
       SessionPtr session, Find(envelope.name, expect, reads ? Reach::kNamedOrHeld : Reach::kNamed));
   loads = session->loads();
   HASHERY_RETURN_IF_ERROR(CheckServing(*session, expect));
+  if (!reads && session->is_replicated()) {
+    HASHERY_RETURN_IF_ERROR(context_.role.CheckMayHaveStandby());
+  }
   if (traits.kind && session->kind() != *traits.kind) {
     return absl::FailedPreconditionError(absl::StrCat("the session ", Quoted(session->name()),
                                                       " is ", Noun(session->kind()), ", not ",
@@ -220,7 +223,7 @@ void Runtime::QueueAsGroup(std::span<Request> requests) {
 bool Runtime::NamesReplicated(const std::vector<std::string>& names) const {
   return std::ranges::any_of(names, [this](const std::string& name) {
     const SessionPtr session = catalog_->Find(name).value_or(nullptr);
-    return session && session->spec().durability == Durability::kReplicated;
+    return session && session->is_replicated();
   });
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <future>
 #include <thread>
 
 #include "engine/core/internal/names.h"
@@ -13,7 +12,6 @@ namespace hashery {
 namespace {
 
 constexpr size_t kSessionsPerThread = 32;
-constexpr std::chrono::minutes kLongestCopy(10);
 
 std::string NameIsTaken(const std::string& name) {
   return absl::StrCat("a session named ", Quoted(name), " already exists");
@@ -29,15 +27,6 @@ void ForEachSession(size_t count, absl::FunctionRef<void(size_t)> work) {
       std::min<size_t>(count / kSessionsPerThread, JobContext::kDiskThreads));
   for (std::jthread& other : others) other = std::jthread(take_turns);
   take_turns();
-}
-
-bool IsReplicated(const Session& session) {
-  return session.spec().durability == Durability::kReplicated;
-}
-
-Catalog::Naming NamingOf(const Catalog::SessionPtr& session) {
-  return {session, session->id(), IsReplicated(*session),
-          session->is_retired() ? "" : session->name(), session->files()->serial()};
 }
 
 // The snapshot of a session that has just been created.
@@ -93,7 +82,7 @@ class Catalog::NewSession final : public Upload {
     const SessionPtr replaced = catalog_.Find(name_).value_or(nullptr);
     HASHERY_ASSIGN_OR_RETURN(SessionInfo info, catalog_.Add(*this));
     lock.Unlock();
-    if (IsReplicated(*session_) || (replaced && IsReplicated(*replaced))) {
+    if (session_->is_replicated() || (replaced && replaced->is_replicated())) {
       HASHERY_RETURN_IF_ERROR(catalog_.AwaitStandby());
     }
     return info;
@@ -331,10 +320,8 @@ absl::StatusOr<SessionInfo> Catalog::Create(const CreateRequest& request) {
   const absl::StatusOr<SessionPtr> existing = Find(request.name);
   if (existing.ok()) return OpenExisting(**existing, request);
   if (!absl::IsNotFound(existing.status())) return existing.status();
-  if (request.spec.table.durability == Durability::kReplicated && context_.role.state().is_alone) {
-    return absl::FailedPreconditionError(
-        "the durability replicated needs a standby, and this server has never had one; start "
-        "another hasheryd with --follow and this one's address");
+  if (request.spec.table.durability == Durability::kReplicated) {
+    HASHERY_RETURN_IF_ERROR(context_.role.CheckMayHaveStandby());
   }
   HASHERY_ASSIGN_OR_RETURN(const auto created, NewSession::Begin(*this, request.name, false));
   HASHERY_RETURN_IF_ERROR(WriteFirstSnapshot(request, *created));
@@ -439,89 +426,6 @@ absl::Status Catalog::Unname(const SessionPtr& session) {
     log = session->Unload();
     return absl::OkStatus();
   });
-}
-
-void Catalog::Announce(const std::vector<SessionPtr>& changed) {
-  revision_ = directory_.last_serial();
-  std::vector<Naming> namings;
-  for (const SessionPtr& session : changed) {
-    if (namings.emplace_back(NamingOf(session)).is_replicated) replicated_revision_ = revision_;
-  }
-  for (const Watcher& watcher : watchers_) watcher(namings, revision_);
-}
-
-std::shared_ptr<const void> Catalog::Watch(Watcher watcher) {
-  MutexLock lock(mutex_);
-  std::vector<Naming> namings;
-  namings.reserve(sessions_.size());
-  for (const auto& [name, session] : sessions_) namings.push_back(NamingOf(session));
-  watcher(namings, revision_);
-  const auto entry = watchers_.insert(watchers_.end(), std::move(watcher));
-  lock.Unlock();
-  return {nullptr, [this, entry](const void* /*nothing*/) {
-            const MutexLock ending(mutex_);
-            watchers_.erase(entry);
-          }};
-}
-
-void Catalog::WhenReplicated(LogWriter::Waiter then) {
-  if (context_.role.state().is_alone) return then(absl::OkStatus());
-  MutexLock lock(mutex_);
-  const auto revision = static_cast<int64_t>(replicated_revision_);
-  lock.Unlock();
-  context_.standby.When(Standby::kNames, revision, Standby::Waits::kAsWrite, std::move(then));
-}
-
-// A restored session may take the standby longer to copy than a write would wait.
-absl::Status Catalog::AwaitStandby() {
-  const auto end = std::chrono::steady_clock::now() + kLongestCopy;
-  while (true) {
-    const auto confirmed = std::make_shared<std::promise<absl::Status>>();
-    WhenReplicated([confirmed](const absl::Status& status) { confirmed->set_value(status); });
-    absl::Status status = confirmed->get_future().get();
-    if (status.ok() || !context_.standby.is_connected() || std::chrono::steady_clock::now() > end) {
-      return status;
-    }
-  }
-}
-
-std::vector<Catalog::SessionPtr> Catalog::AllOnceSettled() {
-  const MutexLock changing(changing_);
-  return All();
-}
-
-absl::Status Catalog::Mirror(const SessionPtr& session, const std::string& name, uint64_t serial) {
-  HASHERY_RETURN_IF_ERROR(ValidateName("session name", name));
-  const MutexLock changing(changing_);
-  const bool is_new = session->files()->serial() == 0;
-  HASHERY_RETURN_IF_ERROR(Name(session, name, serial).status());
-  session->account()->Rename(name);
-  if (is_new) WatchExpiry(session);
-  return absl::OkStatus();
-}
-
-absl::Status Catalog::Remove(const SessionPtr& session) {
-  const MutexLock changing(changing_);
-  return Unname(session);
-}
-
-absl::Status Catalog::TakeOver(bool is_confirmed) {
-  const MutexLock changing(changing_);
-  directory_.TakeOverSerials(context_.role.named_through());
-  const uint64_t revision = directory_.last_serial();
-  context_.standby.Open();
-  if (is_confirmed) context_.standby.Confirm(Standby::kNames, static_cast<int64_t>(revision));
-  for (const SessionPtr& session : All()) {
-    HASHERY_RETURN_IF_ERROR(session->CallBetweenBatches([&] {
-      if (is_confirmed && IsReplicated(*session)) {
-        context_.standby.Confirm(session->id(), session->journal().history.latest().number);
-      }
-      return session->BeginEpoch();
-    }));
-  }
-  const MutexLock lock(mutex_);
-  revision_ = replicated_revision_ = revision;
-  return absl::OkStatus();
 }
 
 }  // namespace hashery

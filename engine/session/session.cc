@@ -49,7 +49,7 @@ Session::Session(JobContext& context, Needs needs, std::string name,
 // by now, and so cannot be full. Closing a deleted log frees its blocks, which is for a disk
 // thread.
 Session::~Session() {
-  if (spec().durability == Durability::kReplicated) context_.standby.Forget(id());
+  if (is_replicated()) context_.standby.Forget(id());
   if (journal_.log) context_.disk.Post([log = journal_.ReplaceWriter(journal_.log, nullptr)] {});
   if (table_ == nullptr) return;
   Submit(std::make_unique<ActionJob>(
@@ -451,7 +451,7 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
   }
   State state = NextState();
   // No follower knows of a session until it has its name.
-  if (spec().durability == Durability::kReplicated && files_->serial() != 0) {
+  if (is_replicated() && files_->serial() != 0) {
     const auto waits = access == Access::kRead ? Standby::Waits::kAsRead : Standby::Waits::kAsWrite;
     return WhenLogged([self = shared_from_this(), state = std::move(state), waits,
                        then = std::move(then)](const absl::Status& logged) mutable {

@@ -74,6 +74,7 @@ class Session : public std::enable_shared_from_this<Session> {
   SessionKind kind() const { return kind_; }
   // The options that never change. For the columns and the index, see definition().
   const TableSpec& spec() const { return fixed_options_; }
+  bool is_replicated() const { return spec().durability == Durability::kReplicated; }
   uint64_t id() const { return files_->id(); }
   const std::shared_ptr<SessionFiles>& files() const { return files_; }
   const std::shared_ptr<MemoryQuotas::Account>& account() const { return account_; }

@@ -46,8 +46,8 @@ struct Followers::Link {
 
 absl::Status CheckReplicatedAreServing(Runtime& runtime) {
   for (const std::shared_ptr<Session>& session : runtime.catalog().All()) {
-    const bool may_be_replicated = session->kind() == SessionKind::kUnknown ||
-                                   session->spec().durability == Durability::kReplicated;
+    const bool may_be_replicated =
+        session->kind() == SessionKind::kUnknown || session->is_replicated();
     if (const absl::Status problem = session->problem(); may_be_replicated && !problem.ok()) {
       return absl::FailedPreconditionError(absl::StrCat("on the standby, ", problem.message()));
     }

@@ -65,9 +65,16 @@ def assert_in_doubt(connection, kind, **request):
     assert error.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
 
 
-def test_a_server_that_never_had_a_follower_refuses_the_durability(cpu_client, name):
+def test_a_server_that_never_had_a_follower_refuses_replicated_writes(three, cpu_client, name):
     with pytest.raises(hashery.FailedPreconditionError, match="--follow"):
         cpu_client.create_table(name, durability="replicated")
+    three.table.insert([1])
+    three.table.backup(three.primary.folder / "backup")
+    cpu_client.restore(name, three.primary.folder / "backup")
+    with pytest.raises(hashery.FailedPreconditionError, match="--follow"):
+        cpu_client.table(name).insert([2])
+    assert keys_in(cpu_client.table(name)) == [1]
+    cpu_client.delete(name)
 
 
 def test_a_reply_means_that_the_standby_has_it(three):
