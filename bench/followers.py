@@ -1,7 +1,7 @@
 """Measures a follower on the same machine and device as its primary, and prints JSON.
 
 The figures are a bulk load with and without it, its lag under small writes, and its first copy
-beside the speeds of the disk and of loopback TCP.
+beside the speeds of its disk and of loopback TCP.
 """
 
 import argparse
@@ -148,12 +148,16 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2**23, help="of 264 bytes, in a bulk load")
     parser.add_argument("--seconds", type=float, default=3, help="of small writes")
     parser.add_argument("--scratch", type=Path, default=Path(), help="a folder for the data")
+    parser.add_argument(
+        "--follower-scratch", type=Path, help="for the follower's, as on another disk"
+    )
     options = parser.parse_args()
     program, scratch = bin_dir() / "hasheryd", options.scratch
+    copy_scratch = options.follower_scratch or scratch
     with printed_figures() as figures, WatchedServer(program, options.device, scratch) as primary:
         figures.settings = {"device": primary.client.info().device}
         job = Measurement(figures, primary, options.rows)
-        job.report_rate("disk", disk_seconds(scratch, job.size))
+        job.report_rate("disk", disk_seconds(copy_scratch, job.size))
         job.report_rate("wire", wire_seconds(job.size))
         # The first load also fills the pools of memory.
         job.load("none")
@@ -163,7 +167,9 @@ def main() -> None:
 
         # The follower's own start is left out of the time of its copy.
         primary.send_signal(signal.SIGSTOP)
-        with WatchedServer(program, options.device, scratch, "--follow", primary.address) as copy:
+        with WatchedServer(
+            program, options.device, copy_scratch, "--follow", primary.address
+        ) as copy:
             primary.send_signal(signal.SIGCONT)
             is_whole = has_caught_up(copy, primary)
             start = await_true(lambda: copy.client.info().replication.is_connected)
