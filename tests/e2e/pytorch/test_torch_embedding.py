@@ -243,6 +243,7 @@ def test_a_saved_module_trains_the_same_table(cpu_client, name):
         ({"dtype": torch.int32}, "dtype: got torch.int32"),
         ({"dtype": torch.float64}, "float64 suits only an Embedding with lr="),
         ({"padding_idx": 0.5}, "padding_idx: got 0.5"),
+        ({"sparse": True}, "sparse: a table has no such option; leave it out"),
     ],
 )
 def test_a_wrong_argument_makes_no_table(cpu_client, name, options, cause):
@@ -310,6 +311,12 @@ def one_cycle(module):
     optimizer.step()
 
 
+def trace_a_collection(embedding):
+    model = EmbeddingCollection({"a": embedding})
+    model({"a": IDS})
+    torch.jit.trace(lambda ids: model({"a": ids})["a"], IDS)
+
+
 REFUSALS = {
     "sgd": (stock_step(torch.optim.SGD), "use hashery.torch.optim"),
     "adagrad": (stock_step(torch.optim.Adagrad), "use hashery.torch.optim"),
@@ -324,6 +331,14 @@ REFUSALS = {
     "tied_to_linear": (lambda x: torch.ones(1, 2) @ x.weight.T, "call the module"),
     "new_weight": (lambda x: setattr(x, "weight", torch.nn.Parameter(torch.ones(3, 2))), "load_"),
     "new_data": (lambda x: setattr(x.weight, "data", torch.ones(3, 2)), "load_state_dict"),
+    "tied_with_lr": (lambda x: setattr(Embedding(x.table, lr=1), "weight", x.weight), "one table"),
+    "functional_call": (
+        lambda x: torch.func.functional_call(x, {"weight": torch.ones(3, 2)}, IDS),
+        "pass the vectors",
+    ),
+    "trace": (lambda x: torch.jit.trace(x, IDS), "trace the rest"),
+    "trace_of_a_repeated_call": (trace_a_collection, "trace the rest"),
+    "nested": (lambda x: x(torch.nested.nested_tensor([IDS], layout=torch.jagged)), "its values"),
     "deep_copy": (copy.deepcopy, r"keep model.state_dict\(\)"),
     "grad": (lambda x: torch.autograd.grad(x(IDS).sum(), x.weight), "vectors are on the server"),
     "data_parallel": (lambda x: x._replicate_for_data_parallel(), "use DistributedDataParallel"),

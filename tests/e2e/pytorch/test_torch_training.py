@@ -435,6 +435,14 @@ def test_a_collection_runs_its_modules_hooks(cpu_client, name):
     assert [(name, x.item()) for name, x in vectors.items()] == [("a", 2), ("b", 1)]
 
 
+def test_a_collection_runs_a_forward_that_is_set_after_its_first_calls(cpu_client, name):
+    model = EmbeddingCollection({"a": Embedding.create(cpu_client, name, 1, init=1)})
+    inputs = {"a": torch.tensor([5])}
+    assert [model(inputs)["a"].item() for _ in range(2)] == [1, 1]
+    model["a"].forward = lambda ids: ids
+    assert model(inputs)["a"].item() == 5
+
+
 def test_only_a_lookup_that_can_train_inserts(ours):
     embedding, ids = ours.embedding(), ours.ids(0, 2, 3)
     previews = []
@@ -496,7 +504,8 @@ def test_empty_batches_train_nothing(cpu_client, name):
     optimizer, none = optim.Adam(bag.parameters()), torch.zeros(0, dtype=torch.int64)
     for inputs in ((none, none), (none, torch.tensor([0])), (torch.tensor([[0]]),)):
         bag(*inputs).sum().backward()
-    assert clip_grad_norm_(bag.parameters(), 1) == 0
+    for norm, foreach in ((2, False), ("inf", False), ("inf", True)):
+        assert clip_grad_norm_(bag.parameters(), 1, norm, foreach=foreach) == 0
     optimizer.step()
     assert len(bag.table) == 0
 

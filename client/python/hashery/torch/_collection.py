@@ -10,7 +10,7 @@ import torch
 from hashery._errors import wrong_argument
 from hashery.torch._eager import call_eagerly
 from hashery.torch._embedding import Embedding, EmbeddingBag
-from hashery.torch._lookup import Lookup, look_up
+from hashery.torch._lookup import Lookup, look_up, refuse_tracing
 from hashery.torch._module import TableModule
 from hashery.torch._replay import Replay, has_hooks, kind_of_call
 
@@ -67,6 +67,7 @@ class EmbeddingCollection(torch.nn.Module):
     def _look_up(self, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         if not isinstance(inputs, Mapping):
             raise wrong_argument("inputs", type(inputs).__name__, "a dict from names to ids")
+        refuse_tracing()
         try:
             modules = [self._modules[name] for name in inputs]
         except KeyError as error:

@@ -179,6 +179,9 @@ class TableGradient(torch.Tensor):
                 f"{name}() was given a table's gradient, whose ids differ between ranks; wrap the "
                 "model in DistributedDataParallel, which averages it"
             )
+        is_norm = name in ("_foreach_norm", "linalg_vector_norm")
+        if is_norm and len(arguments) in (1, 2) and options.get("dim") is None:
+            arguments = _zero_if_empty(_with_sums(arguments[0])), *arguments[1:]
         _refuse_stock_state(name, arguments)
         return function(*_with_sums(arguments), **{k: _with_sums(x) for k, x in options.items()})
 
@@ -197,3 +200,10 @@ def _with_sums(given: Any) -> Any:
     if isinstance(given, TableGradient):
         return given.gradient.sums()
     return type(given)(map(_with_sums, given)) if type(given) in (list, tuple) else given
+
+
+def _zero_if_empty(given: Any) -> Any:
+    """A gradient without ids is all zeros, but an empty tensor has no infinity norm."""
+    if not isinstance(given, torch.Tensor):
+        return [*map(_zero_if_empty, given)]
+    return given if given.numel() else given.new_zeros([1] * given.ndim)

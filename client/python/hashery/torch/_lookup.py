@@ -48,13 +48,27 @@ class Lookup:
         self.rate: _fused.RateCheck | None = None
 
 
+def refuse_tracing() -> None:
+    if torch.jit.is_tracing():
+        raise FailedPreconditionError(
+            "a trace would keep these ids' vectors as constants; trace the rest of the model, and "
+            "give it the looked-up vectors as inputs"
+        )
+
+
 def look_up(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
+    refuse_tracing()
     wants_gradients = torch.is_grad_enabled()
     # Otherwise each of a weight's attributes would be read through Python.
     with torch._C.DisableTorchFunctionSubclass():
         for lookup in lookups:
             lookup.trains = wants_gradients and lookup.weight.requires_grad
             if lookup.module._lr is None:
+                if type(lookup.weight) is not TableWeight:
+                    raise FailedPreconditionError(
+                        "a tensor cannot stand in for a table's weight; leave that out of the "
+                        "parameters of functional_call, or pass the vectors as an input"
+                    )
                 lookup.dtype = lookup.weight.dtype
             elif lookup.trains and lookup.module.training:
                 lookup.rate = _fused.RateCheck(lookup.module, lookup.bags.keys.device)

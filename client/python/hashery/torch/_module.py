@@ -33,6 +33,14 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _INTEGERS = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
+# The options of PyTorch's embeddings that a table lacks, and what to write instead.
+_TORCH_OPTIONS = {
+    "sparse": "leave it out, since a table's gradient is always sparse",
+    "device": "leave it out, since results come on the ids' device",
+    "max_norm": "apply torch.renorm to the results",
+    "norm_type": "apply torch.renorm to the results",
+    "scale_grad_by_freq": "weight the loss, or use Adagrad",
+}
 
 
 class TableModule(torch.nn.Module):
@@ -98,6 +106,11 @@ class TableModule(torch.nn.Module):
                     'of ids 0, 1, 2 and so on, call load_state_dict({"weight": vectors})'
                 )
             self.__dict__.update(table=value.table, column=value.column)
+        elif name == "weight" and weight is not None and value is not weight:
+            raise InvalidArgumentError(
+                "weight: with lr= it holds no vectors, and cannot be assigned; to tie two modules, "
+                'make both on one table; to set vectors, call load_state_dict({"weight": vectors})'
+            )
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -151,6 +164,8 @@ class TableModule(torch.nn.Module):
         """The keys in a list, and the shape in which they came."""
         if not isinstance(ids, torch.Tensor):
             raise wrong_argument("ids", type(ids).__name__, "a torch.Tensor")
+        if ids.is_nested:
+            raise wrong_argument("ids", "a nested tensor", "its values(), with offsets for bags")
         key_shape, dtype = self._key_shape, ids.dtype
         shape = ids.shape[: ids.ndim - len(key_shape)] if key_shape else ids.shape
         if dtype not in _INTEGERS or (key_shape and ids.shape != (*shape, *key_shape)):
@@ -236,6 +251,9 @@ def create_table(
         raise wrong_argument("client", client, "a hashery.Client")
     if _arguments.integer("embedding_dim", embedding_dim) < 1:
         raise wrong_argument("embedding_dim", embedding_dim, "at least 1")
+    for option, instead in _TORCH_OPTIONS.items():
+        if option in options:
+            raise InvalidArgumentError(f"{option}: a table has no such option; {instead}")
     columns = {"embedding": (dtype_name, embedding_dim)}
     create = functools.partial(client.create_table, name, columns=columns)
     start = Normal() if init is None else init

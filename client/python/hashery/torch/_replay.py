@@ -31,7 +31,7 @@ from hashery.torch._module import TableModule
 from hashery.torch._weight import place_of
 
 _SETTINGS = operator.attrgetter(
-    "__class__", "table", "column", "padding_idx", "mode", "include_last_offset", "_lr"
+    "__class__", "forward", "table", "column", "padding_idx", "mode", "include_last_offset", "_lr"
 )
 _HOOKS = operator.attrgetter(
     "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
