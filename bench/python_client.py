@@ -38,13 +38,15 @@ ROUNDS = 5
 GRPC_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 
 
-def median_seconds(works: Mapping[str, Work], seconds: float) -> dict[str, float]:
+def median_seconds(
+    works: Mapping[str, Work], seconds: float, rounds: int = ROUNDS
+) -> dict[str, float]:
     """Gives each about `seconds` in all, in turns, so that they meet the same conditions."""
     times: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, work in works.items():
             work()
-            until = time.perf_counter() + seconds / ROUNDS
+            until = time.perf_counter() + seconds / rounds
             while (start := time.perf_counter()) < until:
                 work()
                 times[name].append(time.perf_counter() - start)
@@ -170,7 +172,9 @@ class Bench:
                 "update": lambda: client.update_many(updates),
                 "raw_echo": lambda: echo(payload),
             }
-            self._measure("python.bags", works, "GB/s", lambda seconds: size / seconds / 1e9)
+            # Each call takes a large part of a second.
+            for way, seconds in median_seconds(works, self._seconds, rounds=2).items():
+                self._figures.report(f"python.bags.{way}", size / seconds / 1e9, "GB/s")
             for table, _, _ in lookups:
                 client.delete(table.name)
 
