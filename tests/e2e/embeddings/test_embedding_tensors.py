@@ -1,6 +1,7 @@
 """Lookups and updates of a library's tensors, and results that live in staging buffers."""
 
 import gc
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -230,6 +231,8 @@ def test_buffers_of_a_call_without_a_reply_are_never_lent_again(deployment, devi
     sockets.give_back(first)
     process.send_signal(signal.SIGSTOP)
     try:
+        # Until every thread has stopped, one of them could still answer.
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
         with pytest.raises(hashery.DeadlineExceededError):
             table.with_timeout(0.2).pool(keys)
     finally:
