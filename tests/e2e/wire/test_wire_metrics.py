@@ -10,6 +10,7 @@ import pytest
 from every_call import (
     GRID,
     KEYS,
+    MAP,
     OPERATIONS,
     TABLE,
     call_for,
@@ -172,6 +173,7 @@ def test_a_sessions_metrics_follow_it_and_go_with_it(guarded, scrape):
             assert metrics.one(f"session_{name}", session=session.name) == value
     root.run("rename_session", name=TABLE, new_name="renamed")
     root.run("delete_session", name=GRID)
+    root.run("delete_session", name=MAP)
     assert scrape().samples("session_rows") == [({"session": "renamed"}, 3)]
     assert "team-" not in scrape().text
 
