@@ -187,11 +187,7 @@ class _Copy:
         except NotFoundError:
             return ""
         info, spec = self._table._info, self._table._definition()
-        if info.id == self._source.id or not _may_replace(info):
-            raise AlreadyExistsError(
-                f'table "{self._name}" is there already, and is not a copy; publish under another '
-                "name or to another server, or delete it first"
-            )
+        self._require_replaceable(info)
         for option in _OPTIONS_OF_A_COPY:
             setattr(self._spec, option, getattr(spec, option))
         versions = {shard.source_version for shard in info.shards.values() or [info]}
@@ -228,13 +224,28 @@ class _Copy:
             try:
                 yield table
                 if self.failure is None:
-                    table.rename(self._name, replace=True)
+                    table.rename(self._name, replace=self._has_table_to_replace())
             finally:
                 if table.name == name:
                     with suppress(Error):
                         # This fails if another publisher has taken the name.
                         table.describe()
                         self._client.delete(name)
+
+    def _has_table_to_replace(self) -> bool:
+        """Someone may have made or filled a table of that name while the copy was being sent."""
+        try:
+            self._require_replaceable(self._client.describe(self._name))
+        except NotFoundError:
+            return False
+        return True
+
+    def _require_replaceable(self, info: SessionInfo) -> None:
+        if info.id == self._source.id or not _may_replace(info):
+            raise AlreadyExistsError(
+                f'table "{self._name}" is there already, and is not a copy; publish under another '
+                "name or to another server, or delete it first"
+            )
 
 
 def _send(source: _Source, copies: Sequence[_Copy], since: str | None) -> list[str]:

@@ -140,6 +140,21 @@ def test_a_table_that_is_no_copy_is_left_alone_and_the_others_are_served(client,
     assert len(client.table(f"{name}.theirs")) == 1
 
 
+def test_a_table_that_is_made_while_the_copy_is_sent_is_left_alone(
+    cpu_client, serving, name, monkeypatch
+):
+    apply = hashery._publish._apply
+
+    def apply_beside_another_user(*arguments):
+        serving.client.create_table(name, exist_ok=True).insert([7])
+        apply(*arguments)
+
+    monkeypatch.setattr(hashery._publish, "_apply", apply_beside_another_user)
+    with pytest.raises(hashery.AlreadyExistsError, match="is not a copy"):
+        hashery.publish(create(cpu_client, name), serving.client)
+    assert [(x.name, x.size) for x in serving.client.list() if name in x.name] == [(name, 1)]
+
+
 def test_a_server_that_is_down_does_not_delay_the_others(client, serving, cpu_deployment, name):
     table = create(client, name)
     cpu_deployment.stop()
