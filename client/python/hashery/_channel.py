@@ -22,6 +22,8 @@ _Value = TypeVar("_Value")
 
 _LONGEST_PROBE_SECONDS = 1
 UNKNOWN_OUTCOME = "the outcome of this write is unknown"
+# A server that says one of these is running, and waits for another server of its group.
+_SIGNS_OF_LIFE = ("of a replicated session", "is behind the primary")
 
 
 class Channel:
@@ -191,6 +193,8 @@ class Channel:
         return error_for(code, details)
 
     def _explain_unavailable(self, details: str) -> str:
+        if any(sign in details for sign in _SIGNS_OF_LIFE):
+            return details
         credentials = self.transports.credentials
         if problem := credentials.handshake_problem(details):
             return f"cannot connect to the server at {self.address}: {problem} ({details})"

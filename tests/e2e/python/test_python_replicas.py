@@ -267,3 +267,10 @@ def test_only_a_client_with_replicas_has_threads_and_they_end_with_it(group):
 def test_replicas_that_cannot_be_right_are_refused_before_any_call(address, replicas, cause):
     with pytest.raises(hashery.InvalidArgumentError, match=f"^replicas: .*{cause}"):
         hashery.connect(address, replicas=replicas)
+
+
+def test_a_primary_that_waits_for_its_standby_is_not_called_dead(group):
+    group.primary.client.create_table("kept", durability="replicated")
+    group.standby.stop()
+    with pytest.raises(hashery.UnavailableError, match=r"^no standby is connected.* in doubt"):
+        group.primary.client.delete("kept")
