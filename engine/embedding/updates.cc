@@ -96,8 +96,10 @@ float LargestSafeGradient(const Update& update) {
 
 bool NeedsTrial(const Update& update, const Report& report) {
   const Rule rule = RuleOf(update);
-  // Float16's range is so narrow that only the stored numbers can tell.
-  return report.may_overflow != 0 || VectorColumn(update.bags).type.dtype == DType::kFloat16 ||
+  // In these two cases only the stored numbers can tell.
+  const bool has_narrow_range = VectorColumn(update.bags).type.dtype == DType::kFloat16;
+  const bool squares_stored_numbers = rule.weight_decay != 0 && rule.kind != Rule::Kind::kSgd;
+  return report.may_overflow != 0 || has_narrow_range || squares_stored_numbers ||
          rule.rate > kLargestSafeRate || rule.eps < kSmallestSafeEps || rule.weight_decay > 1 ||
          rule.rate * rule.weight_decay > 1;
 }

@@ -25,7 +25,6 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   if (absl::Status planned = PlanFor(session_->definition(), reply); !planned.ok()) {
     if (!session_->MayHaveApplied(id_)) return planned;
     // The request was valid under an earlier definition. PlanAgain answers it in its turn.
-    definition_ = nullptr;
     plan_ = {};
     return absl::OkStatus();
   }
@@ -45,13 +44,15 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
 }
 
 absl::Status VerbJob::PlanFor(std::shared_ptr<const SessionSpec> definition, ReplySize& reply) {
-  definition_ = std::move(definition);
+  // A job that fails here may be run again by itself, and must then be planned again.
+  definition_ = nullptr;
   plan_ = {};
-  HASHERY_RETURN_IF_ERROR(
-      Validate({context_.device, definition_->table, definition_->grid}, plan_));
+  HASHERY_RETURN_IF_ERROR(Validate({context_.device, definition->table, definition->grid}, plan_));
   const ReplySize own = plan_.reply_size();
   reply = {reply.bytes + own.bytes, reply.tensors + own.tensors};
-  return context_.CheckReplySize(reply.bytes, reply.tensors);
+  HASHERY_RETURN_IF_ERROR(context_.CheckReplySize(reply.bytes, reply.tensors));
+  definition_ = std::move(definition);
+  return absl::OkStatus();
 }
 
 // Plans for the table as it is. A repeat is answered even if it is no longer valid, and only then
@@ -66,9 +67,9 @@ absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
   if (!session_->MayHaveApplied(id_)) return planned;
   HASHERY_ASSIGN_OR_RETURN(KeptResult kept, session_->journal().window->Find(id_));
   if (kept == nullptr) return planned;
-  KeepOnlyForRepeat(definition_->table);
+  KeepOnlyForRepeat(session_->live_definition()->table);
   reply = {};
-  HASHERY_RETURN_IF_ERROR(PlanFor(definition_, reply));
+  HASHERY_RETURN_IF_ERROR(PlanFor(session_->live_definition(), reply));
   return kept;
 }
 

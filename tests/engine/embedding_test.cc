@@ -301,6 +301,31 @@ TEST_P(EmbeddingTest, ARefusedUpdateChangesNoTableOfItsCall) {
   EXPECT_EQ(host().DumpAll(), before);
 }
 
+TEST_P(EmbeddingTest, DecayOfAHugeWeightIsRefusedIfItsSquareWouldOverflow) {
+  Start();
+  CreateVectors("t", 1, DType::kFloat32, {}, UniformDefault{1e22, 1e22});
+  const ModelBags bags{.keys = {1}};
+  ASSERT_OK(Pool("t", bags));
+  EXPECT_THAT(Update("t", bags, {1}, Adam{.lr = 0.1, .weight_decay = 0.01}),
+              FailsWith(StatusCode::kInvalidArgument, "not finite"));
+  ASSERT_OK(Update("t", bags, {1}, Sgd{.lr = 0.1, .weight_decay = 0.01}));
+}
+
+TEST_P(EmbeddingTest, LookupsThatMergeBehindADropOfTheirColumnAreRefused) {
+  Start();
+  CreateVectors("t");
+  const ModelBags bags{.keys = {1}};
+  std::promise<void> hold = host().Hold("t");
+  std::future<Answer> dropped = host().Send({"t"}, verbs::DropColumn{.column = "embedding"});
+  std::array<std::future<Answer>, 3> lookups;
+  for (auto& lookup : lookups) lookup = host().Send({"t"}, verbs::Pool{{TensorsOf(bags)}});
+  hold.set_value();
+  ASSERT_OK(dropped.get());
+  for (auto& lookup : lookups) {
+    EXPECT_THAT(lookup.get(), FailsWith(StatusCode::kInvalidArgument, "unknown column"));
+  }
+}
+
 TEST_P(EmbeddingTest, LargeGradientsAndThoseThatNoKeyUsesAreAllowed) {
   Start();
   CreateVectors("t", 1, DType::kFloat32, {}, {});
