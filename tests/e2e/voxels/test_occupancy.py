@@ -198,7 +198,9 @@ def test_float32_too_coarse_for_the_map_is_refused(cpu_client, name):
     for call in (
         lambda: space.find(far),
         lambda: space.raycast(np.tile(far, (2, 1)), np.ones((2, 3)), 5),
+        lambda: space.raycast(far[0], np.ones((2, 3)), 5),
         lambda: space.insert(far, origin=far[0]),
+        lambda: space.insert(far.astype(np.float64), origin=far[0]),
     ):
         with pytest.raises(hashery.InvalidArgumentError, match="float64"):
             call()
