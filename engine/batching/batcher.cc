@@ -39,6 +39,24 @@ bool Batcher::Queue::IsReady() const {
   return true;
 }
 
+void Batcher::Queue::EndTurn(std::optional<Entry> unfinished) {
+  if (!unfinished && family_->with_unfinished_job == nullptr) return;
+  // Every unfinished job is among the reads at the head of the queue.
+  const auto end_of_reads = std::ranges::find_if(
+      entries_, [](const Entry& entry) { return entry.group || !entry.job->only_reads(); });
+  const int64_t others = std::count_if(entries_.begin(), end_of_reads, [](const Entry& entry) {
+    return entry.job->is_unfinished();
+  });
+  family_->with_unfinished_job = unfinished || others > 0 ? this : nullptr;
+  if (!unfinished) return;
+  unfinished->queued_at = std::chrono::steady_clock::now();
+  bytes_ += unfinished->job->cost().bytes;
+  // Each keeps its working memory between its turns.
+  constexpr int64_t kMostPassed = 3;
+  const bool is_passed = unfinished->job->only_reads() && others < kMostPassed;
+  entries_.insert(is_passed ? end_of_reads : entries_.begin(), *std::move(unfinished));
+}
+
 Batcher::Batcher(const BatcherOptions& options, std::function<void()> end_turn)
     : options_(options), end_turn_(std::move(end_turn)) {
   for (const Lane lane : kWorkLanes) worker(lane).thread = std::thread([=, this] { Work(lane); });
@@ -195,12 +213,8 @@ void Batcher::RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batc
   mutex_.Lock();
   worker(lane).is_lane_busy = false;
   for (const auto& each : queues) each->family_->is_running = false;
-  queue->family_->with_unfinished_job = unfinished ? queue.get() : nullptr;
-  if (!unfinished) return;
-  unfinished->queued_at = std::chrono::steady_clock::now();
-  queue->bytes_ += unfinished->job->cost().bytes;
-  queue->entries_.push_front(*std::move(unfinished));
-  if (queue->entries_.size() == 1) waiting_.push_back(queue);
+  if (unfinished && queue->entries_.empty()) waiting_.push_back(queue);
+  queue->EndTurn(std::move(unfinished));
 }
 
 std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {

@@ -53,8 +53,10 @@ class Job {
   // having changed and answered nothing, and its jobs then run one by one for their own status.
   virtual absl::Status Run(std::span<const std::unique_ptr<Job>> batch) = 0;
   // Whether Run did only a part of a long job, and has not answered. Other queues then get their
-  // turns, and this one and its siblings run nothing else until the job is done or refused.
+  // turns, and so do the jobs of this queue that only read, up to the first that does more. The
+  // rest, and the queue's siblings, wait until the job is done or refused.
   virtual bool is_unfinished() const { return false; }
+  virtual bool only_reads() const { return false; }
   // Answers with an error: why the job did not run, or what Run returned for it alone.
   virtual void Refuse(const absl::Status& reason) = 0;
 };
@@ -105,6 +107,9 @@ class Batcher {
     bool MayRun() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
     // Whether the first entry is a job that has the turn of each of its queues.
     bool IsReady() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
+
+    // Takes back the job of a turn that left it unfinished, if there is one.
+    void EndTurn(std::optional<Entry> unfinished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
 
     std::deque<Entry> entries_ ABSL_GUARDED_BY(&Batcher::mutex_);
     int64_t bytes_ ABSL_GUARDED_BY(&Batcher::mutex_) = 0;

@@ -45,6 +45,7 @@ class VerbJob : public Job {
   bool CanJoin(const Job& first) const override;
   absl::Status Run(Jobs jobs) override;
   bool is_unfinished() const override { return batch_ != nullptr; }
+  bool only_reads() const override { return traits_.changes == Changes::kNothing; }
 
  protected:
   VerbJob(JobContext& context, const Traits& traits) : context_(context), traits_(traits) {}

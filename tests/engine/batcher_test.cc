@@ -20,6 +20,7 @@ class LetterJob final : public Job {
 
   // On one lane, so that their order is certain.
   JobCost cost() const override { return {bytes_, /*is_open_ended=*/true}; }
+  bool only_reads() const override { return letter_ == 'r'; }
   bool CanJoin(const Job& first) const override {
     const auto* other = dynamic_cast<const LetterJob*>(&first);
     return other != nullptr && other->letter_ == letter_;
@@ -46,9 +47,11 @@ class LongJob final : public Job {
       : turns_left_(turns), batches_(batches), refusals_(refusals) {}
 
   JobCost cost() const override { return {1, /*is_open_ended=*/true}; }
-  bool is_unfinished() const override { return turns_left_ > 0; }
+  bool is_unfinished() const override { return has_started_ && turns_left_ > 0; }
+  bool only_reads() const override { return true; }
   absl::Status Run(std::span<const std::unique_ptr<Job>> /*batch*/) override {
     batches_.emplace_back(".");
+    has_started_ = true;
     --turns_left_;
     return absl::OkStatus();
   }
@@ -58,6 +61,7 @@ class LongJob final : public Job {
 
  private:
   int turns_left_;
+  bool has_started_ = false;
   Log& batches_;
   Log& refusals_;
 };
@@ -207,6 +211,13 @@ TEST_F(BatcherTest, AnUnfinishedJobTakesTurnsWithOtherQueuesAndHoldsBackItsOwnAn
   Submit(1, "xy");
   Submit(2, "s");
   EXPECT_THAT(Drain(), ElementsAre(".", "x", ".", "y", ".", ".", "s", "a"));
+}
+
+TEST_F(BatcherTest, ReadsPassAnUnfinishedJobUpToTheFirstWrite) {
+  SubmitLongJob(0, 3);
+  SubmitLongJob(0, 2);
+  Submit(0, "rar");
+  EXPECT_THAT(Drain(), ElementsAre(".", ".", "r", ".", ".", ".", "a", "r"));
 }
 
 TEST_F(BatcherTest, AnUnfinishedJobEndsWithItsCaller) {

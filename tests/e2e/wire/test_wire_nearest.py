@@ -20,8 +20,8 @@ def search(connection, wire_server, name):
 
 
 def finished_requests(connection, name):
-    """Waits for the grid's queue, and leaves out the insert that made it and this find."""
-    connection.run("find_voxels", name=name, cells=wire.tensor([[0, 0, 0]], "int32"))
+    """Waits for the grid's queue, and leaves out the insert that made it and this erase."""
+    connection.run("erase_voxels", name=name, cells=wire.tensor([[0, 0, 0]], "int32"))
     return connection.session(name).counters.requests - 2
 
 
