@@ -29,7 +29,7 @@ from hashery._results import (
 from hashery._session import Session
 from hashery._tensors.convert import Array
 from hashery._tensors.gradients import distances_with_gradients, needs_gradient
-from hashery._tensors.points import Points, point_array
+from hashery._tensors.points import Points, fine_enough, point_array
 from hashery._tensors.tensor import CELL, TensorLike, TensorType
 
 # A row, a cell, a count, a centroid and a time; and each feature or distance.
@@ -96,7 +96,7 @@ class Grid(Session):
         points = point_array(points, self.voxel_size, features)
         request.add_points(message.points, points, 3 + len(features))
         if pose is not None:
-            message.pose.extend(pose_numbers("pose", pose))
+            message.pose.extend(self._pose_numbers(pose))
         if time is not None:
             message.time = _arguments.real("time", time)
         message.min_range = _arguments.real("min_range", min_range)
@@ -187,7 +187,7 @@ class Grid(Session):
         request.allow_split(allow_split)
         message = request.message
         if pose is not None:
-            message.pose.extend(pose_numbers("pose", pose))
+            message.pose.extend(self._pose_numbers(pose))
         if isinstance(other, Grid):
             cells, states = other._read_states(message.source)
         elif isinstance(other, str | os.PathLike):
@@ -281,6 +281,9 @@ class Grid(Session):
         schema = f"voxel_size {self.voxel_size}, "
         schema += f"features {features}" if features else "no features"
         return f"<hashery.Grid {self.name!r} at {self._servers.address}: {schema}>"
+
+    def _pose_numbers(self, pose: TensorLike) -> list[float]:
+        return pose_numbers("pose", fine_enough("pose", pose, min(self.voxel_size)))
 
     def _voxel_bytes(self) -> int:
         shape_bytes = _SHAPE_BYTES if self._info.covariance else 0

@@ -23,8 +23,7 @@ from hashery._progress import Progress
 from hashery._protocol import CELL_STATES, Message
 from hashery._regions import Region, write_region
 from hashery._session import Session, page_buffer_bytes
-from hashery._tensors.libraries import kind_of
-from hashery._tensors.points import Points, point_array
+from hashery._tensors.points import Points, fine_enough, point_array
 from hashery._tensors.tensor import CELL, TensorLike
 
 _CELL_BYTES = 12 + 4
@@ -64,8 +63,8 @@ class Occupancy(Session):
         message = request.message
         request.add_points(message.points, self._array(points), 3)
         if pose is not None:
-            message.pose.extend(pose_numbers("pose", pose))
-        sensor = _lone_position("origin", origin, self.voxel_size)
+            message.pose.extend(pose_numbers("pose", fine_enough("pose", pose, self.voxel_size)))
+        sensor = fine_enough("origin", origin, self.voxel_size)
         message.origin.extend(_arguments.per_axis("origin", sensor, 3))
         message.min_range = _arguments.real("min_range", min_range)
         if max_range is not None:
@@ -95,7 +94,7 @@ class Occupancy(Session):
         message, starts = request.message, self._array(origins)
         count = request.add_points(message.directions, self._array(directions), 3)
         if _shape_of(starts) in ((3,), (1, 3)):
-            start = _lone_position("origins", starts, self.voxel_size)
+            start = fine_enough("origins", starts, self.voxel_size)
             message.origin.extend(_arguments.floats("origins", start).flat)
         else:
             request.add_points(message.origins, starts, 3)
@@ -183,19 +182,6 @@ def _shape_of(positions: object) -> tuple[int, ...]:
     if isinstance(positions, list | tuple):
         return np.array(positions, object).shape if len(positions) <= 3 else ()
     return tuple(getattr(positions, "shape", ()))
-
-
-def _lone_position(field: str, position: object, voxel_size: float) -> object:
-    """Gives it on the host. The server gets it as float64, so cannot refuse coarse float32."""
-    if not hasattr(position, "dtype"):
-        return position
-    values = np.asarray(kind_of(position).values(field, position))
-    if values.dtype == np.float32 and (np.spacing(np.abs(values)) > voxel_size).any():
-        raise InvalidArgumentError(
-            f"{field}: got float32 so far out that its values are further apart than a voxel of "
-            f"{voxel_size:g}; keep the position in float64 from its source on"
-        )
-    return values
 
 
 def _read_page(reply: Reply) -> tuple[CellBatch, bytes | None]:

@@ -195,7 +195,11 @@ def test_float32_too_coarse_for_the_map_is_refused(cpu_client, name):
     space.insert(np.float32([[1, 0, 0]]), pose=at(*far[0]))
     assert space.find(far).free.all()
     far = far.astype(np.float32)
+    grid, pose = cpu_client.create_grid(f"{name}.grid", 0.1), np.float32(at(*far[0]))
     for call in (
+        lambda: space.insert(WALL, pose=pose),
+        lambda: grid.insert(WALL, pose=pose),
+        lambda: grid.merge(grid, pose=pose),
         lambda: space.find(far),
         lambda: space.raycast(np.tile(far, (2, 1)), np.ones((2, 3)), 5),
         lambda: space.raycast(far[0], np.ones((2, 3)), 5),

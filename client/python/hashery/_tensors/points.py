@@ -35,6 +35,23 @@ def point_array(given: Any, voxel_size: Sequence[float], features: Sequence[str]
     return column_values("points", given)
 
 
+def fine_enough(field: str, given: object, voxel_size: float) -> object:
+    """A pose or one position, on the host. The server gets it as float64, so cannot check it."""
+    if not hasattr(given, "dtype"):
+        return given
+    values = np.asarray(kind_of(given).values(field, given))
+    if values.dtype != np.float32:
+        return values
+    # A rotation's entries are no positions.
+    shifts = values[np.abs(values) > 1]
+    if (np.spacing(np.abs(shifts[np.isfinite(shifts)])) > voxel_size).any():
+        raise InvalidArgumentError(
+            f"{field}: got float32 so far out that its values are further apart than a voxel of "
+            f"{voxel_size:g}; keep it in float64 from its source on"
+        )
+    return values
+
+
 def is_numbered(frame: Frame) -> bool:
     """As pandas.DataFrame(array) is, whose labels are 0, 1, 2 and so on."""
     return bool(frame.columns) and list(frame.columns) == list(range(len(frame.columns)))
