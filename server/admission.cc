@@ -149,10 +149,19 @@ void Admission::Describe(ServerInfo& info) {
     info.usage.*field = allowance->used();
     info.limits.*field = allowance->limit();
   }
-  info.usage.descriptors = OpenDescriptors();
   info.limits.descriptors = DescriptorLimit();
+  // Counting takes a system call for each connection, and each client with replicas asks once a
+  // second. Counted every time, a thousand such clients would keep the server busy.
+  constexpr int64_t kMostCountedEveryTime = 512;
+  constexpr std::chrono::milliseconds kTimeBetweenCounts(250);
+  const auto now = std::chrono::steady_clock::now();
   const MutexLock lock(mutex_);
-  ForgetClosedConnections();
+  if (std::ssize(connections_) <= kMostCountedEveryTime || now >= next_count_) {
+    next_count_ = now + kTimeBetweenCounts;
+    descriptors_ = OpenDescriptors();
+    ForgetClosedConnections();
+  }
+  info.usage.descriptors = descriptors_;
   info.usage.connections = std::ssize(connections_);
   info.limits.connections = max_connections_;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -69,6 +70,9 @@ class Admission {
   Mutex mutex_;
   // The inode of each descriptor, since gRPC does not say when it closes one.
   std::map<int, uint64_t> connections_ ABSL_GUARDED_BY(mutex_);
+  // As Describe last counted them, and when a server with many connections counts again.
+  int64_t descriptors_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::chrono::steady_clock::time_point next_count_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, LastCaller> last_callers_ ABSL_GUARDED_BY(mutex_);
   Allowance queued_bytes_;
   Allowance calls_;
