@@ -10,10 +10,12 @@ namespace {
 
 using CellRange = std::array<int64_t, 2>;
 
+constexpr double kFarthestCell = 0x1p31;
+
 // The first and the last cell whose center is within the bounds, by the test that steps make.
 CellRange CellsWithin(const occupancy_steps::Lattice& lattice, const Interval& bounds) {
   const auto near = [&](double x) {
-    return static_cast<int64_t>(std::clamp(x / lattice.size(), -0x1p31, 0x1p31));
+    return static_cast<int64_t>(std::clamp(x / lattice.size(), -kFarthestCell, kFarthestCell));
   };
   CellRange cells = {near(bounds[0]) - 2, near(bounds[1]) + 2};
   for (int tries = 0; tries < 4; ++tries) {
@@ -34,6 +36,13 @@ absl::StatusOr<CostmapFrame> OccupancyMap::FrameCostmap(const CostmapBounds& bou
   for (int axis = 0; axis < 3; ++axis) {
     frame.box.min[axis] = given[axis][0];
     frame.box.max[axis] = given[axis][1];
+    for (const double bound : given[axis]) {
+      // The heights only choose cells, but x and y also place the result.
+      if (axis == 2 || std::isinf(bound) || std::abs(bound) <= kFarthestCell * lattice_.size())
+        continue;
+      return InvalidArgument(std::string(1, "xy"[axis]), ": got ", bound, ", expected at most ",
+                             kFarthestCell * lattice_.size(), " from 0, where the map ends");
+    }
     cells[axis] = CellsWithin(lattice_, given[axis]);
     if (cells[axis][0] <= cells[axis][1]) continue;
     return InvalidArgument(std::string(1, "xyz"[axis]), ": no cell has its center from ",

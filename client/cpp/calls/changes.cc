@@ -107,7 +107,7 @@ absl::StatusOr<std::shared_ptr<DeltaPages>> DeltaPages::Start(SharedServers serv
     }
     NameColumns(names, *request.operation.mutable_read_changes());
   }
-  const auto pages = std::make_shared<DeltaPages>();
+  auto pages = std::make_shared<DeltaPages>();
   pages->servers_ = std::move(servers);
   pages->session_ = std::move(session);
   pages->request_ = std::move(request);

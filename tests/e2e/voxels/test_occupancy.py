@@ -224,6 +224,7 @@ REFUSALS = {
     "clear the map": lambda x: x.erase(),
     "state": lambda x: x.scan(state="full"),
     "z: .*two numbers": lambda x: x.costmap(z=1),
+    "x: got 1e.12.*where the map ends": lambda x: x.costmap(z=(0, 1), x=(1e12, 2e12)),
     "z: got 2 and 1": lambda x: x.costmap(z=(2, 1)),
 }
 
