@@ -181,7 +181,7 @@ struct Equations {
 // What tells whether the final pose can be trusted, by either method. An inlier is a plane of the
 // scan that lies on a plane of the grid.
 struct Evidence {
-  Symmetric<6> information;
+  Symmetric<6> information;  // From the inliers whose planes are firm.
   // The same with one normal from each side. Noise in the normals, which would pass for
   // information, cancels out of it.
   Symmetric<6> agreed_information;
@@ -200,12 +200,13 @@ struct Evidence {
     const double error = Dot(moved.error, pair.partner.normal);
     if (!moved.planes_agree || !(std::abs(error) < moved.tolerance)) return;
     matched_normals.AddProduct(moved.own_normal, moved.own_normal);
+    inliers.Add(moved.arm, 1);
+    squared_errors += error * error;
+    if (!pair.own.is_firm || !pair.partner.is_firm) return;
     const double side = Dot(moved.own_normal, pair.partner.normal) > 0 ? 1 : -1;
     const Motion effect = EffectAlong(moved.arm, pair.partner.normal);
     information.AddProduct(effect, effect);
     agreed_information.AddProduct(effect, EffectAlong(moved.arm, Times(moved.own_normal, side)));
-    inliers.Add(moved.arm, 1);
-    squared_errors += error * error;
   }
 };
 

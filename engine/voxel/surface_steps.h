@@ -16,6 +16,9 @@ struct Surface {
   Spread shape;  // The covariance, scaled to a trace of 1.
   bool has_shape;
   bool is_plane;
+  // A plane beyond doubt. A lidar's ring that bends from a floor up a wall lies in a plane too,
+  // which faces along the corridor and travels with the sensor.
+  bool is_firm;
 };
 
 // Each voxel nearby counts as one point at its centroid, so that the side nearer to the sensor does
@@ -26,6 +29,9 @@ HASHERY_HOST_DEVICE Surface SurfaceAround(const CellSearch& cells, int64_t row, 
   // In longest edges, squared. One ring of a lidar is narrower, and tells no plane.
   constexpr double kLeastWidth = 0.03;
   constexpr double kMostThicknessForWidth = 0.3;
+  constexpr int kFewestFirmVoxels = 7;
+  constexpr double kLeastFirmWidth = 0.2;
+  constexpr double kMostFirmThicknessForWidth = 0.1;
   // Sums of integers do not depend on how the threads share the cells.
   constexpr double kUnits = 0x1p40;
 
@@ -62,8 +68,13 @@ HASHERY_HOST_DEVICE Surface SurfaceAround(const CellSearch& cells, int64_t row, 
                             Spread::Along({mean(6), mean(7), mean(8)}) * -1;
   const PlaneFit plane = FitPlane(covariance);
   if (!(covariance.trace() > kLeastWidth)) return {};
-  return {grid.CentroidOf(row), plane.normal, covariance * (1 / covariance.trace()), true,
-          plane.width > kLeastWidth && plane.thickness < kMostThicknessForWidth * plane.width};
+  return {grid.CentroidOf(row),
+          plane.normal,
+          covariance * (1 / covariance.trace()),
+          true,
+          plane.width > kLeastWidth && plane.thickness < kMostThicknessForWidth * plane.width,
+          sums[9] >= kFewestFirmVoxels && plane.width > kLeastFirmWidth &&
+              plane.thickness < kMostFirmThicknessForWidth * plane.width};
 }
 
 // Some of a list, spread evenly over it.

@@ -52,7 +52,7 @@ absl::StatusOr<GridSpec> ParseGrid(Metadata entries) {
 }
 
 absl::StatusOr<GridExport> OpenGridExport(const std::string& path) {
-  const absl::Status not_an_export = InvalidArgument(
+  absl::Status not_an_export = InvalidArgument(
       "it is not a .npz file as this release's `hashery grid export` writes it; export the grid "
       "again, or add the file's points with `hashery grid insert`");
   if (path != "-" && Extension(path) != ".npz") return not_an_export;

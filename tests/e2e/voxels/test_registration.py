@@ -80,6 +80,27 @@ def test_a_bare_road_or_a_rough_plane_fixes_no_pose(grid, kitti):
             assert "not fixed" in grid.register(scan, method=method).problem
 
 
+@pytest.mark.parametrize(
+    ("pitches", "half_width"),
+    [(np.linspace(-15, 15, 16), 4.1), (np.linspace(-24, 2, 64), 1.3)],
+    ids=["16 beams", "64 beams"],
+)
+def test_the_rings_of_a_lidar_in_a_bare_corridor_fix_no_pose(grid, pitches, half_width):
+    """They bend from the floor up the walls, and look the same wherever the sensor is."""
+    pitch, yaw = np.meshgrid(np.radians(pitches), (np.arange(1200) + 0.5) * np.pi / 600)
+    flat = np.cos(pitch)
+    rays = np.dstack([flat * np.cos(yaw), flat * np.sin(yaw), np.sin(pitch)]).reshape(-1, 3)
+    ranges = 1 / np.max([abs(rays[:, 1]) / half_width, rays[:, 2] / 1.6, rays[:, 2] / -1.1], axis=0)
+    noise = np.random.default_rng(0).normal(0, 0.02, (2, len(rays)))
+    here, further_on = rays * (ranges + noise)[..., None]
+    grid.insert(here, max_range=60)
+    for method in METHODS:
+        assert (
+            "not fixed"
+            in grid.register(further_on[ranges < 60], method=method, min_overlap=0).problem
+        )
+
+
 def test_every_device_gives_the_same_bits(client, cpu_client, name):
     truth = pose_of(4, (0.5, -0.3, 0.1))
     results = []
