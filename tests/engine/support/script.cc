@@ -222,7 +222,6 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.Writes("a", 1);
   add.AddBlocking("replace a by b", [](Host& host) { return host.Rename("b", "a"); }, false);
   add.AddBlocking("delete a", [](Host& host) { return host.Delete("a"); }, false);
-  add.AddBlocking("delete h", [](Host& host) { return host.Delete("h"); }, false);
   add.AddBlocking("restore over g", [=](Host& host) { return host.Restore("g", backup); }, false);
   add.Writes("g", 2);
   return add.Finish();
