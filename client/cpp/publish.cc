@@ -73,6 +73,14 @@ class Publisher {
   const PublishReply& reply() const { return reply_; }
 
  private:
+  absl::Status CheckReplaceable(const SessionInfo& found) const {
+    if (found.id != source_.description().id && MayReplace(found)) return absl::OkStatus();
+    return absl::AlreadyExistsError(
+        absl::StrCat("table ", Quoted(name_),
+                     " is there already, and is not a copy; publish under another name or to "
+                     "another server, or delete it first"));
+  }
+
   absl::Status Look(Copy& copy) const {
     HASHERY_ASSIGN_OR_RETURN(const ServerInfo server, copy.client->Info());
     copy.most_bytes =
@@ -81,12 +89,7 @@ class Publisher {
     if (absl::IsNotFound(table.status())) return absl::OkStatus();
     HASHERY_ASSIGN_OR_RETURN(copy.table, std::move(table));
     const SessionInfo& found = copy.table->description();
-    if (found.id == source_.description().id || !MayReplace(found)) {
-      return absl::AlreadyExistsError(
-          absl::StrCat("table ", Quoted(name_),
-                       " is there already, and is not a copy; publish under another name or to "
-                       "another server, or delete it first"));
-    }
+    HASHERY_RETURN_IF_ERROR(CheckReplaceable(found));
     // A copy keeps these when it is replaced, so its owner can choose them by creating it empty.
     const TableSpec& own = found.table;
     copy.spec.index = own.index;
@@ -182,6 +185,15 @@ class Publisher {
     return absl::OkStatus();
   }
 
+  // Someone may have made or filled a table of that name while the copy was being sent.
+  absl::Status GiveName(Copy& copy) const {
+    const absl::StatusOr<SessionInfo> found = copy.client->Describe(name_);
+    if (!absl::IsNotFound(found.status())) {
+      HASHERY_RETURN_IF_ERROR(found.ok() ? CheckReplaceable(*found) : found.status());
+    }
+    return copy.table->Rename(name_, {.replace = found.ok()});
+  }
+
   absl::Status Replace(const Copies& copies) {
     const std::string staging =
         absl::StrCat(name_.substr(0, kMaxNameLength - kStagingSuffix.size()), kStagingSuffix);
@@ -194,7 +206,7 @@ class Publisher {
     const absl::Status filled = Fill(reader, copies);
     for (Copy* copy : copies) {
       if (filled.ok() && copy->failure.ok()) {
-        copy->Note(copy->table->Rename(name_, {.replace = true}));
+        copy->Note(GiveName(*copy));
         if (copy->failure.ok()) continue;
       }
       // Size fails if another publisher has taken the name.

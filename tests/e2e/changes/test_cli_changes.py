@@ -1,10 +1,12 @@
 """hashery publish and hashery table changes."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from copies import scanned
+from server_group import ServerGroup
 from waiting import wait_until
 
 KEYS = np.arange(100)
@@ -68,3 +70,21 @@ def test_an_export_keeps_the_option(cli, table, name):
     cli.run("table", "export", name, "-o", "table.safetensors")
     cli.run("table", "import", f"{name}.again", "table.safetensors")
     assert cli.json("describe", f"{name}.again")["track_changes"]
+
+
+def test_publish_leaves_alone_a_table_that_is_made_during_the_copy(
+    bin_dir, cli, table, name, cpu_deployment
+):
+    target = cpu_deployment.client
+    with ServerGroup(bin_dir) as slow, ThreadPoolExecutor(1) as pool:
+        # The second target holds the command up until its standby is back.
+        standby = slow.follow()
+        slow.primary.client.create_table(name, durability="replicated")
+        standby.stop()
+        both = ("--to", cpu_deployment.address, "--to", slow.primary.address)
+        error = pool.submit(cli.error, "publish", name, *both)
+        wait_until(target.list, "the copy to begin")
+        target.create_table(name).insert([7])
+        standby.start()
+        assert "is not a copy" in error.result()
+    assert [(x.name, x.size) for x in target.list()] == [(name, 1)]
