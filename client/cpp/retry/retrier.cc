@@ -33,6 +33,12 @@ absl::Status WithTokenAdvice(const absl::Status& status) {
   return WithAdvice(status, "ask the server's operator for that right");
 }
 
+// A server that says one of these is running, and waits for another server of its group.
+bool ShowsLife(const absl::Status& status) {
+  return absl::StrContains(status.message(), "of a replicated session") ||
+         absl::StrContains(status.message(), "is behind the primary");
+}
+
 }  // namespace
 
 absl::Status WithAdvice(const absl::Status& failure, absl::string_view advice) {
@@ -95,6 +101,7 @@ absl::Status Retrier::Explain(Effect effect, const absl::Status& status, bool is
     const absl::Status advised = WithTokenAdvice(status);
     return effect == Effect::kWrite && is_unsettled ? WithUnknownOutcome(advised) : advised;
   }
+  if (ShowsLife(status)) return effect == Effect::kWrite ? WithUnknownOutcome(status) : status;
   const Timeout limit = timeout();
   const absl::Status explained(
       status.code(),

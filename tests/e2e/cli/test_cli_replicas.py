@@ -26,3 +26,12 @@ def test_a_wrong_list_is_wrong_usage(offline):
     assert "HOST:PORT" in offline.error("ls", "--replicas", "follower", status=2)
     assert "one for each" in offline.error("ls", "--replicas", "unix:a;unix:b", status=2)
     assert "twice" in offline.error("ls", "--replicas", "unix:a, unix:a", status=2)
+
+
+def test_a_primary_that_waits_for_its_standby_is_not_called_dead(bin_dir, tmp_path):
+    with FormedGroup(bin_dir) as group:
+        group.primary.client.create_table("kept", durability="replicated")
+        group.standby.stop()
+        error = Cli(bin_dir, group.primary.address, tmp_path).error("rm", "kept")
+        assert "in doubt" in error
+        assert "no server is available" not in error
