@@ -54,6 +54,8 @@ struct JobContext {
         quotas(this->options.session_memory_limit_bytes),
         in_transit(device.budget().limit() / 32),
         role(directory.id()),
+        standby({.calls = this->options.batcher.max_queued_jobs / 4,
+                 .bytes = this->options.batcher.max_queued_bytes / 2}),
         batcher(this->options.batcher, [&device] { device.Wait().IgnoreError(); }) {}
 
   void Count(const Counters& more) { counters.Add(more); }

@@ -26,14 +26,30 @@ absl::Status Standby::InDoubt() const {
                    "promotion may take it back"));
 }
 
-void Standby::When(uint64_t session_id, int64_t number, Waits waits, Waiter waiter) {
+// One call alone may be of any size.
+bool Standby::IsCrowded(Load more) const {
+  const int64_t calls = load_.calls + more.calls;
+  return calls > 1 &&
+         (calls > most_waiting_.calls || load_.bytes + more.bytes > most_waiting_.bytes);
+}
+
+Standby::Waiting Standby::Extract(Queue::iterator entry) {
+  load_.calls -= entry->second.load.calls;
+  load_.bytes -= entry->second.load.bytes;
+  return std::move(waiting_.extract(entry).mapped());
+}
+
+void Standby::When(uint64_t session_id, int64_t number, Waits waits, Load load, Waiter waiter) {
   MutexLock lock(mutex_);
   const Progress& progress = sessions_[session_id];
   absl::Status status;
-  const bool goes_ahead = waits == Waits::kAsRead && (!is_connected_ || progress.is_slow);
+  const bool is_stalled = !is_connected_ || progress.is_slow;
+  const bool goes_ahead = waits == Waits::kAsRead && is_stalled;
   if (progress.confirmed < number && !goes_ahead) {
-    if (closed_.ok()) {
-      waiting_.insert({{session_id, number}, {waits, Clock::now(), std::move(waiter)}});
+    if (closed_.ok() && !(is_stalled && IsCrowded(load))) {
+      load_.calls += load.calls;
+      load_.bytes += load.bytes;
+      waiting_.insert({{session_id, number}, {waits, load, Clock::now(), std::move(waiter)}});
       return WatchTheClock();
     }
     status = InDoubt();
@@ -50,7 +66,7 @@ void Standby::Confirm(uint64_t session_id, int64_t number) {
   progress.confirmed = std::max(progress.confirmed, number);
   auto next = waiting_.lower_bound({session_id, INT64_MIN});
   for (const auto end = waiting_.upper_bound({session_id, number}); next != end;) {
-    due.push_back(std::move(waiting_.extract(next++).mapped().waiter));
+    due.push_back(Extract(next++).waiter);
   }
   if (next == waiting_.end() || next->first.first != session_id ||
       Clock::now() - next->second.since < kPatienceOfReads) {
@@ -107,10 +123,11 @@ void Standby::GiveUpOverdue() {
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto entry = next++;
     const bool is_read = entry->second.waits == Waits::kAsRead;
-    const Clock::duration patience = is_read ? kPatienceOfReads : kPatienceOfWrites;
+    const bool is_hurried = is_read || IsCrowded({});
+    const Clock::duration patience = is_hurried ? kPatienceOfReads : kPatienceOfWrites;
     if (closed_.ok() && now - entry->second.since < patience) continue;
-    if (is_read) sessions_[entry->first.first].is_slow = true;
-    overdue.push_back(std::move(waiting_.extract(entry).mapped()));
+    if (is_hurried) sessions_[entry->first.first].is_slow = true;
+    overdue.push_back(Extract(entry));
   }
   const absl::Status in_doubt = InDoubt();
   lock.Unlock();

@@ -34,7 +34,7 @@ class Tap::Sink final : public ChangeSink {
                          awaits_standby](const absl::Status& logged) {
       if (!logged.ok()) return tap->Break();
       if (!awaits_standby) return tap->Release(number);
-      standby.When(id, version.number, Standby::Waits::kAsRead,
+      standby.When(id, version.number, Standby::Waits::kAsRead, {},
                    [tap, number](const absl::Status& /*always_ok*/) { tap->Release(number); });
     });
   }

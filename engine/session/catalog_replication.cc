@@ -46,7 +46,8 @@ void Catalog::WhenReplicated(LogWriter::Waiter then) {
   MutexLock lock(mutex_);
   const auto revision = static_cast<int64_t>(replicated_revision_);
   lock.Unlock();
-  context_.standby.When(Standby::kNames, revision, Standby::Waits::kAsWrite, std::move(then));
+  context_.standby.When(Standby::kNames, revision, Standby::Waits::kAsWrite, {.calls = 1},
+                        std::move(then));
 }
 
 // A restored session may take the standby longer to copy than a write would wait.

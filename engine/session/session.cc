@@ -151,8 +151,8 @@ absl::Status Session::CheckMissing(const Receipt& seen) const {
     if (may_come) return IsBehind(name_);
     now.origin = seen.origin;
   }
-  const absl::Status loss = ExplainMissingVersion(name_, seen, now, loaded_history_,
-                                                  context_.directory.HasMissed(seen.serial));
+  absl::Status loss = ExplainMissingVersion(name_, seen, now, loaded_history_,
+                                            context_.directory.HasMissed(seen.serial));
   if (loss.ok() || terms_ahead.value_or(0) == 0) return loss;
   return LossOfWrites("the session ", Quoted(name_),
                       " lacks writes that this caller saw on an earlier primary. Only the "
@@ -442,7 +442,7 @@ void Session::AskForSnapshot(int64_t slack_bytes) {
   }
 }
 
-void Session::WhenVisible(Access access, LogWriter::Waiter then) {
+void Session::WhenVisible(Access access, LogWriter::Waiter then, Standby::Load load) {
   if (table_ == nullptr) return then(absl::OkStatus());
   if (access == Access::kRedefine && journal_.log == nullptr) {
     then = [self = shared_from_this(), then = std::move(then)](const absl::Status& status) {
@@ -453,10 +453,10 @@ void Session::WhenVisible(Access access, LogWriter::Waiter then) {
   // No follower knows of a session until it has its name.
   if (is_replicated() && files_->serial() != 0) {
     const auto waits = access == Access::kRead ? Standby::Waits::kAsRead : Standby::Waits::kAsWrite;
-    return WhenLogged([self = shared_from_this(), state = std::move(state), waits,
+    return WhenLogged([self = shared_from_this(), state = std::move(state), waits, load,
                        then = std::move(then)](const absl::Status& logged) mutable {
       if (!logged.ok()) return then(OutcomeIsUnknown(logged));
-      self->context_.standby.When(self->id(), state.version.number, waits,
+      self->context_.standby.When(self->id(), state.version.number, waits, load,
                                   [self, state, then = std::move(then)](const absl::Status& kept) {
                                     self->Publish(state);
                                     then(kept);

@@ -173,8 +173,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void AskForSnapshotIfDue();
 
   // Once the table as it is now may be seen, makes Describe show it and calls `then`, here or on
-  // another thread. It gets an error if that can never be.
-  void WhenVisible(Access access, LogWriter::Waiter then);
+  // another thread. It gets an error if that can never be. `load` is what `then` holds.
+  void WhenVisible(Access access, LogWriter::Waiter then, Standby::Load load = {});
   // Calls `then` once the log, if there is one, has every change as far as the durability asks.
   void WhenLogged(LogWriter::Waiter then);
 

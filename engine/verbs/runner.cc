@@ -158,7 +158,7 @@ absl::StatusOr<bool> VerbJob::Begin(Jobs jobs) {
   if (!kept && traits_.remembered_as) {
     HASHERY_ASSIGN_OR_RETURN(kept, FindRepeat(jobs));
   }
-  HASHERY_RETURN_IF_ERROR(kept ? Repeat(kept) : batch_->Start());
+  HASHERY_RETURN_IF_ERROR(kept ? Repeat(jobs, kept) : batch_->Start());
   return kept == nullptr;
 }
 
@@ -178,7 +178,7 @@ absl::Status VerbJob::Conclude(Jobs jobs, const absl::Status& applied, int64_t l
   LogWriter::Waiter answers = Answers(batch, jobs);
   if (traits_.changes == Changes::kDefinition) session_->Redefine();
   if (batch.has_begun_write) session_->Commit(batch.recorder, std::ssize(jobs));
-  AnswerWhenVisible(std::move(answers));
+  AnswerWhenVisible(jobs, std::move(answers));
   return absl::OkStatus();
 }
 
@@ -214,13 +214,13 @@ absl::StatusOr<KeptResult> VerbJob::FindRepeat(Jobs jobs) const {
   return KeptResult();
 }
 
-absl::Status VerbJob::Repeat(const KeptResult& kept) {
+absl::Status VerbJob::Repeat(Jobs jobs, const KeptResult& kept) {
   HASHERY_ASSIGN_OR_RETURN(Decoder decoder, OpenKeptResult(*kept, shape()));
   absl::StatusOr<LogWriter::Waiter> answer = Recall(*batch_, decoder, kept);
   if (!answer.ok()) HASHERY_RETURN_IF_ERROR(context_.device.Wait());
   HASHERY_RETURN_IF_ERROR(answer.status());
   HASHERY_RETURN_IF_ERROR(CloseKeptResult(decoder));
-  AnswerWhenVisible(*std::move(answer));
+  AnswerWhenVisible(jobs, *std::move(answer));
   return absl::OkStatus();
 }
 
@@ -231,12 +231,16 @@ void VerbJob::Remember(Batch& batch, absl::FunctionRef<void(std::string&)> keep)
   batch.recorder.Remember(id_, kept);
 }
 
-void VerbJob::AnswerWhenVisible(LogWriter::Waiter answers) {
+void VerbJob::AnswerWhenVisible(Jobs jobs, LogWriter::Waiter answers) {
+  Standby::Load load{.calls = std::ssize(jobs)};
+  if (session_->is_replicated()) {
+    for (const auto& job : jobs) load.bytes += job->cost().bytes;
+  }
   using Access = Session::Access;
   const Access if_committed =
       traits_.changes == Changes::kDefinition ? Access::kRedefine : Access::kWrite;
   session_->WhenVisible(traits_.changes >= Changes::kRows ? if_committed : Access::kRead,
-                        std::move(answers));
+                        std::move(answers), load);
 }
 
 }  // namespace hashery::verbs

@@ -83,8 +83,8 @@ class VerbJob : public Job {
   void RefuseWhenVisible(const absl::Status& reason);
   void Gather(Jobs jobs, Table& table);
   absl::StatusOr<KeptResult> FindRepeat(Jobs jobs) const;
-  absl::Status Repeat(const KeptResult& kept);
-  void AnswerWhenVisible(LogWriter::Waiter answers);
+  absl::Status Repeat(Jobs jobs, const KeptResult& kept);
+  void AnswerWhenVisible(Jobs jobs, LogWriter::Waiter answers);
 
   JobContext& context_;
   const Traits& traits_;
