@@ -1,6 +1,7 @@
 #include "engine/runtime/runtime.h"
 
 #include <algorithm>
+#include <future>
 #include <set>
 
 #include "engine/core/internal/names.h"
@@ -243,7 +244,11 @@ void Runtime::ChangeCatalog(const std::vector<std::string>& names, const Caller&
     const absl::StatusOr<Result> result = change([&] {
       return check ? check(std::chrono::steady_clock::now() - queued_at) : absl::OkStatus();
     });
-    if (!result.ok() || !(was_replicated || NamesReplicated(names))) return done(result);
+    // A caller that tries again takes these failures to mean that its change is made.
+    const bool shows_names = result.ok() || absl::IsAlreadyExists(result.status());
+    const bool waits = absl::IsNotFound(result.status()) ||
+                       (shows_names && (was_replicated || NamesReplicated(names)));
+    if (!waits) return done(result);
     catalog_->WhenReplicated(
         [done, result](const absl::Status& kept) { kept.ok() ? done(result) : done(kept); });
   };
@@ -363,7 +368,13 @@ absl::StatusOr<Backup> Runtime::BeginBackup(const std::string& name, const Expec
 
 absl::StatusOr<std::unique_ptr<Upload>> Runtime::BeginRestore(const std::string& name,
                                                               bool replace) {
-  return catalog_->BeginRestore(name, replace);
+  absl::StatusOr<std::unique_ptr<Upload>> upload = catalog_->BeginRestore(name, replace);
+  if (absl::IsAlreadyExists(upload.status()) && NamesReplicated({name})) {
+    const auto kept = std::make_shared<std::promise<absl::Status>>();
+    catalog_->WhenReplicated([kept](const absl::Status& status) { kept->set_value(status); });
+    HASHERY_RETURN_IF_ERROR(kept->get_future().get());
+  }
+  return upload;
 }
 
 void Runtime::Submit(const VoxelizeRequest& request, const Callback<VoxelizeResult>& done) {

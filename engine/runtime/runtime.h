@@ -180,7 +180,7 @@ class Runtime {
   void QueueAsGroup(std::span<Request> requests);
   // Answers with what change(last_check) returns, from the thread that changes the catalog. If
   // one of the `names` is a replicated session's, before or after, the answer waits for the
-  // standby.
+  // standby. So does NOT_FOUND, since the name may have been one's.
   template <typename Result, typename Change>
   void ChangeCatalog(const std::vector<std::string>& names, const Caller& caller,
                      const Callback<Result>& done, const Change& change);
