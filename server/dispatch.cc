@@ -340,6 +340,12 @@ class Dispatcher {
   absl::StatusOr<Reply> DescribeServer() const {
     HASHERY_ASSIGN_OR_RETURN(ServerInfo info, runtime_.Info());
     info = context_.Describe(std::move(info));
+    // A follower's problem may name any session.
+    if (ReplicationInfo& group = info.replication;
+        group.is_follower && !group.problem.empty() &&
+        !permit_.Check(Right::kRead, kEverySession).ok()) {
+      group.problem = "it cannot follow in full; a token that may read every session is told why";
+    }
     return [info, same_host = context_.invitations.Invite(permit_.credential())](
                v1::Outcome& outcome, ReplyTensors& /*tensors*/) {
       ToProto(info, outcome.mutable_get_server_info());
