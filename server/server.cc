@@ -213,6 +213,8 @@ std::optional<ListenAddress> Server::metrics_address() const {
 
 Server::~Server() {
   if (grpc_ == nullptr) return;
+  // The wait for the followers is a part of this time, since calls go on through it.
+  const auto deadline = std::chrono::steady_clock::now() + kDrainTime;
   health_->Stop();
   context_->group->Stop();
   token_keeper_.Stop();
@@ -220,9 +222,9 @@ Server::~Server() {
   for (const auto& listener : listeners_) listener->Stop();
   pipelines_->Stop();
   if (same_host_) same_host_->Stop();
-  const auto deadline = std::chrono::steady_clock::now() + kDrainTime;
   loop_->StopRequesting();
-  grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+  grpc_->Shutdown(std::chrono::time_point_cast<std::chrono::system_clock::duration>(
+      std::chrono::system_clock::now() + (deadline - std::chrono::steady_clock::now())));
   if (same_host_) same_host_->Drain(deadline);
   loop_->Stop();
   grpc_.reset();
