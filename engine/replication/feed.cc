@@ -4,6 +4,7 @@
 #include <deque>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "engine/core/internal/names.h"
 
 namespace hashery::replication {
@@ -17,8 +18,20 @@ constexpr int64_t kRoundBytes = int64_t{8} << 20;
 constexpr int kMostCatchUps = 4;
 constexpr std::chrono::milliseconds kFirstRetry(100);
 constexpr int kMostRetryDoublings = 7;
+constexpr size_t kMostUnansweredMarks = 1024;
+// Far more than a server has sessions.
+constexpr size_t kMostFailures = size_t{1} << 20;
+constexpr absl::string_view kStandbyIsAhead =
+    " that the primary lacks, which was started on an older copy of its data directory; promote "
+    "the standby";
+
+std::string NameOutOfTheWay(uint64_t id) { return absl::StrCat("renamed-", id); }
 
 }  // namespace
+
+bool IsStandbyAhead(const absl::Status& status) {
+  return absl::EndsWith(status.message(), kStandbyIsAhead);
+}
 
 // What other threads tell the feed. Taps and the catalog may hold it after the feed has gone.
 struct Feed::Inbox {
@@ -38,6 +51,15 @@ struct Feed::Inbox {
   }
   void Notify() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     if (!std::exchange(has_news, true)) news.NotifyOne();
+  }
+
+  // Past a limit, a mark takes the last one's place, and its answer stands for both.
+  void ExpectAnswer(SentMark mark) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    if (unanswered.size() == kMostUnansweredMarks) {
+      mark.confirms.merge(unanswered.back().confirms);
+      unanswered.pop_back();
+    }
+    unanswered.push_back(std::move(mark));
   }
 
   // Written under the mutex.
@@ -94,9 +116,7 @@ absl::Status Feed::CheckStandbyIsNotAhead() const {
                               : copy.version && !own->second->Has(*copy.version).value_or(true);
     if (!copy.is_replicated || !is_ahead) continue;
     return absl::FailedPreconditionError(absl::StrCat(
-        "the standby has writes to the replicated session ", Quoted(copy.name),
-        " that the primary lacks, which was started on an older copy of its data directory; "
-        "promote the standby"));
+        "the standby has writes to the replicated session ", Quoted(copy.name), kStandbyIsAhead));
   }
   return absl::OkStatus();
 }
@@ -121,6 +141,9 @@ absl::Status Feed::Run(const Send& send) {
 absl::Status Feed::RunRound() {
   std::set<uint64_t> due;
   HASHERY_RETURN_IF_ERROR(ReadNews(due));
+  if (follower_.takes_over && marks_sent_ == 0) {
+    HASHERY_RETURN_IF_ERROR(LeaveWhatFollowerHasMoreOf());
+  }
   due.insert(unsettled_.begin(), unsettled_.end());
   for (const uint64_t id : due) {
     const auto track = tracks_.find(id);
@@ -184,6 +207,55 @@ void Feed::Unsettle(Track& track) {
     track.behind_since = std::min(track.behind_since, last_sent_until_);
   }
   if (track.tap) track.owed = track.tap->appended();
+}
+
+// The standby vouches only for replicated sessions. Of the others it may have less than the
+// follower that takes over, so the feed forgets those. The catalog does not change during a
+// takeover.
+absl::Status Feed::LeaveWhatFollowerHasMoreOf() {
+  std::vector<Track*> left;
+  for (auto& [id, track] : tracks_) {
+    if (!FollowerHasMoreOf(track)) continue;
+    owners_.erase(track.own.name);
+    left.push_back(&track);
+  }
+  for (Track* const track : left) {
+    if (const auto owner = owners_.find(track->name); owner != owners_.end()) {
+      const Track& rival = tracks_.at(owner->second);
+      const bool is_rival_later = rival.own.serial > track->serial || follower_.has_missed_a_term;
+      // The primary replaced it. It is kept aside when its successor gets the name.
+      if (is_rival_later && track->is_gone()) continue;
+      if (is_rival_later || rival.own.is_replicated || !rival.name.empty()) {
+        HASHERY_RETURN_IF_ERROR(SendName(*track, NameOutOfTheWay(track->own.id), 0));
+      } else {
+        Forget(owners_.extract(owner).mapped());
+      }
+    }
+    Forget(track->own.id);
+  }
+  return absl::OkStatus();
+}
+
+bool Feed::FollowerHasMoreOf(const Track& track) const {
+  if (track.name.empty() || track.own.is_replicated) return false;
+  const SessionPtr session = track.own.session.lock();
+  if (session == nullptr) return true;
+  if (!track.version) return false;
+  const SessionVersion& held = *track.version;
+  bool has_more = true;  // If it is out of service here.
+  const auto compare = [&]() -> absl::Status {
+    HASHERY_RETURN_IF_ERROR(session->Open().status());
+    const History& history = session->journal().history;
+    // If a later epoch has followed the follower's, a primary lost those writes and went on.
+    const bool is_on_this_branch =
+        held.epoch == history.latest().epoch ||
+        (!history.Contains({held.epoch, 0}) && !follower_.has_missed_a_term);
+    has_more = (held.number > 0 && is_on_this_branch && !history.Contains(held)) ||
+               (track.serial > track.own.serial && !follower_.has_missed_a_term);
+    return absl::OkStatus();
+  };
+  session->CallBetweenBatches(compare).IgnoreError();
+  return has_more;
 }
 
 absl::Status Feed::Advance(Track& track) {
@@ -356,7 +428,8 @@ absl::Status Feed::SendNames() {
     if (!track.is_gone()) continue;
     // Readers keep a session until its successor is there, unless the two do not fit together.
     if (const auto owner = owners_.find(track.name); owner != owners_.end()) {
-      if (track.own.is_replicated || tracks_.at(owner->second).failures == 0) continue;
+      const bool must_stay = track.own.is_replicated || follower_.takes_over;
+      if (must_stay || tracks_.at(owner->second).failures == 0) continue;
     }
     HASHERY_RETURN_IF_ERROR((*send_)(id, Drop{MayKeepAside(track)}));
     Forget(id);
@@ -375,7 +448,7 @@ absl::Status Feed::SendNames() {
       if (Track* const other = in_the_way_of(*track)) {
         // A replicated session waits for its own new name, unless sessions have swapped theirs.
         if (!may_move_others || (other->own.is_replicated && !IsReadyForName(*other))) continue;
-        HASHERY_RETURN_IF_ERROR(SendName(*other, absl::StrCat("renamed-", other->own.id), 0));
+        HASHERY_RETURN_IF_ERROR(SendName(*other, NameOutOfTheWay(other->own.id), 0));
       }
       HASHERY_RETURN_IF_ERROR(SendName(*track, track->own.name, track->own.serial));
     }
@@ -464,8 +537,8 @@ absl::Status Feed::SendMark() {
     for (const uint64_t id : inbox.failed) confirms.erase(id);
     inbox.wants_answers = wants_answers;
     if (wants_answers && inbox.last_answered.number > marks_answered_) inbox.Notify();
-    inbox.unanswered.push_back(
-        {mark.number, round_start_, mark.as_of, mark.makes_standby, std::move(confirms)});
+    inbox.ExpectAnswer({mark.number, round_start_, inbox.failed.empty() ? mark.as_of : std::nullopt,
+                        mark.makes_standby, std::move(confirms)});
   }
   return (*send_)(0, mark);
 }
@@ -497,8 +570,15 @@ void Feed::Acknowledge(const Acknowledgement& answer) {
   std::map<uint64_t, int64_t> confirms;
   MutexLock lock(inbox.mutex);
   for (const uint64_t id : answer.failed) {
+    if (inbox.failed.size() == kMostFailures) {
+      lock.Unlock();
+      return Close(ResourceExhausted("it reports over ", kMostFailures, " failed sessions"));
+    }
     inbox.failed.insert(id);
-    for (Inbox::SentMark& mark : inbox.unanswered) mark.confirms.erase(id);
+    for (Inbox::SentMark& mark : inbox.unanswered) {
+      mark.confirms.erase(id);
+      mark.as_of.reset();
+    }
     inbox.Notify();
   }
   if (inbox.unanswered.empty() || inbox.unanswered.front().number > answer.mark) return;

@@ -42,6 +42,8 @@ class Feed {
     bool is_of_earlier_term = false;
     // Whether it is about to be the primary, and so keeps writes that this server has yet to get.
     bool takes_over = false;
+    // Whether this server has been whole in a later term than the last in which the follower was.
+    bool has_missed_a_term = false;
   };
   // It may block. An error ends the feed.
   using Send = std::function<absl::Status(uint64_t session_id, Step step)>;
@@ -117,6 +119,8 @@ class Feed {
   absl::Status ReadNews(std::set<uint64_t>& woken);
   void Note(const Catalog::Naming& naming, uint64_t revision);
   void Unsettle(Track& track);
+  absl::Status LeaveWhatFollowerHasMoreOf();
+  bool FollowerHasMoreOf(const Track& track) const;
 
   absl::Status Advance(Track& track);
   absl::Status Start(Track& track);
@@ -163,5 +167,8 @@ class Feed {
   Clock::time_point sent_until_;
   std::optional<Clock::time_point> last_sent_until_;
 };
+
+// Whether this is the failure of Feed::CheckStandbyIsNotAhead, with any context.
+bool IsStandbyAhead(const absl::Status& status);
 
 }  // namespace hashery::replication

@@ -91,6 +91,7 @@ absl::Status Followers::Serve(const v1::FollowRequest& hello, const Call& call,
   HASHERY_RETURN_IF_ERROR(membership_.Update([&](v1::Standing& own) {
     absl::Status admitted = Admit(hello, call, own);
     term = own.term();
+    follower.has_missed_a_term = caller.whole_term() > 0 && caller.whole_term() < own.whole_term();
     follower.is_standby = call.is_admin && caller.is_standby() && !follower.takes_over &&
                           own.standby().id() == caller.self().id();
     return admitted;
@@ -160,11 +161,10 @@ void Followers::ReadAnswers(Link& link, const Call& call) {
   for (v1::FollowRequest answer; call.read(answer);) {
     link.NoteMessage(answer);
     if (answer.mark() == 0) continue;
-    if (link.is_standby.exchange(answer.is_standby()) != answer.is_standby()) {
-      NoteStandbyConnection();
-    }
+    const bool is_standby = link.is_admin && answer.is_standby();
+    if (link.is_standby.exchange(is_standby) != is_standby) NoteStandbyConnection();
     link.feed.Acknowledge(
-        {answer.mark(), answer.is_standby(), {answer.failed().begin(), answer.failed().end()}});
+        {answer.mark(), is_standby, {answer.failed().begin(), answer.failed().end()}});
   }
   link.feed.Close(FollowerHasGone());
   link.has_ended = true;
@@ -247,14 +247,22 @@ absl::Status Followers::SetStandby(const std::string& address, bool force) {
   return absl::OkStatus();
 }
 
-void Followers::AwaitCaughtUp() {
+bool Followers::AwaitCaughtUp(uint64_t member_id) {
   const Clock::time_point deadline = Clock::now() + kLongestCatchingUp;
-  if (links().empty()) return;
+  if (links().empty()) return false;
   for (const std::shared_ptr<Session>& session : runtime_.catalog().AllOnceSettled()) {
-    if (Clock::now() > deadline) return;
+    if (Clock::now() > deadline) return false;
     session->CallAndPublish([] { return absl::OkStatus(); }).IgnoreError();
   }
-  for (const LinkPtr& link : links()) link->feed.AwaitCaughtUp(deadline);
+  // That one comes first, since another may use up the time.
+  std::vector<LinkPtr> all = links();
+  const auto others = std::partition(all.begin(), all.end(), [&](const LinkPtr& link) {
+    return link->is_admin && link->member.id() == member_id;
+  });
+  const bool has_caught_up = std::any_of(
+      all.begin(), others, [&](const LinkPtr& link) { return link->feed.AwaitCaughtUp(deadline); });
+  for (auto link = others; link != all.end(); ++link) (*link)->feed.AwaitCaughtUp(deadline);
+  return has_caught_up;
 }
 
 void Followers::Stop() {

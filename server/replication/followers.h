@@ -41,8 +41,9 @@ class Followers {
   void Reconcile(const v1::Standing& own);
   // Blocks until the present standby has stepped down.
   absl::Status SetStandby(const std::string& address, bool force);
-  // Waits for a moment until each follower has all that may be seen now.
-  void AwaitCaughtUp();
+  // Waits for a moment until each follower has all that may be seen now. Says whether the one with
+  // this id has.
+  bool AwaitCaughtUp(uint64_t member_id = 0);
   // Ends every call, and refuses later ones.
   void Stop();
 

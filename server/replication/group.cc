@@ -260,9 +260,12 @@ absl::Status Group::Serve(const Hello& hello, const Followers::Call& call) {
     return followers_.Serve(hello, call, [this] { const MutexLock ended(applying_); });
   }
   const v1::Standing own = membership_.standing();
-  if (hello.purpose() == Hello::HOLD_WRITES && call.is_admin && own.is_primary() &&
+  if (hello.purpose() == Hello::HOLD_WRITES && own.is_primary() &&
       hello.standing().group_id() == own.group_id()) {
-    HoldWritesForPromotion();
+    if (!call.is_admin) {
+      return absl::PermissionDeniedError("a promotion needs the right admin for every session");
+    }
+    HASHERY_RETURN_IF_ERROR(HoldWritesForPromotion(hello.standing().self().id()));
   }
   v1::FollowResponse reply;
   *reply.mutable_standing() = membership_.standing();
@@ -272,18 +275,31 @@ absl::Status Group::Serve(const Hello& hello, const Followers::Call& call) {
 
 // Safety does not depend on this. It keeps a planned promotion from losing writes of any
 // durability.
-void Group::HoldWritesForPromotion() {
+absl::Status Group::HoldWritesForPromotion(uint64_t member_id) {
   MutexLock lock(mutex_);
   const int64_t hold = ++holds_of_writes_;
   lock.Unlock();
   membership_.SetStopping(true);
-  timer_.PostAfter(kLongestHoldOfWrites, [this, hold] {
+  const auto end_hold = [this, hold] {
     MutexLock later(mutex_);
     const bool is_last = hold == holds_of_writes_;
     later.Unlock();
     if (is_last) membership_.SetStopping(false);
-  });
-  followers_.AwaitCaughtUp();
+  };
+  timer_.PostAfter(kLongestHoldOfWrites, end_hold);
+  if (followers_.AwaitCaughtUp(member_id)) return absl::OkStatus();
+  timer_.Post(end_hold);
+  return absl::FailedPreconditionError("it is still copying, or is behind");
+}
+
+absl::Status Group::CatchUpWith(const std::string& primary) {
+  const absl::Status held = Greet(primary, Hello::HOLD_WRITES).status();
+  const MutexLock lock(mutex_);
+  if (held.ok() || IsStandbyAhead(problem_)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("this server has not caught up with the primary at ", Quoted(primary),
+                   ", which goes on (", (problem_.ok() ? held : problem_).message(),
+                   "); try again once it has, or use force, which loses what it lacks"));
 }
 
 void Group::Promote(bool force, const LogWriter::Waiter& done) {
@@ -307,7 +323,7 @@ absl::Status Group::RunPromotion(bool force) {
       });
   for (const Answer& answer : answers) {
     if (!CheckIsPrimary(answer).ok() || !(reaches_standby || force)) continue;
-    Greet(answer.address, Hello::HOLD_WRITES).IgnoreError();
+    if (absl::Status level = CatchUpWith(answer.address); !level.ok() && !force) return level;
     break;
   }
 

@@ -70,7 +70,8 @@ class Group {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(applying_);
   absl::Status BecomePrimary(bool has_taken_over, bool force)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(applying_);
-  void HoldWritesForPromotion();
+  absl::Status CatchUpWith(const std::string& primary);
+  absl::Status HoldWritesForPromotion(uint64_t member_id);
 
   Runtime& runtime_;
   Membership membership_;

@@ -6,6 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 from cli_process import Cli
 from contents import churn, create_both
@@ -110,6 +111,63 @@ def test_without_the_standby_only_replicated_changes_wait(three):
     assert three.standby.client.table("t").find([1])["count"].tolist() == [1]
 
 
+def test_a_refusal_that_shows_a_change_in_doubt_waits_for_the_standby(three):
+    client = three.primary.client
+    client.create_table("plain")
+    client.create_table("deleted", durability="replicated")
+    three.standby.stop()
+    with Connection(three.primary.address) as connection:
+        for _ in range(2):
+            assert_in_doubt(connection, "delete_session", name="deleted")
+            assert_in_doubt(connection, "rename_session", name="t", new_name="moved")
+        assert_in_doubt(connection, "rename_session", name="plain", new_name="moved")
+        with pytest.raises(hashery.AlreadyExistsError):
+            client.create_table("plain")
+        three.standby.start()
+        with refused("NOT_FOUND"):
+            connection.run("delete_session", name="deleted")
+    assert versions_on(three.standby).keys() & {"t", "deleted", "moved"} == {"moved"}
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_writes_that_wait_for_the_standby_leave_room_for_other_sessions(bin_dir, is_frozen):
+    flags = ("--max-message-size", "4MiB", "--max-queued-bytes", "16MiB")
+    keys, blocks = np.arange(3500), np.ones((3500, 1024), "uint8")
+    write = {"keys": tensor(keys), "columns": [column("block", blocks, "uint8")]}
+    with ServerGroup(bin_dir, flags=flags) as group:
+        standby = group.follow()
+        await_standby(standby)
+        for name in ("replicated", "none"):
+            group.primary.client.create_table(
+                name, columns={"block": ("uint8", 1024)}, durability=name
+            )
+        freeze(standby.server.process) if is_frozen else standby.stop()
+        with Connection(group.primary.address) as connection:
+            calls = []
+            for _ in range(6):
+                # The deadline passes before a write that waits in full is told that it is in doubt.
+                calls.append(connection.start("insert", 4.5, name="replicated", **write))
+                wait_until(lambda: sum(not x.done() for x in calls) <= 1, "a write to give way")
+            assert sum("in doubt" in x.details() for x in calls if x.done()) >= 4
+            connection.run("insert", name="none", **write)
+        if is_frozen:
+            standby.server.process.send_signal(signal.SIGCONT)
+
+
+def test_a_standby_that_has_missed_many_marks_confirms_what_they_stood_for(three):
+    plain = three.primary.client.create_table("plain", durability="none")
+    three.other.stop()
+    freeze(three.standby.server.process)
+    for key in range(1500):
+        plain.insert([key])
+    with Connection(three.primary.address) as connection:
+        waiting = connection.start("insert", **add_one(1, 1))
+        for key in range(100):
+            plain.insert([-key])
+        three.standby.server.process.send_signal(signal.SIGCONT)
+        assert array(waiting.result().inserted).all()
+
+
 def test_a_promoted_standby_has_every_write_and_applies_a_retry_once(bin_dir, three):
     with Connection(three.primary.address) as connection:
         first = connection.run("insert", **add_one(1, 1))
@@ -183,6 +241,63 @@ def test_another_follower_takes_over_from_the_standby(three):
     assert keys_in(three.other.client.table("later")) == [2]
     three.other.client.table("t").insert([3])
     assert keys_in(three.standby.client.table("t")) == [1, 3]
+
+
+@pytest.mark.parametrize("durability", ["sync", "none"])
+def test_a_takeover_keeps_what_the_standby_lacks_or_has_less_of(three, durability):
+    client = three.primary.client
+    for name in ("ahead", "renamed", "replaced"):
+        client.create_table(name, durability=durability).insert([1])
+    await_same(three.standby, three.primary)
+    three.standby.stop()
+    three.primary.restart()
+    client = three.primary.connect()
+    client.table("ahead").insert([2])
+    client.rename("renamed", "moved")
+    client.delete("replaced")
+    for name in ("replaced", "new"):
+        client.create_table(name, durability=durability).insert([3])
+    await_same(three.other, three.primary)
+    expected = {name: keys_in(client.table(name)) for name in versions_on(three.primary)}
+    three.primary.stop(signal.SIGKILL)
+    three.standby.start()
+    new = three.other.client
+    new.promote()
+    assert {x.name: keys_in(new.table(x.name)) for x in new.list()} == expected
+    await_same(three.standby, three.other)
+
+
+def test_a_takeover_brings_what_the_standby_has_more_of(three):
+    client = three.primary.client
+    for name in ("behind", "renamed", "replaced"):
+        client.create_table(name).insert([1])
+    client.create_table("memory", durability="none").insert([1])
+    await_same(three.other, three.primary)
+    three.other.stop()
+    client.table("behind").insert([2])
+    client.rename("renamed", "moved")
+    client.create_table("next").insert([3])
+    client.rename("next", "replaced", replace=True)
+    await_same(three.standby, three.primary)
+    three.primary.stop(signal.SIGKILL)
+    three.other.start()
+    new = three.other.client
+    new.promote()
+    expected = {"t": [], "behind": [1, 2], "moved": [1], "replaced": [3], "memory": [1]}
+    assert {x.name: keys_in(new.table(x.name)) for x in new.list()} == expected
+
+
+def test_a_planned_promotion_of_a_follower_that_lacks_a_table_needs_force(bin_dir):
+    with ServerGroup(bin_dir) as group:
+        table = group.primary.client.create_table("large", columns={"block": ("uint8", 1024)})
+        table.insert(np.arange(20_000))
+        standby = group.follow(flags=("--memory-limit", "16MiB"))
+        await_standby(standby)
+        with pytest.raises(hashery.FailedPreconditionError, match=r'not caught up.*"large"'):
+            standby.client.promote()
+        table.insert([0])
+        assert standing_of(group.primary).term == standing_of(standby).term == 1
+        assert standby.client.promote(force=True).replication.term == 2
 
 
 def test_without_the_standby_a_promotion_needs_force(bin_dir, three):

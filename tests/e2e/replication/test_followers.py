@@ -1,5 +1,6 @@
 """A follower has its primary's sessions and rows, whatever happens to either."""
 
+import queue
 import shutil
 import signal
 import time
@@ -23,6 +24,7 @@ from wire_grpc import Connection, refused
 from wire_metrics import Metrics, get
 
 import hashery
+from hashery._protocol import message
 
 DURABILITIES = ("replicated", "sync", "async", "snapshot", "none")
 WIDE = {"block": ("uint8", 1024)}
@@ -334,6 +336,48 @@ def test_a_follower_uses_tls_and_a_token(bin_dir, certificates, tmp_path):
         reader, admin = (standing_with(x, *trust) for x in ("the-read-token", "the-admin-token"))
         assert (reader.is_ready, reader.is_standby) == (True, False)
         assert (admin.is_ready, admin.is_standby) == (True, True)
+
+
+@pytest.fixture
+def tokens(tmp_path):
+    (tmp_path / "tokens").write_text("the-read-token read *\nthe-team-token read a*\n")
+    return ("--tokens", tmp_path / "tokens")
+
+
+def test_only_a_token_that_reads_every_session_is_told_a_followers_problem(bin_dir, group, tokens):
+    insert_blocks(group.primary.client.create_table("secret", columns=WIDE), 0, 20_000)
+    flags = ("--follow", group.primary.address, "--memory-limit", "16MiB", *tokens)
+    with ServerProcess(bin_dir, *flags, "--data-dir", group.primary.folder / "f") as follower:
+
+        def problem_for(token):
+            with Connection(follower.address, token=token) as connection:
+                return connection.info().replication.problem
+
+        wait_until(lambda: "secret" in problem_for("the-read-token"), "the problem")
+        assert problem_for("the-team-token").startswith("it cannot follow in full")
+
+
+def test_a_follower_without_the_right_admin_cannot_claim_to_be_the_standby(bin_dir, tokens):
+    with (
+        ServerProcess(bin_dir, *tokens) as primary,
+        Connection(primary.address, token="the-read-token") as connection,
+    ):
+        group_id = connection.info().replication.group_id
+        standing = {"self": {"id": 7, "address": "unix:f"}, "group_id": group_id, "term": 1}
+        unsent = queue.SimpleQueue()
+        unsent.put(message("FollowRequest", purpose="FOLLOW", standing=standing))
+        replies = connection.call("Follow", iter(unsent.get, None))
+        next(replies)
+        unsent.put(message("FollowRequest", mark=1, is_standby=True))
+        # Its lag shows once the message before has been dealt with.
+        unsent.put(message("FollowRequest", lag_seconds=1000))
+
+        def follower():
+            return connection.info().replication.followers[0]
+
+        wait_until(lambda: follower().lag_seconds >= 1000, "the answer")
+        assert not follower().is_standby
+        unsent.put(None)
 
 
 def test_a_server_with_sessions_of_its_own_does_not_follow(bin_dir, group):
