@@ -119,6 +119,11 @@ void Admission::CloseIfNotReading(const std::string& connection) const {
   }
 }
 
+void Admission::DropIfNotReading(const std::string& connection) {
+  const MutexLock lock(mutex_);
+  CloseIfNotReading(connection);
+}
+
 void Admission::ForgetClosedConnections() {
   std::erase_if(connections_,
                 [](const auto& entry) { return InodeOfSocket(entry.first) != entry.second; });

@@ -48,6 +48,8 @@ class Admission {
   bool HasCallsToSpare() const { return calls_.used() < calls_.limit() / 2; }
   // A connection counts until somebody closes the socket.
   absl::Status AdmitConnection(const FileDescriptor& socket);
+  // Closes a TCP connection whose socket is full. gRPC would keep it, and a stop would wait for it.
+  void DropIfNotReading(const std::string& connection);
   absl::StatusOr<Allowance::Share> AdmitStream();
   absl::StatusOr<Allowance::Share> AdmitSocket();
   absl::StatusOr<BufferShares> AdmitBuffer(int64_t bytes);

@@ -52,10 +52,14 @@ class ReplicationService final : public grpc::Service {
     v1::Standing& caller = *hello.mutable_standing();
     replication::Locate(AddressOfCaller(caller.self().address(), rpc), caller);
     const bool is_admin = check(Right::kAdmin).ok();
+    const auto end = [&, connection = rpc.peer()](const absl::Status& reason) {
+      EndAtOnce(rpc, reason);
+      context_.admission.DropIfNotReading(connection);
+    };
     return context_.group->Serve(
         hello, {.read = [&](v1::FollowRequest& message) { return stream.Read(&message); },
                 .write = [&](const grpc::ByteBuffer& buffer) { return stream.Write(buffer); },
-                .end = [&](const absl::Status& reason) { EndAtOnce(rpc, reason); },
+                .end = end,
                 .check_right = [&] { return check(is_admin ? Right::kAdmin : Right::kRead); },
                 .is_admin = is_admin});
   }

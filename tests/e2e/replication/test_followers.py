@@ -270,6 +270,21 @@ def test_a_frozen_follower_holds_up_no_write_and_catches_up(bin_dir, durability)
         await_same(follower, group.primary)
 
 
+def test_a_primary_that_stops_hangs_up_on_a_frozen_follower(bin_dir):
+    with ServerProcess(bin_dir) as primary, hashery.connect(primary.address) as client:
+        table = client.create_table("t", columns=WIDE, durability="none")
+        with Deployment(bin_dir, "cpu", flags=("--follow", primary.address)) as follower:
+            wait_until(follower.client.list, "the copy")
+            freeze(follower.server.process)
+            insert_blocks(table, 0, 30_000)
+            primary.process.terminate()
+            try:
+                # The least that it would take to wait for a caller.
+                assert primary.process.wait(10) == 0
+            finally:
+                follower.server.process.send_signal(signal.SIGCONT)
+
+
 def test_a_session_that_does_not_fit_is_reported_and_the_others_go_on(group):
     client, follower = group.primary.client, group.follow(flags=("--memory-limit", "16MiB"))
     large, small = client.create_table("large", columns=WIDE), client.create_table("small")
