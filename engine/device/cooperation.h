@@ -65,6 +65,10 @@ HASHERY_HOST_DEVICE double AddInOrderWithWarp(double sum, int64_t first, int64_t
   constexpr int kReadsAhead = 16;
   constexpr int64_t kShortestShared = 64;
   const int own_thread = threadIdx.x % 32;
+  // A shuffle for each term would take longer than its addition.
+  constexpr int kMostThreadsInBlock = 1024;
+  __shared__ __align__(16) double terms[kMostThreadsInBlock];
+  double* const own_terms = terms + threadIdx.x / 32 * 32;
   const bool is_long = end - first >= kShortestShared;
   if (!is_long) sum = AddInOrder(sum, first, end, value);
   for (uint32_t left = __ballot_sync(~0U, is_long); left != 0; left &= left - 1) {
@@ -80,9 +84,11 @@ HASHERY_HOST_DEVICE double AddInOrderWithWarp(double sum, int64_t first, int64_t
       HASHERY_UNROLL
       for (int k = 0; k < kReadsAhead; ++k) {
         if (at + 32 * k >= stop) break;
-        const double own = at + 32 * k + own_thread < stop ? read[k] : 0;
+        __syncwarp();
+        own_terms[own_thread] = at + 32 * k + own_thread < stop ? read[k] : 0;
+        __syncwarp();
         HASHERY_UNROLL
-        for (int from = 0; from < 32; ++from) shared_sum += __shfl_sync(~0U, own, from);
+        for (int from = 0; from < 32; ++from) shared_sum += own_terms[from];
       }
     }
     if (own_thread == owner) sum = shared_sum;
