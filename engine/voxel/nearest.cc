@@ -57,8 +57,8 @@ absl::Status NearestSearch::Start() {
 absl::Status NearestSearch::SearchCells() {
   const int64_t most = (int64_t{1} << WorkBitsOn(device_).at_a_time) / CellsWithin(farthest_);
   const int64_t count = std::min(open_count_ - next_point_, most);
-  // Most points end in the first box, which has eight cells.
-  const int threads = searched_ == CellSearch::kNothing ? 8 : Tile::kLargest;
+  // Most points end in the first boxes, which have few cells.
+  const int threads = searched_ == CellSearch::kNothing ? 16 : Tile::kLargest;
   ForEachTile(device_, count, threads,
               grid_steps::SearchCells{cells_, open_, next_point_, radius_, searched_, farthest_});
   next_point_ += count;

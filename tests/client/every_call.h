@@ -68,7 +68,7 @@ class EveryCall {
     Keep(name + " times", reply.times);
     Keep(name + " heat", reply.features.at(0).values);
   }
-  // Adds a page of a scan, which is always on the host, to the others.
+  // Adds a result that is always on the host, such as a page of a scan, to the others.
   void Append(const std::string& name, const SharedTensor& page) {
     results_[name].data += Tensor::CopyOf(page.view()).data;
   }
@@ -221,7 +221,7 @@ class EveryCall {
     Keep("ray cells", hits.coords);
     Keep("ray distances", hits.distances);
     HASHERY_ASSIGN_OR_RETURN(const CostmapReply costmap, map.Costmap({{0, 9}}));
-    Keep("costmap", costmap.cells);
+    Append("costmap", costmap.cells);
 
     HASHERY_ASSIGN_OR_RETURN(CellScanReader pages, map.Scan({.page_rows = 1000}));
     for (;;) {

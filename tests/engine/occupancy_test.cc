@@ -383,7 +383,7 @@ TEST_P(OccupancyTest, CostmapHasTheWorstCellOfEachColumn) {
     EXPECT_EQ(Download(costs.data(), costs.size()), expected);
   }
   EXPECT_THAT(map().FrameCostmap({{0.3, 0.7}}), FailsWith(kBadInput, "z: no cell has its center"));
-  EXPECT_THAT(map().FrameCostmap({z, Interval{-1e300, 1e300}, Interval{0, 1e9}}),
+  EXPECT_THAT(map().FrameCostmap({z, Interval{-1e8, 1e8}, Interval{0, 1e8}}),
               FailsWith(absl::StatusCode::kResourceExhausted, "with x and y"));
 }
 

@@ -3,6 +3,7 @@
 #include <random>
 #include <thread>
 
+#include "engine/device/cpu/cpu_device.h"
 #include "engine/replication/feed.h"
 #include "engine/replication/replica.h"
 #include "tests/engine/support/restarting_host.h"
@@ -56,7 +57,8 @@ class DirectLink {
   std::jthread thread_;
 };
 
-// The fixture's own host is the follower.
+// The fixture's own host is the follower. Every other needs a device of its own, since two that
+// shared one would use its lanes at the same time.
 class ReplicationTest : public RestartingHost {
  protected:
   static constexpr int64_t kAmpleBacklog = int64_t{1} << 30;
@@ -76,7 +78,8 @@ class ReplicationTest : public RestartingHost {
   void RunWithBreaks(const Script& script, uint32_t seed) {
     std::mt19937 random(seed);
     FakeFileSystem primary_disk;
-    ASSERT_OK_AND_ASSIGN(const auto primary, Host::Start(device(), primary_disk, Small()));
+    CpuDevice primary_device({.threads = 1});
+    ASSERT_OK_AND_ASSIGN(const auto primary, Host::Start(primary_device, primary_disk, Small()));
     AsFollower(StartOn(std::make_unique<FakeFileSystem>(), Small()));
     std::optional<DirectLink> link;
     for (size_t step = 0; step < script.size(); ++step) {
@@ -113,7 +116,8 @@ TEST_P(ReplicationTest, AFollowerHasThePrimarysRowsThroughBrokenLinksAndPowerCut
 
 TEST_P(ReplicationTest, AnAcknowledgedChangeSurvivesAPowerCutOfTheStandby) {
   FakeFileSystem primary_disk;
-  ASSERT_OK_AND_ASSIGN(const auto primary, Host::Start(device(), primary_disk));
+  CpuDevice primary_device({.threads = 1});
+  ASSERT_OK_AND_ASSIGN(const auto primary, Host::Start(primary_device, primary_disk));
   primary->runtime().context().role.Set({.is_alone = false});
   // An acknowledgement that did not wait for a flush would then be ahead of it.
   disk().SetHook([](const FakeFileSystem::Call& call) {
@@ -141,7 +145,8 @@ TEST_P(ReplicationTest, AnAcknowledgedChangeSurvivesAPowerCutOfTheStandby) {
   for (uint32_t step = 0; step < changes.size(); ++step) {
     ASSERT_OK(changes[step]());
     const std::unique_ptr<FakeFileSystem> after_cut = disk().AfterPowerCut(step);
-    ASSERT_OK_AND_ASSIGN(const auto promoted, Host::Start(device(), *after_cut));
+    CpuDevice promoted_device({.threads = 1});
+    ASSERT_OK_AND_ASSIGN(const auto promoted, Host::Start(promoted_device, *after_cut));
     EXPECT_EQ(promoted->DumpAll(), primary->DumpAll()) << "after change " << step;
   }
 }

@@ -172,12 +172,13 @@ def test_the_deb_makes_the_user_that_its_service_runs_as(deb, unpacked):
 
 
 def test_a_plugin_links_both_libraries_of_the_deb(unpacked, tmp_path):
-    tour, on_gpu = from_manual("library.md", "cpp")
+    tour, on_gpu, embeddings = from_manual("library.md", "cpp")
     client = from_manual("install.md", "cpp")[0]
     programs = [
         tour.replace("int main()", "int EngineMain()"),
         "using cudaStream_t = struct CUstream_st*;",
         on_gpu,
+        embeddings,
         client.replace("int main(", "int ClientMain("),
     ]
     files = {
