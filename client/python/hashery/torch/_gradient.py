@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -174,9 +175,9 @@ class TableGradient(torch.Tensor):
         if name == "_amp_foreach_non_finite_check_and_unscale_":
             lists = (x.gradient.scalable() if isinstance(x, cls) else [x] for x in arguments[0])
             return function([x for each in lists for x in each], *arguments[1:], **options)
-        if str(getattr(function, "__module__", "")).startswith("torch.distributed"):
+        if collective := _collective_behind(function, name):
             raise FailedPreconditionError(
-                f"{name}() was given a table's gradient, whose ids differ between ranks; wrap the "
+                f"{collective}() was given a table's gradient, whose ids differ between ranks; wrap the "
                 "model in DistributedDataParallel, which averages it"
             )
         is_norm = name in ("_foreach_norm", "linalg_vector_norm")
@@ -184,6 +185,18 @@ class TableGradient(torch.Tensor):
             arguments = _zero_if_empty(_with_sums(arguments[0])), *arguments[1:]
         _refuse_stock_state(name, arguments)
         return function(*_with_sums(arguments), **{k: _with_sums(x) for k, x in options.items()})
+
+
+def _collective_behind(function: Any, name: str) -> str | None:
+    """The name of the function of `torch.distributed` that this call is, or comes from."""
+    if str(getattr(function, "__module__", "")).startswith("torch.distributed"):
+        return name
+    # In older releases a collective passes over a subclass, but first asks this of its tensor.
+    if name == "is_complex":
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_globals.get("__name__") == "torch.distributed.distributed_c10d":
+                return frame.f_code.co_name
+    return None
 
 
 def _refuse_stock_state(name: str, arguments: Any) -> None:
