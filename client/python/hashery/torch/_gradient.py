@@ -177,8 +177,8 @@ class TableGradient(torch.Tensor):
             return function([x for each in lists for x in each], *arguments[1:], **options)
         if collective := _collective_behind(function, name):
             raise FailedPreconditionError(
-                f"{collective}() was given a table's gradient, whose ids differ between ranks; wrap the "
-                "model in DistributedDataParallel, which averages it"
+                f"{collective}() was given a table's gradient, whose ids differ between ranks; "
+                "wrap the model in DistributedDataParallel, which averages it"
             )
         is_norm = name in ("_foreach_norm", "linalg_vector_norm")
         if is_norm and len(arguments) in (1, 2) and options.get("dim") is None:
