@@ -60,18 +60,30 @@ def test_reads_go_on_without_the_primary_and_writes_say_why_not(group, transport
         add_one(group.connect(retry_time=0).table("counts"))
 
 
+def test_a_pipeline_that_opens_just_after_the_primary_died_reads_from_a_follower(group):
+    create_counts(group.connect(), "counts", durability="replicated")
+    client = group.connect(retry_time=0)
+    table = client.table("counts")
+    group.kill_primary()
+    with client.pipeline() as pipeline:
+        assert pipeline.submit(table.find, [7]).result()["n"] == 7
+
+
 @pytest.mark.parametrize("first_call", ["find", "scan", "pipeline"])
 def test_a_read_that_is_in_flight_leaves_a_primary_that_is_cut_off(group, first_call):
     with closing(LossyLink(group.primary.socket_path)) as link:
         client = group.connect(link.address, transport="grpc")
         table = create_counts(client, "counts", durability="replicated")
-        with link.losing_replies(), client.pipeline() as pipeline:
-            if first_call == "scan":
-                assert len(next(table.scan())) == len(KEYS)
-            elif first_call == "pipeline":
-                assert pipeline.submit(table.find, [7]).result()["n"] == 7
-            assert_has_counts(table)
-            assert client.info().replication.is_follower
+        with client.pipeline() as pipeline:
+            # Opens the pipeline's stream to the primary.
+            pipeline.submit(table.find, [7]).result()
+            with link.losing_replies():
+                if first_call == "scan":
+                    assert len(next(table.scan())) == len(KEYS)
+                elif first_call == "pipeline":
+                    assert pipeline.submit(table.find, [7]).result()["n"] == 7
+                assert_has_counts(table)
+                assert client.info().replication.is_follower
         wait_until(lambda: not client.info().replication.is_follower, "a return to the primary")
 
 

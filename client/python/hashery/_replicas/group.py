@@ -284,5 +284,5 @@ class _GroupStream:
     def _must_leave(self) -> bool:
         roster, member = self._roster, self._member
         if member in roster.readers:
-            return roster.primary in roster.readers and member is not roster.primary
+            return member is not roster.primary and roster.has_sound_primary()
         return roster.is_lost(member) if self._needs_primary() else roster.is_passed_over(member)

@@ -50,6 +50,7 @@ class Member:
     silent_since: float = math.inf
     # When it last failed a call. Followers are tried in this order.
     failed_at: float = -math.inf
+    answered_at: float = -math.inf
 
     @property
     def is_silent(self) -> bool:
@@ -143,6 +144,13 @@ class Roster:
         readers = self.readers
         return member not in readers and (bool(readers) or self.is_lost(member))
 
+    def has_sound_primary(self) -> bool:
+        """A primary that has just died is still a reader, until its next probe fails."""
+        primary = self.primary
+        if primary is None or primary.is_silent:
+            return False
+        return primary.answered_at > primary.failed_at
+
     def is_lost(self, member: Member) -> bool:
         return member.term < self.term or time.monotonic() - member.silent_since > _LOST_SECONDS
 
@@ -202,6 +210,7 @@ class Roster:
         group = role.group_id or (0 if role.is_follower else info.id)
         self.group = self.group or group
         member.failure, member.silent_since = None, math.inf
+        member.answered_at = time.monotonic()
         member.transports.max_message_bytes = info.max_message_bytes
         if group and group != self.group:
             cause = (
