@@ -1,4 +1,4 @@
-// Lookups and training steps in the engine, with no server. docs/performance.md defines the
+// Lookups and training steps in the engine, with no server. docs/benchmarks.md defines the
 // workloads.
 
 #include <cmath>
