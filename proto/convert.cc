@@ -97,7 +97,7 @@ PLAIN_FIELDS(ReplicationInfo, FIELD(is_follower), FIELD(term), FIELD(group_id), 
 PLAIN_FIELDS(ServerInfo, FIELD(version), FIELD(device), FIELD(device_description),
              FIELD(memory_bytes), FIELD(memory_limit_bytes), FIELD(max_message_bytes),
              FIELD(sessions), NESTED(counters), NESTED(usage), FIELD(session_memory_limit_bytes),
-             FIELD(id), NESTED(limits), FIELD(warning), NESTED(replication));
+             FIELD(id), NESTED(limits), FIELD(warning), NESTED(replication), FIELD(uses_mps));
 
 PLAIN_FIELDS(VoxelizeSettings, LIST(voxel_size), LIST(range_min), LIST(range_max),
              OPTIONAL(max_points_per_voxel), OPTIONAL(max_voxels), DEFAULTED(ragged), FIELD(dense),

@@ -121,6 +121,7 @@ struct ServerInfo {
   Usage limits;
   std::string warning;
   ReplicationInfo replication;
+  bool uses_mps = false;
 };
 
 }  // namespace hashery

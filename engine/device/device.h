@@ -116,6 +116,8 @@ class Device {
   bool is_cuda() const { return kind_ == Kind::kCuda; }
   // What tells this GPU from others in any process. Empty for the CPU.
   virtual std::string uuid() const { return {}; }
+  // Whether this process shares the GPU through CUDA MPS, and so does not take turns on it.
+  virtual bool uses_mps() const { return false; }
   MemoryBudget& budget() { return budget_; }
   // Called once, on whichever thread meets the first fault. Set it before others use the device.
   void OnFault(std::function<void(const absl::Status&)> handler) { on_fault_ = std::move(handler); }

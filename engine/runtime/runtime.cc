@@ -338,7 +338,8 @@ ServerInfo Runtime::Totals() const {
           .usage = {.kept_result_bytes = context_.kept_results.used()},
           .session_memory_limit_bytes = options().session_memory_limit_bytes,
           .id = context_.directory.id(),
-          .limits = {.kept_result_bytes = options().kept_result_bytes}};
+          .limits = {.kept_result_bytes = options().kept_result_bytes},
+          .uses_mps = context_.device.uses_mps()};
 }
 
 std::vector<SessionHealth> Runtime::Health() const {

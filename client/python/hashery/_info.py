@@ -81,6 +81,7 @@ class ServerInfo:
     """A server's identity, limits and totals.
 
     `warning` says what its operator should know, such as why a GPU that is there is not used.
+    `uses_mps` says whether it shares its GPU through CUDA MPS.
     For a list of shards it has their sums, and `shards` has each server's own by its address.
     """
 
@@ -98,6 +99,7 @@ class ServerInfo:
     limits: Usage = Usage(queued_bytes=0, streams=0, sockets=0, buffers=0, buffer_bytes=0)
     warning: str | None = None
     replication: Replication = Replication()
+    uses_mps: bool = False
     shards: dict[str, "ServerInfo"] = field(default_factory=dict, hash=False)
 
 

@@ -35,6 +35,14 @@ absl::Status CheckDriver() {
   return absl::OkStatus();
 }
 
+bool UsesMps(int ordinal) {
+  int enabled = 0;
+  if (cudaDeviceGetAttribute(&enabled, cudaDevAttrMpsEnabled, ordinal) != cudaSuccess) {
+    cudaGetLastError();  // Drivers before CUDA 12.3 do not know the attribute.
+  }
+  return enabled != 0;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal, int64_t memory_limit) {
@@ -75,6 +83,7 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t me
       multiprocessors_(properties.multiProcessorCount),
       total_memory_(static_cast<int64_t>(properties.totalGlobalMem)),
       uuid_(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes)),
+      uses_mps_(UsesMps(ordinal)),
       pinned_({AllocatePinned, FreePinned, /*smallest_block=*/int64_t{64} << 10}) {}
 
 cudaError_t CudaDevice::Initialize() {

@@ -46,6 +46,7 @@ class CudaDevice final : public Device {
   uint64_t* scan_total() const { return &lane().mailbox->scan_total; }
 
   std::string uuid() const override { return uuid_; }
+  bool uses_mps() const override { return uses_mps_; }
   std::unique_ptr<Mapping> NewMapping() override;
   absl::StatusOr<SharedMemory> ShareGpuMemory(int64_t bytes) override;
   bool Pin(void* data, int64_t bytes) override;
@@ -94,6 +95,7 @@ class CudaDevice final : public Device {
   const int multiprocessors_;
   const int64_t total_memory_;
   const std::string uuid_;
+  const bool uses_mps_;
   std::array<WorkLane, 2> lanes_;
   cudaMemPool_t pool_ = nullptr;
   BlockPool pinned_;
