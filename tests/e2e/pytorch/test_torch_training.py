@@ -545,3 +545,30 @@ def test_gradients_that_no_optimizer_will_apply_are_warned_of(cpu_client, name):
         embedding(ids).sum().backward()
     with pytest.warns(UserWarning, match="nothing applies.*hashery.torch.optim.*lr="):
         embedding(ids).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda weight, saved: setattr(weight, "grad", saved),
+        lambda weight, saved: weight.grad.add_(saved / 2),
+        lambda weight, saved: saved + weight.grad,
+        lambda weight, saved: torch._foreach_add_([weight.grad], [saved]),
+    ],
+    ids=["assigned", "added", "added_to", "foreach"],
+)
+def test_a_saved_gradient_combines_only_with_one_of_the_same_ids(cpu_client, name, combine):
+    module = Embedding.create(cpu_client, name, 2)
+
+    def backward(ids):
+        module.zero_grad()
+        module(torch.tensor(ids)).sum().backward()
+
+    backward([1, 2, 2])
+    saved = module.weight.grad.clone()
+    backward([2, 1])
+    combine(module.weight, saved)
+    backward([2, 3])
+    with pytest.raises(hashery.FailedPreconditionError, match="rows are those of different ids"):
+        combine(module.weight, saved)
+    assert module.weight.grad.tolist() == [[1, 1], [1, 1]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -88,8 +88,14 @@ class Gradient:
             self._is_summed = True
         return self._parts[0].gradients
 
+    def ids(self) -> torch.Tensor:
+        """Those of the rows of `sums`."""
+        self.sums()
+        return self._parts[0].bags.keys
+
     def assign(self, values: torch.Tensor) -> None:
         sums = self.sums()
+        _common_ids("grad", [TableGradient.of(self), values])
         if values.shape != sums.shape:
             raise InvalidArgumentError(
                 f"grad: got shape {list(values.shape)}, expected None or {list(sums.shape)}, "
@@ -184,7 +190,46 @@ class TableGradient(torch.Tensor):
         if is_norm and len(arguments) in (1, 2) and options.get("dim") is None:
             arguments = _zero_if_empty(_with_sums(arguments[0])), *arguments[1:]
         _refuse_stock_state(name, arguments)
-        return function(*_with_sums(arguments), **{k: _with_sums(x) for k, x in options.items()})
+        return _run_on_rows(function, arguments, options)
+
+
+class _Rows(torch.Tensor):
+    """What was computed from a table's gradient. It knows its ids, since another step's differ."""
+
+    ids: torch.Tensor
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        return call_eagerly(_run_on_rows, function, arguments, options or {})
+
+
+def _run_on_rows(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    name = name_of(function)
+    if name.startswith("_foreach"):
+        for paired in zip(*(x for x in arguments if type(x) in (list, tuple)), strict=False):
+            _common_ids(name, paired)
+    ids = _common_ids(name, [*arguments, *options.values()])
+    arguments, options = _with_sums(arguments), {k: _with_sums(x) for k, x in options.items()}
+    with torch._C.DisableTorchFunctionSubclass():
+        result = function(*arguments, **options)
+        if ids is not None and type(result) is torch.Tensor and result.shape[:-1] == ids.shape[:1]:
+            result = result.as_subclass(_Rows)
+            result.ids = ids
+    return result
+
+
+def _common_ids(name: str, operands: Sequence[Any]) -> torch.Tensor | None:
+    """The ids that the operands' rows stand for, if any do."""
+    each = [x.gradient.ids() for x in operands if isinstance(x, TableGradient)]
+    each += [x.ids for x in operands if isinstance(x, _Rows)]
+    if any(x is not each[0] and not torch.equal(x.cpu(), each[0].cpu()) for x in each[1:]):
+        raise FailedPreconditionError(
+            f"{name} was given gradients whose rows are those of different ids; to add the "
+            "gradients of several batches, call backward() on each before step()"
+        )
+    return each[0] if each else None
 
 
 def _collective_behind(function: Any, name: str) -> str | None:
