@@ -88,7 +88,8 @@ if(NOT HASHERY_ENGINE_ONLY)
   endforeach()
 
   # systemd reads lib, whatever the folder of libraries is called.
-  install(FILES deploy/systemd/hashery.service DESTINATION lib/systemd/system)
+  install(FILES deploy/systemd/hashery.service deploy/systemd/hashery-mps.service
+          DESTINATION lib/systemd/system)
   install(FILES deploy/systemd/hashery.sysusers DESTINATION lib/sysusers.d RENAME hashery.conf)
 
   set(script client/cli/shells/hashery)

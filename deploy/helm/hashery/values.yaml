@@ -22,6 +22,17 @@ gpu:
   enabled: true
   # The pods also tolerate a taint of this name.
   resource: nvidia.com/gpu
+  # A share of a GPU, on nodes where NVIDIA's device plugin has `sharing.mps`. If that has
+  # `renameByDefault`, `resource` is nvidia.com/gpu.shared.
+  mps:
+    enabled: false
+    # The server's memory limit, such as 19GiB. Required. The plugin gives each pod the GPU's
+    # memory divided by its `replicas`, of which CUDA itself takes up to 1 GiB.
+    memoryLimit: ""
+
+# Of the pods. Under MPS all pods on a GPU must have the same. It owns the data, so it cannot change
+# in an upgrade.
+runAsUser: 7411
 
 # Secrets of your own, in the release's namespace. The chart needs tls.secretName, and one or both
 # of the other two.

@@ -65,6 +65,27 @@ def test_the_cpu_variant_differs_only_in_its_device(on_gpu, on_cpu):
     assert on_cpu["services"] == on_gpu["services"] | {"hashery": expected}
 
 
+def test_under_mps_the_server_waits_for_a_daemon_and_shares_all_it_needs(bin_dir, project, on_gpu):
+    model = project.read("compose.mps.yaml")
+    daemon, server = model["services"]["mps"], model["services"]["hashery"]
+    assert server["depends_on"]["mps"]["condition"] == "service_healthy"
+    assert (daemon["ipc"], server["ipc"]) == ("shareable", "service:mps")
+    assert int(daemon["shm_size"]) == 16 << 30
+    for same in ("image", "user", "deploy", "cap_drop"):
+        assert daemon.get(same) == server.get(same)
+    folder = daemon["environment"]["CUDA_MPS_PIPE_DIRECTORY"]
+    (pipes,) = daemon["volumes"]
+    assert (pipes["target"], pipes.get("read_only")) == (folder, None)
+    assert "ports" not in daemon
+
+    plain = on_gpu["services"]["hashery"]
+    assert server["volumes"] == [*plain["volumes"], pipes]
+    assert server["environment"] == plain["environment"] | {"CUDA_MPS_PIPE_DIRECTORY": folder}
+    with Root() as root:
+        mount_all(root, model, "hashery")
+        assert_only_a_gpu_is_missing(bin_dir, root, server["environment"])
+
+
 def test_only_loopback_is_published_and_never_the_metrics(on_gpu):
     ports = [port for service in on_gpu["services"].values() for port in service.get("ports", [])]
     assert {(port["host_ip"], port["target"]) for port in ports} == {

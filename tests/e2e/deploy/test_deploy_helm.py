@@ -39,12 +39,19 @@ PLACEMENT = {
     "priorityClassName": "high",
     "runtimeClassName": "nvidia",
 }
+MPS = {"enabled": True, "memoryLimit": "19GiB"}
 VALUES = {
     "gpu": GUARDED | {"shards": 3},
     "cpu": GUARDED | CPU | {"extraArgs": ["--memory-limit=1GiB"]},
     "mutual": CPU | {"tls": {"secretName": "keys", "clientCaSecretName": "authority"}},
     "insecure": {"insecure": True, "resources": None},
     "followers": GUARDED | CPU | {"shards": 2, "followers": {"count": 2, "secretName": "follow"}},
+    "mps": {
+        **GUARDED,
+        "gpu": {"resource": "nvidia.com/gpu.shared", "mps": MPS},
+        "nodeSelector": {"pool": "a"},
+        "runAsUser": 1_000_650_000,
+    },
     "everything": {
         **GUARDED,
         **PLACEMENT,
@@ -106,7 +113,7 @@ def test_helm_finds_no_fault_in_the_chart_and_it_is_for_this_version():
 @pytest.mark.parametrize("version", ["1.25", "1.37"])
 def test_the_objects_fit_the_schemas_of_kubernetes(releases, version):
     schemas = pytest.importorskip("kubernetes_validate")
-    for name in ("everything", "insecure", "mutual", "followers"):
+    for name in ("everything", "insecure", "mutual", "followers", "mps"):
         for kind in releases[name].objects.keys() - {"PodMonitor"}:
             assert schemas.validate(releases[name].objects[kind], version, strict=True) == version
 
@@ -123,12 +130,33 @@ def test_the_objects_fit_the_schemas_of_kubernetes(releases, version):
         ("ids", GUARDED | {"shards": 0}, "shards"),
         ("ids", GUARDED | {"replicas": 3}, "replicas"),
         ("ids", GUARDED | {"followers": {"count": 1}}, "followers.secretName"),
+        ("ids", GUARDED | {"gpu": {"mps": {"enabled": True}}}, "gpu.mps.memoryLimit"),
+        ("ids", GUARDED | {"gpu": {"mps": MPS | {"memoryLimit": "19Gi"}}}, "memoryLimit"),
+        ("ids", GUARDED | {"gpu": {"enabled": False, "mps": MPS}}, "needs gpu.enabled"),
+        ("ids", GUARDED | {"runAsUser": 0}, "runAsUser"),
         ("ids.2", GUARDED, "release name"),
         ("i" * 53, GUARDED, "release name"),
     ],
 )
 def test_values_that_cannot_work_or_are_unguarded_are_refused(name, values, cause):
     assert cause in helm("template", name, values=values, status=1).stderr
+
+
+def test_a_pod_under_mps_takes_one_share_and_keeps_to_it(bin_dir, root, releases, secrets, made):
+    release = releases["mps"]
+    assert release.container["resources"]["limits"] == {"nvidia.com/gpu.shared": 1}
+    assert release.pod["nodeSelector"] == {"nvidia.com/mps.capable": "true", "pool": "a"}
+    tolerated = {each["key"] for each in release.pod["tolerations"]}
+    assert tolerated == {"nvidia.com/gpu", "nvidia.com/gpu.shared"}
+    assert release.pod["securityContext"]["runAsUser"] == 1_000_650_000
+    # Either would take the place of what the device plugin adds.
+    assert "CUDA_MPS_PIPE_DIRECTORY" not in release.variables
+    assert "/dev/shm" not in [mount["mountPath"] for mount in release.container["volumeMounts"]]
+
+    release.mount_all(root, secrets)
+    on_cpu = release.variables | {"HASHERY_DEVICE": "cpu"}
+    with DeployedServer(bin_dir, root, on_cpu) as server, connect(server, made) as client:
+        assert client.info().memory_limit_bytes == 19 << 30
 
 
 def test_the_notes_list_each_pods_name_in_order_and_the_names_outlast_readiness(releases):

@@ -11,19 +11,20 @@ from wire_metrics import get
 import hashery
 
 UNIT = (DEPLOY / "systemd/hashery.service").read_text()
+MPS_UNIT = (DEPLOY / "systemd/hashery-mps.service").read_text()
 
 
-def settings():
+def settings(unit=UNIT):
     values = collections.defaultdict(list)
-    for line in UNIT.splitlines():
+    for line in unit.splitlines():
         name, is_setting, value = line.partition("=")
         if is_setting and not name.startswith("#"):
             values[name].append(value)
     return values
 
 
-def variables():
-    return dict(value.split("=", 1) for value in settings()["Environment"])
+def variables(unit=UNIT):
+    return dict(value.split("=", 1) for value in settings(unit)["Environment"])
 
 
 @needs("systemd-analyze")
@@ -33,6 +34,24 @@ def test_systemd_finds_no_fault_in_the_unit_and_little_exposure(bin_dir, tmp_pat
     # An unknown setting is only a warning.
     assert run_tool("systemd-analyze", "verify", "--recursive-errors=no", unit).stderr == ""
     run_tool("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
+
+
+@needs("systemd-analyze")
+def test_systemd_finds_no_fault_in_the_unit_of_mps(tmp_path):
+    unit = tmp_path / "hashery-mps.service"
+    unit.write_text(MPS_UNIT.replace("ExecStart=nvidia-cuda-mps-control", "ExecStart=/bin/true"))
+    assert run_tool("systemd-analyze", "verify", "--recursive-errors=no", unit).stderr == ""
+
+
+def test_the_sandbox_lets_the_server_reach_mps_which_starts_first_and_is_for_its_group():
+    server, daemon = settings(), settings(MPS_UNIT)
+    outer, folder = (f"/run/{name}" for name in daemon["RuntimeDirectory"][0].split())
+    for unit in (UNIT, MPS_UNIT):
+        assert variables(unit)["CUDA_MPS_PIPE_DIRECTORY"] == folder
+    assert f"-{outer}" in server["ReadWritePaths"]
+    assert not {"PrivateIPC", "PrivateDevices", "PrivateUsers"} & server.keys()
+    assert daemon["Before"] == daemon["RequiredBy"] == ["hashery.service"]
+    assert (daemon["Group"], daemon["RuntimeDirectoryMode"]) == (server["Group"], ["0770"])
 
 
 def test_the_units_server_keeps_to_loopback_and_its_state_directory(bin_dir):

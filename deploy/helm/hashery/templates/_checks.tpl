@@ -7,6 +7,14 @@
 {{- if not .Values.image.repository }}
   {{- fail "image.repository: expected where you pushed the image, since none is published" }}
 {{- end }}
+{{- if (.Values.gpu.mps).enabled }}
+  {{- if not .Values.gpu.enabled }}
+    {{- fail "gpu.mps.enabled needs gpu.enabled" }}
+  {{- end }}
+  {{- if not .Values.gpu.mps.memoryLimit }}
+    {{- fail "gpu.mps.memoryLimit: expected a pod's share of the GPU's memory, such as 19GiB; see values.yaml" }}
+  {{- end }}
+{{- end }}
 {{- $tls := .Values.tls }}
 {{- if and $tls.clientCaSecretName (not $tls.secretName) }}
   {{- fail "tls.clientCaSecretName needs tls.secretName" }}

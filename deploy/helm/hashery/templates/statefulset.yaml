@@ -6,6 +6,14 @@
   {{- $_ := set $resources "limits" (set ($resources.limits | default dict) $gpu.resource 1) }}
   {{- $tolerations = append $tolerations (dict "key" $gpu.resource "operator" "Exists" "effect" "NoSchedule") }}
 {{- end }}
+{{- $nodeSelector := .Values.nodeSelector | default dict }}
+{{- if ($gpu.mps).enabled }}
+  {{- /* Time-slicing offers resources of the same names. */}}
+  {{- $nodeSelector = merge (dict "nvidia.com/mps.capable" "true") $nodeSelector }}
+  {{- if hasSuffix ".shared" $gpu.resource }}
+    {{- $tolerations = append $tolerations (dict "key" (trimSuffix ".shared" $gpu.resource) "operator" "Exists" "effect" "NoSchedule") }}
+  {{- end }}
+{{- end }}
 {{- $secrets := dict "tls" .Values.tls.secretName "client-ca" .Values.tls.clientCaSecretName "tokens" .Values.tokens.secretName }}
 {{- $followers := int (.Values.followers).count }}
 {{- $affinity := .Values.affinity }}
@@ -41,13 +49,13 @@ spec:
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 7411
+        runAsUser: {{ .Values.runAsUser | default 7411 | int }}
         runAsGroup: 7411
         fsGroup: 7411
         # Otherwise each start would open every data file to the group.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" | merge (dict "tolerations" $tolerations "affinity" $affinity) }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" | merge (dict "nodeSelector" $nodeSelector "tolerations" $tolerations "affinity" $affinity) }}
       {{- if $value }}
       {{ $field }}: {{ toJson $value }}
       {{- end }}
@@ -65,6 +73,10 @@ spec:
           env:
             # Not `auto`, which would hide a missing GPU.
             - {name: HASHERY_DEVICE, value: {{ ternary "cuda:0" "cpu" $gpu.enabled | quote }}}
+            {{- if ($gpu.mps).enabled }}
+            # The device plugin adds MPS's variable, its folder and its /dev/shm.
+            - {name: HASHERY_MEMORY_LIMIT, value: {{ quote $gpu.mps.memoryLimit }}}
+            {{- end }}
             # The volume's root is open to the group. The server makes this for itself alone.
             - {name: HASHERY_DATA_DIR, value: /data/hashery}
             - {name: HASHERY_LISTEN, value: "0.0.0.0:7411"}
