@@ -91,7 +91,9 @@ v1::Standing Membership::standing() const {
 
 absl::Status Membership::Store(const v1::Standing& standing) const {
   std::string text;
-  google::protobuf::TextFormat::PrintToString(standing, &text);
+  if (!google::protobuf::TextFormat::PrintToString(standing, &text)) {
+    return absl::InternalError("cannot write the standing as text");
+  }
   return runtime_.directory().WriteFile(
       kStandingFile, [&](const DataDirectory::Output& output) { return output(BytesIn(text)); });
 }
