@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <complex>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -117,8 +118,9 @@ absl::StatusOr<double> TicksOfTimes(const std::vector<double>& times,
 }
 
 absl::StatusOr<Pose> FromTum(const std::vector<double>& values) {
-  const double length =
-      std::hypot(std::hypot(values[4], values[5]), std::hypot(values[6], values[7]));
+  // The same as std::hypot, whose symbol would make the wheel need glibc 2.35. RHEL 9 has 2.34.
+  const auto hypot = [](double a, double b) { return std::abs(std::complex(a, b)); };
+  const double length = hypot(hypot(values[4], values[5]), hypot(values[6], values[7]));
   if (std::abs(length - 1) > kQuaternionTolerance) {
     return InvalidArgument("got a quaternion of length ", length,
                            ", expected 1; the order is timestamp tx ty tz qx qy qz qw");

@@ -67,7 +67,8 @@ double Distance(Point point, const std::vector<Stroke>& strokes) {
       const Point off{point.x - stroke[i - 1].x, point.y - stroke[i - 1].y};
       const double share = std::clamp(
           (off.x * along.x + off.y * along.y) / (along.x * along.x + along.y * along.y), 0.0, 1.0);
-      nearest = std::min(nearest, std::hypot(off.x - share * along.x, off.y - share * along.y));
+      nearest =
+          std::min(nearest, std::hypot(off.x - share * along.x, off.y - share * along.y, 0.0));
     }
   }
   return nearest;
