@@ -68,12 +68,14 @@ PLAIN_FIELDS(Shard, FIELD(index), FIELD(count), FIELD(table_id), FIELD(members))
 
 PLAIN_FIELDS(UniformDefault, FIELD(low), FIELD(high), FIELD(seed));
 PLAIN_FIELDS(NormalDefault, FIELD(mean), FIELD(stddev), FIELD(seed));
-PLAIN_FIELDS(ColumnSpec, FIELD(name), FIELD(is_added), FIELD(is_state), FIELD(steps));
+PLAIN_FIELDS(ColumnSpec, FIELD(name), FIELD(is_added), FIELD(is_state), FIELD(steps),
+             COPIES(to.placement = from.on_host() ? Placement::kHost : Placement::kDevice,
+                    to.set_on_host(from.placement == Placement::kHost)));
 PLAIN_FIELDS(TableSpec, FIELD(capacity), FIELD(max_rows), DEFAULTED(reuse_rows), FIELD(ttl_seconds),
              FIELD(memory_limit_bytes), FIELD(string_keys), FIELD(track_changes));
 PLAIN_FIELDS(TableStats, FIELD(size), FIELD(capacity), FIELD(end_row), FIELD(load),
              FIELD(index_bytes), FIELD(row_bytes), FIELD(evicted), FIELD(expired),
-             LIST(probe_lengths));
+             FIELD(host_bytes), LIST(probe_lengths));
 
 PLAIN_FIELDS(Sgd, FIELD(lr), FIELD(weight_decay));
 PLAIN_FIELDS(Adagrad, FIELD(lr), FIELD(eps), FIELD(weight_decay), FIELD(initial_accumulator_value));
@@ -87,17 +89,19 @@ PLAIN_FIELDS(Usage, FIELD(queued_bytes), FIELD(streams), FIELD(sockets), FIELD(b
              FIELD(buffer_bytes), FIELD(kept_result_bytes), FIELD(connections), FIELD(descriptors),
              FIELD(calls));
 PLAIN_FIELDS(SessionInfo, FIELD(name), FIELD(size), FIELD(capacity), FIELD(memory_bytes),
-             NESTED(counters), FIELD(end_row), FIELD(evicted), FIELD(expired), FIELD(problem),
-             FIELD(disk_bytes), FIELD(id), FIELD(version), FIELD(receipt), FIELD(out_of_service),
-             FIELD(warning), OPTIONAL(lag_seconds), FIELD(is_copy), FIELD(source_version));
+             FIELD(host_memory_bytes), NESTED(counters), FIELD(end_row), FIELD(evicted),
+             FIELD(expired), FIELD(problem), FIELD(disk_bytes), FIELD(id), FIELD(version),
+             FIELD(receipt), FIELD(out_of_service), FIELD(warning), OPTIONAL(lag_seconds),
+             FIELD(is_copy), FIELD(source_version));
 PLAIN_FIELDS(FollowerInfo, FIELD(address), FIELD(is_standby), FIELD(lag_seconds));
 PLAIN_FIELDS(ReplicationInfo, FIELD(is_follower), FIELD(term), FIELD(group_id), FIELD(primary),
              FIELD(standby), FIELD(is_standby), FIELD(is_connected), FIELD(lag_seconds),
              FIELD(is_ready), FIELD(problem));
 PLAIN_FIELDS(ServerInfo, FIELD(version), FIELD(device), FIELD(device_description),
-             FIELD(memory_bytes), FIELD(memory_limit_bytes), FIELD(max_message_bytes),
-             FIELD(sessions), NESTED(counters), NESTED(usage), FIELD(session_memory_limit_bytes),
-             FIELD(id), NESTED(limits), FIELD(warning), NESTED(replication), FIELD(uses_mps));
+             FIELD(memory_bytes), FIELD(memory_limit_bytes), FIELD(host_memory_bytes),
+             FIELD(host_memory_limit_bytes), FIELD(max_message_bytes), FIELD(sessions),
+             NESTED(counters), NESTED(usage), FIELD(session_memory_limit_bytes), FIELD(id),
+             NESTED(limits), FIELD(warning), NESTED(replication), FIELD(uses_mps));
 
 PLAIN_FIELDS(VoxelizeSettings, LIST(voxel_size), LIST(range_min), LIST(range_max),
              OPTIONAL(max_points_per_voxel), OPTIONAL(max_voxels), DEFAULTED(ragged), FIELD(dense),

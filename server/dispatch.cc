@@ -182,6 +182,8 @@ class Dispatcher {
         return Submit(Right::kAdmin, call.add_column(), &Out::mutable_add_column);
       case Call::kDropColumn:
         return Submit(Right::kAdmin, call.drop_column(), &Out::mutable_drop_column);
+      case Call::kMoveColumn:
+        return Submit(Right::kAdmin, call.move_column(), &Out::mutable_move_column);
       case Call::kDeleteSession:
         return UnlessRefused(Delete(call.delete_session()));
       case Call::kRenameSession:

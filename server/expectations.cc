@@ -30,13 +30,14 @@ std::string OptionText(const google::protobuf::Message& definition,
 }
 
 // Leaves only what users define of the columns that `is_wanted` picks: nothing that training
-// changes.
+// or a move changes.
 void KeepComparedColumns(v1::Session& session,
                          absl::FunctionRef<bool(const std::string&)> is_wanted) {
   for (int i = session.table().columns_size() - 1; i >= 0; --i) {
     auto& columns = *session.mutable_table()->mutable_columns();
     columns[i].clear_steps();
     columns[i].clear_is_added();
+    columns[i].clear_on_host();
     if (columns[i].is_state() || !is_wanted(columns[i].name())) columns.DeleteSubrange(i, 1);
   }
 }

@@ -8,6 +8,7 @@ ServerContext::ServerContext(Runtime& runtime, const ServerLimits& given)
     : runtime(runtime),
       limits(given.WithDefaults(runtime.device())),
       admission(limits),
+      arrivals(runtime.device()),
       tokens(runtime),
       group(std::make_unique<replication::Group>(runtime, limits.max_queued_bytes / 4)) {}
 

@@ -19,9 +19,8 @@ constexpr int64_t kThreadBytes = 128 * kKibibyte;
 
 int64_t MemoryForCallers(Device& device) {
   const int64_t host = HostMemoryBytes();
-  // A GPU's driver takes some of the host's memory too.
-  if (!device.is_cpu()) return host / 4 * 3;
-  return std::max(host - device.budget().limit(), host / 8);
+  const int64_t usable = device.is_cpu() ? host : HostMemoryBesideGpu();
+  return std::max(usable - device.MostHostBytes(), host / 8);
 }
 
 void SetDefault(int64_t& limit, int64_t affordable, int64_t most) {

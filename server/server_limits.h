@@ -19,7 +19,8 @@ struct ServerLimits {
   int64_t max_buffers = 0;
   int64_t max_buffer_bytes = 0;
 
-  // The defaults share the host's memory that the device leaves, so that they fit in it together.
+  // The defaults share the host's memory that the device and host columns leave, so that they fit
+  // in it together.
   ServerLimits WithDefaults(Device& device) const;
   // For those that the runtime enforces.
   void ApplyTo(RuntimeOptions& options) const;

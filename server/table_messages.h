@@ -16,6 +16,7 @@
 #include "engine/verbs/upkeep/clear.h"
 #include "engine/verbs/upkeep/drop_column.h"
 #include "engine/verbs/upkeep/get_stats.h"
+#include "engine/verbs/upkeep/move_column.h"
 #include "engine/verbs/upkeep/reserve.h"
 #include "engine/verbs/upkeep/set_index.h"
 #include "engine/verbs/upkeep/shrink.h"
@@ -110,6 +111,12 @@ inline absl::StatusOr<verbs::AddColumn> ReadVerb(const v1::AddColumnRequest& mes
 
 inline absl::StatusOr<verbs::DropColumn> ReadVerb(const v1::DropColumnRequest& message) {
   return verbs::DropColumn{.column = message.column()};
+}
+
+inline absl::StatusOr<verbs::MoveColumn> ReadVerb(const v1::MoveColumnRequest& message) {
+  return verbs::MoveColumn{.column = message.column(),
+                           .to = message.on_host() ? Placement::kHost : Placement::kDevice,
+                           .leave_state = message.leave_state()};
 }
 
 inline void WriteColumns(const std::vector<ColumnView>& columns,

@@ -44,6 +44,9 @@ struct Invocation {
 
   TableSpec table;
   ColumnSpec column;
+  std::vector<std::string> host_columns;
+  bool on_host = false;
+  bool leave_state = false;
   std::string like;
   InsertOptions insert;
   formats::RecordOptions records;

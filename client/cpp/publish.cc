@@ -96,6 +96,10 @@ class Publisher {
     copy.spec.durability = own.durability;
     copy.spec.memory_limit_bytes = own.memory_limit_bytes;
     copy.spec.track_changes = own.track_changes;
+    for (ColumnSpec& column : copy.spec.columns) {
+      const absl::StatusOr<int> number = own.FindColumn(column.name);
+      if (number.ok()) column.placement = own.columns[*number].placement;
+    }
     // Shards that differ have their versions listed with commas.
     if (own.key == spec_.key && own.string_keys == spec_.string_keys &&
         std::ranges::is_permutation(own.columns, spec_.columns) &&
@@ -243,6 +247,7 @@ absl::StatusOr<PublishReply> Client::Publish(absl::string_view name, const std::
   for (const int number : chosen) {
     const ColumnSpec& column = whole.columns[number];
     spec.columns.push_back({column.name, column.type, column.default_value});
+    spec.columns.back().placement = column.placement;
   }
   internal::Publisher publisher(source, options.name.empty() ? std::string(name) : options.name,
                                 spec);

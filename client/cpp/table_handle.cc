@@ -162,6 +162,16 @@ absl::Status TableHandle::DropColumn(absl::string_view name) const {
   return Administer(servers_, opened_, operation).status();
 }
 
+absl::Status TableHandle::MoveColumn(absl::string_view name, Placement to, bool leave_state) const {
+  HASHERY_RETURN_IF_ERROR(ValidateName("column name", name));
+  v1::Operation operation;
+  v1::MoveColumnRequest& move = *operation.mutable_move_column();
+  move.set_column(std::string(name));
+  move.set_on_host(to == Placement::kHost);
+  move.set_leave_state(leave_state);
+  return Administer(servers_, opened_, operation).status();
+}
+
 absl::StatusOr<int64_t> TableHandle::Size() const {
   HASHERY_ASSIGN_OR_RETURN(const auto shards, OpenTableOn(*servers_, name(), opened_.get()));
   return internal::TotalOf(shards).size;

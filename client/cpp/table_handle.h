@@ -180,6 +180,8 @@ class TableHandle {
   absl::Status AddColumn(const ColumnSpec& column) const;
   // Frees the column's memory and its name. If it reaches only some shards, call it again.
   absl::Status DropColumn(absl::string_view name) const;
+  // Its optimizer's state moves too, unless `leave_state`.
+  absl::Status MoveColumn(absl::string_view name, Placement to, bool leave_state = false) const;
   // Client::Rename, but never of a table that has lost what this handle wrote. The handle keeps its
   // name.
   absl::Status Rename(absl::string_view new_name, const RenameOptions& options = {}) const;

@@ -65,12 +65,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its device memory."
 
+      - alert: HasheryHostMemoryNearlyFull
+        expr: hashery_host_memory_bytes / hashery_host_memory_limit_bytes > 0.85
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The host columns of {{ $labels.instance }} use {{ $value | humanizePercentage }} of their limit."
+
       - alert: HasheryOutOfMemory
         # An index that doubles can be refused long before the memory is nearly full.
         expr: increase(hashery_memory_refusals_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has run out of device memory. `hashery info` shows its limit."
+          summary: "{{ $labels.instance }} has run out of memory. `hashery info` shows its limits."
 
       - alert: HasheryNearALimit
         # New sessions are refused at three quarters of the descriptors.

@@ -105,6 +105,20 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: bad uses 90% of its device memory.}
 
+  - name: host columns are nearly at their limit
+    interval: 1m
+    input_series:
+      - {series: 'hashery_host_memory_bytes{instance="bad"}', values: 90x10}
+      - {series: 'hashery_host_memory_limit_bytes{instance="bad"}', values: 100x10}
+      - {series: 'hashery_host_memory_bytes{instance="good"}', values: 0x10}
+      - {series: 'hashery_host_memory_limit_bytes{instance="good"}', values: 0x10}
+    alert_rule_test:
+      - alertname: HasheryHostMemoryNearlyFull
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: The host columns of bad use 90% of their limit.}
+
   - name: a refused allocation is reported for a quarter of an hour
     interval: 1m
     input_series:
@@ -115,7 +129,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
-            exp_annotations: {summary: bad has run out of device memory. `hashery info` shows its limit.}
+            exp_annotations: {summary: bad has run out of memory. `hashery info` shows its limits.}
 
   - name: callers are near a limit when they hold most of any one
     interval: 1m

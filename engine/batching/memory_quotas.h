@@ -23,7 +23,7 @@ struct NamePattern {
   }
 };
 
-// The most device memory for all the sessions that match, together.
+// The most memory, host columns included, for all the sessions that match, together.
 struct MemoryQuota {
   NamePattern sessions;
   int64_t bytes;

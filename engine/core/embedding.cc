@@ -62,6 +62,18 @@ bool HasStateName(const ColumnSpec& column, const ColumnSpec& vectors, absl::str
   return absl::ConsumePrefix(&name, vectors.name) && name == ending;
 }
 
+absl::StatusOr<std::vector<ColumnSpec>> ColumnsAfterMove(const TableSpec& table,
+                                                         absl::string_view name, Placement to,
+                                                         bool leave_state) {
+  HASHERY_ASSIGN_OR_RETURN(const int number, table.FindColumn(name));
+  std::vector<ColumnSpec> columns = table.columns;
+  columns[number].placement = to;
+  for (ColumnSpec& column : columns) {
+    if (!leave_state && IsStateOf(column, table.columns[number])) column.placement = to;
+  }
+  return columns;
+}
+
 bool IsStateOf(const ColumnSpec& state, const ColumnSpec& vectors) {
   return state.is_state && std::ranges::any_of(kStateEndings, [&](absl::string_view ending) {
            return HasStateName(state, vectors, ending);
@@ -82,7 +94,8 @@ std::vector<ColumnSpec> StateColumns(const UpdateRule& rule, const ColumnSpec& v
     ColumnSpec& state = columns.emplace_back(ColumnSpec{.name = absl::StrCat(vectors.name, ending),
                                                         .type = {DType::kFloat32},
                                                         .is_added = true,
-                                                        .is_state = true});
+                                                        .is_state = true,
+                                                        .placement = vectors.placement});
     if (!std::holds_alternative<RowWiseAdagrad>(rule)) state.type.shape = vectors.type.shape;
     if (start[0] == 0) continue;
     state.default_value = Tensor::CopyOf({{DType::kFloat32}, std::as_bytes(std::span(start))});

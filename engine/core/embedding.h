@@ -56,4 +56,9 @@ bool IsStateOf(const ColumnSpec& state, const ColumnSpec& vectors);
 // The columns in which the rule keeps its state for `vectors`.
 std::vector<ColumnSpec> StateColumns(const UpdateRule& rule, const ColumnSpec& vectors);
 
+// The table's columns once one of them has moved, and unless `leave_state`, its optimizer's state.
+absl::StatusOr<std::vector<ColumnSpec>> ColumnsAfterMove(const TableSpec& table,
+                                                         absl::string_view name, Placement to,
+                                                         bool leave_state);
+
 }  // namespace hashery

@@ -59,6 +59,7 @@ struct SessionInfo {
   bool is_copy = false;
   std::string source_version;
   OccupancySpec occupancy;  // For an occupancy map.
+  int64_t host_memory_bytes = 0;
 };
 
 struct TableStats {
@@ -72,6 +73,7 @@ struct TableStats {
   int64_t evicted = 0;
   int64_t expired = 0;
   std::vector<int64_t> probe_lengths;
+  int64_t host_bytes = 0;
 };
 
 struct Usage {
@@ -121,6 +123,8 @@ struct ServerInfo {
   Usage limits;
   std::string warning;
   ReplicationInfo replication;
+  int64_t host_memory_bytes = 0;
+  int64_t host_memory_limit_bytes = 0;
   bool uses_mps = false;
 };
 

@@ -14,6 +14,7 @@
 namespace hashery {
 namespace {
 
+constexpr std::array<absl::string_view, 2> kPlacementNames = {"device", "host"};
 constexpr std::array<absl::string_view, 3> kIndexNames = {"linear", "cuckoo", "slab"};
 constexpr std::array<absl::string_view, 5> kConflictNames = {"keep", "replace", "add", "min",
                                                              "max"};
@@ -106,10 +107,17 @@ absl::Status ValidateRowCount(absl::string_view field, int64_t rows) {
   return InvalidArgument(field, ": got ", rows, ", expected 0 to ", kMaxRows);
 }
 
+absl::string_view Name(Placement placement) {
+  return kPlacementNames.at(static_cast<int>(placement) - 1);
+}
 absl::string_view Name(IndexKind index) { return kIndexNames.at(static_cast<int>(index) - 1); }
 absl::string_view Name(OnConflict rule) { return kConflictNames.at(static_cast<int>(rule) - 1); }
 absl::string_view Name(OnMissing rule) { return kMissingNames.at(static_cast<int>(rule) - 1); }
 absl::string_view Name(WhenFull rule) { return kFullNames.at(static_cast<int>(rule) - 1); }
+
+absl::StatusOr<Placement> ParsePlacement(absl::string_view name) {
+  return ParseWord<Placement>("placement", kPlacementNames, name);
+}
 
 absl::StatusOr<OnMissing> ParseOnMissing(absl::string_view name) {
   return ParseWord<OnMissing>("on_missing", kMissingNames, name);

@@ -20,11 +20,16 @@ enum class OnConflict : uint8_t { kKeep = 1, kReplace, kAdd, kMin, kMax };
 enum class OnMissing : uint8_t { kInsert = 1, kSkip };
 enum class WhenFull : uint8_t { kRefuse = 1, kEvict };
 
+// Whose memory holds a column. A GPU's steps reach the host's across the bus.
+enum class Placement : uint8_t { kDevice = 1, kHost };
+
 // The words that users type, such as "linear" and "keep".
+absl::string_view Name(Placement placement);
 absl::string_view Name(IndexKind index);
 absl::string_view Name(OnConflict rule);
 absl::string_view Name(OnMissing rule);
 absl::string_view Name(WhenFull rule);
+absl::StatusOr<Placement> ParsePlacement(absl::string_view name);
 absl::StatusOr<IndexKind> ParseIndexKind(absl::string_view name);
 absl::StatusOr<OnConflict> ParseOnConflict(absl::string_view name);
 absl::StatusOr<OnMissing> ParseOnMissing(absl::string_view name);
@@ -57,8 +62,9 @@ struct ColumnSpec {
   bool is_state = false;
   // The updates that the column has had.
   int64_t steps = 0;
+  Placement placement = Placement::kDevice;
 
-  // A column stays the same one as its steps rise.
+  // A column stays the same one as its steps rise, and when it is moved.
   bool operator==(const ColumnSpec& other) const {
     return name == other.name && type == other.type && default_value == other.default_value &&
            is_added == other.is_added && is_state == other.is_state;

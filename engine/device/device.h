@@ -118,7 +118,17 @@ class Device {
   virtual std::string uuid() const { return {}; }
   // Whether this process shares the GPU through CUDA MPS, and so does not take turns on it.
   virtual bool uses_mps() const { return false; }
-  MemoryBudget& budget() { return budget_; }
+  MemoryBudget& budget(Placement placement = Placement::kDevice) {
+    return placement == Placement::kHost ? host_budget_ : budget_;
+  }
+  // Takes the place of the default limit on host columns, unless it is 0. Call it before others use
+  // the device.
+  void LimitHostColumns(int64_t bytes);
+  // The most of the host's memory that the two budgets allow together.
+  int64_t MostHostBytes() const;
+  // Whether memory of this placement is across a bus. Only steps may touch such memory, and not
+  // with atomics: Fill and Copy cannot reach it, and neither can the host's threads.
+  bool IsAcrossBus(Placement placement) const { return placement == Placement::kHost && !is_cpu(); }
   // Called once, on whichever thread meets the first fault. Set it before others use the device.
   void OnFault(std::function<void(const absl::Status&)> handler) { on_fault_ = std::move(handler); }
 
@@ -130,7 +140,7 @@ class Device {
   }
 
   // An empty mapping. GrowableBuffer charges it to the budget.
-  virtual std::unique_ptr<Mapping> NewMapping() = 0;
+  virtual std::unique_ptr<Mapping> NewMapping(Placement placement) = 0;
 
   // At least `bytes` of this GPU's memory, charged to the budget.
   virtual absl::StatusOr<SharedMemory> ShareGpuMemory(int64_t /*bytes*/) {
@@ -175,11 +185,7 @@ class Device {
 
   static constexpr int64_t kLargestRead = 256;
 
-  Device(std::string name, std::string description, Kind kind, int64_t memory_limit)
-      : name_(std::move(name)),
-        description_(std::move(description)),
-        kind_(kind),
-        budget_(memory_limit) {}
+  Device(std::string name, std::string description, Kind kind, int64_t memory_limit);
 
   void ReportFault(const absl::Status& fault) const {
     if (on_fault_) on_fault_(fault);
@@ -197,6 +203,7 @@ class Device {
   const std::string description_;
   const Kind kind_;
   MemoryBudget budget_;
+  MemoryBudget host_budget_;
   std::function<void(const absl::Status&)> on_fault_;
 };
 

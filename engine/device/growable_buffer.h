@@ -11,9 +11,12 @@ namespace hashery {
 // Device memory that keeps its contents as it grows. Once it is larger than a mapping's unit it
 // grows by mapping more pages, with no copy and no second allocation; until then it lives in the
 // device's pool, so that a small table stays small. Growing may change its address.
+//
+// In the host's memory it is always a mapping, and has a budget of its own.
 class GrowableBuffer {
  public:
-  explicit GrowableBuffer(Device& device) : device_(&device) {}
+  explicit GrowableBuffer(Device& device, Placement placement = Placement::kDevice)
+      : device_(&device), placement_(placement) {}
   GrowableBuffer(GrowableBuffer&&) = default;
   GrowableBuffer& operator=(GrowableBuffer&&) = delete;
   ~GrowableBuffer();
@@ -30,12 +33,18 @@ class GrowableBuffer {
     return reinterpret_cast<T*>(mapping_ ? mapping_->data() : pooled_.data());
   }
   int64_t bytes() const { return mapping_ ? mapping_->bytes() : pooled_.bytes(); }
+  Placement placement() const { return placement_; }
 
  private:
+  bool BelongsInPool(int64_t bytes) const {
+    return bytes < Mapping::kUnit && placement_ == Placement::kDevice;
+  }
+  MemoryBudget& budget() const { return device_->budget(placement_); }
   absl::Status MoveToPool(int64_t bytes);
   absl::Status Grow(Mapping& mapping, int64_t bytes);
 
   Device* device_;
+  Placement placement_;
   Buffer<std::byte> pooled_;
   std::unique_ptr<Mapping> mapping_;
 };

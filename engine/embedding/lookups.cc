@@ -17,14 +17,17 @@ bool HasDefault(const Lookup& lookup) {
   return !std::holds_alternative<std::monostate>(column.default_value);
 }
 
-PoolPart PoolPartOf(const Lookup& lookup, const FoundKeys::Part& found) {
+PoolPart PoolPartOf(const Lookup& lookup, const FoundKeys::Part& found,
+                    const FetchedRows::Copies* fetched) {
   const Bags& bags = lookup.bags;
   const ColumnSpec& column = bags.table->spec().columns[bags.column];
   const int64_t width = column.type.elements();
   const std::optional<table_steps::DefaultValue> default_value = DefaultOf(column);
-  return {.stored = {bags.table->rows().column(bags.column), column.type.dtype, width},
+  const std::byte* const stored =
+      fetched != nullptr ? fetched->values : bags.table->rows().column(bags.column);
+  return {.stored = {stored, column.type.dtype, width},
           .result = {lookup.result, lookup.result_dtype, width},
-          .rows = found.rows,
+          .rows = fetched != nullptr ? fetched->places : found.rows,
           .splits = found.splits,
           .weights = bags.weights,
           .sizes = found.sizes,
@@ -121,9 +124,7 @@ absl::Status Lookups::FinishInserts(size_t first_lookup, size_t end_lookup) {
 
 void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
   FindAddedRows added;
-  Parts<PoolPart> keys;
-  Parts<PoolPart> bags;
-  int most_pieces = 1;
+  FetchedRows fetched(device_);
   bool needs_defaults = false;
   for (size_t i = 0; i < found.parts().size(); ++i) {
     const Lookup& lookup = lookups_[first_lookup + i];
@@ -136,15 +137,24 @@ void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
     }
     // A lookup that inserts has stamped its rows by that.
     if (!lookup.inserts) lookup.bags.table->NoteUse(own.rows, key_count);
-    const PoolPart part = PoolPartOf(lookup, own);
+    fetched.Add(i, lookup.bags.table->rows(), lookup.bags.column, own.rows, key_count);
+  }
+  ForEach(device_, added.parts.elements(), added);
+  fetched.Fetch();
+
+  Parts<PoolPart> keys;
+  Parts<PoolPart> bags;
+  int most_pieces = 1;
+  for (size_t i = 0; i < found.parts().size(); ++i) {
+    const Lookup& lookup = lookups_[first_lookup + i];
+    const PoolPart part = PoolPartOf(lookup, found.parts()[i], fetched.CopiesFor(i));
     most_pieces = std::max(most_pieces, part.stored.pieces());
-    if (own.splits == nullptr) {
-      keys.Add(part, CeilDiv(key_count, kVectorsAtOnce));
+    if (part.splits == nullptr) {
+      keys.Add(part, CeilDiv(lookup.bags.key_count, kVectorsAtOnce));
     } else {
       bags.Add(part, lookup.bags.bag_count);
     }
   }
-  ForEach(device_, added.parts.elements(), added);
   if (needs_defaults) {
     ForEachTile(device_, keys.elements(), most_pieces, GatherVectors<true>{keys});
     ForEachTile(device_, bags.elements(), most_pieces, PoolBags<true>{bags});

@@ -49,9 +49,9 @@ struct RulePart {
   HASHERY_HOST_DEVICE void Prefetch(uint32_t rank, const Tile& tile) const {
     const Run run = runs[rank];
     const uint32_t row = run.row - first_row;
-    stored.Prefetch(row, tile);
+    if (!is_across_bus) stored.Prefetch(row, tile);
     if (terms.weights == nullptr) terms.gradients.Prefetch(run.first_term, tile);
-    if (rule.kind == Rule::Kind::kRowWiseAdagrad) return;
+    if (is_across_bus || rule.kind == Rule::Kind::kRowWiseAdagrad) return;
     HASHERY_UNROLL
     for (float* column : state) {
       if (column != nullptr) stored.OfFloatsAt(column).Prefetch(row, tile);
@@ -70,6 +70,8 @@ struct RulePart {
   uint32_t run_count;
   uint32_t first_row;
   uint32_t first_group;
+  // Whether the vectors or their state are. A prefetch would then only read them twice.
+  bool is_across_bus;
   Rule rule;
 };
 

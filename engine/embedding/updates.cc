@@ -335,10 +335,13 @@ RulePart Updates::RulePartOf(const Launch& launch, size_t update) {
       .run_count = report.end_distinct - report.first_distinct,
       .first_row = launch.first_rows[update],
       .first_group = report.first_group,
+      .is_across_bus = table.rows().IsAcrossBus(kFirstColumnArray + own.bags.column),
       .rule = RuleOf(own)};
   for (size_t which = 0; const int number : StateColumnsIn(table.spec(), own)) {
+    const bool is_there = number != kNoColumn;
     part.state.at(which++) =
-        number == kNoColumn ? nullptr : reinterpret_cast<float*>(table.rows().column(number));
+        is_there ? reinterpret_cast<float*>(table.rows().column(number)) : nullptr;
+    if (is_there && table.rows().IsAcrossBus(kFirstColumnArray + number)) part.is_across_bus = true;
   }
   return part;
 }

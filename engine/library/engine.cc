@@ -68,8 +68,13 @@ Voxels ViewOf(const hashery::Voxels& found, const TensorType& points,
 }  // namespace
 
 absl::StatusOr<Device> Device::Open(absl::string_view name, const DeviceOptions& options) {
+  if (options.host_memory_limit_bytes < 0) {
+    return InvalidArgument("host_memory_limit_bytes: got ", options.host_memory_limit_bytes,
+                           ", expected 0 for the default, or more");
+  }
   HASHERY_ASSIGN_OR_RETURN(auto device,
                            library::SharedDevice::Open(name, options.memory_limit_bytes));
+  device->device().LimitHostColumns(options.host_memory_limit_bytes);
   return Device(std::move(device));
 }
 

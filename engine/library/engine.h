@@ -32,6 +32,8 @@ struct DeviceOptions {
   // For all its tables and calls. 0 is all that is free of a GPU, or up to 3/4 of the host's
   // memory.
   int64_t memory_limit_bytes = 0;
+  // For its tables' host columns. 0 is up to 3/4 of the host's memory.
+  int64_t host_memory_limit_bytes = 0;
 };
 
 struct VoxelizeArgs {
@@ -88,7 +90,7 @@ class Device {
   // "cpu" or "cuda:N".
   const std::string& name() const;
   bool is_gpu() const;
-  // What its tables and results hold.
+  // What its tables and results hold, apart from host columns.
   int64_t memory_bytes() const;
 
   // The table lives in memory alone, whatever spec.durability says.

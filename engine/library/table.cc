@@ -141,6 +141,14 @@ absl::Status Table::SetIndex(IndexKind index) const {
                      [&](hashery::Table& table, Arguments&) { return table.SetIndex(index); });
 }
 
+absl::Status Table::MoveColumn(absl::string_view name, Placement to) const {
+  return table_->Run(std::nullopt, [&](hashery::Table& table, Arguments&) -> absl::Status {
+    HASHERY_ASSIGN_OR_RETURN(const std::vector<ColumnSpec> columns,
+                             ColumnsAfterMove(table.spec(), name, to, /*leave_state=*/false));
+    return table.SetColumns(columns, hashery::Table::LoadSource::kUser);
+  });
+}
+
 absl::Status Table::Clear() const {
   return table_->Run(std::nullopt, [](hashery::Table& table, Arguments&) {
     table.Clear();

@@ -116,6 +116,8 @@ class Table {
   absl::Status Reserve(int64_t capacity) const;
   absl::Status Shrink() const;
   absl::Status SetIndex(IndexKind index) const;
+  // With its optimizer's state.
+  absl::Status MoveColumn(absl::string_view name, Placement to) const;
   // Returns to the state of a new table.
   absl::Status Clear() const;
 

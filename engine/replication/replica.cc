@@ -236,7 +236,9 @@ absl::Status Replica::Apply(uint64_t id, Entry& entry, std::span<const Bytes> fr
     status.Update(context_.device.Wait());
     // The table may be half changed, and only its files are sound.
     if (!session->problem().ok()) return status;
-    const bool is_redefined = table->spec().columns != columns || table->spec().index != index;
+    const bool is_redefined = table->spec().columns != columns || table->spec().index != index ||
+                              !std::ranges::equal(table->spec().columns, columns, {},
+                                                  &ColumnSpec::placement, &ColumnSpec::placement);
     if (is_redefined) session->Redefine();
     // The waiter keeps the bytes counted until the disk has them, which slows a feed that outruns
     // it.

@@ -339,6 +339,8 @@ ServerInfo Runtime::Totals() const {
           .session_memory_limit_bytes = options().session_memory_limit_bytes,
           .id = context_.directory.id(),
           .limits = {.kept_result_bytes = options().kept_result_bytes},
+          .host_memory_bytes = context_.device.budget(Placement::kHost).used(),
+          .host_memory_limit_bytes = context_.device.budget(Placement::kHost).limit(),
           .uses_mps = context_.device.uses_mps()};
 }
 

@@ -20,8 +20,8 @@ struct EffectApplier {
   absl::Status operator()(const effect::Write& write) const {
     const bool is_listed = write.first == effect::Write::kListed;
     for (const auto& [array, values] : write.ByArray(table.rows().arrays())) {
-      if (is_listed) HASHERY_RETURN_IF_ERROR(table.LoadListed(array, write.rows, values));
-      if (!is_listed) table.LoadRange(array, write.first, values);
+      HASHERY_RETURN_IF_ERROR(is_listed ? table.LoadListed(array, write.rows, values)
+                                        : table.LoadRange(array, write.first, values));
     }
     return AddsKeys(write) ? table.IndexRows(write.rows, write.first, write.count)
                            : absl::OkStatus();

@@ -41,8 +41,9 @@ void Loader::DropTable() {
   }).IgnoreError();
 }
 
-// A table may once have had far more rows or columns than it ends with. If those do not fit, one
-// pass over the files finds what remains at the end, and another loads only that.
+// A table may once have had far more rows or columns than it ends with, or had them elsewhere. If
+// those do not fit, one pass over the files finds what remains at the end, and another loads only
+// that.
 absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
   const auto load = [&] {
     HASHERY_RETURN_IF_ERROR(read(*replay_));
@@ -54,8 +55,13 @@ absl::Status Loader::Read(absl::FunctionRef<absl::Status(Replay&)> read) {
   RowSink nowhere;
   Replay survey(nowhere);
   HASHERY_RETURN_IF_ERROR(read(survey));
-  if (survey.layout().end >= end_ && survey.drops().empty()) return status;
+  if (survey.layout().end >= end_ && survey.drops().empty() && !survey.has_moved_a_column()) {
+    return status;
+  }
   all_drops_ = survey.drops();
+  for (const ColumnSpec& column : survey.spec()->table.columns) {
+    last_placements_[column.name] = column.placement;
+  }
   row_limit_ = survey.layout().end;
   end_ = 0;
   BeginReplay();
@@ -134,6 +140,9 @@ TableSpec Loader::FollowArrays(const TableSpec& stored) {
       left_out_ |= ArrayBit(array);
     } else {
       loaded.columns.push_back(column);
+      if (const auto last = last_placements_.find(column.name); last != last_placements_.end()) {
+        loaded.columns.back().placement = last->second;
+      }
     }
     ++array;
   }
@@ -237,7 +246,7 @@ absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
         HASHERY_RETURN_IF_ERROR(table.LoadListed(
             target, rows.subspan(done * kRowNumberBytes, count * kRowNumberBytes), piece));
       } else {
-        table.LoadRange(target, first + done, piece);
+        HASHERY_RETURN_IF_ERROR(table.LoadRange(target, first + done, piece));
       }
       return context_.device.Wait();
     }));

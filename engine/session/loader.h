@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -77,6 +78,8 @@ class Loader : private RowSink {
   // So are the columns that the files go on to drop, once a pass over the files has counted those.
   Replay::Drops all_drops_;
   ArraySet left_out_ = 0;
+  // After that pass, each column goes straight to where it ends up.
+  std::map<std::string, Placement> last_placements_;
   bool has_clamped_stamps_ = false;
   bool is_copy_ = false;
   LoadedSession loaded_;

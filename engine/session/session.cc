@@ -102,7 +102,8 @@ SessionInfo Session::Describe() const {
           .lag_seconds = context_.role.lag_seconds(),
           .is_copy = published_.is_copy,
           .source_version = published_.source_version ? *published_.source_version : "",
-          .occupancy = spec.occupancy.value_or(OccupancySpec())};
+          .occupancy = spec.occupancy.value_or(OccupancySpec()),
+          .host_memory_bytes = stats.host_bytes};
 }
 
 Receipt Session::PublishedReceipt() const {
@@ -494,7 +495,7 @@ void Session::WhenLogged(LogWriter::Waiter then) {
 
 Session::State Session::NextState() {
   TableStats stats = table_->stats();
-  account_->Settle(stats.index_bytes + stats.row_bytes);
+  account_->Settle(stats.index_bytes + stats.row_bytes + stats.host_bytes);
   // Only a session that waits for a save is checked against the free disk.
   const bool awaits_save =
       spec().durability == Durability::kSnapshot && journal_.has_unsaved_writes();

@@ -76,8 +76,8 @@ struct SetVersion {
   SessionVersion version;
 };
 
-// Gives a table these columns. One that equals a present column keeps its values, and any other
-// holds its default in every row.
+// Gives a table these columns. One that equals a present column keeps its values, even if it
+// moves. Any other holds its default in every row.
 struct SetColumns {
   std::vector<ColumnSpec> columns;
 };

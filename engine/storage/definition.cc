@@ -187,9 +187,10 @@ void AppendColumns(std::string& to, const std::vector<ColumnSpec>& columns) {
   AppendLength(to, columns.size());
   for (const ColumnSpec& column : columns) {
     // An empty name, which no column has, announces these.
-    if (column.is_added || column.is_state || column.steps > 0) {
+    if (column.is_added || column.is_state || column.steps > 0 ||
+        column.placement != Placement::kDevice) {
       AppendText(to, "");
-      AppendNumbers(to, column.is_added, column.is_state, column.steps);
+      AppendNumbers(to, column.is_added, column.is_state, column.steps, column.placement);
     }
     AppendText(to, column.name);
     AppendType(to, column.type);
@@ -205,6 +206,7 @@ std::vector<ColumnSpec> TakeColumns(Decoder& decoder) {
       column.is_added = decoder.TakeBetween<uint8_t>(0, 1) != 0;
       column.is_state = decoder.TakeBetween<uint8_t>(0, 1) != 0;
       column.steps = decoder.Take<int64_t>();
+      column.placement = decoder.TakeBetween(Placement::kDevice, Placement::kHost);
       column.name = TakeText(decoder);
     }
     column.type = TakeType(decoder);

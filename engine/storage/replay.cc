@@ -147,7 +147,12 @@ absl::Status Replay::Redefine(const std::vector<ColumnSpec>& columns) {
   changed.columns = columns;
   HASHERY_RETURN_IF_ERROR(changed.Validate());
   for (const ColumnSpec& column : spec_->table.columns) {
-    if (std::ranges::count(columns, column) == 0) ++drops_[column.name];
+    const auto kept = std::ranges::find(columns, column);
+    if (kept == columns.end()) {
+      ++drops_[column.name];
+    } else if (kept->placement != column.placement) {
+      has_moved_a_column_ = true;
+    }
   }
   arrays_.emplace(changed);
   spec_->table = std::move(changed);

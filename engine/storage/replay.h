@@ -59,6 +59,7 @@ class Replay {
   // How often a column of each name has been dropped so far.
   using Drops = std::map<std::string, int64_t>;
   const Drops& drops() const { return drops_; }
+  bool has_moved_a_column() const { return has_moved_a_column_; }
 
   // The rest is for after a success.
   const RowLayout& layout() const { return ledger_->layout(); }
@@ -88,6 +89,7 @@ class Replay {
   History history_;
   std::optional<SessionSpec> spec_;
   Drops drops_;
+  bool has_moved_a_column_ = false;
   std::optional<RowArrays> arrays_;
   std::optional<RowLedger> ledger_;
   FileHeader snapshot_{};

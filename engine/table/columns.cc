@@ -4,6 +4,7 @@
 
 #include "engine/device/executor.h"
 #include "engine/table/defaults.h"
+#include "engine/table/host_row_steps.h"
 #include "engine/table/reduce.h"
 #include "engine/table/steps.h"
 
@@ -51,8 +52,15 @@ void ColumnAccess::Read(const int64_t* rows, int64_t count, void* output) const 
   ForEachTile(device_, count, copy.pieces(), table_steps::Gather{copy, rows});
 }
 
-void ColumnAccess::ReadOrDefault(const PlacedKeys& batch, void* output) const {
-  Read(batch.rows, batch.count, output);
+void ColumnAccess::ReadOrDefault(const PlacedKeys& batch, void* output,
+                                 const FetchedRows::Copies* fetched) const {
+  if (fetched == nullptr) {
+    Read(batch.rows, batch.count, output);
+  } else {
+    const RowCopy copy(output, fetched->values, bytes_);
+    ForEachTile(device_, batch.count, copy.pieces(),
+                table_steps::GatherFetched{copy, fetched->places});
+  }
   if (const std::optional<DefaultValue> value = DefaultOf(spec_)) {
     ForEachTile(device_, batch.count, value->numbers,
                 table_steps::DefaultsForMisses{*value, batch.keys, batch.rows, output});
@@ -76,7 +84,7 @@ void ColumnAccess::WriteInserted(const PlacedKeys& batch, const void* values) co
     ForEachTile(
         device_, batch.count, value->numbers,
         table_steps::DefaultsForInserted{*value, batch.keys, batch.rows, batch.inserted, data_});
-  } else if (batch.first_row && values != nullptr) {
+  } else if (batch.first_row && values != nullptr && !device_.IsAcrossBus(spec_.placement)) {
     device_.Copy(data_ + *batch.first_row * bytes_, values, batch.count * bytes_);
   } else {
     const RowCopy copy(data_, values, bytes_);

@@ -8,6 +8,7 @@
 #include "engine/device/sorter.h"
 #include "engine/index/keys.h"
 #include "engine/index/row_views.h"
+#include "engine/table/host_rows.h"
 
 namespace hashery {
 
@@ -42,7 +43,9 @@ class ColumnAccess {
 
   // An element without a row gets zero from Read, and the default from ReadOrDefault.
   void Read(const int64_t* rows, int64_t count, void* output) const;
-  void ReadOrDefault(const PlacedKeys& batch, void* output) const;
+  // With `fetched`, it reads those copies of the batch's rows.
+  void ReadOrDefault(const PlacedKeys& batch, void* output,
+                     const FetchedRows::Copies* fetched = nullptr) const;
   // How a find can do that by itself. It has no words if it cannot.
   WordColumn AsWords(void* output) const;
 

@@ -1,6 +1,7 @@
 #include "engine/device/cuda/launch.cuh"
 #include "engine/table/change_steps.h"
 #include "engine/table/defaults.h"
+#include "engine/table/host_row_steps.h"
 #include "engine/table/reduce.h"
 #include "engine/table/row_steps.h"
 #include "engine/table/steps.h"
@@ -42,6 +43,13 @@ HASHERY_SCAN_KERNEL(table_steps::ListRowsByState);
 HASHERY_FOR_EACH_KERNEL(table_steps::LeaveOutErasedRows);
 HASHERY_SCAN_KERNEL(table_steps::CountRepeats);
 HASHERY_FOR_EACH_KERNEL(table_steps::AdoptStamps);
+
+HASHERY_TILE_KERNEL(table_steps::CopyEntries);
+HASHERY_FOR_EACH_KERNEL(table_steps::ListRowsToFetch<int32_t>);
+HASHERY_FOR_EACH_KERNEL(table_steps::ListRowsToFetch<int64_t>);
+HASHERY_SCAN_KERNEL(table_steps::RankSortedKeys);
+HASHERY_FOR_EACH_KERNEL(table_steps::PlaceFetchedRows);
+HASHERY_TILE_KERNEL(table_steps::GatherFetched);
 
 HASHERY_FOR_EACH_KERNEL(table_steps::SetRowVersions);
 HASHERY_FOR_EACH_KERNEL(table_steps::SetVersionsOfSequence);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/device/executor.h"
+#include "engine/table/host_rows.h"
 #include "engine/table/table.h"
 #include "engine/table/transfer_steps.h"
 
@@ -20,15 +21,20 @@ absl::Status Table::GrowForLoad(int64_t end, LoadSource source) {
   // A file need not write every row, and must not be able to read what the memory held before.
   for (int array = 0; array < rows_.arrays().count(); ++array) {
     const int64_t width = rows_.arrays().width(array);
-    device_.Fill(rows_.array(array) + known * width, 0, (end - known) * width);
+    std::byte* const added = rows_.array(array) + known * width;
+    rows_.IsAcrossBus(array) ? CopyByStep(device_, added, nullptr, end - known, width)
+                             : device_.Fill(added, 0, (end - known) * width);
   }
   rows_.ExtendTo(end);
   return absl::OkStatus();
 }
 
-void Table::LoadRange(int array, int64_t first, std::span<const std::byte> values) {
-  device_.Copy(rows_.array(array) + first * rows_.arrays().width(array), values.data(),
-               std::ssize(values));
+absl::Status Table::LoadRange(int array, int64_t first, std::span<const std::byte> values) {
+  const int64_t width = rows_.arrays().width(array);
+  std::byte* const to = rows_.array(array) + first * width;
+  if (rows_.IsAcrossBus(array)) return UploadByStep(device_, to, values, width);
+  device_.Copy(to, values.data(), std::ssize(values));
+  return absl::OkStatus();
 }
 
 absl::Status Table::LoadListed(int array, std::span<const std::byte> rows,

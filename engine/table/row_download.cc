@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/device/executor.h"
+#include "engine/table/host_rows.h"
 #include "engine/table/table.h"
 #include "engine/table/transfer_steps.h"
 
@@ -10,7 +11,7 @@ namespace hashery {
 namespace {
 
 constexpr int64_t kRowNumberBytes = sizeof(uint32_t);
-// A GPU gathers listed rows this much at a time, and copies each piece to the host.
+// A GPU gathers rows this much at a time, and copies each piece to the host.
 constexpr int64_t kMostGatheredBytes = int64_t{16} << 20;
 
 }  // namespace
@@ -76,7 +77,7 @@ std::span<const std::byte> RowDownload::Values(ArraySet arrays, const RowSet& se
   for (int array = 0; array < rows_->arrays().count(); ++array) {
     if ((arrays & ArrayBit(array)) == 0) continue;
     const int64_t width = rows_->arrays().width(array);
-    if (set.list == nullptr) {
+    if (set.list == nullptr && !rows_->IsAcrossBus(array)) {
       Append(rows_->array(array) + set.first * width, set.count * width);
     } else {
       Gather(array, set);
@@ -112,8 +113,13 @@ void RowDownload::Gather(int array, const RowSet& set) {
   const int64_t most = device_->is_cpu() ? set.count : gathered_.bytes() / width;
   for (int64_t done = 0; done < set.count; done += most) {
     const int64_t count = std::min(most, set.count - done);
-    const RowCopy copy(device_->is_cpu() ? next_ : gathered_.data(), rows_->array(array), width);
-    ForEachTile(*device_, count, copy.pieces(), table_steps::GatherListed{copy, set.list + done});
+    std::byte* const to = device_->is_cpu() ? next_ : gathered_.data();
+    if (set.list == nullptr) {
+      CopyByStep(*device_, to, rows_->array(array) + (set.first + done) * width, count, width);
+    } else {
+      const RowCopy copy(to, rows_->array(array), width);
+      ForEachTile(*device_, count, copy.pieces(), table_steps::GatherListed{copy, set.list + done});
+    }
     if (!device_->is_cpu()) device_->Copy(next_, gathered_.data(), count * width);
     next_ += count * width;
   }

@@ -23,7 +23,19 @@ RowStore::RowStore(Device& device, const TableSpec& spec)
       erased_bits_(device),
       free_list_(device),
       history_(spec.key.bytes()) {
-  for (int array = 0; array < arrays_.count(); ++array) memory_.emplace_back(device);
+  for (int array = 0; array < arrays_.count(); ++array) {
+    const int column = array - kFirstColumnArray;
+    const bool is_column = column >= 0 && column < arrays_.column_count();
+    memory_.emplace_back(device, is_column ? spec.columns[column].placement : Placement::kDevice);
+  }
+}
+
+int64_t RowStore::host_bytes() const {
+  int64_t total = 0;
+  for (const GrowableBuffer& each : memory_) {
+    if (each.placement() == Placement::kHost) total += each.bytes();
+  }
+  return total;
 }
 
 int64_t RowStore::BytesAfterReserving(int64_t capacity) const {

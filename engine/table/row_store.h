@@ -20,11 +20,16 @@ class RowStore {
   int64_t size() const { return size_; }
   int64_t end() const { return end_; }
   int64_t capacity() const { return capacity_; }
+  // These two count the columns in the host's memory too.
   int64_t bytes() const { return BytesAfterReserving(0); }
   int64_t BytesAfterReserving(int64_t capacity) const;
+  int64_t host_bytes() const;
+  int64_t column_bytes(int number) const { return memory_[kFirstColumnArray + number].bytes(); }
 
   const RowArrays& arrays() const { return arrays_; }
   std::byte* array(int number) const { return memory_[number].data(); }
+  // Whether only steps may touch the array: see Device::IsAcrossBus.
+  bool IsAcrossBus(int array) const { return device_.IsAcrossBus(memory_[array].placement()); }
   std::byte* keys() const { return array(kKeyArray); }
   std::byte* column(int number) const { return array(kFirstColumnArray + number); }
   // Stamps, for a table that evicts and for one that has a time to live. They start at zero.

@@ -85,7 +85,12 @@ bool Table::FindOnlyWrites(const Device& device, const TableSpec& spec,
 }
 
 void Table::ReadColumns(const PlacedKeys& batch, std::span<const ColumnOutput> outputs) const {
-  for (const auto& [column, values] : outputs) Column(column).ReadOrDefault(batch, values);
+  for (const auto& [column, values] : outputs) {
+    FetchedRows fetched(device_);
+    fetched.Add(0, rows_, column, batch.rows, batch.count);
+    fetched.Fetch();
+    Column(column).ReadOrDefault(batch, values, fetched.CopiesFor(0));
+  }
 }
 
 void Table::ReadRows(const int64_t* asked, int64_t count, const RowsOutput& output) {

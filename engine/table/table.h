@@ -96,7 +96,7 @@ class Table {
   // What a user sent leaves memory free as growth does.
   enum class LoadSource : uint8_t { kDataDirectory, kUser };
   absl::Status GrowForLoad(int64_t end, LoadSource source);
-  void LoadRange(int array, int64_t first, std::span<const std::byte> values);
+  absl::Status LoadRange(int array, int64_t first, std::span<const std::byte> values);
   // `rows` are uint32. Of several entries for one row, the last stays.
   absl::Status LoadListed(int array, std::span<const std::byte> rows,
                           std::span<const std::byte> values);
@@ -107,7 +107,8 @@ class Table {
   absl::Status GrowAfterLoad();
 
   // upkeep.cc, for a table that serves or is being loaded. A column that equals a present one keeps
-  // its values, and any other holds its default in every row. A call's source is kUser.
+  // its values, even if it moves, and any other holds its default in every row. A call's source is
+  // kUser.
   absl::Status SetColumns(const std::vector<ColumnSpec>& columns, LoadSource source);
 
   // load.cc, for repeating another table's writes on one that serves. New rows are made live, then
@@ -179,7 +180,8 @@ class Table {
                     std::optional<Sorter<uint32_t>>& sorter);
   void StampWrite(const Recency::Requests& requests, const PlacedKeys& placed);
 
-  absl::StatusOr<GrowableBuffer> NewColumn(const ColumnSpec& column, LoadSource source);
+  absl::Status ReserveColumn(GrowableBuffer& values, int64_t width, LoadSource source) const;
+  absl::Status WriteDefaults(const ColumnSpec& column, std::byte* values);
   absl::StatusOr<std::unique_ptr<Index>> NewIndex(IndexKind kind, int64_t capacity) const;
   // The same if the limits allow it beside so many rows.
   absl::StatusOr<std::unique_ptr<Index>> NewIndexWithin(IndexKind kind, int64_t capacity,

@@ -6,6 +6,7 @@
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/internal/limits.h"
 #include "engine/index/slot.h"
+#include "engine/table/host_rows.h"
 #include "engine/table/table.h"
 
 namespace hashery {
@@ -17,9 +18,10 @@ TableStats Table::stats() const {
           .end_row = rows_.end(),
           .load = static_cast<double>(size()) / static_cast<double>(index_->first_slots()),
           .index_bytes = index_->bytes(),
-          .row_bytes = rows_.bytes() + (recency_ ? recency_->bytes() : 0),
+          .row_bytes = rows_.bytes() - rows_.host_bytes() + (recency_ ? recency_->bytes() : 0),
           .evicted = evicted_,
-          .expired = expired_};
+          .expired = expired_,
+          .host_bytes = rows_.host_bytes()};
 }
 
 absl::StatusOr<std::vector<int64_t>> Table::ProbeLengths() {
@@ -153,42 +155,51 @@ absl::Status Table::SetColumns(const std::vector<ColumnSpec>& columns, LoadSourc
   changed.columns = columns;
   HASHERY_RETURN_IF_ERROR(changed.Validate());
   std::vector<RowStore::ColumnMemory> memory;
+  int64_t added_bytes = 0;
   for (const ColumnSpec& column : columns) {
-    if (const auto kept = std::ranges::find(spec_.columns, column); kept != spec_.columns.end()) {
-      memory.emplace_back(static_cast<int>(kept - spec_.columns.begin()));
-    } else {
-      HASHERY_ASSIGN_OR_RETURN(GrowableBuffer values, NewColumn(column, source));
-      memory.emplace_back(std::move(values));
+    const auto kept = std::ranges::find(spec_.columns, column);
+    const auto number = static_cast<int>(kept - spec_.columns.begin());
+    const bool is_new = kept == spec_.columns.end();
+    if (!is_new && kept->placement == column.placement) {
+      memory.emplace_back(number);
+      continue;
     }
+    const int64_t width = column.type.bytes();
+    GrowableBuffer values(device_, column.placement);
+    added_bytes += values.BytesAfterReserving(rows_.capacity() * width) -
+                   (is_new ? 0 : rows_.column_bytes(number));
+    if (source == LoadSource::kUser && (is_new || added_bytes > 0)) {
+      HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(0, index_->bytes() + added_bytes));
+    }
+    HASHERY_RETURN_IF_ERROR(ReserveColumn(values, width, source));
+    if (is_new) HASHERY_RETURN_IF_ERROR(WriteDefaults(column, values.data()));
+    if (!is_new) CopyByStep(device_, values.data(), rows_.column(number), rows_.end(), width);
+    memory.emplace_back(std::move(values));
   }
   rows_.SetColumns(changed, std::move(memory));
   spec_ = std::move(changed);
   return absl::OkStatus();
 }
 
+absl::Status Table::ReserveColumn(GrowableBuffer& values, int64_t width, LoadSource source) const {
+  std::optional<MemoryBudget::KeepSpare> spare;
+  if (source == LoadSource::kUser) spare.emplace(SpareBytesFor(rows_.end()));
+  return values.Reserve(rows_.capacity() * width);
+}
+
 // Each row gets what a find gives for its key when the key is absent.
-absl::StatusOr<GrowableBuffer> Table::NewColumn(const ColumnSpec& column, LoadSource source) {
+absl::Status Table::WriteDefaults(const ColumnSpec& column, std::byte* values) {
   constexpr int64_t kRowsAtOnce = int64_t{1} << 16;
   HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> no_rows,
                            device_.Allocate<int64_t>(std::min(rows_.end(), kRowsAtOnce)));
-  GrowableBuffer values(device_);
-  const int64_t width = column.type.bytes();
-  std::optional<MemoryBudget::KeepSpare> spare;
-  if (source == LoadSource::kUser) {
-    const int64_t added_bytes = values.BytesAfterReserving(rows_.capacity() * width);
-    HASHERY_RETURN_IF_ERROR(CheckMemoryLimit(0, index_->bytes() + added_bytes));
-    spare.emplace(SpareBytesFor(rows_.end()));
-  }
-  HASHERY_RETURN_IF_ERROR(values.Reserve(rows_.capacity() * width));
-
   device_.Fill(no_rows.data(), 0xff, no_rows.bytes());  // Every entry is -1.
-  const ColumnAccess access(device_, column, values.data());
+  const ColumnAccess access(device_, column, values);
   for (int64_t first = 0; first < rows_.end(); first += kRowsAtOnce) {
     access.ReadOrDefault({KeysAt(rows_.keys() + first * spec_.key.bytes()),
                           std::min(kRowsAtOnce, rows_.end() - first), no_rows.data()},
-                         values.data() + first * width);
+                         values + first * column.type.bytes());
   }
-  return values;
+  return absl::OkStatus();
 }
 
 void Table::Clear() {

@@ -24,16 +24,6 @@ constexpr int64_t kWidestMargin = int64_t{1} << 30;
 // Memory fills no faster than this.
 constexpr int64_t kBytesPerMillisecond = int64_t{8} << 20;
 
-int64_t ResidentBytes(const FileDescriptor& statm) {
-  std::array<char, 128> text{};
-  int64_t mapped_pages = 0;
-  int64_t resident_pages = 0;
-  if (pread(statm.number(), text.data(), text.size() - 1, 0) > 0) {
-    std::istringstream(text.data()) >> mapped_pages >> resident_pages;
-  }
-  return resident_pages * sysconf(_SC_PAGESIZE);
-}
-
 // The allocator otherwise keeps freed pages for some seconds. Arena 4096 stands for all.
 void ReturnFreedPages() {
   if (mallctl != nullptr) mallctl("arena.4096.purge", nullptr, nullptr, nullptr, 0);
@@ -41,18 +31,31 @@ void ReturnFreedPages() {
 
 }  // namespace
 
-Arrivals::Arrivals() : statm_(open("/proc/self/statm", O_RDONLY | O_CLOEXEC)) {
+Arrivals::Arrivals(Device& device)
+    : device_(device), statm_(open("/proc/self/statm", O_RDONLY | O_CLOEXEC)) {
   timer_.Post([this] { Look(0); });
+}
+
+int64_t Arrivals::ResidentBytes() const {
+  std::array<char, 128> text{};
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  if (pread(statm_.number(), text.data(), text.size() - 1, 0) > 0) {
+    std::istringstream(text.data()) >> mapped_pages >> resident_pages;
+  }
+  // A GPU's host columns are its driver's pages, which the process does not map.
+  const int64_t unmapped = device_.is_cuda() ? device_.budget(Placement::kHost).used() : 0;
+  return resident_pages * sysconf(_SC_PAGESIZE) + unmapped;
 }
 
 void Arrivals::Look(int64_t before) {
   const int64_t margin = std::min(HostMemoryBytes() / 4, kWidestMargin);
   const int64_t mark = HostMemoryBytes() - margin;
-  int64_t resident = ResidentBytes(statm_);
+  int64_t resident = ResidentBytes();
   const bool is_rising = resident > before;
   if (resident > mark && is_rising) {
     ReturnFreedPages();
-    resident = ResidentBytes(statm_);
+    resident = ResidentBytes();
   }
 
   const MutexLock lock(mutex_);

@@ -5,6 +5,7 @@
 
 #include "engine/core/internal/file_descriptor.h"
 #include "engine/core/internal/mutex.h"
+#include "engine/device/device.h"
 #include "engine/storage/worker_pool.h"
 #include "grpcpp/server_context.h"
 
@@ -24,7 +25,7 @@ class Arrivals {
 
   class Arrival;
 
-  Arrivals();
+  explicit Arrivals(Device& device);
 
  private:
   struct Entry {
@@ -34,11 +35,13 @@ class Arrivals {
     bool is_refused = false;
   };
 
+  int64_t ResidentBytes() const;
   // Compares the resident bytes with those of the look before, and schedules the next look.
   void Look(int64_t before);
   // Returns whether it refused any.
   bool RefuseNewerHalf(Kind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  Device& device_;
   const FileDescriptor statm_;
   Mutex mutex_;
   std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // The newest first.

@@ -70,6 +70,8 @@ void AddServer(const ServerInfo& info, Readings& readings) {
   readings.Add("snapshots_total", "Snapshots completed.", counters.snapshots);
   readings.Add("memory_bytes", "Device memory in use.", info.memory_bytes);
   readings.Add("memory_limit_bytes", "The limit on device memory.", info.memory_limit_bytes);
+  readings.Add("host_memory_bytes", "Host memory in use by host columns.", info.host_memory_bytes);
+  readings.Add("host_memory_limit_bytes", "The limit on that.", info.host_memory_limit_bytes);
   readings.Add("sessions", "Tables, grids and occupancy maps.", info.sessions);
   readings.Add("warning", "1 if `hashery info` has a warning, as for a GPU that cannot be used.",
                !info.warning.empty());
@@ -97,6 +99,7 @@ void AddSession(const SessionHealth& session, Readings& readings) {
   };
   add("rows", "Keys or voxels.", info.size);
   add("memory_bytes", "Device memory held.", info.memory_bytes);
+  add("host_memory_bytes", "Host memory held by its host columns.", info.host_memory_bytes);
   add("disk_bytes", "The size of its files.", info.disk_bytes);
   add("serving", "1, or 0 if it is out of service.", !info.out_of_service);
   add("cannot_save", "1 if it serves but its next snapshot will fail, or 0.",
@@ -158,8 +161,9 @@ std::string Metrics::Report(const Runtime& runtime, const ServerInfo& info) cons
   std::vector<MetricFamily> families = registry_.Collect();
   Readings readings(families);
   AddServer(info, readings);
-  readings.Add("memory_refusals_total", "Times that the memory limit refused an allocation.",
-               runtime.device().budget().refusals());
+  readings.Add(
+      "memory_refusals_total", "Times that a memory limit refused an allocation.",
+      runtime.device().budget().refusals() + runtime.device().budget(Placement::kHost).refusals());
   for (const SessionHealth& session : runtime.Health()) AddSession(session, readings);
   return prometheus::TextSerializer().Serialize(families);
 }

@@ -35,6 +35,10 @@ void ExpectHandlesFollowChanges(const TableHandle& table, const TableHandle& oth
   EXPECT_THAT(table.AddColumn({"\xff", {DType::kInt8}}),
               FailsWith(StatusCode::kInvalidArgument, "column name"));
 
+  ASSERT_OK(table.MoveColumn("n", Placement::kHost));
+  EXPECT_EQ(copy.spec().columns.back().placement, Placement::kHost);
+  EXPECT_EQ(Values<int64_t>(*other.Find(keys).value().column("n")), keys);
+
   ASSERT_OK(table.DropColumn("score"));
   EXPECT_FALSE(copy.spec().FindColumn("score").ok());
   EXPECT_THAT(table.DropColumn("score"), FailsWith(StatusCode::kInvalidArgument, "unknown column"));

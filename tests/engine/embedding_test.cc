@@ -61,13 +61,15 @@ class EmbeddingTest : public RestartingHost {
   }
 
   void CreateVectors(const std::string& name, int64_t width = 2, DType dtype = DType::kFloat32,
-                     TableSpec spec = {}, const ColumnDefault& start = UniformDefault{-1, 1}) {
+                     TableSpec spec = {}, const ColumnDefault& start = UniformDefault{-1, 1},
+                     Placement placement = Placement::kDevice) {
     spec.key = {DType::kInt64};
     spec.columns = {{"tag", {DType::kInt8}}, {"embedding", {dtype, {width}}, start}};
+    spec.columns.back().placement = placement;
     Create(name, spec);
   }
 
-  // Tables of every width, dtype and index, and more of them than one launch takes.
+  // Tables of every width, dtype, index and placement, and more of them than one launch takes.
   std::vector<std::string> CreateMany() {
     constexpr std::array<int64_t, 7> kWidths = {1, 3, 4, 20, 128, 6, 135};
     std::vector<std::string> names;
@@ -75,7 +77,8 @@ class EmbeddingTest : public RestartingHost {
       CreateVectors(
           names.emplace_back(absl::StrCat("t", i)), kWidths.at(i % 7), kVectorDtypes.at(i % 3),
           {.index = static_cast<IndexKind>(1 + i / 3 % 3), .durability = Durability::kNone},
-          i % 4 == 0 ? ColumnDefault() : NormalDefault{.seed = random_()});
+          i % 4 == 0 ? ColumnDefault() : NormalDefault{.seed = random_()},
+          i / 2 % 2 == 0 ? Placement::kDevice : Placement::kHost);
     }
     return names;
   }

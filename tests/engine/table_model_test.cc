@@ -76,16 +76,23 @@ class TableAgainstModel : public OnEveryDevice {
 
   absl::Status Upkeep(Table& table, int choice, const std::function<bool()>& fail) {
     const int64_t limit = table.spec().max_rows;
-    device().budget().InjectFaults(fail);
+    InjectFaults(device(), fail);
     absl::Status status;
     if (choice < 3) status = table.SetIndex(kIndexes.at(choice));
     if (choice == 3) status = table.Shrink();
     if (choice == 4) status = table.Reserve(limit > 0 ? limit : 2 * table.size());
-    device().budget().InjectFaults(nullptr);
+    if (moves_columns_ && status.ok()) {
+      std::vector<ColumnSpec> columns = table.spec().columns;
+      columns.front().placement = choice % 2 == 0 ? Placement::kDevice : Placement::kHost;
+      columns.back().placement = choice < 2 ? Placement::kDevice : Placement::kHost;
+      status = table.SetColumns(columns, Table::LoadSource::kUser);
+    }
+    InjectFaults(device(), nullptr);
     return status;
   }
 
   // NOLINTBEGIN(readability-identifier-naming): a fixture's members are its tests' own.
+  bool moves_columns_ = false;
   int refusals_ = 0;
   TableStats last_stats_;
   int64_t last_index_failures_ = 0;
@@ -190,6 +197,35 @@ TEST_P(TableAgainstModel, IsWholeAfterEachAllocationFailsInTurn) {
 }
 
 HASHERY_RUN_ON_EVERY_DEVICE_AND_CLAIM(TableAgainstModel);
+
+class HostColumnsAgainstModel : public TableAgainstModel {
+ protected:
+  static TableSpec OnHost(TableSpec spec) {
+    for (ColumnSpec& column : spec.columns) column.placement = Placement::kHost;
+    return spec;
+  }
+};
+
+TEST_P(HostColumnsAgainstModel, AgreeForNarrowOddAndWideRows) {
+  CheckEveryIndex(OnHost({kId,
+                          {{"word", {DType::kInt64}},
+                           {"odd", {DType::kUint8, {77}}, Tensor{{DType::kUint8}, "x"}},
+                           {"wide", {DType::kFloat32, {68}}}}}),
+                  {200, 100, 25});
+}
+
+TEST_P(HostColumnsAgainstModel, AgreeThroughMovesEvictionAndFailedAllocations) {
+  moves_columns_ = true;
+  Check(OnHost({.key = kId,
+                .columns = {{"a", {DType::kInt32}}, {"b", {DType::kUint8, {5}}}},
+                .max_rows = 60,
+                .when_full = WhenFull::kEvict}),
+        {150, 80, 60, /*upkeep=*/true, /*faults=*/true});
+  EXPECT_GT(device().budget(Placement::kHost).refusals(), 3);
+  EXPECT_GT(last_stats_.evicted, 0);
+}
+
+HASHERY_RUN_ON(HostColumnsAgainstModel, "cpu", "shuffled", "simulated_gpu", "cuda");
 
 }  // namespace
 }  // namespace hashery

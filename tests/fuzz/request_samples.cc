@@ -107,6 +107,7 @@ constexpr absl::string_view kOperationsText = R"(
   clear_session { name: "e" };
   add_column { name: "t" request_id { client: 3 sequence: 1 }
     column { name: "x" type { dtype: DTYPE_FLOAT16 shape: 3 } default_value { normal { stddev: 1 } } } };
+  move_column { name: "t" column: "v" on_host: true };
   drop_column { name: "t" column: "v" request_id { client: 3 sequence: 2 } };
   delete_session { name: "s" };
   rename_session { name: "e" new_name: "t" replace: true };

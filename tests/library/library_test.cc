@@ -120,6 +120,8 @@ TEST_P(Library, UpkeepMovesNoKeyAndClearStartsAgain) {
   ASSERT_OK(table.Shrink());
   EXPECT_LT(table.Stats()->capacity, 100'000);
   EXPECT_EQ(table.Stats()->index, IndexKind::kCuckoo);
+  ASSERT_OK(table.MoveColumn(Users().columns.front().name, Placement::kHost));
+  EXPECT_GT(table.Stats()->host_bytes, 0);
   EXPECT_THAT(RowsOf(table, {6, 5}), ElementsAre(1, 0));
   ASSERT_OK(table.Clear());
   ASSERT_OK(InsertKeys(table, {6}));

@@ -63,9 +63,22 @@ int ServersIn(const std::string& list) {
   return static_cast<int>(std::min<int64_t>(std::ranges::count(list, ',') + 1, kMaxShards));
 }
 
+// Any --host-column takes the place of all that --like gives.
+absl::Status PlaceColumns(const Invocation& invocation, TableSpec& spec) {
+  if (invocation.host_columns.empty()) return absl::OkStatus();
+  for (ColumnSpec& column : spec.columns) column.placement = Placement::kDevice;
+  for (const std::string& name : invocation.host_columns) {
+    HASHERY_ASSIGN_OR_RETURN(const int number, WithContext(spec.FindColumn(name), "--host-column"));
+    spec.columns[number].placement = Placement::kHost;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckTableCreate(const Invocation& invocation) {
   if (invocation.like.empty()) {
-    return ValidateForShards(invocation.table, ServersIn(invocation.server));
+    TableSpec spec = invocation.table;
+    HASHERY_RETURN_IF_ERROR(PlaceColumns(invocation, spec));
+    return ValidateForShards(spec, ServersIn(invocation.server));
   }
   if (!invocation.has_flag("--key") && !invocation.has_flag("--column")) return absl::OkStatus();
   return InvalidArgument("--like gives the key and the columns; leave out --key and --column");
@@ -82,6 +95,7 @@ absl::Status RunTableCreate(const Invocation& invocation, const Client& client) 
       if (copy != nullptr && invocation.has_flag(flag)) copy(typed, spec);
     }
   }
+  HASHERY_RETURN_IF_ERROR(PlaceColumns(invocation, spec));
   HASHERY_ASSIGN_OR_RETURN(const TableHandle table,
                            client.CreateTable(invocation.name, spec, OptionsOf(invocation)));
   return PrintCreated(invocation, table.description());
@@ -126,6 +140,8 @@ CommandSpec TableCreateCommand(Invocation& target) {
         "A column, such as score:float32; may be repeated. The default is a number,\n"
         "uniform:LOW,HIGH[,SEED] or normal:MEAN,STDDEV[,SEED]",
         Appended(spec.columns, formats::ParseColumn), Occurs::kRepeated},
+       {"--host-column", "NAME", "Keep this column in the host's memory; may be repeated",
+        Appended(target.host_columns, ParseText), Occurs::kRepeated},
        {"--like", "TABLE", "Take this table's key, columns, defaults and any option not given here",
         SessionName(target.like)},
        IndexFlag(spec.index),

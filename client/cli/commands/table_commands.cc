@@ -207,7 +207,8 @@ absl::Status RunSetIndex(const Invocation& invocation, const Client& client) {
 }
 
 absl::Status RunAddColumn(const Invocation& invocation, const Client& client) {
-  const ColumnSpec& column = invocation.column;
+  ColumnSpec column = invocation.column;
+  if (invocation.on_host) column.placement = Placement::kHost;
   HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.OpenTable(invocation.name));
   HASHERY_RETURN_IF_ERROR(table.AddColumn(column));
   return Print(invocation, ToJson(table.description()),
@@ -220,6 +221,15 @@ absl::Status RunDropColumn(const Invocation& invocation, const Client& client) {
   HASHERY_RETURN_IF_ERROR(table.DropColumn(column));
   return Print(invocation, ToJson(table.description()),
                absl::StrCat("dropped the column ", column, " from ", table.name()));
+}
+
+absl::Status RunMoveColumn(const Invocation& invocation, const Client& client) {
+  const ColumnSpec& column = invocation.column;
+  HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.OpenTable(invocation.name));
+  HASHERY_RETURN_IF_ERROR(table.MoveColumn(column.name, column.placement, invocation.leave_state));
+  return Print(invocation, ToJson(table.description()),
+               absl::StrCat("the column ", column.name, " of ", table.name(), " is in ",
+                            Name(column.placement), " memory"));
 }
 
 // WithRecords, for a command whose keys may be arguments instead.
@@ -288,12 +298,22 @@ CommandSpec TableCommands(Invocation& target) {
        "  hashery table add-column users taste:float32x16=normal:0,0.01",
        {name,
         {"COLUMN", "", "NAME:TYPE[=DEFAULT], as for --column of table create",
-         Parsed(target.column, formats::ParseColumn), Occurs::kRequired}}},
+         Parsed(target.column, formats::ParseColumn), Occurs::kRequired},
+        Switch("--on-host", "Keep it in the host's memory", target.on_host)}},
       {"drop-column",
        RunDropColumn,
        "Remove a column and its values",
        "hashery table drop-column users clicks",
        {name, {"COLUMN", "", "The column's name", Text(target.column.name), Occurs::kRequired}}},
+      {"move-column",
+       RunMoveColumn,
+       "Move a column to the host's memory or to the device's",
+       "hashery table move-column users embedding host",
+       {name,
+        {"COLUMN", "", "The column's name", Text(target.column.name), Occurs::kRequired},
+        {"PLACE", "", "device or host",
+         Word(target.column.placement, ParsePlacement, Placement::kHost), Occurs::kRequired},
+        Switch("--leave-state", "Leave its optimizer's state where it is", target.leave_state)}},
   };
   return Group("table", SessionKind::kTable, "Create, fill, read, export and tune tables",
                "hashery table create ids --key uint64\n  hashery table insert ids clicks.u64",

@@ -158,8 +158,7 @@ inline Flag IndexFlag(IndexKind& target) {
 }
 
 inline Flag MemoryLimitFlag(int64_t& target) {
-  return {"--memory-limit", "SIZE",
-          "The most device memory that it may grow to, such as 512MiB or 20GiB",
+  return {"--memory-limit", "SIZE", "The most memory that it may grow to, such as 512MiB or 20GiB",
           Parsed(target, ParseMemoryLimit)};
 }
 

@@ -64,6 +64,11 @@ std::string MemoryText(const ServerInfo& info) {
                       FormatByteSize(info.memory_limit_bytes));
 }
 
+std::string HeldText(int64_t on_device, int64_t on_host) {
+  if (on_host == 0) return FormatByteSize(on_device);
+  return absl::StrCat(FormatByteSize(on_device), " + ", FormatByteSize(on_host), " on the host");
+}
+
 std::string StateText(const SessionReport& report) {
   if (!report.status.ok()) return std::string(report.status.message());
   if (report.torn_bytes == 0) return "ok";
@@ -75,15 +80,18 @@ std::string ColumnsText(const TableSpec& table) {
   return Joined(WithoutTraining(table).columns, formats::FormatColumn);
 }
 
-// None for a table that has had no update.
-std::vector<Cells> TrainingLines(const TableSpec& table) {
+// None for a table that has had no update and has no host column.
+std::vector<Cells> ColumnLines(const TableSpec& table) {
+  std::vector<std::string> on_host;
   std::vector<std::string> state;
   std::vector<std::string> steps;
   for (const ColumnSpec& column : table.columns) {
+    if (column.placement == Placement::kHost) on_host.push_back(column.name);
     if (column.is_state) state.push_back(formats::FormatColumn(column));
     if (column.steps > 0) steps.push_back(absl::StrCat(Grouped(column.steps), " of ", column.name));
   }
   std::vector<Cells> lines;
+  if (!on_host.empty()) lines.push_back({"host columns", absl::StrJoin(on_host, ", ")});
   if (!state.empty()) lines.push_back({"state", absl::StrJoin(state, ", ")});
   if (!steps.empty()) lines.push_back({"steps", absl::StrJoin(steps, ", ")});
   return lines;
@@ -135,7 +143,7 @@ std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   for (const SessionInfo& session : sessions) {
     const Shard& place = session.table.shard;
     Cells line = {session.name, place.is_whole() ? KindName(session.kind) : place.ToString(),
-                  SizeCell(session), FormatByteSize(session.memory_bytes),
+                  SizeCell(session), HeldText(session.memory_bytes, session.host_memory_bytes),
                   FormatByteSize(session.disk_bytes)};
     if (has_lag) line.push_back(LagText(session.lag_seconds.value_or(0)));
     if (session.kind == SessionKind::kTable) {
@@ -166,7 +174,7 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   if (session.kind == SessionKind::kTable) add(DefinitionLines(session.table));
   if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
   if (session.kind == SessionKind::kOccupancy) add(DefinitionLines(session.occupancy));
-  add(TrainingLines(session.table));
+  add(ColumnLines(session.table));
   if (session.is_copy) {
     add({Cells{"copy of", session.source_version.empty() ? "a version that has been written over"
                                                          : "version " + session.source_version}});
@@ -184,7 +192,7 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   if (session.kind == SessionKind::kTable) {
     add({Cells{"evicted", Grouped(session.evicted)}, Cells{"expired", Grouped(session.expired)}});
   }
-  add({{"memory", FormatByteSize(session.memory_bytes)},
+  add({{"memory", HeldText(session.memory_bytes, session.host_memory_bytes)},
        {"disk", FormatByteSize(session.disk_bytes)},
        {"work", WorkText(session.counters)},
        {"dropped", DroppedText(session.counters)},
@@ -234,6 +242,7 @@ Json ToJson(const ColumnSpec& column) {
   const std::string value = formats::FormatDefault(column.default_value);
   if (!value.empty()) json["default"] = value;
   if (column.steps > 0) json["steps"] = column.steps;
+  if (column.placement == Placement::kHost) json["on_host"] = true;
   return json;
 }
 
@@ -332,6 +341,8 @@ Json ToJson(const ServerState& server) {
           {"uses_mps", info.uses_mps},
           {"memory_bytes", info.memory_bytes},
           {"memory_limit_bytes", info.memory_limit_bytes},
+          {"host_memory_bytes", info.host_memory_bytes},
+          {"host_memory_limit_bytes", info.host_memory_limit_bytes},
           {"session_memory_limit_bytes", OrNull(info.session_memory_limit_bytes)},
           {"max_message_bytes", info.max_message_bytes},
           {"sessions", info.sessions},
@@ -383,6 +394,7 @@ Json ToJson(const SessionInfo& session) {
                {"evicted", session.evicted},
                {"expired", session.expired},
                {"memory_bytes", session.memory_bytes},
+               {"host_memory_bytes", session.host_memory_bytes},
                {"disk_bytes", session.disk_bytes},
                {"problem", OrNull(session.problem)},
                {"out_of_service", session.out_of_service},
@@ -411,6 +423,8 @@ absl::Status PrintInfo(const Invocation& invocation, const ServerState& total,
                {"device", absl::StrCat(info.device, " (", info.device_description, ")")},
                {"MPS", info.uses_mps ? "in use" : "not in use"},
                {"memory", MemoryText(info)},
+               {"host columns", absl::StrCat(FormatByteSize(info.host_memory_bytes), " of ",
+                                             FormatByteSize(info.host_memory_limit_bytes))},
                {"session limit", MemoryLimitText(info.session_memory_limit_bytes)},
                {"message limit", FormatByteSize(info.max_message_bytes)},
                {"sessions", Grouped(info.sessions)},
@@ -442,7 +456,8 @@ absl::Status PrintDescription(const Invocation& invocation, const SessionInfo& s
   std::vector<Cells> lines = {{"SHARD", "SERVER", "SIZE", "MEMORY", "DISK"}};
   for (const auto& [address, shard] : shards) {
     lines.push_back({absl::StrCat(lines.size() - 1), address, SizeCell(shard),
-                     FormatByteSize(shard.memory_bytes), FormatByteSize(shard.disk_bytes)});
+                     HeldText(shard.memory_bytes, shard.host_memory_bytes),
+                     FormatByteSize(shard.disk_bytes)});
   }
   return Print(invocation, WithShards(ToJson(session), shards),
                Aligned(DescribeLines(session)) + ShardsText(lines));
@@ -474,6 +489,7 @@ absl::Status PrintStats(const Invocation& invocation, const TableStats& stats,
                {"load", stats.load},
                {"index_bytes", stats.index_bytes},
                {"row_bytes", stats.row_bytes},
+               {"host_bytes", stats.host_bytes},
                {"evicted", stats.evicted},
                {"expired", stats.expired}};
   if (with_probe_lengths) json["probe_lengths"] = stats.probe_lengths;
@@ -484,7 +500,7 @@ absl::Status PrintStats(const Invocation& invocation, const TableStats& stats,
                               {"end row", Grouped(stats.end_row)},
                               {"load", absl::StrFormat("%.3f", stats.load)},
                               {"index memory", FormatByteSize(stats.index_bytes)},
-                              {"row memory", FormatByteSize(stats.row_bytes)},
+                              {"row memory", HeldText(stats.row_bytes, stats.host_bytes)},
                               {"evicted", Grouped(stats.evicted)},
                               {"expired", Grouped(stats.expired)}});
   if (with_probe_lengths && stats.size > 0) text += "\n" + Aligned(ProbeLines(stats));

@@ -33,6 +33,10 @@ absl::Status ParseColumns(Metadata& entries, TableSpec& spec) {
     HASHERY_ASSIGN_OR_RETURN(const int column, WithContext(spec.FindColumn(name), "added"));
     spec.columns[column].is_added = true;
   }
+  for (const absl::string_view name : WordsOf(entries["hashery.host"])) {
+    HASHERY_ASSIGN_OR_RETURN(const int column, WithContext(spec.FindColumn(name), "host"));
+    spec.columns[column].placement = Placement::kHost;
+  }
   for (const absl::string_view word : WordsOf(entries["hashery.steps"])) {
     const std::pair<absl::string_view, absl::string_view> parts =
         absl::StrSplit(word, absl::MaxSplits('=', 1));
@@ -55,6 +59,7 @@ Metadata ColumnEntries(const TableSpec& spec) {
   for (const ColumnSpec& column : spec.columns) {
     add(column.is_state ? "hashery.state" : "hashery.columns", FormatColumn(column));
     if (column.is_added) add("hashery.added", column.name);
+    if (column.placement == Placement::kHost) add("hashery.host", column.name);
     if (column.steps > 0) add("hashery.steps", absl::StrCat(column.name, "=", column.steps));
   }
   return entries;

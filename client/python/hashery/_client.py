@@ -101,6 +101,7 @@ class Client(Handle):
         key: TypeLike = usual("int64"),
         columns: Mapping[str, TypeLike] | None = usual(None),
         defaults: Mapping[str, Default] | None = usual(None),
+        host_columns: str | Iterable[str] | None = usual(None),
         index: str = usual("linear"),
         capacity: int | None = usual(None),
         max_rows: int | None = usual(None),
@@ -118,16 +119,18 @@ class Client(Handle):
         A type is a dtype, such as `"int64"`, or a dtype and a shape, such as `("float32", 64)`.
         With `key="string"`, keys are strings, of which the table keeps 128-bit hashes.
         A column's default is zero, unless `defaults` gives it a number, a `Uniform` or a `Normal`.
+        `host_columns` live in the host's memory in place of the device's, and so does their
+        optimizers' state.
         `capacity` rows are allocated at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
-        `memory_limit` is the most device memory that it may grow to: bytes, or such as "2GiB".
+        `memory_limit` is the most memory that it may grow to: bytes, or such as "2GiB".
         `durability` is "replicated", "sync", "async", "snapshot" or "none": what an acknowledged
         write survives.
         `track_changes` allows `Table.changes` and `hashery.publish`, for 8 bytes a row.
 
         With `like`, the options that are left out are that table's. With `exist_ok`, a table of
         that name is opened, if it agrees in its key, its columns and each option that is given,
-        `capacity` aside.
+        `capacity` and `host_columns` aside.
 
         On a list of shards, `capacity`, `max_rows` and `memory_limit` are split evenly among them.
         """
@@ -139,6 +142,7 @@ class Client(Handle):
             key=key,
             columns=columns,
             defaults=defaults,
+            host_columns=host_columns,
             index=index,
             capacity=capacity,
             memory_limit=memory_limit,

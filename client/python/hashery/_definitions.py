@@ -1,6 +1,6 @@
 """From the options of `create_table` and its likes to their requests."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -71,7 +71,7 @@ def without_training(spec: Message | None) -> Message | None:
 
 
 def _write_columns(spec: Message, columns: Mapping[str, TypeLike] | None) -> None:
-    """A column that the model has too, with the same type, keeps its default."""
+    """A column that the model has too, with the same type, keeps its default and its place."""
     known = {column.name: column for column in spec.columns}
     del spec.columns[:]
     for name, kind in _arguments.by_name("columns", columns).items():
@@ -79,6 +79,7 @@ def _write_columns(spec: Message, columns: Mapping[str, TypeLike] | None) -> Non
         write_type(column.type, column_field(name), kind)
         if name in known and known[name].type.dtype == column.type.dtype:
             column.MergeFrom(type(column)(default_value=known[name].default_value))
+            column.on_host = known[name].on_host
 
 
 def _write_defaults(spec: Message, defaults: Mapping[str, Default] | None) -> None:
@@ -89,6 +90,16 @@ def _write_defaults(spec: Message, defaults: Mapping[str, Default] | None) -> No
         field, dtype = f"{column_field(name)}: default", read_type(columns[name].type).dtype
         columns[name].ClearField("default_value")
         write_default(columns[name].default_value, field, default, dtype)
+
+
+def _write_host_columns(spec: Message, names: str | Iterable[str] | None) -> None:
+    wanted = [] if names is None else _arguments.names("host_columns", names)
+    known = [column.name for column in spec.columns]
+    for name in wanted:
+        if name not in known:
+            raise wrong_argument("host_columns", name, f"a name in columns: {known}")
+    for column in spec.columns:
+        column.on_host = column.name in wanted
 
 
 def _write_key(spec: Message, key: TypeLike) -> None:
@@ -137,6 +148,7 @@ _OPTIONS: dict[str, tuple[str, _Write]] = {
     "key": ("", _write_key),
     "columns": ("", _write_columns),
     "defaults": ("columns", _write_defaults),
+    "host_columns": ("", _write_host_columns),
     "voxel_size": ("", _write_voxel_size),
     "origin": ("", _write_origin),
     "features": ("", write_features),

@@ -90,6 +90,8 @@ class ServerInfo:
     device_description: str
     memory_bytes: int
     memory_limit_bytes: int
+    host_memory_bytes: int = 0
+    host_memory_limit_bytes: int = 0
     session_memory_limit_bytes: int | None
     max_message_bytes: int
     sessions: int
@@ -129,7 +131,7 @@ class SessionInfo:
     what needs an operator, and `out_of_service` whether that keeps the session from answering.
     `warning` says what its user should know. `lag_seconds` is how far a follower is behind.
     `state_columns` are those in which optimizers keep their state, and `steps` counts the updates
-    of each column that has had any.
+    of each column that has had any. `host_columns` hold `host_memory_bytes`, beside `memory_bytes`.
     `is_copy` says that `hashery.publish` made the table, and `source_version` which version of its
     source it equals, unless something else has written to it since.
 
@@ -155,6 +157,7 @@ class SessionInfo:
     defaults: dict[str, Default] = field(default_factory=dict)
     state_columns: dict[str, TensorType] = field(default_factory=dict)
     steps: dict[str, int] = field(default_factory=dict)
+    host_columns: tuple[str, ...] = ()
     max_rows: int | None = None
     reuse_rows: bool | None = None
     when_full: str | None = None
@@ -177,6 +180,7 @@ class SessionInfo:
     capacity: int
     end_row: int
     memory_bytes: int
+    host_memory_bytes: int = 0
     disk_bytes: int
     evicted: int
     expired: int
@@ -202,6 +206,7 @@ class TableStats:
     load: float
     index_bytes: int
     row_bytes: int
+    host_bytes: int = 0
     evicted: int
     expired: int
     probe_lengths: tuple[int, ...]
@@ -237,6 +242,7 @@ def _read_table_spec(reply: Reply, spec: Message) -> dict[str, Any]:
         "defaults": {column.name: read_default(column.default_value) for column in plain},
         "state_columns": {x.name: read_type(x.type) for x in spec.columns if x.is_state},
         "steps": {column.name: column.steps for column in spec.columns if column.steps},
+        "host_columns": tuple(column.name for column in spec.columns if column.on_host),
         "max_rows": spec.max_rows or None,
         "reuse_rows": spec.reuse_rows or not spec.HasField("reuse_rows"),
         "when_full": word_for(FULL_RULES, spec.when_full) if spec.when_full else "refuse",

@@ -103,6 +103,7 @@ class _Source:
             if name not in known or names.count(name) > 1:
                 raise wrong_argument("columns", name, f"each once, and of {list(known)}")
             column = self.spec.columns.add(name=name, type=known[name].type)
+            column.on_host = known[name].on_host
             column.default_value.CopyFrom(known[name].default_value)
         self.id = table.describe().id
         self.key = read_type(whole.key)
@@ -190,6 +191,9 @@ class _Copy:
         self._require_replaceable(info)
         for option in _OPTIONS_OF_A_COPY:
             setattr(self._spec, option, getattr(spec, option))
+        places = {column.name: column.on_host for column in spec.columns}
+        for column in self._spec.columns:
+            column.on_host = places.get(column.name, column.on_host)
         versions = {shard.source_version for shard in info.shards.values() or [info]}
         if len(versions) == 1 and _schema_of(spec) == _schema_of(self._spec):
             self._held = versions.pop() or ""

@@ -329,11 +329,14 @@ class Table(Session):
         request.allow_split(allow_split)
         return self._run(request)
 
-    def add_column(self, name: str, type: TypeLike, default: Default | None = None) -> None:
+    def add_column(
+        self, name: str, type: TypeLike, default: Default | None = None, *, on_host: bool = False
+    ) -> None:
         """Adds a column, in which every row holds the default. See `Client.create_table`."""
         request = self._request("AddColumn", read_session)
         column = request.message.column
         column.name = _arguments.text("name", name)
+        column.on_host = _arguments.flag("on_host", on_host)
         write_type(column.type, column_field(name), type)
         if default is not None:
             field, dtype = f"{column_field(name)}: default", read_type(column.type).dtype
@@ -344,6 +347,17 @@ class Table(Session):
         """Removes a column and its values, and frees their memory."""
         request = self._request("DropColumn", read_session)
         request.message.column = _arguments.text("name", name)
+        self._description.replace(self._run(request))
+
+    def move_column(self, name: str, to: str, *, leave_state: bool = False) -> None:
+        """Moves a column to the memory of the "host" or of the "device". No value changes.
+
+        Its optimizer's state moves too, unless `leave_state`.
+        """
+        request = self._request("MoveColumn", read_session)
+        request.message.column = _arguments.text("name", name)
+        request.message.on_host = bool(_arguments.choice("to", to, {"device": 0, "host": 1}))
+        request.message.leave_state = _arguments.flag("leave_state", leave_state)
         self._description.replace(self._run(request))
 
     def shard_of(self, keys: Values) -> Tensor:

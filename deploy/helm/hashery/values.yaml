@@ -53,7 +53,8 @@ storage:
   # The cluster's default if empty.
   className: ""
 
-# Of the host. The chart adds the GPU.
+# Of the host. The chart adds the GPU. For tables with host columns, request their memory too, and
+# set limits.memory: the server's --host-memory-limit follows it.
 resources:
   requests:
     cpu: 2

@@ -38,7 +38,7 @@ void CpuDevice::RunChunks(int64_t chunks, absl::FunctionRef<void(int64_t)> task)
   pool_.Run(chunks, task);
 }
 
-std::unique_ptr<Mapping> CpuDevice::NewMapping() { return NewHostMapping(); }
+std::unique_ptr<Mapping> CpuDevice::NewMapping(Placement /*placement*/) { return NewHostMapping(); }
 
 void CpuDevice::ForEachBlock(int64_t bytes, absl::FunctionRef<void(int64_t, int64_t)> task) {
   constexpr int64_t kBlock = Mapping::kUnit;

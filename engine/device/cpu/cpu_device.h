@@ -27,7 +27,7 @@ class CpuDevice : public Device {
 
   int threads() const { return pool_.threads(); }
 
-  std::unique_ptr<Mapping> NewMapping() override;
+  std::unique_ptr<Mapping> NewMapping(Placement placement) override;
   void Fill(void* to, uint8_t byte, int64_t bytes) override;
   void Copy(void* to, const void* from, int64_t bytes) override;
   int64_t SortScratchBytes(int64_t count, int key_bytes) override;

@@ -115,6 +115,18 @@ int64_t DefaultCpuMemoryLimit() {
   return host - std::clamp(kWantedBesideIt, host / 4, host / 2);
 }
 
+int64_t HostMemoryBesideGpu() {
+  constexpr int64_t kMostForDriver = int64_t{4} << 30;
+  const int64_t host = HostMemoryBytes();
+  return host - std::min(host / 4, kMostForDriver);
+}
+
+int64_t DefaultHostColumnLimit() {
+  constexpr int64_t kWantedForCallers = int64_t{6} << 30;
+  const int64_t host = HostMemoryBytes();
+  return HostMemoryBesideGpu() - std::clamp(kWantedForCallers, host / 4, host / 2);
+}
+
 absl::StatusOr<void*> AllocateHostMemory(int64_t bytes) {
   const bool large = bytes >= 2 * Mapping::kUnit;
   void* data = nullptr;

@@ -47,7 +47,7 @@ class CudaDevice final : public Device {
 
   std::string uuid() const override { return uuid_; }
   bool uses_mps() const override { return uses_mps_; }
-  std::unique_ptr<Mapping> NewMapping() override;
+  std::unique_ptr<Mapping> NewMapping(Placement placement) override;
   absl::StatusOr<SharedMemory> ShareGpuMemory(int64_t bytes) override;
   bool Pin(void* data, int64_t bytes) override;
   void Unpin(void* data) override;

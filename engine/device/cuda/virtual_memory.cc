@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/core/internal/arithmetic.h"
+#include "engine/core/internal/byte_size.h"
 #include "engine/device/cuda/cuda_device.h"
 
 namespace hashery::gpu {
@@ -55,10 +56,24 @@ CUmemAllocationProp MemoryOn(int ordinal) {
   return properties;
 }
 
+// Where to ask for the host's memory, in order: the NUMA node nearest to the GPU, and then any. The
+// second needs a driver for CUDA 13, and works in a container that may not choose a node.
+//
+// The driver gives this memory in pages of Mapping::kUnit, so the GPU's TLB covers tens of GiB of
+// it. Memory of our own that is registered may have pages of 4 KiB, and cannot change its address.
+std::vector<CUmemLocation> HostLocations(int ordinal) {
+  int node = 0;
+  if (cudaDeviceGetAttribute(&node, cudaDevAttrHostNumaId, ordinal) != cudaSuccess) {
+    cudaGetLastError();
+  }
+  return {{CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(node, 0)}, {CU_MEM_LOCATION_TYPE_HOST, 0}};
+}
+
 // Pieces of physical memory, mapped end to end in a reserved range of addresses.
 class GpuMapping final : public Mapping {
  public:
-  explicit GpuMapping(CudaDevice& device) : device_(device) {}
+  explicit GpuMapping(CudaDevice& device, Placement placement = Placement::kDevice)
+      : device_(device), placement_(placement) {}
 
   ~GpuMapping() override {
     Shrink(0);
@@ -70,11 +85,17 @@ class GpuMapping final : public Mapping {
     const int64_t before = this->bytes();
     bool grown = bytes <= range_.bytes || MoveToRangeOf(bytes * kAddressHeadroom);
     while (grown && this->bytes() < bytes) {
-      grown = AddPiece(std::min(kLargestPiece, bytes - this->bytes()));
+      const int64_t piece_bytes = std::min(kLargestPiece, bytes - this->bytes());
+      grown = placement_ == Placement::kHost ? AddHostPiece(piece_bytes) : AddPiece(piece_bytes);
     }
     if (grown) return absl::OkStatus();
     Shrink(before);
-    return OutOfGpuMemory(bytes - before);
+    if (placement_ == Placement::kHost) {
+      return ResourceExhausted("out of host memory: the GPU's driver cannot pin ",
+                               FormatByteSize(bytes - before), " more (error ", host_error_,
+                               "); free some, or in a container use driver 580 or newer");
+    }
+    return ResourceExhausted(OutOfGpuMemory(bytes - before).message(), kHostColumnsAdvice);
   }
 
   void Shrink(int64_t bytes) override {
@@ -139,6 +160,22 @@ class GpuMapping final : public Mapping {
       device_.TrimPool();
       if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) return false;
     }
+    return Append(piece);
+  }
+
+  bool AddHostPiece(int64_t piece_bytes) {
+    Piece piece{.offset = bytes(), .bytes = piece_bytes};
+    CUmemAllocationProp memory = MemoryOn(device_.ordinal());
+    for (const CUmemLocation& location : HostLocations(device_.ordinal())) {
+      memory.location = location;
+      host_error_ = driver_.create(&piece.handle, piece_bytes, &memory, 0);
+      if (host_error_ == CUDA_SUCCESS && Append(piece)) return true;
+    }
+    return false;
+  }
+
+  // Maps a new piece, or else releases it.
+  bool Append(const Piece& piece) {
     if (!Map(piece, range_)) {
       driver_.release(piece.handle);
       return false;
@@ -163,6 +200,8 @@ class GpuMapping final : public Mapping {
   }
 
   CudaDevice& device_;
+  const Placement placement_;
+  int host_error_ = CUDA_SUCCESS;
   const Driver& driver_ = GetDriver();
   Range range_;
   std::vector<Piece> pieces_;
@@ -203,6 +242,8 @@ absl::StatusOr<SharedMemory> CudaDevice::ShareGpuMemory(int64_t bytes) {
                       FileDescriptor()};
 }
 
-std::unique_ptr<Mapping> CudaDevice::NewMapping() { return std::make_unique<GpuMapping>(*this); }
+std::unique_ptr<Mapping> CudaDevice::NewMapping(Placement placement) {
+  return std::make_unique<GpuMapping>(*this, placement);
+}
 
 }  // namespace hashery::gpu

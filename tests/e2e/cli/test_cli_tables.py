@@ -82,6 +82,26 @@ def test_describe_shows_the_options_and_the_evictions(cli, name):
     assert "v:float16=0.5" in cli.run("describe", name).stdout
 
 
+def test_host_columns_are_created_moved_shown_and_exported(cli, name):
+    create = ("table", "create", name, "--column", "a:int8", "--column", "b:int8", "--exist-ok")
+    assert 'unknown column "c"' in cli.error(*create, "--host-column", "c", status=2)
+    cli.run(*create, "--host-column", "a")
+    cli.run("table", "insert", name, "-", stdin="key,a,b\n5,1,2\n")
+    cli.run("table", "add-column", name, "c:int8", "--on-host")
+    cli.run("table", "move-column", name, "b", "host")
+    moved = cli.json("table", "move-column", name, "a", "device")
+    assert [x["name"] for x in moved["columns"] if x.get("on_host")] == ["b", "c"]
+    assert "device, host" in cli.error("table", "move-column", name, "a", "gpu", status=2)
+    cli.run(*create, "--host-column", "a")
+    assert cli.json("info")["host_memory_bytes"] >= moved["host_memory_bytes"] == 2**22
+    assert "on the host" in cli.run("ls").stdout
+
+    cli.run("table", "export", name, "-o", "rows.safetensors")
+    cli.run("table", "import", f"{name}.copy", "rows.safetensors")
+    assert cli.json("describe", f"{name}.copy")["columns"] == moved["columns"]
+    assert "b, c" in cli.run("describe", f"{name}.copy").stdout
+
+
 def test_a_table_whose_columns_changed_is_exported_imported_and_checked(cli, name):
     cli.run("table", "create", name, "--column", "old:int8")
     cli.run("table", "insert", name, "-", stdin="key,old\n5,1\n9,2\n")

@@ -96,6 +96,7 @@ CALLS = {
     "ClearSession": lambda x: (x.table.clear(), len(x.table)),
     "AddColumn": lambda x: (x.table.add_column("m", "int8", 3), x.table.find(KEYS).columns),
     "DropColumn": lambda x: (x.table.drop_column("n"), x.table.find(KEYS).columns),
+    "MoveColumn": lambda x: (x.table.move_column("n", "host"), x.table.find(KEYS).columns),
     "DeleteSession": lambda x: x.client.delete(x.name),
     "RenameSession": lambda x: (x.table.rename(f"{x.name}.new"), len(x.table)),
     "GetServerInfo": lambda x: x.client.info().version,

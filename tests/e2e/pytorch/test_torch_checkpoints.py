@@ -177,3 +177,16 @@ def test_a_pickled_model_loads_only_while_its_table_is_unchanged(cpu_client, nam
     with pytest.raises(hashery.FailedPreconditionError, match=r"has changed.*model.state_dict\(\)"):
         pickle.loads(saved)
     assert (pickle.loads(for_worker)[0](IDS) == -1).all()
+
+
+def test_a_checkpoint_loads_into_the_memory_that_the_module_chose(client, name):
+    plain = Embedding.create(client, f"{name}.plain", 4)
+    large = Embedding.create(client, name, 4, host_columns=["embedding"])
+    optimizer = optim.Adagrad(plain.parameters(), lr=0.1)
+    plain(IDS).sum().backward()
+    optimizer.step()
+    large.load_state_dict(plain.state_dict())
+    assert large.table.describe().host_columns == ("embedding", "embedding.sum")
+    plain.load_state_dict(large.state_dict())
+    assert plain.table.describe().host_columns == ()
+    assert_same(large(IDS), plain(IDS))

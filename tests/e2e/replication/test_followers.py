@@ -63,6 +63,7 @@ def test_a_follower_has_the_same_rows_through_every_change(bin_dir, server, prim
         for seed, table in enumerate(sessions[::2]):
             table.add_column("added", "float32", default=hashery.Normal(seed=seed))
             table.set_index("cuckoo")
+            table.move_column("vector", "host")
             churn(table, seed + 10)
             table.update(
                 np.arange(300), np.ones((300, 3), "f4"), hashery.Adam(0.1), column="vector"

@@ -8,7 +8,7 @@ import hashery
 
 FEATURES = {"mean": "mean", "low": "min", "high": "max", "last": "latest"}
 # These depend on the device, or on what happened since the server started.
-PASSING_FIELDS = ("name", "capacity", "memory_bytes", "disk_bytes", "counters")
+PASSING_FIELDS = ("name", "capacity", "memory_bytes", "host_memory_bytes", "disk_bytes", "counters")
 # And these tell a session from its twin or its restored copy.
 PASSING_FIELDS += ("id", "version", "warning", "lag_seconds")
 

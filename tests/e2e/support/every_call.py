@@ -72,6 +72,7 @@ OPERATIONS = {
     "shrink": Call("admin", {"name": TABLE}),
     "set_index": Call("admin", {"name": TABLE, "index": "INDEX_KIND_CUCKOO"}),
     "add_column": Call("admin", {"name": TABLE, "column": {"name": "new", "type": BYTE}}),
+    "move_column": Call("admin", {"name": TABLE, "column": "old", "on_host": True}),
     "drop_column": Call("admin", {"name": TABLE, "column": "old"}),
     "voxelize": Call(
         ANY_TOKEN, {"points": POINTS["points"], "settings": {"voxel_size": [1, 1, 1]}}

@@ -43,6 +43,7 @@ REQUESTS = {
     "read_block_changes": {"name": "map"},
     "erase_cells": {"name": "map", "filter": {"state": "CELL_STATE_FREE"}},
     "add_column": {"name": "table", "column": {"name": "n", "type": {"dtype": "DTYPE_INT8"}}},
+    "move_column": {"name": "table", "column": "n", "on_host": True},
     "drop_column": {"name": "table", "column": "n"},
     "clear_session": {"name": "table"},
     "rename_session": {"name": "table", "new_name": "table"},

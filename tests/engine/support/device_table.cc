@@ -33,7 +33,7 @@ Outcome DeviceTable::Apply(const Call& call, const std::function<bool()>& should
     if (call.returns) evicted.columns.push_back({column, Place(type)});
   }
 
-  device_.budget().InjectFaults(should_fail);
+  InjectFaults(device_, should_fail);
   absl::Status status;
   int64_t evicted_count = 0;
   if (call.verb == Verb::kFind) status = table_->Find({keys, count, rows, outputs});
@@ -45,7 +45,7 @@ Outcome DeviceTable::Apply(const Call& call, const std::function<bool()>& should
     status = result.status();
     evicted_count = result.value_or(0);
   }
-  device_.budget().InjectFaults(nullptr);
+  InjectFaults(device_, nullptr);
 
   Outcome outcome;
   const auto download = [&](auto& to, const void* from, int64_t length) {

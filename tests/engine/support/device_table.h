@@ -9,6 +9,12 @@
 
 namespace hashery {
 
+// Into both of the device's budgets: see MemoryBudget::InjectFaults.
+inline void InjectFaults(Device& device, const std::function<bool()>& should_fail) {
+  device.budget().InjectFaults(should_fail);
+  device.budget(Placement::kHost).InjectFaults(should_fail);
+}
+
 // A real table that takes calls in host memory. Each array goes to an address that is aligned only
 // to its dtype half of the time, and outputs start poisoned.
 class DeviceTable {

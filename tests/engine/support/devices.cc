@@ -55,6 +55,7 @@ void OnEveryDevice::TearDown() {
   if (device_ == nullptr) return;
   EXPECT_EQ(device_->Wait(), absl::OkStatus());
   EXPECT_EQ(device_->budget().used(), 0);
+  EXPECT_EQ(device_->budget(Placement::kHost).used(), 0);
 }
 
 TableOptions OnEveryDevice::table_options() {

@@ -21,6 +21,7 @@
 #include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/drop_column.h"
 #include "engine/verbs/upkeep/get_stats.h"
+#include "engine/verbs/upkeep/move_column.h"
 #include "engine/verbs/upkeep/reserve.h"
 #include "engine/verbs/upkeep/set_index.h"
 #include "engine/verbs/upkeep/shrink.h"

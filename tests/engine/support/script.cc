@@ -191,6 +191,7 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.Keep("a", verbs::Shrink());
   add.Create("b", SessionSpec::Of(lasting));
   add.Import("b");
+  add.Keep("b", verbs::MoveColumn{.column = lasting.columns.front().name});
   add.AddColumn("b", StateColumns(Adagrad(), lasting.columns.front()).front());
   add.Train("b", Adagrad{0.5});
   add.Writes("b", 3);
@@ -243,6 +244,7 @@ Script Script::OfOneTable(Device& device, uint32_t seed, Durability durability, 
 Script Script::OfChangingColumns(Device& device, uint32_t seed, Durability durability) {
   TableSpec spec = Spec(durability);
   spec.track_changes = seed % 4 < 2;
+  if (seed % 2 == 1) spec.columns.front().placement = Placement::kHost;
   Builder add(device, seed);
   add.Create("t", SessionSpec::Of(spec));
   add.Writes("t", 11);
@@ -252,6 +254,9 @@ Script Script::OfChangingColumns(Device& device, uint32_t seed, Durability durab
   add.DropColumn("t", again.name);
   add.AddColumn("t", again);
   add.Writes("t", 3);
+  add.Keep("t", verbs::MoveColumn{.column = again.name});
+  add.Keep("t",
+           verbs::MoveColumn{.column = Spec({}).columns.front().name, .to = Placement::kDevice});
   add.AddColumn("t", {"more", {DType::kFloat32, {5}}, NormalDefault()});
   add.DropColumn("t", "noise");
   return add.Finish();

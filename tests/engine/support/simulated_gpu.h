@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <string>
@@ -15,7 +17,8 @@ namespace hashery {
 
 // Runs steps on the CPU, but is a GPU to the code that moves tensors. A copy into pinned memory
 // arrives only at the next Wait. The test fails if pinned memory is freed while work that was
-// queued since its allocation has not been waited for.
+// queued since its allocation has not been waited for, or if anything but a step touches a host
+// column.
 class SimulatedGpu final : public CpuDevice {
  public:
   SimulatedGpu() : CpuDevice({.threads = 1}, Kind::kSimulatedGpu) {}
@@ -27,11 +30,23 @@ class SimulatedGpu final : public CpuDevice {
 
   void Copy(void* to, const void* from, int64_t bytes) override {
     if (bytes == 0) return;
+    EXPECT_FALSE(IsInHostColumn(to) || IsInHostColumn(from)) << "only steps reach a host column";
     if (const void* block = PinnedBlockOf(from)) queue().busy.insert(block);
     const void* block = PinnedBlockOf(to);
     if (block == nullptr) return CpuDevice::Copy(to, from, bytes);
     queue().busy.insert(block);
     queue().arriving.emplace_back(to, std::string(static_cast<const char*>(from), bytes));
+  }
+
+  void Fill(void* to, uint8_t byte, int64_t bytes) override {
+    EXPECT_FALSE(bytes > 0 && IsInHostColumn(to)) << "only steps reach a host column";
+    CpuDevice::Fill(to, byte, bytes);
+  }
+
+  std::unique_ptr<Mapping> NewMapping(Placement placement) override {
+    std::unique_ptr<Mapping> mapping = CpuDevice::NewMapping(placement);
+    if (placement == Placement::kDevice) return mapping;
+    return std::make_unique<HostColumn>(*this, std::move(mapping));
   }
 
   absl::Status Wait() override {
@@ -44,6 +59,42 @@ class SimulatedGpu final : public CpuDevice {
   bool Reaches(const void* address) override { return PinnedBlockOf(address) != nullptr; }
 
  private:
+  // A mapping whose addresses the device knows.
+  class HostColumn final : public Mapping {
+   public:
+    HostColumn(SimulatedGpu& gpu, std::unique_ptr<Mapping> memory)
+        : gpu_(gpu), memory_(std::move(memory)) {
+      const std::lock_guard lock(gpu_.mutex_);
+      gpu_.host_columns_.insert(memory_.get());
+    }
+    ~HostColumn() override {
+      const std::lock_guard lock(gpu_.mutex_);
+      gpu_.host_columns_.erase(memory_.get());
+    }
+
+    absl::Status Grow(int64_t bytes) override {
+      const std::lock_guard lock(gpu_.mutex_);
+      return memory_->Grow(bytes);
+    }
+    void Shrink(int64_t bytes) override {
+      const std::lock_guard lock(gpu_.mutex_);
+      memory_->Shrink(bytes);
+    }
+    std::byte* data() const override { return memory_->data(); }
+    int64_t bytes() const override { return memory_->bytes(); }
+
+   private:
+    SimulatedGpu& gpu_;
+    const std::unique_ptr<Mapping> memory_;
+  };
+
+  bool IsInHostColumn(const void* address) {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(host_columns_, [address](const Mapping* column) {
+      return address >= column->data() && address < column->data() + column->bytes();
+    });
+  }
+
   // What one thread has done on one lane since its last Wait.
   struct Queue {
     std::set<const void*> fresh;
@@ -92,6 +143,7 @@ class SimulatedGpu final : public CpuDevice {
 
   std::mutex mutex_;
   std::map<const char*, const char*> pinned_by_end_;
+  std::set<const Mapping*> host_columns_;
 };
 
 }  // namespace hashery

@@ -159,11 +159,16 @@ def _require_same_shapes(source: Message, target: Message) -> None:
 
 
 def _take_columns(source: Message, target: Message) -> None:
-    """Ids that come later must start as they would have, so the defaults are the source's too."""
+    """Ids that come later must start as they would have, so the defaults are the source's too.
+
+    Where the columns live is the target's choice. State that it lacks follows its vectors.
+    """
     own = {column.name: column for column in target.columns if not column.is_state}
+    places = {column.name: column.on_host for column in target.columns}
     del target.columns[:]
     target.columns.extend(source.columns)
     for column in target.columns:
+        column.on_host = places.get(column.name, places.get(column.name.rpartition(".")[0], False))
         if column.name in own and column.type != own[column.name].type:
             column.type.CopyFrom(own[column.name].type)
             if column.default_value.HasField("constant"):

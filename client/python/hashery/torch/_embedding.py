@@ -57,8 +57,8 @@ class Embedding(TableModule):
 
         New vectors start from `init`: a number, a `hashery.Uniform` or a `hashery.Normal`, by
         default the standard normal. A seed that is left out is taken from `name`. Other options,
-        such as `key`, `max_rows` and `ttl`, go to `Client.create_table`. A table that is there must
-        agree with those that are given.
+        such as `key`, `ttl` and `host_columns=["embedding"]`, go to `Client.create_table`. A table
+        that is there must agree with those that are given.
         """
         cls._checked(float_name(dtype), lr, padding_idx)
         table_options.update(durability=durability, exist_ok=exist_ok)
