@@ -27,6 +27,7 @@ if(NOT HASHERY_ENGINE_ONLY)
   add_subdirectory(proto)
   add_subdirectory(client)
   add_subdirectory(server)
+  add_subdirectory(native)
   add_subdirectory(bench)
 endif()
 

@@ -13,6 +13,7 @@ hashery_library(bench
 
 add_executable(hashery-bench main.cc)
 add_dependencies(hashery-bench hasheryd)
-target_link_libraries(hashery-bench PRIVATE hashery::bench CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(hashery-bench PRIVATE hashery::bench hashery_allocator CLI11::CLI11
+  nlohmann_json::nlohmann_json)
 # Nothing in this file is timed, and CLI11 is slow to optimise.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

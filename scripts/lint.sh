@@ -8,7 +8,7 @@ if [[ ${1:-} == --fix ]]; then
   fix=true
   shift
 fi
-(($# > 0)) || set -- .ci bench client deploy engine examples proto scripts server tests
+(($# > 0)) || set -- .ci bench client deploy engine examples native proto scripts server tests
 for path in "$@"; do
   [[ -e $path ]] || fail "no such file in the checkout: $path"
 done

@@ -17,26 +17,32 @@ hashery_library(server
     monitoring/metrics.cc monitoring/metrics_endpoint.cc
     replication/followers.cc replication/following.cc replication/group.cc
     replication/membership.cc replication/peer_call.cc replication/wire.cc
+    in_process/guests.cc same_host/call_handler.cc
     same_host/conversation.cc same_host/framed_socket.cc same_host/invitations.cc
     same_host/same_host_listener.cc same_host/staging_buffers.cc ${health}
   LINKS hashery::replication hashery::client hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
     PkgConfig::httplib ${HASHERY_PROMETHEUS})
 
-# A request's small objects are freed on other threads than made them, which costs glibc's malloc a
-# lock each. A sanitizer brings its own.
-if(NOT HASHERY_SANITIZERS)
-  find_library(HASHERY_JEMALLOC jemalloc REQUIRED)
-  target_link_libraries(hashery_server PUBLIC ${HASHERY_JEMALLOC})
-endif()
-
-add_executable(hasheryd flags.cc main.cc monitoring/log_format.cc)
-target_link_libraries(hasheryd PRIVATE hashery::server CLI11::CLI11 absl::time
-  nlohmann_json::nlohmann_json)
+hashery_library(daemon SOURCES daemon.cc flags.cc instance.cc monitoring/log_format.cc
+  LINKS hashery::server absl::time)
+target_link_libraries(hashery_daemon PRIVATE
+  $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Flags and log lines need no speed, and their libraries take three times as long to compile optimised.
 set_source_files_properties(flags.cc monitoring/log_format.cc PROPERTIES COMPILE_OPTIONS -O0)
 if(gRPC_VERSION VERSION_LESS 1.65)
-  target_compile_definitions(hasheryd PRIVATE HASHERY_GRPC_HAS_LOG_FUNCTION=1)
+  target_compile_definitions(hashery_daemon PRIVATE HASHERY_GRPC_HAS_LOG_FUNCTION=1)
 else()
-  target_link_libraries(hasheryd PRIVATE absl::log_globals absl::log_initialize
+  target_link_libraries(hashery_daemon PRIVATE absl::log_globals absl::log_initialize
     absl::log_sink_registry)
 endif()
+
+# For our own programs only. A request's small objects are freed on other threads than made them,
+# which costs glibc's malloc a lock each. A sanitizer brings its own allocator.
+add_library(hashery_allocator OBJECT allocator.cc)
+if(NOT HASHERY_SANITIZERS)
+  find_library(HASHERY_JEMALLOC jemalloc REQUIRED)
+  target_link_libraries(hashery_allocator PUBLIC ${HASHERY_JEMALLOC})
+endif()
+
+add_executable(hasheryd main.cc)
+target_link_libraries(hasheryd PRIVATE hashery::daemon hashery_allocator)

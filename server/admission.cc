@@ -31,6 +31,14 @@ uint64_t InodeOfSocket(int descriptor) {
   return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
+// gRPC may close its own descriptor at any moment. The number may then be a file of the program's,
+// whose POSIX locks closing a copy would drop.
+FileDescriptor CopyIfOpen(int descriptor, uint64_t inode) {
+  if (InodeOfSocket(descriptor) != inode) return FileDescriptor();
+  FileDescriptor socket(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  return InodeOfSocket(socket.number()) == inode ? std::move(socket) : FileDescriptor();
+}
+
 bool IsFull(int socket) {
   pollfd writable{socket, POLLOUT};
   return poll(&writable, 1, 0) == 0;
@@ -111,17 +119,22 @@ absl::Status Admission::AdmitConnection(const FileDescriptor& socket) {
 void Admission::CloseIfNotReading(const std::string& connection) const {
   for (const auto& [descriptor, inode] : connections_) {
     if (!IsFull(descriptor)) continue;
-    // A copy, since gRPC may close its own at any moment.
-    const FileDescriptor socket(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
-    if (InodeOfSocket(socket.number()) == inode && HasPortOf(socket, connection)) {
-      shutdown(socket.number(), SHUT_RDWR);
-    }
+    const FileDescriptor socket = CopyIfOpen(descriptor, inode);
+    if (socket.is_open() && HasPortOf(socket, connection)) shutdown(socket.number(), SHUT_RDWR);
   }
 }
 
 void Admission::DropIfNotReading(const std::string& connection) {
   const MutexLock lock(mutex_);
   CloseIfNotReading(connection);
+}
+
+void Admission::DropAllConnections() {
+  const MutexLock lock(mutex_);
+  for (const auto& [descriptor, inode] : connections_) {
+    const FileDescriptor socket = CopyIfOpen(descriptor, inode);
+    if (socket.is_open()) shutdown(socket.number(), SHUT_RDWR);
+  }
 }
 
 void Admission::ForgetClosedConnections() {

@@ -50,6 +50,7 @@ class Admission {
   absl::Status AdmitConnection(const FileDescriptor& socket);
   // Closes a TCP connection whose socket is full. gRPC would keep it, and a stop would wait for it.
   void DropIfNotReading(const std::string& connection);
+  void DropAllConnections();
   absl::StatusOr<Allowance::Share> AdmitStream();
   absl::StatusOr<Allowance::Share> AdmitSocket();
   absl::StatusOr<BufferShares> AdmitBuffer(int64_t bytes);

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
@@ -83,6 +84,8 @@ std::vector<NumberFlag> NumberFlags(ServerFlags& flags) {
   ServerLimits& limits = flags.server.limits;
   return {{"--memory-limit", &flags.memory_limit, kBytes,
            "Default all that is free of a GPU, or up to 3/4 of the host's memory"},
+          {"--host-memory-limit", &flags.host_memory_limit, kBytes,
+           "For tables' host columns. Default up to 3/4 of the host's memory"},
           {"--session-memory-limit", &flags.runtime.session_memory_limit_bytes, kBytes,
            "The most that one session may grow to. Default no limit"},
           {"--max-message-size", &limits.max_message_size, kBytes,
@@ -112,16 +115,22 @@ absl::Status CheckGuardsAreNamed(const CLI::App& app) {
     const bool is_given =
         option.count() > 0 || std::getenv(option.get_envname().c_str()) != nullptr;
     if (is_given && (option.count() == 0 || option.results().back().empty())) {
-      return InvalidArgument(flag, ": it or ", option.get_envname(), " is empty, expected a path");
+      const std::string& variable = option.get_envname();
+      return InvalidArgument(flag, ": it", variable.empty() ? "" : " or ", variable,
+                             " is empty, expected a path");
     }
   }
   return absl::OkStatus();
 }
 
-// The group that --group names, by its name or its number. Call it before any thread starts.
+// The group that --group names, by its name or its number.
 absl::StatusOr<gid_t> ParseGroup(const std::string& word) {
   gid_t number = 0;
-  if (const group* named = getgrnam(word.c_str())) {  // NOLINT(concurrency-mt-unsafe)
+  group entry{};
+  group* named = nullptr;
+  std::vector<char> members(size_t{1} << 20);
+  getgrnam_r(word.c_str(), &entry, members.data(), members.size(), &named);
+  if (named != nullptr) {
     number = named->gr_gid;
   } else if (!absl::SimpleAtoi(word, &number) || number == static_cast<gid_t>(-1)) {
     return InvalidArgument("got ", Quoted(word), ", expected the name or number of a group");
@@ -230,16 +239,14 @@ absl::Status Interpret(const Words& words, const std::vector<NumberFlag>& number
   return InterpretReplication(words, flags.server);
 }
 
-}  // namespace
-
-std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* argv) {
+// `parse` gives `app` its words, and may throw CLI::ParseError.
+absl::StatusOr<ServerFlags> Parse(CLI::App& app, bool reads_variables,
+                                  absl::FunctionRef<void()> parse) {
   Words words;
   ServerFlags flags;
-  CLI::App app("Serves GPU hash tables and voxelization over gRPC.", "hasheryd");
-  app.footer(kExamples);
-  app.set_version_flag("--version", "hasheryd " + Version());
   // Each flag's variable is HASHERY_ and its name in capitals.
-  const auto variable = [](const std::string& flag) {
+  const auto variable = [&](const std::string& flag) {
+    if (!reads_variables) return std::string();
     return "HASHERY" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(1), {{"-", "_"}}));
   };
   const auto add = [&](const std::string& flag, auto& value, const char* type,
@@ -291,21 +298,43 @@ std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* arg
     add(number.name, number.typed, number.unit == NumberFlag::Unit::kBytes ? "SIZE" : "N",
         number.help);
   }
+  parse();
+
+  HASHERY_RETURN_IF_ERROR(CheckGuardsAreNamed(app));
+  // It would start a second primary.
+  if (follow->count() > 0 && words.follow.empty()) {
+    return InvalidArgument("--follow: it is empty, expected the primary's address");
+  }
+  HASHERY_RETURN_IF_ERROR(Interpret(words, numbers, flags));
+  return flags;
+}
+
+}  // namespace
+
+std::variant<ServerFlags, int> ParseServerFlags(int argc, const char* const* argv) {
+  CLI::App app("Serves GPU hash tables and voxelization over gRPC.", "hasheryd");
+  app.footer(kExamples);
+  app.set_version_flag("--version", "hasheryd " + Version());
   try {
-    app.parse(argc, argv);
+    const auto flags = Parse(app, /*reads_variables=*/true, [&] { app.parse(argc, argv); });
+    if (flags.ok()) return *flags;
+    std::cerr << "hasheryd: " << flags.status().message() << '\n';
+    return kExitWrongUsage;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitWrongUsage;
   }
+}
 
-  absl::Status status = CheckGuardsAreNamed(app);
-  // It would start a second primary.
-  if (follow->count() > 0 && words.follow.empty()) {
-    status = InvalidArgument("--follow: it is empty, expected the primary's address");
+absl::StatusOr<ServerFlags> ReadServerFlags(const std::vector<std::string>& words) {
+  CLI::App app;
+  app.set_help_flag();
+  // CLI11 takes the words from the back.
+  std::vector<std::string> reversed(words.rbegin(), words.rend());
+  try {
+    return Parse(app, /*reads_variables=*/false, [&] { app.parse(reversed); });
+  } catch (const CLI::ParseError& error) {
+    return InvalidArgument(error.what());
   }
-  if (status.ok()) status = Interpret(words, numbers, flags);
-  if (status.ok()) return flags;
-  std::cerr << "hasheryd: " << status.message() << '\n';
-  return kExitWrongUsage;
 }
 
 }  // namespace hashery

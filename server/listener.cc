@@ -16,6 +16,7 @@
 #include <system_error>
 #include <utility>
 
+#include "engine/core/internal/host_process.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/status.h"
 
@@ -30,6 +31,7 @@ void SetOption(const FileDescriptor& socket, int level, int name, int value) {
 int AddSocket(const sockaddr* address, socklen_t length, std::vector<FileDescriptor>& sockets) {
   FileDescriptor listening(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!listening.is_open()) return errno;
+  KeepFromChildren(listening.number());
   if (address->sa_family == AF_INET6) SetOption(listening, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (address->sa_family != AF_UNIX) SetOption(listening, SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind(listening.number(), address, length) != 0 ||
@@ -109,8 +111,11 @@ int Listener::BindPath() {
   }
   unlink(path.c_str());
   const int error = AddSocket(name, length, sockets_);
-  if (error == 0) inode_of_path_ = InodeAt(path);
-  return error;
+  if (error != 0) return error;
+  inode_of_path_ = InodeAt(path);
+  // Whatever the umask, the group may use the file and others may not.
+  if (inode_of_path_ != 0) chmod(path.c_str(), S_IRWXU | S_IRWXG);
+  return 0;
 }
 
 int Listener::BindHost() {
@@ -145,6 +150,7 @@ void Listener::Accept(const FileDescriptor& listening, const Serve& serve) const
       if (!stopping_) std::this_thread::sleep_for(std::chrono::milliseconds(10));
       continue;
     }
+    KeepFromChildren(socket.number());
     if (!address_.is_socket()) {
       SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
       SetOption(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, kSilenceMilliseconds);

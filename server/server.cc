@@ -14,6 +14,7 @@
 #include "engine/core/internal/names.h"
 #include "server/access/local_token_files.h"
 #include "server/grpc/services.h"
+#include "server/in_process/guests.h"
 #include "server/listener.h"
 #include "server/monitoring/metrics_endpoint.h"
 #include "server/replication/group.h"
@@ -94,6 +95,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
         server->same_host_, WithContext(SameHostListener::Start(context, *options.same_host_socket),
                                         "--same-host-socket"));
   }
+  HASHERY_ASSIGN_OR_RETURN(server->guests_, Guests::Open(context));
   server->operations_ = OperationService::All();
   server->storage_ = NewStorageService(context);
   server->replication_ = NewReplicationService(context);
@@ -215,6 +217,10 @@ Server::~Server() {
   if (grpc_ == nullptr) return;
   // The wait for the followers is a part of this time, since calls go on through it.
   const auto deadline = std::chrono::steady_clock::now() + kDrainTime;
+  // gRPC cannot cancel a write to a caller that has stopped reading, and would wait for minutes.
+  WorkerPool watchdog(1);
+  watchdog.PostAfter(kDrainTime + std::chrono::seconds(1),
+                     [this] { context_->admission.DropAllConnections(); });
   health_->Stop();
   context_->group->Stop();
   token_keeper_.Stop();
@@ -226,6 +232,7 @@ Server::~Server() {
   grpc_->Shutdown(std::chrono::time_point_cast<std::chrono::system_clock::duration>(
       std::chrono::system_clock::now() + (deadline - std::chrono::steady_clock::now())));
   if (same_host_) same_host_->Drain(deadline);
+  guests_->Close();
   loop_->Stop();
   grpc_.reset();
   context_->receivers.Stop();

@@ -22,6 +22,7 @@ class Service;
 namespace hashery {
 
 class EventLoop;
+class Guests;
 class HealthService;
 class Listener;
 class LocalTokenFiles;
@@ -53,8 +54,8 @@ struct ServerOptions {
 // Sets up the process for serving. Call it once the signal mask is what all threads should have.
 void PrepareProcessToServe();
 
-// Serves a runtime over gRPC, with the standard health and reflection services, and over the
-// same-host channel.
+// Serves a runtime over gRPC, with the standard health and reflection services, over the same-host
+// channel, and to its own process.
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime,
@@ -70,6 +71,8 @@ class Server {
   // In the order given, with the real port in place of 0.
   const std::vector<ListenAddress>& addresses() const { return addresses_; }
   std::optional<ListenAddress> metrics_address() const;
+  // For calls from this process.
+  const std::shared_ptr<Guests>& guests() const { return guests_; }
 
  private:
   Server(Runtime& runtime, const ServerLimits& limits);
@@ -95,6 +98,7 @@ class Server {
   const std::unique_ptr<HealthService> health_;
   const std::unique_ptr<Pipelines> pipelines_;
   std::unique_ptr<SameHostListener> same_host_;
+  std::shared_ptr<Guests> guests_;
   std::vector<std::unique_ptr<OperationService>> operations_;
   std::unique_ptr<grpc::Service> storage_;
   std::unique_ptr<grpc::Service> replication_;

@@ -6,6 +6,7 @@
 
 #include "engine/core/internal/byte_size.h"
 #include "engine/core/status.h"
+#include "engine/device/device.h"
 #include "engine/device/trace_range.h"
 
 namespace hashery {
@@ -73,33 +74,64 @@ void Batcher::Submit(std::vector<std::shared_ptr<Queue>> queues, std::unique_ptr
   Admit(*group, {std::move(job), caller.check_still_waiting, std::nullopt, group}, caller);
 }
 
-void Batcher::Admit(std::span<const std::shared_ptr<Queue>> queues, Queue::Entry entry,
-                    const Caller& caller) {
-  const int64_t bytes = entry.job->cost().bytes;
-  absl::Status admitted = caller.admit ? caller.admit(bytes) : absl::OkStatus();
+void Batcher::Admit(Queues queues, Queue::Entry entry, const Caller& caller) {
+  Guest guest;
+  if (caller.is_guest && OnStream::current() != nullptr) {
+    entry.guest = &guest;
+    // Nobody should wait behind a turn that waits for the guest's own work, which may in turn be
+    // waiting for them, in a collective. A guest that is alone queues its steps sooner instead.
+    if (has_remote_callers_ && entry.job->device_use().waits) {
+      OnStream::current()->device().Wait().IgnoreError();
+    }
+  } else if (!caller.is_guest && caller.check_still_waiting && !has_remote_callers_) {
+    has_remote_callers_ = true;
+  }
+  const bool is_on_stream = entry.guest != nullptr;
+  absl::Status admitted = caller.admit ? caller.admit(entry.job->cost().bytes) : absl::OkStatus();
   mutex_.Lock();
   for (const auto& queue : queues) admitted.Update(CheckCapacity(*queue, *entry.job, caller));
   if (!admitted.ok()) {
     mutex_.Unlock();
     return entry.job->Refuse(admitted);
   }
+  bool is_done = false;
   if (const std::optional<Lane> lane = LaneToLend(queues, *entry.job, caller.lends)) {
     Batch alone;
     alone.push_back(std::move(entry));
-    RunTurn(*lane, queues.front(), std::move(alone));
-    return UnlockAndWakeAWorker();
+    is_done = RunTurn(*lane, queues.front(), std::move(alone));
+  } else {
+    Enqueue(queues, std::move(entry));
   }
-  for (const auto& queue : queues.subspan(1)) queue->entries_.push_back({.group = entry.group});
-  entry.queued_at = std::chrono::steady_clock::now();
-  queues.front()->bytes_ += bytes;
-  queues.front()->entries_.push_back(std::move(entry));
-  for (const auto& queue : queues) {
-    if (queue->entries_.size() == 1) waiting_.push_back(queue);
+  while (is_on_stream && !is_done) {
+    UnlockAndWakeAWorker();
+    mutex_.Lock();
+    while (!guest.lane) guest.wake.Wait(mutex_);
+    is_done = RunTurn(*std::exchange(guest.lane, std::nullopt), queues.front(),
+                      std::exchange(guest.batch, {}));
   }
   UnlockAndWakeAWorker();
 }
 
+void Batcher::Enqueue(Queues queues, Queue::Entry entry) {
+  for (const auto& queue : queues.subspan(1)) queue->entries_.push_back({.group = entry.group});
+  entry.queued_at = std::chrono::steady_clock::now();
+  queues.front()->bytes_ += entry.job->cost().bytes;
+  queues.front()->entries_.push_back(std::move(entry));
+  for (const auto& queue : queues) {
+    if (queue->entries_.size() == 1) waiting_.push_back(queue);
+  }
+}
+
+void Batcher::AwaitRunningWork() {
+  MutexLock lock(mutex_);
+  const RunningWork running = all_running_;
+  lock.Unlock();
+  running.ForEachBefore(/*writes=*/true, [](Fence& each) { each.Wait(); });
+}
+
 void Batcher::Stop() {
+  // From here on a table may be dropped outside any turn.
+  AwaitRunningWork();
   mutex_.Lock();
   stopping_ = true;
   UnlockAndWakeAWorker();
@@ -119,7 +151,14 @@ void Batcher::Work(Lane lane) {
     Batch batch = TakeBatch(*queue, lane);
     if (!queue->entries_.empty()) waiting_.push_back(queue);
     if (!batch.empty() && batch.front().group) GiveUpPlaces(*batch.front().group);
-    if (!batch.empty()) RunTurn(lane, queue, std::move(batch));
+    if (Guest* const guest = batch.empty() ? nullptr : batch.front().guest) {
+      BeginTurn(lane, queue, batch.front().group.get());
+      guest->lane = lane;
+      guest->batch = std::move(batch);
+      guest->wake.NotifyOne();
+    } else if (!batch.empty()) {
+      RunTurn(lane, queue, std::move(batch));
+    }
     // The turn may have held back jobs that only the other lane can take.
     if (!CanStart(lane)) {
       UnlockAndWakeAWorker();
@@ -144,8 +183,7 @@ absl::Status Batcher::CheckCapacity(const Queue& queue, const Job& job,
 
 // The lane on which the caller's own thread may run the job. No queued job may be waiting for that
 // lane, so that none is overtaken.
-std::optional<Lane> Batcher::LaneToLend(std::span<const std::shared_ptr<Queue>> queues,
-                                        const Job& job, Caller::Lends lends) {
+std::optional<Lane> Batcher::LaneToLend(Queues queues, const Job& job, Caller::Lends lends) {
   const bool is_lent = lends == Caller::Lends::kThreadForAnyWork ||
                        (lends == Caller::Lends::kThreadForBriefWork && job.cost().is_brief());
   if (!is_lent) return std::nullopt;
@@ -173,9 +211,10 @@ bool Batcher::IsDrained() {
 Batcher::Batch Batcher::TakeBatch(Queue& queue, Lane lane) const {
   if (queue.credit_ < queue.entries_.front().job->cost().bytes)
     queue.credit_ += options_.turn_bytes;
+  const auto runs_alone = [](const Queue::Entry& each) { return each.group || each.guest; };
   Batch batch;
   for (; !queue.entries_.empty(); queue.entries_.pop_front()) {
-    if (!batch.empty() && (batch.front().group || queue.entries_.front().group)) break;
+    if (!batch.empty() && (runs_alone(batch.front()) || runs_alone(queue.entries_.front()))) break;
     const Job& job = *queue.entries_.front().job;
     const int64_t bytes = job.cost().bytes;
     if (bytes > queue.credit_ || std::ssize(batch) == options_.max_merged_jobs) break;
@@ -196,32 +235,52 @@ void Batcher::GiveUpPlaces(const Queue::Group& group) {
   }
 }
 
-void Batcher::RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
-  const std::shared_ptr<const Queue::Group> group = batch.front().group;
-  const std::span<const std::shared_ptr<Queue>> queues =
-      group ? std::span(*group) : std::span(&queue, 1);
+Batcher::Queues Batcher::BeginTurn(Lane lane, const std::shared_ptr<Queue>& queue,
+                                   const Queue::Group* group) {
+  const Queues queues = group != nullptr ? std::span(*group) : std::span(&queue, 1);
   worker(lane).is_lane_busy = true;
   for (const auto& each : queues) each->family_->is_running = true;
+  return queues;
+}
+
+bool Batcher::RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch) {
+  const std::shared_ptr<const Queue::Group> group = batch.front().group;
+  const Queues queues = BeginTurn(lane, queue, group.get());
   UnlockAndWakeAWorker();
   std::optional<Queue::Entry> unfinished;
+  std::shared_ptr<Fence> fence;
   {
     const TraceRange range(lane == Lane::kMain ? "turn" : "express turn");
     const OnLane on_lane(lane);
+    Device* const of_guest = batch.front().guest ? &OnStream::current()->device() : nullptr;
+    const DeviceUse use = batch.front().job->device_use();
+    const auto follow = [&](Fence& earlier) {
+      of_guest != nullptr&& use.only_queues ? of_guest->Follow(earlier) : earlier.Wait();
+    };
+    for (const auto& each : queues) each->family_->running.ForEachBefore(use.writes, follow);
     unfinished = Run(std::move(batch));
-    end_turn_();
+    if (of_guest != nullptr) {
+      fence = of_guest->NewFence();
+    } else {
+      end_turn_();
+    }
+    for (const auto& each : queues) each->family_->running.EndTurn(use.writes, fence);
   }
   mutex_.Lock();
+  all_running_.EndTurn(/*writes=*/false, fence);
   worker(lane).is_lane_busy = false;
   for (const auto& each : queues) each->family_->is_running = false;
+  const bool is_done = !unfinished;
   if (unfinished && queue->entries_.empty()) waiting_.push_back(queue);
   queue->EndTurn(std::move(unfinished));
+  return is_done;
 }
 
 std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {
   std::vector<std::unique_ptr<Job>> jobs;
   jobs.reserve(batch.size());
   const auto now = std::chrono::steady_clock::now();
-  for (auto& [job, check_still_waiting, queued_at, group] : batch) {
+  for (auto& [job, check_still_waiting, queued_at, group, guest] : batch) {
     const absl::Status wanted =
         check_still_waiting ? check_still_waiting(now - queued_at.value_or(now)) : absl::OkStatus();
     wanted.ok() ? jobs.push_back(std::move(job)) : job->Refuse(wanted);
@@ -232,7 +291,9 @@ std::optional<Batcher::Queue::Entry> Batcher::Run(Batch batch) {
   }
   // A job that can be unfinished is never merged, so only the first needs a look.
   if (jobs.empty() || !jobs.front()->is_unfinished()) return std::nullopt;
-  return Queue::Entry{std::move(jobs.front()), std::move(batch.front().check_still_waiting)};
+  return Queue::Entry{.job = std::move(jobs.front()),
+                      .check_still_waiting = std::move(batch.front().check_still_waiting),
+                      .guest = batch.front().guest};
 }
 
 // One worker is enough, since a worker that starts a turn wakes the next.

@@ -10,6 +10,7 @@
 //   batcher.Submit(queue, std::move(third));   // batch if third->CanJoin(*second).
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -21,6 +22,7 @@
 
 #include "absl/status/status.h"
 #include "engine/batching/caller.h"
+#include "engine/batching/running_work.h"
 #include "engine/core/internal/mutex.h"
 #include "engine/device/lane.h"
 
@@ -36,6 +38,16 @@ struct JobCost {
   bool is_brief() const { return !is_open_ended && bytes <= int64_t{1} << 20; }
 };
 
+// How a job uses its queue's device memory, which decides what running work it must come after.
+struct DeviceUse {
+  bool writes = true;
+  // Whether only queued steps and copies touch that memory, so that a guest's stream can do the
+  // waiting for the host.
+  bool only_queues = false;
+  // Whether it waits for the device even on a guest's stream.
+  bool waits = true;
+};
+
 // One request, as the batcher sees it. Each job gets exactly one answer, from Run or from Refuse.
 class Job {
  public:
@@ -45,6 +57,7 @@ class Job {
   virtual ~Job() = default;
 
   virtual JobCost cost() const = 0;
+  virtual DeviceUse device_use() const { return {}; }
   virtual bool is_refused_when_full() const { return true; }
   // Whether this job may share a launch with `first`, an earlier job of the same queue.
   virtual bool CanJoin(const Job& /*first*/) const { return false; }
@@ -78,7 +91,12 @@ inline absl::Status ShuttingDown() { return absl::UnavailableError("the server i
 //
 // Two turns can run at once. The main lane takes any job, and the express lane only brief ones, so
 // that those pass another queue's long work.
+//
+// A guest's turn is on the guest's thread and stream, and may end with its work still running. The
+// lane is then free at once, and only later turns of the same queues come after that work.
 class Batcher {
+  struct Guest;
+
  public:
   class Queue {
    public:
@@ -96,12 +114,14 @@ class Batcher {
       // Empty for a job that runs at once on its caller's thread.
       std::optional<std::chrono::steady_clock::time_point> queued_at;
       std::shared_ptr<const Group> group;  // Null for a job of one queue.
+      Guest* guest = nullptr;
     };
 
     // What a queue shares with its siblings.
     struct Family {
       bool is_running ABSL_GUARDED_BY(&Batcher::mutex_) = false;
       const Queue* with_unfinished_job ABSL_GUARDED_BY(&Batcher::mutex_) = nullptr;
+      RunningWork running;  // Only for whoever has the turn.
     };
 
     bool MayRun() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(&Batcher::mutex_);
@@ -118,6 +138,7 @@ class Batcher {
   };
 
   // `end_turn` is called on the turn's lane, before the queue's next turn can start on another.
+  // A turn on a guest's stream ends with a fence instead.
   explicit Batcher(const BatcherOptions& options, std::function<void()> end_turn = [] {});
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
@@ -131,7 +152,9 @@ class Batcher {
   void Submit(std::vector<std::shared_ptr<Queue>> queues, std::unique_ptr<Job> job,
               const Caller& caller);
 
-  // Refuses new jobs, and returns when the queued ones have run.
+  // Waits for all that guests' turns have left running.
+  void AwaitRunningWork();
+  // Refuses new jobs, and returns when the queued ones have run, on the device too.
   void Stop();
 
  private:
@@ -144,17 +167,26 @@ class Batcher {
     bool is_lane_busy ABSL_GUARDED_BY(&Batcher::mutex_) = false;
   };
 
+  // A thread that waits to be handed its job's turn.
+  struct Guest {
+    CondVar wake;
+    std::optional<Lane> lane;
+    Batch batch;
+  };
+
+  using Queues = std::span<const std::shared_ptr<Queue>>;
+
   Worker& worker(Lane lane) { return workers_.at(static_cast<size_t>(lane)); }
-  void Admit(std::span<const std::shared_ptr<Queue>> queues, Queue::Entry entry,
-             const Caller& caller);
+  void Admit(Queues queues, Queue::Entry entry, const Caller& caller);
+  void Enqueue(Queues queues, Queue::Entry entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work(Lane lane);
   // Gives back a job that is unfinished.
   static std::optional<Queue::Entry> Run(Batch batch);
 
   absl::Status CheckCapacity(const Queue& queue, const Job& job, const Caller& caller) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<Lane> LaneToLend(std::span<const std::shared_ptr<Queue>> queues, const Job& job,
-                                 Caller::Lends lends) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Lane> LaneToLend(Queues queues, const Job& job, Caller::Lends lends)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Waiting::iterator NextFor(Lane lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool CanStart(Lane lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return !worker(lane).is_lane_busy && NextFor(lane) != waiting_.end();
@@ -162,8 +194,11 @@ class Batcher {
   bool IsDrained() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Batch TakeBatch(Queue& queue, Lane lane) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void GiveUpPlaces(const Queue::Group& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Releases the mutex while the batch runs.
-  void RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch)
+  // Gives the queues whose turns it takes.
+  Queues BeginTurn(Lane lane, const std::shared_ptr<Queue>& queue, const Queue::Group* group)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Releases the mutex while the batch runs. Returns false if its job needs another turn.
+  bool RunTurn(Lane lane, const std::shared_ptr<Queue>& queue, Batch batch)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void UnlockAndWakeAWorker() ABSL_UNLOCK_FUNCTION(mutex_);
 
@@ -171,6 +206,8 @@ class Batcher {
   const std::function<void()> end_turn_;
   Mutex mutex_;
   Waiting waiting_ ABSL_GUARDED_BY(mutex_);  // The queues that have jobs.
+  RunningWork all_running_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> has_remote_callers_ = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::array<Worker, 2> workers_;
 };

@@ -45,6 +45,9 @@ struct Caller {
   // than the queue has places could otherwise never run.
   bool has_place_in_queue = false;
   Lends lends = Lends::kNoThread;
+  // Set for a thread of the server's own process, whose memory no other process changes. If it is
+  // on a stream (engine/device/guest.h), its jobs run there, on this thread, before Submit returns.
+  bool is_guest = false;
   Fetches fetches = Fetches::kNothing;
   // Where the caller will put the results. They may be made there, at multiples of kArrayAlignment.
   SharedRange reply_buffer;

@@ -17,6 +17,8 @@
 
 #include "engine/core/host_device.h"
 #include "engine/core/status.h"
+#include "engine/core/tensor.h"
+#include "engine/device/guest.h"
 #include "engine/device/lane.h"
 #include "engine/device/memory_budget.h"
 #include "engine/device/shared_memory.h"
@@ -158,6 +160,16 @@ class Device {
   virtual void FollowStream(void* /*stream*/) {}
   virtual void LeadStream(void* /*stream*/) {}
 
+  // For guests (guest.h), under a ThreadLoan. The two checks refuse what is not this device's.
+  virtual absl::Status CheckAddress(const void* address, Memory memory);
+  virtual absl::StatusOr<Stream> CheckStream(void* handle);
+  // These three need an OnStream. IsIdle tells whether the stream has no work. NewFence takes the
+  // place of the lane's next Wait, and gives null if that has nothing to wait for. Follow makes the
+  // lane's later work wait for a fence.
+  virtual bool IsIdle() { return true; }
+  virtual std::shared_ptr<Fence> NewFence() { return nullptr; }
+  virtual void Follow(Fence& fence) { fence.Wait(); }
+
   virtual void Fill(void* to, uint8_t byte, int64_t bytes) = 0;
   // Either side may be device or host memory. Pinned memory must stay as it is until Wait.
   virtual void Copy(void* to, const void* from, int64_t bytes) = 0;
@@ -169,6 +181,8 @@ class Device {
 
   // Returns when all of the lane's work is done.
   virtual absl::Status Wait() = 0;
+  // What Wait would give, as far as is known without waiting.
+  virtual absl::Status Fault() const { return absl::OkStatus(); }
 
   // Waits, and returns the small value at a device address.
   template <typename T>

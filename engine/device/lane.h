@@ -11,7 +11,7 @@ enum class Lane : uint8_t {
   // Passes the main lane: a GPU runs its blocks first as others end, so long work is cut into
   // slices of one block each.
   kExpress,
-  // For memory and copies only. Every thread has one of its own.
+  // For memory and copies only. Any number of threads may use it at once.
   kCopies,
 };
 

@@ -86,18 +86,20 @@ absl::Status FoundKeys::AllocateArrays() {
   };
   HASHERY_ASSIGN_OR_RETURN(arrays_, device_.Allocate(lay_out(nullptr)));
   lay_out(arrays_.data());
-  HASHERY_ASSIGN_OR_RETURN(reports_on_host_,
-                           device_.Allocate<Report>(std::ssize(parts_), MemoryKind::kPinned));
   return absl::OkStatus();
 }
 
-absl::Status FoundKeys::Find() {
+absl::Status FoundKeys::Find(uint32_t* late_refusal) {
   HASHERY_RETURN_IF_ERROR(AllocateArrays());
-  device_.Fill(parts_.front().report, 0, reports_on_host_.bytes());
+  if (late_refusal == nullptr) {
+    HASHERY_ASSIGN_OR_RETURN(reports_on_host_,
+                             device_.Allocate<Report>(std::ssize(parts_), MemoryKind::kPinned));
+  }
+  device_.Fill(parts_.front().report, 0, std::ssize(parts_) * int64_t{sizeof(Report)});
   FindRows search;
   for (const Part& part : parts_) search.parts.Add(part.ForSearch(), part.bags->key_count);
   ForEach(device_, search.parts.elements(), search);
-  QueueSplits();
+  QueueSplits(late_refusal);
   return absl::OkStatus();
 }
 
@@ -113,7 +115,7 @@ KeysPart FoundKeys::Part::ForSearch() const {
           .has_padding_key = bags->padding_key.has_value()};
 }
 
-void FoundKeys::QueueSplits() const {
+void FoundKeys::QueueSplits(uint32_t* late_refusal) const {
   if (std::ranges::none_of(parts_, &Part::splits)) return;
   Parts<SplitsPart> all;
   for (const Part& part : parts_) {
@@ -130,7 +132,7 @@ void FoundKeys::QueueSplits() const {
             part.splits == nullptr ? 0 : bags.bag_count + 1);
   }
   ForEach(device_, all.elements(), CopySplits{all});
-  ForEach(device_, all.elements(), embedding::CheckSplits{all});
+  ForEach(device_, all.elements(), embedding::CheckSplits{all, late_refusal});
   if (std::ranges::any_of(parts_, &Part::sizes)) ForEach(device_, all.elements(), MeasureBags{all});
 }
 

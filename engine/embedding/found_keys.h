@@ -35,8 +35,9 @@ class FoundKeys {
 
   // `bags` must outlive this object. If the keys may be inserted, they get a private copy.
   void Add(const Bags& bags, bool may_insert);
-  // Takes the memory, and queues the steps. Call it once, after the last Add.
-  absl::Status Find();
+  // Takes the memory, and queues the steps. Call it once, after the last Add. With
+  // `late_refusal`, the reports stay on the device, and bad row splits raise that flag too.
+  absl::Status Find(uint32_t* late_refusal = nullptr);
 
   std::span<const Part> parts() const { return parts_; }
   int64_t key_count() const { return key_count_; }
@@ -49,7 +50,7 @@ class FoundKeys {
 
  private:
   absl::Status AllocateArrays();
-  void QueueSplits() const;
+  void QueueSplits(uint32_t* late_refusal) const;
 
   Device& device_;
   std::vector<Part> parts_;

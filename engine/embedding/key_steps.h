@@ -98,12 +98,15 @@ struct CopySplits {
 
 struct CheckSplits {
   Parts<SplitsPart> parts;
+  uint32_t* late_refusal;  // May be null.
 
   HASHERY_HOST_DEVICE void operator()(int64_t element) const {
     const auto [part, i] = parts[element];
     const uint32_t split = part.splits[i];
     const bool fits = i == part.bag_count ? split == part.key_count : split <= part.splits[i + 1];
-    if (!fits || (i == 0 && split != 0)) Raise(part.report->has_bad_splits);
+    if (fits && (i > 0 || split == 0)) return;
+    Raise(part.report->has_bad_splits);
+    if (late_refusal != nullptr) AtomicStore(late_refusal, uint32_t{1});
   }
 };
 

@@ -45,7 +45,13 @@ absl::StatusOr<T*> Lookups::Keep(int64_t count) {
   return reinterpret_cast<T*>(kept_.emplace_back(std::move(memory)).data());
 }
 
-absl::Status Lookups::Find() {
+absl::Status Lookups::Find(uint32_t* late_refusal) {
+  const auto needs_report = [](const Lookup& lookup) {
+    return lookup.bags.row_splits != nullptr || HasDefault(lookup);
+  };
+  has_reports_ = std::ranges::any_of(lookups_, &Lookup::inserts) ||
+                 (std::ranges::any_of(lookups_, needs_report) &&
+                  (late_refusal == nullptr || device_.IsIdle()));
   std::vector<const Bags*> all;
   all.reserve(lookups_.size());
   for (const Lookup& lookup : lookups_) all.push_back(&lookup.bags);
@@ -55,13 +61,10 @@ absl::Status Lookups::Find() {
     for (const Lookup& lookup : std::span(lookups_).subspan(first, count)) {
       found.Add(lookup.bags, lookup.inserts);
     }
-    HASHERY_RETURN_IF_ERROR(found.Find());
+    HASHERY_RETURN_IF_ERROR(found.Find(has_reports_ ? nullptr : late_refusal));
     first += count;
   }
-  const auto needs_report = [](const Lookup& lookup) {
-    return lookup.inserts || lookup.bags.row_splits != nullptr || HasDefault(lookup);
-  };
-  if (std::ranges::none_of(lookups_, needs_report)) return absl::OkStatus();
+  if (!has_reports_) return absl::OkStatus();
 
   for (const FoundKeys& found : launches_) found.DownloadReports();
   HASHERY_RETURN_IF_ERROR(device_.Wait());
@@ -132,7 +135,7 @@ void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
     const int64_t key_count = lookup.bags.key_count;
     if (to_insert_[first_lookup + i].is_done) {
       added.parts.Add(own.ForSearch(), key_count);
-    } else if (HasDefault(lookup) && found.report(i).has_absent_keys != 0) {
+    } else if (HasDefault(lookup) && (!has_reports_ || found.report(i).has_absent_keys != 0)) {
       needs_defaults = true;
     }
     // A lookup that inserts has stamped its rows by that.
@@ -147,7 +150,8 @@ void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
   int most_pieces = 1;
   for (size_t i = 0; i < found.parts().size(); ++i) {
     const Lookup& lookup = lookups_[first_lookup + i];
-    const PoolPart part = PoolPartOf(lookup, found.parts()[i], fetched.CopiesFor(i));
+    PoolPart part = PoolPartOf(lookup, found.parts()[i], fetched.CopiesFor(i));
+    if (!has_reports_) part.has_bad_splits = &found.parts()[i].report->has_bad_splits;
     most_pieces = std::max(most_pieces, part.stored.pieces());
     if (part.splits == nullptr) {
       keys.Add(part, CeilDiv(lookup.bags.key_count, kVectorsAtOnce));

@@ -38,7 +38,9 @@ class Lookups {
       : device_(device), lookups_(std::move(lookups)), to_insert_(lookups_.size()) {}
 
   // Waits for the device, unless no lookup has row splits, a default other than zero, or inserts.
-  absl::Status Find();
+  // With OnStream's flag, lookups that only read do not wait behind a busy stream either. Bad row
+  // splits then raise the flag, and give NaN. Such lookups may be dropped without a Wait.
+  absl::Status Find(uint32_t* late_refusal = nullptr);
 
   // The distinct keys that Insert names: the absent ones, or all in a table that stamps its rows.
   int64_t keys_to_insert(size_t lookup) const { return std::ssize(to_insert_[lookup].positions); }
@@ -66,6 +68,7 @@ class Lookups {
   Device& device_;
   const std::vector<Lookup> lookups_;
   std::deque<FoundKeys> launches_;
+  bool has_reports_ = false;
   std::vector<ToInsert> to_insert_;  // For each lookup.
   std::vector<Buffer<std::byte>> kept_;
 };

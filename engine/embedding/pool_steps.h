@@ -82,6 +82,7 @@ struct PoolPart {
   const uint32_t* splits;
   const float* weights;
   const float* sizes;
+  const uint32_t* has_bad_splits;  // Null if the host has seen that it has none.
   Keys keys;
   table_steps::DefaultValue default_value;
   uint32_t key_count;
@@ -128,7 +129,8 @@ struct PoolBags {
     const PoolPart& part = found.part;
     const auto bag = static_cast<uint32_t>(found.index);
     const uint32_t first = part.splits[bag];
-    const uint32_t end = part.splits[bag + 1];
+    const bool is_refused = part.has_bad_splits != nullptr && *part.has_bad_splits != 0;
+    const uint32_t end = is_refused ? 0 : part.splits[bag + 1];
     for (int piece = tile.thread; piece < part.stored.pieces(); piece += tile.size) {
       Piece sum{};
       part.stored.WithReader([&](const auto& read) {
@@ -142,6 +144,8 @@ struct PoolBags {
       if (const float size = part.sizes == nullptr ? 0 : part.sizes[bag]; size > 0) {
         sum = MakePiece([&](int k) { return sum[k] / size; });
       }
+      if (is_refused)
+        sum = MakePiece([](int /*k*/) { return BitCast<float>(uint32_t{0x7fc00000}); });
       part.result.Write(bag, piece, sum);
     }
   }

@@ -4,7 +4,7 @@ add_library(hashery_engine SHARED internal/arguments.cc internal/shared_device.c
                                   embeddings.cc engine.cc table.cc)
 add_library(hashery::engine ALIAS hashery_engine)
 target_link_libraries(hashery_engine PUBLIC hashery::core
-                      PRIVATE hashery::embedding hashery::voxel ${CMAKE_DL_LIBS})
+                      PRIVATE hashery::embedding hashery::voxel)
 target_compile_options(hashery_engine PRIVATE ${HASHERY_PIC_OPTIONS})
 target_link_options(hashery_engine PRIVATE
                     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
@@ -12,8 +12,3 @@ set_target_properties(hashery_engine PROPERTIES
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                       VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-if(HASHERY_WITH_CUDA)
-  target_sources(hashery_engine PRIVATE internal/gpu_guest.cc)
-  target_include_directories(hashery_engine SYSTEM PRIVATE
-                             ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-endif()

@@ -163,14 +163,18 @@ absl::Status Runtime::Prepare(Request& request, verbs::ReplySize& reply, bool ha
 absl::Status Runtime::PrepareAll(absl::string_view field, std::span<Request> requests,
                                  bool is_group) {
   verbs::ReplySize reply;
+  int64_t taken = 0;
   for (size_t i = 0; i < requests.size(); ++i) {
-    // A group waits as one, so its caller is asked once.
-    if (is_group && i > 0) requests[i].envelope.caller.check_still_waiting = nullptr;
-    // No request can have the one reply buffer to itself.
-    if (absl::Status status = Prepare(requests[i], reply, /*has_reply_buffer=*/false);
-        !status.ok()) {
+    Caller& caller = requests[i].envelope.caller;
+    // A group waits as one, so its caller is asked once. It shares out the reply buffer in its
+    // turn.
+    if (is_group && i > 0) caller.check_still_waiting = nullptr;
+    const bool takes_share = !is_group && caller.is_guest;
+    if (takes_share) caller.reply_buffer.bytes = caller.reply_buffer.bytes.subspan(taken);
+    if (absl::Status status = Prepare(requests[i], reply, takes_share); !status.ok()) {
       return WithContext(status, absl::StrCat(field, "[", i, "]"));
     }
+    taken += requests[i].job->reply_buffer_bytes();
   }
   return absl::OkStatus();
 }
@@ -192,7 +196,7 @@ void Runtime::QueueEach(std::span<Request> requests, const Countdown& countdown)
     Caller& caller = request.envelope.caller;
     caller.has_place_in_queue = !queued_for.insert(request.session.get()).second;
     // The others would not even be queued while this thread ran one.
-    if (&request != &requests.back()) caller.lends = Caller::Lends::kNoThread;
+    if (&request != &requests.back() && !caller.is_guest) caller.lends = Caller::Lends::kNoThread;
     // A full queue refuses at once, and the requests after that must not take a place in it.
     const absl::Status so_far = countdown.status();
     so_far.ok() ? request.Queue() : request.job->Refuse(so_far);

@@ -307,7 +307,7 @@ void Keeper::Stop() {
 absl::Status Keeper::Close(Session& session) {
   const MutexLock lock(session.upkeep_mutex());
   absl::Status status = session.AwaitQueue();
-  if (session.spec().durability == Durability::kSnapshot &&
+  if (session.spec().durability == Durability::kSnapshot && !skips_last_saves_ &&
       HasUnsavedWrites(session).value_or(false)) {
     Log(session, Level::kInfo, "saving", "is being saved");
     const std::atomic<bool> never = false;

@@ -55,6 +55,8 @@ class Keeper {
   void Stop();
   // After Stop: lets the session's queue empty, and puts on disk all that its durability keeps.
   absl::Status Close(Session& session);
+  // For a directory that is about to be removed: Close then writes no last snapshot.
+  void SkipLastSaves() { skips_last_saves_ = true; }
 
  private:
   static constexpr int kThreads = 4;
@@ -76,6 +78,7 @@ class Keeper {
   void LogProblem(const Session& session, absl::string_view ending = "") const;
 
   JobContext& context_;
+  std::atomic<bool> skips_last_saves_ = false;
   std::atomic<bool> stopping_ = false;
   // Two pools, so that long snapshots cannot keep a session out of service.
   WorkerPool snapshots_{kThreads};

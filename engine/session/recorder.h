@@ -55,6 +55,8 @@ class Recorder {
   // For an effect without arrays.
   void Add(const Effect& effect) { effects_.push_back(effect); }
   bool has_effects() const { return !effects_.empty(); }
+  // Whether the commit needs anything from the device.
+  bool reads_back() const { return table_ != nullptr || tracker_.has_value(); }
   void Remember(const RequestId& id, KeptResult result);
 
   // Once the device has been waited for.

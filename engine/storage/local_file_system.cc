@@ -12,6 +12,7 @@
 
 #include "absl/strings/escaping.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/host_process.h"
 #include "engine/core/status.h"
 #include "engine/storage/file_system.h"
 
@@ -49,8 +50,15 @@ class LocalFile final : public File {
     return std::make_unique<LocalFile>(path, descriptor);
   }
 
-  LocalFile(std::string path, int descriptor) : File(std::move(path)), descriptor_(descriptor) {}
-  ~LocalFile() override { close(descriptor_); }
+  LocalFile(std::string path, int descriptor) : File(std::move(path)), descriptor_(descriptor) {
+    KeepFromChildren(descriptor_);
+  }
+  ~LocalFile() override {
+    // A child that was forked a moment ago may not have closed its copy yet.
+    if (is_locked_) flock(descriptor_, LOCK_UN);
+    ForgetDescriptor(descriptor_);
+    close(descriptor_);
+  }
 
   absl::StatusOr<int64_t> Size() override {
     struct stat status{};
@@ -108,7 +116,8 @@ class LocalFile final : public File {
   }
 
   absl::StatusOr<bool> TryToLock(bool exclusive) override {
-    if (flock(descriptor_, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0) return true;
+    is_locked_ = flock(descriptor_, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0;
+    if (is_locked_) return true;
     if (errno == EWOULDBLOCK) return false;
     return Fail("lock");
   }
@@ -141,6 +150,7 @@ class LocalFile final : public File {
   }
 
   const int descriptor_;
+  bool is_locked_ = false;
   // Some network file systems give every file a count of 0.
   const bool counts_links_ = HasLinks();
 };

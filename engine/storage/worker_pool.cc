@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/core/internal/host_process.h"
+
 namespace hashery {
 
 bool WorkerPool::Post(Task task) {
@@ -28,7 +30,9 @@ size_t WorkerPool::backlog() const {
 
 void WorkerPool::StartThreadIfNeeded() {
   const size_t wanted = busy_ + ready_.size() + (delayed_.empty() ? 0 : 1);
-  if (threads_.size() < std::min(wanted, most_threads_)) threads_.emplace_back([this] { Work(); });
+  if (threads_.size() >= std::min(wanted, most_threads_)) return;
+  const SignalsBlocked blocked;
+  threads_.emplace_back([this] { Work(); });
 }
 
 void WorkerPool::Work() {

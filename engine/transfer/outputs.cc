@@ -75,6 +75,7 @@ absl::StatusOr<Outputs> Outputs::Create(JobContext& context, const ArrayBytes& a
   HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> on_device, device.Allocate(total));
   outputs.for_steps_ = on_device.data();
   outputs.device_memory_ = CountedOwner(std::move(on_device), std::move(share));
+  if (OnStream* const guest = OnStream::current()) guest->Keep(outputs.device_memory_);
   return outputs;
 }
 

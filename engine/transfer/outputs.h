@@ -50,6 +50,10 @@ class Outputs {
     return reinterpret_cast<T*>(for_steps_ + offsets_[array]);
   }
 
+  bool are_all_on_gpu() const {
+    return offsets_.back() == 0 || (arrays_on_host_ == 0 && device_memory_kind_ == Memory::kGpu);
+  }
+
   // The copy is queued, so the caller waits for the device before it reads or drops this object.
   void Download() const;
 

@@ -18,6 +18,9 @@ GroupJob::GroupJob(std::vector<std::unique_ptr<Job>> members, SharedRange reply_
   for (const auto& member : members_) {
     cost_.bytes += member->cost().bytes;
     cost_.is_open_ended = cost_.is_open_ended || member->cost().is_open_ended;
+    const DeviceUse own = member->device_use();
+    use_ = {use_.writes || own.writes, use_.only_queues && own.only_queues,
+            use_.waits || own.waits};
   }
 }
 
@@ -113,8 +116,11 @@ absl::Status GroupJob::RunWave(Members members) {
   for (const Batch* batch : batches) {
     if (status.ok()) batch->outputs->Download();
   }
+  const bool outlasts_turn = status.ok() && std::ranges::all_of(batches, [](const Batch* batch) {
+                               return batch->failure.ok() && batch->MayOutlastTurn();
+                             });
   // Steps may be using the batches' memory even after a failure.
-  status.Update(device.Wait());
+  status.Update(outlasts_turn ? device.Fault() : device.Wait());
   HASHERY_RETURN_IF_ERROR(status);
 
   const Session* counted = nullptr;

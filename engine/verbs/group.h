@@ -21,6 +21,7 @@ class GroupJob final : public Job {
   GroupJob(std::vector<std::unique_ptr<Job>> members, SharedRange reply_buffer);
 
   JobCost cost() const override { return cost_; }
+  DeviceUse device_use() const override { return use_; }
   // Lone reads of one table merge.
   bool CanJoin(const Job& first) const override;
   absl::Status Run(std::span<const std::unique_ptr<Job>> jobs) override;
@@ -38,6 +39,7 @@ class GroupJob final : public Job {
   std::vector<std::unique_ptr<Job>> members_;
   SharedRange reply_buffer_;
   JobCost cost_;
+  DeviceUse use_{.writes = false, .only_queues = true, .waits = false};
 };
 
 }  // namespace hashery::verbs

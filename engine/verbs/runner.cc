@@ -19,6 +19,7 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   session_ = std::move(session);
   name_ = envelope.name;
   receipt_ = envelope.caller.receipt;
+  is_guests_ = envelope.caller.is_guest;
   if (traits_.remembered_as) id_ = envelope.id;
   HASHERY_RETURN_IF_ERROR(id_.Validate());
   const int64_t bytes_of_others = reply.bytes;
@@ -40,6 +41,7 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   }
   if (!CanWorkIn(reply_buffer)) return SendAhead(context_, plan_.inputs);
   reply_buffer_ = reply_buffer;
+  reply_buffer_.bytes = reply_buffer.bytes.first(OutputBytes());
   return absl::OkStatus();
 }
 
@@ -76,10 +78,10 @@ absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
 // A request that works in its caller's memory has no copy to wait for, and its inputs cross the bus
 // while its results do.
 bool VerbJob::CanWorkIn(const SharedRange& reply_buffer) const {
-  if (!plan_.only_writes_outputs || std::ssize(reply_buffer.bytes) < kLargeTensorBytes)
-    return false;
+  const int64_t least = is_guests_ ? 1 : kLargeTensorBytes;
+  if (std::ssize(reply_buffer.bytes) < least) return false;
   const int64_t bytes = OutputBytes();
-  return bytes >= kLargeTensorBytes && MayWriteTo(reply_buffer, bytes);
+  return bytes >= least && MayWriteTo(reply_buffer, bytes);
 }
 
 int64_t VerbJob::OutputBytes() const {
@@ -88,14 +90,17 @@ int64_t VerbJob::OutputBytes() const {
 
 bool VerbJob::MayWriteTo(const SharedRange& reply_buffer, int64_t bytes) const {
   const std::span<std::byte> buffer = reply_buffer.bytes;
-  if (!plan_.only_writes_outputs || bytes > std::ssize(buffer) ||
+  Device& device = context_.device;
+  // Steps may read a guest's device memory back, since no other process can change it.
+  const bool is_as_own = is_guests_ && plan_.may_outlast_turn &&
+                         (reply_buffer.memory == Memory::kHost) == device.is_cpu();
+  if (!(plan_.only_writes_outputs || is_as_own) || bytes > std::ssize(buffer) ||
       reinterpret_cast<uintptr_t>(buffer.data()) % kArrayAlignment != 0) {
     return false;
   }
 
   // More would hold up the lane for over a millisecond.
   constexpr int64_t kMostOverTheBus = int64_t{64} << 20;
-  Device& device = context_.device;
   const std::less<const std::byte*> is_before;
   for (const TensorView* input : plan_.inputs) {
     const std::span<const std::byte> data = input->data;
@@ -106,6 +111,14 @@ bool VerbJob::MayWriteTo(const SharedRange& reply_buffer, int64_t bytes) const {
   }
   return device.is_cpu() || reply_buffer.memory == Memory::kGpu ||
          (bytes <= kMostOverTheBus && device.Reaches(buffer.data()));
+}
+
+DeviceUse VerbJob::device_use() const {
+  // A read stamps the rows of a table that evicts, and may start a sweep of expired keys.
+  const TableSpec& spec = session_->spec();
+  return {.writes = !only_reads() || spec.when_full != WhenFull::kRefuse || spec.ttl_seconds > 0,
+          .only_queues = plan_.may_outlast_turn,
+          .waits = !plan_.never_waits || !plan_.AreInputsOnGpu()};
 }
 
 bool VerbJob::CanJoin(const Job& first) const {
@@ -140,8 +153,12 @@ absl::Status VerbJob::RunTogether(Jobs jobs) {
   Batch* const batch = batch_.get();
   absl::Status applied = Apply({&batch, 1});
   const bool has_results = applied.ok() && !batch->is_unfinished;
-  // Steps may be using the batch's memory even after a failure.
-  HASHERY_RETURN_IF_ERROR(has_results ? batch->Finish() : context_.device.Wait());
+  if (has_results && batch->MayOutlastTurn()) {
+    HASHERY_RETURN_IF_ERROR(context_.device.Fault());
+  } else {
+    // Steps may be using the batch's memory even after a failure.
+    HASHERY_RETURN_IF_ERROR(has_results ? batch->Finish() : context_.device.Wait());
+  }
   return applied.ok() && !has_results ? applied : Conclude(jobs, applied);
 }
 

@@ -41,7 +41,11 @@ class VerbJob : public Job {
   absl::Status Prepare(std::shared_ptr<Session> session, const Envelope& envelope, ReplySize& reply,
                        const SharedRange& reply_buffer);
 
+  // How much of `reply_buffer` the results take.
+  int64_t reply_buffer_bytes() const { return std::ssize(reply_buffer_.bytes); }
+
   JobCost cost() const override { return {bytes_, plan_.is_open_ended}; }
+  DeviceUse device_use() const override;
   bool CanJoin(const Job& first) const override;
   absl::Status Run(Jobs jobs) override;
   bool is_unfinished() const override { return batch_ != nullptr; }
@@ -97,6 +101,7 @@ class VerbJob : public Job {
   Plan plan_;
   int64_t bytes_ = 0;
   Caller::Fetches fetches_ = Caller::Fetches::kNothing;
+  bool is_guests_ = false;
   SharedRange reply_buffer_;  // Empty unless the outputs are made there.
   // The batch that this job leads, while it runs and between the turns of an unfinished one.
   std::shared_ptr<Batch> batch_;

@@ -1,5 +1,7 @@
 #include "engine/verbs/verb.h"
 
+#include <algorithm>
+
 #include "engine/core/internal/limits.h"
 #include "engine/session/apply_effects.h"
 
@@ -20,6 +22,12 @@ int64_t BytesPerElement(const EntryTypes& entries) {
 ReplySize Plan::reply_size() const {
   return {rest_of_reply.bytes + segments.value_or(elements) * BytesPerElement(outputs),
           rest_of_reply.tensors + std::ssize(outputs)};
+}
+
+bool Plan::AreInputsOnGpu() const {
+  return std::ranges::all_of(inputs, [](const TensorView* input) {
+    return input->memory == Memory::kGpu || input->data.empty();
+  });
 }
 
 absl::StatusOr<Outputs> AllocateOutputs(JobContext& context, const EntryTypes& entries,
@@ -58,6 +66,11 @@ absl::Status Batch::Finish() {
   if (std::exchange(has_finished, true)) return absl::OkStatus();
   outputs->Download();
   return context.device.Wait();
+}
+
+bool Batch::MayOutlastTurn() const {
+  return OnStream::current() != nullptr && plan.may_outlast_turn && plan.AreInputsOnGpu() &&
+         outputs->are_all_on_gpu() && !recorder.reads_back();
 }
 
 absl::Status ValidateList(absl::string_view field, const TensorView& list,

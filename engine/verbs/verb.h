@@ -93,8 +93,14 @@ struct Plan {
   Inputs::Rewrites rewrites = Inputs::Rewrites::kHarmful;
   // If steps never read the outputs back, those may be made in the caller's reply buffer.
   bool only_writes_outputs = false;
+  // Set if Apply leaves only queued steps on device memory behind, and the answer reads nothing
+  // that they write. A guest's turn (engine/device/guest.h) may then end before they do.
+  bool may_outlast_turn = false;
+  // With that: set if Apply never waits for a guest's stream either.
+  bool never_waits = false;
 
   ReplySize reply_size() const;
+  bool AreInputsOnGpu() const;
 };
 
 // Some elements' entries in each of several outputs.
@@ -142,6 +148,8 @@ struct Batch {
   absl::Status Start();
   // Downloads the outputs and waits for the device, unless it has done so already.
   absl::Status Finish();
+  // Whether the requests can be answered while the batch's steps run.
+  bool MayOutlastTurn() const;
 
   JobContext& context;
   Session& session;

@@ -79,6 +79,8 @@ class VoxelizeJob final : public Job {
                        *settings_.max_points_per_voxel > kLongestBriefVoxel};
   }
 
+  DeviceUse device_use() const override { return {.writes = false}; }
+
   bool CanJoin(const Job& first) const override {
     const auto& other = static_cast<const VoxelizeJob&>(first);
     return !settings_.range_min.empty() && settings_ == other.settings_ &&
@@ -216,7 +218,9 @@ class VoxelizeJob final : public Job {
           ShareToStayOnGpu(context_, fetches_, bytes + voxels.dense.bytes() + voxels.means.bytes());
     }
     if (share) {
-      HASHERY_RETURN_IF_ERROR(context_.device.Wait());
+      // A guest fetches them on its stream. Only GatherFeatures may be running, on device memory.
+      const bool outlasts_turn = OnStream::current() != nullptr && points_.memory == Memory::kGpu;
+      HASHERY_RETURN_IF_ERROR(outlasts_turn ? context_.device.Fault() : context_.device.Wait());
       const Owner owner = CountedOwner(std::move(voxels), std::move(share));
       for (const Part& part : parts) {
         *part.tensor = {part.element.Times(part.count),

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "engine/core/internal/host_process.h"
 #include "engine/core/status.h"
 #include "engine/storage/file_system.h"
 #include "proto/local_token_terms.h"
@@ -70,6 +71,7 @@ LocalTokenFiles::~LocalTokenFiles() {
     if (last.is_in_place()) std::ignore = std::remove(last.path.c_str());
     // A forked child's copy of a descriptor would keep its lock.
     flock(last.locked.number(), LOCK_UN);
+    ForgetDescriptor(last.locked.number());
   }
 }
 
@@ -109,6 +111,7 @@ absl::Status LocalTokenFiles::AddFile(const std::string& path, const std::string
 bool LocalTokenFiles::Keep(const std::string& path, FileDescriptor made, mode_t mode_for_group) {
   if (!made.is_open()) return false;
   const int number = made.number();
+  KeepFromChildren(number);
   kept_.push_back({path, std::move(made)});
   if (flock(number, LOCK_EX) != 0) return false;
   return !group_ || (fchown(number, static_cast<uid_t>(-1), *group_) == 0 &&

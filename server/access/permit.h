@@ -26,6 +26,9 @@ TokenDigest DigestOf(absl::string_view bytes);
 
 // The token that a caller gave, if any.
 using Credential = std::optional<TokenDigest>;
+// Of the local token, and of the server's own process. It is no token's digest, and allows
+// anything.
+inline constexpr TokenDigest kOwnersCredential{};
 
 // What one token allows.
 struct Grants {

@@ -22,8 +22,6 @@ namespace hashery {
 namespace {
 
 constexpr std::chrono::milliseconds kTimeBetweenLooks(500);
-// Stands for the local token, which is compared as it is and so needs no digest.
-constexpr TokenDigest kLocalCredential{};
 
 // The digest of the file's text, or of why it cannot be read, so that each change is reported once.
 TokenDigest DigestOfReading(const absl::StatusOr<std::string>& text) {
@@ -136,13 +134,13 @@ void Tokens::ReloadIfDue() {
 Credential Tokens::CredentialOf(absl::string_view token) const {
   if (!are_needed() || token.empty()) return std::nullopt;
   if (local_token_.empty()) return DigestOf(token);
-  return AreSameSecret(token, local_token_) ? Credential(kLocalCredential) : std::nullopt;
+  return AreSameSecret(token, local_token_) ? Credential(kOwnersCredential) : std::nullopt;
 }
 
 absl::StatusOr<Permit> Tokens::Authenticate(const Credential& credential) {
   if (!are_needed()) return Permit();
+  if (credential == kOwnersCredential) return Permit(credential);
   if (!local_token_.empty()) {
-    if (credential == kLocalCredential) return Permit(credential);
     return absl::UnauthenticatedError(
         "the server lets in only the user who started it, unless it has --group, --tokens or "
         "--insecure. Other callers need the token that `hashery token show` gives that user, which "

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <iostream>
+#include <memory>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -32,6 +34,10 @@ std::string AsJson(const LogEvent& event) {
   return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
+std::string LineOf(LogFormat format, const LogEvent& event) {
+  return (format == LogFormat::kJson ? AsJson(event) : event.message) + '\n';
+}
+
 LogEvent FromGrpcLog(bool is_trouble, absl::string_view text) {
   return {is_trouble ? LogEvent::Level::kWarning : LogEvent::Level::kInfo, "grpc",
           absl::StrCat("gRPC: ", text)};
@@ -55,8 +61,14 @@ class AbseilSink final : public absl::LogSink {
 
 LogSink LogToStandardError(LogFormat format) {
   // In one write, so that lines from several threads do not mix.
-  return [format](const LogEvent& event) {
-    std::cerr << (format == LogFormat::kJson ? AsJson(event) : event.message) + '\n';
+  return [format](const LogEvent& event) { std::cerr << LineOf(format, event); };
+}
+
+LogSink LogToFile(LogFormat format, FileDescriptor file) {
+  return [format, file = std::make_shared<FileDescriptor>(std::move(file))](const LogEvent& event) {
+    if (!file->is_open()) return;
+    const std::string line = LineOf(format, event);
+    std::ignore = write(file->number(), line.data(), line.size());
   };
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <csignal>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -90,9 +91,12 @@ class MetricsEndpoint::Routes : private httplib::Server {
 };
 
 MetricsEndpoint::MetricsEndpoint(std::unique_ptr<Listener> listener, const Sources& sources)
-    : routes_(std::make_unique<Routes>(sources)),
-      threads_(kHttpThreads),
-      listener_(std::move(listener)) {
+    : threads_(kHttpThreads), listener_(std::move(listener)) {
+  // httplib's constructor ignores SIGPIPE, for the whole process.
+  struct sigaction on_broken_pipe{};
+  sigaction(SIGPIPE, nullptr, &on_broken_pipe);
+  routes_ = std::make_unique<Routes>(sources);
+  sigaction(SIGPIPE, &on_broken_pipe, nullptr);
   listener_->Start([this](FileDescriptor accepted) {
     if (threads_.backlog() >= kMostWaitingRequests) return;
     threads_.Post([this, socket = std::make_shared<FileDescriptor>(std::move(accepted)),

@@ -29,7 +29,7 @@ class MetricsEndpoint {
  private:
   class Routes;
 
-  const std::unique_ptr<Routes> routes_;
+  std::unique_ptr<Routes> routes_;
   WorkerPool threads_;
   const std::unique_ptr<Listener> listener_;
 };

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "server/dispatch.h"
+#include "server/same_host/call_handler.h"
 #include "server/same_host/framed_socket.h"
 #include "server/same_host/staging_buffers.h"
 
@@ -12,7 +12,7 @@ namespace hashery {
 
 // Answers the requests of one socket of the same-host channel, on the calling thread. When the
 // device is free, that thread runs them too, so that a call wakes nobody else.
-class Conversation {
+class Conversation final : public CallHandler {
  public:
   // Gives a client's buffers.
   using Greet = absl::FunctionRef<absl::StatusOr<std::shared_ptr<StagingBuffers>>(
@@ -20,7 +20,7 @@ class Conversation {
 
   // `spinners` bounds the threads that poll for a moment before they sleep.
   Conversation(ServerContext& context, FramedSocket& socket, Allowance& spinners)
-      : context_(context), socket_(socket), spinners_(spinners) {}
+      : CallHandler(context, /*is_guest=*/false), socket_(socket), spinners_(spinners) {}
 
   // Returns when the socket is of no more use.
   void Run(Greet greet);
@@ -28,18 +28,16 @@ class Conversation {
   static void SendStatus(const FramedSocket& socket, const absl::Status& status);
 
  private:
-  // One request and its reply.
-  struct Exchange {
-    explicit Exchange(Admission& admission) : queued(admission) {}
-
-    const Metrics::Clock::time_point arrival = Metrics::Clock::now();
-    QueuedBytes queued;
-    // A call to dozens of tables has hundreds of small messages, which this allocates at once.
+  // A call to dozens of tables has hundreds of small messages, which an arena allocates at once.
+  struct Messages {
     google::protobuf::Arena arena;
-    v1::SameHostRequest& request = *v1::SameHostRequest::default_instance().New(&arena);
-    Attachments request_attachments;
-    SharedRange reply_buffer;
-    v1::SameHostReply reply;
+    v1::SameHostRequest& received = *v1::SameHostRequest::default_instance().New(&arena);
+    v1::SameHostReply& to_send = *v1::SameHostReply::default_instance().New(&arena);
+  };
+
+  struct Exchange : Messages, Call {
+    explicit Exchange(Admission& admission) : Call(admission, received, to_send) {}
+
     Attachments reply_attachments;
     FileDescriptor passed;
   };
@@ -49,24 +47,19 @@ class Conversation {
   absl::StatusOr<v1::SameHostRequest> ReadOpening();
   void SendProof(const std::string& proof) const;
   bool AnswerNext();
-  void CountCall(const Exchange& exchange, const absl::Status& status);
   absl::Status Read(int64_t length, Exchange& exchange);
   absl::Status Handle(Exchange& exchange);
-  absl::Status RunOperation(Exchange& exchange);
-  absl::Status ReadPage(NextPage scan, Exchange& exchange);
-  absl::Status SubmitAndWait(Exchange& exchange, const Deadline& deadline,
-                             absl::FunctionRef<void(const Caller&, const Answer&)> submit);
-  absl::Status Place(ReplyTensors tensors, Exchange& exchange) const;
-  void SpinIfCoreIsFree(absl::FunctionRef<bool()> is_ready) const;
 
-  ServerContext& context_;
+  absl::StatusOr<SharedRange> FindBuffer(uint64_t buffer, int64_t offset,
+                                         int64_t bytes) const override {
+    return buffers_->Find(buffer, offset, bytes);
+  }
+  bool HasCaller() const override { return socket_.HasPeer(); }
+  void Spin(absl::FunctionRef<bool()> is_ready) const override;
+
   FramedSocket& socket_;
   Allowance& spinners_;
   std::shared_ptr<StagingBuffers> buffers_;
-  Credential credential_;
-  NextPage scan_;
-  // The last scan's name in the metrics, which its later pages count under.
-  absl::string_view scan_name_ = "scan";
 };
 
 }  // namespace hashery

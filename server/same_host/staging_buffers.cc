@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/core/internal/arithmetic.h"
+#include "server/same_host/call_handler.h"
 #include "server/server_context.h"
 
 namespace hashery {
@@ -72,12 +73,8 @@ absl::StatusOr<SharedRange> StagingBuffers::Find(uint64_t buffer, int64_t offset
   const auto found = buffers_.find(buffer);
   if (found == buffers_.end()) return NoSuchBuffer(buffer);
   const SharedRange& whole = found->second;
-  const int64_t size = std::ssize(whole.bytes);
-  if (offset < 0 || bytes < 0 || offset > size || bytes > size - offset) {
-    return InvalidArgument("got ", bytes, " bytes at offset ", offset,
-                           ", expected them within the ", size, " bytes of buffer ", buffer);
-  }
-  return SharedRange{whole.bytes.subspan(offset, bytes), whole.memory, whole.owner};
+  HASHERY_ASSIGN_OR_RETURN(const auto part, PartOfBuffer(whole.bytes, buffer, offset, bytes));
+  return SharedRange{part, whole.memory, whole.owner};
 }
 
 void FreedBuffers::Add(FileDescriptor witness, Admission::BufferShares shares) {

@@ -91,7 +91,7 @@ cudaError_t CudaDevice::Initialize() {
   pool.allocType = cudaMemAllocationTypePinned;
   pool.location = {cudaMemLocationTypeDevice, ordinal_};
 
-  Record(cudaSetDevice(ordinal_));
+  MakeCurrent();
   cudaFuncAttributes kernels{};
   Record(DescribeKernels(kernels));
   overlaps_launches_ = kernels.ptxVersion >= 90;
@@ -111,6 +111,9 @@ cudaError_t CudaDevice::Initialize() {
     Record(cudaMalloc(reinterpret_cast<void**>(&lane().scan_sums), sizeof(ScanSums)));
     Record(cudaMallocHost(reinterpret_cast<void**>(&lane().mailbox), sizeof(Mailbox)));
   }
+  for (cudaStream_t& each : copy_streams_) {
+    Record(cudaStreamCreateWithFlags(&each, cudaStreamNonBlocking));
+  }
   if (fault_ == cudaSuccess) budget().FollowFreeMemory([this] { return FreeMemory(); });
   return fault_;
 }
@@ -119,7 +122,7 @@ int64_t CudaDevice::FreeMemory() {
   size_t unclaimed = 0;
   size_t total = 0;
   uint64_t of_pool = 0;
-  Record(cudaSetDevice(ordinal_));
+  MakeCurrent();
   Record(cudaMemGetInfo(&unclaimed, &total));
   Record(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &of_pool));
   return static_cast<int64_t>(unclaimed) +
@@ -127,7 +130,7 @@ int64_t CudaDevice::FreeMemory() {
 }
 
 CudaDevice::~CudaDevice() {
-  cudaSetDevice(ordinal_);
+  MakeCurrent();
   for (const WorkLane& each : lanes_) {
     if (each.stream == nullptr) continue;
     cudaStreamSynchronize(each.stream);
@@ -135,12 +138,21 @@ CudaDevice::~CudaDevice() {
     cudaFree(each.scan_sums);
     cudaStreamDestroy(each.stream);
   }
+  for (auto* const each : copy_streams_) {
+    if (each != nullptr) cudaStreamDestroy(each);
+  }
   if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
 }
 
 cudaStream_t CudaDevice::UnwatchedStream() {
-  Record(cudaSetDevice(ordinal_));
-  return OnLane::current() == Lane::kCopies ? cudaStreamPerThread : lane().stream;
+  MakeCurrent();
+  if (const OnStream* guest = OnStream::current()) {
+    return static_cast<cudaStream_t>(guest->stream().handle);
+  }
+  if (OnLane::current() != Lane::kCopies) return lane().stream;
+  static std::atomic<size_t> threads = 0;
+  thread_local const size_t own = threads++;
+  return copy_streams_.at(own % copy_streams_.size());
 }
 
 cudaStream_t CudaDevice::stream() {
@@ -165,19 +177,19 @@ void CudaDevice::TrimPool() {
 }
 
 bool CudaDevice::Pin(void* data, int64_t bytes) {
-  Record(cudaSetDevice(ordinal_));
+  MakeCurrent();
   if (cudaHostRegister(data, bytes, cudaHostRegisterDefault) == cudaSuccess) return true;
   cudaGetLastError();
   return false;
 }
 
 void CudaDevice::Unpin(void* data) {
-  Record(cudaSetDevice(ordinal_));
+  MakeCurrent();
   Record(cudaHostUnregister(data));
 }
 
 bool CudaDevice::Reaches(const void* address) {
-  Record(cudaSetDevice(ordinal_));
+  MakeCurrent();
   cudaPointerAttributes attributes{};
   Record(cudaPointerGetAttributes(&attributes, address));
   return attributes.type == cudaMemoryTypeHost && attributes.devicePointer == address;
@@ -207,12 +219,13 @@ absl::Status CudaDevice::Wait() {
   if (OnLane::current() == Lane::kCopies || lane().has_work.exchange(false)) {
     Record(cudaStreamSynchronize(UnwatchedStream()));
   }
+  if (OnLane::current() != Lane::kCopies) lane().has_scan = false;
   return Fault();
 }
 
 absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) {
   if (kind == MemoryKind::kPinned) {
-    Record(cudaSetDevice(ordinal_));
+    MakeCurrent();
     return pinned_.Allocate(bytes);
   }
   void* data = nullptr;

@@ -30,8 +30,9 @@ class CudaDevice final : public Device {
 
   cudaError_t Initialize();
 
-  // The stream of the calling thread's lane. It also makes this GPU the calling thread's current
-  // one.
+  // Makes this GPU the calling thread's current one.
+  void MakeCurrent();
+  // The stream of the calling thread's lane, or its guest's. It also calls MakeCurrent.
   cudaStream_t stream();
   // Keeps the first fault for Wait. Results are unknown after one, so the device stays failed.
   void Record(cudaError_t error);
@@ -42,7 +43,10 @@ class CudaDevice final : public Device {
   int multiprocessors() const { return multiprocessors_; }
   // Whether the kernels that this GPU runs were built to wait as overlap.cuh says.
   bool overlaps_launches() const { return overlaps_launches_; }
-  ScanSums* scan_sums() const { return lane().scan_sums; }
+  ScanSums* scan_sums() const {
+    lane().has_scan = true;
+    return lane().scan_sums;
+  }
   uint64_t* scan_total() const { return &lane().mailbox->scan_total; }
 
   std::string uuid() const override { return uuid_; }
@@ -54,12 +58,18 @@ class CudaDevice final : public Device {
   bool Reaches(const void* address) override;
   void FollowStream(void* other) override;
   void LeadStream(void* other) override;
+  absl::Status CheckAddress(const void* address, Memory memory) override;
+  absl::StatusOr<Stream> CheckStream(void* handle) override;
+  bool IsIdle() override;
+  std::shared_ptr<Fence> NewFence() override;
+  void Follow(Fence& fence) override;
   void Fill(void* to, uint8_t byte, int64_t bytes) override;
   void Copy(void* to, const void* from, int64_t bytes) override;
   int64_t SortScratchBytes(int64_t count, int key_bytes) override;
   void Sort(SortJob<uint32_t>& job) override;
   void Sort(SortJob<uint64_t>& job) override;
   absl::Status Wait() override;
+  absl::Status Fault() const override;
 
  private:
   // Pinned host memory that kernels can write.
@@ -72,15 +82,15 @@ class CudaDevice final : public Device {
     cudaStream_t stream = nullptr;
     ScanSums* scan_sums = nullptr;
     Mailbox* mailbox = nullptr;
-    // Whether work has been queued since the last Wait.
+    // Whether work, and whether a scan, has been queued since the last Wait.
     std::atomic<bool> has_work = false;
+    mutable std::atomic<bool> has_scan = false;
   };
 
   const WorkLane& lane() const { return lanes_.at(static_cast<size_t>(OnLane::current())); }
   WorkLane& lane() { return lanes_.at(static_cast<size_t>(OnLane::current())); }
   // The same as stream(), for what nobody has to wait for.
   cudaStream_t UnwatchedStream();
-  absl::Status Fault() const;
   // What no process holds, and what the pool keeps for reuse.
   int64_t FreeMemory();
   void CountPooled(int64_t bytes);
@@ -97,6 +107,8 @@ class CudaDevice final : public Device {
   const std::string uuid_;
   const bool uses_mps_;
   std::array<WorkLane, 2> lanes_;
+  // Threads take these in turn. cudaStreamPerThread would wait for a guest's default stream.
+  std::array<cudaStream_t, 32> copy_streams_{};
   cudaMemPool_t pool_ = nullptr;
   BlockPool pinned_;
   bool overlaps_launches_ = false;

@@ -5,7 +5,6 @@
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
 #include "engine/core/internal/record_checks.h"
-#include "engine/library/internal/gpu_guest.h"
 
 namespace hashery::library {
 namespace {
@@ -117,10 +116,7 @@ absl::Status Arguments::Check(const std::string& field, engine::ConstSpan values
     }
   }
   extents_.push_back({field, begin, end, is_output});
-  if constexpr (HASHERY_WITH_CUDA) {
-    if (!device_.is_cpu()) return CheckOnGpu(device_, values.data());
-  }
-  return absl::OkStatus();
+  return device_.CheckAddress(values.data(), device_.is_cpu() ? Memory::kHost : Memory::kGpu);
 }
 
 }  // namespace hashery::library

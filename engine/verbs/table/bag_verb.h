@@ -21,6 +21,7 @@ struct BagVerb {
     if (tensors.row_splits) plan.inputs.push_back(&*tensors.row_splits);
     if (tensors.weights) plan.inputs.push_back(&*tensors.weights);
     plan.rewrites = Inputs::Rewrites::kHarmlessOnDevice;
+    plan.may_outlast_turn = true;
     // Bags move far more bytes inside the device than the request and its reply hold.
     constexpr int64_t kMostBriefBytes = int64_t{4} << 20;
     plan.is_open_ended =

@@ -24,6 +24,7 @@ struct Find {
     plan.merge_key.emplace(returned.begin(), returned.end());
     plan.rewrites = Inputs::Rewrites::kHarmless;
     plan.only_writes_outputs = Table::FindOnlyWrites(target.device, target.table, returned);
+    plan.may_outlast_turn = plan.never_waits = true;
     return absl::OkStatus();
   }
 

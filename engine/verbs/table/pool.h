@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -32,6 +33,7 @@ struct Pool : BagVerb {
     plan.outputs = {std::move(vector)};
     plan.segments = bags.bag_count;
     plan.only_writes_outputs = true;
+    plan.never_waits = !insert;
     return absl::OkStatus();
   }
 
@@ -66,7 +68,10 @@ struct Pool : BagVerb {
     Device& device = batches.front()->context.device;
     auto& lookups = batches.front()->work.lookups;
     lookups = std::make_shared<embedding::Lookups>(device, std::move(all));
-    HASHERY_RETURN_IF_ERROR(lookups->Find());
+    // A repeat waits for its result.
+    const bool outlasts_turn = may_insert && std::ranges::all_of(batches, &Batch::MayOutlastTurn);
+    HASHERY_RETURN_IF_ERROR(
+        lookups->Find(outlasts_turn ? OnStream::current()->late_refusal() : nullptr));
     std::vector<std::pair<Batch*, embedding::Lookups::Named>> inserts;
     for (size_t i = 0; i < batches.size(); ++i) {
       if (lookups->keys_to_insert(i) == 0) continue;

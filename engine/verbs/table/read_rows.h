@@ -20,7 +20,9 @@ struct ReadRows {
     plan = {.elements = rows.length(),
             .inputs = {&rows},
             .outputs = RowEntries(target.table, returned),
-            .merge_key = MergeKey(returned.begin(), returned.end())};
+            .merge_key = MergeKey(returned.begin(), returned.end()),
+            .may_outlast_turn = true,
+            .never_waits = true};
     return absl::OkStatus();
   }
 
