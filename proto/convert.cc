@@ -92,7 +92,7 @@ PLAIN_FIELDS(SessionInfo, FIELD(name), FIELD(size), FIELD(capacity), FIELD(memor
              FIELD(host_memory_bytes), NESTED(counters), FIELD(end_row), FIELD(evicted),
              FIELD(expired), FIELD(problem), FIELD(disk_bytes), FIELD(id), FIELD(version),
              FIELD(receipt), FIELD(out_of_service), FIELD(warning), OPTIONAL(lag_seconds),
-             FIELD(is_copy), FIELD(source_version));
+             FIELD(is_copy), FIELD(source_version), FIELD(frozen));
 PLAIN_FIELDS(FollowerInfo, FIELD(address), FIELD(is_standby), FIELD(lag_seconds));
 PLAIN_FIELDS(ReplicationInfo, FIELD(is_follower), FIELD(term), FIELD(group_id), FIELD(primary),
              FIELD(standby), FIELD(is_standby), FIELD(is_connected), FIELD(lag_seconds),

@@ -19,8 +19,9 @@ hashery_library(server
     replication/membership.cc replication/peer_call.cc replication/wire.cc
     in_process/guests.cc same_host/call_handler.cc
     same_host/conversation.cc same_host/framed_socket.cc same_host/invitations.cc
-    same_host/same_host_listener.cc same_host/staging_buffers.cc ${health}
-  LINKS hashery::replication hashery::client hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
+    same_host/same_host_listener.cc same_host/staging_buffers.cc
+    same_host/table_offer.cc ${health}
+  LINKS hashery::replication hashery::mapped hashery::client hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
     PkgConfig::httplib ${HASHERY_PROMETHEUS})
 
 hashery_library(daemon SOURCES daemon.cc flags.cc instance.cc monitoring/log_format.cc

@@ -184,6 +184,12 @@ class Dispatcher {
         return Submit(Right::kAdmin, call.drop_column(), &Out::mutable_drop_column);
       case Call::kMoveColumn:
         return Submit(Right::kAdmin, call.move_column(), &Out::mutable_move_column);
+      case Call::kFreeze:
+        return Submit(Right::kAdmin, call.freeze(), &Out::mutable_freeze);
+      case Call::kThaw:
+        // A reader that has only just let go must not cost the table a copy.
+        context_.freed_buffers.Sweep();
+        return Submit(Right::kAdmin, call.thaw(), &Out::mutable_thaw);
       case Call::kDeleteSession:
         return UnlessRefused(Delete(call.delete_session()));
       case Call::kRenameSession:
@@ -440,6 +446,18 @@ NextPage StartScan(ServerContext& context, const Credential& credential,
 NextPage StartScan(ServerContext& context, const Credential& credential,
                    const v1::ScanVoxelsRequest& message) {
   return OrItsFailure(TryToScan(context, credential, message, &v1::Outcome::mutable_find_voxels));
+}
+
+void StartMap(ServerContext& context, const Credential& credential, const v1::MapRequest& message,
+              const Caller& caller, const Callback<verbs::Map::Result>& done) {
+  const absl::StatusOr<Permit> permit = context.tokens.Authenticate(credential);
+  if (!permit.ok()) return done(permit.status());
+  absl::StatusOr<verbs::Envelope> envelope =
+      ReadEnvelope<verbs::Map>(*permit, Right::kWrite, message, caller);
+  if (!envelope.ok()) return done(envelope.status());
+  // A view of one shard would give false misses.
+  envelope->shard = Shard();
+  context.runtime.Submit(*std::move(envelope), verbs::Map(), done);
 }
 
 void WriteFailure(const absl::Status& status, v1::Outcome& outcome) {

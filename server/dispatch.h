@@ -6,7 +6,9 @@
 #include <memory>
 
 #include "absl/status/status.h"
+#include "engine/verbs/upkeep/freeze.h"
 #include "hashery/v1/pipeline.pb.h"
+#include "hashery/v1/same_host.pb.h"
 #include "server/server_context.h"
 #include "server/tensors.h"
 
@@ -36,6 +38,10 @@ NextPage StartScan(ServerContext& context, const Credential& credential,
 inline NextPage FailedScan(const absl::Status& failure) {
   return [failure](const Caller& /*caller*/, const Answer& answer) { answer(failure); };
 }
+
+// Asks for the memory of a frozen table.
+void StartMap(ServerContext& context, const Credential& credential, const v1::MapRequest& message,
+              const Caller& caller, const Callback<verbs::Map::Result>& done);
 
 // Makes `outcome` say that its operation failed, and nothing else.
 void WriteFailure(const absl::Status& status, v1::Outcome& outcome);

@@ -15,6 +15,7 @@
 #include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/clear.h"
 #include "engine/verbs/upkeep/drop_column.h"
+#include "engine/verbs/upkeep/freeze.h"
 #include "engine/verbs/upkeep/get_stats.h"
 #include "engine/verbs/upkeep/move_column.h"
 #include "engine/verbs/upkeep/reserve.h"
@@ -117,6 +118,14 @@ inline absl::StatusOr<verbs::MoveColumn> ReadVerb(const v1::MoveColumnRequest& m
   return verbs::MoveColumn{.column = message.column(),
                            .to = message.on_host() ? Placement::kHost : Placement::kDevice,
                            .leave_state = message.leave_state()};
+}
+
+inline absl::StatusOr<verbs::SetFrozen> ReadVerb(const v1::FreezeRequest& /*message*/) {
+  return verbs::SetFrozen{.frozen = true};
+}
+
+inline absl::StatusOr<verbs::SetFrozen> ReadVerb(const v1::ThawRequest& /*message*/) {
+  return verbs::SetFrozen{.frozen = false};
 }
 
 inline void WriteColumns(const std::vector<ColumnView>& columns,

@@ -5,7 +5,7 @@ hashery_library(client
           calls/embedding_calls.cc calls/many_tables.cc calls/messages.cc
           calls/opened_session.cc calls/pipeline_queues.cc calls/scans.cc calls/servers.cc
           calls/sessions.cc calls/splitting.cc calls/table_calls.cc calls/totals.cc
-          calls/occupancy_calls.cc calls/voxel_calls.cc calls/workers.cc
+          calls/occupancy_calls.cc calls/pages.cc calls/voxel_calls.cc calls/workers.cc
           gpu/gpu.cc
           replicas/group.cc replicas/roster.cc
           retry/ordered_run.cc retry/receipts.cc retry/retrier.cc

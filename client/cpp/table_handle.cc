@@ -2,6 +2,7 @@
 
 #include "client/cpp/calls/changes.h"
 #include "client/cpp/calls/dispatch.h"
+#include "client/cpp/calls/pages.h"
 #include "client/cpp/calls/scans.h"
 #include "client/cpp/calls/totals.h"
 #include "client/formats/tables/shard_shares.h"
@@ -170,6 +171,22 @@ absl::Status TableHandle::MoveColumn(absl::string_view name, Placement to, bool 
   move.set_on_host(to == Placement::kHost);
   move.set_leave_state(leave_state);
   return Administer(servers_, opened_, operation).status();
+}
+
+absl::Status TableHandle::Freeze() const {
+  v1::Operation operation;
+  operation.mutable_freeze();
+  return Administer(servers_, opened_, operation).status();
+}
+
+absl::Status TableHandle::Thaw() const {
+  v1::Operation operation;
+  operation.mutable_thaw();
+  return Administer(servers_, opened_, operation).status();
+}
+
+absl::Status TableHandle::SendPages(PageReceiver& receiver) const {
+  return internal::FetchPages(*servers_, *opened_, receiver);
 }
 
 absl::StatusOr<int64_t> TableHandle::Size() const {

@@ -17,6 +17,7 @@
 #include "client/cpp/page_reader.h"
 #include "client/cpp/session_options.h"
 #include "client/cpp/tensors.h"
+#include "engine/core/page_receiver.h"
 #include "engine/core/session_info.h"
 #include "engine/core/table_spec.h"
 
@@ -182,6 +183,12 @@ class TableHandle {
   absl::Status DropColumn(absl::string_view name) const;
   // Its optimizer's state moves too, unless `leave_state`.
   absl::Status MoveColumn(absl::string_view name, Placement to, bool leave_state = false) const;
+  // A frozen table refuses writes, and its keys do not expire. If either call reaches only some
+  // shards, call it again.
+  absl::Status Freeze() const;
+  absl::Status Thaw() const;
+  // What engine::TableView::Map calls, to get the memory of a frozen table on this host.
+  absl::Status SendPages(PageReceiver& receiver) const;
   // Client::Rename, but never of a table that has lost what this handle wrote. The handle keeps its
   // name.
   absl::Status Rename(absl::string_view new_name, const RenameOptions& options = {}) const;

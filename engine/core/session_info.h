@@ -60,6 +60,7 @@ struct SessionInfo {
   std::string source_version;
   OccupancySpec occupancy;  // For an occupancy map.
   int64_t host_memory_bytes = 0;
+  bool frozen = false;
 };
 
 struct TableStats {

@@ -14,6 +14,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "engine/core/host_device.h"
 #include "engine/core/status.h"
@@ -72,8 +73,19 @@ class Mapping {
   virtual absl::Status Grow(int64_t bytes) = 0;
   virtual void Shrink(int64_t bytes) = 0;
 
+  // Readies it for other processes, with zeros after its first `used` bytes. It keeps its size
+  // until Unshare, which is for when they have all let go. Both keep only the used bytes.
+  virtual absl::Status Share(int64_t /*used*/) { return CannotShare(); }
+  virtual absl::Status Unshare(int64_t /*used*/) { return absl::OkStatus(); }
+  // While it is shared, any thread may call these. Its pieces lie end to end.
+  virtual std::vector<int64_t> PieceBytes() const { return {}; }
+  virtual absl::StatusOr<FileDescriptor> Export(size_t /*piece*/) const { return CannotShare(); }
+
   virtual std::byte* data() const = 0;
   virtual int64_t bytes() const = 0;
+
+ private:
+  static absl::Status CannotShare() { return absl::UnimplementedError("it cannot be shared"); }
 };
 
 // A stable sort of 32-bit values by bits [begin_bit, end_bit) of their keys. Sorting swaps each

@@ -25,6 +25,16 @@ struct SharedMemory {
 // At least `bytes` of host memory, faulted in, and pinned if the device can pin it.
 absl::StatusOr<SharedMemory> ShareHostMemory(Device& device, int64_t bytes);
 
+// A descriptor that a process keeps open for as long as it uses some other memory.
+struct Lease {
+  FileDescriptor descriptor;
+  FileDescriptor witness;  // For IsHeldAnywhere.
+};
+absl::StatusOr<Lease> NewLease();
+
+// A descriptor of the same file that shares no lock with this one, and cannot write.
+FileDescriptor OpenAgainToRead(const FileDescriptor& file);
+
 // Whether any process still has the memory mapped, or has its descriptor.
 bool IsHeldAnywhere(const FileDescriptor& witness);
 

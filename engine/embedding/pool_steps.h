@@ -29,10 +29,10 @@ struct PoolPart {
   }
 
   // Calls use(position, weight, vector) for up to kVectorsAtOnce keys from `first` on, in order.
-  // Padding has the weight 1 and a vector of zeros.
+  // `next` has their rows. Padding has the weight 1 and a vector of zeros.
   template <bool kNeedsDefaults, typename Read, typename Use>
-  HASHERY_HOST_DEVICE void ReadSome(uint32_t first, uint32_t end, int piece, const Read& read,
-                                    const Use& use) const {
+  HASHERY_HOST_DEVICE void ReadSome(const int32_t* next, uint32_t first, uint32_t end, int piece,
+                                    const Read& read, const Use& use) const {
     const auto weight_of = [&](uint32_t at, int32_t row) {
       return weights != nullptr && row != kLeftOut ? weights[at] : 1;
     };
@@ -41,7 +41,6 @@ struct PoolPart {
     int32_t any_sign = 0;
     // The usual case has so little to do that the tests below would double its time.
     if (weights == nullptr && first + kVectorsAtOnce <= end) {
-      const int32_t* const next = rows + first;
       HASHERY_UNROLL
       for (int k = 0; k < kVectorsAtOnce; ++k) any_sign |= row[k] = next[k];
       if (any_sign >= 0) {
@@ -55,14 +54,15 @@ struct PoolPart {
     // Past the end the last key is read again, which saves a branch between the reads.
     HASHERY_UNROLL
     for (int k = 0; k < kVectorsAtOnce; ++k) {
-      any_sign |= row[k] = rows[first + k < end ? first + k : end - 1];
+      any_sign |= row[k] = next[first + k < end ? k : end - 1 - first];
     }
     if (kNeedsDefaults && any_sign < 0 && has_default) {
       for (uint32_t at = first; at < end && at < first + kVectorsAtOnce; ++at) {
+        const int32_t own = next[at - first];
         Piece vector{};
-        if (rows[at] >= 0) vector = Widen(read(rows[at], piece));
-        if (rows[at] == kNoRow) vector = DefaultOf(at, piece);
-        use(at, weight_of(at, rows[at]), vector);
+        if (own >= 0) vector = Widen(read(own, piece));
+        if (own == kNoRow) vector = DefaultOf(at, piece);
+        use(at, weight_of(at, own), vector);
       }
       return;
     }
@@ -111,7 +111,8 @@ struct GatherVectors {
     part.stored.WithReader([&](const auto& read) {
       for (int piece = tile.thread; piece < part.stored.pieces(); piece += tile.size) {
         part.ReadSome<kNeedsDefaults>(
-            first, part.key_count, piece, read, [&](uint32_t at, float weight, Piece vector) {
+            part.rows + first, first, part.key_count, piece, read,
+            [&](uint32_t at, float weight, Piece vector) {
               part.result.Write(at, piece, MakePiece([&](int k) { return weight * vector[k]; }));
             });
       }
@@ -135,7 +136,7 @@ struct PoolBags {
       Piece sum{};
       part.stored.WithReader([&](const auto& read) {
         for (uint32_t at = first; at < end; at += kVectorsAtOnce) {
-          part.ReadSome<kNeedsDefaults>(at, end, piece, read,
+          part.ReadSome<kNeedsDefaults>(part.rows + at, at, end, piece, read,
                                         [&](uint32_t /*at*/, float weight, Piece vector) {
                                           sum = AddScaled(sum, weight, vector);
                                         });

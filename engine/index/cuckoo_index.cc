@@ -14,9 +14,11 @@ constexpr double kFullLoad = 0.95;
 
 class CuckooIndex final : public IndexWithLayout<cuckoo::Layout> {
  public:
-  CuckooIndex(Device& device, const IndexOptions& options, Buffer<Slot> slots,
+  CuckooIndex(Device& device, const IndexOptions& options, Buffer<std::byte> slots,
               Buffer<uint32_t> failed)
-      : IndexWithLayout(device, options), slots_(std::move(slots)), failed_(std::move(failed)) {
+      : IndexWithLayout(device, options),
+        slots_(device, std::move(slots)),
+        failed_(std::move(failed)) {
     Clear();
   }
 
@@ -26,7 +28,9 @@ class CuckooIndex final : public IndexWithLayout<cuckoo::Layout> {
   }
   int64_t next_capacity() const override { return capacity() / 2 * 3; }
   int64_t first_slots() const override { return slots_.size(); }
-  int64_t bytes() const override { return slots_.bytes() + failed_.bytes(); }
+  int64_t bytes() const override { return slots_.held_bytes() + failed_.bytes(); }
+  GrowableBuffer& slot_memory() override { return slots_.memory(); }
+  int64_t slot_bytes() const override { return slots_.bytes(); }
 
   void Clear() override {
     device().Fill(slots_.data(), Slot::kEmptyByte, slots_.bytes());
@@ -48,7 +52,7 @@ class CuckooIndex final : public IndexWithLayout<cuckoo::Layout> {
     return failed == 0;
   }
 
-  const Buffer<Slot> slots_;
+  FixedSlots slots_;
   const Buffer<uint32_t> failed_;
 };
 
@@ -59,8 +63,9 @@ absl::StatusOr<std::unique_ptr<Index>> NewCuckooIndex(Device& device, int64_t ca
   const auto wanted = static_cast<int64_t>(std::ceil(
       static_cast<double>(capacity) / (options.is_tight ? kFullLoad : options.cuckoo_load)));
   const int64_t buckets = std::max(CeilDiv(wanted, cuckoo::Layout::kSlots), kFewestBuckets);
-  HASHERY_ASSIGN_OR_RETURN(Buffer<Slot> slots,
-                           device.Allocate<Slot>(buckets * cuckoo::Layout::kSlots));
+  HASHERY_ASSIGN_OR_RETURN(
+      Buffer<std::byte> slots,
+      device.Allocate(buckets * cuckoo::Layout::kSlots * int64_t{sizeof(Slot)}));
   HASHERY_ASSIGN_OR_RETURN(Buffer<uint32_t> failed, device.Allocate<uint32_t>(1));
   return std::make_unique<CuckooIndex>(device, options, std::move(slots), std::move(failed));
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/core/table_spec.h"
-#include "engine/device/device.h"
+#include "engine/device/growable_buffer.h"
 #include "engine/index/row_views.h"
 
 namespace hashery {
@@ -71,6 +71,9 @@ class Index {
 
   // For steps that look keys up themselves. See probe.h.
   virtual IndexProbe probe() const = 0;
+  // All that a probe reads is in the first slot_bytes() of this memory.
+  virtual GrowableBuffer& slot_memory() = 0;
+  virtual int64_t slot_bytes() const = 0;
 
   // Adds the first `count` rows of a sequence, which `stored` already holds.
   absl::Status Add(const StoredKeys& stored, const RowSequence& rows, int64_t count);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "engine/device/executor.h"
@@ -68,6 +69,23 @@ class IndexWithLayout : public Index {
   NewEntries EntriesOf(const StoredKeys& stored, const RowSequence& rows) const {
     return {stored, rows, options().seed, options().allow_wide_claim};
   }
+};
+
+// The slots of an index that never has more. They stay in the device's pool unless they are shared.
+class FixedSlots {
+ public:
+  FixedSlots(Device& device, Buffer<std::byte> memory)
+      : size_(memory.bytes() / int64_t{sizeof(Slot)}), memory_(device, std::move(memory)) {}
+
+  Slot* data() const { return memory_.data<Slot>(); }
+  int64_t size() const { return size_; }
+  int64_t bytes() const { return size_ * int64_t{sizeof(Slot)}; }
+  GrowableBuffer& memory() { return memory_; }
+  int64_t held_bytes() const { return memory_.bytes(); }
+
+ private:
+  int64_t size_;
+  GrowableBuffer memory_;
 };
 
 }  // namespace hashery

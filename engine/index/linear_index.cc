@@ -19,8 +19,8 @@ constexpr int64_t kSmallestPartitionedIndex = int64_t{256} << 20;
 
 class LinearIndex final : public IndexWithLayout<linear::Layout> {
  public:
-  LinearIndex(Device& device, const IndexOptions& options, Buffer<Slot> slots)
-      : IndexWithLayout(device, options), slots_(std::move(slots)) {
+  LinearIndex(Device& device, const IndexOptions& options, Buffer<std::byte> slots)
+      : IndexWithLayout(device, options), slots_(device, std::move(slots)) {
     Clear();
   }
 
@@ -28,7 +28,9 @@ class LinearIndex final : public IndexWithLayout<linear::Layout> {
   // The gap above capacity() keeps a full table under churn from being cleared at every insert.
   int64_t headroom() const override { return slots_.size() / 8 * 5 - used_slots_; }
   int64_t first_slots() const override { return slots_.size(); }
-  int64_t bytes() const override { return slots_.bytes(); }
+  int64_t bytes() const override { return slots_.held_bytes(); }
+  GrowableBuffer& slot_memory() override { return slots_.memory(); }
+  int64_t slot_bytes() const override { return slots_.bytes(); }
 
   void Clear() override {
     device().Fill(slots_.data(), Slot::kEmptyByte, slots_.bytes());
@@ -92,8 +94,7 @@ class LinearIndex final : public IndexWithLayout<linear::Layout> {
 
  private:
   linear::Layout layout() const override {
-    const auto last_bucket = static_cast<uint32_t>(slots_.size() / linear::Layout::kSlots - 1);
-    return {slots_.data(), last_bucket, 64 - BitWidth(last_bucket)};
+    return linear::Layout::Of(slots_.data(), slots_.size() / linear::Layout::kSlots);
   }
 
   absl::StatusOr<bool> TryToAdd(const StoredKeys& stored, const RowSequence& rows, int64_t count,
@@ -140,7 +141,7 @@ class LinearIndex final : public IndexWithLayout<linear::Layout> {
     return absl::OkStatus();
   }
 
-  const Buffer<Slot> slots_;
+  FixedSlots slots_;
   int64_t used_slots_ = 0;  // Live or blocked.
 };
 
@@ -148,9 +149,8 @@ class LinearIndex final : public IndexWithLayout<linear::Layout> {
 
 absl::StatusOr<std::unique_ptr<Index>> NewLinearIndex(Device& device, int64_t capacity,
                                                       const IndexOptions& options) {
-  HASHERY_ASSIGN_OR_RETURN(
-      Buffer<Slot> slots,
-      device.Allocate<Slot>(NextPowerOfTwo(std::max(2 * capacity, kFewestSlots))));
+  const int64_t count = NextPowerOfTwo(std::max(2 * capacity, kFewestSlots));
+  HASHERY_ASSIGN_OR_RETURN(Buffer<std::byte> slots, device.Allocate(count * int64_t{sizeof(Slot)}));
   return std::make_unique<LinearIndex>(device, options, std::move(slots));
 }
 

@@ -36,6 +36,12 @@ struct Layout {
   uint32_t bucket_mask;
   int hash_shift;
 
+  // `buckets` is a power of two.
+  static Layout Of(Slot* slots, uint64_t buckets) {
+    const auto last_bucket = static_cast<uint32_t>(buckets - 1);
+    return {slots, last_bucket, 64 - BitWidth(last_bucket)};
+  }
+
   HASHERY_HOST_DEVICE uint32_t First(uint64_t hash) const {
     return static_cast<uint32_t>(hash >> hash_shift);
   }

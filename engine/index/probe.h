@@ -6,6 +6,7 @@
 
 #include "engine/core/table_spec.h"
 #include "engine/index/cuckoo_steps.h"
+#include "engine/index/index_shape.h"
 #include "engine/index/linear_steps.h"
 #include "engine/index/slab_steps.h"
 
@@ -23,6 +24,18 @@ class IndexProbe {
       : kind_(IndexKind::kCuckoo), seed_(seed), cuckoo_(layout) {}
   IndexProbe(const slab::Layout& layout, uint64_t seed)
       : kind_(IndexKind::kSlab), seed_(seed), slab_(layout) {}
+  // For slots that are mapped from another process.
+  IndexProbe(const IndexShape& shape, Slot* slots)
+      : kind_(shape.kind),
+        seed_(shape.seed),
+        linear_(linear::Layout::Of(slots, shape.first_buckets)),
+        cuckoo_{slots, shape.first_buckets},
+        slab_{slots, shape.first_buckets} {}
+
+  IndexShape shape() const {
+    if (kind_ == IndexKind::kLinear) return {kind_, seed_, uint64_t{linear_.bucket_mask} + 1};
+    return {kind_, seed_, kind_ == IndexKind::kCuckoo ? cuckoo_.buckets : slab_.heads};
+  }
 
   // The row of a key of three int32, such as a cell, or kNoRow.
   HASHERY_HOST_DEVICE int64_t RowOf(const std::array<int32_t, 3>& key) const {

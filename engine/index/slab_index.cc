@@ -26,6 +26,8 @@ class SlabIndex final : public IndexWithLayout<slab::Layout> {
   int64_t capacity() const override { return heads_ * kKeysPerFullChain; }
   int64_t first_slots() const override { return heads_ * slab::Layout::kKeySlots; }
   int64_t bytes() const override { return slabs_.bytes() + slabs_asked_for_.bytes(); }
+  GrowableBuffer& slot_memory() override { return slabs_; }
+  int64_t slot_bytes() const override { return slab_count_ * kSlabBytes; }
 
   // Rebuilt chains have a full slab before each slab from the pool, so this many always suffice.
   absl::Status Reserve(int64_t size) override {

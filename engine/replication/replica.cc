@@ -227,6 +227,7 @@ absl::Status Replica::Apply(uint64_t id, Entry& entry, std::span<const Bytes> fr
     if (session->loads() != entry.loads) return absl::AbortedError("it was reloaded from disk");
     const std::vector<ColumnSpec> columns = table->spec().columns;
     const IndexKind index = table->spec().index;
+    const bool was_frozen = table->is_frozen();
     absl::Status status;
     // An effect may own memory, which the device reads until the Wait.
     std::vector<std::vector<Effect>> effects(frames.size());
@@ -238,7 +239,8 @@ absl::Status Replica::Apply(uint64_t id, Entry& entry, std::span<const Bytes> fr
     if (!session->problem().ok()) return status;
     const bool is_redefined = table->spec().columns != columns || table->spec().index != index ||
                               !std::ranges::equal(table->spec().columns, columns, {},
-                                                  &ColumnSpec::placement, &ColumnSpec::placement);
+                                                  &ColumnSpec::placement, &ColumnSpec::placement) ||
+                              table->is_frozen() != was_frozen;
     if (is_redefined) session->Redefine();
     // The waiter keeps the bytes counted until the disk has them, which slows a feed that outruns
     // it.

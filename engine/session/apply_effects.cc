@@ -8,6 +8,14 @@ namespace {
 // A change writes the keys of exactly the rows that it adds.
 bool AddsKeys(const effect::Write& write) { return (write.arrays & ArrayBit(kKeyArray)) != 0; }
 
+// Readers may have a frozen table's memory mapped, so not even its primary may change it.
+bool SuitsFrozenTable(const Effect& each) {
+  return std::holds_alternative<effect::SetFrozen>(each) ||
+         std::holds_alternative<effect::Note>(each) ||
+         std::holds_alternative<effect::Remember>(each) ||
+         std::holds_alternative<effect::SetVersion>(each);
+}
+
 struct EffectApplier {
   absl::Status operator()(const effect::Release& release) const {
     return table.ReleaseRows(release.rows, /*have_keys=*/!has_extended);
@@ -45,6 +53,9 @@ struct EffectApplier {
     return absl::OkStatus();
   }
   absl::Status operator()(const effect::Note& note) const { return table.AddNote(note); }
+  absl::Status operator()(const effect::SetFrozen& set) const {
+    return table.SetFrozen(set.frozen);
+  }
   absl::Status operator()(const effect::Remember& /*remember*/) const { return absl::OkStatus(); }
   absl::Status operator()(const effect::SetVersion& /*set*/) const { return absl::OkStatus(); }
 
@@ -62,7 +73,12 @@ absl::Status ApplyEffects(Table& table, std::span<const Effect> change) {
     const auto* write = std::get_if<effect::Write>(&each);
     if (write != nullptr && AddsKeys(*write)) apply.added_keys += write->count;
   }
-  for (const Effect& each : change) HASHERY_RETURN_IF_ERROR(std::visit(apply, each));
+  for (const Effect& each : change) {
+    if (table.is_frozen() && !SuitsFrozenTable(each)) {
+      return InvalidArgument("a change writes to a frozen table");
+    }
+    HASHERY_RETURN_IF_ERROR(std::visit(apply, each));
+  }
   return absl::OkStatus();
 }
 

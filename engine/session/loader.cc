@@ -267,6 +267,7 @@ absl::Status Loader::FinishTable() {
       table.SetSteps(number++, starts_again ? 0 : column.steps);
     }
     if (source_ == Table::LoadSource::kUser) HASHERY_RETURN_IF_ERROR(table.GrowAfterLoad());
+    HASHERY_RETURN_IF_ERROR(table.SetFrozen(replay_->spec()->frozen));
     return context_.device.Wait();
   });
 }

@@ -122,7 +122,10 @@ void Recorder::Remember(const RequestId& id, KeptResult result) {
 Record Recorder::ToRecord() const {
   Record change(FrameType::kChange);
   const Owner rows = download_ ? download_->owner() : nullptr;
-  for (const Effect& effect : effects_) AddEffect(change, effect, rows);
+  for (const Effect& effect : effects_) {
+    // A note's subject is not among the rows, and so must be copied.
+    AddEffect(change, effect, std::holds_alternative<effect::Note>(effect) ? nullptr : rows);
+  }
   for (const auto& [id, result] : results_) {
     AddEffect(change, effect::Remember{id, BytesIn(*result)}, result);
   }

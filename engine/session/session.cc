@@ -52,6 +52,7 @@ Session::~Session() {
   if (is_replicated()) context_.standby.Forget(id());
   if (journal_.log) context_.disk.Post([log = journal_.ReplaceWriter(journal_.log, nullptr)] {});
   if (table_ == nullptr) return;
+  LeaveLoanToReaders();
   Submit(std::make_unique<ActionJob>(
       [table = std::shared_ptr<Table>(std::move(table_))] { return absl::OkStatus(); },
       [](const absl::Status& /*stopping*/) {}));
@@ -103,7 +104,8 @@ SessionInfo Session::Describe() const {
           .is_copy = published_.is_copy,
           .source_version = published_.source_version ? *published_.source_version : "",
           .occupancy = spec.occupancy.value_or(OccupancySpec()),
-          .host_memory_bytes = stats.host_bytes};
+          .host_memory_bytes = stats.host_bytes,
+          .frozen = spec.frozen};
 }
 
 Receipt Session::PublishedReceipt() const {
@@ -258,8 +260,8 @@ void Session::Install(LoadedSession loaded) {
 void Session::Redefine() {
   const TableSpec& table = table_->spec();
   live_definition_ = std::make_shared<SessionSpec>(
-      SessionSpec{table, live_definition_->grid, live_definition_->occupancy}.WithIndex(
-          table.index));
+      SessionSpec{table, live_definition_->grid, live_definition_->occupancy, table_->is_frozen()}
+          .WithIndex(table.index));
 }
 
 absl::Status Session::SetColumns(const std::vector<ColumnSpec>& columns) {
@@ -274,6 +276,7 @@ absl::Status Session::SetColumns(const std::vector<ColumnSpec>& columns) {
 
 std::shared_ptr<LogWriter> Session::Unload() {
   table_.reset();
+  LeaveLoanToReaders();
   account_->Settle(0);
   return std::exchange(journal_, Journal()).log;
 }
@@ -298,6 +301,19 @@ absl::StatusOr<Table*> Session::Open(absl::string_view name) {
     HASHERY_RETURN_IF_ERROR(Expire());
   }
   return table_.get();
+}
+
+absl::StatusOr<std::shared_ptr<const Loan>> Session::Lend() {
+  if (!table_->is_shared()) LeaveLoanToReaders();
+  std::shared_ptr<Loan> loan = loan_.lock();
+  if (loan != nullptr) return loan;
+  HASHERY_ASSIGN_OR_RETURN(SharedArrays shared, table_->Share());
+  loan_ = loan = std::make_shared<Loan>(context_, std::move(shared));
+  return loan;
+}
+
+void Session::LeaveLoanToReaders() {
+  if (const std::shared_ptr<Loan> loan = std::exchange(loan_, {}).lock()) loan->CountAs(name());
 }
 
 absl::Status Session::Expire() {
@@ -494,6 +510,7 @@ void Session::WhenLogged(LogWriter::Waiter then) {
 }
 
 Session::State Session::NextState() {
+  if (!table_->is_shared()) LeaveLoanToReaders();
   TableStats stats = table_->stats();
   account_->Settle(stats.index_bytes + stats.row_bytes + stats.host_bytes);
   // Only a session that waits for a save is checked against the free disk.

@@ -13,6 +13,7 @@
 #include "engine/core/internal/session_spec.h"
 #include "engine/session/journal.h"
 #include "engine/session/kept_results.h"
+#include "engine/session/loan.h"
 #include "engine/session/requests.h"
 #include "engine/storage/session_files.h"
 
@@ -160,6 +161,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // for.
   absl::StatusOr<Table*> Open(absl::string_view name = {});
 
+  // The memory of a frozen table that Open has given, for other processes to map.
+  absl::StatusOr<std::shared_ptr<const Loan>> Lend();
+
   // What the request with this id was told, or null if it is new.
   absl::StatusOr<KeptResult> FindRepeat(const RequestId& id, const WriteShape& write) const;
   // Sets aside the disk space and the memory to record a write.
@@ -196,6 +200,8 @@ class Session : public std::enable_shared_from_this<Session> {
   };
 
   absl::Status Expire();
+  // For when the table has let go of the memory that it lent.
+  void LeaveLoanToReaders();
   absl::StatusOr<Recorder> BeginRecording(const WriteBounds& bounds);
   // If the files are more than this much over twice the live data.
   void AskForSnapshot(int64_t slack_bytes);
@@ -226,6 +232,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::unique_ptr<Table> table_;
   std::shared_ptr<const SessionSpec> live_definition_;
   Journal journal_;
+  std::weak_ptr<Loan> loan_;
   int64_t states_made_ = 0;
 
   mutable Mutex mutex_;

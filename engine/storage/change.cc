@@ -55,6 +55,7 @@ struct EffectEncoder {
     record.AddNumbers(note.kind, note.version, std::ssize(note.subject));
     record.AddBytes(note.subject, owner);
   }
+  void operator()(const effect::SetFrozen& set) const { record.AddNumbers(set.frozen); }
 };
 
 int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
@@ -144,6 +145,8 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
       return effect::SetColumns{TakeColumns(decoder)};
     case 12:
       return TakeSteps(decoder, arrays);
+    case 14:
+      return effect::SetFrozen{decoder.TakeBetween<uint8_t>(0, 1) != 0};
     default:
       return effect::Note{decoder.TakeBetween(ChangeNote::Kind::kErased, ChangeNote::Kind::kCopied),
                           decoder.TakeBetween<int64_t>(0, kLargestTotal),

@@ -91,13 +91,18 @@ struct SetSteps {
 // Adds to the table's ChangeHistory.
 using Note = ChangeNote;
 
+// Freezes or thaws a table.
+struct SetFrozen {
+  bool frozen;
+};
+
 }  // namespace effect
 
 // The stored tag is one more than the position here.
-using Effect =
-    std::variant<effect::Release, effect::Take, effect::Extend, effect::Write, effect::Truncate,
-                 effect::Clear, effect::SetTotals, effect::SetIndex, effect::Remember,
-                 effect::SetVersion, effect::SetColumns, effect::SetSteps, effect::Note>;
+using Effect = std::variant<effect::Release, effect::Take, effect::Extend, effect::Write,
+                            effect::Truncate, effect::Clear, effect::SetTotals, effect::SetIndex,
+                            effect::Remember, effect::SetVersion, effect::SetColumns,
+                            effect::SetSteps, effect::Note, effect::SetFrozen>;
 
 // Takes a session's changes, in the order of their commits. Append is called on a lane, and so must
 // not block.

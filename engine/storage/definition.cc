@@ -10,7 +10,14 @@ namespace {
 
 enum class DefaultKind : uint8_t { kZero, kConstant, kUniform, kNormal };
 // These end a definition, in this order, each only if it is set.
-enum class Option : uint8_t { kMemoryLimit = 1, kShard, kMembers, kStringKeys, kTrackChanges };
+enum class Option : uint8_t {
+  kMemoryLimit = 1,
+  kShard,
+  kMembers,
+  kStringKeys,
+  kTrackChanges,
+  kFrozen
+};
 
 // Every list and text in a definition is shorter than 256.
 void AppendLength(std::string& to, size_t length) {
@@ -141,7 +148,8 @@ void AppendOptions(std::string& to, const TableSpec& table) {
   if (table.track_changes) AppendNumbers(to, Option::kTrackChanges);
 }
 
-void TakeOption(Decoder& decoder, Option option, TableSpec& table) {
+void TakeOption(Decoder& decoder, Option option, SessionSpec& spec) {
+  TableSpec& table = spec.table;
   switch (option) {
     case Option::kMemoryLimit:
       table.memory_limit_bytes = decoder.TakeBetween<int64_t>(1, INT64_MAX);
@@ -160,16 +168,20 @@ void TakeOption(Decoder& decoder, Option option, TableSpec& table) {
     case Option::kTrackChanges:
       table.track_changes = true;
       break;
+    case Option::kFrozen:
+      if (spec.kind() != SessionKind::kTable) decoder.Fail();
+      spec.frozen = true;
+      break;
   }
 }
 
 void TakeOptions(Decoder& decoder, SessionSpec& spec) {
   for (std::optional<Option> previous; !decoder.at_end();) {
-    const Option option = decoder.TakeBetween(Option::kMemoryLimit, Option::kTrackChanges);
+    const Option option = decoder.TakeBetween(Option::kMemoryLimit, Option::kFrozen);
     const bool is_for_tables = option >= Option::kShard && option <= Option::kStringKeys;
     if (is_for_tables && spec.kind() != SessionKind::kTable) decoder.Fail();
     if (option <= std::exchange(previous, option)) decoder.Fail();
-    TakeOption(decoder, option, spec.table);
+    TakeOption(decoder, option, spec);
   }
   if (spec.grid) {
     spec.grid->memory_limit_bytes = spec.table.memory_limit_bytes;
@@ -223,6 +235,7 @@ Record EncodeDefinition(const SessionSpec& spec) {
   if (spec.grid) AppendGrid(to, *spec.grid);
   if (spec.occupancy) AppendOccupancy(to, *spec.occupancy);
   AppendOptions(to, table);
+  if (spec.frozen) AppendNumbers(to, Option::kFrozen);
   Record record(FrameType::kDefinition);
   record.AddBytes(BytesIn(to));
   return record;

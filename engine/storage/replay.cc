@@ -126,6 +126,9 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
                                          : damaged(valid.message()));
     } else if (const auto* steps = std::get_if<effect::SetSteps>(&each)) {
       spec_->table.columns[steps->column].steps = steps->steps;
+    } else if (const auto* freeze = std::get_if<effect::SetFrozen>(&each)) {
+      if (spec_->kind() != SessionKind::kTable) return damaged("it freezes what is not a table");
+      spec_->frozen = freeze->frozen;
     } else if (std::holds_alternative<effect::Clear>(each)) {
       for (ColumnSpec& column : spec_->table.columns) column.steps = 0;
     } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {

@@ -30,6 +30,7 @@ class RowLedger {
   static absl::Status Follow(const effect::Remember& /*remember*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetVersion& /*set*/) { return absl::OkStatus(); }
   static absl::Status Follow(const effect::SetSteps& /*set*/) { return absl::OkStatus(); }
+  static absl::Status Follow(const effect::SetFrozen& /*set*/) { return absl::OkStatus(); }
   absl::Status Follow(const effect::SetColumns& set);
   absl::Status Follow(const effect::Note& note) { return layout_.history.Add(note, layout_.end); }
 

@@ -1,5 +1,5 @@
 hashery_library(table
-  SOURCES changes.cc columns.cc expiry.cc host_rows.cc import.cc insert.cc load.cc recency.cc row_download.cc
-          row_store.cc table.cc upkeep.cc
+  SOURCES changes.cc columns.cc expiry.cc host_rows.cc import.cc insert.cc load.cc recency.cc
+          row_download.cc row_store.cc sharing.cc table.cc upkeep.cc
   CUDA_SOURCES kernels.cu
   LINKS hashery::index)

@@ -10,6 +10,7 @@
 namespace hashery {
 
 HASHERY_TILE_KERNEL(table_steps::Gather);
+HASHERY_TILE_KERNEL(table_steps::ZeroErasedRows);
 HASHERY_TILE_KERNEL(table_steps::WriteInserted);
 HASHERY_TILE_KERNEL(table_steps::WriteLast);
 HASHERY_SCAN_KERNEL(table_steps::CountDistinctKeys);

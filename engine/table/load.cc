@@ -78,6 +78,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
 }
 
 absl::Status Table::GrowAfterLoad() {
+  if (is_shared_) return absl::OkStatus();
   // A linear index has one size for so many keys, tight or not.
   if (spec_.index != IndexKind::kLinear && size() > 0) {
     const MemoryBudget::KeepSpare spare(SpareBytesFor(rows_.end()));

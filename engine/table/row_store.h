@@ -30,6 +30,7 @@ class RowStore {
   std::byte* array(int number) const { return memory_[number].data(); }
   // Whether only steps may touch the array: see Device::IsAcrossBus.
   bool IsAcrossBus(int array) const { return device_.IsAcrossBus(memory_[array].placement()); }
+  GrowableBuffer& memory(int array) { return memory_[array]; }
   std::byte* keys() const { return array(kKeyArray); }
   std::byte* column(int number) const { return array(kFirstColumnArray + number); }
   // Stamps, for a table that evicts and for one that has a time to live. They start at zero.

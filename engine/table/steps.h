@@ -20,6 +20,15 @@ struct Gather {
   HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const { copy(i, rows[i], tile); }
 };
 
+struct ZeroErasedRows {
+  RowCopy zeros;
+  StoredKeys stored;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t row, const Tile& tile) const {
+    if (stored.IsErased(row)) zeros(row, kNoRow, tile);
+  }
+};
+
 // From the elements that added their key to a column.
 struct WriteInserted {
   RowCopy copy;

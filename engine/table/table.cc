@@ -73,7 +73,7 @@ absl::Status Table::Find(const FindBatch& batch) {
   }
   index_->FindAndRead(keys, batch.count, rows_.stored_keys(), batch.rows, first);
   ReadColumns({keys, batch.count, batch.rows}, columns);
-  if (recency_) recency_->Stamp(requests, batch.rows, batch.count);
+  if (recency_ && !is_frozen_) recency_->Stamp(requests, batch.rows, batch.count);
   return absl::OkStatus();
 }
 

@@ -15,6 +15,7 @@
 #include "engine/table/expiry.h"
 #include "engine/table/recency.h"
 #include "engine/table/row_store.h"
+#include "engine/table/shared_arrays.h"
 
 namespace hashery {
 
@@ -70,7 +71,7 @@ class Table {
                              std::span<const int> columns);
   // Tells eviction that one request has read these rows, as a find does. Negative ones are ignored.
   void NoteUse(const int32_t* rows, int64_t count) {
-    if (recency_) recency_->Stamp(rows, count);
+    if (recency_ && !is_frozen_) recency_->Stamp(rows, count);
   }
   absl::Status Erase(const EraseBatch& batch);
   // Erases `count` distinct live rows, which `list` writes to the device memory that it is given.
@@ -125,6 +126,15 @@ class Table {
     expired_ = expired;
   }
   void SetSteps(int column, int64_t steps) { spec_.columns[column].steps = steps; }
+
+  // sharing.cc. Nothing in a frozen table expires, and its reads leave no trace. Its owner must not
+  // change it in any other way.
+  bool is_frozen() const { return is_frozen_; }
+  // To thaw, it copies the memory that others still hold from Share.
+  absl::Status SetFrozen(bool frozen);
+  // For a frozen table. The first call moves its arrays to pages that hold nothing else.
+  absl::StatusOr<SharedArrays> Share();
+  bool is_shared() const { return is_shared_; }
 
   // changes.cc. session/tracker.h says how changes are tracked.
   absl::Status AddNote(const ChangeNote& note) { return rows_.AddNote(note); }
@@ -196,6 +206,15 @@ class Table {
   // Whether the table may grow to this many rows beside an index of this size.
   absl::Status CheckMemoryLimit(int64_t rows, int64_t index_bytes) const;
 
+  // What a reader needs, in the order of SharedArrays::arrays.
+  struct ReadArray {
+    GrowableBuffer* memory = nullptr;
+    int64_t used_bytes = 0;
+    int64_t row_bytes = 0;  // 0 for the index.
+  };
+  std::vector<ReadArray> ReadArrays();
+  absl::Status Unshare();
+
   Device& device_;
   TableSpec spec_;
   const ColumnSpec key_column_;
@@ -208,6 +227,8 @@ class Table {
   std::weak_ptr<ErasedKeys> erased_keys_;
   int64_t evicted_ = 0;
   int64_t expired_ = 0;
+  bool is_frozen_ = false;
+  bool is_shared_ = false;
 };
 
 }  // namespace hashery

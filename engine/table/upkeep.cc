@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<int64_t>> Table::ProbeLengths() {
 }
 
 absl::Status Table::Expire(PrepareErase prepare) {
-  if (!expiry_) return absl::OkStatus();
+  if (!expiry_ || is_frozen_) return absl::OkStatus();
   HASHERY_ASSIGN_OR_RETURN(const int64_t count, expiry_->ListExpired());
   if (count == 0) return absl::OkStatus();
   HASHERY_RETURN_IF_ERROR(prepare(count));

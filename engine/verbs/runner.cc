@@ -5,6 +5,8 @@
 #include <map>
 #include <typeinfo>
 
+#include "engine/core/internal/names.h"
+
 namespace hashery::verbs {
 namespace {
 
@@ -116,7 +118,8 @@ bool VerbJob::MayWriteTo(const SharedRange& reply_buffer, int64_t bytes) const {
 DeviceUse VerbJob::device_use() const {
   // A read stamps the rows of a table that evicts, and may start a sweep of expired keys.
   const TableSpec& spec = session_->spec();
-  return {.writes = !only_reads() || spec.when_full != WhenFull::kRefuse || spec.ttl_seconds > 0,
+  return {.writes = !only_reads() || plan_.moves_memory || spec.when_full != WhenFull::kRefuse ||
+                    spec.ttl_seconds > 0,
           .only_queues = plan_.may_outlast_turn,
           .waits = !plan_.never_waits || !plan_.AreInputsOnGpu()};
 }
@@ -174,6 +177,10 @@ absl::StatusOr<bool> VerbJob::Begin(Jobs jobs) {
   Gather(jobs, *table);
   if (!kept && traits_.remembered_as) {
     HASHERY_ASSIGN_OR_RETURN(kept, FindRepeat(jobs));
+  }
+  if (!kept && table->is_frozen() && !only_reads() && !traits_.may_change_frozen_table) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the table ", Quoted(session_->name()), " is frozen, and cannot change; thaw it first"));
   }
   HASHERY_RETURN_IF_ERROR(kept ? Repeat(jobs, kept) : batch_->Start());
   return kept == nullptr;

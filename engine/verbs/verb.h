@@ -50,6 +50,8 @@ struct Traits {
   Changes changes;
   // Set if a request may have an id. A repeat of the id then gets the first request's answer.
   std::optional<WriteKind> remembered_as;
+  // A frozen table refuses any other verb that changes something.
+  bool may_change_frozen_table = false;
 };
 
 // What a request is validated against.
@@ -90,6 +92,8 @@ struct Plan {
   ReplySize rest_of_reply;
   // Whether it may take long however few its elements are.
   bool is_open_ended = false;
+  // For a read that moves the table's arrays, and so must come after the reads that still run.
+  bool moves_memory = false;
   Inputs::Rewrites rewrites = Inputs::Rewrites::kHarmful;
   // If steps never read the outputs back, those may be made in the caller's reply buffer.
   bool only_writes_outputs = false;

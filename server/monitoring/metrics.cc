@@ -133,7 +133,7 @@ Metrics::Metrics()
                       .Help("From a call's arrival until its reply is ready to send.")
                       .Register(registry_);
   std::vector<absl::string_view> names = {kUnknownOperation, "scan",    "scan_voxels", "snapshot",
-                                          "backup",          "restore", "hold"};
+                                          "backup",          "restore", "hold",        "map"};
   const auto* requests = v1::Operation::descriptor()->FindOneofByName("request");
   for (int i = 0; i < requests->field_count(); ++i) names.emplace_back(requests->field(i)->name());
   for (const absl::string_view name : names) {

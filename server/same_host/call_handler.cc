@@ -47,6 +47,8 @@ void CallHandler::Count(const Call& call, const absl::Status& status) {
   if (request.has_scan_voxels()) scan_name_ = "scan_voxels";
   if (request.has_operation()) {
     context_.metrics.CountCall(NameOf(request.operation()), status, call.arrival);
+  } else if (request.has_map()) {
+    context_.metrics.CountCall("map", status, call.arrival);
   } else if (request.has_scan() || request.has_scan_voxels() || request.has_next_page()) {
     context_.metrics.CountCall(scan_name_, status, call.arrival);
   }

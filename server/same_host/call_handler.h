@@ -44,6 +44,8 @@ class CallHandler {
   absl::Status CheckRequestSize(int64_t bytes) const;
   // For an operation, a scan or its next page. Any other request ends the scan, and is refused.
   absl::Status Run(Call& call);
+  absl::Status SubmitAndWait(Call& call, const Deadline& deadline,
+                             absl::FunctionRef<void(const Caller&, const Answer&)> submit);
   void Count(const Call& call, const absl::Status& status);
 
  private:
@@ -56,8 +58,6 @@ class CallHandler {
 
   absl::Status RunOperation(Call& call);
   absl::Status ReadPage(NextPage scan, Call& call);
-  absl::Status SubmitAndWait(Call& call, const Deadline& deadline,
-                             absl::FunctionRef<void(const Caller&, const Answer&)> submit);
   absl::Status Place(ReplyTensors tensors, Call& call) const;
 
   ServerContext& context_;

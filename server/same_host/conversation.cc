@@ -106,6 +106,12 @@ absl::Status Conversation::Handle(Exchange& exchange) {
   using Request = v1::SameHostRequest;
   const Request& request = exchange.request;
   exchange.reply.mutable_outcome();
+  if (request.has_next_piece()) {
+    HASHERY_ASSIGN_OR_RETURN(exchange.passed, offer_.NextPiece());
+    return absl::OkStatus();
+  }
+  offer_.End();
+  if (request.has_map()) return Map(exchange);
   if (request.has_allocate()) {
     HASHERY_ASSIGN_OR_RETURN(
         exchange.passed, buffers_->Allocate(request.allocate(), *exchange.reply.mutable_buffer()));
@@ -116,6 +122,25 @@ absl::Status Conversation::Handle(Exchange& exchange) {
   HASHERY_RETURN_IF_ERROR(CallHandler::Run(exchange));
   HASHERY_ASSIGN_OR_RETURN(exchange.reply_attachments,
                            AttachTensors(context().runtime.device(), std::move(exchange.unplaced)));
+  return absl::OkStatus();
+}
+
+absl::Status Conversation::Map(Exchange& exchange) {
+  context().freed_buffers.Sweep();
+  HASHERY_ASSIGN_OR_RETURN(Admission::BufferShares shares, context().admission.AdmitBuffer(0));
+  verbs::Map::Result table;
+  const auto submit = [&](const Caller& caller, const Answer& answer) {
+    StartMap(context(), credential(), exchange.request.map(), caller,
+             [&table, answer](absl::StatusOr<verbs::Map::Result> result) {
+               if (!result.ok()) return answer(result.status());
+               table = *std::move(result);
+               answer(Reply());
+             });
+  };
+  HASHERY_RETURN_IF_ERROR(SubmitAndWait(exchange, Deadline(), submit));
+  HASHERY_ASSIGN_OR_RETURN(
+      exchange.passed,
+      offer_.Begin(context(), std::move(table), std::move(shares), *exchange.reply.mutable_map()));
   return absl::OkStatus();
 }
 

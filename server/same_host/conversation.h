@@ -7,6 +7,7 @@
 #include "server/same_host/call_handler.h"
 #include "server/same_host/framed_socket.h"
 #include "server/same_host/staging_buffers.h"
+#include "server/same_host/table_offer.h"
 
 namespace hashery {
 
@@ -49,6 +50,7 @@ class Conversation final : public CallHandler {
   bool AnswerNext();
   absl::Status Read(int64_t length, Exchange& exchange);
   absl::Status Handle(Exchange& exchange);
+  absl::Status Map(Exchange& exchange);
 
   absl::StatusOr<SharedRange> FindBuffer(uint64_t buffer, int64_t offset,
                                          int64_t bytes) const override {
@@ -60,6 +62,7 @@ class Conversation final : public CallHandler {
   FramedSocket& socket_;
   Allowance& spinners_;
   std::shared_ptr<StagingBuffers> buffers_;
+  TableOffer offer_;
 };
 
 }  // namespace hashery

@@ -77,8 +77,9 @@ absl::StatusOr<SharedRange> StagingBuffers::Find(uint64_t buffer, int64_t offset
   return SharedRange{part, whole.memory, whole.owner};
 }
 
-void FreedBuffers::Add(FileDescriptor witness, Admission::BufferShares shares) {
-  Freed freed{std::move(shares), std::move(witness)};
+void FreedBuffers::Add(FileDescriptor witness, Admission::BufferShares shares,
+                       std::shared_ptr<const void> memory) {
+  Freed freed{std::move(shares), std::move(witness), std::move(memory)};
   if (!IsHeldAnywhere(freed.witness)) return;
   const MutexLock lock(mutex_);
   held_.push_back(std::move(freed));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "engine/batching/caller.h"
@@ -33,12 +34,13 @@ class StagingBuffers {
 };
 
 // Goes on counting host buffers that the server has let go of, while a client still has them
-// mapped. Their pages cannot be taken away, since a client's results may be in them. Any thread may
-// call.
+// mapped. Their pages cannot be taken away, since a client's results may be in them. It keeps the
+// memory of mapped tables in the same way. Any thread may call.
 class FreedBuffers {
  public:
-  // `witness` is that of SharedMemory.
-  void Add(FileDescriptor witness, Admission::BufferShares shares);
+  // `witness` is that of SharedMemory or of a Lease.
+  void Add(FileDescriptor witness, Admission::BufferShares shares,
+           std::shared_ptr<const void> memory = nullptr);
   // Forgets those that no process holds. It also happens by itself, within a second.
   void Sweep();
 
@@ -46,6 +48,7 @@ class FreedBuffers {
   struct Freed {
     Admission::BufferShares shares;
     FileDescriptor witness;
+    std::shared_ptr<const void> memory;
   };
 
   void SweepUntilEmpty();

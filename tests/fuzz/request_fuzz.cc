@@ -151,7 +151,7 @@ class SmallServer {
   Runtime runtime_{SharedDevice(),
                    *directory_,
                    {.max_message_bytes = 4 * kMebibyte,
-                    .max_sessions = 6,
+                    .max_sessions = 7,
                     .session_memory_limit_bytes = 2 * kMebibyte}};
   ServerContext context_{runtime_, {.max_buffer_bytes = kMebibyte}};
   // Since the last write.
@@ -174,7 +174,7 @@ absl::Status RunSteps(const std::vector<Step>& steps) {
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
   for (v1::SameHostRequest request : SampleRequests()) {
-    const bool needs_socket = request.has_allocate() || request.free() != 0 ||
+    const bool needs_socket = request.has_allocate() || request.free() != 0 || request.has_map() ||
                               !PartsOfType<v1::Tensor::Staged>(request).empty();
     for (const Route route : {Route::kUnaryCall, Route::kPipeline, Route::kSameHost}) {
       if (needs_socket && route != Route::kSameHost) continue;

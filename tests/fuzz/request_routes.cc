@@ -205,6 +205,11 @@ absl::Status SameHostCaller::Call(const Step& step) {
   Request next_page;
   next_page.mutable_next_page();
   while (reply.has_rows() || reply.has_voxels()) reply = Exchange(next_page.SerializeAsString());
+  Request next_piece;
+  next_piece.mutable_next_piece();
+  for (int64_t left = reply.map().pieces(); left > 0 && reply.outcome().code() == 0; --left) {
+    reply = Exchange(next_piece.SerializeAsString());
+  }
   absl::Status status(static_cast<absl::StatusCode>(reply.outcome().code()),
                       reply.outcome().message());
   may_be_closed_ = absl::IsInvalidArgument(status);

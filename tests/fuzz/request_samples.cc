@@ -20,6 +20,8 @@ constexpr absl::string_view kSetUpText = R"(
   create_session { name: "g" grid { voxel_size: [1, 1, 1] features { name: "v" }
     features { name: "w" rule: FEATURE_RULE_LATEST } track_changes: true } };
   create_session { name: "o" occupancy { voxel_size: 1 track_changes: true } };
+  create_session { name: "f" table { key { dtype: DTYPE_INT64 } durability: DURABILITY_NONE } };
+  freeze { name: "f" };
   insert_scan { name: "o" points { $points } max_range: 9 };
   insert { name: "t" keys { $ids } columns { name: "v" values { $pairs } } $id };
   erase { name: "t" keys { dtype: DTYPE_INT64 shape: 1 } };
@@ -109,6 +111,8 @@ constexpr absl::string_view kOperationsText = R"(
     column { name: "x" type { dtype: DTYPE_FLOAT16 shape: 3 } default_value { normal { stddev: 1 } } } };
   move_column { name: "t" column: "v" on_host: true };
   drop_column { name: "t" column: "v" request_id { client: 3 sequence: 2 } };
+  freeze { name: "t" };
+  thaw { name: "f" };
   delete_session { name: "s" };
   rename_session { name: "e" new_name: "t" replace: true };
   rename_session { name: "s" new_name: "m" replaced_id: 0 expect { table_id: 7 } };
@@ -138,6 +142,7 @@ constexpr absl::string_view kOthersText = R"(
   operation { insert_points { name: "g" points { $points staged { buffer: 1 offset: 1 } } } };
   operation { voxelize { points { $points staged { buffer: 1 offset: 2 } }
     settings { voxel_size: [1, 1, 1] } } } $room;
+  map { name: "f" };
   allocate { kind: BUFFER_KIND_HOST bytes: 100 };
   free: 1)";
 

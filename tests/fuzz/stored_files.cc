@@ -52,6 +52,9 @@ void Work(Host& host, const std::string& name, uint64_t client) {
   host.Send({name, {client, ++sequence}}, verbs::AddColumn{.column = added}).get().IgnoreError();
   const verbs::DropColumn drop{.column = absl::StrCat("c", client - 1)};
   host.Send({name, {client, ++sequence}}, drop).get().IgnoreError();
+  for (const bool frozen : {true, false}) {
+    host.Send({name}, verbs::SetFrozen{.frozen = frozen}).get().IgnoreError();
+  }
   host.Send({name}, verbs::Shrink()).get().IgnoreError();
 }
 

@@ -232,6 +232,18 @@ absl::Status RunMoveColumn(const Invocation& invocation, const Client& client) {
                             Name(column.placement), " memory"));
 }
 
+absl::Status RunFreeze(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.OpenTable(invocation.name));
+  HASHERY_RETURN_IF_ERROR(table.Freeze());
+  return Print(invocation, ToJson(table.description()), absl::StrCat("froze ", table.name()));
+}
+
+absl::Status RunThaw(const Invocation& invocation, const Client& client) {
+  HASHERY_ASSIGN_OR_RETURN(const TableHandle table, client.OpenTable(invocation.name));
+  HASHERY_RETURN_IF_ERROR(table.Thaw());
+  return Print(invocation, ToJson(table.description()), absl::StrCat("thawed ", table.name()));
+}
+
 // WithRecords, for a command whose keys may be arguments instead.
 std::vector<Flag> WithRecordsOrKeys(Invocation& target, std::vector<Flag> others = {}) {
   others.insert(others.begin(), {"--key", "KEY", "A key, in place of a file; may be repeated",
@@ -314,6 +326,12 @@ CommandSpec TableCommands(Invocation& target) {
         {"PLACE", "", "device or host",
          Word(target.column.placement, ParsePlacement, Placement::kHost), Occurs::kRequired},
         Switch("--leave-state", "Leave its optimizer's state where it is", target.leave_state)}},
+      {"freeze",
+       RunFreeze,
+       "Refuse writes and stop expiry, so that processes can map the table",
+       "hashery table freeze users",
+       {name}},
+      {"thaw", RunThaw, "Take writes again", "hashery table thaw users", {name}},
   };
   return Group("table", SessionKind::kTable, "Create, fill, read, export and tune tables",
                "hashery table create ids --key uint64\n  hashery table insert ids clicks.u64",

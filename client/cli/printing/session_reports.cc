@@ -142,8 +142,9 @@ std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   if (has_lag) lines.front().insert(lines.front().begin() + 5, "LAG");
   for (const SessionInfo& session : sessions) {
     const Shard& place = session.table.shard;
-    Cells line = {session.name, place.is_whole() ? KindName(session.kind) : place.ToString(),
-                  SizeCell(session), HeldText(session.memory_bytes, session.host_memory_bytes),
+    const std::string kind = place.is_whole() ? KindName(session.kind) : place.ToString();
+    Cells line = {session.name, session.frozen ? "frozen " + kind : kind, SizeCell(session),
+                  HeldText(session.memory_bytes, session.host_memory_bytes),
                   FormatByteSize(session.disk_bytes)};
     if (has_lag) line.push_back(LagText(session.lag_seconds.value_or(0)));
     if (session.kind == SessionKind::kTable) {
@@ -175,6 +176,7 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
   if (session.kind == SessionKind::kGrid) add(DefinitionLines(session.grid));
   if (session.kind == SessionKind::kOccupancy) add(DefinitionLines(session.occupancy));
   add(ColumnLines(session.table));
+  if (session.frozen) add({Cells{"frozen", "yes"}});
   if (session.is_copy) {
     add({Cells{"copy of", session.source_version.empty() ? "a version that has been written over"
                                                          : "version " + session.source_version}});
@@ -400,6 +402,7 @@ Json ToJson(const SessionInfo& session) {
                {"out_of_service", session.out_of_service},
                {"warning", OrNull(session.warning)},
                {"version", session.version},
+               {"frozen", session.frozen},
                {"is_copy", session.is_copy},
                {"source_version", OrNull(session.source_version)},
                {"counters", ToJson(session.counters)}});

@@ -54,7 +54,7 @@ absl::StatusOr<v1::Outcome> Administer(const SharedServers& servers, const Share
   google::protobuf::Message& message = RequestIn(request.operation);
   message.GetReflection()->SetString(&message, declared.name, session->name());
   HASHERY_ASSIGN_OR_RETURN(Answer answer, Dispatch(servers, session, request));
-  if ((request.effect() == Effect::kWrite || request.operation.has_move_column()) &&
+  if (declared.traits.effect() != v1::CallTraits::READ &&
       declared.reply->message_type() == v1::Session::descriptor()) {
     HASHERY_ASSIGN_OR_RETURN(SessionInfo changed,
                              FromProto(static_cast<const v1::Session&>(ReplyIn(answer.outcome))));

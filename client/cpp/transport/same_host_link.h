@@ -74,6 +74,8 @@ class SameHostLine {
   // An error is the socket's, and breaks the link. The server's own is in the reply.
   absl::Status Exchange(const v1::SameHostRequest& request, v1::SameHostReply& reply,
                         const Deadline& deadline);
+  // The descriptor that came with the last reply, until the next exchange. -1 if none did.
+  int passed() const { return passed_.get(); }
   // A staging buffer on the server's GPU, or for null on the host. Null if the server refuses.
   absl::StatusOr<std::shared_ptr<Buffer>> TakeBuffer(int64_t bytes, const Gpu* gpu,
                                                      const Deadline& deadline);

@@ -107,6 +107,19 @@ absl::StatusOr<std::shared_ptr<std::byte>> Transport::AllocatePrivate(int64_t by
   return memory;
 }
 
+absl::StatusOr<std::unique_ptr<SameHostLine>> Transport::OpenLine(const Deadline& deadline) {
+  Request request;
+  request.operation.mutable_get_server_info();
+  HASHERY_ASSIGN_OR_RETURN(const Answer answer, Call(request, deadline.left()));
+  const v1::ServerInfo& info = answer.outcome.get_server_info();
+  absl::StatusOr<std::shared_ptr<SameHostLink>> link =
+      absl::FailedPreconditionError("the server's --same-host-socket is off");
+  if (info.has_same_host()) link = SameHostLink::Open(info.same_host(), 0, deadline);
+  if (link.ok()) return (*link)->TakeLine(deadline);
+  const absl::Status reason = WithContext(link.status(), "cannot use the same-host channel");
+  return absl::IsUnavailable(reason) ? absl::FailedPreconditionError(reason.message()) : reason;
+}
+
 absl::StatusOr<v1::ServerInfo> Transport::Probe(Timeout timeout) {
   HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, grpc());
   Request request{.channel = options_.channels};

@@ -40,6 +40,9 @@ class Transport {
                                                       Timeout timeout);
   absl::StatusOr<std::shared_ptr<std::byte>> AllocatePrivate(int64_t bytes, const Gpu* gpu) const;
 
+  // A line of a link of its own, whichever transport the calls use.
+  absl::StatusOr<std::unique_ptr<SameHostLine>> OpenLine(const Deadline& deadline);
+
   // Asks the server about itself on a connection of its own, behind no large message.
   absl::StatusOr<v1::ServerInfo> Probe(Timeout timeout);
 

@@ -132,6 +132,7 @@ class SessionInfo:
     `warning` says what its user should know. `lag_seconds` is how far a follower is behind.
     `state_columns` are those in which optimizers keep their state, and `steps` counts the updates
     of each column that has had any. `host_columns` hold `host_memory_bytes`, beside `memory_bytes`.
+    `frozen` says that the table, or one of its shards, refuses writes until `Table.thaw`.
     `is_copy` says that `hashery.publish` made the table, and `source_version` which version of its
     source it equals, unless something else has written to it since.
 
@@ -164,6 +165,7 @@ class SessionInfo:
     ttl: float | None = None
     shard: Shard | None = None
     shards: dict[str, "SessionInfo"] = field(default_factory=dict)
+    frozen: bool = False
     is_copy: bool = False
     source_version: str | None = None
 

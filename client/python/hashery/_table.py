@@ -360,6 +360,19 @@ class Table(Session):
         request.message.leave_state = _arguments.flag("leave_state", leave_state)
         self._description.replace(self._run(request))
 
+    @pipelined
+    def freeze(self) -> None:
+        """Makes the table refuse writes, and stops its expiry, so that processes can `map` it.
+
+        That lasts through restarts, until `thaw`. It can still be renamed, replaced and deleted.
+        """
+        return self._run(self._request("Freeze", read_nothing))
+
+    @pipelined
+    def thaw(self) -> None:
+        """Lets the table take writes again. If it is mapped, the server needs room for a copy."""
+        return self._run(self._request("Thaw", read_nothing))
+
     def shard_of(self, keys: Values) -> Tensor:
         """The shard that each key belongs on, as int64, without a call. A whole table is 0."""
         request = self._find_request(keys, None)

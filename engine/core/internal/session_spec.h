@@ -16,6 +16,7 @@ struct SessionSpec {
   TableSpec table;
   std::optional<GridSpec> grid;
   std::optional<OccupancySpec> occupancy;
+  bool frozen = false;  // Only a table can be.
 
   SessionKind kind() const {
     if (occupancy) return SessionKind::kOccupancy;

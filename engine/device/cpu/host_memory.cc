@@ -1,12 +1,18 @@
 #include "engine/device/cpu/host_memory.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <string>
+#include <system_error>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -18,6 +24,10 @@ namespace {
 
 absl::Status OutOfHostMemory(int64_t bytes) {
   return ResourceExhausted("out of memory: the system refused ", FormatByteSize(bytes));
+}
+
+absl::Status SharingFailed() {
+  return ResourceExhausted("cannot share memory: ", std::generic_category().message(errno));
 }
 
 // Random access to a large table is bound by TLB misses without huge pages.
@@ -42,10 +52,52 @@ class HostMapping final : public Mapping {
     if (bytes < bytes_ && munmap(data_ + bytes, bytes_ - bytes) == 0) bytes_ = bytes;
   }
 
+  absl::Status Share(int64_t used) override {
+    FileDescriptor file(memfd_create("hashery-table", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    // A file that could be cut short would end this process with SIGBUS. Its mode keeps other users
+    // from opening a reader's descriptor again, to write.
+    const bool is_ready =
+        file.is_open() && ftruncate(file.number(), bytes_) == 0 &&
+        fchmod(file.number(), S_IRUSR) == 0 &&
+        fcntl(file.number(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+    if (!is_ready) return SharingFailed();
+    HASHERY_RETURN_IF_ERROR(MoveTo(MAP_SHARED, file.number(), used, MADV_DONTNEED));
+    file_ = std::move(file);
+    return absl::OkStatus();
+  }
+
+  absl::Status Unshare(int64_t used) override {
+    HASHERY_RETURN_IF_ERROR(MoveTo(MAP_PRIVATE | MAP_ANONYMOUS, -1, used, MADV_REMOVE));
+    file_ = FileDescriptor();
+    return absl::OkStatus();
+  }
+
+  std::vector<int64_t> PieceBytes() const override { return {bytes_}; }
+
+  absl::StatusOr<FileDescriptor> Export(size_t /*piece*/) const override {
+    FileDescriptor read_only = OpenAgainToRead(file_);
+    if (!read_only.is_open()) return SharingFailed();
+    return read_only;
+  }
+
   std::byte* data() const override { return data_; }
   int64_t bytes() const override { return bytes_; }
 
  private:
+  // It frees the old pages as it goes, by the advice `free`, so a table may fill the memory.
+  absl::Status MoveTo(int flags, int file, int64_t used, int free) {
+    void* const target = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, flags, file, 0);
+    if (target == MAP_FAILED) return OutOfHostMemory(bytes_);
+    PreferHugePages(target, bytes_);
+    for (int64_t done = 0; done < used; done += kUnit) {
+      std::memcpy(static_cast<std::byte*>(target) + done, data_ + done,
+                  std::min(kUnit, used - done));
+      madvise(data_ + done, kUnit, free);
+    }
+    munmap(std::exchange(data_, static_cast<std::byte*>(target)), bytes_);
+    return absl::OkStatus();
+  }
+
   void* Remap(int64_t bytes) const {
 #ifdef __SANITIZE_THREAD__
     // ThreadSanitizer does not see mremap, and would hold an address's earlier accesses against us.
@@ -58,6 +110,7 @@ class HostMapping final : public Mapping {
 
   std::byte* data_ = nullptr;
   int64_t bytes_ = 0;
+  FileDescriptor file_;  // While it is shared.
 };
 
 using Path = std::filesystem::path;

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kLargestPiece = int64_t{64} << 20;
 // Addresses cost nothing, so a mapping reserves this many times its size and seldom moves.
 constexpr int64_t kAddressHeadroom = 16;
+constexpr CUmemAllocationHandleType kAsDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 // Looked up at run time, so that the program links to no driver library.
 struct Driver {
@@ -108,11 +109,28 @@ class GpuMapping final : public Mapping {
   }
 
   // In place of Grow: one piece, and the descriptor by which another process maps it.
-  absl::StatusOr<FileDescriptor> Share(int64_t bytes) {
-    constexpr CUmemAllocationHandleType kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    if (!MoveToRangeOf(bytes) || !AddPiece(bytes, kType)) return OutOfGpuMemory(bytes);
+  absl::StatusOr<FileDescriptor> ExportOnePiece(int64_t bytes) {
+    if (!MoveToRangeOf(bytes) || !AddPiece(bytes)) return OutOfGpuMemory(bytes);
+    return Export(0);
+  }
+
+  // Every piece can be exported as it is, so nothing moves.
+  absl::Status Share(int64_t used) override {
+    device_.Fill(data() + used, 0, bytes() - used);
+    return absl::OkStatus();
+  }
+
+  std::vector<int64_t> PieceBytes() const override {
+    std::vector<int64_t> sizes;
+    sizes.reserve(pieces_.size());
+    for (const Piece& piece : pieces_) sizes.push_back(piece.bytes);
+    return sizes;
+  }
+
+  absl::StatusOr<FileDescriptor> Export(size_t piece) const override {
+    device_.Record(cudaSetDevice(device_.ordinal()));
     int descriptor = -1;
-    const CUresult result = driver_.share(&descriptor, pieces_.front().handle, kType, 0);
+    const CUresult result = driver_.share(&descriptor, pieces_[piece].handle, kAsDescriptor, 0);
     if (result == CUDA_SUCCESS) return FileDescriptor(descriptor);
     return ResourceExhausted("the driver cannot share GPU memory: error ",
                              static_cast<int>(result));
@@ -151,14 +169,21 @@ class GpuMapping final : public Mapping {
     driver_.unmap(range.start + piece.offset, piece.bytes);
   }
 
-  bool AddPiece(int64_t piece_bytes,
-                CUmemAllocationHandleType shared_as = CU_MEM_HANDLE_TYPE_NONE) {
-    Piece piece{.offset = bytes(), .bytes = piece_bytes};
+  bool Create(Piece& piece) const {
     CUmemAllocationProp memory = MemoryOn(device_.ordinal());
-    memory.requestedHandleTypes = shared_as;
-    if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) {
+    memory.requestedHandleTypes = kAsDescriptor;
+    const CUresult result = driver_.create(&piece.handle, piece.bytes, &memory, 0);
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY) return result == CUDA_SUCCESS;
+    // Some platforms cannot export memory. There only Export fails.
+    memory.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
+    return driver_.create(&piece.handle, piece.bytes, &memory, 0) == CUDA_SUCCESS;
+  }
+
+  bool AddPiece(int64_t piece_bytes) {
+    Piece piece{.offset = bytes(), .bytes = piece_bytes};
+    if (!Create(piece)) {
       device_.TrimPool();
-      if (driver_.create(&piece.handle, piece_bytes, &memory, 0) != CUDA_SUCCESS) return false;
+      if (!Create(piece)) return false;
     }
     return Append(piece);
   }
@@ -232,7 +257,7 @@ absl::StatusOr<SharedMemory> CudaDevice::ShareGpuMemory(int64_t bytes) {
   });
   const OnLane lane(Lane::kCopies);
   stream();  // Makes this GPU the current one, for the driver.
-  HASHERY_ASSIGN_OR_RETURN(FileDescriptor descriptor, mapping->Share(bytes));
+  HASHERY_ASSIGN_OR_RETURN(FileDescriptor descriptor, mapping->ExportOnePiece(bytes));
   // The memory may have held another caller's rows.
   Fill(mapping->data(), 0, bytes);
   HASHERY_RETURN_IF_ERROR(Wait());

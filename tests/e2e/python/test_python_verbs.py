@@ -97,6 +97,8 @@ CALLS = {
     "AddColumn": lambda x: (x.table.add_column("m", "int8", 3), x.table.find(KEYS).columns),
     "DropColumn": lambda x: (x.table.drop_column("n"), x.table.find(KEYS).columns),
     "MoveColumn": lambda x: (x.table.move_column("n", "host"), x.table.find(KEYS).columns),
+    "Freeze": lambda x: (x.table.freeze(), x.table.describe().frozen),
+    "Thaw": lambda x: (x.table.freeze(), x.table.thaw(), x.table.erase(KEYS).erased),
     "DeleteSession": lambda x: x.client.delete(x.name),
     "RenameSession": lambda x: (x.table.rename(f"{x.name}.new"), len(x.table)),
     "GetServerInfo": lambda x: x.client.info().version,

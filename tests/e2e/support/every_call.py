@@ -18,7 +18,7 @@ ONE_VOXEL = {
     "states": tensor([[1, 0, 0, 0, 0, 2**63]], "uint64"),
     "source": {"voxel_size": [1, 1, 1]},
 }
-MAP = "team-map"
+MAP, FROZEN = "team-map", "team-frozen"
 SCAN = POINTS | {"name": MAP}
 BYTE = {"dtype": "DTYPE_INT8"}
 ANY_TOKEN = "any"
@@ -74,6 +74,8 @@ OPERATIONS = {
     "add_column": Call("admin", {"name": TABLE, "column": {"name": "new", "type": BYTE}}),
     "move_column": Call("admin", {"name": TABLE, "column": "old", "on_host": True}),
     "drop_column": Call("admin", {"name": TABLE, "column": "old"}),
+    "freeze": Call("admin", {"name": FROZEN}),
+    "thaw": Call("admin", {"name": TABLE}),
     "voxelize": Call(
         ANY_TOKEN, {"points": POINTS["points"], "settings": {"voxel_size": [1, 1, 1]}}
     ),
@@ -103,6 +105,8 @@ SOCKET_REQUESTS = {
     "scan": OTHER_METHODS["Scan"],
     "scan_voxels": OTHER_METHODS["ScanVoxels"],
     "next_page": Call("read", {"name": TABLE, "page_rows": 1}),
+    "map": Call("write", {"name": FROZEN}),
+    "next_piece": Call("write", {"name": FROZEN}),
 }
 
 
@@ -135,6 +139,8 @@ def create_sessions(connection):
     )
     connection.run("create_session", name=TABLE, table=spec)
     connection.run("insert", name=TABLE, keys=tensor([1, 2, 3]))
+    connection.run("create_session", name=FROZEN, table=table_spec(durability="DURABILITY_NONE"))
+    connection.run("freeze", name=FROZEN)
     connection.run(
         "create_session",
         name=GRID,
@@ -179,7 +185,7 @@ def prepare_request(channel, kind):
         return lambda: channel.allocate(1)
     if kind == "free":
         request = channel.allocate(1).number
-    if kind == "next_page":
-        channel.ask(scan=request)
+    if kind in ("next_page", "next_piece"):
+        channel.ask(**{"scan" if kind == "next_page" else "map": request})
         request = {}
     return lambda: channel.ask(**{kind: request})

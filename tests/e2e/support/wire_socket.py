@@ -76,6 +76,9 @@ class Socket:
     def __init__(self, same_host, *, client=None, hello=True):
         self.client = client or os.urandom(16)
         self._buffers = []
+        # The descriptors that have come for mapped tables, until `close`.
+        self.table_descriptors = []
+        self._expects_piece = False
         self.raw = socket.socket(socket.AF_UNIX)
         self.raw.settimeout(PATIENCE_SECONDS)
         path = same_host.socket
@@ -89,6 +92,7 @@ class Socket:
             raise
 
     def send(self, **request):
+        self._expects_piece = "next_piece" in request
         self.raw.sendall(frame(**request))
 
     def receive(self, *, may_fail=False):
@@ -96,7 +100,9 @@ class Socket:
         assert first, "the server closed the socket without a reply"
         (length,) = LENGTH.unpack(first + self._read(LENGTH.size - 1))
         reply = message("SameHostReply").FromString(self._read(length))
-        assert len(self._descriptors) == reply.HasField("buffer")
+        is_of_table = reply.HasField("map") or (self._expects_piece and not reply.outcome.code)
+        assert len(self._descriptors) == (is_of_table or reply.HasField("buffer"))
+        self.table_descriptors += self._descriptors if is_of_table else []
         if not may_fail:
             reply_in(reply.outcome, reply.outcome.WhichOneof("reply"))
         return reply
@@ -140,6 +146,8 @@ class Socket:
         self.raw.close()
         while self._buffers:
             self._buffers.pop().close()
+        while self.table_descriptors:
+            os.close(self.table_descriptors.pop())
 
     def __enter__(self):
         return self

@@ -45,6 +45,8 @@ REQUESTS = {
     "add_column": {"name": "table", "column": {"name": "n", "type": {"dtype": "DTYPE_INT8"}}},
     "move_column": {"name": "table", "column": "n", "on_host": True},
     "drop_column": {"name": "table", "column": "n"},
+    "freeze": {"name": "table"},
+    "thaw": {"name": "table"},
     "clear_session": {"name": "table"},
     "rename_session": {"name": "table", "new_name": "table"},
     "delete_session": {"name": "table"},

@@ -63,6 +63,7 @@ std::string DefinitionOf(const SessionInfo& info) {
   SessionSpec spec = SessionSpec::Of(info.table);
   if (info.kind == SessionKind::kGrid) spec = SessionSpec::Of(info.grid);
   if (info.kind == SessionKind::kOccupancy) spec = SessionSpec::Of(info.occupancy);
+  spec.frozen = info.frozen;
   frames.Add(EncodeDefinition(spec)).IgnoreError();
   frames.Flush().IgnoreError();
   return bytes;

@@ -20,6 +20,7 @@
 #include "engine/verbs/table/update.h"
 #include "engine/verbs/upkeep/add_column.h"
 #include "engine/verbs/upkeep/drop_column.h"
+#include "engine/verbs/upkeep/freeze.h"
 #include "engine/verbs/upkeep/get_stats.h"
 #include "engine/verbs/upkeep/move_column.h"
 #include "engine/verbs/upkeep/reserve.h"

@@ -219,6 +219,8 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   add.AddColumn("a", Spec({}).columns.front());
   add.Writes("a", 1);
   const std::string backup = add.host().Backup("a").value();
+  add.Keep("a", verbs::SetFrozen{.frozen = true});
+  add.Keep("a", verbs::SetFrozen{.frozen = false});
   add.Clear("a");
   add.Writes("a", 1);
   add.AddBlocking("replace a by b", [](Host& host) { return host.Rename("b", "a"); }, false);

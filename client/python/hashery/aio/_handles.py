@@ -129,6 +129,8 @@ class Table(_Session[_table.Table], of=_table.Table):
     add_column = _awaited(_table.Table.add_column)
     drop_column = _awaited(_table.Table.drop_column)
     move_column = _awaited(_table.Table.move_column)
+    freeze = _awaited(_table.Table.freeze)
+    thaw = _awaited(_table.Table.thaw)
 
     def shard_of(self, keys: Values) -> Any:
         """The shard that each key belongs on. It makes no call, and so is not awaited."""

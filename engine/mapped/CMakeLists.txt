@@ -1,0 +1,3 @@
+hashery_library(mapped
+  SOURCES layout.cc
+  LINKS hashery::embedding)
