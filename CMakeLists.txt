@@ -3,6 +3,7 @@ project(Hashery VERSION 0.1.0 LANGUAGES CXX)
 
 set(HASHERY_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO (if nvcc is found), ON or OFF")
 set(HASHERY_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+option(HASHERY_COMPACT_KERNELS "Compress the kernels, and leave out their line numbers" OFF)
 option(HASHERY_ENGINE_ONLY "Leave out everything that needs gRPC" OFF)
 option(HASHERY_TESTS "Build the tests" ON)
 option(HASHERY_WERROR "Treat compiler warnings as errors" OFF)

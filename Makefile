@@ -1,12 +1,12 @@
 # A thin front for the CMake presets. Each target installs what it needs and is missing.
 
-.PHONY: build install deb demo test differential lint format sanitize fuzz freeze bench report soak clean help
+.PHONY: build install deb wheels test-wheels demo test differential lint format sanitize fuzz freeze bench report soak clean help
 .NOTPARALLEL:
 
 PREFIX = /usr/local
 PRESET = dev
 folder = $(if $(filter dev,$(PRESET)),build,build/$(PRESET))
-installed = hasheryd hashery hashery-bench hashery_client hashery_engine
+installed = hasheryd hashery hashery-bench hashery_client hashery_engine hashery_native
 
 # The path reaches the script as it was typed, whatever characters it holds.
 unexport SCAN
@@ -25,6 +25,14 @@ deb: ## Make a Debian package in build; PRESET=release makes one for every GPU
 	$(if $(filter current,$(GRPC)),$(error A Debian package needs the system's gRPC, not GRPC=current))
 	@scripts/build.sh $(PRESET) $(installed)
 	@cpack --config $(folder)/CPackConfig.cmake -B $(folder)
+
+wheels test-wheels: PRESET = wheel
+wheels: ## Make the wheels hashery and hashery-server in build/wheels, for every GPU
+	@scripts/wheels.sh $(PRESET)
+
+test-wheels: wheels ## Make the wheels, install them in new environments, and test them there
+	@scripts/setup_python.sh test torch
+	@.venv/bin/python -m pytest --quiet tests/wheels
 
 demo: ## Run tables and voxels through a server; SCAN=FILE uses your own point cloud
 	@scripts/demo.sh "$$DEMO_SCAN"
@@ -69,4 +77,4 @@ clean: ## Remove everything built, and .venv
 	rm -rf build .venv client/python/hashery/protocol.binpb .mypy_cache .pytest_cache .ruff_cache
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile

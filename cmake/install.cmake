@@ -77,8 +77,11 @@ install(FILES LICENSE TYPE DOC RENAME copyright)
 
 if(NOT HASHERY_ENGINE_ONLY)
   # They find a gRPC that is in a prefix of its own.
-  set_target_properties(hashery hashery-bench hasheryd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(hashery hashery-bench hasheryd hashery_native
+                        PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS hashery hashery-bench hasheryd)
+  # Python looks beside bin, whatever the folder of libraries is called.
+  install(TARGETS hashery_native DESTINATION lib)
 
   # The licences of the libraries that are compiled in. Debian and Ubuntu keep them in these places.
   install(FILES ${HASHERY_LASZIP_LICENSE} DESTINATION ${CMAKE_INSTALL_DOCDIR}/laszip)

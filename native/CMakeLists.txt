@@ -9,3 +9,9 @@ target_link_options(hashery_native PRIVATE "LINKER:-z,nodelete"
 set_target_properties(hashery_native PROPERTIES
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_executable(hasheryd_launcher EXCLUDE_FROM_ALL launcher.cc)
+target_include_directories(hasheryd_launcher PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(hasheryd_launcher PRIVATE hashery_native hashery_allocator)
+# The program itself calls nothing of jemalloc's.
+target_link_options(hasheryd_launcher PRIVATE LINKER:--no-as-needed)

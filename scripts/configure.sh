@@ -14,10 +14,13 @@ if [[ $preset != asan && $preset != tsan ]]; then
   nvcc=$(scripts/setup_cuda.sh)
   if [[ -n $nvcc ]]; then
     options+=("-DCMAKE_CUDA_COMPILER=$nvcc")
+    options+=(${CUDA_ARCHITECTURES:+"-DCMAKE_CUDA_ARCHITECTURES=$CUDA_ARCHITECTURES"})
   else
     options+=(-DHASHERY_CUDA=OFF)
   fi
 fi
+# What goes to other people carries a current gRPC.
+[[ $preset != wheel ]] || : "${GRPC:=current}"
 case ${GRPC:-system} in
   system) ;;
   current) options+=("-DCMAKE_PREFIX_PATH=$(scripts/setup_grpc.sh)") ;;

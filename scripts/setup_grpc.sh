@@ -6,7 +6,7 @@ readonly folder=$PWD/build/grpc wanted=scripts/requirements/grpc.txt
 
 if ! cmp --silent $wanted "$folder/installed.txt"; then
   command -v micromamba >/dev/null ||
-    fail "GRPC=current takes gRPC from conda-forge, and needs micromamba on the PATH"
+    fail "a current gRPC comes from conda-forge. Put micromamba on the PATH, or set GRPC=system"
   rm -rf "$folder"
   install_from_conda build/grpc grpc
   cp $wanted "$folder/installed.txt"

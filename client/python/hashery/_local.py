@@ -20,6 +20,7 @@ from hashery._channel import Channel
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._errors import Error, FailedPreconditionError, InvalidArgumentError, wrong_argument
+from hashery._installed import server_program
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Option: TypeAlias = _Path | int | float | bool | None
@@ -50,7 +51,7 @@ def local(
     other option is a flag of the server: `memory_limit="2GiB"` is `--memory-limit 2GiB`.
 
     `hasheryd` is the program to run. Left out, it is looked for in $HASHERY_BIN_DIR if that is set,
-    and otherwise in the build of the checkout that holds this package, beside Python and on $PATH.
+    and otherwise in this package's checkout, in hashery-server, beside Python and on $PATH.
     """
     program = _find_program(hasheryd)
     if device == "cuda":
@@ -162,26 +163,8 @@ def _flags(options: Mapping[str, _Option]) -> Iterator[str]:
 
 
 def _find_program(given: _Path | None) -> str:
-    if given is not None:
-        if not isinstance(given, str | os.PathLike) or not (found := shutil.which(given)):
-            raise wrong_argument("hasheryd", given, "the path of a program")
-        return os.fspath(found)
-    if folder := os.environ.get("HASHERY_BIN_DIR"):
-        if found := shutil.which(Path(folder).absolute() / "hasheryd"):
-            return os.fspath(found)
-        raise FailedPreconditionError(
-            f"found no hasheryd in {folder}, which HASHERY_BIN_DIR names. Set it to the folder "
-            "that holds the program, or unset it"
-        )
-    folders = [Path(sys.executable).parent]
-    package = Path(__file__).resolve().parent
-    if package.parts[-3:-1] == ("client", "python"):
-        folders.insert(0, package.parents[2] / "build" / "bin")
-    for candidate in (*(str(place / "hasheryd") for place in folders), "hasheryd"):
-        if found := shutil.which(candidate):
-            return os.fspath(found)
-    raise FailedPreconditionError(
-        f"found no hasheryd in {', '.join(map(str, folders))} or on PATH. pip installs only the "
-        "client. Install Hashery's .deb, or run `make build` in its source and set "
-        "HASHERY_BIN_DIR to build/bin there. To use a running server, call hashery.connect()"
-    )
+    if given is None:
+        return server_program()
+    if not isinstance(given, str | os.PathLike) or not (found := shutil.which(given)):
+        raise wrong_argument("hasheryd", given, "the path of a program")
+    return os.fspath(found)

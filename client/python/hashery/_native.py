@@ -2,19 +2,15 @@
 
 import ctypes
 import functools
-import os
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import hashery
 from hashery._errors import _CODE_NAMES, FailedPreconditionError, error_for
+from hashery._installed import native_library
 
 NO_STREAM = -1
 HELD_BUFFER = 0xFFFFFFFF
-
-_FILE_NAME = "libhashery_native.so"
 
 
 class Reply(ctypes.Structure):
@@ -39,7 +35,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 @functools.cache
 def library() -> ctypes.CDLL:
     """Its functions release the GIL."""
-    path = _find()
+    path = native_library()
     try:
         loaded = ctypes.CDLL(str(path))
     except OSError as error:
@@ -61,22 +57,3 @@ def check(code: int) -> None:
     if code:
         message = library().hashery_last_error().decode(errors="replace")
         raise error_for(_CODE_NAMES.get(code, "UNKNOWN"), message)
-
-
-def _find() -> Path:
-    if programs := os.environ.get("HASHERY_BIN_DIR"):
-        folders = [Path(programs).absolute().parent / "lib"]
-    else:
-        server = find_spec("hashery_server")
-        places = server.submodule_search_locations if server else None
-        folders = [Path(place) / "lib" for place in places or ()]
-        package = Path(__file__).resolve().parent
-        if package.parts[-3:-1] == ("client", "python"):
-            folders.append(package.parents[2] / "build" / "lib")
-    for folder in folders:
-        if (path := folder / _FILE_NAME).is_file():
-            return path
-    where = f" in {', '.join(map(str, folders))}" if folders else ""
-    raise FailedPreconditionError(
-        f'found no {_FILE_NAME}{where}. Run pip install "hashery[server]"'
-    )

@@ -15,7 +15,7 @@ import pytest
 from waiting import wait_until
 
 import hashery
-from hashery import _keeper, _local
+from hashery import _installed, _keeper
 
 
 @pytest.fixture(autouse=True)
@@ -148,14 +148,13 @@ def test_a_temporary_folder_too_long_for_a_socket_is_no_obstacle(scratch, monkey
 
 def test_hasheryd_is_found_on_the_path_or_the_error_says_what_to_do(bin_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("HASHERY_BIN_DIR", str(tmp_path))
-    with pytest.raises(hashery.FailedPreconditionError, match="which HASHERY_BIN_DIR names"):
+    with pytest.raises(hashery.FailedPreconditionError, match="which HASHERY_BIN_DIR leads to"):
         hashery.local()
 
     monkeypatch.delenv("HASHERY_BIN_DIR")
     monkeypatch.setenv("PATH", str(tmp_path))
-    (tmp_path / "_keeper.py").symlink_to(_keeper.__file__)
-    monkeypatch.setattr(_local, "__file__", str(tmp_path / "_local.py"))
-    with pytest.raises(hashery.FailedPreconditionError, match=r"on PATH.*make build"):
+    monkeypatch.setattr(_installed, "__file__", str(tmp_path / "_installed.py"))
+    with pytest.raises(hashery.FailedPreconditionError, match=r"through PATH.*make wheels"):
         hashery.local()
 
     (tmp_path / "hasheryd").symlink_to(bin_dir / "hasheryd")

@@ -1,6 +1,5 @@
 """pip installs the client outside the checkout, with no compiler or protoc, and it works."""
 
-import json
 import os
 import re
 import shutil
@@ -10,36 +9,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from server_process import clean_environment
+from bare_python import BarePython, make_repository, run
 
-ROOT = Path(__file__).resolve().parents[3]
 OLDEST_PYTHON = "3.10"
-NO_NETWORK = "NewConnectionError|NameResolutionError|ConnectTimeoutError"
-
-
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-    if result.returncode != 0 and re.search(NO_NETWORK, result.stderr):
-        pytest.skip("pip cannot reach its package index")
-    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
-    return result.stdout
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """A git repository of the checkout's files as they are now, with nothing built."""
-    if not (ROOT / ".git").exists() or not shutil.which("git"):
-        pytest.skip("this is not a git checkout")
-    folder = tmp_path_factory.mktemp("repository")
-    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listed.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
-    for arguments in (["init"], ["add", "."], ["commit", "--no-verify", "--message=Test"]):
-        run(*git, *arguments, cwd=folder)
-    return folder
+    return make_repository(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")
@@ -59,20 +36,10 @@ def oldest_python(tmp_path_factory):
 
 def install_and_use(python, requirements, folder, bin_dir):
     """Runs the main job in a new environment, whose PATH has only Python and git."""
-    environment = folder / "venv"
-    run(python, "-m", "venv", "--without-pip", environment)
-    programs = environment / "bin"
-    (programs / "git").symlink_to(shutil.which("git"))
-    variables = clean_environment(PATH=str(programs), PYTHONPATH="")
-    pip = [sys.executable, "-m", "pip", "--python", programs / "python", "install", "--no-compile"]
-    run(*pip, "--only-binary=:all:", "--retries=2", *requirements, cwd=folder, env=variables)
-
-    job = shutil.copy(Path(__file__).with_name("python_user_job.py"), folder)
-    variables["PATH"] = str(bin_dir)
-    # gRPC's slow poll of idle channels would hide a client that does not connect again by itself.
-    variables["GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS"] = "0"
-    report = json.loads(run(programs / "python", job, cwd=folder, env=variables))
-    assert Path(report["file"]).is_relative_to(environment)
+    bare = BarePython(python, folder)
+    bare.install("--only-binary=:all:", *requirements)
+    report = bare.run_user_job(PATH=str(bin_dir))
+    assert Path(report["file"]).is_relative_to(bare.environment)
     assert report["is_typed"]
     assert "pip install torch" in report["torch_error"]
 
