@@ -2,9 +2,16 @@
 
 Only the lines marked "Hashery" differ from plain PyTorch, where ids would have to be numbered
 from 0 first. The run that is resumed from a checkpoint ends with the weights of the unbroken one.
+
+With --in-process the server runs inside this program, and others can still read its tables:
+
+    python examples/dlrm.py --in-process --serve 60
+    hashery --server ADDRESS describe unbroken.user
 """
 
+import argparse
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +97,27 @@ def train(client: hashery.Client, run: str, checkpoint: Path) -> Dlrm:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--in-process", action="store_true", help="runs the server in this process")
+    parser.add_argument("--serve", type=float, default=0, metavar="SECONDS", help="after training")
+    options = parser.parse_args()
     torch.manual_seed(0)
     numbers, bags, clicked = simulate_batch(STEPS)
     logits = []
-    with hashery.local() as client, tempfile.TemporaryDirectory() as folder:
+    with (
+        hashery.local(in_process=options.in_process) as client,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        print(f"serving at {client.address}", flush=True)
         for run in ("unbroken", "resumed"):
             model = train(client, run, Path(folder) / "checkpoint.pt")
             with torch.no_grad():
                 logits.append(model(numbers, bags))
             print(f"{run} on {DEVICE}: accuracy {((logits[-1] > 0) == clicked).float().mean():.1%}")
-    print(f"the two runs {'agree' if torch.equal(*logits) else 'differ'}")
+        print(f"the two runs {'agree' if torch.equal(*logits) else 'differ'}", flush=True)
+        time.sleep(options.serve)
 
 
 if __name__ == "__main__":

@@ -110,10 +110,17 @@ def transport():
     return "auto"
 
 
+def _client_of(server, transport):
+    """For "in_process", that of another server on the same device."""
+    if transport == "in_process":
+        return hashery.local(in_process=True, device=server.device, timeout=120)
+    return hashery.connect(server.address, timeout=120, transport=transport)
+
+
 @pytest.fixture
 def client(server, transport):
     """A client of each device's server in turn."""
-    with hashery.connect(server.address, timeout=120, transport=transport) as connected:
+    with _client_of(server, transport) as connected:
         yield connected
 
 
@@ -133,7 +140,7 @@ def cpu_deployment(bin_dir, transport):
 @pytest.fixture
 def cpu_client(cpu_server, transport):
     """For behaviour that the device has no part in."""
-    with hashery.connect(cpu_server.address, timeout=120, transport=transport) as connected:
+    with _client_of(cpu_server, transport) as connected:
         yield connected
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 from hashery._calls.receipts import Receipts, Seen
@@ -85,6 +86,13 @@ class Channel:
 
     def call(self, request: Request[Result]) -> Result:
         transports, deadline = self.transports, deadline_after(self.timeout)
+
+        if (own := transports.in_process) is not None and own.takes(request):
+            # No reply can be lost on the way, so a write needs no request id.
+            is_write = request.is_write or request.method.is_sent_once
+            return self._retry(
+                partial(own.call, request, deadline), deadline, request, is_write=is_write
+            )
 
         def send() -> Result:
             return transports.call(request, deadline)

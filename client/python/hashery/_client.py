@@ -58,7 +58,7 @@ class Client(Handle):
 
     @property
     def transport(self) -> str:
-        """What its calls take: "same_host" or "grpc", or "mixed" if its shards differ."""
+        """What its calls take: "in_process", "same_host" or "grpc", or "mixed" if shards differ."""
         return self._servers.transport()
 
     @pipelined

@@ -1,6 +1,8 @@
 """Runs the server of `hashery.local()`, and cleans up after it even if its owner is killed.
 
-Usage: _keeper.py OWNER_PID FOLDER STOP_SIGNAL COMMAND...
+Usage: _keeper.py OWNER_PID FOLDER STOP_SIGNAL [COMMAND...]
+
+Without a command, the server runs inside the owner, and only the folder is left to see to.
 
 The kernel's parent-death signal would come when the starting *thread* ends, and would leave the
 folder. The end of a pipe alone would not come while a forked child of the owner lives. This runs
@@ -22,12 +24,14 @@ def keep(owner: int, stop_signal: int, command: list[str]) -> int:
     signals: list[int] = []
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
-    server = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL) if command else None
     # The owner learns of a failed start from the end of this pipe.
     os.close(sys.stdout.fileno())
-    while not signals and os.getppid() == owner and server.poll() is None:
+    while not signals and os.getppid() == owner and (server is None or server.poll() is None):
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             break
+    if server is None:
+        return 0
     server.send_signal(stop_signal)
     status = server.wait()
     return status if status >= 0 else 128 - status

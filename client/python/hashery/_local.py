@@ -1,8 +1,9 @@
-"""A throwaway server, for notebooks and tests."""
+"""A server of the caller's own: in a child process, or inside the caller's."""
 
 from __future__ import annotations
 
 import contextlib
+import multiprocessing.util
 import os
 import re
 import shutil
@@ -16,11 +17,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TypeAlias
 
+from hashery import _arguments
 from hashery._channel import Channel
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._errors import Error, FailedPreconditionError, InvalidArgumentError, wrong_argument
 from hashery._installed import server_program
+from hashery._transport.in_process import InProcess, NativeServer
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Option: TypeAlias = _Path | int | float | bool | None
@@ -34,6 +37,7 @@ _SOCKET_PATH = re.compile(r"[\w./-]{1,100}", re.ASCII)
 
 def local(
     *,
+    in_process: bool = False,
     device: str = "auto",
     data_dir: _Path | None = None,
     hasheryd: _Path | None = None,
@@ -47,16 +51,24 @@ def local(
     this process ends in any way. Its sessions go with it, unless `data_dir` names a place to keep
     them. Until then other processes may use it, through `client.address` or a pickled handle.
 
+    With `in_process`, the server runs inside this process. The client's calls then use GPU tensors
+    in place and on the current stream, unless `transport` names another way. If the process is
+    killed, so is the server.
+
     `device` is "auto", "cpu", "cuda" or "cuda:N". `timeout` and `transport` go to `connect`. Any
     other option is a flag of the server: `memory_limit="2GiB"` is `--memory-limit 2GiB`.
 
     `hasheryd` is the program to run. Left out, it is looked for in $HASHERY_BIN_DIR if that is set,
     and otherwise in this package's checkout, in hashery-server, beside Python and on $PATH.
     """
-    program = _find_program(hasheryd)
+    if _arguments.flag("in_process", in_process) and hasheryd is not None:
+        raise wrong_argument(
+            "hasheryd", hasheryd, "None with in_process=True, which runs no program"
+        )
     if device == "cuda":
         device = "cuda:0"
-    server = _Server(program, {"device": device, "data_dir": data_dir, **server_options})
+    options = {"device": device, "data_dir": data_dir, **server_options}
+    server = _OwnServer(options) if in_process else _Server(_find_program(hasheryd), options)
     try:
         client = connect(
             # In a list, a comma in a socket's path is no separator.
@@ -76,21 +88,27 @@ def local(
     channel = client._servers
     assert isinstance(channel, Channel)
     stop_once = weakref.finalize(channel, server.stop)
+    if isinstance(server, _OwnServer):
+        if transport == "auto":
+            channel.transports.in_process = InProcess(server.native)
+        if multiprocessing.parent_process() is not None:
+            # A forked worker ends without `atexit`, which would leave its sessions unsaved.
+            multiprocessing.util.Finalize(None, stop_once, exitpriority=-1)
 
     def on_close() -> None:
-        if (status := stop_once()) and data_dir is not None:
-            raise Error(f"sessions may be unsaved: {server.describe_end(status)}")
+        if (problem := stop_once()) and data_dir is not None:
+            raise Error(f"sessions may be unsaved: {problem}")
 
     channel.transports.on_close.append(on_close)
     return client
 
 
 class _Server:
-    """A hasheryd that runs under _keeper.py."""
+    """A hasheryd that runs under _keeper.py. Without a program, the keeper has only the folder."""
 
-    def __init__(self, program: str, options: Mapping[str, _Option]) -> None:
-        flags = list(_flags(options))
-        keeps_data = options["data_dir"] is not None
+    def __init__(self, program: str | None, options: Mapping[str, _Option]) -> None:
+        self._flags = flags = list(_flags(options))
+        self._keeps_data = options["data_dir"] is not None
         self._program = program
         self._owner = os.getpid()
         self._log_end = ""
@@ -98,17 +116,18 @@ class _Server:
             folder = tempfile.mkdtemp(prefix="hashery-local-")
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
             self._log = undo.enter_context(tempfile.TemporaryFile(dir=folder))
-            if not keeps_data:
+            if not self._keeps_data:
                 flags.append(f"--data-dir={folder}/data")
             if options.get("listen") is None:
                 # The socket and its token then go with the folder, however the server ends.
                 fits = _SOCKET_PATH.fullmatch(socket := f"{folder}/socket")
                 flags.append(f"--listen=unix:{socket}" if fits else "--listen=127.0.0.1:0")
             # A clean stop saves sessions, which is time lost if they are then removed.
-            stop_signal = signal.SIGTERM if keeps_data else signal.SIGKILL
+            stop_signal = signal.SIGTERM if self._keeps_data else signal.SIGKILL
             keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_keeper.py"))]
+            command = [] if program is None else [program, *flags]
             self._keeper = subprocess.Popen(
-                [*keeper, str(self._owner), folder, str(stop_signal.value), program, *flags],
+                [*keeper, str(self._owner), folder, str(stop_signal.value), *command],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -132,10 +151,10 @@ class _Server:
         status = self._keeper.wait()
         self.stop()
         kind = InvalidArgumentError if status == _WRONG_USAGE else FailedPreconditionError
-        raise kind(f"the server did not start: {self.describe_end(status)}")
+        raise kind(f"the server did not start: {self._describe_end(status)}")
 
-    def stop(self) -> int | None:
-        """Waits until the server and its folder are gone, and returns its exit status."""
+    def stop(self) -> str | None:
+        """Waits until the server and its folder are gone. Says what went wrong, if anything did."""
         if os.getpid() != self._owner:
             return None
         if not self._log.closed:
@@ -143,10 +162,36 @@ class _Server:
             with self._log as log:
                 log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES_SHOWN, 0))
                 self._log_end = log.read().decode(errors="replace").strip()
-        return self._keeper.returncode
+        status = self._keeper.returncode
+        return self._describe_end(status) if status else None
 
-    def describe_end(self, status: int) -> str:
+    def _describe_end(self, status: int) -> str:
         return f"{self._program} ended with status {status}\n{self._log_end}".strip()
+
+
+class _OwnServer(_Server):
+    """One that runs in this process. The keeper removes its folder, also after a kill."""
+
+    def __init__(self, options: Mapping[str, _Option]) -> None:
+        self.native = NativeServer()
+        super().__init__(None, options)
+
+    def await_address(self) -> str:
+        try:
+            return self.native.start(self._flags)
+        except Error as error:
+            is_usage = isinstance(error, InvalidArgumentError)
+            kind = InvalidArgumentError if is_usage else FailedPreconditionError
+            raise kind(f"the server did not start: {error}") from None
+
+    def stop(self) -> str | None:
+        try:
+            self.native.stop(saves=self._keeps_data)
+        except Error as error:
+            return str(error) if os.getpid() == self._owner else None
+        finally:
+            super().stop()
+        return None
 
 
 def _flags(options: Mapping[str, _Option]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from hashery import _arguments
 from hashery._calls.receipts import Seen
+from hashery._calls.repeated_find import find_repeated
 from hashery._calls.reply import Reply, read_as, read_nothing
 from hashery._calls.request import Request, merge
 from hashery._changes import Delta, read_changes_as, read_delta
@@ -162,6 +163,8 @@ class Table(Session):
     @pipelined
     def find(self, keys: Values, *, columns: ColumnNames = None) -> FindResult:
         """Looks up keys. `columns` names those to return: all if left out, none if `[]`."""
+        if not self._is_planning and (found := find_repeated(self, keys, columns)) is not None:
+            return found
         return self._run(self._find_request(keys, columns))
 
     @pipelined

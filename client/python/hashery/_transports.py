@@ -1,6 +1,6 @@
 """One process's ways to a server, and the choice between them. Retries are the Channel's.
 
-The two transports are in _transport/. Stored pickles name this module, so Transports must stay.
+The transports are in _transport/. Stored pickles name this module, so Transports must stay.
 """
 
 import atexit
@@ -26,11 +26,14 @@ from hashery._transport.attachments import decode
 from hashery._transport.grpc_channel import GrpcChannel
 from hashery._transport.grpc_fork import is_inherited
 from hashery._transport.grpc_process import ForwardedChannel
+from hashery._transport.in_process import InProcess
 from hashery._transport.same_host import SameHost
 from hashery._transport.same_host_socket import UnsentError
 from hashery._transport.socket_pool import SilentError
 
 TRANSPORTS = ("auto", "grpc", "same_host")
+# Those on which tensors stay out of the messages.
+NEAR_TRANSPORTS = ("same_host", "in_process")
 
 _GREETING = METHODS["GetServerInfo"]
 # Protocol Buffers stops here.
@@ -64,6 +67,8 @@ class Transports:
         self.last_seen: dict[tuple[str, str], Seen] = {}
         self.on_close: list[Callable[[], object]] = []
         self.wanted = wanted
+        # Set where the server runs in this very process. The Channel gives it the calls it takes.
+        self.in_process: InProcess | None = None
         # When to ask the server about itself again, unless the same-host channel works.
         self._greeting_time = -math.inf
         self._lock = threading.Lock()
@@ -79,6 +84,8 @@ class Transports:
     @property
     def in_use(self) -> str | None:
         """None until the server has been greeted."""
+        if self.in_process is not None:
+            return "in_process"
         if self._same_host is not None:
             return "same_host"
         return "grpc" if time.monotonic() < self._greeting_time else None
@@ -231,6 +238,7 @@ class Transports:
     def disown_after_fork(self) -> None:
         """The child needs no gRPC to find the same-host channel that its parent found."""
         self._lock, self._grpc, self.on_close = threading.Lock(), {}, []
+        self.in_process = None
         if self._same_host is not None:
             self._same_host.sockets.forget()
             self._same_host = SameHost(self._description, self.max_message_bytes)

@@ -5,14 +5,16 @@ import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
 from hashery import _arguments
-from hashery._calls.reply import read_as
+from hashery._calls.repeated import RepeatedRequest
+from hashery._calls.reply import Reply, read_as
 from hashery._calls.request import Request
 from hashery._errors import wrong_argument
 from hashery._frames.sources import is_frame, whole_frame
 from hashery._protocol import CONVENTIONS, Message
-from hashery._results import VoxelizeResult
+from hashery._results import Tensor, VoxelizeResult
 from hashery._tensors.gradients import needs_gradient, voxels_with_gradients
 from hashery._tensors.kind import Kind
 from hashery._tensors.libraries import kind_of
@@ -66,9 +68,39 @@ def voxelize_request(
         splits = kind_of(row_splits).values("row_splits", row_splits)
         items = request.add_list(request.message.row_splits, "row_splits", splits, ROW)
         items = max(items - 1, 1)
-    ample = max(_AMPLE_BYTES, _AMPLE_GROWTH * request.input_bytes)
-    request.reply_bytes = min(_most_reply_bytes(settings, count, point_bytes, items), ample)
+    request.reply_bytes = _reply_buffer_bytes(settings, count, point_bytes, items)
     return request
+
+
+class DenseVoxelize(RepeatedRequest[tuple[Tensor, Tensor, Tensor]]):
+    """From PyTorch's float32 points to `voxels`, `voxel_coords` and `counts`, without gradients."""
+
+    def __init__(self, settings: Message, device: Any) -> None:
+        super().__init__("Voxelize", "points", "float32", device)
+        self.message.settings.CopyFrom(settings)
+        self._settings = settings
+
+    def _reply_bytes_for(self, shape: Any) -> int | None:
+        count, width = shape
+        return None if count < width else _reply_buffer_bytes(self._settings, count, 4 * width, 1)
+
+    def _read(self, reply: Reply) -> tuple[Tensor, Tensor, Tensor]:
+        message, torch = reply.message, self._torch
+
+        def result(tensor: Message, dtype: Any) -> Tensor:
+            return self._filled(
+                torch.empty(*tensor.shape[:], dtype=dtype, device=self._device), reply, tensor
+            )
+
+        voxels = result(message.voxels, torch.float32)
+        coords, counts = (
+            result(message.voxel_coords, torch.int32),
+            result(message.counts, torch.int32),
+        )
+        reply.skip(message.batch_splits)
+        if message.dropped.voxels:
+            _warn_of_cut(self._settings)
+        return voxels, coords, counts
 
 
 def _warn_of_cut(settings: Message) -> None:
@@ -85,9 +117,10 @@ def _warn_of_cut(settings: Message) -> None:
     )
 
 
-def _most_reply_bytes(settings: Message, points: int, point_bytes: int, items: int) -> int:
+def _reply_buffer_bytes(settings: Message, points: int, point_bytes: int, items: int) -> int:
     voxels = min(points, items * (settings.max_voxels or points))
     cell_count_and_split = 4 * (len(settings.voxel_size) + 1) + 4 + 8
     copies = settings.means + settings.dense * settings.max_points_per_voxel
     indices = points * (settings.ragged + settings.point_voxels) + items + 2
-    return int(voxels * (cell_count_and_split + copies * point_bytes) + 8 * indices)
+    most = int(voxels * (cell_count_and_split + copies * point_bytes) + 8 * indices)
+    return min(most, max(_AMPLE_BYTES, _AMPLE_GROWTH * points * point_bytes))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from deployment import also_in_process
 from dtypes import bits
 from models.embedding_model import RULES, EmbeddingModel, random_bags
 from numpy.testing import assert_array_equal
@@ -65,7 +66,7 @@ def lent(client):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("transport", ["grpc", "same_host"])
+@pytest.mark.parametrize("transport", ["grpc", "same_host", "in_process"])
 def test_each_library_gets_its_own_tensors_back(client, name, random, library):
     library, bags = LIBRARIES[library](), random_bags(random, "sum")
     model = EmbeddingModel(random.normal(size=(40, 8)))
@@ -80,6 +81,7 @@ def test_each_library_gets_its_own_tensors_back(client, name, random, library):
 
 
 @pytest.mark.usefixtures("short_way")
+@also_in_process
 def test_steps_of_changing_sizes_and_rates_have_the_models_bits(
     client, name, random, torch_device, monkeypatch
 ):
@@ -133,6 +135,7 @@ def test_a_repeated_kind_of_call_still_checks_its_arguments(client, name, device
 
 
 @pytest.mark.usefixtures("short_way")
+@also_in_process
 def test_a_handle_whose_table_was_replaced_gets_the_new_width(client, name, device):
     table = numbered(client, name)
     lookup(table, device)
@@ -158,6 +161,7 @@ def test_a_lent_buffer_is_reused_only_after_its_last_view_has_gone(client, name,
 
 @pytest.mark.usefixtures("short_way")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@also_in_process
 def test_results_of_one_call_can_each_be_changed_in_place(client, name, device, dtype):
     table, keys = numbered(client, name), torch.arange(COUNT, device=device)
     lookups = [(table, keys, {"dtype": dtype}), (table, keys + 1)]

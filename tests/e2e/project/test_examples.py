@@ -14,9 +14,9 @@ EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 
 @pytest.fixture
 def run_example(bin_dir, tmp_path):
-    def run(name):
+    def run(name, *flags):
         result = subprocess.run(
-            [sys.executable, EXAMPLES / name],
+            [sys.executable, EXAMPLES / name, *flags],
             cwd=tmp_path,
             env=clean_environment(HASHERY_BIN_DIR=str(bin_dir)),
             capture_output=True,
@@ -50,7 +50,7 @@ def test_two_processes_train_one_click_model(run_example, best_device):
 
 
 def test_a_dlrm_learns_and_its_resumed_run_equals_the_unbroken_one(run_example, best_device):
-    output = run_example("dlrm.py")
+    output = run_example("dlrm.py", "--in-process")
     unbroken, resumed = numbers(rf"on {best_device}: accuracy ([\d.]+)%", output)
     assert unbroken == resumed > 80, output
     assert "the two runs agree" in output

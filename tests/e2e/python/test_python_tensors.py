@@ -1,10 +1,12 @@
 """The Python client takes any library's tensors, and answers in kind."""
 
+import itertools
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from deployment import also_in_process
 from dtypes import ALL_DTYPES, random_values
 from numpy.testing import assert_array_equal
 from server_process import ServerProcess
@@ -75,13 +77,15 @@ def every_call(client, name, make, count):
 
 
 @pytest.mark.parametrize(
-    ("transport", "count"), [("grpc", 5000), ("auto", 0), ("auto", 7), ("auto", 5000)]
+    ("transport", "count"),
+    [("grpc", 5000), *itertools.product(["auto", "in_process"], [0, 7, 5000])],
 )
 def test_every_call_answers_in_kind(client, name, library, count):
     expected = every_call(client, f"{name}.numpy", np.array, count)
     assert_in_kind(library, every_call(client, name, library.make, count), expected)
 
 
+@also_in_process
 def test_every_dtype_comes_back_as_it_went_in(client, name, library):
     random = np.random.default_rng(0)
     values = {dtype: np.nan_to_num(random_values(random, dtype, (5, 3))) for dtype in ALL_DTYPES}
@@ -234,6 +238,7 @@ def test_gpu_tensors_go_through_the_host_without_a_gpu_buffer(bin_dir, cuda_serv
 
 
 @pytest.mark.parametrize("library", ["torch_cpu", "torch_gpu"], indirect=True)
+@also_in_process
 def test_a_call_may_mix_kinds_and_each_lookup_is_answered_in_its_own(client, name, library):
     table = client.create_table(name, columns={"v": "float32"})
     weights = library.make([1, 2], "float32").requires_grad_()
@@ -244,6 +249,7 @@ def test_a_call_may_mix_kinds_and_each_lookup_is_answered_in_its_own(client, nam
 
 
 @pytest.mark.parametrize("library", ["torch_cpu", "torch_gpu"], indirect=True)
+@also_in_process
 def test_a_tensor_with_nothing_but_dlpack_is_read_and_answered_by_numpy(client, name, library):
     table = client.create_table(name, columns={"v": ("bfloat16", 2), "is": "bool"})
     keys, pairs = library.make([7, 5, 9], "int32"), library.make([[1, 2], [3, 4]], "bfloat16")
@@ -258,6 +264,31 @@ def test_dlpack_strides_may_be_negative(cpu_client, name):
     keys = np.arange(12).reshape(3, 4)[::-1, ::-2]
     table = cpu_client.create_table(name, key=("int64", 2))
     assert_array_equal(table.read_rows(table.insert(OnlyDLPack(keys)).rows).keys, keys)
+
+
+@also_in_process
+@pytest.mark.parametrize("library", ["torch_cpu", "torch_gpu"], indirect=True)
+def test_repeated_small_finds_follow_their_keys_and_the_table(client, name, library, monkeypatch):
+    table = client.create_table(name, key=("int32", 2), columns={"a": ("float16", 3), "b": "int8"})
+    keys = np.arange(40).reshape(20, 2)
+    table.insert(keys[:15], {"a": np.arange(45).reshape(15, 3), "b": range(15)})
+    usual, made = client.table(name), library.make(keys, "int32")
+    monkeypatch.setattr("hashery._calls.repeated._MOST_USES", 3)
+    monkeypatch.setattr(table, "_find_request", None)
+    results = []
+
+    def find_each(choices):
+        for columns, step in itertools.product(choices, [1, 1, 3, 20]):
+            got = table.find(made[::step], columns=columns)
+            results.append((got, usual.find(keys[::step], columns=columns)))
+
+    find_each([None, [], "b", ["b", "a"]])
+    other = client.create_table(f"{name}.new", key=("int32", 2), columns={"a": "int8", "c": "int8"})
+    other.insert(keys[5:], {"a": range(15)})
+    other.rename(name, replace=True)
+    find_each([None, "a"])
+    for got, expected in results:
+        assert_in_kind(library, got, expected)
 
 
 @pytest.mark.parametrize("library", ["torch_cpu"], indirect=True)

@@ -4,6 +4,7 @@ import signal
 import warnings
 
 import pytest
+from deployment import also_in_process
 
 import hashery
 
@@ -22,13 +23,13 @@ def ours(client, name, torch_device):
     return Ours(client, name, torch_device)
 
 
-def loop(body, kind="SGD", **options):
+def loop(body, kind="SGD", model=Model, **options):
     """Three steps of the model, each of which is `body(model, optimizer, step)`."""
 
     def train(side):
-        model = Model(side)
-        optimizer = getattr(side.optim, kind)(model.parameters(), **{"lr": 0.1, **options})
-        return [body(model, optimizer, step) for step in range(3)], model.head.weight
+        made = model(side)
+        optimizer = getattr(side.optim, kind)(made.parameters(), **{"lr": 0.1, **options})
+        return [body(made, optimizer, step) for step in range(3)], made.head.weight
 
     return train
 
@@ -305,6 +306,7 @@ def test_per_sample_weights_are_learned_and_the_last_offset_may_be_given(ours):
     compare(ours, train)
 
 
+@also_in_process
 def test_inputs_gradients_and_results_may_be_changed_in_place(ours, monkeypatch):
     monkeypatch.setattr("hashery.torch._gradient._MOST_PARTS", 3)
 
@@ -320,13 +322,21 @@ def test_inputs_gradients_and_results_may_be_changed_in_place(ours, monkeypatch)
     compare(ours, train)
 
 
-@pytest.mark.parametrize(("dtype", "lends"), [(torch.float32, True), (torch.bfloat16, False)])
+@pytest.mark.parametrize(
+    ("transport", "dtype", "lends"),
+    [
+        ("auto", torch.float32, True),
+        ("auto", torch.bfloat16, False),
+        ("in_process", torch.float32, False),
+    ],
+)
 def test_a_collections_repeated_calls_give_the_bits_of_its_modules_alone(
     client, name, torch_device, dtype, lends, monkeypatch
 ):
     # So that tensors on the host take the way of those on a GPU.
     monkeypatch.setattr("hashery._transport.socket_pool._LENDS_HOST_MEMORY", lends)
     monkeypatch.setattr("hashery._embeddings.prepared._LEAST_LENT_BYTES", 1)
+    monkeypatch.setattr("hashery.torch._held._LEAST_BORROWED_BYTES", 1)
 
     def modules(run):
         def create(kind, part, width, **options):
@@ -391,6 +401,71 @@ def test_repeated_calls_go_on_through_a_restart_and_a_load(cpu_deployment):
         if step == 7:
             model.load_state_dict(model.state_dict())
         optimizer.step()
+
+
+class Rows(Model):
+    """Its results are joined by rows, so that their gradients are contiguous."""
+
+    def forward(self, step):
+        inputs = {
+            "one": self.ids(step, 50),
+            "sum": self.ids(step, 40, 2),
+            "mean": self.ids(step, 9, 3),
+        }
+        joined = torch.cat([*self.features(inputs).values()])
+        return (joined * self.head.weight[:, :WIDTH] - self.head.bias).square().sum() / 100
+
+
+@pytest.mark.parametrize("transport", ["in_process"])
+@pytest.mark.parametrize(
+    "body",
+    [plain, accumulated, used_twice, never_zeroed_and_stepped_twice, clipped(divided_by_hand)],
+)
+def test_gradients_that_are_borrowed_give_pytorchs_weights(ours, body, monkeypatch):
+    monkeypatch.setattr("hashery.torch._held._LEAST_BORROWED_BYTES", 1)
+    compare(ours, loop(body, model=Rows))
+
+
+@pytest.mark.parametrize("transport", ["in_process"])
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_large_gradient_is_not_copied_and_must_last_until_the_step(
+    client, name, torch_device, alone, monkeypatch
+):
+    monkeypatch.setattr("hashery.torch._held._LEAST_BORROWED_BYTES", 1)
+    module = Embedding.create(client, name, 2, init=0)
+    model, optimizer = EmbeddingCollection({"a": module}), optim.SGD(module.parameters(), lr=1)
+    ids, gradient = torch.arange(3, device=torch_device), torch.ones(3, 2, device=torch_device)
+
+    def backward():
+        (module(ids) if alone else model({"a": ids})["a"]).backward(gradient)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hashery.torch._held.HeldGradients._keep_copies", None)
+        for _ in range(3):
+            optimizer.zero_grad()
+            backward()
+            optimizer.step()
+    optimizer.zero_grad()
+    backward()
+    module.weight.grad.mul_(2)
+    optimizer.step()
+    assert (module(ids).tolist(), gradient.tolist()) == ([[-5, -5]] * 3, [[1, 1]] * 3)
+
+    optimizer.zero_grad()
+    backward()
+    gradient.zero_()
+    with pytest.raises(hashery.FailedPreconditionError, match="changed in place after backward"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("transport", ["in_process"])
+@pytest.mark.parametrize("lr", [None, 1])
+def test_a_gradient_of_zeros_may_have_no_memory(cpu_client, name, lr, monkeypatch):
+    monkeypatch.setattr("hashery.torch._held._LEAST_BORROWED_BYTES", 1)
+    module = Embedding.create(cpu_client, name, 2, init=3, lr=lr)
+    module(torch.tensor([5])).sgn().sum().backward()
+    optim.SGD(module.parameters(), lr=1).step()
+    assert module(torch.tensor([5])).tolist() == [[3, 3]]
 
 
 @pytest.mark.parametrize("transport", ["grpc"])
@@ -472,6 +547,7 @@ def test_converting_a_model_changes_the_results_and_not_the_table(
     assert bag.table.find([5])["embedding"].tolist() == [[1 - 2**-20] * 2]
 
 
+@also_in_process
 def test_work_on_another_cuda_stream_is_ordered(client, name, torch_device):
     if torch_device.type != "cuda":
         pytest.skip("only CUDA has streams")
@@ -510,6 +586,7 @@ def test_empty_batches_train_nothing(cpu_client, name):
     assert len(bag.table) == 0
 
 
+@also_in_process
 def test_a_gradient_that_is_not_finite_changes_nothing(ours):
     model = Model(ours)
     optimizer, head = optim.SGD(model.parameters(), lr=0.1), model.head.weight.clone()

@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from clouds import read_scan
+from deployment import also_in_process
 from models import voxelize_model
 
 import hashery
@@ -47,6 +48,7 @@ def assert_same(got, expected, device):
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
 
 
+@also_in_process
 def test_real_scans_give_the_same_bytes_as_mmcv(client, samples, torch_device):
     cases = json.loads((samples / "voxelize.json").read_text())
     cases = [case for case in cases if "voxels" in case.get("mmcv", {}).get("sha256", {})]
@@ -83,6 +85,7 @@ def test_the_dynamic_mode_gives_each_points_cell(client, torch_device, limits):
 
 
 @pytest.mark.parametrize("count", [0, 2])
+@also_in_process
 def test_no_points_in_range_give_empty_outputs(client, torch_device, count):
     points = torch.full((count, 5), 99.0, device=torch_device)
     outputs = Voxelization(SIZE, RANGE, 3, client=client)(points)
@@ -104,6 +107,14 @@ def test_gradients_reach_the_points_that_were_kept(client, torch_device):
     weights = torch.tensor([[1.0, 2], [3, 4]], device=torch_device)
     (voxels[:, :, 0] * weights).sum().backward()
     assert points.grad[:, 0].tolist() == [1, 0, 3, 2, 0]
+
+
+def test_a_module_follows_its_attributes_when_they_are_changed_in_place(cpu_client):
+    module = Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], 2, client=cpu_client)
+    points = torch.full((3, 3), 3.5)
+    assert module(points)[1].tolist() == [[3, 3, 3]]
+    module.voxel_size[0] = 2
+    assert module(points)[1].tolist() == [[3, 3, 1]]
 
 
 def test_the_module_has_mmcvs_attributes():

@@ -12,6 +12,8 @@ import hashery
 
 each_stop = pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda s: s.name)
 each_transport = pytest.mark.parametrize("transport", ["grpc", "same_host"])
+# For tests that reach the server only through `client` or `cpu_client`.
+also_in_process = pytest.mark.parametrize("transport", ["auto", "in_process"])
 
 
 class Deployment:

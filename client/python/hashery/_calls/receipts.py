@@ -149,6 +149,21 @@ class KeptEntryReceipts(EntryReceipts):
             its_list[:] = receipts
         return shown
 
+    def accept(self, shown: list[Shown], reply: Message) -> None:
+        """Takes the short ways of `Receipts.accept` under one lock."""
+        answers, others = getattr(reply, self._field), []
+        with _lock:
+            for one, its_shown, answer in zip(self._each, shown, answers, strict=False):
+                held, receipt = one.held, answer.receipt
+                if held.receipts == (receipt,) or not (receipt and one.are_kept):
+                    continue
+                if held is its_shown:
+                    one.held = Shown((receipt,), held.losses)
+                else:
+                    others.append((one, its_shown, answer))
+        for one, its_shown, answer in others:
+            one.accept(its_shown, answer)
+
 
 class Seen:
     """What a handle and its copies know of their session."""

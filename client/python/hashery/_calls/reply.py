@@ -79,6 +79,21 @@ class Reply:
         copy(elements, result)
         return self.kind.from_gpu(result.owner, dtype)
 
+    def fill(self, tensor: Message, address: int, size: int) -> bool:
+        """Copies a staged tensor of that size to memory on its buffer's device, if it is staged."""
+        buffer, staged = self._buffer, tensor.staged
+        if buffer is None or staged.buffer != buffer.number:
+            return False
+        try:
+            source = buffer.address + buffer.offset_in_reply(staged, size)
+        except ValueError as error:
+            raise malformed_reply(error) from None
+        buffer.copy_bytes(address, source, size, self.kind.stream)
+        return True
+
+    def skip(self, tensor: Message) -> None:
+        """Says that a tensor will not be read, so that its memory can go."""
+
     def columns(self, columns: Sequence[Message]) -> dict[str, Any]:
         return {column.name: self.array(column.values) for column in columns} if columns else {}
 

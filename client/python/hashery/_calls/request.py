@@ -59,7 +59,7 @@ class Request(Generic[Result]):
     # For a lookup of embeddings, the type of one bag's result.
     result_type: TensorType | None = None
     is_on_gpu = False
-    # Whether it puts its tensors into staging buffers itself, through a Stager.
+    # Whether it has `stage_with` and `place_on`, by which it hands over its tensors itself.
     stages_itself = False
     # How long the same-host channel polls for the reply before it sleeps, if not the usual time.
     polling_seconds: float | None = None
@@ -197,8 +197,15 @@ class Request(Generic[Result]):
         """For `stages_itself`. False if it could not, and has filled `tensors` after all."""
         raise NotImplementedError
 
+    def place_on(self, line: Any) -> None:
+        """The same for a server in this process, which can reach the tensors where they are."""
+        raise NotImplementedError
+
+    def attach_inputs(self) -> None:
+        """For `stages_itself`: fills `tensors`, and so turns it into a usual request for good."""
+
     def while_waiting(self) -> None:
-        """Runs between sending it on the same-host channel and the reply."""
+        """Runs before the reply is read, if the server or the device may still be at work."""
 
     def encode(self, outer: Message, most_bytes: int, tensors: Tensors | None = None) -> bytes:
         """Encodes `outer`, which is the message or holds it, with all or some tensors' elements.
@@ -207,6 +214,8 @@ class Request(Generic[Result]):
         """
         if self.receipts is not None:
             self.shown = self.receipts.show(self.message)
+        if tensors is None:
+            self.attach_inputs()
         attachments: list[memoryview] = []
         for tensor, elements in self.tensors if tensors is None else tensors:
             array = on_host(elements)

@@ -9,13 +9,14 @@ from hashery._embeddings.entries import Entry, request_for
 from hashery._embeddings.prepared import take_prepared
 from hashery._handle import Handle
 from hashery._protocol import METHODS
+from hashery._transports import NEAR_TRANSPORTS
 
 
 def run_entries(handle: Handle, method: str, entries: Sequence[Entry]) -> object:
     channel = handle._servers
     if (
         isinstance(channel, Channel)
-        and channel.transport_in_use == "same_host"
+        and channel.transport_in_use in NEAR_TRANSPORTS
         and not handle._is_planning
         and (call := take_prepared(method, entries)) is not None
     ):

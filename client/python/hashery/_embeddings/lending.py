@@ -15,6 +15,12 @@ from hashery._tensors.libraries import torch_kind
 from hashery._transport.staging import Buffer, Window
 
 
+def is_in_process(handle: Handle) -> bool:
+    """Whether the handle's server reads any tensor in place, since it runs in this process."""
+    channel = handle._servers
+    return isinstance(channel, Channel) and channel.transports.in_process is not None
+
+
 def shared_empty(handle: Handle, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
     """Like `torch.empty`, but where possible in memory from which the server reads in place.
 
@@ -22,9 +28,12 @@ def shared_empty(handle: Handle, shape: tuple[int, ...], dtype: Any, device: Any
     """
     torch, channel = sys.modules["torch"], handle._servers
     count = math.prod(shape)
-    same_host = channel.transports.same_host if isinstance(channel, Channel) else None
-    if same_host is not None and count:
-        assert isinstance(channel, Channel)
+    if (
+        count
+        and isinstance(channel, Channel)
+        and channel.transports.in_process is None
+        and (same_host := channel.transports.same_host) is not None
+    ):
         kind = torch_kind(device)
         size = count * dtype.itemsize
         # The call that sends the tensor will meet the failure again, and knows what to do.

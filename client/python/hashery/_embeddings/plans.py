@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from hashery._calls.reply import Reply
 from hashery._calls.split import capacity_of
 from hashery._channel import Channel
 from hashery._embeddings.entries import LIST_FIELDS, Entry, gradient_scale
@@ -15,9 +16,12 @@ from hashery._embeddings.lending import whole_buffer
 from hashery._embeddings.prepared import PreparedCall, has_short_way
 from hashery._embeddings.rules import rule_message
 from hashery._tensors.libraries import torch_kind
+from hashery._transport.in_process import Line
 from hashery._transport.same_host import Stager
+from hashery._transports import NEAR_TRANSPORTS
 
 # For each of LIST_FIELDS, None or a flat tensor with the lists of the entries that have that field.
+# For a server in this process it may also be a list of those tensors, which are contiguous.
 Packs: TypeAlias = tuple[Any, Any, Any, Any]
 # Each entry's number of keys, and each one's number of bags.
 Counts: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
@@ -30,7 +34,7 @@ class Plan(PreparedCall):
     def of(cls, method: str, entries: Sequence[Entry]) -> Plan | None:
         """Takes one step's entries as a model. None if they have no short way."""
         channel = entries[0].table._servers
-        is_near = isinstance(channel, Channel) and channel.transport_in_use == "same_host"
+        is_near = isinstance(channel, Channel) and channel.transport_in_use in NEAR_TRANSPORTS
         return cls(method, entries) if is_near and has_short_way(entries) else None
 
     def __init__(self, method: str, entries: Sequence[Entry]) -> None:
@@ -59,7 +63,7 @@ class Plan(PreparedCall):
         return self._uses_left > 0 and stamps == self._stamps
 
     def run(self, packs: Packs, counts: Counts, step: tuple[Any, float] | None = None) -> Any:
-        """Gives the results, or None, with nothing sent, if they need the usual call.
+        """Gives each lookup's values, or None, with nothing sent, if they need the usual call.
 
         `step` is the rule and the gradients' scale, for every entry of an update.
         """
@@ -82,6 +86,9 @@ class Plan(PreparedCall):
             self._clear_attempt()
             self._uses_left -= 1
 
+    def _read(self, reply: Reply) -> Sequence[Any]:
+        return self._values(reply, reply.message.pools) if self._outputs else ()
+
     def _take_counts(self, counts: Counts) -> None:
         keys, bags = counts
         lengths = {"keys": keys, "weights": keys, "gradients": bags}
@@ -89,7 +96,26 @@ class Plan(PreparedCall):
         self._take_shapes([(lengths[field][at], *shape) for at, field, shape in self._forms])
         self._counts, self._places = counts, [None] * len(LIST_FIELDS)
 
+    def place_on(self, line: Line) -> None:
+        self._offer_block(line)
+        for at, pack in enumerate(self._packs):
+            if type(pack) is list:
+                self._places[at] = None
+                for slot, tensor in zip(self._slots_of_packs[at], pack, strict=True):
+                    slot.put_at((line.add(tensor.data_ptr(), tensor.nbytes), 0))
+            elif pack is not None:
+                self._put_pack(at, (line.add(pack.data_ptr(), pack.nbytes), 0))
+
+    def _put_pack(self, at: int, place: tuple[int, int]) -> None:
+        if place != self._places[at]:
+            number, offset = self._places[at] = place
+            for slot in self._slots_of_packs[at]:
+                slot.put_at((number, offset))
+                offset += slot.nbytes
+
     def _stage(self, stager: Stager) -> bool:
+        if list in map(type, self._packs):
+            return False
         places = {
             at: stager.lent_place(pack.data_ptr(), pack.nbytes)
             for at, pack in enumerate(self._packs)
@@ -106,18 +132,16 @@ class Plan(PreparedCall):
             whole_buffer(buffer, pack.dtype, self._device)[first : first + len(pack)].copy_(pack)
         self._offer_rest(stager, buffer)
         for at, place in places.items():
-            if place is not None and place != self._places[at]:
-                number, offset = self._places[at] = place
-                for slot in self._slots_of_packs[at]:
-                    slot.put_at((number, offset))
-                    offset += slot.nbytes
+            if place is not None:
+                self._put_pack(at, place)
         return True
 
-    def _attach_inputs(self) -> None:
+    def attach_inputs(self) -> None:
         lists: dict[object, Any] = {}
         for pack, slots in zip(self._packs, self._slots_of_packs, strict=True):
             if slots:
-                parts = pack.split([slot.nbytes // slot.dtype.itemsize for slot in slots])
+                sizes = [slot.nbytes // slot.dtype.itemsize for slot in slots]
+                parts = pack if type(pack) is list else pack.split(sizes)
                 lists |= {slot: x.view(slot.shape) for slot, x in zip(slots, parts, strict=True)}
         self._inputs = [lists[slot] for slot in self._slots]
-        super()._attach_inputs()
+        super().attach_inputs()

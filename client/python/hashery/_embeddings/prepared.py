@@ -1,9 +1,10 @@
-"""The short way for lookups and updates of PyTorch tensors on the same-host channel.
+"""The short way for lookups and updates of PyTorch tensors, by a server on this host.
 
 A training step has dozens of tensors, and its kernels take less time than Python needs to build
 the usual request. So each kind of call keeps its message, and a step writes only what has changed.
-One `torch.cat` gathers all tensors of a type into the staging buffer, and the results are made
-while the server works: if they are large and on the GPU, in the reply buffer itself.
+On the same-host channel, one `torch.cat` gathers all tensors of a type into the staging buffer, and
+the results are made while the server works: if they are large and on the GPU, in the reply buffer
+itself. A server in this process reads the tensors where they are, and writes the results' memory.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 
 from hashery._calls.receipts import KeptEntryReceipts
 from hashery._calls.reply import Reply
-from hashery._calls.request import Request, Tensors
+from hashery._calls.request import Request
 from hashery._embeddings.entries import (
     LIST_FIELDS,
     VECTOR_DTYPES,
@@ -31,9 +32,10 @@ from hashery._protocol import DTYPES, Message, message_class
 from hashery._results import PoolResult, UpdateResult
 from hashery._tensors.libraries import torch_kind
 from hashery._tensors.tensor import stored_type
+from hashery._transport.in_process import Line
 from hashery._transport.loans import Lease
 from hashery._transport.same_host import Stager
-from hashery._transport.staging import Buffer, aligned
+from hashery._transport.staging import ALIGNMENT, Buffer, aligned
 
 _MOST_KINDS = 64
 # A message never frees the values that were overwritten in it, so it is made anew after a while.
@@ -159,7 +161,9 @@ class PreparedCall(Request[Any]):
     polling_seconds = 5e-3
     # These are for one attempt. The reply's buffer, its offset there, and its lease if it is lent.
     _reply: tuple[Buffer, int, Lease | None] | None
-    _results: list[PoolResult]
+    # The same in process: the reply buffer's number, and its bytes.
+    _block: tuple[int, Any] | None
+    _results: Sequence[Any]
     # The results' own memory and the reply's, unless they are the same.
     _copy: tuple[Any, Any] | None
 
@@ -176,6 +180,7 @@ class PreparedCall(Request[Any]):
         self._outputs: list[_Output] = []
         for message, entry in zip(self._messages, entries, strict=True):
             self._add_entry(message, entry)
+        self._expected = [output.slot.message for output in self._outputs]
         self._are_alike = len({(x.slot.dtype, x.vector_shape) for x in self._outputs}) == 1
         self._shown_lists = [message.expect.receipts for message in self._messages]
         self._names = [message.name for message in self._messages]
@@ -185,6 +190,8 @@ class PreparedCall(Request[Any]):
         self.is_write, self.may_split = bool(writes), False
         self.is_on_gpu = self._device.type != "cpu"
         self._shapes: list[Any] = []
+        # Where the outputs' slots say that the results start.
+        self._results_place: tuple[int, int] | None = None
         # The indexes of the inputs in `_groups`, which are those that are not sent in place.
         self._gathered: list[int] | None = None
         self._groups: list[_Group] = []
@@ -225,32 +232,54 @@ class PreparedCall(Request[Any]):
     def stage_with(self, stager: Stager) -> bool:
         self._clear_attempt()
         if self.tensors or not (stager.can_reach(self.kind) and self._stage(stager)):
-            self._attach_inputs()
+            self.attach_inputs()
             return False
         return True
 
-    def encode(self, outer: Message, most_bytes: int, tensors: Tensors | None = None) -> bytes:
-        if tensors is None:
-            self._attach_inputs()
-        return super().encode(outer, most_bytes, tensors)
+    def place_on(self, line: Line) -> None:
+        self._offer_block(line)
+        # Autograd has tensors of zeros without memory.
+        given = [tensor if tensor.data_ptr() else tensor.clone() for tensor in self._inputs]
+        self._inputs = [tensor.resolve_neg().contiguous() for tensor in given]
+        for slot, tensor in zip(self._slots, self._inputs, strict=True):
+            slot.put_at((line.add(tensor.data_ptr(), tensor.nbytes), 0))
+        # The same-host channel, if it gets a later call, must give each slot its place anew.
+        self._gathered = None
 
     def while_waiting(self) -> None:
         """Makes the results, at the places in the reply buffer where the server puts them."""
-        if self._reply is None:
-            return
-        buffer, offset, lease = self._reply
-        first, start = self._outputs[0], 0
-        if lease is not None and self._alike_bags:
-            shape = (sum(self._alike_bags), *first.vector_shape)
-            whole = tensor_over(lease, shape, first.slot.dtype, self._device)
-            # These are no views for autograd, so a change to one does not taint the others.
-            results = whole.unsafe_split_with_sizes(self._alike_bags)
+        if self._block is not None:
+            (number, memory), offset = self._block, 0
+        elif self._reply is not None:
+            number, offset = self._reply[0].number, self._reply[1]
+            memory = self._memory_for_results(*self._reply)
         else:
-            results = self._each_result(self._memory_for_results(buffer, offset, lease))
-        self._results = [PoolResult(values=values) for values in results]
-        for output in self._outputs:
-            output.slot.put_at((buffer.number, offset + start))
-            start += aligned(output.slot.nbytes)
+            return
+        if self._alike_bags:
+            first = self._outputs[0]
+            whole = memory.view(first.slot.dtype).view(-1, *first.vector_shape)
+            # These are no views for autograd, so a change to one does not taint the others.
+            self._results = whole.unsafe_split_with_sizes(self._alike_bags)
+        else:
+            self._results = [*self._each_result(memory)]
+        if self._results_place != (number, offset):
+            self._results_place = number, offset
+            for output in self._outputs:
+                output.slot.put_at((number, offset))
+                offset += aligned(output.slot.nbytes)
+
+    def _offer_block(self, line: Line) -> None:
+        self._clear_attempt()
+        if not (size := self._reply_room):
+            return
+        empty, byte = self._torch.empty, self._torch.uint8
+        if self.is_on_gpu:
+            block = empty(size, dtype=byte, device=self._device)
+        else:
+            # The host's allocator aligns less than the server needs to write in place.
+            block = empty(size + ALIGNMENT, dtype=byte, device=self._device)
+            block = block.narrow(0, -block.data_ptr() % ALIGNMENT, size)
+        self._block = line.offer_for_reply(self, block), block
 
     def _memory_for_results(self, buffer: Buffer, offset: int, lease: Lease | None) -> Any:
         size, byte = self._reply_room, self._torch.int8
@@ -262,7 +291,7 @@ class PreparedCall(Request[Any]):
 
     def _each_result(self, memory: Any) -> Iterator[Any]:
         typed = {dtype: memory.view(dtype) for dtype in {x.slot.dtype for x in self._outputs}}
-        start = 0
+        start = memory.storage_offset()
         for slot, _, _, strides in self._outputs:
             view = typed[slot.dtype].as_strided(slot.shape, strides, start // slot.dtype.itemsize)
             # Its `data` is no view for autograd.
@@ -273,17 +302,23 @@ class PreparedCall(Request[Any]):
         field = self.method.entries
         answers = getattr(reply.message, field) if field else [reply.message]
         results: list[Any]
-        if not self._outputs:
-            results = [UpdateResult(updated=answer.updated) for answer in answers]
+        if self._outputs:
+            results = [PoolResult(values=values) for values in self._values(reply, answers)]
         else:
-            if self._copy is not None:
-                self._copy[0].copy_(self._copy[1])
-            results = self._results or [None] * len(self._outputs)
-            for at, (answer, output) in enumerate(zip(answers, self._outputs, strict=True)):
-                # It differs if it is empty, or if another table has taken the name.
-                if results[at] is None or answer.values != output.slot.message:
-                    results[at] = PoolResult(values=reply.array(answer.values))
+            results = [UpdateResult(updated=answer.updated) for answer in answers]
         return results if field else results[0]
+
+    def _values(self, reply: Reply, answers: Sequence[Message]) -> Sequence[Any]:
+        if self._copy is not None:
+            self._copy[0].copy_(self._copy[1])
+        made, tensors = self._results, [answer.values for answer in answers]
+        if not made:
+            return [*map(reply.array, tensors)]
+        if tensors == self._expected:
+            return made
+        # One differs if it is empty, or if another table has taken the name.
+        each = zip(made, tensors, self._expected, strict=True)
+        return [x if tensor == expected else reply.array(tensor) for x, tensor, expected in each]
 
     def _add_entry(self, message: Message, entry: Entry) -> None:
         dtype, shape = write_settings(message, entry)
@@ -317,6 +352,7 @@ class PreparedCall(Request[Any]):
         is_gapless = self._are_alike and self.reply_bytes == self._reply_room
         # The results' lengths, if they lie end to end as one tensor's rows would.
         self._alike_bags = [output.slot.shape[0] for output in self._outputs] if is_gapless else []
+        self._results_place = None
         self.input_bytes, self._shapes = sum([slot.nbytes for slot in self._slots]), shapes
         return True
 
@@ -400,8 +436,7 @@ class PreparedCall(Request[Any]):
             detached = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
             self._torch.cat(detached, out=target.view(group.rows, *first.shape[1:]))
 
-    def _attach_inputs(self) -> None:
-        """Turns it into a usual request, for good: a transport will rewrite its tensors."""
+    def attach_inputs(self) -> None:
         self._clear_attempt()
         self._uses_left = 0
         if not self.tensors:
@@ -410,4 +445,4 @@ class PreparedCall(Request[Any]):
             self.tensors = [(slot.message, view(slot.field, tensor)) for slot, tensor in pairs]
 
     def _clear_attempt(self) -> None:
-        self._reply, self._results, self._copy = None, [], None
+        self._reply, self._block, self._results, self._copy = None, None, [], None

@@ -30,6 +30,7 @@ _ARGUMENT_TYPES: dict[str, list[Any]] = {
     "cuDeviceGet": [POINTER(c_int), c_int],
     "cuDeviceGetUuid_v2": [c_char_p, c_int],
     "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
+    "cuCtxGetCurrent": [POINTER(c_void_p)],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
     "cuCtxSynchronize": [],
@@ -90,6 +91,12 @@ class Gpu:
 
     def call(self, function: str, *arguments: object) -> None:
         """Calls the driver for this GPU, and leaves the thread's current device as it was."""
+        current = c_void_p()
+        self._driver["cuCtxGetCurrent"](current)
+        if current.value == self._context.value:
+            if result := self._driver[function](*arguments):
+                raise self._error(function, result)
+            return
         self._check("cuCtxPushCurrent_v2", self._context)
         try:
             self._check(function, *arguments)
@@ -104,10 +111,13 @@ class Gpu:
 
     def _check(self, function: str, *arguments: object) -> None:
         if result := self._driver[function](*arguments):
-            name = c_char_p()
-            self._driver["cuGetErrorName"](result, byref(name))
-            cause = name.value.decode() if name.value else f"error {result}"
-            raise error_for("INTERNAL", f"{function} on cuda:{self.ordinal} failed with {cause}")
+            raise self._error(function, result)
+
+    def _error(self, function: str, result: int) -> Error:
+        name = c_char_p()
+        self._driver["cuGetErrorName"](result, byref(name))
+        cause = name.value.decode() if name.value else f"error {result}"
+        return error_for("INTERNAL", f"{function} on cuda:{self.ordinal} failed with {cause}")
 
 
 @dataclass(slots=True)
@@ -121,6 +131,8 @@ class GpuArray:
     shape: tuple[int, ...]
     # What keeps the memory alive.
     owner: Any
+    # Whether `owner` may be dropped while work that uses the memory is still queued on `stream`.
+    is_freed_in_order: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -17,6 +17,8 @@ class Kind:
     # Set if results can be made on this GPU without passing through the host.
     gpu: Gpu | None = None
     stream = DEFAULT_STREAM
+    # Whether it has `part_of_block`.
+    divides_blocks = False
 
     def values(self, field: str, given: Any) -> object:
         """The tensor in a form that NumPy reads."""
@@ -31,6 +33,12 @@ class Kind:
         return from_storage(elements, dtype)
 
     def empty_on_gpu(self, dtype: str, shape: tuple[int, ...]) -> GpuArray:
+        raise NotImplementedError
+
+    def part_of_block(
+        self, block: GpuArray, start: int, dtype: str, shape: tuple[int, ...]
+    ) -> GpuArray:
+        """Like `empty_on_gpu`, but in the memory of an earlier one, which has bytes."""
         raise NotImplementedError
 
     def from_gpu(self, tensor: Any, dtype: str) -> Any:

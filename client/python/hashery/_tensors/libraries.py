@@ -1,9 +1,10 @@
 """PyTorch, CuPy, JAX and other DLPack libraries. None is imported here: the user has done that."""
 
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,31 @@ def kind_of(given: Any) -> Kind:
 
 
 def torch_kind(device: Any) -> LibraryKind:
-    torch = sys.modules["torch"]
+    if (current_stream := _stream_reader(device)) is None:
+        return _Torch(sys.modules["torch"], device)
+    return _torch_on_stream(device, current_stream())
+
+
+@lru_cache(64)
+def _stream_reader(device: Any) -> Callable[[], int] | None:
+    """A quick way to tell the device's current stream from others, if it has one."""
+    if device.type == "cpu":
+        return lambda: 0
     # A tenth of the cost of `current_stream`, but not public.
-    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    raw_stream = getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", None)
     if device.type != "cuda" or device.index is None or raw_stream is None:
-        return _Torch(torch, device)
-    return _torch_on_stream(device, raw_stream(device.index))
+        return None
+    return partial(raw_stream, device.index)
 
 
 @lru_cache(64)
 def _torch_on_stream(device: Any, _current_stream: int) -> LibraryKind:
     return _Torch(sys.modules["torch"], device)
+
+
+@lru_cache(64)
+def _name_of_torch_dtype(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _is_on_gpu(given: Any) -> bool:
@@ -57,21 +72,23 @@ def _is_on_gpu(given: Any) -> bool:
 class _Torch(LibraryKind):
     # PyTorch stores these, but computes almost nothing with them.
     _BARE_DTYPES = ("uint16", "uint32", "uint64")
+    divides_blocks = True
 
     def __init__(self, torch: Any, device: Any) -> None:
         self.functions = self._torch = torch
         self._device = device
-        self._torch_stream = None
-        if device.type == "cuda" and not torch.version.hip:
-            self._torch_stream = torch.cuda.current_stream(device)
-            self.gpu, self.stream = find_gpu(device.index), self._torch_stream.cuda_stream
+        self.torch_stream = None
+        if device.type == "cuda":
+            self.torch_stream = torch.cuda.current_stream(device)
+        if self.torch_stream is not None and not torch.version.hip:
+            self.gpu, self.stream = find_gpu(device.index), self.torch_stream.cuda_stream
 
     def dtype_of(self, field: str, given: Any) -> str:
         if given.layout != self._torch.strided or given.is_nested or given.is_meta:
             raise InvalidArgumentError(
                 f"{field}: got a sparse, nested or meta tensor, expected a dense one with data"
             )
-        return known_dtype(field, str(given.dtype).removeprefix("torch."))
+        return known_dtype(field, _name_of_torch_dtype(given.dtype))
 
     def view(self, field: str, given: Any) -> Elements:
         storage = STORAGE[self.dtype_of(field, given)]
@@ -101,16 +118,25 @@ class _Torch(LibraryKind):
 
     def empty_on_gpu(self, dtype: str, shape: tuple[int, ...]) -> GpuArray:
         tensor = self._torch.empty(shape, dtype=self._dtype(dtype), device=self._device)
-        return self._on_gpu(tensor, STORAGE[dtype])
+        assert self.gpu is not None
+        address = tensor.data_ptr()
+        return GpuArray(self.gpu, self.stream, address, STORAGE[dtype], shape, tensor, True)
+
+    def part_of_block(
+        self, block: GpuArray, start: int, dtype: str, shape: tuple[int, ...]
+    ) -> GpuArray:
+        part = block.owner[start : start + math.prod(shape) * STORAGE[dtype].itemsize]
+        # Its `data` is no view for autograd.
+        return self._on_gpu(part.view(self._dtype(dtype)).view(shape).data, STORAGE[dtype])
 
     def current(self) -> AbstractContextManager[object]:
-        stream = self._torch_stream
+        stream = self.torch_stream
         return nullcontext() if stream is None else self._torch.cuda.stream(stream)
 
     def _on_gpu(self, tensor: Any, storage: np.dtype[Any]) -> GpuArray:
         assert self.gpu is not None
         shape = tuple(tensor.shape)
-        return GpuArray(self.gpu, self.stream, tensor.data_ptr(), storage, shape, tensor)
+        return GpuArray(self.gpu, self.stream, tensor.data_ptr(), storage, shape, tensor, True)
 
     def _dtype(self, dtype: str) -> Any:
         if not hasattr(self._torch, dtype):
@@ -122,6 +148,8 @@ class _Torch(LibraryKind):
 
 class _CuPy(LibraryKind):
     """Like NumPy, it gets float32 for bfloat16."""
+
+    divides_blocks = True
 
     def __init__(self, cupy: Any, ordinal: int) -> None:
         self.functions = self._cupy = cupy
@@ -157,6 +185,12 @@ class _CuPy(LibraryKind):
         with self._device():
             return self._on_gpu(self._cupy.empty(shape, STORAGE[dtype]), STORAGE[dtype])
 
+    def part_of_block(
+        self, block: GpuArray, start: int, dtype: str, shape: tuple[int, ...]
+    ) -> GpuArray:
+        part = self._cupy.ndarray(shape, STORAGE[dtype], block.owner.data + start)
+        return self._on_gpu(part, STORAGE[dtype])
+
     def from_gpu(self, tensor: Any, dtype: str) -> Any:
         if dtype != "bfloat16":
             return tensor
@@ -177,7 +211,7 @@ class _CuPy(LibraryKind):
 
     def _on_gpu(self, tensor: Any, storage: np.dtype[Any]) -> GpuArray:
         assert self.gpu is not None
-        return GpuArray(self.gpu, self.stream, tensor.data.ptr, storage, tensor.shape, tensor)
+        return GpuArray(self.gpu, self.stream, tensor.data.ptr, storage, tensor.shape, tensor, True)
 
 
 class _Jax(LibraryKind):

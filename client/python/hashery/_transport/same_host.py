@@ -16,10 +16,7 @@ from hashery._transport.attachments import SMALL_BYTES, decode
 from hashery._transport.loans import Lease, Loan
 from hashery._transport.same_host_socket import FrameSocket
 from hashery._transport.socket_pool import SameHostReply, SocketPool
-from hashery._transport.staging import ALIGNMENT, Buffer, aligned
-
-# Enough for the gaps between the tensors of a reply with every column, twice.
-_PADDING_BYTES = 80 * ALIGNMENT
+from hashery._transport.staging import ALIGNMENT, PADDING_BYTES, Buffer, aligned
 
 
 class SameHost:
@@ -219,7 +216,7 @@ class Stager:
         chosen = [pair for pair in self._left if pair[1].nbytes and belongs(pair[1])]
         size = sum(aligned(elements.nbytes) for _, elements in chosen)
         if with_reply:
-            size += self._reply_bytes + _PADDING_BYTES + len(self._request.entries) * ALIGNMENT
+            size += self._reply_bytes + PADDING_BYTES + len(self._request.entries) * ALIGNMENT
         if not size or (buffer := self._take(size, gpu)) is None:
             return
         for tensor, elements in chosen:

@@ -1,5 +1,6 @@
 """The staging buffers of the same-host channel, and the pool that keeps them between calls."""
 
+import ctypes
 import math
 import mmap
 import threading
@@ -12,6 +13,8 @@ from hashery._protocol import Message
 from hashery._tensors.cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, GpuMapping, copy
 
 ALIGNMENT = 256
+# Enough for the gaps between the tensors of a reply with every column, twice.
+PADDING_BYTES = 80 * ALIGNMENT
 _SMALLEST_BYTES = 2**21
 # What an idle client may keep, of each kind of memory.
 _MOST_IDLE_BYTES = 2**30
@@ -64,14 +67,21 @@ class Buffer:
         self._reply, self._reading_stream = range(self._used, self.size), stream
 
     def view(self, staged: Message, storage: np.dtype[Any], shape: tuple[int, ...]) -> Elements:
+        size = math.prod(shape) * storage.itemsize if min(shape, default=0) >= 0 else -1
+        return self._at(self.offset_in_reply(staged, size), storage, shape, self._reading_stream)
+
+    def offset_in_reply(self, staged: Message, size: int) -> int:
         start, reply = staged.offset, self._reply
-        end = start + math.prod(shape) * storage.itemsize
-        is_inside = staged.buffer == self.number and reply.start <= start <= end <= reply.stop
-        if not is_inside or min(shape, default=0) < 0:
+        end = start + size
+        if not (staged.buffer == self.number and reply.start <= start <= end <= reply.stop):
             raise ValueError(
                 f"a tensor at {start} to {end} of buffer {staged.buffer}, outside the reply buffer"
             )
-        return self._at(start, storage, shape, self._reading_stream)
+        return int(start)
+
+    def copy_bytes(self, target: int, source: int, size: int, stream: int) -> None:
+        """Between two addresses in this buffer's kind of memory. On a GPU it is only queued."""
+        ctypes.memmove(target, source, size)
 
     def end(self) -> None:
         """Marks the end of the reply's reads."""
@@ -113,6 +123,9 @@ class GpuBuffer(Buffer):
     def begin(self) -> None:
         super().begin()
         self._mapping.await_use()
+
+    def copy_bytes(self, target: int, source: int, size: int, stream: int) -> None:
+        self._mapping.gpu.call("cuMemcpyDtoDAsync_v2", target, source, size, stream)
 
     def end(self) -> None:
         if self._reply:
@@ -158,6 +171,10 @@ class BufferPool:
     def take(self, size: int, gpu: Gpu | None) -> Buffer | None:
         """The smallest idle buffer that will do, if any."""
         with self._lock:
+            # The short way, for small calls: no buffer is smaller than this one.
+            last = self._idle[-1] if self._idle else None
+            if last is not None and last.gpu is gpu and size <= last.size == _SMALLEST_BYTES:
+                return self._idle.pop()
             idle = sorted(self._idle_on(gpu), key=lambda buffer: buffer.size)
             if not idle:
                 return None
@@ -175,6 +192,8 @@ class BufferPool:
             return
         with self._lock:
             self._idle.append(buffer)
+            if len(self._idle) == 1:
+                return
             idle = self._idle_on(buffer.gpu)
             while len(idle) > _MOST_IDLE_BUFFERS or sum(x.size for x in idle) > _MOST_IDLE_BYTES:
                 self._idle.remove(idle[0])

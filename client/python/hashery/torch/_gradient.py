@@ -4,33 +4,17 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from hashery._errors import FailedPreconditionError, InvalidArgumentError
 from hashery.torch._bags import Bags, Terms, joined, summed, widened
 from hashery.torch._eager import call_eagerly
-
-if TYPE_CHECKING:
-    from hashery.torch._replay import PackedGradients
+from hashery.torch._held import HeldGradients, PendingWrites
 
 # Past this many parts they are summed, so that memory follows the distinct ids, not the passes.
 _MOST_PARTS = 64
-
-
-class PendingWrites:
-    """The work that one `backward()` has queued on the current CUDA stream."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-
-    def wait(self) -> None:
-        """Makes the current stream wait for it. Autograd does so only for ordinary gradients."""
-        stream, self._stream = self._stream, None
-        if stream is not None and (current := torch.cuda.current_stream(stream.device)) != stream:
-            current.wait_stream(stream)
 
 
 class Gradient:
@@ -38,8 +22,8 @@ class Gradient:
 
     # How many of the leading parts are the mean over all ranks already.
     averaged_parts = 0
-    # While it is just one table's share of a replayed lookup's gradients: those, and its place.
-    packed: PackedGradients | None = None
+    # While it is just one table's share of one node's gradients: those, and its place.
+    held: HeldGradients | None = None
     _place = 0
     _is_summed = False
 
@@ -48,10 +32,12 @@ class Gradient:
         self._parts: list[Terms] = []
         self._writes: list[PendingWrites] = []
 
-    def start_packed(self, packed: PackedGradients, place: int, writes: PendingWrites) -> None:
-        self.packed, self._place, self._writes = packed, place, [writes]
+    def start_with(self, held: HeldGradients, place: int) -> None:
+        self.held, self._place = held, place
 
     def wait(self) -> None:
+        if self.held is not None:
+            self.held.writes.wait()
         while self._writes:
             self._writes.pop().wait()
 
@@ -66,7 +52,7 @@ class Gradient:
             self.sums()
 
     def is_averaged(self) -> bool:
-        return self.packed is None and self.averaged_parts == len(self._parts)
+        return self.held is None and self.averaged_parts == len(self._parts)
 
     def take_unaveraged(self) -> Terms | None:
         parts = self._ready_parts()
@@ -76,6 +62,13 @@ class Gradient:
     def add_averaged(self, terms: Terms) -> None:
         self.averaged_parts += 1
         self.add(terms)
+
+    def terms_to_apply(self) -> Terms:
+        if (held := self.held) is None:
+            return self.terms()
+        held.writes.wait()
+        held.is_applied = True
+        return held.terms_to_read(self._place)
 
     def terms(self) -> Terms:
         self._become(joined(self._ready_parts()))
@@ -105,9 +98,10 @@ class Gradient:
 
     def scalable(self) -> list[torch.Tensor]:
         """Tensors whose multiplication by a number multiplies the gradient, without any sum."""
-        if self.packed is not None and self.packed.pack.dtype is torch.float32:
-            self.wait()
-            parts = [self.packed.terms[self._place]]
+        self.wait()
+        own = None if self.held is None else self.held.terms[self._place]
+        if own is not None and own.gradients.dtype is torch.float32:
+            parts = [own]
         else:
             parts = self._parts = [Terms(bags, widened(x)) for bags, x in self._ready_parts()]
         for bags, values in parts:
@@ -123,13 +117,13 @@ class Gradient:
         self.averaged_parts, self._is_summed = 1, False
 
     def _ready_parts(self) -> list[Terms]:
-        self.wait()
         self._unpack()
+        self.wait()
         return self._parts
 
     def _unpack(self) -> None:
-        if self.packed is not None:
-            self._parts, self.packed = [self.packed.terms[self._place]], None
+        if (held := self.held) is not None:
+            self._parts, self._writes, self.held = [held.terms[self._place]], [held.writes], None
 
     def _become(self, terms: Terms) -> None:
         self.averaged_parts, self._parts = int(self.is_averaged()), [terms]

@@ -13,7 +13,7 @@ from hashery.torch import _fused
 from hashery.torch._bags import Bags, Terms, packed, with_ends
 from hashery.torch._calls import pool_all
 from hashery.torch._eager import call_eagerly
-from hashery.torch._gradient import PendingWrites
+from hashery.torch._held import LookupGradients
 from hashery.torch._weight import TableWeight
 
 if TYPE_CHECKING:
@@ -70,6 +70,8 @@ def look_up(lookups: Sequence[Lookup]) -> list[torch.Tensor]:
                         "parameters of functional_call, or pass the vectors as an input"
                     )
                 lookup.dtype = lookup.weight.dtype
+                if lookup.trains:
+                    lookup.weight.expect_more_gradients()
             elif lookup.trains and lookup.module.training:
                 lookup.rate = _fused.RateCheck(lookup.module, lookup.bags.keys.device)
             else:
@@ -201,11 +203,10 @@ def accumulates(node: Any, *, is_fused: bool = False) -> bool:
 def _record(arrived: Sequence[tuple[Lookup, torch.Tensor]]) -> None:
     if not arrived:
         return
-    # A gradient may be the caller's own tensor, or share memory with a dense parameter's.
-    copies = packed(arrived[0][0].module.table, [gradient for _, gradient in arrived])
-    writes = PendingWrites(copies[0].device)
-    for (lookup, _), copy in zip(arrived, copies, strict=True):
-        lookup.weight.record(Terms(lookup.bags, copy), writes)
+    terms = [Terms(lookup.bags, gradient) for lookup, gradient in arrived]
+    held = LookupGradients(arrived[0][0].module.table, terms)
+    for place, (lookup, _) in enumerate(arrived):
+        lookup.weight.record(held, place)
         if (ranks := lookup.weight.current_ranks()) is not None:
             ranks.average_after_backward()
 

@@ -102,7 +102,7 @@ class StepsTables(torch.optim.Optimizer):
                 rates, sign = self._rates(group, weights), -1 if group["maximize"] else 1
                 rules = {lr: (self._rule(group, lr), sign * scale) for lr in set(rates)}
                 steps += zip(weights, map(rules.__getitem__, rates), strict=True)
-        if steps and not _apply_packed(steps):
+        if steps and not _apply_held(steps):
             _apply(steps)
         self._count_steps([weight for weight, _ in steps])
 
@@ -127,16 +127,17 @@ def _tables_in(group: dict[str, Any]) -> list[TableWeight]:
     return [each for each in group["params"] if type(each) is TableWeight]
 
 
-def _apply_packed(steps: Sequence[_Step]) -> bool:
+def _apply_held(steps: Sequence[_Step]) -> bool:
     """False unless the gradients are those of one replayed lookup, whole and under one rule."""
     first, rule = steps[0]
-    packed = first.gradient.packed
-    if packed is None or packed.tables != len(steps):
+    held = first.gradient.held
+    if held is None or held.tables != len(steps):
         return False
-    if not all(x.gradient.packed is packed and (y is rule or y == rule) for x, y in steps):
+    if not all(x.gradient.held is held and (y is rule or y == rule) for x, y in steps):
         return False
-    first.gradient.wait()
-    return bool(packed.apply(*rule))
+    held.writes.wait()
+    held.is_applied = True
+    return bool(held.apply(*rule))
 
 
 def _apply(steps: Sequence[_Step]) -> None:
@@ -148,7 +149,7 @@ def _apply(steps: Sequence[_Step]) -> None:
                 f"the ranks have not averaged the gradient of table {weight.table.name!r}; "
                 "call the DistributedDataParallel itself, the last time outside no_sync()"
             )
-        update = Update(weight.table, weight.column, weight.gradient.terms(), rule, scale)
+        update = Update(weight.table, weight.column, weight.gradient.terms_to_apply(), rule, scale)
         updates.setdefault(ranks, []).append(update)
     for ranks, its_updates in updates.items():
         if ranks is None:

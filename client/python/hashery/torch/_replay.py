@@ -22,10 +22,10 @@ from hashery._embeddings.lending import shared_empty
 from hashery._embeddings.plans import Plan
 from hashery._embeddings.rules import UpdateRule
 from hashery.torch import _lookup
-from hashery.torch._bags import Bags, Terms
+from hashery.torch._bags import Bags
 from hashery.torch._calls import MOST_TABLES_IN_A_CALL
 from hashery.torch._embedding import EmbeddingBag, even_splits
-from hashery.torch._gradient import PendingWrites
+from hashery.torch._held import HeldGradients
 from hashery.torch._lookup import Lookup
 from hashery.torch._module import TableModule
 from hashery.torch._weight import place_of
@@ -136,6 +136,8 @@ class Replay:
             if min(layout.counts[1]) < 0:
                 return None
             self._layout = layout
+        for weight in self.weights if self._trains else ():
+            weight.expect_more_gradients()
         inputs += layout.constants
         both = self._pack(inputs, layout.parts, layout.keys + layout.row_splits, torch.int64)
         keys, row_splits = both.split_with_sizes((layout.keys, layout.row_splits))
@@ -144,9 +146,8 @@ class Replay:
             count = sum([inputs[at].numel() for at in self._weighted])
             weights = self._pack(inputs, self._weighted, count, torch.float32)
         lists = keys, row_splits if layout.row_splits else None, weights
-        if (results := self._plan.run((*lists, None), layout.counts)) is None:
+        if (values := self._plan.run((*lists, None), layout.counts)) is None:
             return None
-        values = [result.values for result in results]
         if any(layout.result_shapes):
             values = [*map(_lookup.shaped, values, layout.result_shapes)]
         if self._trains:
@@ -213,58 +214,62 @@ class Batch:
             return _lookup.Lookups(self.lookups).backward(context, gradients)
         if any(self.layout.result_shapes):
             gradients = [x.reshape(-1, x.shape[-1]) for x in gradients]
-        counts = self.layout.counts[1]
-        size = sum(map(operator.mul, counts, replay.widths))
-        pack = shared_empty(replay.table, (size,), gradients[0].dtype, replay.device)
-        first = start = 0
-        with torch.no_grad():
-            for width, alike in itertools.groupby(replay.widths):
-                end = first + len([*alike])
-                bags = sum(counts[first:end])
-                target = pack[start : start + bags * width].view(bags, width)
-                torch.cat(gradients[first:end], out=target)
-                first, start = end, start + bags * width
-        packed, writes = PackedGradients(self, pack), PendingWrites(replay.device)
+        held = PackedGradients(self, gradients)
         for place, weight in enumerate(replay.weights):
-            weight.record_packed(packed, place, writes)
+            weight.record(held, place)
         return (None,) * (2 + len(gradients))
 
 
-class PackedGradients:
-    """The gradients of all of a batch's tables, end to end."""
+class PackedGradients(HeldGradients):
+    """Those of all of a batch's tables, whose copies lie end to end."""
 
-    def __init__(self, batch: Batch, pack: torch.Tensor) -> None:
-        self.batch, self.pack = batch, pack
-        self.tables = len(batch.replay.entries)
-
-    @cached_property
-    def terms(self) -> list[Terms]:
-        counts, widths = self.batch.layout.counts[1], self.batch.replay.widths
-        each = self.pack.split_with_sizes([*map(operator.mul, counts, widths)])
-        return [
-            Terms(lookup.bags, flat.view(count, width))
-            for lookup, flat, count, width in zip(
-                self.batch.lookups, each, counts, widths, strict=True
-            )
-        ]
+    def __init__(self, batch: Batch, gradients: Sequence[torch.Tensor]) -> None:
+        self.batch = batch
+        super().__init__(batch.replay.table, gradients, batch.lists)
 
     def apply(self, rule: UpdateRule, gradient_scale: float) -> bool:
-        """False, with nothing done, if the update must go the usual way."""
         replay = self.batch.replay
         if replay.update_plan is None:
             replay.update_plan = self._plan(rule) or False
         if not replay.update_plan:
             return False
-        packs, counts = (*self.batch.lists, self.pack), self.batch.layout.counts
+        packs, counts = (
+            (*self.batch.lists, self._unchanged() or self._pack),
+            self.batch.layout.counts,
+        )
         if replay.update_plan.run(packs, counts, (rule, gradient_scale)) is None:
             replay.update_plan = None
             return False
         return True
 
+    def _bags(self) -> Sequence[Bags]:
+        return [lookup.bags for lookup in self.batch.lookups]
+
+    def _copy(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        replay, counts = self.batch.replay, self.batch.layout.counts[1]
+        size = sum(map(operator.mul, counts, replay.widths))
+        self._pack = shared_empty(replay.table, (size,), gradients[0].dtype, replay.device)
+        first = start = 0
+        for width, alike in itertools.groupby(replay.widths):
+            end = first + len([*alike])
+            bags = sum(counts[first:end])
+            target = self._pack[start : start + bags * width].view(bags, width)
+            torch.cat(gradients[first:end], out=target)
+            first, start = end, start + bags * width
+        return [self._pack]
+
+    def _copies(self) -> Sequence[torch.Tensor]:
+        counts, widths = self.batch.layout.counts[1], self.batch.replay.widths
+        each = self._pack.split_with_sizes([*map(operator.mul, counts, widths)])
+        return [
+            x.view(shape) for x, shape in zip(each, zip(counts, widths, strict=True), strict=True)
+        ]
+
     def _plan(self, rule: UpdateRule) -> Any:
         modules = [lookup.module for lookup in self.batch.lookups]
         if len({place_of(module.table) for module in modules}) < len(modules):
             return None
+        terms = map(self.terms_to_read, range(self.tables))
         updates = [
             entries.update(
                 x.table,
@@ -274,7 +279,7 @@ class PackedGradients:
                 row_splits=bags.row_splits,
                 **bags.options(x.column),
             )
-            for x, (bags, values) in zip(modules, self.terms, strict=True)
+            for x, (bags, values) in zip(modules, terms, strict=True)
         ]
         return Plan.of("UpdateMany", updates)
 

@@ -10,14 +10,19 @@ import torch
 from numpy.typing import NDArray
 
 from hashery import _arguments
+from hashery._calls.repeated import has_short_way, run_repeated
 from hashery._client import Client
 from hashery._connect import connect
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._protocol import CONVENTIONS, Message, message
+from hashery._tensors.gradients import needs_gradient
+from hashery._voxelize import DenseVoxelize
 from hashery.torch._eager import call_eagerly
 
 _DYNAMIC = -1
 # A transposed scan has more columns than this.
 _MOST_FEATURES = 256
+_PLAIN_NUMBERS = frozenset((int, float))
 
 
 class Voxelization(torch.nn.Module):
@@ -53,7 +58,7 @@ class Voxelization(torch.nn.Module):
         self.max_num_points = _limit("max_num_points", max_num_points)
         self.max_voxels = tuple(_limit("max_voxels", limit) for limit in limits)
         self.deterministic = deterministic
-        size, low, high = self._lattice()
+        size, low, high = _lattice(self.voxel_size, self.point_cloud_range)
         self.grid_size = torch.from_numpy(np.rint((high - low) / size).astype(np.int64))
         self.pcd_shape = [1, int(self.grid_size[1]), int(self.grid_size[0])]
         self._given_client = self._client = client
@@ -83,6 +88,8 @@ class Voxelization(torch.nn.Module):
             outside = result.voxel_coords.new_full((1, 3), -1)
             return torch.cat([result.voxel_coords, outside])[result.point_voxels]
 
+        if (quick := self._repeat(points, max_voxels)) is not None:
+            return quick
         result = self._call(
             points,
             max_points_per_voxel=self.max_num_points,
@@ -92,34 +99,79 @@ class Voxelization(torch.nn.Module):
         )
         return result.voxels.to(points.dtype), result.voxel_coords, result.counts
 
+    def _repeat(self, points: torch.Tensor, max_voxels: int) -> Any:
+        """The short way, or None. Checking the settings takes longer than a scan on the GPU."""
+        servers = self._connected()._servers
+        if (
+            points.dtype is not torch.float32
+            or not has_short_way(servers, points)
+            or needs_gradient(points)
+        ):
+            return None
+        size = _numbers("voxel_size", self.voxel_size)
+        corners = _numbers("point_cloud_range", self.point_cloud_range)
+        settings = size, corners, self.max_num_points, max_voxels
+        return run_repeated(
+            servers,
+            points,
+            settings,
+            lambda: DenseVoxelize(_dense_settings(*settings), points.device),
+        )
+
     def _call(self, points: torch.Tensor, **options: Any) -> Any:
-        size, low, high = self._lattice()
+        size, low, high = _lattice(self.voxel_size, self.point_cloud_range)
         if points.dtype == torch.float64:
             # mmcv counts the cells in float32 for these too, and halves may round the other way.
             cells = np.floor(((high - low) / size).astype(np.float64) + 0.5)
             high = low + cells * size
         else:
             points = points.float()
-        if self._client is None:
-            self._client = connect()
         if len(points) < points.shape[-1] <= _MOST_FEATURES:
             # Or a nearly empty cloud with many features would be refused as transposed.
             options["row_splits"] = [0, len(points)]
-        return self._client.voxelize(
+        return self._connected().voxelize(
             points, size, range_min=low, range_max=high, convention="mmcv", **options
         )
 
-    def _lattice(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """The voxel size and the range's corners, rounded to float32 as mmcv rounds them."""
-        size = _floats("voxel_size", self.voxel_size, 3)
-        if size.shape != (3,) or not np.all(np.isfinite(size) & (size > 0)):
-            raise wrong_argument("voxel_size", self.voxel_size, "three numbers above 0")
-        corners = _floats("point_cloud_range", self.point_cloud_range, 1)
-        is_box = corners.shape == (6,) and np.isfinite(corners).all()
-        if not (is_box and np.all(corners[:3] < corners[3:])):
-            expected = "[x_min, y_min, z_min, x_max, y_max, z_max], each min below its max"
-            raise wrong_argument("point_cloud_range", self.point_cloud_range, expected)
-        return size, corners[:3], corners[3:]
+    def _connected(self) -> Client:
+        if self._client is None:
+            self._client = connect()
+        return self._client
+
+
+def _lattice(voxel_size: object, cloud_range: object) -> tuple[NDArray[Any], ...]:
+    """The voxel size and the range's corners, rounded to float32 as mmcv rounds them."""
+    size = _floats("voxel_size", voxel_size, 3)
+    if size.shape != (3,) or not np.all(np.isfinite(size) & (size > 0)):
+        raise wrong_argument("voxel_size", voxel_size, "three numbers above 0")
+    corners = _floats("point_cloud_range", cloud_range, 1)
+    is_box = corners.shape == (6,) and np.isfinite(corners).all()
+    if not (is_box and np.all(corners[:3] < corners[3:])):
+        expected = "[x_min, y_min, z_min, x_max, y_max, z_max], each min below its max"
+        raise wrong_argument("point_cloud_range", cloud_range, expected)
+    return size, corners[:3], corners[3:]
+
+
+def _numbers(field: str, given: Any) -> tuple[float, ...]:
+    """An attribute as it is now, in a form that can be hashed."""
+    if type(given) in (list, tuple) and _PLAIN_NUMBERS.issuperset(map(type, given)):
+        return tuple(given)
+    return tuple(_arguments.per_axis(field, given, 3))
+
+
+def _dense_settings(size: object, corners: object, max_points: int, max_voxels: int) -> Message:
+    sizes, low, high = (x.tolist() for x in _lattice(size, corners))
+    return message(
+        "VoxelizeSettings",
+        voxel_size=sizes,
+        range_min=low,
+        range_max=high,
+        max_points_per_voxel=_limit("max_num_points", max_points),
+        max_voxels=_limit("max_voxels", max_voxels),
+        convention=CONVENTIONS["mmcv"],
+        ragged=False,
+        dense=True,
+    )
 
 
 def _floats(field: str, given: object, axes: int) -> NDArray[np.float32]:

@@ -12,13 +12,12 @@ import torch
 
 from hashery._errors import FailedPreconditionError, wrong_argument
 from hashery._table import Table
-from hashery.torch._bags import Terms
 from hashery.torch._eager import call_eagerly, keep_untraced
-from hashery.torch._gradient import Gradient, PendingWrites, TableGradient, name_of
+from hashery.torch._gradient import Gradient, TableGradient, name_of
+from hashery.torch._held import HeldGradients
 
 if TYPE_CHECKING:
     from hashery.torch._ranks import Ranks
-    from hashery.torch._replay import PackedGradients
 
 # What tells about a tensor, or marks it, without reading or writing its elements.
 _ALLOWED = re.compile(
@@ -68,25 +67,26 @@ class TableWeight(torch.nn.Parameter):
     def grad(self) -> None:
         self.gradient = None
 
-    def record(self, terms: Terms, writes: PendingWrites) -> None:
+    def record(self, held: HeldGradients, place: int) -> None:
         weight = self if self.owner is None else self.owner
         if weight.gradient is None:
-            weight.gradient = Gradient(terms.gradients.device)
-        elif not weight.has_optimizer:
+            weight.gradient = Gradient(held.devices[place])
+            weight.gradient.start_with(held, place)
+            return
+        if not weight.has_optimizer:
             warnings.warn(
                 f"table {self.table.name!r} gathers gradients that nothing applies; give its "
                 "parameters to an optimizer of hashery.torch.optim, make it with lr=, or freeze "
                 "it with requires_grad_(False)",
                 stacklevel=1,
             )
-        weight.gradient.add(terms, writes)
+        weight.gradient.add(held.terms[place], held.writes)
 
-    def record_packed(self, packed: PackedGradients, place: int, writes: PendingWrites) -> None:
-        if self.gradient is None and self.owner is None:
-            self.gradient = gradient = Gradient(writes.device)
-            gradient.start_packed(packed, place, writes)
-        else:
-            self.record(packed.terms[place], writes)
+    def expect_more_gradients(self) -> None:
+        """The caller may fill the tensor that it gave `backward()` with the next gradient."""
+        gradient = (self if self.owner is None else self.owner).gradient
+        if gradient is not None and (held := gradient.held) is not None and not held.is_applied:
+            held.stop_borrowing()
 
     def adopt(self, first: TableWeight) -> None:
         """An optimizer holds it, and `first` is the first weight of its column there."""
