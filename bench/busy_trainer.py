@@ -5,15 +5,12 @@ lookups would meet.
 """
 
 import argparse
+from collections.abc import Callable
 
 import torch
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="such as cuda:1. Default: the first GPU, or else the CPU")
-    default = "cuda:0" if torch.cuda.is_available() else "cpu"
-    device = torch.device(parser.parse_args().device or default)
+def make_step(device: torch.device) -> Callable[[], float]:
     width, batch = (4096, 4096) if device.type == "cuda" else (512, 256)
 
     torch.manual_seed(0)
@@ -32,6 +29,14 @@ def main() -> None:
         # Waits for the step, as a trainer that logs its loss does.
         return float(loss.item())
 
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="such as cuda:1. Default: the first GPU, or else the CPU")
+    default = "cuda:0" if torch.cuda.is_available() else "cpu"
+    step = make_step(torch.device(parser.parse_args().device or default))
     step()
     print("ready", flush=True)
     while True:

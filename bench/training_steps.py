@@ -1,7 +1,8 @@
 """Measures whole steps of hashery.torch beside PyTorch's static tables, and prints JSON.
 
-The server is another process. A figure is the mean of whole steps, with the GPU idle at both ends
-of a run, and the median of several runs. docs/benchmarks.md defines the workloads.
+The server is another process, unless --in-process is given. A figure is the mean of whole steps,
+with the GPU idle at both ends of a run, and the median of several runs. docs/benchmarks.md defines
+the workloads.
 """
 
 import argparse
@@ -50,10 +51,15 @@ TRIAL = Sizes(published_rows=999, published_ids=99, tables=3, rows=999, batch=16
 
 class Bench:
     def __init__(
-        self, client: hashery.Client, sizes: Sizes, figures: Figures, shows_profile: bool
+        self,
+        client: hashery.Client,
+        sizes: Sizes,
+        figures: Figures,
+        shows_profile: bool = False,
+        prefix: str = "steps",
     ) -> None:
         self._client, self._sizes, self._figures = client, sizes, figures
-        self._shows_profile = shows_profile
+        self._shows_profile, self._prefix = shows_profile, prefix
         self._device = torch.device(client.info().device)
         self._random = np.random.default_rng(0)
 
@@ -142,7 +148,7 @@ class Bench:
         runs = [{side: self._run(step) for side, step in sides.items()} for _ in range(1 + RUNS)]
         for side, step in sides.items():
             seconds = statistics.median(run[side] for run in runs[1:])
-            self._figures.report(f"steps.{job}.{side}", seconds * 1e3, "ms")
+            self._figures.report(f"{self._prefix}.{job}.{side}", seconds * 1e3, "ms")
             if job.endswith("training"):
                 self._report_phases(f"{job}.{side}", step)
         if self._shows_profile:
@@ -171,7 +177,9 @@ class Bench:
                 times.setdefault(phase, []).append(end - start)
                 start = end
         for phase, seconds in times.items():
-            self._figures.report(f"steps.{job}.{phase}", statistics.median(seconds) * 1e3, "ms")
+            self._figures.report(
+                f"{self._prefix}.{job}.{phase}", statistics.median(seconds) * 1e3, "ms"
+            )
 
     def _idle_time(self) -> float:
         if self._device.type == "cuda":
@@ -263,10 +271,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--trial", action="store_true", help="tiny sizes")
     parser.add_argument("--profile", action="store_true", help="also the slowest Python functions")
+    parser.add_argument("--in-process", action="store_true", help="the server runs in this process")
     options = parser.parse_args()
+    way: dict[str, Any] = {"in_process": True} if options.in_process else {"transport": "same_host"}
     with (
         printed_figures() as figures,
-        hashery.local(device=options.device, transport="same_host") as client,
+        hashery.local(device=options.device, **way) as client,
     ):
         device = client.info().device
         figures.settings = {"device": device, "torch": torch.__version__}

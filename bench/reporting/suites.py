@@ -21,7 +21,7 @@ GROUPS = {
         "occupancy",
     ),
     "requests": ("server", "sweep", "merging", "python", "frames"),
-    "training": ("steps", "changes"),
+    "training": ("steps", "sharing", "changes"),
     "durability": ("storage", "followers"),
     "indexes": ("churn", "growth", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
@@ -51,11 +51,14 @@ class Plan:
             trainer = ["--trainer"] if self._has_trainer() else []
             return [*_script("python_client.py"), "--device", self.device, *sizes, *trainer]
         if suite == "steps":
-            return self._steps()
+            return self._with_torch("training_steps.py", "--trial")
         if suite == "changes":
             sizes = ["--rows", "20000"] if self.is_trial else []
             return [*_script("changes.py"), "--device", self.device, *sizes]
         places = ["--device", self.device, "--scratch", str(scratch)]
+        if suite == "sharing":
+            scans = ["--scans", str(self.scans[0])] if self.scans else []
+            return [*self._with_torch("sharing.py", "--size=trial"), *scans]
         if suite == "frames":
             return [*_script("frames.py"), *places, *(["--rows", "65536"] if self.is_trial else [])]
         if suite == "followers":
@@ -78,13 +81,13 @@ class Plan:
             flags += ["--beside", *_script("busy_trainer.py")]
         return flags
 
-    def _steps(self) -> list[str]:
+    def _with_torch(self, script: str, trial_flag: str) -> list[str]:
         if importlib.util.find_spec("torch") is None:
             raise LeftOutError("it needs PyTorch")
         if not (self.is_trial or self._has_gpu()):
             raise LeftOutError("it needs a GPU")
-        sizes = ["--trial"] if self.is_trial else []
-        return [*_script("training_steps.py"), "--device", self.device, *sizes]
+        sizes = [trial_flag] if self.is_trial else []
+        return [*_script(script), "--device", self.device, *sizes]
 
     def _peer(self, suite: str) -> list[str]:
         if suite == "small_gicp":
