@@ -1,6 +1,7 @@
 """hashery.local(in_process=True): the server inside a Python process, and what it leaves alone."""
 
 import asyncio
+import ctypes
 import io
 import pickle
 import signal
@@ -14,11 +15,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from server_process import PATIENCE_SECONDS, clean_environment
-from tensor_libraries import LIBRARIES
+from tensor_libraries import LIBRARIES, OnlyDLPack
 from waiting import wait_until
 
 import hashery
 from hashery import aio
+from hashery._tensors import libraries
+from hashery._tensors.cuda import GpuArray
 
 # The vectors of this many keys are made in a block of the caller's.
 COUNT, WIDTH = 4096, 128
@@ -139,6 +142,56 @@ def test_a_call_follows_its_stream_and_its_tensors_may_die_before_it_has_run(cud
                         del got
                     assert is_busy, f"a lookup of {count} keys waited for the device"
         assert results == [True] * 16
+
+
+class PretendedGpu:
+    """Makes the client take PyTorch's host tensors for GPU tensors, and notes its waits."""
+
+    uuid = b"pretended"
+
+    def __init__(self, client, patch):
+        self.waits, self.streams = [], []
+        server = client._servers.transports.in_process._server
+        call, fetch = server.library.hashery_line_call, server.library.hashery_line_fetch
+
+        def call_on_host(line, request, size, buffers, count, stream, reply):
+            for at in range(count):
+                ctypes.c_int64.from_address(buffers + 24 * at + 16).value = 0
+            self.streams.append(stream)
+            call(line, request, size, buffers, count, -1, reply)
+
+        patch.setattr(server, "gpu_uuid", self.uuid)
+        patch.setattr(server.library, "hashery_line_call", call_on_host)
+        patch.setattr(server.library, "hashery_line_fetch", lambda *given: fetch(*given[:4], 0))
+        patch.setattr(libraries._Torch, "gpu", self)
+        patch.setattr(libraries._Torch, "stream", 7)
+
+    def call(self, function, target, source, size, stream):
+        ctypes.memmove(target, source, size)
+
+    def wait(self, stream):
+        self.waits.append(stream)
+
+
+def test_only_tensors_of_another_stream_or_library_are_waited_for(cpu_client, name, monkeypatch):
+    torch, count = pytest.importorskip("torch"), 2 * COUNT
+    table, gpu = numbered(cpu_client, name, count), PretendedGpu(cpu_client, monkeypatch)
+    keys = torch.arange(count)
+    table.update(keys, table.pool(keys).values, hashery.SGD(2))
+    found = table.find(keys)
+    assert torch.equal(found.rows, keys)
+    assert torch.equal(found["embedding"][:, 0], -keys.float())
+    assert found["embedding"].untyped_storage().nbytes() > found["embedding"].nbytes
+    assert torch.equal(table.find(keys, columns=[]).rows, keys)
+    assert (gpu.streams, gpu.waits) == ([7] * 4, [])
+
+    vectors = np.ones((count, WIDTH), np.float32)
+    foreign = GpuArray(gpu, 0, vectors.ctypes.data, vectors.dtype, vectors.shape, vectors)
+    monkeypatch.setattr(libraries, "read_dlpack", lambda *_: (foreign, "float32"))
+    table.insert(keys, {"embedding": OnlyDLPack(vectors)}, on_conflict="replace")
+    # For its writer before the call, and for the call before its memory may go.
+    assert gpu.waits == [0, 7]
+    assert table.find([9])["embedding"].tolist() == [[1] * WIDTH]
 
 
 def test_other_threads_run_during_a_call(cpu_client):

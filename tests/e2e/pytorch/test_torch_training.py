@@ -456,6 +456,14 @@ def test_a_large_gradient_is_not_copied_and_must_last_until_the_step(
     gradient.zero_()
     with pytest.raises(hashery.FailedPreconditionError, match="changed in place after backward"):
         optimizer.step()
+    optimizer.zero_grad(set_to_none=False)
+    optimizer.zero_grad()
+    # A buffer that is filled anew for each part of a batch.
+    for part in (1, 2):
+        vectors = module(ids) if alone else model({"a": ids})["a"]
+        vectors.backward(gradient.fill_(part))
+    optimizer.step()
+    assert module(ids).tolist() == [[-8, -8]] * 3
 
 
 @pytest.mark.parametrize("transport", ["in_process"])

@@ -112,6 +112,8 @@ class Gradient:
 
     def zero(self) -> None:
         """No id keeps a gradient, as with a sparse tensor."""
+        if (held := self.held) is not None:
+            self._parts, self.held = [held.terms_to_read(self._place, only_types=True)], None
         bags, gradients = self._ready_parts()[0]
         self._parts = [Terms(Bags(bags.keys[:0].clone()), gradients[:0].clone())]
         self.averaged_parts, self._is_summed = 1, False

@@ -73,14 +73,17 @@ class HeldGradients:
         """With gradients that nothing else uses. Changes to them change what a step applies."""
         if self._terms is None:
             self.stop_borrowing()
-            self._terms = [*map(Terms, self._bags(), self._copies())]
+            self._terms = [Terms(self._bags(at), x) for at, x in enumerate(self._copies())]
         return self._terms
 
-    def terms_to_read(self, place: int) -> Terms:
-        borrowed = self._unchanged()
-        return (
-            self.terms[place] if borrowed is None else Terms(self._bags()[place], borrowed[place])
-        )
+    def terms_to_read(self, place: int, *, only_types: bool = False) -> Terms:
+        """Without a copy. For `only_types`, it does not matter if the gradient has changed."""
+        if self._borrowed is None:
+            return self.terms[place]
+        gradient = self._borrowed[place]
+        if gradient._version != self._versions[place] and not only_types:
+            raise self._changed()
+        return Terms(self._bags(place), gradient)
 
     def stop_borrowing(self) -> None:
         if (borrowed := self._unchanged()) is not None:
@@ -92,7 +95,7 @@ class HeldGradients:
         """Updates all its tables by a short way. False, with nothing done, if it has none."""
         return False
 
-    def _bags(self) -> Sequence[Bags]:
+    def _bags(self, place: int) -> Bags:
         raise NotImplementedError
 
     def _copy(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
@@ -110,11 +113,14 @@ class HeldGradients:
     def _unchanged(self) -> list[torch.Tensor] | None:
         borrowed = self._borrowed
         if borrowed is not None and [x._version for x in borrowed] != self._versions:
-            raise FailedPreconditionError(
-                f"the gradient of table {self.table.name!r} was changed in place after backward(); "
-                "change it after step(), or give backward() a clone"
-            )
+            raise self._changed()
         return borrowed
+
+    def _changed(self) -> FailedPreconditionError:
+        return FailedPreconditionError(
+            "a table's gradient was changed in place after backward(); change it after step(), or "
+            "give backward() a clone"
+        )
 
 
 class LookupGradients(HeldGradients):
@@ -123,8 +129,8 @@ class LookupGradients(HeldGradients):
         lists = [tensor for bags in self._each for tensor in bags[:3]]
         super().__init__(table, [gradients for _, gradients in given], lists)
 
-    def _bags(self) -> Sequence[Bags]:
-        return self._each
+    def _bags(self, place: int) -> Bags:
+        return self._each[place]
 
     def _copy(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         self._own = packed(self.table, gradients)

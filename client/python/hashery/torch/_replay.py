@@ -242,8 +242,8 @@ class PackedGradients(HeldGradients):
             return False
         return True
 
-    def _bags(self) -> Sequence[Bags]:
-        return [lookup.bags for lookup in self.batch.lookups]
+    def _bags(self, place: int) -> Bags:
+        return self.batch.lookups[place].bags
 
     def _copy(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         replay, counts = self.batch.replay, self.batch.layout.counts[1]
