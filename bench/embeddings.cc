@@ -30,7 +30,7 @@ class EmbeddingBench {
   EmbeddingBench(Run& run, Workload workload) : run_(run), load_(std::move(workload)) {}
 
   absl::Status Measure() {
-    HASHERY_RETURN_IF_ERROR(FillTables());
+    HASHERY_RETURN_IF_ERROR(FillTables(SpecFor(load_.rows)));
     HASHERY_ASSIGN_OR_RETURN(ids_, device().Allocate<int64_t>(kSetsOfIds * all_ids()));
     HASHERY_ASSIGN_OR_RETURN(vectors_,
                              device().Allocate<float>(load_.tables * load_.bags * kEmbeddingWidth));
@@ -38,9 +38,7 @@ class EmbeddingBench {
     for (int64_t i = 0; i <= load_.bags; ++i) splits[i] = i * load_.bag_ids;
     HASHERY_ASSIGN_OR_RETURN(splits_, device().Allocate<int64_t>(std::ssize(splits)));
     HASHERY_RETURN_IF_ERROR(Upload(splits_.data(), splits));
-    for (int set = 0; set < kSetsOfIds; ++set) {
-      HASHERY_RETURN_IF_ERROR(Upload(ids_.data() + set * all_ids(), DrawIds()));
-    }
+    HASHERY_RETURN_IF_ERROR(UploadKnownIds());
 
     HASHERY_RETURN_IF_ERROR(Time("forward", [&] { return Forward(/*inserts=*/false); }));
     HASHERY_RETURN_IF_ERROR(Time("sgd_step", [&] { return Step(Sgd{kRate}); }));
@@ -51,7 +49,9 @@ class EmbeddingBench {
     HASHERY_RETURN_IF_ERROR(
         Time("row_wise_adagrad_step", [&] { return Step(RowWiseAdagrad{kRate}); }));
     HASHERY_RETURN_IF_ERROR(Time("adam_step", [&] { return Step(Adam{kRate}); }));
-    return load_.name == "published" ? MeasureOrderedAdd() : absl::OkStatus();
+    if (load_.name != "published") return absl::OkStatus();
+    HASHERY_RETURN_IF_ERROR(MeasureCountedSteps());
+    return MeasureOrderedAdd();
   }
 
  private:
@@ -76,7 +76,8 @@ class EmbeddingBench {
         .capacity = capacity};
   }
 
-  absl::Status FillTables() {
+  absl::Status FillTables(const TableSpec& spec) {
+    tables_.clear();
     std::vector<int64_t> every_id(load_.rows);
     std::iota(every_id.begin(), every_id.end(), 1);
     // In no order, so that hot ids are not neighbours in memory.
@@ -84,8 +85,7 @@ class EmbeddingBench {
     HASHERY_ASSIGN_OR_RETURN(const auto keys, device().Allocate<int64_t>(load_.rows));
     HASHERY_RETURN_IF_ERROR(Upload(keys.data(), every_id));
     for (int i = 0; i < load_.tables; ++i) {
-      HASHERY_ASSIGN_OR_RETURN(tables_.emplace_back(),
-                               Table::Create(device(), SpecFor(load_.rows)));
+      HASHERY_ASSIGN_OR_RETURN(tables_.emplace_back(), Table::Create(device(), spec));
       HASHERY_RETURN_IF_ERROR(Insert(*tables_.back(), keys.data(), load_.rows, {}));
     }
     return absl::OkStatus();
@@ -96,7 +96,8 @@ class EmbeddingBench {
     HASHERY_ASSIGN_OR_RETURN(const auto rows, device().Allocate<int64_t>(count));
     HASHERY_ASSIGN_OR_RETURN(const auto inserted, device().Allocate<bool>(count));
     return table
-        .Insert({keys, count, std::move(added), OnConflict::kAdd, rows.data(), inserted.data()})
+        .Insert({keys, count, std::move(added), OnConflict::kAdd, rows.data(), inserted.data(),
+                 OnMissing::kAdmit})
         .status();
   }
 
@@ -110,6 +111,13 @@ class EmbeddingBench {
       id = static_cast<int64_t>(std::pow(uniform(random_) * span + 1, 1 / kExponent));
     }
     return ids;
+  }
+
+  absl::Status UploadKnownIds() {
+    for (int set = 0; set < kSetsOfIds; ++set) {
+      HASHERY_RETURN_IF_ERROR(Upload(ids_.data() + set * all_ids(), DrawIds()));
+    }
+    return absl::OkStatus();
   }
 
   // Gives the next step ids of which a tenth of the distinct ones have never been seen.
@@ -140,7 +148,7 @@ class EmbeddingBench {
     }
     embedding::Lookups lookups(device(), std::move(all));
     HASHERY_RETURN_IF_ERROR(lookups.Find());
-    for (int i = 0; i < load_.tables; ++i) HASHERY_RETURN_IF_ERROR(lookups.Insert(i).status());
+    for (int i = 0; i < load_.tables; ++i) HASHERY_RETURN_IF_ERROR(lookups.Insert(i));
     HASHERY_RETURN_IF_ERROR(lookups.Pool());
     return device().Wait();
   }
@@ -165,6 +173,24 @@ class EmbeddingBench {
     }
     updates.Apply();
     return device().Wait();
+  }
+
+  // The SGD steps again, in tables with admission and eviction by frequency.
+  absl::Status MeasureCountedSteps() {
+    TableSpec spec = SpecFor(load_.rows);
+    spec.max_rows = 2 * load_.rows;
+    spec.when_full = WhenFull::kEvict;
+    spec.evict_by = EvictBy::kFrequency;
+    spec.admit_after = 3;
+    const Action step = [&] { return Step(Sgd{kRate}); };
+    const Action renew = [&] { return RenewATenth(); };
+    HASHERY_RETURN_IF_ERROR(FillTables(spec));
+    HASHERY_RETURN_IF_ERROR(UploadKnownIds());
+    HASHERY_RETURN_IF_ERROR(Time("counted.sgd_step", step));
+    HASHERY_RETURN_IF_ERROR(Time("counted.sgd_step_with_new_ids", step, renew));
+    spec.max_rows = load_.rows;
+    HASHERY_RETURN_IF_ERROR(FillTables(spec));
+    return Time("counted.sgd_step_that_evicts", step, renew);
   }
 
   // One step's vectors, added to one table that holds every table's ids.

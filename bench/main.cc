@@ -36,7 +36,8 @@ std::vector<Suite> Suites() {
       {"embeddings", MeasureEmbeddings}, {"voxelize", MeasureVoxelize}, {"grids", MeasureGrids},
       {"occupancy", MeasureOccupancy},   {"server", MeasureServer},     {"sweep", MeasureSweep},
       {"merging", MeasureMerging},       {"overload", MeasureOverload}, {"storage", MeasureStorage},
-      {"points", MeasurePoints},         {"clients", MeasureClients},   {"shards", MeasureShards}};
+      {"points", MeasurePoints},         {"clients", MeasureClients},   {"shards", MeasureShards},
+      {"eviction", MeasureEviction}};
 }
 
 void PrintReport(const Run& run) {

@@ -70,6 +70,7 @@ absl::Status MeasureGrowth(Run& run);
 absl::Status MeasureScale(Run& run);
 absl::Status MeasureCpu(Run& run);
 absl::Status MeasureEmbeddings(Run& run);
+absl::Status MeasureEviction(Run& run);
 absl::Status MeasureVoxelize(Run& run);
 absl::Status MeasureGrids(Run& run);
 absl::Status MeasureOccupancy(Run& run);

@@ -13,10 +13,11 @@ namespace {
 static_assert(v1::DType_MAX == static_cast<int>(DType::kFloat64));
 static_assert(v1::IndexKind_MAX == static_cast<int>(IndexKind::kSlab));
 static_assert(v1::OnConflict_MAX == static_cast<int>(OnConflict::kMax));
-static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kSkip));
+static_assert(v1::OnMissing_MAX == static_cast<int>(OnMissing::kAdmit));
 static_assert(v1::PoolMode_MAX == static_cast<int>(PoolMode::kMean));
 static_assert(v1::UpdateRule::Kind_MAX == std::variant_size_v<UpdateRule>);
 static_assert(v1::WhenFull_MAX == static_cast<int>(WhenFull::kEvict));
+static_assert(v1::EvictBy_MAX == static_cast<int>(EvictBy::kFrequency));
 static_assert(v1::Convention_MAX == static_cast<int>(Convention::kMmcv));
 static_assert(v1::Durability_MAX == static_cast<int>(Durability::kReplicated));
 static_assert(v1::FeatureRule_MAX == static_cast<int>(FeatureRule::kVote));
@@ -72,10 +73,11 @@ PLAIN_FIELDS(ColumnSpec, FIELD(name), FIELD(is_added), FIELD(is_state), FIELD(st
              COPIES(to.placement = from.on_host() ? Placement::kHost : Placement::kDevice,
                     to.set_on_host(from.placement == Placement::kHost)));
 PLAIN_FIELDS(TableSpec, FIELD(capacity), FIELD(max_rows), DEFAULTED(reuse_rows), FIELD(ttl_seconds),
-             FIELD(memory_limit_bytes), FIELD(string_keys), FIELD(track_changes));
+             FIELD(memory_limit_bytes), FIELD(string_keys), FIELD(track_changes),
+             DEFAULTED(admit_after), FIELD(max_candidates));
 PLAIN_FIELDS(TableStats, FIELD(size), FIELD(capacity), FIELD(end_row), FIELD(load),
              FIELD(index_bytes), FIELD(row_bytes), FIELD(evicted), FIELD(expired),
-             FIELD(host_bytes), LIST(probe_lengths));
+             FIELD(host_bytes), LIST(probe_lengths), FIELD(candidates));
 
 PLAIN_FIELDS(Sgd, FIELD(lr), FIELD(weight_decay));
 PLAIN_FIELDS(Adagrad, FIELD(lr), FIELD(eps), FIELD(weight_decay), FIELD(initial_accumulator_value));
@@ -347,6 +349,8 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   HASHERY_ASSIGN_OR_RETURN(spec.index, FromProto(message.index()));
   HASHERY_ASSIGN_OR_RETURN(
       spec.when_full, EnumFromProto<WhenFull>("when_full", message.when_full(), v1::WhenFull_MAX));
+  HASHERY_ASSIGN_OR_RETURN(spec.evict_by,
+                           EnumFromProto<EvictBy>("evict_by", message.evict_by(), v1::EvictBy_MAX));
   HASHERY_ASSIGN_OR_RETURN(spec.durability, FromProto(message.durability()));
   return spec;
 }
@@ -358,6 +362,7 @@ void ToProto(const TableSpec& spec, v1::TableSpec* message) {
   for (const ColumnSpec& column : spec.columns) ToProto(column, message->add_columns());
   message->set_index(ToProto(spec.index));
   message->set_when_full(static_cast<v1::WhenFull>(spec.when_full));
+  message->set_evict_by(static_cast<v1::EvictBy>(spec.evict_by));
   message->set_durability(ToProto(spec.durability));
 }
 

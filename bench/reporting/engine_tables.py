@@ -33,7 +33,7 @@ def engine_tables(r: Results) -> list[Table]:
     for name in r.names(""):
         if name.endswith(("_share", "_points_kept")):
             r.value(name)
-    tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r)]
+    tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r), _hit_rates(r)]
     return [*tables, *_voxels(r), _occupancy(r), *_storage(r), *_followers(r), _cpu(r)]
 
 
@@ -42,6 +42,9 @@ def _embeddings(r: Results) -> Table:
         "forward": "Forward, ms",
         "sgd_step": "SGD step, ms",
         "sgd_step_with_new_ids": "The same with a tenth of the distinct ids new, ms",
+        "counted.sgd_step": "SGD step with admission and eviction by frequency, ms",
+        "counted.sgd_step_with_new_ids": "The same with a tenth of the distinct ids new, ms",
+        "counted.sgd_step_that_evicts": "The same in full tables, ms",
         "row_wise_adagrad_step": "Row-wise Adagrad step, ms",
         "adam_step": "Adam step, ms",
         "ordered_add": "An insert that adds one step's vectors, ms",
@@ -51,6 +54,15 @@ def _embeddings(r: Results) -> Table:
     loads = ("published", "tables", "bags")
     rows = [[job, *(r.cell(f"embedding.{x}.{name}") for x in loads)] for name, job in jobs.items()]
     return Table("Embeddings in the engine", ["", "Published", "26 tables", "Bags"], rows)
+
+
+def _hit_rates(r: Results) -> Table:
+    rows = [
+        [f"By {order}", *(r.cell(f"hit_rate.{order}.admit_after_{n}") for n in (1, 3))]
+        for order in ("recency", "frequency")
+    ]
+    rows.append(["The commonest ids, if they were known", r.cell("hit_rate.best"), ""])
+    return Table("Hit rates of a table that evicts, %", ["", "No admission", "After 3"], rows)
 
 
 def _ceilings(r: Results) -> Table:

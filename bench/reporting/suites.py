@@ -23,7 +23,7 @@ GROUPS = {
     "requests": ("server", "sweep", "merging", "python", "frames"),
     "training": ("steps", "sharing", "changes"),
     "durability": ("storage", "followers"),
-    "indexes": ("churn", "growth", "scale", "cpu"),
+    "indexes": ("churn", "growth", "eviction", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
 }
 NAMES = [name for names in GROUPS.values() for name in names]

@@ -75,6 +75,7 @@ struct TableStats {
   int64_t expired = 0;
   std::vector<int64_t> probe_lengths;
   int64_t host_bytes = 0;
+  int64_t candidates = 0;
 };
 
 struct Usage {

@@ -18,8 +18,9 @@ constexpr std::array<absl::string_view, 2> kPlacementNames = {"device", "host"};
 constexpr std::array<absl::string_view, 3> kIndexNames = {"linear", "cuckoo", "slab"};
 constexpr std::array<absl::string_view, 5> kConflictNames = {"keep", "replace", "add", "min",
                                                              "max"};
-constexpr std::array<absl::string_view, 2> kMissingNames = {"insert", "skip"};
+constexpr std::array<absl::string_view, 3> kMissingNames = {"insert", "skip", "admit"};
 constexpr std::array<absl::string_view, 2> kFullNames = {"refuse", "evict"};
+constexpr std::array<absl::string_view, 2> kEvictionNames = {"recency", "frequency"};
 
 absl::Status ValidateKey(const TensorType& key) {
   HASHERY_RETURN_IF_ERROR(key.CheckedBytes().status());
@@ -100,6 +101,22 @@ absl::Status ValidateColumns(const std::vector<ColumnSpec>& columns) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateAdmission(const TableSpec& spec) {
+  if (spec.admit_after < 1 || spec.admit_after > kMaxAdmitAfter) {
+    return InvalidArgument("admit_after: got ", spec.admit_after, ", expected 1 to ",
+                           kMaxAdmitAfter);
+  }
+  const int64_t most = kMaxCandidateBytes / (spec.key.bytes() + int64_t{sizeof(uint32_t)});
+  if (spec.max_candidates < 0 || spec.max_candidates > most) {
+    return InvalidArgument("max_candidates: got ", spec.max_candidates,
+                           ", expected 0 for the default, or at most ", most, " on one server");
+  }
+  if (spec.max_candidates > 0 && spec.admit_after == 1) {
+    return InvalidArgument("max_candidates needs an admit_after above 1");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ValidateRowCount(absl::string_view field, int64_t rows) {
@@ -114,6 +131,11 @@ absl::string_view Name(IndexKind index) { return kIndexNames.at(static_cast<int>
 absl::string_view Name(OnConflict rule) { return kConflictNames.at(static_cast<int>(rule) - 1); }
 absl::string_view Name(OnMissing rule) { return kMissingNames.at(static_cast<int>(rule) - 1); }
 absl::string_view Name(WhenFull rule) { return kFullNames.at(static_cast<int>(rule) - 1); }
+absl::string_view Name(EvictBy order) { return kEvictionNames.at(static_cast<int>(order) - 1); }
+
+absl::StatusOr<EvictBy> ParseEvictBy(absl::string_view name) {
+  return ParseWord<EvictBy>("evict_by", kEvictionNames, name);
+}
 
 absl::StatusOr<Placement> ParsePlacement(absl::string_view name) {
   return ParseWord<Placement>("placement", kPlacementNames, name);
@@ -154,6 +176,10 @@ absl::Status TableSpec::Validate() const {
   if (when_full == WhenFull::kEvict && max_rows == 0) {
     return InvalidArgument("when_full: evict needs max_rows");
   }
+  if (evict_by == EvictBy::kFrequency && when_full != WhenFull::kEvict) {
+    return InvalidArgument("evict_by: frequency needs when_full to be evict, and max_rows");
+  }
+  HASHERY_RETURN_IF_ERROR(ValidateAdmission(*this));
   if (ttl_seconds != 0 &&
       !(ttl_seconds >= kShortestTtlSeconds && ttl_seconds <= kLongestTtlSeconds)) {
     return InvalidArgument("ttl_seconds: got ", ttl_seconds, ", expected 0 for none, or ",

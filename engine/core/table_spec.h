@@ -17,8 +17,9 @@ namespace hashery {
 // The numbers of these are those of their namesakes in hashery.v1.
 enum class IndexKind : uint8_t { kLinear = 1, kCuckoo, kSlab };
 enum class OnConflict : uint8_t { kKeep = 1, kReplace, kAdd, kMin, kMax };
-enum class OnMissing : uint8_t { kInsert = 1, kSkip };
+enum class OnMissing : uint8_t { kInsert = 1, kSkip, kAdmit };
 enum class WhenFull : uint8_t { kRefuse = 1, kEvict };
+enum class EvictBy : uint8_t { kRecency = 1, kFrequency };
 
 // Whose memory holds a column. A GPU's steps reach the host's across the bus.
 enum class Placement : uint8_t { kDevice = 1, kHost };
@@ -29,11 +30,13 @@ absl::string_view Name(IndexKind index);
 absl::string_view Name(OnConflict rule);
 absl::string_view Name(OnMissing rule);
 absl::string_view Name(WhenFull rule);
+absl::string_view Name(EvictBy order);
 absl::StatusOr<Placement> ParsePlacement(absl::string_view name);
 absl::StatusOr<IndexKind> ParseIndexKind(absl::string_view name);
 absl::StatusOr<OnConflict> ParseOnConflict(absl::string_view name);
 absl::StatusOr<OnMissing> ParseOnMissing(absl::string_view name);
 absl::StatusOr<WhenFull> ParseWhenFull(absl::string_view name);
+absl::StatusOr<EvictBy> ParseEvictBy(absl::string_view name);
 
 // A column's default: zero, one scalar of its dtype, or random numbers seeded by the key.
 struct UniformDefault {
@@ -90,6 +93,9 @@ struct TableSpec {
   Shard shard;
   bool string_keys = false;
   bool track_changes = false;
+  int64_t admit_after = 1;
+  int64_t max_candidates = 0;
+  EvictBy evict_by = EvictBy::kRecency;
 
   absl::Status Validate() const;
   // The position of a column, or an error that lists the columns there are.

@@ -10,6 +10,18 @@ namespace hashery {
 // These let a step of ForEachInWarps spare a hot address most of its atomics. Every thread of the
 // warp must call them. On the CPU an element has no neighbours.
 
+inline constexpr int64_t kThreadsInWarp = 32;
+
+// Of the elements of a warp that have the same key, the first gets their number, and the others 0.
+HASHERY_HOST_DEVICE uint32_t CountEqualInWarp([[maybe_unused]] uint32_t key) {
+#ifdef __CUDA_ARCH__
+  const uint32_t equal = __match_any_sync(~0U, key);
+  return (equal & ((1U << threadIdx.x % 32) - 1)) == 0 ? __popc(equal) : 0;
+#else
+  return 1;
+#endif
+}
+
 // Whether the element before this one, in its warp, has another key.
 HASHERY_HOST_DEVICE bool LeadsNeighbours([[maybe_unused]] uint32_t key) {
 #ifdef __CUDA_ARCH__

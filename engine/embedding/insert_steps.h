@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "engine/device/warp.h"
 #include "engine/embedding/key_steps.h"
 #include "engine/index/occurrences.h"
 #include "engine/table/defaults.h"
@@ -16,7 +17,6 @@ struct DistinctPart {
   const int32_t* rows;
   occurrences::Cells cells;
   Report* report;
-  bool lists_present_keys;
 };
 
 // Equal keys meet in a scratch hash table, where the earliest stays.
@@ -27,8 +27,7 @@ struct MeetEqualKeys {
 
   HASHERY_HOST_DEVICE void operator()(int64_t element) const {
     const auto [part, i] = parts[element];
-    const int32_t row = part.rows[i];
-    cell_of[element] = row == kNoRow || (row >= 0 && part.lists_present_keys)
+    cell_of[element] = part.rows[i] == kNoRow
                            ? occurrences::Enter{part.cells, part.keys, seed}.FindCell(i)
                            : occurrences::Cells::kEmpty;
   }
@@ -86,6 +85,17 @@ struct IndexNewRows {
   HASHERY_HOST_DEVICE void operator()(int64_t element) const {
     const auto [add, rank] = parts[element];
     add(rank);
+  }
+};
+
+struct CountPadding {
+  const int32_t* rows;
+  Report* report;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const bool is_padding = active && rows[i] == kLeftOut;
+    const uint32_t count = CountEqualInWarp(is_padding ? 1 : 0);
+    if (is_padding && count > 0) AtomicAdd(&report->padding, count);
   }
 };
 

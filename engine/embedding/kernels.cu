@@ -10,6 +10,7 @@ HASHERY_FOR_EACH_KERNEL(embedding::CopySplits);
 HASHERY_FOR_EACH_KERNEL(embedding::CheckSplits);
 HASHERY_FOR_EACH_KERNEL(embedding::MeasureBags);
 
+HASHERY_WARP_KERNEL(embedding::CountPadding);
 HASHERY_FOR_EACH_KERNEL(embedding::MeetEqualKeys);
 HASHERY_SCAN_KERNEL(embedding::ListDistinctKeys);
 HASHERY_TILE_KERNEL(embedding::FillNewRows);

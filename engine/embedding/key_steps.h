@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "engine/embedding/parts.h"
+#include "engine/device/parts.h"
 #include "engine/index/probe.h"
 
 namespace hashery::embedding {
@@ -16,6 +16,7 @@ inline constexpr int32_t kLeftOut = -2;
 struct Report {
   uint32_t has_absent_keys;
   uint32_t has_bad_splits;
+  uint32_t padding;  // Only where CountPadding has run.
   // Of an update.
   uint32_t has_non_finite_gradients;
   uint32_t has_non_finite_weights;

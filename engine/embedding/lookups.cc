@@ -5,12 +5,17 @@
 #include "engine/device/executor.h"
 #include "engine/embedding/insert_steps.h"
 #include "engine/embedding/pool_steps.h"
-#include "engine/table/transfer_steps.h"
 
 namespace hashery::embedding {
 namespace {
 
 bool StampsRows(const Table& table) { return table.rows().arrays().stamps() != 0; }
+
+// Padding is no key, so it must not move the clock by which counts age.
+bool AgesWithPadding(const Lookup& lookup) {
+  return lookup.inserts && lookup.bags.padding_key &&
+         lookup.bags.table->spec().evict_by == EvictBy::kFrequency;
+}
 
 bool HasDefault(const Lookup& lookup) {
   const ColumnSpec& column = lookup.bags.table->spec().columns[lookup.bags.column];
@@ -62,23 +67,41 @@ absl::Status Lookups::Find(uint32_t* late_refusal) {
       found.Add(lookup.bags, lookup.inserts);
     }
     HASHERY_RETURN_IF_ERROR(found.Find(has_reports_ ? nullptr : late_refusal));
+    for (size_t i = 0; i < count; ++i) {
+      if (!AgesWithPadding(lookups_[first + i])) continue;
+      const FoundKeys::Part& part = found.parts()[i];
+      ForEachInWarps(device_, part.bags->key_count, CountPadding{part.rows, part.report});
+    }
+    admissions_.emplace_back(device_);
     first += count;
   }
   if (!has_reports_) return absl::OkStatus();
 
   for (const FoundKeys& found : launches_) found.DownloadReports();
   HASHERY_RETURN_IF_ERROR(device_.Wait());
-  for (size_t first = 0; const FoundKeys& found : launches_) {
+  for (size_t first = 0, launch = 0; const FoundKeys& found : launches_) {
     HASHERY_RETURN_IF_ERROR(found.CheckSplits());
+    for (size_t i = 0; const FoundKeys::Part& part : found.parts()) {
+      const Report& report = found.report(i);
+      const bool stamps = StampsRows(*part.bags->table) && part.bags->key_count > 0;
+      to_insert_[first + i] = {
+          .writes = lookups_[first + i].inserts && (report.has_absent_keys != 0 || stamps),
+          .keys = part.keys,
+          .rows = part.rows,
+          .padding = report.padding};
+      ++i;
+    }
     HASHERY_RETURN_IF_ERROR(ListKeysToInsert(found, first));
+    HASHERY_RETURN_IF_ERROR(ListKeysToAdmit(found, admissions_[launch++], first));
     first += found.parts().size();
   }
   return absl::OkStatus();
 }
 
 absl::Status Lookups::Pool() {
-  for (size_t first = 0; const FoundKeys& found : launches_) {
+  for (size_t first = 0, launch = 0; const FoundKeys& found : launches_) {
     HASHERY_RETURN_IF_ERROR(FinishInserts(first, first + found.parts().size()));
+    NoteInserts(found, admissions_[launch++], first);
     PoolOneLaunch(found, first);
     first += found.parts().size();
   }
@@ -90,7 +113,7 @@ absl::Status Lookups::FinishInserts(size_t first_lookup, size_t end_lookup) {
   int64_t most_numbers = 1;
   for (size_t i = first_lookup; i < end_lookup; ++i) {
     const ToInsert& own = to_insert_[i];
-    if (!own.new_rows) continue;
+    if (!own.new_rows || own.positions.empty()) continue;
     const Table& table = *lookups_[i].bags.table;
     for (int number = 0; const ColumnSpec& column : table.spec().columns) {
       if (fill.parts.is_full()) {
@@ -112,7 +135,7 @@ absl::Status Lookups::FinishInserts(size_t first_lookup, size_t end_lookup) {
   absl::Status status;
   for (size_t i = first_lookup; i < end_lookup; ++i) {
     const std::optional<RowSequence>& rows = to_insert_[i].new_rows;
-    if (!rows) continue;
+    if (!rows || keys_to_insert(i) == 0) continue;
     Table& table = *lookups_[i].bags.table;
     const StoredKeys stored = table.rows().stored_keys();
     if (linear::Add add{}; table.index().LeaveAddTo(add, stored, *rows, keys_to_insert(i))) {
@@ -125,24 +148,50 @@ absl::Status Lookups::FinishInserts(size_t first_lookup, size_t end_lookup) {
   return status;
 }
 
-void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
+// Gives the new keys' elements their rows, and then stamps all the rows that were named.
+void Lookups::NoteInserts(const FoundKeys& found, const KeyAdmission& admission,
+                          size_t first_lookup) {
+  const std::span<const ToInsert> all =
+      std::span(to_insert_).subspan(first_lookup, found.parts().size());
+  if (std::ranges::none_of(all, &ToInsert::writes)) return;
   FindAddedRows added;
+  std::vector<KeyAdmission::NewRows<int32_t>> admitted;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!all[i].new_rows || all[i].positions.empty()) continue;
+    if (all[i].request) {
+      admitted.push_back({*all[i].request, *all[i].new_rows, all[i].rows});
+    } else {
+      added.parts.Add(found.parts()[i].ForSearch(), found.parts()[i].bags->key_count);
+    }
+  }
+  ForEach(device_, added.parts.elements(), added);
+  admission.GiveRows(admitted);
+
+  Frequency::Counter counter;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Lookup& lookup = lookups_[first_lookup + i];
+    if (all[i].new_rows) lookup.bags.table->NoteInsert(all[i].named(lookup), counter);
+  }
+  counter.Run(device_);
+}
+
+void Lookups::PoolOneLaunch(const FoundKeys& found, size_t first_lookup) {
   FetchedRows fetched(device_);
   bool needs_defaults = false;
   for (size_t i = 0; i < found.parts().size(); ++i) {
     const Lookup& lookup = lookups_[first_lookup + i];
     const FoundKeys::Part& own = found.parts()[i];
     const int64_t key_count = lookup.bags.key_count;
-    if (to_insert_[first_lookup + i].is_done) {
-      added.parts.Add(own.ForSearch(), key_count);
-    } else if (HasDefault(lookup) && (!has_reports_ || found.report(i).has_absent_keys != 0)) {
+    const ToInsert& inserted = to_insert_[first_lookup + i];
+    const bool added_all = inserted.new_rows && !inserted.request;
+    if (!added_all && HasDefault(lookup) &&
+        (!has_reports_ || found.report(i).has_absent_keys != 0)) {
       needs_defaults = true;
     }
     // A lookup that inserts has stamped its rows by that.
     if (!lookup.inserts) lookup.bags.table->NoteUse(own.rows, key_count);
     fetched.Add(i, lookup.bags.table->rows(), lookup.bags.column, own.rows, key_count);
   }
-  ForEach(device_, added.parts.elements(), added);
   fetched.Fetch();
 
   Parts<PoolPart> keys;
@@ -173,8 +222,8 @@ absl::Status Lookups::ListKeysToInsert(const FoundKeys& found, size_t first_look
   const std::span<const FoundKeys::Part> parts = found.parts();
   const auto count_of = [&](size_t i) {
     const Lookup& lookup = lookups_[first_lookup + i];
-    const bool has_keys =
-        lookup.inserts && (found.report(i).has_absent_keys != 0 || StampsRows(*lookup.bags.table));
+    const bool has_keys = lookup.inserts && found.report(i).has_absent_keys != 0 &&
+                          lookup.bags.table->candidates() == nullptr;
     return has_keys ? lookup.bags.key_count : 0;
   };
   int64_t total = 0;
@@ -193,8 +242,7 @@ absl::Status Lookups::ListKeysToInsert(const FoundKeys& found, size_t first_look
              .cells = {.turns = scratch.data() + kCellsPerKey * all.elements(),
                        .count = static_cast<uint32_t>(kCellsPerKey * count),
                        .last_position = count - 1},
-             .report = parts[i].report,
-             .lists_present_keys = StampsRows(*parts[i].bags->table)},
+             .report = parts[i].report},
             count);
   }
   device_.Fill(scratch.data(), 0xff, kCellsPerKey * total * int64_t{sizeof(uint32_t)});
@@ -204,37 +252,39 @@ absl::Status Lookups::ListKeysToInsert(const FoundKeys& found, size_t first_look
   HASHERY_RETURN_IF_ERROR(device_.Wait());
   for (size_t i = 0; i < parts.size(); ++i) {
     const Report& report = found.report(i);
-    to_insert_[first_lookup + i] = {
-        parts[i].keys, {positions + report.first_distinct, positions + report.end_distinct}};
+    to_insert_[first_lookup + i].positions = {positions + report.first_distinct,
+                                              positions + report.end_distinct};
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Lookups::Named> Lookups::Insert(size_t lookup) {
-  const Bags& bags = lookups_[lookup].bags;
-  Table& table = *bags.table;
-  ToInsert& to_insert = to_insert_[lookup];
-  const int64_t count = keys_to_insert(lookup);
-  const uint32_t* const positions = to_insert.positions.data();
-  if (count == 0) return Named();
-  if (!StampsRows(table)) {
-    const absl::StatusOr<RowSequence> rows = table.TakeNewRows(count);
-    HASHERY_RETURN_IF_ERROR(bags.Blame(rows.status()));
-    to_insert.new_rows = *rows;
-    to_insert.is_done = true;
-    return Named();
+absl::Status Lookups::ListKeysToAdmit(const FoundKeys& found, KeyAdmission& admission,
+                                      size_t first_lookup) {
+  const std::span<ToInsert> all = std::span(to_insert_).subspan(first_lookup, found.parts().size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Bags& bags = *found.parts()[i].bags;
+    const Candidates* const candidates = bags.table->candidates();
+    if (!all[i].writes || found.report(i).has_absent_keys == 0 || candidates == nullptr) continue;
+    all[i].request = admission.Add(
+        {candidates, all[i].keys, bags.key_count, all[i].rows, bags.table->spec().admit_after});
   }
-  const int64_t key_bytes = table.spec().key.bytes();
-  InsertBatch batch{.count = count};
-  HASHERY_ASSIGN_OR_RETURN(std::byte* const keys, Keep<std::byte>(count * key_bytes));
-  HASHERY_ASSIGN_OR_RETURN(batch.rows, Keep<int64_t>(count));
-  HASHERY_ASSIGN_OR_RETURN(batch.inserted, Keep<bool>(count));
-  const RowCopy copy(keys, to_insert.keys.data(), key_bytes);
-  ForEachTile(device_, count, copy.pieces(), table_steps::GatherListed{copy, positions});
-  batch.keys = keys;
-  HASHERY_RETURN_IF_ERROR(bags.Blame(table.Insert(batch).status()));
-  to_insert.is_done = true;
-  return Named{batch.rows, batch.inserted};
+  HASHERY_RETURN_IF_ERROR(admission.Decide());
+  for (ToInsert& own : all) {
+    if (!own.request) continue;
+    own.positions = admission.decision(*own.request).admitted;
+    own.change = admission.decision(*own.request).change;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Lookups::Insert(size_t lookup) {
+  ToInsert& own = to_insert_[lookup];
+  if (!own.writes) return absl::OkStatus();
+  const Bags& bags = lookups_[lookup].bags;
+  const absl::StatusOr<RowSequence> rows =
+      bags.table->TakeNewRows(keys_to_insert(lookup), own.named(lookups_[lookup]), own.change);
+  if (rows.ok()) own.new_rows = *rows;
+  return bags.Blame(rows.status());
 }
 
 }  // namespace hashery::embedding

@@ -27,13 +27,6 @@ struct Lookup {
 // before this object is dropped.
 class Lookups {
  public:
-  // What an insert gave for each of the keys that it named, in device memory. Both are null for a
-  // table whose rows have no stamps, since the insert then changed no row that was there.
-  struct Named {
-    const int64_t* rows = nullptr;
-    const bool* inserted = nullptr;
-  };
-
   Lookups(Device& device, std::vector<Lookup> lookups)
       : device_(device), lookups_(std::move(lookups)), to_insert_(lookups_.size()) {}
 
@@ -42,26 +35,41 @@ class Lookups {
   // splits then raise the flag, and give NaN. Such lookups may be dropped without a Wait.
   absl::Status Find(uint32_t* late_refusal = nullptr);
 
-  // The distinct keys that Insert names: the absent ones, or all in a table that stamps its rows.
+  // Whether Insert changes the table: its keys, its candidates or its rows' stamps.
+  bool writes(size_t lookup) const { return to_insert_[lookup].writes; }
   int64_t keys_to_insert(size_t lookup) const { return std::ssize(to_insert_[lookup].positions); }
-  // Adds all of the lookup's absent keys, in order of first appearance, or fails and adds none.
-  // Pool must follow, since it writes the new rows of all the tables together.
-  absl::StatusOr<Named> Insert(size_t lookup);
+  // Does all that an insert of the lookup's keys would, or fails and does nothing. Pool must
+  // follow, since it writes the new rows and the stamps of all the tables together.
+  absl::Status Insert(size_t lookup);
+  // After Pool, of a lookup that writes: each key's row or a negative number, in device memory.
+  const int32_t* rows(size_t lookup) const { return to_insert_[lookup].rows; }
 
   // An absent key counts as its column's default. It fails only if the device has.
   absl::Status Pool();
 
  private:
   struct ToInsert {
+    NamedRows named(const Lookup& lookup) const {
+      return {rows, lookup.bags.key_count, {}, padding};
+    }
+
+    bool writes = false;
     Keys keys;  // The private copy.
-    std::span<const uint32_t> positions;
-    bool is_done = false;
-    std::optional<RowSequence> new_rows;  // Set if Pool has yet to fill them.
+    int32_t* rows = nullptr;
+    int64_t padding = 0;
+    std::span<const uint32_t> positions;  // Of the keys that get a row.
+    // Under admission, the lookup's request in that of its launch, and what becomes of the counts.
+    std::optional<size_t> request;
+    Candidates::Change change;
+    std::optional<RowSequence> new_rows;  // Set by Insert, for Pool to fill.
   };
 
-  absl::Status FinishInserts(size_t first_lookup, size_t end_lookup);
-  void PoolOneLaunch(const FoundKeys& found, size_t first_lookup);
   absl::Status ListKeysToInsert(const FoundKeys& found, size_t first_lookup);
+  absl::Status ListKeysToAdmit(const FoundKeys& found, KeyAdmission& admission,
+                               size_t first_lookup);
+  absl::Status FinishInserts(size_t first_lookup, size_t end_lookup);
+  void NoteInserts(const FoundKeys& found, const KeyAdmission& admission, size_t first_lookup);
+  void PoolOneLaunch(const FoundKeys& found, size_t first_lookup);
   template <typename T>
   absl::StatusOr<T*> Keep(int64_t count);
 
@@ -69,7 +77,8 @@ class Lookups {
   const std::vector<Lookup> lookups_;
   std::deque<FoundKeys> launches_;
   bool has_reports_ = false;
-  std::vector<ToInsert> to_insert_;  // For each lookup.
+  std::deque<KeyAdmission> admissions_;  // For each launch.
+  std::vector<ToInsert> to_insert_;      // For each lookup.
   std::vector<Buffer<std::byte>> kept_;
 };
 

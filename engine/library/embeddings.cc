@@ -91,7 +91,7 @@ absl::Status PoolTogether(hashery::Device& device, std::span<const embedding::Lo
   embedding::Lookups lookups(device, {some.begin(), some.end()});
   absl::Status status = lookups.Find();
   if (status.ok()) {
-    for (size_t i = 0; i < some.size() && status.ok(); ++i) status = lookups.Insert(i).status();
+    for (size_t i = 0; i < some.size() && status.ok(); ++i) status = lookups.Insert(i);
     // Also after a refusal, since it completes the inserts that came before.
     status.Update(lookups.Pool());
   }

@@ -56,6 +56,13 @@ struct EffectApplier {
   absl::Status operator()(const effect::SetFrozen& set) const {
     return table.SetFrozen(set.frozen);
   }
+  absl::Status operator()(const effect::ChangeCandidates& change) const {
+    return table.candidates()->Load(change);
+  }
+  absl::Status operator()(const effect::SetClock& set) const {
+    table.SetFrequencyClock(set.clock);
+    return absl::OkStatus();
+  }
   absl::Status operator()(const effect::Remember& /*remember*/) const { return absl::OkStatus(); }
   absl::Status operator()(const effect::SetVersion& /*set*/) const { return absl::OkStatus(); }
 

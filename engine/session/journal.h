@@ -29,9 +29,12 @@ struct Journal {
   int64_t disk_bytes() const { return closed_bytes + (log ? log->length() : 0); }
 
   // At least what a snapshot of the table takes, apart from its frames.
-  int64_t LiveBytes(const RowStore& rows) const {
+  int64_t LiveBytes(const Table& table) const {
+    const RowStore& rows = table.rows();
+    const int64_t candidates = table.candidates() == nullptr ? 0 : table.candidates()->size();
     return rows.size() * rows.arrays().RowBytes(rows.arrays().all()) +
-           rows.end() * int64_t{sizeof(uint32_t)} + window->bytes() + rows.history().bytes();
+           candidates * rows.arrays().candidate_bytes() + rows.end() * int64_t{sizeof(uint32_t)} +
+           window->bytes() + rows.history().bytes();
   }
 
   void BeginEpoch() {

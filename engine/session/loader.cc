@@ -161,6 +161,7 @@ absl::Status Loader::SetColumns(const TableSpec& spec) {
 
 absl::Status Loader::Begin(const SessionSpec& spec) {
   const TableSpec table = FollowArrays(spec.table);
+  pending_candidates_ = {};
   return CallOnDevice(context_.batcher, [&]() -> absl::Status {
     TableOptions options = TableOptions::Default();
     options.reserve_capacity = false;
@@ -186,6 +187,32 @@ absl::Status Loader::Write(const effect::Write& write, int64_t end) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Loader::ChangeCandidates(const CandidateChange& change) {
+  PendingCandidates& pending = pending_candidates_;
+  if (change.forgotten > 0 || change.remaining == 0 || std::ssize(change.keys) > kSmallWriteBytes) {
+    HASHERY_RETURN_IF_ERROR(SendPendingCandidates());
+    return SendCandidates(change);
+  }
+  AppendBytes(pending.keys, change.keys);
+  AppendBytes(pending.counts, change.counts);
+  pending.remaining = change.remaining;
+  return std::ssize(pending.keys) > kSmallWriteBytes ? SendPendingCandidates() : absl::OkStatus();
+}
+
+absl::Status Loader::SendPendingCandidates() {
+  const PendingCandidates pending = std::exchange(pending_candidates_, {});
+  if (pending.keys.empty()) return absl::OkStatus();
+  return SendCandidates({BytesIn(pending.keys), BytesIn(pending.counts), 0, pending.remaining});
+}
+
+absl::Status Loader::SendCandidates(const CandidateChange& change) {
+  return CallOnDevice(context_.batcher, [&] {
+    absl::Status status = loaded_.table->candidates()->Load(change);
+    status.Update(context_.device.Wait());
+    return status;
+  });
 }
 
 // A backup from a machine whose clock was ahead would otherwise keep its keys until that time.
@@ -255,6 +282,7 @@ absl::Status Loader::Send(int array, int64_t first, Bytes rows, Bytes values) {
 }
 
 absl::Status Loader::FinishTable() {
+  HASHERY_RETURN_IF_ERROR(SendPendingCandidates());
   HASHERY_RETURN_IF_ERROR(SendAllPending());
   return CallOnDevice(context_.batcher, [&] {
     Table& table = *loaded_.table;

@@ -47,7 +47,15 @@ class Loader : private RowSink {
     std::string values;
   };
 
+  // The same for changes to the candidates.
+  struct PendingCandidates {
+    std::string keys;
+    std::string counts;
+    int64_t remaining = 0;
+  };
+
   absl::Status Begin(const SessionSpec& spec) override;
+  absl::Status ChangeCandidates(const CandidateChange& change) override;
   absl::Status Write(const effect::Write& write, int64_t end) override;
   absl::Status SetColumns(const TableSpec& spec) override;
   absl::Status Advance(int64_t bytes_read) override { return progress_(bytes_read); }
@@ -61,6 +69,8 @@ class Loader : private RowSink {
   absl::Status AddPending(int array, const effect::Write& write, Bytes values);
   absl::Status SendPending(int array);
   absl::Status SendAllPending();
+  absl::Status SendPendingCandidates();
+  absl::Status SendCandidates(const CandidateChange& change);
   absl::Status Send(int array, int64_t first, Bytes rows, Bytes values);
   absl::Status PublishDraft(const SessionFiles& files, bool keeps_rows);
   void FinishJournal(const SessionFiles& files, uint64_t generation);
@@ -72,6 +82,7 @@ class Loader : private RowSink {
   Table::LoadSource source_ = Table::LoadSource::kDataDirectory;
   std::optional<RowArrays> arrays_;
   std::vector<Pending> pending_;
+  PendingCandidates pending_candidates_;
   int64_t end_ = 0;
   // Writes to rows from this one on are left out.
   int64_t row_limit_ = kMaxRows;

@@ -3,12 +3,15 @@
 namespace hashery {
 
 int64_t WriteBounds::LogBytes(const RowArrays& arrays) const {
-  // Two releases, a take, three writes, the totals and the version.
-  constexpr int64_t kMostEffects = 8;
-  const int64_t value_bytes = elements * arrays.RowBytes(arrays.all());
+  // Two releases, a take, three writes, the totals, the clock, the candidates and the version.
+  constexpr int64_t kMostEffects = 10;
+  const int64_t stamped = arrays.stamps() == 0 ? 0 : named;
+  const int64_t value_bytes =
+      elements * arrays.RowBytes(arrays.all()) + stamped * arrays.RowBytes(arrays.stamps());
   return Record::kFrameHeaderBytes + (kMostEffects + results) * kEffectOverhead + result_bytes +
-         (elements + released) * int64_t{sizeof(uint32_t)} + value_bytes +
-         (has_runs ? RunMaskBytes(value_bytes) : 0) + Tracker::LogBytes(arrays, released);
+         (elements + released + stamped) * int64_t{sizeof(uint32_t)} + value_bytes +
+         candidates() * arrays.candidate_bytes() + (has_runs ? RunMaskBytes(value_bytes) : 0) +
+         Tracker::LogBytes(arrays, released);
 }
 
 effect::Write DownloadWrite(RowDownload& download, ArraySet arrays, const RowSet& rows) {
@@ -16,28 +19,38 @@ effect::Write DownloadWrite(RowDownload& download, ArraySet arrays, const RowSet
           download.Numbers(rows), download.Values(arrays, rows)};
 }
 
-absl::StatusOr<Recorder> Recorder::Create(Device& device, const Table& table,
-                                          const WriteBounds& bounds) {
+absl::StatusOr<Recorder> Recorder::Create(Device& device, Table& table, const WriteBounds& bounds) {
   Recorder recorder;
   recorder.table_ = &table;
   recorder.elements_ = bounds.elements;
   recorder.has_runs_ = bounds.has_runs;
   recorder.before_ = recorder.Now();
-  const int64_t updated = bounds.updates ? bounds.elements : 0;
-  HASHERY_ASSIGN_OR_RETURN(recorder.download_,
-                           RowDownload::Create(device, table.rows(),
-                                               {.row_numbers = bounds.elements + bounds.released,
-                                                .whole_rows = bounds.elements,
-                                                .listed = updated,
-                                                .batch = updated,
-                                                .runs = bounds.has_runs}));
+  const RowArrays& arrays = table.rows().arrays();
+  const int64_t stamped = arrays.stamps() == 0 ? 0 : bounds.named;
+  const int64_t updated = bounds.updates ? bounds.elements : stamped;
+  HASHERY_ASSIGN_OR_RETURN(
+      recorder.download_,
+      RowDownload::Create(device, table.rows(),
+                          {.row_numbers = bounds.elements + bounds.released + stamped,
+                           .whole_rows = bounds.elements,
+                           .stamps = stamped,
+                           .listed = updated,
+                           .batch = updated,
+                           .runs = bounds.has_runs}));
+  if (Candidates* const candidates = table.candidates()) {
+    recorder.candidates_ = std::make_shared<Candidates::Download>();
+    HASHERY_ASSIGN_OR_RETURN(
+        recorder.candidates_->memory,
+        device.Allocate(bounds.candidates() * arrays.candidate_bytes(), MemoryKind::kPinned));
+    candidates->DownloadNextChangeTo(recorder.candidates_);
+  }
   return recorder;
 }
 
 Recorder::State Recorder::Now() const {
   const TableStats stats = table_->stats();
-  return {stats.end_row, stats.size, table_->rows().next_rows().free_count, stats.evicted,
-          stats.expired};
+  return {stats.end_row, stats.size,    table_->rows().next_rows().free_count,
+          stats.evicted, stats.expired, table_->frequency_clock()};
 }
 
 absl::Status Recorder::Inserted(const int64_t* rows, const bool* inserted, ArraySet updated) {
@@ -63,6 +76,15 @@ absl::Status Recorder::Inserted(const int64_t* rows, const bool* inserted, Array
   return absl::OkStatus();
 }
 
+absl::Status Recorder::Pooled(const int32_t* rows) {
+  HASHERY_RETURN_IF_ERROR(Inserted(nullptr, nullptr, 0));
+  const ArraySet stamps = table_ == nullptr ? 0 : table_->rows().arrays().stamps();
+  if (stamps == 0) return absl::OkStatus();
+  HASHERY_ASSIGN_OR_RETURN(const RowSet named, download_->UpdatedRows(rows, nullptr));
+  AddWrite(stamps, named);
+  return absl::OkStatus();
+}
+
 absl::Status Recorder::Imported(const int64_t* rows) {
   if (tracker_) tracker_->Inserted(rows, nullptr, elements_, 0);
   if (table_ == nullptr) return absl::OkStatus();
@@ -75,6 +97,7 @@ absl::Status Recorder::Imported(const int64_t* rows) {
     HASHERY_ASSIGN_OR_RETURN(imported, download_->UpdatedRows(rows, nullptr));
   }
   AddWrite(table_->rows().arrays().all(), imported);
+  AddTotals();
   return absl::OkStatus();
 }
 
@@ -111,6 +134,7 @@ absl::Status Recorder::AddBatchWrite(ArraySet arrays, const RowSet& rows) {
 
 void Recorder::AddTotals() {
   const State now = Now();
+  if (now.frequency_clock != before_.frequency_clock) Add(effect::SetClock{now.frequency_clock});
   if (now.evicted == before_.evicted && now.expired == before_.expired) return;
   Add(effect::SetTotals{now.evicted, now.expired});
 }
@@ -125,6 +149,9 @@ Record Recorder::ToRecord() const {
   for (const Effect& effect : effects_) {
     // A note's subject is not among the rows, and so must be copied.
     AddEffect(change, effect, std::holds_alternative<effect::Note>(effect) ? nullptr : rows);
+  }
+  if (candidates_ && candidates_->change.length() > 0) {
+    AddEffect(change, candidates_->change, candidates_);
   }
   for (const auto& [id, result] : results_) {
     AddEffect(change, effect::Remember{id, BytesIn(*result)}, result);

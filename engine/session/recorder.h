@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -21,20 +23,24 @@ struct WriteBounds {
   int64_t result_bytes = 0;
   // For wide rows that repeat their values: Inserted then logs them as runs (row_layout.h).
   bool has_runs = false;
+  // Exactly the keys of a lookup that inserts, whose `elements` are only those that it adds.
+  int64_t named = 0;
+  int64_t erased = 0;  // Keys that it erases if they are present.
 
+  // The most keys whose counts as candidates it changes.
+  int64_t candidates() const { return std::max({elements, named, erased}); }
   int64_t LogBytes(const RowArrays& arrays) const;
 };
 
 // Works out the effects of one write by comparing the table with how it was before, and reads the
-// rows that changed. Make it before the write, and call Inserted, Imported, Updated or Erased
-// after. Erased may also follow Inserted.
+// rows that changed. Make it before the write, and call Inserted, Pooled, Imported, Updated or
+// Erased after. Erased may also follow Inserted.
 class Recorder {
  public:
   // Records results only, for a session whose changes go nowhere.
   Recorder() = default;
   // Takes all the memory that it needs.
-  static absl::StatusOr<Recorder> Create(Device& device, const Table& table,
-                                         const WriteBounds& bounds);
+  static absl::StatusOr<Recorder> Create(Device& device, Table& table, const WriteBounds& bounds);
   // For a table that tracks its changes, wherever those go.
   void Track(Tracker tracker, const WriteBounds& bounds) {
     tracker_ = std::move(tracker);
@@ -44,6 +50,8 @@ class Recorder {
   // The arguments are the batch's, in device memory. `updated` is the arrays that it wrote in rows
   // that it did not add.
   absl::Status Inserted(const int64_t* rows, const bool* inserted, ArraySet updated);
+  // For a lookup that inserts, with the row of each key that it has named.
+  absl::Status Pooled(const int32_t* rows);
   absl::Status Imported(const int64_t* rows);
   // The rows are distinct, and were live before.
   void Updated(ArraySet arrays, const RowSet& rows) {
@@ -72,6 +80,7 @@ class Recorder {
     int64_t free_count;
     int64_t evicted;
     int64_t expired;
+    int64_t frequency_clock;
   };
 
   State Now() const;
@@ -85,6 +94,7 @@ class Recorder {
   bool has_runs_ = false;
   State before_{};
   std::optional<RowDownload> download_;
+  std::shared_ptr<Candidates::Download> candidates_;
   std::optional<Tracker> tracker_;
   std::vector<Effect> effects_;
   std::vector<std::pair<RequestId, KeptResult>> results_;

@@ -353,8 +353,8 @@ absl::StatusOr<Recorder> Session::BeginRecording(const WriteBounds& bounds) {
   if (journal_.sinks.empty()) return Recorder();
   journal_.change_memory_bytes = bounds.LogBytes(table_->rows().arrays());
   if (journal_.log) {
-    absl::Status reserved = journal_.log->Reserve(journal_.change_memory_bytes,
-                                                  bounds.elements > 0 ? kSpareDiskBytes : 0);
+    absl::Status reserved = journal_.log->Reserve(
+        journal_.change_memory_bytes, bounds.elements + bounds.named > 0 ? kSpareDiskBytes : 0);
     if (!reserved.ok()) {
       // The log itself may be what fills the disk.
       AskForSnapshot(std::min(kSpareDiskBytes, context_.options.snapshot_slack_bytes));
@@ -453,7 +453,7 @@ void Session::AskForSnapshotIfDue() { AskForSnapshot(context_.options.snapshot_s
 
 void Session::AskForSnapshot(int64_t slack_bytes) {
   if (journal_.log == nullptr) return;
-  const int64_t most = 2 * journal_.LiveBytes(table_->rows()) + slack_bytes;
+  const int64_t most = 2 * journal_.LiveBytes(*table_) + slack_bytes;
   if (journal_.disk_bytes() > most && !wants_snapshot_.exchange(true)) {
     needs_.snapshot(shared_from_this());
   }
@@ -525,7 +525,7 @@ Session::State Session::NextState() {
           std::move(stats),
           std::move(steps),
           journal_.disk_bytes(),
-          awaits_save ? journal_.LiveBytes(table_->rows()) : 0,
+          awaits_save ? journal_.LiveBytes(*table_) : 0,
           journal_.writes - journal_.writes_in_snapshot,
           journal_.snapshot_time,
           journal_.log,

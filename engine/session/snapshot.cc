@@ -48,7 +48,7 @@ absl::Status SnapshotWriter::Write() {
     const Journal& journal = session_.journal();
     header_.session_id = journal.session_id;
     header_.generation = journal.generation() + 1;
-    expected_bytes = journal.LiveBytes(table.rows());
+    expected_bytes = journal.LiveBytes(table);
     return absl::OkStatus();
   }));
   const SessionFiles& files = *session_.files();
@@ -104,6 +104,13 @@ absl::StatusOr<Record> RecordLayout(Device& device, const Table& table) {
   AddEffect(layout, effect::Extend{rows.end()});
   AddEffect(layout, release, download.owner());
   AddEffect(layout, effect::SetTotals{stats.evicted, stats.expired});
+  if (const int64_t clock = table.frequency_clock(); clock > 0) {
+    AddEffect(layout, effect::SetClock{clock});
+  }
+  if (stats.candidates > 0) {
+    HASHERY_ASSIGN_OR_RETURN(const auto candidates, table.candidates()->DownloadAll());
+    AddEffect(layout, candidates->change, candidates);
+  }
   rows.history().ForEachNote(
       [&](const effect::Note& note, const auto& owner) { AddEffect(layout, note, owner); });
   return layout;

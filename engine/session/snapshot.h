@@ -9,7 +9,8 @@
 
 namespace hashery {
 
-// A change that gives a new table the live and free rows of this one, without their contents.
+// A change that gives a new table the live and free rows of this one, without their contents,
+// and its candidates.
 absl::StatusOr<Record> RecordLayout(Device& device, const Table& table);
 
 // Reads a session beside traffic, as the frames of a snapshot: the layout in one turn on the

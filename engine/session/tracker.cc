@@ -13,6 +13,8 @@ int64_t BytesOfErasedKeys(const RowArrays& arrays, int64_t count) {
   return std::min(count * arrays.width(kKeyArray), ChangeHistory::kMostBytes);
 }
 
+int64_t SizeWithEvicted(const Table& table) { return table.size() + table.stats().evicted; }
+
 }  // namespace
 
 absl::StatusOr<Tracker> Tracker::Create(Device& device, Table& table,
@@ -22,7 +24,7 @@ absl::StatusOr<Tracker> Tracker::Create(Device& device, Table& table,
   tracker.table_ = &table;
   tracker.definition_ = std::move(definition);
   tracker.version_ = version;
-  tracker.size_before_ = table.size();
+  tracker.size_before_ = SizeWithEvicted(table);
   tracker.end_before_ = table.rows().end();
   tracker.erased_ = std::make_shared<Table::ErasedKeys>();
   const int64_t bytes =
@@ -45,7 +47,7 @@ ArraySet Tracker::Inserted(const int64_t* rows, const bool* inserted, int64_t co
   if (rows == nullptr) {
     // The batch only added keys. The reused rows are just above the top of the free list.
     const int64_t fresh = store.end() - end_before_;
-    Wrote({.count = store.size() - size_before_ - fresh, .list = store.release_list()});
+    Wrote({.count = SizeWithEvicted(*table_) - size_before_ - fresh, .list = store.release_list()});
     Wrote({.count = fresh, .first = end_before_});
     return updated;
   }

@@ -42,7 +42,7 @@ class Tracker {
   Table* table_ = nullptr;
   std::shared_ptr<const SessionSpec> definition_;
   int64_t version_ = 0;
-  int64_t size_before_ = 0;
+  int64_t size_before_ = 0;  // With the evicted keys.
   int64_t end_before_ = 0;
   std::shared_ptr<Table::ErasedKeys> erased_;
 };

@@ -56,6 +56,12 @@ struct EffectEncoder {
     record.AddBytes(note.subject, owner);
   }
   void operator()(const effect::SetFrozen& set) const { record.AddNumbers(set.frozen); }
+  void operator()(const effect::ChangeCandidates& change) const {
+    record.AddNumbers(change.length(), change.forgotten, change.remaining);
+    record.AddBytes(change.keys, owner);
+    record.AddBytes(change.counts, owner);
+  }
+  void operator()(const effect::SetClock& set) const { record.AddNumbers(set.clock); }
 };
 
 int64_t TakeRowCount(Decoder& decoder) { return decoder.TakeBetween<int64_t>(0, kMaxRows); }
@@ -115,6 +121,16 @@ effect::SetSteps TakeSteps(Decoder& decoder, const RowArrays& arrays) {
   return set;
 }
 
+effect::ChangeCandidates TakeCandidates(Decoder& decoder, const RowArrays& arrays) {
+  const int64_t length = decoder.TakeBetween<int64_t>(0, kMaxElements);
+  effect::ChangeCandidates change{.forgotten = TakeRowCount(decoder),
+                                  .remaining = TakeRowCount(decoder)};
+  change.keys = decoder.TakeArray(length, arrays.width(kKeyArray));
+  change.counts = decoder.TakeArray(length, sizeof(uint32_t));
+  if (arrays.candidate_bytes() == 0) decoder.Fail();
+  return change;
+}
+
 Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
   switch (decoder.TakeBetween<uint8_t>(1, std::variant_size_v<Effect>)) {
     case 1:
@@ -147,6 +163,10 @@ Effect TakeEffect(Decoder& decoder, const RowArrays& arrays) {
       return TakeSteps(decoder, arrays);
     case 14:
       return effect::SetFrozen{decoder.TakeBetween<uint8_t>(0, 1) != 0};
+    case 15:
+      return TakeCandidates(decoder, arrays);
+    case 16:
+      return effect::SetClock{decoder.TakeBetween<int64_t>(0, kLargestTotal)};
     default:
       return effect::Note{decoder.TakeBetween(ChangeNote::Kind::kErased, ChangeNote::Kind::kCopied),
                           decoder.TakeBetween<int64_t>(0, kLargestTotal),

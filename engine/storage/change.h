@@ -96,13 +96,21 @@ struct SetFrozen {
   bool frozen;
 };
 
+using ChangeCandidates = CandidateChange;
+
+// Sets the time by which a table that evicts by frequency ages its counts.
+struct SetClock {
+  int64_t clock;
+};
+
 }  // namespace effect
 
 // The stored tag is one more than the position here.
-using Effect = std::variant<effect::Release, effect::Take, effect::Extend, effect::Write,
-                            effect::Truncate, effect::Clear, effect::SetTotals, effect::SetIndex,
-                            effect::Remember, effect::SetVersion, effect::SetColumns,
-                            effect::SetSteps, effect::Note, effect::SetFrozen>;
+using Effect =
+    std::variant<effect::Release, effect::Take, effect::Extend, effect::Write, effect::Truncate,
+                 effect::Clear, effect::SetTotals, effect::SetIndex, effect::Remember,
+                 effect::SetVersion, effect::SetColumns, effect::SetSteps, effect::Note,
+                 effect::SetFrozen, effect::ChangeCandidates, effect::SetClock>;
 
 // Takes a session's changes, in the order of their commits. Append is called on a lane, and so must
 // not block.

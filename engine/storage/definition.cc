@@ -16,7 +16,9 @@ enum class Option : uint8_t {
   kMembers,
   kStringKeys,
   kTrackChanges,
-  kFrozen
+  kFrozen,
+  kAdmission,
+  kEvictByFrequency
 };
 
 // Every list and text in a definition is shorter than 256.
@@ -137,7 +139,8 @@ SessionSpec TakeKind(Decoder& decoder, SessionKind kind, const TableSpec& shared
   return SessionSpec::Of(TakeTable(decoder, shared));
 }
 
-void AppendOptions(std::string& to, const TableSpec& table) {
+void AppendOptions(std::string& to, const SessionSpec& spec) {
+  const TableSpec& table = spec.table;
   if (table.memory_limit_bytes > 0)
     AppendNumbers(to, Option::kMemoryLimit, table.memory_limit_bytes);
   if (const Shard& shard = table.shard; !shard.is_whole()) {
@@ -146,6 +149,11 @@ void AppendOptions(std::string& to, const TableSpec& table) {
   }
   if (table.string_keys) AppendNumbers(to, Option::kStringKeys);
   if (table.track_changes) AppendNumbers(to, Option::kTrackChanges);
+  if (spec.frozen) AppendNumbers(to, Option::kFrozen);
+  if (table.admit_after > 1) {
+    AppendNumbers(to, Option::kAdmission, table.admit_after, table.max_candidates);
+  }
+  if (table.evict_by == EvictBy::kFrequency) AppendNumbers(to, Option::kEvictByFrequency);
 }
 
 void TakeOption(Decoder& decoder, Option option, SessionSpec& spec) {
@@ -169,16 +177,22 @@ void TakeOption(Decoder& decoder, Option option, SessionSpec& spec) {
       table.track_changes = true;
       break;
     case Option::kFrozen:
-      if (spec.kind() != SessionKind::kTable) decoder.Fail();
       spec.frozen = true;
+      break;
+    case Option::kAdmission:
+      table.admit_after = decoder.TakeBetween<int64_t>(2, INT64_MAX);
+      table.max_candidates = decoder.Take<int64_t>();
+      break;
+    case Option::kEvictByFrequency:
+      table.evict_by = EvictBy::kFrequency;
       break;
   }
 }
 
 void TakeOptions(Decoder& decoder, SessionSpec& spec) {
   for (std::optional<Option> previous; !decoder.at_end();) {
-    const Option option = decoder.TakeBetween(Option::kMemoryLimit, Option::kFrozen);
-    const bool is_for_tables = option >= Option::kShard && option <= Option::kStringKeys;
+    const Option option = decoder.TakeBetween(Option::kMemoryLimit, Option::kEvictByFrequency);
+    const bool is_for_tables = option != Option::kMemoryLimit && option != Option::kTrackChanges;
     if (is_for_tables && spec.kind() != SessionKind::kTable) decoder.Fail();
     if (option <= std::exchange(previous, option)) decoder.Fail();
     TakeOption(decoder, option, spec);
@@ -234,8 +248,7 @@ Record EncodeDefinition(const SessionSpec& spec) {
   if (spec.kind() == SessionKind::kTable) AppendTable(to, table);
   if (spec.grid) AppendGrid(to, *spec.grid);
   if (spec.occupancy) AppendOccupancy(to, *spec.occupancy);
-  AppendOptions(to, table);
-  if (spec.frozen) AppendNumbers(to, Option::kFrozen);
+  AppendOptions(to, spec);
   Record record(FrameType::kDefinition);
   record.AddBytes(BytesIn(to));
   return record;

@@ -131,6 +131,9 @@ absl::Status Replay::ApplyChange(const Frame& frame, const std::string& path) {
       spec_->frozen = freeze->frozen;
     } else if (std::holds_alternative<effect::Clear>(each)) {
       for (ColumnSpec& column : spec_->table.columns) column.steps = 0;
+      if (arrays_->candidate_bytes() > 0) HASHERY_RETURN_IF_ERROR(sink_.ChangeCandidates({}));
+    } else if (const auto* counts = std::get_if<effect::ChangeCandidates>(&each)) {
+      HASHERY_RETURN_IF_ERROR(sink_.ChangeCandidates(*counts));
     } else if (const auto* set = std::get_if<effect::SetVersion>(&each)) {
       history_.Advance(set->version);
     } else if (const auto* remember = std::get_if<effect::Remember>(&each); remember && window_) {

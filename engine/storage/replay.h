@@ -29,6 +29,10 @@ class RowSink {
   }
   // Later writes number their arrays by this definition's columns.
   virtual absl::Status SetColumns(const TableSpec& /*spec*/) { return absl::OkStatus(); }
+  // In order. A clear comes as a change after which none remain.
+  virtual absl::Status ChangeCandidates(const CandidateChange& /*change*/) {
+    return absl::OkStatus();
+  }
   // After each frame. An error stops the replay.
   virtual absl::Status Advance(int64_t /*bytes_read*/) { return absl::OkStatus(); }
 };

@@ -91,6 +91,11 @@ absl::Status RowLedger::Follow(const effect::SetTotals& totals) {
   return absl::OkStatus();
 }
 
+absl::Status RowLedger::Follow(const effect::SetClock& set) {
+  layout_.frequency_clock = set.clock;
+  return absl::OkStatus();
+}
+
 absl::Status RowLedger::Follow(const effect::SetIndex& set) {
   layout_.index = set.index;
   return absl::OkStatus();

@@ -33,6 +33,10 @@ class RowLedger {
   static absl::Status Follow(const effect::SetFrozen& /*set*/) { return absl::OkStatus(); }
   absl::Status Follow(const effect::SetColumns& set);
   absl::Status Follow(const effect::Note& note) { return layout_.history.Add(note, layout_.end); }
+  static absl::Status Follow(const effect::ChangeCandidates& /*change*/) {
+    return absl::OkStatus();
+  }
+  absl::Status Follow(const effect::SetClock& set);
 
   // Returns whether the row is erased now.
   bool FlipErased(uint32_t row);

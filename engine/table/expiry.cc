@@ -35,10 +35,10 @@ Expiry::Expiry(Device& device, const RowStore& rows, double ttl_seconds, ExpiryC
       interval_(SweepInterval(ttl_seconds)),
       next_sweep_(clock_() + ttl_) {}
 
-void Expiry::Stamp(const int64_t* rows, int64_t count) const {
+void Expiry::Stamp(BatchRows rows, int64_t count) const {
   ForEach(device_, count,
-          table_steps::StampRows<int64_t>{rows, nullptr, 0, static_cast<uint64_t>(clock_().count()),
-                                          rows_.last_write()});
+          table_steps::StampRows{rows, nullptr, 0, static_cast<uint64_t>(clock_().count()),
+                                 rows_.last_write()});
 }
 
 absl::StatusOr<int64_t> Expiry::ListExpired() {

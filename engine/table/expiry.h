@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "engine/table/batch_rows.h"
 #include "engine/table/row_store.h"
 
 namespace hashery {
@@ -24,7 +25,7 @@ class Expiry {
  public:
   Expiry(Device& device, const RowStore& rows, double ttl_seconds, ExpiryClock clock);
 
-  void Stamp(const int64_t* rows, int64_t count) const;
+  void Stamp(BatchRows rows, int64_t count) const;
 
   // For rows that come with their stamps.
   void SweepSoon() { next_sweep_ = ttl_; }

@@ -29,6 +29,9 @@ absl::Status Table::Import(const ImportBatch& batch) {
   }
   const int64_t end = std::max(first, batch.end_row);
   const int64_t passed_over = end - first - added;
+  KeyAdmission admission(device_);
+  HASHERY_ASSIGN_OR_RETURN(const Candidates::Change forgetting,
+                           PrepareToForget(batch.keys, batch.count, admission));
   HASHERY_RETURN_IF_ERROR(GrowFor(added, 0, end));
   HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(passed_over));
 
@@ -42,7 +45,9 @@ absl::Status Table::Import(const ImportBatch& batch) {
   for (int number = 0; number < std::ssize(spec_.columns); ++number) {
     Column(number).WriteInserted(placed, ValuesFor(batch.columns, number));
   }
-  StampWrite({}, placed);
+  ChangeCandidates(forgetting);
+  if (frequency_) frequency_->Start({taken.data(), added}, added);
+  StampWrite({placed.rows, placed.count});
   return index_->Add(rows_.stored_keys(), {taken.data(), added}, added);
 }
 

@@ -1,5 +1,7 @@
 #include "engine/device/cuda/launch.cuh"
 #include "engine/table/change_steps.h"
+#include "engine/table/counts/admission_steps.h"
+#include "engine/table/counts/frequency_steps.h"
 #include "engine/table/defaults.h"
 #include "engine/table/host_row_steps.h"
 #include "engine/table/reduce.h"
@@ -30,8 +32,7 @@ HASHERY_SCAN_KERNEL(table_steps::KeepFreeRowsBelow);
 HASHERY_SCAN_KERNEL(table_steps::ListLiveRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::KeepLiveRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::SplitImportedRows);
-HASHERY_FOR_EACH_KERNEL(table_steps::StampRows<int32_t>);
-HASHERY_FOR_EACH_KERNEL(table_steps::StampRows<int64_t>);
+HASHERY_FOR_EACH_KERNEL(table_steps::StampRows);
 HASHERY_SCAN_KERNEL(table_steps::ListOldRows);
 HASHERY_SCAN_KERNEL(table_steps::ListOldestRows);
 HASHERY_FOR_EACH_KERNEL(table_steps::WidenRows);
@@ -56,5 +57,23 @@ HASHERY_FOR_EACH_KERNEL(table_steps::SetRowVersions);
 HASHERY_FOR_EACH_KERNEL(table_steps::SetVersionsOfSequence);
 HASHERY_SCAN_KERNEL(table_steps::ListWrittenRows);
 HASHERY_SCAN_KERNEL(table_steps::ListDistinctKeys);
+
+HASHERY_SCAN_KERNEL(admission_steps::ListAbsent);
+HASHERY_FOR_EACH_KERNEL(admission_steps::LabelByKey);
+HASHERY_FOR_EACH_KERNEL(admission_steps::Judge);
+HASHERY_SCAN_KERNEL(admission_steps::ListVerdicts);
+HASHERY_SCAN_KERNEL(admission_steps::CountGainsAndLosses);
+HASHERY_FOR_EACH_KERNEL(admission_steps::GiveRows<int32_t>);
+HASHERY_FOR_EACH_KERNEL(admission_steps::GiveRows<int64_t>);
+HASHERY_FOR_EACH_KERNEL(candidate_steps::Append);
+HASHERY_SCAN_KERNEL(candidate_steps::CopyCurrent);
+HASHERY_SCAN_KERNEL(candidate_steps::ForgetOldest);
+
+HASHERY_FOR_EACH_KERNEL(frequency_steps::Renew);
+HASHERY_WARP_KERNEL(frequency_steps::CountUses);
+HASHERY_FOR_EACH_KERNEL(frequency_steps::StartRows);
+HASHERY_FOR_EACH_KERNEL(frequency_steps::AdoptTimes);
+HASHERY_FOR_EACH_KERNEL(frequency_steps::RankRows);
+HASHERY_SCAN_KERNEL(frequency_steps::ListRowsBefore);
 
 }  // namespace hashery

@@ -60,6 +60,7 @@ absl::Status Table::FinishLoad(const RowLayout& layout, LoadSource source) {
   HASHERY_RETURN_IF_ERROR(rows_.Adopt(layout));
   spec_.index = layout.index;
   SetTotals(layout.evicted, layout.expired);
+  SetFrequencyClock(layout.frequency_clock);
   HASHERY_RETURN_IF_ERROR(ResumeWrites());
   // No index is made for equal keys. A stored table that only just fits is taken on its checksums.
   const absl::Status distinct = CheckKeysDiffer();
@@ -119,6 +120,7 @@ absl::Status Table::ReleaseRows(std::span<const std::byte> rows, bool have_keys)
 
 absl::Status Table::ResumeWrites() {
   if (expiry_) expiry_->SweepSoon();
+  if (frequency_) frequency_->Resume();
   if (!recency_) return absl::OkStatus();
   recency_->Forget();
   return recency_->Resume();

@@ -18,23 +18,12 @@ constexpr int64_t kShortestList = 64;
 
 }  // namespace
 
-absl::StatusOr<Recency::Requests> Recency::Prepare(std::span<const int64_t> request_ends) {
-  HASHERY_ASSIGN_OR_RETURN(Buffer<int64_t> ends, device_.Allocate<int64_t>(std::max<int64_t>(
-                                                     std::ssize(request_ends) - 1, 0)));
-  device_.Copy(ends.data(), request_ends.data(), ends.bytes());
-  return Requests{std::move(ends)};
-}
-
-void Recency::Stamp(const Requests& requests, const int64_t* rows, int64_t count) {
-  ForEach(device_, count,
-          table_steps::StampRows<int64_t>{rows, requests.ends.data(), requests.ends.size(),
-                                          now_ + 1, rows_.last_use()});
-  now_ += requests.ends.size() + 1;
-}
-
-void Recency::Stamp(const int32_t* rows, int64_t count) {
-  ForEach(device_, count,
-          table_steps::StampRows<int32_t>{rows, nullptr, 0, ++now_, rows_.last_use()});
+void Recency::Stamp(const NamedRows& named) {
+  const int64_t earlier_requests = std::ssize(named.request_ends);
+  ForEach(device_, named.count,
+          table_steps::StampRows{named.rows, named.request_ends.data(), earlier_requests, now_ + 1,
+                                 rows_.last_use()});
+  now_ += earlier_requests + 1;
 }
 
 absl::Status Recency::LineUp(int64_t count) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
+#include "engine/table/batch_rows.h"
 #include "engine/table/row_store.h"
 
 namespace hashery {
@@ -15,20 +15,11 @@ namespace hashery {
 // since been stamped or erased is passed over: it is newer than all the others.
 class Recency {
  public:
-  // The requests merged in one batch.
-  struct Requests {
-    Buffer<int64_t> ends;  // Of all but the last.
-  };
-
   Recency(Device& device, const RowStore& rows) : device_(device), rows_(rows) {}
 
   int64_t bytes() const { return oldest_.bytes(); }
 
-  // `request_ends` is in host memory, and may be empty for a single request.
-  absl::StatusOr<Requests> Prepare(std::span<const int64_t> request_ends);
-  void Stamp(const Requests& requests, const int64_t* rows, int64_t count);
-  // For one request.
-  void Stamp(const int32_t* rows, int64_t count);
+  void Stamp(const NamedRows& named);
 
   // Makes sure that `count` rows are ready to be picked, of which a Stamp may yet take some away.
   absl::Status LineUp(int64_t count);

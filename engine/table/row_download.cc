@@ -19,7 +19,9 @@ constexpr int64_t kMostGatheredBytes = int64_t{16} << 20;
 absl::StatusOr<RowDownload> RowDownload::Create(Device& device, const RowStore& rows,
                                                 const Bounds& bounds) {
   RowDownload download(device, rows);
-  const int64_t value_bytes = bounds.whole_rows * rows.arrays().RowBytes(rows.arrays().all());
+  const RowArrays& arrays = rows.arrays();
+  const int64_t value_bytes = bounds.whole_rows * arrays.RowBytes(arrays.all()) +
+                              bounds.stamps * arrays.RowBytes(arrays.stamps());
   const int64_t most_bytes = value_bytes + (bounds.runs ? RunMaskBytes(value_bytes) : 0);
   HASHERY_ASSIGN_OR_RETURN(
       Buffer<std::byte> host,
@@ -39,8 +41,9 @@ absl::StatusOr<RowDownload> RowDownload::Create(Device& device, const RowStore& 
   return download;
 }
 
-absl::StatusOr<RowSet> RowDownload::UpdatedRows(const int64_t* rows, const bool* inserted) {
-  const uint32_t* first = occurrences_->Find(Occurrences::Which::kFirst, {rows, sizeof(*rows)});
+absl::StatusOr<RowSet> RowDownload::UpdatedRows(BatchRows rows, const bool* inserted) {
+  const uint32_t* first =
+      occurrences_->Find(Occurrences::Which::kFirst, {rows.data(), rows.width()});
   HASHERY_ASSIGN_OR_RETURN(
       const int64_t count,
       ScanAndCount(*device_, batch_,

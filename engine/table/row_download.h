@@ -6,6 +6,7 @@
 #include <span>
 
 #include "engine/index/occurrences.h"
+#include "engine/table/batch_rows.h"
 #include "engine/table/row_store.h"
 
 namespace hashery {
@@ -26,6 +27,7 @@ class RowDownload {
   struct Bounds {
     int64_t row_numbers = 0;  // Through Numbers, in all.
     int64_t whole_rows = 0;   // Through Values, in all.
+    int64_t stamps = 0;       // Further rows, of which Values reads only the stamps.
     int64_t listed = 0;       // By one of the three calls that make a list.
     int64_t batch = 0;        // The exact length of the batch given to UpdatedRows.
     bool runs = false;        // Whether ValuesAsRuns may stand in for Values.
@@ -35,7 +37,7 @@ class RowDownload {
                                             const Bounds& bounds);
 
   // These three wait for the device, and each overwrites the list of the last.
-  absl::StatusOr<RowSet> UpdatedRows(const int64_t* rows, const bool* inserted);
+  absl::StatusOr<RowSet> UpdatedRows(BatchRows rows, const bool* inserted);
   absl::StatusOr<RowSet> LiveRows(int64_t first, int64_t end);
   // Rising.
   absl::StatusOr<RowSet> ErasedRows();

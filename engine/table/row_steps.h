@@ -6,6 +6,7 @@
 
 #include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
+#include "engine/table/batch_rows.h"
 
 namespace hashery::table_steps {
 
@@ -87,18 +88,18 @@ struct SplitImportedRows {
 };
 
 // Raises each element's row's stamp to `first` plus the number of the element's request.
-template <typename Row>
 struct StampRows {
-  const Row* rows;
+  BatchRows rows;
   const int64_t* request_ends;  // Of all requests but the last.
   int64_t earlier_requests;
   uint64_t first;
   uint64_t* stamps;
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    if (rows[i] < 0) return;
+    const int64_t row = rows[i];
+    if (row < 0) return;
     const uint64_t stamp = first + CountBelow(request_ends, earlier_requests, i + 1);
-    if (AtomicLoad(stamps + rows[i]) < stamp) AtomicMax(stamps + rows[i], stamp);
+    if (AtomicLoad(stamps + row) < stamp) AtomicMax(stamps + row, stamp);
   }
 };
 

@@ -33,7 +33,8 @@ class RowStore {
   GrowableBuffer& memory(int array) { return memory_[array]; }
   std::byte* keys() const { return array(kKeyArray); }
   std::byte* column(int number) const { return array(kFirstColumnArray + number); }
-  // Stamps, for a table that evicts and for one that has a time to live. They start at zero.
+  // Stamps, for a table that evicts by recency and for one that has a time to live. They start at
+  // zero.
   uint64_t* last_use() const { return memory_[kLastUseArray].data<uint64_t>(); }
   uint64_t* last_write() const { return memory_[kLastWriteArray].data<uint64_t>(); }
   // For a table that tracks its changes. Only the entries of live rows mean anything.

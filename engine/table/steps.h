@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "engine/index/row_views.h"
+#include "engine/table/batch_rows.h"
 #include "engine/table/row_copy.h"
 
 namespace hashery::table_steps {
@@ -57,11 +58,11 @@ struct WriteLast {
 // Counts present keys in the upper half of the sum and absent ones in the lower.
 struct CountDistinctKeys {
   const uint32_t* first;
-  const int64_t* rows;
+  BatchRows rows;
 
   HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
     if (first[i] != i) return 0;
-    return rows[i] == kNoRow ? 1 : uint64_t{1} << 32;
+    return rows[i] < 0 ? 1 : uint64_t{1} << 32;
   }
   HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
 };

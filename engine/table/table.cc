@@ -41,7 +41,12 @@ Table::Table(Device& device, const TableSpec& spec, const TableOptions& options)
       index_options_(options.index),
       may_grow_to_(options.may_grow_to),
       rows_(device, spec) {
-  if (spec.when_full == WhenFull::kEvict) recency_.emplace(device, rows_);
+  if (spec.evict_by == EvictBy::kFrequency) {
+    frequency_.emplace(device, rows_, spec);
+  } else if (spec.when_full == WhenFull::kEvict) {
+    recency_.emplace(device, rows_);
+  }
+  if (spec.admit_after > 1) candidates_.emplace(device, spec, options.index.seed);
   if (spec.ttl_seconds > 0) expiry_.emplace(device, rows_, spec.ttl_seconds, options.clock);
 }
 
@@ -55,13 +60,17 @@ ColumnAccess Table::Column(int number) const {
 
 int64_t Table::size_limit() const { return spec_.max_rows > 0 ? spec_.max_rows : kMaxRows; }
 
-absl::StatusOr<Recency::Requests> Table::PrepareStamps(RequestEnds request_ends) {
-  if (recency_) return recency_->Prepare(request_ends);
-  return Recency::Requests{};
+absl::StatusOr<Buffer<int64_t>> Table::UploadRequestEnds(RequestEnds request_ends) {
+  if (spec_.when_full != WhenFull::kEvict || request_ends.size() < 2) return Buffer<int64_t>();
+  HASHERY_ASSIGN_OR_RETURN(Buffer<int64_t> ends,
+                           device_.Allocate<int64_t>(std::ssize(request_ends) - 1));
+  device_.Copy(ends.data(), request_ends.data(), ends.bytes());
+  return ends;
 }
 
 absl::Status Table::Find(const FindBatch& batch) {
-  HASHERY_ASSIGN_OR_RETURN(const Recency::Requests requests, PrepareStamps(batch.request_ends));
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> ends,
+                           UploadRequestEnds(recency_ ? batch.request_ends : RequestEnds()));
   const Keys keys = KeysAt(batch.keys);
   std::span<const ColumnOutput> columns = batch.columns;
   WordColumn first;
@@ -73,13 +82,15 @@ absl::Status Table::Find(const FindBatch& batch) {
   }
   index_->FindAndRead(keys, batch.count, rows_.stored_keys(), batch.rows, first);
   ReadColumns({keys, batch.count, batch.rows}, columns);
-  if (recency_ && !is_frozen_) recency_->Stamp(requests, batch.rows, batch.count);
+  if (recency_ && !is_frozen_) {
+    recency_->Stamp({batch.rows, batch.count, {ends.data(), ends.data() + ends.size()}});
+  }
   return absl::OkStatus();
 }
 
 bool Table::FindOnlyWrites(const Device& device, const TableSpec& spec,
                            std::span<const int> columns) {
-  if (spec.when_full == WhenFull::kEvict) return false;
+  if (spec.when_full == WhenFull::kEvict && spec.evict_by == EvictBy::kRecency) return false;
   return columns.empty() ||
          (columns.size() == 1 && !device.is_cpu() && IsWordColumn(spec.columns[columns.front()]));
 }
@@ -114,7 +125,11 @@ absl::Status Table::Erase(const EraseBatch& batch) {
   HASHERY_ASSIGN_OR_RETURN(Occurrences occurrences,
                            Occurrences::Create(device_, batch.count, index_options_.seed));
   HASHERY_RETURN_IF_ERROR(rows_.ReserveReleaseList(batch.count));
+  KeyAdmission admission(device_);
+  HASHERY_ASSIGN_OR_RETURN(const Candidates::Change forgetting,
+                           PrepareToForget(batch.keys, batch.count, admission));
 
+  ChangeCandidates(forgetting);
   const Keys keys = KeysAt(batch.keys);
   index_->Remove(keys, batch.count, rows_.stored_keys(), rows.data());
   const table_steps::ListRemovedRows list_rows{rows.data(), rows_.release_list(), batch.erased};

@@ -12,6 +12,8 @@
 #include "engine/index/occurrences.h"
 #include "engine/table/batches.h"
 #include "engine/table/columns.h"
+#include "engine/table/counts/admission.h"
+#include "engine/table/counts/frequency.h"
 #include "engine/table/expiry.h"
 #include "engine/table/recency.h"
 #include "engine/table/row_store.h"
@@ -52,13 +54,22 @@ class Table {
   int64_t size() const { return rows_.size(); }
   // Without the probe lengths.
   TableStats stats() const;
+  // Null unless `admit_after` is above 1.
+  const Candidates* candidates() const { return candidates_ ? &*candidates_ : nullptr; }
+  Candidates* candidates() { return candidates_ ? &*candidates_ : nullptr; }
+  // 0 unless the table evicts by frequency.
+  int64_t frequency_clock() const { return frequency_ ? frequency_->clock() : 0; }
 
   // insert.cc. Returns the number of keys evicted. A batch of several requests that would have to
-  // evict is refused, since eviction happens between requests.
+  // evict, forget candidates or age counts is refused, since those happen between requests.
   absl::StatusOr<int64_t> Insert(const InsertBatch& batch);
-  // For steps that insert into several tables at once. Grows the table for `count` absent keys, and
-  // makes their rows live. The caller must fill the rows and add them to the index.
-  absl::StatusOr<RowSequence> TakeNewRows(int64_t count);
+  // For steps that insert into several tables at once. Grows the table or evicts for `count` absent
+  // keys, makes their rows live, and changes the candidates. The caller must fill the rows, add
+  // them to the index, and call NoteInsert once the keys have their rows.
+  absl::StatusOr<RowSequence> TakeNewRows(int64_t count, const NamedRows& named,
+                                          const Candidates::Change& change);
+  // Tells eviction and expiry that inserts have named these rows. The caller runs the counter.
+  void NoteInsert(const NamedRows& named, Frequency::Counter& counter);
 
   // import.cc
   absl::Status Import(const ImportBatch& batch);
@@ -71,7 +82,7 @@ class Table {
                              std::span<const int> columns);
   // Tells eviction that one request has read these rows, as a find does. Negative ones are ignored.
   void NoteUse(const int32_t* rows, int64_t count) {
-    if (recency_ && !is_frozen_) recency_->Stamp(rows, count);
+    if (recency_ && !is_frozen_) recency_->Stamp({rows, count});
   }
   absl::Status Erase(const EraseBatch& batch);
   // Erases `count` distinct live rows, which `list` writes to the device memory that it is given.
@@ -125,6 +136,9 @@ class Table {
     evicted_ = evicted;
     expired_ = expired;
   }
+  void SetFrequencyClock(int64_t clock) {
+    if (frequency_) frequency_->set_clock(clock);
+  }
   void SetSteps(int column, int64_t steps) { spec_.columns[column].steps = steps; }
 
   // sharing.cc. Nothing in a frozen table expires, and its reads leave no trace. Its owner must not
@@ -173,7 +187,8 @@ class Table {
   int64_t size_limit() const;
   int64_t initial_capacity() const { return std::min(spec_.capacity, size_limit()); }
   absl::Status CheckKeysDiffer();
-  absl::StatusOr<Recency::Requests> PrepareStamps(RequestEnds request_ends);
+  // All but the last, and only for a table that evicts.
+  absl::StatusOr<Buffer<int64_t>> UploadRequestEnds(RequestEnds request_ends);
   void ReadColumns(const PlacedKeys& batch, std::span<const ColumnOutput> outputs) const;
   void RemoveListedRows(int64_t count);
   // Releases the listed rows, whose keys have left the index.
@@ -182,13 +197,27 @@ class Table {
   absl::StatusOr<List> ListDistinct(const void* keys, int64_t skipped, int64_t count, bool present);
 
   bool FitsEvenIfAllAreNew(int64_t count) const;
-  absl::StatusOr<int64_t> EvictFor(const InsertBatch& batch, Occurrences& occurrences);
+  // Makes `admission` decide on the batch, and takes the memory for the change.
+  absl::StatusOr<KeyAdmission::Decision> Admit(const InsertBatch& batch, KeyAdmission& admission);
+  // The same for keys that are to have no count, since they get a row at once or are erased.
+  absl::StatusOr<Candidates::Change> PrepareToForget(const void* keys, int64_t count,
+                                                     KeyAdmission& admission);
+  absl::Status ReserveCandidates(const Candidates::Change& change);
+  void ChangeCandidates(const Candidates::Change& change);
+  absl::StatusOr<int64_t> EvictFor(const InsertBatch& batch, std::optional<int64_t> admitted,
+                                   Occurrences& occurrences);
+  // `named` has `present` distinct rows. Returns the number of keys evicted.
+  absl::StatusOr<int64_t> Evict(const NamedRows& named, int64_t present, int64_t added,
+                                const RowsOutput* evicted);
   absl::StatusOr<PlacedKeys> PlaceKeys(const InsertBatch& batch, bool claim,
                                        Occurrences& occurrences);
+  absl::StatusOr<PlacedKeys> PlaceAdmittedKeys(const InsertBatch& batch,
+                                               const KeyAdmission& admission);
+  RowSequence Take(int64_t count);
   absl::StatusOr<int64_t> NumberNewKeys(const InsertBatch& batch, Occurrences& occurrences);
   void WriteColumns(const PlacedKeys& placed, const InsertBatch& batch, Occurrences& occurrences,
                     std::optional<Sorter<uint32_t>>& sorter);
-  void StampWrite(const Recency::Requests& requests, const PlacedKeys& placed);
+  void StampWrite(const NamedRows& named);
 
   absl::Status ReserveColumn(GrowableBuffer& values, int64_t width, LoadSource source) const;
   absl::Status WriteDefaults(const ColumnSpec& column, std::byte* values);
@@ -223,7 +252,9 @@ class Table {
   RowStore rows_;
   std::unique_ptr<Index> index_;
   std::optional<Recency> recency_;
+  std::optional<Frequency> frequency_;
   std::optional<Expiry> expiry_;
+  std::optional<Candidates> candidates_;
   std::weak_ptr<ErasedKeys> erased_keys_;
   int64_t evicted_ = 0;
   int64_t expired_ = 0;

@@ -5,6 +5,7 @@
 #include "engine/core/internal/row_layout.h"
 #include "engine/device/atomics.h"
 #include "engine/index/row_views.h"
+#include "engine/table/batch_rows.h"
 #include "engine/table/row_copy.h"
 
 // Steps that move whole rows out of a table for storage, and back in.
@@ -61,7 +62,7 @@ struct ListRuns {
 
 // Lists, once each, the rows of a batch that it did not add. `inserted` may be null.
 struct ListUpdatedRows {
-  const int64_t* rows;
+  BatchRows rows;
   const bool* inserted;
   const uint32_t* first;
   uint32_t* list;

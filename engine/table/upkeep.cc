@@ -18,10 +18,13 @@ TableStats Table::stats() const {
           .end_row = rows_.end(),
           .load = static_cast<double>(size()) / static_cast<double>(index_->first_slots()),
           .index_bytes = index_->bytes(),
-          .row_bytes = rows_.bytes() - rows_.host_bytes() + (recency_ ? recency_->bytes() : 0),
+          .row_bytes = rows_.bytes() - rows_.host_bytes() + (recency_ ? recency_->bytes() : 0) +
+                       (frequency_ ? frequency_->bytes() : 0) +
+                       (candidates_ ? candidates_->bytes() : 0),
           .evicted = evicted_,
           .expired = expired_,
-          .host_bytes = rows_.host_bytes()};
+          .host_bytes = rows_.host_bytes(),
+          .candidates = candidates_ ? candidates_->size() : 0};
 }
 
 absl::StatusOr<std::vector<int64_t>> Table::ProbeLengths() {
@@ -48,7 +51,8 @@ absl::Status Table::UseIndex(std::unique_ptr<Index> index) {
 }
 
 absl::Status Table::CheckMemoryLimit(int64_t rows, int64_t index_bytes) const {
-  const int64_t needed = rows_.BytesAfterReserving(rows) + index_bytes;
+  const int64_t needed =
+      rows_.BytesAfterReserving(rows) + index_bytes + (candidates_ ? candidates_->bytes() : 0);
   if (const int64_t limit = spec_.memory_limit_bytes; limit > 0 && needed > limit) {
     return ResourceExhausted("the session would grow to at least ", FormatByteSize(needed),
                              ", past its memory limit of ", FormatByteSize(limit));
@@ -132,6 +136,8 @@ absl::Status Table::Reserve(int64_t capacity) {
 absl::Status Table::Shrink() {
   HASHERY_RETURN_IF_ERROR(rows_.Shrink());
   if (recency_) recency_->Forget();
+  if (frequency_) frequency_->Forget();
+  if (candidates_) candidates_->Shrink();
   // With no memory for a smaller index, the one at hand stays.
   absl::StatusOr<std::unique_ptr<Index>> fitted = NewIndex(spec_.index, size());
   if (!fitted.ok() || (*fitted)->bytes() >= index_->bytes()) return absl::OkStatus();
@@ -207,6 +213,9 @@ void Table::Clear() {
   rows_.Clear(capacity);
   for (ColumnSpec& column : spec_.columns) column.steps = 0;
   if (recency_) recency_->Forget();
+  if (frequency_) frequency_->Forget();
+  SetFrequencyClock(0);
+  if (candidates_) candidates_->Clear();
   // With no memory or quota for an index of the first size, the one at hand serves as well.
   if (absl::StatusOr<std::unique_ptr<Index>> first = NewIndex(spec_.index, capacity);
       first.ok() &&

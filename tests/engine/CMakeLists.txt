@@ -1,7 +1,8 @@
 find_package(octomap REQUIRED)
 
 hashery_test(engine
-  SOURCES batcher_test.cc changes_test.cc columns_test.cc core_test.cc crash_test.cc device_test.cc
+  SOURCES admission_test.cc
+          batcher_test.cc changes_test.cc columns_test.cc core_test.cc crash_test.cc device_test.cc
           durability_test.cc embedding_test.cc grid_test.cc occupancy_test.cc pose_search_test.cc
           identity_test.cc index_test.cc request_window_test.cc runtime_test.cc saving_test.cc
           replication_test.cc storage_fault_test.cc table_model_test.cc table_test.cc

@@ -73,7 +73,7 @@ class EmbeddingTest : public RestartingHost {
   std::vector<std::string> CreateMany() {
     constexpr std::array<int64_t, 7> kWidths = {1, 3, 4, 20, 128, 6, 135};
     std::vector<std::string> names;
-    for (int i = 0; i < embedding::kTablesPerLaunch + 3; ++i) {
+    for (int i = 0; i < kTablesPerLaunch + 3; ++i) {
       CreateVectors(
           names.emplace_back(absl::StrCat("t", i)), kWidths.at(i % 7), kVectorDtypes.at(i % 3),
           {.index = static_cast<IndexKind>(1 + i / 3 % 3), .durability = Durability::kNone},

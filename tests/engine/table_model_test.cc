@@ -68,6 +68,7 @@ class TableAgainstModel : public OnEveryDevice {
       ASSERT_OK(table->Expire([](int64_t) { return absl::OkStatus(); }));
       ASSERT_EQ(table->size(), model.size());
       ASSERT_EQ(table->stats().end_row, model.end_row());
+      ASSERT_EQ(table->stats().candidates, model.candidates());
     }
     check_contents();
     last_stats_ = table->stats();
@@ -163,6 +164,48 @@ TEST_P(TableAgainstModel, AgreesOnWhatIsEvicted) {
   spec.reuse_rows = false;
   Check(spec, {20000, 150, 500});
   EXPECT_GT(last_stats_.evicted, 300);
+}
+
+TEST_P(TableAgainstModel, AgreesOnWhatIsAdmitted) {
+  CheckEveryIndex({.key = kId, .columns = kOneColumn, .admit_after = 3}, {600, 200, 60});
+  EXPECT_GT(last_stats_.candidates, 50);
+  Check({.key = {DType::kUint8, {13}}, .max_rows = 60, .admit_after = 2, .max_candidates = 50},
+        {400, 600, 150, /*upkeep=*/true});
+  Check({.key = {DType::kInt16}, .ttl_seconds = 9, .admit_after = 40, .max_candidates = 1},
+        {30, 400, 80});
+  Check({.key = kId, .admit_after = 2, .max_candidates = 3000}, {20000, 40000, 11});
+}
+
+TEST_P(TableAgainstModel, AgreesOnWhatIsEvictedByFrequency) {
+  TableSpec spec{.key = kId,
+                 .columns = kOneColumn,
+                 .max_rows = 40,
+                 .when_full = WhenFull::kEvict,
+                 .evict_by = EvictBy::kFrequency};
+  CheckEveryIndex(spec, {300, 90, 200, /*upkeep=*/true});
+  EXPECT_GT(last_stats_.evicted, 100);
+  spec.max_rows = 500;
+  for (const bool reuse_rows : {true, false}) {
+    spec.reuse_rows = reuse_rows;
+    Check(spec, {4000, 120, 900});
+    EXPECT_GT(last_stats_.evicted, 1000);
+  }
+}
+
+TEST_P(TableAgainstModel, AgreesOnAdmissionWithEvictionAfterEachAllocationFailsInTurn) {
+  for (const EvictBy order : {EvictBy::kRecency, EvictBy::kFrequency}) {
+    Check({.key = kId,
+           .columns = kOneColumn,
+           .max_rows = 12,
+           .when_full = WhenFull::kEvict,
+           .admit_after = 2,
+           .max_candidates = 60,
+           .evict_by = order},
+          // A find is a use for recency, so only frequency is checked between the attempts.
+          {120, 60, 120, /*upkeep=*/false, /*faults=*/order == EvictBy::kFrequency});
+    EXPECT_GT(last_stats_.evicted, 10);
+  }
+  EXPECT_GT(refusals_, 200);
 }
 
 TEST_P(TableAgainstModel, AgreesOnWhatExpires) {

@@ -68,13 +68,18 @@ std::unique_ptr<FakeFileSystem> MakeSoundDisk() {
                           .index = IndexKind::kCuckoo,
                           .reuse_rows = false,
                           .ttl_seconds = 1e9};
+  TableSpec counting = evicting;
+  counting.evict_by = EvictBy::kFrequency;
+  counting.admit_after = 2;
+  counting.max_candidates = 4;
   const GridSpec grid{.voxel_size = {1, 1, 1}, .features = {{"f"}}, .index = IndexKind::kSlab};
   FakeFileSystem disk;
   const std::unique_ptr<Host> host = Host::Start(SmallDevice(), disk).value();
   for (const CreateRequest& create :
        {CreateRequest{"a", SessionSpec::Of(evicting)}, CreateRequest{"b", SessionSpec::Of(lasting)},
         CreateRequest{"c", SessionSpec::Of(grid)},
-        CreateRequest{"d", SessionSpec::Of(OccupancySpec{1})}}) {
+        CreateRequest{"d", SessionSpec::Of(OccupancySpec{1})},
+        CreateRequest{"e", SessionSpec::Of(counting)}}) {
     RequireOk(host->Create(create).status());
     Work(*host, create.name, 1);
     RequireOk(host->Snapshot(create.name).status());

@@ -59,9 +59,10 @@ absl::Status BatchLoader::Send(const formats::Records& batch) {
 }
 
 absl::Status BatchLoader::Insert(const formats::Records& batch) {
-  HASHERY_ASSIGN_OR_RETURN(
-      const InsertReply reply,
-      table_.Insert(batch.keys.view(), batch.column_views(), {.on_conflict = rule_}));
+  const OnMissing at_once = table_.spec().admit_after > 1 ? OnMissing::kAdmit : OnMissing::kInsert;
+  HASHERY_ASSIGN_OR_RETURN(const InsertReply reply,
+                           table_.Insert(batch.keys.view(), batch.column_views(),
+                                         {.on_conflict = rule_, .on_missing = at_once}));
   inserted_ += std::ranges::count(reply.inserted.values<bool>(), true);
   return conflicts_.CheckKept(batch, reply);
 }

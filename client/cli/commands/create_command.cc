@@ -26,12 +26,15 @@ struct OptionFlag {
   void (*copy)(const TableSpec& from, TableSpec& to);  // Null if only grids have it.
 };
 
-constexpr std::array<OptionFlag, 10> kOptionFlags = {{
+constexpr std::array<OptionFlag, 13> kOptionFlags = {{
     {"--index", "index", CopyField<&TableSpec::index>},
     {"--capacity", nullptr, CopyField<&TableSpec::capacity>},
     {"--max-rows", "max_rows", CopyField<&TableSpec::max_rows>},
     {"--max-voxels", "max_voxels", nullptr},
     {"--when-full", "when_full", CopyField<&TableSpec::when_full>},
+    {"--evict-by", "evict_by", CopyField<&TableSpec::evict_by>},
+    {"--admit-after", "admit_after", CopyField<&TableSpec::admit_after>},
+    {"--max-candidates", "max_candidates", CopyField<&TableSpec::max_candidates>},
     {"--memory-limit", "memory_limit_bytes", CopyField<&TableSpec::memory_limit_bytes>},
     {"--ttl", "ttl_seconds", CopyField<&TableSpec::ttl_seconds>},
     {"--no-reuse-rows", "reuse_rows", CopyField<&TableSpec::reuse_rows>},
@@ -149,8 +152,17 @@ CommandSpec TableCreateCommand(Invocation& target) {
         Count(spec.capacity, 0, kMaxRows * kMaxShards)},
        {"--max-rows", "N", "The most keys that the table may hold",
         Count(spec.max_rows, 1, kMaxRows * kMaxShards)},
-       {"--when-full", "RULE", "At --max-rows: refuse (default), or evict the least recently used",
+       {"--when-full", "RULE", "At --max-rows: refuse (default), or evict other keys",
         Word(spec.when_full, ParseWhenFull, WhenFull::kEvict)},
+       {"--evict-by", "ORDER",
+        "Evict the keys used longest ago, recency (default), or inserted least often,\n"
+        "frequency",
+        Word(spec.evict_by, ParseEvictBy, EvictBy::kFrequency)},
+       {"--admit-after", "N", "Give a key a row once inserts have named it N times (default: 1)",
+        Count(spec.admit_after, 1, kMaxAdmitAfter)},
+       {"--max-candidates", "N",
+        "The most keys without a row to keep counts for (default: 4194304 a server)",
+        Count(spec.max_candidates, 1, kMaxRows * kMaxShards)},
        MemoryLimitFlag(spec.memory_limit_bytes),
        {"--ttl", "TIME", "Erase a key this long after its last insert: 90s, 15m, 12h, 7d",
         Parsed(spec.ttl_seconds, ParseTimeToLive)},

@@ -148,8 +148,9 @@ absl::Status RunInsert(const Invocation& invocation, const Client& client) {
   HASHERY_RETURN_IF_ERROR(
       WithLoadSoFar(conflicts.CheckKept(input.records, reply), "the new keys went in"));
   std::optional<int64_t> skipped;
-  if (invocation.insert.on_missing == OnMissing::kSkip)
+  if (invocation.insert.on_missing == OnMissing::kSkip || input.table.spec().admit_after > 1) {
     skipped = std::ranges::count(reply.rows.values<int64_t>(), -1);
+  }
   return PrintChanges(invocation, input.table, "inserted", reply.inserted, skipped);
 }
 
@@ -256,8 +257,9 @@ std::vector<Flag> WithRecordsOrKeys(Invocation& target, std::vector<Flag> others
 CommandSpec TableCommands(Invocation& target) {
   const Flag name = NameFlag(target);
   const Flag on_missing = {"--on-missing", "RULE",
-                           "For a key that is absent: insert (default) or skip",
-                           Word(target.insert.on_missing, ParseOnMissing, OnMissing::kSkip)};
+                           "For a key that is absent: insert (default), skip, or admit, which\n"
+                           "inserts it at once whatever the table's --admit-after",
+                           Word(target.insert.on_missing, ParseOnMissing, OnMissing::kAdmit)};
   std::vector<CommandSpec> commands = {
       TableCreateCommand(target),
       {"insert", RunInsert, "Insert a file's keys and values, all or none",

@@ -97,12 +97,24 @@ std::vector<Cells> ColumnLines(const TableSpec& table) {
   return lines;
 }
 
+std::string WhenFullText(const TableSpec& table) {
+  return absl::StrCat(Name(table.when_full),
+                      table.evict_by == EvictBy::kFrequency ? ", by frequency" : "");
+}
+
+std::string AdmissionText(const TableSpec& table) {
+  if (table.max_candidates == 0) return Grouped(table.admit_after);
+  return absl::StrCat(Grouped(table.admit_after), ", of at most ",
+                      Counted(table.max_candidates, "candidate"));
+}
+
 std::vector<Cells> DefinitionLines(const TableSpec& table) {
   return {{"key", formats::FormatKey(table)},
           {"columns", ColumnsText(table)},
           {"index", std::string(Name(table.index))},
           {"max rows", LimitText(table.max_rows)},
-          {"when full", std::string(Name(table.when_full))},
+          {"when full", WhenFullText(table)},
+          {"admit after", AdmissionText(table)},
           {"memory limit", MemoryLimitText(table.memory_limit_bytes)},
           {"ttl", table.ttl_seconds == 0 ? "none" : FormatNumber(table.ttl_seconds) + "s"},
           {"reuse rows", table.reuse_rows ? "yes" : "no"},
@@ -261,6 +273,9 @@ Json ToJson(const TableSpec& table) {
           {"index", std::string(Name(table.index))},
           {"max_rows", OrNull(table.max_rows)},
           {"when_full", std::string(Name(table.when_full))},
+          {"evict_by", std::string(Name(table.evict_by))},
+          {"admit_after", table.admit_after},
+          {"max_candidates", OrNull(table.max_candidates)},
           {"memory_limit_bytes", OrNull(table.memory_limit_bytes)},
           {"ttl_seconds", OrNull(table.ttl_seconds)},
           {"reuse_rows", table.reuse_rows},
@@ -493,6 +508,7 @@ absl::Status PrintStats(const Invocation& invocation, const TableStats& stats,
                {"index_bytes", stats.index_bytes},
                {"row_bytes", stats.row_bytes},
                {"host_bytes", stats.host_bytes},
+               {"candidates", stats.candidates},
                {"evicted", stats.evicted},
                {"expired", stats.expired}};
   if (with_probe_lengths) json["probe_lengths"] = stats.probe_lengths;
@@ -504,6 +520,7 @@ absl::Status PrintStats(const Invocation& invocation, const TableStats& stats,
                               {"load", absl::StrFormat("%.3f", stats.load)},
                               {"index memory", FormatByteSize(stats.index_bytes)},
                               {"row memory", HeldText(stats.row_bytes, stats.host_bytes)},
+                              {"candidates", Grouped(stats.candidates)},
                               {"evicted", Grouped(stats.evicted)},
                               {"expired", Grouped(stats.expired)}});
   if (with_probe_lengths && stats.size > 0) text += "\n" + Aligned(ProbeLines(stats));

@@ -63,7 +63,8 @@ TableSpec SiblingOf(const TableSpec& model, const TableSpec& wanted, int shard) 
   TableSpec sibling = model;
   sibling.shard = share.shard;
   sibling.capacity = share.capacity;
-  for (const auto limit : {&TableSpec::max_rows, &TableSpec::memory_limit_bytes}) {
+  for (const auto limit :
+       {&TableSpec::max_rows, &TableSpec::memory_limit_bytes, &TableSpec::max_candidates}) {
     if (model.*limit == models_share.*limit) sibling.*limit = share.*limit;
   }
   return sibling;

@@ -17,7 +17,8 @@ inline int64_t ShareOf(int64_t total, int shard, int shards) {
 }
 
 inline TableSpec ShareOf(TableSpec whole, const Shard& place) {
-  for (int64_t* total : {&whole.capacity, &whole.max_rows, &whole.memory_limit_bytes}) {
+  for (int64_t* total :
+       {&whole.capacity, &whole.max_rows, &whole.memory_limit_bytes, &whole.max_candidates}) {
     *total = ShareOf(*total, place.index, place.count);
   }
   whole.shard = place;
@@ -46,6 +47,7 @@ inline absl::Status ValidateForShards(const TableSpec& whole, int shards) {
   };
   HASHERY_RETURN_IF_ERROR(check_limit("max_rows", whole.max_rows));
   HASHERY_RETURN_IF_ERROR(check_limit("memory_limit_bytes", whole.memory_limit_bytes));
+  HASHERY_RETURN_IF_ERROR(check_limit("max_candidates", whole.max_candidates));
   return ShareOf(whole, {.index = 0, .count = shards}).Validate();
 }
 

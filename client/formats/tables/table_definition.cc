@@ -75,6 +75,9 @@ absl::StatusOr<TableDefinition> Parse(Metadata entries) {
   if (const auto durability = entries.find("hashery.durability"); durability != entries.end()) {
     HASHERY_ASSIGN_OR_RETURN(spec.durability, ParseDurability(durability->second));
   }
+  if (const auto order = entries.find("hashery.evict_by"); order != entries.end()) {
+    HASHERY_ASSIGN_OR_RETURN(spec.evict_by, ParseEvictBy(order->second));
+  }
 
   absl::Status status;
   const auto read = [&](const std::string& name, auto parse, auto& target, const char* expected) {
@@ -92,6 +95,10 @@ absl::StatusOr<TableDefinition> Parse(Metadata entries) {
   }
   if (entries.contains("hashery.track_changes")) {
     read("track_changes", absl::SimpleAtob, spec.track_changes, "true or false");
+  }
+  if (entries.contains("hashery.admit_after")) {
+    read("admit_after", absl::SimpleAtoi<int64_t>, spec.admit_after, "a whole number");
+    read("max_candidates", absl::SimpleAtoi<int64_t>, spec.max_candidates, "a whole number");
   }
   read("end_row", absl::SimpleAtoi<int64_t>, definition.end_row, "a whole number");
   if (entries.contains("hashery.shards")) {
@@ -127,6 +134,13 @@ Metadata ToMetadata(const TableDefinition& definition) {
                       {"hashery.track_changes", spec.track_changes ? "true" : "false"},
                       {"hashery.end_row", absl::StrCat(definition.end_row)},
                       {"hashery.shards", absl::StrCat(definition.shards)}};
+  if (spec.evict_by != EvictBy::kRecency) {
+    entries["hashery.evict_by"] = std::string(Name(spec.evict_by));
+  }
+  if (spec.admit_after > 1) {
+    entries["hashery.admit_after"] = absl::StrCat(spec.admit_after);
+    entries["hashery.max_candidates"] = absl::StrCat(spec.max_candidates);
+  }
   entries.merge(ColumnEntries(spec));
   return entries;
 }

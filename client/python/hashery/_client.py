@@ -106,6 +106,9 @@ class Client(Handle):
         capacity: int | None = usual(None),
         max_rows: int | None = usual(None),
         when_full: str = usual("refuse"),
+        evict_by: str = usual("recency"),
+        admit_after: int = usual(1),
+        max_candidates: int | None = usual(None),
         ttl: float | timedelta | None = usual(None),
         reuse_rows: bool = usual(True),
         memory_limit: int | str | None = usual(None),
@@ -123,6 +126,9 @@ class Client(Handle):
         optimizers' state.
         `capacity` rows are allocated at first; the table grows by itself, up to `max_rows`, where
         `when_full` is "refuse" or "evict". A key is erased `ttl` seconds after its last insert.
+        `evict_by` is "recency", or "frequency", which counts how often inserts have named a key.
+        A key gets a row once inserts have named it `admit_after` times, and until then is one of at
+        most `max_candidates` keys that have only a count.
         `memory_limit` is the most memory that it may grow to: bytes, or such as "2GiB".
         `durability` is "replicated", "sync", "async", "snapshot" or "none": what an acknowledged
         write survives.
@@ -132,7 +138,7 @@ class Client(Handle):
         that name is opened, if it agrees in its key, its columns and each option that is given,
         `capacity` and `host_columns` aside.
 
-        On a list of shards, `capacity`, `max_rows` and `memory_limit` are split evenly among them.
+        On a list of shards, `capacity` and the limits are split evenly among them.
         """
         request = create_request(
             "table",
@@ -149,6 +155,9 @@ class Client(Handle):
             durability=durability,
             max_rows=max_rows,
             when_full=when_full,
+            evict_by=evict_by,
+            admit_after=admit_after,
+            max_candidates=max_candidates,
             ttl=ttl,
             reuse_rows=reuse_rows,
             track_changes=track_changes,

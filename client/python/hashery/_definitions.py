@@ -11,7 +11,7 @@ from hashery._defaults import Default, write_default
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._features import write_features
 from hashery._info import SessionInfo, read_session
-from hashery._protocol import DURABILITIES, FULL_RULES, INDEX_KINDS, Message
+from hashery._protocol import DURABILITIES, EVICTION_ORDERS, FULL_RULES, INDEX_KINDS, Message
 from hashery._tensors.tensor import (
     STRING,
     TypeLike,
@@ -161,6 +161,9 @@ _OPTIONS: dict[str, tuple[str, _Write]] = {
     "durability": _plain("durability", lambda x: _arguments.choice("durability", x, DURABILITIES)),
     "when_full": _plain("when_full", lambda x: _arguments.choice("when_full", x, FULL_RULES)),
     "max_rows": _plain("max_rows", lambda x: _arguments.limit("max_rows", x)),
+    "evict_by": _plain("evict_by", lambda x: _arguments.choice("evict_by", x, EVICTION_ORDERS)),
+    "admit_after": _plain("admit_after", lambda x: _arguments.integer("admit_after", x)),
+    "max_candidates": _plain("max_candidates", lambda x: _arguments.limit("max_candidates", x)),
     "max_voxels": _plain("max_voxels", lambda x: _arguments.limit("max_voxels", x)),
     "memory_limit": _plain(
         "memory_limit_bytes", lambda x: _arguments.byte_limit("memory_limit", x)

@@ -8,6 +8,7 @@ from hashery._defaults import Default, read_default
 from hashery._features import Rule, read_features
 from hashery._protocol import (
     DURABILITIES,
+    EVICTION_ORDERS,
     FULL_RULES,
     INDEX_KINDS,
     Message,
@@ -162,6 +163,9 @@ class SessionInfo:
     max_rows: int | None = None
     reuse_rows: bool | None = None
     when_full: str | None = None
+    evict_by: str | None = None
+    admit_after: int | None = None
+    max_candidates: int | None = None
     ttl: float | None = None
     shard: Shard | None = None
     shards: dict[str, "SessionInfo"] = field(default_factory=dict)
@@ -198,7 +202,7 @@ class TableStats:
     """The state of a table, or of the table behind a grid, at one moment.
 
     `probe_lengths[k]` counts the keys that are found with k + 1 bucket reads. Only `stats`
-    fills it.
+    fills it. `candidates` counts the keys that await `admit_after`.
     """
 
     index: str
@@ -212,6 +216,7 @@ class TableStats:
     evicted: int
     expired: int
     probe_lengths: tuple[int, ...]
+    candidates: int = 0
 
 
 def read_session(reply: Reply) -> SessionInfo:
@@ -248,6 +253,9 @@ def _read_table_spec(reply: Reply, spec: Message) -> dict[str, Any]:
         "max_rows": spec.max_rows or None,
         "reuse_rows": spec.reuse_rows or not spec.HasField("reuse_rows"),
         "when_full": word_for(FULL_RULES, spec.when_full) if spec.when_full else "refuse",
+        "evict_by": word_for(EVICTION_ORDERS, spec.evict_by) if spec.evict_by else "recency",
+        "admit_after": spec.admit_after or 1,
+        "max_candidates": spec.max_candidates or None,
         "ttl": spec.ttl_seconds or None,
         "shard": reply.result(Shard, spec.shard) if spec.shard.count > 1 else None,
     }

@@ -169,6 +169,7 @@ class Session(Handle):
         spec.ClearField("shard")
         spec.capacity *= servers.count
         spec.max_rows, spec.memory_limit_bytes = info.max_rows or 0, info.memory_limit_bytes or 0
+        spec.max_candidates = info.max_candidates or 0
         return spec
 
     def _request(self, method: str, read: Callable[[Reply], Result]) -> Request[Result]:

@@ -123,7 +123,8 @@ class Table(Session):
 
         For a key that is present, or came earlier in `keys`, `on_conflict="keep"` leaves its
         values, `"replace"` overwrites the columns given, and `"add"`, `"min"` and `"max"` combine
-        them with what is stored. `on_missing="skip"` leaves absent keys out. `return_columns`
+        them with what is stored. `on_missing="skip"` leaves absent keys out, and "admit"
+        adds them at once, whatever the table's `admit_after`. `return_columns`
         names columns to read back after the whole call, which makes it a find-or-insert.
 
         With `allow_split`, a call over the server's size limit goes as several, in order. One

@@ -34,6 +34,10 @@ inline constexpr int64_t kMaxScanBlocks = int64_t{1} << 20;
 inline constexpr int kMaxFindsInOneCall = 1024;
 // Far more updates than a column can have, so that counting on from here cannot overflow.
 inline constexpr int64_t kMaxSteps = int64_t{1} << 60;
+inline constexpr int64_t kMaxAdmitAfter = 65535;
+inline constexpr int64_t kDefaultMaxCandidates = int64_t{1} << 22;
+// Of a table's candidates with their counts, which a snapshot copies in one piece.
+inline constexpr int64_t kMaxCandidateBytes = int64_t{272} << 20;
 inline constexpr double kShortestTtlSeconds = 0.001;
 inline constexpr double kLongestTtlSeconds = 1e9;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/core/internal/change_history.h"
@@ -23,9 +24,12 @@ constexpr ArraySet ArrayBit(int array) { return ArraySet{1} << array; }
 
 class RowArrays {
  public:
-  explicit RowArrays(const TableSpec& spec) : has_versions_(spec.track_changes) {
+  explicit RowArrays(const TableSpec& spec)
+      : has_versions_(spec.track_changes), has_candidates_(spec.admit_after > 1) {
     constexpr int64_t kStampBytes = sizeof(uint64_t);
-    widths_ = {spec.key.bytes(), spec.when_full == WhenFull::kEvict ? kStampBytes : 0,
+    // Under eviction by frequency, a count follows each stamp of use.
+    const int64_t use_bytes = spec.evict_by == EvictBy::kFrequency ? 2 * kStampBytes : kStampBytes;
+    widths_ = {spec.key.bytes(), spec.when_full == WhenFull::kEvict ? use_bytes : 0,
                spec.ttl_seconds > 0 ? kStampBytes : 0};
     for (const ColumnSpec& column : spec.columns) widths_.push_back(column.type.bytes());
     if (has_versions_) widths_.push_back(sizeof(int64_t));
@@ -42,6 +46,10 @@ class RowArrays {
   bool has_versions() const { return has_versions_; }
   // Empty unless the table tracks its changes.
   ArraySet versions() const { return has_versions_ ? ArrayBit(count() - 1) : 0; }
+  // The bytes of a key that has no row yet, with its count. It is 0 for a table without admission.
+  int64_t candidate_bytes() const {
+    return has_candidates_ ? width(kKeyArray) + int64_t{sizeof(uint32_t)} : 0;
+  }
 
   int64_t RowBytes(ArraySet arrays) const {
     int64_t bytes = 0;
@@ -53,6 +61,7 @@ class RowArrays {
 
  private:
   bool has_versions_;
+  bool has_candidates_;
   std::vector<int64_t> widths_;
   ArraySet all_ = 0;
 };
@@ -67,6 +76,18 @@ struct RowLayout {
   int64_t evicted = 0;
   int64_t expired = 0;
   ChangeHistory history;
+  int64_t frequency_clock = 0;
+};
+
+// A change to the counts of keys that have no row yet, in host memory. The keys get their counts in
+// order, and so become the newest. A count of 0 forgets its key. Then the oldest are forgotten.
+struct CandidateChange {
+  int64_t length() const { return std::ssize(counts) / int64_t{sizeof(uint32_t)}; }
+
+  std::span<const std::byte> keys;
+  std::span<const std::byte> counts;  // uint32 each.
+  int64_t forgotten = 0;
+  int64_t remaining = 0;
 };
 
 // An array whose entries are whole groups of this many 32-bit words can be logged as runs of equal

@@ -62,7 +62,8 @@ struct ApplyChanges {
                              .columns = ColumnsOnDevice<ColumnInput>(batch.inputs, 1, written),
                              .on_conflict = OnConflict::kReplace,
                              .rows = rows.data(),
-                             .inserted = inserted.data()};
+                             .inserted = inserted.data(),
+                             .on_missing = OnMissing::kAdmit};
     HASHERY_RETURN_IF_ERROR(table.Insert(insert).status());
     HASHERY_RETURN_IF_ERROR(
         batch.recorder.Inserted(insert.rows, insert.inserted, UpdatedArrays(table)));

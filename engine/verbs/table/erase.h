@@ -27,7 +27,9 @@ struct Erase {
   }
 
   static WriteBounds Bounds(const Batch& batch) {
-    return {.released = std::min(batch.count(), batch.table.size()), .result_bytes = batch.count()};
+    return {.released = std::min(batch.count(), batch.table.size()),
+            .result_bytes = batch.count(),
+            .erased = batch.count()};
   }
 
   static absl::Status Apply(Batch& batch) {

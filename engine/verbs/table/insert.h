@@ -188,9 +188,7 @@ struct Insert {
     if (returned.empty()) return result;
 
     HASHERY_RETURN_IF_ERROR(batch.Start());
-    HASHERY_RETURN_IF_ERROR(
-        batch.table.Find({batch.input(0), count, batch.output<int64_t>(0), Returned(batch)}));
-    HASHERY_RETURN_IF_ERROR(batch.Finish());
+    HASHERY_RETURN_IF_ERROR(ReadAgain(batch, result.rows.data));
     result.columns = ColumnsIn(batch.Slice(0), kFirstReturned, spec, returned);
     return result;
   }
@@ -214,6 +212,28 @@ struct Insert {
     if (on_conflict == OnConflict::kKeep) return updated;
     for (const int column : written) updated |= ArrayBit(kFirstColumnArray + column);
     return updated;
+  }
+
+  // An element that got no row reads as the default again, even if a later one gave its key a row.
+  absl::Status ReadAgain(Batch& batch, Bytes first_rows) const {
+    Device& device = batch.context.device;
+    const TableSpec& spec = batch.table.spec();
+    HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> rows, device.Allocate<int64_t>(batch.count()));
+    HASHERY_RETURN_IF_ERROR(batch.table.Find({batch.input(0), batch.count(), rows.data()}));
+    std::vector<int64_t> on_host(batch.count());
+    device.Copy(on_host.data(), rows.data(), rows.bytes());
+    HASHERY_RETURN_IF_ERROR(device.Wait());
+    for (int64_t i = 0; i < batch.count(); ++i) {
+      if (NumberAt<int64_t>(first_rows, i) == kAbsent) on_host[i] = kAbsent;
+    }
+    device.Copy(rows.data(), on_host.data(), rows.bytes());
+    const PlacedKeys placed{Keys(batch.input(0), static_cast<int>(spec.key.bytes())), batch.count(),
+                            rows.data()};
+    for (const auto& [column, values] : Returned(batch)) {
+      ColumnAccess(device, spec.columns[column], batch.table.rows().column(column))
+          .ReadOrDefault(placed, values);
+    }
+    return batch.Finish();
   }
 
   std::vector<ColumnOutput> Returned(const Batch& batch) const {

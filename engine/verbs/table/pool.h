@@ -10,7 +10,7 @@
 namespace hashery::verbs {
 
 // Sums the vectors of each bag of keys, and may insert the keys that are absent. A request that
-// finds nothing to insert commits nothing, and so costs what a read does at any durability.
+// changes no row, stamp or count commits nothing, and so costs what a read does at any durability.
 struct Pool : BagVerb {
   static constexpr Traits kTraits{SessionKind::kTable, Changes::kRows, WriteKind::kPool};
   static constexpr Traits kReadTraits{SessionKind::kTable, Changes::kNothing};
@@ -72,29 +72,24 @@ struct Pool : BagVerb {
     const bool outlasts_turn = may_insert && std::ranges::all_of(batches, &Batch::MayOutlastTurn);
     HASHERY_RETURN_IF_ERROR(
         lookups->Find(outlasts_turn ? OnStream::current()->late_refusal() : nullptr));
-    std::vector<std::pair<Batch*, embedding::Lookups::Named>> inserts;
     for (size_t i = 0; i < batches.size(); ++i) {
-      if (lookups->keys_to_insert(i) == 0) continue;
-      const absl::StatusOr<embedding::Lookups::Named> named = Insert(*lookups, i, *batches[i]);
-      batches[i]->failure = named.status();
-      if (named.ok()) inserts.emplace_back(batches[i], *named);
+      if (lookups->writes(i)) batches[i]->failure = Insert(*lookups, i, *batches[i]);
     }
     HASHERY_RETURN_IF_ERROR(lookups->Pool());
-    for (const auto& [batch, named] : inserts) {
-      const ArraySet stamps = batch->table.rows().arrays().stamps();
-      HASHERY_RETURN_IF_ERROR(batch->recorder.Inserted(named.rows, named.inserted, stamps));
+    for (size_t i = 0; i < batches.size(); ++i) {
+      if (!lookups->writes(i) || !batches[i]->failure.ok()) continue;
+      HASHERY_RETURN_IF_ERROR(batches[i]->recorder.Pooled(lookups->rows(i)));
     }
     return absl::OkStatus();
   }
 
-  static absl::StatusOr<embedding::Lookups::Named> Insert(embedding::Lookups& lookups,
-                                                          size_t lookup, Batch& batch) {
+  static absl::Status Insert(embedding::Lookups& lookups, size_t lookup, Batch& batch) {
     const int64_t count = lookups.keys_to_insert(lookup);
     const TableSpec& spec = batch.table.spec();
     HASHERY_RETURN_IF_ERROR(batch.BeginWrite(
         {.elements = count,
-         .updates = batch.table.rows().arrays().stamps() != 0,
-         .released = spec.when_full == WhenFull::kEvict ? std::min(count, spec.max_rows) : 0}));
+         .released = spec.when_full == WhenFull::kEvict ? std::min(count, spec.max_rows) : 0,
+         .named = batch.count()}));
     return lookups.Insert(lookup);
   }
 };

@@ -190,3 +190,29 @@ def test_a_checkpoint_loads_into_the_memory_that_the_module_chose(client, name):
     plain.load_state_dict(large.state_dict())
     assert plain.table.describe().host_columns == ()
     assert_same(large(IDS), plain(IDS))
+
+
+def test_a_load_loses_no_row_to_admission(cluster, cpu_client, name):
+    one, sharded = (
+        Embedding.create(x, name, 2, admit_after=2) for x in (cpu_client, cluster.client)
+    )
+    one(torch.tensor([5, 9, 5]))
+    sharded.load_state_dict(one.state_dict())
+    assert (sharded.table.find([5, 9]).rows >= 0).tolist() == [True, False]
+    one.load_state_dict({"weight": torch.ones(3, 2)})
+    assert len(one.table) == 3
+
+
+def test_files_keep_the_counts_of_admission_and_frequency(client, name, tmp_path):
+    options = {"max_rows": 20, "when_full": "evict", "evict_by": "frequency", "admit_after": 2}
+    unbroken, resumed = (Embedding.create(client, name + x, 2, lr=0.5, **options) for x in "ab")
+    batches = torch.randint(60, (20, 16), generator=torch.Generator().manual_seed(1))
+    for step, ids in enumerate(batches):
+        if step == 10:
+            with tables_in(tmp_path):
+                resumed.load_state_dict(through_a_file(unbroken.state_dict()))
+        for module in (unbroken, resumed) if step >= 10 else (unbroken,):
+            module(ids).square().sum().backward()
+    with torch.no_grad():
+        assert_same(resumed(torch.arange(60)), unbroken(torch.arange(60)))
+    assert unbroken.table.describe().evicted > 20

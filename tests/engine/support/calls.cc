@@ -98,6 +98,7 @@ Call RandomCalls::Next(Verb verb) {
 
   call.on_conflict = static_cast<OnConflict>(1 + Below(5));
   call.on_missing = Below(6) == 0 ? OnMissing::kSkip : OnMissing::kInsert;
+  if (spec_.admit_after > 1 && Below(12) == 0) call.on_missing = OnMissing::kAdmit;
   call.returns = Below(3) == 0;
   for (int column = 0; column < std::ssize(spec_.columns); ++column) {
     if (Below(5) > 0) call.columns[column] = Values(spec_.columns[column].type.Times(count));

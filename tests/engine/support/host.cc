@@ -81,7 +81,9 @@ std::string Text(const TableResult& result) {
   return Join(result.rows, result.changed, result.columns, result.evicted);
 }
 std::string Text(const verbs::Update::Result& result) { return Text(result.updated); }
-std::string Text(const TableStats& stats) { return Join(stats.size, stats.end_row); }
+std::string Text(const TableStats& stats) {
+  return Join(stats.size, stats.end_row, stats.candidates);
+}
 std::string Text(const SessionInfo& info) {
   return Join(info.size, info.end_row, info.evicted, info.expired);
 }
@@ -191,7 +193,7 @@ std::promise<void> Host::Hold(const std::string& name) {
 
 Answer Host::Dump(const std::string& name) {
   // A scan goes as far as the description says, which this brings up to date.
-  HASHERY_RETURN_IF_ERROR(Send({name}, verbs::GetStats()).get().status());
+  HASHERY_ASSIGN_OR_RETURN(const std::string stats, Send({name}, verbs::GetStats()).get());
   HASHERY_ASSIGN_OR_RETURN(const SessionInfo info, runtime_->Describe(name));
   const auto read = [&] {
     // The tests' maps fit in one page.
@@ -200,7 +202,7 @@ Answer Host::Dump(const std::string& name) {
     return ReadAll(*runtime_, name, ScanOfEveryColumn(info.table));
   };
   HASHERY_ASSIGN_OR_RETURN(const std::string rows, read());
-  return Text(info) + DefinitionOf(info) + rows;
+  return Text(info) + stats + DefinitionOf(info) + rows;
 }
 
 Sessions Host::DumpAll() {

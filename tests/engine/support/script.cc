@@ -178,6 +178,12 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
   evicting.max_rows = 24;
   evicting.when_full = WhenFull::kEvict;
   evicting.track_changes = true;
+  if (seed % 2 == 1) {
+    evicting.max_rows = 12;
+    evicting.evict_by = EvictBy::kFrequency;
+    evicting.admit_after = 2;
+    evicting.max_candidates = 16;
+  }
   TableSpec lasting = Spec(durability);
   lasting.reuse_rows = false;
   lasting.ttl_seconds = 1e6;
@@ -233,6 +239,7 @@ Script Script::OfEverything(Device& device, uint32_t seed, Durability durability
 Script Script::OfOneTable(Device& device, uint32_t seed, Durability durability, bool reuse_rows) {
   TableSpec spec = Spec(durability);
   spec.reuse_rows = reuse_rows;
+  if (seed % 3 == 0) spec.admit_after = 2;
   Builder add(device, seed);
   add.Create("t", SessionSpec::Of(spec));
   add.Writes("t", 12);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <set>
+#include <tuple>
 
 #include "engine/core/internal/float16.h"
 
@@ -56,31 +56,46 @@ Outcome TableModel::Apply(const Call& call) {
   ++request_;
   Outcome outcome;
   if (call.returns) outcome.evicted.resize(2 + spec_.columns.size());
-  if (call.verb == Verb::kInsert && call.on_missing == OnMissing::kInsert &&
-      !MakeRoom(keys, outcome)) {
+  if (call.verb == Verb::kInsert && call.on_missing != OnMissing::kSkip &&
+      !MakeRoom(call, keys, outcome)) {
     return {absl::StatusCode::kResourceExhausted};
   }
   for (int64_t i = 0; i < std::ssize(keys); ++i) {
     if (call.verb == Verb::kInsert) Insert(call, i, keys[i], outcome);
     if (call.verb == Verb::kErase) outcome.changed.push_back(Erase(keys[i]) ? 1 : 0);
   }
+  if (call.verb == Verb::kInsert) Age(std::ssize(keys));
+  ForgetCandidates();
   if (call.verb == Verb::kErase) return outcome;
 
   if (call.verb == Verb::kFind || call.returns) outcome.columns.resize(spec_.columns.size());
-  for (const std::string& key : keys) {
-    const Entry entry = Find(key);
-    outcome.rows.push_back(entry.row);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const bool has_waited = call.verb == Verb::kInsert && outcome.rows[i] < 0;
+    const Entry entry = has_waited ? Blank() : Find(keys[i]);
+    if (call.verb == Verb::kFind) outcome.rows.push_back(entry.row);
     for (size_t k = 0; k < outcome.columns.size(); ++k) outcome.columns[k] += entry.values[k];
   }
   return outcome;
 }
 
-bool TableModel::MakeRoom(const std::vector<std::string>& keys, Outcome& outcome) {
+bool TableModel::Admits(const Call& call, int64_t count) const {
+  return call.on_missing == OnMissing::kAdmit || count >= spec_.admit_after;
+}
+
+bool TableModel::MakeRoom(const Call& call, const std::vector<std::string>& keys,
+                          Outcome& outcome) {
   if (spec_.max_rows == 0) return true;
-  const std::set<std::string> named(keys.begin(), keys.end());
-  std::map<std::pair<int64_t, int64_t>, std::string> others;
+  std::map<std::string, int64_t> named;
+  for (const std::string& key : keys) ++named[key];
+  std::erase_if(named, [&](const auto& each) {
+    const auto& [key, count] = each;
+    const int64_t earlier = candidates_.contains(key) ? candidates_.at(key).count : 0;
+    return !entries_.contains(key) && !Admits(call, earlier + count);
+  });
+  std::map<std::tuple<int64_t, int64_t, int64_t>, std::string> others;
   for (const auto& [key, entry] : entries_) {
-    if (!named.contains(key)) others[{entry.last_use, entry.row}] = key;
+    const int64_t uses = spec_.evict_by == EvictBy::kFrequency ? entry.uses : 0;
+    if (!named.contains(key)) others[{uses, entry.last_use, entry.row}] = key;
   }
   int64_t excess = std::ssize(named) + std::ssize(others) - spec_.max_rows;
   if (excess > (spec_.when_full == WhenFull::kEvict ? std::ssize(others) : 0)) return false;
@@ -110,12 +125,24 @@ TableModel::Entry TableModel::Blank() const {
 
 void TableModel::Insert(const Call& call, int64_t position, const std::string& key,
                         Outcome& outcome) {
-  const bool inserted = call.on_missing == OnMissing::kInsert && !entries_.contains(key);
+  bool inserted = false;
+  if (call.on_missing != OnMissing::kSkip && !entries_.contains(key)) {
+    Candidate& candidate = candidates_[key];
+    candidate.last_named = ++named_;
+    inserted = Admits(call, ++candidate.count);
+  }
+  if (inserted) {
+    candidates_.erase(key);
+    (entries_[key] = Blank()).row = TakeRow();
+    entries_[key].uses = spec_.admit_after - 1;
+  }
   outcome.changed.push_back(inserted ? 1 : 0);
-  if (inserted) (entries_[key] = Blank()).row = TakeRow();
+  outcome.rows.push_back(entries_.contains(key) ? entries_[key].row : -1);
   if (!entries_.contains(key)) return;
 
   Entry& entry = entries_[key];
+  ++entry.uses;
+  entry.last_use = request_;
   entry.last_write = seconds_;
   for (const auto& [column, values] : call.columns) {
     std::string& stored = entry.values[column];
@@ -129,6 +156,24 @@ void TableModel::Insert(const Call& call, int64_t position, const std::string& k
   }
 }
 
+void TableModel::Age(int64_t named) {
+  if (spec_.evict_by != EvictBy::kFrequency) return;
+  named_in_period_ += named;
+  if (named_in_period_ < 10 * spec_.max_rows) return;
+  named_in_period_ = 0;
+  for (auto& [key, entry] : entries_) entry.uses /= 2;
+}
+
+void TableModel::ForgetCandidates() {
+  const int64_t limit = spec_.max_candidates;
+  if (limit == 0 || candidates() <= limit) return;
+  std::map<int64_t, std::string> by_age;
+  for (const auto& [key, candidate] : candidates_) by_age[candidate.last_named] = key;
+  for (auto oldest = by_age.begin(); candidates() > limit - limit / 4; ++oldest) {
+    candidates_.erase(oldest->second);
+  }
+}
+
 int64_t TableModel::TakeRow() {
   if (free_rows_.empty()) return end_row_++;
   const int64_t row = free_rows_.back();
@@ -139,11 +184,12 @@ int64_t TableModel::TakeRow() {
 TableModel::Entry TableModel::Find(const std::string& key) {
   const auto place = entries_.find(key);
   if (place == entries_.end()) return Blank();
-  place->second.last_use = request_;
+  if (spec_.evict_by == EvictBy::kRecency) place->second.last_use = request_;
   return place->second;
 }
 
 bool TableModel::Erase(const std::string& key) {
+  candidates_.erase(key);
   const auto removed = entries_.extract(key);
   if (removed && spec_.reuse_rows) free_rows_.push_back(removed.mapped().row);
   return !removed.empty();

@@ -23,6 +23,7 @@ class TableModel {
 
   int64_t size() const { return std::ssize(entries_); }
   int64_t end_row() const { return end_row_; }
+  int64_t candidates() const { return std::ssize(candidates_); }
 
  private:
   struct Entry {
@@ -30,21 +31,32 @@ class TableModel {
     std::vector<std::string> values;
     int64_t last_use = 0;
     int64_t last_write = 0;
+    int64_t uses = 0;
+  };
+  struct Candidate {
+    int64_t count = 0;
+    int64_t last_named = 0;
   };
 
   Entry Blank() const;
-  bool MakeRoom(const std::vector<std::string>& keys, Outcome& outcome);
+  bool Admits(const Call& call, int64_t count) const;
+  bool MakeRoom(const Call& call, const std::vector<std::string>& keys, Outcome& outcome);
   void Insert(const Call& call, int64_t position, const std::string& key, Outcome& outcome);
+  void Age(int64_t named);
+  void ForgetCandidates();
   int64_t TakeRow();
   Entry Find(const std::string& key);
   bool Erase(const std::string& key);
 
   TableSpec spec_;
   std::map<std::string, Entry> entries_;
+  std::map<std::string, Candidate> candidates_;
   std::vector<int64_t> free_rows_;
   int64_t end_row_ = 0;
   int64_t request_ = 0;
   int64_t seconds_ = 0;
+  int64_t named_ = 0;
+  int64_t named_in_period_ = 0;
 };
 
 }  // namespace hashery

@@ -27,7 +27,11 @@ from hashery._shards.threads import at_once
 from hashery._tensors.tensor import read_type
 
 # Each field of TableSpec that limits the whole table, and its option.
-_LIMITS = {"max_rows": "max_rows", "memory_limit_bytes": "memory_limit"}
+_LIMITS = {
+    "max_rows": "max_rows",
+    "memory_limit_bytes": "memory_limit",
+    "max_candidates": "max_candidates",
+}
 
 
 def create(shards: Shards, request: Request[Any]) -> SessionInfo:

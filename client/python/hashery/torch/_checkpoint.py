@@ -188,6 +188,7 @@ def _replace(
         raise InvalidArgumentError("the checkpoint's keys, rows and columns differ in length")
     dtypes = {column.name: getattr(torch, read_type(column.type).dtype) for column in spec.columns}
     page_rows = max(1, _PAGE_BYTES * len(keys) // max(1, sum(each.nbytes for each in lists)))
+    at_once = "admit" if spec.admit_after > 1 else "insert"
     with _replacing(table) as (client, name):
         request = create_request("table", name, False, spec)
         with Table(client._servers, *client._create("table", request))._as_one_write() as new:
@@ -195,7 +196,7 @@ def _replace(
                 page = slice(start, start + page_rows)
                 values = {column: x[page].to(dtypes[column]) for column, x in columns.items()}
                 if rows is None:
-                    new.insert(keys[page], values, allow_split=True)
+                    new.insert(keys[page], values, on_missing=at_once, allow_split=True)
                 else:
                     new.import_rows(rows[page], keys[page], values, allow_split=True)
             if rows is not None:

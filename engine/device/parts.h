@@ -5,7 +5,7 @@
 
 #include "engine/core/host_device.h"
 
-namespace hashery::embedding {
+namespace hashery {
 
 inline constexpr int kTablesPerLaunch = 32;
 
@@ -47,4 +47,4 @@ class Parts {
   int64_t elements_ = 0;
 };
 
-}  // namespace hashery::embedding
+}  // namespace hashery
