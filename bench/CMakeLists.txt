@@ -3,7 +3,7 @@ find_package(octomap REQUIRED)
 
 hashery_library(bench
   SOURCES ceilings.cc cpu.cc embeddings.cc grids.cc local_server.cc measure.cc scans.cc storage.cc table_bench.cc
-          eviction.cc occupancy.cc tables.cc voxelize.cc
+          eviction.cc host_columns.cc occupancy.cc tables.cc voxelize.cc
           requests/daemon.cc requests/echo.cc requests/merging.cc requests/overload.cc
           requests/served_table.cc requests/server.cc requests/sweep.cc requests/traffic.cc
           requests/valkey.cc

@@ -21,6 +21,7 @@ struct Workload {
   int64_t rows;     // In each table.
   int64_t bags;     // In each table, in one step.
   int64_t bag_ids;  // With 1 there are no row splits.
+  Placement placement = Placement::kDevice;
 
   int64_t ids() const { return bags * bag_ids; }
 };
@@ -44,6 +45,7 @@ class EmbeddingBench {
     HASHERY_RETURN_IF_ERROR(Time("sgd_step", [&] { return Step(Sgd{kRate}); }));
     run_.Report(NameOf("distinct_ids"), static_cast<double>(distinct_), "ids");
     run_.Report(NameOf("working_memory"), static_cast<double>(working_bytes_) / kMebibyte, "MiB");
+    if (load_.placement == Placement::kHost) return absl::OkStatus();
     HASHERY_RETURN_IF_ERROR(Time(
         "sgd_step_with_new_ids", [&] { return Step(Sgd{kRate}); }, [&] { return RenewATenth(); }));
     HASHERY_RETURN_IF_ERROR(
@@ -69,11 +71,10 @@ class EmbeddingBench {
     return device().Wait();
   }
 
-  static TableSpec SpecFor(int64_t capacity) {
-    return {
-        .key = {DType::kInt64},
-        .columns = {{"embedding", {DType::kFloat32, {kEmbeddingWidth}}, NormalDefault{0, 0.01}}},
-        .capacity = capacity};
+  TableSpec SpecFor(int64_t capacity) const {
+    ColumnSpec vectors{"embedding", {DType::kFloat32, {kEmbeddingWidth}}, NormalDefault{0, 0.01}};
+    vectors.placement = load_.placement;
+    return {.key = {DType::kInt64}, .columns = {vectors}, .capacity = capacity};
   }
 
   absl::Status FillTables(const TableSpec& spec) {
@@ -227,17 +228,30 @@ class EmbeddingBench {
   int64_t working_bytes_ = 0;
 };
 
+// The sizes are those of the default --keys on a GPU, and shrink with it.
+int64_t Scaled(const Run& run, int64_t count) {
+  constexpr int64_t kFullKeys = int64_t{1} << 26;
+  return std::max<int64_t>(count * std::min(run.keys, kFullKeys) / kFullKeys, 2);
+}
+
+Workload Published(const Run& run) {
+  return {"published", 10, Scaled(run, 1'677'721), Scaled(run, 104'857), 1};
+}
+
 }  // namespace
 
+absl::Status MeasureHostEmbeddings(Run& run) {
+  Workload workload = Published(run);
+  workload.name = "host";
+  workload.placement = Placement::kHost;
+  return EmbeddingBench(run, workload).Measure();
+}
+
 absl::Status MeasureEmbeddings(Run& run) {
-  // The sizes are those of the default --keys on a GPU, and shrink with it.
-  constexpr int64_t kFullKeys = int64_t{1} << 26;
-  const auto scaled = [&](int64_t count) {
-    return std::max<int64_t>(count * std::min(run.keys, kFullKeys) / kFullKeys, 2);
-  };
-  for (const Workload& workload : {Workload{"published", 10, scaled(1'677'721), scaled(104'857), 1},
-                                   Workload{"tables", 26, scaled(1'000'000), scaled(8192), 1},
-                                   Workload{"bags", 26, scaled(1'000'000), scaled(8192), 20}}) {
+  const auto scaled = [&](int64_t count) { return Scaled(run, count); };
+  for (const Workload& workload :
+       {Published(run), Workload{"tables", 26, scaled(1'000'000), scaled(8192), 1},
+        Workload{"bags", 26, scaled(1'000'000), scaled(8192), 20}}) {
     HASHERY_RETURN_IF_ERROR(EmbeddingBench(run, workload).Measure());
   }
   return absl::OkStatus();

@@ -37,7 +37,7 @@ std::vector<Suite> Suites() {
       {"occupancy", MeasureOccupancy},   {"server", MeasureServer},     {"sweep", MeasureSweep},
       {"merging", MeasureMerging},       {"overload", MeasureOverload}, {"storage", MeasureStorage},
       {"points", MeasurePoints},         {"clients", MeasureClients},   {"shards", MeasureShards},
-      {"eviction", MeasureEviction}};
+      {"eviction", MeasureEviction},     {"host", MeasureHostColumns}};
 }
 
 void PrintReport(const Run& run) {

@@ -71,6 +71,9 @@ absl::Status MeasureScale(Run& run);
 absl::Status MeasureCpu(Run& run);
 absl::Status MeasureEmbeddings(Run& run);
 absl::Status MeasureEviction(Run& run);
+absl::Status MeasureHostColumns(Run& run);
+// The part of that which trains.
+absl::Status MeasureHostEmbeddings(Run& run);
 absl::Status MeasureVoxelize(Run& run);
 absl::Status MeasureGrids(Run& run);
 absl::Status MeasureOccupancy(Run& run);

@@ -61,6 +61,18 @@ struct CountWrongRows {
   HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
 };
 
+// For values whose word j of key number k is KeyOf(k * words + j).
+struct CountWrongWords {
+  Numbering numbering;
+  int64_t words;
+  const uint64_t* values;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
+    return values[i] == Numbering::KeyOf(numbering.At(i / words) * words + i % words) ? 0 : 1;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t /*i*/, uint64_t /*before*/, uint64_t /*own*/) const {}
+};
+
 // The least that a find can do: read a key, follow it through `depth` random reads, write a result.
 struct RandomReads {
   const uint64_t* keys;

@@ -33,7 +33,8 @@ def engine_tables(r: Results) -> list[Table]:
     for name in r.names(""):
         if name.endswith(("_share", "_points_kept")):
             r.value(name)
-    tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r), _hit_rates(r)]
+    tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r)]
+    tables += [_host_columns(r), _hit_rates(r)]
     return [*tables, *_voxels(r), _occupancy(r), *_storage(r), *_followers(r), _cpu(r)]
 
 
@@ -63,6 +64,23 @@ def _hit_rates(r: Results) -> Table:
     ]
     rows.append(["The commonest ids, if they were known", r.cell("hit_rate.best"), ""])
     return Table("Hit rates of a table that evicts, %", ["", "No admission", "After 3"], rows)
+
+
+def _host_columns(r: Results) -> Table:
+    jobs = {
+        "host.bus": "A copy from the host to the device, GB/s",
+        "host.find": "Find 256-byte values, uniform keys, GB/s",
+        "host.find_of_bus": "The same as a share of the copy",
+        "embedding.host.forward": "The published forward pass, ms",
+        "embedding.host.sgd_step": "The published SGD step, ms",
+        "host_scale.host_memory": "A large table: its vectors on the host, GiB",
+        "host_scale.device_memory": "Its keys and index on the device, GiB",
+        "host_scale.create": "Create it, s",
+        "host_scale.insert": "Insert every id, s",
+        "host_scale.train": "Look up and update every id, s",
+        "host_scale.read": "Find and check every id, s",
+    }
+    return Table("Host columns", ["", ""], [[job, r.cell(name)] for name, job in jobs.items()])
 
 
 def _ceilings(r: Results) -> Table:

@@ -22,6 +22,7 @@ GROUPS = {
     ),
     "requests": ("server", "sweep", "merging", "python", "frames"),
     "training": ("steps", "sharing", "changes"),
+    "large": ("host", "host_scale"),
     "durability": ("storage", "followers"),
     "indexes": ("churn", "growth", "eviction", "scale", "cpu"),
     "scaling": ("points", "clients", "shards", "keys", "sessions"),
@@ -52,6 +53,8 @@ class Plan:
             return [*_script("python_client.py"), "--device", self.device, *sizes, *trainer]
         if suite == "steps":
             return self._with_torch("training_steps.py", "--trial")
+        if suite == "host_scale":
+            return self._with_torch("host_scale.py", "--gib=0.05")
         if suite == "changes":
             sizes = ["--rows", "20000"] if self.is_trial else []
             return [*_script("changes.py"), "--device", self.device, *sizes]

@@ -80,3 +80,17 @@ def test_a_drop_that_reached_one_shard_is_finished_by_another(cluster, name):
         table.find(KEYS, columns="n")
     table.drop_column("n")
     assert (table.describe().problem, columns_on_each(table)) == (None, [[]] * 3)
+
+
+def test_a_move_that_reached_only_some_shards_is_finished_by_another(cluster, name):
+    table = create_counts(cluster.client, name)
+    cluster.shards[1].restart(signal.SIGTERM, "--host-memory-limit", "1MiB")
+    with cluster.blamed(hashery.ResourceExhaustedError, 1, "--host-memory-limit") as failure:
+        table.move_column("n", "host")
+    assert failure.value.shards_applied == (0, 2)
+    assert_has_counts(table)
+    cluster.shards[1].restart(signal.SIGTERM, "--host-memory-limit", "2MiB")
+    table.move_column("n", "host")
+    info = table.describe()
+    assert (info.host_columns, info.host_memory_bytes) == (("n",), 3 * 2**21)
+    assert_has_counts(table)
