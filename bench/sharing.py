@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import mapped_tables
 import numpy as np
 import torch
 import training_steps
@@ -76,7 +77,11 @@ def mps(figures: Figures, options: argparse.Namespace) -> None:
         run_part(partial(from_another_process, way="mps"), figures, options)
 
 
-PARTS = {"in_process": in_process, "mps": mps, "turns": turns}
+def mapped(figures: Figures, options: argparse.Namespace) -> None:
+    mapped_tables.measure(figures, options.device, options.size)
+
+
+PARTS = {"in_process": in_process, "mapped": mapped, "mps": mps, "turns": turns}
 
 
 def from_another_process(figures: Figures, options: argparse.Namespace, way: str) -> None:

@@ -13,6 +13,11 @@ namespace hashery::embedding {
 
 inline constexpr int kVectorsAtOnce = 4;
 
+// The result of a bag whose row splits are bad, where nobody waits to hear of that.
+HASHERY_HOST_DEVICE Piece NanPiece() {
+  return MakePiece([](int /*k*/) { return BitCast<float>(uint32_t{0x7fc00000}); });
+}
+
 struct PoolPart {
   // Few keys are absent, so this is kept out of the loops that call it.
   HASHERY_HOST_DEVICE_APART Piece DefaultOf(int64_t position, int piece) const {
@@ -76,6 +81,39 @@ struct PoolPart {
     }
   }
 
+  // Writes the results of those keys, each of which is a bag.
+  template <bool kNeedsDefaults>
+  HASHERY_HOST_DEVICE void Gather(const int32_t* next, uint32_t first, const Tile& tile) const {
+    stored.WithReader([&](const auto& read) {
+      for (int piece = tile.thread; piece < stored.pieces(); piece += tile.size) {
+        ReadSome<kNeedsDefaults>(
+            next, first, key_count, piece, read, [&](uint32_t at, float weight, Piece vector) {
+              result.Write(at, piece, MakePiece([&](int k) { return weight * vector[k]; }));
+            });
+      }
+    });
+  }
+
+  // Adds the terms of the keys from `first` up to `end`, from left to right.
+  template <bool kNeedsDefaults>
+  HASHERY_HOST_DEVICE void AddVectors(const int32_t* next, uint32_t first, uint32_t end, int piece,
+                                      Piece& sum) const {
+    stored.WithReader([&](const auto& read) {
+      for (uint32_t at = first; at < end; at += kVectorsAtOnce, next += kVectorsAtOnce) {
+        ReadSome<kNeedsDefaults>(next, at, end, piece, read,
+                                 [&](uint32_t /*at*/, float weight, Piece vector) {
+                                   sum = AddScaled(sum, weight, vector);
+                                 });
+      }
+    });
+  }
+
+  // A `size` above 0 makes it a mean.
+  HASHERY_HOST_DEVICE void WriteBag(uint32_t bag, int piece, Piece sum, float size) const {
+    if (size > 0) sum = MakePiece([&](int k) { return sum[k] / size; });
+    result.Write(bag, piece, sum);
+  }
+
   Vectors stored;
   Vectors result;
   const int32_t* rows;
@@ -108,19 +146,11 @@ struct GatherVectors {
     const auto found = parts[element];
     const PoolPart& part = found.part;
     const auto first = static_cast<uint32_t>(found.index * kVectorsAtOnce);
-    part.stored.WithReader([&](const auto& read) {
-      for (int piece = tile.thread; piece < part.stored.pieces(); piece += tile.size) {
-        part.ReadSome<kNeedsDefaults>(
-            part.rows + first, first, part.key_count, piece, read,
-            [&](uint32_t at, float weight, Piece vector) {
-              part.result.Write(at, piece, MakePiece([&](int k) { return weight * vector[k]; }));
-            });
-      }
-    });
+    part.Gather<kNeedsDefaults>(part.rows + first, first, tile);
   }
 };
 
-// An element is a bag, whose terms are added from left to right.
+// An element is a bag.
 template <bool kNeedsDefaults>
 struct PoolBags {
   Parts<PoolPart> parts;
@@ -134,20 +164,9 @@ struct PoolBags {
     const uint32_t end = is_refused ? 0 : part.splits[bag + 1];
     for (int piece = tile.thread; piece < part.stored.pieces(); piece += tile.size) {
       Piece sum{};
-      part.stored.WithReader([&](const auto& read) {
-        for (uint32_t at = first; at < end; at += kVectorsAtOnce) {
-          part.ReadSome<kNeedsDefaults>(part.rows + at, at, end, piece, read,
-                                        [&](uint32_t /*at*/, float weight, Piece vector) {
-                                          sum = AddScaled(sum, weight, vector);
-                                        });
-        }
-      });
-      if (const float size = part.sizes == nullptr ? 0 : part.sizes[bag]; size > 0) {
-        sum = MakePiece([&](int k) { return sum[k] / size; });
-      }
-      if (is_refused)
-        sum = MakePiece([](int /*k*/) { return BitCast<float>(uint32_t{0x7fc00000}); });
-      part.result.Write(bag, piece, sum);
+      part.AddVectors<kNeedsDefaults>(part.rows + first, first, end, piece, sum);
+      part.WriteBag(bag, piece, is_refused ? NanPiece() : sum,
+                    part.sizes == nullptr ? 0 : part.sizes[bag]);
     }
   }
 };

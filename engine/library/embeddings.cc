@@ -17,62 +17,20 @@ namespace {
 
 using library::Arguments;
 
-TensorView TensorOf(ConstSpan numbers, TensorType type) {
-  const auto bytes = static_cast<size_t>(numbers.size() * ByteWidth(numbers.dtype()));
-  return {std::move(type), {static_cast<const std::byte*>(numbers.data()), bytes}};
-}
-
-// Leaves the number of bags as the count of `given`.
-template <typename Args>
-absl::StatusOr<embedding::Bags> ReadBags(hashery::Table& table, const Args& args,
-                                         Arguments& given) {
-  const TensorType& key = table.spec().key;
-  const auto& [row_splits, weights, mode, padding_key] = args.bags;
-  given.List("keys", args.keys, key);
-  HASHERY_RETURN_IF_ERROR(given.status());
-  embedding::BagTensors tensors{
-      .keys = TensorOf(args.keys, key.Times(given.count())), .column = args.column, .mode = mode};
-  if (weights) {
-    given.Input("weights", *weights, {DType::kFloat32});
-    tensors.weights = TensorView::Of(*weights);
-  }
-  if (row_splits) {
-    given.List("row_splits", *row_splits, {row_splits->dtype()});
-    tensors.row_splits = TensorOf(*row_splits, {row_splits->dtype(), {given.count()}});
-  }
-  HASHERY_RETURN_IF_ERROR(given.status());
-  if (padding_key) {
-    const bool is_one_key = padding_key->size() == key.elements() && padding_key->data() != nullptr;
-    tensors.padding_key = TensorOf(
-        *padding_key, {padding_key->dtype(), is_one_key ? key.shape : Shape{padding_key->size()}});
-  }
-  HASHERY_ASSIGN_OR_RETURN(embedding::Bags bags, embedding::CheckBags(table.spec(), tensors));
-  bags.table = &table;
-  given.SetCount("bags", bags.bag_count);
-  return bags;
-}
-
-absl::StatusOr<TensorType> VectorType(absl::string_view field, const embedding::Bags& bags,
-                                      DType dtype) {
-  HASHERY_RETURN_IF_ERROR(embedding::CheckVectorDtype(field, dtype));
-  return TensorType{dtype, bags.table->spec().columns[bags.column].type.shape};
-}
-
 absl::StatusOr<embedding::Lookup> Read(hashery::Table& table, const PoolArgs& args,
                                        Arguments& given) {
-  HASHERY_ASSIGN_OR_RETURN(const embedding::Bags bags, ReadBags(table, args, given));
-  HASHERY_ASSIGN_OR_RETURN(const TensorType vector,
-                           VectorType("values", bags, args.values.dtype()));
-  void* const result = given.Output("values", args.values, vector);
-  HASHERY_RETURN_IF_ERROR(given.status());
-  return embedding::Lookup{bags, result, vector.dtype, args.insert};
+  HASHERY_ASSIGN_OR_RETURN(embedding::Lookup lookup, given.Lookup(table.spec(), args));
+  lookup.bags.table = &table;
+  return lookup;
 }
 
 absl::StatusOr<embedding::Update> Read(hashery::Table& table, const UpdateArgs& args,
                                        Arguments& given) {
-  HASHERY_ASSIGN_OR_RETURN(const embedding::Bags bags, ReadBags(table, args, given));
-  HASHERY_ASSIGN_OR_RETURN(const TensorType vector,
-                           VectorType("gradients", bags, args.gradients.dtype()));
+  HASHERY_ASSIGN_OR_RETURN(embedding::Bags bags,
+                           given.Bags(table.spec(), args.keys, args.bags, args.column));
+  bags.table = &table;
+  HASHERY_RETURN_IF_ERROR(embedding::CheckVectorDtype("gradients", args.gradients.dtype()));
+  const TensorType vector{args.gradients.dtype(), table.spec().columns[bags.column].type.shape};
   const embedding::Update update{bags, given.Input("gradients", args.gradients, vector),
                                  vector.dtype, args.rule, args.gradient_scale};
   HASHERY_RETURN_IF_ERROR(given.status());

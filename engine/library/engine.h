@@ -13,6 +13,7 @@
 #include "engine/core/voxelize_settings.h"
 #include "engine/library/spans.h"
 #include "engine/library/table.h"
+#include "engine/library/table_view.h"
 
 // Hashery's tables and voxelize inside your own process, with no server and no files. The results
 // are a server's, bit for bit, on either device.

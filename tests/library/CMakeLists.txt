@@ -1,10 +1,12 @@
-hashery_test(library SOURCES embeddings_test.cc library_test.cc
-  LINKS hashery::engine Threads::Threads)
+hashery_test(library SOURCES embeddings_test.cc library_test.cc views_test.cc
+  LINKS hashery::client hashery::engine Threads::Threads)
+add_dependencies(library_test hasheryd)
 # So that it also runs elsewhere, with the library beside it.
 set_target_properties(library_test PROPERTIES BUILD_RPATH $ORIGIN)
 
 # Like a user's program, it has a CUDA runtime of its own.
-target_compile_definitions(library_test PRIVATE HASHERY_WITH_CUDA=$<BOOL:${HASHERY_WITH_CUDA}>)
+target_compile_definitions(library_test PRIVATE HASHERY_WITH_CUDA=$<BOOL:${HASHERY_WITH_CUDA}>
+  HASHERY_BUILD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 if(HASHERY_WITH_CUDA)
   find_library(HASHERY_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
   target_sources(library_test PRIVATE streams_test.cc)

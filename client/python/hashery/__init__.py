@@ -47,6 +47,7 @@ from hashery._info import (
     Usage,
 )
 from hashery._local import local
+from hashery._mapped.view import TableView
 from hashery._occupancy import Occupancy
 from hashery._pipeline import Pipeline
 from hashery._publish import publish
@@ -124,6 +125,7 @@ __all__ = [
     "Sphere",
     "Table",
     "TableStats",
+    "TableView",
     "TensorType",
     "Tls",
     "UnauthenticatedError",

@@ -1,4 +1,4 @@
-"""Loads libhashery_native.so, whose functions native/hashery_native.h describes."""
+"""Loads libhashery_native.so, whose functions the headers in native/ describe."""
 
 import ctypes
 import functools
@@ -29,6 +29,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "hashery_line_close": (None, c_void_p),
     "hashery_line_call": (None, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p),
     "hashery_line_fetch": (c_int, c_void_p, c_int64, c_int64, c_void_p, c_int),
+    "hashery_view_begin": (c_int, c_char_p, c_int64, c_int, POINTER(c_void_p)),
+    "hashery_view_add_piece": (c_int, c_void_p, c_int),
+    "hashery_view_gpu": (c_int, c_void_p),
+    "hashery_view_find": (c_int, c_void_p, c_char_p),
+    "hashery_view_pool": (c_int, c_void_p, c_char_p),
+    "hashery_view_close": (None, c_void_p),
+    "hashery_view_free": (None, c_void_p),
 }
 
 

@@ -23,6 +23,7 @@ from hashery._frames.insert import RowReader, Rows, insert_in_parts, joined
 from hashery._frames.sources import holds_frames, is_in_memory
 from hashery._handle import pipelined
 from hashery._info import SessionInfo, read_session
+from hashery._mapped.view import TableView
 from hashery._progress import Progress
 from hashery._protocol import CONFLICT_RULES, MISSING_RULES, Message
 from hashery._results import (
@@ -376,6 +377,13 @@ class Table(Session):
     def thaw(self) -> None:
         """Lets the table take writes again. If it is mapped, the server needs room for a copy."""
         return self._run(self._request("Thaw", read_nothing))
+
+    def map(self) -> TableView:
+        """Maps a frozen table's memory into this process, for lookups that need no server.
+
+        The server must be on this host, and the token needs the right to write.
+        """
+        return TableView(self)
 
     def shard_of(self, keys: Values) -> Tensor:
         """The shard that each key belongs on, as int64, without a call. A whole table is 0."""

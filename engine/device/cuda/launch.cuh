@@ -154,9 +154,13 @@ void ForEachInWarps(Device& device, int64_t count, const Step& step) {
   LaunchBlocks(device, CeilDiv(count, kBlockSize), WarpKernel<Step>, count, step);
 }
 
+inline int TileSizeBits(int64_t pieces) {
+  return BitWidth(std::min<int64_t>(pieces, Tile::kLargest) - 1);
+}
+
 template <typename Step>
 void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step) {
-  const int size_bits = BitWidth(std::min<int64_t>(pieces, Tile::kLargest) - 1);
+  const int size_bits = TileSizeBits(pieces);
   LaunchBlocks(device, CeilDiv(count << size_bits, kBlockSize), TileKernel<Step>, count, size_bits,
                step);
 }

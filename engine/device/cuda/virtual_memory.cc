@@ -6,6 +6,7 @@
 #include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/byte_size.h"
 #include "engine/device/cuda/cuda_device.h"
+#include "engine/device/cuda/driver.h"
 
 namespace hashery::gpu {
 namespace {
@@ -15,40 +16,6 @@ constexpr int64_t kLargestPiece = int64_t{64} << 20;
 // Addresses cost nothing, so a mapping reserves this many times its size and seldom moves.
 constexpr int64_t kAddressHeadroom = 16;
 constexpr CUmemAllocationHandleType kAsDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
-// Looked up at run time, so that the program links to no driver library.
-struct Driver {
-  decltype(&cuMemAddressReserve) reserve = Find<decltype(reserve)>("cuMemAddressReserve");
-  decltype(&cuMemAddressFree) unreserve = Find<decltype(unreserve)>("cuMemAddressFree");
-  decltype(&cuMemCreate) create = Find<decltype(create)>("cuMemCreate");
-  decltype(&cuMemRelease) release = Find<decltype(release)>("cuMemRelease");
-  decltype(&cuMemMap) map = Find<decltype(map)>("cuMemMap");
-  decltype(&cuMemUnmap) unmap = Find<decltype(unmap)>("cuMemUnmap");
-  decltype(&cuMemSetAccess) set_access = Find<decltype(set_access)>("cuMemSetAccess");
-  decltype(&cuMemGetAllocationGranularity) granularity =
-      Find<decltype(granularity)>("cuMemGetAllocationGranularity");
-
-  decltype(&cuMemExportToShareableHandle) share =
-      Find<decltype(share)>("cuMemExportToShareableHandle");
-
-  template <typename Function>
-  static Function Find(const char* name) {
-    constexpr unsigned kCuda12 = 12000;
-    void* address = nullptr;
-    cudaGetDriverEntryPointByVersion(name, &address, kCuda12, cudaEnableDefault);
-    return reinterpret_cast<Function>(address);
-  }
-
-  bool complete() const {
-    return reserve && unreserve && create && release && map && unmap && set_access && granularity &&
-           share;
-  }
-};
-
-const Driver& GetDriver() {
-  static const Driver driver;
-  return driver;
-}
 
 CUmemAllocationProp MemoryOn(int ordinal) {
   CUmemAllocationProp properties{};

@@ -1,6 +1,7 @@
 #include "engine/library/internal/arguments.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/core/internal/limits.h"
 #include "engine/core/internal/names.h"
@@ -11,6 +12,11 @@ namespace {
 
 std::string TypeText(engine::ConstSpan values) {
   return TensorType{values.dtype(), {values.size()}}.ToString();
+}
+
+TensorView TensorOf(engine::ConstSpan numbers, TensorType type) {
+  const auto bytes = static_cast<size_t>(numbers.size() * ByteWidth(numbers.dtype()));
+  return {std::move(type), {static_cast<const std::byte*>(numbers.data()), bytes}};
 }
 
 // Checks bools in the device's memory. A GPU's are copied to the host, a piece at a time.
@@ -51,8 +57,8 @@ const void* Arguments::List(const std::string& field, engine::ConstSpan list,
 const void* Arguments::Input(const std::string& field, engine::ConstSpan values,
                              const TensorType& entry) {
   status_.Update(WithContext(Check(field, values, entry, /*is_output=*/false), field));
-  if (status_.ok() && entry.dtype == DType::kBool) {
-    status_ = WithContext(ValidateBoolsOn(device_, values.data(), values.size()), field);
+  if (status_.ok() && device_ != nullptr && entry.dtype == DType::kBool) {
+    status_ = WithContext(ValidateBoolsOn(*device_, values.data(), values.size()), field);
   }
   return values.data();
 }
@@ -65,7 +71,7 @@ void* Arguments::Output(const std::string& field, const std::optional<engine::Mu
     status_ = WithContext(Check(field, given, entry, /*is_output=*/true), field);
     return values->data();
   }
-  absl::StatusOr<Buffer<std::byte>> scratch = device_.Allocate(count_ * entry.bytes());
+  absl::StatusOr<Buffer<std::byte>> scratch = device_->Allocate(count_ * entry.bytes());
   status_ = scratch.status();
   return scratch.ok() ? scratch_.emplace_back(*std::move(scratch)).data() : nullptr;
 }
@@ -97,6 +103,45 @@ std::vector<ColumnOutput> Arguments::Outputs(const TableSpec& spec,
   return Columns<ColumnOutput>(spec, columns);
 }
 
+absl::StatusOr<embedding::Bags> Arguments::Bags(const TableSpec& spec, engine::ConstSpan keys,
+                                                const engine::Bags& bags,
+                                                const std::string& column) {
+  const TensorType& key = spec.key;
+  const auto& [row_splits, weights, mode, padding_key] = bags;
+  List("keys", keys, key);
+  HASHERY_RETURN_IF_ERROR(status_);
+  embedding::BagTensors tensors{
+      .keys = TensorOf(keys, key.Times(count_)), .column = column, .mode = mode};
+  if (weights) {
+    Input("weights", *weights, {DType::kFloat32});
+    tensors.weights = TensorView::Of(*weights);
+  }
+  if (row_splits) {
+    List("row_splits", *row_splits, {row_splits->dtype()});
+    tensors.row_splits = TensorOf(*row_splits, {row_splits->dtype(), {count_}});
+  }
+  HASHERY_RETURN_IF_ERROR(status_);
+  if (padding_key) {
+    const bool is_one_key = padding_key->size() == key.elements() && padding_key->data() != nullptr;
+    tensors.padding_key = TensorOf(
+        *padding_key, {padding_key->dtype(), is_one_key ? key.shape : Shape{padding_key->size()}});
+  }
+  HASHERY_ASSIGN_OR_RETURN(const embedding::Bags checked, embedding::CheckBags(spec, tensors));
+  SetCount("bags", checked.bag_count);
+  return checked;
+}
+
+absl::StatusOr<embedding::Lookup> Arguments::Lookup(const TableSpec& spec,
+                                                    const engine::PoolArgs& args) {
+  HASHERY_ASSIGN_OR_RETURN(const embedding::Bags bags,
+                           Bags(spec, args.keys, args.bags, args.column));
+  const DType dtype = args.values.dtype();
+  HASHERY_RETURN_IF_ERROR(embedding::CheckVectorDtype("values", dtype));
+  void* const result = Output("values", args.values, {dtype, spec.columns[bags.column].type.shape});
+  HASHERY_RETURN_IF_ERROR(status_);
+  return embedding::Lookup{bags, result, dtype, args.insert};
+}
+
 absl::Status Arguments::Check(const std::string& field, engine::ConstSpan values,
                               const TensorType& entry, bool is_output) {
   if (values.size() != count_ * entry.elements() || values.dtype() != entry.dtype) {
@@ -116,7 +161,8 @@ absl::Status Arguments::Check(const std::string& field, engine::ConstSpan values
     }
   }
   extents_.push_back({field, begin, end, is_output});
-  return device_.CheckAddress(values.data(), device_.is_cpu() ? Memory::kHost : Memory::kGpu);
+  if (pages_ != nullptr) return pages_->CheckReaches(values.data());
+  return device_->CheckAddress(values.data(), device_->is_cpu() ? Memory::kHost : Memory::kGpu);
 }
 
 }  // namespace hashery::library

@@ -8,7 +8,10 @@
 
 #include "engine/core/table_spec.h"
 #include "engine/device/device.h"
+#include "engine/embedding/lookups.h"
+#include "engine/library/embedding_args.h"
 #include "engine/library/spans.h"
+#include "engine/mapped/pages.h"
 #include "engine/table/batches.h"
 
 namespace hashery::library {
@@ -17,9 +20,11 @@ namespace hashery::library {
 // which status() keeps, what it returns is not to be used. It lives within a turn on the device.
 class Arguments {
  public:
-  explicit Arguments(Device& device) : device_(device) {}
+  explicit Arguments(Device& device) : device_(&device) {}
+  // For a mapped table, which has no turns, takes no bools and gives no scratch memory.
+  explicit Arguments(const mapped::Pages& pages) : pages_(&pages) {}
 
-  Device& device() const { return device_; }
+  Device& device() const { return *device_; }
   const absl::Status& status() const { return status_; }
   // The entries that each array must have.
   int64_t count() const { return count_; }
@@ -43,6 +48,11 @@ class Arguments {
   std::vector<ColumnOutput> Outputs(const TableSpec& spec,
                                     const std::vector<engine::OutputColumn>& columns);
 
+  // These two return their error, and leave the table out. The count is then that of the bags.
+  absl::StatusOr<embedding::Bags> Bags(const TableSpec& spec, engine::ConstSpan keys,
+                                       const engine::Bags& bags, const std::string& column);
+  absl::StatusOr<embedding::Lookup> Lookup(const TableSpec& spec, const engine::PoolArgs& args);
+
  private:
   struct Extent {
     std::string field;
@@ -56,7 +66,8 @@ class Arguments {
   template <typename Checked, typename Given>
   std::vector<Checked> Columns(const TableSpec& spec, const std::vector<Given>& columns);
 
-  Device& device_;
+  Device* device_ = nullptr;
+  const mapped::Pages* pages_ = nullptr;
   absl::Status status_;
   int64_t count_ = 0;
   std::vector<Extent> extents_;

@@ -82,13 +82,13 @@ def request_for(entry: Entry) -> Request[Any]:
         if request.shape:
             given = TensorType(table.key.dtype, request.shape + table.key.shape)
             raise InvalidArgumentError(f"keys: got {given}, expected a flat list with row_splits")
-        split = TensorType(_dtype_among(("int64", "int32"), "row_splits", row_splits))
+        split = TensorType(dtype_among(("int64", "int32"), "row_splits", row_splits))
         count = max(request.add_list(message.row_splits, "row_splits", row_splits, split) - 1, 0)
         request.has_bags = True
     if weights is not None:
         request.add_list(message.weights, "weights", weights, WEIGHT)
     if step is not None:
-        gradient = TensorType(_dtype_among(VECTOR_DTYPES, "gradients", gradients), vector.shape)
+        gradient = TensorType(dtype_among(VECTOR_DTYPES, "gradients", gradients), vector.shape)
         request.add_list(message.gradients, "gradients", gradients, gradient)
         message.rule.CopyFrom(rule_message(step[0]))
         message.gradient_scale = gradient_scale(step[1])
@@ -111,7 +111,7 @@ def write_settings(message: Message, entry: Entry) -> TensorType:
     if mode == "mean" and entry.lists[2] is not None:
         raise InvalidArgumentError('weights: got some with mode="mean", which takes none')
     if padding_key is not None:
-        _write_padding_key(message.padding_key, padding_key, table.key)
+        write_padding_key(message.padding_key, padding_key, table.key)
     if not of_lookup:
         return vector
     insert, dtype, allow_split = of_lookup
@@ -119,11 +119,16 @@ def write_settings(message: Message, entry: Entry) -> TensorType:
     _arguments.flag("allow_split", allow_split)
     if dtype is None:
         return vector
-    name = str(dtype_name(dtype)).removeprefix("torch.")
-    if name not in VECTOR_DTYPES:
-        raise wrong_argument("dtype", dtype, f"one of {', '.join(VECTOR_DTYPES)}")
+    name = result_dtype(dtype)
     message.result_dtype = DTYPES[name]
     return TensorType(name, vector.shape)
+
+
+def result_dtype(given: object) -> str:
+    name = str(dtype_name(given)).removeprefix("torch.")
+    if name not in VECTOR_DTYPES:
+        raise wrong_argument("dtype", given, f"one of {', '.join(VECTOR_DTYPES)}")
+    return name
 
 
 def gradient_scale(given: object) -> float:
@@ -132,7 +137,7 @@ def gradient_scale(given: object) -> float:
     return scale
 
 
-def _write_padding_key(tensor: Message, given: object, key: TensorType) -> None:
+def write_padding_key(tensor: Message, given: object, key: TensorType) -> None:
     values = kind_of(given).values("padding_key", given)
     elements, stored = on_host(list_elements(NUMPY, "padding_key", [values], key)), stored_type(key)
     if elements.shape[1:] != stored.shape:
@@ -141,7 +146,7 @@ def _write_padding_key(tensor: Message, given: object, key: TensorType) -> None:
     tensor.shape.extend(stored.shape)
 
 
-def _dtype_among(dtypes: tuple[str, ...], field: str, given: object) -> str:
+def dtype_among(dtypes: tuple[str, ...], field: str, given: object) -> str:
     """The tensor's own dtype if the server takes that, and otherwise the first of `dtypes`."""
     if isinstance(kind := kind_of(given), LibraryKind):
         own = kind.dtype_of(field, given)

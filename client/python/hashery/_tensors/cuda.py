@@ -41,6 +41,8 @@ _ARGUMENT_TYPES: dict[str, list[Any]] = {
     "cuMemRelease": [c_uint64],
     "cuMemUnmap": [c_uint64, c_size_t],
     "cuMemAddressFree": [c_uint64, c_size_t],
+    "cuMemAllocAsync": [POINTER(c_uint64), c_size_t, c_void_p],
+    "cuMemFreeAsync": [c_uint64, c_void_p],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
     "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],

@@ -131,6 +131,7 @@ class Table(_Session[_table.Table], of=_table.Table):
     move_column = _awaited(_table.Table.move_column)
     freeze = _awaited(_table.Table.freeze)
     thaw = _awaited(_table.Table.thaw)
+    map = _awaited(_table.Table.map)
 
     def shard_of(self, keys: Values) -> Any:
         """The shard that each key belongs on. It makes no call, and so is not awaited."""

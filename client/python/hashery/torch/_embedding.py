@@ -12,10 +12,12 @@ from hashery._client import Client
 from hashery._defaults import Default
 from hashery._definitions import usual
 from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._mapped.view import TableView
 from hashery._table import Table
 from hashery.torch._bags import Bags
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import Lookup, look_up
+from hashery.torch._mapped import MappedEmbedding, MappedEmbeddingBag
 from hashery.torch._module import TableModule, create_table, float_name
 
 
@@ -26,11 +28,18 @@ class Embedding(TableModule):
     an absent id gets the vector that it starts with. `backward()` records the gradients, and an
     optimizer of `hashery.torch.optim` applies them. With `lr`, `backward()` itself applies SGD,
     in training mode only. The id `padding_idx` gives zeros, and is never stored.
+
+    A `TableView` in place of the table gives a module for inference, which calls no server.
     """
+
+    def __new__(cls, table: object = None, *others: Any, **options: Any) -> Any:
+        if cls is Embedding and isinstance(table, TableView):
+            return MappedEmbedding(table, *others, **options)
+        return super().__new__(cls)
 
     def __init__(
         self,
-        table: Table,
+        table: Table | TableView,
         *,
         padding_idx: int | None = None,
         lr: float | None = None,
@@ -83,9 +92,15 @@ class EmbeddingBag(TableModule):
 
     _POOLS = True
 
+    def __new__(cls, table: object = None, *others: Any, **options: Any) -> Any:
+        if cls is EmbeddingBag and isinstance(table, TableView):
+            mode, has_end = options.pop("mode", "mean"), options.pop("include_last_offset", False)
+            return MappedEmbeddingBag(table, *_bag_options(mode, has_end), *others, **options)
+        return super().__new__(cls)
+
     def __init__(
         self,
-        table: Table,
+        table: Table | TableView,
         *,
         mode: str = "mean",
         padding_idx: int | None = None,

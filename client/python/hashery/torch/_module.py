@@ -30,7 +30,7 @@ from hashery.torch._lookup import Lookup
 from hashery.torch._weight import TableWeight
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
-_INTEGERS = frozenset(
+INTEGERS = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
 # The options of PyTorch's embeddings that a table lacks, and what to write instead.
@@ -55,7 +55,7 @@ class TableModule(torch.nn.Module):
     _parameters: dict[str, Any]
 
     def __init__(
-        self, table: Table, column: str, lr: float | None, padding_idx: int | None
+        self, table: object, column: str, lr: float | None, padding_idx: int | None
     ) -> None:
         super().__init__()
         if not isinstance(table, Table):
@@ -168,7 +168,7 @@ class TableModule(torch.nn.Module):
             raise wrong_argument("ids", "a nested tensor", "its values(), with offsets for bags")
         key_shape, dtype = self._key_shape, ids.dtype
         shape = ids.shape[: ids.ndim - len(key_shape)] if key_shape else ids.shape
-        if dtype not in _INTEGERS or (key_shape and ids.shape != (*shape, *key_shape)):
+        if dtype not in INTEGERS or (key_shape and ids.shape != (*shape, *key_shape)):
             axes = ", ".join(["...", *map(str, key_shape)])
             raise InvalidArgumentError(
                 f"ids: got {dtype}{list(ids.shape)}, expected integers [{axes}]"

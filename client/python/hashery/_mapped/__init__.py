@@ -1,0 +1,1 @@
+"""Frozen tables that are mapped into this process."""
