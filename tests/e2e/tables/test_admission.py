@@ -4,6 +4,7 @@ import collections
 
 import numpy as np
 import pytest
+from cli_process import Cli
 from numpy.testing import assert_array_equal
 from server_group import ServerGroup, await_same
 
@@ -100,6 +101,26 @@ def test_shards_count_their_own_keys_and_like_takes_the_options(cluster, name):
     for option, other in [("admit_after", 3), ("max_candidates", 99), ("evict_by", "recency")]:
         with pytest.raises(hashery.AlreadyExistsError, match=option):
             cluster.client.create_table(name, like=table, exist_ok=True, **{option: other})
+
+
+def test_the_command_line_shares_max_candidates_among_shards(bin_dir, cluster, name, tmp_path):
+    cli = Cli(bin_dir, ",".join(cluster.addresses), tmp_path)
+    made = cli.json("table", "create", name, "--admit-after", 4, "--max-candidates", 100)
+    assert (made["admit_after"], made["max_candidates"]) == (4, 100)
+    assert [x.describe(name).max_candidates for x in cluster.alone] == [34, 33, 33]
+
+
+def test_a_frozen_table_with_host_columns_counts_nothing(deployment):
+    table = deployment.client.create_table(
+        "t", columns=VECTORS, host_columns=["embedding"], **COUNTING
+    )
+    table.pool([1, 2, 2], insert=True)
+    table.freeze()
+    with pytest.raises(hashery.FailedPreconditionError, match="frozen"):
+        table.pool([1, 3], insert=True)
+    deployment.restart()
+    table.thaw()
+    assert table.insert([1, 3]).rows.tolist() == [1, -1]
 
 
 def test_a_published_copy_has_just_the_admitted_keys(cpu_client, name):
