@@ -83,7 +83,7 @@ def test_a_bad_option_is_named(cpu_client, name, options, cause):
 
 def test_counts_that_outgrow_the_memory_limit_are_refused_whole(client, name):
     table = client.create_table(name, admit_after=2, memory_limit="1MiB")
-    with pytest.raises(hashery.ResourceExhaustedError, match="max_candidates.*memory limit"):
+    with pytest.raises(hashery.ResourceExhaustedError, match=r"max_candidates.*memory limit"):
         table.insert(np.arange(100_000))
     assert table.insert([5]).rows.tolist() == [-1]
 
