@@ -53,6 +53,20 @@ foreach(component IN LISTS components)
   install(EXPORT Hashery-${component} NAMESPACE Hashery:: DESTINATION ${package_dir})
 endforeach()
 
+if(NOT HASHERY_ENGINE_ONLY)
+  # Static, like the client: Protocol Buffers ends a program that has two copies of our messages.
+  add_library(Hashery::server ALIAS hashery_hosted)
+  if(HASHERY_WITH_CUDA)
+    # A user's project need not have the language CUDA, which would bring this by itself.
+    find_library(HASHERY_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+    set_property(TARGET hashery_device APPEND PROPERTY INTERFACE_LINK_LIBRARIES
+                 $<INSTALL_INTERFACE:${HASHERY_CUDART}> $<INSTALL_INTERFACE:rt>)
+  endif()
+  hashery_export(hashery_hosted server Hashery-server)
+  install(EXPORT Hashery-server NAMESPACE Hashery:: DESTINATION ${package_dir})
+  list(APPEND components server)
+endif()
+
 list(JOIN components ", " components_text)
 # Debian's gRPCConfig.cmake fails without the plugin.
 set(client_packages "libgrpc++-dev, libprotobuf-dev, protobuf-compiler-grpc")

@@ -1,11 +1,11 @@
 # Usage: cmake -DSOURCE=checkout -DOUTPUT=folder -P public_headers.cmake
 #
-# Copies the headers that users see into OUTPUT/hashery: the two entry points under short names, and
+# Copies the headers that users see into OUTPUT/hashery: the three entry points under short names, and
 # whatever they include under its own path. Each #include is changed to match, so that no folder as
 # common as client/ or engine/ lands in a user's include path. OUTPUT.d lists what was read.
 cmake_minimum_required(VERSION 3.25)
 
-set(entry_points client/cpp/client.h engine/library/engine.h)
+set(entry_points client/cpp/client.h engine/library/engine.h native/server.h)
 
 function(installed_name result header)
   if(header IN_LIST entry_points)

@@ -1,4 +1,4 @@
-hashery_library(hosted SOURCES hosted_server.cc LINKS hashery::daemon)
+hashery_library(hosted SOURCES hosted_server.cc server.cc LINKS hashery::daemon)
 
 # For Python, which loads it by its path. It is never unloaded, since gRPC's threads stay.
 add_library(hashery_native SHARED c_interface.cc views.cc)
@@ -6,6 +6,10 @@ target_link_libraries(hashery_native PRIVATE hashery::hosted hashery::mapped)
 target_compile_options(hashery_native PRIVATE ${HASHERY_PIC_OPTIONS})
 target_link_options(hashery_native PRIVATE "LINKER:-z,nodelete"
                     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+# A sanitizer's functions are left for the program to define.
+if(NOT HASHERY_SANITIZERS)
+  target_link_options(hashery_native PRIVATE "LINKER:-z,defs")
+endif()
 set_target_properties(hashery_native PROPERTIES
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -21,8 +21,9 @@ hashery_library(server
     same_host/conversation.cc same_host/framed_socket.cc same_host/invitations.cc
     same_host/same_host_listener.cc same_host/staging_buffers.cc
     same_host/table_offer.cc ${health}
-  LINKS hashery::replication hashery::mapped hashery::client hashery::proto gRPC::grpc++_reflection OpenSSL::Crypto
-    PkgConfig::httplib ${HASHERY_PROMETHEUS})
+  LINKS hashery::replication hashery::mapped hashery::client hashery::proto
+    gRPC::grpc++_reflection OpenSSL::Crypto ${httplib_LINK_LIBRARIES} ${HASHERY_PROMETHEUS})
+target_link_libraries(hashery_server PRIVATE $<BUILD_INTERFACE:PkgConfig::httplib>)
 
 hashery_library(daemon SOURCES daemon.cc flags.cc instance.cc monitoring/log_format.cc
   LINKS hashery::server absl::time)

@@ -26,6 +26,7 @@ MATCHER_P2(FailsWith, code, text, "") {
 }  // namespace hashery
 
 #define ASSERT_OK(expression) ASSERT_EQ(::hashery::StatusOf(expression), absl::OkStatus())
+#define EXPECT_OK(expression) EXPECT_EQ(::hashery::StatusOf(expression), absl::OkStatus())
 
 #define ASSERT_OK_AND_ASSIGN(target, ...) \
   ASSERT_OK_AND_ASSIGN_AS(HASHERY_JOIN(hashery_result_, __LINE__), target, __VA_ARGS__)

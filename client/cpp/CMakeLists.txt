@@ -14,6 +14,7 @@ hashery_library(client
           shards/survey.cc
           transport/address.cc transport/buffer_pool.cc transport/connection.cc
           transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
+          transport/in_process_calls.cc
           transport/process.cc transport/same_host_calls.cc transport/same_host_link.cc
           transport/same_host_socket.cc transport/transport.cc
   LINKS hashery::core hashery::string_keys)

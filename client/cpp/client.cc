@@ -21,6 +21,7 @@ std::string DefaultServerAddress() {
 
 absl::string_view Name(TransportKind transport) {
   if (transport == TransportKind::kAuto) return "auto";
+  if (transport == TransportKind::kInProcess) return "in_process";
   return transport == TransportKind::kGrpc ? "grpc" : "same_host";
 }
 
@@ -82,7 +83,7 @@ TransportKind Client::transport() const {
   const bool has_grpc = std::ranges::any_of(servers_->connections(), [](const auto& connection) {
     return connection->transport().kind() == TransportKind::kGrpc;
   });
-  return has_grpc ? TransportKind::kGrpc : TransportKind::kSameHost;
+  return has_grpc ? TransportKind::kGrpc : servers_->at(0).transport().kind();
 }
 
 absl::StatusOr<StagingTensor> Client::Allocate(const TensorType& type,

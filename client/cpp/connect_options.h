@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -10,15 +11,20 @@
 
 namespace hashery {
 
+namespace internal {
+class InProcessLink;
+}  // namespace internal
+
 inline constexpr absl::string_view kDefaultServerAddress = "127.0.0.1:7411";
 
 // HASHERY_SERVER, or else kDefaultServerAddress.
 std::string DefaultServerAddress();
 
-// kAuto takes the same-host channel if this process can reach it, and gRPC otherwise.
-enum class TransportKind : uint8_t { kAuto, kGrpc, kSameHost };
+// kAuto takes the same-host channel if this process can reach it, and gRPC otherwise. kInProcess
+// is not asked for: it is what kAuto gives a client from InProcessServer::Connect.
+enum class TransportKind : uint8_t { kAuto, kGrpc, kSameHost, kInProcess };
 
-// The words that users type: "auto", "grpc" and "same_host".
+// The words that users type: "auto", "grpc" and "same_host". The last kind is "in_process".
 absl::string_view Name(TransportKind transport);
 absl::StatusOr<TransportKind> ParseTransportKind(absl::string_view name);
 
@@ -70,6 +76,8 @@ struct ConnectOptions {
   // is down, and writes find the one that is promoted. For shards, a list for each, with semicolons
   // between the lists. Left out, HASHERY_REPLICAS if the address is HASHERY_SERVER's.
   std::optional<std::string> replicas;
+  // InProcessServer::Connect sets this.
+  std::shared_ptr<internal::InProcessLink> in_process;
 };
 
 }  // namespace hashery

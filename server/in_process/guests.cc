@@ -170,6 +170,11 @@ void Guests::Close() {
   late_refusal_ = {};
 }
 
+bool Guests::is_closed() {
+  const MutexLock lock(mutex_);
+  return is_closed_;
+}
+
 absl::Status Guests::Visit(absl::FunctionRef<absl::Status()> use) {
   MutexLock lock(mutex_);
   if (is_closed_) return absl::UnavailableError("the server has been stopped");

@@ -12,7 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "engine/core/internal/mutex.h"
 #include "engine/device/device.h"
-#include "hashery/v1/same_host.pb.h"
+#include "proto/in_process_line.h"
 
 namespace hashery {
 
@@ -26,6 +26,7 @@ class Guests {
 
   // Refuses new calls, waits for the others, and drops all that the lines hold.
   void Close();
+  bool is_closed();
 
  private:
   friend class GuestLine;
@@ -44,28 +45,14 @@ class Guests {
   std::list<std::shared_ptr<GuestHandler>> handlers_ ABSL_GUARDED_BY(mutex_);
 };
 
-// What a socket is on the same-host channel. native/hashery_native.h describes its calls. It is
-// for one thread at a time.
-class GuestLine {
+class GuestLine final : public InProcessLine {
  public:
-  static constexpr uint64_t kHeldBuffer = UINT32_MAX;
-
-  // The caller's own memory.
-  struct Lent {
-    std::span<std::byte> bytes;
-    Memory memory = Memory::kHost;
-  };
-
   explicit GuestLine(std::shared_ptr<Guests> guests) : guests_(std::move(guests)) {}
-  GuestLine(const GuestLine&) = delete;
-  GuestLine& operator=(const GuestLine&) = delete;
-  ~GuestLine();
+  ~GuestLine() override;
 
-  // Puts any failure in the reply's outcome. Gives the size of kHeldBuffer.
   int64_t Call(const v1::SameHostRequest& request, std::span<const Lent> buffers,
-               std::optional<void*> stream, v1::SameHostReply& reply);
-  // Moves the tensor at this offset of kHeldBuffer to `to`, or drops it if that has no address.
-  absl::Status Fetch(int64_t offset, const Lent& to);
+               std::optional<void*> stream, v1::SameHostReply& reply) override;
+  absl::Status Fetch(int64_t offset, const Lent& to) override;
 
  private:
   const std::shared_ptr<Guests> guests_;

@@ -125,6 +125,19 @@ def test_a_program_calls_the_installed_server_through_the_client(prefix, tmp_pat
         assert run(app, server.address) == CLIENT_OUTPUT
 
 
+def test_a_program_holds_a_server(prefix, tmp_path):
+    (main,) = [block for block in from_manual("cpp.md", "cpp") if "hashery/server.h" in block]
+    project = from_manual("install.md", "cmake")[0].replace("client", "server")
+    app = build(tmp_path, prefix, {"CMakeLists.txt": project, "main.cc": main})
+    assert "jemalloc" not in run("ldd", app)
+    run("env", "--chdir", tmp_path, app)
+    with ServerProcess(prefix / "bin", "--data-dir", tmp_path / "model") as server:
+        found = Cli(prefix / "bin", server.address, tmp_path).json(
+            "table", "find", "ids", "-", stdin="9\n"
+        )
+        assert found["records"][0]["row"] == 1
+
+
 def test_a_program_runs_the_engine_on_a_machine_without_grpc(prefix, tmp_path):
     app = build(tmp_path, prefix, project_in("library.md"), *WITHOUT_GRPC)
     assert not re.search(r"libgrpc|libprotobuf|libcuda", run("ldd", app))

@@ -222,10 +222,19 @@ absl::StatusOr<int64_t> RowAt(const SharedTensor& rows, int64_t position) {
     std::memcpy(&row, bytes.data(), sizeof(row));
     return row;
   }
-  HASHERY_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Holding(bytes, nullptr));
+  const auto* queued = std::get_deleter<QueuedResult>(rows.owner);
+  HASHERY_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Holding(bytes, queued ? queued->stream : nullptr));
   HASHERY_RETURN_IF_ERROR(gpu.Copy(bytes, &row));
   HASHERY_RETURN_IF_ERROR(gpu.Wait());
   return row;
+}
+
+absl::StatusOr<v1::Outcome> PageIn(v1::SameHostReply& reply) {
+  HASHERY_RETURN_IF_ERROR(StatusOf(reply.outcome()));
+  v1::Outcome page;
+  if (reply.has_rows()) page.set_allocated_read_rows(reply.release_rows());
+  if (reply.has_voxels()) page.set_allocated_find_voxels(reply.release_voxels());
+  return page;
 }
 
 absl::Status ServersStatus(int code, absl::string_view message) {

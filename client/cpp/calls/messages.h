@@ -132,6 +132,14 @@ struct Answer {
 // during a call. False if they differ in another field, so that their tensors cannot be joined.
 bool KeepCommonColumns(std::span<Answer> answers);
 
+// As the deleter of a result's owner, it tells which stream may still be writing the result.
+struct QueuedResult {
+  void operator()(const std::byte* /*address*/) { memory.reset(); }
+
+  std::shared_ptr<std::byte> memory;
+  CUstream_st* stream;
+};
+
 // Copies a tensor to the GPU, unless it is there.
 absl::Status MoveToGpu(const Gpu& gpu, SharedTensor& tensor);
 // Puts a copy from `pool` in the place of a tensor that is on the GPU.
@@ -140,6 +148,8 @@ absl::Status CopyToHost(const Gpu& gpu, BufferPool& pool, TensorView& tensor);
 // From the code that a server sent, on any transport.
 absl::Status ServersStatus(int code, absl::string_view message);
 absl::Status StatusOf(const v1::Outcome& outcome);
+// Moves a scan's page out of a reply. After the last page the outcome is empty.
+absl::StatusOr<v1::Outcome> PageIn(v1::SameHostReply& reply);
 
 // The replies to one request. Destroying it cancels the rest.
 template <typename Message>

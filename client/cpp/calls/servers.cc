@@ -13,6 +13,10 @@ absl::Status ValidateOptions(const ConnectOptions& options) {
   if (options.channels < 1 || options.channels > kMostChannels) {
     return InvalidArgument("channels: got ", options.channels, ", expected 1 to ", kMostChannels);
   }
+  if (options.transport == TransportKind::kInProcess) {
+    return InvalidArgument("transport: got kInProcess, which only InProcessServer::Connect gives, ",
+                           "for kAuto");
+  }
   if (options.max_idle_bytes < 0) {
     return InvalidArgument("max_idle_bytes: got ", options.max_idle_bytes, ", expected 0 or more");
   }

@@ -175,10 +175,7 @@ ScanPage AskForPage(SameHostLine& line, v1::SameHostRequest message, int64_t byt
   HASHERY_RETURN_IF_ERROR(buffer.Offer(line, bytes, nullptr, message, deadline));
   v1::SameHostReply reply;
   HASHERY_RETURN_IF_ERROR(line.Exchange(message, reply, deadline));
-  HASHERY_RETURN_IF_ERROR(StatusOf(reply.outcome()));
-  v1::Outcome page;
-  if (reply.has_rows()) page.set_allocated_read_rows(reply.release_rows());
-  if (reply.has_voxels()) page.set_allocated_find_voxels(reply.release_voxels());
+  HASHERY_ASSIGN_OR_RETURN(v1::Outcome page, PageIn(reply));
   const int number = page.reply_case();
   if (number == v1::Outcome::REPLY_NOT_SET) return std::nullopt;
   HASHERY_ASSIGN_OR_RETURN(Answer answer, buffer.Read(std::move(page), number));

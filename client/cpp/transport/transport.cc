@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/transport/in_process_calls.h"
 #include "client/cpp/transport/same_host_calls.h"
 #include "engine/core/status.h"
 
@@ -28,9 +29,23 @@ Transport::Transport(const std::string& address, const ConnectOptions& options,
       grpc_(std::make_unique<GrpcChannels>(address, credentials, options.channels + 1,
                                            local_->private_memory)) {}
 
+bool Transport::is_in_process() const {
+  return options_.in_process != nullptr && !options_.in_process->is_inherited();
+}
+
+absl::StatusOr<Answer> Transport::CallWithinProcess(Request& request, Timeout timeout) {
+  absl::StatusOr<Answer> answer =
+      CallInProcess(*options_.in_process, request, max_message_bytes_, private_memory(), timeout);
+  if (answer.ok() && answer->outcome.has_get_server_info()) {
+    NoteServer(answer->outcome.get_server_info());
+  }
+  return answer;
+}
+
 absl::StatusOr<Answer> Transport::Call(Request& request, Timeout timeout) {
-  const Deadline deadline(timeout);
   request.WriteExpectations();
+  if (is_in_process()) return CallWithinProcess(request, timeout);
+  const Deadline deadline(timeout);
   absl::StatusOr<Answer> answer;
   HASHERY_ASSIGN_OR_RETURN(const bool was_sent, OnLine(deadline, [&](auto& line) {
                              answer = CallOnLine(*line, request, max_message_bytes_, workers(),
@@ -49,8 +64,12 @@ absl::StatusOr<Answer> Transport::Call(Request& request, Timeout timeout) {
 }
 
 absl::Status Transport::CallInOrder(std::span<Request> requests, Timeout timeout, TakeAnswer take) {
-  HASHERY_ASSIGN_OR_RETURN(const auto link, Link(Deadline(timeout)));
-  if (link == nullptr && requests.size() > 1) {
+  bool is_over_grpc = false;
+  if (!is_in_process()) {
+    HASHERY_ASSIGN_OR_RETURN(const auto link, Link(Deadline(timeout)));
+    is_over_grpc = link == nullptr;
+  }
+  if (is_over_grpc && requests.size() > 1) {
     HASHERY_ASSIGN_OR_RETURN(GrpcChannels* const channels, grpc());
     absl::Status status = channels->CallInOrder(requests, timeout, take);
     Watch(status);
@@ -68,6 +87,7 @@ absl::Status Transport::CallInOrder(std::span<Request> requests, Timeout timeout
 
 absl::StatusOr<std::unique_ptr<Download<Answer>>> Transport::Scan(const ScanRequest& request,
                                                                   Timeout timeout) {
+  if (is_in_process()) return ScanInProcess(options_.in_process, request, local_->private_memory);
   const Deadline deadline(timeout);
   std::unique_ptr<Download<Answer>> pages;
   HASHERY_ASSIGN_OR_RETURN(const bool was_sent, OnLine(deadline, [&](auto& line) -> absl::Status {
@@ -87,6 +107,7 @@ absl::StatusOr<std::unique_ptr<Download<google::protobuf::Message>>> Transport::
 
 absl::StatusOr<std::shared_ptr<std::byte>> Transport::Allocate(int64_t bytes, const Gpu* gpu,
                                                                Timeout timeout) {
+  if (is_in_process()) return AllocatePrivate(bytes, gpu);
   const Deadline deadline(timeout);
   std::shared_ptr<Buffer> buffer;
   const auto take = [&](auto& line) -> absl::Status {
@@ -186,7 +207,10 @@ absl::StatusOr<std::optional<v1::SameHost>> Transport::FindChannel(const Deadlin
   Request request;
   request.operation.mutable_get_server_info();
   HASHERY_ASSIGN_OR_RETURN(const Answer answer, grpc_->Call(request, deadline.left()));
-  const v1::ServerInfo& info = answer.outcome.get_server_info();
+  return NoteServer(answer.outcome.get_server_info());
+}
+
+std::optional<v1::SameHost> Transport::NoteServer(const v1::ServerInfo& info) {
   max_message_bytes_ = info.max_message_bytes();
   const MutexLock lock(ForkMutex());
   channel_.reset();

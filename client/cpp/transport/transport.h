@@ -18,9 +18,10 @@
 
 namespace hashery::internal {
 
-// Carries requests to one server and back, each once: on the same-host channel when it can, and
-// otherwise over gRPC. It connects at its first call, and looks for the channel again whenever the
-// server may have restarted, and now and then while it has one that cannot be had. Thread-safe.
+// Carries requests to one server and back, each once: within the process or on the same-host
+// channel when it can, and otherwise over gRPC. It connects at its first call, and looks for the
+// channel again whenever the server may have restarted, and now and then while it has one that
+// cannot be had. Thread-safe.
 class Transport {
  public:
   // `address` has come from ParseAddresses.
@@ -53,7 +54,7 @@ class Transport {
 
   const std::string& address() const { return address_; }
   // As of the last contact with the server. Before the first, the limit is 0.
-  TransportKind kind() const { return kind_; }
+  TransportKind kind() const { return is_in_process() ? TransportKind::kInProcess : kind_.load(); }
   int64_t max_message_bytes() const { return max_message_bytes_; }
 
   Workers& workers() const { return local_->workers; }
@@ -73,6 +74,10 @@ class Transport {
     std::chrono::milliseconds pause ABSL_GUARDED_BY(mutex){};
   };
 
+  bool is_in_process() const;
+  absl::StatusOr<Answer> CallWithinProcess(Request& request, Timeout timeout);
+  // Takes the limit and the way to the same-host channel, which it returns.
+  std::optional<v1::SameHost> NoteServer(const v1::ServerInfo& info);
   // Null if calls go over gRPC.
   absl::StatusOr<std::shared_ptr<SameHostLink>> Link(const Deadline& deadline);
   absl::StatusOr<std::optional<v1::SameHost>> FindChannel(const Deadline& deadline);

@@ -19,7 +19,7 @@ namespace hashery {
 // arrives only at the next Wait. The test fails if pinned memory is freed while work that was
 // queued since its allocation has not been waited for, or if anything but a step touches a host
 // column.
-class SimulatedGpu final : public CpuDevice {
+class SimulatedGpu : public CpuDevice {
  public:
   SimulatedGpu() : CpuDevice({.threads = 1}, Kind::kSimulatedGpu) {}
 
