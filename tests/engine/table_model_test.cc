@@ -71,6 +71,7 @@ class TableAgainstModel : public OnEveryDevice {
       ASSERT_EQ(table->stats().candidates, model.candidates());
     }
     check_contents();
+    lent_.clear();
     last_stats_ = table->stats();
     last_index_failures_ = table->index().failures();
   }
@@ -88,12 +89,39 @@ class TableAgainstModel : public OnEveryDevice {
       columns.back().placement = choice < 2 ? Placement::kDevice : Placement::kHost;
       status = table.SetColumns(columns, Table::LoadSource::kUser);
     }
+    if (shares_ && status.ok()) status = ShareAndThaw(table, /*has_reader=*/choice % 2 == 0);
     InjectFaults(device(), nullptr);
+    return status;
+  }
+
+  std::vector<uint64_t> BytesOf(const Mapping& pages) {
+    return Download(reinterpret_cast<const uint64_t*>(pages.data()), pages.bytes() / 8);
+  }
+
+  // A reader stays until the next time, when the table's later writes must not show in its pages.
+  absl::Status ShareAndThaw(Table& table, bool has_reader) {
+    for (const auto& [pages, bytes] : std::exchange(lent_, {})) {
+      EXPECT_TRUE(BytesOf(*pages) == bytes);
+    }
+    absl::Status status = table.SetFrozen(true);
+    if (const absl::StatusOr<SharedArrays> shared = table.Share(); !shared.ok()) {
+      status = shared.status();
+    } else if (has_reader) {
+      for (const auto& pages : shared->arrays) {
+        if (pages != nullptr) lent_.emplace_back(pages, BytesOf(*pages));
+      }
+    }
+    status.Update(table.SetFrozen(false));
+    if (table.is_frozen()) lent_.clear();
+    // With no reader, it needs no memory.
+    EXPECT_EQ(table.SetFrozen(false), absl::OkStatus());
     return status;
   }
 
   // NOLINTBEGIN(readability-identifier-naming): a fixture's members are its tests' own.
   bool moves_columns_ = false;
+  bool shares_ = false;
+  std::vector<std::pair<std::shared_ptr<const Mapping>, std::vector<uint64_t>>> lent_;
   int refusals_ = 0;
   TableStats last_stats_;
   int64_t last_index_failures_ = 0;
@@ -150,6 +178,13 @@ TEST_P(TableAgainstModel, AgreesWhenCuckooChainsFail) {
   Check({.key = kId, .index = IndexKind::kCuckoo, .max_rows = 300, .when_full = WhenFull::kEvict},
         {2000, 200, 100}, options);
   EXPECT_GT(last_index_failures_, 0);
+}
+
+TEST_P(TableAgainstModel, AgreesWhenItsMemoryIsSharedAndTakenBack) {
+  shares_ = true;
+  CheckEveryIndex({{DType::kUint8, {13}}, kOneColumn}, {500, 200, 22, /*upkeep=*/true});
+  Check({kId, kOneColumn}, {500, 100, 8, /*upkeep=*/true, /*faults=*/true});
+  EXPECT_GT(refusals_, 10);
 }
 
 TEST_P(TableAgainstModel, AgreesOnWhatMaxRowsRefuses) {

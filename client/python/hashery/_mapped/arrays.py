@@ -112,7 +112,8 @@ class _TorchArrays(Arrays):
         return super().read(field, given, element)
 
     def new(self, dtype: str, shape: Shape) -> tuple[int, Any]:
-        tensor = self._torch.empty(shape, dtype=self._dtypes[dtype], device=self._device)
+        # PyTorch parses a tuple's axes more than a microsecond slower than separate arguments.
+        tensor = self._torch.empty(*shape, dtype=self._dtypes[dtype], device=self._device)
         return tensor.data_ptr(), tensor
 
     def take(self, result: Any, dtype: str) -> Any:
