@@ -44,7 +44,8 @@ absl::StatusOr<SharedArrays> Table::Share() {
       ForEachTile(device_, rows_.end(), zeros.pieces(),
                   table_steps::ZeroErasedRows{zeros, rows_.stored_keys()});
     }
-    HASHERY_ASSIGN_OR_RETURN(pages, memory->Share(used_bytes));
+    HASHERY_ASSIGN_OR_RETURN(
+        pages, WithContext(memory->Share(used_bytes), "cannot move the table to pages of its own"));
   }
   HASHERY_RETURN_IF_ERROR(device_.Wait());
   return shared;

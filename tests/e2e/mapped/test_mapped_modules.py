@@ -12,7 +12,7 @@ import hashery
 
 torch = pytest.importorskip("torch")
 
-from hashery.torch import Embedding, EmbeddingBag  # noqa: E402
+from hashery.torch import Embedding, EmbeddingBag, EmbeddingCollection  # noqa: E402
 
 
 def frozen_vectors(client, name, seed=0):
@@ -92,6 +92,16 @@ def test_a_module_on_a_view_has_no_state_and_follows_a_refresh(cpu_client, name)
         EmbeddingBag(view, mode="sum")(ids[None], None, torch.ones(1, 9, requires_grad=True))
     with pytest.raises(hashery.InvalidArgumentError, match=r"offsets: .* never fall"):
         module(ids, torch.tensor([0, 5, 3]))
+
+
+def test_a_collection_takes_modules_on_views_too(cpu_client, name):
+    table, ids = frozen_vectors(cpu_client, name), some_ids("cpu", 2, 4)
+    modules = {"mapped": EmbeddingBag(table.map()), "served": EmbeddingBag(table)}
+    collection = EmbeddingCollection(modules)
+    with torch.no_grad():
+        for names in (["mapped"], modules, modules):
+            for values in collection(dict.fromkeys(names, ids)).values():
+                assert_same(values, modules["served"](ids))
 
 
 def test_a_graph_captures_lookups_and_keeps_its_table(gpu_client, name):

@@ -11,6 +11,7 @@ from hashery._errors import wrong_argument
 from hashery.torch._eager import call_eagerly
 from hashery.torch._embedding import Embedding, EmbeddingBag
 from hashery.torch._lookup import Lookup, look_up, refuse_tracing
+from hashery.torch._mapped import MappedEmbedding
 from hashery.torch._module import TableModule
 from hashery.torch._replay import Replay, has_hooks, kind_of_call
 
@@ -36,7 +37,7 @@ class EmbeddingCollection(torch.nn.Module):
         for name, module in modules.items():
             if not isinstance(name, str) or not name or "." in name:
                 raise wrong_argument("modules", name, "a name without a dot")
-            if not isinstance(module, TableModule):
+            if not isinstance(module, TableModule | MappedEmbedding):
                 expected = "an Embedding or an EmbeddingBag of hashery.torch"
                 raise wrong_argument(f'module "{name}"', module, expected)
             # `add_module` refuses the names of methods, such as "items" and "type".
@@ -76,7 +77,7 @@ class EmbeddingCollection(torch.nn.Module):
         arguments = [x if isinstance(x, (tuple, list)) else (x,) for x in inputs.values()]
         try:
             kind = kind_of_call(modules, arguments)
-        except AttributeError:
+        except (AttributeError, KeyError):  # A wrong input, or a module on a view.
             kind = None
         known = _REPLAYS.setdefault(self, deque(maxlen=_MOST_KINDS))
         replay, is_new = _take(known, kind)

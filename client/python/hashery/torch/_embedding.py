@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from hashery import _arguments
 from hashery._client import Client
 from hashery._defaults import Default
 from hashery._definitions import usual
@@ -17,10 +16,11 @@ from hashery._table import Table
 from hashery.torch._bags import Bags
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import Lookup, look_up
-from hashery.torch._mapped import MappedEmbedding, MappedEmbeddingBag
-from hashery.torch._module import TableModule, create_table, float_name
+from hashery.torch._mapped import MappedEmbedding, MappedEmbeddingBag, for_a_view
+from hashery.torch._module import TableModule, bag_options, create_table, float_name
 
 
+@for_a_view(MappedEmbedding)
 class Embedding(TableModule):
     """`torch.nn.Embedding` for any ids, with its vectors in a table's `column`.
 
@@ -31,11 +31,6 @@ class Embedding(TableModule):
 
     A `TableView` in place of the table gives a module for inference, which calls no server.
     """
-
-    def __new__(cls, table: object = None, *others: Any, **options: Any) -> Any:
-        if cls is Embedding and isinstance(table, TableView):
-            return MappedEmbedding(table, *others, **options)
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -84,6 +79,7 @@ class Embedding(TableModule):
         return Lookup(self, bags, None if len(shape) == 1 else (*shape, self.embedding_dim))
 
 
+@for_a_view(MappedEmbeddingBag)
 class EmbeddingBag(TableModule):
     """`torch.nn.EmbeddingBag` for any ids: the "sum" or the "mean" of each bag's vectors.
 
@@ -91,12 +87,6 @@ class EmbeddingBag(TableModule):
     """
 
     _POOLS = True
-
-    def __new__(cls, table: object = None, *others: Any, **options: Any) -> Any:
-        if cls is EmbeddingBag and isinstance(table, TableView):
-            mode, has_end = options.pop("mode", "mean"), options.pop("include_last_offset", False)
-            return MappedEmbeddingBag(table, *_bag_options(mode, has_end), *others, **options)
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -109,7 +99,7 @@ class EmbeddingBag(TableModule):
         column: str = "embedding",
     ) -> None:
         super().__init__(table, column, lr, padding_idx)
-        self.mode, self.include_last_offset = _bag_options(mode, include_last_offset)
+        self.mode, self.include_last_offset = bag_options(mode, include_last_offset)
 
     @classmethod
     def create(
@@ -130,7 +120,7 @@ class EmbeddingBag(TableModule):
     ) -> EmbeddingBag:
         """Makes the table or opens it, as `Embedding.create` does."""
         cls._checked(float_name(dtype), lr, padding_idx)
-        _bag_options(mode, include_last_offset)
+        bag_options(mode, include_last_offset)
         table_options.update(durability=durability, exist_ok=exist_ok)
         table = create_table(client, name, embedding_dim, float_name(dtype), init, table_options)
         return cls(
@@ -194,13 +184,6 @@ class EmbeddingBag(TableModule):
 
 def _look_up_one(module: TableModule, *inputs: Any) -> torch.Tensor:
     return look_up([module._lookup(*inputs)])[0]
-
-
-def _bag_options(mode: str, include_last_offset: bool) -> tuple[str, bool]:
-    if mode not in ("sum", "mean"):
-        expected = '"sum" or "mean"; for another reduction, apply it to the output of an Embedding'
-        raise wrong_argument("mode", mode, expected)
-    return mode, _arguments.flag("include_last_offset", include_last_offset)
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 
@@ -10,9 +12,28 @@ from hashery._errors import FailedPreconditionError, InvalidArgumentError, wrong
 from hashery._mapped.view import EACH_KEY, EQUAL_BAGS, OFFSETS, ROW_SPLITS, TableView, pool_on
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import refuse_tracing
-from hashery.torch._module import INTEGERS
+from hashery.torch._module import INTEGERS, bag_options
 
 _RESULT_DTYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16", torch.float32: "float32"}
+
+_Kind = TypeVar("_Kind", bound=type)
+
+
+def for_a_view(mapped: type[MappedEmbedding]) -> Callable[[_Kind], _Kind]:
+    """Makes a class give a `mapped`, which cannot train, if its table is a view."""
+
+    def decorate(kind: Any) -> Any:
+        @functools.wraps(kind.__init__)
+        def new(cls: type, *arguments: Any, **options: Any) -> object:
+            table = arguments[0] if arguments else options.get("table")
+            if cls is kind and isinstance(table, TableView):
+                return mapped(*arguments, **options)
+            return object.__new__(cls)
+
+        kind.__new__ = staticmethod(new)
+        return kind
+
+    return decorate
 
 
 class MappedEmbedding(torch.nn.Module):
@@ -80,10 +101,15 @@ class MappedEmbedding(torch.nn.Module):
 
 class MappedEmbeddingBag(MappedEmbedding):
     def __init__(
-        self, table: TableView, mode: str, include_last_offset: bool, **options: Any
+        self,
+        table: TableView,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(table, **options)
-        self.mode, self.include_last_offset = mode, include_last_offset
+        self.mode, self.include_last_offset = bag_options(mode, include_last_offset)
 
     def forward(
         self,

@@ -273,6 +273,13 @@ def create_table(
     return table
 
 
+def bag_options(mode: str, include_last_offset: bool) -> tuple[str, bool]:
+    if mode not in ("sum", "mean"):
+        expected = '"sum" or "mean"; for another reduction, apply it to the output of an Embedding'
+        raise wrong_argument("mode", mode, expected)
+    return mode, _arguments.flag("include_last_offset", include_last_offset)
+
+
 def float_name(dtype: torch.dtype | str) -> str:
     name = str(dtype).removeprefix("torch.")
     if name not in _FLOATS:
