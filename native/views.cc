@@ -71,8 +71,9 @@ using hashery::native::Report;
 
 int hashery_view_begin(const char* layout, int64_t layout_bytes, int lease, HasheryView** view) {
   auto table = MappedTable::Begin({layout, static_cast<size_t>(layout_bytes)}, lease);
-  if (table.ok()) *view = new HasheryView(*std::move(table));
-  return Report(table.status());
+  if (!table.ok()) return Report(table.status());
+  *view = new HasheryView(*std::move(table));
+  return Report(absl::OkStatus());
 }
 
 int hashery_view_add_piece(HasheryView* view, int descriptor) {
