@@ -58,11 +58,7 @@ class GpuMapping final : public Mapping {
     }
     if (grown) return absl::OkStatus();
     Shrink(before);
-    if (placement_ == Placement::kHost) {
-      return ResourceExhausted("out of host memory: the GPU's driver cannot pin ",
-                               FormatByteSize(bytes - before), " more (error ", host_error_,
-                               "); free some, or in a container use driver 580 or newer");
-    }
+    if (placement_ == Placement::kHost) return HostRefusal(bytes - before);
     return ResourceExhausted(OutOfGpuMemory(bytes - before).message(), kHostColumnsAdvice);
   }
 
@@ -158,12 +154,26 @@ class GpuMapping final : public Mapping {
   bool AddHostPiece(int64_t piece_bytes) {
     Piece piece{.offset = bytes(), .bytes = piece_bytes};
     CUmemAllocationProp memory = MemoryOn(device_.ordinal());
+    bool is_supported = !pieces_.empty();
+    CUresult result = CUDA_SUCCESS;
     for (const CUmemLocation& location : HostLocations(device_.ordinal())) {
       memory.location = location;
-      host_error_ = driver_.create(&piece.handle, piece_bytes, &memory, 0);
-      if (host_error_ == CUDA_SUCCESS && Append(piece)) return true;
+      result = driver_.create(&piece.handle, piece_bytes, &memory, 0);
+      if (result == CUDA_SUCCESS && Append(piece)) return true;
+      if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY) is_supported = true;
     }
+    lack_of_support_ = is_supported ? CUDA_SUCCESS : result;
     return false;
+  }
+
+  absl::Status HostRefusal(int64_t bytes) const {
+    if (lack_of_support_ == CUDA_SUCCESS) {
+      return ResourceExhausted("out of host memory: the GPU's driver cannot pin ",
+                               FormatByteSize(bytes), " more; free some, or drop a host column");
+    }
+    return ResourceExhausted("the GPU's driver gives no memory for host columns (error ",
+                             static_cast<int>(lack_of_support_),
+                             "); use driver 580 or newer, or keep the column on the device");
   }
 
   // Maps a new piece, or else releases it.
@@ -193,7 +203,7 @@ class GpuMapping final : public Mapping {
 
   CudaDevice& device_;
   const Placement placement_;
-  int host_error_ = CUDA_SUCCESS;
+  CUresult lack_of_support_ = CUDA_SUCCESS;  // The error of a driver that cannot map host memory.
   const Driver& driver_ = GetDriver();
   Range range_;
   std::vector<Piece> pieces_;
