@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "engine/verbs/table/rows.h"
 
 namespace hashery::verbs {
@@ -24,7 +26,11 @@ struct Find {
     plan.merge_key.emplace(returned.begin(), returned.end());
     plan.rewrites = Inputs::Rewrites::kHarmless;
     plan.only_writes_outputs = Table::FindOnlyWrites(target.device, target.table, returned);
-    plan.may_outlast_turn = plan.never_waits = true;
+    plan.may_outlast_turn = true;
+    // Reading a host column may wait: see FetchedRows.
+    plan.never_waits = std::ranges::none_of(returned, [&](int column) {
+      return target.device.IsAcrossBus(target.table.columns[column].placement);
+    });
     return absl::OkStatus();
   }
 

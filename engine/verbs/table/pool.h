@@ -27,13 +27,15 @@ struct Pool : BagVerb {
 
   absl::Status Validate(const Target& target, Plan& plan) {
     HASHERY_RETURN_IF_ERROR(PlanBags(target, plan));
-    TensorType vector = target.table.columns[bags.column].type;
+    const ColumnSpec& column = target.table.columns[bags.column];
+    TensorType vector = column.type;
     vector.dtype = result_dtype.value_or(vector.dtype);
     HASHERY_RETURN_IF_ERROR(embedding::CheckVectorDtype("result_dtype", vector.dtype));
     plan.outputs = {std::move(vector)};
     plan.segments = bags.bag_count;
     plan.only_writes_outputs = true;
-    plan.never_waits = !insert;
+    // Reading a host column may wait: see FetchedRows.
+    plan.never_waits = !insert && !target.device.IsAcrossBus(column.placement);
     return absl::OkStatus();
   }
 
