@@ -14,7 +14,8 @@ absl::StatusOr<std::unique_ptr<Instance>> Instance::Start(
     ServerFlags flags, const LogSink& log, std::function<void(const absl::Status&)> on_fault) {
   using Level = LogEvent::Level;
   std::unique_ptr<Instance> instance(new Instance);
-  HASHERY_ASSIGN_OR_RETURN(OpenedDevice opened, OpenDevice(flags.device, flags.memory_limit));
+  HASHERY_ASSIGN_OR_RETURN(OpenedDevice opened,
+                           OpenDevice(flags.device, flags.memory_limit, flags.host_memory_limit));
   instance->device_ = std::move(opened.device);
   Device& device = *instance->device_;
   log({Level::kInfo, "device",
@@ -26,7 +27,6 @@ absl::StatusOr<std::unique_ptr<Instance>> Instance::Start(
                      opened.reason, "); mend that, or give --device cpu");
     log({Level::kWarning, "gpu_unused", flags.server.warning});
   }
-  device.LimitHostColumns(flags.host_memory_limit);
   device.OnFault(std::move(on_fault));
 
   HASHERY_ASSIGN_OR_RETURN(instance->directory_, DataDirectory::Open(flags.data_dir));

@@ -1,5 +1,6 @@
 #include "engine/device/open_device.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <utility>
@@ -23,7 +24,12 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpu([[maybe_unused]] int ordinal,
   }
 }
 
-std::unique_ptr<Device> OpenCpu(int64_t memory_limit) {
+std::unique_ptr<Device> OpenCpu(int64_t memory_limit, int64_t host_column_limit) {
+  if (memory_limit == 0) {
+    // Both limits are on the host's memory. Keys and indexes always get a sixteenth.
+    const int64_t both = DefaultCpuMemoryLimit();
+    memory_limit = std::max(both - host_column_limit, both / 16);
+  }
   return std::make_unique<CpuDevice>(CpuDevice::Options{.memory_limit = memory_limit});
 }
 
@@ -42,14 +48,13 @@ bool HasNvidiaGpu() {
   return std::filesystem::exists(SystemRoot() / "dev/nvidiactl", ignored);
 }
 
-}  // namespace
-
-absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit) {
-  if (name == "cpu") return OpenedDevice{OpenCpu(memory_limit), "as requested"};
+absl::StatusOr<OpenedDevice> OpenByName(absl::string_view name, int64_t memory_limit,
+                                        int64_t host_column_limit) {
+  if (name == "cpu") return OpenedDevice{OpenCpu(memory_limit, host_column_limit), "as requested"};
   if (name == "auto") {
     absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(0, memory_limit);
     if (gpu.ok()) return OpenedDevice{*std::move(gpu), "it is the first usable GPU"};
-    return OpenedDevice{OpenCpu(memory_limit),
+    return OpenedDevice{OpenCpu(memory_limit, host_column_limit),
                         absl::StrCat("no usable GPU: ", gpu.status().message()), HasNvidiaGpu()};
   }
 
@@ -63,6 +68,15 @@ absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_l
       std::unique_ptr<Device> gpu,
       WithContext(OpenGpu(ordinal, memory_limit), absl::StrCat("cannot use cuda:", ordinal)));
   return OpenedDevice{std::move(gpu), "as requested"};
+}
+
+}  // namespace
+
+absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit,
+                                        int64_t host_column_limit) {
+  absl::StatusOr<OpenedDevice> opened = OpenByName(name, memory_limit, host_column_limit);
+  if (opened.ok()) opened->device->LimitHostColumns(host_column_limit);
+  return opened;
 }
 
 }  // namespace hashery

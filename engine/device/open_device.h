@@ -17,7 +17,9 @@ struct OpenedDevice {
 };
 
 // Opens "cpu", "cuda:N", or "auto": the first GPU if it is usable, and otherwise the CPU. A memory
-// limit of 0 means all that is free of a GPU's memory, or DefaultCpuMemoryLimit().
-absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit = 0);
+// limit of 0 means all that is free of a GPU's memory, or what the limit on host columns leaves of
+// DefaultCpuMemoryLimit(). For that limit, see Device::LimitHostColumns.
+absl::StatusOr<OpenedDevice> OpenDevice(absl::string_view name, int64_t memory_limit = 0,
+                                        int64_t host_column_limit = 0);
 
 }  // namespace hashery

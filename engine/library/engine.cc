@@ -73,8 +73,8 @@ absl::StatusOr<Device> Device::Open(absl::string_view name, const DeviceOptions&
                            ", expected 0 for the default, or more");
   }
   HASHERY_ASSIGN_OR_RETURN(auto device,
-                           library::SharedDevice::Open(name, options.memory_limit_bytes));
-  device->device().LimitHostColumns(options.host_memory_limit_bytes);
+                           library::SharedDevice::Open(name, options.memory_limit_bytes,
+                                                       options.host_memory_limit_bytes));
   return Device(std::move(device));
 }
 

@@ -3,6 +3,7 @@
 
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/cpu/host_memory.h"
+#include "engine/device/open_device.h"
 #include "engine/table/host_rows.h"
 #include "engine/verbs/table/find.h"
 #include "tests/engine/support/restarting_host.h"
@@ -134,6 +135,23 @@ TEST_P(HostColumnsTest, LargeReadsGiveTheDevicesBitsEvenWithNoMemoryToSpare) {
   EXPECT_TRUE(PoolAll({"host259", "host1024"}, pool) == PoolAll({"device259", "device1024"}, pool));
 }
 
+// Otherwise a guest's turn would hold up other callers until the guest's own work has ended.
+TEST_P(HostColumnsTest, ReadsAcrossTheBusSayThatTheyWait) {
+  const Keys keys = {1};
+  const std::optional<GridSpec> no_grid;
+  for (const Placement placement : {Placement::kDevice, Placement::kHost}) {
+    const TableSpec spec = Vectors(placement);
+    const auto waits = [&](auto verb) {
+      verbs::Plan plan;
+      EXPECT_EQ(verb.Validate({device(), spec, no_grid}, plan), absl::OkStatus());
+      return !plan.never_waits;
+    };
+    EXPECT_EQ(waits(verbs::Find{TensorView::Of(keys)}), device().IsAcrossBus(placement));
+    EXPECT_EQ(waits(verbs::Pool{{{.keys = TensorView::Of(keys)}}}),
+              device().IsAcrossBus(placement));
+  }
+}
+
 TEST_P(HostColumnsTest, AColumnKeepsItsValuesAsItGrowsMovesAndIsRecovered) {
   Start();
   Create("t", Vectors(Placement::kHost));
@@ -198,7 +216,7 @@ TEST_P(HostColumnsTest, ATableRecoversThoughItsOldPlaceNoLongerFits) {
   EXPECT_TRUE(CutPowerAndStart().DumpAll() == before);
 }
 
-TEST(HostColumnsOnTheCpu, ShareTheDefaultMemoryWithTheDeviceUnlessTheyHaveALimit) {
+TEST(HostColumnsOnTheCpu, ShareTheDefaultMemoryWithTheDevice) {
   CpuDevice cpu({.threads = 1});
   MemoryBudget& on_host = cpu.budget(Placement::kHost);
   const int64_t all = DefaultCpuMemoryLimit();
@@ -209,10 +227,13 @@ TEST(HostColumnsOnTheCpu, ShareTheDefaultMemoryWithTheDeviceUnlessTheyHaveALimit
   ASSERT_OK(cpu.budget().Charge(all / 4));
   EXPECT_EQ(on_host.limit(), all - all / 16 - all / 4);
   EXPECT_FALSE(on_host.Charge(all / 4).ok());
+}
 
-  cpu.LimitHostColumns(all / 2);
-  EXPECT_EQ(cpu.budget().limit(), all);
-  EXPECT_EQ(cpu.MostHostBytes(), all + all / 2);
+TEST(HostColumnsOnTheCpu, TakeTheirOwnLimitFromTheDefaultOneButNotFromAGivenOne) {
+  const int64_t all = DefaultCpuMemoryLimit();
+  EXPECT_EQ(OpenDevice("cpu", 0, all / 2)->device->MostHostBytes(), all);
+  EXPECT_EQ(OpenDevice("cpu", 0, 2 * all)->device->budget().limit(), all / 16);
+  EXPECT_EQ(OpenDevice("cpu", all, all / 2)->device->MostHostBytes(), all + all / 2);
 }
 
 }  // namespace

@@ -5,10 +5,11 @@
 namespace hashery::library {
 
 absl::StatusOr<std::shared_ptr<SharedDevice>> SharedDevice::Open(absl::string_view name,
-                                                                 int64_t memory_limit) {
+                                                                 int64_t memory_limit,
+                                                                 int64_t host_column_limit) {
   HASHERY_RETURN_IF_ERROR(ValidateMemoryLimit(memory_limit));
   const ThreadLoan loan(name != "cpu");
-  HASHERY_ASSIGN_OR_RETURN(OpenedDevice opened, OpenDevice(name, memory_limit));
+  HASHERY_ASSIGN_OR_RETURN(OpenedDevice opened, OpenDevice(name, memory_limit, host_column_limit));
   return std::make_shared<SharedDevice>(std::move(opened.device));
 }
 

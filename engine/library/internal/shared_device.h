@@ -16,7 +16,8 @@ namespace hashery::library {
 class SharedDevice {
  public:
   static absl::StatusOr<std::shared_ptr<SharedDevice>> Open(absl::string_view name,
-                                                            int64_t memory_limit);
+                                                            int64_t memory_limit,
+                                                            int64_t host_column_limit);
 
   explicit SharedDevice(std::unique_ptr<Device> device) : device_(std::move(device)) {}
   ~SharedDevice();
