@@ -5,6 +5,7 @@
 #include <iterator>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "engine/core/internal/arithmetic.h"
 #include "proto/same_host_terms.h"
@@ -38,6 +39,7 @@ class GuestHandler final : public CallHandler {
     DropHeld();
     stream_ = on_stream ? std::optional(on_stream->stream()) : std::nullopt;
     buffers_ = buffers;
+    is_checked_.assign(buffers.size(), false);
     Call call(context().admission, request, reply);
     absl::Status status = TakeLateRefusal();
     if (status.ok()) status = Run(call);
@@ -60,7 +62,7 @@ class GuestHandler final : public CallHandler {
       const TensorView from = std::move(held_.extract(found).mapped());
       if (is_wanted) HASHERY_RETURN_IF_ERROR(CopyOut(from, to));
     }
-    MarkLastUse();
+    if (is_wanted || held_.empty()) MarkLastUse();
     return device_.Fault();
   }
 
@@ -81,7 +83,9 @@ class GuestHandler final : public CallHandler {
     const Lent& whole = buffers_[buffer - 1];
     HASHERY_ASSIGN_OR_RETURN(const std::span<std::byte> part,
                              PartOfBuffer(whole.bytes, buffer, offset, bytes));
-    HASHERY_RETURN_IF_ERROR(CheckLent({part, whole.memory}));
+    // A check asks the driver, and one buffer may hold the lists of dozens of tables.
+    if (!is_checked_[buffer - 1]) HASHERY_RETURN_IF_ERROR(CheckLent(whole));
+    is_checked_[buffer - 1] = true;
     // The owner keeps nothing alive. It tells the results that are made in this buffer.
     return SharedRange{part, whole.memory, Owner(Owner(), whole.bytes.data())};
   }
@@ -95,8 +99,7 @@ class GuestHandler final : public CallHandler {
     if (flag.load() == 0 || flag.exchange(0) == 0) return absl::OkStatus();
     return InvalidArgument(
         "an earlier lookup on the GPU had row_splits that did not start at 0, never fall and end "
-        "at "
-        "the number of keys, so its result is NaN; this call was not applied");
+        "at the number of keys, so its result is NaN; this call was not applied");
   }
 
   absl::Status Hold(Call& call) {
@@ -144,6 +147,7 @@ class GuestHandler final : public CallHandler {
   uint32_t* const late_refusal_;
   // The rest are of the last call.
   std::span<const Lent> buffers_;
+  mutable std::vector<bool> is_checked_;  // For each buffer.
   std::optional<Stream> stream_;
   std::map<int64_t, TensorView> held_;  // By offset.
   int64_t held_bytes_ = 0;

@@ -250,7 +250,11 @@ absl::StatusOr<void*> CudaDevice::AllocateBytes(int64_t bytes, MemoryKind kind) 
 }
 
 void CudaDevice::FreeBytes(void* data, int64_t bytes, MemoryKind kind) {
-  if (kind == MemoryKind::kPinned) return pinned_.Free(data, bytes);
+  if (kind == MemoryKind::kPinned) {
+    // Or unpinning would make a context on the first GPU, or spoil a guest's capture of a graph.
+    MakeCurrent();
+    return pinned_.Free(data, bytes);
+  }
   Record(cudaFreeAsync(data, UnwatchedStream()));
   CountPooled(-bytes);
 }
