@@ -34,6 +34,7 @@ struct Copy {
   TableSpec spec;
   std::optional<TableHandle> table;
   std::string held;  // Empty if it needs the whole table.
+  bool is_frozen = false;
   int64_t most_bytes = 0;
   absl::Status failure;
 };
@@ -90,6 +91,7 @@ class Publisher {
     HASHERY_ASSIGN_OR_RETURN(copy.table, std::move(table));
     const SessionInfo& found = copy.table->description();
     HASHERY_RETURN_IF_ERROR(CheckReplaceable(found));
+    copy.is_frozen = found.frozen;
     // A copy keeps these when it is replaced, so its owner can choose them by creating it empty.
     const TableSpec& own = found.table;
     copy.spec.index = own.index;
@@ -151,6 +153,10 @@ class Publisher {
     HASHERY_ASSIGN_OR_RETURN(reply_.version, version);
     Copies refused;
     for (Copy* copy : copies) {
+      if (copy->is_frozen) {
+        if (!pages.empty()) refused.push_back(copy);
+        continue;
+      }
       // The version of a sharded copy does not show a shard that has none.
       if (*version == since && copy->client->shard_count() == 1) continue;
       const absl::Status applied = Apply(*copy->table, pages, *version, since);
@@ -189,8 +195,10 @@ class Publisher {
     return absl::OkStatus();
   }
 
-  // Someone may have made or filled a table of that name while the copy was being sent.
   absl::Status GiveName(Copy& copy) const {
+    // Before it has the name, so that a view can always be refreshed.
+    if (copy.is_frozen) HASHERY_RETURN_IF_ERROR(copy.table->Freeze());
+    // Someone may have made or filled a table of that name while the copy was being sent.
     const absl::StatusOr<SessionInfo> found = copy.client->Describe(name_);
     if (!absl::IsNotFound(found.status())) {
       HASHERY_RETURN_IF_ERROR(found.ok() ? CheckReplaceable(*found) : found.status());

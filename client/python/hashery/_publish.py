@@ -60,8 +60,9 @@ def publish(
 
     Each copy knows the version that it holds, and gets what has changed since then. Copies that
     hold `since` or a later version share one delta, and `since=0` sends everything. A copy that is
-    new, too far behind, or changed by someone else gets the whole table, which replaces it in one
-    step. A server that fails does not hold up the others, and its error is raised at the end.
+    new, too far behind, frozen, or changed by someone else gets the whole table, which replaces it
+    in one step, and is frozen if it was. A server that fails does not hold up the others, and its
+    error is raised at the end.
     """
     if not isinstance(table, Table):
         raise wrong_argument("table", table, "a hashery.Table")
@@ -159,6 +160,7 @@ class _Copy:
         self._spec.CopyFrom(source.spec)
         self._table: Table | None = None
         self._held = ""
+        self._is_frozen = False
         self.most_bytes = 0
         self.failure: Error | None = None
 
@@ -189,6 +191,7 @@ class _Copy:
             return ""
         info, spec = self._table._info, self._table._definition()
         self._require_replaceable(info)
+        self._is_frozen = info.frozen
         for option in _OPTIONS_OF_A_COPY:
             setattr(self._spec, option, getattr(spec, option))
         places = {column.name: column.on_host for column in spec.columns}
@@ -205,6 +208,8 @@ class _Copy:
         # The source has vouched for `since` only, and may have lost the writes after it.
         if since != self._held and not _is_at_or_after(version, self._held):
             return False
+        if self._is_frozen:
+            return not pages
         with self.keeping_failure():
             try:
                 if pages or version != self._held:
@@ -228,6 +233,9 @@ class _Copy:
             try:
                 yield table
                 if self.failure is None:
+                    # Before it has the name, so that a view can always be refreshed.
+                    if self._is_frozen:
+                        table.freeze()
                     table.rename(self._name, replace=self._has_table_to_replace())
             finally:
                 if table.name == name:

@@ -154,6 +154,28 @@ def test_a_copy_that_was_frozen_still_takes_a_delta(cpu_client, name):
     assert (copy.describe().id, len(copy)) == (before.id, 3)
 
 
+@pytest.mark.parametrize("publisher", ["python", "command line"])
+def test_a_frozen_copy_is_replaced_by_a_frozen_one(cli, cpu_client, name, publisher):
+    def publish():
+        if publisher == "python":
+            hashery.publish(source, cpu_client, name=f"{name}.copy")
+        else:
+            cli.run("publish", name, "--to", cpu_client.address, "--as", f"{name}.copy")
+
+    source = create_vectors(cpu_client, name, track_changes=True)
+    publish()
+    copy = cpu_client.table(f"{name}.copy")
+    copy.freeze()
+    with copy.map() as view:
+        source.insert([9])
+        publish()
+        assert (len(view), view.refresh(), len(view)) == (2, True, 3)
+        # A new version of the source, with the same rows.
+        source.freeze()
+        publish()
+        assert view.refresh() is False
+
+
 def test_every_shard_freezes_and_thaws(cluster, name):
     table = create_counts(cluster.client, name)
     table.freeze()
