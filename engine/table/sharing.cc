@@ -1,7 +1,9 @@
 // Freezing a table, and sharing its memory with other processes.
 
+#include <algorithm>
 #include <utility>
 
+#include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/names.h"
 #include "engine/device/executor.h"
 #include "engine/index/probe.h"
@@ -9,6 +11,15 @@
 #include "engine/table/table.h"
 
 namespace hashery {
+namespace {
+
+constexpr absl::string_view kCannotMove = "cannot move the table to pages of its own";
+
+int64_t BytesHeld(const TableStats& stats) {
+  return stats.index_bytes + stats.row_bytes + stats.host_bytes;
+}
+
+}  // namespace
 
 std::vector<Table::ReadArray> Table::ReadArrays() {
   std::vector<ReadArray> arrays = {{&index_->slot_memory(), index_->slot_bytes()}};
@@ -31,11 +42,22 @@ absl::StatusOr<SharedArrays> Table::Share() {
         absl::StrCat(ColumnField(column.name), " is in host memory, which a GPU's table cannot ",
                      "share; thaw the table, move the column to the device, and freeze it again"));
   }
+  const std::vector<ReadArray> arrays = ReadArrays();
+  // Each array takes whole pages, which for a small table is many times its size.
+  int64_t added = 0;
+  for (const auto& [memory, used_bytes, row_bytes] : arrays) {
+    if (memory == nullptr) continue;
+    added += RoundUp(std::max<int64_t>(memory->bytes(), 1), Mapping::kUnit) - memory->bytes();
+  }
+  if (added > 0 && may_grow_to_) {
+    HASHERY_RETURN_IF_ERROR(WithContext(may_grow_to_(BytesHeld(stats()) + added), kCannotMove));
+  }
+
   SharedArrays shared{.key = spec_.key, .columns = spec_.columns, .index = index_->probe().shape()};
   std::erase_if(shared.columns, [](const ColumnSpec& column) { return column.is_state; });
   const MemoryBudget::KeepSpare spare(0);
   is_shared_ = true;
-  for (const auto& [memory, used_bytes, row_bytes] : ReadArrays()) {
+  for (const auto& [memory, used_bytes, row_bytes] : arrays) {
     std::shared_ptr<const Mapping>& pages = shared.arrays.emplace_back();
     if (memory == nullptr) continue;
     // A row that an import passed over holds whatever the memory held before this table had it.
@@ -44,8 +66,7 @@ absl::StatusOr<SharedArrays> Table::Share() {
       ForEachTile(device_, rows_.end(), zeros.pieces(),
                   table_steps::ZeroErasedRows{zeros, rows_.stored_keys()});
     }
-    HASHERY_ASSIGN_OR_RETURN(
-        pages, WithContext(memory->Share(used_bytes), "cannot move the table to pages of its own"));
+    HASHERY_ASSIGN_OR_RETURN(pages, WithContext(memory->Share(used_bytes), kCannotMove));
   }
   HASHERY_RETURN_IF_ERROR(device_.Wait());
   return shared;
@@ -62,8 +83,7 @@ absl::Status Table::Unshare() {
   std::erase_if(arrays, [](const ReadArray& array) { return array.memory == nullptr; });
   const MemoryBudget::KeepSpare spare(SpareBytesFor(rows_.end()));
   std::vector<std::pair<GrowableBuffer*, GrowableBuffer>> copies;
-  const TableStats held = stats();
-  int64_t bytes = held.index_bytes + held.row_bytes + held.host_bytes;
+  int64_t bytes = BytesHeld(stats());
   for (const ReadArray& array : arrays) {
     if (!array.memory->has_readers()) continue;
     bytes += array.memory->bytes();
