@@ -1,31 +1,53 @@
 #include "engine/library/table_view.h"
 
+#include <string>
 #include <vector>
 
+#include "engine/core/internal/mutex.h"
 #include "engine/library/internal/arguments.h"
 #include "engine/mapped/mapped_table.h"
 
 namespace hashery::engine {
 namespace {
 
-struct Received final : PageReceiver {
-  absl::Status Begin(const SessionInfo& table, absl::string_view layout, int lease) override {
-    info = table;
-    std::erase_if(info.table.columns, [](const ColumnSpec& column) { return column.is_state; });
-    HASHERY_ASSIGN_OR_RETURN(memory, mapped::MappedTable::Begin(layout, lease));
-    return absl::OkStatus();
-  }
-  absl::Status AddPiece(int descriptor) override { return memory->AddPiece(descriptor); }
-
+struct Received {
   SessionInfo info;
+  std::string layout;
   std::unique_ptr<mapped::MappedTable> memory;
 };
 
-absl::StatusOr<std::shared_ptr<const Received>> Receive(const PageSender& send) {
-  auto received = std::make_shared<Received>();
-  HASHERY_RETURN_IF_ERROR(send(*received));
-  return received;
-}
+class Receiver final : public PageReceiver {
+ public:
+  // Gives null if the server's table is still `present`.
+  static absl::StatusOr<std::shared_ptr<const Received>> Receive(const PageSender& send,
+                                                                 const Received* present) {
+    Receiver receiver(present);
+    const absl::Status status = send(receiver);
+    if (receiver.is_unchanged_) return nullptr;
+    HASHERY_RETURN_IF_ERROR(status);
+    return std::make_shared<const Received>(std::move(receiver.received_));
+  }
+
+  absl::Status Begin(const SessionInfo& table, absl::string_view layout, int lease) override {
+    // The layout has the index's random seed, and so tells one run of a server from another.
+    is_unchanged_ = present_ != nullptr && table.id == present_->info.id &&
+                    table.version == present_->info.version && layout == present_->layout;
+    if (is_unchanged_) return absl::AlreadyExistsError("the view needs no pieces");
+    received_ = {table, std::string(layout)};
+    std::erase_if(received_.info.table.columns,
+                  [](const ColumnSpec& column) { return column.is_state; });
+    HASHERY_ASSIGN_OR_RETURN(received_.memory, mapped::MappedTable::Begin(layout, lease));
+    return absl::OkStatus();
+  }
+  absl::Status AddPiece(int descriptor) override { return received_.memory->AddPiece(descriptor); }
+
+ private:
+  explicit Receiver(const Received* present) : present_(present) {}
+
+  const Received* const present_;
+  Received received_;
+  bool is_unchanged_ = false;
+};
 
 }  // namespace
 
@@ -35,10 +57,12 @@ struct TableView::State {
 
   const PageSender send;
   mapped::Current<const Received> current;
+  // Otherwise a slow refresh could put an older table in the place of a newer one.
+  Mutex refreshing;
 };
 
 absl::StatusOr<TableView> TableView::MapFrom(PageSender send) {
-  HASHERY_ASSIGN_OR_RETURN(auto first, Receive(send));
+  HASHERY_ASSIGN_OR_RETURN(auto first, Receiver::Receive(send, /*present=*/nullptr));
   return TableView(std::make_shared<State>(std::move(send), std::move(first)));
 }
 
@@ -73,11 +97,13 @@ absl::Status TableView::Pool(const PoolArgs& args, Stream stream) const {
       {.bags = lookup.bags, .result = lookup.result, .result_dtype = lookup.result_dtype}, stream);
 }
 
-absl::Status TableView::Refresh() const {
-  HASHERY_RETURN_IF_ERROR(state_->current.Get().status());
-  HASHERY_ASSIGN_OR_RETURN(auto next, Receive(state_->send));
+absl::StatusOr<bool> TableView::Refresh() const {
+  const MutexLock lock(state_->refreshing);
+  HASHERY_ASSIGN_OR_RETURN(const auto present, state_->current.Get());
+  HASHERY_ASSIGN_OR_RETURN(auto next, Receiver::Receive(state_->send, present.get()));
+  if (next == nullptr) return false;
   state_->current.Replace(std::move(next));
-  return absl::OkStatus();
+  return true;
 }
 
 void TableView::Close() const { state_->current.Replace(nullptr); }

@@ -37,9 +37,10 @@ class TableView {
   // It cannot insert. On a GPU, bad row splits give no error: their bags are NaN.
   absl::Status Pool(const PoolArgs& args, Stream stream = nullptr) const;
 
-  // Both wait for this process's work on the GPU. A graph keeps the table that it captured.
-  // Refresh moves to the table that has the name now. After an error the view is as it was.
-  absl::Status Refresh() const;
+  // Moves to the table that has the name now, and says whether that was a change. After an error
+  // the view is as it was. A graph keeps the table that it captured.
+  absl::StatusOr<bool> Refresh() const;
+  // This, and a refresh that moves, wait for this process's work on the GPU.
   void Close() const;
 
  private:

@@ -115,10 +115,11 @@ TEST_P(ViewTest, RefusesWhatItCannotDo) {
 
 TEST_P(ViewTest, OutlivesAReplacementAndItsServer) {
   ASSERT_OK_AND_ASSIGN(const TableView view, TableView::Map(Frozen("users", 1)));
+  EXPECT_FALSE(view.Refresh().value());
   ASSERT_OK(Frozen("next", 2).Rename("users", {.replace = true}));
   EXPECT_THAT(RowsIn(view, {0, 1}), ElementsAre(0, -1));
   {
-    const std::jthread other([&] { EXPECT_EQ(view.Refresh(), absl::OkStatus()); });
+    const std::jthread other([&] { EXPECT_TRUE(view.Refresh().value()); });
     for (int i = 0; i < 20; ++i) EXPECT_THAT(RowsIn(view, {0}), ElementsAre(0));
   }
   server().Kill();

@@ -90,8 +90,16 @@ def test_a_module_on_a_view_has_no_state_and_follows_a_refresh(cpu_client, name)
         Embedding(view, lr=0.1)
     with pytest.raises(hashery.FailedPreconditionError, match="no gradient"):
         EmbeddingBag(view, mode="sum")(ids[None], None, torch.ones(1, 9, requires_grad=True))
-    with pytest.raises(hashery.InvalidArgumentError, match=r"offsets: .* never fall"):
-        module(ids, torch.tensor([0, 5, 3]))
+
+
+def test_bad_offsets_give_nan_only_where_the_host_cannot_see_them(client, name, torch_device):
+    with frozen_vectors(client, name).map() as view:
+        inputs = some_ids(torch_device, 9), torch.tensor([0, 5, 3], device=torch_device)
+        if view.device == str(torch_device) != "cpu":
+            assert EmbeddingBag(view)(*inputs).isnan().all(1).tolist() == [False, True, False]
+        else:
+            with pytest.raises(hashery.InvalidArgumentError, match=r"offsets: .* never fall"):
+                EmbeddingBag(view)(*inputs)
 
 
 def test_a_collection_takes_modules_on_views_too(cpu_client, name):

@@ -115,15 +115,12 @@ def test_a_pool_gives_the_servers_bits(client, name, dtype, width, default):
 
 
 @pytest.mark.parametrize(
-    "splits", [[1, 2, 4], [0, 2, 3], [0, 2, 5], [0, 3, 2, 4], [0, -1, 4], [0, 2**40, 4]]
+    "splits", [[1, 2, 4], [0, 2, 3], [0, 2, 5], [0, 3, 2, 4], [0, -1, 4], [0, 2**40, 4], [0]]
 )
-def test_bad_row_splits_are_refused_on_the_cpu_and_give_nan_on_a_gpu(client, name, splits):
+def test_bad_row_splits_on_the_host_are_refused(client, name, splits):
     with frozen_table(client, name, 1).map() as view:
-        if view.device == "cpu":
-            with pytest.raises(hashery.InvalidArgumentError, match=r"row_splits: .* never fall"):
-                view.pool([1, 2, 1, 2], splits)
-        else:
-            assert np.isnan(view.pool([1, 2, 1, 2], splits).values).all(axis=1).any()
+        with pytest.raises(hashery.InvalidArgumentError, match=r"row_splits: .* never fall"):
+            view.pool([1, 2, 1, 2], splits)
         assert first_value(view) == 1
 
 
@@ -268,6 +265,18 @@ def test_a_mapped_table_that_is_deleted_counts_against_its_quota(bin_dir):
                 break
 
 
+def test_the_pages_of_a_small_table_must_fit_its_quota(bin_dir):
+    with GuardedServer(bin_dir, [f"team-{SECRET} admin team-* memory=6MiB"]) as guarded:
+        client = guarded.enter_context(hashery.connect(guarded.process.address, token=ROOT))
+        first, second = (frozen_table(client, name, 1) for name in ("team-a", "team-b"))
+        with first.map(), first.map():
+            with pytest.raises(hashery.ResourceExhaustedError, match=r"pages of its own.*quota"):
+                second.map()
+            assert client.info().memory_bytes < 5 * MIB
+        first.thaw()
+        assert first_value(second.map()) == 1
+
+
 def test_the_pages_hold_only_the_table_and_cannot_be_written(cpu_deployment):
     client, secret = cpu_deployment.client, b"secret!!"
     filler = np.frombuffer(secret * 32 * 400, "float32").reshape(400, 64)
@@ -314,6 +323,24 @@ def test_threads_look_up_while_another_refreshes(client, name):
     assert [reader.result() for reader in readers] == [None, None]
     assert all(low == high for low, high in seen)
     view.close()
+
+
+def test_a_slow_refresh_does_not_undo_a_later_one(cpu_client, name, monkeypatch):
+    def replace(value):
+        frozen_table(cpu_client, f"{name}.next", value).rename(name, replace=True)
+
+    def fetch_and_be_overtaken(*arguments):
+        monkeypatch.undo()
+        fetched = hashery._mapped.view.fetch(*arguments)
+        replace(3)
+        assert view.refresh()
+        return fetched
+
+    view = frozen_table(cpu_client, name, 1).map()
+    replace(2)
+    monkeypatch.setattr("hashery._mapped.view.fetch", fetch_and_be_overtaken)
+    view.refresh()
+    assert first_value(view) == 3
 
 
 def test_a_forked_child_reads_a_view_on_the_cpu_after_its_parent_closes(cpu_deployment):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hashery._mapped.mapping import Mapping
-from hashery._tensors.convert import STORAGE
+from hashery._tensors.convert import STORAGE, Array
 from hashery._tensors.cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, copy, on_host
 from hashery._tensors.kind import NUMPY, Kind
 from hashery._tensors.libraries import kind_of
@@ -35,12 +35,14 @@ class Arrays:
     Results are of `kind`, and can be taken once the lookup is queued on `stream`. Close it then.
     """
 
-    __slots__ = ("_gpu", "_kept", "_kind", "_scratch", "stream")
+    __slots__ = ("_gpu", "_kept", "_kind", "_scratch", "stream", "uploaded")
 
     def __init__(self, gpu: Gpu | None, stream: int, kind: Kind) -> None:
         self._gpu, self.stream, self._kind = gpu, stream, kind
         self._kept: list[Elements] = []
         self._scratch: list[int] = []
+        # By field, the lists that went from the host to the GPU.
+        self.uploaded: dict[str, Array] = {}
 
     def read(self, field: str, given: Any, element: TensorType) -> tuple[int, Shape]:
         """The address and the shape of a list."""
@@ -55,6 +57,7 @@ class Arrays:
             return array.ctypes.data, array.shape
         staged = self._stage(array.dtype, array.shape)
         copy(array, staged)
+        self.uploaded[field] = array
         return staged.address, array.shape
 
     def new(self, dtype: str, shape: Shape) -> tuple[int, Any]:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hashery import _arguments, _native
 from hashery._embeddings.entries import WEIGHT, dtype_among
 from hashery._errors import FailedPreconditionError, InvalidArgumentError
@@ -17,6 +19,7 @@ from hashery._mapped.arrays import Shape, arrays_for
 from hashery._mapped.fetch import fetch
 from hashery._mapped.mapping import Mapping
 from hashery._results import FindResult, PoolResult, Tensor
+from hashery._tensors.convert import Array
 from hashery._tensors.tensor import TensorLike, TensorType, column_field, stored_type
 
 if TYPE_CHECKING:
@@ -87,7 +90,7 @@ class TableView:
         padding_key: object = None,
         dtype: object = None,
     ) -> PoolResult:
-        """Does `Table.pool`. On a GPU, bad `row_splits` raise nothing: their bags are NaN."""
+        """Does `Table.pool`. Bad `row_splits` on the table's GPU give NaN bags, not an error."""
         grouping = EACH_KEY if row_splits is None else ROW_SPLITS
         settings = column, mode, padding_key, dtype
         values = self._on_current(pool_on, keys, grouping, row_splits, weights, settings)
@@ -98,15 +101,19 @@ class TableView:
 
         After an error the view is as it was. A CUDA graph keeps the table that it captured.
         """
-        before = self._current()
-        after = fetch(self._table, before)
-        if after is before:
-            return False
-        with self._changing:
-            unused = after if self._mapping is None else self._mapping
-            self._mapping = self._mapping and after
-        unused.close()
-        return True
+        while True:
+            before = self._current()
+            after = fetch(self._table, before)
+            if after is before:
+                return False
+            with self._changing:
+                if has_moved := self._mapping is before:
+                    self._mapping = after
+            if has_moved:
+                before.close()
+                return True
+            # Another thread has closed the view, or has moved it to what may be a newer table.
+            after.close()
 
     def close(self) -> None:
         """Waits for this process's work on the GPU, and lets go of the table."""
@@ -202,12 +209,16 @@ def pool_on(
                 raise InvalidArgumentError(
                     f"keys: got {given}, expected a flat list with row_splits"
                 )
+            field = "offsets" if grouping == OFFSETS else "row_splits"
             split = _SPLITS.get(str(getattr(splits, "dtype", "")))
-            split = split or _SPLITS[dtype_among(("int64", "int32"), "row_splits", splits)]
-            splits_at, given_shape = arrays.read("row_splits", splits, split)
+            split = split or _SPLITS[dtype_among(("int64", "int32"), field, splits)]
+            splits_at, given_shape = arrays.read(field, splits, split)
             if len(given_shape) != 1 or (grouping == ROW_SPLITS and not given_shape[0]):
                 given = TensorType(split.dtype, tuple(given_shape))
-                raise InvalidArgumentError(f"row_splits: got {given}, expected {split}[bags + 1]")
+                length = "bags" if grouping == OFFSETS else "bags + 1"
+                raise InvalidArgumentError(f"{field}: got {given}, expected {split}[{length}]")
+            if field in arrays.uploaded:
+                _check_splits(field, arrays.uploaded[field], shape[0])
             bags = (given_shape[0] - (grouping == ROW_SPLITS),)
             split_bytes = 8 if split.dtype == "int64" else 4
         if weights is not None:
@@ -227,6 +238,16 @@ def pool_on(
         return arrays.take(result, vector.dtype)
     finally:
         arrays.close()
+
+
+def _check_splits(field: str, splits: Array, key_count: int) -> None:
+    """For splits that pass through the host to a GPU, whose kernel has no way to refuse them."""
+    if field == "offsets":
+        splits = np.append(splits, key_count)
+    if splits[0] != 0 or splits[-1] != key_count or (splits[1:] < splits[:-1]).any():
+        raise InvalidArgumentError(
+            f"{field}: expected numbers that never fall, from 0 to the number of keys, {key_count}"
+        )
 
 
 def _leading(mapping: Mapping, shape: Shape) -> Shape:
