@@ -89,6 +89,7 @@ class Channel:
 
         if (own := transports.in_process) is not None and own.takes(request):
             # No reply can be lost on the way, so a write needs no request id.
+            request.drop_ids()
             is_write = request.is_write or request.method.is_sent_once
             return self._retry(
                 partial(own.call, request, deadline), deadline, request, is_write=is_write
@@ -103,6 +104,7 @@ class Channel:
             return self._retry(send, deadline, request)
         ids = transports.request_ids.take()
         try:
+            request.has_ids = True
             ids.stamp(request.identities())
             return self._retry(send, deadline, request, is_write=True)
         finally:

@@ -72,6 +72,8 @@ class Request(Generic[Result]):
     receipts: Receipts | EntryReceipts | None = None
     # What `receipts` put into the latest attempt.
     shown: Any = None
+    # Whether a call has filled in its `identities`.
+    has_ids = False
 
     def __init__(self, method: str, read: Callable[[Reply], Result]) -> None:
         self.method = declared = METHODS[method]
@@ -117,6 +119,13 @@ class Request(Generic[Result]):
             return (self.message.request_id,)
         pairs = zip(self.entries, getattr(self.message, self.method.entries), strict=True)
         return [message.request_id for entry, message in pairs if entry.is_write]
+
+    def drop_ids(self) -> None:
+        """Sent again with its last ids, a kept request would pass for a repeat and do nothing."""
+        if self.has_ids:
+            for identity in self.identities():
+                identity.Clear()
+            self.has_ids = False
 
     def allow_split(self, is_allowed: bool) -> None:
         """Takes a write's argument of that name."""
