@@ -40,12 +40,14 @@ void StopAllAtExit() {
   }
 }
 
-// The threads that `work` starts take none of the program's signals either.
+// The threads that `work` starts take none of the program's signals either, nor its mode for
+// floats.
 absl::Status RunOnOwnThread(absl::FunctionRef<absl::Status()> work) {
   try {
     std::future<absl::Status> done;
     {
       const SignalsBlocked blocked;
+      const ThreadLoan loan(/*may_use_gpu=*/false);
       done = std::async(std::launch::async, work);
     }
     return done.get();
