@@ -20,14 +20,18 @@ _POLL_SECONDS = 0.25
 
 
 def keep(owner: int, stop_signal: int, command: list[str]) -> int:
-    """Runs `command` until standard input is readable, a signal comes or `owner` is gone."""
+    """Runs `command` until standard input is readable, a signal comes or `owner` is gone.
+
+    A scheduler signals all of a job's processes. An owner that holds the server may outlive that,
+    to save a checkpoint, so its folder stays.
+    """
     signals: list[int] = []
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     server = subprocess.Popen(command, stdin=subprocess.DEVNULL) if command else None
     # The owner learns of a failed start from the end of this pipe.
     os.close(sys.stdout.fileno())
-    while not signals and os.getppid() == owner and (server is None or server.poll() is None):
+    while os.getppid() == owner and (server is None or (not signals and server.poll() is None)):
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             break
     if server is None:

@@ -43,6 +43,7 @@ def local(
     hasheryd: _Path | None = None,
     timeout: float | timedelta | None = None,
     transport: str = "auto",
+    token: str = "",
     **server_options: _Option,
 ) -> Client:
     """Starts a server of this process's own, and returns a client of it.
@@ -55,8 +56,10 @@ def local(
     in place and on the current stream, unless `transport` names another way. If the process is
     killed, so is the server.
 
-    `device` is "auto", "cpu", "cuda" or "cuda:N". `timeout` and `transport` go to `connect`. Any
-    other option is a flag of the server: `memory_limit="2GiB"` is `--memory-limit 2GiB`.
+    `device` is "auto", "cpu", "cuda" or "cuda:N". Without a number, the GPU is the first, or with
+    `in_process` PyTorch's current one. `timeout`, `transport` and `token` go to `connect`. Any
+    other option is a flag of the server: `memory_limit="2GiB"` is `--memory-limit 2GiB`. With
+    `tls_cert`, the server also listens at a Unix socket, which is the client's `address`.
 
     `hasheryd` is the program to run. Left out, it is looked for in $HASHERY_BIN_DIR if that is set,
     and otherwise in this package's checkout, in hashery-server, beside Python and on $PATH.
@@ -65,8 +68,11 @@ def local(
         raise wrong_argument(
             "hasheryd", hasheryd, "None with in_process=True, which runs no program"
         )
-    if device == "cuda":
-        device = "cuda:0"
+    if server_options.get("tokens") is not None and not token:
+        raise wrong_argument("token", token, "one of those in the file `tokens`, for this client")
+    gpu = _current_gpu() if in_process else 0
+    if device == "cuda" or (device == "auto" and gpu > 0):
+        device = f"cuda:{gpu}"
     options = {"device": device, "data_dir": data_dir, **server_options}
     server = _OwnServer(options) if in_process else _Server(_find_program(hasheryd), options)
     try:
@@ -74,8 +80,10 @@ def local(
             # In a list, a comma in a socket's path is no separator.
             [server.await_address()],
             # Those in the environment are for some other server.
-            token="",
+            token=token or "",
             tls=False,
+            # The token stays on this machine, whichever of its addresses the server has.
+            insecure=bool(token),
             timeout=timeout,
             transport=transport,
             # Nobody restarts this server, so there is nothing to wait for once it is gone.
@@ -118,10 +126,11 @@ class _Server:
             self._log = undo.enter_context(tempfile.TemporaryFile(dir=folder))
             if not self._keeps_data:
                 flags.append(f"--data-dir={folder}/data")
-            if options.get("listen") is None:
-                # The socket and its token then go with the folder, however the server ends.
+            # A Unix socket is always plain, so the client then needs no certificate.
+            if options.get("listen") is None or options.get("tls_cert") is not None:
+                # The socket and its token go with the folder, however the server ends.
                 fits = _SOCKET_PATH.fullmatch(socket := f"{folder}/socket")
-                flags.append(f"--listen=unix:{socket}" if fits else "--listen=127.0.0.1:0")
+                flags.insert(0, f"--listen=unix:{socket}" if fits else "--listen=127.0.0.1:0")
             # A clean stop saves sessions, which is time lost if they are then removed.
             stop_signal = signal.SIGTERM if self._keeps_data else signal.SIGKILL
             keeper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_keeper.py"))]
@@ -192,6 +201,12 @@ class _OwnServer(_Server):
         finally:
             super().stop()
         return None
+
+
+def _current_gpu() -> int:
+    """That of a trainer which has called `torch.cuda.set_device`, and otherwise 0."""
+    torch = sys.modules.get("torch")
+    return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
 
 
 def _flags(options: Mapping[str, _Option]) -> Iterator[str]:

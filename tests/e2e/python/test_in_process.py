@@ -5,6 +5,7 @@ import ctypes
 import io
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -20,6 +21,7 @@ from waiting import wait_until
 
 import hashery
 from hashery import aio
+from hashery._calls import request
 from hashery._tensors import libraries
 from hashery._tensors.cuda import GpuArray
 
@@ -96,6 +98,60 @@ def test_the_calls_that_need_a_stream_or_can_be_cancelled_work_too(cpu_client, n
         return await aio.Table(table).find([4, 3])
 
     assert asyncio.run(find()).rows.tolist() == [4, -1]
+
+
+def test_a_kind_of_update_that_has_gone_by_a_socket_applies_in_process_too(cpu_client, name):
+    torch, table = pytest.importorskip("torch"), numbered(cpu_client, name, 1)
+    step = torch.tensor([0]), torch.ones(1, WIDTH), hashery.SGD(1)
+
+    async def update():
+        await aio.Table(table).update(*step)
+
+    for _ in range(2):
+        asyncio.run(update())
+        table.update(*step)
+    assert table.find([0])["embedding"][0, 0] == -4
+
+
+@pytest.mark.parametrize("count", [2, 2**15])
+def test_a_program_that_flushes_tiny_floats_gets_the_servers_bits(name, count):
+    torch, tiny = pytest.importorskip("torch"), np.ones((count, 4), np.int32)
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU cannot flush them")
+    try:
+        with hashery.local(in_process=True, device="cpu") as client:
+            table = client.create_table(name, columns={"embedding": ("float32", 4)})
+            table.insert(np.arange(count), {"embedding": tiny.view(np.float32)})
+            sums = table.pool(np.arange(count), np.arange(0, count + 1, 2)).values
+        assert (sums.view(np.int32) == 2).all()
+        assert not (tiny.view(np.float32) * 2).view(np.int32).any(), "the program's mode is gone"
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_without_a_number_its_gpu_is_pytorchs_current_one(device, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 99)
+    with pytest.raises(hashery.FailedPreconditionError, match="cuda:99"):
+        hashery.local(in_process=True, device=device)
+
+
+@pytest.mark.parametrize("in_process", [True, False])
+def test_others_need_its_tokens_and_its_certificate(certificates, bin_dir, tmp_path, in_process):
+    (tokens := tmp_path / "tokens").write_text("own admin *\nothers read *\n")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    cert, key = certificates.server
+    options = {"listen": address, "tokens": tokens, "tls_cert": cert, "tls_key": key}
+    options |= {"in_process": True} if in_process else {"hasheryd": bin_dir / "hasheryd"}
+    with pytest.raises(hashery.InvalidArgumentError, match=r"token: .* `tokens`"):
+        hashery.local(device="cpu", **options)
+    with hashery.local(device="cpu", token="own", **options) as client:
+        assert [page.keys.tolist() for page in numbered(client, "ids", 2).scan()] == [[0, 1]]
+        with hashery.connect(address, token="others", tls=hashery.Tls(ca=certificates.ca)) as other:
+            assert len(other.table("ids")) == 2
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -192,6 +248,19 @@ def test_only_tensors_of_another_stream_or_library_are_waited_for(cpu_client, na
     # For its writer before the call, and for the call before its memory may go.
     assert gpu.waits == [0, 7]
     assert table.find([9])["embedding"].tolist() == [[1] * WIDTH]
+
+
+def test_one_librarys_block_is_not_divided_for_another(cpu_client, name, monkeypatch):
+    torch, table = pytest.importorskip("torch"), numbered(cpu_client, name)
+    PretendedGpu(cpu_client, monkeypatch)
+
+    class Other(libraries._Torch):
+        part_of_block = None
+
+    kinds = {1: libraries._Torch, COUNT: Other}
+    monkeypatch.setattr(request, "kind_of", lambda x: kinds[len(x)](torch, x.device))
+    _, found = cpu_client.find_many([(table, torch.arange(1)), (table, torch.arange(COUNT))])
+    assert found["embedding"][:, 0].tolist() == [*range(COUNT)]
 
 
 def test_other_threads_run_during_a_call(cpu_client):
@@ -311,6 +380,20 @@ def test_signals_and_the_allocator_stay_the_programs_and_a_kill_leaves_no_folder
             assert owner.wait(PATIENCE_SECONDS) == -signal.SIGTERM
         finally:
             owner.kill()
+
+
+def test_its_folder_outlasts_a_signal_to_the_whole_job(monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *x, **y: started.append(popen(*x, **y)) or started[-1]
+    )
+    with hashery.local(in_process=True, device="cpu") as client:
+        (keeper,) = started
+        assert keeper.stdout.read() == b"", "it closes this once it handles signals"
+        keeper.terminate()
+        with pytest.raises(subprocess.TimeoutExpired):
+            keeper.wait(0.4)
+        assert len(numbered(client, "ids", 2)) == 2
 
 
 @pytest.mark.parametrize("first", ["library", "others"])

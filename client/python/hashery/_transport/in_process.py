@@ -101,6 +101,7 @@ class Line:
         self._must_wait = False
         # The reply buffer's number, and a way to get its bytes.
         self._block: tuple[int, Callable[[], Elements]] | None = None
+        self._library_of_block = Kind
 
     def call(self, request: Request[Result], deadline: float | None) -> Result:
         envelope = request.envelope
@@ -163,7 +164,8 @@ class Line:
             # several dtypes that share their memory.
             may_keep_block = 2 * size > block.nbytes
             if isinstance(block, GpuArray):
-                if may_keep_block and is_on_gpu:
+                # The lookups of one call may be of several libraries, and the block is of one.
+                if may_keep_block and is_on_gpu and type(kind) is self._library_of_block:
                     return kind.part_of_block(block, start, dtype, shape)
                 source = GpuArray(
                     block.gpu, block.stream, block.address + start, storage, shape, block
@@ -199,7 +201,7 @@ class Line:
         """Makes buffers of the request's tensors and of its results. Gives those that go inline."""
         kind = request.kind
         self._gpu = kind.gpu if self._is_servers(kind.gpu) else None
-        self._stream = kind.stream
+        self._stream, self._library_of_block = kind.stream, type(kind)
         if request.stages_itself and not request.tensors and self._gpu is kind.gpu:
             request.place_on(self)
             return []
