@@ -34,6 +34,10 @@ class Tls:
     `ca` has the authorities to trust in place of the system's. `cert` and `key` are for a server
     that asks clients for a certificate. `server_name` is the name that the server's certificate
     must have, if that is not the address's host.
+
+    The system's authorities are those of Python's `ssl` module, which $SSL_CERT_FILE changes. If it
+    has none, or $GRPC_DEFAULT_SSL_ROOTS_FILE_PATH is set, gRPC chooses. The files are read once,
+    and the key must have no password.
     """
 
     ca: str | os.PathLike[str] | None = None

@@ -1,4 +1,4 @@
-"""Reads the voxels of a .npz file that `hashery grid export` wrote. docs/cli.md describes it."""
+"""Reads the voxels of a .npz file that `hashery grid export` wrote. See docs/files.md."""
 
 import os
 import zipfile

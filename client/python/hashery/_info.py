@@ -84,6 +84,7 @@ class ServerInfo:
     `warning` says what its operator should know, such as why a GPU that is there is not used.
     `uses_mps` says whether it shares its GPU through CUDA MPS.
     For a list of shards it has their sums, and `shards` has each server's own by its address.
+    `max_message_bytes` is then the lowest, `sessions` the highest, and a text lists each value.
     """
 
     version: str

@@ -26,6 +26,15 @@ class Pipeline:
     ...     got = pipeline.submit(users.find, [9])
     >>> got.result().rows
     array([1])
+
+    A program that ends without `close` waits for the answers too, and an error that nobody took
+    becomes a `RuntimeWarning`. Closing the client, or Ctrl-C in the `with` block, cancels what is
+    unanswered. After a lost connection the unanswered calls are sent again, but under
+    `stop_on_error`, or with a delete or a rename among them, they may raise an `UnavailableError`.
+
+    On shards, `stop_on_error` stops each shard after its own first failure, and a table that is
+    replaced meanwhile is a failure. Submitting a clear, delete, rename, reserve, shrink or
+    set_index there waits for all calls up to it, so a future's callback cannot submit one.
     """
 
     def __init__(self, servers: Servers, stop_on_error: bool) -> None:

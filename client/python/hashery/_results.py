@@ -132,6 +132,7 @@ class VoxelBatch:
     """Voxels of a grid. `batch[name]` gives a feature, and only `Grid.nearest` fills `distances`.
 
     Where there is no voxel, the row is -1, the cell and the count are 0, and every float is NaN.
+    `coords` are int32, `rows` and `counts` int64, and the floats float64.
     """
 
     rows: Tensor

@@ -54,7 +54,9 @@ class Description:
 class Session(Handle):
     """A handle on a name. It reaches whichever session has that name at the time of a call.
 
-    If writes that it has seen are lost, its next call raises a `DataLossError`.
+    If writes that it has seen are lost, its next call raises a `DataLossError`. It shares what it
+    has seen with its `with_timeout` copies and its PyTorch modules. The client's `rename`,
+    `snapshot` and `backup` count as calls of the handle that it last gave for the name.
     """
 
     def __init__(self, servers: Servers, info: SessionInfo, seen: Seen) -> None:

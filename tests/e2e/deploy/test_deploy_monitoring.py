@@ -44,8 +44,8 @@ def test_each_alert_fires_when_it_should_and_not_otherwise():
 
 
 def test_the_manual_lists_each_alert():
-    listed = re.findall(r"^\| `(Hashery\w+)`", (DEPLOY.parent / "docs/deploy.md").read_text(), re.M)
-    assert listed == [rule["alert"] for rule in RULES]
+    listed = re.findall(r"`(Hashery\w+)`", (DEPLOY.parent / "docs/monitoring.md").read_text())
+    assert sorted(listed) == sorted(rule["alert"] for rule in RULES)
 
 
 @needs("promtool")

@@ -5,6 +5,11 @@
 ...     await users.insert([5, 9, 5])
 
 Cancelling a call cancels its request on the server. Results and errors are those of `hashery`.
+Cancelling a pipeline's `submit`, `close` or block cancels all of its calls.
+
+Calls run on threads, 64 at a time, and the wait for a thread counts toward `timeout`. In place of
+`len(table)`, use `(await table.describe()).size`. The reader from `to_arrow` blocks, so read it on
+a thread. `table.blocking` is the same handle without asyncio, as type checkers want for `like=`.
 """
 
 from hashery.aio._handles import (
