@@ -157,7 +157,7 @@ def links_of(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-@each_page(PAGES)
+@each_page([*PAGES, ROOT / "CHANGELOG.md"])
 def test_every_link_leads_to_a_file_and_a_heading(page):
     broken = [
         f"{target.name}#{anchor}"
