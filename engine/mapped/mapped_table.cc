@@ -7,6 +7,7 @@
 
 #include "engine/core/internal/limits.h"
 #include "engine/device/cpu/loops.h"
+#include "engine/device/guest.h"
 #include "engine/mapped/view_steps.h"
 
 namespace hashery::mapped {
@@ -91,6 +92,7 @@ absl::Status MappedTable::Run([[maybe_unused]] void* stream, int64_t count, int6
   }
   // With one thread it has no state, and so serves any number of callers, and a forked child.
   static auto* const caller = new CpuDevice({.threads = 1, .memory_limit = 1});
+  const ThreadLoan loan(/*may_use_gpu=*/false);  // For the server's way of rounding floats.
   cpu::ForEach(*caller, count, pieces, step, [](const Step& own, int64_t i) { own(i, Tile{}); });
   return absl::OkStatus();
 }

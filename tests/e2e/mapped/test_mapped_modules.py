@@ -102,6 +102,18 @@ def test_bad_offsets_give_nan_only_where_the_host_cannot_see_them(client, name, 
                 EmbeddingBag(view)(*inputs)
 
 
+def test_a_reader_that_flushes_tiny_floats_gets_the_servers_bits(cpu_client, name):
+    table = cpu_client.create_table(name, columns={"embedding": ("float32", 4)})
+    table.insert([1], {"embedding": np.ones((1, 4), np.int32).view(np.float32)})
+    table.freeze()
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU cannot flush them")
+    try:
+        assert (table.map().pool([1, 1], [0, 2]).values.view(np.int32) == 2).all()
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_a_collection_takes_modules_on_views_too(cpu_client, name):
     table, ids = frozen_vectors(cpu_client, name), some_ids("cpu", 2, 4)
     modules = {"mapped": EmbeddingBag(table.map()), "served": EmbeddingBag(table)}
