@@ -30,19 +30,26 @@ MAPPED = {
     "bags": "Bags, inference, ms",
     "readers": "Four readers, M keys/s",
 }
+MAPPED_ALONE = {
+    "readers.table": "Their table, GiB",
+    "readers.added_by_three": "GPU memory that the last three add, GiB",
+    "readers.map": "The first `map`, s",
+}
 
 
 def step_tables(r: Results) -> list[Table]:
     calls = [
         [way, *(r.cell(f"sharing.{name}.{x}") for x in SMALL_CALLS)] for name, way in WAYS.items()
     ]
+    mapped = _beside(r, "sharing.mapped", MAPPED)
+    mapped += [
+        [job, r.cell(f"sharing.mapped.{name}"), "", ""] for name, job in MAPPED_ALONE.items()
+    ]
     return [
         *_steps(r, "steps", "from another process"),
         *_steps(r, "sharing.in_process", "in process"),
         Table("Sharing the GPU", ["µs", *SMALL_CALLS.values()], calls),
-        Table(
-            "Mapped tables", ["", *SIDES.values(), "Ratio"], _beside(r, "sharing.mapped", MAPPED)
-        ),
+        Table("Mapped tables", ["", *SIDES.values(), "Ratio"], mapped),
     ]
 
 
