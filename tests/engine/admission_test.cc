@@ -1,5 +1,6 @@
 // Admission and eviction by frequency against the model, through a runtime: merged, in pools of
 // many tables, and across restarts.
+#include <algorithm>
 #include <deque>
 #include <random>
 
@@ -165,6 +166,29 @@ TEST_P(AdmissionTest, MemoryStaysBoundedAfterARequestFarAboveTheLimit) {
   CutPowerAndStart();
   // Three quarters of the 60 stay.
   EXPECT_EQ(Make("t", spec, Insert({19954, 19955, 19999})).get().rows, (Ids{-1, 0, 1}));
+}
+
+TEST_P(AdmissionTest, AFullDeviceGoesOnCountingAndSavesTheCounts) {
+  Start();
+  const TableSpec spec{.key = {DType::kInt64}, .admit_after = 100};
+  Create("t", spec);
+  const auto name_each_once = [&] {
+    for (int64_t first = 0; first < 20'000; first += 500) {
+      ASSERT_EQ(Make("t", spec, Insert(Sequence(first, 500))).get().code, absl::StatusCode::kOk);
+    }
+  };
+  name_each_once();
+  name_each_once();
+  // The keys of the candidates alone take 160,000 bytes.
+  MemoryBudget& budget = device().budget();
+  const int64_t taken = budget.highest_limit() - budget.used() - 150'000;
+  ASSERT_OK(budget.Charge(taken));
+  name_each_once();
+  EXPECT_EQ(host().Snapshot("t").status(), absl::OkStatus());
+  budget.Refund(taken);
+  CutPowerAndStart();
+  const Ids rows = Make("t", spec, Insert(Ids(97, 19'999))).get().rows;
+  EXPECT_EQ(std::ranges::count(rows, -1), 96);
 }
 
 HASHERY_RUN_ON(AdmissionTest, "cpu", "shuffled", "simulated_gpu", "cuda");

@@ -24,23 +24,18 @@ struct View {
   HASHERY_HOST_DEVICE uint32_t NextSlot(uint32_t slot) const {
     return slot + 1 == slot_count ? 0 : slot + 1;
   }
-  HASHERY_HOST_DEVICE uint32_t LastEntryOf(const Keys& asked, int64_t i) const {
-    if (slot_count == 0) return kNoEntry;
+  HASHERY_HOST_DEVICE uint32_t CountOf(const Keys& asked, int64_t i) const {
+    if (slot_count == 0) return 0;
     for (uint32_t slot = FirstSlot(asked, i);; slot = NextSlot(slot)) {
       const uint32_t entry = slots[slot];
-      if (entry == kNoEntry || asked.Equal(i, keys, entry)) return entry;
+      if (entry == kNoEntry) return 0;
+      if (asked.Equal(i, keys, entry)) return counts[entry];
     }
-  }
-  HASHERY_HOST_DEVICE uint32_t CountOf(const Keys& asked, int64_t i) const {
-    const uint32_t entry = LastEntryOf(asked, i);
-    return entry == kNoEntry ? 0 : counts[entry];
-  }
-  HASHERY_HOST_DEVICE bool IsCurrent(int64_t entry) const {
-    return counts[entry] != 0 && LastEntryOf(keys, entry) == entry;
   }
 };
 
-// Makes each entry from `first` on its key's last. With `positions`, it also writes the entries.
+// Indexes the entries from `first` on. Of two for one key, the earlier loses its count. With
+// `positions`, it also writes the entries.
 struct Append {
   View list;
   uint32_t first;
@@ -64,34 +59,38 @@ struct Append {
       // A batch's entries have distinct keys, which other threads may still be writing.
       if (positions != nullptr && seen >= first) continue;
       if (!keys.Equal(i, list.keys, seen)) continue;
-      AtomicMax(list.slots + slot, entry);
+      const uint32_t other = AtomicMax(list.slots + slot, entry);
+      list.counts[other < entry ? other : entry] = 0;
       return;
     }
   }
 };
 
-// Copies the first `most` current entries.
+// Copies the first `most` current entries from `first` on.
 struct CopyCurrent {
   View list;
+  int64_t first;
   uint64_t most;
   std::byte* keys;
   uint32_t* counts;
 
-  HASHERY_HOST_DEVICE uint64_t Count(int64_t entry) const { return list.IsCurrent(entry) ? 1 : 0; }
-  HASHERY_HOST_DEVICE void Emit(int64_t entry, uint64_t before, uint64_t own) const {
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
+    return list.counts[first + i] != 0 ? 1 : 0;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, uint64_t own) const {
     if (own == 0 || before >= most) return;
-    list.keys.CopyTo(entry, keys, static_cast<int64_t>(before));
-    counts[before] = list.counts[entry];
+    list.keys.CopyTo(first + i, keys, static_cast<int64_t>(before));
+    counts[before] = list.counts[first + i];
   }
 };
 
 struct ForgetOldest {
-  View list;
-  uint64_t count;
+  uint32_t* counts;
+  uint64_t forgotten;
 
-  HASHERY_HOST_DEVICE uint64_t Count(int64_t entry) const { return list.IsCurrent(entry) ? 1 : 0; }
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t entry) const { return counts[entry] != 0 ? 1 : 0; }
   HASHERY_HOST_DEVICE void Emit(int64_t entry, uint64_t before, uint64_t own) const {
-    if (own != 0 && before < count) list.counts[entry] = 0;
+    if (own != 0 && before < forgotten) counts[entry] = 0;
   }
 };
 

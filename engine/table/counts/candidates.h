@@ -3,15 +3,16 @@
 // The counts of the keys that inserts have named, but not yet `admit_after` times.
 //
 // They are a list of entries in the order in which they were written, and a hash table that leads
-// from a key to its last entry. A change only appends, so an entry is current if it is its key's
-// last and its count is above zero. The oldest current entries are the ones to forget, and no slot
-// or seed has a say in that. A full list is replaced by one that has only the current entries.
+// from a key to its last entry. A change appends an entry and zeroes the count of the key's earlier
+// one, so an entry is current if its count is above zero. The oldest current entries are the ones
+// to forget, and no slot or seed has a say in that. A full list is compacted in place, so a table
+// on a full device can go on counting, and be saved and loaded.
 
 #include <cstdint>
 #include <memory>
 
 #include "engine/core/internal/row_layout.h"
-#include "engine/device/device.h"
+#include "engine/device/growable_buffer.h"
 #include "engine/table/counts/candidate_steps.h"
 
 namespace hashery {
@@ -37,7 +38,7 @@ class Candidates {
 
   int64_t size() const { return size_; }
   int64_t limit() const { return limit_; }
-  int64_t bytes() const { return list_.keys.bytes() + list_.counts.bytes() + list_.slots.bytes(); }
+  int64_t bytes() const { return BytesAfterReserving(0); }
   // What the change adds to bytes() for good.
   int64_t AddedBytes(const Change& change) const;
   // Valid until the next call that is not const.
@@ -49,7 +50,7 @@ class Candidates {
   void Apply(const Change& change);
   // Repeats another table's change. Its bytes must stay until the device's next Wait.
   absl::Status Load(const CandidateChange& change);
-  // Gives back spare memory, if there is any for a shorter list.
+  // Gives back spare memory.
   void Shrink();
   void Clear();
 
@@ -59,29 +60,32 @@ class Candidates {
   absl::StatusOr<std::shared_ptr<Download>> DownloadAll() const;
 
  private:
-  struct List {
-    int64_t capacity() const { return counts.size(); }
-
-    Buffer<std::byte> keys;
-    Buffer<uint32_t> counts;
-    Buffer<uint32_t> slots;
-    int64_t end = 0;
-  };
-
-  // Gives a list of the current entries, which has no slots yet.
-  absl::StatusOr<List> ListCurrent(int64_t capacity) const;
+  int64_t BytesAfterReserving(int64_t capacity) const;
+  absl::Status ReserveArrays(int64_t capacity);
+  void TrimTo(int64_t capacity);
+  // For `length` more entries. A list that has to grow gets one in `spare_share` to spare.
+  absl::Status MakeRoom(int64_t length, int64_t spare_share);
   absl::Status Rebuild(int64_t capacity);
+  // Leaves only the current entries, and spoils the slots.
+  absl::Status Compact();
+  // Copies at most `most` current ones of `count` entries, and returns how many. It waits.
+  absl::StatusOr<int64_t> CopyCurrent(int64_t first, int64_t count, int64_t most, std::byte* keys,
+                                      std::byte* counts) const;
   // For the entries from the list's end on, which are written already.
   void IndexEntries(int64_t count);
   void ForgetOldest(int64_t count);
-  void DownloadEntries(const List& list, int64_t first, Download& to) const;
+  void DownloadEntries(int64_t first, Download& to) const;
 
   Device& device_;
   const int key_bytes_;
   const int64_t limit_;
   const uint64_t seed_;
-  List list_;
-  int64_t size_ = 0;
+  GrowableBuffer keys_;
+  GrowableBuffer counts_;
+  GrowableBuffer slots_;
+  int64_t capacity_ = 0;
+  int64_t end_ = 0;
+  int64_t size_ = 0;  // The number of current entries.
   std::weak_ptr<Download> download_;
 };
 
