@@ -97,6 +97,9 @@ absl::Status RunTableCreate(const Invocation& invocation, const Client& client) 
     for (const auto& [flag, field, copy] : kOptionFlags) {
       if (copy != nullptr && invocation.has_flag(flag)) copy(typed, spec);
     }
+    // The model's options for what has been turned off do not carry over.
+    if (spec.when_full != WhenFull::kEvict) spec.evict_by = typed.evict_by;
+    if (spec.admit_after == 1) spec.max_candidates = typed.max_candidates;
   }
   HASHERY_RETURN_IF_ERROR(PlaceColumns(invocation, spec));
   HASHERY_ASSIGN_OR_RETURN(const TableHandle table,

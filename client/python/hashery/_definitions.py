@@ -55,9 +55,22 @@ def create_request(
             required.add(field)
         elif model is None:
             write(spec, given.value)
+    if model is not None and kind == "table":
+        _drop_options_of_what_is_off(spec, options)
     if request.message.exist_ok:
         request.message.required_options.extend(sorted(required - {""}))
     return request
+
+
+def _drop_options_of_what_is_off(spec: Message, options: Mapping[str, Any]) -> None:
+    """A table that turns its model's eviction or admission off does not inherit their options."""
+    is_off = {
+        "evict_by": spec.when_full != FULL_RULES["evict"],
+        "max_candidates": spec.admit_after == 1,
+    }
+    for option, off in is_off.items():
+        if off and isinstance(options.get(option), _Usual):
+            spec.ClearField(option)
 
 
 def without_training(spec: Message | None) -> Message | None:

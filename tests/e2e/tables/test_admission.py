@@ -103,6 +103,16 @@ def test_shards_count_their_own_keys_and_like_takes_the_options(cluster, name):
             cluster.client.create_table(name, like=table, exist_ok=True, **{option: other})
 
 
+def test_like_can_turn_admission_and_eviction_off(cpu_client, cli, name):
+    table = cpu_client.create_table(name, max_candidates=100, **COUNTING)
+    cpu_client.create_table(f"{name}.a", like=table, admit_after=1, when_full="refuse")
+    off = ["--admit-after", 1, "--when-full", "refuse"]
+    cli.run("table", "create", f"{name}.b", "--like", name, *off)
+    for ending in "ab":
+        info = cpu_client.describe(f"{name}.{ending}")
+        assert (info.evict_by, info.max_candidates, info.max_rows) == ("recency", None, 30)
+
+
 def test_the_command_line_shares_max_candidates_among_shards(bin_dir, cluster, name, tmp_path):
     cli = Cli(bin_dir, ",".join(cluster.addresses), tmp_path)
     made = cli.json("table", "create", name, "--admit-after", 4, "--max-candidates", 100)
