@@ -12,16 +12,36 @@
 #include "server/same_host/call_handler.h"
 
 namespace hashery {
+namespace {
+
+// Each thread has a flag for late refusals, so that its bad input fails no other thread's call.
+constexpr int64_t kLateRefusalFlags = 16384;
+
+int64_t OwnFlagNumber() {
+  static std::atomic<int64_t> threads = 0;
+  thread_local const int64_t own = threads++ % kLateRefusalFlags;
+  return own;
+}
+
+absl::Status TakeLateRefusal(uint32_t& raised_by_steps) {
+  const std::atomic_ref<uint32_t> flag(raised_by_steps);
+  if (flag.load() == 0 || flag.exchange(0) == 0) return absl::OkStatus();
+  return InvalidArgument(
+      "an earlier lookup of this thread had bad row_splits, so its result is NaN; they must start "
+      "at 0, never fall, and end at the number of keys; this call was not applied");
+}
+
+}  // namespace
 
 // What the server keeps for one line. Its methods need a ThreadLoan, and the lane for copies.
 class GuestHandler final : public CallHandler {
  public:
   using Lent = GuestLine::Lent;
 
-  GuestHandler(ServerContext& context, uint32_t* late_refusal)
+  GuestHandler(ServerContext& context, uint32_t* late_refusals)
       : CallHandler(context, /*is_guest=*/true),
         device_(context.runtime.device()),
-        late_refusal_(late_refusal) {
+        late_refusals_(late_refusals) {
     SetCredential(kOwnersCredential);
   }
   ~GuestHandler() override { DropHeld(); }
@@ -30,18 +50,19 @@ class GuestHandler final : public CallHandler {
 
   absl::Status Answer(const v1::SameHostRequest& request, std::span<const Lent> buffers,
                       std::optional<void*> handle, v1::SameHostReply& reply) {
+    uint32_t& late_refusal = late_refusals_[OwnFlagNumber()];
     std::optional<OnStream> on_stream;
     if (handle) {
       HASHERY_ASSIGN_OR_RETURN(const Stream stream,
                                WithContext(device_.CheckStream(*handle), "stream"));
-      on_stream.emplace(device_, stream, late_refusal_);
+      on_stream.emplace(device_, stream, &late_refusal);
     }
     DropHeld();
     stream_ = on_stream ? std::optional(on_stream->stream()) : std::nullopt;
     buffers_ = buffers;
     is_checked_.assign(buffers.size(), false);
     Call call(context().admission, request, reply);
-    absl::Status status = TakeLateRefusal();
+    absl::Status status = TakeLateRefusal(late_refusal);
     if (status.ok()) status = Run(call);
     if (status.ok()) status = Hold(call);
     Count(call, status);
@@ -94,14 +115,6 @@ class GuestHandler final : public CallHandler {
   // A guest waits only for a disk, or for other callers' turns.
   void Spin(absl::FunctionRef<bool()> /*is_ready*/) const override {}
 
-  absl::Status TakeLateRefusal() {
-    std::atomic_ref<uint32_t> flag(*late_refusal_);
-    if (flag.load() == 0 || flag.exchange(0) == 0) return absl::OkStatus();
-    return InvalidArgument(
-        "an earlier lookup on the GPU had row_splits that did not start at 0, never fall and end "
-        "at the number of keys, so its result is NaN; this call was not applied");
-  }
-
   absl::Status Hold(Call& call) {
     ReplyTensors for_message;
     for (ReplyTensor& tensor : call.unplaced) {
@@ -144,7 +157,7 @@ class GuestHandler final : public CallHandler {
   }
 
   Device& device_;
-  uint32_t* const late_refusal_;
+  uint32_t* const late_refusals_;
   // The rest are of the last call.
   std::span<const Lent> buffers_;
   mutable std::vector<bool> is_checked_;  // For each buffer.
@@ -157,9 +170,9 @@ class GuestHandler final : public CallHandler {
 
 absl::StatusOr<std::shared_ptr<Guests>> Guests::Open(ServerContext& context) {
   std::shared_ptr<Guests> guests(new Guests(context));
-  HASHERY_ASSIGN_OR_RETURN(guests->late_refusal_,
-                           context.runtime.device().Allocate<uint32_t>(1, MemoryKind::kPinned));
-  *guests->late_refusal_.data() = 0;
+  HASHERY_ASSIGN_OR_RETURN(guests->late_refusals_, context.runtime.device().Allocate<uint32_t>(
+                                                       kLateRefusalFlags, MemoryKind::kPinned));
+  std::fill_n(guests->late_refusals_.data(), kLateRefusalFlags, 0);
   return guests;
 }
 
@@ -169,9 +182,9 @@ void Guests::Close() {
   while (visitors_ > 0) has_left_.Wait(mutex_);
   const OnLane lane(Lane::kCopies);
   handlers_.clear();
-  // Steps may yet raise the flag.
+  // Steps may yet raise the flags.
   context_.runtime.context().batcher.AwaitRunningWork();
-  late_refusal_ = {};
+  late_refusals_ = {};
 }
 
 bool Guests::is_closed() {
@@ -217,7 +230,7 @@ int64_t GuestLine::Call(const v1::SameHostRequest& request, std::span<const Lent
   const absl::Status status = guests_->Visit([&] {
     if (handler_ == nullptr) {
       auto handler =
-          std::make_shared<GuestHandler>(guests_->context_, guests_->late_refusal_.data());
+          std::make_shared<GuestHandler>(guests_->context_, guests_->late_refusals_.data());
       const MutexLock lock(guests_->mutex_);
       handler_ = guests_->handlers_.emplace_back(std::move(handler)).get();
     }

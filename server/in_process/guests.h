@@ -36,7 +36,7 @@ class Guests {
   absl::Status Visit(absl::FunctionRef<absl::Status()> use);
 
   ServerContext& context_;
-  Buffer<uint32_t> late_refusal_;  // For OnStream.
+  Buffer<uint32_t> late_refusals_;  // For OnStream: a flag for each thread.
   Mutex mutex_;
   CondVar has_left_;
   bool is_closed_ ABSL_GUARDED_BY(mutex_) = false;

@@ -256,12 +256,13 @@ TEST_F(GuestsTest, AGuestThatQueuesStillRunsOnItsStream) {
   EXPECT_TRUE(IsHeldUp(erased));
 }
 
-TEST_F(GuestsTest, BadSplitsAreRefusedAtOnceOrElseByTheNextCall) {
+TEST_F(GuestsTest, BadSplitsAreRefusedAtOnceOrElseByTheThreadsNextCall) {
   splits_[1] = 700'000'000;
   const std::string pool = On("pool", "a", kKeys, kSplits);
   EXPECT_THAT(Call(pool).message(), HasSubstr("row_splits: falls"));
   gpu_.Hold();
   EXPECT_THAT(Floats(Call(pool).pool().values()), testing::Each(testing::IsNan()));
+  EXPECT_EQ(CallLater(On("get_session", "a", "")).get().get_session().size(), 4);
   EXPECT_THAT(Call(On("erase", "a")).message(), HasSubstr("an earlier lookup"));
   EXPECT_EQ(Call(On("get_session", "a", "")).get_session().size(), 4);
 }

@@ -92,12 +92,12 @@ class DenseVoxelize(RepeatedRequest[tuple[Tensor, Tensor, Tensor]]):
                 torch.empty(*tensor.shape[:], dtype=dtype, device=self._device), reply, tensor
             )
 
+        reply.skip(message.batch_splits)
         voxels = result(message.voxels, torch.float32)
         coords, counts = (
             result(message.voxel_coords, torch.int32),
             result(message.counts, torch.int32),
         )
-        reply.skip(message.batch_splits)
         if message.dropped.voxels:
             _warn_of_cut(self._settings)
         return voxels, coords, counts
