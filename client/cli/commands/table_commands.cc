@@ -62,10 +62,13 @@ absl::Status PrintChanges(const Invocation& invocation, const TableHandle& table
   const int64_t hits = std::ranges::count(changed.values<bool>(), true);
   Json json = {{"name", table.name()}, {"keys", keys}, {verb, hits}, {"size", size}};
   std::string text = absl::StrCat(verb, " ", Grouped(hits), " of ", Counted(keys, "key"));
-  if (skipped) {
-    json["skipped"] = *skipped;
+  if (skipped) json["skipped"] = *skipped;
+  if (skipped && invocation.insert.on_missing == OnMissing::kSkip) {
     text = absl::StrCat("matched ", Grouped(keys - *skipped), " of ", Counted(keys, "key"),
                         " and skipped ", Grouped(*skipped));
+  } else if (skipped.value_or(0) > 0) {
+    absl::StrAppend(&text, " and skipped ", Grouped(skipped.value_or(0)),
+                    " not yet admitted, which --on-missing admit would insert");
   }
   return Print(invocation, json, absl::StrCat(text, "; ", table.name(), " holds ", Grouped(size)));
 }

@@ -176,3 +176,6 @@ def test_the_command_line_sets_the_options_and_an_import_loses_no_key(cli, name,
         assert info | {"evict_by": "frequency", "admit_after": 2, "max_candidates": 50} == info
     assert cli.json("table", "import", name, "ids.csv")["inserted"] == 1
     assert cli.json("table", "stats", name)["candidates"] == 0
+    (tmp_path / "new.csv").write_text("key\n4\n4\n")
+    said = cli.run("table", "insert", name, "new.csv").stdout
+    assert "inserted 1 of 2 keys and skipped 1 not yet admitted" in said
