@@ -14,6 +14,16 @@ namespace {
 constexpr std::chrono::milliseconds kShortestTimeBetweenLooks(250);
 constexpr std::chrono::milliseconds kLongestTimeBetweenLooks = std::chrono::seconds(30);
 
+// A channel that cannot be opened may be of a server that has stopped since it offered it. That is
+// worth a retry, while a server on another host is not.
+absl::Status CheckStillOffered(Transport& transport, const v1::SameHost& channel,
+                               const Deadline& deadline) {
+  const absl::StatusOr<v1::ServerInfo> info = transport.Probe(deadline.left());
+  if (!info.ok()) return absl::IsUnavailable(info.status()) ? info.status() : absl::OkStatus();
+  if (info->same_host().key() == channel.key()) return absl::OkStatus();
+  return absl::UnavailableError("the server has restarted");
+}
+
 }  // namespace
 
 Transport::Transport(const std::string& address, const ConnectOptions& options,
@@ -137,6 +147,7 @@ absl::StatusOr<std::unique_ptr<SameHostLine>> Transport::OpenLine(const Deadline
       absl::FailedPreconditionError("the server's --same-host-socket is off");
   if (info.has_same_host()) link = SameHostLink::Open(info.same_host(), 0, deadline);
   if (link.ok()) return (*link)->TakeLine(deadline);
+  HASHERY_RETURN_IF_ERROR(CheckStillOffered(*this, info.same_host(), deadline));
   const absl::Status reason = WithContext(link.status(), "cannot use the same-host channel");
   return absl::IsUnavailable(reason) ? absl::FailedPreconditionError(reason.message()) : reason;
 }
@@ -182,6 +193,7 @@ absl::StatusOr<std::shared_ptr<SameHostLink>> Transport::Link(const Deadline& de
   }
   if (absl::IsDeadlineExceeded(link.status())) return link;
   if (!link.ok() && options_.transport == TransportKind::kSameHost) {
+    if (channel) HASHERY_RETURN_IF_ERROR(CheckStillOffered(*this, *channel, deadline));
     absl::Status reason = WithContext(link.status(), "cannot use the same-host channel");
     if (absl::IsResourceExhausted(reason) || absl::IsUnauthenticated(reason)) return reason;
     return absl::FailedPreconditionError(reason.message());

@@ -46,7 +46,7 @@ class Handle:
         return split.run(self._servers, request)
 
 
-def plan(method: Any, *arguments: Any, **options: Any) -> tuple[Servers, Request[Any]] | None:
+def plan(method: Any, /, *arguments: Any, **options: Any) -> tuple[Servers, Request[Any]] | None:
     """The request that a bound method would run, or None unless the method is `pipelined`."""
     if not is_pipelined(getattr(method, "__func__", None)):
         return None

@@ -144,9 +144,15 @@ class Transports:
                     pause = _SECONDS_AFTER_SILENCE
         # A channel that has worked most likely belongs to a server that is stopping.
         if self.wanted == "same_host":
-            code = "UNAVAILABLE" if has_worked else "FAILED_PRECONDITION"
+            is_passing = has_worked or not self.still_offers(info.same_host.key, deadline)
+            code = "UNAVAILABLE" if is_passing else "FAILED_PRECONDITION"
             raise AttemptError(code, f"no same-host channel to {self.address}: {cause}")
         self._greeting_time = time.monotonic() + pause
+
+    def still_offers(self, key: bytes, deadline: float | None) -> bool:
+        """Tells a same-host channel on another host from one whose server has since stopped."""
+        reply = self.grpc().call(_GREETING.path, b"", seconds_until(deadline))
+        return bool(decode(_GREETING.reply_class, reply)[0].same_host.key == key)
 
     def help_to_reconnect(self) -> None:
         """Unless a call waits, some releases of gRPC take one step of connecting in 5 seconds."""

@@ -19,6 +19,7 @@ import hashery
 from hashery import _transports
 from hashery._protocol import message
 from hashery._transport import attachments, same_host, same_host_socket, staging
+from hashery._transport.socket_pool import SocketPool
 
 # Enough for a request and its reply to go through a buffer.
 KEYS = np.arange(20_000)
@@ -239,3 +240,20 @@ def test_attached_tensors_are_encoded_as_protobuf_would():
     assert attachments.encode(detached, attached) == plain.SerializeToString()
     with pytest.raises(hashery.Error, match="malformed"):
         attachments.decode(type(plain), plain.SerializeToString()[:-100])
+
+
+@pytest.mark.parametrize("transport", ["grpc", "same_host"])
+def test_a_restart_before_a_socket_is_opened_is_retried(cpu_deployment, transport, monkeypatch):
+    """Under "grpc" the first socket is the one that maps the table."""
+    cpu_deployment.client.create_table("t").freeze()
+    take = SocketPool.take
+
+    def restart_and_take(pool, deadline):
+        monkeypatch.setattr(SocketPool, "take", take)
+        cpu_deployment.restart(signal.SIGKILL)
+        return take(pool, deadline)
+
+    monkeypatch.setattr(SocketPool, "take", restart_and_take)
+    with cpu_deployment.connect(transport=transport) as client, client.table("t").map() as view:
+        assert not view.find([1]).found.any()
+    assert SocketPool.take is take

@@ -68,7 +68,7 @@ def _socket_on_this_host(
         try:
             socket = pool.take(deadline)
         except UnsentError as failure:
-            if failure.code != "UNAVAILABLE":
+            if failure.code != "UNAVAILABLE" or not server.still_offers(way.key, deadline):
                 raise
             cause = failure.details
             continue
