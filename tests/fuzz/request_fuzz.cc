@@ -1,5 +1,7 @@
-// Sends the input's messages to a small server that holds sessions of every kind.
+// Sends the input's messages, under several tokens, to a small server that holds sessions of every
+// kind.
 #include <chrono>
+#include <map>
 #include <optional>
 #include <thread>
 
@@ -16,7 +18,35 @@ namespace {
 
 constexpr int64_t kMebibyte = int64_t{1} << 20;
 
+constexpr absl::string_view kTokensFile =
+    "owner admin *\nreader read *\ntenant admin t\ntenant admin n memory=1MiB\n";
+
+// Each session's definition and rows, by name.
+using Contents = std::map<std::string, std::string>;
+
+bool MayChange(Sender sender, const std::string& name) {
+  return sender == Sender::kOwner || (sender == Sender::kTenant && (name == "t" || name == "n"));
+}
+
+// Whether every session that the step names is one that its sender may read.
+bool MayRead(const Step& step) {
+  if (step.sender != Sender::kTenant) return step.sender != Sender::kStranger;
+  const std::unique_ptr<google::protobuf::Message> request = NewRequest(step.route);
+  // The server may find another call in a message with an odd encoding.
+  if (!request->ParseFromString(step.message) || request->SerializeAsString() != step.message) {
+    return true;
+  }
+  return std::ranges::all_of(PartsOf(*request), [&](const google::protobuf::Message* part) {
+    const auto* name = part->GetDescriptor()->FindFieldByName("name");
+    return name == nullptr || !absl::EndsWith(part->GetDescriptor()->name(), "Request") ||
+           MayChange(step.sender, part->GetReflection()->GetString(*part, name));
+  });
+}
+
 bool OnlyReads(const Step& step) {
+  if (StorageMethod(step.route) != nullptr) {
+    return step.route == Route::kBackup || step.route == Route::kHold;
+  }
   v1::SameHostRequest request;
   if (!request.ParseFromString(step.message)) return false;
   const v1::Operation& call = request.operation();
@@ -41,6 +71,9 @@ class SmallServer {
  public:
   explicit SmallServer(std::unique_ptr<FakeFileSystem> disk) : disk_(std::move(disk)) {
     RequireOk(runtime_.Recover());
+    static const std::string tokens = ScratchFile(
+        "tokens", reinterpret_cast<const uint8_t*>(kTokensFile.data()), kTokensFile.size());
+    RequireOk(context_.tokens.Follow(tokens));
     context_.invitations.Open({});
   }
   // Replies are delivered by the context's threads, which must outlast the runtime's.
@@ -51,6 +84,8 @@ class SmallServer {
     for (const v1::SameHostRequest& request : SetUpRequests()) {
       RequireOk(server.Call(request).status());
     }
+    const Step back_up = *std::ranges::find(StorageSamples(), Route::kBackup, &Step::route);
+    SoundBackup() = CallStorage(server.context_, back_up, "").value();
     RequireOk(server.runtime_.Stop());
     return server.disk_->AfterKill();
   }
@@ -60,9 +95,11 @@ class SmallServer {
     std::optional<SameHostCaller> socket;
     absl::Status status;
     for (const Step& step : steps) {
-      if (!contents_) contents_ = Contents();
-      if (step.route == Route::kSameHost) {
-        if (!socket || socket->may_be_closed()) socket.emplace(context_);
+      if (!contents_) contents_ = ReadContents();
+      if (StorageMethod(step.route) != nullptr) {
+        status = CallStorage(context_, step, SoundBackup()).status();
+      } else if (step.route == Route::kSameHost && step.sender != Sender::kStranger) {
+        if (!socket || !socket->is_open_for(step.sender)) socket.emplace(context_, step.sender);
         status = socket->Call(step);
       } else {
         status = CallByGrpc(context_, step).status();
@@ -82,6 +119,11 @@ class SmallServer {
     return device;
   }
 
+  static std::string& SoundBackup() {
+    static std::string backup;
+    return backup;
+  }
+
   // The thread that delivered a reply lets go of it a moment later.
   void RequireNothingHeld() {
     for (int waits = 0; context_.admission.queued_bytes() > 0; ++waits) {
@@ -94,15 +136,25 @@ class SmallServer {
   void Judge(const Step& step, const absl::Status& status) {
     // A receipt that the session never gave stands for writes that it has lost.
     const bool has_bad_receipt = absl::EndsWith(status.message(), "this call was not applied");
+    const bool may_be_lost = has_bad_receipt || step.route == Route::kRestore;
     if (absl::IsInternal(status) || absl::IsUnknown(status) ||
-        (absl::IsDataLoss(status) && !has_bad_receipt) || absl::IsUnavailable(status)) {
+        (absl::IsDataLoss(status) && !may_be_lost) || absl::IsUnavailable(status)) {
       RequireOk(status);
     }
     Require(status.ok() || !status.message().empty(), "a refusal says why");
+    Require(!status.ok() || MayRead(step), "a token reaches only its own sessions");
     if (!status.ok() && !MayApplyInPart(step)) {
-      Require(Contents() == contents_, "a read or a refused request changes nothing");
+      Require(ReadContents() == contents_, "a read or a refused request changes nothing");
     } else if (!OnlyReads(step)) {
       was_written_ = true;
+      if (step.sender != Sender::kOwner) {
+        const auto of_others = [&](Contents all) {
+          std::erase_if(all, [&](const auto& each) { return MayChange(step.sender, each.first); });
+          return all;
+        };
+        Require(contents_ && of_others(ReadContents()) == of_others(*contents_),
+                "a token changes only its own sessions");
+      }
       contents_.reset();
     }
   }
@@ -111,9 +163,8 @@ class SmallServer {
     return CallByGrpc(context_, {.slice_bytes = 255, .message = request.SerializeAsString()});
   }
 
-  // Every session's definition and rows.
-  std::string Contents() {
-    std::string contents;
+  Contents ReadContents() {
+    Contents contents;
     const std::vector<SessionInfo> all = runtime_.List().value();
     for (const SessionInfo& listed : all) {
       // A scan goes as far as the description says, which this brings up to date.
@@ -123,7 +174,7 @@ class SmallServer {
       const SessionInfo info = runtime_.Describe(listed.name).value();
       v1::Session session;
       ToProto(info, &session);
-      absl::StrAppend(&contents, info.name, session.table().SerializeAsString(),
+      absl::StrAppend(&contents[info.name], info.frozen, session.table().SerializeAsString(),
                       session.grid().SerializeAsString(), session.occupancy().SerializeAsString());
       // These change with no request.
       if (info.table.ttl_seconds > 0) continue;
@@ -141,7 +192,7 @@ class SmallServer {
       }
       const absl::StatusOr<std::string> rows = Call(scan);
       RequireOk(rows.status());
-      absl::StrAppend(&contents, info.size, ",", info.end_row, ",", info.evicted, *rows);
+      absl::StrAppend(&contents[info.name], info.size, ",", info.end_row, ",", info.evicted, *rows);
     }
     return contents;
   }
@@ -151,11 +202,11 @@ class SmallServer {
   Runtime runtime_{SharedDevice(),
                    *directory_,
                    {.max_message_bytes = 4 * kMebibyte,
-                    .max_sessions = 7,
-                    .session_memory_limit_bytes = 2 * kMebibyte}};
+                    .max_sessions = 8,
+                    .session_memory_limit_bytes = 6 * kMebibyte}};
   ServerContext context_{runtime_, {.max_buffer_bytes = kMebibyte}};
   // Since the last write.
-  std::optional<std::string> contents_;
+  std::optional<Contents> contents_;
   bool was_written_ = false;
 };
 
@@ -182,6 +233,10 @@ std::vector<std::string> Seeds() {
       RequireOk(WithContext(RunSteps({step}), request.ShortDebugString()));
       seeds.push_back(EncodeSteps({step}));
     }
+  }
+  for (const Step& step : StorageSamples()) {
+    RequireOk(RunSteps({step}));
+    seeds.push_back(EncodeSteps({step}));
   }
   return seeds;
 }

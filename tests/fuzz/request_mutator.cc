@@ -59,8 +59,8 @@ class Mutator {
   }
 
   std::string Name() {
-    constexpr std::array kNames = {"t", "e", "s",  "g",   "n",         "v",
-                                   "w", "",  "..", "a/b", "\xc3\xa9\n"};
+    constexpr std::array kNames = {"t", "e", "s", "g", "o",  "c",   "f",
+                                   "n", "v", "w", "",  "..", "a/b", "\xc3\xa9\n"};
     return OneIn(12) ? std::string(127 + Below(3), 'n') : Pick(kNames);
   }
 
@@ -80,26 +80,35 @@ class Mutator {
   }
 
   Step NewStep() {
-    return {static_cast<Route>(Below(kRouteCount)), static_cast<uint8_t>(Below(256)), OneIn(4),
-            Pick(SampleRequests()).SerializeAsString()};
+    Step step = OneIn(16) ? Pick(StorageSamples())
+                          : Step{.message = Pick(SampleRequests()).SerializeAsString()};
+    ChooseDelivery(step);
+    return step;
+  }
+
+  void ChooseDelivery(Step& step) {
+    if (StorageMethod(step.route) == nullptr) {
+      step.route = static_cast<Route>(Below(kGeneralRouteCount));
+    }
+    step.slice_bytes = static_cast<uint8_t>(Below(256));
+    step.is_padded = OneIn(4);
+    step.sender = OneIn(2) ? Sender::kOwner : static_cast<Sender>(Below(kTokens.size()));
   }
 
   void MutateStep(Step& step) {
-    v1::SameHostRequest request;
-    if (OneIn(12)) {
-      std::string message = std::move(step.message);
-      step = NewStep();
-      step.message = std::move(message);
-    } else if (OneIn(8) || !request.ParseFromString(step.message)) {
+    const std::unique_ptr<Message> request = NewRequest(step.route);
+    if (OneIn(8)) {
+      ChooseDelivery(step);
+    } else if (OneIn(8) || !request->ParseFromString(step.message)) {
       step.message = MutateBytes(std::move(step.message), 16);
     } else {
-      const std::vector<v1::Tensor*> tensors = PartsOfType<v1::Tensor>(request);
-      const std::vector<Message*> parts = PartsOf(request);
+      const std::vector<v1::Tensor*> tensors = PartsOfType<v1::Tensor>(*request);
+      const std::vector<Message*> parts = PartsOf(*request);
       // A change to the two outermost mostly throws the call away.
       const size_t skipped = OneIn(8) ? 0 : std::min<size_t>(2, parts.size() - 1);
       !tensors.empty() && OneIn(3) ? MutateTensors(tensors)
                                    : MutateField(*parts[skipped + Below(parts.size() - skipped)]);
-      step.message = request.SerializeAsString();
+      step.message = request->SerializeAsString();
     }
   }
 

@@ -7,10 +7,16 @@
 
 #include "engine/storage/encoding.h"
 #include "google/protobuf/unknown_field_set.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "grpcpp/support/sync_stream.h"
+#include "hashery/v1/storage.pb.h"
 #include "proto/convert.h"
 #include "proto/grpc_bytes.h"
 #include "server/grpc/grpc_call.h"
+#include "server/grpc/services.h"
 #include "server/same_host/conversation.h"
 #include "tests/fuzz/fuzz_target.h"
 
@@ -19,6 +25,8 @@ namespace {
 
 using google::protobuf::UnknownFieldSet;
 using Request = v1::SameHostRequest;
+
+const char* TokenOf(Sender sender) { return kTokens[static_cast<size_t>(sender)]; }
 
 // Replaces a message by the bytes of its first length-delimited field, and gives that one's number.
 int Unwrap(std::string& message) {
@@ -92,20 +100,23 @@ absl::StatusOr<std::string> Await(absl::FunctionRef<void(const GrpcCall::Finish&
   return future.get();
 }
 
-std::shared_ptr<GrpcCall> NewCall(ServerContext& context, GrpcCall::Form form) {
+std::shared_ptr<GrpcCall> NewCall(ServerContext& context, Sender sender, GrpcCall::Form form) {
   // A call that no server has, on a loop that never starts.
   static const Rpc* const rpc = new Rpc(*new EventLoop(grpc::ServerBuilder().AddCompletionQueue()));
-  return std::make_shared<GrpcCall>(context, *rpc, Credential(), form);
+  return std::make_shared<GrpcCall>(context, *rpc, DigestOf(TokenOf(sender)), form);
 }
 
 template <typename Scan, typename Page>
-absl::StatusOr<std::string> ScanByGrpc(ServerContext& context, grpc::ByteBuffer request) {
+absl::StatusOr<std::string> ScanByGrpc(ServerContext& context, const std::string& message,
+                                       const Step& step) {
+  grpc::ByteBuffer request = Sliced(message, step);
   const auto allocate = [&](int64_t size) { return NewAttachment(context.runtime.device(), size); };
   Scan scan;
   HASHERY_RETURN_IF_ERROR(FromByteBuffer(request, scan, allocate).status());
-  const NextPage next_page = StartScan(context, Credential(), scan);
+  const NextPage next_page = StartScan(context, DigestOf(TokenOf(step.sender)), scan);
   const auto start = [&](const GrpcCall::Finish& finish) {
-    NewCall(context, GrpcCall::Form::kOwnMessage)->RunForPage("scan", next_page, finish);
+    NewCall(context, step.sender, GrpcCall::Form::kOwnMessage)
+        ->RunForPage("scan", next_page, finish);
   };
   for (std::string pages;;) {
     HASHERY_ASSIGN_OR_RETURN(const std::string encoded, Await(start));
@@ -122,8 +133,8 @@ absl::StatusOr<std::string> OperateByGrpc(ServerContext& context, std::string me
   const int number = is_unary ? Unwrap(message) : 0;
   const auto* field = v1::Operation::descriptor()->FindFieldByNumber(number);
   const bool has_method = field != nullptr && field->message_type() != nullptr;
-  const auto call =
-      NewCall(context, has_method ? GrpcCall::Form::kOwnMessage : GrpcCall::Form::kOutcome);
+  const auto call = NewCall(context, step.sender,
+                            has_method ? GrpcCall::Form::kOwnMessage : GrpcCall::Form::kOutcome);
   v1::Outcome outcome;
   google::protobuf::Message* request = &call->operation();
   google::protobuf::Message* reply = &outcome;
@@ -151,16 +162,54 @@ absl::StatusOr<std::string> CallByGrpc(ServerContext& context, const Step& step)
   std::string message = step.message;
   switch (Unwrap(message)) {
     case Request::kScanFieldNumber:
-      return ScanByGrpc<v1::ScanRequest, v1::RowBatch>(context, Sliced(message, step));
+      return ScanByGrpc<v1::ScanRequest, v1::RowBatch>(context, message, step);
     case Request::kScanVoxelsFieldNumber:
-      return ScanByGrpc<v1::ScanVoxelsRequest, v1::VoxelBatch>(context, Sliced(message, step));
+      return ScanByGrpc<v1::ScanVoxelsRequest, v1::VoxelBatch>(context, message, step);
     default:
       return OperateByGrpc(context, std::move(message), step);
   }
 }
 
-SameHostCaller::SameHostCaller(ServerContext& context)
-    : buffers_(std::make_shared<StagingBuffers>(context)) {
+// These handlers need real calls, so a gRPC server without an address runs them.
+absl::StatusOr<std::string> CallStorage(ServerContext& context, const Step& step,
+                                        const std::string& backup) {
+  const std::unique_ptr<grpc::Service> service = NewStorageService(context);
+  const std::unique_ptr<grpc::Server> server =
+      grpc::ServerBuilder().RegisterService(service.get()).BuildAndStart();
+  const std::shared_ptr<grpc::Channel> channel = server->InProcessChannel({});
+  grpc::ClientContext call;
+  call.AddMetadata("authorization", absl::StrCat("Bearer ", TokenOf(step.sender)));
+  const std::string path = "/hashery.v1.StorageService/" + StorageMethod(step.route)->name();
+  using Method = grpc::internal::RpcMethod;
+  const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream(
+      grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
+          channel.get(), Method(path.c_str(), Method::BIDI_STREAMING), &call));
+  if (stream->Write(Sliced(step.message, step)) && step.route == Route::kRestore) {
+    v1::RestoreRequest rest;
+    rest.set_data(backup.substr(0, step.is_padded ? 4 * size_t{step.slice_bytes} : backup.size()));
+    stream->Write(Sliced(rest.SerializeAsString(), step));
+  }
+  stream->WritesDone();
+  std::string file;
+  bool has_held = false;
+  for (grpc::ByteBuffer reply; stream->Read(&reply);) {
+    v1::BackupChunk chunk;
+    v1::Session session;
+    Require(step.route == Route::kBackup ? chunk.ParseFromString(Joined(reply))
+                                         : session.ParseFromString(Joined(reply)),
+            "a reply parses");
+    file += chunk.data();
+    has_held = step.route == Route::kHold;
+    if (has_held) call.TryCancel();
+  }
+  const grpc::Status status = stream->Finish();
+  server->Shutdown();
+  if (status.ok() || has_held) return file;
+  return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+}
+
+SameHostCaller::SameHostCaller(ServerContext& context, Sender sender)
+    : sender_(sender), buffers_(std::make_shared<StagingBuffers>(context)) {
   v1::AllocateBuffer wanted;
   wanted.set_kind(v1::BUFFER_KIND_HOST);
   wanted.set_bytes(4096);
@@ -182,7 +231,8 @@ SameHostCaller::SameHostCaller(ServerContext& context)
         });
   });
   Request hello;
-  hello.mutable_hello()->set_key(context.invitations.Invite(Credential()).value().key());
+  hello.mutable_hello()->set_key(
+      context.invitations.Invite(DigestOf(TokenOf(sender))).value().key());
   Require(Exchange(hello.SerializeAsString()).has_proof(), "the hello is taken");
 }
 

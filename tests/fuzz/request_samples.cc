@@ -20,7 +20,13 @@ constexpr absl::string_view kSetUpText = R"(
   create_session { name: "g" grid { voxel_size: [1, 1, 1] features { name: "v" }
     features { name: "w" rule: FEATURE_RULE_LATEST } track_changes: true } };
   create_session { name: "o" occupancy { voxel_size: 1 track_changes: true } };
-  create_session { name: "f" table { key { dtype: DTYPE_INT64 } durability: DURABILITY_NONE } };
+  create_session { name: "c" table { key { dtype: DTYPE_INT64 } admit_after: 2 max_candidates: 4
+    max_rows: 4 when_full: WHEN_FULL_EVICT evict_by: EVICT_BY_FREQUENCY track_changes: true
+    columns { name: "v" type { dtype: DTYPE_FLOAT32 shape: 2 } on_host: true } } };
+  insert { name: "c" keys { $ids } };
+  create_session { name: "f" table { key { dtype: DTYPE_INT64 } durability: DURABILITY_NONE
+    columns { name: "v" type { dtype: DTYPE_FLOAT32 shape: 2 } } } };
+  insert { name: "f" keys { $ids } };
   freeze { name: "f" };
   insert_scan { name: "o" points { $points } max_range: 9 };
   insert { name: "t" keys { $ids } columns { name: "v" values { $pairs } } $id };
@@ -41,7 +47,11 @@ constexpr absl::string_view kOperationsText = R"(
   insert { name: "e" keys { dtype: DTYPE_UINT8 shape: [3, 13] data: "three keys that are new to it, 39 bytes" }
     return_evicted: true request_id { client: 2 sequence: 3 oldest_pending: 2 in_order: true } };
   insert { name: "s" keys { dtype: DTYPE_INT64 shape: 8 } $shard };
+  insert { name: "c" keys { dtype: DTYPE_INT64 shape: 4 } return_evicted: true };
+  insert { name: "c" keys { $ids } columns { name: "v" values { $pairs } } on_missing: ON_MISSING_ADMIT };
   erase { name: "t" keys { $ids } };
+  pool { name: "c" column: "v" keys { $ids } $bags insert: true };
+  update { name: "c" column: "v" keys { $ids } gradients { $pairs } rule { kind: ADAGRAD lr: 1 eps: 1 } };
   pool { name: "t" column: "v" keys { $ids } result_dtype: DTYPE_BFLOAT16 };
   pool { name: "t" column: "v" keys { $ids } $bags mode: POOL_MODE_MEAN insert: true
     padding_key { dtype: DTYPE_INT64 } request_id { client: 4 sequence: 1 } };
@@ -103,7 +113,8 @@ constexpr absl::string_view kOperationsText = R"(
     capacity: 9 memory_limit_bytes: 1000000 durability: DURABILITY_NONE
     columns { name: "v" type { dtype: DTYPE_FLOAT32 shape: 2 } default_value { uniform { high: 1 } } }
     columns { name: "w" type { dtype: DTYPE_INT8 } default_value { constant { dtype: DTYPE_INT8 } } } } };
-  create_session { name: "n" grid { voxel_size: [1, 2, 3] origin: [1, 1, 1] max_voxels: 2 } };
+  create_session { name: "n" grid { voxel_size: [1, 2, 3] origin: [1, 1, 1] max_voxels: 2
+    covariance: true features { name: "v" rule: FEATURE_RULE_VOTE classes: 3 } } };
   get_session { name: "g" };
   list_sessions {};
   clear_session { name: "e" };
@@ -188,6 +199,18 @@ const std::vector<v1::SameHostRequest>& SampleRequests() {
     ParseRequests(kOthersText, /*are_operations=*/false, requests);
   }
   return requests;
+}
+
+const std::vector<Step>& StorageSamples() {
+  const auto sample = [](Route route, const std::string& text) {
+    const std::unique_ptr<google::protobuf::Message> request = NewRequest(route);
+    Require(google::protobuf::TextFormat::ParseFromString(text, request.get()), "a sample parses");
+    return Step{.route = route, .message = request->SerializeAsString()};
+  };
+  static const std::vector<Step> samples = {
+      sample(Route::kSnapshot, R"(name: "t" expect {})"), sample(Route::kBackup, R"(name: "c")"),
+      sample(Route::kRestore, R"(name: "t" replace: true)"), sample(Route::kHold, R"(name: "g")")};
+  return samples;
 }
 
 }  // namespace hashery::fuzz

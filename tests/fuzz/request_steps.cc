@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/storage/encoding.h"
+#include "hashery/v1/storage.pb.h"
 #include "proto/attachments.h"
 #include "proto/convert.h"
 
@@ -19,6 +20,18 @@ void AppendElement(std::string& data, DType dtype, double value) {
 
 }  // namespace
 
+const google::protobuf::MethodDescriptor* StorageMethod(Route route) {
+  const int number = static_cast<int>(route) - kGeneralRouteCount;
+  return number < 0 ? nullptr : v1::HoldRequest::descriptor()->file()->service(0)->method(number);
+}
+
+std::unique_ptr<google::protobuf::Message> NewRequest(Route route) {
+  const google::protobuf::MethodDescriptor* method = StorageMethod(route);
+  const auto* type = method == nullptr ? v1::SameHostRequest::descriptor() : method->input_type();
+  return std::unique_ptr<google::protobuf::Message>(
+      google::protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
+}
+
 std::vector<Step> DecodeSteps(std::span<const uint8_t> input) {
   constexpr size_t kMostSteps = 12;
   Decoder decoder(std::as_bytes(input));
@@ -26,6 +39,7 @@ std::vector<Step> DecodeSteps(std::span<const uint8_t> input) {
   while (!decoder.at_end() && steps.size() < kMostSteps) {
     Step& step = steps.emplace_back();
     step.route = static_cast<Route>(decoder.Take<uint8_t>() % kRouteCount);
+    step.sender = static_cast<Sender>(decoder.Take<uint8_t>() % kTokens.size());
     step.slice_bytes = decoder.Take<uint8_t>();
     step.is_padded = decoder.Take<uint8_t>() % 2 != 0;
     AppendBytes(step.message, decoder.TakeArray(decoder.Take<uint32_t>(), 1));
@@ -36,7 +50,7 @@ std::vector<Step> DecodeSteps(std::span<const uint8_t> input) {
 std::string EncodeSteps(const std::vector<Step>& steps) {
   std::string input;
   for (const Step& step : steps) {
-    AppendNumbers(input, step.route, step.slice_bytes, step.is_padded,
+    AppendNumbers(input, step.route, step.sender, step.slice_bytes, step.is_padded,
                   static_cast<uint32_t>(step.message.size()));
     input += step.message;
   }

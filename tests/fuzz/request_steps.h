@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,8 +13,23 @@
 
 namespace hashery::fuzz {
 
-enum class Route : uint8_t { kUnaryCall, kPipeline, kSameHost };
-inline constexpr int kRouteCount = 3;
+// The first three can carry any call but StorageService's, whose methods are the others.
+enum class Route : uint8_t {
+  kUnaryCall,
+  kPipeline,
+  kSameHost,
+  kSnapshot,
+  kBackup,
+  kRestore,
+  kHold
+};
+inline constexpr int kGeneralRouteCount = 3;
+inline constexpr int kRouteCount = 7;
+
+// The owner may do anything, the reader may read anything, and the tenant has only the sessions "t"
+// and "n". The server does not know the stranger's token.
+enum class Sender : uint8_t { kOwner, kReader, kTenant, kStranger };
+inline constexpr std::array<const char*, 4> kTokens = {"owner", "reader", "tenant", "stranger"};
 
 struct Step {
   Route route = Route::kUnaryCall;
@@ -20,9 +37,15 @@ struct Step {
   uint8_t slice_bytes = 0;
   // Whether an unknown field makes it long enough to be searched for large tensors.
   bool is_padded = false;
-  // Meant to be a SameHostRequest, which can hold any call. gRPC gets what is inside.
+  // Meant to be of the type that NewRequest gives. gRPC gets what is inside a SameHostRequest.
   std::string message;
+  Sender sender = Sender::kOwner;
 };
+
+// The method of StorageService that the route stands for, or null.
+const google::protobuf::MethodDescriptor* StorageMethod(Route route);
+// That method's request, or else a SameHostRequest.
+std::unique_ptr<google::protobuf::Message> NewRequest(Route route);
 
 std::vector<Step> DecodeSteps(std::span<const uint8_t> input);
 std::string EncodeSteps(const std::vector<Step>& steps);
@@ -47,5 +70,7 @@ void FillTensor(v1::Tensor& tensor, double first = 0, double step = 1);
 // succeed on those.
 const std::vector<v1::SameHostRequest>& SetUpRequests();
 const std::vector<v1::SameHostRequest>& SampleRequests();
+// One that succeeds for each method of StorageService.
+const std::vector<Step>& StorageSamples();
 
 }  // namespace hashery::fuzz

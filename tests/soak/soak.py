@@ -1,7 +1,8 @@
 """The rounds of a soak.
 
 Each begins with a storm, in which every process calls at once and the server may be stopped. Then
-all sessions are read and compared with their models, and the processes contend for the same keys.
+all sessions are read and compared with their models and with a follower's copies, and the processes
+contend for the same keys.
 """
 
 import collections
@@ -15,10 +16,12 @@ from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, ThreadPoolE
 from pathlib import Path
 
 import worker
+from access import write_tokens
 from crash_loop import CrashLoop
 from crash_writers import GridWriter, TableWriter, check_session
 from model_users import Publisher
 from models.serial_order import LANES, find_serial_order
+from server_group import await_same
 from table_users import INDEXES
 
 import hashery
@@ -30,9 +33,10 @@ MEBIBYTE = 2**20
 
 
 class Soak:
-    def __init__(self, deployment, second_shard, ways, options):
+    def __init__(self, deployment, follower, second_shard, reach, ways, options):
         self.samples = []
-        self._deployment, self._options = deployment, options
+        self._deployment, self._follower, self._options = deployment, follower, options
+        self._reach = reach
         # Only the first is ever stopped.
         self._shards = [deployment.address, second_shard]
         self._loop = CrashLoop(deployment, options.seed)
@@ -90,6 +94,7 @@ class Soak:
 
     def _storm(self, with_a_stop):
         seconds = min(LONGEST_STORM_SECONDS, self._options.seconds / 4)
+        write_tokens(self._options.token_file, self._workers, revision=len(self.samples) + 1)
         self._is_over.clear()
         with self._deployment.connect(retry_time=0) as impatient, ThreadPoolExecutor(16) as pool:
             try:
@@ -122,6 +127,7 @@ class Soak:
 
     def _restart(self):
         is_clean = self._loop.totals["kills"] > 0 and self._loop.random.random() < 0.2
+        self._reach.add(self._deployment)
         self._deployment.stop(signal.SIGTERM if is_clean else signal.SIGKILL)
         self._loop.totals["clean stops" if is_clean else "kills"] += 1
         self._loop.start_again()
@@ -131,6 +137,7 @@ class Soak:
         for writers in zip(*filter(None, self._writers.values()), strict=True):
             check_session(writers[0].open(self._deployment.client), writers)
         self._counts_of_workers = self._ask_all("check")
+        await_same(self._follower, self._deployment)
 
     def _contend(self):
         client = self._deployment.client

@@ -119,8 +119,9 @@ class TableUser:
 class CliUser(TableUser):
     """Sends its keys and its backups through the `hashery` program."""
 
-    def __init__(self, table, bin_dir, address, limit, seed, folder):
+    def __init__(self, table, bin_dir, address, token, limit, seed, folder):
         super().__init__(table, None, limit, seed, folder)
+        self._env = {"HASHERY_TOKEN": token}
         self._cli = Cli(bin_dir, address, folder)
         self._sent, self._found = (folder / f"{self.name}.{x}.npz" for x in ("sent", "found"))
 
@@ -157,7 +158,7 @@ class CliUser(TableUser):
         self.counts["commands"] += 1
         for _ in attempts("a server"):
             try:
-                return self._cli.json(*words)
+                return self._cli.json(*words, env=self._env)
             except AssertionError as error:
                 if "Start one with `hasheryd`" not in str(error):
                     raise

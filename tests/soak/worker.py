@@ -2,15 +2,19 @@
 
 import collections
 import functools
+import os
 import queue
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+from access import READER, Reader, token_of
 from contents import FEATURES
+from embedding_users import Embedder
 from mixed_caller import call_tables
 from model_users import Publisher, Trainer
 from server_process import PATIENCE_SECONDS
 from table_users import INDEXES, CliUser, TableUser
+from twin_users import CacheUser, Localizer, Mapper
 from voxel_users import GridUser, Voxelizer
 from ways import Direct, Pipelined, Routed, WithTensors
 
@@ -42,9 +46,10 @@ class Worker:
     def prepare(self, shards, folder, options):
         """Makes its own sessions, and puts something in each."""
         self._address = address = shards[0]
+        # Where a server has a local token, a client sends that in its place.
+        os.environ["HASHERY_TOKEN"] = token = token_of(self._way)
         connect = functools.partial(
             hashery.connect,
-            token="",
             transport="grpc" if self._way in ("grpc", "pipeline") else "same_host",
             timeout=2 * PATIENCE_SECONDS,
             retry_time=PATIENCE_SECONDS,
@@ -52,15 +57,17 @@ class Worker:
             on_data_loss=options.on_data_loss,
         )
         self._client = client = connect(address)
-        self._cluster = connect(shards)
-        seeds = [[options.seed, self._number, user] for user in range(4)]
+        self._cluster, self._calm_client = connect(shards), connect(shards[1])
+        self._clients = [client, self._cluster, self._calm_client]
+        seeds = [[options.seed, self._number, user] for user in range(8)]
         definition = {
             "index": INDEXES[self._number % len(INDEXES)],
             "durability": options.durability[self._number % len(options.durability)],
         }
         table = TableUser.create(client, f"{self._way}.table", **definition)
         if self._way == "cli":
-            self._users = [CliUser(table, options.bin_dir, address, options.keys, seeds[0], folder)]
+            command = options.bin_dir, address, token
+            self._users = [CliUser(table, *command, options.keys, seeds[0], folder)]
         else:
             grid = client.create_grid(f"{self._way}.grid", 0.6, features=FEATURES, **definition)
             self._users = [
@@ -70,7 +77,15 @@ class Worker:
                 Trainer(Trainer.create(client, f"{self._way}.trained"), self._new_way(), seeds[3]),
                 Publisher(client, MODELS[0], self._number),
                 Publisher(self._cluster, MODELS[1], self._number),
+                Embedder(client, f"{self._way}.vectors", self._new_way(), seeds[4], **definition),
             ]
+            for kind, seed in zip((CacheUser, Localizer, Mapper), seeds[5:], strict=True):
+                name, way = f"{self._way}.{kind.__name__}", self._new_way()
+                user = kind(client, self._calm_client, name, way, seed, folder, **definition)
+                self._users.append(user)
+            if options.access == "tokens":
+                self._clients.append(connect(address, token=READER))
+                self._users.append(Reader(self._clients[-1], MODELS[0], table.name))
         self._way_of_writers = self._new_way()
         self._handles = {}
         for user in self._users:
@@ -98,8 +113,8 @@ class Worker:
         return results.get()[1]
 
     def close(self):
-        self._client.close()
-        self._cluster.close()
+        for client in self._clients:
+            client.close()
 
     def _new_way(self):
         if self._way == "pipeline":

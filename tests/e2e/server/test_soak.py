@@ -24,17 +24,21 @@ def run_soak(bin_dir, folder, *flags):
     return done, json.loads(summary.read_text())
 
 
-def test_a_short_soak_gets_only_right_answers_through_a_kill(bin_dir, server, tmp_path):
+def test_a_short_soak_calls_every_verb_and_is_answered_rightly(bin_dir, server, tmp_path):
     done, summary = run_soak(bin_dir, tmp_path, "--device", server.device)
     assert (done.returncode, summary["failure"]) == (0, None), done.stderr
+    assert summary["missed"] == [], "give each of these verbs a caller in tests/soak"
     kinds = {"kills", "writes to shared sessions", "calls on large tables", "calls on grids"}
     assert kinds | {"calls of voxelize", "contended calls", "commands"} <= set(summary["counts"])
     assert {"steps on snapshot tables", "publishes", "reads of models"} <= set(summary["counts"])
+    assert {"calls compared with a twin's", "deltas", "views", "calls denied"} <= set(
+        summary["counts"]
+    )
     assert summary["samples"][-1]["resident MiB"] > 0
 
 
 def test_the_soak_fails_when_a_kill_loses_writes_in_silence(bin_dir, tmp_path):
-    flags = ("--device", "cpu", "--ways", "grpc", "--on-data-loss", "ignore")
+    flags = ("--device", "cpu", "--ways", "grpc", "--access", "local", "--on-data-loss", "ignore")
     done, summary = run_soak(bin_dir, tmp_path, *flags)
     assert done.returncode == 1
     assert summary["counts"]["kills"] == 1

@@ -43,8 +43,11 @@ def arrays_of(session, **options):
     """A whole scan, as one array for each field, column and feature."""
     parts = {}
     for page in session.scan(**options):
-        if isinstance(session, hashery.Grid):
+        if isinstance(session, hashery.Occupancy):
+            arrays = {"coords": page.coords, "log_odds": page.log_odds}
+        elif isinstance(session, hashery.Grid):
             fields = ("rows", "coords", "counts", "centroids", "times")
+            fields += ("covariances",) if session.covariance else ()
             arrays = {field: getattr(page, field) for field in fields} | page.features
         else:
             arrays = {"rows": page.rows, "keys": page.keys} | page.columns
@@ -53,21 +56,28 @@ def arrays_of(session, **options):
     return {field: np.concatenate(arrays) for field, arrays in parts.items()}
 
 
-def contents_of(session):
-    """The definition, the totals, and every bit of every row, in a form that `==` compares."""
-    info = dataclasses.asdict(session.describe())
-    arrays = arrays_of(session)
+def bits_of(session):
+    """Every bit of every row, an optimizer's state too, in a form that `==` compares."""
+    info = session.describe()
+    is_table = info.kind == "table"
+    options = {"columns": [*info.columns, *info.state_columns]} if is_table else {}
+    arrays = arrays_of(session, **options)
     # A scan reads rows, so only a find shows that the index leads to them.
     if arrays:
-        is_grid = isinstance(session, hashery.Grid)
-        got = session.find(cells=arrays["coords"]) if is_grid else session.find(arrays["keys"])
-        assert got.rows.tolist() == arrays["rows"].tolist()
-    kept = {field: value for field, value in info.items() if field not in PASSING_FIELDS}
-    return kept, {field: array.tobytes() for field, array in arrays.items()}
+        got = session.find(arrays["keys"]) if is_table else session.find(cells=arrays["coords"])
+        field = "log_odds" if info.kind == "occupancy" else "rows"
+        np.testing.assert_array_equal(getattr(got, field), arrays[field])
+    return {field: array.tobytes() for field, array in arrays.items()}
+
+
+def contents_of(session):
+    """The definition and the totals, and then `bits_of`."""
+    info = dataclasses.asdict(session.describe())
+    return {field: info[field] for field in info if field not in PASSING_FIELDS}, bits_of(session)
 
 
 def reopen(client, name):
-    return client.grid(name) if client.describe(name).kind == "grid" else client.table(name)
+    return getattr(client, client.describe(name).kind)(name)
 
 
 def assert_same_now_and_later(session, twin):

@@ -37,7 +37,8 @@ def await_same(follower, primary):
 
 
 def assert_same_contents(follower, primary):
-    for name in versions_on(primary):
+    # A shard cannot be opened by itself.
+    for name in (info.name for info in primary.client.list() if info.shard is None):
         assert contents_of(reopen(follower.client, name)) == contents_of(
             reopen(primary.client, name)
         ), name
