@@ -7,9 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import wire
-from contents import arrays_of, contents_of, reopen
+from contents import arrays_of, bits_of, contents_of, reopen
 from deployment import Deployment
-from golden_sessions import NAMES, fill, insert_with_an_id
+from golden_sessions import (
+    NAMES,
+    NAMES_OF_FORMAT_2,
+    fill,
+    fill_format_2,
+    insert_with_an_id,
+    use_format_2,
+)
 from storage_files import crc32c, frames_of
 
 import hashery
@@ -48,6 +55,33 @@ def test_format_1_opens_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_
             grid.insert([[4e6 + 0.2, 0.3, 0.4, mean, 9, 0, 5]], time=time)
             got = grid.find(cells=[[0, 0, 0]])
             np.testing.assert_equal([got["a"][0], got["d"][0]], expected)
+
+
+def test_format_2_opens_and_goes_on_as_if_its_calls_had_just_been_made(bin_dir, server, tmp_path):
+    def seen_on(client):
+        seen = {name: contents_of(reopen(client, name)) for name in NAMES + NAMES_OF_FORMAT_2}
+        ads, published = client.table("ads"), seen["copy"][0].pop("source_version")
+        delta = [(page.keys.tolist(), page.erased.tolist()) for page in ads.changes(published)]
+        return seen, delta, ads.stats().candidates
+
+    shutil.copytree(GOLDEN / "format-2" / "data", tmp_path / "data")
+    with (
+        Deployment(bin_dir, server.device, data_dir=tmp_path / "data") as stored,
+        Deployment(bin_dir, "cpu") as fresh,
+    ):
+        fill(fresh)
+        fill_format_2(fresh)
+        assert seen_on(stored.client) == seen_on(fresh.client)
+        assert insert_with_an_id(stored.address).inserted.data == bytes([1, 0])
+        stored.client.restore("restored", GOLDEN / "format-2" / "ads.backup")
+        assert bits_of(stored.client.table("restored")) == bits_of(fresh.client.table("ads"))
+        for each in (stored, fresh):
+            use_format_2(each.client, 2)
+        assert seen_on(stored.client) == seen_on(fresh.client)
+        assert stored.client.describe("shard").shard.count == 2
+        replicated = stored.client.describe("replicated")
+        assert (replicated.durability, replicated.size) == ("replicated", 1)
+        assert stored.client.info().replication.standby == "unix:standby"
 
 
 def test_the_files_have_the_documented_headers_frames_and_checksums():
