@@ -34,7 +34,7 @@ test-wheels: wheels ## Make the wheels, install them in new environments, and te
 	@scripts/setup_python.sh test torch
 	@.venv/bin/python -m pytest --quiet tests/wheels
 
-demo: ## Run tables and voxels through a server; SCAN=FILE uses your own point cloud
+demo: ## Train, serve, voxelize and map on a server; SCAN=FILE uses your own point cloud
 	@scripts/demo.sh "$$DEMO_SCAN"
 
 test: ## Build, and run every test

@@ -3,7 +3,7 @@
 # The demo itself, on a finished build.
 source "$(dirname "$0")/prelude.sh"
 
-PATH=$1:$PWD/.venv/bin:$PATH
+export PATH=$1:$PWD/.venv/bin:$PATH HASHERY_BIN_DIR=$1
 output=$2 scan=${3:-} examples=$PWD/examples
 mkdir -p "$output"
 cd "$output"
@@ -56,9 +56,11 @@ show hashery table insert users users.csv --key-column id --on-conflict add
 show hashery table find users wanted.csv --key-column id
 show hashery table erase users wanted.csv --key-column id
 
-heading "A table from Python: a million clicks, and an embedding for each id"
+heading "Train embeddings from Python: the vectors and the optimizer stay on the server"
 show python "$examples/embeddings.py"
-show hashery ls
+
+heading "Serve them: processes share one copy of the table, and look ids up without a call"
+show python "$examples/shared_lookup.py"
 
 if [[ -n $scan ]]; then
   heading "Voxelize your point cloud into 10 cm cells"
@@ -84,7 +86,17 @@ heading "A map: a grid that any number of processes can add scans to"
 show hashery grid create map --voxel-size 0.2
 show hashery grid insert map "${scans[@]}"
 
-heading "Kill the server and start another: every table and the map come back"
+if [[ -z $scan ]]; then
+  heading "Free space: a scan's rays clear the cells that they cross"
+  show hashery occupancy create space --voxel-size 0.2
+  show hashery occupancy insert space street.bin --max-range 25
+  heading "The lane ahead is free, the back of the next car is occupied, and its inside is unknown"
+  printf '%s\n' x,y,z 5,0.1,-0.5 9.85,0.1,-1.1 12,0.1,-1.1 >places.csv
+  show hashery occupancy find space places.csv
+  show hashery occupancy export space -o floor.yaml --png floor.png --z=-1.3,0.3
+fi
+
+heading "Kill the server and start another: every table and map comes back"
 printf '\n$ kill -KILL %s\n' "$server"
 stop_server KILL
 start_server

@@ -39,9 +39,16 @@ def leads_to(link, folder):
         return False
 
 
-def test_the_demo_voxelizes_and_maps_a_street_of_its_own(bin_dir, tmp_path):
+def test_the_demo_trains_serves_and_maps_a_street_of_its_own(bin_dir, tmp_path):
     result = run_demo(bin_dir, tmp_path)
     assert result.returncode == 0, result.stderr
+    first, *_, last = map(int, re.findall(r"(\d+)% of clicks", result.stdout))
+    assert first < 55 < 85 < last
+    assert "their vectors are the server's" in result.stdout
+    # Whether each place is occupied, and whether it is free.
+    places = re.findall(r"^(true|false) +(true|false) +\[", result.stdout, re.MULTILINE)
+    assert places == [("false", "true"), ("true", "false"), ("false", "false")]
+    assert (tmp_path / "floor.png").exists()
     points = np.fromfile(tmp_path / "street.bin", "<f4").reshape(-1, 4)
     with np.load(tmp_path / "voxels.npz") as voxels:
         assert len(voxels["point_indices"]) == len(points) > 100_000

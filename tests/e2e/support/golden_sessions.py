@@ -74,7 +74,7 @@ def fill(deployment):
 
 
 def fill_format_2(deployment):
-    """Leaves each option, effect and remembered result that format 1 lacks in snapshots and logs."""
+    """Leaves the options, effects and remembered results that are new in snapshots and logs."""
     client = deployment.client
     client.create_table(
         "ads",
