@@ -1,7 +1,8 @@
 """Measures a server's time and memory at a usual size and at ten times that, and prints JSON.
 
 `keys` fills one durable table of 8-byte keys and 8-byte values, and `sessions` makes many small
-ones. Each size has a new server. hashery-bench does the same for points and clients.
+ones. `verbs` trains, serves and maps. Each size has a new server. hashery-bench does the same for
+points and clients.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from figures import Figures, keys_at, printed_figures
 from programs import bin_dir
+from scaling_verbs import Verbs
 from watched_server import Memory, WatchedServer
 
 MEBIBYTE = 2**20
@@ -143,12 +145,23 @@ class Sessions(Job):
         return 1e6 * statistics.median(times)
 
 
+# Each dimension's job, and its usual size on a GPU and on the CPU.
+DIMENSIONS: dict[str, tuple[type[Keys | Sessions | Verbs], int, int]] = {
+    "keys": (Keys, 100_000_000, 4_000_000),
+    "sessions": (Sessions, 1000, 1000),
+    "verbs": (Verbs, 1_000_000, 100_000),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dimension", choices=["keys", "sessions"])
+    parser.add_argument("dimension", choices=DIMENSIONS)
     parser.add_argument("--device", default="auto", help="the server's: auto, cpu or cuda:N")
     parser.add_argument(
-        "--size", type=int, help="the usual one. Default: 1,000 sessions; 100M keys, on the CPU 4M"
+        "--size",
+        type=int,
+        help="the usual one. Default: 1,000 sessions; 100M keys, on the CPU 4M; for verbs 1M rows, "
+        "on the CPU 100,000",
     )
     parser.add_argument("--scratch", type=Path, default=Path(), help="a folder for the data")
     options = parser.parse_args()
@@ -159,8 +172,8 @@ def main() -> None:
             with WatchedServer(bin_dir() / "hasheryd", options.device, options.scratch) as server:
                 info = server.client.info()
                 figures.settings = {"device": info.device}
-                keys = 4_000_000 if info.device == "cpu" else 100_000_000
-                job, size = (Keys, keys) if options.dimension == "keys" else (Sessions, 1000)
+                job, on_gpu, on_cpu = DIMENSIONS[options.dimension]
+                size = on_cpu if info.device == "cpu" else on_gpu
                 prefix = f"scaling.{options.dimension}.{name}."
                 job(server, factor * (options.size or size), figures, prefix).measure()
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "engine/core/hash.h"
@@ -10,17 +11,27 @@ namespace hashery::bench {
 
 // Numbers the elements of a batch, and gives each number its own random key. Element i gets
 // first + i, or, shuffled, its place in a random permutation of `count`; and then that modulo
-// `distinct`.
+// `distinct`. With `zipf`, i is first replaced by a rank that is drawn by Zipf's law.
 struct Numbering {
   int64_t first;
   int64_t count;
   int64_t distinct;
   bool shuffled;
+  bool zipf = false;
 
   HASHERY_HOST_DEVICE int64_t At(int64_t i) const {
+    if (zipf) i = ZipfRank(i);
     return first + (shuffled ? Permute(i) : i) % distinct;
   }
   HASHERY_HOST_DEVICE static uint64_t KeyOf(int64_t number) { return Mix(number + 1); }
+
+  // Rank r, below `count`, comes about as often as (r + 1)^-1.05.
+  HASHERY_HOST_DEVICE int64_t ZipfRank(int64_t i) const {
+    constexpr double kExponent = -0.05;
+    const double uniform = static_cast<double>(Mix(~i) >> 11) * 0x1p-53;
+    const double span = std::pow(static_cast<double>(count + 1), kExponent) - 1;
+    return (static_cast<int64_t>(std::pow(1 + uniform * span, 1 / kExponent)) - 1) % count;
+  }
 
   // A Feistel network over an even number of bits, applied again until it lands below `count`.
   HASHERY_HOST_DEVICE int64_t Permute(int64_t i) const {

@@ -40,14 +40,23 @@ absl::Status TableBench::Insert(int64_t part_length, OnConflict rule) {
   return absl::OkStatus();
 }
 
-absl::Status TableBench::Find() {
-  FindBatch batch{keys_.data(), numbering_.count, rows_.data()};
-  if (values_.bytes() > 0) batch.columns.push_back({0, values_.data()});
-  return table_->Find(batch);
+absl::Status TableBench::Find(int64_t part_length) {
+  for (int64_t at = 0; at < numbering_.count; at += part_length) {
+    FindBatch batch{keys_.data() + at, std::min(part_length, numbering_.count - at),
+                    rows_.data() + at};
+    if (values_.bytes() > 0)
+      batch.columns.push_back({0, values_.data() + at * (values_.bytes() / batch_)});
+    HASHERY_RETURN_IF_ERROR(table_->Find(batch));
+  }
+  return absl::OkStatus();
 }
 
-absl::Status TableBench::Erase() {
-  return table_->Erase({keys_.data(), numbering_.count, changed_.data()});
+absl::Status TableBench::Erase(int64_t part_length) {
+  for (int64_t at = 0; at < numbering_.count; at += part_length) {
+    HASHERY_RETURN_IF_ERROR(table_->Erase(
+        {keys_.data() + at, std::min(part_length, numbering_.count - at), changed_.data() + at}));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status TableBench::CheckRows(bool absent, bool numbered) {
@@ -62,19 +71,16 @@ absl::Status TableBench::CheckRows(bool absent, bool numbered) {
 absl::Status TableBench::MeasureInsert(const std::string& name, int64_t part_length,
                                        int64_t repeats_of_a_key) {
   Use({0, batch_, batch_ / repeats_of_a_key, repeats_of_a_key > 1});
-  const Action clear = [this] {
-    table_->Clear();
-    return absl::OkStatus();
-  };
-  HASHERY_RETURN_IF_ERROR(Time(name, "", [&] { return Insert(part_length); }, clear));
+  HASHERY_RETURN_IF_ERROR(
+      Time(name, "", [&] { return Insert(part_length); }, [this] { return Clear(); }));
   HASHERY_RETURN_IF_ERROR(ExpectSize(numbering_.distinct));
   return CheckRows(false, !numbering_.shuffled);
 }
 
 absl::Status TableBench::MeasureFind(const std::string& name, const std::string& ceiling,
-                                     bool absent) {
+                                     bool absent, int64_t part_length) {
   Use({absent ? batch_ : 0, batch_, batch_, true});
-  HASHERY_RETURN_IF_ERROR(Time(name, ceiling, [this] { return Find(); }));
+  HASHERY_RETURN_IF_ERROR(Time(name, ceiling, [&] { return Find(part_length); }));
   return CheckRows(absent);
 }
 
@@ -84,7 +90,7 @@ absl::Status TableBench::MeasureAdd(const std::string& name) {
   return CheckRows(false);
 }
 
-absl::Status TableBench::MeasureErase(const std::string& name) {
+absl::Status TableBench::MeasureErase(const std::string& name, int64_t part_length) {
   const Action refill = [this] {
     table_->Clear();
     Use({0, batch_, batch_, false});
@@ -92,8 +98,17 @@ absl::Status TableBench::MeasureErase(const std::string& name) {
     Use({0, batch_, batch_, true});
     return status;
   };
-  HASHERY_RETURN_IF_ERROR(Time(name, "", [this] { return Erase(); }, refill));
+  HASHERY_RETURN_IF_ERROR(Time(name, "", [&] { return Erase(part_length); }, refill));
   return ExpectSize(0);
+}
+
+absl::Status TableBench::MeasureZipf(int64_t part_length) {
+  Use({.first = 0, .count = batch_, .distinct = batch_, .shuffled = true, .zipf = true});
+  HASHERY_RETURN_IF_ERROR(Time("zipf_find", "", [&] { return Find(part_length); }));
+  HASHERY_RETURN_IF_ERROR(CheckRows(false));
+  HASHERY_RETURN_IF_ERROR(
+      Time("zipf_insert", "", [&] { return Insert(part_length); }, [this] { return Clear(); }));
+  return CheckRows(false, /*numbered=*/false);
 }
 
 absl::Status TableBench::MeasureChurn(const std::string& name, int rounds) {
@@ -147,6 +162,11 @@ absl::Status TableBench::Time(const std::string& name, const std::string& ceilin
   HASHERY_ASSIGN_OR_RETURN(const double seconds,
                            MedianSeconds(device_, run_.repeats, work, prepare));
   run_.ReportRate(prefix_ + name, batch_, seconds, ceiling);
+  return absl::OkStatus();
+}
+
+absl::Status TableBench::Clear() {
+  table_->Clear();
   return absl::OkStatus();
 }
 

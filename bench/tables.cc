@@ -22,7 +22,19 @@ absl::Status MeasureSet(Run& run, IndexKind index) {
   HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert", run.keys));
   HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find_hit", "one_read", false));
   HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find_miss", "one_read", true));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureZipf(run.keys));
   return bench.MeasureErase("erase");
+}
+
+// The same keys in batches of the sizes that callers send, one after another.
+absl::Status MeasureBatches(Run& run, int64_t length) {
+  HASHERY_ASSIGN_OR_RETURN(TableBench bench,
+                           TableBench::Create(run, absl::StrCat("linear.batch_", length, "."),
+                                              run.keys, SpecOf(IndexKind::kLinear, run.keys)));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureInsert("insert", length));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureFind("find", "", false, length));
+  HASHERY_RETURN_IF_ERROR(bench.MeasureZipf(length));
+  return bench.MeasureErase("erase", length);
 }
 
 absl::Status MeasureValues(Run& run, int64_t count, int64_t words, const char* ceiling) {
@@ -87,6 +99,9 @@ absl::Status MeasureGrowthOf(Run& run, IndexKind index) {
 
 absl::Status MeasureTables(Run& run) {
   for (const IndexKind index : kIndexes) HASHERY_RETURN_IF_ERROR(MeasureSet(run, index));
+  for (int64_t length = 1 << 14; length <= std::min(kMillion, run.keys); length *= 4) {
+    HASHERY_RETURN_IF_ERROR(MeasureBatches(run, length));
+  }
   HASHERY_RETURN_IF_ERROR(MeasureCrowdedCuckoo(run));
   HASHERY_RETURN_IF_ERROR(MeasureValues(run, run.keys, 1, "two_reads"));
   return MeasureValues(run, run.keys / 4, 32, "");

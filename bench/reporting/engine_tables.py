@@ -33,7 +33,7 @@ def engine_tables(r: Results) -> list[Table]:
     for name in r.names(""):
         if name.endswith(("_share", "_points_kept")):
             r.value(name)
-    tables = [_ceilings(r), *_hash_tables(r), _indexes(r), _embeddings(r)]
+    tables = [_ceilings(r), *_hash_tables(r), _batches(r), _indexes(r), _embeddings(r)]
     tables += [_host_columns(r), _hit_rates(r)]
     return [*tables, *_voxels(r), _occupancy(r), *_storage(r), *_followers(r), _cpu(r)]
 
@@ -106,6 +106,22 @@ def _hash_tables(r: Results) -> list[Table]:
     ]
 
 
+def _batches(r: Results) -> Table:
+    jobs = {
+        "insert": "Insert new keys",
+        "find": "Find",
+        "erase": "Erase",
+        "zipf_insert": "Insert Zipf keys",
+        "zipf_find": "Find Zipf keys",
+    }
+    powers = (14, 16, 18, 20)
+    rows = [
+        [job, *(r.cell(f"linear.batch_{2**power}.{name}") for power in powers)]
+        for name, job in jobs.items()
+    ]
+    return Table("Tables, in batches", ["G/s", *(f"2^{power}" for power in powers)], rows)
+
+
 def _indexes(r: Results) -> Table:
     jobs = {
         "find_hit": "Hit, G/s",
@@ -114,6 +130,8 @@ def _indexes(r: Results) -> Table:
         "insert_in_batches_of_1m": "The same in batches of 2^20",
         "insert_each_key_8_times": "The same with each key 8 times",
         "erase": "Erase, G/s",
+        "zipf_insert": "Insert Zipf keys, G/s",
+        "zipf_find": "Find Zipf keys, G/s",
         "load_0.97.find_hit": "Hit at load 0.97, G/s",
         "load_0.97.find_miss": "Miss at load 0.97, G/s",
         "load_0.97.insert": "Insert up to load 0.97, G/s",

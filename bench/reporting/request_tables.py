@@ -76,7 +76,7 @@ SCALING = {
 def request_tables(r: Results) -> list[Table]:
     scaling = [_scaling(r, dimension, figures) for dimension, figures in SCALING.items()]
     python = [_python(r), _python_bags(r)]
-    return [*_calls(r), *_beside_other_work(r), _sweep(r), *python, _shards(r), *scaling]
+    return [*_calls(r), *_beside_other_work(r), _sweep(r), *python, _shards(r), *scaling, _verbs(r)]
 
 
 def swept_batches(r: Results) -> list[int]:
@@ -209,3 +209,16 @@ def _scaling(r: Results, dimension: str, figures: dict[str, str]) -> Table:
         for usual, tenfold in [(f"scaling.{dimension}.{x}.{name}" for x in ("usual", "tenfold"))]
     ]
     return Table(f"Ten times the {dimension}", ["", "Usual", "Ten times", "Factor"], rows)
+
+
+def _verbs(r: Results) -> Table:
+    usual, tenfold = "scaling.verbs.usual.", "scaling.verbs.tenfold."
+    rows = [["Rows in a table", r.cell(f"{usual}size"), r.cell(f"{tenfold}size"), *[""] * 7]]
+    for verb in (name.removeprefix(usual) for name in r.names(usual) if r.unit(name) == "ms"):
+        rows.append([verb.replace("_", " ").capitalize()])
+        for figure in (verb, f"{verb}.on_device", f"{verb}.resident"):
+            small, large = usual + figure, tenfold + figure
+            rows[-1] += [r.cell(small), r.cell(large), r.ratio(large, small)]
+    units = ("ms", "Device, MiB", "Host, MiB")
+    header = ["", *(word for unit in units for word in (unit, "Ten times", "Factor"))]
+    return Table("Each verb at ten times the size, and the most memory seen", header, rows)

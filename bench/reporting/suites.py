@@ -25,7 +25,7 @@ GROUPS = {
     "large": ("host", "host_scale"),
     "durability": ("storage", "followers"),
     "indexes": ("churn", "growth", "eviction", "scale", "cpu"),
-    "scaling": ("points", "clients", "shards", "keys", "sessions"),
+    "scaling": ("points", "clients", "shards", "keys", "sessions", "verbs"),
 }
 NAMES = [name for names in GROUPS.values() for name in names]
 PEERS = ("cuco", "torch", "small_gicp")
@@ -67,8 +67,8 @@ class Plan:
         if suite == "followers":
             sizes = ["--rows", "65536", "--seconds", "0.1"] if self.is_trial else []
             return [*_script("followers.py"), *places, *sizes]
-        if suite in ("keys", "sessions"):
-            sizes = ["--size", "20000" if suite == "keys" else "5"] if self.is_trial else []
+        if suite in ("keys", "sessions", "verbs"):
+            sizes = ["--size", "5" if suite == "sessions" else "20000"] if self.is_trial else []
             return [*_script("scaling.py"), suite, *places, *sizes]
         return [str(bin_dir() / "hashery-bench"), "--only", suite, *places, *self._flags(suite)]
 
