@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "engine/core/internal/version.h"
@@ -126,7 +127,7 @@ void hashery_line_call(HasheryLine* line, const void* request, int64_t request_b
   } else {
     hashery::WriteFailure(status, *answer.mutable_outcome());
   }
-  answer.SerializeToString(&line->reply);
+  std::ignore = answer.SerializeToString(&line->reply);
   reply->message = line->reply.data();
   reply->message_bytes = std::ssize(line->reply);
 }

@@ -34,6 +34,8 @@ class Listener {
 
   // With the real port.
   const ListenAddress& address() const { return address_; }
+  // One of the listening sockets. A current gRPC takes no connection without it.
+  int descriptor() const { return sockets_.front().number(); }
   // Whether new clients cannot reach it, although it has not been stopped. Any thread may call.
   bool is_dead() const;
 

@@ -3,6 +3,7 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,10 +29,16 @@ constexpr std::chrono::seconds kDrainTime(10);
 using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
 // A connection that is refused can only be closed, so the log has the reason, once a minute.
-void HandOver(ServerContext& context, FileDescriptor socket, Acceptor& acceptor) {
+void HandOver(ServerContext& context, const Listener& listener, FileDescriptor socket,
+              Acceptor& acceptor) {
+  // A current gRPC never closes a socket that was reset before it came, as by a health check.
+  sockaddr peer{};
+  socklen_t length = sizeof(peer);
+  if (getpeername(socket.number(), &peer, &length) != 0) return;
   const absl::Status admitted = context.admission.AdmitConnection(socket);
   if (admitted.ok()) {
     Acceptor::NewConnectionParameters connection;
+    connection.listener_fd = listener.descriptor();
     connection.fd = socket.Release();
     return acceptor.HandleNewConnection(&connection);
   }
@@ -127,8 +134,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime,
   server->loop_->Start();
   HASHERY_RETURN_IF_ERROR(shared);
   for (size_t i = 0; i < acceptors.size(); ++i) {
-    server->listeners_[i]->Start([&context, acceptor = acceptors[i]](FileDescriptor socket) {
-      HandOver(context, std::move(socket), *acceptor);
+    Listener& listener = *server->listeners_[i];
+    listener.Start([&context, &listener, acceptor = acceptors[i]](FileDescriptor socket) {
+      HandOver(context, listener, std::move(socket), *acceptor);
     });
   }
   context.group->AskPeers();

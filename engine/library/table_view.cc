@@ -8,24 +8,25 @@
 #include "engine/mapped/mapped_table.h"
 
 namespace hashery::engine {
-namespace {
 
-struct Received {
+struct ReceivedTable {
   SessionInfo info;
   std::string layout;
   std::unique_ptr<mapped::MappedTable> memory;
 };
 
+namespace {
+
 class Receiver final : public PageReceiver {
  public:
   // Gives null if the server's table is still `present`.
-  static absl::StatusOr<std::shared_ptr<const Received>> Receive(const PageSender& send,
-                                                                 const Received* present) {
+  static absl::StatusOr<std::shared_ptr<const ReceivedTable>> Receive(
+      const PageSender& send, const ReceivedTable* present) {
     Receiver receiver(present);
     const absl::Status status = send(receiver);
     if (receiver.is_unchanged_) return nullptr;
     HASHERY_RETURN_IF_ERROR(status);
-    return std::make_shared<const Received>(std::move(receiver.received_));
+    return std::make_shared<const ReceivedTable>(std::move(receiver.received_));
   }
 
   absl::Status Begin(const SessionInfo& table, absl::string_view layout, int lease) override {
@@ -42,21 +43,21 @@ class Receiver final : public PageReceiver {
   absl::Status AddPiece(int descriptor) override { return received_.memory->AddPiece(descriptor); }
 
  private:
-  explicit Receiver(const Received* present) : present_(present) {}
+  explicit Receiver(const ReceivedTable* present) : present_(present) {}
 
-  const Received* const present_;
-  Received received_;
+  const ReceivedTable* const present_;
+  ReceivedTable received_;
   bool is_unchanged_ = false;
 };
 
 }  // namespace
 
 struct TableView::State {
-  State(PageSender sender, std::shared_ptr<const Received> first)
+  State(PageSender sender, std::shared_ptr<const ReceivedTable> first)
       : send(std::move(sender)), current(std::move(first)) {}
 
   const PageSender send;
-  mapped::Current<const Received> current;
+  mapped::Current<const ReceivedTable> current;
   // Otherwise a slow refresh could put an older table in the place of a newer one.
   Mutex refreshing;
 };

@@ -89,7 +89,9 @@ TEST_P(ChangesTest, PublishSendsTheTableOnceAndThenItsDeltas) {
   for (int64_t round = 0; round < 4; ++round) {
     Churn(table, round);
     // One shard of the second copy then differs from its source.
-    if (round == 3) ASSERT_OK(Alone(2).Clear("copy"));
+    if (round == 3) {
+      ASSERT_OK(Alone(2).Clear("copy"));
+    }
     ASSERT_OK_AND_ASSIGN(const PublishReply sent,
                          client_->Publish("model", targets, {{"score"}, "copy"}));
     EXPECT_EQ(sent.replaced, (std::array{2, 0, 0, 1}.at(round)));

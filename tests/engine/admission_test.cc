@@ -142,12 +142,16 @@ TEST_P(AdmissionTest, CountsGoOnAfterPowerCutsSnapshotsAndRestores) {
     const Call call = round % 4 == 0 ? Erase(DrawIds(8)) : Insert(DrawIds(30));
     const Outcome expected = models.at("t").Apply(call);
     ASSERT_EQ(Make("t", spec, call, {1, 2 * round + 1}).get(), expected);
-    if (round % 11 == 0) ASSERT_OK(host().Snapshot("t"));
+    if (round % 11 == 0) {
+      ASSERT_OK(host().Snapshot("t"));
+    }
     if (round % 7 == 0) {
       CutPowerAndStart(small_pages);
       ASSERT_EQ(Make("t", spec, call, {1, 2 * round + 1}).get(), expected);
     }
-    if (round % 17 == 0) ASSERT_OK(host().Restore("t", host().Backup("t").value()));
+    if (round % 17 == 0) {
+      ASSERT_OK(host().Restore("t", host().Backup("t").value()));
+    }
     if (round == 48) {
       ASSERT_OK(host().Clear("t"));
       models.at("t") = TableModel(spec);

@@ -111,15 +111,25 @@ void ChangesTest::ExpectExactDeltas(const TableSpec& spec) {
     const verbs::ImportRows import{
         {TensorView::Of(row), TensorView::Of(new_key), {{"v", TensorView::Of(value)}}}, end + 4};
     const uint64_t choice = random_() % 12;
-    if (choice < 3) ASSERT_OK(Write("t", RandomKeys(), step));
-    if (choice == 3 || choice == 4) ASSERT_OK(Write("t", RandomKeys(), step, OnConflict::kKeep));
-    if (choice == 5 || choice == 6) ASSERT_OK(Send(Verb::kErase, "t", RandomKeys()).get());
+    if (choice < 3) {
+      ASSERT_OK(Write("t", RandomKeys(), step));
+    }
+    if (choice == 3 || choice == 4) {
+      ASSERT_OK(Write("t", RandomKeys(), step, OnConflict::kKeep));
+    }
+    if (choice == 5 || choice == 6) {
+      ASSERT_OK(Send(Verb::kErase, "t", RandomKeys()).get());
+    }
     if (choice == 7) host().Send({"t"}, import).get().IgnoreError();
-    if (choice == 8) ASSERT_OK(host().Send({"t"}, verbs::Shrink()).get());
+    if (choice == 8) {
+      ASSERT_OK(host().Send({"t"}, verbs::Shrink()).get());
+    }
     if (choice == 9 && !host().Send({"t"}, verbs::DropColumn{.column = "w"}).get().ok()) {
       ASSERT_OK(host().Send({"t"}, verbs::AddColumn{.column = {"w", {DType::kInt8}}}).get());
     }
-    if (choice == 10) ASSERT_OK(host().Snapshot("t"));
+    if (choice == 10) {
+      ASSERT_OK(host().Snapshot("t"));
+    }
     if (choice == 11) HasLog(spec.durability) ? CutPowerAndStart(Eager()) : Start(Eager());
 
     ASSERT_OK_AND_ASSIGN(const Delta now, Read("t"));

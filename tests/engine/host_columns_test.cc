@@ -170,7 +170,9 @@ TEST_P(HostColumnsTest, AColumnKeepsItsValuesAsItGrowsMovesAndIsRecovered) {
   for (const Placement to : {Placement::kDevice, Placement::kHost}) {
     ASSERT_OK(Move("t", to));
     EXPECT_TRUE(Read("t", keys).value() == values);
-    if (to == Placement::kHost) ASSERT_OK(host().Snapshot("t"));
+    if (to == Placement::kHost) {
+      ASSERT_OK(host().Snapshot("t"));
+    }
     CutPowerAndStart();
     EXPECT_EQ(Describe("t").table.columns.front().placement, to);
     EXPECT_EQ(Describe("t").host_memory_bytes, to == Placement::kHost ? 4 * kMiB : 0);

@@ -2,7 +2,9 @@
 
 import contextlib
 import resource
+import signal
 import socket
+import struct
 import time
 
 import pytest
@@ -61,6 +63,17 @@ def test_idle_connections_cannot_take_the_last_descriptors(bin_dir):
         with Connection(server.address) as newcomer:
             newcomer.run("create_session", name="new", table=table_spec())
         assert server.log.count("refusing connections") == 1
+
+
+def test_connections_that_are_reset_before_they_are_accepted_keep_no_descriptor(bin_dir):
+    with ServerProcess(bin_dir) as server:
+        server.process.send_signal(signal.SIGSTOP)
+        with idle_connections(server.address, 20) as sockets:
+            for raw in sockets:
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        server.process.send_signal(signal.SIGCONT)
+        with Connection(server.address) as connection:
+            connection.await_usage(connections=1)
 
 
 def test_sessions_leave_descriptors_for_the_client_that_deletes_one(bin_dir):
