@@ -171,11 +171,19 @@ void Connection::RunInOrder(std::span<Request> requests, bool is_chain,
     run.Prepare();
     // These can be sent again, in order, only if nothing after them has run.
     std::vector<absl::Status> unavailable;
+    absl::Status write_refusal;
     const auto take_answer = [&](absl::StatusOr<Answer> answer) {
+      const Request& request = run.pending()[unavailable.size()];
+      const bool is_read = request.effect() != Effect::kWrite &&
+                           request.declared().traits.effect() == v1::CallTraits::READ;
+      // A primary that is stopping still answers reads, which must follow the write's retry.
+      if (is_read && !write_refusal.ok()) answer = write_refusal;
       if (absl::IsUnavailable(answer.status())) {
+        if (!is_read) write_refusal = answer.status();
         unavailable.push_back(answer.status());
         return !is_chain;
       }
+      write_refusal = absl::OkStatus();
       for (const absl::Status& earlier : std::exchange(unavailable, {})) settle(earlier);
       // A stream that has given its last answer ends by itself.
       const bool is_last = run.pending().size() == 1;

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import wait
 from contextlib import closing, suppress
 
 import numpy as np
@@ -11,8 +12,9 @@ import pytest
 from deployment import each_stop
 from lossy_link import LossyLink
 from numpy.testing import assert_array_equal
+from server_group import ServerGroup, await_standby
 from server_process import PATIENCE_SECONDS, ServerProcess, freeze
-from waiting import wait_until
+from waiting import attempts, wait_until
 
 import hashery
 
@@ -126,6 +128,31 @@ def test_writes_ride_through_a_restart_in_order_and_no_read_sees_a_later_one(cpu
             assert (write.result().inserted[0], write.result()["n"][0]) == (count == 1, count)
         if not isinstance(read.exception(), hashery.UnavailableError):
             assert read.result()["n"][0] == count
+
+
+def test_a_read_waits_for_a_write_that_a_stopping_primary_turns_away(bin_dir):
+    with ServerGroup(bin_dir) as group, group.primary.connect(retry_time=0) as impatient:
+        table = group.primary.client.create_table("table")
+        follower, probe = group.follow(), impatient.create_table("probe")
+        await_standby(follower)
+        # The primary's stop waits for its follower, and takes only reads meanwhile.
+        freeze(follower.server.process)
+        probe.insert([0])
+        restart = threading.Thread(target=group.primary.restart)
+        restart.start()
+        try:
+            with suppress(hashery.UnavailableError):
+                for _ in attempts("the stop to begin"):
+                    probe.insert([0])
+            with group.primary.client.pipeline() as pipeline:
+                pipeline.submit(table.insert, [7])
+                found = pipeline.submit(table.find, [7])
+                wait([found], timeout=0.3)
+                follower.server.process.send_signal(signal.SIGCONT)
+        finally:
+            follower.server.process.send_signal(signal.SIGCONT)
+            restart.join()
+        assert found.result().found.all()
 
 
 def with_replies_lost(deployment, submit, has_arrived):

@@ -86,6 +86,8 @@ class OperationQueue:
         self._has_sent = self._takes_writes = False
         # How many of the first pending operations the stream answered with UNAVAILABLE.
         self._deferred = 0
+        # Why the last write among them was turned away.
+        self._write_refusal: AttemptError | None = None
         self._reader: threading.Thread | None = None
         self._is_closed = self._has_failed = self._is_exiting = False
 
@@ -259,19 +261,25 @@ class OperationQueue:
         with self._changed:
             if self._stream is not None:
                 self._stream.close()
-            self._stream, self._deferred = None, 0
+            self._stream, self._deferred, self._write_refusal = None, 0, None
 
     def _settle(self, payload: bytes) -> bool:
         """False if the outcome only puts its operation off."""
         outcome, attachments = decode(_RUN.reply_class, payload)
         failure = failure_in(outcome) if outcome.code else None
+        is_read = not self._pending[self._deferred].request.needs_primary
         if failure is not None and failure.code == "UNAVAILABLE":
+            self._write_refusal = self._write_refusal if is_read else failure
             self._defer(failure)
+            return False
+        # A primary that is stopping still answers reads, which must follow the write's retry.
+        if is_read and self._write_refusal is not None:
+            self._defer(self._write_refusal)
             return False
         if self._deferred:
             # Sent again now, they would take effect after this one.
             overtaken = [self._pending[index] for index in range(self._deferred)]
-            self._deferred = 0
+            self._deferred, self._write_refusal = 0, None
             self._fail(overtaken, AttemptError("UNAVAILABLE", "it turned this call away"))
         if failure is None:
             self._succeed(self._pending[0], outcome, attachments)
