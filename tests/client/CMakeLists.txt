@@ -6,11 +6,11 @@ hashery_test(formats
 
 hashery_test(client
   SOURCES changes_test.cc changing_columns_test.cc client_test.cc credentials_test.cc
-    declarations_test.cc embeddings_test.cc gpu_test.cc key_forms_test.cc losses_test.cc
-    lost_calls_test.cc replicas_test.cc retries_test.cc same_host_test.cc shard_mixtures_test.cc
-    shard_sessions_test.cc shards_test.cc
-    shared_rules_test.cc transports_test.cc
-  LINKS hashery::client hashery::proto ${CMAKE_DL_LIBS})
+    declarations_test.cc embeddings_test.cc gpu_test.cc in_process_test.cc key_forms_test.cc
+    losses_test.cc lost_calls_test.cc replicas_test.cc retries_test.cc same_host_test.cc
+    shard_mixtures_test.cc shard_sessions_test.cc shards_test.cc shared_rules_test.cc
+    transports_test.cc
+  LINKS hashery::client hashery::hosted hashery::proto ${CMAKE_DL_LIBS})
 target_compile_definitions(client_test PRIVATE
   HASHERY_BUILD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   HASHERY_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/golden")
