@@ -84,7 +84,7 @@ class SmallServer {
     for (const v1::SameHostRequest& request : SetUpRequests()) {
       RequireOk(server.Call(request).status());
     }
-    const Step back_up = *std::ranges::find(StorageSamples(), Route::kBackup, &Step::route);
+    const Step& back_up = *std::ranges::find(StorageSamples(), Route::kBackup, &Step::route);
     SoundBackup() = CallStorage(server.context_, back_up, "").value();
     RequireOk(server.runtime_.Stop());
     return server.disk_->AfterKill();

@@ -179,7 +179,8 @@ absl::StatusOr<std::string> CallStorage(ServerContext& context, const Step& step
   const std::shared_ptr<grpc::Channel> channel = server->InProcessChannel({});
   grpc::ClientContext call;
   call.AddMetadata("authorization", absl::StrCat("Bearer ", TokenOf(step.sender)));
-  const std::string path = "/hashery.v1.StorageService/" + StorageMethod(step.route)->name();
+  const std::string path =
+      absl::StrCat("/hashery.v1.StorageService/", StorageMethod(step.route)->name());
   using Method = grpc::internal::RpcMethod;
   const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream(
       grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
