@@ -106,6 +106,11 @@ def test_what_cannot_be_merged_or_voted_on_is_refused(cpu_client, name, tmp_path
     np.savez(tmp_path / "points.npz", points=cloud(1))
     with pytest.raises(hashery.InvalidArgumentError, match="grid export"):
         grid.merge(tmp_path / "points.npz")
+    damaged = bytearray((tmp_path / "points.npz").read_bytes())
+    damaged[damaged.rindex(b"PK\x01\x02") + 6] = 99  # The version of ZIP that it needs.
+    (tmp_path / "points.npz").write_bytes(damaged)
+    with pytest.raises(hashery.InvalidArgumentError, match=r"points\.npz.*grid export"):
+        grid.merge(tmp_path / "points.npz")
     with pytest.raises(hashery.InvalidArgumentError, match=r'"label" is not .* from 0 to 4'):
         grid.insert([[0, 0, 0, 1, 1, 1, 5]])
     assert len(grid) == 0
