@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hashery._tensors.convert import Array
 
 def read_export(path: str | os.PathLike[str], spec: Message) -> tuple[Array, Array]:
     """Gives the cells and the states, and writes the grid's definition to `spec`."""
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 entries = dict(line.split("=", 1) for line in archive.comment.decode().splitlines())
