@@ -53,6 +53,8 @@ def integer(field: str, given: Any, dtype: str = "int64") -> int:
 
 
 def real(field: str, given: object) -> float:
+    if type(given) is float:
+        return given
     # NumPy counts a timedelta64 as an integer, whatever its unit.
     if not isinstance(given, numbers.Real) or isinstance(given, np.timedelta64):
         raise wrong_argument(field, given, "a number")

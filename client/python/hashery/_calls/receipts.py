@@ -19,6 +19,8 @@ _EPOCH_BYTES = 16
 _MOST_RECEIPTS = 64
 
 _lock = threading.Lock()
+# A named tuple's own constructor is written in Python, and takes three times as long.
+_new_tuple = tuple.__new__
 
 
 class Shown(NamedTuple):
@@ -142,11 +144,15 @@ class KeptEntryReceipts(EntryReceipts):
         """`lists` has the `expect.receipts` of each of the message's entries."""
         super().__init__(field, names, each)
         self._lists = lists
+        self._last_shown: list[Shown] = []
 
     def show(self, request: Message) -> list[Shown]:
         shown = [one.held for one in self._each]
-        for its_list, (receipts, _) in zip(self._lists, shown, strict=True):
-            its_list[:] = receipts
+        if shown != self._last_shown:
+            self._last_shown = []
+            for its_list, (receipts, _) in zip(self._lists, shown, strict=True):
+                its_list[:] = receipts
+            self._last_shown = shown
         return shown
 
     def accept(self, shown: list[Shown], reply: Message) -> None:
@@ -158,7 +164,7 @@ class KeptEntryReceipts(EntryReceipts):
                 if held.receipts == (receipt,) or not (receipt and one.are_kept):
                     continue
                 if held is its_shown:
-                    one.held = Shown((receipt,), held.losses)
+                    one.held = _new_tuple(Shown, ((receipt,), held.losses))
                 else:
                     others.append((one, its_shown, answer))
         for one, its_shown, answer in others:

@@ -161,7 +161,7 @@ class PreparedCall(Request[Any]):
     polling_seconds = 5e-3
     # These are for one attempt. The reply's buffer, its offset there, and its lease if it is lent.
     _reply: tuple[Buffer, int, Lease | None] | None
-    # The same in process: the reply buffer's number, and its bytes.
+    # The same in process: the reply buffer's number, and its memory.
     _block: tuple[int, Any] | None
     _results: Sequence[Any]
     # The results' own memory and the reply's, unless they are the same.
@@ -252,14 +252,12 @@ class PreparedCall(Request[Any]):
             (number, memory), offset = self._block, 0
         elif self._reply is not None:
             number, offset = self._reply[0].number, self._reply[1]
-            memory = self._memory_for_results(*self._reply)
+            memory = self._typed(self._memory_for_results(*self._reply))
         else:
             return
         if self._alike_bags:
-            first = self._outputs[0]
-            whole = memory.view(first.slot.dtype).view(-1, *first.vector_shape)
             # These are no views for autograd, so a change to one does not taint the others.
-            self._results = whole.unsafe_split_with_sizes(self._alike_bags)
+            self._results = memory.unsafe_split_with_sizes(self._alike_bags)
         else:
             self._results = [*self._each_result(memory)]
         if self._results_place != (number, offset):
@@ -272,14 +270,18 @@ class PreparedCall(Request[Any]):
         self._clear_attempt()
         if not (size := self._reply_room):
             return
-        empty, byte = self._torch.empty, self._torch.uint8
-        if self.is_on_gpu:
-            block = empty(size, dtype=byte, device=self._device)
-        else:
+        empty, (dtype, shape) = self._torch.empty, self._block_type
+        block = empty(shape, dtype=dtype, device=self._device)
+        if block.data_ptr() % ALIGNMENT:
             # The host's allocator aligns less than the server needs to write in place.
-            block = empty(size + ALIGNMENT, dtype=byte, device=self._device)
-            block = block.narrow(0, -block.data_ptr() % ALIGNMENT, size)
+            ample = empty(size + ALIGNMENT, dtype=self._torch.uint8, device=self._device)
+            block = self._typed(ample.narrow(0, -ample.data_ptr() % ALIGNMENT, size))
         self._block = line.offer_for_reply(self, block), block
+
+    def _typed(self, memory: Any) -> Any:
+        """Bytes for the results, as a tensor of `_block_type`."""
+        dtype, shape = self._block_type
+        return memory.view(dtype).view(shape) if self._alike_bags else memory
 
     def _memory_for_results(self, buffer: Buffer, offset: int, lease: Lease | None) -> Any:
         size, byte = self._reply_room, self._torch.int8
@@ -352,6 +354,11 @@ class PreparedCall(Request[Any]):
         is_gapless = self._are_alike and self.reply_bytes == self._reply_room
         # The results' lengths, if they lie end to end as one tensor's rows would.
         self._alike_bags = [output.slot.shape[0] for output in self._outputs] if is_gapless else []
+        # The dtype and the shape of a tensor that holds them all.
+        self._block_type: tuple[Any, tuple[int, ...]] = self._torch.uint8, (self._reply_room,)
+        if is_gapless:
+            slot, _, vector_shape, _ = self._outputs[0]
+            self._block_type = slot.dtype, (sum(self._alike_bags), *vector_shape)
         self._results_place = None
         self.input_bytes, self._shapes = sum([slot.nbytes for slot in self._slots]), shapes
         return True

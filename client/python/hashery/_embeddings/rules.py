@@ -1,6 +1,5 @@
 """The optimizers' rules that `Table.update` applies to a vector w with the summed gradient g."""
 
-import dataclasses
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -21,9 +20,9 @@ class UpdateRule:
     _kind: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            checked = _checked(field.name, getattr(self, field.name))
-            object.__setattr__(self, field.name, checked)
+        fields = vars(self)
+        for name, given in fields.items():
+            fields[name] = _checked(name, given)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import sys
 import time
 import weakref
 from array import array
@@ -143,11 +144,16 @@ class Line:
         return len(self._buffers) // 3
 
     def offer_for_reply(self, request: Request[Any], block: Any) -> int:
-        """`block` is a PyTorch tensor of bytes. Gives its number as a buffer."""
+        """`block` is a contiguous PyTorch tensor. Gives its number as a buffer."""
         size, room = block.nbytes, request.envelope.reply_room
         room.buffer = number = self.add(block.data_ptr(), size)
         room.bytes = size
-        self._block = number, lambda: request.kind.elements("block", block, "uint8")
+
+        def as_bytes() -> Elements:
+            flat = block.view(-1).view(sys.modules["torch"].uint8)
+            return request.kind.elements("block", flat, "uint8")
+
+        self._block = number, as_bytes
         return number
 
     # For the reply.

@@ -107,7 +107,10 @@ class HeldGradients:
 
     def _keep_copies(self, gradients: Sequence[torch.Tensor]) -> None:
         # A later step may change them, outside inference mode.
-        with torch.inference_mode(False), torch.no_grad():
+        if torch.is_grad_enabled() or torch.is_inference_mode_enabled():
+            with torch.inference_mode(False), torch.no_grad():
+                self._keep_copies(gradients)
+        else:
             self.writes.tensors[self._lists :] = self._copy(gradients)
 
     def _unchanged(self) -> list[torch.Tensor] | None:
@@ -141,10 +144,11 @@ class LookupGradients(HeldGradients):
 
 
 def _are_worth_borrowing(gradients: Sequence[torch.Tensor]) -> bool:
-    # A tensor that stands for zeros has no memory.
-    return (
-        gradients[0].is_contiguous()
-        and sum([x.nbytes for x in gradients]) >= _LEAST_BORROWED_BYTES
-        and all(type(x) is torch.Tensor and x.is_contiguous() for x in gradients)
-        and all(x.data_ptr() and not (x.requires_grad or x.is_neg()) for x in gradients)
-    )
+    size = 0
+    for x in gradients:
+        # A tensor that stands for zeros has no memory.
+        is_plain = type(x) is torch.Tensor and x.is_contiguous() and x.data_ptr()
+        if not is_plain or x.requires_grad or x.is_neg():
+            return False
+        size += x.nbytes
+    return size >= _LEAST_BORROWED_BYTES

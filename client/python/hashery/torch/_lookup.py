@@ -200,6 +200,13 @@ def accumulates(node: Any, *, is_fused: bool = False) -> bool:
         ) from None
 
 
+def all_accumulate(context: Any) -> bool:
+    """`accumulates` for each of a node's inputs, which a plain `backward()` need not ask."""
+    return bool(torch.autograd._is_checkpoint_valid()) or all(
+        accumulates(node) for node, _ in context.next_functions
+    )
+
+
 def _record(arrived: Sequence[tuple[Lookup, torch.Tensor]]) -> None:
     if not arrived:
         return

@@ -30,15 +30,15 @@ class StepsTables(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        call_eagerly(self._step_tables)
-        call_eagerly(self._step_dense)
+        call_eagerly(self._step_all)
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         # PyTorch would do it too, but first make a tensor of each gradient.
         if set_to_none:
-            call_eagerly(self._drop_table_gradients)
-        super().zero_grad(set_to_none)
+            call_eagerly(self._drop_gradients)
+        else:
+            super().zero_grad(set_to_none)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -61,10 +61,10 @@ class StepsTables(torch.optim.Optimizer):
     def _count_steps(self, weights: list[TableWeight]) -> None:
         pass
 
-    def _drop_table_gradients(self) -> None:
+    def _drop_gradients(self) -> None:
         for group in self.param_groups:
-            for weight in _tables_in(group):
-                weight.gradient = None
+            for parameter in group["params"]:
+                parameter.grad = None
 
     def _adopt_tables(self) -> None:
         """Modules that were made on one column become tied, so that their gradients are summed."""
@@ -88,6 +88,10 @@ class StepsTables(torch.optim.Optimizer):
                     f"{option}: got {group[option]!r} in a parameter group with a table, which "
                     f"has none; {instead}"
                 )
+
+    def _step_all(self) -> None:
+        self._step_tables()
+        self._step_dense()
 
     def _step_tables(self) -> None:
         # A GradScaler leaves the skipping and the unscaling to an optimizer with `fused=True`.
@@ -133,8 +137,9 @@ def _apply_held(steps: Sequence[_Step]) -> bool:
     held = first.gradient.held
     if held is None or held.tables != len(steps):
         return False
-    if not all(x.gradient.held is held and (y is rule or y == rule) for x, y in steps):
-        return False
+    for weight, its_rule in steps:
+        if weight.gradient.held is not held or (its_rule is not rule and its_rule != rule):
+            return False
     held.writes.wait()
     held.is_applied = True
     return bool(held.apply(*rule))

@@ -81,6 +81,8 @@ class _Layout(NamedTuple):
     constants: list[torch.Tensor]
     keys: int
     row_splits: int
+    # Whether every input has one axis.
+    are_flat: bool
 
 
 class Replay:
@@ -139,13 +141,16 @@ class Replay:
         for weight in self.weights if self._trains else ():
             weight.expect_more_gradients()
         inputs += layout.constants
-        both = self._pack(inputs, layout.parts, layout.keys + layout.row_splits, torch.int64)
-        keys, row_splits = both.split_with_sizes((layout.keys, layout.row_splits))
-        weights = None
+        if not layout.are_flat:
+            inputs = [x if x is None or x.ndim == 1 else x.reshape(-1) for x in inputs]
+        keys = self._pack(inputs, layout.parts, layout.keys + layout.row_splits, torch.int64)
+        row_splits = weights = None
+        if layout.row_splits:
+            keys, row_splits = keys.split_with_sizes((layout.keys, layout.row_splits))
         if self._weighted:
             count = sum([inputs[at].numel() for at in self._weighted])
             weights = self._pack(inputs, self._weighted, count, torch.float32)
-        lists = keys, row_splits if layout.row_splits else None, weights
+        lists = keys, row_splits, weights
         if (values := self._plan.run((*lists, None), layout.counts)) is None:
             return None
         if any(layout.result_shapes):
@@ -155,7 +160,7 @@ class Replay:
         return [values[at] for at in self._order]
 
     def _pack(self, inputs: Sequence[Any], parts: list[int], count: int, dtype: Any) -> Any:
-        lists = [x if x.ndim == 1 else x.reshape(-1) for x in map(inputs.__getitem__, parts)]
+        lists = [*map(inputs.__getitem__, parts)]
         return torch.cat(lists, out=shared_empty(self.table, (count,), dtype, self.device))
 
     def _layout_for(self, shapes: list[Any]) -> _Layout:
@@ -180,7 +185,10 @@ class Replay:
                 parts += [offsets, len(shapes) + at] if lookup.lacks_end else [offsets]
             row_splits += bag_counts[-1] + 1
         counts = tuple(key_counts), tuple(bag_counts)
-        return _Layout(shapes, counts, result_shapes, parts, constants, sum(key_counts), row_splits)
+        are_flat = all(shape is None or len(shape) == 1 for shape in shapes)
+        return _Layout(
+            shapes, counts, result_shapes, parts, constants, sum(key_counts), row_splits, are_flat
+        )
 
 
 class Batch:
@@ -209,7 +217,7 @@ class Batch:
         if (
             any(x is None for x in gradients)
             or any(weight.ranks for weight in replay.weights)
-            or not all(_lookup.accumulates(node) for node, _ in context.next_functions)
+            or not _lookup.all_accumulate(context)
         ):
             return _lookup.Lookups(self.lookups).backward(context, gradients)
         if any(self.layout.result_shapes):
@@ -249,11 +257,11 @@ class PackedGradients(HeldGradients):
         replay, counts = self.batch.replay, self.batch.layout.counts[1]
         size = sum(map(operator.mul, counts, replay.widths))
         self._pack = shared_empty(replay.table, (size,), gradients[0].dtype, replay.device)
-        first = start = 0
+        first, start = 0, self._pack.storage_offset()
         for width, alike in itertools.groupby(replay.widths):
             end = first + len([*alike])
             bags = sum(counts[first:end])
-            target = self._pack[start : start + bags * width].view(bags, width)
+            target = self._pack.as_strided((bags, width), (width, 1), start)
             torch.cat(gradients[first:end], out=target)
             first, start = end, start + bags * width
         return [self._pack]
