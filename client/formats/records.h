@@ -14,7 +14,7 @@
 #include "engine/core/table_spec.h"
 #include "engine/core/tensor.h"
 
-// Reads keys and values for a table from CSV, .npy, .npz, safetensors and raw files. docs/cli.md
+// Reads keys and values for a table from CSV, .npy, .npz, safetensors and raw files. docs/files.md
 // gives the rules.
 
 namespace hashery::formats {

@@ -15,7 +15,7 @@ namespace hashery {
 // A call's name in the metrics.
 absl::string_view NameOf(const v1::Operation& operation);
 
-// What a server tells Prometheus. docs/monitoring.md describes each figure. Any thread may call.
+// What a server tells Prometheus. docs/monitoring.md lists the figures. Any thread may call.
 class Metrics {
  public:
   using Clock = std::chrono::steady_clock;

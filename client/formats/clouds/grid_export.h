@@ -7,7 +7,7 @@
 #include "engine/core/grid_spec.h"
 
 // A grid's export as a .npz holds all that an import needs: the definition as metadata, the array
-// "coords", and last of its arrays the voxels' states. docs/cli.md lists the entries.
+// "coords", and last of its arrays the voxels' states. See docs/files.md.
 
 namespace hashery::formats {
 

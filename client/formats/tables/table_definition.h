@@ -7,7 +7,7 @@
 #include "client/formats/arrays/array_archive.h"
 #include "engine/core/table_spec.h"
 
-// What an exported file says of its table, beside the rows. docs/cli.md lists the entries.
+// What an exported file says of its table, beside the rows. docs/files.md lists the entries.
 
 namespace hashery::formats {
 
