@@ -8,11 +8,15 @@
 #include <exception>
 #include <filesystem>
 #include <future>
+#include <mutex>
+#include <optional>
+#include <string>
 #include <system_error>
 #include <utility>
 
 #include "client/cpp/transport/process.h"
 #include "engine/core/internal/host_process.h"
+#include "proto/event_engine.h"
 #include "server/instance.h"
 
 namespace hashery {
@@ -74,14 +78,33 @@ absl::Status MakePathsAbsolute(ServerFlags& flags) {
   return absl::OkStatus();
 }
 
+// It is never undone. When its last user goes, gRPC 1.51 may wait ten seconds to clean up.
+//
+// The EventEngine's listener closes a socket twice if it is reset while gRPC takes it, and so may
+// close another of the program's files. The variable is put back for the program's other users of
+// gRPC, such as Python's grpcio.
+void StartGrpc() {
+  if (!kGrpcHasEventEngine) return grpc_init();
+  const char* const own = std::getenv(kGrpcExperiments);
+  const std::optional<std::string> before =
+      own == nullptr ? std::nullopt : std::optional<std::string>(own);
+  ChooseGrpcExperiments("-event_engine_listener");
+  grpc_init();
+  if (before) {
+    setenv(kGrpcExperiments, before->c_str(), 1);
+  } else {
+    unsetenv(kGrpcExperiments);
+  }
+}
+
 absl::StatusOr<std::unique_ptr<Instance>> StartInstance(const std::vector<std::string>& words,
                                                         int log_descriptor) {
   HASHERY_ASSIGN_OR_RETURN(ServerFlags flags, ReadServerFlags(words));
   HASHERY_RETURN_IF_ERROR(MakePathsAbsolute(flags));
   const LogSink log =
       LogToFile(flags.log_format, FileDescriptor(fcntl(log_descriptor, F_DUPFD_CLOEXEC, 0)));
-  // It is never undone. When its last user goes, gRPC 1.51 may wait ten seconds to clean up.
-  grpc_init();
+  static std::once_flag grpc_start;
+  std::call_once(grpc_start, StartGrpc);
   const auto on_fault = [log](const absl::Status& fault) {
     log({LogEvent::Level::kError, "device_failed",
          absl::StrCat(fault.message(), "; every call fails until the program is started again")});
