@@ -117,7 +117,8 @@ TEST_P(DeclarationTest, EveryTotalIsOfATypeThatItsRuleTakes) {
     const Traits::Total total = TraitsOf(*field).total();
     if (total == Traits::TOTAL_UNSPECIFIED) continue;
     std::set types = {FieldDescriptor::TYPE_INT64};
-    if (total == Traits::HIGHEST) types.insert(FieldDescriptor::TYPE_BOOL);
+    if (total == Traits::HIGHEST || total == Traits::LOWEST)
+      types.insert(FieldDescriptor::TYPE_BOOL);
     if (total == Traits::DISTINCT) types = {FieldDescriptor::TYPE_STRING};
     if (total == Traits::MEAN_BY_CAPACITY) types = {FieldDescriptor::TYPE_DOUBLE};
     EXPECT_TRUE(types.contains(field->type())) << field->full_name();

@@ -150,6 +150,7 @@ def test_the_engine_shows_only_its_public_classes(prefix):
     assert {"::".join(symbol.split("::")[:3]) for symbol in symbols} == {
         "hashery::engine::Device",
         "hashery::engine::Table",
+        "hashery::engine::TableView",
     }
 
 

@@ -35,7 +35,7 @@ def test_json_records_name_their_session_and_level(cpu_deployment):
     cpu_deployment.files_of(GRID, "*.snapshot")[-1].write_bytes(b"\xff" * 100)
     cpu_deployment.start(*JSON_FLAGS)
     with Connection(cpu_deployment.address) as connection:
-        problem = connection.run("list_sessions").sessions[0].problem
+        problem = connection.run("get_session", name=GRID).problem
     assert cpu_deployment.server.stop() == 0
     records = records_in(cpu_deployment.server.log)
     assert {x["level"] for x in records if x.get("session") == TABLE} == {"info"}

@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from every_call import (
+    FROZEN,
     GRID,
     KEYS,
     MAP,
@@ -172,8 +173,8 @@ def test_a_sessions_metrics_follow_it_and_go_with_it(guarded, scrape):
         ):
             assert metrics.one(f"session_{name}", session=session.name) == value
     root.run("rename_session", name=TABLE, new_name="renamed")
-    root.run("delete_session", name=GRID)
-    root.run("delete_session", name=MAP)
+    for name in (FROZEN, GRID, MAP):
+        root.run("delete_session", name=name)
     assert scrape().samples("session_rows") == [({"session": "renamed"}, 3)]
     assert "team-" not in scrape().text
 

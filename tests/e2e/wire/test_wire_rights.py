@@ -9,6 +9,7 @@ import wire
 from every_call import (
     ADMIN_ALL,
     ANY_TOKEN,
+    FROZEN,
     GRID,
     KEYS,
     MAP,
@@ -256,7 +257,7 @@ def test_a_later_message_of_a_restore_cannot_change_its_name(guarded):
         message("RestoreRequest", name=TABLE, replace=True, data=backup[10:]),
     ]
     assert guarded.connection(OUTSIDER).call("Restore", iter(pieces)).name == "other-a"
-    assert [x.name for x in guarded.sessions()] == ["other-a", GRID, MAP, TABLE]
+    assert [x.name for x in guarded.sessions()] == ["other-a", FROZEN, GRID, MAP, TABLE]
 
 
 def test_the_name_that_is_checked_is_the_one_that_is_used(guarded):
