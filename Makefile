@@ -69,7 +69,7 @@ report: ## Run the whole benchmark with its peers, into build/report; ARGS="..."
 	@scripts/report.sh $(ARGS)
 
 soak: ## Check a server's answers through churn and kills; ARGS="--seconds 600 --seed 1"
-	@scripts/build.sh dev hasheryd hashery
+	@scripts/build.sh dev hasheryd hashery hashery_native
 	@scripts/setup_python.sh test
 	@.venv/bin/python tests/soak $(ARGS)
 

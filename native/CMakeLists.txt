@@ -11,8 +11,13 @@ if(NOT HASHERY_SANITIZERS)
   target_link_options(hashery_native PRIVATE "LINKER:-z,defs")
 endif()
 set_target_properties(hashery_native PROPERTIES
-                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Python looks beside bin. For a current gRPC, scripts/build.sh puts a bundle in the link's place.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_custom_command(TARGET hashery_native POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ../native/libhashery_native.so
+          ${PROJECT_BINARY_DIR}/lib/libhashery_native.so
+  VERBATIM)
 
 add_executable(hasheryd_launcher EXCLUDE_FROM_ALL launcher.cc)
 target_include_directories(hasheryd_launcher PRIVATE ${PROJECT_SOURCE_DIR})

@@ -5,6 +5,10 @@ source "$(dirname "$0")/prelude.sh"
 
 stamps=.venv/hashery-stamps
 
+# One at a time, since a build may call this while the tests' tools are being installed.
+exec 9<scripts/setup_python.sh
+flock 9
+
 pip_install() { .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@" >&2; }
 
 # Usage: when_changed STAMP INPUTS COMMAND...

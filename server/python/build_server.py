@@ -25,7 +25,7 @@ STAGE = BUILD / "hashery_server"
 FILES = {
     "bin/hashery": BUILD / "bin" / "hashery",
     "bin/hasheryd": BUILD / "bin" / "hasheryd_launcher",
-    "lib/libhashery_native.so": BUILD / "lib" / "libhashery_native.so",
+    "lib/libhashery_native.so": BUILD / "native" / "libhashery_native.so",
 }
 
 

@@ -10,6 +10,7 @@ auditwheel cannot name the result either, since it takes the carried libstdc++ f
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +39,7 @@ def bundle(files: Mapping[str, Path], folder: Path) -> list[Path]:
     for place, original in copies.items():
         copy = folder / place
         copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)
         shutil.copyfile(original, copy)
         copy.chmod(0o755)
         _run("strip", "--strip-unneeded", copy)
@@ -107,3 +109,8 @@ def _relink(file: Path, new_names: Mapping[str, str]) -> None:
     if file.name in new_names.values():
         _run("patchelf", "--set-soname", file.name, file)
     _run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", file)
+
+
+if __name__ == "__main__":
+    library, destination = map(Path, sys.argv[1:])
+    bundle({f"lib/{library.name}": library}, destination)
