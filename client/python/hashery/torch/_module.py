@@ -26,6 +26,7 @@ from hashery._errors import (
 from hashery._table import Table
 from hashery._tensors.tensor import stored_type
 from hashery.torch import _checkpoint, _ranks
+from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import Lookup
 from hashery.torch._weight import TableWeight
 
@@ -88,6 +89,17 @@ class TableModule(torch.nn.Module):
             raise wrong_argument("lr", lr, expected)
         self._lr = _learning_rate(lr)
         self._assignments += 1
+
+    if torch.__version__ < "2.7":
+        # In 2.5 the compiler's own `parameters()` leaves out a table's, so a compiled `zero_grad`
+        # or clip would pass over the table. It reads this on its way, and so must break the graph.
+        @property
+        def _modules(self) -> Any:
+            return call_eagerly(vars(self).__getitem__, "_modules")
+
+        @_modules.setter
+        def _modules(self, children: Any) -> None:
+            vars(self)["_modules"] = children
 
     def extra_repr(self) -> str:
         options = {"padding_idx": self.padding_idx, "lr": self._lr}
