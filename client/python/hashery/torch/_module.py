@@ -99,7 +99,7 @@ class TableModule(torch.nn.Module):
 
         @_modules.setter
         def _modules(self, children: Any) -> None:
-            vars(self)["_modules"] = children
+            self.__dict__.update(_modules=children)
 
     def extra_repr(self) -> str:
         options = {"padding_idx": self.padding_idx, "lr": self._lr}
