@@ -1,3 +1,6 @@
+# The generated sources alone, for the lint. Without it Ninja first builds the libraries they link.
+add_custom_target(hashery_generated)
+
 # hashery_generate(OUTPUT_VARIABLE ROOT FILE [WITH_SERVICES])
 # Runs protoc on ROOT/FILE.proto and appends the C++ sources to OUTPUT_VARIABLE.
 function(hashery_generate output root file)
@@ -12,6 +15,9 @@ function(hashery_generate output root file)
   endif()
   add_custom_command(OUTPUT ${files} DEPENDS ${root}/${file}.proto
                      COMMAND protobuf::protoc -I${root} ${arguments} ${root}/${file}.proto)
+  string(MAKE_C_IDENTIFIER generate_${file} target)
+  add_custom_target(${target} DEPENDS ${files})
+  add_dependencies(hashery_generated ${target})
   set_source_files_properties(${files} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   set(${output} ${${output}} ${files} PARENT_SCOPE)
 endfunction()

@@ -60,9 +60,7 @@ check_cpp() {
   check clang-format clang-format --dry-run --Werror "${cpp[@]}"
   # clang-tidy needs the compile commands and the generated headers, but nothing compiled.
   scripts/configure.sh dev
-  ninja -C build --quiet build.ninja >/dev/null
-  ninja -C build -t targets all | sed -n 's/^\(generated\/.*\.h\): .*/\1/p' |
-    xargs --no-run-if-empty ninja -C build --quiet
+  ninja -C build --quiet hashery_generated hashery_headers
   check clang-tidy python scripts/tidy.py --jobs "$(job_count)" "${cpp[@]}"
   report
 }
