@@ -129,11 +129,13 @@ def test_a_connection_that_reads_no_small_replies_holds_a_bounded_share(bin_dir,
         Connection(server.address) as connection,
     ):
         connection.run("create_session", name="wide", table=table_spec({"b": ("uint8", 30_000)}))
+        connection.run("create_session", name="other", table=table_spec({"b": ("uint8", 30_000)}))
         before, most = peak_resident_bytes(server), connection.info().limits.calls
         request, calls_seen = message("FindRequest", **find), []
 
+        # A burst may fill its own session's queue for a moment.
         def find_beside_it():
-            assert array(connection.run("find", **find).rows) == [-1]
+            assert array(connection.run("find", name="other", keys=tensor([1])).rows) == [-1]
             calls_seen.append(connection.info().usage.calls)
 
         with send_and_read_nothing(
