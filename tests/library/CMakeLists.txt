@@ -1,6 +1,11 @@
-hashery_test(library SOURCES embeddings_test.cc library_test.cc views_test.cc
-  LINKS hashery::client hashery::engine Threads::Threads)
-add_dependencies(library_test hasheryd)
+hashery_test(library SOURCES embeddings_test.cc library_test.cc
+  LINKS hashery::engine Threads::Threads)
+# A view needs a server.
+if(NOT HASHERY_ENGINE_ONLY)
+  target_sources(library_test PRIVATE views_test.cc)
+  target_link_libraries(library_test PRIVATE hashery::client)
+  add_dependencies(library_test hasheryd)
+endif()
 # So that it also runs elsewhere, with the library beside it.
 set_target_properties(library_test PROPERTIES BUILD_RPATH $ORIGIN)
 
