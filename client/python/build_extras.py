@@ -21,6 +21,8 @@ def server_requirement(root: Path, version: str) -> str:
     # pip removes its clone of a git URL, but may keep the wheel that it built there.
     if (root / ".git").exists() and any(part.startswith("pip-") for part in root.parts[-2:]):
         origin = _git(root, "remote", "get-url", "origin")
+        # Older releases of pip refuse a requirement whose git URL has no host.
+        origin = origin.replace("file:///", "file://localhost/", 1)
         url = urlsplit(origin)
         has_secret = url.scheme.startswith("http") and url.username
         if url.scheme and not has_secret:

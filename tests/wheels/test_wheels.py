@@ -151,7 +151,8 @@ def test_a_git_url_takes_the_server_from_the_same_commit(repository, tmp_path):
     url, bare = f"git+{repository.as_uri()}", BarePython(sys.executable, tmp_path)
     report = json.loads(bare.install("--dry-run", "--no-deps", "--quiet", "--report=-", url))
     needs = "\n".join(report["install"][0]["metadata"]["requires_dist"])
-    assert f"hashery-server @ {url}@{commit}#subdirectory=server/python " in needs
+    origin = url.replace("file://", "file://localhost")
+    assert f"hashery-server @ {origin}@{commit}#subdirectory=server/python " in needs
 
 
 @pytest.mark.skipif(
