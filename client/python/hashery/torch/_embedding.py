@@ -17,7 +17,7 @@ from hashery.torch._bags import Bags
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import Lookup, look_up
 from hashery.torch._mapped import MappedEmbedding, MappedEmbeddingBag, for_a_view
-from hashery.torch._module import TableModule, bag_options, create_table, float_name
+from hashery.torch._module import TableModule, bag_options, create_table, float_name, wrong_bag_axes
 
 
 @for_a_view(MappedEmbedding)
@@ -158,10 +158,7 @@ class EmbeddingBag(TableModule):
             row_splits = even_splits(shape[0], shape[1], keys.device)
             return Lookup(self, Bags(keys, row_splits, weights, self.mode, self.padding_idx))
         if len(shape) != 1 or offsets is None:
-            raise InvalidArgumentError(
-                f"ids: got {len(shape)} axes {'without' if offsets is None else 'with'} offsets, "
-                "expected a list with offsets, or a matrix without"
-            )
+            raise wrong_bag_axes(len(shape), offsets)
         is_list = isinstance(offsets, torch.Tensor) and offsets.ndim == 1
         if not is_list or offsets.dtype not in (torch.int64, torch.int32):
             raise wrong_argument("offsets", offsets, "a tensor of int64 or int32 with one axis")

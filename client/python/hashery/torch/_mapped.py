@@ -12,7 +12,7 @@ from hashery._errors import FailedPreconditionError, InvalidArgumentError, wrong
 from hashery._mapped.view import EACH_KEY, EQUAL_BAGS, OFFSETS, ROW_SPLITS, TableView, pool_on
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import refuse_tracing
-from hashery.torch._module import INTEGERS, bag_options
+from hashery.torch._module import INTEGERS, bag_options, wrong_bag_axes
 
 _RESULT_DTYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16", torch.float32: "float32"}
 
@@ -130,10 +130,7 @@ class MappedEmbeddingBag(MappedEmbedding):
         if axes == 2 and offsets is None:
             return self._pool(ids, EQUAL_BAGS, None, weights)
         if axes != 1 or offsets is None:
-            raise InvalidArgumentError(
-                f"ids: got {axes} axes {'without' if offsets is None else 'with'} offsets, "
-                "expected a list with offsets, or a matrix without"
-            )
+            raise wrong_bag_axes(axes, offsets)
         return self._pool(
             ids, ROW_SPLITS if self.include_last_offset else OFFSETS, offsets, weights
         )

@@ -292,6 +292,13 @@ def bag_options(mode: str, include_last_offset: bool) -> tuple[str, bool]:
     return mode, _arguments.flag("include_last_offset", include_last_offset)
 
 
+def wrong_bag_axes(axes: int, offsets: object) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"ids: got {axes} axes {'without' if offsets is None else 'with'} offsets, "
+        "expected a list with offsets, or a matrix without"
+    )
+
+
 def float_name(dtype: torch.dtype | str) -> str:
     name = str(dtype).removeprefix("torch.")
     if name not in _FLOATS:
