@@ -8,7 +8,7 @@
 namespace hashery {
 namespace {
 
-using voxel_steps::ItemTally;
+using voxel_steps::ItemReport;
 using voxel_steps::Mark;
 
 struct ItemFindings {
@@ -46,14 +46,17 @@ ItemFindings ReadMarks(const Mark* marks, int64_t points) {
           .kept_voxels = cut.kept_voxels - start.kept_voxels};
 }
 
-ItemFindings ReadTally(const ItemTally& tally, int64_t points) {
+// `reports` starts at the item's.
+ItemFindings ReadReports(const ItemReport* reports, int64_t points) {
+  const ItemReport& own = reports[0];
   return {.points = points,
-          .in_range_points = tally.in_range_points,
-          .non_finite_points = tally.non_finite_points,
-          .points_in_cut_voxels = tally.points_in_cut_voxels,
-          .kept_points = voxel_steps::PointsIn(tally.kept),
-          .all_voxels = tally.all_voxels,
-          .kept_voxels = voxel_steps::VoxelsIn(tally.kept)};
+          .in_range_points = own.starts[ItemReport::kOutOfRange] - own.starts[ItemReport::kInRange],
+          .non_finite_points =
+              reports[1].starts[ItemReport::kInRange] - own.starts[ItemReport::kNotFinite],
+          .points_in_cut_voxels = own.points_in_cut_voxels,
+          .kept_points = voxel_steps::PointsIn(own.kept),
+          .all_voxels = own.all_voxels,
+          .kept_voxels = voxel_steps::VoxelsIn(own.kept)};
 }
 
 // `read` takes an item and its number of points.
@@ -94,37 +97,34 @@ absl::StatusOr<std::vector<VoxelCounts>> OrderByAppearance(Device& device,
                                                            const OrderingInput& input) {
   const int64_t points = input.row_splits.back();
   const int64_t batch = input.sorted.layout.batch;
-  // The tallies and the sizes share one buffer, so that one fill clears both.
-  const int64_t tally_bytes = batch * int64_t{sizeof(ItemTally)};
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<std::byte> zeros,
-                           device.Allocate(tally_bytes + (points + 1) * int64_t{sizeof(uint32_t)}));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint64_t> before_point,
-                           device.Allocate<uint64_t>(points + 1));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<uint32_t> points_before_voxel,
-                           device.Allocate<uint32_t>(input.sorted.count));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<ItemTally> on_host,
-                           device.Allocate<ItemTally>(batch, MemoryKind::kPinned));
-  auto* tallies = reinterpret_cast<ItemTally*>(zeros.data());
-  auto* kept_if_first = reinterpret_cast<uint32_t*>(zeros.data() + tally_bytes);
+  const int64_t count = input.sorted.count;
+  // One buffer, since each allocation costs as much as a short step.
+  HASHERY_ASSIGN_OR_RETURN(const Buffer<std::byte> memory,
+                           device.Allocate(batch * int64_t{sizeof(voxel_steps::ItemPlace)} +
+                                           (points + 1) * int64_t{sizeof(uint64_t)} +
+                                           (points + count) * int64_t{sizeof(uint32_t)}));
+  auto* const places = reinterpret_cast<voxel_steps::ItemPlace*>(memory.data());
+  auto* const before_point = reinterpret_cast<uint64_t*>(places + batch);
+  auto* const kept_if_first = reinterpret_cast<uint32_t*>(before_point + points + 1);
+  uint32_t* const points_before_voxel = kept_if_first + points;
+  HASHERY_ASSIGN_OR_RETURN(const auto readback, Readback<ItemReport>::Create(device, batch + 1));
+  ItemReport* const reports = readback.for_steps();
 
-  device.Fill(zeros.data(), 0, zeros.bytes());
-  ForEach(device, input.sorted.count,
-          voxel_steps::MeasureRuns{input.sorted, input.max_points, kept_if_first, tallies});
+  if (count < points) device.Fill(kept_if_first, 0, points * int64_t{sizeof(uint32_t)});
+  ForEach(device, count + 1,
+          voxel_steps::MeasureRuns{input.sorted, input.max_points, kept_if_first, reports});
   Scan(device, points + 1,
-       voxel_steps::NumberByAppearance{kept_if_first, before_point.data(),
-                                       points_before_voxel.data()});
+       voxel_steps::NumberByAppearance{points, kept_if_first, before_point, points_before_voxel});
   Scan(device, batch,
        voxel_steps::PlaceItems{input.row_splits_on_device, batch, points, input.max_voxels,
-                               before_point.data(), points_before_voxel.data(), tallies,
-                               input.output});
+                               before_point, points_before_voxel, places, reports, input.output});
   ForEachInWarps(
-      device, input.sorted.count,
+      device, count,
       voxel_steps::WriteInOrderOfAppearance{input.sorted, input.max_points, input.max_voxels,
-                                            before_point.data(), tallies, input.output});
-  device.Copy(on_host.data(), tallies, tally_bytes);
-  HASHERY_RETURN_IF_ERROR(device.Wait());
+                                            before_point, places, reports, input.output});
+  HASHERY_ASSIGN_OR_RETURN(const std::span<const ItemReport> read, readback.Wait());
   return CountItems(input.row_splits, [&](size_t item, int64_t item_points) {
-    return ReadTally(on_host.data()[item], item_points);
+    return ReadReports(&read[item], item_points);
   });
 }
 
