@@ -119,7 +119,8 @@ void hashery_line_call(HasheryLine* line, const void* request, int64_t request_b
     line->buffers.clear();
     for (const HasheryBuffer& each : std::span(buffers, buffer_count)) {
       line->buffers.push_back(
-          hashery::native::LentAt(each.address, each.bytes, each.is_on_gpu != 0));
+          hashery::native::LentAt(each.address, each.bytes, (each.flags & HASHERY_ON_GPU) != 0));
+      line->buffers.back().is_room = (each.flags & HASHERY_ROOM) != 0;
     }
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     const auto given = stream == HASHERY_NO_STREAM ? std::nullopt : std::optional(stream);

@@ -57,8 +57,13 @@ void hashery_line_close(HasheryLine* line);
 typedef struct {
   void* address;
   int64_t bytes;
-  int64_t is_on_gpu;
+  int64_t flags;
 } HasheryBuffer;
+
+#define HASHERY_ON_GPU 1
+/* The buffer is for one whole result, which is `staged` in it if the call could make it there. A
+ * Voxelize for only the dense form takes three: `voxels`, `voxel_coords` and `counts`. */
+#define HASHERY_ROOM 2
 
 /* It is valid until the line's next call. */
 typedef struct {

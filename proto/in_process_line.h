@@ -21,6 +21,7 @@ class InProcessLine {
   struct Lent {
     std::span<std::byte> bytes;
     Memory memory = Memory::kHost;
+    bool is_room = false;  // For one result.
   };
 
   InProcessLine() = default;

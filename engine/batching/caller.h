@@ -51,6 +51,9 @@ struct Caller {
   Fetches fetches = Fetches::kNothing;
   // Where the caller will put the results. They may be made there, at multiples of kArrayAlignment.
   SharedRange reply_buffer;
+  // A guest's memory for one result each, which a verb that knows their order may use. The span
+  // is valid until the answer.
+  std::span<const SharedRange> rooms;
   Expectation expect;
   // If set, the session fills it in before it answers with a success.
   std::shared_ptr<Receipt> receipt;

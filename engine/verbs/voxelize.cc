@@ -66,6 +66,7 @@ class VoxelizeJob final : public Job {
         points_(request.points),
         settings_(request.settings),
         fetches_(request.caller.fetches),
+        rooms_(request.caller.rooms),
         admit_(request.caller.admit),
         row_splits_(std::move(row_splits)),
         done_(std::move(done)) {}
@@ -99,6 +100,16 @@ class VoxelizeJob final : public Job {
   int64_t columns() const { return points_.type.shape[1]; }
   int64_t items() const { return std::ssize(row_splits_) - 1; }
 
+  TensorType CoordsType() const {
+    return {DType::kInt32, {settings_.dims() + (settings_.batch_index ? 1 : 0)}};
+  }
+  TensorType VoxelType() const {
+    return {points_.type.dtype, {*settings_.max_points_per_voxel, columns()}};
+  }
+  std::array<TensorType, 3> TypesInRooms() const {
+    return {VoxelType(), CoordsType(), {DType::kInt32}};
+  }
+
   // Answers the jobs only if it succeeds.
   absl::Status RunTogether(Jobs batch) const {
     std::vector<Inputs::Arrays> inputs;
@@ -121,6 +132,10 @@ class VoxelizeJob final : public Job {
         voxels.ok() ? Divide(batch, *voxels) : std::vector<Portion>();
     for (size_t i = 0; i < portions.size(); ++i)
       status.Update(Of(batch[i]).AdmitReply(*voxels, portions[i]));
+    if (status.ok() && batch.size() == 1 && FitsInRooms(voxels->total.voxels)) {
+      context_.Count({1, 1, splits.back()});
+      return AnswerInRooms(points.on_device(0), *voxels);
+    }
     if (status.ok()) status = GatherFeatures(device, type, points.on_device(0), settings_, *voxels);
     if (status.ok() || batch.size() == 1) context_.Count({std::ssize(batch), 1, splits.back()});
     if (status.ok()) status = Answer(batch, *std::move(voxels), portions);
@@ -150,15 +165,10 @@ class VoxelizeJob final : public Job {
     const DType real = points_.type.dtype;
     const int64_t first = portion.first_voxel;
     const int64_t count = portion.counts.voxels;
-    std::vector<Part> parts = {
-        {&result.voxel_coords,
-         voxels.voxel_coords,
-         {DType::kInt32, {settings_.dims() + (settings_.batch_index ? 1 : 0)}},
-         first,
-         count,
-         settings_.batch_index ? portion.first_item : 0},
-        {&result.batch_splits, voxels.batch_splits, number, portion.first_item, items() + 1,
-         first}};
+    std::vector<Part> parts = {{&result.voxel_coords, voxels.voxel_coords, CoordsType(), first,
+                                count, settings_.batch_index ? portion.first_item : 0},
+                               {&result.batch_splits, voxels.batch_splits, number,
+                                portion.first_item, items() + 1, first}};
     if (settings_.ragged) {
       parts.push_back({&result.point_indices.emplace(), voxels.point_indices, number,
                        portion.first_kept, portion.counts.kept_points, portion.first_point});
@@ -174,11 +184,7 @@ class VoxelizeJob final : public Job {
           {&result.counts.emplace(), voxels.counts.data(), {DType::kInt32}, first, count});
     }
     if (settings_.dense) {
-      parts.push_back({&result.voxels.emplace(),
-                       voxels.dense.data(),
-                       {real, {*settings_.max_points_per_voxel, columns()}},
-                       first,
-                       count});
+      parts.push_back({&result.voxels.emplace(), voxels.dense.data(), VoxelType(), first, count});
     }
     if (settings_.means) {
       parts.push_back(
@@ -199,14 +205,59 @@ class VoxelizeJob final : public Job {
     return absl::OkStatus();
   }
 
+  bool FitsInRooms(int64_t voxels) const {
+    const bool is_only_dense =
+        settings_.dense && !settings_.ragged && !settings_.point_voxels && !settings_.means;
+    if (rooms_.empty() || !is_only_dense || voxels == 0) return false;
+    const Memory of_device = context_.device.is_cpu() ? Memory::kHost : Memory::kGpu;
+    return std::ranges::equal(
+        rooms_, TypesInRooms(), [&](const SharedRange& room, const TensorType& type) {
+          return room.memory == of_device && voxels * type.bytes() <= std::ssize(room.bytes) &&
+                 reinterpret_cast<uintptr_t>(room.bytes.data()) % ByteWidth(type.dtype) == 0;
+        });
+  }
+
+  absl::Status AnswerInRooms(const void* points, const Voxels& voxels) const {
+    GatherDense(context_.device, points_.type, points, settings_, voxels,
+                {.dense = rooms_[0].bytes.data(),
+                 .voxel_coords = reinterpret_cast<int32_t*>(rooms_[1].bytes.data()),
+                 .counts = reinterpret_cast<int32_t*>(rooms_[2].bytes.data())});
+    HASHERY_RETURN_IF_ERROR(WaitUnlessGuestFollows());
+    const std::array types = TypesInRooms();
+    const auto in_room = [&](size_t i) -> TensorView {
+      const TensorType type = types.at(i).Times(voxels.total.voxels);
+      return {type, rooms_[i].bytes.first(type.bytes()), rooms_[i].memory};
+    };
+    const auto splits = std::make_shared<std::vector<int64_t>>(1, 0);
+    for (const VoxelCounts& item : voxels.items) splits->push_back(splits->back() + item.voxels);
+    VoxelizeResult result = NewResult(voxels, voxels.total);
+    result.voxels = in_room(0);
+    result.voxel_coords = in_room(1);
+    result.counts = in_room(2);
+    result.batch_splits = TensorView::Of(*splits, {std::ssize(*splits)});
+    result.batch_splits.owner = splits;
+    done_(std::move(result));
+    return absl::OkStatus();
+  }
+
+  VoxelizeResult NewResult(const Voxels& voxels, const VoxelCounts& own) const {
+    return {.grid_shape = voxels.grid_shape,
+            .range_min = voxels.range_min,
+            .dropped = own.dropped,
+            .device = context_.device.name()};
+  }
+
+  // A guest uses the results on its stream. Only the gather may be running, on device memory.
+  absl::Status WaitUnlessGuestFollows() const {
+    const bool outlasts_turn = OnStream::current() != nullptr && points_.memory == Memory::kGpu;
+    return outlasts_turn ? context_.device.Fault() : context_.device.Wait();
+  }
+
   absl::Status Answer(Jobs batch, Voxels voxels, const std::vector<Portion>& portions) const {
     std::vector<VoxelizeResult> results(batch.size());
     std::vector<Part> parts;
     for (size_t i = 0; i < batch.size(); ++i) {
-      results[i] = {.grid_shape = voxels.grid_shape,
-                    .range_min = voxels.range_min,
-                    .dropped = portions[i].counts.dropped,
-                    .device = context_.device.name()};
+      results[i] = NewResult(voxels, portions[i].counts);
       std::ranges::move(Of(batch[i]).PartsOf(voxels, portions[i], results[i]),
                         std::back_inserter(parts));
     }
@@ -218,9 +269,7 @@ class VoxelizeJob final : public Job {
           ShareToStayOnGpu(context_, fetches_, bytes + voxels.dense.bytes() + voxels.means.bytes());
     }
     if (share) {
-      // A guest fetches them on its stream. Only GatherFeatures may be running, on device memory.
-      const bool outlasts_turn = OnStream::current() != nullptr && points_.memory == Memory::kGpu;
-      HASHERY_RETURN_IF_ERROR(outlasts_turn ? context_.device.Fault() : context_.device.Wait());
+      HASHERY_RETURN_IF_ERROR(WaitUnlessGuestFollows());
       const Owner owner = CountedOwner(std::move(voxels), std::move(share));
       for (const Part& part : parts) {
         *part.tensor = {part.element.Times(part.count),
@@ -252,6 +301,7 @@ class VoxelizeJob final : public Job {
   const std::array<TensorView*, 1> inputs_ = {&points_};
   const VoxelizeSettings settings_;
   const Caller::Fetches fetches_;
+  const std::span<const SharedRange> rooms_;
   // Null once the reply has been admitted, which a second run must not do again.
   std::function<absl::Status(int64_t)> admit_;
   const std::vector<int64_t> row_splits_;

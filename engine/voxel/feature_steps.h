@@ -16,8 +16,13 @@ struct GatherFeatures {
   const int64_t* point_row_splits;
   int64_t max_points;
   int32_t* counts;
-  Real* dense;  // May be null. Starts as zeros.
-  Real* means;  // May be null.
+  Real* dense;           // May be null.
+  Real* means;           // May be null.
+  int64_t padded_slots;  // A voxel's slots from here on must be zeros already.
+  // A copy to make on the way, of `coord_count` numbers for each voxel.
+  const int32_t* coords;
+  int32_t* coords_copy;  // May be null.
+  int coord_count;
 
   HASHERY_HOST_DEVICE void operator()(int64_t voxel, const Tile& tile) const {
     const int64_t* indices = point_indices + point_row_splits[voxel];
@@ -29,6 +34,12 @@ struct GatherFeatures {
       Real* to = dense + (voxel * max_points + slot) * columns;
       for (int64_t column = tile.thread; column < columns; column += tile.size)
         to[column] = from[column];
+    }
+    for (int64_t at = count * columns + tile.thread; at < padded_slots * columns; at += tile.size) {
+      dense[voxel * max_points * columns + at] = 0;
+    }
+    for (int k = tile.thread; coords_copy != nullptr && k < coord_count; k += tile.size) {
+      coords_copy[voxel * coord_count + k] = coords[voxel * coord_count + k];
     }
     for (int64_t column = tile.thread; means != nullptr && column < columns; column += tile.size) {
       const auto value = [&](int64_t slot) -> double { return points.At(indices[slot], column); };

@@ -180,13 +180,26 @@ absl::StatusOr<Voxels> GroupAs(Device& device, const Points<Real>& points,
 
 template <typename Real>
 void GatherAs(Device& device, const Points<Real>& points, const VoxelizeSettings& settings,
-              const Voxels& voxels) {
-  ForEachTile(device, voxels.total.voxels, points.columns,
+              const Voxels& voxels, const DenseOutput& output) {
+  // The step pads short voxels sooner than a fill can start.
+  constexpr int64_t kMostPaddedSlots = 32;
+  const int64_t slots = settings.dense ? *settings.max_points_per_voxel : 0;
+  const bool pads = slots <= kMostPaddedSlots;
+  const int64_t count = voxels.total.voxels;
+  if (!pads) device.Fill(output.dense, 0, count * slots * points.columns * int64_t{sizeof(Real)});
+  ForEachTile(device, count, points.columns,
               voxel_steps::GatherFeatures<Real>{
-                  points, voxels.point_indices, voxels.point_row_splits,
-                  settings.max_points_per_voxel.value_or(0), voxels.counts.data(),
-                  reinterpret_cast<Real*>(voxels.dense.data()),
-                  reinterpret_cast<Real*>(voxels.means.data())});
+                  .points = points,
+                  .point_indices = voxels.point_indices,
+                  .point_row_splits = voxels.point_row_splits,
+                  .max_points = slots,
+                  .counts = output.counts,
+                  .dense = reinterpret_cast<Real*>(output.dense),
+                  .means = reinterpret_cast<Real*>(voxels.means.data()),
+                  .padded_slots = pads ? slots : 0,
+                  .coords = voxels.voxel_coords,
+                  .coords_copy = output.voxel_coords,
+                  .coord_count = settings.dims() + (settings.batch_index ? 1 : 0)});
 }
 
 }  // namespace
@@ -247,15 +260,21 @@ absl::Status GatherFeatures(Device& device, const TensorType& type, const void* 
   const int64_t count = voxels.total.voxels;
   HASHERY_ASSIGN_OR_RETURN(const int64_t dense_bytes, DenseBytes(type, settings, count));
   HASHERY_ASSIGN_OR_RETURN(voxels.dense, device.Allocate(dense_bytes));
-  device.Fill(voxels.dense.data(), 0, dense_bytes);
   HASHERY_ASSIGN_OR_RETURN(voxels.counts, device.Allocate<int32_t>(count));
   HASHERY_ASSIGN_OR_RETURN(
       voxels.means,
       device.Allocate(settings.means ? count * type.shape[1] * ByteWidth(type.dtype) : 0));
-  type.dtype == DType::kFloat32
-      ? GatherAs(device, PointsAs<float>(type, points), settings, voxels)
-      : GatherAs(device, PointsAs<double>(type, points), settings, voxels);
+  GatherDense(device, type, points, settings, voxels,
+              {.dense = voxels.dense.data(), .counts = voxels.counts.data()});
   return absl::OkStatus();
+}
+
+void GatherDense(Device& device, const TensorType& type, const void* points,
+                 const VoxelizeSettings& settings, const Voxels& voxels,
+                 const DenseOutput& output) {
+  type.dtype == DType::kFloat32
+      ? GatherAs(device, PointsAs<float>(type, points), settings, voxels, output)
+      : GatherAs(device, PointsAs<double>(type, points), settings, voxels, output);
 }
 
 absl::StatusOr<Voxels> Voxelize(Device& device, const TensorType& type, const void* points,

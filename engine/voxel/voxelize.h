@@ -61,6 +61,17 @@ absl::StatusOr<Voxels> GroupPoints(Device& device, const TensorType& type, const
 absl::Status GatherFeatures(Device& device, const TensorType& type, const void* points,
                             const VoxelizeSettings& settings, Voxels& voxels);
 
+// Device memory with room for these three arrays of the voxels.
+struct DenseOutput {
+  std::byte* dense = nullptr;
+  int32_t* voxel_coords = nullptr;
+  int32_t* counts = nullptr;
+};
+
+// In place of GatherFeatures, for a caller that has the memory already and wants no means.
+void GatherDense(Device& device, const TensorType& type, const void* points,
+                 const VoxelizeSettings& settings, const Voxels& voxels, const DenseOutput& output);
+
 // The size of the dense form, or an error if no memory could hold it.
 absl::StatusOr<int64_t> DenseBytes(const TensorType& points, const VoxelizeSettings& settings,
                                    int64_t voxels);

@@ -63,6 +63,7 @@ class GuestHandler final : public CallHandler {
     is_checked_.assign(buffers.size(), false);
     Call call(context().admission, request, reply);
     absl::Status status = TakeLateRefusal(late_refusal);
+    if (status.ok()) status = FindRooms(call);
     if (status.ok()) status = Run(call);
     if (status.ok()) status = Hold(call);
     Count(call, status);
@@ -111,6 +112,17 @@ class GuestHandler final : public CallHandler {
     return SharedRange{part, whole.memory, Owner(Owner(), whole.bytes.data())};
   }
 
+  absl::Status FindRooms(Call& call) {
+    rooms_.clear();
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      if (!buffers_[i].is_room) continue;
+      HASHERY_ASSIGN_OR_RETURN(rooms_.emplace_back(),
+                               FindBuffer(i + 1, 0, std::ssize(buffers_[i].bytes)));
+    }
+    call.rooms = rooms_;
+    return absl::OkStatus();
+  }
+
   bool HasCaller() const override { return true; }
   // A guest waits only for a disk, or for other callers' turns.
   void Spin(absl::FunctionRef<bool()> /*is_ready*/) const override {}
@@ -119,8 +131,17 @@ class GuestHandler final : public CallHandler {
     ReplyTensors for_message;
     for (ReplyTensor& tensor : call.unplaced) {
       const int64_t bytes = std::ssize(tensor.values.data);
+      const auto room = std::ranges::find_if(buffers_, [&](const Lent& lent) {
+        return lent.is_room && lent.bytes.data() == tensor.values.data.data();
+      });
+      if (bytes > 0 && room != buffers_.end()) {
+        SetStaged(tensor, room - buffers_.begin() + 1, 0);
+        continue;
+      }
       if (bytes == 0) tensor.values.memory = Memory::kHost;
-      if (bytes < (stream_ ? 1 : kSmallestAttachment)) {
+      // A caller with rooms has said what it wants on the GPU.
+      const bool is_for_gpu = stream_ && (rooms_.empty() || tensor.values.memory == Memory::kGpu);
+      if (bytes < (is_for_gpu ? 1 : kSmallestAttachment)) {
         for_message.push_back(std::move(tensor));
         continue;
       }
@@ -161,6 +182,7 @@ class GuestHandler final : public CallHandler {
   // The rest are of the last call.
   std::span<const Lent> buffers_;
   mutable std::vector<bool> is_checked_;  // For each buffer.
+  std::vector<SharedRange> rooms_;
   std::optional<Stream> stream_;
   std::map<int64_t, TensorView> held_;  // By offset.
   int64_t held_bytes_ = 0;

@@ -129,7 +129,8 @@ absl::Status CallHandler::SubmitAndWait(
       .lends = Caller::Lends::kThreadForAnyWork,
       .is_guest = is_guest_,
       .fetches = is_for_gpu ? Caller::Fetches::kAllResults : Caller::Fetches::kLargeResults,
-      .reply_buffer = call.reply_buffer};
+      .reply_buffer = call.reply_buffer,
+      .rooms = call.rooms};
   submit(caller, [awaited](absl::StatusOr<Reply> reply) {
     awaited->reply = std::move(reply);
     awaited->answerer = std::this_thread::get_id();

@@ -28,6 +28,7 @@ class CallHandler {
     int64_t message_bytes = 0;
     Attachments request_attachments;
     SharedRange reply_buffer;
+    std::span<const SharedRange> rooms;
     v1::SameHostReply& reply;
     // The reply's tensors that are not in the reply buffer. Their messages are still empty.
     ReplyTensors unplaced;

@@ -10,6 +10,7 @@ from hashery._errors import _CODE_NAMES, FailedPreconditionError, error_for
 from hashery._installed import native_library
 
 NO_STREAM = -1
+ROOM = 2
 HELD_BUFFER = 0xFFFFFFFF
 
 

@@ -20,6 +20,7 @@ from hashery._tensors.kind import Kind
 from hashery._tensors.libraries import kind_of
 from hashery._tensors.points import frame_points, is_numbered, point_array
 from hashery._tensors.tensor import ROW
+from hashery._transport.in_process import Line
 
 # Without `max_voxels`, the bound on dense voxels is far above any real reply. So the reply buffer
 # has at most this size, or this many times the points' size. What does not fit comes inline.
@@ -79,13 +80,43 @@ class DenseVoxelize(RepeatedRequest[tuple[Tensor, Tensor, Tensor]]):
         super().__init__("Voxelize", "points", "float32", device)
         self.message.settings.CopyFrom(settings)
         self._settings = settings
+        # Of the last reply's `voxels`. The next cloud's are mostly about as many.
+        self._last_shape = [0, 0, 0]
+        self._last_room = 0
+
+    def place_on(self, line: Line) -> None:
+        super().place_on(line)
+        last, slots, width = self._last_shape
+        if last and width == self._shape[1]:
+            most = min(last + last // 4, self._settings.max_voxels)
+            empty, int32 = self._input.new_empty, self._torch.int32
+            self._made = [
+                empty((most, slots, width)),
+                empty((most, 3), dtype=int32),
+                empty(most, dtype=int32),
+            ]
+            for room in self._made:
+                self._last_room = line.add_room(room)
 
     def _reply_bytes_for(self, shape: Any) -> int | None:
         count, width = shape
         return None if count < width else _reply_buffer_bytes(self._settings, count, 4 * width, 1)
 
     def _read(self, reply: Reply) -> tuple[Tensor, Tensor, Tensor]:
-        message, torch = reply.message, self._torch
+        message = reply.message
+        if message.dropped.voxels:
+            _warn_of_cut(self._settings)
+        self._last_shape = shape = message.voxels.shape[:]
+        if not self._made or message.counts.staged.buffer != self._last_room:
+            return self._fetch(reply)
+        (voxels, coords, counts), count = self._made, shape[0]
+        if 2 * count < counts.numel():
+            # A small result must not keep much more memory alive.
+            return voxels[:count].clone(), coords[:count].clone(), counts[:count].clone()
+        return voxels.resize_(shape), coords.resize_(count, 3), counts.resize_(count)
+
+    def _fetch(self, reply: Reply) -> tuple[Tensor, Tensor, Tensor]:
+        message, torch, self._made = reply.message, self._torch, []
 
         def result(tensor: Message, dtype: Any) -> Tensor:
             return self._filled(
@@ -98,8 +129,6 @@ class DenseVoxelize(RepeatedRequest[tuple[Tensor, Tensor, Tensor]]):
             result(message.voxel_coords, torch.int32),
             result(message.counts, torch.int32),
         )
-        if message.dropped.voxels:
-            _warn_of_cut(self._settings)
         return voxels, coords, counts
 
 

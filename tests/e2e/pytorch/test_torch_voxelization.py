@@ -1,6 +1,7 @@
 """hashery.torch.Voxelization, against mmcv's recorded outputs and a plain model of its rule."""
 
 import hashlib
+import io
 import json
 import pickle
 
@@ -73,6 +74,19 @@ def test_training_and_testing_have_their_own_max_voxels(client, torch_device, dt
         outputs = module.train(training)(points.to(torch_device))
         assert len(outputs[0]) == limit
         assert_same(outputs, model(points, 3, limit), torch_device)
+
+
+@pytest.mark.parametrize("max_points", [3, 40])
+@also_in_process
+def test_clouds_of_changing_sizes_get_outputs_of_their_own(client, torch_device, max_points):
+    module = Voxelization(SIZE, RANGE, max_points, 450, client=client)
+    sizes = [(900, 4), (1000, 4), (800, 4), (60, 4), (3000, 4), (3000, 4), (3000, 3), (2000, 3)]
+    clouds = [cloud()[-count:, :width] for count, width in sizes]
+    outputs = [module(points.to(torch_device)) for points in clouds]
+    for got, points in zip(outputs, clouds, strict=True):
+        assert_same(got, model(points, max_points, 450), torch_device)
+        assert all(x.untyped_storage().nbytes() <= 2 * x.nbytes for x in got)
+    torch.save(outputs, io.BytesIO())
 
 
 @pytest.mark.parametrize("limits", [(-1, 10), (2, -1), (-1, [-1, -1])])

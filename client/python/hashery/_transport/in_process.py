@@ -143,6 +143,11 @@ class Line:
         self._buffers += (address, size, self._gpu is not None)
         return len(self._buffers) // 3
 
+    def add_room(self, tensor: Any) -> int:
+        """The same for a contiguous PyTorch tensor, in which the server may make one result."""
+        self._buffers += (tensor.data_ptr(), tensor.nbytes, _native.ROOM | (self._gpu is not None))
+        return len(self._buffers) // 3
+
     def offer_for_reply(self, request: Request[Any], block: Any) -> int:
         """`block` is a contiguous PyTorch tensor. Gives its number as a buffer."""
         size, room = block.nbytes, request.envelope.reply_room
