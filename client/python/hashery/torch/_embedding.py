@@ -10,14 +10,21 @@ import torch
 from hashery._client import Client
 from hashery._defaults import Default
 from hashery._definitions import usual
-from hashery._errors import InvalidArgumentError, wrong_argument
+from hashery._errors import wrong_argument
 from hashery._mapped.view import TableView
 from hashery._table import Table
 from hashery.torch._bags import Bags
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import Lookup, look_up
 from hashery.torch._mapped import MappedEmbedding, MappedEmbeddingBag, for_a_view
-from hashery.torch._module import TableModule, bag_options, create_table, float_name, wrong_bag_axes
+from hashery.torch._module import (
+    TableModule,
+    bag_options,
+    create_table,
+    float_name,
+    sample_weights,
+    wrong_bag_axes,
+)
 
 
 @for_a_view(MappedEmbedding)
@@ -153,7 +160,9 @@ class EmbeddingBag(TableModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> Lookup:
         keys, shape = self._flat_keys(input)
-        weights = None if per_sample_weights is None else self._weights(per_sample_weights, shape)
+        weights = None
+        if per_sample_weights is not None:
+            weights = sample_weights(self.mode, per_sample_weights, shape).reshape(-1)
         if len(shape) == 2 and offsets is None:
             row_splits = even_splits(shape[0], shape[1], keys.device)
             return Lookup(self, Bags(keys, row_splits, weights, self.mode, self.padding_idx))
@@ -166,17 +175,6 @@ class EmbeddingBag(TableModule):
             offsets = offsets.to(keys.device)
         bags = Bags(keys, offsets, weights, self.mode, self.padding_idx)
         return Lookup(self, bags, lacks_end=not self.include_last_offset)
-
-    def _weights(self, given: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-        if self.mode != "sum":
-            raise InvalidArgumentError(f'per_sample_weights need mode="sum", not "{self.mode}"')
-        if not (isinstance(given, torch.Tensor) and given.is_floating_point()):
-            raise wrong_argument("per_sample_weights", given, "a tensor of floats")
-        if given.shape != shape:
-            raise InvalidArgumentError(
-                f"per_sample_weights: got shape {list(given.shape)}, expected {list(shape)}"
-            )
-        return given.reshape(-1).float()
 
 
 def _look_up_one(module: TableModule, *inputs: Any) -> torch.Tensor:

@@ -12,7 +12,7 @@ from hashery._errors import FailedPreconditionError, InvalidArgumentError, wrong
 from hashery._mapped.view import EACH_KEY, EQUAL_BAGS, OFFSETS, ROW_SPLITS, TableView, pool_on
 from hashery.torch._eager import call_eagerly
 from hashery.torch._lookup import refuse_tracing
-from hashery.torch._module import INTEGERS, bag_options, wrong_bag_axes
+from hashery.torch._module import INTEGERS, bag_options, sample_weights, wrong_bag_axes
 
 _RESULT_DTYPES = {torch.float16: "float16", torch.bfloat16: "bfloat16", torch.float32: "float32"}
 
@@ -126,7 +126,12 @@ class MappedEmbeddingBag(MappedEmbedding):
     def _look_up_bags(self, ids: torch.Tensor, offsets: Any, weights: Any) -> torch.Tensor:
         axes = self._axes_of(ids)
         if weights is not None:
-            weights = self._checked_weights(weights)
+            weights = sample_weights(self.mode, weights, ids.shape[:axes])
+            if weights.requires_grad and torch.is_grad_enabled():
+                raise FailedPreconditionError(
+                    "a view gives per_sample_weights no gradient; call it under torch.no_grad(), "
+                    "or train on the table"
+                )
         if axes == 2 and offsets is None:
             return self._pool(ids, EQUAL_BAGS, None, weights)
         if axes != 1 or offsets is None:
@@ -134,15 +139,3 @@ class MappedEmbeddingBag(MappedEmbedding):
         return self._pool(
             ids, ROW_SPLITS if self.include_last_offset else OFFSETS, offsets, weights
         )
-
-    def _checked_weights(self, given: Any) -> torch.Tensor:
-        if self.mode != "sum":
-            raise InvalidArgumentError(f'per_sample_weights need mode="sum", not "{self.mode}"')
-        if not (isinstance(given, torch.Tensor) and given.is_floating_point()):
-            raise wrong_argument("per_sample_weights", given, "a tensor of floats")
-        if given.requires_grad and torch.is_grad_enabled():
-            raise FailedPreconditionError(
-                "a view gives per_sample_weights no gradient; call it under torch.no_grad(), or "
-                "train on the table"
-            )
-        return given.float()

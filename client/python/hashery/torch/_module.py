@@ -292,6 +292,19 @@ def bag_options(mode: str, include_last_offset: bool) -> tuple[str, bool]:
     return mode, _arguments.flag("include_last_offset", include_last_offset)
 
 
+def sample_weights(mode: str, given: object, shape: tuple[int, ...]) -> torch.Tensor:
+    """A bag module's `per_sample_weights` in float32, for ids of this shape."""
+    if mode != "sum":
+        raise InvalidArgumentError(f'per_sample_weights need mode="sum", not "{mode}"')
+    if not (isinstance(given, torch.Tensor) and given.is_floating_point()):
+        raise wrong_argument("per_sample_weights", given, "a tensor of floats")
+    if given.shape != shape:
+        raise InvalidArgumentError(
+            f"per_sample_weights: got shape {list(given.shape)}, expected {list(shape)}"
+        )
+    return given.float()
+
+
 def wrong_bag_axes(axes: int, offsets: object) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"ids: got {axes} axes {'without' if offsets is None else 'with'} offsets, "
