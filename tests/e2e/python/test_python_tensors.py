@@ -211,8 +211,9 @@ def test_on_the_servers_gpu_nothing_passes_through_the_host(gpu_client, name, li
 
 
 @pytest.mark.parametrize("library", ["torch_gpu"], indirect=True)
-def test_calls_are_ordered_on_the_callers_stream(gpu_client, name, library):
-    torch, count = library.torch, 2**20
+@pytest.mark.parametrize("count", [100, 2**20])
+def test_calls_are_ordered_on_the_callers_stream(gpu_client, name, library, count):
+    torch = library.torch
     table = gpu_client.create_table(name, durability="none")
     table.insert(np.arange(4 * count))
     streams, results = [torch.cuda.Stream(), torch.cuda.Stream()], []
