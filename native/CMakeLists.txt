@@ -1,7 +1,7 @@
 hashery_library(hosted SOURCES hosted_server.cc server.cc LINKS hashery::daemon)
 
 # For Python, which loads it by its path. It is never unloaded, since gRPC's threads stay.
-add_library(hashery_native SHARED c_interface.cc views.cc)
+add_library(hashery_native SHARED c_interface.cc kept_call.cc views.cc)
 target_link_libraries(hashery_native PRIVATE hashery::hosted hashery::mapped)
 target_compile_options(hashery_native PRIVATE ${HASHERY_PIC_OPTIONS})
 target_link_options(hashery_native PRIVATE "LINKER:-z,nodelete"

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "engine/core/internal/version.h"
@@ -14,6 +15,7 @@
 #include "native/c_errors.h"
 #include "native/hashery_native.h"
 #include "native/hosted_server.h"
+#include "native/kept_call.h"
 #include "server/daemon.h"
 #include "server/dispatch.h"
 
@@ -28,6 +30,11 @@ std::string& LastError() {
 GuestLine::Lent LentAt(void* address, int64_t bytes, bool is_on_gpu) {
   return {{static_cast<std::byte*>(address), static_cast<size_t>(std::max<int64_t>(bytes, 0))},
           is_on_gpu ? Memory::kGpu : Memory::kHost};
+}
+
+std::optional<void*> StreamOf(void* given) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return given == HASHERY_NO_STREAM ? std::nullopt : std::optional(given);
 }
 
 }  // namespace
@@ -48,7 +55,21 @@ struct HasheryServer {
   std::shared_ptr<hashery::HostedServer> hosted;
 };
 
+struct HasheryKeptCall {
+  std::unique_ptr<hashery::KeptCall> kept;
+};
+
 struct HasheryLine {
+  std::span<const GuestLine::Lent> Lend(const HasheryBuffer* given, int64_t count) {
+    buffers.clear();
+    for (const HasheryBuffer& each : std::span(given, count)) {
+      buffers.push_back(
+          hashery::native::LentAt(each.address, each.bytes, (each.flags & HASHERY_ON_GPU) != 0));
+      buffers.back().is_room = (each.flags & HASHERY_ROOM) != 0;
+    }
+    return buffers;
+  }
+
   std::shared_ptr<hashery::HostedServer> server;
   std::optional<GuestLine> line;  // Empty if a forked child opened it.
   std::vector<GuestLine::Lent> buffers;
@@ -116,15 +137,8 @@ void hashery_line_call(HasheryLine* line, const void* request, int64_t request_b
   }
   reply->held_bytes = 0;
   if (status.ok()) {
-    line->buffers.clear();
-    for (const HasheryBuffer& each : std::span(buffers, buffer_count)) {
-      line->buffers.push_back(
-          hashery::native::LentAt(each.address, each.bytes, (each.flags & HASHERY_ON_GPU) != 0));
-      line->buffers.back().is_room = (each.flags & HASHERY_ROOM) != 0;
-    }
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto given = stream == HASHERY_NO_STREAM ? std::nullopt : std::optional(stream);
-    reply->held_bytes = line->line->Call(asked, line->buffers, given, answer);
+    reply->held_bytes = line->line->Call(asked, line->Lend(buffers, buffer_count),
+                                         hashery::native::StreamOf(stream), answer);
   } else {
     hashery::WriteFailure(status, *answer.mutable_outcome());
   }
@@ -137,4 +151,30 @@ int hashery_line_fetch(HasheryLine* line, int64_t offset, int64_t bytes, void* a
                        int is_on_gpu) {
   if (const absl::Status status = line->server->CheckProcess(); !status.ok()) return Report(status);
   return Report(line->line->Fetch(offset, hashery::native::LentAt(address, bytes, is_on_gpu != 0)));
+}
+
+int hashery_kept_call_open(const char* request, int64_t request_bytes, const int64_t* widths,
+                           int64_t entry_count, HasheryKeptCall** call) {
+  auto kept = hashery::KeptCall::Parse({request, static_cast<size_t>(request_bytes)},
+                                       {widths, static_cast<size_t>(entry_count)});
+  if (!kept.ok()) return Report(kept.status());
+  *call = new HasheryKeptCall{*std::move(kept)};
+  return Report(absl::OkStatus());
+}
+
+void hashery_kept_call_close(HasheryKeptCall* call) { delete call; }
+
+int hashery_kept_call_set_rule(HasheryKeptCall* call, const char* rule, int64_t rule_bytes,
+                               double gradient_scale) {
+  return Report(call->kept->SetRule({rule, static_cast<size_t>(rule_bytes)}, gradient_scale));
+}
+
+int hashery_kept_call_run(HasheryKeptCall* call, HasheryLine* line, const int64_t* counts,
+                          const HasheryBuffer* buffers, int64_t buffer_count, void* stream,
+                          const char* shown_receipts, char* new_receipts) {
+  if (const absl::Status status = line->server->CheckProcess(); !status.ok()) return Report(status);
+  const absl::StatusOr<bool> is_as_expected = call->kept->Run(
+      *line->line, {counts, line->Lend(buffers, buffer_count), hashery::native::StreamOf(stream),
+                    shown_receipts, new_receipts});
+  return is_as_expected.value_or(true) ? Report(is_as_expected.status()) : HASHERY_OTHER_RESULTS;
 }

@@ -95,6 +95,33 @@ void hashery_line_call(HasheryLine* line, const void* request, int64_t request_b
 int hashery_line_fetch(HasheryLine* line, int64_t offset, int64_t bytes, void* address,
                        int is_on_gpu);
 
+/* A pool_many or an update_many that is parsed once, and then run with other lists in each step.
+ * It is for one thread at a time, and may run on any line. */
+typedef struct HasheryKeptCall HasheryKeptCall;
+
+/* `request` is an encoded SameHostRequest, whose lists need only a dtype and the axes after the
+ * first. `widths` has that of each entry's vectors. */
+int hashery_kept_call_open(const char* request, int64_t request_bytes, const int64_t* widths,
+                           int64_t entry_count, HasheryKeptCall** call);
+void hashery_kept_call_close(HasheryKeptCall* call);
+/* Gives every entry of an update this encoded UpdateRule and this scale. */
+int hashery_kept_call_set_rule(HasheryKeptCall* call, const char* rule, int64_t rule_bytes,
+                               double gradient_scale);
+
+#define HASHERY_OTHER_RESULTS (-1)
+
+/* As hashery_line_call. `counts` has each entry's number of keys, and then each one's of bags.
+ *
+ * The first three `buffers` have the entries' keys, row splits and weights, each end to end. The
+ * fourth has their gradients, unless a buffer follows for each. Or it takes their results, each at
+ * the next multiple of 256. If a table has another width, they are dropped, and it gives
+ * HASHERY_OTHER_RESULTS.
+ *
+ * Both arrays of receipts have 40 bytes for each entry, of which zeros stand for none. */
+int hashery_kept_call_run(HasheryKeptCall* call, HasheryLine* line, const int64_t* counts,
+                          const HasheryBuffer* buffers, int64_t buffer_count, void* stream,
+                          const char* shown_receipts, char* new_receipts);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,16 +2,17 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_void_p
 from typing import Any
 
 import hashery
-from hashery._errors import _CODE_NAMES, FailedPreconditionError, error_for
+from hashery._errors import _CODE_NAMES, AttemptError, FailedPreconditionError, error_for
 from hashery._installed import native_library
 
 NO_STREAM = -1
 ROOM = 2
 HELD_BUFFER = 0xFFFFFFFF
+OTHER_RESULTS = -1
 
 
 class Reply(ctypes.Structure):
@@ -30,6 +31,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "hashery_line_close": (None, c_void_p),
     "hashery_line_call": (None, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p),
     "hashery_line_fetch": (c_int, c_void_p, c_int64, c_int64, c_void_p, c_int),
+    "hashery_kept_call_open": (c_int, c_char_p, c_int64, c_char_p, c_int64, POINTER(c_void_p)),
+    "hashery_kept_call_close": (None, c_void_p),
+    "hashery_kept_call_set_rule": (c_int, c_void_p, c_char_p, c_int64, c_double),
+    "hashery_kept_call_run": (c_int, *[c_void_p] * 4, c_int64, *[c_void_p] * 3),
     "hashery_view_begin": (c_int, c_char_p, c_int64, c_int, POINTER(c_void_p)),
     "hashery_view_add_piece": (c_int, c_void_p, c_int),
     "hashery_view_gpu": (c_int, c_void_p),
@@ -60,8 +65,13 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def last_failure(code: int) -> AttemptError:
+    """That which a function of the library has just returned on this thread."""
+    message = library().hashery_last_error().decode(errors="replace")
+    return AttemptError(_CODE_NAMES.get(code, "UNKNOWN"), message)
+
+
 def check(code: int) -> None:
-    """Raises the failure that a function of the library has just returned on this thread."""
     if code:
-        message = library().hashery_last_error().decode(errors="replace")
-        raise error_for(_CODE_NAMES.get(code, "UNKNOWN"), message)
+        failure = last_failure(code)
+        raise error_for(failure.code, failure.details)

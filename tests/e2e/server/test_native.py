@@ -101,6 +101,44 @@ def test_a_call_reads_and_writes_the_callers_memory(tmp_path):
         assert np.array_equal(rows, keys)
 
 
+def test_a_kept_call_stays_within_the_callers_buffers(tmp_path):
+    keys, vectors, receipt = (
+        np.array([5, 9]),
+        np.zeros((2, 4), "f"),
+        ctypes.create_string_buffer(40),
+    )
+    pools = [{"name": "ids", "keys": {"dtype": "DTYPE_INT64", "shape": [0]}}]
+    request = message("SameHostRequest", operation={"pool_many": {"pools": pools}})
+    with Hosted(tmp_path) as server, hashery.connect(server.address) as client:
+        client.create_table("ids", columns={"embedding": ("float32", 4)}, defaults={"embedding": 3})
+        library, call = server.library, ctypes.c_void_p()
+
+        def keep(encoded):
+            width = struct.pack("q", 4)
+            _native.check(library.hashery_kept_call_open(encoded, len(encoded), width, 1, call))
+
+        def run(count, buffers=4):
+            packed = struct.pack("12q", *lent(keys), *[0] * 6, *lent(vectors))
+            lists = struct.pack("2q", count, count), packed, buffers, _native.NO_STREAM
+            _native.check(
+                library.hashery_kept_call_run(call, server.line, *lists, bytes(40), receipt)
+            )
+
+        with pytest.raises(hashery.InvalidArgumentError, match="expected an encoded pool_many"):
+            keep(b"\xff")
+        keep(request.SerializeToString())
+        for arguments, cause in [
+            ([3], "within the 16 bytes"),
+            ([-1], "keys"),
+            ([2, 3], "3 buffers"),
+        ]:
+            with pytest.raises(hashery.InvalidArgumentError, match=cause):
+                run(*arguments)
+        run(2)
+        assert vectors.tolist() == [[3] * 4] * 2
+        library.hashery_kept_call_close(call)
+
+
 def test_bad_calls_are_refused_and_the_line_goes_on(tmp_path):
     keys = np.arange(4)
     find = find_of(keys)

@@ -6,7 +6,9 @@ Each reply has a receipt, and each attempt at a call shows those that the handle
 
 from __future__ import annotations
 
+import ctypes
 import os
+import struct
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +19,8 @@ from hashery._protocol import Message
 # stands for all.
 _EPOCH_BYTES = 16
 _MOST_RECEIPTS = 64
+# In the native library's arrays, all receipts have this size.
+_NO_RECEIPT = bytes(40)
 
 _lock = threading.Lock()
 # A named tuple's own constructor is written in Python, and takes three times as long.
@@ -49,7 +53,9 @@ class Receipts:
         return shown
 
     def accept(self, shown: Shown, reply: Message) -> None:
-        receipt = getattr(reply, "receipt", b"")
+        self.take(shown, getattr(reply, "receipt", b""))
+
+    def take(self, shown: Shown, receipt: bytes) -> None:
         if self.held.receipts == (receipt,) or not (receipt and self.are_kept):
             return
         with _lock:
@@ -156,19 +162,51 @@ class KeptEntryReceipts(EntryReceipts):
         return shown
 
     def accept(self, shown: list[Shown], reply: Message) -> None:
-        """Takes the short ways of `Receipts.accept` under one lock."""
-        answers, others = getattr(reply, self._field), []
-        with _lock:
-            for one, its_shown, answer in zip(self._each, shown, answers, strict=False):
-                held, receipt = one.held, answer.receipt
-                if held.receipts == (receipt,) or not (receipt and one.are_kept):
-                    continue
-                if held is its_shown:
-                    one.held = _new_tuple(Shown, ((receipt,), held.losses))
-                else:
-                    others.append((one, its_shown, answer))
-        for one, its_shown, answer in others:
-            one.accept(its_shown, answer)
+        _take_all(self._each, shown, [answer.receipt for answer in getattr(reply, self._field)])
+
+
+class PackedReceipts:
+    """The same for a call that the native library keeps, which has arrays in place of messages."""
+
+    def __init__(self, names: Sequence[str], each: Sequence[Receipts]) -> None:
+        # The library writes the reply's receipts here.
+        self.new = ctypes.create_string_buffer(len(_NO_RECEIPT) * len(each))
+        self._unpack = struct.Struct(f"{len(_NO_RECEIPT)}s" * len(each)).unpack
+        self._each, self._entries = each, EntryReceipts("", names, each)
+        self._shown: list[Shown] = []
+        self._packed = b""
+
+    def show(self) -> bytes | None:
+        """None while a handle holds several receipts."""
+        shown = [one.held for one in self._each]
+        if shown != self._shown:
+            packed = b"".join([x for receipts, _ in shown for x in receipts or (_NO_RECEIPT,)])
+            if len(packed) != len(self.new):
+                return None
+            self._shown, self._packed = shown, packed
+        return self._packed
+
+    def accept(self) -> None:
+        if (new := self.new.raw) != self._packed:
+            _take_all(self._each, self._shown, self._unpack(new))
+
+    def report(self, cause: str) -> bool:
+        return self._entries.report(self._shown, cause)
+
+
+def _take_all(each: Sequence[Receipts], shown: Sequence[Shown], new: Sequence[bytes]) -> None:
+    """Takes the short way of `Receipts.take` under one lock."""
+    others = []
+    with _lock:
+        for one, its_shown, receipt in zip(each, shown, new, strict=False):
+            if not (receipt and one.are_kept) or receipt == _NO_RECEIPT:
+                continue
+            if one.held is not its_shown:
+                others.append((one, its_shown, receipt))
+            elif its_shown.receipts != (receipt,):
+                one.held = _new_tuple(Shown, ((receipt,), its_shown.losses))
+    for one, its_shown, receipt in others:
+        one.take(its_shown, receipt)
 
 
 class Seen:

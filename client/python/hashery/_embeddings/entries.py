@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from hashery import _arguments
 from hashery._calls.reply import read_as
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 VECTOR_DTYPES = ("float32", "float16", "bfloat16")
 WEIGHT = TensorType("float32")
 LIST_FIELDS = ("keys", "row_splits", "weights", "gradients")
+
+# For each of LIST_FIELDS, None or a flat tensor with the lists of the entries that have that field.
+Packs: TypeAlias = tuple[Any, Any, Any, Any]
+# Each entry's number of keys, and each one's number of bags.
+Counts: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class Entry(NamedTuple):
@@ -69,6 +75,11 @@ def update(
 ) -> Entry:
     lists = (keys, row_splits, weights, gradients)
     return Entry(table, lists, (column, mode, padding_key), (rule, gradient_scale))
+
+
+def stamps_of(tables: Sequence[Table]) -> list[object]:
+    """They differ once a handle has learned of a change to its table."""
+    return [table._description.stamp for table in tables]
 
 
 def request_for(entry: Entry) -> Request[Any]:

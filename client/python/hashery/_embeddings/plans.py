@@ -6,42 +6,42 @@ It looks at four tensors a step, however many tables there are. `hashery.torch` 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from hashery._calls.reply import Reply
 from hashery._calls.split import capacity_of
 from hashery._channel import Channel
-from hashery._embeddings.entries import LIST_FIELDS, Entry, gradient_scale
+from hashery._embeddings.entries import LIST_FIELDS, Counts, Entry, Packs, gradient_scale, stamps_of
+from hashery._embeddings.kept import KeptCall
 from hashery._embeddings.lending import whole_buffer
 from hashery._embeddings.prepared import PreparedCall, has_short_way
 from hashery._embeddings.rules import rule_message
 from hashery._tensors.libraries import torch_kind
-from hashery._transport.in_process import Line
 from hashery._transport.same_host import Stager
-from hashery._transports import NEAR_TRANSPORTS
 
-# For each of LIST_FIELDS, None or a flat tensor with the lists of the entries that have that field.
-# For a server in this process it may also be a list of those tensors, which are contiguous.
-Packs: TypeAlias = tuple[Any, Any, Any, Any]
-# Each entry's number of keys, and each one's number of bags.
-Counts: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+
+def plan_for(method: str, entries: Sequence[Entry]) -> Plan | KeptCall | None:
+    """Takes one step's entries as a model. None if they have no short way."""
+    channel = entries[0].table._servers
+    if not (isinstance(channel, Channel) and has_short_way(entries)):
+        return None
+    if (own := channel.transports.in_process) is not None:
+        is_reached = own.reaches(torch_kind(entries[0].lists[0].device))
+        return KeptCall(method, entries) if is_reached else None
+    return Plan(method, entries) if channel.transport_in_use == "same_host" else None
 
 
 class Plan(PreparedCall):
-    """For one thread at a time. Its packs must have the dtypes and the device of its entries."""
+    """For the same-host channel, and for one thread at a time.
 
-    @classmethod
-    def of(cls, method: str, entries: Sequence[Entry]) -> Plan | None:
-        """Takes one step's entries as a model. None if they have no short way."""
-        channel = entries[0].table._servers
-        is_near = isinstance(channel, Channel) and channel.transport_in_use in NEAR_TRANSPORTS
-        return cls(method, entries) if is_near and has_short_way(entries) else None
+    Its packs must have the dtypes and the device of its entries.
+    """
 
     def __init__(self, method: str, entries: Sequence[Entry]) -> None:
         super().__init__(method, entries, None)
         self._channel: Any = entries[0].table._servers
         self._tables = [entry.table for entry in entries]
-        self._stamps = [table._description.stamp for table in self._tables]
+        self._stamps = stamps_of(self._tables)
         self._take_receipts(entries)
         # For each slot: its entry, its field, and the shape of one of its elements.
         self._forms = [
@@ -56,12 +56,6 @@ class Plan(PreparedCall):
         self._packs: Sequence[Any] = ()
         self._step: object = None
 
-    @property
-    def is_current(self) -> bool:
-        """False once it is used up, or a handle has learned of a change to its table."""
-        stamps = [table._description.stamp for table in self._tables]
-        return self._uses_left > 0 and stamps == self._stamps
-
     def run(self, packs: Packs, counts: Counts, step: tuple[Any, float] | None = None) -> Any:
         """Gives each lookup's values, or None, with nothing sent, if they need the usual call.
 
@@ -70,7 +64,10 @@ class Plan(PreparedCall):
         if counts != self._counts:
             self._take_counts(counts)
         most_bytes = capacity_of(self._channel.transports.max_message_bytes)
-        if max(self.input_bytes, self.reply_bytes) > most_bytes or not self.is_current:
+        is_current = self._uses_left > 0 and stamps_of(self._tables) == self._stamps
+        if max(self.input_bytes, self.reply_bytes) > most_bytes or not is_current:
+            return None
+        if type(packs[-1]) is list:  # From the parent, in a child that it has forked.
             return None
         if step is not None and step != self._step:
             rule, scale = rule_message(step[0]), gradient_scale(step[1])
@@ -96,16 +93,6 @@ class Plan(PreparedCall):
         self._take_shapes([(lengths[field][at], *shape) for at, field, shape in self._forms])
         self._counts, self._places = counts, [None] * len(LIST_FIELDS)
 
-    def place_on(self, line: Line) -> None:
-        self._offer_block(line)
-        for at, pack in enumerate(self._packs):
-            if type(pack) is list:
-                self._places[at] = None
-                for slot, tensor in zip(self._slots_of_packs[at], pack, strict=True):
-                    slot.put_at((line.add(tensor.data_ptr(), tensor.nbytes), 0))
-            elif pack is not None:
-                self._put_pack(at, (line.add(pack.data_ptr(), pack.nbytes), 0))
-
     def _put_pack(self, at: int, place: tuple[int, int]) -> None:
         if place != self._places[at]:
             number, offset = self._places[at] = place
@@ -114,8 +101,6 @@ class Plan(PreparedCall):
                 offset += slot.nbytes
 
     def _stage(self, stager: Stager) -> bool:
-        if list in map(type, self._packs):
-            return False
         places = {
             at: stager.lent_place(pack.data_ptr(), pack.nbytes)
             for at, pack in enumerate(self._packs)
@@ -141,7 +126,7 @@ class Plan(PreparedCall):
         for pack, slots in zip(self._packs, self._slots_of_packs, strict=True):
             if slots:
                 sizes = [slot.nbytes // slot.dtype.itemsize for slot in slots]
-                parts = pack if type(pack) is list else pack.split(sizes)
+                parts = pack.split(sizes)
                 lists |= {slot: x.view(slot.shape) for slot, x in zip(slots, parts, strict=True)}
         self._inputs = [lists[slot] for slot in self._slots]
         super().attach_inputs()

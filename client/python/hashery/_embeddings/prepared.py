@@ -12,13 +12,14 @@ from __future__ import annotations
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hashery._calls.receipts import KeptEntryReceipts
 from hashery._calls.reply import Reply
 from hashery._calls.request import Request
+from hashery._embeddings.block import Block
 from hashery._embeddings.entries import (
     LIST_FIELDS,
     VECTOR_DTYPES,
@@ -35,7 +36,7 @@ from hashery._tensors.tensor import stored_type
 from hashery._transport.in_process import Line
 from hashery._transport.loans import Lease
 from hashery._transport.same_host import Stager
-from hashery._transport.staging import ALIGNMENT, Buffer, aligned
+from hashery._transport.staging import Buffer, aligned
 
 _MOST_KINDS = 64
 # A message never frees the values that were overwritten in it, so it is made anew after a while.
@@ -139,7 +140,6 @@ class _Output(NamedTuple):
     # The row splits, or else the keys.
     counted_by: _Slot
     vector_shape: tuple[int, ...]
-    strides: tuple[int, ...]
 
 
 @dataclass(slots=True)
@@ -162,7 +162,7 @@ class PreparedCall(Request[Any]):
     # These are for one attempt. The reply's buffer, its offset there, and its lease if it is lent.
     _reply: tuple[Buffer, int, Lease | None] | None
     # The same in process: the reply buffer's number, and its memory.
-    _block: tuple[int, Any] | None
+    _offered: tuple[int, Any] | None
     _results: Sequence[Any]
     # The results' own memory and the reply's, unless they are the same.
     _copy: tuple[Any, Any] | None
@@ -181,7 +181,6 @@ class PreparedCall(Request[Any]):
         for message, entry in zip(self._messages, entries, strict=True):
             self._add_entry(message, entry)
         self._expected = [output.slot.message for output in self._outputs]
-        self._are_alike = len({(x.slot.dtype, x.vector_shape) for x in self._outputs}) == 1
         self._shown_lists = [message.expect.receipts for message in self._messages]
         self._names = [message.name for message in self._messages]
         writes = [x for x in self._messages if not self._outputs or x.insert]
@@ -237,7 +236,10 @@ class PreparedCall(Request[Any]):
         return True
 
     def place_on(self, line: Line) -> None:
-        self._offer_block(line)
+        self._clear_attempt()
+        if self._block.nbytes:
+            memory = self._block.empty(self._device)
+            self._offered = line.offer_for_reply(self, memory), memory
         # Autograd has tensors of zeros without memory.
         given = [tensor if tensor.data_ptr() else tensor.clone() for tensor in self._inputs]
         self._inputs = [tensor.resolve_neg().contiguous() for tensor in given]
@@ -248,57 +250,27 @@ class PreparedCall(Request[Any]):
 
     def while_waiting(self) -> None:
         """Makes the results, at the places in the reply buffer where the server puts them."""
-        if self._block is not None:
-            (number, memory), offset = self._block, 0
+        if self._offered is not None:
+            (number, memory), offset = self._offered, 0
         elif self._reply is not None:
             number, offset = self._reply[0].number, self._reply[1]
-            memory = self._typed(self._memory_for_results(*self._reply))
+            memory = self._block.over(self._memory_for_results(*self._reply))
         else:
             return
-        if self._alike_bags:
-            # These are no views for autograd, so a change to one does not taint the others.
-            self._results = memory.unsafe_split_with_sizes(self._alike_bags)
-        else:
-            self._results = [*self._each_result(memory)]
+        self._results = self._block.results_in(memory)
         if self._results_place != (number, offset):
             self._results_place = number, offset
             for output in self._outputs:
                 output.slot.put_at((number, offset))
                 offset += aligned(output.slot.nbytes)
 
-    def _offer_block(self, line: Line) -> None:
-        self._clear_attempt()
-        if not (size := self._reply_room):
-            return
-        empty, (dtype, shape) = self._torch.empty, self._block_type
-        block = empty(shape, dtype=dtype, device=self._device)
-        if block.data_ptr() % ALIGNMENT:
-            # The host's allocator aligns less than the server needs to write in place.
-            ample = empty(size + ALIGNMENT, dtype=self._torch.uint8, device=self._device)
-            block = self._typed(ample.narrow(0, -ample.data_ptr() % ALIGNMENT, size))
-        self._block = line.offer_for_reply(self, block), block
-
-    def _typed(self, memory: Any) -> Any:
-        """Bytes for the results, as a tensor of `_block_type`."""
-        dtype, shape = self._block_type
-        return memory.view(dtype).view(shape) if self._alike_bags else memory
-
     def _memory_for_results(self, buffer: Buffer, offset: int, lease: Lease | None) -> Any:
-        size, byte = self._reply_room, self._torch.int8
+        size, byte = self._block.nbytes, self._torch.int8
         if lease is not None:
             return tensor_over(lease, (size,), byte, self._device)
         memory = self._torch.empty(size, dtype=byte, device=self._device)
         self._copy = memory, whole_buffer(buffer, byte, self._device)[offset : offset + size]
         return memory
-
-    def _each_result(self, memory: Any) -> Iterator[Any]:
-        typed = {dtype: memory.view(dtype) for dtype in {x.slot.dtype for x in self._outputs}}
-        start = memory.storage_offset()
-        for slot, _, _, strides in self._outputs:
-            view = typed[slot.dtype].as_strided(slot.shape, strides, start // slot.dtype.itemsize)
-            # Its `data` is no view for autograd.
-            yield view.data
-            start += aligned(slot.nbytes)
 
     def _read(self, reply: Reply) -> object:
         field = self.method.entries
@@ -335,8 +307,7 @@ class PreparedCall(Request[Any]):
             # The server refuses a column of any other dtype.
             dtype = getattr(self._torch, dtype if dtype in VECTOR_DTYPES else "float32")
             slot = _Slot("values", _Tensor(), dtype, 1 + len(shape))
-            strides = tuple(math.prod(shape[axis:]) for axis in range(slot.rank))
-            self._outputs.append(_Output(slot, own.get("row_splits", own["keys"]), shape, strides))
+            self._outputs.append(_Output(slot, own.get("row_splits", own["keys"]), shape))
 
     def _take_shapes(self, shapes: list[Any]) -> bool:
         self._shapes, self._gathered = [], None
@@ -345,21 +316,12 @@ class PreparedCall(Request[Any]):
                 return False
             if shape != slot.shape:
                 slot.resize(shape)
-        for slot, counted_by, vector_shape, _ in self._outputs:
+        for slot, counted_by, vector_shape in self._outputs:
             bags = max(counted_by.shape[0] - (counted_by.field == "row_splits"), 0)
             if slot.shape is None or bags != slot.shape[0]:
                 slot.resize((bags, *vector_shape))
-        sizes = [output.slot.nbytes for output in self._outputs]
-        self.reply_bytes, self._reply_room = sum(sizes), sum(map(aligned, sizes))
-        is_gapless = self._are_alike and self.reply_bytes == self._reply_room
-        # The results' lengths, if they lie end to end as one tensor's rows would.
-        self._alike_bags = [output.slot.shape[0] for output in self._outputs] if is_gapless else []
-        # The dtype and the shape of a tensor that holds them all.
-        self._block_type: tuple[Any, tuple[int, ...]] = self._torch.uint8, (self._reply_room,)
-        if is_gapless:
-            slot, _, vector_shape, _ = self._outputs[0]
-            self._block_type = slot.dtype, (sum(self._alike_bags), *vector_shape)
-        self._results_place = None
+        self._block = Block([(x.slot.dtype, x.slot.shape) for x in self._outputs])
+        self.reply_bytes, self._results_place = self._block.result_bytes, None
         self.input_bytes, self._shapes = sum([slot.nbytes for slot in self._slots]), shapes
         return True
 
@@ -392,7 +354,7 @@ class PreparedCall(Request[Any]):
 
         None if none is needed, and False if there is none to be had.
         """
-        room = self._reply_room
+        room = self._block.nbytes
         lease = stager.lend_for_reply(room) if room >= _LEAST_LENT_BYTES else None
         if lease is not None:
             self._reply, room = (lease.loan.buffer, 0, lease), 0
@@ -401,7 +363,7 @@ class PreparedCall(Request[Any]):
         return stager.take_own(sum(map(aligned, sizes)) + room) or False
 
     def _offer_rest(self, stager: Stager, buffer: Buffer) -> None:
-        if self._reply_room and self._reply is None:
+        if self._block.nbytes and self._reply is None:
             self._reply = buffer, stager.offer_for_reply(buffer), None
 
     def _send_in_place(self, stager: Stager) -> list[int]:
@@ -452,4 +414,4 @@ class PreparedCall(Request[Any]):
             self.tensors = [(slot.message, view(slot.field, tensor)) for slot, tensor in pairs]
 
     def _clear_attempt(self) -> None:
-        self._reply, self._block, self._results, self._copy = None, None, [], None
+        self._reply, self._offered, self._results, self._copy = None, None, [], None

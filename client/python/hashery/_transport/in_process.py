@@ -22,7 +22,7 @@ import numpy as np
 from hashery import _native
 from hashery._calls.reply import Reply, Result, dtype_of
 from hashery._calls.request import Request, Tensors
-from hashery._errors import AttemptError, Error, failure_in, malformed_reply
+from hashery._errors import failure_in, malformed_reply
 from hashery._interruption import current_scope
 from hashery._protocol import Message
 from hashery._tensors.convert import STORAGE, Array
@@ -74,14 +74,39 @@ class InProcess:
         return bool(request.method.operation) and current_scope() is None
 
     def call(self, request: Request[Result], deadline: float | None) -> Result:
-        try:
-            line = self._idle.pop()
-        except IndexError:
-            line = Line(self._server)
+        line = self._take_line()
         try:
             return line.call(request, deadline)
         finally:
             self._idle.append(line)
+
+    def run_kept(
+        self,
+        call: object,
+        counts: bytes,
+        buffers: list[int],
+        stream: int,
+        shown: bytes,
+        new: object,
+    ) -> int:
+        """Does hashery_kept_call_run. `buffers` has three numbers for each."""
+        line, packed = self._take_line(), array("q", buffers).tobytes()
+        try:
+            return self._server.library.hashery_kept_call_run(  # type: ignore[no-any-return]
+                call, line.pointer, counts, packed, len(buffers) // 3, stream, shown, new
+            )
+        finally:
+            self._idle.append(line)
+
+    def reaches(self, kind: Kind) -> bool:
+        """Whether the server can use this kind's tensors where they are."""
+        return kind.gpu is None or kind.gpu.uuid == self._server.gpu_uuid
+
+    def _take_line(self) -> Line:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Line(self._server)
 
 
 class Line:
@@ -89,8 +114,8 @@ class Line:
 
     def __init__(self, server: NativeServer) -> None:
         self._server, self._library = server, server.library
-        self._pointer = self._library.hashery_line_open(server.pointer)
-        weakref.finalize(self, self._library.hashery_line_close, self._pointer).atexit = False
+        self.pointer = self._library.hashery_line_open(server.pointer)
+        weakref.finalize(self, self._library.hashery_line_close, self.pointer).atexit = False
         self._reply = _native.Reply()
         self._reply_address = ctypes.addressof(self._reply)
         # The rest is for one call. The server's GPU, if the call has a stream on that.
@@ -108,12 +133,12 @@ class Line:
         envelope = request.envelope
         envelope.ClearField("reply_room")
         if deadline is not None:
-            envelope.operation.timeout_micros = _micros_until(deadline)
+            envelope.operation.timeout_micros = micros_in(deadline - time.monotonic())
         try:
             payload = request.encode(envelope, _MOST_MESSAGE_BYTES, self._place(request))
             buffers = array("q", self._buffers)
             self._library.hashery_line_call(
-                self._pointer,
+                self.pointer,
                 payload,
                 len(payload),
                 buffers.buffer_info()[0],
@@ -193,13 +218,8 @@ class Line:
 
     def fetch(self, offset: int, size: int, address: int, is_on_gpu: bool) -> None:
         """Moves a tensor that the server holds, or for the address 0 drops it."""
-        if code := self._library.hashery_line_fetch(
-            self._pointer, offset, size, address, is_on_gpu
-        ):
-            try:
-                _native.check(code)
-            except Error as error:
-                raise AttemptError(error.code, str(error)) from None
+        if code := self._library.hashery_line_fetch(self.pointer, offset, size, address, is_on_gpu):
+            raise _native.last_failure(code)
 
     def _block_of(self, staged: Message, size: int) -> Elements:
         if self._block is not None and staged.buffer == self._block[0]:
@@ -304,5 +324,6 @@ def _address_of(elements: Elements) -> int:
     return elements.address if isinstance(elements, GpuArray) else on_host(elements).ctypes.data
 
 
-def _micros_until(deadline: float) -> int:
-    return max(int(min(deadline - time.monotonic(), _LONGEST_TIMEOUT_SECONDS) * 1e6), 1)
+def micros_in(seconds: float) -> int:
+    """For an operation's timeout."""
+    return max(int(min(seconds, _LONGEST_TIMEOUT_SECONDS) * 1e6), 1)

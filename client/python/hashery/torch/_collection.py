@@ -85,7 +85,7 @@ class EmbeddingCollection(torch.nn.Module):
         if values is None:
             values, lookups = _look_up_each(modules, arguments)
             if (is_new or replay is not None) and lookups and len(lookups) == len(modules):
-                replay = Replay.of(lookups, arguments)
+                replay = Replay.of(lookups, arguments, values)
         if kind is not None:
             known.append((kind, replay))
         return dict(zip(inputs, values, strict=True))

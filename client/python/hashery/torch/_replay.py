@@ -19,7 +19,7 @@ import torch
 
 from hashery._embeddings import entries
 from hashery._embeddings.lending import shared_empty
-from hashery._embeddings.plans import Plan
+from hashery._embeddings.plans import plan_for
 from hashery._embeddings.rules import UpdateRule
 from hashery.torch import _lookup
 from hashery.torch._bags import Bags
@@ -88,7 +88,7 @@ class _Layout(NamedTuple):
 class Replay:
     """For one thread at a time."""
 
-    def __init__(self, listed: list[_Entry], plan: Plan, device: torch.device) -> None:
+    def __init__(self, listed: list[_Entry], plan: Any, device: torch.device) -> None:
         self.entries, self.device = listed, device
         self.table = listed[0].lookup.module.table
         self.weights = [entry.lookup.weight for entry in listed]
@@ -101,14 +101,18 @@ class Replay:
         self._layout: _Layout | None = None
 
     @classmethod
-    def of(cls, lookups: Sequence[Lookup], arguments: Sequence[Sequence[Any]]) -> Replay | None:
-        """From lookups that have been made. None if they have too little in common."""
+    def of(
+        cls, lookups: Sequence[Lookup], arguments: Sequence[Sequence[Any]], values: Sequence[Any]
+    ) -> Replay | None:
+        """From lookups that have given `values`. None if they have too little in common."""
         tensors = [x for given in arguments for x in given if x is not None]
         if not (
             len({(x.trains, x.dtype, x.module.table._servers.address) for x in lookups}) == 1
             and len(lookups) <= MOST_TABLES_IN_A_CALL
             and lookups[0].dtype in _lookup.RESULT_DTYPES
             and all(x.module._lr is None and x.module._has_int64_keys for x in lookups)
+            # Another table may have taken the name.
+            and [x.shape[-1] for x in values] == [x.module.embedding_dim for x in lookups]
             and all(x.module._key_shape == () for x in lookups)
             and all(x.dtype in (torch.int64, torch.int32, torch.float32) for x in tensors)
             and len({(x.device, x.requires_grad) for x in tensors}) == 1
@@ -122,7 +126,7 @@ class Replay:
         # Gradients of one width are then neighbours, and one launch lays them end to end.
         listed.sort(key=lambda entry: entry.lookup.module.embedding_dim)
         calls = [_lookup.pool_arguments(entry.lookup) for entry in listed]
-        plan = Plan.of("PoolMany", [_in_int64(entries.lookup(*x[:3], **x[3])) for x in calls])
+        plan = plan_for("PoolMany", [_in_int64(entries.lookup(*x[:3], **x[3])) for x in calls])
         listed = [entry._replace(lookup=_without_tensors(entry.lookup)) for entry in listed]
         return None if plan is None else cls(listed, plan, tensors[0].device)
 
@@ -289,7 +293,7 @@ class PackedGradients(HeldGradients):
             )
             for x, (bags, values) in zip(modules, terms, strict=True)
         ]
-        return Plan.of("UpdateMany", updates)
+        return plan_for("UpdateMany", updates)
 
 
 def _in_int64(entry: entries.Entry) -> entries.Entry:
