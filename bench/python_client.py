@@ -6,6 +6,7 @@ Python gRPC server that echoes them, and the same find by Hashery's own server.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import statistics
 import subprocess
@@ -105,8 +106,8 @@ class Bench:
         self._device = client.info().device
         self._random = np.random.default_rng(0)
         self._table = client.create_table("bench", capacity=rows, durability="none")
-        for start in range(0, rows, GPU_KEYS):
-            self._table.insert(keys_at(np.arange(start, min(start + GPU_KEYS, rows))))
+        for keys in self._all_keys():
+            self._table.insert(keys)
         self._by_grpc = self._connect_by_grpc().table("bench")
         self._torch: Any = _torch_with_gpu() if self._device != "cpu" else None
 
@@ -144,6 +145,24 @@ class Bench:
         if self._torch is not None:
             works = {"gpu_tensors": self._find_on_gpu(GPU_KEYS)}
             self._measure("python.bulk", works, "M keys/s", lambda x: GPU_KEYS / x / 1e6)
+
+    def measure_bulk_finds_with_values(self) -> None:
+        """The job of the C++ caller in suite `server`: keys in its own memory, in two batches."""
+        table = self._client.create_table(
+            "values", columns={"value": "int64"}, capacity=self._rows, durability="none"
+        )
+        for keys in self._all_keys():
+            table.insert(keys, {"value": keys})
+        batches = keys_at(self._random.integers(0, self._rows, (2, BULK_KEYS)))
+        turns = itertools.cycle(batches)
+
+        def find() -> None:
+            if table.find(keys := next(turns))["value"][-1] != keys[-1]:
+                raise RuntimeError("a find gave a wrong value")
+
+        works = {"same_host": find}
+        self._measure("python.bulk_values", works, "M keys/s", lambda x: BULK_KEYS / x / 1e6)
+        self._client.delete(table.name)
 
     def measure_bags_over_grpc(self) -> None:
         """The bytes of ids and vectors that travel, beside an echo that moves as many both ways."""
@@ -199,6 +218,10 @@ class Bench:
             on_gpu = self._torch.as_tensor(points, device=self._device)
             works["gpu_tensors"] = self._finished(voxelizer(on_gpu))
         self._measure(f"{prefix}.voxelize", works, "ms", lambda seconds: seconds * 1e3)
+
+    def _all_keys(self) -> Iterator[Any]:
+        for start in range(0, self._rows, GPU_KEYS):
+            yield keys_at(np.arange(start, min(start + GPU_KEYS, self._rows)))
 
     def _connect_by_grpc(self, **options: Any) -> hashery.Client:
         address = self._client.address
@@ -256,6 +279,7 @@ def main() -> None:
         bench = Bench(client, rows, options.seconds, figures)
         bench.measure_small_finds("python")
         bench.measure_bulk_finds()
+        bench.measure_bulk_finds_with_values()
         bench.measure_bags_over_grpc()
         bench.measure_voxelize("python")
         if options.trainer:

@@ -15,7 +15,7 @@ from hashery._session import Session, page_buffer_bytes
 from hashery._shards import places
 from hashery._shards.routing import global_rows
 from hashery._shards.servers import Shards
-from hashery._shards.threads import at_once
+from hashery._threads import at_once
 
 Page = TypeVar("Page")
 

@@ -16,7 +16,7 @@ from waiting import wait_until
 
 import hashery
 from hashery._embeddings import calls, lending, prepared
-from hashery._transport import loans, socket_pool
+from hashery._transport import loans
 
 torch = pytest.importorskip("torch")
 
@@ -33,9 +33,8 @@ def device(server):
 
 @pytest.fixture
 def short_way(monkeypatch):
-    """Fails a call that takes the usual way. Without a GPU, host memory is lent in its place."""
+    """Fails a call that takes the usual way."""
     monkeypatch.setattr(calls, "request_for", None)
-    monkeypatch.setattr(socket_pool, "_LENDS_HOST_MEMORY", True)
 
 
 def on(device, options):
@@ -267,9 +266,9 @@ def test_a_server_that_grants_no_buffers_still_answers(deployment, device):
         assert_numbered(lookup(table, device, first), first)
 
 
-def test_results_in_host_memory_are_never_lent(client, name):
+def test_results_in_host_memory_are_lent_by_a_server_on_any_device(client, name):
     values = lookup(numbered(client, name), "cpu")
-    assert lent(client) == set()
+    assert lent(client) == {values.data_ptr()}
     assert_numbered(values)
 
 

@@ -18,7 +18,7 @@ from waiting import wait_until
 import hashery
 from hashery import _transports
 from hashery._protocol import message
-from hashery._transport import attachments, same_host, same_host_socket, staging
+from hashery._transport import attachments, loans, same_host, same_host_socket, staging
 from hashery._transport.socket_pool import SocketPool
 
 # Enough for a request and its reply to go through a buffer.
@@ -82,20 +82,23 @@ def test_a_channel_out_of_reach_leaves_grpc_or_an_error(bin_dir, cpu_deployment,
             hashery.connect(server.address, transport="same_host")
 
 
-def test_warm_calls_share_one_socket_and_one_buffer(own_server, usage, name):
+def test_warm_calls_share_one_socket_and_their_buffers(own_server, usage, name):
     with hashery.connect(own_server.address) as client:
         table = client.create_table(name, durability="none")
         table.insert(KEYS[:1024])
         assert (usage().sockets, usage().buffers) == (1, 0)
         first = table.find(KEYS)
-        for size in (10**4, 10**6, 10**5, 10**6):
+        # The second is lent to the large results.
+        for size, buffers in [(10**4, 1), (10**6, 2), (10**5, 2), (10**6, 2)]:
             assert table.find(np.arange(size)[::-1]).found.sum() == 1024
-            assert (usage().sockets, usage().buffers) == (1, 1)
+            assert (usage().sockets, usage().buffers) == (1, buffers)
     assert_array_equal(first.found, KEYS < 1024)
 
 
 def test_an_idle_client_keeps_only_so_much(own_server, usage, name, monkeypatch):
     monkeypatch.setattr(staging, "_MOST_IDLE_BYTES", 2**23)
+    for module in (staging, loans):
+        monkeypatch.setattr(module, "MOST_LENT_HOST_BYTES", 2**22)
     with hashery.connect(own_server.address) as client:
         client.create_table(name).find(np.arange(10**6))
         assert usage().buffer_bytes == 0

@@ -333,8 +333,8 @@ def test_inputs_gradients_and_results_may_be_changed_in_place(ours, monkeypatch)
 def test_a_collections_repeated_calls_give_the_bits_of_its_modules_alone(
     client, name, torch_device, dtype, lends, monkeypatch
 ):
-    # So that tensors on the host take the way of those on a GPU.
-    monkeypatch.setattr("hashery._transport.socket_pool._LENDS_HOST_MEMORY", lends)
+    if not lends:
+        monkeypatch.setattr("hashery._transport.loans.MOST_LENT_HOST_BYTES", 0)
     monkeypatch.setattr("hashery._embeddings.prepared._LEAST_LENT_BYTES", 1)
     monkeypatch.setattr("hashery.torch._held._LEAST_BORROWED_BYTES", 1)
 

@@ -34,7 +34,10 @@ class OwnedReply(Reply):
             slot.tensor.staged.offset = index
 
     def array(self, tensor: Message) -> Any:
-        return self.kind.from_host(on_host(self.lists[tensor.staged.offset]), dtype_of(tensor))
+        elements, dtype = self.lists[tensor.staged.offset], dtype_of(tensor)
+        if isinstance(elements, GpuArray):
+            return self.kind.from_gpu(elements.owner, dtype)
+        return self.kind.from_host(on_host(elements), dtype)
 
     def columns(self, columns: Sequence[Message]) -> dict[str, Any]:
         return {x.name: self.array(x.values) for x in columns if x.values.HasField("staged")}
@@ -102,11 +105,11 @@ class JoinedReply(OwnedReply):
 
 
 def owned(reply: Reply) -> OwnedReply:
-    """Keeps a shard's reply, which is on the host, until the other shards have answered."""
+    """Keeps a shard's reply until the other shards have answered."""
     if isinstance(reply, JoinedReply):
         return reply.trimmed()
     slots = tensors_in(reply.message)
-    lists = [on_host(reply.elements(x.tensor, dtype_of(x.tensor))).copy() for x in slots]
+    lists = [reply.kept(slot.tensor) for slot in slots]
     return OwnedReply(reply.message, reply.kind, slots, lists)
 
 

@@ -20,10 +20,12 @@ from hashery._tensors.convert import STORAGE
 from hashery._tensors.cuda import Elements, GpuArray, copy, on_host
 from hashery._tensors.kind import NUMPY, Kind
 from hashery._transport.attachments import ATTACHMENT_BUFFER
+from hashery._transport.loans import Lease
 from hashery._transport.staging import Buffer
 
 Result = TypeVar("Result")
 
+_LEAST_KEPT_BYTES = 2**18
 _DTYPE_NAMES = {number: dtype for dtype, number in DTYPES.items()}
 # The dtypes that users get as they are stored.
 _PLAIN_STORAGE = {DTYPES[dtype]: x for dtype, x in STORAGE.items() if dtype != "bfloat16"}
@@ -32,7 +34,7 @@ _PLAIN_STORAGE = {DTYPES[dtype]: x for dtype, x in STORAGE.items() if dtype != "
 class Reply:
     """A reply that borrows its tensors, and so is valid only until its reader returns."""
 
-    __slots__ = ("_attachments", "_buffer", "kind", "message")
+    __slots__ = ("_attachments", "_buffer", "_lease", "kind", "message")
 
     def __init__(
         self,
@@ -40,11 +42,14 @@ class Reply:
         kind: Kind,
         attachments: Sequence[memoryview] = (),
         buffer: Buffer | None = None,
+        lease: Lease | None = None,
     ) -> None:
+        """`lease` is the buffer's, if results may stay in it."""
         self.message = message
         self.kind = kind
         self._attachments = attachments
         self._buffer = buffer
+        self._lease = lease
 
     def result(self, result_type: type[Result], message: Message, **given: Any) -> Result:
         """Fills a dataclass from `message`, which is the reply's or lies inside it, and `given`."""
@@ -72,12 +77,16 @@ class Reply:
         dtype = dtype_of(tensor)
         elements = self.elements(tensor, dtype)
         if isinstance(elements, np.ndarray):
-            return self.kind.from_host(elements.copy(), dtype)
+            return self.kind.from_host(on_host(self._kept(tensor, elements)), dtype)
         if not isinstance(elements, GpuArray) or self.kind.gpu is not elements.gpu:
             return self.kind.from_host(on_host(elements), dtype)
         result = self.kind.empty_on_gpu(dtype, elements.shape)
         copy(elements, result)
         return self.kind.from_gpu(result.owner, dtype)
+
+    def kept(self, tensor: Message) -> Elements:
+        """Elements that outlive the reply, on the device where it has them."""
+        return self._kept(tensor, self.elements(tensor, dtype_of(tensor)))
 
     def fill(self, tensor: Message, address: int, size: int) -> bool:
         """Copies a staged tensor of that size to memory on its buffer's device, if it is staged."""
@@ -99,7 +108,7 @@ class Reply:
 
     def part(self, message: Message, kind: Kind) -> "Reply":
         """A reply that lies inside this one."""
-        return Reply(message, kind, self._attachments, self._buffer)
+        return Reply(message, kind, self._attachments, self._buffer, self._lease)
 
     def elements(self, tensor: Message, dtype: str) -> Elements:
         storage, shape = STORAGE[dtype], tuple(tensor.shape[:])
@@ -120,6 +129,23 @@ class Reply:
             return array.reshape(shape)
         except (IndexError, ValueError) as error:
             raise malformed_reply(error) from None
+
+    def _kept(self, tensor: Message, view: Elements) -> Elements:
+        lease, is_on_gpu = self._lease, isinstance(view, GpuArray)
+        # A few bytes that the caller keeps should not hold a large buffer.
+        if (
+            lease is not None
+            and tensor.staged.buffer == lease.loan.buffer.number
+            and (is_on_gpu or view.nbytes >= _LEAST_KEPT_BYTES)
+            and not tensor.data
+        ):
+            return lease.keeping(view)
+        if is_on_gpu:
+            own: Elements = self.kind.empty_on_gpu(dtype_of(tensor), view.shape)
+        else:
+            own = np.empty(view.shape, view.dtype)
+        copy(view, own)
+        return own
 
 
 def read_as(result_type: type[Result]) -> Callable[[Reply], Result]:

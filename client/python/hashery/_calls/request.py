@@ -59,6 +59,8 @@ class Request(Generic[Result]):
     # For a lookup of embeddings, the type of one bag's result.
     result_type: TensorType | None = None
     is_on_gpu = False
+    # Whether it is a shard's part, whose results are next read by kernels on its kind's stream.
+    is_joined_on_gpu = False
     # Whether it has `stage_with` and `place_on`, by which it hands over its tensors itself.
     stages_itself = False
     # How long the same-host channel polls for the reply before it sleeps, if not the usual time.

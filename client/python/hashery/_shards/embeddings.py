@@ -18,9 +18,19 @@ from hashery._errors import FailedPreconditionError, InvalidArgumentError
 from hashery._protocol import DTYPES, POOL_MODES
 from hashery._shards import routing
 from hashery._shards.gather import gather
-from hashery._shards.scatter import Division, at_positions, by_element, checked_lists, part_for
+from hashery._shards.scatter import (
+    Division,
+    at_positions,
+    by_element,
+    checked_lists,
+    on_gpu,
+    part_for,
+    stays_on_gpu,
+)
 from hashery._tensors.convert import Array, from_storage, rounded_storage
-from hashery._tensors.cuda import on_host
+from hashery._tensors.cuda import GpuArray, on_host
+from hashery._tensors.kind import LibraryKind
+from hashery._tensors.libraries import kind_of
 from hashery._tensors.tensor import TensorType, size_of
 
 _NO_KEYS = np.empty(0, np.int64)
@@ -53,6 +63,8 @@ def divide_update(request: Request[Any], shards: int) -> Division:
     """Every shard gets a part, with or without keys, so that all count the same steps."""
     no_keys = dict.fromkeys(range(shards), _NO_KEYS)
     if not request.has_bags:
+        if stays_on_gpu(request, shards) and _is_surely_finite(request):
+            return on_gpu(request, shards, asks_all=True)
         lists = checked_lists(request)
         counted = _counted(request, lists[0])
         _require_finite(request, lists, {"weights": counted, "gradients": counted})
@@ -124,6 +136,17 @@ def _counted(request: Request[Any], keys: Array) -> Array:
         return np.arange(len(keys))
     padding = np.frombuffer(request.message.padding_key.data, keys.dtype)
     return np.flatnonzero((keys.reshape(len(keys), len(padding)) != padding).any(axis=1))
+
+
+def _is_surely_finite(request: Request[Any]) -> bool:
+    """Asks the tensors' libraries, on the GPU. In doubt the host decides, and names the fault."""
+    for name, elements in request.lists().items():
+        if name in ("weights", "gradients"):
+            assert isinstance(elements, GpuArray)
+            kind = kind_of(elements.owner)
+            if not (isinstance(kind, LibraryKind) and kind.is_finite(elements.owner)):
+                return False
+    return True
 
 
 def _require_finite(

@@ -17,7 +17,7 @@ from hashery._errors import AbortedError, DataLossError
 from hashery._info import read_session
 from hashery._shards import places
 from hashery._shards.servers import FanOut, Outcomes, Shards, listed
-from hashery._shards.threads import at_once
+from hashery._threads import at_once
 
 # A `table_id` for each name in a call.
 TableIds: TypeAlias = Mapping[str, int]

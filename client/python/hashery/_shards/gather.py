@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hashery._calls.joining import OwnedReply, add_counts, in_common, outline
-from hashery._calls.reply import Result
+from hashery._calls.reply import Result, dtype_of
 from hashery._calls.request import Request
 from hashery._errors import FailedPreconditionError
 from hashery._protocol import FieldTraits
+from hashery._shards.gpu_routing import GpuRouting
 from hashery._shards.routing import global_rows
 from hashery._tensors.convert import Array
 from hashery._tensors.cuda import Elements, on_host
@@ -17,7 +18,7 @@ from hashery._tensors.cuda import Elements, on_host
 def gather(
     request: Request[Result],
     replies: Mapping[int, OwnedReply],
-    positions: Mapping[int, Array] | None,
+    positions: Mapping[int, Array] | GpuRouting | None,
     shards: int,
 ) -> Result:
     """`positions` has the places in the call of each shard's elements. A scan's page needs none."""
@@ -34,12 +35,18 @@ def gather(
     for other in others:
         add_counts(first.message, other.message)
     lists: list[Elements] = []
-    for index, (_, traits, _) in enumerate(first.slots):
-        parts = {shard: on_host(reply.lists[index]) for shard, reply in replies.items()}
-        if traits.content == FieldTraits.ROWS:
-            parts = {shard: global_rows(rows, shard, shards) for shard, rows in parts.items()}
-        lists.append(_join(parts, None if traits.layout == FieldTraits.OWN_LIST else positions))
     with request.kind.current():
+        for index, (tensor, traits, _) in enumerate(first.slots):
+            order = None if traits.layout == FieldTraits.OWN_LIST else positions
+            holds_rows = traits.content == FieldTraits.ROWS
+            given = {shard: reply.lists[index] for shard, reply in replies.items()}
+            if isinstance(order, GpuRouting):
+                lists.append(order.join(given, dtype_of(tensor), holds_rows=holds_rows))
+                continue
+            parts = {shard: on_host(part) for shard, part in given.items()}
+            if holds_rows:
+                parts = {shard: global_rows(rows, shard, shards) for shard, rows in parts.items()}
+            lists.append(_join(parts, order))
         return request.read(OwnedReply(first.message, request.kind, first.slots, lists))
 
 

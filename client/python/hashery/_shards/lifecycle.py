@@ -23,8 +23,8 @@ from hashery._protocol import Message
 from hashery._shards import places
 from hashery._shards.routing import share_of, take_shares
 from hashery._shards.servers import Shards
-from hashery._shards.threads import at_once
 from hashery._tensors.tensor import read_type
+from hashery._threads import at_once
 
 # Each field of TableSpec that limits the whole table, and its option.
 _LIMITS = {

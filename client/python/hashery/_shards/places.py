@@ -17,8 +17,8 @@ from hashery._calls.session_requests import hold, in_service, named
 from hashery._errors import Error, FailedPreconditionError, NotFoundError
 from hashery._info import SessionInfo, read_session
 from hashery._shards.servers import Outcomes, Shards
-from hashery._shards.threads import at_once
 from hashery._shards.totals import total_session
+from hashery._threads import at_once
 
 # What each shard holds under one name. One that holds nothing is left out.
 Survey: TypeAlias = Mapping[int, SessionInfo]

@@ -15,7 +15,7 @@ from hashery._calls.request import Request
 from hashery._errors import Error, FailedPreconditionError, error_for
 from hashery._shards import calls, following
 from hashery._shards.servers import FanOut, Outcomes, Shards
-from hashery._shards.threads import settle
+from hashery._threads import settle
 
 
 class ShardQueues:

@@ -4,8 +4,9 @@ The client refuses any mistake that only some shards would notice, as far as it 
 bad write is not left half applied.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from hashery._errors import Error, InvalidArgumentError, wrong_argument
 from hashery._protocol import CallTraits, FieldTraits
 from hashery._shards import routing
 from hashery._shards.gather import gather
+from hashery._shards.gpu_routing import GpuRouting, can_route
 from hashery._shards.servers import FanOut, Outcomes, Shards
 from hashery._tensors.convert import Array
-from hashery._tensors.cuda import on_host
+from hashery._tensors.cuda import Elements, GpuArray, on_host
 from hashery._tensors.tensor import TensorType
 
 # The limit of any one table on a server.
@@ -81,19 +83,24 @@ def _fan_out(
 
 def checked_lists(request: Request[Any]) -> list[Array]:
     """The request's tensors on the host, if they are lists of one length and of the right types."""
+    _check_shapes(request)
     lists = [on_host(elements) for _, elements in request.tensors]
     for (field, element), array in zip(request.fields, lists, strict=True):
-        expected = (len(lists[0]) if lists[0].ndim else 1, *element.shape)
-        if array.shape != expected:
-            given, wanted = (TensorType(element.dtype, shape) for shape in (array.shape, expected))
-            raise InvalidArgumentError(f"{field}: got {given}, expected {wanted}")
         if element.dtype == "bool" and (byte := array.view(np.uint8).max(initial=0)) > 1:
             raise InvalidArgumentError(f"{field}: got a bool whose byte is {byte}, expected 0 or 1")
     return lists
 
 
+def _check_shapes(request: Request[Any]) -> None:
+    length = math.prod(request.tensors[0][1].shape[:1])
+    for (field, element), (_, array) in zip(request.fields, request.tensors, strict=True):
+        if array.shape != (expected := (length, *element.shape)):
+            given, wanted = (TensorType(element.dtype, shape) for shape in (array.shape, expected))
+            raise InvalidArgumentError(f"{field}: got {given}, expected {wanted}")
+
+
 def part_for(
-    request: Request[Any], shard: int, shards: int, lists: Sequence[Array] = ()
+    request: Request[Any], shard: int, shards: int, lists: Sequence[Elements] = ()
 ) -> Request[OwnedReply]:
     """A copy with these lists, which names the shard, and whose result is for `gather`."""
     part = request.part(owned, lists).through(request.seen, shard)
@@ -104,6 +111,8 @@ def part_for(
 
 def by_element(request: Request[Any], shards: int) -> Division:
     """Each element goes to the shard of its key or its row."""
+    if stays_on_gpu(request, shards):
+        return on_gpu(request, shards)
     lists, contents = checked_lists(request), request.contents()
     keys, rows = contents.get(FieldTraits.KEYS, 0), contents.get(FieldTraits.ROWS, 0)
     if request.method.route == CallTraits.BY_KEY:
@@ -126,6 +135,32 @@ def at_positions(
         parts[shard] = part_for(request, shard, shards, [x.take(chosen, axis=0) for x in lists])
         parts[shard].reply_bytes = request.reply_bytes // max(len(lists[0]), 1) * len(chosen)
     return Division(parts, lambda replies: gather(request, replies, positions, shards))
+
+
+def stays_on_gpu(request: Request[Any], shards: int) -> bool:
+    """Rows are routed on the host, and bools checked there."""
+    return (
+        request.method.route == CallTraits.BY_KEY
+        and can_route(request, shards)
+        and all(element.dtype != "bool" for _, element in request.fields)
+    )
+
+
+def on_gpu(request: Request[Any], shards: int, *, asks_all: bool = False) -> Division:
+    """With `asks_all`, a shard without keys gets a part too."""
+    _check_shapes(request)
+    wholes = [cast(GpuArray, elements) for _, elements in request.tensors]
+    keys = wholes[request.contents()[FieldTraits.KEYS]]
+    order = GpuRouting(request.kind, keys, shards)
+    lists = [
+        order.split(x, kind.dtype) for x, (_, kind) in zip(wholes, request.fields, strict=True)
+    ]
+    parts: dict[int, Request[Any]] = {}
+    for shard in range(shards) if asks_all else order.lengths:
+        part = parts[shard] = part_for(request, shard, shards, [x[shard] for x in lists])
+        part.reply_bytes = request.reply_bytes // keys.shape[0] * order.lengths.get(shard, 0)
+        part.kind, part.is_on_gpu, part.is_joined_on_gpu = request.kind, True, True
+    return Division(parts, lambda replies: gather(request, replies, order, shards))
 
 
 def _import_positions(rows: Array, keys: Array, end_row: int, shards: int) -> dict[int, Array]:

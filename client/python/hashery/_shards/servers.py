@@ -16,7 +16,7 @@ from hashery._calls.receipts import Seen
 from hashery._calls.request import Request
 from hashery._channel import Channel, may_have_applied
 from hashery._errors import NO_ANSWER, Error, FailedPreconditionError, error_for
-from hashery._shards.threads import at_once
+from hashery._threads import at_once
 
 _Value = TypeVar("_Value")
 
@@ -109,7 +109,12 @@ class Shards:
 
     def send(self, parts: Mapping[int, Request[Any]]) -> Outcomes:
         self.require_open()
-        return at_once(lambda shard: split.run(self.channels[shard], parts[shard]), parts)
+
+        def run(shard: int) -> object:
+            with parts[shard].kind.current():
+                return split.run(self.channels[shard], parts[shard])
+
+        return at_once(run, parts)
 
     def results(self, outcomes: Outcomes, *, is_write: bool = False) -> dict[int, Any]:
         """Each shard's result, or else one failure, with what became of a write's parts."""

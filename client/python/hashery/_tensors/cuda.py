@@ -11,6 +11,7 @@ import functools
 import math
 import os
 import weakref
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ import numpy as np
 from hashery._errors import Error, error_for
 from hashery._tensors.chunks import Chunks
 from hashery._tensors.convert import Array
+from hashery._threads import LEAST_SHARED_BYTES, in_pieces
 
 # From cuda.h. A CUdeviceptr and an allocation's handle are 64-bit integers, a CUdevice is an int,
 # and a context, a stream and an event are pointers.
@@ -46,6 +48,9 @@ _ARGUMENT_TYPES: dict[str, list[Any]] = {
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
     "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
+    "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
+    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), c_void_p],
     "cuStreamSynchronize": [c_void_p],
     "cuEventCreate": [POINTER(c_void_p), c_uint],
     "cuEventRecord": [c_void_p, c_void_p],
@@ -104,6 +109,21 @@ class Gpu:
             self._check(function, *arguments)
         finally:
             self._driver["cuCtxPopCurrent_v2"](byref(c_void_p()))
+
+    def load(self, ptx: bytes, names: Sequence[str]) -> dict[str, c_void_p]:
+        """Compiles kernels, which stay until the process ends."""
+        module, kernels = c_void_p(), {name: c_void_p() for name in names}
+        self.call("cuModuleLoadData", byref(module), ptx)
+        for name, kernel in kernels.items():
+            self.call("cuModuleGetFunction", byref(kernel), module, name.encode())
+        return kernels
+
+    def launch(
+        self, kernel: c_void_p, blocks: int, threads: int, stream: int, arguments: Sequence[Any]
+    ) -> None:
+        """The arguments are ctypes objects."""
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        self.call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, None)
 
     def wait(self, stream: int) -> None:
         self.call("cuStreamSynchronize", stream)
@@ -167,7 +187,7 @@ def copy(source: Elements, target: Elements) -> None:
         return
     if not isinstance(target, GpuArray):
         if not isinstance(source, GpuArray):
-            np.copyto(target, source)
+            _copy_on_host(source, target)
             return
         gpu, stream = source.gpu, source.stream
         gpu.call("cuMemcpyDtoHAsync_v2", target.ctypes.data, source.address, size, stream)
@@ -179,6 +199,13 @@ def copy(source: Elements, target: Elements) -> None:
     else:
         gpu.call("cuMemcpyHtoDAsync_v2", target.address, source.ctypes.data, size, stream)
         gpu.wait(stream)
+
+
+def _copy_on_host(source: Array, target: Array) -> None:
+    if source.nbytes < LEAST_SHARED_BYTES or not source.ndim:
+        np.copyto(target, source)
+    else:
+        in_pieces(lambda rows: np.copyto(target[rows], source[rows]), len(source), source.nbytes)
 
 
 def on_host(elements: Elements) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hashery._tensors.convert import FLOAT_DTYPES, Array, from_storage, to_storage
 from hashery._tensors.cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, on_host
+from hashery._threads import LEAST_SHARED_BYTES, in_pieces
 
 _SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
@@ -46,7 +47,11 @@ class Kind:
         return tensor
 
     def found(self, rows: Any) -> Any:
-        return rows >= 0
+        if type(rows) is not np.ndarray or rows.nbytes < LEAST_SHARED_BYTES:
+            return rows >= 0
+        found = np.empty(rows.shape, bool)
+        in_pieces(lambda at: np.greater_equal(rows[at], 0, out=found[at]), len(rows), rows.nbytes)
+        return found
 
     def reshape(self, tensor: Any, leading: tuple[int, ...]) -> Any:
         """A result with the shape `leading` in place of its first axis."""
@@ -63,7 +68,7 @@ NUMPY = Kind()
 class LibraryKind(Kind):
     """A library with tensors of its own."""
 
-    # Its functions `min`, `max`, `all`, `isinf` and `trunc`.
+    # Its functions `min`, `max`, `all`, `isfinite`, `isinf` and `trunc`.
     functions: Any
 
     def dtype_of(self, field: str, given: Any) -> str:
@@ -76,6 +81,10 @@ class LibraryKind(Kind):
     def cast(self, tensor: Any, source: str, target: str) -> Any:
         """Converts on the device without any check, or gives None if the library cannot."""
         return None
+
+    def is_finite(self, tensor: Any) -> bool:
+        with self.current():
+            return bool(self.functions.all(self.functions.isfinite(tensor)))
 
     def values(self, field: str, given: Any) -> object:
         return from_storage(on_host(self.view(field, given)), self.dtype_of(field, given))

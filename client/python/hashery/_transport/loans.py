@@ -7,10 +7,12 @@ Only once the Lease has died does its buffer serve another call.
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hashery._tensors.cuda import Gpu
-from hashery._transport.staging import Buffer, Window, size_class
+import numpy as np
+
+from hashery._tensors.cuda import Elements, Gpu, GpuArray
+from hashery._transport.staging import MOST_LENT_HOST_BYTES, Buffer, Window, size_class
 
 # For all of one connection's loans, idle or not. Past these, tensors are copied.
 _MOST_BYTES = 2**32
@@ -33,6 +35,15 @@ class Lease(Window):
     def __init__(self, loan: Loan, returned: deque[Loan]) -> None:
         super().__init__(loan.buffer)
         self.loan, self._returned = loan, returned
+
+    def keeping(self, view: Elements) -> Elements:
+        """A view of the buffer, made anew so that the loan lasts for as long as it does."""
+        if isinstance(view, GpuArray):
+            return replace(view, owner=self)
+        assert isinstance(view, np.ndarray)
+        self.show_as((self.loan.buffer.size,), "|u1")
+        offset = view.ctypes.data - self._address
+        return np.ndarray(view.shape, view.dtype, np.asarray(self), offset)
 
     def __del__(self) -> None:
         # This runs on any thread and at any moment, so it takes no lock.
@@ -59,19 +70,20 @@ class Loans:
                 buffer = loan.buffer
                 if size <= buffer.size <= most and buffer.gpu is gpu and loan.stream == stream:
                     self._idle.remove(loan)
-                    return self._lease(loan)
+                    if buffer.is_shared:
+                        return self._lease(loan)
+                    self._drop(loan)
         return None
 
     def lend_new(
-        self, size: int, stream: int | None, allocate: Callable[[], Buffer | None]
+        self, size: int, gpu: Gpu | None, stream: int | None, allocate: Callable[[], Buffer | None]
     ) -> Lease | None:
         """None if too much is out on loan, or if there is no buffer to be had."""
         with self._lock:
-            if not self._make_room(size_class(size)):
+            if not self._make_room(size_class(size), gpu):
                 return None
         if (buffer := allocate()) is None:
             return None
-        buffer.expect_other_users()
         with self._lock:
             return self._lease(Loan(buffer, stream))
 
@@ -112,12 +124,14 @@ class Loans:
         self.out += (loan,)
         return Lease(loan, self._returned)
 
-    def _make_room(self, size: int) -> bool:
+    def _make_room(self, size: int, gpu: Gpu | None) -> bool:
         def fits(loans: tuple[Loan, ...]) -> bool:
             held = sum(loan.buffer.size for loan in loans)
             return len(loans) < _MOST_LOANS and held + size <= _MOST_BYTES
 
-        if not fits(self.out):
+        on_host = sum(x.buffer.size for x in (*self.out, *self._idle) if x.buffer.gpu is None)
+        # To free host memory and pin other would take longer than the copy that it saves.
+        if not fits(self.out) or (gpu is None and on_host + size > MOST_LENT_HOST_BYTES):
             return False
         while not fits((*self.out, *self._idle)):
             self._drop(self._idle.pop(0))

@@ -18,6 +18,9 @@ from hashery._transport.same_host_socket import FrameSocket
 from hashery._transport.socket_pool import SameHostReply, SocketPool
 from hashery._transport.staging import ALIGNMENT, PADDING_BYTES, Buffer, aligned
 
+# A smaller reply is copied out of its staging buffer, which is as quick.
+_LEAST_LENT_BYTES = 2**20
+
 
 class SameHost:
     def __init__(self, description: Message, max_message_bytes: int) -> None:
@@ -41,8 +44,9 @@ class SameHost:
                 raise failure_in(outcome)
             if not outcome.HasField(field := request.method.operation):
                 raise malformed_reply(f"it has no {field}")
+            lease = None if stager is None else stager.lease
             return request.take(
-                Reply(getattr(outcome, field), request.kind, attachments, for_reply)
+                Reply(getattr(outcome, field), request.kind, attachments, for_reply, lease)
             )
         finally:
             self._release(socket, stager, is_answered)
@@ -129,7 +133,7 @@ class Stager:
         self._loans = self._sockets.loans.out
         # The loans that the server is told of, and the lease of the one that takes the reply.
         self._loans_used: set[Loan] = set()
-        self._lease: Lease | None = None
+        self.lease: Lease | None = None
 
     def encode(self) -> bytes:
         """The encoded request, once its tensors are ready for the server."""
@@ -138,14 +142,14 @@ class Stager:
         if request.stages_itself and request.stage_with(self):
             # The GPU catches up meanwhile.
             payload = request.encode(request.envelope, most_bytes, [])
-            if (gpu := request.kind.gpu) is not None and self._lease is not None:
+            if (gpu := request.kind.gpu) is not None and self.lease is not None:
                 # Any stream may still be reading the results that the buffer held before.
                 gpu.wait_for_all_streams()
             elif gpu is not None:
                 gpu.wait(request.kind.stream)
             return payload
         request.envelope.ClearField("reply_room")
-        self._left, self.for_reply = request.tensors, None
+        self._left, self.for_reply, self.lease = request.tensors, None, None
         if request.is_on_gpu:
             self._use_gpu()
         self._use_host()
@@ -153,7 +157,7 @@ class Stager:
 
     def release(self, is_answered: bool) -> None:
         """Without a reply, the server may still be using the buffers."""
-        pool, self._lease = self._sockets.buffers, None
+        pool, self.lease = self._sockets.buffers, None
         for loan in () if is_answered else self._loans_used:
             self._sockets.loans.give_up(loan)
         while self._buffers:
@@ -170,18 +174,13 @@ class Stager:
         """The buffer's number and the offset, if this memory lies in a buffer that is lent."""
         for loan in self._loans:
             buffer = loan.buffer
-            if 0 <= (offset := address - buffer.address) <= buffer.size - size:
+            if 0 <= (offset := address - buffer.address) <= buffer.size - size and buffer.is_shared:
                 self._loans_used.add(loan)
                 return buffer.number, offset
         return None
 
     def lend_for_reply(self, size: int) -> Lease | None:
-        gpu = self._request.kind.gpu
-        lease = self._lease = self._sockets.lend(self._socket, size, gpu, None, self._deadline)
-        if lease is not None:
-            self._loans_used.add(lease.loan)
-            self.offer_for_reply(lease.loan.buffer)
-        return lease
+        return self._lend(size, self._request.kind.gpu, None)
 
     def take_own(self, size: int) -> Buffer | None:
         return self._take(size, self._request.kind.gpu)
@@ -215,8 +214,12 @@ class Stager:
     def _fill(self, gpu: Gpu | None, with_reply: bool, belongs: Callable[[Elements], bool]) -> None:
         chosen = [pair for pair in self._left if pair[1].nbytes and belongs(pair[1])]
         size = sum(aligned(elements.nbytes) for _, elements in chosen)
+        room = self._reply_bytes + PADDING_BYTES + len(self._request.entries) * ALIGNMENT
+        stream = None if gpu is None else self._request.kind.stream
+        if with_reply and self._is_worth_lending(gpu) and self._lend(room, gpu, stream) is not None:
+            with_reply = False
         if with_reply:
-            size += self._reply_bytes + PADDING_BYTES + len(self._request.entries) * ALIGNMENT
+            size += room
         if not size or (buffer := self._take(size, gpu)) is None:
             return
         for tensor, elements in chosen:
@@ -224,6 +227,20 @@ class Stager:
         self._left = [pair for pair in self._left if not (pair[1].nbytes and belongs(pair[1]))]
         if with_reply:
             self.offer_for_reply(buffer)
+
+    def _is_worth_lending(self, gpu: Gpu | None) -> bool:
+        """A scan's pages share one buffer, and results on a GPU are the library's own tensors."""
+        request = self._request
+        if gpu is not None:
+            return request.is_joined_on_gpu
+        return self._reply_bytes >= _LEAST_LENT_BYTES and not request.method.scan
+
+    def _lend(self, size: int, gpu: Gpu | None, stream: int | None) -> Lease | None:
+        lease = self.lease = self._sockets.lend(self._socket, size, gpu, stream, self._deadline)
+        if lease is not None:
+            self._loans_used.add(lease.loan)
+            self.offer_for_reply(lease.loan.buffer)
+        return lease
 
     def _take(self, size: int, gpu: Gpu | None) -> Buffer | None:
         buffer = self._sockets.take_buffer(self._socket, size, gpu, self._deadline)

@@ -22,8 +22,6 @@ from hashery._transport.staging import Buffer, BufferPool, GpuBuffer, HostBuffer
 
 SameHostReply = message_class("SameHostReply")
 
-# A forked child would share a tensor in host memory, and see it change.
-_LENDS_HOST_MEMORY = False
 _MOST_IDLE_SOCKETS = 64
 _SECONDS_TO_FREE = 1
 _SECONDS_FOR_PROOF = 2
@@ -104,10 +102,8 @@ class SocketPool:
         deadline: float | None,
     ) -> Lease | None:
         """A buffer for tensors that outlive a call. `stream` is as in Loan."""
-        if gpu is None and not _LENDS_HOST_MEMORY:
-            return None
         return self.loans.lend_idle(size, gpu, stream) or self.loans.lend_new(
-            size, stream, lambda: self._allocate(socket, size, gpu, deadline)
+            size, gpu, stream, lambda: self._allocate(socket, size, gpu, deadline, is_lent=True)
         )
 
     def close(self, *, interrupt: bool) -> None:
@@ -165,7 +161,13 @@ class SocketPool:
             raise UnsentError("UNAVAILABLE", f"what listens at {self._name} is not the server")
 
     def _allocate(
-        self, socket: FrameSocket, size: int, gpu: Gpu | None, deadline: float | None
+        self,
+        socket: FrameSocket,
+        size: int,
+        gpu: Gpu | None,
+        deadline: float | None,
+        *,
+        is_lent: bool = False,
     ) -> Buffer | None:
         self._free(socket, deadline)
         fields = {"kind": BUFFER_KINDS["host" if gpu is None else "gpu"], "bytes": size_class(size)}
@@ -176,7 +178,7 @@ class SocketPool:
             if reply.outcome.code:
                 return None
             is_whole = len(descriptors) == 1 and reply.buffer.bytes >= size
-            buffer = _map(reply.buffer, descriptors[0], gpu) if is_whole else None
+            buffer = _map(reply.buffer, descriptors[0], gpu, is_lent) if is_whole else None
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -230,11 +232,11 @@ def _place(socket_name: str) -> bytes:
     return boot + (network_namespace().encode() if socket_name.startswith("@") else b"")
 
 
-def _map(granted: Message, descriptor: int, gpu: Gpu | None) -> Buffer | None:
+def _map(granted: Message, descriptor: int, gpu: Gpu | None, is_lent: bool) -> Buffer | None:
     try:
         if gpu is None:
-            return HostBuffer(granted.buffer, granted.bytes, descriptor)
-        return GpuBuffer(granted.buffer, granted.bytes, descriptor, gpu)
+            return HostBuffer(granted.buffer, granted.bytes, descriptor, is_lent=is_lent)
+        return GpuBuffer(granted.buffer, granted.bytes, descriptor, gpu, is_lent=is_lent)
     except (OSError, ValueError, Error) as error:
         warning = f"hashery cannot map a staging buffer, so calls take a slower way: {error}"
         warnings.warn(warning, stacklevel=1)

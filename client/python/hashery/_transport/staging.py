@@ -11,6 +11,7 @@ import numpy as np
 
 from hashery._protocol import Message
 from hashery._tensors.cuda import DEFAULT_STREAM, Elements, Gpu, GpuArray, GpuMapping, copy
+from hashery._transport.lent_memory import LentMemory
 
 ALIGNMENT = 256
 # Enough for the gaps between the tensors of a reply with every column, twice.
@@ -19,6 +20,8 @@ _SMALLEST_BYTES = 2**21
 # What an idle client may keep, of each kind of memory.
 _MOST_IDLE_BYTES = 2**30
 _MOST_IDLE_BUFFERS = 32
+# The share of that which is set aside for loans of host memory, idle or not.
+MOST_LENT_HOST_BYTES = 2**28
 
 
 def aligned(size: int) -> int:
@@ -46,6 +49,11 @@ class Buffer:
         self.tensors: dict[object, Any] = {}
         self._used = 0
         self._reply = range(0)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the server sees what is written here. A fork ends that for a lent buffer."""
+        return getattr(self.memory, "is_shared", True)
 
     def begin(self) -> None:
         self._used, self._reply = 0, range(0)
@@ -86,9 +94,6 @@ class Buffer:
     def end(self) -> None:
         """Marks the end of the reply's reads."""
 
-    def expect_other_users(self) -> None:
-        """Says that it is lent, so that `end` does not mark all of its uses."""
-
     def close(self) -> None:
         # Host memory is unmapped with its last view, which a traceback may hold.
         self.memory, self.tensors = None, {}
@@ -100,11 +105,13 @@ class Buffer:
 
 
 class HostBuffer(Buffer):
-    def __init__(self, number: int, size: int, descriptor: int) -> None:
+    def __init__(self, number: int, size: int, descriptor: int, *, is_lent: bool) -> None:
         super().__init__(number, size)
         # Populated, so that no call stops for a page fault.
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        self.memory = mmap.mmap(descriptor, size, flags)
+        self.memory = (LentMemory if is_lent else mmap.mmap)(descriptor, size, flags)
+        if is_lent:
+            self.memory.guard_against_forks(descriptor)
         self.address = np.frombuffer(self.memory, np.uint8).ctypes.data
 
     def _at(
@@ -114,11 +121,13 @@ class HostBuffer(Buffer):
 
 
 class GpuBuffer(Buffer):
-    def __init__(self, number: int, size: int, descriptor: int, gpu: Gpu) -> None:
+    def __init__(self, number: int, size: int, descriptor: int, gpu: Gpu, *, is_lent: bool) -> None:
         super().__init__(number, size)
         self.gpu = gpu
         self.memory = self._mapping = GpuMapping(gpu, descriptor, size)
         self.address = self._mapping.address
+        if is_lent:
+            self._mapping.expect_other_users()
 
     def begin(self) -> None:
         super().begin()
@@ -130,9 +139,6 @@ class GpuBuffer(Buffer):
     def end(self) -> None:
         if self._reply:
             self._mapping.mark_use(self._reading_stream)
-
-    def expect_other_users(self) -> None:
-        self._mapping.expect_other_users()
 
     def close(self) -> None:
         super().close()
@@ -187,7 +193,8 @@ class BufferPool:
         return None
 
     def give_back(self, buffer: Buffer) -> None:
-        if buffer.size > _MOST_IDLE_BYTES:
+        most_bytes = _MOST_IDLE_BYTES - (MOST_LENT_HOST_BYTES if buffer.gpu is None else 0)
+        if buffer.size > most_bytes:
             self.drop(buffer)
             return
         with self._lock:
@@ -195,7 +202,7 @@ class BufferPool:
             if len(self._idle) == 1:
                 return
             idle = self._idle_on(buffer.gpu)
-            while len(idle) > _MOST_IDLE_BUFFERS or sum(x.size for x in idle) > _MOST_IDLE_BYTES:
+            while len(idle) > _MOST_IDLE_BUFFERS or sum(x.size for x in idle) > most_bytes:
                 self._idle.remove(idle[0])
                 self.drop(idle.pop(0))
 

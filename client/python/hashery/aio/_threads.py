@@ -10,8 +10,8 @@ from uuid import UUID
 
 from hashery._errors import DeadlineExceededError, error_for
 from hashery._interruption import Interruption, Scope
-from hashery._shards.threads import hand_over
 from hashery._tensors.libraries import kind_of
+from hashery._threads import hand_over
 
 _Value = TypeVar("_Value")
 

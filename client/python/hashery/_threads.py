@@ -1,4 +1,4 @@
-"""Threads that wait on the shards of a call, so that all of them work at once.
+"""Threads that wait on the shards of a call, or take pieces of a large copy, all at once.
 
 A ThreadPoolExecutor would not do. It does not survive a fork, refuses work once the main thread has
 ended, and holds up the exit after Ctrl-C for as long as a shard that is down is retried.
@@ -7,6 +7,7 @@ ended, and holds up the exit after Ctrl-C for as long as a shard that is down is
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -18,6 +19,10 @@ _Value = TypeVar("_Value")
 _Inbox: TypeAlias = "queue.SimpleQueue[Callable[[], None]]"
 
 _IDLE_SECONDS = 5
+# Less than this is done before another thread would wake.
+_PIECE_BYTES = 2**20
+LEAST_SHARED_BYTES = 2 * _PIECE_BYTES
+_MOST_PIECES = 4
 
 # There is no bound, or calls that wait for a shard that is down would hold up the others.
 _idle: list[_Inbox] = []
@@ -34,6 +39,41 @@ def at_once(work: Callable[[int], _Value], shards: Iterable[int]) -> dict[int, F
     for future in outcomes.values():
         future.exception()
     return outcomes
+
+
+def in_pieces(work: Callable[[slice], object], length: int, size: int) -> None:
+    """Shares a pass over `size` bytes among threads, since one core cannot fill the memory bus.
+
+    `work` takes a range of the `length` elements, and lets go of the GIL. This thread takes any
+    piece that no other has begun, so it never waits for one to wake.
+    """
+    count = max(min(size // _PIECE_BYTES, _MOST_PIECES, _usable_cores() // 2), 1)
+    pieces = deque(slice(length * at // count, length * (at + 1) // count) for at in range(count))
+    ended: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+    def take_pieces() -> None:
+        while True:
+            try:
+                piece = pieces.popleft()
+            except IndexError:
+                return
+            try:
+                work(piece)
+            except Exception as error:
+                ended.put(error)
+            else:
+                ended.put(None)
+
+    for _ in range(count - 1):
+        hand_over(take_pieces)
+    take_pieces()
+    for failure in [ended.get() for _ in range(count)]:
+        if failure is not None:
+            raise failure
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def settle(future: Future[Any], work: Callable[[], object]) -> None:
