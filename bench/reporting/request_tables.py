@@ -166,6 +166,7 @@ def _python(r: Results) -> Table:
         "voxelize": "Voxelize a scan, ms",
         "beside.voxelize": "The same beside the trainer",
         "bulk": "Bulk find of rows, millions of keys a second",
+        "bulk_values": "The same with values",
     }
     ways = {
         "same_host": "Same-host channel",
@@ -192,10 +193,11 @@ def _python_bags(r: Results) -> Table:
 
 
 def _shards(r: Results) -> Table:
+    ways = {"tcp": "TCP", "same_host": "Same-host channel", "gpu_tensors": "With GPU tensors"}
     rows = [
         [f"{words}, {callers} at a time", r.cell(one), r.cell(three), r.ratio(three, one)]
-        for way, words in {"tcp": "TCP", "same_host": "Same-host channel"}.items()
-        for callers in (1, 4)
+        for way, words in ways.items()
+        for callers in ((1,) if way == "gpu_tensors" else (1, 4))
         for one, three in [(f"shards.one.{way}_{callers}", f"shards.three.{way}_{callers}")]
     ]
     header = ["Millions of keys a second", "One server", "Three shards", "Ratio"]

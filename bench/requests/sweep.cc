@@ -103,7 +103,13 @@ absl::Status MeasureShards(Run& run) {
                                        {"shards.three" + job, three.Finder(route, batch), batch}}));
     }
   }
-  return absl::OkStatus();
+  if (run.device.is_cpu()) return absl::OkStatus();
+  const int64_t large = std::min(run.served_keys, int64_t{1} << 24);
+  return Contest(
+      run, Score::kKeys, 1, run.seconds,
+      {{"shards.one.gpu_tensors_1", one.GpuFinder(run.device, large, Returns::kValues), large},
+       {"shards.three.gpu_tensors_1", three.GpuFinder(run.device, large, Returns::kValues),
+        large}});
 }
 
 }  // namespace hashery::bench

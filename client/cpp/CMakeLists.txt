@@ -9,9 +9,9 @@ hashery_library(client
           gpu/gpu.cc
           replicas/group.cc replicas/roster.cc
           retry/ordered_run.cc retry/receipts.cc retry/retrier.cc
-          shards/agreement.cc shards/failures.cc shards/routing.cc shards/sharded_bags.cc
-          shards/sharded_call.cc shards/sharded_rename.cc shards/sharded_tables.cc
-          shards/survey.cc
+          shards/agreement.cc shards/failures.cc shards/gpu_routing.cc shards/routing.cc
+          shards/sharded_bags.cc shards/sharded_call.cc shards/sharded_rename.cc
+          shards/sharded_tables.cc shards/survey.cc
           transport/address.cc transport/buffer_pool.cc transport/connection.cc
           transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
           transport/in_process_calls.cc
@@ -21,3 +21,11 @@ hashery_library(client
 target_link_libraries(hashery_client PRIVATE
   absl::cord absl::hash hashery::files hashery::proto OpenSSL::Crypto Threads::Threads
   ${CMAKE_DL_LIBS})
+
+# The kernels that both clients use, as a string literal.
+set(routing_ptx ${PROJECT_SOURCE_DIR}/client/python/hashery/_shards/routing.ptx)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${routing_ptx})
+file(READ ${routing_ptx} routing_text)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/routing.ptx.inc
+     CONTENT "R\"ptx(@routing_text@)ptx\"\n" @ONLY)
+target_include_directories(hashery_client SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -102,7 +102,7 @@ class ListCall {
       list.GetReflection()
           ->AddMessage(&list, declared_.entries)
           ->CopyFrom(RequestIn(entry.operation));
-      many.gpu = entry.gpu;
+      if (entry.gpu) many.gpu = entry.gpu;
       many.entry_expectations.push_back(entry.expectation);
       many.tensors.insert(many.tensors.end(), entry.tensors.begin(), entry.tensors.end());
       many.reply_bytes += entry.reply_bytes;

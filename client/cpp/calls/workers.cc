@@ -1,18 +1,40 @@
 #include "client/cpp/calls/workers.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <thread>
 #include <utility>
 
 #include "engine/core/internal/mutex.h"
+#include "proto/spinning.h"
 
 namespace hashery::internal {
 
-struct Workers::Queue {
+struct Workers::Queue : std::enable_shared_from_this<Queue> {
   static constexpr size_t kMostThreads = 64;
   static constexpr std::chrono::seconds kIdleTime{10};
+
+  // With `is_pass`, the task is part of a ForEach, which another is likely to follow.
+  struct Task {
+    std::function<void()> run;
+    bool is_pass = false;
+  };
+
+  void Post(Task task, size_t copies) {
+    MutexLock lock(mutex);
+    tasks.insert(tasks.end(), copies - 1, task);
+    tasks.push_back(std::move(task));
+    queued = tasks.size();
+    size_t to_wake = std::min(copies, tasks.size() - std::min(tasks.size(), lingering));
+    for (; to_wake > 0 && threads < std::min(busy + tasks.size(), kMostThreads); --to_wake) {
+      std::thread([queue = shared_from_this()] { queue->Serve(); }).detach();
+      ++threads;
+    }
+    lock.Unlock();
+    for (; to_wake > 0; --to_wake) changed.NotifyOne();
+  }
 
   void Serve() {
     MutexLock lock(mutex);
@@ -21,22 +43,38 @@ struct Workers::Queue {
       while (!is_over && tasks.empty() && changed.WaitUntil(mutex, deadline)) {
       }
       if (tasks.empty()) break;
-      std::function<void()> task = std::move(tasks.front());
+      Task task = std::move(tasks.front());
       tasks.pop_front();
+      queued = tasks.size();
       ++busy;
       lock.Unlock();
-      std::exchange(task, nullptr)();
+      std::exchange(task.run, nullptr)();
       lock.Lock();
       --busy;
+      if (task.is_pass && tasks.empty() && std::cmp_less(lingering, 2 * MostSpinners())) Linger();
     }
     --threads;
   }
 
+  // Polls for a task, since the next pass of a call comes sooner than a sleeping thread would wake.
+  // It holds the mutex before and after. To wait for that would put the thread to sleep too.
+  void Linger() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    ++lingering;
+    mutex.Unlock();
+    const auto has_task = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      return queued > 0 && mutex.TryLock();
+    };
+    if (!SpinUntil(has_task)) mutex.Lock();
+    --lingering;
+  }
+
   Mutex mutex;
   CondVar changed;
-  std::deque<std::function<void()>> tasks ABSL_GUARDED_BY(mutex);
+  std::deque<Task> tasks ABSL_GUARDED_BY(mutex);
+  std::atomic<size_t> queued = 0;  // The number of tasks, for those that linger.
   size_t threads ABSL_GUARDED_BY(mutex) = 0;
   size_t busy ABSL_GUARDED_BY(mutex) = 0;
+  size_t lingering ABSL_GUARDED_BY(mutex) = 0;
   bool is_over ABSL_GUARDED_BY(mutex) = false;
 };
 
@@ -49,39 +87,36 @@ Workers::~Workers() {
 }
 
 void Workers::Run(std::function<void()> task) {
-  const MutexLock lock(queue_->mutex);
-  queue_->tasks.push_back(std::move(task));
-  if (queue_->threads < std::min(queue_->busy + queue_->tasks.size(), Queue::kMostThreads)) {
-    std::thread([queue = queue_] { queue->Serve(); }).detach();
-    ++queue_->threads;
-  } else {
-    queue_->changed.NotifyOne();
-  }
+  // The task may destroy this object before Post returns.
+  const std::shared_ptr<Queue> queue = queue_;
+  queue->Post({std::move(task)}, 1);
 }
 
 void Workers::ForEach(int64_t count, int width, absl::FunctionRef<void(int64_t)> step) {
   struct Progress {
+    std::atomic<int64_t> begun = 0;
+    std::atomic<int64_t> ended = 0;
     Mutex mutex;
-    CondVar changed;
-    int64_t begun ABSL_GUARDED_BY(mutex) = 0;
-    int64_t ended ABSL_GUARDED_BY(mutex) = 0;
+    CondVar finished;
   };
   const auto progress = std::make_shared<Progress>();
   // A worker that starts late finds nothing left, and never touches `step`.
   const auto work = [progress, count, step] {
-    MutexLock lock(progress->mutex);
-    while (progress->begun < count) {
-      const int64_t number = progress->begun++;
-      lock.Unlock();
+    for (int64_t number = progress->begun++; number < count; number = progress->begun++) {
       step(number);
-      lock.Lock();
-      if (++progress->ended == count) progress->changed.NotifyOne();
+      if (++progress->ended < count) continue;
+      const MutexLock lock(progress->mutex);
+      progress->finished.NotifyOne();
     }
   };
-  for (int64_t threads = 1; threads < std::min<int64_t>(count, width); ++threads) Run(work);
+  if (const int64_t helpers = std::min<int64_t>(count, width) - 1; helpers > 0) {
+    queue_->Post({work, /*is_pass=*/true}, helpers);
+  }
   work();
+  const auto has_ended = [&] { return progress->ended >= count; };
+  if (MostSpinners() > 0 && SpinUntil(has_ended)) return;
   const MutexLock lock(progress->mutex);
-  while (progress->ended < count) progress->changed.Wait(progress->mutex);
+  while (!has_ended()) progress->finished.Wait(progress->mutex);
 }
 
 }  // namespace hashery::internal

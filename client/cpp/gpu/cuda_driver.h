@@ -17,7 +17,7 @@
 namespace hashery::internal {
 
 struct CudaDriver {
-  using Handle = void*;  // A context or an event.
+  using Handle = void*;  // A context, an event, a module or a kernel.
   using Stream = CUstream_st*;
   struct AccessDescriptor {
     int location_type;
@@ -60,6 +60,11 @@ struct CudaDriver {
   int (*get_current_device)(int* device);
   int (*get_pointer_attribute)(void* value, int attribute, const void* address);
   int (*copy)(void* to, const void* from, size_t bytes, Stream stream);
+  int (*load_module)(Handle* module, const void* ptx);
+  int (*get_kernel)(Handle* kernel, Handle module, const char* name);
+  int (*launch)(Handle kernel, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
+                unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
+                Stream stream, void** arguments, void** extra);
   int (*await_stream)(Stream stream);
   int (*create_event)(Handle* event, unsigned flags);
   int (*record_event)(Handle event, Stream stream);
@@ -99,6 +104,9 @@ struct CudaDriver {
     find(driver.get_current_device, "cuCtxGetDevice");
     find(driver.get_pointer_attribute, "cuPointerGetAttribute");
     find(driver.copy, "cuMemcpyAsync");
+    find(driver.load_module, "cuModuleLoadData");
+    find(driver.get_kernel, "cuModuleGetFunction");
+    find(driver.launch, "cuLaunchKernel");
     find(driver.await_stream, "cuStreamSynchronize");
     find(driver.create_event, "cuEventCreate");
     find(driver.record_event, "cuEventRecord");

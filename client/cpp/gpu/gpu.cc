@@ -1,6 +1,7 @@
 #include "client/cpp/gpu/gpu.h"
 
 #include <map>
+#include <utility>
 
 #include "client/cpp/gpu/cuda_driver.h"
 #include "client/cpp/transport/process.h"
@@ -147,6 +148,36 @@ absl::Status Gpu::Copy(std::span<const std::byte> from, void* to) const {
   if (from.empty()) return absl::OkStatus();
   const CurrentContext cuda(*context_);
   return cuda->Check(cuda->copy(to, from.data(), from.size(), stream_), "copy a GPU tensor");
+}
+
+absl::StatusOr<void*> Gpu::Load(const char* ptx) const {
+  struct Modules {
+    Mutex mutex;
+    std::map<std::pair<int, const char*>, absl::StatusOr<void*>> loaded ABSL_GUARDED_BY(mutex);
+  };
+  static const auto* const all = new PerProcess<Modules>;
+  Modules& own = **all;
+  const MutexLock lock(own.mutex);
+  const auto [entry, is_new] = own.loaded.try_emplace({ordinal(), ptx}, nullptr);
+  if (is_new) {
+    const CurrentContext cuda(*context_);
+    const absl::Status status =
+        cuda->Check(cuda->load_module(&*entry->second, ptx), "compile its kernels");
+    if (!status.ok()) entry->second = status;
+  }
+  return entry->second;
+}
+
+absl::Status Gpu::LaunchWith(const Kernel& kernel, void** arguments) const {
+  HASHERY_ASSIGN_OR_RETURN(void* const module, Load(kernel.ptx));
+  const CurrentContext cuda(*context_);
+  CudaDriver::Handle function = nullptr;
+  int result = cuda->get_kernel(&function, module, kernel.name);
+  if (result == 0) {
+    result = cuda->launch(function, static_cast<unsigned>(kernel.blocks), 1, 1, kernel.threads, 1,
+                          1, 0, stream_, arguments, nullptr);
+  }
+  return cuda->Check(result, "launch a kernel");
 }
 
 absl::Status Gpu::Wait() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,6 +18,13 @@ struct GpuContext;
 // thread's current context as it was.
 class Gpu {
  public:
+  struct Kernel {
+    const char* ptx;  // A constant, since its address stands for it.
+    const char* name;
+    int64_t blocks;
+    int threads;
+  };
+
   static absl::StatusOr<Gpu> Numbered(int ordinal, CUstream_st* stream);
   // The GPU that has these bytes, or for none, the thread's current one.
   static absl::StatusOr<Gpu> Holding(std::span<const std::byte> bytes, CUstream_st* stream);
@@ -27,6 +35,13 @@ class Gpu {
 
   // Queues a copy. Either end may be on the host.
   absl::Status Copy(std::span<const std::byte> from, void* to) const;
+  // Has the driver compile kernels, once for each GPU, and gives their module.
+  absl::StatusOr<void*> Load(const char* ptx) const;
+  // Queues a kernel. Each argument has the size of its parameter.
+  template <typename... Arguments>
+  absl::Status Launch(const Kernel& kernel, Arguments... arguments) const {
+    return LaunchWith(kernel, std::array<void*, sizeof...(arguments)>{&arguments...}.data());
+  }
   // Waits for all that is queued.
   absl::Status Wait() const;
   // Memory of the client's own, which is made and freed in the stream's order.
@@ -36,6 +51,8 @@ class Gpu {
 
  private:
   Gpu(const GpuContext* context, CUstream_st* stream) : context_(context), stream_(stream) {}
+
+  absl::Status LaunchWith(const Kernel& kernel, void** arguments) const;
 
   const GpuContext* context_;
   CUstream_st* stream_;

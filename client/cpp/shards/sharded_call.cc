@@ -32,24 +32,33 @@ int64_t SpaceFor(const TensorView& tensor, int64_t length) {
   return RoundUp(ElementBytes(tensor) * length, kStagedAlignment);
 }
 
-PartBuffer TakePartBuffer(const Connection& connection, int64_t bytes, PartMemory memory) {
+// On the host without a `gpu`.
+PartBuffer TakePartBuffer(const Connection& connection, int64_t bytes, PartMemory memory,
+                          const Gpu* gpu) {
   Transport& transport = connection.transport();
-  if (memory == PartMemory::kStaging && bytes >= kSmallestAttachment &&
+  if (memory == PartMemory::kStaging && (gpu != nullptr || bytes >= kSmallestAttachment) &&
       transport.kind() == TransportKind::kSameHost) {
-    PartBuffer staging = transport.Allocate(bytes, nullptr, connection.retrier().timeout());
+    PartBuffer staging = transport.Allocate(bytes, gpu, connection.retrier().timeout());
     if (staging.ok()) return staging;
     // Any other failure is left to the call itself, which has retries.
     if (absl::IsDeadlineExceeded(staging.status())) return connection.NotSent(staging.status());
   }
-  return transport.private_memory().TakePrivate(bytes);
+  return gpu != nullptr ? gpu->Allocate(bytes) : transport.private_memory().TakePrivate(bytes);
+}
+
+// A staging buffer is kept for the next call, while the driver maps its own memory anew each time.
+PartBuffer TakeResultBuffer(const Connection& connection, int64_t bytes, const Gpu& gpu) {
+  PartBuffer buffer = TakePartBuffer(connection, bytes, PartMemory::kStaging, &gpu);
+  return buffer.ok() ? buffer : gpu.Allocate(bytes);
 }
 
 // A request like the whole one, whose tensors have these lengths, lie in `buffer`, and are yet to
 // be filled.
 Request ShardRequest(const Request& whole, const Shard& place, std::span<const int64_t> lengths,
-                     const std::shared_ptr<std::byte>& buffer) {
+                     const std::shared_ptr<std::byte>& buffer, const Gpu* gpu) {
   Request part{
       .allow_split = whole.allow_split, .operation = whole.operation, .splits_at = whole.splits_at};
+  if (gpu != nullptr) part.gpu = *gpu;
   part.AimAt(place);
   const TensorSlots slots = TensorsOf(part.operation);
   const std::byte* start = buffer.get();
@@ -58,7 +67,8 @@ Request ShardRequest(const Request& whole, const Shard& place, std::span<const i
     type.shape.front() = lengths[i];
     ToProto(type, slots[i].tensor);
     const auto bytes = static_cast<size_t>(type.bytes());
-    part.tensors.push_back({std::move(type), {start, bytes}, Memory::kHost, buffer});
+    part.tensors.push_back(
+        {std::move(type), {start, bytes}, gpu != nullptr ? Memory::kGpu : Memory::kHost, buffer});
     start += SpaceFor(whole.tensors[i], lengths[i]);
   }
   if (whole.reply_widths) part.ExpectReply(*whole.reply_widths);
@@ -70,48 +80,23 @@ absl::Status ShardsDisagree() {
       "the shards answered with different types for a column, which has changed on only some");
 }
 
-// One tensor of all the shards' answers. Entries for elements go back into the caller's order, and
-// any other list is joined end to end.
-absl::StatusOr<SharedTensor> JoinTensor(const std::vector<Answer>& answers, size_t index,
-                                        std::span<const int> shards, const Routing& routing,
-                                        BufferPool& pool) {
-  const TensorField& field = *answers.front().slots[index].field;
-  // Without row splits, each element is a segment.
-  const bool is_per_element = field.layout != v1::FieldTraits::OWN_LIST;
-  const bool holds_rows = field.content == v1::FieldTraits::ROWS;
-  TensorType type = answers.front().tensors[index].type;
-  if (holds_rows) type = {DType::kInt64, {0}};
-  if (type.shape.empty()) return absl::InternalError("the server's reply has a scalar");
-  int64_t length = 0;
-  std::vector<const std::byte*> by_shard(routing.shards());
-  for (size_t i = 0; i < shards.size(); ++i) {
-    const SharedTensor& piece = answers[i].tensors[index];
-    type.shape[0] = is_per_element ? routing.LengthOf(shards[i]) : piece.length();
-    if (piece.type != type) return ShardsDisagree();
-    length += type.shape[0];
-    by_shard[shards[i]] = piece.data.data();
-  }
-  type.shape[0] = length;
+// The host routes rows and bags, and checks gradients and bools. A pipeline's parts go over gRPC.
+bool StaysOnGpu(const Request& whole, int shards, PartMemory memory) {
+  const auto is_fit = [](const TensorView& tensor) {
+    return tensor.memory == Memory::kGpu && tensor.type.dtype != DType::kBool;
+  };
+  return whole.gpu && memory == PartMemory::kStaging &&
+         whole.declared().traits.route() == v1::CallTraits::BY_KEY && !whole.splits_at &&
+         !whole.operation.has_update() && std::ranges::all_of(whole.tensors, is_fit) &&
+         GpuRouting::CanRoute(*whole.gpu, whole.length(), shards);
+}
 
-  const int64_t bytes = type.bytes();
-  HASHERY_ASSIGN_OR_RETURN(const auto memory, pool.TakePrivate(bytes));
-  std::byte* to = memory.get();
-  if (!is_per_element) {
-    for (size_t i = 0; i < shards.size(); ++i) {
-      const SharedTensor& piece = answers[i].tensors[index];
-      if (holds_rows) {
-        CopyAsGlobalRows(piece.data.data(), piece.length(), shards[i], routing.shards(), to);
-      } else {
-        std::ranges::copy(piece.data, to);
-      }
-      to += piece.data.size();
-    }
-  } else if (holds_rows) {
-    routing.JoinRows(by_shard, to);
-  } else if (bytes > 0) {
-    routing.Join(by_shard, bytes / length, to);
-  }
-  return SharedTensor{type, {memory.get(), static_cast<size_t>(bytes)}, Memory::kHost, memory};
+absl::Status MoveToHost(const Gpu& gpu, BufferPool& pool, SharedTensor& tensor) {
+  if (tensor.memory == Memory::kHost) return absl::OkStatus();
+  TensorView view = tensor.view();
+  HASHERY_RETURN_IF_ERROR(CopyToHost(gpu, pool, view));
+  tensor = {view.type, view.data, view.memory, view.owner};
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -157,8 +142,9 @@ absl::Status CheckForShards(Request& request, const TableSpec& table, int shards
 
 absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSession table,
                                                Request whole, PartMemory memory) {
+  const bool is_on_gpu = StaysOnGpu(whole, servers->count(), memory);
   for (TensorView& tensor : whole.tensors) {
-    if (tensor.memory == Memory::kHost) continue;
+    if (is_on_gpu || tensor.memory == Memory::kHost) continue;
     HASHERY_RETURN_IF_ERROR(
         CopyToHost(*whole.gpu, servers->at(0).transport().private_memory(), tensor));
   }
@@ -170,9 +156,10 @@ absl::StatusOr<ShardedCall> ShardedCall::Split(SharedServers servers, SharedSess
     HASHERY_RETURN_IF_ERROR(check());
   }
   ShardedCall call(std::move(servers), std::move(table), whole);
+  HASHERY_RETURN_IF_ERROR(call.Route(whole, is_on_gpu));
   if (whole.splits_at) {
     HASHERY_ASSIGN_OR_RETURN(call.bags_,
-                             ShardedBags::Split(whole, call.routing_, call.table_->table()));
+                             ShardedBags::Split(whole, *call.routing_, call.table_->table()));
   }
   HASHERY_RETURN_IF_ERROR(call.MakeParts(whole, memory));
   for (size_t i = 0; i < call.parts_.size(); ++i) {
@@ -187,21 +174,41 @@ ShardedCall::ShardedCall(SharedServers servers, SharedSession table, const Reque
     : servers_(std::move(servers)),
       table_(std::move(table)),
       table_id_(table_->table_id()),
-      routing_((whole.declared().traits.route() == v1::CallTraits::BY_ROW ? Routing::ByRow
-                                                                          : Routing::ByKey)(
-          whole.tensors.front(), servers_->count(), servers_->workers())),
       effect_(whole.effect()),
-      gpu_(whole.gpu) {
+      gpu_(whole.gpu) {}
+
+absl::Status ShardedCall::Route(const Request& whole, bool is_on_gpu) {
+  const TensorView& first = whole.tensors.front();
+  const int count = servers_->count();
+  if (is_on_gpu) {
+    // A staging buffer is kept for the next call. A small call may not need shard 0 to be up.
+    const int64_t bytes = GpuRouting::ScratchBytes(first.length(), count);
+    const PartMemory memory =
+        bytes < kSmallestAttachment ? PartMemory::kPrivate : PartMemory::kStaging;
+    HASHERY_ASSIGN_OR_RETURN(
+        auto scratch, servers_->Blame(0, TakePartBuffer(servers_->at(0), bytes, memory, &*gpu_)));
+    HASHERY_ASSIGN_OR_RETURN(gpu_routing_,
+                             GpuRouting::ByKey(*gpu_, first, count, std::move(scratch)));
+  } else if (whole.declared().traits.route() == v1::CallTraits::BY_ROW) {
+    routing_ = Routing::ByRow(first, count, servers_->workers());
+  } else {
+    routing_ = Routing::ByKey(first, count, servers_->workers());
+  }
   // An end_row also reaches shards that get no rows, and every shard counts an update's step.
-  const int64_t always_asked = whole.operation.has_update() ? servers_->count() : whole.end_row();
-  for (int shard = 0; shard < servers_->count(); ++shard) {
-    if (routing_.LengthOf(shard) > 0 || shard < always_asked) shards_.push_back(shard);
+  const int64_t always_asked = whole.operation.has_update() ? count : whole.end_row();
+  for (int shard = 0; shard < count; ++shard) {
+    if (LengthOf(shard) > 0 || shard < always_asked) shards_.push_back(shard);
   }
   if (shards_.empty()) shards_.push_back(0);
+  return absl::OkStatus();
+}
+
+int64_t ShardedCall::LengthOf(int shard) const {
+  return routing_ ? routing_->LengthOf(shard) : gpu_routing_->LengthOf(shard);
 }
 
 int64_t ShardedCall::LengthIn(int shard, const TensorSlot& slot, bool is_row_splits) const {
-  if (!bags_ || slot.field->layout == v1::FieldTraits::PER_ELEMENT) return routing_.LengthOf(shard);
+  if (!bags_ || slot.field->layout == v1::FieldTraits::PER_ELEMENT) return LengthOf(shard);
   return bags_->CountOf(shard) + (is_row_splits ? 1 : 0);
 }
 
@@ -209,6 +216,7 @@ absl::Status ShardedCall::MakeParts(Request& whole, PartMemory memory) {
   const TensorSlots slots = TensorsOf(whole.operation);
   std::vector<std::byte*> next(servers_->count());
   std::vector<int64_t> lengths(slots.size());
+  const Gpu* const gpu = gpu_routing_ ? &*gpu_ : nullptr;
   for (const int shard : shards_) {
     int64_t bytes = 0;
     for (size_t i = 0; i < slots.size(); ++i) {
@@ -217,9 +225,9 @@ absl::Status ShardedCall::MakeParts(Request& whole, PartMemory memory) {
     }
     HASHERY_ASSIGN_OR_RETURN(
         const auto buffer,
-        servers_->Blame(shard, TakePartBuffer(servers_->at(shard), bytes, memory)));
+        servers_->Blame(shard, TakePartBuffer(servers_->at(shard), bytes, memory, gpu)));
     next[shard] = buffer.get();
-    parts_.push_back(ShardRequest(whole, {shard, servers_->count()}, lengths, buffer));
+    parts_.push_back(ShardRequest(whole, {shard, servers_->count()}, lengths, buffer, gpu));
     parts_.back().expectation = table_->expectation(shard);
     parts_.back().expectation.table_id = table_id_;
   }
@@ -234,10 +242,12 @@ absl::Status ShardedCall::MakeParts(Request& whole, PartMemory memory) {
           bags_->Gather(shard, tensor.data.data(), ElementBytes(tensor), next[shard]);
         }
       }
+    } else if (gpu_routing_) {
+      HASHERY_RETURN_IF_ERROR(gpu_routing_->Split(tensor.data.data(), ElementBytes(tensor), next));
     } else if (slots[i].field->content == v1::FieldTraits::ROWS) {
-      routing_.SplitRows(tensor.data.data(), next);
+      routing_->SplitRows(tensor.data.data(), next);
     } else {
-      routing_.Split(tensor.data.data(), ElementBytes(tensor), next);
+      routing_->Split(tensor.data.data(), ElementBytes(tensor), next);
     }
     for (const int shard : shards_) {
       next[shard] += SpaceFor(tensor, LengthIn(shard, slots[i], is_row_splits));
@@ -246,18 +256,79 @@ absl::Status ShardedCall::MakeParts(Request& whole, PartMemory memory) {
   return absl::OkStatus();
 }
 
+// One tensor of all the shards' answers. Entries for elements go back into the caller's order, and
+// any other list is joined end to end.
+absl::StatusOr<SharedTensor> ShardedCall::JoinTensor(std::vector<Answer>& answers,
+                                                     size_t index) const {
+  const TensorField& field = *answers.front().slots[index].field;
+  // Without row splits, each element is a segment.
+  const bool is_per_element = field.layout != v1::FieldTraits::OWN_LIST;
+  const bool holds_rows = field.content == v1::FieldTraits::ROWS;
+  const bool is_on_gpu = gpu_routing_ && is_per_element;
+  BufferPool& pool = servers_->at(0).transport().private_memory();
+  if (gpu_) {
+    // In a call to many tables, the answers to all entries come in one kind of memory.
+    for (Answer& answer : answers) {
+      SharedTensor& piece = answer.tensors[index];
+      HASHERY_RETURN_IF_ERROR(is_on_gpu ? MoveToGpu(*gpu_, piece) : MoveToHost(*gpu_, pool, piece));
+    }
+  }
+  if (bags_) return bags_->Join(answers, shards_, table_->table(), pool);
+
+  TensorType type = answers.front().tensors[index].type;
+  if (holds_rows) type = {DType::kInt64, {0}};
+  if (type.shape.empty()) return absl::InternalError("the server's reply has a scalar");
+  int64_t length = 0;
+  std::vector<const std::byte*> by_shard(servers_->count());
+  for (size_t i = 0; i < shards_.size(); ++i) {
+    const SharedTensor& piece = answers[i].tensors[index];
+    type.shape[0] = is_per_element ? LengthOf(shards_[i]) : piece.length();
+    if (piece.type != type) return ShardsDisagree();
+    length += type.shape[0];
+    by_shard[shards_[i]] = piece.data.data();
+  }
+  type.shape[0] = length;
+
+  const int64_t bytes = type.bytes();
+  if (bytes == 0) return SharedTensor{type};
+  HASHERY_ASSIGN_OR_RETURN(const auto memory,
+                           is_on_gpu ? TakeResultBuffer(servers_->at(shards_.front()), bytes, *gpu_)
+                                     : pool.TakePrivate(bytes));
+  std::byte* to = memory.get();
+  if (is_on_gpu) {
+    HASHERY_RETURN_IF_ERROR(holds_rows ? gpu_routing_->JoinRows(by_shard, to)
+                                       : gpu_routing_->Join(by_shard, bytes / length, to));
+  } else if (!is_per_element) {
+    for (size_t i = 0; i < shards_.size(); ++i) {
+      const SharedTensor& piece = answers[i].tensors[index];
+      if (holds_rows) {
+        CopyAsGlobalRows(piece.data.data(), piece.length(), shards_[i], servers_->count(), to);
+      } else {
+        std::ranges::copy(piece.data, to);
+      }
+      to += piece.data.size();
+    }
+  } else if (holds_rows) {
+    routing_->JoinRows(by_shard, to);
+  } else {
+    routing_->Join(by_shard, bytes / length, to);
+  }
+  return SharedTensor{type,
+                      {memory.get(), static_cast<size_t>(bytes)},
+                      is_on_gpu ? Memory::kGpu : Memory::kHost,
+                      memory};
+}
+
 // Gives the answer that a single server would, with global rows.
 absl::StatusOr<Answer> ShardedCall::Join(std::vector<Answer> answers) const {
   if (!KeepCommonColumns(answers)) return ShardsDisagree();
   TotalIntoFirst(answers);
-  BufferPool& pool = servers_->at(0).transport().private_memory();
   Answer& whole = answers.front();
   for (size_t i = 0; i < whole.tensors.size(); ++i) {
-    HASHERY_ASSIGN_OR_RETURN(whole.tensors[i],
-                             bags_ ? bags_->Join(answers, shards_, table_->table(), pool)
-                                   : JoinTensor(answers, i, shards_, routing_, pool));
+    HASHERY_ASSIGN_OR_RETURN(whole.tensors[i], JoinTensor(answers, i));
     if (gpu_) HASHERY_RETURN_IF_ERROR(MoveToGpu(*gpu_, whole.tensors[i]));
   }
+  if (gpu_routing_) HASHERY_RETURN_IF_ERROR(gpu_->Wait());
   return std::move(whole);
 }
 

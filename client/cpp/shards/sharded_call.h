@@ -6,6 +6,7 @@
 
 #include "client/cpp/calls/servers.h"
 #include "client/cpp/calls/sessions.h"
+#include "client/cpp/shards/gpu_routing.h"
 #include "client/cpp/shards/routing.h"
 #include "client/cpp/shards/sharded_bags.h"
 
@@ -14,15 +15,15 @@ namespace hashery::internal {
 using Answers = std::vector<absl::StatusOr<Answer>>;
 
 // Refuses what the shards would, before any has applied its part, and in the terms of the whole
-// call. The tensors of a write must be on the host.
+// call. Bools, gradients and imported rows must be on the host.
 absl::Status CheckForShards(Request& request, const TableSpec& table, int shards);
 
 // Where a call's parts are put. A staging buffer spares a copy, where a shard has one to give.
 enum class PartMemory : uint8_t { kStaging, kPrivate };
 
 // A call whose route is BY_KEY or BY_ROW: an ordinary request for each shard that has elements, and
-// the way back from their answers to the caller's order. Tensors on the GPU go through the host.
-// Every part names the table's id, so all reach one table.
+// the way back from their answers to the caller's order. Every part names the table's id, so all
+// reach one table. Tensors on the GPU stay there, unless the host has to read them.
 class ShardedCall {
  public:
   // Checks the request and copies its tensors. After an error, nothing has been sent.
@@ -50,10 +51,13 @@ class ShardedCall {
  private:
   ShardedCall(SharedServers servers, SharedSession table, const Request& whole);
 
+  absl::Status Route(const Request& whole, bool is_on_gpu);
+  int64_t LengthOf(int shard) const;
   // The first axis of one of the whole call's tensors, in a shard's part.
   int64_t LengthIn(int shard, const TensorSlot& slot, bool is_row_splits) const;
   absl::Status MakeParts(Request& whole, PartMemory memory);
   Answers Send() const;
+  absl::StatusOr<SharedTensor> JoinTensor(std::vector<Answer>& answers, size_t index) const;
   absl::StatusOr<Answer> Join(std::vector<Answer> answers) const;
   absl::Status FollowRename(Answers& answers);
   // Returns whether the held table is another than the parts were meant for.
@@ -64,7 +68,9 @@ class ShardedCall {
   SharedServers servers_;
   SharedSession table_;
   uint64_t table_id_;
-  Routing routing_;
+  // One of these two.
+  std::optional<Routing> routing_;
+  std::optional<GpuRouting> gpu_routing_;
   std::optional<ShardedBags> bags_;  // If the call has row splits.
   Effect effect_;
   std::optional<Gpu> gpu_;
