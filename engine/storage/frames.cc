@@ -187,6 +187,17 @@ absl::StatusOr<std::optional<Frame>> FrameReader::Next(int64_t tail_bytes) {
   return Frame{type, payload, offset};
 }
 
+absl::StatusOr<int64_t> FrameReader::CountTrailingBytes() {
+  int64_t end = size_;
+  while (header_.kind == FileKind::kLog && end > position_.offset) {
+    const int64_t start = std::max(position_.offset, end - kShortestRead);
+    HASHERY_ASSIGN_OR_RETURN(const Bytes piece, Fetch(start, end - start));
+    while (end > start && piece[end - start - 1] == std::byte{0}) --end;
+    if (end > start) break;
+  }
+  return end - position_.offset;
+}
+
 absl::StatusOr<std::optional<Frame>> FrameReader::BadFrame(absl::string_view cause) const {
   if (header_.kind == FileKind::kLog && position_.offset >= header_.flushed) return std::nullopt;
   return Damaged(file_->path(), position_.offset, cause);

@@ -137,6 +137,8 @@ class FrameReader {
   // Gives nothing at the end of the file, and at the torn tail of a log.
   // Of a payload that is longer than `tail_bytes`, it gives only that much of the end, unchecked.
   absl::StatusOr<std::optional<Frame>> Next(int64_t tail_bytes = INT64_MAX);
+  // How many bytes follow the last good frame, without the zeros that may pad a log.
+  absl::StatusOr<int64_t> CountTrailingBytes();
   // Keeps the last frame's payload valid for longer.
   Owner payload_owner() const { return buffer_; }
 

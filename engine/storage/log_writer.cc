@@ -17,6 +17,8 @@ constexpr int64_t kMostReserve = int64_t{64} << 20;
 // A group ends at about this size, so that the first of many large records is answered early.
 constexpr int64_t kGroupBytes = int64_t{8} << 20;
 constexpr int64_t kWritebackBytes = int64_t{4} << 20;
+constexpr int64_t kLargestPaddedGroup = int64_t{16} << 10;
+constexpr int64_t kMostPadding = int64_t{256} << 10;
 
 }  // namespace
 
@@ -142,6 +144,18 @@ absl::Status LogWriter::WritePiece(int64_t offset, Bytes piece) {
   return absl::OkStatus();
 }
 
+// Writes zeros into reserved space, for later frames to overwrite. A flush of those then changes
+// neither the file's size nor its blocks, and so the file system has nothing of its own to write.
+absl::Status LogWriter::PadAfter(int64_t end) {
+  if (end <= padded_end_) return absl::OkStatus();
+  MutexLock lock(mutex_);
+  const int64_t bytes = std::min({end, kMostPadding, reserved_ - end});
+  lock.Unlock();
+  if (bytes <= 0) return absl::OkStatus();
+  padded_end_ = end + bytes;
+  return file_->Write(end, std::vector<std::byte>(bytes));
+}
+
 absl::Status LogWriter::CheckIsLinked() {
   if (!file_->IsUnlinked() || options_.may_be_removed()) return absl::OkStatus();
   return absl::NotFoundError(absl::StrCat(QuotedPath(file_->path()), " has been removed"));
@@ -155,18 +169,22 @@ void LogWriter::WriteQueued() {
     bytes += group.emplace_back(std::move(queue_[group.size()])).frame_bytes();
   }
   queue_.erase(queue_.begin(), queue_.begin() + std::ssize(group));
+  const int64_t end = written_.offset + bytes;
   mutex_.Unlock();
 
   absl::Status status;
   for (size_t i = 0; i < group.size() && status.ok(); ++i) status = frames_.Add(group[i]);
   if (status.ok()) status = frames_.Flush();
+  // A log with an interval is flushed seldom.
+  const bool pads = header_.kind == FileKind::kLog && !options_.flush_interval;
+  if (status.ok() && pads && bytes <= kLargestPaddedGroup) status = PadAfter(end);
   if (status.ok()) status = CheckIsLinked();
   group.clear();
   if (!status.ok()) options_.on_failure(status);
 
   mutex_.Lock();
   written_.is_running = false;
-  if (status.ok()) written_.offset += bytes;
+  if (status.ok()) written_.offset = end;
   ScheduleFlush();
   // Waking another thread for the flush takes about as long as a fast disk's flush.
   const bool flushes_here = status.ok() && written_.waiting.empty() && NeedsFlush();

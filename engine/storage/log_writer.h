@@ -94,6 +94,7 @@ class LogWriter final : public ChangeSink, public std::enable_shared_from_this<L
   };
 
   absl::Status WritePiece(int64_t offset, Bytes piece);
+  absl::Status PadAfter(int64_t end);
   absl::Status ReserveUpTo(int64_t end, int64_t spare);
   absl::Status CheckIsLinked();
   void WriteQueued();
@@ -108,9 +109,10 @@ class LogWriter final : public ChangeSink, public std::enable_shared_from_this<L
   const Options options_;
   const FileHeader header_;
   std::unique_ptr<File> file_;
-  // Only the loop that writes uses these two.
+  // Only the loop that writes uses these three.
   FrameWriter frames_;
   int64_t writeback_end_;  // The system has been asked to write back everything before this.
+  int64_t padded_end_ = 0;
 
   mutable Mutex mutex_;
   CondVar idle_;

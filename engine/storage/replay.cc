@@ -44,7 +44,8 @@ absl::Status Replay::ReadSession(const SessionFiles& files) {
   for (bool goes_on = true; goes_on; ++next) {
     HASHERY_ASSIGN_OR_RETURN(FrameReader log, OpenLog(files, next));
     HASHERY_ASSIGN_OR_RETURN(goes_on, ReadChanges(log));
-    logs_.push_back({log.header(), log.position(), log.size() - log.position().offset});
+    HASHERY_ASSIGN_OR_RETURN(const int64_t torn_bytes, log.CountTrailingBytes());
+    logs_.push_back({log.header(), log.position(), torn_bytes});
   }
   // A log gets its first frame only when the end of the one before is on disk.
   HASHERY_ASSIGN_OR_RETURN(const std::vector<uint64_t> logs, files.Generations(FileKind::kLog));
@@ -103,7 +104,8 @@ absl::StatusOr<bool> Replay::ReadChanges(FrameReader& reader) {
     if (!frame) return false;
     const int64_t end = reader.position().offset;
     if (frame->type == FrameType::kEnd) {
-      if (end == reader.size()) return true;
+      HASHERY_ASSIGN_OR_RETURN(const int64_t trailing, reader.CountTrailingBytes());
+      if (trailing == 0) return true;
       return Damaged(path, end, "there are bytes after its last frame");
     }
     HASHERY_RETURN_IF_ERROR(ApplyChange(*frame, path));

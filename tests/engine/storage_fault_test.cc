@@ -191,6 +191,38 @@ TEST_P(DamageTest, AnyChangedOrMissingByteNamesItsFileAndCostsOnlyItsSession) {
   ASSERT_OK(host().Delete("t"));
 }
 
+TEST_P(DamageTest, TheZerosThatPadALogAreNeitherTornNorDamage) {
+  Start();
+  Create("t");
+  ASSERT_OK(Send(Verb::kInsert, "t", {1}).get());
+  const std::unique_ptr<FakeFileSystem> open = disk().AfterKill();
+  // A snapshot ends the log, and then trims it.
+  std::unique_ptr<FakeFileSystem> ended;
+  disk().SetHook([&](const DiskCall& call) {
+    if (call.verb == "truncate" && absl::EndsWith(call.path, "1.log")) ended = disk().AfterKill();
+    return absl::OkStatus();
+  });
+  ASSERT_OK(host().Snapshot("t"));
+  disk().SetHook(nullptr);
+  ASSERT_NE(ended, nullptr);
+
+  const auto check = [](FakeFileSystem& files) {
+    return CheckDataDirectory(Host::kPath, files).value().front();
+  };
+  for (FakeFileSystem* files : {open.get(), ended.get()}) {
+    const SessionReport report = check(*files);
+    EXPECT_EQ(report.status, absl::OkStatus());
+    EXPECT_EQ(report.size, 1);
+    EXPECT_EQ(report.torn_bytes, 0);
+    std::string log = files->Contents().at(report.path + "/1.log");
+    ASSERT_THAT(log, testing::EndsWith(std::string(Record::kFrameHeaderBytes, '\0')));
+    log.back() = 1;
+    files->Overwrite(report.path + "/1.log", log);
+  }
+  EXPECT_GT(check(*open).torn_bytes, 0);
+  EXPECT_THAT(check(*ended).status, FailsWith(StatusCode::kDataLoss, "after its last frame"));
+}
+
 TEST_P(DamageTest, NamesThatDifferOnlyInCaseOrAreAsLongAsAllowedGetFoldersOfTheirOwn) {
   const std::vector<std::string> names = {"A", "a", "a..b", std::string(kMaxNameLength, 'Z')};
   Start();
