@@ -30,7 +30,8 @@ class ActionJob : public Job {
 
 // Runs `work` in a turn on the device and waits for it, for background threads that do long work in
 // short turns. With a queue it runs after that queue's jobs, and a full queue does not refuse it.
-// Without one, it must touch no session.
+// Without one, it must touch no session. It runs on the calling thread if nothing is ahead of it,
+// so that no request waits for another thread to wake and take the turn.
 inline absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Status()> work,
                                  const std::shared_ptr<Batcher::Queue>& queue = nullptr,
                                  const JobCost& cost = {.is_open_ended = true}) {
@@ -46,7 +47,8 @@ inline absl::Status CallOnDevice(Batcher& batcher, absl::FunctionRef<absl::Statu
     return absl::OkStatus();
   };
   batcher.Submit(queue ? queue : std::make_shared<Batcher::Queue>(),
-                 std::make_unique<AwaitedJob>(action, answer, cost));
+                 std::make_unique<AwaitedJob>(action, answer, cost),
+                 {.lends = Caller::Lends::kThreadForAnyWork});
   return outcome.get();
 }
 
