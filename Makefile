@@ -62,7 +62,7 @@ freeze: ## Add what is new in the public interfaces to tests/frozen
 	@PYTHONPATH=tests/e2e/support .venv/bin/python tests/e2e/project/frozen.py
 
 bench: ## Run hashery-bench; ARGS="..." passes flags
-	@scripts/build.sh dev hasheryd hashery-bench >&2
+	@scripts/build.sh dev hasheryd hashery hashery-bench >&2
 	@build/bin/hashery-bench $(ARGS)
 
 report: ## Run the whole benchmark with its peers, into build/report; ARGS="..." passes flags

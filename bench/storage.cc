@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <optional>
 #include <random>
 #include <vector>
 
 #include "bench/local_server.h"
+#include "bench/requests/daemon.h"
 #include "bench/requests/traffic.h"
 #include "engine/storage/file_system.h"
 
@@ -112,7 +114,7 @@ class StorageBench {
         rounds_(std::min(run.repeats, kMostRounds)) {}
 
   absl::Status MeasureBulkInserts() {
-    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    HASHERY_ASSIGN_OR_RETURN(const Client client, Connect());
     std::array<std::vector<double>, 2> disk;
     std::vector<double> inserts;
     for (int round = 0; round < rounds_; ++round) {
@@ -148,18 +150,33 @@ class StorageBench {
     return Find([](size_t calls) { return calls < 1; }).status();
   }
 
+  absl::Status Snapshot() const {
+    HASHERY_ASSIGN_OR_RETURN(const Client client, Connect());
+    return client.Snapshot("bench").status();
+  }
+
+  // For the latencies. All of gRPC's threads in one process share a poller, so a client that waits
+  // there would delay the server.
+  absl::Status MoveServerToOwnProcess() {
+    HASHERY_RETURN_IF_ERROR(server_.Stop());
+    HASHERY_ASSIGN_OR_RETURN(
+        daemon_, Daemon::Start(run_, {BesideThisProgram("hasheryd"), "--device", run_.device.name(),
+                                      "--data-dir", fs::absolute(server_.folder()), "--listen",
+                                      "127.0.0.1:0"}));
+    return absl::OkStatus();
+  }
+
   absl::Status MeasureFindsBesideSnapshots() {
     const size_t usual_calls = size_t{1000} * run_.repeats;
     HASHERY_ASSIGN_OR_RETURN(const auto usual,
                              Find([=](size_t calls) { return calls < usual_calls; }));
-    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    HASHERY_ASSIGN_OR_RETURN(const auto snapshots, StartSnapshots());
     std::atomic<bool> is_done = false;
     auto finds = std::async(std::launch::async, [&] {
       return Find([&](size_t calls) { return calls == 0 || !is_done; });
     });
     const double start = Now();
-    absl::Status status;
-    for (int round = 0; round < rounds_; ++round) status.Update(client.Snapshot("bench").status());
+    absl::Status status = snapshots->ReadUntil("done").status();
     const double seconds = (Now() - start) / rounds_;
     is_done = true;
     HASHERY_ASSIGN_OR_RETURN(const std::vector<double> beside, finds.get());
@@ -171,7 +188,7 @@ class StorageBench {
   }
 
   absl::Status MeasureSmallWriters(int writers) {
-    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    HASHERY_ASSIGN_OR_RETURN(const Client client, Connect());
     HASHERY_ASSIGN_OR_RETURN(const ServerInfo before, client.Info());
     const auto write = [&](const TableHandle& table) -> Times {
       std::vector<double> times;
@@ -209,8 +226,22 @@ class StorageBench {
     return Now() - start;
   }
 
+  // One for each round, from another process, which prints "done" after the last.
+  absl::StatusOr<std::unique_ptr<ChildProcess>> StartSnapshots() const {
+    if (!daemon_) return absl::FailedPreconditionError("the server has no process of its own");
+    constexpr const char* kScript =
+        R"(for _ in $(seq "$2"); do "$0" snapshot bench --server "$1" || exit; done; echo done)";
+    return ChildProcess::Start(run_.scratch_folder,
+                               {"sh", "-c", kScript, BesideThisProgram("hashery"),
+                                daemon_->address(Route::kTcp), absl::StrCat(rounds_)});
+  }
+
+  absl::StatusOr<Client> Connect() const {
+    return daemon_ ? daemon_->Connect(Route::kTcp) : server_.Connect();
+  }
+
   absl::StatusOr<TableHandle> Open() const {
-    HASHERY_ASSIGN_OR_RETURN(const Client client, server_.Connect());
+    HASHERY_ASSIGN_OR_RETURN(const Client client, Connect());
     return client.OpenTable("bench");
   }
 
@@ -261,6 +292,7 @@ class StorageBench {
 
   Run& run_;
   LocalServer& server_;
+  std::optional<Daemon> daemon_;
   const int64_t rows_;
   const int rounds_;
   std::atomic<int64_t> next_key_ = 0;
@@ -273,8 +305,10 @@ absl::Status MeasureStorage(Run& run) {
   StorageBench bench(run, *server);
   HASHERY_RETURN_IF_ERROR(bench.MeasureBulkInserts());
   HASHERY_RETURN_IF_ERROR(bench.MeasureRecovery("log"));
-  HASHERY_RETURN_IF_ERROR(bench.MeasureFindsBesideSnapshots());
+  HASHERY_RETURN_IF_ERROR(bench.Snapshot());
   HASHERY_RETURN_IF_ERROR(bench.MeasureRecovery("snapshot"));
+  HASHERY_RETURN_IF_ERROR(bench.MoveServerToOwnProcess());
+  HASHERY_RETURN_IF_ERROR(bench.MeasureFindsBesideSnapshots());
   HASHERY_ASSIGN_OR_RETURN(const double flush, TimeAppendAndFlush(server->folder()));
   run.Report("storage.disk_append_and_flush", flush * 1e6, "us");
   HASHERY_RETURN_IF_ERROR(bench.MeasureSmallWriters(1));

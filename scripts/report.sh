@@ -15,7 +15,7 @@ install_gpu_peers() {
 
 scripts/setup_python.sh report
 if [[ " $* " != *" --redraw "* && " $* " != *" --help "* ]]; then
-  scripts/build.sh dev hasheryd hashery-bench hashery_native
+  scripts/build.sh dev hasheryd hashery hashery-bench hashery_native
   # Debian 12 has no package of Valkey, and Ubuntu's would start a service.
   command -v valkey-server >/dev/null || install_from_conda build/valkey valkey ||
     say "No Valkey. Put valkey-server or micromamba on the PATH"
