@@ -39,11 +39,8 @@ class Sorter {
   Key* keys() const { return job_.keys; }
   uint32_t* values() const { return job_.values; }
 
-  // Starts again with `count` pairs, to be filled from the old ones, which stay until the sort.
-  void Refill(int64_t count) {
-    job_.SwapWithSpares();
-    job_.count = count;
-  }
+  // Leaves only the first pairs.
+  void Truncate(int64_t count) { job_.count = count; }
   int64_t count() const { return job_.count; }
 
   // Orders the pairs by bits [begin_bit, end_bit) of the key. Time grows with the number of bits.

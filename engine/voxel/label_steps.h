@@ -2,7 +2,6 @@
 
 #include <cstdint>
 
-#include "engine/index/flag_ranks.h"
 #include "engine/voxel/lattice.h"
 
 // Voxelizing starts with a stable sort of the points by a label: the batch item in its high bits,
@@ -52,14 +51,13 @@ struct LabelPoints {
   LabelLayout layout;
   const int64_t* row_splits;  // Not read for a batch of one.
   LabelList list;
-  bool* stays;  // All but those out of range. May be null.
   uint64_t share_of_point = UINT64_MAX / (points.count + 1);
 
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const { list.Set(i, LabelOf(i), i); }
+
+  HASHERY_HOST_DEVICE Label LabelOf(int64_t i) const {
     const Label cell = lattice.dims == 3 ? CellInSpace(i) : CellOf(i);
-    const int64_t item = layout.batch == 1 ? 0 : ItemOf(i);
-    list.Set(i, layout.FirstOf(item) + cell, i);
-    if (stays != nullptr) stays[i] = cell != layout.cells;
+    return layout.FirstOf(layout.batch == 1 ? 0 : ItemOf(i)) + cell;
   }
 
   // Items are mostly of about one length, which makes a good guess.
@@ -94,15 +92,23 @@ struct LabelPoints {
 };
 
 // Leaves the points that are out of range out of the sort. Their number follows from the others'.
-struct DropOutOfRange {
-  const FlagGroup* stays;
-  LabelList all;
-  LabelList left;
+template <typename Real>
+struct LabelPointsInRange {
+  struct Labelled {
+    Label label;
+    bool stays;
 
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
-    const Label word = all.words[i];
-    const FlagGroup group = FlagGroup::Of(stays, i);
-    if (group.IsSet(i)) left.Set(group.RankOf(i), word >> all.index_bits, i);
+    HASHERY_HOST_DEVICE explicit operator uint64_t() const { return stays ? 1 : 0; }
+  };
+
+  LabelPoints<Real> all;
+
+  HASHERY_HOST_DEVICE Labelled Count(int64_t i) const {
+    const Label label = all.LabelOf(i);
+    return {label, all.layout.CellOf(label) != all.layout.cells};
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, const Labelled& own) const {
+    if (own.stays) all.list.Set(static_cast<int64_t>(before), own.label, i);
   }
 };
 

@@ -110,22 +110,17 @@ absl::StatusOr<Sorter<Label>> SortByLabel(const Call<Real>& call, const LabelLay
   const bool shares_word = call.label_bits() + call.index_bits() <= 64;
   HASHERY_ASSIGN_OR_RETURN(Sorter<Label> sorter,
                            Sorter<Label>::Create(device, count, !shares_word));
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<bool> stays, device.Allocate<bool>(may_drop ? count : 0));
-  const voxel_steps::LabelList all = ListIn(sorter, call);
-  ForEach(device, count,
-          voxel_steps::LabelPoints<Real>{call.points, call.lattice, layout, row_splits, all,
-                                         stays.data()});
+  const voxel_steps::LabelList list = ListIn(sorter, call);
+  const voxel_steps::LabelPoints<Real> label{call.points, call.lattice, layout, row_splits, list};
   if (may_drop) {
-    HASHERY_ASSIGN_OR_RETURN(const Buffer<FlagGroup> groups,
-                             device.Allocate<FlagGroup>(CeilDiv(count, FlagGroup::kSize)));
-    HASHERY_ASSIGN_OR_RETURN(const int64_t left,
-                             RankFlags(device, stays.data(), count, groups.data()));
-    if (left < count - count / 8) {
-      sorter.Refill(left);
-      ForEach(device, count, voxel_steps::DropOutOfRange{groups.data(), all, ListIn(sorter, call)});
-    }
+    HASHERY_ASSIGN_OR_RETURN(
+        const int64_t left,
+        ScanAndCount(device, count, voxel_steps::LabelPointsInRange<Real>{label}));
+    sorter.Truncate(left);
+  } else {
+    ForEach(device, count, label);
   }
-  sorter.Sort(all.index_bits, all.index_bits + call.label_bits());
+  sorter.Sort(list.index_bits, list.index_bits + call.label_bits());
   return sorter;
 }
 

@@ -5,6 +5,7 @@
 #include "engine/device/growable_buffer.h"
 #include "engine/device/open_device.h"
 #include "engine/device/sorter.h"
+#include "engine/index/flag_ranks.h"
 #include "tests/engine/support/devices.h"
 #include "tests/status_matchers.h"
 
@@ -86,6 +87,18 @@ TEST_P(GpuTest, RunningOutOfRealMemoryIsAnErrorAndNotAFault) {
   EXPECT_THAT(buffer.Reserve(all), FailsWith(kExhausted, "the GPU cannot fit"));
   EXPECT_THAT(device().Allocate(all), FailsWith(kExhausted, "the GPU cannot fit"));
   CheckSort<uint32_t>(100000, 0, 32);
+}
+
+TEST_P(GpuTest, AScanOfSeveralLaunchesCarriesItsSumAlong) {
+  constexpr int64_t kGroups = 35'000'001, kFlags = kGroups * FlagGroup::kSize;
+  ASSERT_OK_AND_ASSIGN(const auto flags, device().Allocate<bool>(kFlags));
+  ASSERT_OK_AND_ASSIGN(const auto groups, device().Allocate<FlagGroup>(kGroups));
+  device().Fill(flags.data(), 1, kFlags);
+  ASSERT_OK_AND_ASSIGN(const int64_t set, RankFlags(device(), flags.data(), kFlags, groups.data()));
+  EXPECT_EQ(set, kFlags);
+  for (int64_t group = kGroups - 1; group > 0; group -= 999'983) {
+    EXPECT_EQ(Download(groups.data() + group, 1).front().before, group * FlagGroup::kSize);
+  }
 }
 
 HASHERY_RUN_ON(GpuTest, "cuda");

@@ -38,7 +38,9 @@ uint64_t Scan(CpuDevice& device, int64_t count, const Step& step) {
   std::vector<uint64_t> before(chunks);
   device.RunChunks(chunks - 1, [&](int64_t chunk) {
     uint64_t sum = 0;
-    for (int64_t i = chunk * length; i < (chunk + 1) * length; ++i) sum += step.Count(i);
+    for (int64_t i = chunk * length; i < (chunk + 1) * length; ++i) {
+      sum += static_cast<uint64_t>(step.Count(i));
+    }
     before[chunk] = sum;
   });
   uint64_t total = 0;
@@ -49,9 +51,9 @@ uint64_t Scan(CpuDevice& device, int64_t count, const Step& step) {
     const int64_t end = std::min(count, (chunk + 1) * length);
     uint64_t sum = before[chunk];
     for (int64_t i = chunk * length; i < end; ++i) {
-      const uint64_t own = local_step.Count(i);
+      const auto own = local_step.Count(i);
       local_step.Emit(i, sum, own);
-      sum += own;
+      sum += static_cast<uint64_t>(own);
     }
     if (chunk == chunks - 1) total = sum;
   });

@@ -108,7 +108,7 @@ cudaError_t CudaDevice::Initialize() {
        {std::pair(Lane::kMain, lowest), {Lane::kExpress, highest}}) {
     const OnLane on_lane(which);
     Record(cudaStreamCreateWithPriority(&lane().stream, cudaStreamNonBlocking, priority));
-    Record(cudaMalloc(reinterpret_cast<void**>(&lane().scan_sums), sizeof(ScanSums)));
+    Record(cudaMalloc(reinterpret_cast<void**>(&lane().scan_board), sizeof(ScanBoard)));
     Record(cudaMallocHost(reinterpret_cast<void**>(&lane().mailbox), sizeof(Mailbox)));
   }
   for (cudaStream_t& each : copy_streams_) {
@@ -135,7 +135,7 @@ CudaDevice::~CudaDevice() {
     if (each.stream == nullptr) continue;
     cudaStreamSynchronize(each.stream);
     cudaFreeHost(each.mailbox);
-    cudaFree(each.scan_sums);
+    cudaFree(each.scan_board);
     cudaStreamDestroy(each.stream);
   }
   for (auto* const each : copy_streams_) {
@@ -158,6 +158,16 @@ cudaStream_t CudaDevice::UnwatchedStream() {
 cudaStream_t CudaDevice::stream() {
   if (OnLane::current() != Lane::kCopies) lane().has_work = true;
   return UnwatchedStream();
+}
+
+uint32_t CudaDevice::NewScanStamp() {
+  WorkLane& own = lane();
+  own.has_scan = true;
+  if (own.scan_stamp == 0 || own.scan_stamp == UINT32_MAX) {
+    Fill(own.scan_board->posts.data(), 0, sizeof(ScanBoard::posts));
+    own.scan_stamp = 0;
+  }
+  return ++own.scan_stamp;
 }
 
 void CudaDevice::Record(cudaError_t error) {

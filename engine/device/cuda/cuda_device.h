@@ -13,13 +13,19 @@
 
 namespace hashery::gpu {
 
-// What the first kernel of a scan leaves for the second.
-struct ScanSums {
-  static constexpr int kBlocks = 1024;
-  static constexpr int kWarps = 8192;
+// Where the blocks of a scan tell later ones their sums.
+struct ScanBoard {
+  static constexpr int kBlocks = 16384;
 
-  std::array<uint64_t, kBlocks> of_block;
-  std::array<uint64_t, kWarps> before_warp;  // Within its block.
+  // Each word has half of a sum below the stamp of its launch, so old posts need no clearing.
+  struct alignas(16) Post {
+    uint64_t low;
+    uint64_t high;
+  };
+
+  std::array<Post, kBlocks> posts;
+  // What the launches of a long scan hand on, in turn.
+  std::array<uint64_t, 2> carried;
 };
 
 // One GPU, with a stream for each lane and a stream-ordered pool of its own.
@@ -43,10 +49,9 @@ class CudaDevice final : public Device {
   int multiprocessors() const { return multiprocessors_; }
   // Whether the kernels that this GPU runs were built to wait as overlap.cuh says.
   bool overlaps_launches() const { return overlaps_launches_; }
-  ScanSums* scan_sums() const {
-    lane().has_scan = true;
-    return lane().scan_sums;
-  }
+  ScanBoard* scan_board() const { return lane().scan_board; }
+  // One that no post on the lane's board has.
+  uint32_t NewScanStamp();
   uint64_t* scan_total() const { return &lane().mailbox->scan_total; }
 
   std::string uuid() const override { return uuid_; }
@@ -80,7 +85,8 @@ class CudaDevice final : public Device {
 
   struct WorkLane {
     cudaStream_t stream = nullptr;
-    ScanSums* scan_sums = nullptr;
+    ScanBoard* scan_board = nullptr;
+    uint32_t scan_stamp = 0;
     Mailbox* mailbox = nullptr;
     // Whether work, and whether a scan, has been queued since the last Wait.
     std::atomic<bool> has_work = false;

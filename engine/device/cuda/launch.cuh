@@ -3,13 +3,12 @@
 // The CUDA executor. executor.h says what each loop promises.
 
 #include <algorithm>
-#include <cub/warp/warp_reduce.cuh>
-#include <cub/warp/warp_scan.cuh>
 
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/cuda/cuda_device.h"
 #include "engine/device/cuda/launch.h"
 #include "engine/device/cuda/overlap.cuh"
+#include "engine/device/cuda/scan.cuh"
 #include "engine/device/tile.h"
 
 #define HASHERY_FOR_EACH_KERNEL(...) \
@@ -26,8 +25,6 @@ namespace hashery::gpu {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kBlockSize = 256;
 inline constexpr int kWarpsPerBlock = kBlockSize / kWarpSize;
-// Counts that a thread of a scan loads before it uses the first.
-inline constexpr int kScanUnroll = 4;
 
 __device__ inline int64_t ThreadNumber() { return int64_t{blockIdx.x} * kBlockSize + threadIdx.x; }
 
@@ -52,89 +49,6 @@ __global__ void __launch_bounds__(kBlockSize)
   const int size = 1 << size_bits;
   const int64_t i = ThreadNumber() >> size_bits;
   if (i < count) step(i, Tile{static_cast<int>(threadIdx.x) & (size - 1), size});
-}
-
-// A scan gives each warp one run of elements. The first kernel sums each run, and the second walks
-// it again from the sum of the runs before it. No block waits for another, and a short scan costs
-// two small launches.
-template <typename Step>
-__global__ void __launch_bounds__(kBlockSize)
-    SumRunsKernel(int64_t count, int64_t run, ScanSums* sums, const __grid_constant__ Step step) {
-  WaitForEarlierKernels();
-  __shared__ cub::WarpReduce<uint64_t>::TempStorage storage[kWarpsPerBlock];
-  __shared__ uint64_t warp_sums[kWarpsPerBlock];
-  const int warp_lane = threadIdx.x % kWarpSize;
-  const int warp = threadIdx.x / kWarpSize;
-  const int64_t begin = ThreadNumber() / kWarpSize * run;
-  const int64_t end = min(count, begin + run);
-
-  uint64_t sum = 0;
-#pragma unroll 2 * kScanUnroll
-  for (int64_t i = begin + warp_lane; i < end; i += kWarpSize) sum += step.Count(i);
-  sum = cub::WarpReduce<uint64_t>(storage[warp]).Sum(sum);
-  if (warp_lane == 0) warp_sums[warp] = sum;
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  uint64_t block_sum = 0;
-  for (int w = 0; w < kWarpsPerBlock; ++w) {
-    sums->before_warp[blockIdx.x * kWarpsPerBlock + w] = block_sum;
-    block_sum += warp_sums[w];
-  }
-  sums->of_block[blockIdx.x] = block_sum;
-}
-
-__device__ inline uint64_t SumBeforeThisWarp(const ScanSums& sums) {
-  __shared__ cub::WarpReduce<uint64_t>::TempStorage storage[kWarpsPerBlock];
-  __shared__ uint64_t parts[kWarpsPerBlock];
-  const int warp = threadIdx.x / kWarpSize;
-  uint64_t part = 0;
-  for (int block = threadIdx.x; block < blockIdx.x; block += kBlockSize) {
-    part += sums.of_block[block];
-  }
-  uint64_t before = sums.before_warp[blockIdx.x * kWarpsPerBlock + warp];
-  part = cub::WarpReduce<uint64_t>(storage[warp]).Sum(part);
-  if (threadIdx.x % kWarpSize == 0) parts[warp] = part;
-  __syncthreads();
-  for (const uint64_t each : parts) before += each;
-  return before;
-}
-
-template <typename Step>
-__global__ void __launch_bounds__(kBlockSize)
-    EmitRunsKernel(int64_t count, int64_t run, const ScanSums* sums, uint64_t* total,
-                   const __grid_constant__ Step step) {
-  WaitForEarlierKernels();
-  __shared__ cub::WarpScan<uint64_t>::TempStorage storage[kWarpsPerBlock];
-  const int warp_lane = threadIdx.x % kWarpSize;
-  const int64_t begin = ThreadNumber() / kWarpSize * run;
-  const int64_t end = min(count, begin + run);
-
-  uint64_t before = SumBeforeThisWarp(*sums);
-  for (int64_t first = begin; first < end; first += kScanUnroll * kWarpSize) {
-    uint64_t own[kScanUnroll];
-    // With no branch between them, the counts' reads overlap.
-    if (first + kScanUnroll * kWarpSize <= end) {
-#pragma unroll
-      for (int k = 0; k < kScanUnroll; ++k) own[k] = step.Count(first + k * kWarpSize + warp_lane);
-    } else {
-#pragma unroll
-      for (int k = 0; k < kScanUnroll; ++k) {
-        const int64_t i = first + k * kWarpSize + warp_lane;
-        own[k] = i < end ? step.Count(i) : 0;
-      }
-    }
-#pragma unroll
-    for (int k = 0; k < kScanUnroll; ++k) {
-      const int64_t i = first + k * kWarpSize + warp_lane;
-      uint64_t in_warp = 0;
-      uint64_t warp_sum = 0;
-      cub::WarpScan<uint64_t>(storage[threadIdx.x / kWarpSize])
-          .ExclusiveSum(own[k], in_warp, warp_sum);
-      if (i < end) step.Emit(i, before + in_warp, own[k]);
-      before += warp_sum;
-    }
-  }
-  if (warp_lane == 0 && begin < count && end == count) *total = before;
 }
 
 template <typename... Parameters, typename... Arguments>
@@ -167,13 +81,7 @@ void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step
 
 template <typename Step>
 void Scan(Device& device, int64_t count, const Step& step) {
-  static_assert(ScanSums::kWarps == ScanSums::kBlocks * kWarpsPerBlock);
-  const auto& gpu = static_cast<CudaDevice&>(device);
-  const int64_t run = RoundUp(CeilDiv(count, ScanSums::kWarps), kWarpSize);
-  const int64_t blocks = CeilDiv(count, run * kWarpsPerBlock);
-  LaunchBlocks(device, blocks, SumRunsKernel<Step>, count, run, gpu.scan_sums(), step);
-  LaunchBlocks(device, blocks, EmitRunsKernel<Step>, count, run, gpu.scan_sums(), gpu.scan_total(),
-               step);
+  scan::Run(static_cast<CudaDevice&>(device), count, step);
 }
 
 }  // namespace hashery::gpu
