@@ -1,8 +1,11 @@
 #include "bench/requests/echo.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <iostream>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "grpcpp/generic/generic_stub.h"
@@ -22,17 +25,27 @@ constexpr const char* kEchoMethod = "/bench.Echo/Echo";
 // Past this hasheryd brings in all of its loop's threads.
 constexpr size_t kLongestShortEcho = size_t{256} << 10;
 
-ByteBuffer Twice(const ByteBuffer& request) {
-  std::vector<grpc::Slice> once;
-  if (!request.Dump(&once).ok()) return {};
-  std::vector<grpc::Slice> twice = once;
-  twice.insert(twice.end(), once.begin(), once.end());
-  return {twice.data(), twice.size()};
+// The request's bytes again and again, up to the length that its first eight give.
+ByteBuffer ReplyTo(const ByteBuffer& request) {
+  std::vector<grpc::Slice> received;
+  size_t left = 0;
+  if (request.Length() < sizeof(left) || !request.Dump(&received).ok()) return {};
+  std::string start;
+  for (auto slice = received.begin(); start.size() < sizeof(left); ++slice) {
+    start.append(slice->begin(), slice->begin() + std::min(slice->size(), sizeof(left)));
+  }
+  std::memcpy(&left, start.data(), sizeof(left));
+  std::vector<grpc::Slice> reply;
+  for (size_t i = 0; left > 0; left -= reply.back().size()) {
+    const grpc::Slice& slice = received[i++ % received.size()];
+    reply.push_back(slice.sub(0, std::min(slice.size(), left)));
+  }
+  return {reply.data(), reply.size()};
 }
 
 grpc::ServerUnaryReactor* AnswerCallback(grpc::CallbackServerContext* rpc,
                                          const ByteBuffer* request, ByteBuffer* response) {
-  *response = Twice(*request);
+  *response = ReplyTo(*request);
   grpc::ServerUnaryReactor* reactor = rpc->DefaultReactor();
   reactor->Finish(grpc::Status::OK);
   return reactor;
@@ -56,7 +69,7 @@ class EchoService final : public grpc::Service {
       RequestAsyncUnary(0, &rpc.context(), &rpc.request, &rpc.stream, queue, queue, tag);
     };
     const auto serve = [](const std::shared_ptr<EchoRpc>& rpc) {
-      const ByteBuffer reply = Twice(rpc->request);
+      const ByteBuffer reply = ReplyTo(rpc->request);
       if (reply.Length() > kLongestShortEcho) rpc->loop().ExpectLoad();
       rpc->stream.Finish(reply, grpc::Status::OK, Keeping(rpc));
     };
@@ -80,7 +93,7 @@ void AwaitEcho(grpc::CompletionQueue& queue, EchoKind kind) {
 }
 
 absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, const grpc::Slice& bytes,
-                      EchoKind kind) {
+                      size_t reply_bytes, EchoKind kind) {
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   ByteBuffer reply;
@@ -90,7 +103,7 @@ absl::Status CallEcho(const std::shared_ptr<grpc::Channel>& channel, const grpc:
   call->StartCall();
   call->Finish(&reply, &status, &context);
   AwaitEcho(queue, kind);
-  if (status.ok() && reply.Length() == 2 * bytes.size()) return absl::OkStatus();
+  if (status.ok() && reply.Length() == reply_bytes) return absl::OkStatus();
   return absl::InternalError("the echo failed: " + status.error_message());
 }
 
@@ -120,7 +133,7 @@ absl::StatusOr<Echo> Echo::Start(const Run& run, EchoKind kind) {
   return Echo(kind, std::move(daemon));
 }
 
-NewCaller Echo::Finder(Route route, int64_t keys) const {
+NewCaller Echo::Caller(Route route, size_t request_bytes, size_t reply_bytes) const {
   return [=, this](int /*number*/) -> absl::StatusOr<Action> {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
@@ -130,8 +143,11 @@ NewCaller Echo::Finder(Route route, int64_t keys) const {
         grpc::CreateCustomChannel(absl::StrCat(route == Route::kTcp ? "dns:///" : "",
                                                EscapeSocketPath(daemon_.address(route))),
                                   grpc::InsecureChannelCredentials(), arguments);
-    const grpc::Slice bytes(std::string(keys * sizeof(uint64_t), 'k'));
-    return [channel, bytes, kind = kind_] { return CallEcho(channel, bytes, kind); };
+    std::string request(std::max(request_bytes, sizeof(reply_bytes)), 'k');
+    std::memcpy(request.data(), &reply_bytes, sizeof(reply_bytes));
+    return [=, bytes = grpc::Slice(request), kind = kind_] {
+      return CallEcho(channel, bytes, reply_bytes, kind);
+    };
   };
 }
 

@@ -4,8 +4,8 @@
 
 #include "bench/requests/daemon.h"
 
-// The ceiling for gRPC: a method that answers with its request's bytes twice over, which is what a
-// find of 8-byte keys with 8-byte values moves. Neither side parses or copies them.
+// The ceiling for gRPC: a method that answers with as many bytes as its caller asks for, taken from
+// the request. Neither side parses or copies them.
 
 namespace hashery::bench {
 
@@ -25,7 +25,11 @@ class Echo {
   static absl::StatusOr<Echo> Start(const Run& run, EchoKind kind);
 
   const char* name() const { return kind_ == EchoKind::kEventLoop ? "echo" : "callback_echo"; }
-  NewCaller Finder(Route route, int64_t keys) const;
+  NewCaller Caller(Route route, size_t request_bytes, size_t reply_bytes) const;
+  // Moves what a find of 8-byte keys with 8-byte values does.
+  NewCaller Finder(Route route, int64_t keys) const {
+    return Caller(route, keys * sizeof(uint64_t), 2 * keys * sizeof(uint64_t));
+  }
 
  private:
   Echo(EchoKind kind, Daemon daemon) : kind_(kind), daemon_(std::move(daemon)) {}

@@ -39,6 +39,25 @@ NewCaller Voxelizer(const ServedTable& server, Route route, const std::vector<Te
   };
 }
 
+// Moves the mean bytes of the scans, and of the tensors that voxelizing them returns.
+absl::StatusOr<NewCaller> EchoOfVoxelizer(const Echo& echo, const ServedTable& server,
+                                          const std::vector<Tensor>& scans) {
+  HASHERY_ASSIGN_OR_RETURN(const Client client, server.Connect(Route::kTcp));
+  size_t sent = 0;
+  size_t returned = 0;
+  for (const Tensor& scan : scans) {
+    HASHERY_ASSIGN_OR_RETURN(const VoxelizeReply reply,
+                             client.Voxelize(scan.view(), SecondSettings()));
+    sent += scan.data.size();
+    for (const SharedTensor* tensor :
+         {&reply.voxel_coords, &reply.point_indices, &reply.point_row_splits, &reply.batch_splits,
+          &reply.voxels, &reply.counts, &reply.means, &reply.point_voxels}) {
+      returned += tensor->data.size();
+    }
+  }
+  return echo.Caller(Route::kTcp, sent / scans.size(), returned / scans.size());
+}
+
 class ServerBench {
  public:
   ServerBench(Run& run, const Contenders& contenders, const std::vector<Echo>& echoes)
@@ -84,8 +103,13 @@ class ServerBench {
       Add(table.name(), "voxelize_staged", Voxelizer(table, Route::kSameHost, scans, true));
       Add(table.name(), "voxelize_tcp", Voxelizer(table, Route::kTcp, scans, false));
     }
-    if (when.empty()) AddFinders("tcp", Route::kTcp, kLoneKeys);
-    if (when.empty() && valkey_) {
+    if (!when.empty()) return Hold(Score::kLatency, 1);
+    for (const Echo& echo : echoes_) {
+      HASHERY_ASSIGN_OR_RETURN(NewCaller caller, EchoOfVoxelizer(echo, tables_.front(), scans));
+      Add(echo.name(), "voxelize_tcp", std::move(caller));
+    }
+    AddFinders("tcp", Route::kTcp, kLoneKeys);
+    if (valkey_) {
       Add("valkey", "unix", valkey_->Finder(kLoneKeys, true));
       Add("valkey", "tcp", valkey_->Finder(kLoneKeys, false));
     }
