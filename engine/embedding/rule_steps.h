@@ -43,8 +43,6 @@ struct Rule {
   uint64_t rounding_seed;
 };
 
-inline constexpr int kRunsAtOnce = 8;
-
 struct RulePart {
   HASHERY_HOST_DEVICE void Prefetch(uint32_t rank, const Tile& tile) const {
     const Run run = runs[rank];
@@ -70,6 +68,7 @@ struct RulePart {
   uint32_t run_count;
   uint32_t first_row;
   uint32_t first_group;
+  uint32_t runs_at_once;  // In one element of ApplyRule.
   // Whether the vectors or their state are. A prefetch would then only read them twice.
   bool is_across_bus;
   Rule rule;
@@ -143,7 +142,7 @@ class RowUpdate {
   HASHERY_HOST_DEVICE Piece Gradient(int piece, const Piece& w) const {
     const uint32_t terms = end_ - run_.start;
     Piece sum{};
-    if (terms <= kGroupTerms) {
+    if (terms <= kShortRunTerms) {
       sum = part_.terms.template Sum<4>(run_.start, end_, run_.first_term, piece);
     } else {
       const int64_t pieces = part_.stored.pieces();
@@ -211,9 +210,9 @@ struct ApplyRule {
 
   HASHERY_HOST_DEVICE void operator()(int64_t element, const Tile& tile) const {
     const auto [part, i] = parts[element];
-    const auto first = static_cast<uint32_t>(i * kRunsAtOnce);
+    const auto first = static_cast<uint32_t>(i * part.runs_at_once);
     const uint32_t end =
-        first + kRunsAtOnce < part.run_count ? first + kRunsAtOnce : part.run_count;
+        first + part.runs_at_once < part.run_count ? first + part.runs_at_once : part.run_count;
     const int threads = tile.size < 4 ? 1 : 4;  // For each run.
     for (uint32_t rank = first + tile.thread / threads; rank < end; rank += tile.size / threads) {
       part.Prefetch(rank, {tile.thread % threads, threads});

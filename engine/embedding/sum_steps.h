@@ -2,8 +2,8 @@
 
 // Summing each key's gradients. A term is one appearance of a key: its weight times its bag's
 // gradient. A stable sort by row brings each key's terms together, in their original order, as a
-// run. One tile sums a run of up to kGroupTerms terms. A longer run is cut into groups of that
-// many, which other tiles sum first, so a hot key does not hold up the rest.
+// run. A short run is summed as its row is updated. A longer one is cut into groups of up to
+// kGroupTerms terms, which other tiles sum first, so a hot key does not hold up the rest.
 //
 // The order of each sum depends only on the key's own terms: not on the device, on the key's row,
 // or on the other keys and tables of the launch.
@@ -20,6 +20,9 @@ namespace hashery::embedding {
 
 // Users' results depend on it.
 inline constexpr uint32_t kGroupTerms = 128;
+// The longest short run. No result depends on it, since a run of one group has that group's sum.
+inline constexpr uint32_t kShortRunTerms = 32;
+static_assert(kShortRunTerms <= kGroupTerms);
 
 // The tables of a launch number their rows one after another, which makes them the keys of one
 // sort.
@@ -95,7 +98,8 @@ struct ListRuns {
   HASHERY_HOST_DEVICE uint64_t Count(int64_t at) const {
     const uint32_t row = sorted_rows[at];
     const uint32_t earlier = sorted_rows[at > 0 ? at - 1 : 0];
-    const uint32_t later = sorted_rows[at + kGroupTerms < count ? at + kGroupTerms : count - 1];
+    const uint32_t later =
+        sorted_rows[at + kShortRunTerms < count ? at + kShortRunTerms : count - 1];
     if (at > 0 && earlier == row) return 0;
     if (later != row || row == end_row) return 1;
     return 1 + (static_cast<uint64_t>(CeilDiv(LengthOfRun(at), kGroupTerms)) << 32);
@@ -116,10 +120,11 @@ struct ListRuns {
     }
   }
 
-  // Of a run that is longer than a group.
+  // Of a run that is not short.
   HASHERY_HOST_DEVICE uint32_t LengthOfRun(int64_t start) const {
-    const int64_t known = start + kGroupTerms;
-    return static_cast<uint32_t>(kGroupTerms + 1 + Gallop(count - 1 - known, [&](int64_t distance) {
+    const int64_t known = start + kShortRunTerms;
+    return static_cast<uint32_t>(kShortRunTerms + 1 +
+                                 Gallop(count - 1 - known, [&](int64_t distance) {
                                    return sorted_rows[known + distance] == sorted_rows[start];
                                  }));
   }

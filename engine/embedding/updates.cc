@@ -21,6 +21,10 @@ constexpr double kSmallestSafeEps = 0x1p-50;
 
 const ColumnSpec& VectorColumn(const Bags& bags) { return bags.table->spec().columns[bags.column]; }
 
+// A tile prefetches for all its runs. A bag's keys share a gradient, which leaves the cache room
+// for more of them.
+uint32_t RunsAtOnce(const Bags& bags) { return bags.row_splits == nullptr ? 4 : 8; }
+
 constexpr int kNoColumn = -1;
 
 // The numbers of the columns that hold the rule's state, with kNoColumn for any that the table
@@ -259,8 +263,9 @@ absl::Status Updates::ListRunsOf(Launch& launch) {
   HASHERY_ASSIGN_OR_RETURN(launch.sorter, Sorter<uint32_t>::Create(device_, count));
   HASHERY_ASSIGN_OR_RETURN(launch.bag_of, device_.Allocate<uint32_t>(has_weights ? count : 0));
   HASHERY_ASSIGN_OR_RETURN(launch.runs, device_.Allocate<Run>(most_runs));
-  // Only a run's last group is short.
-  HASHERY_ASSIGN_OR_RETURN(launch.groups, device_.Allocate<Group>(2 * count / kGroupTerms));
+  // Only a run's last group is not full.
+  const int64_t most_groups = count / kGroupTerms + count / kShortRunTerms;
+  HASHERY_ASSIGN_OR_RETURN(launch.groups, device_.Allocate<Group>(most_groups));
   HASHERY_ASSIGN_OR_RETURN(launch.updated_rows, device_.Allocate<uint32_t>(most_runs));
   // The list of rows has one entry to spare, since the last run has no row.
   uint32_t* const run_count = launch.updated_rows.data() + most_runs - 1;
@@ -343,6 +348,7 @@ RulePart Updates::RulePartOf(const Launch& launch, size_t update) {
         is_there ? reinterpret_cast<float*>(table.rows().column(number)) : nullptr;
     if (is_there && table.rows().IsAcrossBus(kFirstColumnArray + number)) part.is_across_bus = true;
   }
+  part.runs_at_once = RunsAtOnce(own.bags);
   return part;
 }
 
@@ -356,7 +362,7 @@ void Updates::ApplyRules(const Launch& launch) {
     if (kIsTrial && !NeedsTrial(launch.updates[i], report)) continue;
     const RulePart part = RulePartOf(launch, i);
     (part.rule.kind == Rule::Kind::kRowWiseAdagrad ? row_wise.parts : by_number.parts)
-        .Add(part, CeilDiv(part.run_count, kRunsAtOnce));
+        .Add(part, CeilDiv(part.run_count, part.runs_at_once));
     most_pieces = std::max(most_pieces, part.stored.pieces());
   }
   ForEachTile(device_, by_number.parts.elements(), most_pieces, by_number);

@@ -255,7 +255,7 @@ TEST_P(EmbeddingTest, RunsOfEveryLengthAroundAGroupAreSummedWhole) {
   Start();
   CreateVectors("t", 1, DType::kFloat32, {}, {});
   ModelBags bags;
-  const std::vector<int64_t> lengths = {1, 127, 128, 129, 256, 257, 5000};
+  const std::vector<int64_t> lengths = {1, 31, 32, 33, 127, 128, 129, 256, 257, 5000};
   for (const int64_t length : lengths) bags.keys.insert(bags.keys.end(), length, length);
   ASSERT_OK(Pool("t", bags));
   ASSERT_OK(Update("t", bags, Vector(bags.keys.size(), -1)));
