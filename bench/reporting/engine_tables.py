@@ -23,6 +23,7 @@ TABLE_JOBS = [
     ),
     ("Insert with an 8-byte value", "linear.value_8_bytes.insert", "cuco.insert", "random_write"),
     ("Erase", "linear.erase", "cuco.erase", "random_write"),
+    ("`cuckoo` up to load 0.9, insert", "cuckoo.insert", "cuco.load_90.insert", "random_write"),
     ("`cuckoo` at load 0.9, hit", "cuckoo.find_hit", "cuco.load_90.find_hit", "one_read"),
     ("`cuckoo` at load 0.9, miss", "cuckoo.find_miss", "cuco.load_90.find_miss", "one_read"),
 ]

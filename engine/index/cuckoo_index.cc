@@ -32,14 +32,15 @@ class CuckooIndex final : public IndexWithLayout<cuckoo::Layout> {
   GrowableBuffer& slot_memory() override { return slots_.memory(); }
   int64_t slot_bytes() const override { return slots_.bytes(); }
 
-  void Clear() override {
+ private:
+  void EmptySlots() override {
     device().Fill(slots_.data(), Slot::kEmptyByte, slots_.bytes());
     device().Fill(failed_.data(), 0, failed_.bytes());
   }
 
- private:
   cuckoo::Layout layout() const override {
-    return {slots_.data(), static_cast<uint64_t>(slots_.size() / cuckoo::Layout::kSlots)};
+    return {slots_.data(), static_cast<uint64_t>(slots_.size() / cuckoo::Layout::kSlots),
+            has_gaps()};
   }
 
   absl::StatusOr<bool> TryToAdd(const StoredKeys& stored, const RowSequence& rows, int64_t count,

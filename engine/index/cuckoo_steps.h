@@ -26,17 +26,21 @@ struct Layout {
   static constexpr int kSlots = 4;
   static constexpr int kKeySlots = kSlots;
   static constexpr uint64_t kVacatedWord = Slot::kEmptyWord;
+  static constexpr bool kAlwaysHasRoom = false;
 
   Slot* slots;
   uint64_t buckets;
+  // Until a key is erased, a bucket with an empty slot has never sent one elsewhere.
+  bool has_gaps = true;
 
+  uint64_t first_buckets() const { return buckets; }
   HASHERY_HOST_DEVICE uint32_t Choice(uint64_t hash, int choice) const {
     return static_cast<uint32_t>(ScaleToRange(choice == 0 ? hash : Mix(hash + choice), buckets));
   }
   HASHERY_HOST_DEVICE uint32_t First(uint64_t hash) const { return Choice(hash, 0); }
   HASHERY_HOST_DEVICE uint32_t Next(uint64_t hash, uint32_t /*bucket*/, int reads,
-                                    const BucketScan& /*scan*/) const {
-    return reads < kChoices ? Choice(hash, reads) : kNoBucket;
+                                    const BucketScan& scan) const {
+    return reads < kChoices && (has_gaps || scan.empties == 0) ? Choice(hash, reads) : kNoBucket;
   }
 };
 

@@ -22,7 +22,7 @@ struct IndexOptions {
   uint64_t seed = 0;
   // Off, a new GPU claims slots as older ones do.
   bool allow_wide_claim = true;
-  // The shortest batch that goes through the linear index a part at a time. 0 lets it decide.
+  // The shortest batch that goes through the index a part at a time. 0 lets it decide.
   int64_t shortest_partitioned_batch = 0;
   // The share of a cuckoo index's slots that the capacity asked for takes.
   double cuckoo_load = 0.9;
@@ -60,6 +60,7 @@ class Index {
   // Takes the memory to hold `size` keys, up to the capacity. Nothing else here allocates and
   // fails.
   virtual absl::Status Reserve(int64_t /*size*/) { return absl::OkStatus(); }
+  virtual bool HasMemoryFor(int64_t /*size*/) const { return true; }
   virtual void Clear() = 0;
 
   // Writes each key's row, or kNoRow. It never reads what it has written.
@@ -93,14 +94,14 @@ class Index {
   // Entry k counts the keys that k + 1 reads find.
   virtual absl::StatusOr<std::vector<int64_t>> ProbeLengths(const StoredKeys& stored) = 0;
 
-  // A shortcut past Find and Add, for when the keys fit even if all are new. Gives absent keys the
-  // rows of `new_rows` in order of first appearance, and returns how many there were.
-  virtual bool CanClaim(const Keys& /*keys*/) const { return false; }
-  virtual absl::StatusOr<int64_t> Claim(const Keys& /*keys*/, int64_t /*count*/,
-                                        const RowSequence& /*new_rows*/, int64_t* /*rows*/,
-                                        bool* /*inserted*/) {
-    return absl::UnimplementedError("this index cannot claim");
-  }
+  // A shortcut past Find and Add, for keys with exact fingerprints that fit even if all are new.
+  // Gives absent keys the rows of `new_rows` in order of first appearance, copies them to those
+  // rows of `stored_keys` unless that is null, and returns how many there were.
+  virtual absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count,
+                                        const RowSequence& new_rows, int64_t* rows, bool* inserted,
+                                        std::byte* stored_keys = nullptr) = 0;
+  // Follows a Claim that added keys, once their rows are live. `linear` does not need it.
+  virtual absl::Status FinishClaim(const StoredKeys& stored) = 0;
 
  protected:
   Index(Device& device, const IndexOptions& options) : device_(device), options_(options) {}

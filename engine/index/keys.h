@@ -72,6 +72,13 @@ class Keys {
   // Copies key i to place j of a packed array, which is aligned to 8 bytes.
   HASHERY_HOST_DEVICE void CopyTo(int64_t i, std::byte* array, int64_t j) const {
     std::byte* const to = array + j * bytes_;
+    if (alignment_ == 4) {
+      for (int offset = 0; offset < bytes_; offset += 4) {
+        *reinterpret_cast<uint32_t*>(to + offset) =
+            static_cast<uint32_t>(Load<uint32_t>(data_ + i * bytes_ + offset));
+      }
+      return;
+    }
     if (bytes_ % 8 != 0) {
       for (int k = 0; k < bytes_; ++k) to[k] = data_[i * bytes_ + k];
       return;

@@ -5,7 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "engine/device/early_count.h"
 #include "engine/device/executor.h"
+#include "engine/index/by_part.h"
+#include "engine/index/claim_steps.h"
 #include "engine/index/index.h"
 #include "engine/index/probe.h"
 #include "engine/index/search.h"
@@ -24,6 +27,11 @@ absl::StatusOr<std::unique_ptr<Index>> NewSlabIndex(Device& device, int64_t capa
 template <typename Layout>
 class IndexWithLayout : public Index {
  public:
+  void Clear() final {
+    EmptySlots();
+    has_gaps_ = false;
+  }
+
   void FindAndRead(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows,
                    const WordColumn& column) override {
     ForEachInWarps(device(), count, FindKeys<Layout>{SearchFor(keys, stored.keys), rows, column});
@@ -32,11 +40,16 @@ class IndexWithLayout : public Index {
   IndexProbe probe() const final { return {layout(), options().seed}; }
 
   void Remove(const Keys& keys, int64_t count, const StoredKeys& stored, int64_t* rows) final {
-    ForEachInWarps(device(), count,
-                   RemoveKeys<Layout>{SearchFor(keys, stored.keys), nullptr, rows});
+    has_gaps_ = !Layout::kAlwaysHasRoom;
+    const Search<Layout> search = SearchFor(keys, stored.keys);
+    if (!parts().PaysForWrites(keys, count) ||
+        !parts().template Look<by_part::Action::kRemove>(search, count, rows)) {
+      ForEachInWarps(device(), count, RemoveKeys<Layout>{search, nullptr, rows});
+    }
   }
 
   void RemoveRows(const StoredKeys& stored, const uint32_t* rows, int64_t count) final {
+    has_gaps_ = !Layout::kAlwaysHasRoom;
     ForEachInWarps(device(), count,
                    RemoveKeys<Layout>{SearchFor(stored.keys, stored.keys), rows, nullptr});
   }
@@ -58,10 +71,59 @@ class IndexWithLayout : public Index {
     return lengths;
   }
 
+  absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,
+                                int64_t* rows, bool* inserted, std::byte* stored_keys) override {
+    if (count == 0) return 0;
+    const int64_t group_count = CeilDiv(count, FlagGroup::kSize);
+    HASHERY_ASSIGN_OR_RETURN(const Buffer<FlagGroup> groups,
+                             device().template Allocate<FlagGroup>(group_count));
+    Buffer<uint32_t> scratch;
+    claim::Leftovers leftovers{};
+    if constexpr (!Layout::kAlwaysHasRoom) {
+      const int64_t cells = 2 * count;
+      HASHERY_ASSIGN_OR_RETURN(scratch,
+                               device().template Allocate<uint32_t>(count + cells + group_count));
+      leftovers = {.cells = {scratch.data() + count, static_cast<uint32_t>(cells)},
+                   .flags = scratch.data() + count + cells,
+                   .rows = scratch.data()};
+      device().Fill(leftovers.cells.turns, 0xff, cells * int64_t{sizeof(uint32_t)});
+      device().Fill(leftovers.flags, 0, group_count * int64_t{sizeof(uint32_t)});
+    }
+    HASHERY_RETURN_IF_ERROR(EnterKeys({layout(), keys, options().seed, options().allow_wide_claim,
+                                       new_rows.first_fresh, rows, inserted, leftovers},
+                                      count, groups.data()));
+
+    const EarlyCount total(device());
+    Scan(device(), group_count,
+         claim::Rank{{Keys(inserted, FlagGroup::kSize), count, groups.data()},
+                     leftovers,
+                     new_rows,
+                     total.for_steps()});
+    ForEachInWarps(device(), count,
+                   claim::Settle<Layout>{SearchFor(keys, keys), leftovers, new_rows, groups.data(),
+                                         rows, stored_keys});
+    HASHERY_ASSIGN_OR_RETURN(const uint64_t counts, total.Wait());
+    leftover_count_ = static_cast<int64_t>(counts >> 32);
+    if (leftover_count_ > 0) leftover_rows_ = std::move(scratch);
+    return static_cast<int64_t>(counts & 0xffffffff);
+  }
+
+  absl::Status FinishClaim(const StoredKeys& stored) final {
+    if (leftover_count_ == 0) return absl::OkStatus();
+    const Buffer<uint32_t> rows = std::exchange(leftover_rows_, {});
+    const int64_t count = std::exchange(leftover_count_, 0);
+    return Add(stored, {rows.data(), count}, count);
+  }
+
  protected:
   using Index::Index;
 
   virtual Layout layout() const = 0;
+  virtual void EmptySlots() = 0;
+
+  // Whether a key may lie beyond a bucket that has an empty slot, since that one's key was erased.
+  bool has_gaps() const { return has_gaps_; }
+  ByPart<Layout> parts() const { return {device(), layout(), options()}; }
 
   Search<Layout> SearchFor(const Keys& keys, const Keys& stored) const {
     return {layout(), keys, stored, options().seed};
@@ -69,6 +131,30 @@ class IndexWithLayout : public Index {
   NewEntries EntriesOf(const StoredKeys& stored, const RowSequence& rows) const {
     return {stored, rows, options().seed, options().allow_wide_claim};
   }
+
+ private:
+  absl::Status EnterKeys(claim::Enter<Layout> enter, int64_t count, FlagGroup* groups) {
+    device().Fill(enter.inserted, 1, count);
+    // Out of order, each element that is not new costs two more random writes. So the start of the
+    // batch goes first, to show whether the rest is worth partitioning.
+    bool partition = parts().PaysForWrites(enter.keys, count);
+    if (partition) {
+      const int64_t sample = CeilDiv(count, 64);
+      ForEachInWarps(device(), sample, enter);
+      HASHERY_ASSIGN_OR_RETURN(const int64_t won,
+                               RankFlags(device(), enter.inserted, sample, groups));
+      partition = won >= sample - sample / 512;
+      enter.first_position = sample;
+      count -= sample;
+    }
+    if (!partition || !parts().Enter(enter, count)) ForEachInWarps(device(), count, enter);
+    return absl::OkStatus();
+  }
+
+  bool has_gaps_ = false;
+  // Between Claim and FinishClaim.
+  Buffer<uint32_t> leftover_rows_;
+  int64_t leftover_count_ = 0;
 };
 
 // The slots of an index that never has more. They stay in the device's pool unless they are shared.

@@ -47,6 +47,26 @@ struct Cells {
   HASHERY_HOST_DEVICE uint32_t TurnOf(int64_t position) const {
     return static_cast<uint32_t>(from_the_end ? last_position - position : position);
   }
+  HASHERY_HOST_DEVICE uint32_t Home(uint64_t hash) const {
+    return static_cast<uint32_t>(ScaleToRange(hash, count));
+  }
+
+  struct Visited {
+    uint32_t cell;
+    uint32_t earlier_turn;  // What the cell held before, which may be kEmpty.
+  };
+  // Offers element i's turn to the cell of its key.
+  HASHERY_HOST_DEVICE Visited Visit(const Keys& keys, int64_t i, uint64_t hash) const {
+    const uint32_t turn = TurnOf(i);
+    for (uint32_t cell = Home(hash);; cell = cell + 1 == count ? 0 : cell + 1) {
+      uint32_t seen = AtomicLoad(turns + cell);
+      if (seen == kEmpty) seen = AtomicCompareAndSwap(turns + cell, seen, turn);
+      if (seen == kEmpty) return {cell, seen};
+      if (keys.Equal(i, keys, TurnOf(seen))) {
+        return {cell, turn < seen ? AtomicMin(turns + cell, turn) : seen};
+      }
+    }
+  }
 };
 
 struct Enter {
@@ -59,11 +79,9 @@ struct Enter {
   HASHERY_HOST_DEVICE bool IsLeftOut(int64_t i) const {
     return known_rows != nullptr && known_rows[i] >= 0;
   }
-  HASHERY_HOST_DEVICE uint32_t Home(int64_t i) const {
-    return static_cast<uint32_t>(ScaleToRange(keys.FingerprintOf(i, seed).hash, cells.count));
-  }
+  HASHERY_HOST_DEVICE uint64_t HashOf(int64_t i) const { return keys.FingerprintOf(i, seed).hash; }
   void Prefetch(int64_t i) const {
-    if (!IsLeftOut(i)) PrefetchToCache(cells.turns + Home(i));
+    if (!IsLeftOut(i)) PrefetchToCache(cells.turns + cells.Home(HashOf(i)));
   }
 
   HASHERY_HOST_DEVICE void operator()(int64_t i) const {
@@ -71,16 +89,7 @@ struct Enter {
   }
 
   HASHERY_HOST_DEVICE uint32_t FindCell(int64_t i) const {
-    const uint32_t turn = cells.TurnOf(i);
-    for (uint32_t cell = Home(i);; cell = cell + 1 == cells.count ? 0 : cell + 1) {
-      uint32_t seen = AtomicLoad(cells.turns + cell);
-      if (seen == Cells::kEmpty) seen = AtomicCompareAndSwap(cells.turns + cell, seen, turn);
-      if (seen == Cells::kEmpty) return cell;
-      if (keys.Equal(i, keys, cells.TurnOf(seen))) {
-        if (turn < seen) AtomicMin(cells.turns + cell, turn);
-        return cell;
-      }
-    }
+    return cells.Visit(keys, i, HashOf(i)).cell;
   }
 };
 

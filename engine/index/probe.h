@@ -33,7 +33,7 @@ class IndexProbe {
         slab_{slots, shape.first_buckets} {}
 
   IndexShape shape() const {
-    if (kind_ == IndexKind::kLinear) return {kind_, seed_, uint64_t{linear_.bucket_mask} + 1};
+    if (kind_ == IndexKind::kLinear) return {kind_, seed_, linear_.first_buckets()};
     return {kind_, seed_, kind_ == IndexKind::kCuckoo ? cuckoo_.buckets : slab_.heads};
   }
 
@@ -80,6 +80,7 @@ class IndexProbe {
         if (k < Layout::kKeySlots && seen.Holds(print) && holds_key(seen.row())) return seen.row();
         // Only the linear index fills a bucket in order, and never empties a slot again.
         if (std::is_same_v<Layout, linear::Layout> && seen.empty()) return kNoRow;
+        scan.empties |= static_cast<uint32_t>(seen.empty()) << k;
         scan.last_slot_row = seen.row();
       }
       bucket = layout.Next(print.hash, bucket, reads, scan);

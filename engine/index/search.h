@@ -4,7 +4,9 @@
 //
 //   kSlots, kKeySlots              the slots in a bucket, and how many of them hold keys
 //   kVacatedWord                   what an erased key leaves behind
+//   kAlwaysHasRoom                 whether a search for an absent key ends where the key can go
 //   slots                          the buckets, end to end
+//   first_buckets()                how many of them First can give, which it does in hash order
 //   First(hash)                    the first bucket to read
 //   Next(hash, bucket, reads, scan)  the next one after a miss in `bucket`, or kNoBucket
 
@@ -98,6 +100,19 @@ struct FindKeys {
   }
 };
 
+// Of the elements that have found one slot, one gets its row, and the others kNoRow.
+template <typename Layout>
+HASHERY_HOST_DEVICE int64_t Vacate(const Match& match) {
+  const uint64_t word = match.WordWith(match.row);
+  if (match.slot == nullptr ||
+      AtomicCompareAndSwap(&match.slot->rest_and_row, word, Layout::kVacatedWord) != word) {
+    return kNoRow;
+  }
+  // A wide claim expects all of an empty slot to be empty.
+  if (Layout::kVacatedWord == Slot::kEmptyWord) AtomicStore(&match.slot->hash, Slot::kEmptyWord);
+  return match.row;
+}
+
 template <typename Layout>
 struct RemoveKeys {
   Search<Layout> search;
@@ -106,16 +121,8 @@ struct RemoveKeys {
 
   void Prefetch(int64_t i) const { search.Prefetch(picks == nullptr ? i : picks[i]); }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
-    const Match match = search(active && picks != nullptr ? picks[i] : i, active);
-    const uint64_t word = match.WordWith(match.row);
-    const bool removed =
-        match.slot != nullptr &&
-        AtomicCompareAndSwap(&match.slot->rest_and_row, word, Layout::kVacatedWord) == word;
-    // A wide claim expects all of an empty slot to be empty.
-    if (removed && Layout::kVacatedWord == Slot::kEmptyWord) {
-      AtomicStore(&match.slot->hash, Slot::kEmptyWord);
-    }
-    if (active && rows != nullptr) rows[i] = removed ? match.row : kNoRow;
+    const int64_t row = Vacate<Layout>(search(active && picks != nullptr ? picks[i] : i, active));
+    if (active && rows != nullptr) rows[i] = row;
   }
 };
 

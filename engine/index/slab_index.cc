@@ -29,9 +29,9 @@ class SlabIndex final : public IndexWithLayout<slab::Layout> {
   GrowableBuffer& slot_memory() override { return slabs_; }
   int64_t slot_bytes() const override { return slab_count_ * kSlabBytes; }
 
-  // Rebuilt chains have a full slab before each slab from the pool, so this many always suffice.
+  bool HasMemoryFor(int64_t size) const override { return SlabsFor(size) <= slab_count_; }
   absl::Status Reserve(int64_t size) override {
-    const int64_t needed = heads_ + size / slab::Layout::kKeySlots;
+    const int64_t needed = SlabsFor(size);
     if (needed <= slab_count_) return absl::OkStatus();
     const int64_t count = needed + (needed - heads_) / 8;
     HASHERY_RETURN_IF_ERROR(slabs_.Reserve(count * kSlabBytes));
@@ -39,15 +39,18 @@ class SlabIndex final : public IndexWithLayout<slab::Layout> {
     return absl::OkStatus();
   }
 
-  void Clear() override {
+ private:
+  void EmptySlots() override {
     EmptySlabs(0);
     device().Fill(slabs_asked_for_.data(), 0, slabs_asked_for_.bytes());
   }
 
- private:
   slab::Layout layout() const override {
     return {slabs_.data<Slot>(), static_cast<uint64_t>(heads_)};
   }
+
+  // Rebuilt chains have a full slab before each slab from the pool, so this many always suffice.
+  int64_t SlabsFor(int64_t size) const { return heads_ + size / slab::Layout::kKeySlots; }
 
   void EmptySlabs(int64_t first) {
     device().Fill(slabs_.data() + first * kSlabBytes, Slot::kEmptyByte,

@@ -19,10 +19,12 @@ struct Layout {
   // The last slot is the link: its row is the number of the next slab.
   static constexpr int kKeySlots = kSlots - 1;
   static constexpr uint64_t kVacatedWord = Slot::kEmptyWord;
+  static constexpr bool kAlwaysHasRoom = false;
 
   Slot* slots;
   uint64_t heads;
 
+  uint64_t first_buckets() const { return heads; }
   HASHERY_HOST_DEVICE uint32_t First(uint64_t hash) const {
     return static_cast<uint32_t>(ScaleToRange(hash, heads));
   }

@@ -22,7 +22,7 @@ absl::StatusOr<int64_t> Table::Insert(const InsertBatch& batch) {
   const bool adds = batch.on_missing != OnMissing::kSkip;
   const bool must_wait = candidates_ && batch.on_missing == OnMissing::kInsert;
   const bool claim =
-      adds && FitsEvenIfAllAreNew(batch.count) && index_->CanClaim(KeysAt(batch.keys));
+      adds && FitsEvenIfAllAreNew(batch.count) && KeysAt(batch.keys).have_exact_fingerprints();
   const OnConflict rule = batch.columns.empty() ? OnConflict::kKeep : batch.on_conflict;
   const bool needs_occurrences = (adds && !claim) || rule == OnConflict::kReplace;
   HASHERY_ASSIGN_OR_RETURN(
@@ -125,7 +125,8 @@ void Table::ChangeCandidates(const Candidates::Change& change) {
 
 bool Table::FitsEvenIfAllAreNew(int64_t count) const {
   return size() + count <= std::min(size_limit(), index_->capacity()) &&
-         count <= index_->headroom() && rows_.EndAfterTaking(count) <= rows_.capacity();
+         count <= index_->headroom() && index_->HasMemoryFor(size() + count) &&
+         rows_.EndAfterTaking(count) <= rows_.capacity();
 }
 
 absl::StatusOr<int64_t> Table::EvictFor(const InsertBatch& batch, std::optional<int64_t> admitted,
@@ -198,9 +199,9 @@ absl::StatusOr<PlacedKeys> Table::PlaceKeys(const InsertBatch& batch, bool claim
     return placed;
   }
   if (claim) {
-    HASHERY_ASSIGN_OR_RETURN(
-        placed.added,
-        index_->Claim(placed.keys, batch.count, rows_.next_rows(), batch.rows, batch.inserted));
+    HASHERY_ASSIGN_OR_RETURN(placed.added,
+                             index_->Claim(placed.keys, batch.count, rows_.next_rows(), batch.rows,
+                                           batch.inserted, rows_.keys()));
   } else {
     HASHERY_ASSIGN_OR_RETURN(placed.added, NumberNewKeys(batch, occurrences));
     HASHERY_RETURN_IF_ERROR(GrowFor(placed.added, 0, rows_.EndAfterTaking(placed.added)));
@@ -210,8 +211,12 @@ absl::StatusOr<PlacedKeys> Table::PlaceKeys(const InsertBatch& batch, bool claim
   const RowSequence new_rows = Take(placed.added);
   if (placed.added == batch.count && new_rows.free_count == 0)
     placed.first_row = new_rows.first_fresh;
-  KeyColumn().WriteInserted(placed, batch.keys);
-  if (!claim) HASHERY_RETURN_IF_ERROR(index_->Add(rows_.stored_keys(), new_rows, placed.added));
+  if (claim) {
+    HASHERY_RETURN_IF_ERROR(index_->FinishClaim(rows_.stored_keys()));
+  } else {
+    KeyColumn().WriteInserted(placed, batch.keys);
+    HASHERY_RETURN_IF_ERROR(index_->Add(rows_.stored_keys(), new_rows, placed.added));
+  }
   return placed;
 }
 

@@ -58,6 +58,26 @@ TEST_P(IndexTest, AKeyDownAChainIsNotStoredAgainInAnErasedSlot) {
   }
 }
 
+TEST_P(IndexTest, RepeatedKeysWhoseFirstBucketIsFullGetOneRowEach) {
+  for (const IndexKind index : kIndexes) {
+    const Ids keys = KeysThatCollide(40, 0, 1024);
+    DeviceTable table = NewTable(index, 1000);
+    Ids thrice = keys;
+    thrice.insert(thrice.end(), keys.rbegin(), keys.rend());
+    thrice.insert(thrice.end(), keys.begin(), keys.end());
+    // The second round takes erased rows, so that no key keeps its provisional one.
+    for (int round = 0; round < 2; ++round) {
+      const Ids rows = table.Apply(Insert(thrice)).rows;
+      EXPECT_EQ(table->size(), 40);
+      EXPECT_EQ(table.Apply(Find(thrice)).rows, rows);
+      EXPECT_EQ(rows.front(), round == 0 ? 0 : 39);
+      EXPECT_THAT(table.Apply(Erase(keys)).changed, Each(1));
+      EXPECT_THAT(table.Apply(Find(keys)).rows, Each(-1));
+    }
+    EXPECT_EQ(table->index().failures(), 0);
+  }
+}
+
 TEST_P(IndexTest, AnEmptySlabPoolIsRefilledByARebuild) {
   // Each round grows a different chain and leaves its slabs empty.
   DeviceTable table = NewTable(IndexKind::kSlab, 40);

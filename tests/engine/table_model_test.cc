@@ -153,8 +153,8 @@ TEST_P(TableAgainstModel, AgreesForRowsWiderThanAWarp) {
 }
 
 TEST_P(TableAgainstModel, AgreesWhenEveryBatchFitsAndIsClaimed) {
-  Check({.key = kId, .capacity = 1 << 16}, {5000, 4000, 60});
-  Check({.key = {DType::kInt32, {3}}, .capacity = 1 << 16}, {5000, 4000, 60});
+  CheckEveryIndex({.key = kId, .capacity = 1 << 14}, {5000, 4000, 30});
+  CheckEveryIndex({.key = {DType::kInt32, {3}}, .capacity = 1 << 14}, {5000, 4000, 30});
 }
 
 TEST_P(TableAgainstModel, AgreesWhenBatchesGoThroughTheIndexByPart) {
@@ -166,6 +166,10 @@ TEST_P(TableAgainstModel, AgreesWhenBatchesGoThroughTheIndexByPart) {
         options);
   Check({.key = {DType::kInt32}, .capacity = 1 << 14}, {5000, 100, 60, false, /*faults=*/true},
         options);
+  for (const IndexKind index : {IndexKind::kCuckoo, IndexKind::kSlab}) {
+    Check({.key = kId, .index = index, .capacity = 700}, {600, 100, 80, false, /*faults=*/true},
+          options);
+  }
 }
 
 TEST_P(TableAgainstModel, AgreesUnderLongChurnOfASmallTable) {

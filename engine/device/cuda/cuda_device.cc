@@ -1,16 +1,20 @@
 #include "engine/device/cuda/cuda_device.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "engine/core/internal/byte_size.h"
+#include "engine/device/atomics.h"
 #include "engine/device/cuda/launch.h"
+#include "engine/device/early_count.h"
 
 namespace hashery::gpu {
 namespace {
 
 // The pool keeps this share of the GPU's memory for reuse, and leaves the rest to other processes.
 constexpr int64_t kKeptShare = 16;
+constexpr uint64_t kNoCountYet = ~uint64_t{0};
 
 absl::Status Unusable(absl::string_view cause) { return absl::FailedPreconditionError(cause); }
 
@@ -70,6 +74,22 @@ absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal, int64_t memory_limit) 
 absl::StatusOr<int64_t> WaitForScanTotal(Device& device) {
   HASHERY_RETURN_IF_ERROR(device.Wait());
   return static_cast<int64_t>(*static_cast<CudaDevice&>(device).scan_total());
+}
+
+uint64_t* ExpectEarlyCount(Device& device) {
+  uint64_t* count = static_cast<CudaDevice&>(device).early_count();
+  AtomicStore(count, kNoCountYet);
+  return count;
+}
+
+absl::StatusOr<uint64_t> WaitForEarlyCount(Device& device) {
+  const uint64_t* count = static_cast<CudaDevice&>(device).early_count();
+  // Only Wait notices a kernel's fault, and beside longer work its delay does not matter.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (AtomicLoad(count) == kNoCountYet && std::chrono::steady_clock::now() < deadline) {
+  }
+  HASHERY_RETURN_IF_ERROR(AtomicLoad(count) == kNoCountYet ? device.Wait() : device.Fault());
+  return AtomicLoad(count);
 }
 
 absl::Status OutOfGpuMemory(int64_t bytes) {

@@ -53,6 +53,7 @@ class CudaDevice final : public Device {
   // One that no post on the lane's board has.
   uint32_t NewScanStamp();
   uint64_t* scan_total() const { return &lane().mailbox->scan_total; }
+  uint64_t* early_count() const { return &lane().mailbox->early_count; }
 
   std::string uuid() const override { return uuid_; }
   bool uses_mps() const override { return uses_mps_; }
@@ -80,6 +81,7 @@ class CudaDevice final : public Device {
   // Pinned host memory that kernels can write.
   struct Mailbox {
     uint64_t scan_total;
+    uint64_t early_count;
     std::array<std::byte, kLargestRead> read;
   };
 

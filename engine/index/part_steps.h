@@ -1,14 +1,14 @@
 #pragma once
 
-// The linear index's steps for a batch about as large as the index, which goes through it a part
-// at a time (device/partitions.h). Keys have up to 8 bytes, so that the hash stands for the key.
+// Steps for a batch about as large as the index, which goes through it a part at a time
+// (device/partitions.h). Keys have up to 8 bytes, so that the hash stands for the key.
 
 #include <array>
 
 #include "engine/device/partitions.h"
-#include "engine/index/linear_steps.h"
+#include "engine/index/claim_steps.h"
 
-namespace hashery::linear {
+namespace hashery::by_part {
 
 struct HashKeys {
   Keys keys;
@@ -21,18 +21,22 @@ struct HashKeys {
   }
 };
 
-struct ClaimByPart {
-  Claim claim;
+template <typename Layout>
+struct Enter {
+  claim::Enter<Layout> enter;
   PartitionView view;
 
   HASHERY_HOST_DEVICE void operator()(int64_t j, bool active) const {
-    if (active)
-      claim.Place(claim.first_position + view.OriginOf(j),
-                  Fingerprint::OfShortKey(LoadOnce(view.keys + j)));
+    if (!active) return;
+    enter.Place(enter.first_position + view.OriginOf(j),
+                Fingerprint::OfShortKey(LoadOnce(view.keys + j)));
   }
 };
 
-struct FindByPart {
+enum class Action : uint8_t { kFind, kRemove };
+
+template <typename Layout, Action kAction>
+struct Look {
   Search<Layout> search;
   const uint64_t* hashes;
   int32_t* rows;
@@ -40,7 +44,8 @@ struct FindByPart {
   HASHERY_HOST_DEVICE void operator()(int64_t j, bool active) const {
     const Match match = search.Follow(Fingerprint::OfShortKey(active ? LoadOnce(hashes + j) : 0),
                                       active, [](uint32_t /*row*/) { return true; });
-    if (active) StoreOnce(rows + j, static_cast<int32_t>(match.row));
+    const int64_t row = kAction == Action::kRemove ? Vacate<Layout>(match) : match.row;
+    if (active) StoreOnce(rows + j, static_cast<int32_t>(row));
   }
 };
 
@@ -80,4 +85,4 @@ struct ReportRows {
   }
 };
 
-}  // namespace hashery::linear
+}  // namespace hashery::by_part

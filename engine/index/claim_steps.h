@@ -1,0 +1,234 @@
+#pragma once
+
+// Claiming inserts a batch deterministically in one pass of random accesses, when all goes well:
+//  1. Element i puts an absent key in a slot with the provisional row first_fresh + i. Elements
+//     with the same key meet in that slot, and an atomic minimum leaves the earliest. Whoever loses
+//     a meeting is marked as not inserted, and notes who won it.
+//  2. A scan ranks the winners, which decides their rows.
+//  3. Each element works out its row from its own rank, or from that of the one it lost to. A
+//     winner whose row is not the provisional one writes it to its slot. If all keys were new and
+//     no erased row is waiting, none has to.
+//
+// Elements could not meet in a key that moves, so a claim only fills empty slots. Under `cuckoo`
+// and `slab`, a key whose first bucket is full is *left over*: its elements meet in a scratch hash
+// table, and the index adds it once it has its row.
+
+#include <cstdint>
+
+#include "engine/device/cache.h"
+#include "engine/device/warp.h"
+#include "engine/index/flag_ranks.h"
+#include "engine/index/occurrences.h"
+#include "engine/index/search.h"
+
+namespace hashery::claim {
+
+// A loser's row, between the first step and the last, is the position that it lost to in this form.
+// It is below kNoRow, and its own inverse.
+HASHERY_HOST_DEVICE int64_t LostTo(int64_t position) { return -2 - position; }
+
+// All null under a layout that always has room.
+struct Leftovers {
+  occurrences::Cells cells;
+  uint32_t* flags;  // A bit for each element.
+  uint32_t* rows;
+
+  HASHERY_HOST_DEVICE uint32_t FlagsOf(int64_t group) const {
+    return flags == nullptr ? 0 : flags[group];
+  }
+  HASHERY_HOST_DEVICE bool Has(int64_t i) const { return (FlagsOf(i >> 5) >> (i & 31) & 1) != 0; }
+  HASHERY_HOST_DEVICE void Add(int64_t i) const { AtomicOr(flags + (i >> 5), 1U << (i & 31)); }
+};
+
+// Needs exact fingerprints, and `inserted` set to true.
+template <typename Layout>
+struct Enter {
+  Layout layout;
+  Keys keys;
+  uint64_t seed;
+  bool allow_wide_claim;
+  int64_t first_fresh;
+  int64_t* rows;
+  bool* inserted;
+  Leftovers leftovers;
+  int64_t first_position = 0;
+
+  // What one read of a bucket showed.
+  struct Sight {
+    // Slots before `k` hold other keys, and `seen` is what slot k held.
+    int k = Layout::kKeySlots;
+    Slot seen{};
+    int64_t old_row = kNoRow;  // Of the key, if it was there before this batch.
+    BucketScan scan;
+  };
+
+  void Prefetch(int64_t i) const {
+    PrefetchBucket(layout, keys.FingerprintOf(first_position + i, seed).hash);
+  }
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const Fingerprint print = keys.FingerprintOf(first_position + (active ? i : 0), seed);
+    // Those that repeat a new key then find it there, and do not all try to put it in.
+    LeadersFirst(print.rest, active, [&] { Place(first_position + i, print); });
+  }
+
+  HASHERY_HOST_DEVICE void Place(int64_t i, const Fingerprint& print) const {
+    uint32_t bucket = layout.First(print.hash);
+    if constexpr (Layout::kAlwaysHasRoom) {
+      while (!PlaceIn(bucket, Look(bucket, print), i, print)) bucket = layout.After(bucket);
+    } else {
+      const Sight first = Look(bucket, print);
+      if (const int64_t row = FindOldRow(bucket, first, print); row != kNoRow) {
+        MarkNotInserted(i, row);
+      } else if (!PlaceIn(bucket, first, i, print)) {
+        LeaveOver(i, print);
+      }
+    }
+  }
+
+  HASHERY_HOST_DEVICE Slot* SlotsOf(uint32_t bucket) const {
+    return layout.slots + uint64_t{bucket} * Layout::kSlots;
+  }
+
+  HASHERY_HOST_DEVICE Sight Look(uint32_t bucket, const Fingerprint& print) const {
+    Sight sight;
+    HASHERY_UNROLL
+    for (int k = Layout::kSlots - 1; k >= 0; --k) {
+      const Slot slot = LoadSlot(SlotsOf(bucket) + k);
+      if (k == Layout::kSlots - 1) sight.scan.last_slot_row = slot.row();
+      if (k >= Layout::kKeySlots) continue;
+      sight.scan.empties |= static_cast<uint32_t>(slot.empty()) << k;
+      if (slot.Holds(print) && slot.row() < first_fresh) sight.old_row = slot.row();
+      if (slot.empty() || slot.rest() == print.rest) {
+        sight.k = k;
+        sight.seen = slot;
+      }
+    }
+    return sight;
+  }
+
+  HASHERY_HOST_DEVICE int64_t FindOldRow(uint32_t bucket, Sight sight,
+                                         const Fingerprint& print) const {
+    for (int reads = 1; sight.old_row == kNoRow; ++reads) {
+      bucket = layout.Next(print.hash, bucket, reads, sight.scan);
+      if (bucket == kNoBucket) break;
+      sight = Look(bucket, print);
+    }
+    return sight.old_row;
+  }
+
+  // False if the bucket is full of other keys.
+  HASHERY_HOST_DEVICE bool PlaceIn(uint32_t bucket, const Sight& sight, int64_t i,
+                                   const Fingerprint& print) const {
+    const Slot entry = Slot::Of(print, first_fresh + i);
+    Slot* slots = SlotsOf(bucket);
+    Slot seen = sight.seen;
+    for (int k = sight.k; k < Layout::kKeySlots;) {
+      if (seen.empty()) seen = FillSlot(slots + k, entry, allow_wide_claim);
+      if (seen.empty() || Meet(i, entry, slots + k, seen)) return true;
+      if (++k < Layout::kKeySlots) seen = LoadSlot(slots + k);
+    }
+    return false;
+  }
+
+  // Settles element i if the slot holds its key.
+  HASHERY_HOST_DEVICE bool Meet(int64_t i, const Slot& entry, Slot* slot, const Slot& seen) const {
+    if (seen.rest() != entry.rest() || !seen.live()) return false;
+    if (seen.row() < first_fresh) {
+      // FillSlot only ever returns provisional rows, so this hash was read, and is long settled.
+      if (seen.hash != entry.hash) return false;
+      MarkNotInserted(i, seen.row());
+      return true;
+    }
+    // The claimant's hash may not have landed yet, but its key is in the batch.
+    const bool hash_landed = seen.hash != Slot::kEmptyWord;
+    if (hash_landed ? seen.hash != entry.hash : !keys.Equal(i, keys, seen.row() - first_fresh)) {
+      return false;
+    }
+    uint64_t word = seen.rest_and_row;
+    if (entry.rest_and_row < word) word = AtomicMin(&slot->rest_and_row, entry.rest_and_row);
+    MarkTheLater(i, static_cast<int64_t>(word >> 32) - first_fresh);
+    return true;
+  }
+
+  HASHERY_HOST_DEVICE void LeaveOver(int64_t i, const Fingerprint& print) const {
+    const uint32_t rival = leftovers.cells.Visit(keys, i, print.hash).earlier_turn;
+    if (rival > i) leftovers.Add(i);
+    if (rival != occurrences::Cells::kEmpty) MarkTheLater(i, rival);
+  }
+
+  HASHERY_HOST_DEVICE void MarkTheLater(int64_t i, int64_t rival) const {
+    MarkNotInserted(rival < i ? i : rival, LostTo(rival < i ? rival : i));
+  }
+  HASHERY_HOST_DEVICE void MarkNotInserted(int64_t i, int64_t row) const {
+    inserted[i] = false;
+    rows[i] = row;
+  }
+};
+
+// Ranks the winners, and lists the rows of those that are left over. The lower half of the sum
+// counts all of them, and the upper half those.
+struct Rank {
+  RankFlagGroups winners;
+  Leftovers leftovers;
+  RowSequence new_rows;
+  uint64_t* total;
+
+  HASHERY_HOST_DEVICE uint64_t Count(int64_t group) const {
+    const uint32_t flags = winners.FlagsOf(group);
+    return CountBits(flags) | static_cast<uint64_t>(CountBits(flags & leftovers.FlagsOf(group)))
+                                  << 32;
+  }
+  HASHERY_HOST_DEVICE void Emit(int64_t group, uint64_t before, uint64_t own) const {
+    if ((group + 1) * FlagGroup::kSize >= winners.count) AtomicStore(total, before + own);
+    const FlagGroup ranks{winners.FlagsOf(group), static_cast<uint32_t>(before)};
+    winners.groups[group] = ranks;
+    uint64_t place = before >> 32;
+    for (uint32_t left = ranks.flags & leftovers.FlagsOf(group); left != 0; left &= left - 1) {
+      leftovers.rows[place++] = static_cast<uint32_t>(new_rows[ranks.RankOf(LowestBit(left))]);
+    }
+  }
+};
+
+template <typename Layout>
+struct Settle {
+  Search<Layout> search;
+  Leftovers leftovers;
+  RowSequence new_rows;
+  const FlagGroup* groups;
+  int64_t* rows;
+  std::byte* stored_keys;  // May be null.
+
+  HASHERY_HOST_DEVICE FlagGroup GroupOf(int64_t i) const { return FlagGroup::Of(groups, i); }
+
+  // The one that an element lost to may have lost in turn, always to an earlier position. Its entry
+  // in `rows` is then either where it lost, or already the answer.
+  HASHERY_HOST_DEVICE int64_t RowOf(int64_t i) const {
+    while (true) {
+      if (const FlagGroup group = GroupOf(i); group.IsSet(i)) return new_rows[group.RankOf(i)];
+      const int64_t row = LoadOnce(rows + i);
+      if (row >= 0) return row;
+      i = LostTo(row);
+    }
+  }
+  HASHERY_HOST_DEVICE bool MustCorrectSlot(int64_t i, int64_t row) const {
+    return row != new_rows.first_fresh + i && !leftovers.Has(i);
+  }
+
+  void Prefetch(int64_t i) const {
+    if (GroupOf(i).IsSet(i) && MustCorrectSlot(i, RowOf(i))) search.Prefetch(i);
+  }
+  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const FlagGroup group = active ? GroupOf(i) : FlagGroup{};
+    // An element can only have lost to an earlier one, so up to the first winner all are settled.
+    active = active && (group.flags | group.before) != 0;
+    const bool won = active && group.IsSet(i);
+    const int64_t row = won ? new_rows[group.RankOf(i)] : active ? RowOf(i) : 0;
+    if (won && stored_keys != nullptr) search.keys.CopyTo(i, stored_keys, row);
+    if (active) StoreOnce(rows + i, row);
+    const bool moved = won && MustCorrectSlot(i, row);
+    const Match match = search(i, moved);
+    if (moved) AtomicStore(&match.slot->rest_and_row, match.WordWith(row));
+  }
+};
+
+}  // namespace hashery::claim
