@@ -41,8 +41,9 @@ def start(bin_dir, tmp_path_factory):
 
     def start_program(code, *arguments):
         (folder / "main.py").write_text(textwrap.dedent(code))
+        # From 3.12 on, Python warns of every fork in a process that has threads.
         return subprocess.Popen(
-            [sys.executable, folder / "main.py", *arguments],
+            [sys.executable, "-Wignore:This process", folder / "main.py", *arguments],
             env=clean_environment(HASHERY_BIN_DIR=str(bin_dir), TMPDIR=str(scratch)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

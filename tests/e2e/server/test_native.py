@@ -57,8 +57,9 @@ def find_of(keys, buffer=1):
 def run(program, folder):
     """Runs the program in a new interpreter, which has `Hosted` and `folder`."""
     start = f"from {Path(__file__).stem} import *\nfolder = {str(folder)!r}\n"
+    # From 3.12 on, Python warns of every fork in a process that has threads.
     done = subprocess.run(
-        [sys.executable, "-c", start + textwrap.dedent(program)],
+        [sys.executable, "-Wignore:This process", "-c", start + textwrap.dedent(program)],
         cwd=Path(__file__).parent,
         capture_output=True,
         text=True,
