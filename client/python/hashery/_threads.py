@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 _Value = TypeVar("_Value")
@@ -45,10 +46,12 @@ def in_pieces(work: Callable[[slice], object], length: int, size: int) -> None:
     """Shares a pass over `size` bytes among threads, since one core cannot fill the memory bus.
 
     `work` takes a range of the `length` elements, and lets go of the GIL. This thread takes any
-    piece that no other has begun, so it never waits for one to wake.
+    piece that no other has begun, so it never waits for one to wake. A thread that wakes late holds
+    nothing of `work`, whose arrays may lie in a buffer that the next call could use again.
     """
     count = max(min(size // _PIECE_BYTES, _MOST_PIECES, _usable_cores() // 2), 1)
-    pieces = deque(slice(length * at // count, length * (at + 1) // count) for at in range(count))
+    bounds = [length * at // count for at in range(count + 1)]
+    pieces = deque(partial(work, slice(start, stop)) for start, stop in pairwise(bounds))
     ended: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
     def take_pieces() -> None:
@@ -58,10 +61,11 @@ def in_pieces(work: Callable[[slice], object], length: int, size: int) -> None:
             except IndexError:
                 return
             try:
-                work(piece)
+                piece()
             except Exception as error:
                 ended.put(error)
             else:
+                del piece
                 ended.put(None)
 
     for _ in range(count - 1):

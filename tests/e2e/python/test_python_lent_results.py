@@ -47,6 +47,14 @@ def test_results_outlast_later_calls_and_the_client(cpu_client, table, monkeypat
         assert_array_equal(got.found, rows_for(shift) >= 0)
 
 
+def test_a_thread_that_wakes_late_keeps_no_buffer_from_the_next_call(table, monkeypatch):
+    never_begun = []
+    monkeypatch.setattr(_threads, "hand_over", never_begun.append)
+    address = table.find(KEYS).rows.ctypes.data
+    assert never_begun
+    assert table.find(KEYS).rows.ctypes.data == address
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork")
 def test_after_a_fork_each_process_has_its_own_results(table):
     kept, written, dropped = (table.find(KEYS).rows for _ in range(3))
