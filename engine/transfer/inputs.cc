@@ -19,8 +19,8 @@ bool IsReadyForSteps(Device& device, const TensorView& tensor, Inputs::Rewrites 
   }
   if (address % kLineBytes != 0) return false;
   if (rewrites == Inputs::Rewrites::kHarmful) return is_in_devices_memory && !tensor.is_shared;
-  return is_in_devices_memory ||
-         (std::ssize(tensor.data) >= kLargeTensorBytes && device.Reaches(tensor.data.data()));
+  const bool may_be_pinned = tensor.is_shared || std::ssize(tensor.data) >= kLargeTensorBytes;
+  return is_in_devices_memory || (may_be_pinned && device.Reaches(tensor.data.data()));
 }
 
 // How the pieces of a batch get to where steps read them.

@@ -14,6 +14,12 @@ VerbJob& JobIn(const std::unique_ptr<Job>& job) { return static_cast<VerbJob&>(*
 
 absl::Status RunAlone(absl::string_view why) { return absl::AbortedError(why); }
 
+// Whether a job that makes these results in its caller's buffer gains more by that than by merging.
+// The others use the buffer only if they happen to run alone.
+bool StaysInPlace(const SharedRange& results, bool is_guests) {
+  return std::ssize(results.bytes) >= (is_guests ? 1 : kLargeTensorBytes);
+}
+
 }  // namespace
 
 absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& envelope,
@@ -41,10 +47,12 @@ absl::Status VerbJob::Prepare(std::shared_ptr<Session> session, const Envelope& 
   if (caller.fetches == Caller::Fetches::kAllResults || reply_bytes >= kLargeTensorBytes) {
     fetches_ = caller.fetches;
   }
-  if (!CanWorkIn(reply_buffer)) return SendAhead(context_, plan_.inputs);
-  reply_buffer_ = reply_buffer;
-  reply_buffer_.bytes = reply_buffer.bytes.first(OutputBytes());
-  return absl::OkStatus();
+  if (CanWorkIn(reply_buffer)) {
+    reply_buffer_ = reply_buffer;
+    reply_buffer_.bytes = reply_buffer.bytes.first(OutputBytes());
+  }
+  if (StaysInPlace(reply_buffer_, is_guests_)) return absl::OkStatus();
+  return SendAhead(context_, plan_.inputs);
 }
 
 absl::Status VerbJob::PlanFor(std::shared_ptr<const SessionSpec> definition, ReplySize& reply) {
@@ -80,10 +88,9 @@ absl::StatusOr<KeptResult> VerbJob::PlanAgain() {
 // A request that works in its caller's memory has no copy to wait for, and its inputs cross the bus
 // while its results do.
 bool VerbJob::CanWorkIn(const SharedRange& reply_buffer) const {
-  const int64_t least = is_guests_ ? 1 : kLargeTensorBytes;
-  if (std::ssize(reply_buffer.bytes) < least) return false;
+  if (reply_buffer.bytes.empty()) return false;
   const int64_t bytes = OutputBytes();
-  return bytes >= least && MayWriteTo(reply_buffer, bytes);
+  return bytes > 0 && MayWriteTo(reply_buffer, bytes);
 }
 
 int64_t VerbJob::OutputBytes() const {
@@ -132,7 +139,8 @@ bool VerbJob::CanJoin(const Job& first) const {
   return plan_.merge_key == other.plan_.merge_key && definition_ == other.definition_ &&
          name_ == other.name_ && fetches_ == other.fetches_ &&
          std::max(plan_.elements, other.plan_.elements) <= kLargestMerged &&
-         reply_buffer_.bytes.empty() && other.reply_buffer_.bytes.empty();
+         !StaysInPlace(reply_buffer_, is_guests_) &&
+         !StaysInPlace(other.reply_buffer_, other.is_guests_);
 }
 
 absl::Status VerbJob::Run(Jobs jobs) {
@@ -214,7 +222,7 @@ void VerbJob::Gather(Jobs jobs, Table& table) {
                      .traits = traits_,
                      .name = name_,
                      .fetches = fetches_,
-                     .reply_buffer = reply_buffer_},
+                     .reply_buffer = jobs.size() == 1 ? reply_buffer_ : SharedRange()},
                     jobs);
   int64_t count = 0;
   for (const auto& job : jobs) {

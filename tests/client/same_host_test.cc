@@ -86,6 +86,18 @@ TEST_F(SameHostTest, WarmCallsTakeNoNewBuffersAndAClosedClientLeavesNone) {
   EXPECT_TRUE(ComesTrue([&] { return UsageNow().buffers + UsageNow().sockets == 0; }));
 }
 
+TEST_F(SameHostTest, SmallCallsTakeBuffersOnceThereHaveBeenMany) {
+  ASSERT_NO_FATAL_FAILURE(Start({}));
+  ASSERT_OK(users_->Insert(Counting(1000)));
+  EXPECT_EQ(UsageNow().buffers, 0);
+  for (int first = 0; first < 200; ++first) {
+    const Keys keys = Counting(800, first);
+    ASSERT_OK_AND_ASSIGN(const FindReply got, users_->Find(keys));
+    ASSERT_TRUE(Values<int64_t>(got.rows) == keys) << "from " << first;
+  }
+  EXPECT_EQ(UsageNow().buffers, 2);
+}
+
 TEST_F(SameHostTest, AllocatedTensorIsReadInPlaceAndAReplyHoldsItsBuffer) {
   // With nothing kept idle, the server's count shows every buffer that is in use.
   ASSERT_NO_FATAL_FAILURE(StartFilled({.max_idle_bytes = 0}, {{"--max-buffers", "2"}}));

@@ -1,5 +1,6 @@
 // What the runner gives every verb: merging that changes no result, and changes that another table
 // can follow.
+#include <algorithm>
 #include <cmath>
 #include <deque>
 #include <random>
@@ -214,6 +215,33 @@ TEST_P(VerbsTest, RowReadsOfTheSameColumnsMerge) {
     reads.push_back(Sending(verbs::ReadRows{rows, {{i < 5 ? "a" : "b"}}}));
   }
   EXPECT_EQ(ExpectTheSameMergedAndAlone(reads), 2);
+}
+
+TEST_P(VerbsTest, SmallFindsMergeAndUseTheirReplyBuffersOnlyWhenAlone) {
+  Start();
+  const std::vector<int64_t> keys = {4, 0, 9, 2, -1, 3, 7, 1};
+  for (const char* name : {"merged", "alone"}) {
+    Create(name);
+    ASSERT_OK(host().Send({name}, verbs::Insert{TensorView::Of(keys)}).get());
+  }
+  constexpr int64_t kBufferBytes = 4 * kArrayAlignment;
+  std::vector<Buffer<std::byte>> buffers;
+  const SendTo find = [&](const std::string& name) {
+    buffers.push_back(device().Allocate(2 * kBufferBytes, MemoryKind::kPinned).value());
+    const std::span<std::byte> whole(buffers.back().data(), 2 * kBufferBytes);
+    std::ranges::fill(whole, std::byte{0});
+    verbs::Envelope envelope{name};
+    envelope.caller.reply_buffer.bytes =
+        whole.subspan(-reinterpret_cast<uintptr_t>(whole.data()) % kArrayAlignment, kBufferBytes);
+    return host().Send(envelope, verbs::Find{TensorView::Of(keys)});
+  };
+  EXPECT_EQ(ExpectTheSameMergedAndAlone({find, find, find}), 1);
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const bool is_written =
+        std::ranges::any_of(std::span(buffers[i].data(), 2 * kBufferBytes),
+                            [](std::byte each) { return each != std::byte{0}; });
+    EXPECT_EQ(is_written, i >= 3) << "for find " << i;
+  }
 }
 
 TEST_P(VerbsTest, RequestsQueuedBehindAChangeOfDefinitionAreValidatedAgainAndRun) {

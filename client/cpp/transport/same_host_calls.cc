@@ -42,7 +42,7 @@ class StagedTensors {
   StagedTensors(SameHostLine& line, Request& request, const Gpu* servers_gpu, Workers& workers)
       : line_(line), request_(request), servers_gpu_(servers_gpu), workers_(workers) {}
 
-  absl::Status Stage(const Deadline& deadline) {
+  absl::Status Stage(int64_t smallest_staged, const Deadline& deadline) {
     const TensorSlots slots = TensorsOf(request_.operation);
     std::vector<Entry> for_gpu;
     std::vector<Entry> for_host;
@@ -50,7 +50,7 @@ class StagedTensors {
     for (size_t i = 0; i < slots.size(); ++i) {
       const TensorView& tensor = request_.tensors[i];
       const bool is_on_servers_gpu = tensor.memory == Memory::kGpu && servers_gpu_ != nullptr;
-      if (std::ssize(tensor.data) < (is_on_servers_gpu ? 1 : kSmallestAttachment)) {
+      if (std::ssize(tensor.data) < (is_on_servers_gpu ? 1 : smallest_staged)) {
         for_message.push_back({&tensor, slots[i].tensor});
       } else if (const auto location = line_.link().pool(tensor.memory).Locate(tensor.data)) {
         Point(*slots[i].tensor, location->number, location->offset);
@@ -122,13 +122,14 @@ class StagedTensors {
 class ReplyBuffer {
  public:
   // Names a buffer in `message`, unless the reply is small or the server refuses.
-  absl::Status Offer(SameHostLine& line, int64_t bytes, const Gpu* servers_gpu,
-                     v1::SameHostRequest& message, const Deadline& deadline) {
+  absl::Status Offer(SameHostLine& line, int64_t bytes, int64_t smallest_staged,
+                     const Gpu* servers_gpu, v1::SameHostRequest& message,
+                     const Deadline& deadline) {
     if (servers_gpu != nullptr && bytes > 0) {
       HASHERY_ASSIGN_OR_RETURN(buffer_, line.TakeBuffer(bytes, servers_gpu, deadline));
       if (buffer_ != nullptr) memory_ = Memory::kGpu;
     }
-    if (buffer_ == nullptr && bytes >= kSmallestAttachment) {
+    if (buffer_ == nullptr && bytes >= smallest_staged) {
       HASHERY_ASSIGN_OR_RETURN(buffer_, line.TakeBuffer(bytes, nullptr, deadline));
     }
     if (buffer_ == nullptr) return absl::OkStatus();
@@ -172,7 +173,8 @@ using ScanPage = absl::StatusOr<std::optional<Answer>>;
 ScanPage AskForPage(SameHostLine& line, v1::SameHostRequest message, int64_t bytes,
                     const Deadline& deadline) {
   ReplyBuffer buffer;
-  HASHERY_RETURN_IF_ERROR(buffer.Offer(line, bytes, nullptr, message, deadline));
+  HASHERY_RETURN_IF_ERROR(
+      buffer.Offer(line, bytes, kSmallestAttachment, nullptr, message, deadline));
   v1::SameHostReply reply;
   HASHERY_RETURN_IF_ERROR(line.Exchange(message, reply, deadline));
   HASHERY_ASSIGN_OR_RETURN(v1::Outcome page, PageIn(reply));
@@ -225,12 +227,13 @@ absl::StatusOr<Answer> CallOnLine(SameHostLine& line, Request& request, int64_t 
                                   Workers& workers, const Deadline& deadline) {
   const bool shares_gpu = request.gpu && request.gpu->uuid() == line.link().server().gpu_uuid();
   const Gpu* servers_gpu = shares_gpu ? &*request.gpu : nullptr;
+  const int64_t smallest_staged = line.link().SmallestStagedForNextCall();
   v1::SameHostRequest message;
   ReplyBuffer buffer;
   HASHERY_RETURN_IF_ERROR(buffer.Offer(line, std::min(request.reply_bytes, max_reply_bytes),
-                                       servers_gpu, message, deadline));
+                                       smallest_staged, servers_gpu, message, deadline));
   StagedTensors staged(line, request, servers_gpu, workers);
-  HASHERY_RETURN_IF_ERROR(staged.Stage(deadline));
+  HASHERY_RETURN_IF_ERROR(staged.Stage(smallest_staged, deadline));
 
   v1::SameHostReply reply;
   message.mutable_operation()->Swap(&request.operation);

@@ -5,6 +5,7 @@
 
 #include "client/cpp/calls/messages.h"
 #include "engine/core/status.h"
+#include "proto/attachments.h"
 #include "proto/same_host_proof.h"
 #include "proto/same_host_terms.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 // Each has a thread in the server, and counts against its --max-sockets.
 constexpr size_t kMostIdleSockets = 64;
+// A small call on each idle socket has two buffers of 64 KiB.
+constexpr int64_t kIdleBytesForSmallCalls = kMostIdleSockets * (int64_t{128} << 10);
 constexpr std::chrono::seconds kPauseAfterRefusal(1);
 constexpr std::chrono::milliseconds kPatienceForProof = std::chrono::seconds(2);
 constexpr int32_t kLongestProofReply = 4096;
@@ -49,13 +52,15 @@ absl::Status Challenge(SameHostSocket& socket, const v1::SameHost& server,
 
 }  // namespace
 
-SameHostLink::SameHostLink(v1::SameHost server)
-    : server_(std::move(server)), secret_(NewSecret()) {}
+SameHostLink::SameHostLink(v1::SameHost server, int64_t max_idle_bytes)
+    : server_(std::move(server)),
+      secret_(NewSecret()),
+      keeps_small_buffers_(max_idle_bytes >= kIdleBytesForSmallCalls) {}
 
 absl::StatusOr<std::shared_ptr<SameHostLink>> SameHostLink::Open(const v1::SameHost& server,
                                                                  int64_t max_idle_bytes,
                                                                  const Deadline& deadline) {
-  std::shared_ptr<SameHostLink> link(new SameHostLink(server));
+  std::shared_ptr<SameHostLink> link(new SameHostLink(server, max_idle_bytes));
   const BufferPool::OnDrop free = [weak = std::weak_ptr(link)](uint64_t buffer) {
     if (const auto alive = weak.lock()) alive->Free(buffer);
   };
@@ -76,6 +81,15 @@ absl::StatusOr<std::unique_ptr<SameHostSocket>> SameHostLink::Greet(
   request.mutable_hello()->set_client(secret_);
   HASHERY_RETURN_IF_ERROR(AskForProof(*socket, request, deadline).status());
   return socket;
+}
+
+// A buffer saves a small call microseconds, and takes a millisecond to make.
+int64_t SameHostLink::SmallestStagedForNextCall() const {
+  constexpr int kCallsThatRepayABuffer = 128;
+  constexpr int64_t kSmallestStaged = int64_t{4} << 10;
+  if (calls_ >= kCallsThatRepayABuffer) return kSmallestStaged;
+  if (keeps_small_buffers_) ++calls_;
+  return kSmallestAttachment;
 }
 
 std::unique_ptr<SameHostLine> SameHostLink::TakeIdleLine() {
@@ -167,7 +181,10 @@ absl::StatusOr<std::shared_ptr<Buffer>> SameHostLine::Allocate(int64_t bytes, co
   request.mutable_allocate()->set_bytes(bytes);
   v1::SameHostReply reply;
   HASHERY_RETURN_IF_ERROR(Exchange(request, reply, deadline));
-  if (!reply.has_buffer()) return nullptr;
+  if (!reply.has_buffer()) {
+    link_->calls_ = 0;
+    return nullptr;
+  }
 
   const v1::StagingBuffer& made = reply.buffer();
   absl::StatusOr<std::unique_ptr<Buffer>> buffer = nullptr;

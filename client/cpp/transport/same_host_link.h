@@ -35,12 +35,15 @@ class SameHostLink : public std::enable_shared_from_this<SameHostLink> {
   bool is_broken() const { return is_broken_; }
   BufferPool& pool(Memory memory) const { return memory == Memory::kGpu ? *gpu_ : *host_; }
 
+  // Counts a call, and gives the size from which its tensors are worth a host staging buffer.
+  int64_t SmallestStagedForNextCall() const;
+
   // An idle socket or a new one. Null if the server refuses one more.
   absl::StatusOr<std::unique_ptr<SameHostLine>> TakeLine(const Deadline& deadline);
 
  private:
   friend class SameHostLine;
-  explicit SameHostLink(v1::SameHost server);
+  SameHostLink(v1::SameHost server, int64_t max_idle_bytes);
 
   absl::StatusOr<std::unique_ptr<SameHostSocket>> Greet(const Deadline& deadline) const;
   std::unique_ptr<SameHostLine> TakeIdleLine();
@@ -49,9 +52,11 @@ class SameHostLink : public std::enable_shared_from_this<SameHostLink> {
 
   const v1::SameHost server_;
   const std::string secret_;  // Hello.client.
+  const bool keeps_small_buffers_;
   std::shared_ptr<BufferPool> host_;
   std::shared_ptr<BufferPool> gpu_;
   std::atomic<bool> is_broken_ = false;
+  mutable std::atomic<int> calls_ = 0;  // Since a buffer was refused, as far as they matter.
   std::atomic<std::chrono::steady_clock::time_point> refused_until_;
   Mutex mutex_;
   std::vector<std::unique_ptr<SameHostSocket>> idle_ ABSL_GUARDED_BY(mutex_);
