@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 #include "engine/core/internal/cores.h"
 #include "proto/same_host_terms.h"
@@ -15,10 +16,13 @@ inline int MostSpinners() {
   return UsableCores() / kCoresForEachSpinner;
 }
 
-// Returns whether `has_come` came to hold within the spin time.
+// A gRPC message past this length holds up the thread that moves it for longer than a small call.
+inline constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
+
+// Returns whether `has_come` came to hold within the time.
 template <typename Poll>
-bool SpinUntil(const Poll& has_come) {
-  const auto end = std::chrono::steady_clock::now() + kSpinTime;
+bool SpinUntil(const Poll& has_come, std::chrono::microseconds time = kSpinTime) {
+  const auto end = std::chrono::steady_clock::now() + time;
   while (!has_come()) {
     if (std::chrono::steady_clock::now() >= end) return false;
   }

@@ -22,8 +22,6 @@ using grpc::ByteBuffer;
 using EchoRpc = RpcWith<grpc::ServerAsyncResponseWriter<ByteBuffer>>;
 
 constexpr const char* kEchoMethod = "/bench.Echo/Echo";
-// Past this hasheryd brings in all of its loop's threads.
-constexpr size_t kLongestShortEcho = size_t{256} << 10;
 
 // The request's bytes again and again, up to the length that its first eight give.
 ByteBuffer ReplyTo(const ByteBuffer& request) {
@@ -70,7 +68,8 @@ class EchoService final : public grpc::Service {
     };
     const auto serve = [](const std::shared_ptr<EchoRpc>& rpc) {
       const ByteBuffer reply = ReplyTo(rpc->request);
-      if (reply.Length() > kLongestShortEcho) rpc->loop().ExpectLoad();
+      const bool is_long = std::max(rpc->request.Length(), reply.Length()) > kLongestShortMessage;
+      is_long ? rpc->loop().ExpectLoad() : rpc->loop().ExpectSmallCalls();
       rpc->stream.Finish(reply, grpc::Status::OK, Keeping(rpc));
     };
     Serve<EchoRpc>(loop, {request, serve});

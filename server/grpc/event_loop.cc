@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/core/internal/cores.h"
-#include "proto/spinning.h"
 
 namespace hashery {
 namespace {
@@ -16,6 +15,16 @@ constexpr int kLooksBeforeIdle = 4;
 constexpr std::chrono::microseconds kWatchInterval(250);
 constexpr std::chrono::milliseconds kHelpAfterHoldUp(2);
 constexpr int kQuietIntervalsBeforeSleep = 20;
+constexpr std::chrono::milliseconds kRelayAfterSmallCall(5);
+// No step of a small call takes this long.
+constexpr std::chrono::microseconds kHeldUpAfter(100);
+constexpr std::chrono::microseconds kNapInRelay(500);
+
+gpr_timespec AtOnce() { return gpr_time_0(GPR_CLOCK_MONOTONIC); }
+
+gpr_timespec Within(std::chrono::nanoseconds time) {
+  return gpr_time_from_nanos(time.count(), GPR_TIMESPAN);
+}
 
 struct QueueEvent {
   using Status = grpc::CompletionQueue::NextStatus;
@@ -64,16 +73,28 @@ void EventLoop::ExpectLoad(std::chrono::milliseconds span) {
   if (sleeping_helpers_ > 0) WakeAll(helpers_);
 }
 
+void EventLoop::ExpectSmallCalls() {
+  if (IsLoaded()) small_calls_until_ = Clock::now() + kRelayAfterSmallCall;
+}
+
+// A crowd of small calls that one thread cannot keep up with gets all the threads.
+bool EventLoop::IsRelaying() const {
+  const Clock::time_point now = Clock::now();
+  return spinners_ >= 2 && now < small_calls_until_.load() && now < loaded_until_.load() &&
+         now >= behind_until_.load();
+}
+
 void EventLoop::WakeAll(CondVar& sleepers) {
   const MutexLock lock(sleep_mutex_);
   sleepers.NotifyAll();
 }
 
-void EventLoop::Start() {
+void EventLoop::Start(int spinners) {
+  spinners_ = spinners;
   threads_.emplace_back([this] { Lead(); });
   threads_.emplace_back([this] { WatchLeader(); });
-  for (int count = std::clamp(UsableCores() / 2, 4, kMostThreads); count > 1; --count) {
-    threads_.emplace_back([this] { Help(); });
+  for (int rank = 1; rank < std::clamp(UsableCores() / 2, 4, kMostThreads); ++rank) {
+    threads_.emplace_back([this, rank] { Help(rank); });
   }
 }
 
@@ -87,27 +108,35 @@ void EventLoop::Stop() {
 }
 
 void EventLoop::Lead() {
-  const bool has_core_to_spare = MostSpinners() > 0;
-  const gpr_timespec at_once = gpr_time_0(GPR_CLOCK_MONOTONIC);
+  const auto look = [this] {
+    heartbeats_[0].Beat();
+    return QueueEvent(*queue_, AtOnce());
+  };
   for (int in_a_row = 0;;) {
-    QueueEvent event(*queue_, at_once);
+    QueueEvent event = look();
     // A look reads one socket, whose bytes may complete nothing.
     for (int looks = 1; looks < kLooksBeforeIdle && event.has_timed_out(); ++looks) {
-      event = QueueEvent(*queue_, at_once);
+      event = look();
     }
     in_a_row = event.has_come() ? in_a_row + 1 : 0;
     if (in_a_row == kEventsThatPileUp) {
       in_a_row = 0;
       behind_until_ = Clock::now() + kBehindAfterPileUp;
     }
-    if (event.has_timed_out() && has_core_to_spare && !IsLoaded()) {
+    if (event.has_timed_out() && spinners_ > 0 && (!IsLoaded() || IsRelaying())) {
       SpinUntil([&] {
-        event = QueueEvent(*queue_, at_once);
+        event = look();
         return !event.has_timed_out();
       });
     }
-    if (event.has_timed_out()) event = QueueEvent(*queue_, gpr_inf_future(GPR_CLOCK_MONOTONIC));
+    if (event.has_timed_out() && !IsRelaying()) {
+      // Helpers that have begun to relay might take every event, and leave the leader waiting.
+      event = QueueEvent(
+          *queue_, IsLoaded() ? Within(kRelayAfterSmallCall) : gpr_inf_future(GPR_CLOCK_MONOTONIC));
+    }
+    if (event.has_timed_out()) continue;
     if (!event.has_come()) return;
+    heartbeats_[0].Beat();
     ++leaders_steps_;
     if (!is_watched_ && !is_watched_.exchange(true)) WakeAll(watcher_);
     event.Handle();
@@ -115,7 +144,7 @@ void EventLoop::Lead() {
   }
 }
 
-void EventLoop::Help() {
+void EventLoop::Help(int rank) {
   while (!stopping_) {
     if (!IsLoaded()) {
       const MutexLock lock(sleep_mutex_);
@@ -123,11 +152,26 @@ void EventLoop::Help() {
       while (!stopping_ && !IsLoaded()) helpers_.Wait(sleep_mutex_);
       --sleeping_helpers_;
     }
-    const auto left =
-        std::chrono::ceil<std::chrono::microseconds>(loaded_until_.load() - Clock::now());
-    const QueueEvent event(*queue_, gpr_time_from_micros(left.count(), GPR_TIMESPAN));
+    while (!stopping_ && IsRelaying()) Relay(rank);
+    const QueueEvent event(*queue_, Within(loaded_until_.load() - Clock::now()));
     if (event.has_come()) event.Handle();
   }
+}
+
+// The first free thread polls, the second stays awake to take over, and the others nap.
+void EventLoop::Relay(int rank) {
+  const Clock::time_point lately = Clock::now() - kHeldUpAfter;
+  const auto free_before = std::count_if(
+      heartbeats_.begin(), heartbeats_.begin() + rank, [lately](const Heartbeat& each) {
+        return each.last.load(std::memory_order_relaxed) > lately;
+      });
+  if (free_before > 1) return std::this_thread::sleep_for(kNapInRelay);
+  Heartbeat& own = heartbeats_.at(rank);
+  own.Beat();
+  if (free_before > 0) return;
+  const QueueEvent event(*queue_, AtOnce());
+  own.Beat();
+  if (event.has_come()) event.Handle();
 }
 
 void EventLoop::WatchLeader() {

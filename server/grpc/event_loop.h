@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -10,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "engine/core/internal/mutex.h"
 #include "grpcpp/completion_queue.h"
+#include "proto/spinning.h"
 
 namespace hashery {
 
@@ -19,6 +21,10 @@ namespace hashery {
 // waiting threads comes next. So for small calls only one thread, the leader, waits in gRPC, and
 // after each event it polls for a moment. The others join it when messages are large, and when a
 // handler holds the leader up.
+//
+// Threads that wait in gRPC together take turns, so each small call would find a cold core. While
+// small calls come beside large ones, the threads therefore relay: none waits in gRPC, and each
+// polls only while all those before it are held up.
 class EventLoop {
  public:
   // Told whether the step succeeded.
@@ -44,27 +50,44 @@ class EventLoop {
   // Makes all the threads handle events for this long. Any thread may call.
   void ExpectLoad(std::chrono::milliseconds span = std::chrono::milliseconds(50));
 
+  // After a call whose request and reply were both short. Any thread may call.
+  void ExpectSmallCalls();
+
   // Whether events have just piled up. A handler should then pass its work to other threads.
   bool IsBehind() const { return Clock::now() < behind_until_.load(); }
 
-  void Start();
+  // `spinners` is how many threads may poll at once.
+  void Start(int spinners = MostSpinners());
   // After the server's Shutdown.
   void Stop();
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  // When a thread was last awake and free. Each has a cache line of its own.
+  struct alignas(64) Heartbeat {
+    void Beat() { last.store(Clock::now(), std::memory_order_relaxed); }
+
+    std::atomic<Clock::time_point> last{};
+  };
+
   bool IsLoaded() const { return Clock::now() < loaded_until_.load(); }
+  bool IsRelaying() const;
   void Lead();
-  void Help();
+  // The leader's rank is 0.
+  void Help(int rank);
+  void Relay(int rank);
   void WatchLeader();
   void WakeAll(CondVar& sleepers);
 
+  std::array<Heartbeat, kMostThreads> heartbeats_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::vector<std::thread> threads_;
+  int spinners_ = 0;
   std::atomic<int64_t> holds_ = 0;
   std::atomic<Clock::time_point> loaded_until_{};
   std::atomic<Clock::time_point> behind_until_{};
+  std::atomic<Clock::time_point> small_calls_until_{};
   // Odd while the leader is in a handler.
   std::atomic<uint64_t> leaders_steps_ = 0;
   std::atomic<bool> is_watched_ = false;

@@ -9,11 +9,6 @@
 #include "proto/spinning.h"
 
 namespace hashery {
-namespace {
-
-constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
-
-}  // namespace
 
 Credential CredentialOf(const Tokens& tokens, const grpc::ServerContextBase& rpc) {
   constexpr absl::string_view kScheme = "Bearer ";
@@ -51,8 +46,9 @@ void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& mes
   const auto read = [self = shared_from_this(), &request, &message, then](Caller::Lends lends) {
     then(self->Read(request, message), lends);
   };
-  if (bytes > kLongestShortMessage) rpc_.loop().ExpectLoad();
-  if (bytes <= kLongestShortMessage ||
+  is_request_long_ = bytes > kLongestShortMessage;
+  if (is_request_long_) rpc_.loop().ExpectLoad();
+  if (!is_request_long_ ||
       !context_.receivers.Post([read] { read(Caller::Lends::kThreadForAnyWork); })) {
     // The thread is then of more use to the next call, and queued requests share a launch.
     read(rpc_.loop().IsBehind() ? Caller::Lends::kNoThread : Caller::Lends::kThreadForBriefWork);
@@ -120,7 +116,11 @@ void GrpcCall::Deliver() {
   absl::StatusOr<grpc::ByteBuffer> encoded = Encode();
   context_.metrics.CountCall(scan_name_.empty() ? NameOf(operation_) : scan_name_, encoded.status(),
                              arrival_);
-  if (encoded.ok() && encoded->Length() > kLongestShortMessage) rpc_.loop().ExpectLoad();
+  if (encoded.ok() && encoded->Length() > kLongestShortMessage) {
+    rpc_.loop().ExpectLoad();
+  } else if (!is_request_long_) {
+    rpc_.loop().ExpectSmallCalls();
+  }
   // So that a caller who has its answer finds its queued bytes given back.
   queued_.Release();
   std::exchange(finish_, nullptr)(std::move(encoded));

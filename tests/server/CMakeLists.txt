@@ -1,1 +1,2 @@
-hashery_test(server SOURCES guests_test.cc tensors_test.cc LINKS hashery::hosted engine_host)
+hashery_test(server SOURCES event_loop_test.cc guests_test.cc tensors_test.cc
+  LINKS hashery::hosted engine_host)
