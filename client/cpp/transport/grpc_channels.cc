@@ -12,14 +12,16 @@
 #include "client/cpp/transport/address.h"
 #include "client/cpp/transport/grpc_messages.h"
 #include "client/cpp/transport/grpc_stream.h"
+#include "client/cpp/transport/reply_waiter.h"
 #include "engine/core/internal/limits.h"
 #include "proto/grpc_target.h"
-#include "proto/spinning.h"
 
 namespace hashery::internal {
 namespace {
 
 constexpr std::chrono::milliseconds kReconnectGlance(5);
+
+int64_t BytesOf(const Request& request) { return request.tensor_bytes() + request.reply_bytes; }
 
 // The path of the one method that takes this request.
 const std::string& MethodFor(const google::protobuf::Message& request) {
@@ -112,8 +114,11 @@ GrpcChannels::GrpcChannels(std::string address, Credentials credentials, int cou
     : address_(std::move(address)),
       credentials_(std::move(credentials)),
       pool_(std::move(pool)),
+      waiter_(std::make_unique<ReplyWaiter>()),
       local_token_(LocalToken::Find(address_)),
       channels_(count) {}
+
+GrpcChannels::~GrpcChannels() = default;
 
 absl::StatusOr<GrpcChannels::Route> GrpcChannels::RouteOn(int number) {
   MutexLock lock(mutex_);
@@ -156,10 +161,11 @@ void GrpcChannels::Forget(int number) {
 }
 
 absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Message& request,
-                                     const Attachments& attachments, Timeout timeout,
+                                     const Attachments& attachments, int64_t bytes, Timeout timeout,
                                      grpc::ByteBuffer& reply) {
   constexpr std::chrono::milliseconds kGrace(100);
   HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(channel));
+  const CallInFlight in_flight(bytes);
   auto state = std::make_unique<GrpcCall<grpc::GenericClientAsyncResponseReader>>();
   const auto deadline = GrpcDeadline(timeout);
   state->context.set_deadline(deadline);
@@ -169,7 +175,7 @@ absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Messag
                                       ToByteBuffer(request, attachments), &state->queue);
   state->call->StartCall();
   state->call->Finish(&state->reply, &state->status, state.get());
-  if (!AwaitReply(state->queue, timeout ? deadline + kGrace : deadline)) {
+  if (!waiter_->Await(in_flight, state->queue, timeout ? deadline + kGrace : deadline)) {
     Abandon(std::move(state), 1);
     Forget(channel);
     return absl::DeadlineExceededError("timed out");
@@ -184,26 +190,6 @@ absl::Status GrpcChannels::CallUnary(int channel, const google::protobuf::Messag
   return status;
 }
 
-bool GrpcChannels::AwaitReply(grpc::CompletionQueue& queue,
-                              std::chrono::system_clock::time_point deadline) {
-  static std::atomic<int> calls_in_flight = 0;
-  void* tag = nullptr;
-  bool succeeded = false;
-  const auto is_there = [&] {
-    return queue.AsyncNext(&tag, &succeeded, gpr_time_0(GPR_CLOCK_MONOTONIC)) !=
-           grpc::CompletionQueue::TIMEOUT;
-  };
-  const auto start = std::chrono::steady_clock::now();
-  // Polling pays only for a lone caller whose server is near.
-  const bool spins = ++calls_in_flight == 1 && MostSpinners() > 0 && was_last_call_brief_;
-  const bool has_come =
-      (spins && SpinUntil(is_there)) || AwaitEvent(queue, deadline, tag, succeeded);
-  --calls_in_flight;
-  // One during which both sides slept takes several times as long, and must still count.
-  was_last_call_brief_ = std::chrono::steady_clock::now() - start < 5 * kSpinTime;
-  return has_come;
-}
-
 bool GrpcChannels::AwaitConnection(std::chrono::milliseconds patience) {
   const absl::StatusOr<Route> route = RouteOn(0);
   return route.ok() && route->channel->WaitForConnected(GrpcDeadline(patience));
@@ -216,14 +202,17 @@ absl::StatusOr<Answer> GrpcChannels::Call(Request& request, Timeout timeout) {
                            AttachTensors(request, timeout, *pool_, loan));
   grpc::ByteBuffer reply;
   request.was_sent = true;
-  HASHERY_RETURN_IF_ERROR(
-      CallUnary(request.channel, RequestIn(request.operation), attachments, timeout, reply));
+  HASHERY_RETURN_IF_ERROR(CallUnary(request.channel, RequestIn(request.operation), attachments,
+                                    BytesOf(request), timeout, reply));
   return ReadAnswer(reply, number, /*is_whole=*/false, request.places, *pool_);
 }
 
 absl::Status GrpcChannels::CallInOrder(std::span<Request> requests, Timeout timeout,
                                        TakeAnswer take) {
   std::vector<Loan> loans(requests.size());
+  int64_t bytes = 0;
+  for (const Request& request : requests) bytes += BytesOf(request);
+  const CallInFlight in_flight(bytes);
   HASHERY_ASSIGN_OR_RETURN(const Route route, RouteOn(0));
   GrpcStream stream(grpc::GenericStub(route.channel), route.token, MethodFor(v1::Operation()),
                     timeout);
@@ -288,7 +277,7 @@ absl::StatusOr<std::unique_ptr<Download<Answer>>> GrpcChannels::Scan(const ScanR
 absl::StatusOr<v1::Session> GrpcChannels::Snapshot(const v1::SnapshotRequest& request,
                                                    Timeout timeout) {
   grpc::ByteBuffer reply;
-  HASHERY_RETURN_IF_ERROR(CallUnary(0, request, {}, timeout, reply));
+  HASHERY_RETURN_IF_ERROR(CallUnary(0, request, {}, /*bytes=*/0, timeout, reply));
   v1::Session session;
   HASHERY_RETURN_IF_ERROR(ReadMessage(reply, session));
   return session;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -19,10 +18,11 @@
 namespace grpc {
 class ByteBuffer;
 class Channel;
-class CompletionQueue;
 }  // namespace grpc
 
 namespace hashery::internal {
+
+class ReplyWaiter;
 
 // `named` is the address as the user gave it, whose host a certificate must be for.
 std::shared_ptr<grpc::Channel> OpenChannel(absl::string_view address, absl::string_view named,
@@ -41,6 +41,9 @@ class GrpcChannels {
   // `address` has come from ParseAddresses. Large replies go into private memory from `pool`.
   GrpcChannels(std::string address, Credentials credentials, int count,
                std::shared_ptr<BufferPool> pool);
+  GrpcChannels(const GrpcChannels&) = delete;
+  GrpcChannels& operator=(const GrpcChannels&) = delete;
+  ~GrpcChannels();
 
   // Whether the first channel has a connection, or comes to have one in this time.
   bool AwaitConnection(std::chrono::milliseconds patience);
@@ -77,15 +80,15 @@ class GrpcChannels {
   bool IsOutdated(const std::string& token);
   // Later calls open another connection in its place.
   void Forget(int number);
+  // `bytes` is about what the request and its reply hold.
   absl::Status CallUnary(int channel, const google::protobuf::Message& request,
-                         const Attachments& attachments, Timeout timeout, grpc::ByteBuffer& reply);
-  // Returns whether a unary call ended before the deadline.
-  bool AwaitReply(grpc::CompletionQueue& queue, std::chrono::system_clock::time_point deadline);
+                         const Attachments& attachments, int64_t bytes, Timeout timeout,
+                         grpc::ByteBuffer& reply);
 
   const std::string address_;
   const Credentials credentials_;
   const std::shared_ptr<BufferPool> pool_;
-  std::atomic<bool> was_last_call_brief_ = false;
+  const std::unique_ptr<ReplyWaiter> waiter_;
   Mutex mutex_;
   std::shared_ptr<const LocalToken> local_token_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
