@@ -15,5 +15,5 @@ add_executable(hashery-bench main.cc)
 add_dependencies(hashery-bench hasheryd)
 target_link_libraries(hashery-bench PRIVATE hashery::bench hashery_allocator CLI11::CLI11
   nlohmann_json::nlohmann_json)
-# Nothing in this file is timed, and CLI11 is slow to optimise.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+# CLI11 is slow to optimise. Not -O0, as server/CMakeLists.txt explains.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -Og)

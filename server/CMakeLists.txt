@@ -30,7 +30,8 @@ hashery_library(daemon SOURCES daemon.cc flags.cc instance.cc monitoring/log_for
 target_link_libraries(hashery_daemon PRIVATE
   $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Flags and log lines need no speed, and their libraries take three times as long to compile optimised.
-set_source_files_properties(flags.cc monitoring/log_format.cc PROPERTIES COMPILE_OPTIONS -O0)
+# Not -O0: the whole program, and its shared libraries, may use these files' copies of std::string.
+set_source_files_properties(flags.cc monitoring/log_format.cc PROPERTIES COMPILE_OPTIONS -Og)
 if(gRPC_VERSION VERSION_LESS 1.65)
   target_compile_definitions(hashery_daemon PRIVATE HASHERY_GRPC_HAS_LOG_FUNCTION=1)
 else()
