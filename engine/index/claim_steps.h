@@ -10,7 +10,7 @@
 //     no erased row is waiting, none has to.
 //
 // Elements could not meet in a key that moves, so a claim only fills empty slots. Under `cuckoo`
-// and `slab`, a key whose first bucket is full is *left over*: its elements meet in a scratch hash
+// and `slab` a key may find none, and is then *left over*: its elements meet in a scratch hash
 // table, and the index adds it once it has its row.
 
 #include <cstdint>
@@ -47,87 +47,56 @@ struct Enter {
   Keys keys;
   uint64_t seed;
   bool allow_wide_claim;
+  // An empty slot then proves no key absent, so `rows` must hold the results of a find. And keys
+  // try only their first bucket, which lets cuckoo::Add send that bucket's guests home.
+  bool has_gaps;
   int64_t first_fresh;
   int64_t* rows;
   bool* inserted;
   Leftovers leftovers;
   int64_t first_position = 0;
 
-  // What one read of a bucket showed.
-  struct Sight {
-    // Slots before `k` hold other keys, and `seen` is what slot k held.
-    int k = Layout::kKeySlots;
-    Slot seen{};
-    int64_t old_row = kNoRow;  // Of the key, if it was there before this batch.
-    BucketScan scan;
-  };
-
   void Prefetch(int64_t i) const {
     PrefetchBucket(layout, keys.FingerprintOf(first_position + i, seed).hash);
   }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
-    const Fingerprint print = keys.FingerprintOf(first_position + (active ? i : 0), seed);
+    i += first_position;
+    const Fingerprint print = keys.FingerprintOf(active ? i : 0, seed);
+    if (!Layout::kAlwaysHasRoom && has_gaps && active && rows[i] != kNoRow) {
+      inserted[i] = false;
+      active = false;
+    }
     // Those that repeat a new key then find it there, and do not all try to put it in.
-    LeadersFirst(print.rest, active, [&] { Place(first_position + i, print); });
+    LeadersFirst(print.rest, active, [&] { Place(i, print); });
   }
 
   HASHERY_HOST_DEVICE void Place(int64_t i, const Fingerprint& print) const {
-    uint32_t bucket = layout.First(print.hash);
-    if constexpr (Layout::kAlwaysHasRoom) {
-      while (!PlaceIn(bucket, Look(bucket, print), i, print)) bucket = layout.After(bucket);
-    } else {
-      const Sight first = Look(bucket, print);
-      if (const int64_t row = FindOldRow(bucket, first, print); row != kNoRow) {
-        MarkNotInserted(i, row);
-      } else if (!PlaceIn(bucket, first, i, print)) {
-        LeaveOver(i, print);
-      }
-    }
-  }
-
-  HASHERY_HOST_DEVICE Slot* SlotsOf(uint32_t bucket) const {
-    return layout.slots + uint64_t{bucket} * Layout::kSlots;
-  }
-
-  HASHERY_HOST_DEVICE Sight Look(uint32_t bucket, const Fingerprint& print) const {
-    Sight sight;
-    HASHERY_UNROLL
-    for (int k = Layout::kSlots - 1; k >= 0; --k) {
-      const Slot slot = LoadSlot(SlotsOf(bucket) + k);
-      if (k == Layout::kSlots - 1) sight.scan.last_slot_row = slot.row();
-      if (k >= Layout::kKeySlots) continue;
-      sight.scan.empties |= static_cast<uint32_t>(slot.empty()) << k;
-      if (slot.Holds(print) && slot.row() < first_fresh) sight.old_row = slot.row();
-      if (slot.empty() || slot.rest() == print.rest) {
-        sight.k = k;
-        sight.seen = slot;
-      }
-    }
-    return sight;
-  }
-
-  HASHERY_HOST_DEVICE int64_t FindOldRow(uint32_t bucket, Sight sight,
-                                         const Fingerprint& print) const {
-    for (int reads = 1; sight.old_row == kNoRow; ++reads) {
-      bucket = layout.Next(print.hash, bucket, reads, sight.scan);
-      if (bucket == kNoBucket) break;
-      sight = Look(bucket, print);
-    }
-    return sight.old_row;
-  }
-
-  // False if the bucket is full of other keys.
-  HASHERY_HOST_DEVICE bool PlaceIn(uint32_t bucket, const Sight& sight, int64_t i,
-                                   const Fingerprint& print) const {
     const Slot entry = Slot::Of(print, first_fresh + i);
-    Slot* slots = SlotsOf(bucket);
-    Slot seen = sight.seen;
-    for (int k = sight.k; k < Layout::kKeySlots;) {
-      if (seen.empty()) seen = FillSlot(slots + k, entry, allow_wide_claim);
-      if (seen.empty() || Meet(i, entry, slots + k, seen)) return true;
-      if (++k < Layout::kKeySlots) seen = LoadSlot(slots + k);
+    uint32_t bucket = layout.First(entry.hash);
+    for (int reads = 1; bucket != kNoBucket; ++reads) {
+      Slot* slots = layout.slots + uint64_t{bucket} * Layout::kSlots;
+      // A bit for each slot. Those in neither mask hold other keys.
+      uint32_t empties = 0;
+      uint32_t alike = 0;
+      HASHERY_UNROLL
+      for (int k = 0; k < Layout::kKeySlots; ++k) {
+        const Slot slot = LoadSlot(slots + k);
+        empties |= static_cast<uint32_t>(slot.empty()) << k;
+        alike |= static_cast<uint32_t>(slot.rest() == entry.rest()) << k;
+      }
+      for (uint32_t left = empties | alike; left != 0; left &= left - 1) {
+        const int k = LowestBit(left);
+        Slot seen = (empties >> k & 1) != 0 ? Slot::Empty() : LoadSlot(slots + k);
+        if (seen.empty()) seen = FillSlot(slots + k, entry, allow_wide_claim);
+        if (seen.empty() || Meet(i, entry, slots + k, seen)) return;
+      }
+      if (!Layout::kAlwaysHasRoom && has_gaps) break;
+      const bool has_link = Layout::kKeySlots < Layout::kSlots;
+      const BucketScan full{.last_slot_row =
+                                has_link ? LoadSlot(slots + Layout::kKeySlots).row() : 0};
+      bucket = layout.Next(entry.hash, bucket, reads, full);
     }
-    return false;
+    if constexpr (!Layout::kAlwaysHasRoom) LeaveOver(i, entry.hash);
   }
 
   // Settles element i if the slot holds its key.
@@ -150,8 +119,8 @@ struct Enter {
     return true;
   }
 
-  HASHERY_HOST_DEVICE void LeaveOver(int64_t i, const Fingerprint& print) const {
-    const uint32_t rival = leftovers.cells.Visit(keys, i, print.hash).earlier_turn;
+  HASHERY_HOST_DEVICE void LeaveOver(int64_t i, uint64_t hash) const {
+    const uint32_t rival = leftovers.cells.Visit(keys, i, hash).earlier_turn;
     if (rival > i) leftovers.Add(i);
     if (rival != occurrences::Cells::kEmpty) MarkTheLater(i, rival);
   }
@@ -218,6 +187,8 @@ struct Settle {
     if (GroupOf(i).IsSet(i) && MustCorrectSlot(i, RowOf(i))) search.Prefetch(i);
   }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    // So that the key's read does not wait for the group's.
+    if (active) PrefetchToCache(search.keys.data() + i * search.keys.bytes());
     const FlagGroup group = active ? GroupOf(i) : FlagGroup{};
     // An element can only have lost to an earlier one, so up to the first winner all are settled.
     active = active && (group.flags | group.before) != 0;

@@ -32,6 +32,14 @@ struct IndexOptions {
   int cuckoo_moves = 256;
 };
 
+struct Claimed {
+  int64_t added = 0;
+  // The rows of the added keys that found no empty slot, which the caller must Add once those rows
+  // are live. `linear` leaves none.
+  Buffer<uint32_t> leftover_rows;
+  int64_t leftover_count = 0;
+};
+
 // Leads from a key to its row. It is derived from the rows, and can be rebuilt from them at any
 // time. All pointers are to device memory.
 class Index {
@@ -95,13 +103,11 @@ class Index {
   virtual absl::StatusOr<std::vector<int64_t>> ProbeLengths(const StoredKeys& stored) = 0;
 
   // A shortcut past Find and Add, for keys with exact fingerprints that fit even if all are new.
-  // Gives absent keys the rows of `new_rows` in order of first appearance, copies them to those
-  // rows of `stored_keys` unless that is null, and returns how many there were.
-  virtual absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count,
+  // Gives absent keys the rows of `new_rows` in order of first appearance, and copies them to
+  // those rows of `stored_keys` unless that is null.
+  virtual absl::StatusOr<Claimed> Claim(const Keys& keys, int64_t count,
                                         const RowSequence& new_rows, int64_t* rows, bool* inserted,
                                         std::byte* stored_keys = nullptr) = 0;
-  // Follows a Claim that added keys, once their rows are live. `linear` does not need it.
-  virtual absl::Status FinishClaim(const StoredKeys& stored) = 0;
 
  protected:
   Index(Device& device, const IndexOptions& options) : device_(device), options_(options) {}

@@ -2,11 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "engine/core/hash.h"
 #include "engine/core/host_device.h"
 #include "engine/core/internal/arithmetic.h"
+#include "engine/index/words.h"
+
+// Unrolled, the loops for keys of rare widths would take registers from every kernel that has keys.
+#ifdef __CUDA_ARCH__
+#define HASHERY_KEEP_LOOP _Pragma("unroll 1")
+#else
+#define HASHERY_KEEP_LOOP
+#endif
 
 namespace hashery {
 
@@ -51,9 +58,10 @@ class Keys {
   HASHERY_HOST_DEVICE Fingerprint FingerprintOf(int64_t i, uint64_t seed) const {
     if (bytes_ == 8 && alignment_ == 8) {
       return Fingerprint::OfShortKey(
-          Fingerprint::HashOfShortKey(Load<uint64_t>(data_ + 8 * i), seed));
+          Fingerprint::HashOfShortKey(LoadAs<uint64_t>(data_ + 8 * i), seed));
     }
     uint64_t later_word = 0;
+    HASHERY_KEEP_LOOP
     for (int offset = (bytes_ - 1) & ~7; offset > 0; offset -= 8) {
       later_word = Word(i, offset);
       seed = Mix(seed ^ later_word);
@@ -63,6 +71,7 @@ class Keys {
   }
 
   HASHERY_HOST_DEVICE bool Equal(int64_t i, const Keys& others, int64_t j) const {
+    HASHERY_KEEP_LOOP
     for (int offset = 0; offset < bytes_; offset += 8) {
       if (Word(i, offset) != others.Word(j, offset)) return false;
     }
@@ -73,18 +82,20 @@ class Keys {
   HASHERY_HOST_DEVICE void CopyTo(int64_t i, std::byte* array, int64_t j) const {
     std::byte* const to = array + j * bytes_;
     if (alignment_ == 4) {
+      HASHERY_KEEP_LOOP
       for (int offset = 0; offset < bytes_; offset += 4) {
-        *reinterpret_cast<uint32_t*>(to + offset) =
-            static_cast<uint32_t>(Load<uint32_t>(data_ + i * bytes_ + offset));
+        StoreAs(to + offset, LoadAs<uint32_t>(data_ + i * bytes_ + offset));
       }
       return;
     }
     if (bytes_ % 8 != 0) {
+      HASHERY_KEEP_LOOP
       for (int k = 0; k < bytes_; ++k) to[k] = data_[i * bytes_ + k];
       return;
     }
+    HASHERY_KEEP_LOOP
     for (int offset = 0; offset < bytes_; offset += 8) {
-      *reinterpret_cast<uint64_t*>(to + offset) = Word(i, offset);
+      StoreAs(to + offset, Word(i, offset));
     }
   }
 
@@ -92,26 +103,16 @@ class Keys {
   HASHERY_HOST_DEVICE uint64_t Word(int64_t i, int offset) const {
     const std::byte* from = data_ + i * bytes_ + offset;
     const int left = bytes_ - offset;
-    if (alignment_ == 8) return Load<uint64_t>(from);
+    if (alignment_ == 8) return LoadAs<uint64_t>(from);
     if (alignment_ == 4)
-      return Load<uint32_t>(from) | (left > 4 ? Load<uint32_t>(from + 4) << 32 : 0);
+      return LoadAs<uint32_t>(from) | (left > 4 ? uint64_t{LoadAs<uint32_t>(from + 4)} << 32 : 0);
     uint64_t word = 0;
-    for (int k = 0; k < 8 && k < left; ++k) word |= Load<uint8_t>(from + k) << (8 * k);
+    HASHERY_KEEP_LOOP
+    for (int k = 0; k < 8 && k < left; ++k) word |= uint64_t{LoadAs<uint8_t>(from + k)} << (8 * k);
     return word;
   }
 
  private:
-  template <typename T>
-  HASHERY_HOST_DEVICE static uint64_t Load(const std::byte* from) {
-#ifdef __CUDA_ARCH__
-    return *reinterpret_cast<const T*>(from);
-#else
-    T value;
-    std::memcpy(&value, from, sizeof(T));
-    return value;
-#endif
-  }
-
   const std::byte* data_ = nullptr;
   int bytes_ = 0;
   int alignment_ = 0;

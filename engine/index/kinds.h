@@ -71,9 +71,9 @@ class IndexWithLayout : public Index {
     return lengths;
   }
 
-  absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,
+  absl::StatusOr<Claimed> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,
                                 int64_t* rows, bool* inserted, std::byte* stored_keys) override {
-    if (count == 0) return 0;
+    if (count == 0) return Claimed{};
     const int64_t group_count = CeilDiv(count, FlagGroup::kSize);
     HASHERY_ASSIGN_OR_RETURN(const Buffer<FlagGroup> groups,
                              device().template Allocate<FlagGroup>(group_count));
@@ -90,7 +90,7 @@ class IndexWithLayout : public Index {
       device().Fill(leftovers.flags, 0, group_count * int64_t{sizeof(uint32_t)});
     }
     HASHERY_RETURN_IF_ERROR(EnterKeys({layout(), keys, options().seed, options().allow_wide_claim,
-                                       new_rows.first_fresh, rows, inserted, leftovers},
+                                       has_gaps_, new_rows.first_fresh, rows, inserted, leftovers},
                                       count, groups.data()));
 
     const EarlyCount total(device());
@@ -103,16 +103,9 @@ class IndexWithLayout : public Index {
                    claim::Settle<Layout>{SearchFor(keys, keys), leftovers, new_rows, groups.data(),
                                          rows, stored_keys});
     HASHERY_ASSIGN_OR_RETURN(const uint64_t counts, total.Wait());
-    leftover_count_ = static_cast<int64_t>(counts >> 32);
-    if (leftover_count_ > 0) leftover_rows_ = std::move(scratch);
-    return static_cast<int64_t>(counts & 0xffffffff);
-  }
-
-  absl::Status FinishClaim(const StoredKeys& stored) final {
-    if (leftover_count_ == 0) return absl::OkStatus();
-    const Buffer<uint32_t> rows = std::exchange(leftover_rows_, {});
-    const int64_t count = std::exchange(leftover_count_, 0);
-    return Add(stored, {rows.data(), count}, count);
+    return Claimed{.added = static_cast<int64_t>(counts & 0xffffffff),
+                   .leftover_rows = std::move(scratch),
+                   .leftover_count = static_cast<int64_t>(counts >> 32)};
   }
 
  protected:
@@ -135,9 +128,10 @@ class IndexWithLayout : public Index {
  private:
   absl::Status EnterKeys(claim::Enter<Layout> enter, int64_t count, FlagGroup* groups) {
     device().Fill(enter.inserted, 1, count);
+    if (has_gaps_) Find(enter.keys, count, {}, enter.rows);
     // Out of order, each element that is not new costs two more random writes. So the start of the
     // batch goes first, to show whether the rest is worth partitioning.
-    bool partition = parts().PaysForWrites(enter.keys, count);
+    bool partition = !has_gaps_ && parts().PaysForWrites(enter.keys, count);
     if (partition) {
       const int64_t sample = CeilDiv(count, 64);
       ForEachInWarps(device(), sample, enter);
@@ -152,9 +146,6 @@ class IndexWithLayout : public Index {
   }
 
   bool has_gaps_ = false;
-  // Between Claim and FinishClaim.
-  Buffer<uint32_t> leftover_rows_;
-  int64_t leftover_count_ = 0;
 };
 
 // The slots of an index that never has more. They stay in the device's pool unless they are shared.

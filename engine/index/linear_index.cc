@@ -39,13 +39,12 @@ class LinearIndex final : public IndexWithLayout<linear::Layout> {
     return true;
   }
 
-  absl::StatusOr<int64_t> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,
+  absl::StatusOr<Claimed> Claim(const Keys& keys, int64_t count, const RowSequence& new_rows,
                                 int64_t* rows, bool* inserted, std::byte* stored_keys) override {
-    HASHERY_ASSIGN_OR_RETURN(
-        const int64_t added,
-        IndexWithLayout::Claim(keys, count, new_rows, rows, inserted, stored_keys));
-    used_slots_ += added;
-    return added;
+    HASHERY_ASSIGN_OR_RETURN(Claimed claimed, IndexWithLayout::Claim(keys, count, new_rows, rows,
+                                                                     inserted, stored_keys));
+    used_slots_ += claimed.added;
+    return claimed;
   }
 
  private:

@@ -21,6 +21,7 @@ struct alignas(16) Slot {
   uint64_t hash;
   uint64_t rest_and_row;
 
+  HASHERY_HOST_DEVICE static Slot Empty() { return {kEmptyWord, kEmptyWord}; }
   HASHERY_HOST_DEVICE static Slot Of(const Fingerprint& print, int64_t row) {
     return {print.hash, print.rest | static_cast<uint64_t>(row) << 32};
   }
@@ -54,7 +55,7 @@ HASHERY_HOST_DEVICE Slot LoadSlot(const Slot* slot) {
 // Writes `entry` if the slot is empty, and returns what was there. Unless the claim was wide, the
 // hash follows the row a moment later, and the hash returned means nothing.
 HASHERY_HOST_DEVICE Slot FillSlot(Slot* slot, const Slot& entry, [[maybe_unused]] bool allow_wide) {
-  Slot before{Slot::kEmptyWord, Slot::kEmptyWord};
+  Slot before = Slot::Empty();
 #if HASHERY_HAS_WIDE_CLAIM
   if (allow_wide) return atomicCAS(slot, before, entry);
 #endif

@@ -198,10 +198,11 @@ absl::StatusOr<PlacedKeys> Table::PlaceKeys(const InsertBatch& batch, bool claim
     device_.Fill(batch.inserted, 0, batch.count);
     return placed;
   }
+  Claimed claimed;
   if (claim) {
-    HASHERY_ASSIGN_OR_RETURN(placed.added,
-                             index_->Claim(placed.keys, batch.count, rows_.next_rows(), batch.rows,
-                                           batch.inserted, rows_.keys()));
+    HASHERY_ASSIGN_OR_RETURN(claimed, index_->Claim(placed.keys, batch.count, rows_.next_rows(),
+                                                    batch.rows, batch.inserted, rows_.keys()));
+    placed.added = claimed.added;
   } else {
     HASHERY_ASSIGN_OR_RETURN(placed.added, NumberNewKeys(batch, occurrences));
     HASHERY_RETURN_IF_ERROR(GrowFor(placed.added, 0, rows_.EndAfterTaking(placed.added)));
@@ -211,11 +212,12 @@ absl::StatusOr<PlacedKeys> Table::PlaceKeys(const InsertBatch& batch, bool claim
   const RowSequence new_rows = Take(placed.added);
   if (placed.added == batch.count && new_rows.free_count == 0)
     placed.first_row = new_rows.first_fresh;
-  if (claim) {
-    HASHERY_RETURN_IF_ERROR(index_->FinishClaim(rows_.stored_keys()));
-  } else {
+  if (!claim) {
     KeyColumn().WriteInserted(placed, batch.keys);
     HASHERY_RETURN_IF_ERROR(index_->Add(rows_.stored_keys(), new_rows, placed.added));
+  } else if (const int64_t count = claimed.leftover_count; count > 0) {
+    HASHERY_RETURN_IF_ERROR(
+        index_->Add(rows_.stored_keys(), {claimed.leftover_rows.data(), count}, count));
   }
   return placed;
 }

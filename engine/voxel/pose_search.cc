@@ -163,9 +163,10 @@ absl::Status PoseSearch::DescribeScan(LocatedPoints& located) {
       const auto index, Index::Create(device_, IndexKind::kLinear, count, {.seed = ProcessSeed()}));
   HASHERY_ASSIGN_OR_RETURN(const auto rows, device_.Allocate<int64_t>(count));
   HASHERY_ASSIGN_OR_RETURN(const auto inserted, device_.Allocate<bool>(count));
-  HASHERY_ASSIGN_OR_RETURN(const int64_t size,
+  HASHERY_ASSIGN_OR_RETURN(const Claimed claimed,
                            index->Claim(Keys(located.cells.data(), sizeof(Cell)), count, {},
                                         rows.data(), inserted.data()));
+  const int64_t size = claimed.added;
   HASHERY_ASSIGN_OR_RETURN(const auto cells, device_.Allocate<Cell>(size));
   HASHERY_ASSIGN_OR_RETURN(const auto voxels, device_.Allocate<grid_steps::Voxel>(size));
   HASHERY_ASSIGN_OR_RETURN(
