@@ -101,10 +101,21 @@ void ColumnAccess::WriteLast(const PlacedKeys& batch, const void* values,
 
 void ColumnAccess::Reduce(const PlacedKeys& batch, const void* values, OnConflict rule,
                           const Sorter<uint32_t>& by_row, int64_t end_row) const {
-  const int64_t numbers = spec_.type.elements();
-  ForEachTile(device_, batch.count, numbers,
-              table_steps::Reduce{rule, spec_.type.dtype, numbers, data_, values, by_row.keys(),
-                                  by_row.values(), batch.count, end_row, batch.inserted});
+  const table_steps::Runs runs{.rule = rule,
+                               .dtype = spec_.type.dtype,
+                               .column = data_,
+                               .values = values,
+                               .sorted_rows = by_row.keys(),
+                               .positions = by_row.values(),
+                               .count = batch.count,
+                               .end = end_row,
+                               .inserted = batch.added == 0 ? nullptr : batch.inserted};
+  const int width =
+      std::min(CommonAlignment(16, bytes_, data_), CommonAlignment(16, bytes_, values));
+  ForEachTile(device_, batch.count, bytes_ / width,
+              table_steps::ReduceShortRuns{runs, static_cast<int>(bytes_), width});
+  const table_steps::ReduceLongRuns long_runs{runs, spec_.type.elements()};
+  ForEachTile(device_, long_runs.elements(), long_runs.numbers, long_runs);
 }
 
 void SortByRow(Device& device, const int64_t* rows, int64_t count, int64_t end_row,

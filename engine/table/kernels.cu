@@ -24,7 +24,8 @@ HASHERY_SCAN_KERNEL(table_steps::ListRemovedRows);
 HASHERY_TILE_KERNEL(table_steps::DefaultsForMisses);
 HASHERY_TILE_KERNEL(table_steps::DefaultsForInserted);
 HASHERY_FOR_EACH_KERNEL(table_steps::ListRowsToReduce);
-HASHERY_TILE_KERNEL(table_steps::Reduce);
+HASHERY_TILE_KERNEL(table_steps::ReduceShortRuns);
+HASHERY_TILE_KERNEL(table_steps::ReduceLongRuns);
 
 HASHERY_FOR_EACH_KERNEL(table_steps::FlipErasedBits);
 HASHERY_SCAN_KERNEL(table_steps::FindEndOfLiveRows);

@@ -4,15 +4,19 @@
 // folds in the elements in their original order, so a float sum is the one that a serial loop would
 // give.
 
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 
+#include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/float16.h"
 #include "engine/core/table_spec.h"
 #include "engine/device/cache.h"
 #include "engine/device/tile.h"
+#include "engine/index/words.h"
 
 namespace hashery::table_steps {
 
@@ -49,89 +53,180 @@ struct ListRowsToReduce {
   }
 };
 
-struct Reduce {
-  static constexpr int kMostSharers = 4;
+// Calls visit(T{}) with the type of the dtype's numbers.
+template <typename Visit>
+HASHERY_HOST_DEVICE auto WithNumberType(DType dtype, const Visit& visit) {
+  switch (dtype) {
+    case DType::kBool:
+      return visit(bool{});
+    case DType::kInt8:
+      return visit(int8_t{});
+    case DType::kInt16:
+      return visit(int16_t{});
+    case DType::kInt32:
+      return visit(int32_t{});
+    case DType::kInt64:
+      return visit(int64_t{});
+    case DType::kUint8:
+      return visit(uint8_t{});
+    case DType::kUint16:
+      return visit(uint16_t{});
+    case DType::kUint32:
+      return visit(uint32_t{});
+    case DType::kUint64:
+      return visit(uint64_t{});
+    case DType::kFloat16:
+      return visit(Float16{});
+    case DType::kBfloat16:
+      return visit(Bfloat16{});
+    case DType::kFloat32:
+      return visit(float{});
+    case DType::kFloat64:
+      break;
+  }
+  return visit(double{});
+}
+
+// A *run* is the sorted elements of one row. Short and long runs have a step each, because a long
+// one needs so many registers that a GPU could hold only half as many threads.
+struct Runs {
+  static constexpr int kLong = 16;
 
   OnConflict rule;
   DType dtype;
-  int64_t numbers;  // In one value.
   void* column;
   const void* values;
   const uint32_t* sorted_rows;
   const uint32_t* positions;
   int64_t count;
   int64_t end;
-  const bool* inserted;  // An element that added its key is in the column already.
+  const bool* inserted;  // Null if no element added its key.
 
-  HASHERY_HOST_DEVICE void operator()(int64_t at, const Tile& tile) const {
-    if (sorted_rows[at] == end) return;
-    // A value that is wider than a tile is shared out among the tiles of a row's first few
-    // elements.
-    const int sharers = tile.size == Tile::kLargest && numbers > tile.size ? kMostSharers : 1;
-    if (at >= sharers && sorted_rows[at - sharers] == sorted_rows[at]) return;
-    switch (dtype) {
-      case DType::kBool:
-        return Fold<bool>(at, sharers, tile);
-      case DType::kInt8:
-        return Fold<int8_t>(at, sharers, tile);
-      case DType::kInt16:
-        return Fold<int16_t>(at, sharers, tile);
-      case DType::kInt32:
-        return Fold<int32_t>(at, sharers, tile);
-      case DType::kInt64:
-        return Fold<int64_t>(at, sharers, tile);
-      case DType::kUint8:
-        return Fold<uint8_t>(at, sharers, tile);
-      case DType::kUint16:
-        return Fold<uint16_t>(at, sharers, tile);
-      case DType::kUint32:
-        return Fold<uint32_t>(at, sharers, tile);
-      case DType::kUint64:
-        return Fold<uint64_t>(at, sharers, tile);
-      case DType::kFloat16:
-        return Fold<Float16>(at, sharers, tile);
-      case DType::kBfloat16:
-        return Fold<Bfloat16>(at, sharers, tile);
-      case DType::kFloat32:
-        return Fold<float>(at, sharers, tile);
-      case DType::kFloat64:
-        return Fold<double>(at, sharers, tile);
+  HASHERY_HOST_DEVICE bool Has(int64_t at, uint32_t row) const {
+    return at >= 0 && at < count && sorted_rows[at] == row;
+  }
+  // An element that added its key is in the column already.
+  HASHERY_HOST_DEVICE int64_t FirstToFold(int64_t first) const {
+    return inserted != nullptr && inserted[positions[first]] ? first + 1 : first;
+  }
+};
+
+// The tile of a run's first element folds it, and each thread takes up to 16 bytes at once.
+struct ReduceShortRuns {
+  struct alignas(16) Piece {
+    uint64_t low;
+    uint64_t high;
+  };
+
+  Runs runs;
+  int bytes;  // Of a value.
+  int width;  // Of a piece: a power of two that divides `bytes` and both addresses.
+
+  HASHERY_HOST_DEVICE void operator()(int64_t first, const Tile& tile) const {
+    const uint32_t row = runs.sorted_rows[first];
+    const bool follows = runs.Has(first - 1, row);
+    const bool is_long = runs.Has(first + Runs::kLong - 1, row);
+    if (row == runs.end || follows || is_long) return;
+    first = runs.FirstToFold(first);
+    if (!runs.Has(first, row)) return;
+    std::byte* stored = static_cast<std::byte*>(runs.column) + int64_t{row} * bytes;
+    for (int offset = tile.thread * width; offset < bytes; offset += tile.size * width) {
+      const std::byte* given = static_cast<const std::byte*>(runs.values) + offset;
+      Piece result = Load(stored + offset);
+      int64_t at = first;
+      do {
+        const Piece next = Load(given + int64_t{runs.positions[at]} * bytes);
+        result.low = CombineWords(result.low, next.low);
+        if (width == sizeof(Piece)) result.high = CombineWords(result.high, next.high);
+      } while (runs.Has(++at, row));
+      Store(stored + offset, result);
     }
   }
 
-  template <typename T>
-  HASHERY_HOST_DEVICE void Fold(int64_t own, int most_sharers, const Tile& tile) const {
-    int64_t first = own;
-    while (first > 0 && sorted_rows[first - 1] == sorted_rows[own]) --first;
-    T* stored = static_cast<T*>(column) + sorted_rows[first] * numbers;
-    // Found ahead, so that the fold's reads do not each wait for a test of the row.
-    const int64_t stop = first + 1 + Gallop(count - 1 - first, [&](int64_t distance) {
-                           return sorted_rows[first + distance] == sorted_rows[first];
-                         });
-    const int64_t first_number = (own - first) * tile.size + tile.thread;
-    const int64_t stride = (stop - first < most_sharers ? stop - first : most_sharers) * tile.size;
-    if (inserted[positions[first]] && ++first == stop) return;
-    for (int64_t j = first_number; j < numbers; j += stride) {
-      const T* given = static_cast<const T*>(values) + j;
-      T result = stored[j];
-      int64_t at = first;
-      // A hot key would wait for each of its reads in turn. So its values are read several at a
-      // time, from a cache that has been asked for them a few rounds earlier.
-      constexpr int kAtOnce = sizeof(T) > 4 ? 8 : 16;
-      constexpr int kAhead = 4 * kAtOnce;
-      for (; at + kAtOnce <= stop; at += kAtOnce) {
-        T read[kAtOnce];
-        HASHERY_UNROLL
-        for (int k = 0; k < kAtOnce; ++k) read[k] = given[positions[at + k] * numbers];
-        for (int k = tile.thread; k < kAtOnce && at + kAhead + k < stop; k += tile.size) {
-          PrefetchToCache(given + positions[at + kAhead + k] * numbers);
-        }
-        HASHERY_UNROLL
-        for (const T each : read) result = Combine(rule, result, each);
+  HASHERY_HOST_DEVICE uint64_t CombineWords(uint64_t a, uint64_t b) const {
+    return WithNumberType(runs.dtype, [&](auto number) {
+      using Numbers = std::array<decltype(number), sizeof(uint64_t) / sizeof(number)>;
+      auto result = BitCast<Numbers>(a);
+      const auto others = BitCast<Numbers>(b);
+      HASHERY_UNROLL
+      for (size_t k = 0; k < result.size(); ++k) {
+        result[k] = Combine(runs.rule, result[k], others[k]);
       }
-      for (; at < stop; ++at) result = Combine(rule, result, given[positions[at] * numbers]);
-      stored[j] = result;
+      return BitCast<uint64_t>(result);
+    });
+  }
+
+  // Zeros fill what is past `width`.
+  HASHERY_HOST_DEVICE Piece Load(const std::byte* from) const {
+    if (width == 16) return LoadAs<Piece>(from);
+    if (width == 8) return {LoadAs<uint64_t>(from), 0};
+    if (width == 4) return {LoadAs<uint32_t>(from), 0};
+    return {width == 2 ? LoadAs<uint16_t>(from) : uint64_t{LoadAs<uint8_t>(from)}, 0};
+  }
+  HASHERY_HOST_DEVICE void Store(std::byte* to, const Piece& piece) const {
+    if (width == 16) return StoreAs(to, piece);
+    if (width == 8) return StoreAs(to, piece.low);
+    if (width == 4) return StoreAs(to, static_cast<uint32_t>(piece.low));
+    if (width == 2) return StoreAs(to, static_cast<uint16_t>(piece.low));
+    StoreAs(to, static_cast<uint8_t>(piece.low));
+  }
+};
+
+// Every long run covers a multiple of Runs::kLong, and the first of those has a thread for each
+// number of the value: a tile for each *slice* of 32.
+struct ReduceLongRuns {
+  Runs runs;
+  int64_t numbers;  // In one value.
+
+  HASHERY_HOST_DEVICE int64_t slices() const { return CeilDiv(numbers, Tile::kLargest); }
+  int64_t elements() const {
+    return runs.count < Runs::kLong ? 0 : CeilDiv(runs.count, Runs::kLong) * slices();
+  }
+
+  HASHERY_HOST_DEVICE void operator()(int64_t element, const Tile& tile) const {
+    const int64_t mark = element / slices() * Runs::kLong;
+    const uint32_t row = runs.sorted_rows[mark];
+    if (row == runs.end || runs.Has(mark - Runs::kLong, row)) return;
+    const int64_t first = mark - Gallop(mark, [&](int64_t distance) {
+                            return runs.sorted_rows[mark - distance] == row;
+                          });
+    if (!runs.Has(first + Runs::kLong - 1, row)) return;
+    // Found ahead, so that the fold's reads do not each wait for a test of the row.
+    const int64_t stop = first + 1 + Gallop(runs.count - 1 - first, [&](int64_t distance) {
+                           return runs.sorted_rows[first + distance] == row;
+                         });
+    const int64_t slice = element % slices() * Tile::kLargest;
+    for (int64_t j = slice + tile.thread; j < numbers && j < slice + Tile::kLargest;
+         j += tile.size) {
+      WithNumberType(runs.dtype, [&](auto number) {
+        using T = decltype(number);
+        Fold(static_cast<T*>(runs.column)[row * numbers + j],
+             static_cast<const T*>(runs.values) + j, runs.FirstToFold(first), stop, tile);
+      });
     }
+  }
+
+  // A hot key would wait for each of its reads in turn. So its values are read several at a time,
+  // from a cache that has been asked for them a few rounds earlier.
+  template <typename T>
+  HASHERY_HOST_DEVICE void Fold(T& stored, const T* given, int64_t at, int64_t stop,
+                                const Tile& tile) const {
+    constexpr int kAtOnce = sizeof(T) > 4 ? 8 : 16;
+    constexpr int kAhead = 4 * kAtOnce;
+    const uint32_t* positions = runs.positions;
+    T result = stored;
+    for (; at + kAtOnce <= stop; at += kAtOnce) {
+      T read[kAtOnce];
+      HASHERY_UNROLL
+      for (int k = 0; k < kAtOnce; ++k) read[k] = given[positions[at + k] * numbers];
+      for (int k = tile.thread; k < kAtOnce && at + kAhead + k < stop; k += tile.size) {
+        PrefetchToCache(given + positions[at + kAhead + k] * numbers);
+      }
+      HASHERY_UNROLL
+      for (const T each : read) result = Combine(runs.rule, result, each);
+    }
+    for (; at < stop; ++at) result = Combine(runs.rule, result, given[positions[at] * numbers]);
+    stored = result;
   }
 };
 

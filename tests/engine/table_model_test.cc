@@ -147,6 +147,15 @@ TEST_P(TableAgainstModel, AgreesForEveryDtypeUnderEveryRule) {
   CheckEveryIndex(spec, {100, 150, 80});
 }
 
+TEST_P(TableAgainstModel, AgreesWhenKeysRepeatDozensOfTimes) {
+  TableSpec spec{kId, {{"odd", {DType::kUint8, {35}}}}};
+  for (int number = 1; number <= static_cast<int>(DType::kFloat64); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    spec.columns.push_back({std::string(Name(dtype)), {dtype, {16 / ByteWidth(dtype)}}});
+  }
+  Check(spec, {4, 800, 100});
+}
+
 TEST_P(TableAgainstModel, AgreesForRowsWiderThanAWarp) {
   Check({kId, {{"block", {DType::kFloat64, {6, 12}}}, {"odd", {DType::kUint8, {77}}}}},
         {200, 100, 60});
