@@ -68,8 +68,8 @@ class EchoService final : public grpc::Service {
     };
     const auto serve = [](const std::shared_ptr<EchoRpc>& rpc) {
       const ByteBuffer reply = ReplyTo(rpc->request);
-      const bool is_long = std::max(rpc->request.Length(), reply.Length()) > kLongestShortMessage;
-      is_long ? rpc->loop().ExpectLoad() : rpc->loop().ExpectSmallCalls();
+      rpc->loop().ExpectCallsLike(
+          static_cast<int64_t>(std::max(rpc->request.Length(), reply.Length())));
       rpc->stream.Finish(reply, grpc::Status::OK, Keeping(rpc));
     };
     Serve<EchoRpc>(loop, {request, serve});

@@ -15,8 +15,10 @@ constexpr int kLooksBeforeIdle = 4;
 constexpr std::chrono::microseconds kWatchInterval(250);
 constexpr std::chrono::milliseconds kHelpAfterHoldUp(2);
 constexpr int kQuietIntervalsBeforeSleep = 20;
+// A message up to this length, such as a lidar scan, comes sooner if one thread receives all of it.
+constexpr int64_t kLongestSmallCall = int64_t{4} << 20;
 constexpr std::chrono::milliseconds kRelayAfterSmallCall(5);
-// No step of a small call takes this long.
+// No step of a call with short messages takes this long.
 constexpr std::chrono::microseconds kHeldUpAfter(100);
 constexpr std::chrono::microseconds kNapInRelay(500);
 
@@ -73,8 +75,11 @@ void EventLoop::ExpectLoad(std::chrono::milliseconds span) {
   if (sleeping_helpers_ > 0) WakeAll(helpers_);
 }
 
-void EventLoop::ExpectSmallCalls() {
-  if (IsLoaded()) small_calls_until_ = Clock::now() + kRelayAfterSmallCall;
+void EventLoop::ExpectCallsLike(int64_t bytes) {
+  if (bytes > kLongestShortMessage) ExpectLoad();
+  if (bytes <= kLongestSmallCall && IsLoaded()) {
+    small_calls_until_ = Clock::now() + kRelayAfterSmallCall;
+  }
 }
 
 // A crowd of small calls that one thread cannot keep up with gets all the threads.

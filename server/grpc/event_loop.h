@@ -23,8 +23,8 @@ namespace hashery {
 // handler holds the leader up.
 //
 // Threads that wait in gRPC together take turns, so each small call would find a cold core. While
-// small calls come beside large ones, the threads therefore relay: none waits in gRPC, and each
-// polls only while all those before it are held up.
+// they are all needed, and some calls are of a few megabytes at most, the threads therefore relay:
+// none waits in gRPC, and each polls only while all those before it are held up.
 class EventLoop {
  public:
   // Told whether the step succeeded.
@@ -50,8 +50,8 @@ class EventLoop {
   // Makes all the threads handle events for this long. Any thread may call.
   void ExpectLoad(std::chrono::milliseconds span = std::chrono::milliseconds(50));
 
-  // After a call whose request and reply were both short. Any thread may call.
-  void ExpectSmallCalls();
+  // After each call, with the length of its longer message. Any thread may call.
+  void ExpectCallsLike(int64_t bytes);
 
   // Whether events have just piled up. A handler should then pass its work to other threads.
   bool IsBehind() const { return Clock::now() < behind_until_.load(); }

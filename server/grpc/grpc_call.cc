@@ -1,5 +1,6 @@
 #include "server/grpc/grpc_call.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -46,10 +47,10 @@ void GrpcCall::Receive(grpc::ByteBuffer& request, google::protobuf::Message& mes
   const auto read = [self = shared_from_this(), &request, &message, then](Caller::Lends lends) {
     then(self->Read(request, message), lends);
   };
-  is_request_long_ = bytes > kLongestShortMessage;
-  if (is_request_long_) rpc_.loop().ExpectLoad();
-  if (!is_request_long_ ||
-      !context_.receivers.Post([read] { read(Caller::Lends::kThreadForAnyWork); })) {
+  request_bytes_ = bytes;
+  const bool is_long = bytes > kLongestShortMessage;
+  if (is_long) rpc_.loop().ExpectLoad();
+  if (!is_long || !context_.receivers.Post([read] { read(Caller::Lends::kThreadForAnyWork); })) {
     // The thread is then of more use to the next call, and queued requests share a launch.
     read(rpc_.loop().IsBehind() ? Caller::Lends::kNoThread : Caller::Lends::kThreadForBriefWork);
   }
@@ -116,11 +117,8 @@ void GrpcCall::Deliver() {
   absl::StatusOr<grpc::ByteBuffer> encoded = Encode();
   context_.metrics.CountCall(scan_name_.empty() ? NameOf(operation_) : scan_name_, encoded.status(),
                              arrival_);
-  if (encoded.ok() && encoded->Length() > kLongestShortMessage) {
-    rpc_.loop().ExpectLoad();
-  } else if (!is_request_long_) {
-    rpc_.loop().ExpectSmallCalls();
-  }
+  const auto reply_bytes = static_cast<int64_t>(encoded.ok() ? encoded->Length() : 0);
+  rpc_.loop().ExpectCallsLike(std::max(request_bytes_, reply_bytes));
   // So that a caller who has its answer finds its queued bytes given back.
   queued_.Release();
   std::exchange(finish_, nullptr)(std::move(encoded));

@@ -66,7 +66,7 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
   const Form form_;
   const Metrics::Clock::time_point arrival_ = Metrics::Clock::now();
   absl::string_view scan_name_;
-  bool is_request_long_ = false;
+  int64_t request_bytes_ = 0;
   QueuedBytes queued_;
   v1::Operation operation_;
   Attachments attachments_;

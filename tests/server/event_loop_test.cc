@@ -23,7 +23,7 @@ TEST(EventLoopTest, EachThreadOfARelayStandsInForThoseThatAreHeldUp) {
   EventLoop loop(grpc::ServerBuilder().AddCompletionQueue());
   // Before the start, so that no helper ever waits in gRPC.
   loop.ExpectLoad(seconds(60));
-  loop.ExpectSmallCalls();
+  loop.ExpectCallsLike(0);
   loop.Start(/*spinners=*/2);
   for (int i = 0; i < kFewestThreads; ++i) {
     const std::future<void> has_begun = begun.at(i).get_future();
@@ -34,7 +34,7 @@ TEST(EventLoopTest, EachThreadOfARelayStandsInForThoseThatAreHeldUp) {
                      }));
     const auto deadline = std::chrono::steady_clock::now() + seconds(20);
     do {
-      loop.ExpectSmallCalls();
+      loop.ExpectCallsLike(0);
     } while (has_begun.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready &&
              std::chrono::steady_clock::now() < deadline);
     EXPECT_EQ(has_begun.wait_for(seconds(0)), std::future_status::ready) << "event " << i;
