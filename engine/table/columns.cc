@@ -110,12 +110,14 @@ void ColumnAccess::Reduce(const PlacedKeys& batch, const void* values, OnConflic
                                .count = batch.count,
                                .end = end_row,
                                .inserted = batch.added == 0 ? nullptr : batch.inserted};
-  const int width =
-      std::min(CommonAlignment(16, bytes_, data_), CommonAlignment(16, bytes_, values));
-  ForEachTile(device_, batch.count, bytes_ / width,
-              table_steps::ReduceShortRuns{runs, static_cast<int>(bytes_), width});
-  const table_steps::ReduceLongRuns long_runs{runs, spec_.type.elements()};
-  ForEachTile(device_, long_runs.elements(), long_runs.numbers, long_runs);
+  const int64_t numbers = spec_.type.elements();
+  constexpr int kWide = table_steps::ReduceShortRuns::kWidePiece;
+  const bool is_wide = CommonAlignment(kWide, bytes_, data_) == kWide &&
+                       CommonAlignment(kWide, bytes_, values) == kWide;
+  ForEachTile(device_, batch.count, is_wide ? bytes_ / kWide : numbers,
+              table_steps::ReduceShortRuns{runs, static_cast<int>(bytes_), is_wide});
+  const table_steps::ReduceLongRuns long_runs{runs, numbers};
+  ForEachTile(device_, long_runs.elements(), numbers, long_runs);
 }
 
 void SortByRow(Device& device, const int64_t* rows, int64_t count, int64_t end_row,

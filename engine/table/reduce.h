@@ -111,16 +111,13 @@ struct Runs {
   }
 };
 
-// The tile of a run's first element folds it, and each thread takes up to 16 bytes at once.
+// The tile of a run's first element folds it, and each thread takes a piece of the value at a time.
 struct ReduceShortRuns {
-  struct alignas(16) Piece {
-    uint64_t low;
-    uint64_t high;
-  };
+  static constexpr int kWidePiece = 16;
 
   Runs runs;
-  int bytes;  // Of a value.
-  int width;  // Of a piece: a power of two that divides `bytes` and both addresses.
+  int bytes;     // Of a value.
+  bool is_wide;  // Whether a piece has kWidePiece bytes, or only one number.
 
   HASHERY_HOST_DEVICE void operator()(int64_t first, const Tile& tile) const {
     const uint32_t row = runs.sorted_rows[first];
@@ -129,46 +126,32 @@ struct ReduceShortRuns {
     if (row == runs.end || follows || is_long) return;
     first = runs.FirstToFold(first);
     if (!runs.Has(first, row)) return;
-    std::byte* stored = static_cast<std::byte*>(runs.column) + int64_t{row} * bytes;
-    for (int offset = tile.thread * width; offset < bytes; offset += tile.size * width) {
-      const std::byte* given = static_cast<const std::byte*>(runs.values) + offset;
-      Piece result = Load(stored + offset);
-      int64_t at = first;
-      do {
-        const Piece next = Load(given + int64_t{runs.positions[at]} * bytes);
-        result.low = CombineWords(result.low, next.low);
-        if (width == sizeof(Piece)) result.high = CombineWords(result.high, next.high);
-      } while (runs.Has(++at, row));
-      Store(stored + offset, result);
-    }
-  }
-
-  HASHERY_HOST_DEVICE uint64_t CombineWords(uint64_t a, uint64_t b) const {
-    return WithNumberType(runs.dtype, [&](auto number) {
-      using Numbers = std::array<decltype(number), sizeof(uint64_t) / sizeof(number)>;
-      auto result = BitCast<Numbers>(a);
-      const auto others = BitCast<Numbers>(b);
-      HASHERY_UNROLL
-      for (size_t k = 0; k < result.size(); ++k) {
-        result[k] = Combine(runs.rule, result[k], others[k]);
-      }
-      return BitCast<uint64_t>(result);
+    WithNumberType(runs.dtype, [&](auto number) {
+      using T = decltype(number);
+      is_wide ? Fold<T, kWidePiece / sizeof(T)>(first, row, tile) : Fold<T, 1>(first, row, tile);
     });
   }
 
-  // Zeros fill what is past `width`.
-  HASHERY_HOST_DEVICE Piece Load(const std::byte* from) const {
-    if (width == 16) return LoadAs<Piece>(from);
-    if (width == 8) return {LoadAs<uint64_t>(from), 0};
-    if (width == 4) return {LoadAs<uint32_t>(from), 0};
-    return {width == 2 ? LoadAs<uint16_t>(from) : uint64_t{LoadAs<uint8_t>(from)}, 0};
-  }
-  HASHERY_HOST_DEVICE void Store(std::byte* to, const Piece& piece) const {
-    if (width == 16) return StoreAs(to, piece);
-    if (width == 8) return StoreAs(to, piece.low);
-    if (width == 4) return StoreAs(to, static_cast<uint32_t>(piece.low));
-    if (width == 2) return StoreAs(to, static_cast<uint16_t>(piece.low));
-    StoreAs(to, static_cast<uint8_t>(piece.low));
+  template <typename T, int kNumbers>
+  HASHERY_HOST_DEVICE void Fold(int64_t first, uint32_t row, const Tile& tile) const {
+    constexpr int kWidth = kNumbers * sizeof(T);
+    struct alignas(kWidth) Piece {
+      T numbers[kNumbers];
+    };
+    std::byte* stored = static_cast<std::byte*>(runs.column) + int64_t{row} * bytes;
+    for (int offset = tile.thread * kWidth; offset < bytes; offset += tile.size * kWidth) {
+      const std::byte* given = static_cast<const std::byte*>(runs.values) + offset;
+      auto result = LoadAs<Piece>(stored + offset);
+      int64_t at = first;
+      do {
+        const auto next = LoadAs<Piece>(given + int64_t{runs.positions[at]} * bytes);
+        HASHERY_UNROLL
+        for (int k = 0; k < kNumbers; ++k) {
+          result.numbers[k] = Combine(runs.rule, result.numbers[k], next.numbers[k]);
+        }
+      } while (runs.Has(++at, row));
+      StoreAs(stored + offset, result);
+    }
   }
 };
 
