@@ -47,9 +47,7 @@ struct Enter {
   Keys keys;
   uint64_t seed;
   bool allow_wide_claim;
-  // An empty slot then proves no key absent, so `rows` must hold the results of a find. And keys
-  // try only their first bucket, which lets cuckoo::Add send that bucket's guests home.
-  bool has_gaps;
+  bool has_gaps;  // Whether a key may lie beyond an empty slot, whose own key was erased.
   int64_t first_fresh;
   int64_t* rows;
   bool* inserted;
@@ -60,18 +58,24 @@ struct Enter {
     PrefetchBucket(layout, keys.FingerprintOf(first_position + i, seed).hash);
   }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
-    i += first_position;
-    const Fingerprint print = keys.FingerprintOf(active ? i : 0, seed);
-    if (!Layout::kAlwaysHasRoom && has_gaps && active && rows[i] != kNoRow) {
-      inserted[i] = false;
-      active = false;
-    }
+    const Fingerprint print = keys.FingerprintOf(first_position + (active ? i : 0), seed);
     // Those that repeat a new key then find it there, and do not all try to put it in.
-    LeadersFirst(print.rest, active, [&] { Place(i, print); });
+    LeadersFirst(print.rest, active, [&] { Place(first_position + i, print); });
   }
 
   HASHERY_HOST_DEVICE void Place(int64_t i, const Fingerprint& print) const {
     const Slot entry = Slot::Of(print, first_fresh + i);
+    if constexpr (Layout::kAlwaysHasRoom) {
+      Walk(i, entry, /*fills=*/true);
+    } else {
+      if (has_gaps && Walk(i, entry, /*fills=*/false)) return;
+      if (!Walk(i, entry, /*fills=*/true)) LeaveOver(i, entry.hash);
+    }
+  }
+
+  // Goes through the key's slots in order, until one holds the key or, if `fills`, takes it.
+  HASHERY_HOST_DEVICE bool Walk(int64_t i, const Slot& entry, bool fills) const {
+    constexpr bool kIsChain = Layout::kKeySlots < Layout::kSlots;
     uint32_t bucket = layout.First(entry.hash);
     for (int reads = 1; bucket != kNoBucket; ++reads) {
       Slot* slots = layout.slots + uint64_t{bucket} * Layout::kSlots;
@@ -81,22 +85,24 @@ struct Enter {
       HASHERY_UNROLL
       for (int k = 0; k < Layout::kKeySlots; ++k) {
         const Slot slot = LoadSlot(slots + k);
-        empties |= static_cast<uint32_t>(slot.empty()) << k;
+        empties |= static_cast<uint32_t>(fills && slot.empty()) << k;
         alike |= static_cast<uint32_t>(slot.rest() == entry.rest()) << k;
       }
       for (uint32_t left = empties | alike; left != 0; left &= left - 1) {
         const int k = LowestBit(left);
         Slot seen = (empties >> k & 1) != 0 ? Slot::Empty() : LoadSlot(slots + k);
-        if (seen.empty()) seen = FillSlot(slots + k, entry, allow_wide_claim);
-        if (seen.empty() || Meet(i, entry, slots + k, seen)) return;
+        if (fills && seen.empty()) {
+          seen = FillSlot(slots + k, entry, allow_wide_claim);
+          if (seen.empty()) return true;
+        }
+        if (Meet(i, entry, slots + k, seen)) return true;
       }
-      if (!Layout::kAlwaysHasRoom && has_gaps) break;
-      const bool has_link = Layout::kKeySlots < Layout::kSlots;
-      const BucketScan full{.last_slot_row =
-                                has_link ? LoadSlot(slots + Layout::kKeySlots).row() : 0};
-      bucket = layout.Next(entry.hash, bucket, reads, full);
+      // Under churn, cuckoo::Add should have the key, so that it sends this bucket's guests home.
+      if (!Layout::kAlwaysHasRoom && !kIsChain && fills && has_gaps) break;
+      const uint32_t link = kIsChain ? LoadSlot(slots + Layout::kKeySlots).row() : 0;
+      bucket = layout.Next(entry.hash, bucket, reads, {.last_slot_row = link});
     }
-    if constexpr (!Layout::kAlwaysHasRoom) LeaveOver(i, entry.hash);
+    return false;
   }
 
   // Settles element i if the slot holds its key.

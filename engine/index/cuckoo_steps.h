@@ -4,7 +4,7 @@
 // buckets that its hash chooses, so a lookup makes at most three reads at any load, and erasing
 // leaves nothing behind.
 //
-// A new key takes an empty slot in its first bucket, or else the place of a guest there: a key
+// In Add, a key takes an empty slot in its first bucket, or else the place of a guest there: a key
 // whose first bucket is another. The guest does likewise, and may find that an erase has freed a
 // slot at home, which keeps most keys one read away under churn. Failing that, a key takes an empty
 // slot in its other buckets, or changes places with a random key of the three, which then looks for

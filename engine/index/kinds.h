@@ -128,10 +128,9 @@ class IndexWithLayout : public Index {
  private:
   absl::Status EnterKeys(claim::Enter<Layout> enter, int64_t count, FlagGroup* groups) {
     device().Fill(enter.inserted, 1, count);
-    if (has_gaps_) Find(enter.keys, count, {}, enter.rows);
     // Out of order, each element that is not new costs two more random writes. So the start of the
     // batch goes first, to show whether the rest is worth partitioning.
-    bool partition = !has_gaps_ && parts().PaysForWrites(enter.keys, count);
+    bool partition = parts().PaysForWrites(enter.keys, count);
     if (partition) {
       const int64_t sample = CeilDiv(count, 64);
       ForEachInWarps(device(), sample, enter);
