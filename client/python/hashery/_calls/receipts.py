@@ -135,10 +135,7 @@ class EntryReceipts:
             one.accept(its_shown, answer)
 
     def report(self, shown: list[Shown], cause: str) -> bool:
-        """The tables that the server does not name may be sound, and keep their receipts."""
-        everyone = range(len(shown))
-        named = [at for at in everyone if f'"{self._names[at]}"' in cause]
-        return sum(self._each[at].report(shown[at], cause) for at in named or everyone) > 0
+        return _report_all(self._names, self._each, shown, cause)
 
 
 class KeptEntryReceipts(EntryReceipts):
@@ -172,7 +169,7 @@ class PackedReceipts:
         # The library writes the reply's receipts here.
         self.new = ctypes.create_string_buffer(len(_NO_RECEIPT) * len(each))
         self._unpack = struct.Struct(f"{len(_NO_RECEIPT)}s" * len(each)).unpack
-        self._each, self._entries = each, EntryReceipts("", names, each)
+        self._names, self._each = names, each
         self._shown: list[Shown] = []
         self._packed = b""
 
@@ -191,7 +188,16 @@ class PackedReceipts:
             _take_all(self._each, self._shown, self._unpack(new))
 
     def report(self, cause: str) -> bool:
-        return self._entries.report(self._shown, cause)
+        return _report_all(self._names, self._each, self._shown, cause)
+
+
+def _report_all(
+    names: Sequence[str], each: Sequence[Receipts], shown: Sequence[Shown], cause: str
+) -> bool:
+    """The tables that the server does not name may be sound, and keep their receipts."""
+    everyone = range(len(shown))
+    named = [at for at in everyone if f'"{names[at]}"' in cause]
+    return sum(each[at].report(shown[at], cause) for at in named or everyone) > 0
 
 
 def _take_all(each: Sequence[Receipts], shown: Sequence[Shown], new: Sequence[bytes]) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from hashery import _arguments
 from hashery._calls.reply import read_as
 from hashery._calls.request import Request
+from hashery._calls.split import capacity_of
 from hashery._embeddings.rules import rule_message
 from hashery._errors import InvalidArgumentError, wrong_argument
 from hashery._protocol import DTYPES, POOL_MODES, Message
@@ -77,9 +78,22 @@ def update(
     return Entry(table, lists, (column, mode, padding_key), (rule, gradient_scale))
 
 
-def stamps_of(tables: Sequence[Table]) -> list[object]:
-    """They differ once a handle has learned of a change to its table."""
-    return [table._description.stamp for table in tables]
+class PlanTerms:
+    """What must hold for a call that was made from one step's entries to serve a later step."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._tables = [entry.table for entry in entries]
+        self._channel: Any = self._tables[0]._servers
+        self._stamps = self._current_stamps()
+
+    def hold(self, request_bytes: int, reply_bytes: int) -> bool:
+        """Whether the tensors fit in a message, and no handle has learned of a changed table."""
+        most_bytes = capacity_of(self._channel.transports.max_message_bytes)
+        fits = request_bytes <= most_bytes and reply_bytes <= most_bytes
+        return fits and self._current_stamps() == self._stamps
+
+    def _current_stamps(self) -> list[object]:
+        return [table._description.stamp for table in self._tables]
 
 
 def request_for(entry: Entry) -> Request[Any]:

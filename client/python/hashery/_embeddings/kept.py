@@ -15,15 +15,14 @@ from typing import Any
 from hashery import _native
 from hashery._calls.receipts import PackedReceipts
 from hashery._calls.request import Request
-from hashery._calls.split import capacity_of
 from hashery._embeddings.block import Block
 from hashery._embeddings.entries import (
     LIST_FIELDS,
     Counts,
     Entry,
     Packs,
+    PlanTerms,
     gradient_scale,
-    stamps_of,
     write_settings,
 )
 from hashery._embeddings.rules import rule_message
@@ -40,12 +39,11 @@ class KeptCall:
         """Takes one step's entries as a model. Their vectors have one axis."""
         channel: Any = entries[0].table._servers
         self._channel = channel
-        self._tables = [entry.table for entry in entries]
-        self._stamps = stamps_of(self._tables)
+        self._terms = PlanTerms(entries)
         self._device = entries[0].lists[0].device
         self._is_on_gpu = self._device.type != "cpu"
         self._receipts = PackedReceipts(
-            [table.name for table in self._tables], [x._seen.receipts[0] for x in self._tables]
+            [x.table.name for x in entries], [x.table._seen.receipts[0] for x in entries]
         )
         request = Request(method, lambda _: None)
         messages = [getattr(request.message, request.method.entries).add() for _ in entries]
@@ -74,7 +72,6 @@ class KeptCall:
             transports.in_process is None
             or transports.closed
             or current_scope() is not None
-            or stamps_of(self._tables) != self._stamps
             or (shown := self._receipts.show()) is None
         ):
             return None
@@ -83,18 +80,16 @@ class KeptCall:
         if step != self._step:
             self._take_step(step)
         *tensors, gradients = packs
-        most_bytes = capacity_of(transports.max_message_bytes)
-        if self._is_lookup:
-            if self._block.result_bytes > most_bytes:
-                return None
-            tensors.append(self._block.empty(self._device))
-        else:
+        if not self._is_lookup:
             tensors += gradients if type(gradients) is list else [gradients]
         buffers: list[int] = []
         for x in tensors:
             buffers += (0, 0, 0) if x is None else (x.data_ptr(), x.nbytes, self._is_on_gpu)
-        if sum(buffers[1 : 9 if self._is_lookup else None : 3]) > most_bytes:
+        if not self._terms.hold(sum(buffers[1::3]), self._block.result_bytes):
             return None
+        if self._is_lookup:
+            results = self._block.empty(self._device)
+            buffers += results.data_ptr(), results.nbytes, self._is_on_gpu
         stream = torch_kind(self._device).stream if self._is_on_gpu else _native.NO_STREAM
         code = transports.in_process.run_kept(
             self._pointer, self._packed_counts, buffers, stream, shown, self._receipts.new
@@ -104,7 +99,7 @@ class KeptCall:
         self._receipts.accept()
         if code == _native.OTHER_RESULTS:
             return None
-        return self._block.results_in(tensors[-1]) if self._is_lookup else ()
+        return self._block.results_in(results) if self._is_lookup else ()
 
     def _take_counts(self, counts: Counts) -> None:
         if self._is_lookup and counts[1] != self._counts[1]:

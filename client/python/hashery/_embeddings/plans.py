@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hashery._calls.reply import Reply
-from hashery._calls.split import capacity_of
 from hashery._channel import Channel
-from hashery._embeddings.entries import LIST_FIELDS, Counts, Entry, Packs, gradient_scale, stamps_of
+from hashery._embeddings.entries import LIST_FIELDS, Counts, Entry, Packs, PlanTerms, gradient_scale
 from hashery._embeddings.kept import KeptCall
 from hashery._embeddings.lending import whole_buffer
 from hashery._embeddings.prepared import PreparedCall, has_short_way
@@ -40,8 +39,7 @@ class Plan(PreparedCall):
     def __init__(self, method: str, entries: Sequence[Entry]) -> None:
         super().__init__(method, entries, None)
         self._channel: Any = entries[0].table._servers
-        self._tables = [entry.table for entry in entries]
-        self._stamps = stamps_of(self._tables)
+        self._terms = PlanTerms(entries)
         self._take_receipts(entries)
         # For each slot: its entry, its field, and the shape of one of its elements.
         self._forms = [
@@ -63,9 +61,7 @@ class Plan(PreparedCall):
         """
         if counts != self._counts:
             self._take_counts(counts)
-        most_bytes = capacity_of(self._channel.transports.max_message_bytes)
-        is_current = self._uses_left > 0 and stamps_of(self._tables) == self._stamps
-        if max(self.input_bytes, self.reply_bytes) > most_bytes or not is_current:
+        if self._uses_left <= 0 or not self._terms.hold(self.input_bytes, self.reply_bytes):
             return None
         if type(packs[-1]) is list:  # From the parent, in a child that it has forked.
             return None
