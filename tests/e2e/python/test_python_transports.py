@@ -88,10 +88,12 @@ def test_warm_calls_share_one_socket_and_their_buffers(own_server, usage, name):
         table.insert(KEYS[:1024])
         assert (usage().sockets, usage().buffers) == (1, 0)
         first = table.find(KEYS)
-        # The second is lent to the large results.
+        # The second is lent to the large results. One that was outgrown counts until the server's
+        # threads have let go of it.
         for size, buffers in [(10**4, 1), (10**6, 2), (10**5, 2), (10**6, 2)]:
             assert table.find(np.arange(size)[::-1]).found.sum() == 1024
-            assert (usage().sockets, usage().buffers) == (1, buffers)
+            wait_until(lambda count=buffers: usage().buffers == count, f"{buffers} buffers")
+            assert usage().sockets == 1
     assert_array_equal(first.found, KEYS < 1024)
 
 
@@ -101,7 +103,7 @@ def test_an_idle_client_keeps_only_so_much(own_server, usage, name, monkeypatch)
         monkeypatch.setattr(module, "MOST_LENT_HOST_BYTES", 2**22)
     with hashery.connect(own_server.address) as client:
         client.create_table(name).find(np.arange(10**6))
-        assert usage().buffer_bytes == 0
+        wait_until(lambda: usage().buffer_bytes == 0, "the buffers to be freed")
 
 
 def test_a_dropped_client_gives_everything_back(own_server, usage, name):
