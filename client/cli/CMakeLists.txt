@@ -10,17 +10,18 @@ add_executable(hashery
   commands/scan_poses.cc commands/session_commands.cc commands/table_commands.cc
   commands/token_commands.cc commands/voxelize_command.cc
   flags/command_line.cc flags/completion.cc flags/file_flags.cc flags/flag_values.cc
-  printing/output.cc printing/point_reports.cc printing/progress.cc printing/session_reports.cc
-  printing/value_text.cc)
+  printing/output.cc printing/point_reports.cc printing/progress.cc printing/server_report.cc
+  printing/session_reports.cc printing/value_text.cc)
 target_link_libraries(hashery PRIVATE
   absl::hash hashery::client hashery::formats hashery::storage CLI11::CLI11
   nlohmann_json::nlohmann_json)
 # A precompiled header serves only code with its own options.
 target_compile_options(hashery PRIVATE ${HASHERY_PIC_OPTIONS})
 target_precompile_headers(hashery REUSE_FROM hashery_formats)
-# These run for microseconds and would take many seconds to optimise.
-set_source_files_properties(flags/command_line.cc printing/session_reports.cc
-                            PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+# These would take many seconds to optimise. Not -O0, as server/CMakeLists.txt explains.
+set_source_files_properties(flags/command_line.cc printing/server_report.cc
+                            printing/session_reports.cc
+                            PROPERTIES COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 
 # `hashery completion` prints the same scripts that are installed.
 foreach(shell bash fish zsh)

@@ -7,6 +7,7 @@
 
 #include "client/cli/commands/commands.h"
 #include "client/cli/printing/progress.h"
+#include "client/cli/printing/server_report.h"
 #include "client/cli/printing/session_reports.h"
 #include "client/cli/printing/value_text.h"
 #include "engine/core/internal/byte_size.h"

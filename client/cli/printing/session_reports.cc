@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "client/cli/printing/report_parts.h"
 #include "client/cli/printing/value_text.h"
 #include "client/formats/bytes/file_format.h"
 #include "client/formats/text/spec_text.h"
@@ -35,33 +36,9 @@ std::string SizeCell(const SessionInfo& session) {
   return session.out_of_service ? "out of service" : Grouped(session.size);
 }
 
-std::string MemoryLimitText(int64_t bytes) {
-  return bytes == 0 ? "no limit" : FormatByteSize(bytes);
-}
-
 // In hex, since a reader of JSON would round the number.
 std::string TableIdText(const Shard& shard) {
   return absl::StrCat(absl::Hex(shard.table_id, absl::kZeroPad16));
-}
-
-std::string WorkText(const Counters& counters) {
-  return absl::StrCat(Counted(counters.requests, "request"), " in ",
-                      Counted(counters.launches, "launch", "es"), ", with ",
-                      Counted(counters.elements, "element"));
-}
-
-std::string DroppedText(const Counters& counters) {
-  return absl::StrCat(Counted(counters.dropped, "request"), ", cancelled or expired");
-}
-
-std::string DiskWorkText(const Counters& counters) {
-  return absl::StrCat(Counted(counters.log_syncs, "log sync"), " and ",
-                      Counted(counters.snapshots, "snapshot"));
-}
-
-std::string MemoryText(const ServerInfo& info) {
-  return absl::StrCat(FormatByteSize(info.memory_bytes), " of ",
-                      FormatByteSize(info.memory_limit_bytes));
 }
 
 std::string HeldText(int64_t on_device, int64_t on_host) {
@@ -145,8 +122,6 @@ std::vector<Cells> DefinitionLines(const OccupancySpec& map) {
           {"durability", std::string(Name(map.durability))}};
 }
 
-std::string LagText(double seconds) { return absl::StrFormat("%.3f s", seconds); }
-
 std::vector<Cells> ListLines(const std::vector<SessionInfo>& sessions) {
   std::vector<Cells> lines = {
       {"NAME", "KIND", "SIZE", "MEMORY", "DISK", "DURABILITY", "KEY", "COLUMNS"}};
@@ -207,10 +182,8 @@ std::vector<Cells> DescribeLines(const SessionInfo& session) {
     add({Cells{"evicted", Grouped(session.evicted)}, Cells{"expired", Grouped(session.expired)}});
   }
   add({{"memory", HeldText(session.memory_bytes, session.host_memory_bytes)},
-       {"disk", FormatByteSize(session.disk_bytes)},
-       {"work", WorkText(session.counters)},
-       {"dropped", DroppedText(session.counters)},
-       {"disk work", DiskWorkText(session.counters)}});
+       {"disk", FormatByteSize(session.disk_bytes)}});
+  add(CounterLines(session.counters));
   return lines;
 }
 
@@ -226,24 +199,6 @@ std::vector<Cells> ProbeLines(const TableStats& stats) {
                      absl::StrFormat("%5.1f%%%s%s", 100 * share, bar.empty() ? "" : "  ", bar)});
   }
   return lines;
-}
-
-Json ToJson(const Counters& counters) {
-  return {{"requests", counters.requests},   {"launches", counters.launches},
-          {"elements", counters.elements},   {"log_syncs", counters.log_syncs},
-          {"snapshots", counters.snapshots}, {"dropped", counters.dropped}};
-}
-
-Json ToJson(const Usage& usage) {
-  return {{"queued_bytes", usage.queued_bytes},
-          {"streams", usage.streams},
-          {"sockets", usage.sockets},
-          {"buffers", usage.buffers},
-          {"buffer_bytes", usage.buffer_bytes},
-          {"kept_result_bytes", usage.kept_result_bytes},
-          {"calls", usage.calls},
-          {"connections", usage.connections},
-          {"descriptors", usage.descriptors}};
 }
 
 Json ToJson(const TensorType& type) {
@@ -311,81 +266,10 @@ Json ToJson(const OccupancySpec& map) {
           {"durability", std::string(Name(map.durability))}};
 }
 
-Json ToJson(const ReplicationInfo& group) {
-  Json followers = Json::array();
-  for (const FollowerInfo& follower : group.followers) {
-    followers.push_back({{"address", follower.address},
-                         {"is_standby", follower.is_standby},
-                         {"lag_seconds", follower.lag_seconds}});
-  }
-  return {{"is_follower", group.is_follower}, {"term", group.term},
-          {"primary", OrNull(group.primary)}, {"standby", OrNull(group.standby)},
-          {"is_standby", group.is_standby},   {"is_connected", group.is_connected},
-          {"lag_seconds", group.lag_seconds}, {"is_ready", group.is_ready},
-          {"problem", OrNull(group.problem)}, {"followers", followers}};
-}
-
-// Empty for a lone server.
-std::string GroupText(const ReplicationInfo& group) {
-  if (!group.is_follower && group.term <= 1 && group.standby.empty() && group.followers.empty()) {
-    return "";
-  }
-  const char* const role = group.is_standby    ? "standby"
-                           : group.is_follower ? "follower"
-                                               : "primary";
-  std::vector<Cells> lines = {{"role", absl::StrCat(role, " in term ", group.term)}};
-  if (group.is_follower) {
-    lines.push_back({"primary", absl::StrCat(group.primary.empty() ? "unknown" : group.primary,
-                                             group.is_connected ? "" : " (not connected)")});
-    lines.push_back({"lag", LagText(group.lag_seconds)});
-  }
-  lines.push_back({"standby", group.standby.empty() ? "none" : group.standby});
-  for (const FollowerInfo& follower : group.followers) {
-    lines.push_back(
-        {"follower", absl::StrCat(follower.address, " (lag ", LagText(follower.lag_seconds), ")")});
-  }
-  if (!group.problem.empty()) lines.push_back({"problem", group.problem});
-  return "\n" + Aligned(lines);
-}
-
-Json ToJson(const ServerState& server) {
-  const auto& [address, transport, info] = server;
-  return {{"server", address},
-          {"transport", std::string(Name(transport))},
-          {"version", info.version},
-          {"device", info.device},
-          {"device_description", info.device_description},
-          {"uses_mps", info.uses_mps},
-          {"memory_bytes", info.memory_bytes},
-          {"memory_limit_bytes", info.memory_limit_bytes},
-          {"host_memory_bytes", info.host_memory_bytes},
-          {"host_memory_limit_bytes", info.host_memory_limit_bytes},
-          {"session_memory_limit_bytes", OrNull(info.session_memory_limit_bytes)},
-          {"max_message_bytes", info.max_message_bytes},
-          {"sessions", info.sessions},
-          {"usage", ToJson(info.usage)},
-          {"limits", ToJson(info.limits)},
-          {"warning", OrNull(info.warning)},
-          {"replication", ToJson(info.replication)},
-          {"counters", ToJson(info.counters)}};
-}
-
 Json ToJson(const ShardState& shard) {
   Json json = Json::object({{"server", shard.address}});
   json.update(cli::ToJson(shard.session));
   return json;
-}
-
-// Adds each shard's own report to that of the whole.
-template <typename State>
-Json WithShards(Json whole, const std::vector<State>& shards) {
-  for (const State& shard : shards) whole["shards"].push_back(ToJson(shard));
-  return whole;
-}
-
-// The table of shards that ends a report. Empty if `lines` is only the header.
-std::string ShardsText(const std::vector<Cells>& lines) {
-  return lines.size() == 1 ? "" : "\n" + Aligned(lines);
 }
 
 }  // namespace
@@ -420,53 +304,9 @@ Json ToJson(const SessionInfo& session) {
                {"frozen", session.frozen},
                {"is_copy", session.is_copy},
                {"source_version", OrNull(session.source_version)},
-               {"counters", ToJson(session.counters)}});
+               {"counters", CountersJson(session.counters)}});
   if (session.lag_seconds) json["lag_seconds"] = *session.lag_seconds;
   return json;
-}
-
-absl::Status PrintInfo(const Invocation& invocation, const ServerState& total,
-                       const std::vector<ServerState>& shards) {
-  const auto& [address, transport, info] = total;
-  const auto size_of = [&server = total.info](int64_t Usage::* field) {
-    return FormatByteSize(server.usage.*field) + " of " + FormatByteSize(server.limits.*field);
-  };
-  const auto count_of = [&server = total.info](int64_t Usage::* field) {
-    return Grouped(server.usage.*field) + " of " + Grouped(server.limits.*field);
-  };
-  std::string text =
-      Aligned({{"server", address},
-               {"transport", std::string(Name(transport))},
-               {"version", info.version},
-               {"device", absl::StrCat(info.device, " (", info.device_description, ")")},
-               {"MPS", info.uses_mps ? "in use" : "not in use"},
-               {"memory", MemoryText(info)},
-               {"host columns", absl::StrCat(FormatByteSize(info.host_memory_bytes), " of ",
-                                             FormatByteSize(info.host_memory_limit_bytes))},
-               {"session limit", MemoryLimitText(info.session_memory_limit_bytes)},
-               {"message limit", FormatByteSize(info.max_message_bytes)},
-               {"sessions", Grouped(info.sessions)},
-               {"queued", size_of(&Usage::queued_bytes)},
-               {"kept results", size_of(&Usage::kept_result_bytes)},
-               {"calls", count_of(&Usage::calls)},
-               {"connections", count_of(&Usage::connections)},
-               {"descriptors", count_of(&Usage::descriptors)},
-               {"streams", count_of(&Usage::streams)},
-               {"sockets", count_of(&Usage::sockets)},
-               {"buffers",
-                absl::StrCat(count_of(&Usage::buffers), " (", size_of(&Usage::buffer_bytes), ")")},
-               {"work", WorkText(info.counters)},
-               {"dropped", DroppedText(info.counters)},
-               {"disk work", DiskWorkText(info.counters)}});
-  if (shards.empty()) text += GroupText(info.replication);
-  if (!info.warning.empty()) absl::StrAppend(&text, "\nwarning: ", info.warning, "\n");
-  std::vector<Cells> lines = {{"SHARD", "SERVER", "TRANSPORT", "DEVICE", "MEMORY"}};
-  for (const ServerState& shard : shards) {
-    lines.push_back({absl::StrCat(lines.size() - 1), shard.address,
-                     std::string(Name(shard.transport)), shard.info.device,
-                     MemoryText(shard.info)});
-  }
-  return Print(invocation, WithShards(ToJson(total), shards), text + ShardsText(lines));
 }
 
 absl::Status PrintDescription(const Invocation& invocation, const SessionInfo& session,
@@ -477,8 +317,9 @@ absl::Status PrintDescription(const Invocation& invocation, const SessionInfo& s
                      HeldText(shard.memory_bytes, shard.host_memory_bytes),
                      FormatByteSize(shard.disk_bytes)});
   }
-  return Print(invocation, WithShards(ToJson(session), shards),
-               Aligned(DescribeLines(session)) + ShardsText(lines));
+  Json json = ToJson(session);
+  for (const ShardState& shard : shards) json["shards"].push_back(ToJson(shard));
+  return Print(invocation, json, Aligned(DescribeLines(session)) + ShardsText(lines));
 }
 
 absl::Status PrintList(const Invocation& invocation, const std::vector<SessionInfo>& sessions) {

@@ -7,15 +7,9 @@
 #include "engine/core/session_info.h"
 #include "engine/storage/check.h"
 
-// What the commands show of servers and sessions, as text and as JSON.
+// What the commands show of sessions, as text and as JSON.
 
 namespace hashery::cli {
-
-struct ServerState {
-  std::string address;
-  TransportKind transport = TransportKind::kGrpc;
-  ServerInfo info;
-};
 
 struct ShardState {
   std::string address;
@@ -28,9 +22,7 @@ std::string KindName(SessionKind kind);
 std::string SizeText(const SessionInfo& session);
 Json ToJson(const SessionInfo& session);
 
-// With one server, `shards` is empty in these two.
-absl::Status PrintInfo(const Invocation& invocation, const ServerState& total,
-                       const std::vector<ServerState>& shards);
+// With one server, `shards` is empty.
 absl::Status PrintDescription(const Invocation& invocation, const SessionInfo& session,
                               const std::vector<ShardState>& shards);
 absl::Status PrintList(const Invocation& invocation, const std::vector<SessionInfo>& sessions);
