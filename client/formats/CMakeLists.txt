@@ -29,9 +29,9 @@ hashery_library(formats
 target_include_directories(hashery_formats SYSTEM PRIVATE ${HASHERY_ZIP_INCLUDE})
 target_link_libraries(hashery_formats PRIVATE
   ${HASHERY_ZIP_LIBRARY} absl::str_format laszip nlohmann_json::nlohmann_json PNG::PNG)
-# This handles only a header, and would take many seconds to optimise.
+# This would take many seconds to optimise. Not -O0, as server/CMakeLists.txt explains.
 set_source_files_properties(arrays/safetensors.cc PROPERTIES
-                            COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+                            COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 # Parsing these is most of the time that each small file takes to compile.
 target_precompile_headers(hashery_formats PRIVATE
   <algorithm> <functional> <map> <memory> <span> <vector> <absl/status/statusor.h>
