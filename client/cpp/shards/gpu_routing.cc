@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "engine/core/internal/arithmetic.h"
 #include "engine/core/status.h"
 
 namespace hashery::internal {
@@ -17,7 +18,7 @@ constexpr int64_t kGpuChunkLength = 4096;
 constexpr int kMostGpuShards = 256;
 constexpr int kWarpThreads = 32;
 
-int64_t GpuChunks(int64_t length) { return (length + kGpuChunkLength - 1) / kGpuChunkLength; }
+int64_t GpuChunks(int64_t length) { return CeilDiv(length, kGpuChunkLength); }
 
 }  // namespace
 
@@ -78,7 +79,7 @@ absl::Status GpuRouting::Move(Job job, const std::byte* whole, int64_t width,
   for (const std::byte* part : parts) bits |= reinterpret_cast<uintptr_t>(part);
   const auto alignment = static_cast<int64_t>(bits & -bits);
   const int64_t unit = alignment == 2 ? 1 : alignment;
-  const int64_t blocks = (length_ * width / unit + kThreads - 1) / kThreads;
+  const int64_t blocks = CeilDiv(length_ * width / unit, kThreads);
   return gpu_.Launch({kRoutingPtx, "move", blocks, kThreads}, static_cast<int64_t>(job), whole,
                      length_, width / unit, unit, std::ssize(lengths_), places(), starts(),
                      addresses);
