@@ -25,13 +25,14 @@ from hashery._features import Rule
 from hashery._grid import Grid
 from hashery._handle import Handle, pipelined
 from hashery._info import ServerInfo, SessionInfo, read_session
+from hashery._many_tables import Lookup, embedding_entries, find_many_request
 from hashery._occupancy import Occupancy
 from hashery._pipeline import Pipeline
 from hashery._protocol import CONVENTIONS, Message, message
 from hashery._results import FindResult, PoolResult, UpdateResult, VoxelizeResult
 from hashery._session import Session, last_seen, open_session, snapshot
 from hashery._shards.servers import Shards, one_server
-from hashery._table import Lookup, Table, embedding_entries, find_many_request
+from hashery._table import Table
 from hashery._tensors.points import Points
 from hashery._tensors.tensor import TensorLike, TypeLike
 from hashery._voxelize import voxelize_request

@@ -11,7 +11,7 @@ from hashery import _arguments
 from hashery._calls.receipts import Seen
 from hashery._calls.repeated_find import find_repeated
 from hashery._calls.reply import Reply, read_as, read_nothing
-from hashery._calls.request import Request, merge
+from hashery._calls.request import Request
 from hashery._changes import Delta, read_changes_as, read_delta
 from hashery._defaults import Default, write_default
 from hashery._embeddings import entries
@@ -55,7 +55,6 @@ from hashery._tensors.tensor import (
 Values: TypeAlias = TensorLike | Sequence[bytes | bytearray | UUID]
 Frames: TypeAlias = Mapping[str, Values] | Iterable[Any]
 ColumnNames: TypeAlias = str | Iterable[str] | None
-Lookup: TypeAlias = tuple["Table", Values] | tuple["Table", Values, ColumnNames]
 
 _ROW_BYTES = size_of(ROW)
 
@@ -469,45 +468,6 @@ class Table(Session):
         )
         self._description.replace(learned)
         return now.columns
-
-
-def find_many_request(servers: Servers, lookups: Iterable[Lookup]) -> Request[list[FindResult]]:
-    expected = "a list of (table, keys) or (table, keys, columns), where table is a hashery.Table"
-    if not isinstance(lookups, Iterable):
-        raise wrong_argument("lookups", lookups, expected)
-    finds = []
-    for lookup in lookups:
-        is_tuple = isinstance(lookup, tuple | list) and len(lookup) in (2, 3)
-        if not (is_tuple and isinstance(lookup[0], Table)):
-            raise wrong_argument("lookups", lookup, expected)
-        table, keys, columns = lookup[0], lookup[1], lookup[2] if len(lookup) == 3 else None
-        # Only the name is sent, and this server may have another table of that name.
-        if table._servers.address != servers.address:
-            raise wrong_argument("lookups", table, f"a table at {servers.address}")
-        finds.append(table._find_request(keys, columns))
-    return merge("FindMany", finds)
-
-
-def embedding_entries(
-    servers: Servers, field: str, given: Iterable[Sequence[Any]], make: Callable[..., entries.Entry]
-) -> list[entries.Entry]:
-    """Each of `given` is a table, the arguments of its method, and perhaps a dict of keywords."""
-    positional = "keys, row_splits" if make is entries.lookup else "keys, gradients, rule"
-    expected = f"a list of (table, {positional}), each of which may end with a dict of options"
-    if not isinstance(given, Iterable):
-        raise wrong_argument(field, given, expected)
-    made = []
-    for call in given:
-        if not (isinstance(call, (tuple, list)) and call and isinstance(call[0], Table)):
-            raise wrong_argument(field, call, expected)
-        # Only the name is sent, and this server may have another table of that name.
-        if call[0]._servers.address != servers.address:
-            raise wrong_argument(field, call[0], f"a table at {servers.address}")
-        try:
-            made.append(make(*call[:-1], **call[-1]) if type(call[-1]) is dict else make(*call))
-        except TypeError as error:
-            raise InvalidArgumentError(f"{field}: {error}; expected {expected}") from None
-    return made
 
 
 def _read_found(reply: Reply) -> FindResult:
