@@ -9,7 +9,7 @@ hashery_test(client
     declarations_test.cc embeddings_test.cc gpu_test.cc in_process_test.cc key_forms_test.cc
     losses_test.cc lost_calls_test.cc replicas_test.cc retries_test.cc same_host_test.cc
     shard_mixtures_test.cc shard_sessions_test.cc shards_test.cc shared_rules_test.cc
-    transports_test.cc
+    transports_test.cc workers_test.cc
   LINKS hashery::client hashery::hosted hashery::proto ${CMAKE_DL_LIBS})
 target_compile_definitions(client_test PRIVATE
   HASHERY_BUILD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"

@@ -22,11 +22,13 @@ struct Workers::Queue : std::enable_shared_from_this<Queue> {
     bool is_pass = false;
   };
 
+  explicit Queue(Lingering given) : limits(given) {}
+
   void Post(Task task, size_t copies) {
     MutexLock lock(mutex);
     tasks.insert(tasks.end(), copies - 1, task);
     tasks.push_back(std::move(task));
-    queued = tasks.size();
+    has_news = true;
     size_t to_wake = std::min(copies, tasks.size() - std::min(tasks.size(), lingering));
     for (; to_wake > 0 && threads < std::min(busy + tasks.size(), kMostThreads); --to_wake) {
       std::thread([queue = shared_from_this()] { queue->Serve(); }).detach();
@@ -45,44 +47,48 @@ struct Workers::Queue : std::enable_shared_from_this<Queue> {
       if (tasks.empty()) break;
       Task task = std::move(tasks.front());
       tasks.pop_front();
-      queued = tasks.size();
+      has_news = is_over || !tasks.empty();
       ++busy;
       lock.Unlock();
       std::exchange(task.run, nullptr)();
       lock.Lock();
       --busy;
-      if (task.is_pass && tasks.empty() && std::cmp_less(lingering, 2 * MostSpinners())) Linger();
+      if (task.is_pass && !has_news && std::cmp_less(lingering, limits.most_threads)) Linger();
     }
     --threads;
   }
 
-  // Polls for a task, since the next pass of a call comes sooner than a sleeping thread would wake.
-  // It holds the mutex before and after. To wait for that would put the thread to sleep too.
+  // The caller holds the mutex before and after. To wait for it would put the thread to sleep.
   void Linger() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     ++lingering;
     mutex.Unlock();
-    const auto has_task = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      return queued > 0 && mutex.TryLock();
+    const auto lock_on_news = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      return has_news && mutex.TryLock();
     };
-    if (!SpinUntil(has_task)) mutex.Lock();
+    if (!SpinUntil(lock_on_news, limits.time)) mutex.Lock();
     --lingering;
   }
 
+  const Lingering limits;
   Mutex mutex;
   CondVar changed;
   std::deque<Task> tasks ABSL_GUARDED_BY(mutex);
-  std::atomic<size_t> queued = 0;  // The number of tasks, for those that linger.
+  // Whether there is a task, or `is_over`. It changes under the mutex, and is polled without.
+  std::atomic<bool> has_news = false;
   size_t threads ABSL_GUARDED_BY(mutex) = 0;
   size_t busy ABSL_GUARDED_BY(mutex) = 0;
   size_t lingering ABSL_GUARDED_BY(mutex) = 0;
   bool is_over ABSL_GUARDED_BY(mutex) = false;
 };
 
-Workers::Workers() : queue_(std::make_shared<Queue>()) {}
+Workers::Workers() : Workers({2 * MostSpinners(), kSpinTime}) {}
+
+Workers::Workers(Lingering lingering) : queue_(std::make_shared<Queue>(lingering)) {}
 
 Workers::~Workers() {
   const MutexLock lock(queue_->mutex);
   queue_->is_over = true;
+  queue_->has_news = true;
   queue_->changed.NotifyAll();
 }
 
@@ -117,6 +123,11 @@ void Workers::ForEach(int64_t count, int width, absl::FunctionRef<void(int64_t)>
   if (MostSpinners() > 0 && SpinUntil(has_ended)) return;
   const MutexLock lock(progress->mutex);
   while (!has_ended()) progress->finished.Wait(progress->mutex);
+}
+
+int64_t Workers::lingering() const {
+  const MutexLock lock(queue_->mutex);
+  return static_cast<int64_t>(queue_->lingering);
 }
 
 }  // namespace hashery::internal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,7 +12,16 @@ namespace hashery::internal {
 // Threads that start when there is work and end when idle. Thread-safe. A task may destroy it.
 class Workers {
  public:
+  // After its share of a ForEach, a thread *lingers*: it polls for the next task, since a call's
+  // next pass comes sooner than a sleeping thread would wake.
+  struct Lingering {
+    int most_threads;
+    std::chrono::microseconds time;
+  };
+
+  // Lets up to half of the cores linger.
   Workers();
+  explicit Workers(Lingering lingering);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   ~Workers();
@@ -20,6 +30,8 @@ class Workers {
   // Calls `step` for each number below `count`, on up to `width` threads. The caller is one of
   // them, so this ends even if every worker is busy.
   void ForEach(int64_t count, int width, absl::FunctionRef<void(int64_t)> step);
+  // How many threads linger at this moment.
+  int64_t lingering() const;
 
  private:
   struct Queue;
