@@ -11,7 +11,7 @@ hashery_library(client
           retry/ordered_run.cc retry/receipts.cc retry/retrier.cc
           shards/agreement.cc shards/failures.cc shards/gpu_routing.cc shards/routing.cc
           shards/sharded_bags.cc shards/sharded_call.cc shards/sharded_rename.cc
-          shards/sharded_tables.cc shards/survey.cc
+          shards/sharded_tables.cc shards/survey.cc shards/vector_routing.cc
           transport/address.cc transport/buffer_pool.cc transport/connection.cc
           transport/credentials.cc transport/grpc_channels.cc transport/local_token.cc
           transport/in_process_calls.cc

@@ -1,15 +1,13 @@
 #include "client/cpp/shards/routing.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <numeric>
 #include <type_traits>
 
+#include "client/cpp/shards/vector_routing.h"
+#include "engine/core/internal/arithmetic.h"
 #include "engine/core/internal/cores.h"
 #include "engine/core/shard.h"
 #include "engine/core/shard_routing.h"
@@ -17,7 +15,6 @@
 namespace hashery::internal {
 namespace {
 
-constexpr int64_t kChunkLength = 4096;
 constexpr int64_t kRowWidth = sizeof(int64_t);
 // Less than this is done before another thread would wake.
 constexpr int64_t kBytesForEachThread = int64_t{512} << 10;
@@ -42,94 +39,14 @@ void WithWidth(int64_t width, const Loop& loop) {
   }
 }
 
-using ChunkOfShards = std::array<uint16_t, kChunkLength>;
-
-#ifdef __x86_64__
-// Routes a whole chunk of the commonest keys. Only AVX-512 multiplies several of them at once.
-__attribute__((target("avx512dq,avx512bw,avx512vl"), flatten)) void RouteWithAvx512(
-    const std::byte* __restrict keys, int shards, uint16_t* __restrict chosen) {
-  for (int64_t i = 0; i < kChunkLength; ++i) {
-    chosen[i] =
-        static_cast<uint16_t>(ShardOfKey({keys + i * sizeof(uint64_t), sizeof(uint64_t)}, shards));
-  }
-}
-
-bool HasAvx512() {
-  return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512vl");
-}
-#endif
-
-// Lists the offsets of the first `length` elements, shard after shard, and counts each shard's.
-void SortByCounting(const ChunkOfShards& chosen, int64_t length, std::span<int64_t> counts,
-                    uint16_t* sorted) {
+// Lists the offsets of a chunk's elements, shard after shard, and counts each shard's.
+void SortByCounting(std::span<const uint16_t> chosen, std::span<int64_t> counts, uint16_t* sorted) {
   std::array<int32_t, kMaxShards> next;  // NOLINT(*-member-init)
   std::fill_n(next.begin(), counts.size(), 0);
-  for (int64_t i = 0; i < length; ++i) ++next[chosen[i]];
+  for (const uint16_t shard : chosen) ++next[shard];
   std::copy_n(next.begin(), counts.size(), counts.begin());
   std::exclusive_scan(counts.begin(), counts.end(), next.begin(), 0);
-  for (int64_t i = 0; i < length; ++i) sorted[next[chosen[i]]++] = static_cast<uint16_t>(i);
-}
-
-#ifdef __SSE2__
-constexpr int kMostShardsToSift = 16;
-constexpr int kSiftedTogether = 8;
-
-// For each byte, which of its bits are set.
-struct SetBits {
-  constexpr SetBits() {
-    for (size_t byte = 0; byte < counts.size(); ++byte) {
-      for (uint16_t bit = 0; bit < kSiftedTogether; ++bit) {
-        if ((byte >> bit & 1) != 0) lists[byte][counts[byte]++] = bit;
-      }
-    }
-  }
-
-  std::array<std::array<uint16_t, kSiftedTogether>, 256> lists{};
-  std::array<uint8_t, 256> counts{};
-};
-
-// The same for a whole chunk, by a pass for each shard that takes eight elements at a time. With
-// few shards that is far quicker, since a counter that was just stored holds up the next load.
-void SortBySifting(const ChunkOfShards& chosen, std::span<int64_t> counts, uint16_t* sorted) {
-  static constexpr SetBits kSetBits;
-  const auto load = [](const uint16_t* eight) {
-    return _mm_loadu_si128(reinterpret_cast<const __m128i*>(eight));
-  };
-  // Each store writes eight offsets, however few of them count.
-  std::array<uint16_t, kChunkLength + kSiftedTogether> listed;  // NOLINT(*-member-init)
-  uint16_t* end = listed.data();
-  for (size_t shard = 0; shard < counts.size(); ++shard) {
-    const uint16_t* const start = end;
-    const __m128i wanted = _mm_set1_epi16(static_cast<int16_t>(shard));
-    __m128i first = _mm_setzero_si128();
-    const auto append = [&](int matches) {
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(end),
-                       _mm_add_epi16(first, load(kSetBits.lists[matches].data())));
-      end += kSetBits.counts[matches];
-      first = _mm_add_epi16(first, _mm_set1_epi16(kSiftedTogether));
-    };
-    for (int64_t i = 0; i < kChunkLength; i += int64_t{2} * kSiftedTogether) {
-      const int matches = _mm_movemask_epi8(
-          _mm_packs_epi16(_mm_cmpeq_epi16(load(&chosen[i]), wanted),
-                          _mm_cmpeq_epi16(load(&chosen[i + kSiftedTogether]), wanted)));
-      append(matches & 0xff);
-      append(matches >> kSiftedTogether);
-    }
-    counts[shard] = end - start;
-  }
-  std::copy_n(listed.begin(), kChunkLength, sorted);
-}
-#endif
-
-void SortByShard(const ChunkOfShards& chosen, int64_t length, std::span<int64_t> counts,
-                 uint16_t* sorted) {
-#ifdef __SSE2__
-  if (length == kChunkLength && std::ssize(counts) <= kMostShardsToSift) {
-    return SortBySifting(chosen, counts, sorted);
-  }
-#endif
-  SortByCounting(chosen, length, counts, sorted);
+  for (size_t i = 0; i < chosen.size(); ++i) sorted[next[chosen[i]]++] = static_cast<uint16_t>(i);
 }
 
 }  // namespace
@@ -137,13 +54,10 @@ void SortByShard(const ChunkOfShards& chosen, int64_t length, std::span<int64_t>
 Routing Routing::ByKey(const TensorView& keys, int shards, Workers& workers) {
   const int64_t key_bytes = std::ssize(keys.data) / std::max<int64_t>(keys.length(), 1);
   const auto route = [&](int64_t first, std::span<uint16_t> chosen) {
-#ifdef __x86_64__
-    if (key_bytes == sizeof(uint64_t) && chosen.size() == kChunkLength && HasAvx512()) {
-      return RouteWithAvx512(keys.data.data() + first * key_bytes, shards, chosen.data());
-    }
-#endif
+    const std::byte* const start = keys.data.data() + first * key_bytes;
+    if (RouteWithVectors(start, key_bytes, shards, chosen)) return;
     WithWidth(key_bytes, [&](auto width) {
-      const std::byte* key = keys.data.data() + first * key_bytes;
+      const std::byte* key = start;
       for (uint16_t& shard : chosen) {
         shard = static_cast<uint16_t>(ShardOfKey({key, static_cast<size_t>(width)}, shards));
         key += width;
@@ -169,17 +83,19 @@ Routing Routing::ByRow(const TensorView& rows, int shards, Workers& workers) {
 Routing::Routing(int64_t length, int shards, Workers& workers, Route route)
     : length_(length),
       shards_(shards),
-      chunks_((length + kChunkLength - 1) / kChunkLength),
+      chunks_(CeilDiv(length, kChunkLength)),
       workers_(&workers),
       offsets_(new uint16_t[length]),
       starts_((chunks_ + 1) * shards) {
   ForEachChunk(kRowWidth, [&](int64_t chunk) {
     const int64_t first = chunk * kChunkLength;
     const int64_t count = std::min(kChunkLength, length - first);
-    ChunkOfShards chosen;  // NOLINT(*-member-init): `route` fills it.
-    route(first, std::span(chosen).first(count));
-    SortByShard(chosen, count, std::span(starts_).subspan((chunk + 1) * shards, shards),
-                offsets_.get() + first);
+    std::array<uint16_t, kChunkLength> space;  // NOLINT(*-member-init): `route` fills it.
+    const std::span<uint16_t> chosen = std::span(space).first(count);
+    const std::span<int64_t> counts = std::span(starts_).subspan((chunk + 1) * shards, shards);
+    uint16_t* const sorted = offsets_.get() + first;
+    route(first, chosen);
+    if (!SortWithVectors(chosen, counts, sorted)) SortByCounting(chosen, counts, sorted);
   });
   for (size_t i = shards; i < starts_.size(); ++i) starts_[i] += starts_[i - shards];
 }
@@ -241,8 +157,7 @@ void Routing::ForEachChunk(int64_t width, absl::FunctionRef<void(int64_t)> step)
     for (int64_t chunk = task * together; chunk < end; ++chunk) step(chunk);
   };
   if (chunks_ <= together) return take(0);
-  workers_->ForEach((chunks_ + together - 1) / together,
-                    std::min(kMostRoutingThreads, UsableCores()), take);
+  workers_->ForEach(CeilDiv(chunks_, together), std::min(kMostRoutingThreads, UsableCores()), take);
 }
 
 void Routing::ForEachRun(int64_t width, absl::FunctionRef<void(Run)> step) const {
