@@ -389,7 +389,8 @@ class Table(Session):
         request = self._find_request(keys, None)
         (stored,) = checked_lists(request)
         kind = request.kind
-        shards = kind.from_host(shard_of_keys(stored, len(self._info.shards) or 1), "int64")
+        chosen = shard_of_keys(stored, len(self._info.shards) or 1)
+        shards = kind.from_host(chosen.astype("int64"), "int64")
         return kind.reshape(shards, request.shape) if request.shape else shards
 
     def __repr__(self) -> str:

@@ -18,7 +18,7 @@ from tensor_libraries import LIBRARIES
 from wire_grpc import on_cpu
 
 import hashery
-from hashery._shards.routing import shard_of_keys
+from hashery._shards.routing import positions_by_shard, shard_of_keys
 
 VECTORS = Path(__file__).resolve().parents[2] / "golden" / "shard-routing.txt"
 
@@ -36,6 +36,28 @@ def test_the_routing_hash_gives_the_frozen_vectors():
     for key, shards, shard in lines:
         keys = np.frombuffer(bytes.fromhex(key) * 2, np.uint8).reshape(2, -1)
         assert shard_of_keys(keys, int(shards)).tolist() == [int(shard)] * 2, key
+
+
+@pytest.mark.parametrize("shards", [1, 5, 16, 17, 1024])
+def test_each_shard_gets_its_elements_in_order(shards):
+    chosen = np.random.default_rng(shards).integers(shards // 3, shards, 2000)
+    positions = positions_by_shard(chosen)
+    assert [*positions] == np.unique(chosen).tolist()
+    assert all((chosen[own] == shard).all() for shard, own in positions.items())
+    assert_array_equal(np.concatenate([*positions.values()]), chosen.argsort(kind="stable"))
+
+
+def test_a_call_that_threads_divide_and_join_keeps_its_order(cluster, name, monkeypatch):
+    monkeypatch.setattr("hashery._threads._usable_cores", lambda: 16)
+    monkeypatch.setattr("hashery._threads._PIECE_BYTES", 64)
+    monkeypatch.setattr("hashery._shards.routing._HASHED_TOGETHER", 100)
+    table = cluster.client.create_table(name, columns={"pair": ("int64", 2)}, durability="none")
+    keys = np.arange(1001)[::-1]
+    rows = table.insert(keys[:900], {"pair": np.stack([keys, -keys]).T[:900]}).rows
+    got = table.find(keys)
+    assert got["pair"].tolist() == [[x, -x] for x in keys[:900]] + [[0, 0]] * 101
+    assert got.rows.tolist() == [*rows, *[-1] * 101]
+    assert (rows % SHARDS).tolist() == [shard_of_keys(x, SHARDS)[0] for x in keys[:900, None]]
 
 
 @each_transport

@@ -13,6 +13,7 @@ from hashery._shards.gpu_routing import GpuRouting
 from hashery._shards.routing import global_rows
 from hashery._tensors.convert import Array
 from hashery._tensors.cuda import Elements, on_host
+from hashery._threads import in_pieces
 
 
 def gather(
@@ -44,9 +45,7 @@ def gather(
                 lists.append(order.join(given, dtype_of(tensor), holds_rows=holds_rows))
                 continue
             parts = {shard: on_host(part) for shard, part in given.items()}
-            if holds_rows:
-                parts = {shard: global_rows(rows, shard, shards) for shard, rows in parts.items()}
-            lists.append(_join(parts, order))
+            lists.append(_join(parts, order, shards if holds_rows else None))
         return request.read(OwnedReply(first.message, request.kind, first.slots, lists))
 
 
@@ -54,16 +53,31 @@ def _differ(first: OwnedReply, others: Sequence[OwnedReply]) -> bool:
     return any(outline(other.slots) != outline(first.slots) for other in others)
 
 
-def _join(parts: Mapping[int, Array], positions: Mapping[int, Array] | None) -> Array:
-    """Without `positions`, the lists follow each other in the order of their shards."""
-    first = next(iter(parts.values()))
+def _join(
+    parts: Mapping[int, Array], positions: Mapping[int, Array] | None, shards: int | None
+) -> Array:
+    """Without `positions`, the lists follow each other in the order of their shards.
+
+    With `shards` they hold rows, which are made global.
+    """
+
+    def elements(shard: int, at: slice = slice(None)) -> Array:
+        return parts[shard][at] if shards is None else global_rows(parts[shard][at], shard, shards)
+
     if len(parts) == 1:
-        return first
+        return elements(next(iter(parts)))
     if positions is None:
-        return np.concatenate([parts[shard] for shard in sorted(parts)])
+        return np.concatenate([elements(shard) for shard in sorted(parts)])
+    first = next(iter(parts.values()))
     whole = np.empty((sum(map(len, positions.values())), *first.shape[1:]), first.dtype)
-    for shard, part in parts.items():
-        _as_records(whole)[positions[shard]] = _as_records(part)
+
+    def fill(piece: slice) -> None:
+        # Each thread has its own range of the whole, so that no two write to one cache line.
+        for shard in parts:
+            at = slice(*positions[shard].searchsorted((piece.start, piece.stop)))
+            _as_records(whole)[positions[shard][at]] = _as_records(elements(shard, at))
+
+    in_pieces(fill, len(whole), whole.nbytes)
     return whole
 
 

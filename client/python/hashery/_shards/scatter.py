@@ -22,6 +22,7 @@ from hashery._shards.servers import FanOut, Outcomes, Shards
 from hashery._tensors.convert import Array
 from hashery._tensors.cuda import Elements, GpuArray, on_host
 from hashery._tensors.tensor import TensorType
+from hashery._threads import in_pieces
 
 # The limit of any one table on a server.
 _MOST_ROWS_IN_SHARD = 2**31 - 2**28
@@ -129,12 +130,21 @@ def by_element(request: Request[Any], shards: int) -> Division:
 def at_positions(
     request: Request[Any], shards: int, lists: Sequence[Array], positions: Mapping[int, Array]
 ) -> Division:
-    """`positions` has the places in the lists of each shard's elements."""
+    """`positions` has the places in the lists of each shard's elements, in order."""
+    # Otherwise each `take` would make such a copy.
+    lists = [np.ascontiguousarray(x) for x in lists]
     parts: dict[int, Request[Any]] = {}
     for shard, chosen in positions.items():
-        parts[shard] = part_for(request, shard, shards, [x.take(chosen, axis=0) for x in lists])
+        parts[shard] = part_for(request, shard, shards, [_taken(x, chosen) for x in lists])
         parts[shard].reply_bytes = request.reply_bytes // max(len(lists[0]), 1) * len(chosen)
     return Division(parts, lambda replies: gather(request, replies, positions, shards))
+
+
+def _taken(whole: Array, positions: Array) -> Array:
+    part = np.empty((len(positions), *whole.shape[1:]), whole.dtype)
+    # In the mode that checks the positions, NumPy would write to a copy of `out` first.
+    in_pieces(lambda at: whole.take(positions[at], 0, part[at], "clip"), len(part), part.nbytes)
+    return part
 
 
 def stays_on_gpu(request: Request[Any], shards: int) -> bool:
