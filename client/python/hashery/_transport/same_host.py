@@ -20,6 +20,10 @@ from hashery._transport.staging import ALIGNMENT, PADDING_BYTES, Buffer, aligned
 
 # A smaller reply is copied out of its staging buffer, which is as quick.
 _LEAST_LENT_BYTES = 2**20
+# A thread that sleeps through a large call wakes late, on a cold core. So it polls for as long as a
+# slow bus takes to carry the call's tensors, up to a limit.
+_POLLING_SECONDS_FOR_BYTE = 1 / 20e9
+_MOST_POLLING_SECONDS = 2e-3
 
 
 class SameHost:
@@ -36,7 +40,8 @@ class SameHost:
             payload, for_reply = self._encode(request, stager)
             socket.send(payload, deadline)
             request.while_waiting()
-            answer = socket.receive(deadline, polling_seconds=request.polling_seconds)
+            polling = request.polling_seconds if stager is None else _polling_seconds(request)
+            answer = socket.receive(deadline, polling_seconds=polling)
             reply, attachments = decode(SameHostReply, answer)
             is_answered = True
             outcome = reply.outcome
@@ -248,6 +253,11 @@ class Stager:
             self._buffers.append(buffer)
             buffer.begin()
         return buffer
+
+
+def _polling_seconds(request: Request[Any]) -> float:
+    size = request.input_bytes + request.reply_bytes
+    return request.polling_seconds or min(size * _POLLING_SECONDS_FOR_BYTE, _MOST_POLLING_SECONDS)
 
 
 def _can_reach(kind: Kind, gpu_uuid: bytes) -> bool:

@@ -65,7 +65,7 @@ class FrameSocket:
         polling_seconds: float | None = None,
     ) -> bytes | memoryview:
         try:
-            start = self._poll(polling_seconds or _POLLING_SECONDS) if self._polls else None
+            start = self._poll(max(polling_seconds or 0, _POLLING_SECONDS)) if self._polls else None
             if start is None:
                 self._wait(self._readable, deadline)
                 start = self._socket.recv(_FIRST_READ_BYTES)
