@@ -6,7 +6,7 @@ hashery_test(engine
           durability_test.cc embedding_test.cc grid_test.cc occupancy_test.cc pose_search_test.cc
           identity_test.cc index_test.cc request_window_test.cc runtime_test.cc saving_test.cc
           replication_test.cc storage_fault_test.cc table_model_test.cc table_test.cc
-          host_columns_test.cc values_test.cc verbs_test.cc voxelize_test.cc
+          host_columns_test.cc nearest_test.cc values_test.cc verbs_test.cc voxelize_test.cc
   LINKS hashery::replication engine_fixtures octomap-static octomath-static)
 target_compile_definitions(engine_test PRIVATE
   HASHERY_GOLDEN_DIR="${PROJECT_SOURCE_DIR}/tests/golden")

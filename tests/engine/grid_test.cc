@@ -5,51 +5,15 @@
 #include <map>
 #include <random>
 
-#include "engine/voxel/nearest.h"
-#include "tests/engine/support/calls.h"
-#include "tests/engine/support/devices.h"
+#include "tests/engine/support/on_grid.h"
 #include "tests/status_matchers.h"
 
-namespace hashery {
+namespace hashery::grid_tests {
 namespace {
 
-using grid_steps::Cell;
 using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::Pointwise;
-using Reals = std::vector<double>;
-
-struct GridVoxels {
-  std::vector<int64_t> rows;
-  std::vector<Cell> coords;
-  std::vector<int64_t> counts;
-  std::vector<Position> centroids;
-  Reals times;
-  Reals features;
-  Reals distances;
-  std::vector<Position> normals;
-  std::vector<std::array<Position, 3>> covariances;
-
-  // Tells NaNs and zeros apart by their bits.
-  std::string Bits() const {
-    return BytesOf(rows) + BytesOf(coords) + BytesOf(counts) + BytesOf(centroids) + BytesOf(times) +
-           BytesOf(features) + BytesOf(normals) + BytesOf(covariances);
-  }
-};
-
-// x, y, z, and the same value for each of the four rules.
-constexpr int64_t kColumns = 7;
-
-GridSpec WithEveryRule(IndexKind index) {
-  return {.voxel_size = {0.5, 0.25, 1},
-          .origin = {4e6, -3, 0.1},
-          .features = {{"mean"},
-                       {"min", FeatureRule::kMin},
-                       {"max", FeatureRule::kMax},
-                       {"latest", FeatureRule::kLatest}},
-          .index = index,
-          .covariance = true};
-}
 
 constexpr absl::StatusCode kRefused = absl::StatusCode::kInvalidArgument;
 
@@ -60,102 +24,8 @@ Reals InOneVoxel(const Reals& values) {
   return points;
 }
 
-// Runs of points close together, as in a scan, and a hot spot.
-Reals RandomPoints(uint32_t seed, int count, double spread) {
-  std::mt19937 random(seed);
-  const auto uniform = [&] { return static_cast<double>(random()) / 0x1p31 - 1; };
-  Reals points;
-  Position at{};
-  for (int i = 0; i < count; ++i) {
-    if (random() % 6 == 0) at = {spread * uniform(), spread * uniform(), spread * uniform()};
-    const bool is_hot = i % 500 > 400;
-    for (int axis = 0; axis < 3; ++axis) {
-      points.push_back((axis == 0 ? 4e6 : 0) + (is_hot ? 0.2 : at[axis]) + 0.04 * uniform());
-    }
-    points.insert(points.end(), 4, std::exp(9 * uniform()) * uniform());
-  }
-  return points;
-}
-
-class GridTest : public OnEveryDevice {
+class GridTest : public OnGrid {
  protected:
-  void TearDown() override {
-    table_.reset();
-    OnEveryDevice::TearDown();
-  }
-
-  void Create(const GridSpec& spec) {
-    spec_ = spec;
-    table_ = Table::Create(device(), spec.ToTable(), table_options()).value();
-  }
-
-  Grid grid() { return {device(), spec_, *table_}; }
-  Table& table() { return *table_; }
-
-  absl::StatusOr<InsertedPoints> Insert(const Reals& points, int64_t columns = 3,
-                                        InsertPointsOptions options = {},
-                                        const std::function<bool()>& should_fail = nullptr) {
-    options.time = options.time.value_or(0);
-    const Buffer<double> data = Upload(points);
-    device().budget().InjectFaults(should_fail);
-    absl::StatusOr<LocatedPoints> located =
-        grid().Locate({data.data(), true, std::ssize(points) / columns, columns}, options);
-    const absl::Status added = located.ok() ? grid().Add(*located) : located.status();
-    device().budget().InjectFaults(nullptr);
-    HASHERY_RETURN_IF_ERROR(added);
-    return located->counts;
-  }
-
-  // `find` fills in up to `most` rows, and returns how many.
-  GridVoxels Read(int64_t most, const std::function<int64_t(const VoxelOutput&)>& find) {
-    const int64_t features = std::ssize(spec_.features);
-    const auto numbers = Upload(std::vector<int64_t>(2 * most));
-    const auto cells = Upload(std::vector<Cell>(most));
-    const auto centroids = Upload(std::vector<Position>(most));
-    const auto reals = Upload(Reals((2 + features) * most));
-    const auto normals = Upload(std::vector<Position>(spec_.covariance ? most : 0));
-    const auto covariances = Upload(std::vector<std::array<Position, 3>>(normals.size()));
-    const VoxelOutput out{numbers.data(),
-                          cells.data(),
-                          numbers.data() + most,
-                          centroids.data(),
-                          reals.data(),
-                          reals.data() + 2 * most,
-                          most,
-                          reals.data() + most,
-                          spec_.covariance ? normals.data() : nullptr,
-                          covariances.data()};
-    const int64_t count = find(out);
-    grid().Read(count, out);
-    return {Download(out.rows, count),
-            Download(out.coords, count),
-            Download(out.counts, count),
-            Download(out.centroids, count),
-            Download(out.times, count),
-            Download(out.features, features * most),
-            Download(out.distances, count),
-            Download(out.normals, spec_.covariance ? count : 0),
-            Download(out.covariances, spec_.covariance ? count : 0)};
-  }
-
-  GridVoxels Scan(const VoxelFilter& filter = {}) {
-    return Read(table().size(), [&](const VoxelOutput& out) {
-      return grid().List(filter, 0, kMaxRows, out.capacity, out).value();
-    });
-  }
-
-  // The nearest voxels if there is a radius.
-  GridVoxels Find(const Reals& points, int64_t columns, std::optional<double> radius = {},
-                  int k = 1) {
-    const Buffer<double> data = Upload(points);
-    const AnyPoints view{data.data(), true, std::ssize(points) / columns, columns};
-    return Read(view.count * k, [&](const VoxelOutput& out) {
-      EXPECT_EQ(radius ? grid().FindNearest(view, *radius, k, out) : grid().FindPoints(view, out),
-                absl::OkStatus());
-      return view.count * k;
-    });
-  }
-
   struct Packed {
     GridSpec spec;
     std::vector<Cell> cells;
@@ -163,14 +33,14 @@ class GridTest : public OnEveryDevice {
   };
 
   Packed Pack() {
-    const auto states = Upload(std::vector<uint64_t>(table().size() * spec_.state_words()));
+    const auto states = Upload(std::vector<uint64_t>(table().size() * spec().state_words()));
     const GridVoxels voxels = Read(table().size(), [&](VoxelOutput out) {
       const int64_t count = grid().List({}, 0, kMaxRows, out.capacity, out).value();
       out.states = states.data();
       grid().Read(count, out);
       return count;
     });
-    return {spec_, voxels.coords, Download(states.data(), states.size())};
+    return {spec(), voxels.coords, Download(states.data(), states.size())};
   }
 
   absl::StatusOr<MergedVoxels> Merge(const Packed& other, const std::optional<Pose>& pose = {}) {
@@ -182,10 +52,6 @@ class GridTest : public OnEveryDevice {
     HASHERY_RETURN_IF_ERROR(grid().Add(located));
     return located.counts;
   }
-
- private:
-  GridSpec spec_;
-  std::unique_ptr<Table> table_;
 };
 
 TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
@@ -237,49 +103,6 @@ TEST_P(GridTest, AgreesWithAMapAndGivesTheSameBitsHoweverThePointsAreSplit) {
       ASSERT_OK(Insert({points.begin() + at, end}, kColumns));
     }
     EXPECT_TRUE(Scan().Bits() == whole.Bits()) << Name(index);
-  }
-}
-
-TEST_P(GridTest, TheNearestVoxelsAreThoseThatALookAtAllOfThemGives) {
-  Reals queries = RandomPoints(3, 40, 6);
-  queries[0] = NAN;
-  queries[kColumns] = -1e30;
-  queries[2 * kColumns + 1] = 900;
-  for (const IndexKind index : kIndexes) {
-    Create(WithEveryRule(index));
-    ASSERT_OK(Insert(RandomPoints(2, 9000, 4), kColumns));
-    const VoxelFilter hole{.inside = Sphere{{4e6, 0, 0}, 2}};
-    ASSERT_OK(grid().Erase(hole, grid().Count(hole).value()));
-    const GridVoxels all = Scan();
-    // With few points the cells further out are searched too, and with many a tree is.
-    for (const auto& [count, k, radius] :
-         std::vector<std::tuple<int, int, double>>{{40, 1, 0},
-                                                   {40, 1, 0.2},
-                                                   {40, 5, 1.1},
-                                                   {4, 3, 1.5},
-                                                   {40, 2, 3},
-                                                   {40, 1, INFINITY},
-                                                   {9, 70, INFINITY}}) {
-      const GridVoxels found =
-          Find({queries.begin(), queries.begin() + count * kColumns}, kColumns, radius, k);
-      for (int i = 0; i < count; ++i) {
-        const double* p = &queries[i * kColumns];
-        std::vector<std::pair<double, int64_t>> near;
-        for (size_t voxel = 0; voxel < all.rows.size(); ++voxel) {
-          const double distance = grid_steps::Distance({p[0], p[1], p[2]}, all.centroids[voxel]);
-          if (distance <= radius) near.emplace_back(distance, all.rows[voxel]);
-        }
-        std::partial_sort(near.begin(), near.begin() + std::min<int64_t>(k, std::ssize(near)),
-                          near.end());
-        near.resize(k, {NAN, kNoRow});
-        for (int rank = 0; rank < k; ++rank) {
-          ASSERT_EQ(found.rows[i * k + rank], near[rank].second)
-              << "for point " << i << ", radius " << radius << " and " << Name(index);
-          ASSERT_THAT(found.distances[i * k + rank],
-                      testing::NanSensitiveDoubleEq(near[rank].first));
-        }
-      }
-    }
   }
 }
 
@@ -476,25 +299,6 @@ TEST_P(GridTest, ACoarseQueryIsRefusedOnlyIfTheGridHasVoxelsThatFarOut) {
   ASSERT_OK(check({NAN, INFINITY, 0}));
 }
 
-TEST_P(GridTest, ALongSearchComesInPartsAndFindsTheNearest) {
-  Create({{1, 1, 1}});
-  Reals voxels, queries;
-  for (int i = 0; i < 4096; ++i)
-    voxels.insert(voxels.end(), {i % 64 + 0.5, std::floor(i / 64.0), 0});
-  const int count = device().is_cpu() ? 200 : 8000;
-  for (int i = 0; i < count; ++i) queries.insert(queries.end(), {i % 64 + 0.5, -500, 0});
-  ASSERT_OK(Insert(voxels));
-  const Buffer<double> data = Upload(queries);
-  int parts = 0;
-  const GridVoxels found = Read(count, [&](const VoxelOutput& out) {
-    NearestSearch search(grid(), {data.data(), true, count, 3}, INFINITY, 1, out);
-    while (!search.is_done() && search.Continue().ok()) ++parts;
-    return count;
-  });
-  EXPECT_GT(parts, 1);
-  for (int i = 0; i < count; ++i) ASSERT_EQ(found.rows[i], i % 64) << i;
-}
-
 TEST_P(GridTest, ACentroidStaysExactPastFourBillionPoints) {
   Create({{1, 1, 1}});
   ASSERT_OK(Insert({0.75, 0.5, 0.25}));
@@ -530,4 +334,4 @@ TEST_P(GridTest, AnInsertThatFailsAddsNothing) {
 HASHERY_RUN_ON_EVERY_DEVICE(GridTest);
 
 }  // namespace
-}  // namespace hashery
+}  // namespace hashery::grid_tests
