@@ -48,6 +48,9 @@ HASHERY_FOR_EACH_KERNEL(grid_steps::LocateVoxels);
 HASHERY_FOR_EACH_KERNEL(grid_steps::AddVoxels);
 
 HASHERY_TILE_KERNEL(grid_steps::SearchCells);
+HASHERY_FOR_EACH_KERNEL(grid_steps::WantMarks);
+HASHERY_FOR_EACH_KERNEL(grid_steps::MarkVoxels);
+HASHERY_WARP_KERNEL(grid_steps::SearchMarkedCells);
 HASHERY_SCAN_KERNEL(grid_steps::KeepPointsOpen);
 HASHERY_FOR_EACH_KERNEL(grid_steps::BoundWantedCells);
 HASHERY_SCAN_KERNEL(grid_steps::ListWantedVoxels);
@@ -58,7 +61,9 @@ HASHERY_FOR_EACH_KERNEL(grid_steps::ReportNeighbours);
 
 HASHERY_FOR_EACH_KERNEL(grid_steps::WriteScanCells);
 HASHERY_TILE_KERNEL(grid_steps::DescribeScan);
-HASHERY_TILE_KERNEL(grid_steps::FindPartners);
+HASHERY_FOR_EACH_KERNEL(grid_steps::WantMarksOfPairs);
+HASHERY_TILE_KERNEL(grid_steps::FindPartners<false>);
+HASHERY_TILE_KERNEL(grid_steps::FindPartners<true>);
 HASHERY_FOR_EACH_KERNEL(grid_steps::SumPairs<grid_steps::Equations>);
 HASHERY_FOR_EACH_KERNEL(grid_steps::SumPairs<grid_steps::Evidence>);
 HASHERY_FOR_EACH_KERNEL(grid_steps::SumTerms);

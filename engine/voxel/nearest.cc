@@ -25,6 +25,7 @@ WorkBits WorkBitsOn(const Device& device) {
 // In shortest edges: the reach of the first round, and the most that any has.
 constexpr double kFirstReach = 1.5;
 constexpr double kWidestReach = 14;
+static_assert(kWidestReach <= grid_steps::CellMarks::kFarthest);
 
 }  // namespace
 
@@ -55,12 +56,21 @@ absl::Status NearestSearch::Start() {
 }
 
 absl::Status NearestSearch::SearchCells() {
+  if (marks_.empty() &&
+      Marks::AreWorthMaking(device_, cells_.grid(), CellsWithin(farthest_) * open_count_)) {
+    const double widest = std::min(radius_, kWidestReach * cells_.grid().geometry.shortest_edge());
+    HASHERY_ASSIGN_OR_RETURN(marks_, Marks::Make(device_, open_count_,
+                                                 grid_steps::WantMarks{cells_, {}, open_, widest}));
+  }
   const int64_t most = (int64_t{1} << WorkBitsOn(device_).at_a_time) / CellsWithin(farthest_);
   const int64_t count = std::min(open_count_ - next_point_, most);
-  // Most points end in the first boxes, which have few cells.
-  const int threads = searched_ == CellSearch::kNothing ? 16 : Tile::kLargest;
-  ForEachTile(device_, count, threads,
-              grid_steps::SearchCells{cells_, open_, next_point_, radius_, searched_, farthest_});
+  const grid_steps::SearchCells round{cells_, open_, next_point_, radius_, searched_, farthest_};
+  if (!marks_.empty()) {
+    ForEachInWarps(device_, count, grid_steps::SearchMarkedCells{round, marks_.view()});
+  } else {
+    // Most points end in the first boxes, which have few cells.
+    ForEachTile(device_, count, searched_ == CellSearch::kNothing ? 16 : Tile::kLargest, round);
+  }
   next_point_ += count;
   return next_point_ < open_count_ ? device_.Wait() : EndRound();
 }

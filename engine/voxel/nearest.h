@@ -5,6 +5,7 @@
 
 #include "engine/voxel/far_steps.h"
 #include "engine/voxel/grid.h"
+#include "engine/voxel/marks.h"
 
 namespace hashery {
 
@@ -12,8 +13,9 @@ namespace hashery {
 // device can do other work in between. The grid must not change until it is done.
 //
 // Rounds of ever wider reach search the cells around the points that are still open
-// (nearest_steps.h). Once a round would cost more than a tree, the rest is left to trees
-// (far_steps.h), each over a range of the rows so that memory stays bounded.
+// (nearest_steps.h), or for many points only those that have a voxel (marked_search.h). Once a
+// round would cost more than a tree, the rest is left to trees (far_steps.h), each over a range of
+// the rows so that memory stays bounded.
 class NearestSearch {
  public:
   // The points and the output must outlive the search. It fills in `k` rows and distances for each.
@@ -55,6 +57,7 @@ class NearestSearch {
   // The distances that the last round covered, and that this one does.
   double searched_ = grid_steps::CellSearch::kNothing;
   double farthest_ = 0;
+  Marks marks_;
 
   int64_t next_row_ = 0;  // Where the next tree starts.
   std::optional<Sorter<uint64_t>> tree_rows_;

@@ -56,6 +56,9 @@ struct NeighbourLists {
   }
 };
 
+// A cell whose coordinates wrap.
+using WrappedCell = std::array<uint32_t, 3>;
+
 // Looks through ever wider boxes of cells around a point, until no other cell can hold a voxel that
 // belongs in the point's list. The threads of a tile share out the cells.
 class CellSearch {
@@ -86,36 +89,61 @@ class CellSearch {
   HASHERY_HOST_DEVICE void Extend(const Position& p, double searched, double farthest,
                                   const NeighbourList& list, const Tile& tile) const {
     Place place{p};
-    for (int axis = 0; axis < 3; ++axis) {
-      const double scaled = grid_.geometry.Scale(p, axis);
-      if (!(std::abs(scaled) < 0x1p32)) return;
-      place.cell[axis] = static_cast<int32_t>(static_cast<int64_t>(std::floor(scaled)));
-      place.in_cell[axis] = static_cast<float>(scaled - std::floor(scaled));
-    }
-    for (;;) {
-      const double enough = list.last().distance < farthest ? list.last().distance : farthest;
-      if (searched >= enough) return;
-      const double next = searched < 0 ? edge_ / 2 : kGrowth * searched;
-      const CellBox inner = searched < 0 ? CellBox{} : BoxAround(place, searched);
-      searched = next < enough ? next : enough;
-      SearchBetween(place, inner, BoxAround(place, searched), list, tile);
+    if (!Locate(place)) return;
+    for (CellBox inner, outer; Widen(place, searched, farthest, list, inner, outer);) {
+      SearchBetween(place, inner, outer, list, tile);
     }
   }
 
  private:
+  friend class MarkedSearch;
+
   // In cells. It is far more than rounding can move a point or a centroid across a border.
   static constexpr float kBorderSlack = 1e-3F;
+
+  // Counted from the point's cell.
+  using Shift = std::array<int, 3>;
+  struct CellBox {
+    Shift first;
+    std::array<int, 3> width;
+  };
 
   struct Place {
     Position position;
     Cell cell;
     std::array<float, 3> in_cell;
+
+    HASHERY_HOST_DEVICE WrappedCell Shifted(const Shift& by) const {
+      const auto sum = [&](int axis) {
+        return static_cast<uint32_t>(int64_t{cell[axis]} + by[axis]);
+      };
+      return {sum(0), sum(1), sum(2)};
+    }
   };
-  // Counted from the point's cell.
-  struct CellBox {
-    std::array<int, 3> first;
-    std::array<int, 3> width;
-  };
+
+  // False if the position is far from every cell.
+  HASHERY_HOST_DEVICE bool Locate(Place& place) const {
+    HASHERY_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const double scaled = grid_.geometry.Scale(place.position, axis);
+      if (!(std::abs(scaled) < 0x1p32)) return false;
+      place.cell[axis] = static_cast<int32_t>(static_cast<int64_t>(std::floor(scaled)));
+      place.in_cell[axis] = static_cast<float>(scaled - std::floor(scaled));
+    }
+    return true;
+  }
+
+  // Gives the box searched so far and the next one, or false if no other is needed.
+  HASHERY_HOST_DEVICE bool Widen(const Place& place, double& searched, double farthest,
+                                 const NeighbourList& list, CellBox& inner, CellBox& outer) const {
+    const double enough = list.last().distance < farthest ? list.last().distance : farthest;
+    if (searched >= enough) return false;
+    const double next = searched < 0 ? edge_ / 2 : kGrowth * searched;
+    inner = searched < 0 ? CellBox{} : BoxAround(place, searched);
+    searched = next < enough ? next : enough;
+    outer = BoxAround(place, searched);
+    return true;
+  }
 
   HASHERY_HOST_DEVICE CellBox BoxAround(const Place& place, double distance) const {
     const auto edges = static_cast<float>(distance / edge_);
@@ -135,6 +163,23 @@ class CellSearch {
     return edges < 1e15 ? static_cast<float>(edges * edges) : INFINITY;
   }
 
+  // From the point to the nearest place in a cell, as Squared gives it.
+  HASHERY_HOST_DEVICE float GapTo(const Place& place, const Shift& at) const {
+    float sum = 0;
+    HASHERY_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const float to_middle = std::abs(static_cast<float>(at[axis]) + 0.5F - place.in_cell[axis]);
+      const float gap = (to_middle - (0.5F + kBorderSlack)) * edges_in_cell_[axis];
+      sum += gap > 0 ? gap * gap : 0;
+    }
+    return sum;
+  }
+
+  HASHERY_HOST_DEVICE Neighbour NeighbourAt(const Place& place, const Shift& at) const {
+    const int64_t row = RowAt(place.cell, at[0], at[1], at[2]);
+    return {row == kNoRow ? 0 : Distance(place.position, grid_.CentroidOf(row)), row};
+  }
+
   HASHERY_HOST_DEVICE void SearchBetween(const Place& place, const CellBox& inner,
                                          const CellBox& outer, const NeighbourList& list,
                                          const Tile& tile) const {
@@ -149,24 +194,17 @@ class CellSearch {
       const auto z = static_cast<int>((static_cast<float>(number) + 0.5F) * per_layer);
       const int in_layer = number - z * layer;
       const auto y = static_cast<int>((static_cast<float>(in_layer) + 0.5F) * per_line);
-      const std::array<int, 3> at = {outer.first[0] + in_layer - y * outer.width[0],
-                                     outer.first[1] + y, outer.first[2] + z};
+      const Shift at = {outer.first[0] + in_layer - y * outer.width[0], outer.first[1] + y,
+                        outer.first[2] + z};
       bool was_searched = true;
-      float nearest = 0;
       HASHERY_UNROLL
       for (int axis = 0; axis < 3; ++axis) {
         was_searched &= static_cast<uint32_t>(at[axis] - inner.first[axis]) <
                         static_cast<uint32_t>(inner.width[axis]);
-        const float to_middle = std::abs(static_cast<float>(at[axis]) + 0.5F - place.in_cell[axis]);
-        const float gap = (to_middle - (0.5F + kBorderSlack)) * edges_in_cell_[axis];
-        nearest += gap > 0 ? gap * gap : 0;
       }
-      Neighbour candidate{0, kNoRow};
-      if (number < cells && !was_searched && nearest <= farthest) {
-        candidate.row = RowAt(place.cell, at[0], at[1], at[2]);
-      }
+      const bool is_wanted = number < cells && !was_searched && GapTo(place, at) <= farthest;
+      const Neighbour candidate = is_wanted ? NeighbourAt(place, at) : Neighbour{0, kNoRow};
       const bool is_found = candidate.row != kNoRow;
-      if (is_found) candidate.distance = Distance(place.position, grid_.CentroidOf(candidate.row));
       if (TakeTurns(tile, is_found && candidate.Beats(last), [&] { list.Offer(candidate); })) {
         last = list.last();
         farthest = Squared(last.distance);

@@ -152,6 +152,14 @@ absl::Status PoseSearch::Start() {
   const Alignment start{kIdentityPose, {guess[3], guess[7], guess[11]}};
   device_.Copy(alignment_.data(), &start, sizeof(start));
   StartStage(0, options_.WidestSearch(grid_.spec_));
+  // A few iterations each search this box for each sampled voxel.
+  const auto width = static_cast<int64_t>(2 * stage_.radius / stage_.edge) + 1;
+  const int64_t cells = 4 * stage_.sample.count * width * width * width;
+  if (is_wide_stage() && Marks::AreWorthMaking(device_, cells_.grid(), cells)) {
+    HASHERY_ASSIGN_OR_RETURN(marks_,
+                             Marks::Make(device_, pairs_.size(),
+                                         grid_steps::WantMarksOfPairs{cells_, {}, pairs_.data()}));
+  }
   return absl::OkStatus();
 }
 
@@ -220,8 +228,14 @@ grid_steps::SumTerms PoseSearch::QueueSums() {
 
 void PoseSearch::QueueIteration() {
   const double reach = stage_.radius / stage_.edge;
-  ForEachTile(device_, stage_.sample.count, reach > 2 ? Tile::kLargest : 8,
-              grid_steps::FindPartners{cells_, stage_});
+  const double marked = grid_steps::CellMarks::kFarthest * cells_.grid().geometry.shortest_edge();
+  if (is_wide_stage() && !marks_.empty() && stage_.radius <= marked) {
+    ForEachTile(device_, stage_.sample.count, Tile::kLargest,
+                grid_steps::FindPartners<true>{cells_, marks_.view(), stage_});
+  } else {
+    ForEachTile(device_, stage_.sample.count, is_wide_stage() ? Tile::kLargest : 8,
+                grid_steps::FindPartners<false>{cells_, {}, stage_});
+  }
   const double tolerance = is_last_stage() ? kLastTolerance : kWiderTolerance * reach;
   ForEachTile(device_, 1, Tile::kLargest,
               grid_steps::TakeStep{stage_, QueueSums<grid_steps::Equations>(), tolerance,

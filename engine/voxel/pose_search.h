@@ -5,6 +5,7 @@
 #include "engine/core/registration.h"
 #include "engine/voxel/align_steps.h"
 #include "engine/voxel/grid.h"
+#include "engine/voxel/marks.h"
 
 namespace hashery {
 
@@ -30,6 +31,7 @@ class PoseSearch {
   absl::Status DescribeScan(LocatedPoints& located);
   void StartStage(int number, double radius);
   bool is_last_stage() const { return stage_.radius <= stage_.edge; }
+  bool is_wide_stage() const { return stage_.radius > 2 * stage_.edge; }
   void QueueIteration();
   // Queues all of the tree but its top, which it returns.
   template <typename Sums>
@@ -43,6 +45,7 @@ class PoseSearch {
   RegisterOptions options_;
 
   Buffer<grid_steps::SurfacePair> pairs_;
+  Marks marks_;
   Buffer<grid_steps::Alignment> alignment_;
   Buffer<double> terms_;  // The tree's levels, one after the other.
   grid_steps::AlignmentStage stage_{};

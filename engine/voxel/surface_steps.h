@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "engine/voxel/nearest_steps.h"
+#include "engine/voxel/marked_search.h"
 
 namespace hashery::grid_steps {
 
@@ -142,8 +142,23 @@ struct AlignmentStage {
   }
 };
 
+// Asks for the marks around where the guess puts each voxel. Few move out of those.
+struct WantMarksOfPairs {
+  CellSearch cells;
+  CellMarks marks;
+  const SurfacePair* pairs;
+
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const {
+    const double distance = CellMarks::kFarthest * cells.grid().geometry.shortest_edge();
+    if (pairs[i].own.has_shape) MarkedSearch(cells, marks).Want(pairs[i].own.centroid, distance);
+  }
+};
+
+// With marks, it needs the largest tile, and a radius that they reach.
+template <bool kHasMarks>
 struct FindPartners {
   CellSearch cells;
+  CellMarks marks;
   AlignmentStage stage;
 
   HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
@@ -160,7 +175,11 @@ struct FindPartners {
     }
     if (tile.thread == 0) pair.nearest = first;
     WaitForTile(tile);
-    cells.Extend(p, CellSearch::kNothing, stage.radius, {&pair.nearest, 1}, tile);
+    if (const MarkedSearch marked(cells, marks); kHasMarks && marked.Covers(p, stage.radius)) {
+      marked.Extend(p, CellSearch::kNothing, stage.radius, {&pair.nearest, 1}, tile, true);
+    } else {
+      cells.Extend(p, CellSearch::kNothing, stage.radius, {&pair.nearest, 1}, tile);
+    }
 
     const int64_t row = pair.nearest.row;
     if (row == kNoRow || row == known) return;
