@@ -54,7 +54,7 @@ void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step
 // A prefix sum with both ends fused in: calls step.Emit(i, before, own), where `own` is
 // step.Count(i) and `before` is the sum of the counts of the elements before i. Count may be called
 // twice, and must not read what Emit writes for another element. It may return a struct that
-// converts to the count, to tell Emit more.
+// converts to the count, to tell Emit more, and may come in two halves (scan_step.h).
 template <typename Step>
 void Scan(Device& device, int64_t count, const Step& step) {
   if (count == 0) return;

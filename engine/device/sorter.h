@@ -4,6 +4,7 @@
 
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/device.h"
+#include "engine/device/executor.h"
 
 namespace hashery {
 
@@ -48,6 +49,20 @@ class Sorter {
     job_.begin_bit = begin_bit;
     job_.end_bit = end_bit;
     if (job_.count > 1 && begin_bit < end_bit) device_->Sort(job_);
+  }
+
+  // ForEach and then Sort, which a GPU does in one launch if they are short. The step writes pair i
+  // in two halves, as step.Store(i, step.Load(i)), so that many loads can be under way at once.
+  template <typename Step>
+  void FillAndSort(const Step& step, int begin_bit, int end_bit) {
+    job_.begin_bit = begin_bit;
+    job_.end_bit = end_bit;
+    if constexpr (HASHERY_WITH_CUDA) {
+      const bool sorts = job_.count > 1 && begin_bit < end_bit;
+      if (sorts && device_->is_cuda() && gpu::TryToFillAndSort(*device_, job_, step)) return;
+    }
+    ForEach(*device_, job_.count, step);
+    Sort(begin_bit, end_bit);
   }
 
  private:

@@ -1,4 +1,5 @@
 #include "engine/device/cuda/launch.cuh"
+#include "engine/device/cuda/resident_sort.cuh"
 #include "engine/voxel/align_steps.h"
 #include "engine/voxel/far_steps.h"
 #include "engine/voxel/feature_steps.h"
@@ -16,6 +17,8 @@ HASHERY_FOR_EACH_KERNEL(voxel_steps::FindBounds<double>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::FlagCoarsePoints);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<float>);
 HASHERY_FOR_EACH_KERNEL(voxel_steps::LabelPoints<double>);
+HASHERY_SORT_KERNEL(voxel_steps::LabelPoints<float>);
+HASHERY_SORT_KERNEL(voxel_steps::LabelPoints<double>);
 HASHERY_SCAN_KERNEL(voxel_steps::LabelPointsInRange<float>);
 HASHERY_SCAN_KERNEL(voxel_steps::LabelPointsInRange<double>);
 HASHERY_SCAN_KERNEL(voxel_steps::RankVoxels);

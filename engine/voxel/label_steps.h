@@ -21,15 +21,16 @@ struct LabelLayout {
   Label cells;
   int item_shift;
   int64_t batch;
+  // One item may leave no bit to shift by, so the shifts are in two steps.
+  Label cell_mask = (Label{2} << (item_shift - 1)) - 1;
 
-  // One item may leave no bit to shift by.
   HASHERY_HOST_DEVICE Label FirstOf(int64_t item) const {
-    return batch == 1 ? 0 : static_cast<Label>(item) << item_shift;
+    return static_cast<Label>(item) << 1 << (item_shift - 1);
   }
   HASHERY_HOST_DEVICE int64_t ItemOf(Label label) const {
-    return batch == 1 ? 0 : static_cast<int64_t>(label >> item_shift);
+    return static_cast<int64_t>(label >> 1 >> (item_shift - 1));
   }
-  HASHERY_HOST_DEVICE Label CellOf(Label label) const { return label - FirstOf(ItemOf(label)); }
+  HASHERY_HOST_DEVICE Label CellOf(Label label) const { return label & cell_mask; }
 };
 
 // Labels with their points' indices. Where both fit in a word they share it, and a sort moves less.
@@ -44,31 +45,55 @@ struct LabelList {
   }
 };
 
+// Where each batch item's points start. A few travel in the step, which saves a copy.
+struct RowSplits {
+  std::array<int64_t, 33> few;
+  const int64_t* many;  // Null if they are few.
+
+  HASHERY_HOST_DEVICE int64_t operator[](int64_t item) const {
+    return many == nullptr ? few[item] : many[item];
+  }
+  HASHERY_HOST_DEVICE const int64_t* data() const { return many == nullptr ? few.data() : many; }
+};
+
 template <typename Real>
 struct LabelPoints {
   Points<Real> points;
   Lattice<Real> lattice;
   LabelLayout layout;
-  const int64_t* row_splits;  // Not read for a batch of one.
+  RowSplits row_splits;
   LabelList list;
   uint64_t share_of_point = UINT64_MAX / (points.count + 1);
 
-  HASHERY_HOST_DEVICE void operator()(int64_t i) const { list.Set(i, LabelOf(i), i); }
+  HASHERY_HOST_DEVICE void operator()(int64_t i) const { Store(i, Load(i)); }
 
-  HASHERY_HOST_DEVICE Label LabelOf(int64_t i) const {
-    const Label cell = lattice.dims == 3 ? CellInSpace(i) : CellOf(i);
-    return layout.FirstOf(layout.batch == 1 ? 0 : ItemOf(i)) + cell;
+  // The usual three axes, whose reads wait for no branch.
+  HASHERY_HOST_DEVICE std::array<Real, 3> Load(int64_t i) const {
+    const Real* const point = points.data + i * points.columns;
+    return {point[0], point[lattice.dims > 1 ? 1 : 0], point[lattice.dims > 2 ? 2 : 0]};
+  }
+  HASHERY_HOST_DEVICE void Store(int64_t i, const std::array<Real, 3>& p) const {
+    list.Set(i, layout.FirstOf(ItemOf(i)) + CellAt(i, p), i);
+  }
+
+  HASHERY_HOST_DEVICE Label CellAt(int64_t i, const std::array<Real, 3>& p) const {
+    if (lattice.dims != 3) return CellOf(i);
+    // With the convention known, the three axes take no branch.
+    return lattice.convention == Convention::kMmcv ? CellInSpace(p, Convention::kMmcv)
+                                                   : CellInSpace(p, Convention::kOpen3d);
   }
 
   // Items are mostly of about one length, which makes a good guess.
   HASHERY_HOST_DEVICE int64_t ItemOf(int64_t i) const {
+    if (layout.batch == 1) return 0;
     const auto guess = static_cast<int64_t>(ScaleToRange(i * share_of_point, layout.batch));
     if (row_splits[guess] <= i && i < row_splits[guess + 1]) return guess;
-    return CountBelow(row_splits, layout.batch, i + 1) - 1;
+    return CountBelow(row_splits.data(), layout.batch, i + 1) - 1;
   }
 
   HASHERY_HOST_DEVICE Label CellOf(int64_t i) const {
     Label label = 0;
+    HASHERY_ROLLED
     for (int number = lattice.dims - 1; number >= 0; --number) {
       const auto& axis = lattice.axes[number];
       const int32_t cell = axis.CellOf(points.At(i, number), lattice.convention);
@@ -78,14 +103,14 @@ struct LabelPoints {
     return label;
   }
 
-  // The same for the usual three axes, with all three reads under way at once.
-  HASHERY_HOST_DEVICE Label CellInSpace(int64_t i) const {
-    const std::array p = {points.At(i, 0), points.At(i, 1), points.At(i, 2)};
+  HASHERY_HOST_DEVICE Label CellInSpace(const std::array<Real, 3>& p, Convention convention) const {
     const auto& axes = lattice.axes;
-    const int32_t x = axes[0].CellOf(p[0], lattice.convention);
-    const int32_t y = x < 0 ? -1 : axes[1].CellOf(p[1], lattice.convention);
-    const int32_t z = y < 0 ? -1 : axes[2].CellOf(p[2], lattice.convention);
-    if (z >= 0) return (static_cast<Label>(z) * axes[1].cells + y) * axes[0].cells + x;
+    const int32_t x = axes[0].CellOf(p[0], convention);
+    const int32_t y = axes[1].CellOf(p[1], convention);
+    const int32_t z = axes[2].CellOf(p[2], convention);
+    const auto wide = [](int32_t number) -> Label { return static_cast<uint32_t>(number); };
+    if ((x | y | z) >= 0)
+      return (wide(z) * wide(axes[1].cells) + wide(y)) * wide(axes[0].cells) + wide(x);
     return layout.cells +
            (std::isfinite(p[0]) && std::isfinite(p[1]) && std::isfinite(p[2]) ? 0 : 1);
   }
@@ -95,7 +120,7 @@ struct LabelPoints {
 template <typename Real>
 struct LabelPointsInRange {
   struct Labelled {
-    Label label;
+    Label cell;
     bool stays;
 
     HASHERY_HOST_DEVICE explicit operator uint64_t() const { return stays ? 1 : 0; }
@@ -103,12 +128,14 @@ struct LabelPointsInRange {
 
   LabelPoints<Real> all;
 
-  HASHERY_HOST_DEVICE Labelled Count(int64_t i) const {
-    const Label label = all.LabelOf(i);
-    return {label, all.layout.CellOf(label) != all.layout.cells};
+  HASHERY_HOST_DEVICE std::array<Real, 3> Load(int64_t i) const { return all.Load(i); }
+  HASHERY_HOST_DEVICE Labelled Count(int64_t i, const std::array<Real, 3>& p) const {
+    const Label cell = all.CellAt(i, p);
+    return {cell, cell != all.layout.cells};
   }
   HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, const Labelled& own) const {
-    if (own.stays) all.list.Set(static_cast<int64_t>(before), own.label, i);
+    if (own.stays)
+      all.list.Set(static_cast<int64_t>(before), all.layout.FirstOf(all.ItemOf(i)) + own.cell, i);
   }
 };
 
@@ -168,10 +195,11 @@ struct RaggedOutput {
   int64_t* batch_splits;
   int64_t* point_voxels;  // May be null. It starts as all -1.
 
-  HASHERY_HOST_DEVICE void StartVoxel(int64_t voxel, int64_t first_point, Label label,
+  HASHERY_HOST_DEVICE void StartVoxel(uint32_t voxel, uint32_t first_point, Label label,
                                       const LabelLayout& layout) const {
     point_row_splits[voxel] = first_point;
-    int32_t* coords = voxel_coords + voxel * (dims + (batch_index ? 1 : 0));
+    int32_t* coords =
+        voxel_coords + uint64_t{voxel} * static_cast<uint32_t>(dims + (batch_index ? 1 : 0));
     if (batch_index) *coords++ = static_cast<int32_t>(layout.ItemOf(label));
     uint64_t cell = layout.CellOf(label);
     if (dims == 3) {
@@ -181,6 +209,7 @@ struct RaggedOutput {
       coords[2] = x_last ? x : static_cast<int32_t>(cell);
       return;
     }
+    HASHERY_ROLLED
     for (int axis = 0; axis < dims - 1; ++axis) {
       coords[x_last ? dims - 1 - axis : axis] = static_cast<int32_t>(cells[axis].Divide(cell));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -10,6 +11,13 @@
 #include "engine/core/voxelize_settings.h"
 #include "engine/device/atomics.h"
 #include "engine/device/device.h"
+
+// For a loop that seldom runs, whose copies would crowd the GPU's instruction cache.
+#ifdef __CUDA_ARCH__
+#define HASHERY_ROLLED _Pragma("unroll 1")
+#else
+#define HASHERY_ROLLED
+#endif
 
 namespace hashery {
 
@@ -26,6 +34,7 @@ struct Points {
 
   HASHERY_HOST_DEVICE bool IsFinite(int64_t i, int dims) const {
     bool finite = true;
+    HASHERY_ROLLED
     for (int axis = 0; axis < dims; ++axis) finite &= std::isfinite(At(i, axis));
     return finite;
   }
@@ -54,7 +63,9 @@ struct Lattice {
       const bool fits = scaled >= 0 && scaled < Real{0x1p31};
       const int32_t cell = fits ? static_cast<int32_t>(scaled) : cells;
       if (convention == Convention::kMmcv) return cell < cells ? cell : -1;
-      return x >= min && x <= max ? (cell < cells ? cell : cells - 1) : -1;
+      const bool is_above_min = x >= min, is_below_max = x <= max;
+      const int32_t within = std::min(cell, cells - 1);
+      return is_above_min && is_below_max ? within : -1;
     }
   };
 

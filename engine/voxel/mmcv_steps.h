@@ -84,9 +84,8 @@ struct NumberByAppearance {
 
 // Over the batch items.
 struct PlaceItems {
-  const int64_t* row_splits;  // Not read for a batch of one.
+  RowSplits row_splits;
   int64_t batch;
-  int64_t points;
   int64_t max_voxels;
   const uint64_t* before_point;
   const uint32_t* points_before_voxel;
@@ -95,7 +94,7 @@ struct PlaceItems {
   RaggedOutput output;
 
   HASHERY_HOST_DEVICE uint64_t BeforeItem(int64_t item) const {
-    return item == 0 ? 0 : before_point[item == batch ? points : row_splits[item]];
+    return before_point[row_splits[item]];
   }
 
   HASHERY_HOST_DEVICE uint64_t Count(int64_t item) const {
@@ -146,8 +145,8 @@ struct WriteInOrderOfAppearance {
     const int64_t rank = sorted.Reach(i, -1, i);
     const uint64_t in_item = before_point[sorted.IndexAt(i - rank)] - place.before_with_cut;
     if (VoxelsIn(in_item) >= max_voxels) return sorted.StartsRun(i + 1) ? kOneVoxel + rank + 1 : 0;
-    const int64_t voxel = VoxelsIn(place.before + in_item);
-    const int64_t first_point = PointsIn(place.before + in_item);
+    const uint32_t voxel = VoxelsIn(place.before + in_item);
+    const uint32_t first_point = PointsIn(place.before + in_item);
     const uint32_t index = sorted.IndexAt(i);
     if (rank == 0) output.StartVoxel(voxel, first_point, sorted.LabelAt(i), sorted.layout);
     if (rank < max_points) output.point_indices[first_point + rank] = index;

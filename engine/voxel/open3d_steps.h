@@ -59,14 +59,61 @@ struct WriteInSortedOrder {
                max_voxels;
   }
 
-  HASHERY_HOST_DEVICE uint64_t Count(int64_t i) const {
-    if (sorted.count == 0) return 0;
-    const int64_t at = i < sorted.count ? i : i - 1;
-    const Label label = sorted.LabelAt(at);
-    const uint64_t own = (sorted.IsFirstOf(label, at, 1) ? kOneVoxel : 0) +
-                         (sorted.IsFirstOf(label, at, max_points) ? 1 : 0);
-    return at == i && sorted.layout.CellOf(label) < sorted.layout.cells && !IsRankedOut(i) ? own
-                                                                                           : 0;
+  struct Loaded {
+    Label word;
+    Label last;     // The word before it.
+    Label earlier;  // The one max_points before it.
+    uint32_t index;
+    uint32_t voxels_up_to;
+  };
+
+  struct Seen {
+    enum Flag : uint8_t {
+      kKeepsPoint = 1,
+      kStartsVoxel = 2,
+      kHasVoxel = 4,         // One that is not known to be cut.
+      kMayStartStretch = 8,  // Other than where a single item's voxels pass max_voxels.
+    };
+
+    Label label;
+    uint32_t index;
+    uint32_t flags;
+
+    HASHERY_HOST_DEVICE explicit operator uint64_t() const {
+      return uint64_t{flags / kStartsVoxel % 2} << 32 | (flags & kKeepsPoint);
+    }
+  };
+
+  // Positions have 32 bits, which halves the arithmetic of a step that is bound by it.
+  HASHERY_HOST_DEVICE Loaded Load(int64_t position) const {
+    const auto i = static_cast<uint32_t>(position), most = static_cast<uint32_t>(max_points);
+    const bool is_point = i < static_cast<uint32_t>(sorted.count);
+    const LabelList& list = sorted.list;
+    return {.word = is_point ? list.words[i] : 0,
+            .last = i > 0 ? list.words[i - 1] : 0,
+            .earlier = is_point && i >= most ? list.words[i - most] : 0,
+            .index = is_point && list.indices != nullptr ? list.indices[i] : 0,
+            .voxels_up_to = is_point && voxels_up_to != nullptr ? voxels_up_to[i] : 0};
+  }
+
+  HASHERY_HOST_DEVICE Seen Count(int64_t position, const Loaded& own) const {
+    const LabelLayout& layout = sorted.layout;
+    const auto i = static_cast<uint32_t>(position);
+    const bool is_point = i < static_cast<uint32_t>(sorted.count);
+    const int bits = sorted.list.index_bits;
+    const Label label = own.word >> bits, change = (own.word ^ own.last) >> bits;
+    const bool starts_run = change != 0 || i == 0;
+    const bool is_kept = i < static_cast<uint32_t>(max_points) || own.earlier >> bits != label;
+    bool has_voxel = is_point && layout.CellOf(label) < layout.cells;
+    if (voxels_up_to != nullptr && has_voxel) {
+      has_voxel = own.voxels_up_to - voxels_before_item[layout.ItemOf(label)] <= max_voxels;
+    }
+    const bool is_border =
+        i == 0 || !is_point || change > layout.cell_mask || (starts_run && !has_voxel);
+    const uint32_t of_voxel =
+        Seen::kHasVoxel | (starts_run ? Seen::kStartsVoxel : 0) | (is_kept ? Seen::kKeepsPoint : 0);
+    return {label, own.index | (static_cast<uint32_t>(own.word) & ((1U << bits) - 1)),
+            (has_voxel ? of_voxel : 0) | (is_border ? Seen::kMayStartStretch : 0)};
   }
 
   // `voxels` is the sum up to position i, itself included.
@@ -81,20 +128,23 @@ struct WriteInSortedOrder {
     return first + (is_cut ? kInCutVoxels : kInKeptVoxels);
   }
 
-  HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, uint64_t own) const {
-    const int64_t voxels = VoxelsIn(before + own);
-    const int64_t stretch = StretchAt(i, voxels);
-    const int64_t previous = sorted.StartsRun(i) ? StretchAt(i - 1, VoxelsIn(before)) : stretch;
-    if (i < sorted.count && static_cast<uint64_t>(stretch) % kStretches == kInKeptVoxels) {
-      // Before any store, after which they would have to be read again.
-      const Label label = sorted.LabelAt(i);
-      const uint32_t index = sorted.IndexAt(i);
-      if (own != 0) output.point_indices[PointsIn(before)] = index;
-      if (output.point_voxels != nullptr) output.point_voxels[index] = voxels - 1;
-      if (own >= kOneVoxel) output.StartVoxel(voxels - 1, PointsIn(before), label, sorted.layout);
+  HASHERY_HOST_DEVICE void Emit(int64_t i, uint64_t before, const Seen& own) const {
+    const uint32_t voxels = VoxelsIn(before + static_cast<uint64_t>(own));
+    const bool is_cut = sorted.layout.batch == 1 && voxels > static_cast<uint32_t>(max_voxels);
+    const uint32_t flags = own.flags;
+    if (!is_cut) {
+      if ((flags & Seen::kKeepsPoint) != 0) output.point_indices[PointsIn(before)] = own.index;
+      if ((flags & Seen::kHasVoxel) != 0 && output.point_voxels != nullptr)
+        output.point_voxels[own.index] = voxels - 1;
+      if ((flags & Seen::kStartsVoxel) != 0)
+        output.StartVoxel(voxels - 1, PointsIn(before), own.label, sorted.layout);
     }
-    for (int64_t passed = previous + 1; passed <= stretch; ++passed)
+    if ((flags & (Seen::kMayStartStretch | (is_cut ? Seen::kStartsVoxel : 0))) == 0) return;
+    const int64_t stretch = StretchAt(i, voxels);
+    HASHERY_ROLLED
+    for (int64_t passed = StretchAt(i - 1, VoxelsIn(before)) + 1; passed <= stretch; ++passed) {
       StartStretch(passed, i, before);
+    }
   }
 
   HASHERY_HOST_DEVICE void StartStretch(int64_t stretch, int64_t i, uint64_t before) const {

@@ -116,8 +116,8 @@ absl::StatusOr<std::vector<VoxelCounts>> OrderByAppearance(Device& device,
   Scan(device, points + 1,
        voxel_steps::NumberByAppearance{points, kept_if_first, before_point, points_before_voxel});
   Scan(device, batch,
-       voxel_steps::PlaceItems{input.row_splits_on_device, batch, points, input.max_voxels,
-                               before_point, points_before_voxel, places, reports, input.output});
+       voxel_steps::PlaceItems{input.row_splits_for_steps, batch, input.max_voxels, before_point,
+                               points_before_voxel, places, reports, input.output});
   ForEachInWarps(
       device, count,
       voxel_steps::WriteInOrderOfAppearance{input.sorted, input.max_points, input.max_voxels,

@@ -13,7 +13,7 @@ namespace hashery {
 struct OrderingInput {
   voxel_steps::SortedPoints sorted;
   std::span<const int64_t> row_splits;  // In host memory.
-  const int64_t* row_splits_on_device;  // Null for a batch of one.
+  voxel_steps::RowSplits row_splits_for_steps;
   // Neither is more than the number of points.
   int64_t max_points;
   int64_t max_voxels;

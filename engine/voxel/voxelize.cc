@@ -102,7 +102,7 @@ voxel_steps::LabelList ListIn(const Sorter<Label>& sorter, const Call<Real>& cal
 
 template <typename Real>
 absl::StatusOr<Sorter<Label>> SortByLabel(const Call<Real>& call, const LabelLayout& layout,
-                                          const int64_t* row_splits) {
+                                          const voxel_steps::RowSplits& row_splits) {
   Device& device = call.device;
   const int64_t count = call.points.count;
   const bool may_drop =
@@ -112,15 +112,16 @@ absl::StatusOr<Sorter<Label>> SortByLabel(const Call<Real>& call, const LabelLay
                            Sorter<Label>::Create(device, count, !shares_word));
   const voxel_steps::LabelList list = ListIn(sorter, call);
   const voxel_steps::LabelPoints<Real> label{call.points, call.lattice, layout, row_splits, list};
+  const int end_bit = list.index_bits + call.label_bits();
   if (may_drop) {
     HASHERY_ASSIGN_OR_RETURN(
         const int64_t left,
         ScanAndCount(device, count, voxel_steps::LabelPointsInRange<Real>{label}));
     sorter.Truncate(left);
+    sorter.Sort(list.index_bits, end_bit);
   } else {
-    ForEach(device, count, label);
+    sorter.FillAndSort(label, list.index_bits, end_bit);
   }
-  sorter.Sort(list.index_bits, list.index_bits + call.label_bits());
   return sorter;
 }
 
@@ -129,15 +130,21 @@ absl::StatusOr<Voxels> Group(const Call<Real>& call) {
   Device& device = call.device;
   const int64_t batch = call.batch();
   const LabelLayout layout{static_cast<Label>(call.lattice.cells), call.item_shift(), batch};
-  HASHERY_ASSIGN_OR_RETURN(const Buffer<int64_t> splits,
-                           device.Allocate<int64_t>(batch > 1 ? batch + 1 : 0));
-  device.Copy(splits.data(), call.row_splits.data(), splits.bytes());
-  HASHERY_ASSIGN_OR_RETURN(const Sorter<Label> sorter, SortByLabel(call, layout, splits.data()));
+  voxel_steps::RowSplits splits{};
+  Buffer<int64_t> many_splits;
+  if (call.row_splits.size() <= splits.few.size()) {
+    std::ranges::copy(call.row_splits, splits.few.begin());
+  } else {
+    HASHERY_ASSIGN_OR_RETURN(many_splits, device.Allocate<int64_t>(batch + 1));
+    device.Copy(many_splits.data(), call.row_splits.data(), many_splits.bytes());
+    splits.many = many_splits.data();
+  }
+  HASHERY_ASSIGN_OR_RETURN(const Sorter<Label> sorter, SortByLabel(call, layout, splits));
   // The device sorts while the host allocates.
   HASHERY_ASSIGN_OR_RETURN(Voxels voxels, AllocateVoxels(call, sorter.count()));
   const OrderingInput input{{layout, ListIn(sorter, call), sorter.count()},
                             call.row_splits,
-                            splits.data(),
+                            splits,
                             call.Limit(call.settings.max_points_per_voxel),
                             call.Limit(call.settings.max_voxels),
                             OutputTo(voxels, call)};

@@ -89,6 +89,10 @@ TEST_P(GpuTest, RunningOutOfRealMemoryIsAnErrorAndNotAFault) {
   CheckSort<uint32_t>(100000, 0, 32);
 }
 
+TEST_P(GpuTest, SortsAgreeAtTheSizesWhereEachKindTakesOver) {
+  for (const int64_t count : {2049, 280000, 1000003, 1200000}) CheckSort<uint64_t>(count, 3, 20);
+}
+
 TEST_P(GpuTest, AScanOfSeveralLaunchesCarriesItsSumAlong) {
   constexpr int64_t kGroups = 35'000'001, kFlags = kGroups * FlagGroup::kSize;
   ASSERT_OK_AND_ASSIGN(const auto flags, device().Allocate<bool>(kFlags));

@@ -9,6 +9,7 @@
 
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/cpu/cpu_device.h"
+#include "engine/device/scan_step.h"
 
 namespace hashery::cpu {
 
@@ -39,7 +40,7 @@ uint64_t Scan(CpuDevice& device, int64_t count, const Step& step) {
   device.RunChunks(chunks - 1, [&](int64_t chunk) {
     uint64_t sum = 0;
     for (int64_t i = chunk * length; i < (chunk + 1) * length; ++i) {
-      sum += static_cast<uint64_t>(step.Count(i));
+      sum += static_cast<uint64_t>(CountOf(step, i));
     }
     before[chunk] = sum;
   });
@@ -51,7 +52,7 @@ uint64_t Scan(CpuDevice& device, int64_t count, const Step& step) {
     const int64_t end = std::min(count, (chunk + 1) * length);
     uint64_t sum = before[chunk];
     for (int64_t i = chunk * length; i < end; ++i) {
-      const auto own = local_step.Count(i);
+      const auto own = CountOf(local_step, i);
       local_step.Emit(i, sum, own);
       sum += static_cast<uint64_t>(own);
     }

@@ -101,6 +101,7 @@ CudaDevice::CudaDevice(int ordinal, const cudaDeviceProp& properties, int64_t me
              memory_limit > 0 ? memory_limit : static_cast<int64_t>(properties.totalGlobalMem)),
       ordinal_(ordinal),
       multiprocessors_(properties.multiProcessorCount),
+      most_shared_bytes_(properties.sharedMemPerBlockOptin),
       total_memory_(static_cast<int64_t>(properties.totalGlobalMem)),
       uuid_(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes)),
       uses_mps_(UsesMps(ordinal)),

@@ -17,7 +17,8 @@ namespace hashery::gpu {
 struct ScanBoard {
   static constexpr int kBlocks = 16384;
 
-  // Each word has half of a sum below the stamp of its launch, so old posts need no clearing.
+  // Each word has half of a sum below the stamp of the launch that wrote it, so none needs
+  // clearing.
   struct alignas(16) Post {
     uint64_t low;
     uint64_t high;
@@ -44,14 +45,15 @@ class CudaDevice final : public Device {
   void Record(cudaError_t error);
   // Returns the pool's unused memory to the driver.
   void TrimPool();
-
-  int ordinal() const { return ordinal_; }
-  int multiprocessors() const { return multiprocessors_; }
-  // Whether the kernels that this GPU runs were built to wait as overlap.cuh says.
-  bool overlaps_launches() const { return overlaps_launches_; }
   ScanBoard* scan_board() const { return lane().scan_board; }
   // One that no post on the lane's board has.
   uint32_t NewScanStamp();
+
+  int ordinal() const { return ordinal_; }
+  int multiprocessors() const { return multiprocessors_; }
+  size_t most_shared_bytes() const { return most_shared_bytes_; }  // Of one block.
+  // Whether the kernels that this GPU runs were built to wait as overlap.cuh says.
+  bool overlaps_launches() const { return overlaps_launches_; }
   uint64_t* scan_total() const { return &lane().mailbox->scan_total; }
   uint64_t* early_count() const { return &lane().mailbox->early_count; }
 
@@ -111,6 +113,7 @@ class CudaDevice final : public Device {
 
   const int ordinal_;
   const int multiprocessors_;
+  const size_t most_shared_bytes_;
   const int64_t total_memory_;
   const std::string uuid_;
   const bool uses_mps_;

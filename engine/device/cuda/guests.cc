@@ -136,7 +136,7 @@ bool CudaDevice::IsIdle() { return Succeeded(cudaStreamQuery(UnwatchedStream()))
 
 std::shared_ptr<Fence> CudaDevice::NewFence() {
   if (OnLane::current() != Lane::kCopies) {
-    // The lane's next turn may be on another stream, and would overwrite the sums.
+    // The lane's next turn may be on another stream, and would overwrite the posts.
     if (lane().has_scan) Wait().IgnoreError();
     if (!lane().has_work.exchange(false)) return nullptr;
   }

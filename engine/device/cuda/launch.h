@@ -23,6 +23,10 @@ void ForEachTile(Device& device, int64_t count, int64_t pieces, const Step& step
 template <typename Step>
 void Scan(Device& device, int64_t count, const Step& step);
 
+// Defined in resident_sort.cuh. False if it has done nothing, since the job is too long.
+template <typename Step>
+bool TryToFillAndSort(Device& device, SortJob<uint64_t>& job, const Step& step);
+
 // Defined in partition.cuh.
 template <typename Step>
 void Partition(Device& device, const PartitionView& view, const Step& step);

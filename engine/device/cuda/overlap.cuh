@@ -20,6 +20,7 @@ struct LaunchShape {
   int64_t blocks;
   int threads;
   bool is_cooperative = false;
+  size_t shared_bytes = 0;
 };
 
 template <typename... Parameters, typename... Arguments>
@@ -31,6 +32,7 @@ cudaError_t Launch(CudaDevice& device, const LaunchShape& shape, void (*kernel)(
   attributes[1].val.cooperative = shape.is_cooperative;
   const cudaLaunchConfig_t config{.gridDim = dim3(shape.blocks),
                                   .blockDim = dim3(shape.threads),
+                                  .dynamicSmemBytes = shape.shared_bytes,
                                   .stream = device.stream(),
                                   .attrs = attributes,
                                   .numAttrs = 2};

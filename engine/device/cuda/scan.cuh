@@ -8,6 +8,7 @@
 
 #include "engine/core/internal/arithmetic.h"
 #include "engine/device/cuda/overlap.cuh"
+#include "engine/device/scan_step.h"
 
 namespace hashery::gpu::scan {
 
@@ -68,61 +69,94 @@ __device__ inline uint64_t SumBeforeWarp(const Span& span, uint64_t of_thread) {
   const uint64_t of_warp = SumOverWarp(of_thread);
   if (warp_lane == 0) of_warps[warp] = of_warp;
   __syncthreads();
-  uint64_t of_block = 0;
-  uint64_t before_warp = 0;
-#pragma unroll
-  for (int each = 0; each < kWarps; ++each) {
-    if (each == warp) before_warp = of_block;
-    of_block += of_warps[each];
-  }
+  const uint64_t of_one_warp = warp_lane < kWarps ? of_warps[warp_lane] : 0;
+  const uint64_t of_block = warp == 0 ? SumOverWarp(of_one_warp) : 0;
   if (thread == 0 && !ends_group) span.Post(of_block);
 
   const uint64_t posted = SumOverWarp(thread <= place ? span.AwaitPost(block - 1 - thread) : 0);
   if (warp_lane == 0) of_posts[warp] = posted;
   __syncthreads();
-  uint64_t before_block = 0;
-  for (const uint64_t each : of_posts) before_block += each;
-  if (thread == 0 && ends_group) span.Post(before_block + of_block);
-  if (thread == 0 && blockIdx.x == gridDim.x - 1) *span.total = before_block + of_block;
-  return before_block + before_warp;
+  const uint64_t before = SumOverWarp((warp_lane < kWarps ? of_posts[warp_lane] : 0) +
+                                      (warp_lane < warp ? of_one_warp : 0));
+  if (thread == 0 && ends_group) span.Post(before + of_block);
+  if (thread == 0 && blockIdx.x == gridDim.x - 1) *span.total = before + of_block;
+  return before;
+}
+
+struct SumsInWarp {
+  uint64_t before;
+  uint64_t all;
+};
+
+// Most steps count to 1 in each half of the sum, which votes add sooner than shuffles do.
+inline constexpr uint64_t kFlagBits = 0x100000001;
+
+__device__ inline SumsInWarp SumInWarp(uint64_t count, bool are_flags) {
+  __shared__ cub::WarpScan<uint64_t>::TempStorage storage[kWarps];
+  if (!are_flags) {
+    SumsInWarp sums{};
+    cub::WarpScan<uint64_t>(storage[threadIdx.x / 32]).ExclusiveSum(count, sums.before, sums.all);
+    return sums;
+  }
+  const uint32_t low = __ballot_sync(~0U, (count & 1) != 0);
+  const uint32_t high = __ballot_sync(~0U, count >> 32 != 0);
+  const auto among = [&](uint32_t threads) {
+    const uint32_t of_low = __popc(low & threads), of_high = __popc(high & threads);
+    return uint64_t{of_high} << 32 | of_low;
+  };
+  return {among((1U << threadIdx.x % 32) - 1), among(~0U)};
+}
+
+// Counts the `length` elements of a warp, from `begin` on.
+template <typename Step, typename Own>
+__device__ __forceinline__ void CountRounds(const Step& step, const Span& span, int64_t begin,
+                                            int length, Own (&own)[kMostRounds]) {
+  const auto at = [](int round) { return round * 32 + static_cast<int>(threadIdx.x % 32); };
+  if constexpr (LoadsAhead<Step>) {
+    decltype(step.Load(0)) loaded[kMostRounds];
+#pragma unroll
+    for (int k = 0; k < kMostRounds; ++k)
+      loaded[k] = step.Load(at(k) < length ? begin + at(k) : span.first);
+#pragma unroll
+    for (int k = 0; k < kMostRounds; ++k)
+      own[k] = at(k) < length ? step.Count(begin + at(k), loaded[k]) : Own{};
+  } else if (length == kMostRounds * 32) {
+    // With no branch between them, the counts' reads overlap.
+#pragma unroll
+    for (int k = 0; k < kMostRounds; ++k) own[k] = step.Count(begin + at(k));
+  } else {
+#pragma unroll
+    for (int k = 0; k < kMostRounds; ++k)
+      own[k] = at(k) < length ? step.Count(begin + at(k)) : Own{};
+  }
 }
 
 template <typename Step>
 __global__ void __launch_bounds__(kThreads)
     Kernel(const __grid_constant__ Span span, const __grid_constant__ Step step) {
   WaitForEarlierKernels();
-  __shared__ cub::WarpScan<uint64_t>::TempStorage storage[kWarps];
-  using Own = decltype(step.Count(0));
   const int warp_lane = threadIdx.x % 32;
   const int64_t begin =
-      span.first + (int64_t{blockIdx.x} * kThreads + threadIdx.x - warp_lane) * span.rounds;
+      span.first + (blockIdx.x * kThreads + threadIdx.x - warp_lane) * span.rounds;
   const int length = max(int64_t{0}, min(span.end - begin, int64_t{span.rounds * 32}));
+  decltype(CountOf(step, 0)) own[kMostRounds];
+  CountRounds(step, span, begin, length, own);
 
-  Own own[kMostRounds];
-  // With no branch between them, the counts' reads overlap.
-  if (length == kMostRounds * 32) {
-#pragma unroll
-    for (int k = 0; k < kMostRounds; ++k) own[k] = step.Count(begin + k * 32 + warp_lane);
-  } else {
-#pragma unroll
-    for (int k = 0; k < kMostRounds; ++k) {
-      const int at = k * 32 + warp_lane;
-      own[k] = at < length ? step.Count(begin + at) : Own{};
-    }
-  }
   uint64_t of_thread = 0;
-  for (const Own& each : own) of_thread += static_cast<uint64_t>(each);
+  uint64_t any_bits = 0;
+  for (const auto& each : own) {
+    of_thread += static_cast<uint64_t>(each);
+    any_bits |= static_cast<uint64_t>(each);
+  }
+  const bool are_flags = __all_sync(~0U, (any_bits & ~kFlagBits) == 0);
   uint64_t before = SumBeforeWarp(span, of_thread);
 #pragma unroll
   for (int k = 0; k < kMostRounds; ++k) {
     if (k * 32 >= length) break;
-    uint64_t in_warp = 0;
-    uint64_t warp_sum = 0;
-    cub::WarpScan<uint64_t>(storage[threadIdx.x / 32])
-        .ExclusiveSum(static_cast<uint64_t>(own[k]), in_warp, warp_sum);
+    const SumsInWarp sums = SumInWarp(static_cast<uint64_t>(own[k]), are_flags);
     const int at = k * 32 + warp_lane;
-    if (at < length) step.Emit(begin + at, before + in_warp, own[k]);
-    before += warp_sum;
+    if (at < length) step.Emit(begin + at, before + sums.before, own[k]);
+    before += sums.all;
   }
 }
 

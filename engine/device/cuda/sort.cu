@@ -1,7 +1,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "engine/device/cuda/cuda_device.h"
-#include "engine/device/cuda/short_sort.cuh"
+#include "engine/device/cuda/resident_sort.cuh"
 
 namespace hashery::gpu {
 namespace {
@@ -28,12 +28,9 @@ cudaError_t SortWithCub(SortJob<Key>& job, bool has_values, cudaStream_t stream)
   return error;
 }
 
-int64_t ShortSortBlocks(int64_t count) { return CeilDiv(count, short_sort::kPairsPerBlock); }
-
 template <typename Key>
 int64_t ScratchBytes(CudaDevice& device, int64_t count) {
-  const int64_t blocks = std::min<int64_t>(ShortSortBlocks(count), device.multiprocessors());
-  int64_t bytes = blocks * short_sort::kScratchBytesPerBlock;
+  int64_t bytes = resident_sort::ScratchBytes(count);
   for (const bool has_values : {true, false}) {
     SortJob<Key> job{.count = count, .end_bit = 8 * sizeof(Key)};
     device.Record(SortWithCub(job, has_values, device.stream()));
@@ -44,7 +41,8 @@ int64_t ScratchBytes(CudaDevice& device, int64_t count) {
 
 template <typename Key>
 void SortOn(CudaDevice& device, SortJob<Key>& job) {
-  if (short_sort::TryToSort(device, job)) return;
+  if (resident_sort::TryToSort<resident_sort::ShortBlock<Key>>(device, job)) return;
+  if (resident_sort::TryToSort<resident_sort::LongBlock<Key>>(device, job)) return;
   device.Record(SortWithCub(job, job.values != nullptr, device.stream()));
 }
 
