@@ -53,7 +53,7 @@ HASHERY_FOR_EACH_KERNEL(grid_steps::AddVoxels);
 HASHERY_TILE_KERNEL(grid_steps::SearchCells);
 HASHERY_FOR_EACH_KERNEL(grid_steps::WantMarks);
 HASHERY_FOR_EACH_KERNEL(grid_steps::MarkVoxels);
-HASHERY_WARP_KERNEL(grid_steps::SearchMarkedCells);
+HASHERY_TILE_KERNEL(grid_steps::SearchMarkedCells);
 HASHERY_SCAN_KERNEL(grid_steps::KeepPointsOpen);
 HASHERY_FOR_EACH_KERNEL(grid_steps::BoundWantedCells);
 HASHERY_SCAN_KERNEL(grid_steps::ListWantedVoxels);

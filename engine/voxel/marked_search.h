@@ -104,13 +104,12 @@ class MarkedSearch {
     return covers;
   }
 
-  // Every thread of the warp must call it. The tile is the whole warp, or else one thread, which
-  // need not be active. Each loop goes on until all the threads are done, or they would drift
-  // apart.
+  // The tile is a whole warp or one thread, and every thread of the warp that has not ended must
+  // make the call. Each loop goes on until all of them are done, or they would drift apart.
   HASHERY_HOST_DEVICE void Extend(const Position& p, double searched, double farthest,
-                                  const NeighbourList& list, const Tile& tile, bool active) const {
+                                  const NeighbourList& list, const Tile& tile) const {
     Place place{p};
-    active = active && cells_.Locate(place);
+    bool active = cells_.Locate(place);
     for (;;) {
       CellBox inner{}, outer{};
       active = active && cells_.Widen(place, searched, farthest, list, inner, outer);
@@ -223,20 +222,13 @@ struct WantMarks {
   }
 };
 
-// SearchCells, with one thread for each point.
+// SearchCells, for tiles of one thread or a whole warp.
 struct SearchMarkedCells {
   SearchCells round;
   CellMarks marks;
 
-  HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
-    const int64_t point = round.open[round.first + (active ? i : 0)];
-    const NeighbourList list = round.open.lists[point];
-    for (int k = 0; active && round.searched == CellSearch::kNothing && k < list.length; ++k) {
-      list.entries[k] = {round.radius, kNoRow};
-    }
-    MarkedSearch(round.search, marks)
-        .Extend(round.open.points.PositionOf(point), round.searched, round.farthest, list, {},
-                active);
+  HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
+    round.SearchWith(MarkedSearch(round.search, marks), i, tile);
   }
 };
 

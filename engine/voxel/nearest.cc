@@ -27,6 +27,9 @@ constexpr double kFirstReach = 1.5;
 constexpr double kWidestReach = 14;
 static_assert(kWidestReach <= grid_steps::CellMarks::kFarthest);
 
+// From this many on, each point searches the marks with one thread and not with a warp.
+constexpr int64_t kPointsThatFillGpu = 16384;
+
 }  // namespace
 
 absl::Status NearestSearch::Continue() {
@@ -66,7 +69,8 @@ absl::Status NearestSearch::SearchCells() {
   const int64_t count = std::min(open_count_ - next_point_, most);
   const grid_steps::SearchCells round{cells_, open_, next_point_, radius_, searched_, farthest_};
   if (!marks_.empty()) {
-    ForEachInWarps(device_, count, grid_steps::SearchMarkedCells{round, marks_.view()});
+    const int threads = device_.is_cuda() && count >= kPointsThatFillGpu ? 1 : Tile::kLargest;
+    ForEachTile(device_, count, threads, grid_steps::SearchMarkedCells{round, marks_.view()});
   } else {
     // Most points end in the first boxes, which have few cells.
     ForEachTile(device_, count, searched_ == CellSearch::kNothing ? 16 : Tile::kLargest, round);

@@ -237,9 +237,14 @@ struct SearchCells {
   double farthest;
 
   HASHERY_HOST_DEVICE void operator()(int64_t i, const Tile& tile) const {
+    SearchWith(search, i, tile);
+  }
+
+  template <typename Search>
+  HASHERY_HOST_DEVICE void SearchWith(const Search& any, int64_t i, const Tile& tile) const {
     const int64_t point = open[first + i];
     if (searched == CellSearch::kNothing) open.lists[point].Clear(radius, tile);
-    search.Extend(open.points.PositionOf(point), searched, farthest, open.lists[point], tile);
+    any.Extend(open.points.PositionOf(point), searched, farthest, open.lists[point], tile);
   }
 };
 

@@ -176,7 +176,7 @@ struct FindPartners {
     if (tile.thread == 0) pair.nearest = first;
     WaitForTile(tile);
     if (const MarkedSearch marked(cells, marks); kHasMarks && marked.Covers(p, stage.radius)) {
-      marked.Extend(p, CellSearch::kNothing, stage.radius, {&pair.nearest, 1}, tile, true);
+      marked.Extend(p, CellSearch::kNothing, stage.radius, {&pair.nearest, 1}, tile);
     } else {
       cells.Extend(p, CellSearch::kNothing, stage.radius, {&pair.nearest, 1}, tile);
     }
