@@ -82,6 +82,18 @@ void EventLoop::ExpectCallsLike(int64_t bytes) {
   }
 }
 
+bool EventLoop::OfferToLeader(Work work) {
+  auto* const offer = new Work(std::move(work));
+  Work* expected = &awaits_offer_;
+  if (offer_.compare_exchange_strong(expected, offer)) return true;
+  delete offer;
+  return false;
+}
+
+void EventLoop::ExpectOffer(std::chrono::milliseconds span) {
+  offer_expected_until_ = Clock::now() + span;
+}
+
 // A crowd of small calls that one thread cannot keep up with gets all the threads.
 bool EventLoop::IsRelaying() const {
   const Clock::time_point now = Clock::now();
@@ -118,6 +130,7 @@ void EventLoop::Lead() {
     return QueueEvent(*queue_, AtOnce());
   };
   for (int in_a_row = 0;;) {
+    if (spinners_ > 0 && !IsLoaded() && !IsBehind()) offer_ = &awaits_offer_;
     QueueEvent event = look();
     // A look reads one socket, whose bytes may complete nothing.
     for (int looks = 1; looks < kLooksBeforeIdle && event.has_timed_out(); ++looks) {
@@ -129,24 +142,34 @@ void EventLoop::Lead() {
       behind_until_ = Clock::now() + kBehindAfterPileUp;
     }
     if (event.has_timed_out() && spinners_ > 0 && (!IsLoaded() || IsRelaying())) {
-      SpinUntil([&] {
+      const auto until_offer = std::chrono::duration_cast<std::chrono::microseconds>(
+          offer_expected_until_.load() - Clock::now());
+      const auto has_work = [&] {
+        if (IsOffer(offer_)) return true;
         event = look();
         return !event.has_timed_out();
-      });
+      };
+      SpinUntil(has_work, std::max(until_offer, kSpinTime));
     }
-    if (event.has_timed_out() && !IsRelaying()) {
+    if (Work* const offer = offer_.exchange(nullptr); IsOffer(offer)) {
+      StepAsLeader(*std::unique_ptr<Work>(offer));
+    } else if (event.has_timed_out() && !IsRelaying()) {
       // Helpers that have begun to relay might take every event, and leave the leader waiting.
       event = QueueEvent(
           *queue_, IsLoaded() ? Within(kRelayAfterSmallCall) : gpr_inf_future(GPR_CLOCK_MONOTONIC));
     }
     if (event.has_timed_out()) continue;
     if (!event.has_come()) return;
-    heartbeats_[0].Beat();
-    ++leaders_steps_;
-    if (!is_watched_ && !is_watched_.exchange(true)) WakeAll(watcher_);
-    event.Handle();
-    ++leaders_steps_;
+    StepAsLeader([&event] { event.Handle(); });
   }
+}
+
+void EventLoop::StepAsLeader(absl::FunctionRef<void()> step) {
+  heartbeats_[0].Beat();
+  ++leaders_steps_;
+  if (!is_watched_ && !is_watched_.exchange(true)) WakeAll(watcher_);
+  step();
+  ++leaders_steps_;
 }
 
 void EventLoop::Help(int rank) {

@@ -29,6 +29,7 @@ class EventLoop {
  public:
   // Told whether the step succeeded.
   using Handler = std::function<void(bool)>;
+  using Work = std::function<void()>;
   static constexpr int kMostThreads = 16;
 
   explicit EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue);
@@ -53,6 +54,12 @@ class EventLoop {
   // After each call, with the length of its longer message. Any thread may call.
   void ExpectCallsLike(int64_t bytes);
 
+  // Gives brief work to the leader, which is done sooner than another thread would wake. Returns
+  // false, and drops it, unless the leader is polling and has little to do. Any thread may call.
+  bool OfferToLeader(Work work);
+  // Makes the leader poll for this long. The default outlasts a fast disk's flush.
+  void ExpectOffer(std::chrono::milliseconds span = std::chrono::milliseconds(1));
+
   // Whether events have just piled up. A handler should then pass its work to other threads.
   bool IsBehind() const { return Clock::now() < behind_until_.load(); }
 
@@ -73,7 +80,9 @@ class EventLoop {
 
   bool IsLoaded() const { return Clock::now() < loaded_until_.load(); }
   bool IsRelaying() const;
+  bool IsOffer(const Work* work) const { return work != nullptr && work != &awaits_offer_; }
   void Lead();
+  void StepAsLeader(absl::FunctionRef<void()> step);
   // The leader's rank is 0.
   void Help(int rank);
   void Relay(int rank);
@@ -88,6 +97,10 @@ class EventLoop {
   std::atomic<Clock::time_point> loaded_until_{};
   std::atomic<Clock::time_point> behind_until_{};
   std::atomic<Clock::time_point> small_calls_until_{};
+  std::atomic<Clock::time_point> offer_expected_until_{};
+  // Null while the leader takes no offer, and &awaits_offer_ while it would take one.
+  std::atomic<Work*> offer_ = nullptr;
+  Work awaits_offer_;  // Only its address is used.
   // Odd while the leader is in a handler.
   std::atomic<uint64_t> leaders_steps_ = 0;
   std::atomic<bool> is_watched_ = false;

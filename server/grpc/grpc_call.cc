@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "engine/device/trace_range.h"
+#include "engine/transfer/outputs.h"
 #include "proto/grpc_bytes.h"
 #include "proto/spinning.h"
 
@@ -93,16 +94,26 @@ void GrpcCall::Start(Caller::Lends lends, Finish finish,
       .check_still_waiting = [this](Caller::Wait wait) { return CheckStillWaiting(wait); },
       .lends = lends,
       .fetches = Caller::Fetches::kLargeResults};
-  submit(caller, [this](absl::StatusOr<Reply> reply) {
+  const bool is_brief = lends == Caller::Lends::kThreadForBriefWork;
+  submit(caller, [this, is_brief](absl::StatusOr<Reply> reply) {
     reply_ = std::move(reply);
-    if (is_half_done_.test_and_set() && !context_.repliers.Post([this] { Deliver(); })) Deliver();
+    if (!is_half_done_.test_and_set()) return;
+    const auto deliver = [this] { Deliver(); };
+    if (is_brief && HasSmallJob() && rpc_.loop().OfferToLeader(deliver)) return;
+    if (!context_.repliers.Post(deliver)) Deliver();
   });
   // A small find is answered sooner than another thread would wake to deliver it.
   static const bool has_core_to_spare = MostSpinners() > 0;
-  if (has_core_to_spare && lends == Caller::Lends::kThreadForBriefWork && operation_.has_find()) {
+  if (has_core_to_spare && is_brief && operation_.has_find()) {
     SpinUntil([this] { return is_half_done_.test(); });
   }
+  if (is_brief && HasSmallJob() && !is_half_done_.test()) rpc_.loop().ExpectOffer();
   if (is_half_done_.test_and_set()) Deliver();
+}
+
+// Such a job leaves no results on the GPU. A call without a job may have a reply of any size.
+bool GrpcCall::HasSmallJob() const {
+  return expected_bytes() > 0 && expected_bytes() < kLargeTensorBytes;
 }
 
 absl::Status GrpcCall::CheckStillWaiting(Caller::Wait wait) const {

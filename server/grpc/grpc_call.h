@@ -57,6 +57,7 @@ class GrpcCall : public std::enable_shared_from_this<GrpcCall> {
              absl::FunctionRef<void(const Caller&, const Answer&)> submit);
   absl::Status Read(grpc::ByteBuffer& request, google::protobuf::Message& message);
   absl::Status CheckStillWaiting(Caller::Wait wait) const;
+  bool HasSmallJob() const;
   void Deliver();
   absl::StatusOr<grpc::ByteBuffer> Encode();
 

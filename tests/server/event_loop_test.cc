@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 #include <future>
+#include <thread>
 
 #include "grpcpp/alarm.h"
 #include "grpcpp/server_builder.h"
@@ -39,6 +40,29 @@ TEST(EventLoopTest, EachThreadOfARelayStandsInForThoseThatAreHeldUp) {
              std::chrono::steady_clock::now() < deadline);
     EXPECT_EQ(has_begun.wait_for(seconds(0)), std::future_status::ready) << "event " << i;
   }
+  release.set_value();
+}
+
+TEST(EventLoopTest, TheLeaderTakesAnOfferOnlyWhileItPolls) {
+  std::promise<void> begun;
+  std::promise<void> release;
+  EventLoop loop(grpc::ServerBuilder().AddCompletionQueue());
+  const auto refused = [] { ADD_FAILURE() << "a refused offer ran"; };
+  EXPECT_FALSE(loop.OfferToLeader(refused));
+  loop.ExpectOffer(seconds(60));
+  loop.Start(/*spinners=*/1);
+  const auto work = [&] {
+    begun.set_value();
+    release.get_future().wait();
+  };
+  const auto deadline = std::chrono::steady_clock::now() + seconds(20);
+  while (!loop.OfferToLeader(work)) {
+    ASSERT_LT(std::chrono::steady_clock::now(), deadline);
+    std::this_thread::yield();
+  }
+  EXPECT_FALSE(loop.OfferToLeader(refused));
+  EXPECT_EQ(begun.get_future().wait_for(seconds(20)), std::future_status::ready);
+  EXPECT_FALSE(loop.OfferToLeader(refused));
   release.set_value();
 }
 
