@@ -62,8 +62,7 @@ absl::Status SnapshotWriter::Write() {
   HASHERY_RETURN_IF_ERROR(OnTable([this](Table& table) { return Begin(table); }));
   if (old_log_) HASHERY_RETURN_IF_ERROR(old_log_->Close());
   while (!pages_->is_done()) {
-    HASHERY_RETURN_IF_ERROR(OnTable(
-        [this](Table& table) { return pages_->AddPages(session_.journal(), table, *draft_); }));
+    HASHERY_RETURN_IF_ERROR(AddPages());
     HASHERY_RETURN_IF_ERROR(WaitForDisk());
   }
   return absl::OkStatus();
@@ -82,6 +81,16 @@ absl::Status SnapshotWriter::Begin(Table& table) {
   }
   pages_.emplace(context_, session_, table, std::move(layout), changes, *draft_);
   return absl::OkStatus();
+}
+
+absl::Status SnapshotWriter::AddPages() {
+  absl::Status status = OnTable([this](Table& table) {
+    draft_->Hold();
+    return pages_->AddPages(session_.journal(), table, *draft_, /*may_stage=*/true);
+  });
+  status.Update(pages_->FetchStaged());
+  draft_->Release(status);
+  return status;
 }
 
 absl::StatusOr<Record> RecordLayout(Device& device, const Table& table) {
@@ -138,7 +147,8 @@ SnapshotPages::SnapshotPages(JobContext& context, Session& session, const Table&
 }
 
 // It reads at least as fast as traffic writes, which bounds how far the log grows meanwhile.
-absl::Status SnapshotPages::AddPages(const Journal& journal, const Table& table, ChangeSink& sink) {
+absl::Status SnapshotPages::AddPages(const Journal& journal, const Table& table, ChangeSink& sink,
+                                     bool may_stage) {
   const RowStore& rows = table.rows();
   const int64_t row_bytes = rows.arrays().RowBytes(rows.arrays().all()) + int64_t{sizeof(uint32_t)};
   const int64_t page_bytes =
@@ -148,9 +158,20 @@ absl::Status SnapshotPages::AddPages(const Journal& journal, const Table& table,
   end_row_ = std::min(end_row_, rows.end());
   for (int page = 0; page < kMostPagesInOneTurn && next_row_ < end_row_; ++page) {
     if (page > 0 && matched_bytes_ >= journal.recorded_bytes) break;
-    HASHERY_RETURN_IF_ERROR(AddPage(table, std::min(next_row_ + page_rows, end_row_), sink));
+    HASHERY_RETURN_IF_ERROR(FetchStaged());
+    const int64_t count = std::min(page_rows, end_row_ - next_row_);
+    Allowance::Share in_transit;
+    if (may_stage && !context_.device.is_cpu())
+      in_transit = context_.in_transit.Take(count * row_bytes);
+    HASHERY_RETURN_IF_ERROR(AddPage(table, next_row_ + count, sink, std::move(in_transit)));
   }
   return absl::OkStatus();
+}
+
+absl::Status SnapshotPages::FetchStaged() {
+  const OnLane lane(Lane::kCopies);
+  std::optional<StagedPage> page = std::exchange(staged_, std::nullopt);
+  return page ? page->download.Fetch() : absl::OkStatus();
 }
 
 // The arrays that a page holds: as the table numbers them, and as a replay will. With a log, every
@@ -174,13 +195,17 @@ std::pair<ArraySet, ArraySet> SnapshotPages::PageArrays(const Table& table) cons
           replayed | RowArrays(definition_->table).versions()};
 }
 
-absl::Status SnapshotPages::AddPage(const Table& table, int64_t end, ChangeSink& sink) {
+// The page is staged if it has a share.
+absl::Status SnapshotPages::AddPage(const Table& table, int64_t end, ChangeSink& sink,
+                                    Allowance::Share in_transit) {
   const RowStore& rows = table.rows();
   const int64_t most = end - next_row_;
-  HASHERY_ASSIGN_OR_RETURN(
-      RowDownload download,
-      RowDownload::Create(context_.device, rows,
-                          {.row_numbers = most, .whole_rows = most, .listed = most}));
+  HASHERY_ASSIGN_OR_RETURN(RowDownload download,
+                           RowDownload::Create(context_.device, rows,
+                                               {.row_numbers = most,
+                                                .whole_rows = most,
+                                                .listed = most,
+                                                .is_staged = in_transit != nullptr}));
   HASHERY_ASSIGN_OR_RETURN(const RowSet live, download.LiveRows(next_row_, end));
   next_row_ = end;
   if (live.count == 0) return absl::OkStatus();
@@ -189,9 +214,11 @@ absl::Status SnapshotPages::AddPage(const Table& table, int64_t end, ChangeSink&
   write.arrays = in_replay;
   HASHERY_RETURN_IF_ERROR(context_.device.Wait());
   Record page(FrameType::kChange);
+  if (in_transit) page.BorrowAll();
   AddEffect(page, write, download.owner());
   matched_bytes_ += page.frame_bytes();
   sink.Append(std::move(page));
+  if (in_transit) staged_ = StagedPage{std::move(in_transit), std::move(download)};
   return absl::OkStatus();
 }
 

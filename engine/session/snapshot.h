@@ -26,11 +26,21 @@ class SnapshotPages {
                 Changes changes, ChangeSink& sink);
 
   bool is_done() const { return next_row_ >= end_row_; }
-  // In a later turn.
-  absl::Status AddPages(const Journal& journal, const Table& table, ChangeSink& sink);
+  // In a later turn. With `may_stage`, the last page may stay on the GPU, so that no request waits
+  // while it crosses the bus. The sink must then not read that page before FetchStaged.
+  absl::Status AddPages(const Journal& journal, const Table& table, ChangeSink& sink,
+                        bool may_stage = false);
+  // Needs no turn.
+  absl::Status FetchStaged();
 
  private:
-  absl::Status AddPage(const Table& table, int64_t end, ChangeSink& sink);
+  struct StagedPage {
+    Allowance::Share in_transit;
+    RowDownload download;
+  };
+
+  absl::Status AddPage(const Table& table, int64_t end, ChangeSink& sink,
+                       Allowance::Share in_transit);
   std::pair<ArraySet, ArraySet> PageArrays(const Table& table) const;
 
   JobContext& context_;
@@ -40,6 +50,7 @@ class SnapshotPages {
   int64_t end_row_;
   // The journal's recorded_bytes that pages have made up for.
   int64_t matched_bytes_;
+  std::optional<StagedPage> staged_;
 };
 
 // Writes one snapshot to the session's folder. It blocks, and its caller holds the session's upkeep
@@ -60,6 +71,7 @@ class SnapshotWriter {
  private:
   absl::Status Write();
   absl::Status Begin(Table& table);
+  absl::Status AddPages();
   absl::Status WaitForDisk();
   absl::Status OnTable(absl::FunctionRef<absl::Status(Table&)> work);
 

@@ -62,7 +62,7 @@ std::string FileHeader::Encode() const {
 void Record::AddBytes(Bytes bytes, const Owner& owner) {
   payload_bytes_ += std::ssize(bytes);
   Piece& last = pieces_.back();
-  if (owner == nullptr || std::ssize(bytes) <= kMostCopiedBytes) {
+  if (owner == nullptr || (std::ssize(bytes) <= kMostCopiedBytes && !borrows_all_)) {
     return AppendBytes(last.copied, bytes);
   }
   last.borrowed = bytes;

@@ -57,6 +57,8 @@ class Record {
   }
   // Copies the bytes if they are few, or have no owner.
   void AddBytes(Bytes bytes, const Owner& owner = nullptr);
+  // Makes AddBytes borrow even a few bytes, so that their owner can fill them in later.
+  void BorrowAll() { borrows_all_ = true; }
 
   FrameType type() const { return type_; }
   bool empty() const { return payload_bytes_ == 0; }
@@ -75,6 +77,7 @@ class Record {
   FrameType type_;
   std::vector<Piece> pieces_{1};
   int64_t payload_bytes_ = 0;
+  bool borrows_all_ = false;
 };
 
 // A place between two frames of a file.

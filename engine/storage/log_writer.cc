@@ -17,8 +17,10 @@ constexpr int64_t kMostReserve = int64_t{64} << 20;
 // A group ends at about this size, so that the first of many large records is answered early.
 constexpr int64_t kGroupBytes = int64_t{8} << 20;
 constexpr int64_t kWritebackBytes = int64_t{4} << 20;
-constexpr int64_t kLargestPaddedGroup = int64_t{16} << 10;
+constexpr int64_t kLargestSmallGroup = int64_t{16} << 10;
 constexpr int64_t kMostPadding = int64_t{256} << 10;
+// From a small write's answer until a nearby caller's next write has reached the log.
+constexpr std::chrono::microseconds kCallersTurnaround(500);
 
 }  // namespace
 
@@ -109,16 +111,21 @@ absl::Status LogWriter::WaitFor(Stage stage) {
   return reached->get_future().get();
 }
 
+void LogWriter::Hold() {
+  const MutexLock lock(mutex_);
+  is_held_ = true;
+}
+
+void LogWriter::Release(const absl::Status& outcome) {
+  mutex_.Lock();
+  is_held_ = false;
+  AdvanceAndUnlock(outcome);
+}
+
 void LogWriter::Follow(LogWriter& previous) {
-  {
-    const MutexLock lock(mutex_);
-    is_held_ = true;
-  }
-  previous.When(Stage::kFlushed, [this, self = shared_from_this()](const absl::Status& status) {
-    mutex_.Lock();
-    is_held_ = false;
-    AdvanceAndUnlock(status);
-  });
+  Hold();
+  previous.When(Stage::kFlushed,
+                [self = shared_from_this()](const absl::Status& status) { self->Release(status); });
 }
 
 absl::Status LogWriter::Close() {
@@ -165,7 +172,7 @@ void LogWriter::WriteQueued() {
   mutex_.Lock();
   std::vector<Record> group;
   int64_t bytes = 0;
-  while (group.size() < queue_.size() && bytes < kGroupBytes) {
+  while (!is_held_ && group.size() < queue_.size() && bytes < kGroupBytes) {
     bytes += group.emplace_back(std::move(queue_[group.size()])).frame_bytes();
   }
   queue_.erase(queue_.begin(), queue_.begin() + std::ssize(group));
@@ -177,7 +184,7 @@ void LogWriter::WriteQueued() {
   if (status.ok()) status = frames_.Flush();
   // A log with an interval is flushed seldom.
   const bool pads = header_.kind == FileKind::kLog && !options_.flush_interval;
-  if (status.ok() && pads && bytes <= kLargestPaddedGroup) status = PadAfter(end);
+  if (status.ok() && pads && bytes <= kLargestSmallGroup) status = PadAfter(end);
   if (status.ok()) status = CheckIsLinked();
   group.clear();
   if (!status.ok()) options_.on_failure(status);
@@ -233,7 +240,11 @@ void LogWriter::AdvanceAndUnlock(const absl::Status& outcome) {
   const auto start = [this](Progress& stage,
                             void (LogWriter::*loop)()) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (stage.is_running) return;
-    stage.is_running = pool_.Post([self = shared_from_this(), loop] { (*self.*loop)(); });
+    const bool is_small = appended_ - stage.offset <= kLargestSmallGroup;
+    stage.is_running = pool_.Post([self = shared_from_this(), loop, is_small] {
+      (*self.*loop)();
+      if (is_small) self->pool_.ExpectTaskWithin(kCallersTurnaround);
+    });
     if (!stage.is_running) failure_.Update(absl::UnavailableError("storage has stopped"));
   };
   if (failure_.ok() && !is_held_) {

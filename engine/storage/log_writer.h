@@ -73,8 +73,13 @@ class LogWriter final : public ChangeSink, public std::enable_shared_from_this<L
   void When(Stage stage, Waiter waiter);
   absl::Status WaitFor(Stage stage);
 
-  // Takes over from `previous`: nothing is written here, and no waiter is called, until all of that
-  // file is on disk. Call it before anything else.
+  // Between these two, nothing more is written and no waiter is called. So a record may borrow
+  // bytes that are yet to be filled in (Record::BorrowAll). An error fails the writer, which then
+  // drops what it has queued.
+  void Hold();
+  void Release(const absl::Status& outcome);
+  // Takes over from `previous`: holds this writer until all of that file is on disk. Call it before
+  // anything else.
   void Follow(LogWriter& previous);
 
   // Blocks until the file has been flushed, trimmed and closed. Nothing may be appended after.
@@ -123,7 +128,7 @@ class LogWriter final : public ChangeSink, public std::enable_shared_from_this<L
   Progress written_ ABSL_GUARDED_BY(mutex_);
   Progress flushed_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
-  bool is_held_ ABSL_GUARDED_BY(mutex_) = false;  // By Follow.
+  bool is_held_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_reserving_ ABSL_GUARDED_BY(mutex_) = false;
   bool has_flush_scheduled_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_closed_ ABSL_GUARDED_BY(mutex_) = false;

@@ -1,5 +1,6 @@
 #include "engine/storage/worker_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/core/internal/host_process.h"
@@ -11,7 +12,8 @@ bool WorkerPool::Post(Task task) {
   if (stopped_) return false;
   ready_.push_back(std::move(task));
   StartThreadIfNeeded();
-  wake_.NotifyOne();
+  has_news_ = true;
+  if (!is_polling_ || ready_.size() > 1) wake_.NotifyOne();
   return true;
 }
 
@@ -43,7 +45,9 @@ void WorkerPool::Work() {
     }
     if (ready_.empty()) {
       if (busy_ == 0) drained_.NotifyAll();
-      if (delayed_.empty()) {
+      if (may_poll_ && !is_polling_ && !stopping_ && Clock::now() < poll_until_.load()) {
+        Poll();
+      } else if (delayed_.empty()) {
         wake_.Wait(mutex_);
       } else {
         wake_.WaitUntil(mutex_, delayed_.begin()->first);
@@ -61,11 +65,25 @@ void WorkerPool::Work() {
   }
 }
 
+void WorkerPool::Poll() {
+  is_polling_ = true;
+  has_news_ = false;
+  mutex_.Unlock();
+  // Lock would put this thread to sleep, since the one that posts still has the mutex.
+  while (!has_news_ || !mutex_.TryLock()) {
+    if (Clock::now() < poll_until_.load()) continue;
+    mutex_.Lock();
+    break;
+  }
+  is_polling_ = false;
+}
+
 void WorkerPool::Stop() {
   // Destroyed without the lock, since what a task holds may post as it goes.
   std::multimap<Clock::time_point, Task> dropped;
   MutexLock lock(mutex_);
   stopping_ = true;
+  has_news_ = true;
   dropped.swap(delayed_);
   while (!ready_.empty() || busy_ > 0) drained_.Wait(mutex_);
   stopped_ = true;

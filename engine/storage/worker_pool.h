@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
@@ -7,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/core/internal/cores.h"
 #include "engine/core/internal/mutex.h"
 
 namespace hashery {
@@ -16,7 +18,9 @@ class WorkerPool {
  public:
   using Task = std::function<void()>;
 
-  explicit WorkerPool(int most_threads) : most_threads_(most_threads) {}
+  // Polling takes a core, and so do a caller and the thread that receives its requests.
+  explicit WorkerPool(int most_threads, bool may_poll = UsableCores() >= 8)
+      : most_threads_(most_threads), may_poll_(may_poll) {}
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
   ~WorkerPool() { Stop(); }
@@ -24,6 +28,10 @@ class WorkerPool {
   // False once the pool has stopped.
   bool Post(Task task);
   void PostAfter(std::chrono::microseconds delay, Task task);
+
+  // From a task: one thread that runs out of work then polls for more until this time has passed,
+  // so that the next task needs no thread to wake.
+  void ExpectTaskWithin(std::chrono::microseconds time) { poll_until_ = Clock::now() + time; }
 
   // Tasks that have not started, apart from delayed ones.
   size_t backlog() const;
@@ -35,10 +43,15 @@ class WorkerPool {
   using Clock = std::chrono::steady_clock;
 
   void Work();
+  // Releases the mutex meanwhile.
+  void Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Makes sure that a thread is free for each ready task, and one more to watch the clock.
   void StartThreadIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t most_threads_;
+  const bool may_poll_;
+  std::atomic<Clock::time_point> poll_until_{};
+  std::atomic<bool> has_news_ = false;  // Ends Poll.
   mutable Mutex mutex_;
   CondVar wake_;
   CondVar drained_;
@@ -46,6 +59,7 @@ class WorkerPool {
   std::multimap<Clock::time_point, Task> delayed_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::thread> threads_ ABSL_GUARDED_BY(mutex_);
   size_t busy_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool is_polling_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 };

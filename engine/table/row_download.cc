@@ -28,9 +28,11 @@ absl::StatusOr<RowDownload> RowDownload::Create(Device& device, const RowStore& 
       device.Allocate(bounds.row_numbers * kRowNumberBytes + most_bytes, MemoryKind::kPinned));
   download.next_ = host.data();
   download.host_ = std::make_shared<Buffer<std::byte>>(std::move(host));
+  download.is_staged_ = bounds.is_staged;
+  const int64_t piece_bytes = device.is_cpu() ? 0 : std::min(value_bytes, kMostGatheredBytes);
   HASHERY_ASSIGN_OR_RETURN(
       download.gathered_,
-      device.Allocate(device.is_cpu() ? 0 : std::min(value_bytes, kMostGatheredBytes)));
+      device.Allocate(bounds.is_staged ? download.host_->bytes() : piece_bytes));
   HASHERY_ASSIGN_OR_RETURN(download.list_, device.Allocate<uint32_t>(bounds.listed));
   HASHERY_ASSIGN_OR_RETURN(
       download.runs_,
@@ -80,7 +82,7 @@ std::span<const std::byte> RowDownload::Values(ArraySet arrays, const RowSet& se
   for (int array = 0; array < rows_->arrays().count(); ++array) {
     if ((arrays & ArrayBit(array)) == 0) continue;
     const int64_t width = rows_->arrays().width(array);
-    if (set.list == nullptr && !rows_->IsAcrossBus(array)) {
+    if (set.list == nullptr && !rows_->IsAcrossBus(array) && !is_staged_) {
       Append(rows_->array(array) + set.first * width, set.count * width);
     } else {
       Gather(array, set);
@@ -111,25 +113,35 @@ absl::StatusOr<std::span<const std::byte>> RowDownload::ValuesAsRuns(ArraySet ar
   return std::span<const std::byte>(start, next_);
 }
 
+absl::Status RowDownload::Fetch() {
+  device_->Copy(host_->data(), gathered_.data(), next_ - host_->data());
+  return device_->Wait();
+}
+
+std::byte* RowDownload::target() const {
+  return is_staged_ ? gathered_.data() + (next_ - host_->data()) : next_;
+}
+
 void RowDownload::Gather(int array, const RowSet& set) {
+  const bool is_in_pieces = !device_->is_cpu() && !is_staged_;
   const int64_t width = rows_->arrays().width(array);
-  const int64_t most = device_->is_cpu() ? set.count : gathered_.bytes() / width;
+  const int64_t most = is_in_pieces ? gathered_.bytes() / width : set.count;
   for (int64_t done = 0; done < set.count; done += most) {
     const int64_t count = std::min(most, set.count - done);
-    std::byte* const to = device_->is_cpu() ? next_ : gathered_.data();
+    std::byte* const to = is_in_pieces ? gathered_.data() : target();
     if (set.list == nullptr) {
       CopyByStep(*device_, to, rows_->array(array) + (set.first + done) * width, count, width);
     } else {
       const RowCopy copy(to, rows_->array(array), width);
       ForEachTile(*device_, count, copy.pieces(), table_steps::GatherListed{copy, set.list + done});
     }
-    if (!device_->is_cpu()) device_->Copy(next_, gathered_.data(), count * width);
+    if (is_in_pieces) device_->Copy(next_, gathered_.data(), count * width);
     next_ += count * width;
   }
 }
 
 void RowDownload::Append(const void* from, int64_t bytes) {
-  device_->Copy(next_, from, bytes);
+  device_->Copy(target(), from, bytes);
   next_ += bytes;
 }
 

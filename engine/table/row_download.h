@@ -31,6 +31,8 @@ class RowDownload {
     int64_t listed = 0;       // By one of the three calls that make a list.
     int64_t batch = 0;        // The exact length of the batch given to UpdatedRows.
     bool runs = false;        // Whether ValuesAsRuns may stand in for Values.
+    // Gathers everything in a GPU's own memory, which is quicker, and leaves the rest to Fetch.
+    bool is_staged = false;
   };
 
   static absl::StatusOr<RowDownload> Create(Device& device, const RowStore& rows,
@@ -49,16 +51,23 @@ class RowDownload {
   // The same, with each array that CanHoldRuns in that form. It waits for the device.
   absl::StatusOr<std::span<const std::byte>> ValuesAsRuns(ArraySet arrays, const RowSet& set);
 
+  // For a staged download, after the device's Wait: brings it to the host, and waits for that. It
+  // needs neither the table nor the lane.
+  absl::Status Fetch();
+
   std::shared_ptr<const void> owner() const { return host_; }
 
  private:
   RowDownload(Device& device, const RowStore& rows) : device_(&device), rows_(&rows) {}
 
+  // Where the device writes the bytes that belong at next_.
+  std::byte* target() const;
   void Gather(int array, const RowSet& set);
   void Append(const void* from, int64_t bytes);
 
   Device* device_;
   const RowStore* rows_;
+  bool is_staged_ = false;
   int64_t batch_ = 0;
   std::optional<Occurrences> occurrences_;
   Buffer<uint32_t> list_;

@@ -1,6 +1,10 @@
+#include <latch>
+#include <thread>
+
 #include "absl/strings/match.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/storage/check.h"
+#include "engine/storage/log_writer.h"
 #include "tests/engine/support/restarting_host.h"
 #include "tests/engine/support/script.h"
 
@@ -199,6 +203,53 @@ TEST_P(DurabilityTest, ASessionThatKeepsNothingStillKeepsItsDefinition) {
 }
 
 HASHERY_RUN_ON(DurabilityTest, "cpu", "simulated_gpu", "cuda");
+
+TEST(WorkerPoolTest, AThreadThatPollsLeavesNoTaskWaitingBehindOneThatBlocks) {
+  constexpr int kTasks = 3;
+  WorkerPool pool(kTasks, /*may_poll=*/true);
+  for (int round = 0; round < 20; ++round) {
+    const auto all_begun = std::make_shared<std::latch>(kTasks + 1);
+    for (int task = 0; task < kTasks; ++task) {
+      ASSERT_TRUE(pool.Post([&pool, all_begun] {
+        pool.ExpectTaskWithin(std::chrono::hours(1));
+        all_begun->arrive_and_wait();
+      }));
+    }
+    all_begun->arrive_and_wait();
+    // Lets the threads go idle.
+    std::this_thread::sleep_for(std::chrono::milliseconds(round % 2));
+  }
+}
+
+TEST(LogWriterTest, AHeldWriterReadsBorrowedBytesOnlyAfterItsRelease) {
+  for (const absl::Status& outcome : {absl::OkStatus(), absl::InternalError("no copy")}) {
+    FakeFileSystem disk;
+    WorkerPool pool(1);
+    const auto writer = std::make_shared<LogWriter>(
+        pool, AppendableFile{disk.Open("/log", OpenMode::kCreateEmpty).value(), {FileKind::kLog}},
+        LogWriter::Options());
+    // The writer's loop is posted before the hold, and runs during it.
+    std::promise<void> held;
+    pool.Post([&held] { held.get_future().wait(); });
+    writer->Append(Record(FrameType::kChange));
+    writer->Hold();
+    const auto bytes = std::make_shared<std::string>(16, '?');
+    Record page(FrameType::kChange);
+    page.BorrowAll();
+    page.AddBytes(BytesIn(*bytes), bytes);
+    writer->Append(std::move(page));
+    std::promise<void> has_run;
+    pool.Post([&has_run] { has_run.set_value(); });
+    held.set_value();
+    has_run.get_future().wait();
+
+    std::ranges::fill(*bytes, '!');
+    writer->Release(outcome);
+    EXPECT_EQ(writer->Close(), outcome);
+    EXPECT_EQ(absl::StrContains(disk.Contents().at("/log"), *bytes), outcome.ok());
+    pool.Stop();
+  }
+}
 
 }  // namespace
 }  // namespace hashery
