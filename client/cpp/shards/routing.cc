@@ -17,8 +17,8 @@ namespace {
 
 constexpr int64_t kRowWidth = sizeof(int64_t);
 // Less than this is done before another thread would wake.
-constexpr int64_t kBytesForEachThread = int64_t{512} << 10;
-constexpr int kMostRoutingThreads = 8;
+constexpr int64_t kBytesForEachThread = int64_t{256} << 10;
+constexpr int kMostRoutingThreads = 12;
 
 // Gives the common widths as constants, so that a copy or a hash is a few instructions.
 template <typename Loop>
