@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from hashery._tensors.kind import NUMPY
-
 # A NumPy array, or a tensor of the library, and on the device, that the call's input came from.
 Tensor: TypeAlias = Any
 
@@ -87,24 +85,6 @@ class FindResult(_WithColumns):
     def __repr__(self) -> str:
         found = f"{int(self.found.sum())} of {math.prod(self.rows.shape)} keys found"
         return f"<hashery.FindResult: {found}, columns {list(self.columns)}>"
-
-
-class LazyFindResult(FindResult):
-    """Spares a caller who reads only columns the pass over NumPy rows that `found` takes.
-
-    Any other use first makes it a plain FindResult, so nobody can change the rows before that pass.
-    """
-
-    def __init__(self, rows: Tensor, columns: dict[str, Tensor]) -> None:
-        object.__setattr__(self, "columns", columns)
-        object.__setattr__(self, "rows", rows)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name != "columns":
-            fields = object.__getattribute__(self, "__dict__")
-            fields.setdefault("found", NUMPY.found(fields["rows"]))
-            object.__setattr__(self, "__class__", FindResult)
-        return object.__getattribute__(self, name)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

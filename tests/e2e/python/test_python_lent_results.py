@@ -1,17 +1,12 @@
 """Large results stay in the buffer that the server wrote, and behave like any other array."""
 
-import copy
-import dataclasses
 import os
-import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-import hashery
 from hashery import _threads
-from hashery._tensors.kind import Kind
 from hashery._transport import loans
 
 # Enough for several threads to share a copy.
@@ -58,26 +53,6 @@ def test_a_thread_that_wakes_late_keeps_no_buffer_from_the_next_call(table, monk
     address = table.find(KEYS).rows.ctypes.data
     assert never_begun
     assert table.find(KEYS).rows.ctypes.data == address
-
-
-def test_found_is_made_when_it_is_needed_and_before_the_rows_can_change(table, monkeypatch):
-    table.add_column("seven", "int8", 7)
-    with monkeypatch.context() as patch:
-        patch.setattr(Kind, "found", None)
-        assert (table.find(KEYS)["seven"] == 7).all()
-    for use in [
-        lambda got: got,
-        copy.copy,
-        dataclasses.replace,
-        lambda got: pickle.loads(pickle.dumps(got)),
-        lambda got: hashery.FindResult(**vars(got)),
-    ]:
-        other = use(got := table.find(KEYS))
-        other.rows[:] = 0
-        assert type(other) is hashery.FindResult
-        assert_array_equal(other.found, KEYS < 1000)
-        assert_array_equal(got.found, KEYS < 1000)
-    assert table.find(KEYS[3:].reshape(2, -1)).found.sum(axis=1).tolist() == [997, 0]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork")
