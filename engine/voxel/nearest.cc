@@ -28,7 +28,7 @@ constexpr double kWidestReach = 14;
 static_assert(kWidestReach <= grid_steps::CellMarks::kFarthest);
 
 // From this many on, each point searches the marks with one thread and not with a warp.
-constexpr int64_t kPointsThatFillGpu = 16384;
+constexpr int64_t kPointsThatFillGpu = 32768;
 
 }  // namespace
 

@@ -90,7 +90,7 @@ class CellSearch {
                                   const NeighbourList& list, const Tile& tile) const {
     Place place{p};
     if (!Locate(place)) return;
-    for (CellBox inner, outer; Widen(place, searched, farthest, list, inner, outer);) {
+    for (CellBox inner{}, outer{}; Widen(place, searched, farthest, list, inner, outer);) {
       SearchBetween(place, inner, outer, list, tile);
     }
   }

@@ -14,6 +14,13 @@ namespace {
 
 using NearestTest = OnGrid;
 
+template <typename T>
+std::vector<T> Repeated(const std::vector<T>& values, int copies) {
+  std::vector<T> all;
+  for (int copy = 0; copy < copies; ++copy) all.insert(all.end(), values.begin(), values.end());
+  return all;
+}
+
 TEST_P(NearestTest, TheNearestVoxelsAreThoseThatALookAtAllOfThemGives) {
   Reals queries = RandomPoints(3, 40, 6);
   queries[0] = NAN;
@@ -60,6 +67,8 @@ TEST_P(NearestTest, TheNearestVoxelsAreThoseThatALookAtAllOfThemGives) {
 // Many points have the voxels near them marked first, and a lone one searches the index.
 TEST_P(NearestTest, ManyPointsFindTheSameNearestVoxelsAsEachAlone) {
   constexpr int kPoints = 70;
+  // With this many, a GPU gives each point one thread, and its last warp is not full.
+  const int copies = device().is_cuda() ? 501 : 1;
   // Around cell 0, and up against the last cell.
   for (const double middle : {0.0, 0x1p31 - 21}) {
     Create({{1, 1, 1}});
@@ -78,6 +87,8 @@ TEST_P(NearestTest, ManyPointsFindTheSameNearestVoxelsAsEachAlone) {
         std::ranges::copy(Find({point, point + 3}, 3, radius, k).rows, std::back_inserter(alone));
       }
       EXPECT_EQ(together.rows, alone) << "within " << radius << " of " << middle;
+      EXPECT_TRUE(Find(Repeated(queries, copies), 3, radius, k).rows == Repeated(alone, copies))
+          << "within " << radius << " of " << middle;
       EXPECT_GE(std::ranges::max(alone), 0);
     }
   }
