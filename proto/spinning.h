@@ -19,6 +19,9 @@ inline int MostSpinners() {
 // A gRPC message past this length holds up the thread that moves it for longer than a small call.
 inline constexpr int64_t kLongestShortMessage = int64_t{256} << 10;
 
+// How long to poll for the answer to a small call, which may include a fast disk's flush.
+inline constexpr std::chrono::microseconds kLongestBriefCall = 5 * kSpinTime;
+
 // Returns whether `has_come` came to hold within the time.
 template <typename Poll>
 bool SpinUntil(const Poll& has_come, std::chrono::microseconds time = kSpinTime) {

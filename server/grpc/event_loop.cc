@@ -90,7 +90,7 @@ bool EventLoop::OfferToLeader(Work work) {
   return false;
 }
 
-void EventLoop::ExpectOffer(std::chrono::milliseconds span) {
+void EventLoop::ExpectOffer(std::chrono::microseconds span) {
   offer_expected_until_ = Clock::now() + span;
 }
 

@@ -57,8 +57,8 @@ class EventLoop {
   // Gives brief work to the leader, which is done sooner than another thread would wake. Returns
   // false, and drops it, unless the leader is polling and has little to do. Any thread may call.
   bool OfferToLeader(Work work);
-  // Makes the leader poll for this long. The default outlasts a fast disk's flush.
-  void ExpectOffer(std::chrono::milliseconds span = std::chrono::milliseconds(1));
+  // Makes the leader poll for this long.
+  void ExpectOffer(std::chrono::microseconds span = kLongestBriefCall);
 
   // Whether events have just piled up. A handler should then pass its work to other threads.
   bool IsBehind() const { return Clock::now() < behind_until_.load(); }

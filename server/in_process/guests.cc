@@ -125,7 +125,8 @@ class GuestHandler final : public CallHandler {
 
   bool HasCaller() const override { return true; }
   // A guest waits only for a disk, or for other callers' turns.
-  void Spin(absl::FunctionRef<bool()> /*is_ready*/) const override {}
+  void Spin(absl::FunctionRef<bool()> /*is_ready*/,
+            std::chrono::microseconds /*time*/) const override {}
 
   absl::Status Hold(Call& call) {
     ReplyTensors for_message;

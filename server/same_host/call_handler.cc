@@ -12,6 +12,7 @@
 #include "engine/transfer/outputs.h"
 #include "proto/convert.h"
 #include "proto/same_host_terms.h"
+#include "proto/spinning.h"
 
 namespace hashery {
 
@@ -137,7 +138,8 @@ absl::Status CallHandler::SubmitAndWait(
     awaited->has_come = 1;
     awaited->has_come.notify_one();
   });
-  Spin([&] { return awaited->has_come != 0; });
+  const bool is_small = call.queued.job_bytes() < kLargeTensorBytes;
+  Spin([&] { return awaited->has_come != 0; }, is_small ? kLongestBriefCall : kSpinTime);
   awaited->has_come.wait(0);
 
   call.has_shared_results = awaited->answerer != std::this_thread::get_id();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <span>
 
 #include "absl/functional/function_ref.h"
@@ -54,8 +55,8 @@ class CallHandler {
   virtual absl::StatusOr<SharedRange> FindBuffer(uint64_t buffer, int64_t offset,
                                                  int64_t bytes) const = 0;
   virtual bool HasCaller() const = 0;
-  // May poll for a moment, before the thread sleeps.
-  virtual void Spin(absl::FunctionRef<bool()> is_ready) const = 0;
+  // May poll for this long, before the thread sleeps.
+  virtual void Spin(absl::FunctionRef<bool()> is_ready, std::chrono::microseconds time) const = 0;
 
   absl::Status RunOperation(Call& call);
   absl::Status ReadPage(NextPage scan, Call& call);

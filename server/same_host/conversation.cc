@@ -24,7 +24,7 @@ void Conversation::Run(Greet greet) {
   socket_.SetPatience(kHelloPatience);
   if (const absl::Status status = Welcome(greet); !status.ok()) return SendStatus(socket_, status);
   socket_.SetPatience({});
-  while (AnswerNext()) Spin([this] { return socket_.HasInput(); });
+  while (AnswerNext()) Spin([this] { return socket_.HasInput(); }, kSpinTime);
 }
 
 absl::Status Conversation::Welcome(Greet greet) {
@@ -144,9 +144,9 @@ absl::Status Conversation::Map(Exchange& exchange) {
   return absl::OkStatus();
 }
 
-void Conversation::Spin(absl::FunctionRef<bool()> is_ready) const {
+void Conversation::Spin(absl::FunctionRef<bool()> is_ready, std::chrono::microseconds time) const {
   if (is_ready()) return;
-  if (const Allowance::Share core = spinners_.Take(1)) SpinUntil(is_ready);
+  if (const Allowance::Share core = spinners_.Take(1)) SpinUntil(is_ready, time);
 }
 
 }  // namespace hashery

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -57,7 +58,7 @@ class Conversation final : public CallHandler {
     return buffers_->Find(buffer, offset, bytes);
   }
   bool HasCaller() const override { return socket_.HasPeer(); }
-  void Spin(absl::FunctionRef<bool()> is_ready) const override;
+  void Spin(absl::FunctionRef<bool()> is_ready, std::chrono::microseconds time) const override;
 
   FramedSocket& socket_;
   Allowance& spinners_;

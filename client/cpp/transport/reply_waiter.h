@@ -37,7 +37,6 @@ class ReplyWaiter {
   // Returns whether the call ended before the deadline.
   bool Await(const CallInFlight& call, grpc::CompletionQueue& queue,
              std::chrono::system_clock::time_point deadline) {
-    constexpr std::chrono::microseconds kLongestBriefCall = 5 * kSpinTime;
     void* tag = nullptr;
     bool succeeded = false;
     const auto is_there = [&] {

@@ -71,6 +71,7 @@ absl::Status SameHostSocket::Send(const v1::SameHostRequest& request, const Dead
 
 absl::Status SameHostSocket::Receive(v1::SameHostReply& reply, Descriptor& descriptor,
                                      const Deadline& deadline, int32_t most_bytes) {
+  const auto start = std::chrono::steady_clock::now();
   HASHERY_ASSIGN_OR_RETURN(size_t received, SpinForReply(descriptor));
   const auto read_until = [&](size_t total) -> absl::Status {
     if (bytes_.size() < total) bytes_.resize(total);
@@ -82,6 +83,7 @@ absl::Status SameHostSocket::Receive(v1::SameHostReply& reply, Descriptor& descr
     return absl::OkStatus();
   };
   HASHERY_RETURN_IF_ERROR(read_until(kLengthBytes));
+  was_last_call_brief_ = std::chrono::steady_clock::now() - start < kLongestBriefCall;
   int32_t length = 0;
   std::memcpy(&length, bytes_.data(), kLengthBytes);
   const bool fits = length >= 0 && length <= most_bytes;
@@ -131,11 +133,12 @@ absl::StatusOr<size_t> SameHostSocket::ReadSome(size_t offset, Descriptor& descr
 absl::StatusOr<size_t> SameHostSocket::SpinForReply(Descriptor& descriptor) {
   static std::atomic<int> spinners = 0;
   absl::StatusOr<size_t> received = 0;
+  const auto has_come = [&] {
+    received = ReadSome(0, descriptor);
+    return !received.ok() || *received > 0;
+  };
   if (++spinners <= MostSpinners()) {
-    SpinUntil([&] {
-      received = ReadSome(0, descriptor);
-      return !received.ok() || *received > 0;
-    });
+    SpinUntil(has_come, was_last_call_brief_ ? kLongestBriefCall : kSpinTime);
   }
   --spinners;
   return received;

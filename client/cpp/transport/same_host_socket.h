@@ -34,6 +34,7 @@ class SameHostSocket {
 
   Descriptor socket_;
   std::vector<uint8_t> bytes_;  // Holds the message that is being sent or received.
+  bool was_last_call_brief_ = false;
 };
 
 }  // namespace hashery::internal
