@@ -23,6 +23,8 @@
 
 namespace hashery::claim {
 
+inline constexpr KeyLoops kLoops = KeyLoops::kRolled;
+
 // A loser's row, between the first step and the last, is the position that it lost to in this form.
 // It is below kNoRow, and its own inverse.
 HASHERY_HOST_DEVICE int64_t LostTo(int64_t position) { return -2 - position; }
@@ -58,7 +60,7 @@ struct Enter {
     PrefetchBucket(layout, keys.FingerprintOf(first_position + i, seed).hash);
   }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
-    const Fingerprint print = keys.FingerprintOf(first_position + (active ? i : 0), seed);
+    const Fingerprint print = keys.FingerprintOf<kLoops>(first_position + (active ? i : 0), seed);
     // Those that repeat a new key then find it there, and do not all try to put it in.
     LeadersFirst(print.rest, active, [&] { Place(first_position + i, print); });
   }
@@ -116,7 +118,8 @@ struct Enter {
     }
     // The claimant's hash may not have landed yet, but its key is in the batch.
     const bool hash_landed = seen.hash != Slot::kEmptyWord;
-    if (hash_landed ? seen.hash != entry.hash : !keys.Equal(i, keys, seen.row() - first_fresh)) {
+    if (hash_landed ? seen.hash != entry.hash
+                    : !keys.Equal<kLoops>(i, keys, seen.row() - first_fresh)) {
       return false;
     }
     uint64_t word = seen.rest_and_row;
@@ -126,7 +129,7 @@ struct Enter {
   }
 
   HASHERY_HOST_DEVICE void LeaveOver(int64_t i, uint64_t hash) const {
-    const uint32_t rival = leftovers.cells.Visit(keys, i, hash).earlier_turn;
+    const uint32_t rival = leftovers.cells.Visit<kLoops>(keys, i, hash).earlier_turn;
     if (rival > i) leftovers.Add(i);
     if (rival != occurrences::Cells::kEmpty) MarkTheLater(i, rival);
   }
@@ -193,17 +196,20 @@ struct Settle {
     if (GroupOf(i).IsSet(i) && MustCorrectSlot(i, RowOf(i))) search.Prefetch(i);
   }
   HASHERY_HOST_DEVICE void operator()(int64_t i, bool active) const {
+    const Keys& keys = search.keys;
     // So that the key's read does not wait for the group's.
-    if (active) PrefetchToCache(search.keys.data() + i * search.keys.bytes());
+    if (active) PrefetchToCache(keys.data() + i * keys.bytes());
     const FlagGroup group = active ? GroupOf(i) : FlagGroup{};
     // An element can only have lost to an earlier one, so up to the first winner all are settled.
     active = active && (group.flags | group.before) != 0;
     const bool won = active && group.IsSet(i);
     const int64_t row = won ? new_rows[group.RankOf(i)] : active ? RowOf(i) : 0;
-    if (won && stored_keys != nullptr) search.keys.CopyTo(i, stored_keys, row);
+    if (won && stored_keys != nullptr) keys.CopyTo<kLoops>(i, stored_keys, row);
     if (active) StoreOnce(rows + i, row);
     const bool moved = won && MustCorrectSlot(i, row);
-    const Match match = search(i, moved);
+    const Match match =
+        search.Follow(moved ? keys.FingerprintOf<kLoops>(i, search.seed) : Fingerprint{}, moved,
+                      [](uint32_t /*row*/) { return true; });
     if (moved) AtomicStore(&match.slot->rest_and_row, match.WordWith(row));
   }
 };

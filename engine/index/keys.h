@@ -8,11 +8,12 @@
 #include "engine/core/internal/arithmetic.h"
 #include "engine/index/words.h"
 
-// Unrolled, the loops for keys of rare widths would take registers from every kernel that has keys.
+// Applies a method's KeyLoops to the next loop. The compiler ignores a factor of 0, and would warn.
 #ifdef __CUDA_ARCH__
-#define HASHERY_KEEP_LOOP _Pragma("unroll 1")
+#pragma nv_diag_suppress 20168
+#define HASHERY_KEY_LOOP _Pragma("unroll (kLoops == KeyLoops::kRolled ? 1 : 0)")
 #else
-#define HASHERY_KEEP_LOOP
+#define HASHERY_KEY_LOOP
 #endif
 
 namespace hashery {
@@ -39,6 +40,10 @@ struct Fingerprint {
   }
 };
 
+// How a GPU runs the loops over a key's bytes. Finds are faster with them unrolled. A claim has
+// only short keys, and is faster with the registers that rolled loops leave it.
+enum class KeyLoops : uint8_t { kUnrolled, kRolled };
+
 // Packed keys in device memory, as plain bytes. The branches on their width go the same way for
 // every element, and so cost nothing beside a random read.
 class Keys {
@@ -55,51 +60,55 @@ class Keys {
     return bytes_ <= Fingerprint::kExactBytes;
   }
 
+  template <KeyLoops kLoops = KeyLoops::kUnrolled>
   HASHERY_HOST_DEVICE Fingerprint FingerprintOf(int64_t i, uint64_t seed) const {
     if (bytes_ == 8 && alignment_ == 8) {
       return Fingerprint::OfShortKey(
           Fingerprint::HashOfShortKey(LoadAs<uint64_t>(data_ + 8 * i), seed));
     }
     uint64_t later_word = 0;
-    HASHERY_KEEP_LOOP
+    HASHERY_KEY_LOOP
     for (int offset = (bytes_ - 1) & ~7; offset > 0; offset -= 8) {
-      later_word = Word(i, offset);
+      later_word = Word<kLoops>(i, offset);
       seed = Mix(seed ^ later_word);
     }
-    const uint64_t hash = Fingerprint::HashOfShortKey(Word(i, 0), seed);
+    const uint64_t hash = Fingerprint::HashOfShortKey(Word<kLoops>(i, 0), seed);
     return {hash, static_cast<uint32_t>(hash ^ later_word)};
   }
 
+  template <KeyLoops kLoops = KeyLoops::kUnrolled>
   HASHERY_HOST_DEVICE bool Equal(int64_t i, const Keys& others, int64_t j) const {
-    HASHERY_KEEP_LOOP
+    HASHERY_KEY_LOOP
     for (int offset = 0; offset < bytes_; offset += 8) {
-      if (Word(i, offset) != others.Word(j, offset)) return false;
+      if (Word<kLoops>(i, offset) != others.Word<kLoops>(j, offset)) return false;
     }
     return true;
   }
 
   // Copies key i to place j of a packed array, which is aligned to 8 bytes.
+  template <KeyLoops kLoops = KeyLoops::kUnrolled>
   HASHERY_HOST_DEVICE void CopyTo(int64_t i, std::byte* array, int64_t j) const {
     std::byte* const to = array + j * bytes_;
     if (alignment_ == 4) {
-      HASHERY_KEEP_LOOP
+      HASHERY_KEY_LOOP
       for (int offset = 0; offset < bytes_; offset += 4) {
         StoreAs(to + offset, LoadAs<uint32_t>(data_ + i * bytes_ + offset));
       }
       return;
     }
     if (bytes_ % 8 != 0) {
-      HASHERY_KEEP_LOOP
+      HASHERY_KEY_LOOP
       for (int k = 0; k < bytes_; ++k) to[k] = data_[i * bytes_ + k];
       return;
     }
-    HASHERY_KEEP_LOOP
+    HASHERY_KEY_LOOP
     for (int offset = 0; offset < bytes_; offset += 8) {
-      StoreAs(to + offset, Word(i, offset));
+      StoreAs(to + offset, Word<kLoops>(i, offset));
     }
   }
 
   // Eight bytes of key i, with zeros past its end.
+  template <KeyLoops kLoops = KeyLoops::kUnrolled>
   HASHERY_HOST_DEVICE uint64_t Word(int64_t i, int offset) const {
     const std::byte* from = data_ + i * bytes_ + offset;
     const int left = bytes_ - offset;
@@ -107,7 +116,7 @@ class Keys {
     if (alignment_ == 4)
       return LoadAs<uint32_t>(from) | (left > 4 ? uint64_t{LoadAs<uint32_t>(from + 4)} << 32 : 0);
     uint64_t word = 0;
-    HASHERY_KEEP_LOOP
+    HASHERY_KEY_LOOP
     for (int k = 0; k < 8 && k < left; ++k) word |= uint64_t{LoadAs<uint8_t>(from + k)} << (8 * k);
     return word;
   }

@@ -56,13 +56,14 @@ struct Cells {
     uint32_t earlier_turn;  // What the cell held before, which may be kEmpty.
   };
   // Offers element i's turn to the cell of its key.
+  template <KeyLoops kLoops = KeyLoops::kUnrolled>
   HASHERY_HOST_DEVICE Visited Visit(const Keys& keys, int64_t i, uint64_t hash) const {
     const uint32_t turn = TurnOf(i);
     for (uint32_t cell = Home(hash);; cell = cell + 1 == count ? 0 : cell + 1) {
       uint32_t seen = AtomicLoad(turns + cell);
       if (seen == kEmpty) seen = AtomicCompareAndSwap(turns + cell, seen, turn);
       if (seen == kEmpty) return {cell, seen};
-      if (keys.Equal(i, keys, TurnOf(seen))) {
+      if (keys.Equal<kLoops>(i, keys, TurnOf(seen))) {
         return {cell, turn < seen ? AtomicMin(turns + cell, turn) : seen};
       }
     }

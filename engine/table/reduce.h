@@ -55,7 +55,7 @@ struct ListRowsToReduce {
 
 // Calls visit(T{}) with the type of the dtype's numbers.
 template <typename Visit>
-HASHERY_HOST_DEVICE auto WithNumberType(DType dtype, const Visit& visit) {
+HASHERY_HOST_DEVICE void WithNumberType(DType dtype, const Visit& visit) {
   switch (dtype) {
     case DType::kBool:
       return visit(bool{});
@@ -82,9 +82,8 @@ HASHERY_HOST_DEVICE auto WithNumberType(DType dtype, const Visit& visit) {
     case DType::kFloat32:
       return visit(float{});
     case DType::kFloat64:
-      break;
+      return visit(double{});
   }
-  return visit(double{});
 }
 
 // A *run* is the sorted elements of one row. Short and long runs have a step each, because a long
