@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "engine/core/internal/cgroup.h"
 #include "engine/core/internal/names.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/device/cpu/host_memory.h"

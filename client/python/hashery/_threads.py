@@ -6,19 +6,22 @@ ended, and holds up the exit after Ctrl-C for as long as a shard that is down is
 
 import os
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 _Value = TypeVar("_Value")
 _Inbox: TypeAlias = "queue.SimpleQueue[Callable[[], None]]"
 
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _IDLE_SECONDS = 5
 # Less than this is done before another thread would wake.
 _PIECE_BYTES = 2**20
@@ -49,7 +52,7 @@ def in_pieces(work: Callable[[slice], object], length: int, size: int) -> None:
     piece that no other has begun, so it never waits for one to wake. A thread that wakes late holds
     nothing of `work`, whose arrays may lie in a buffer that the next call could use again.
     """
-    count = max(min(size // _PIECE_BYTES, _MOST_PIECES, _usable_cores() // 2), 1)
+    count = max(min(size // _PIECE_BYTES, _MOST_PIECES, usable_cores() // 2), 1)
     bounds = [length * at // count for at in range(count + 1)]
     pieces = deque(partial(work, slice(start, stop)) for start, stop in pairwise(bounds))
     ended: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
@@ -76,8 +79,19 @@ def in_pieces(work: Callable[[slice], object], length: int, size: int) -> None:
             raise failure
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores() -> int:
+    """A container's quota counts, since threads that poll or share work would use it up."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _cores_allowed_by(_CPU_QUOTA))
+
+
+@cache
+def _cores_allowed_by(file: Path) -> int:
+    try:
+        quota, period = map(int, file.read_bytes().split())
+    except (OSError, ValueError):  # Without a quota, the file says "max" or is missing.
+        return sys.maxsize
+    return -(-quota // period)
 
 
 def settle(future: Future[Any], work: Callable[[], object]) -> None:

@@ -9,15 +9,12 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
-#include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "engine/core/internal/byte_size.h"
+#include "engine/core/internal/cgroup.h"
 
 namespace hashery {
 namespace {
@@ -113,52 +110,11 @@ class HostMapping final : public Mapping {
   FileDescriptor file_;  // While it is shared.
 };
 
-using Path = std::filesystem::path;
-
-// The folder of a cgroup under its mount. A container may have an ancestor mounted as the root, so
-// that only the end of the cgroup's name is left.
-Path FolderOfCgroup(const Path& mount, const std::string& name) {
-  for (size_t slash = 0; slash != std::string::npos; slash = name.find('/', slash + 1)) {
-    Path folder = Path(name.substr(slash)).relative_path();
-    if (std::error_code ignored; std::filesystem::is_directory(mount / folder, ignored))
-      return folder;
-  }
-  return {};
-}
-
-// A file that is missing, or says "max", sets no limit.
-int64_t LowestLimit(const Path& mount, const std::string& cgroup, const char* file) {
-  int64_t lowest = INT64_MAX;
-  for (Path folder = FolderOfCgroup(mount, cgroup);; folder = folder.parent_path()) {
-    if (int64_t limit = 0; std::ifstream(mount / folder / file) >> limit && limit > 0) {
-      lowest = std::min(lowest, limit);
-    }
-    if (folder.empty()) return lowest;
-  }
-}
-
-int64_t CgroupLimit() {
-  std::string version_1;
-  std::string version_2;
-  std::ifstream memberships(SystemRoot() / "proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    // A number, the controllers and the cgroup's name.
-    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3) continue;
-    if (fields[1].empty()) version_2 = fields[2];
-    if (absl::StrContains(fields[1], "memory")) version_1 = fields[2];
-  }
-  const Path mount = SystemRoot() / "sys/fs/cgroup";
-  return std::min({LowestLimit(mount / "memory", version_1, "memory.limit_in_bytes"),
-                   LowestLimit(mount, version_2, "memory.max"),
-                   LowestLimit(mount, version_2, "memory.high")});
-}
-
 }  // namespace
 
 int64_t HostMemoryBytes() {
   static const int64_t bytes =
-      std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), CgroupLimit());
+      std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), CgroupMemoryBytes());
   return bytes;
 }
 

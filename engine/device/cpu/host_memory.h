@@ -1,20 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#include <filesystem>
 #include <memory>
 
 #include "engine/device/device.h"
 
 namespace hashery {
-
-// Where `proc`, `sys` and `dev` are, for the files that describe the machine. Tests describe
-// another machine in a folder of their own.
-inline std::filesystem::path SystemRoot() {
-  const char* root = std::getenv("HASHERY_SYSTEM_ROOT");
-  return root != nullptr ? root : "/";
-}
 
 // The machine's memory, or the lowest limit of this process's cgroup and those above it, as of the
 // first call.

@@ -22,7 +22,7 @@ def transport():
 @pytest.fixture
 def table(cpu_client, name, monkeypatch):
     """The first thousand keys are their own rows."""
-    monkeypatch.setattr(_threads, "_usable_cores", lambda: 16)
+    monkeypatch.setattr(_threads, "usable_cores", lambda: 16)
     table = cpu_client.create_table(name, durability="none")
     table.insert(KEYS[:1000])
     return table
@@ -81,6 +81,6 @@ def test_after_a_fork_each_process_has_its_own_results(table):
 
 
 def test_a_piece_that_fails_fails_the_whole(monkeypatch):
-    monkeypatch.setattr(_threads, "_usable_cores", lambda: 16)
+    monkeypatch.setattr(_threads, "usable_cores", lambda: 16)
     with pytest.raises(ZeroDivisionError):
         _threads.in_pieces(lambda piece: 1 / (100 - piece.stop), 100, 2**30)

@@ -16,7 +16,7 @@ from server_process import PATIENCE_SECONDS, ServerProcess, freeze
 from waiting import wait_until
 
 import hashery
-from hashery import _transports
+from hashery import _threads, _transports
 from hashery._protocol import message
 from hashery._transport import attachments, loans, same_host, same_host_socket, staging
 from hashery._transport.socket_pool import SocketPool
@@ -119,10 +119,20 @@ def test_threads_get_their_own_answers_whether_or_not_they_poll(cpu_server, name
         return np.array_equal(table.find(keys)["double"], 2 * keys)
 
     for cores in (1, 16):
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: range(cores))
+        monkeypatch.setattr(same_host_socket, "usable_cores", lambda cores=cores: cores)
         with hashery.connect(cpu_server.address) as client, ThreadPoolExecutor(8) as pool:
             table = filled(client, f"{name}.{cores}")
             assert all(pool.map(look_up, range(100)))
+
+
+@pytest.mark.parametrize(
+    ("quota", "cores"), [("250000 100000", 3), ("9000000 100000", 16), ("max 100000", 16)]
+)
+def test_a_containers_quota_limits_the_cores_in_use(tmp_path, monkeypatch, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr(_threads, "_CPU_QUOTA", tmp_path / "cpu.max")
+    (tmp_path / "cpu.max").write_text(f"{quota}\n")
+    assert _threads.usable_cores() == cores
 
 
 def test_calls_go_on_without_a_buffer_or_another_socket(bin_dir):

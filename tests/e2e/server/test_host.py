@@ -47,6 +47,14 @@ CGROUPS_OF_ONE_GIB = {
 }
 
 
+def version_1_quota(microseconds):
+    return {
+        "proc/self/cgroup": "6:cpuset:/other\n5:cpu,cpuacct:/a",
+        f"{V2}/cpu/a/cpu.cfs_quota_us": microseconds,
+        f"{V2}/cpu/a/cpu.cfs_period_us": 100000,
+    }
+
+
 def info_on(bin_dir, host, *flags):
     with (
         ServerProcess(bin_dir, *flags, env=host) as server,
@@ -59,6 +67,23 @@ def info_on(bin_dir, host, *flags):
 def test_the_lowest_limit_of_the_servers_cgroups_sets_its_defaults(bin_dir, tmp_path, files):
     info = info_on(bin_dir, host_with(tmp_path, files))
     assert (info.memory_limit_bytes, info.max_message_bytes) == (512 * MIB, 80 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({"proc/self/cgroup": "0::/", f"{V2}/cpu.max": "50000 100000"}, 1),
+        ({"proc/self/cgroup": "0::/", f"{V2}/cpu.max": "100001 100000"}, 2),
+        ({"proc/self/cgroup": "0::/", f"{V2}/cpu.max": "max 100000"}, None),
+        ({"proc/self/cgroup": "0::/a/b", f"{V2}/a/cpu.max": "1 1", f"{V2}/a/b/cpu.max": "2 1"}, 1),
+        (version_1_quota(100000), 1),
+        (version_1_quota(-1), None),
+    ],
+)
+def test_a_quota_of_cpu_time_limits_the_servers_threads(bin_dir, tmp_path, files, quota):
+    cores = len(os.sched_getaffinity(0))
+    described = info_on(bin_dir, host_with(tmp_path, files)).device_description
+    assert described.startswith(f"{min(quota or cores, cores)} CPU thread")
 
 
 @pytest.mark.parametrize("cap", [GIB // 4, GIB, 3 * GIB, 6 * GIB])

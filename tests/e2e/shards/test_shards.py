@@ -48,7 +48,7 @@ def test_each_shard_gets_its_elements_in_order(shards):
 
 
 def test_a_call_that_threads_divide_and_join_keeps_its_order(cluster, name, monkeypatch):
-    monkeypatch.setattr("hashery._threads._usable_cores", lambda: 16)
+    monkeypatch.setattr("hashery._threads.usable_cores", lambda: 16)
     monkeypatch.setattr("hashery._threads._PIECE_BYTES", 64)
     monkeypatch.setattr("hashery._shards.routing._HASHED_TOGETHER", 100)
     table = cluster.client.create_table(name, columns={"pair": ("int64", 2)}, durability="none")

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from hashery._errors import AttemptError
 from hashery._interruption import current_scope
+from hashery._threads import usable_cores
 
 _LENGTH = struct.Struct("<I")
 _FIRST_READ_BYTES = 2**16
@@ -29,7 +30,7 @@ class FrameSocket:
 
     def __init__(self, name: str) -> None:
         """`name` is a path, or "@" and a name in the abstract namespace."""
-        self._polls = len(os.sched_getaffinity(0)) >= _CORES_FOR_POLLING
+        self._polls = usable_cores() >= _CORES_FOR_POLLING
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             self._socket.setblocking(False)
