@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <system_error>
 
 #include "client/cpp/transport/grpc_stream.h"
 #include "engine/core/internal/mutex.h"
@@ -55,24 +56,31 @@ class ReplyWaiter {
 
  private:
   using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kSpareTime{20};
 
   // One of the threads that wait in gRPC polls all of the process's sockets, and moves the bytes of
   // whichever is ready. While the threads of long calls are busy, that would be a short call's, for
   // milliseconds. So one more thread waits there for a while, with nothing of its own to wait for.
   void KeepSparePoller() {
-    constexpr std::chrono::milliseconds kSpareTime(20);
     spare_until_ = Clock::now() + kSpareTime;
     if (has_spare_.exchange(true)) return;
     const MutexLock lock(mutex_);
-    spare_ = std::async(std::launch::async, [=, this] {
-      grpc::CompletionQueue empty;
-      void* tag = nullptr;
-      bool succeeded = false;
-      while (Clock::now() < spare_until_.load()) {
-        empty.AsyncNext(&tag, &succeeded, GrpcDeadline(kSpareTime));
-      }
+    try {
+      spare_ = std::async(std::launch::async, [this] { PollAsSpare(); });
+    } catch (const std::system_error&) {
+      // The process may start no more threads. The call is under way, and only takes longer.
       has_spare_ = false;
-    });
+    }
+  }
+
+  void PollAsSpare() {
+    grpc::CompletionQueue empty;
+    void* tag = nullptr;
+    bool succeeded = false;
+    while (Clock::now() < spare_until_.load()) {
+      empty.AsyncNext(&tag, &succeeded, GrpcDeadline(kSpareTime));
+    }
+    has_spare_ = false;
   }
 
   std::atomic<bool> was_last_call_brief_ = false;
