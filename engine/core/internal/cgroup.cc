@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "engine/core/internal/arithmetic.h"
 
 namespace hashery {
 namespace {
@@ -60,7 +61,7 @@ int64_t NumberIn(const Path& file) {
 }
 
 int64_t CoresFor(int64_t quota, int64_t period) {
-  return quota > 0 && period > 0 ? (quota - 1) / period + 1 : 0;
+  return quota > 0 && period > 0 ? CeilDiv(quota, period) : 0;
 }
 
 }  // namespace
